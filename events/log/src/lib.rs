@@ -1,0 +1,48 @@
+//! The system of record: an append-only JetStream stream, the job queues over it, a store of
+//! artifacts, and a private server for when the user has none.
+
+mod artifacts;
+mod log;
+mod private;
+mod queue;
+
+pub use artifacts::Artifacts;
+pub use log::{Appended, Entry, Log, Server};
+pub use private::PrivateServer;
+pub use queue::{Delivery, Queue};
+
+/// The log or the artifact store could not be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Error {
+    pub cause: String,
+    pub cure: String,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { cause: cause.into(), cure: cure.into() }
+    }
+
+    fn nats<E: std::fmt::Display>(doing: &str) -> impl FnOnce(E) -> Self {
+        move |error| {
+            Self::new(
+                format!("NATS could not {doing}: {error}"),
+                "check that the server runs with JetStream on and that its disk is not full \
+                 (a private server logs to nats/server.log in the home), then run the command again",
+            )
+        }
+    }
+
+    fn file(path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Self {
+        move |error| {
+            let cure = match error.kind() {
+                std::io::ErrorKind::StorageFull => "free some disk space and run the command again",
+                _ => "check that you own the directory and may write to it",
+            };
+            Self::new(format!("cannot use {}: {error}", path.display()), cure)
+        }
+    }
+}

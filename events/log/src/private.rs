@@ -1,0 +1,164 @@
+//! A nats-server that belongs to one home, and runs while any command of that home does.
+//!
+//! Each command holds `users.lock` shared. A small supervisor restarts the server if it dies, and
+//! stops it when that lock comes free, which the kernel sees to even after a SIGKILL. The server
+//! listens on loopback and asks for a token that only the home's owner can read.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions},
+    io,
+    net::{Ipv4Addr, TcpListener},
+    os::unix::{
+        fs::{DirBuilderExt, PermissionsExt},
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, Server};
+
+const START_PATIENCE: Duration = Duration::from_secs(30);
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(20);
+
+/// The server's configuration file, for which JSON is a valid syntax.
+#[derive(Serialize, Deserialize)]
+struct Config {
+    host: Ipv4Addr,
+    port: u16,
+    pid_file: PathBuf,
+    authorization: Authorization,
+    jetstream: JetStream,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Authorization {
+    token: String,
+    /// Seconds. The default is too short for a host that is busy building.
+    timeout: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct JetStream {
+    store_dir: PathBuf,
+    /// The default follows the free space at start, and then refuses a store that has outgrown it.
+    max_file_store: u64,
+}
+
+/// A claim on the home's server. Dropping the last one stops it.
+pub struct PrivateServer {
+    directory: PathBuf,
+    users: File,
+    server: Server,
+}
+
+impl PrivateServer {
+    /// Joins the server whose state is in `directory`, starting `program` if none runs.
+    pub async fn join(directory: &Path, program: &Path) -> Result<Self> {
+        let claimed = Self::claim(directory, program).map_err(Error::file(directory))?;
+        let deadline = Instant::now() + START_PATIENCE;
+        loop {
+            let Err(error) = claimed.server.connect().await else { return Ok(claimed) };
+            let log = fs::read_to_string(directory.join("server.log")).unwrap_or_default();
+            let fatal = log.lines().rfind(|line| line.contains("[FTL]") || !line.starts_with('['));
+            if fatal.is_some() || Instant::now() > deadline {
+                return Err(Error::new(
+                    format!("the private NATS server did not start: {}", fatal.unwrap_or(&error.cause)),
+                    format!("check the disk's free space, and see {}/server.log", directory.display()),
+                ));
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    pub fn server(&self) -> &Server {
+        &self.server
+    }
+
+    fn claim(directory: &Path, program: &Path) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        fs::set_permissions(directory, fs::Permissions::from_mode(0o700))?;
+        // This waits while a supervisor is stopping its server.
+        let users = lock_file(directory, "users.lock")?;
+        users.lock_shared()?;
+        let starting = lock_file(directory, "start.lock")?;
+        starting.lock()?;
+
+        let running = lock_file(directory, "server.lock")?;
+        let config_path = directory.join("server.conf");
+        if running.try_lock().is_ok() {
+            fs::write(&config_path, serde_json::to_vec_pretty(&Config::fresh()?)?)?;
+            let log = File::create(directory.join("server.log"))?;
+            let mut supervisor = Command::new("sh")
+                .args(["-c", include_str!("supervise.sh"), "supervise"])
+                .arg(program)
+                .current_dir(directory)
+                // A terminal's Ctrl-C must not stop the server before its clients have finished.
+                .process_group(0)
+                .stdin(running)
+                .stdout(Stdio::null())
+                .stderr(log)
+                .spawn()?;
+            std::thread::spawn(move || supervisor.wait());
+        }
+        let config: Config = serde_json::from_slice(&fs::read(config_path)?)?;
+        let address = format!("nats://{}:{}", config.host, config.port).parse()?;
+        let server = Server { address, token: Some(config.authorization.token) };
+        Ok(Self { directory: directory.to_owned(), users, server })
+    }
+
+    /// Waits until the server has stopped, unless another command is using it.
+    fn leave(&self) -> io::Result<()> {
+        self.users.unlock()?;
+        let running = lock_file(&self.directory, "server.lock")?;
+        let deadline = Instant::now() + STOP_PATIENCE;
+        while running.try_lock_shared().is_err() {
+            if self.users.try_lock().is_ok() {
+                // Nobody uses the server and nobody is stopping it: its supervisor was killed.
+                if Instant::now() > deadline {
+                    let pid = fs::read_to_string(self.directory.join("server.pid"))?;
+                    let pid = pid.trim().parse().map_err(io::Error::other)?;
+                    return Ok(kill(Pid::from_raw(pid), Signal::SIGTERM)?);
+                }
+                self.users.unlock()?;
+            } else if self.users.try_lock_shared().is_ok() {
+                return self.users.unlock();
+            }
+            std::thread::sleep(POLL);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for PrivateServer {
+    fn drop(&mut self) {
+        // The supervisor stops the server whether or not this wait succeeds.
+        let _ = self.leave();
+    }
+}
+
+impl Config {
+    fn fresh() -> io::Result<Self> {
+        let host = Ipv4Addr::LOCALHOST;
+        let token = hex::encode(rand::random::<[u8; 32]>());
+        Ok(Self {
+            host,
+            port: TcpListener::bind((host, 0))?.local_addr()?.port(),
+            pid_file: "server.pid".into(),
+            authorization: Authorization { token, timeout: 10 },
+            jetstream: JetStream { store_dir: "store".into(), max_file_store: 1 << 50 },
+        })
+    }
+}
+
+fn lock_file(directory: &Path, name: &str) -> io::Result<File> {
+    OpenOptions::new().create(true).read(true).append(true).open(directory.join(name))
+}

@@ -1,0 +1,54 @@
+//! BuildActor: remembers every kernel that was built, so that none is built twice.
+
+use std::collections::BTreeMap;
+
+use abaci_events::{
+    Artifact, BuildSpec, CommitId, Event, JobId, Kernel, Recipe, Record, Source,
+    job::{Built, Outcome, Work},
+};
+
+use crate::{Decisions, Rules};
+
+/// What makes a kernel, apart from the toolchain. Where the commit came from does not.
+type Key = (CommitId, Option<Artifact>, Recipe);
+
+/// Failures are not remembered: one may come from something that the host has since been given.
+#[derive(Default)]
+pub struct Build {
+    requested: BTreeMap<JobId, Key>,
+    built: BTreeMap<Key, BTreeMap<String, Kernel>>,
+}
+
+impl Build {
+    /// The kernels that were built to this specification, by toolchain.
+    pub fn kernels(&self, spec: &BuildSpec) -> BTreeMap<String, Kernel> {
+        self.built.get(&key(spec)).cloned().unwrap_or_default()
+    }
+}
+
+fn key(spec: &BuildSpec) -> Key {
+    (spec.commit.clone(), spec.patch.clone(), spec.recipe.clone())
+}
+
+impl Rules for Build {
+    const ACTOR: Source = Source::Build;
+
+    fn evolve(&mut self, record: &Record) {
+        match &record.event {
+            Some(Event::JobRequested { job, work: Work::Build(build) }) => {
+                self.requested.insert(*job, key(&build.spec));
+            }
+            Some(Event::JobFinished { job, outcome: Outcome::Build(built) }) => {
+                if let Some(key) = self.requested.remove(job)
+                    && let Built::Kernel { kernel, toolchain, .. } = &**built
+                {
+                    self.built.entry(key).or_default().insert(toolchain.clone(), kernel.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// It builds what others ask for, and wants nothing itself.
+    fn decide(&self, _out: &mut Decisions<'_>) {}
+}

@@ -1,0 +1,139 @@
+//! The shape that every actor's rules have, and the means by which they ask for work.
+
+use abaci_events::{
+    BugId, BuildSpec, Event, EventId, Failure, JobId, Kernel, Record, Source, Stage, Subject,
+    Unusable, UnusableStep,
+    job::{Build, Built, Job, Work},
+};
+
+use crate::{Case, JobState, Progress, TaskState};
+
+/// One actor's state beyond the [`Board`](crate::Board), and its decisions.
+pub trait Rules: Default {
+    const ACTOR: Source;
+
+    fn evolve(&mut self, _record: &Record) {}
+
+    /// Says in `out` what is due for its task.
+    fn decide(&self, out: &mut Decisions<'_>);
+}
+
+/// An event that the rules want appended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    pub subject: Subject,
+    pub cause: EventId,
+    pub event: Event,
+}
+
+/// The events that are due from one actor for one task. There is at most one for each subject: the
+/// next must name this one's digest, so it is decided once this one has been folded.
+pub fn decide<R: Rules>(rules: &R, task: &TaskState) -> Vec<Decision> {
+    let cause = task.planned.unwrap_or(task.requested);
+    let mut out = Decisions { task, cause, list: Vec::new() };
+    if task.ending.is_none() {
+        rules.decide(&mut out);
+    } else {
+        for (id, job) in &task.jobs {
+            let stage = job.work.stage();
+            if job.progress.is_open() && stage.actor() == R::ACTOR {
+                out.because(job.latest);
+                out.publish(Subject::job(stage, task.id, *id), Event::JobAbandoned { job: *id });
+            }
+        }
+    }
+    out.list
+}
+
+pub struct Decisions<'a> {
+    pub task: &'a TaskState,
+    cause: EventId,
+    list: Vec<Decision>,
+}
+
+impl<'a> Decisions<'a> {
+    /// Names the event that the next decisions follow from.
+    pub(crate) fn because(&mut self, cause: EventId) {
+        self.cause = cause;
+    }
+
+    pub(crate) fn publish(&mut self, subject: Subject, event: Event) {
+        if self.list.iter().all(|decision| decision.subject != subject) {
+            self.list.push(Decision { subject, cause: self.cause, event });
+        }
+    }
+
+    pub(crate) fn on_task(&mut self, event: Event) {
+        self.publish(Subject::task(self.task.id), event);
+    }
+
+    pub(crate) fn on_bug(&mut self, bug: BugId, event: Event) {
+        self.publish(Subject::bug(bug), event);
+    }
+
+    /// Runs `step` for each case that is not closed.
+    pub(crate) fn for_open_cases(&mut self, step: impl Fn(&mut Self, &'a Case) -> Option<()>) {
+        for case in self.task.cases.iter().filter(|case| !case.is_closed()) {
+            self.because(case.latest);
+            step(self, case);
+        }
+    }
+
+    /// The job's outcome, if it has one. Otherwise the job is requested, unless it already is.
+    ///
+    /// A job's id comes from its content, so actors who want the same thing share one job.
+    pub fn ask<J: Job>(&mut self, job: J) -> Option<&'a J::Output> {
+        self.ask_with_state(job).map(|(output, _)| output)
+    }
+
+    pub(crate) fn ask_with_state<J: Job>(&mut self, job: J) -> Option<(&'a J::Output, &'a JobState)> {
+        let work: Work = job.into();
+        let id = JobId::derive(&[&self.task.id.to_string(), &work.canonical()]);
+        let Some(state) = self.task.jobs.get(&id) else {
+            let subject = Subject::job(work.stage(), self.task.id, id);
+            self.publish(subject, Event::JobRequested { job: id, work });
+            return None;
+        };
+        let Progress::Finished(outcome) = &state.progress else { return None };
+        self.because(state.latest);
+        Some((J::output(outcome)?, state))
+    }
+
+    pub(crate) fn build(&mut self, spec: BuildSpec) -> Option<Result<&'a Kernel, &'a Unusable>> {
+        Some(match self.ask(Build { spec })? {
+            Built::Kernel { kernel, .. } => Ok(kernel),
+            Built::Unusable(unusable) => Err(unusable),
+        })
+    }
+
+    /// The kernel under test. If it cannot be built, the task fails.
+    pub(crate) fn tip_kernel(&mut self) -> Option<&'a Kernel> {
+        match self.build(self.task.tree()?.tip_build())? {
+            Ok(kernel) => Some(kernel),
+            Err(unusable) => self.fail(Stage::Build, unusable),
+        }
+    }
+
+    /// Ends the task because the kernel under test is of no use.
+    pub(crate) fn fail<T>(&mut self, stage: Stage, unusable: &Unusable) -> Option<T> {
+        let cure = match unusable.step {
+            UnusableStep::Patch | UnusableStep::Compile => {
+                "mend the error in the tree, or name a revision that builds"
+            }
+            UnusableStep::Configure => {
+                "use a tree that has these options, or a --config whose settings allow them"
+            }
+            UnusableStep::Boot => {
+                "check that this revision boots in QEMU; with --config, try without it"
+            }
+            UnusableStep::Target => {
+                "name a target that has a device node, a debugfs, proc or sysfs file, or a system \
+                 call; if it needs other options, turn them on in a --config"
+            }
+        };
+        let (cause, log) = (unusable.reason.clone(), unusable.log.clone());
+        let failure = Failure { stage, cause, cure: cure.into(), log };
+        self.on_task(Event::TaskFailed { failure });
+        None
+    }
+}

@@ -1,0 +1,44 @@
+//! IntentActor: makes the plan, and ends the task when nothing is left to do.
+
+use abaci_events::{Crash, Event, Goal, Source, Trigger, job::MakePlan};
+
+use crate::{Decisions, Progress, Rules, notify};
+
+#[derive(Default)]
+pub struct Intent;
+
+impl Rules for Intent {
+    const ACTOR: Source = Source::Intent;
+
+    fn decide(&self, out: &mut Decisions<'_>) {
+        next_step(out);
+    }
+}
+
+fn next_step(out: &mut Decisions<'_>) -> Option<()> {
+    let task = out.task;
+    for job in task.jobs.values() {
+        if let Progress::Failed(failure) = &job.progress {
+            out.because(job.latest);
+            out.on_task(Event::TaskFailed { failure: failure.clone() });
+            return None;
+        }
+    }
+    if task.plan.is_none() {
+        let planned = out.ask(MakePlan { request: task.request.clone() })?;
+        out.on_task(Event::TaskPlanned { plan: planned.plan.clone() });
+    } else if let Goal::Analyse { log, reproducer } = &task.request.goal
+        && task.crashes.is_empty()
+    {
+        let trigger = reproducer.clone().map(|source| Trigger::C { source });
+        out.on_task(Event::CrashObserved { crash: Crash { log: log.clone(), trigger } });
+    } else if task.crashes_are_settled()
+        && task.cases.iter().all(|case| case.is_closed())
+        && task.jobs.values().all(|job| !job.progress.is_open())
+        && notify::all_delivered(task)
+    {
+        out.because(task.jobs.values().max_by_key(|job| job.position)?.latest);
+        out.on_task(Event::TaskFinished {});
+    }
+    Some(())
+}

@@ -1,0 +1,29 @@
+//! What each actor decides, as pure functions of the log.
+//!
+//! Nothing here does I/O, reads a clock, draws a random number or iterates a hash map. Rules read
+//! like straight-line procedures: [`Decisions::ask`] gives a job's outcome if the log has it, and
+//! otherwise requests the job and returns `None`, so `?` means "wait". Deciding again after any
+//! prefix of the log therefore picks up where that prefix ends, and recovery needs no code.
+
+pub mod bisect;
+mod board;
+pub mod build;
+mod decide;
+pub mod fixmatch;
+pub mod fuzz;
+pub mod identity;
+pub mod intent;
+pub mod notify;
+mod odds;
+pub mod repair;
+mod search;
+pub mod sentence;
+#[cfg(test)]
+mod simulation;
+pub mod triage;
+
+pub use board::{Board, Case, CrashState, Ending, JobState, Progress, TaskState};
+pub use decide::{Decision, Decisions, Rules, decide};
+
+/// Recorded in each event. It rises when a release would decide otherwise on the same facts.
+pub const RULES_VERSION: u32 = 1;

@@ -1,0 +1,42 @@
+//! How many clean runs it takes to believe that a defect is absent. Chances are in millionths.
+
+use abaci_events::{BugId, Kernel, Reproducer, Tally, job::Trial};
+
+pub(crate) const CERTAIN: u64 = 1_000_000;
+/// A kernel that has the defect may pass for clean once in a thousand trials.
+const ACCEPTED_MISS: u64 = CERTAIN / 1000;
+const MOST_RUNS: u32 = 100;
+
+/// The chance that a reproducer with this record misses a defect in all of `runs` runs. Its crash
+/// rate is taken as (crashes + 1) / (runs + 2), so that a short perfect record is not certainty.
+pub(crate) fn miss(measured: Tally, runs: u32) -> u64 {
+    let misses = u64::from(measured.runs.saturating_sub(measured.crashes)) + 1;
+    let out_of = u64::from(measured.runs) + 2;
+    (0..runs).fold(CERTAIN, |chance, _| (chance * misses).div_ceil(out_of))
+}
+
+/// The trial that tells whether `kernel` has the reproducer's defect.
+pub(crate) fn trial(bug: BugId, kernel: &Kernel, reproducer: &Reproducer) -> Trial {
+    let enough = |runs: &u32| miss(reproducer.tally, *runs) < ACCEPTED_MISS;
+    Trial {
+        bug,
+        kernel: kernel.clone(),
+        source: reproducer.source.clone(),
+        runs: (1..MOST_RUNS).find(enough).unwrap_or(MOST_RUNS),
+        slowest_ms: reproducer.slowest_ms,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_chance_of_a_miss_falls_with_runs_and_rounds_against_us() {
+        let half = Tally { runs: 10, crashes: 5 };
+        assert_eq!(miss(half, 0), CERTAIN);
+        assert_eq!(miss(half, 3), CERTAIN / 8);
+        assert_eq!(miss(Tally { runs: 5, crashes: 5 }, 4), 417);
+        assert_eq!(miss(half, 100), 1);
+    }
+}

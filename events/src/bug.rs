@@ -1,0 +1,145 @@
+//! Crashes, and what is learnt about the defects behind them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Artifact, Commit, CommitId};
+
+/// A crash as it was met.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Crash {
+    /// The console output.
+    pub log: Artifact,
+    pub trigger: Option<Trigger>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Trigger {
+    /// The built-in engine's programs since the guest was last clean, in order.
+    Programs { programs: Artifact },
+    /// A C program.
+    C { source: Artifact },
+}
+
+/// What a crash report says. Stacks are function names, innermost first, without the helpers that
+/// only noticed the fault.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub title: String,
+    pub kind: String,
+    pub frames: Vec<String>,
+    pub allocated: Vec<String>,
+    pub freed: Vec<String>,
+    pub corrupted: bool,
+}
+
+/// How many runs there were, and how many of them crashed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub runs: u32,
+    pub crashes: u32,
+}
+
+/// A C program that was seen to crash the task's kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reproducer {
+    pub source: Artifact,
+    pub tally: Tally,
+    /// The longest time from its start to the crash.
+    pub slowest_ms: u64,
+    /// The crash that it gave, and the console output.
+    pub report: Report,
+    pub log: Artifact,
+}
+
+/// One commit that a bisection tried.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Experiment {
+    pub commit: CommitId,
+    pub verdict: Verdict,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Crashes,
+    Clean,
+    /// It does not build or boot, or it crashes in an unrelated way: no evidence either way.
+    Untestable,
+}
+
+/// A finished search for the commit where a kernel's behaviour changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bisection {
+    pub finding: Finding,
+    pub experiments: Vec<Experiment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Finding {
+    Commit {
+        commit: Commit,
+        /// The chance that no clean verdict was luck, in millionths.
+        confidence_ppm: u32,
+    },
+    Unknown {
+        reason: String,
+        /// The commits that remain, where there are few.
+        suspects: Vec<CommitId>,
+    },
+}
+
+impl Bisection {
+    pub fn commit(&self) -> Option<&Commit> {
+        match &self.finding {
+            Finding::Commit { commit, .. } => Some(commit),
+            Finding::Unknown { .. } => None,
+        }
+    }
+}
+
+/// An upstream commit that is thought to fix a bug.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fix {
+    pub commit: Commit,
+    pub via: FixVia,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FixVia {
+    FixesTag,
+    Bisect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PatchKind {
+    Backport,
+    Revert,
+}
+
+/// A patch that applies, builds and stops the reproducer's crash.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Patch {
+    pub kind: PatchKind,
+    /// The commit that it backports or reverts.
+    pub of: Commit,
+    /// A mail that `git am` takes.
+    pub mail: Artifact,
+    /// The reproducer's runs on the patched kernel.
+    pub tally: Tally,
+}
+
+/// A patch that was tried and failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rejection {
+    pub kind: PatchKind,
+    pub of: Commit,
+    /// Whether the bug's own crash was seen with the patch applied. If not, the patch failed in
+    /// another way, and the commit may still be the fix.
+    pub still_crashes: bool,
+    pub reason: String,
+}

@@ -1,0 +1,86 @@
+//! Every type of event.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Bisection, BugId, Card, CommitId, Crash, EventId, Failure, Fix, FuzzStats, JobId, Patch, Plan,
+    Rejection, Report, Reproducer, Request,
+    job::{HistoryCommit, Outcome, Work},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "data")]
+#[non_exhaustive]
+pub enum Event {
+    #[serde(rename = "abaci.task.requested")]
+    TaskRequested { request: Request },
+    #[serde(rename = "abaci.task.planned")]
+    TaskPlanned { plan: Plan },
+    #[serde(rename = "abaci.task.finished")]
+    TaskFinished {},
+    #[serde(rename = "abaci.task.failed")]
+    TaskFailed { failure: Failure },
+    #[serde(rename = "abaci.task.cancelled")]
+    TaskCancelled {},
+
+    #[serde(rename = "abaci.job.requested")]
+    JobRequested { job: JobId, work: Work },
+    /// A worker took the job. From here on, the writes of any worker that had it before fail.
+    #[serde(rename = "abaci.job.started")]
+    JobStarted { job: JobId, worker: String },
+    #[serde(rename = "abaci.job.finished")]
+    JobFinished { job: JobId, outcome: Outcome },
+    /// The worker could not do the job. It says nothing about the kernel.
+    #[serde(rename = "abaci.job.failed")]
+    JobFailed { job: JobId, failure: Failure },
+    /// The job's task ended first.
+    #[serde(rename = "abaci.job.abandoned")]
+    JobAbandoned { job: JobId },
+    /// One page of a job's commits. They are events so that rules can be recomputed without git.
+    #[serde(rename = "abaci.history.listed")]
+    HistoryListed { job: JobId, commits: Vec<HistoryCommit> },
+
+    #[serde(rename = "abaci.fuzz.progressed")]
+    FuzzProgressed { stats: FuzzStats },
+    #[serde(rename = "abaci.fuzz.finished")]
+    FuzzFinished { stats: FuzzStats },
+
+    #[serde(rename = "abaci.crash.observed")]
+    CrashObserved { crash: Crash },
+    #[serde(rename = "abaci.crash.filed")]
+    CrashFiled { bug: BugId, crash: EventId, title: String },
+    /// The log holds no report.
+    #[serde(rename = "abaci.crash.dismissed")]
+    CrashDismissed { crash: EventId },
+
+    #[serde(rename = "abaci.bug.opened")]
+    BugOpened { bug: BugId, repo: Option<String>, report: Report },
+    #[serde(rename = "abaci.bug.reproduced")]
+    BugReproduced { bug: BugId, reproducer: Reproducer },
+    #[serde(rename = "abaci.bug.unreproduced")]
+    BugUnreproduced { bug: BugId, reason: String },
+
+    #[serde(rename = "abaci.cause.bisected")]
+    CauseBisected { bug: BugId, bisection: Bisection },
+
+    /// No tagged commit fixes the bug. Upstream is to be searched from `since`, which has it.
+    #[serde(rename = "abaci.fix.bisection_requested")]
+    FixBisectionRequested { bug: BugId, since: CommitId },
+    #[serde(rename = "abaci.fix.bisected")]
+    FixBisected { bug: BugId, bisection: Bisection },
+    #[serde(rename = "abaci.fix.found")]
+    FixFound { bug: BugId, fix: Fix },
+    /// Upstream has no fix, or none but those that were rejected.
+    #[serde(rename = "abaci.fix.exhausted")]
+    FixesExhausted { bug: BugId, reason: String },
+
+    #[serde(rename = "abaci.patch.proposed")]
+    PatchProposed { bug: BugId, patch: Patch },
+    #[serde(rename = "abaci.patch.rejected")]
+    PatchRejected { bug: BugId, rejection: Rejection },
+    #[serde(rename = "abaci.repair.abandoned")]
+    RepairAbandoned { bug: BugId, reason: String },
+
+    #[serde(rename = "abaci.card.issued")]
+    CardIssued { card: Card },
+}

@@ -1,0 +1,84 @@
+//! Kernels: how one is specified, and what building it gives.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Artifact, CommitId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Arch {
+    #[default]
+    #[serde(rename = "x86_64")]
+    X86_64,
+}
+
+impl Arch {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+        }
+    }
+}
+
+/// How a `.config` is made for any commit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Recipe {
+    pub arch: Arch,
+    /// The user's own configuration. Without one, all that is not asked for is off.
+    pub base: Option<Artifact>,
+    /// The Kconfig symbols that the target needs, without `CONFIG_`.
+    pub options: Vec<String>,
+    /// The paths that KCOV instruments.
+    pub coverage: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BuildSpec {
+    /// Where a worker that lacks the commit can fetch it.
+    pub repo: String,
+    pub commit: CommitId,
+    /// A patch to apply on top of the commit.
+    pub patch: Option<Artifact>,
+    pub recipe: Recipe,
+}
+
+/// All that a guest needs to boot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kernel {
+    pub arch: Arch,
+    pub image: Artifact,
+    pub initramfs: Artifact,
+    /// The final `.config`.
+    pub config: Artifact,
+}
+
+/// Why a commit gives no kernel to run. It is a fact about the commit, not about the worker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unusable {
+    pub step: UnusableStep,
+    pub reason: String,
+    pub log: Option<Artifact>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UnusableStep {
+    Patch,
+    Configure,
+    Compile,
+    Boot,
+    /// It runs, but the target offers nothing that can be fuzzed.
+    Target,
+}
+
+/// A commit as people know it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commit {
+    pub commit: CommitId,
+    pub subject: String,
+}
+
+impl std::fmt::Display for Commit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} (\"{}\")", self.commit.short(), self.subject)
+    }
+}

@@ -1,0 +1,25 @@
+//! The vocabulary of the log: ids, the envelope, event types and subjects.
+//!
+//! Everything here is stored, so it only grows: a new field needs a serde default, and no name or
+//! meaning changes. Events hold integers and no floats, so that a digest is the same on every host.
+
+mod actor;
+mod bug;
+mod card;
+mod envelope;
+mod event;
+mod id;
+pub mod job;
+mod kernel;
+mod subject;
+mod task;
+
+pub use actor::*;
+pub use bug::*;
+pub use card::*;
+pub use envelope::*;
+pub use event::*;
+pub use id::*;
+pub use kernel::*;
+pub use subject::*;
+pub use task::*;

@@ -1,0 +1,107 @@
+//! What a user asks for, and the plan that is made of it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Artifact, BuildSpec, CommitId, Recipe, Stage};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub goal: Goal,
+    /// The flags, each of which overrides the sentence.
+    pub repo: Option<String>,
+    /// A branch, tag or commit.
+    pub revision: Option<String>,
+    pub upstream: Option<Remote>,
+    pub config: Option<Artifact>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Goal {
+    /// Find defects.
+    Fuzz { sentence: String, duration_secs: Option<u64> },
+    /// Analyse a crash that was found elsewhere.
+    Analyse { log: Artifact, reproducer: Option<Artifact> },
+}
+
+/// A revision of a repository, before it is looked up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remote {
+    pub repo: String,
+    /// The repository's `HEAD` if absent.
+    pub revision: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    /// Absent for a crash log that came with no repository.
+    pub tree: Option<Tree>,
+    /// How long to fuzz; absent for a submitted crash.
+    pub duration_secs: Option<u64>,
+}
+
+/// The kernel under test.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tree {
+    pub tip: Pinned,
+    pub upstream: Option<Pinned>,
+    /// The directories and files that the task is about.
+    pub paths: Vec<String>,
+    pub recipe: Recipe,
+}
+
+impl Tree {
+    /// How to build `commit` of the repository at `from` with this task's configuration.
+    pub fn build_of(&self, from: &Pinned, commit: &CommitId) -> BuildSpec {
+        BuildSpec {
+            repo: from.repo.clone(),
+            commit: commit.clone(),
+            patch: None,
+            recipe: self.recipe.clone(),
+        }
+    }
+
+    pub fn tip_build(&self) -> BuildSpec {
+        self.build_of(&self.tip, &self.tip.commit)
+    }
+}
+
+/// A revision, and the commit that it named when the task was planned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pinned {
+    pub repo: String,
+    pub revision: String,
+    pub commit: CommitId,
+}
+
+/// Why work stopped, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub stage: Stage,
+    pub cause: String,
+    pub cure: String,
+    /// The full output of whatever failed.
+    pub log: Option<Artifact>,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} stage failed: {}", self.stage.name(), self.cause)
+    }
+}
+
+/// A fuzzing campaign's totals so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FuzzStats {
+    pub elapsed_ms: u64,
+    pub executions: u64,
+    /// Distinct edges between basic blocks of the target.
+    pub edges: u64,
+    /// Programs in the corpus.
+    pub corpus: u64,
+    pub crashes: u64,
+    /// Guests that stopped answering and printed no report.
+    pub hangs: u64,
+}
