@@ -231,11 +231,20 @@ pub struct Trial {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum TrialResult {
-    Clean { runs: u32 },
+    Clean {
+        runs: u32,
+    },
     /// The last of the runs crashed.
-    Crashed { runs: u32, report: Report, log: Artifact },
+    Crashed {
+        runs: u32,
+        report: Report,
+        log: Artifact,
+    },
     /// In the last of the runs, the guest stopped answering and printed no report.
-    Hung { runs: u32, log: Artifact },
+    Hung {
+        runs: u32,
+        log: Artifact,
+    },
     Unusable(Unusable),
 }
 

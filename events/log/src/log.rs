@@ -32,7 +32,10 @@ impl Server {
     /// The server at `nats://[USER:PASSWORD@ | TOKEN@]HOST[:PORT]`.
     pub fn at(url: &str) -> Result<Self> {
         let address = url.parse().map_err(|error| {
-            Error::new(format!("the NATS URL is not valid: {error}"), "write it as nats://HOST:PORT")
+            Error::new(
+                format!("the NATS URL is not valid: {error}"),
+                "write it as nats://HOST:PORT",
+            )
         })?;
         Ok(Self { address, token: None })
     }
@@ -124,9 +127,8 @@ impl Log {
     /// Appends the event if its subject is still as the writer saw it. Retrying is safe, since the
     /// server knows the event by its id.
     pub async fn append(&self, event: &Sealed) -> Result<Appended> {
-        let patience = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(250))
-            .with_max_times(5);
+        let patience =
+            ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(5);
         (|| self.try_append(event)).retry(patience).await
     }
 

@@ -71,8 +71,14 @@ impl PrivateServer {
             let fatal = log.lines().rfind(|line| line.contains("[FTL]") || !line.starts_with('['));
             if fatal.is_some() || Instant::now() > deadline {
                 return Err(Error::new(
-                    format!("the private NATS server did not start: {}", fatal.unwrap_or(&error.cause)),
-                    format!("check the disk's free space, and see {}/server.log", directory.display()),
+                    format!(
+                        "the private NATS server did not start: {}",
+                        fatal.unwrap_or(&error.cause)
+                    ),
+                    format!(
+                        "check the disk's free space, and see {}/server.log",
+                        directory.display()
+                    ),
                 ));
             }
             tokio::time::sleep(POLL).await;

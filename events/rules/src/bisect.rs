@@ -1,8 +1,8 @@
 //! BisectActor: finds the commit that brought a crash, and the upstream commit that ends it.
 
 use abaci_events::{
-    Bisection, BugId, CommitId, Event, Experiment, Finding, Pinned, Reproducer, Source, Tally, Tree,
-    Verdict,
+    Bisection, BugId, CommitId, Event, Experiment, Finding, Pinned, Reproducer, Source, Tally,
+    Tree, Verdict,
     job::{HistoryListed, ListHistory, ListLandmarks, LookUp, Probe, TrialResult},
 };
 
@@ -33,10 +33,16 @@ fn bisect<'a>(out: &mut Decisions<'a>, case: &'a Case) -> Option<()> {
     let mut bisector = Bisector { out, bug, tree, reproducer, experiments: Vec::new() };
     let event = if case.cause.is_none() {
         let finding = bisector.find_cause()?;
-        Event::CauseBisected { bug, bisection: Bisection { finding, experiments: bisector.experiments } }
+        Event::CauseBisected {
+            bug,
+            bisection: Bisection { finding, experiments: bisector.experiments },
+        }
     } else if case.fix_bisection.is_none() {
         let finding = bisector.find_fix(case.fix_search_since.as_ref()?)?;
-        Event::FixBisected { bug, bisection: Bisection { finding, experiments: bisector.experiments } }
+        Event::FixBisected {
+            bug,
+            bisection: Bisection { finding, experiments: bisector.experiments },
+        }
     } else {
         return None;
     };
@@ -126,12 +132,14 @@ impl Bisector<'_, '_> {
                     search.record(at, side);
                 }
                 Step::Found(at) => {
-                    let wanted = LookUp { repo: repo.repo.clone(), commit: history[at].commit.clone() };
+                    let wanted =
+                        LookUp { repo: repo.repo.clone(), commit: history[at].commit.clone() };
                     let commit = self.out.ask(wanted)?.0.clone();
                     return Some(Finding::Commit { commit, confidence_ppm: self.confidence() });
                 }
                 Step::Hidden(suspects) => {
-                    let reason = format!("{} commits remain, and no test tells them apart", suspects.len());
+                    let reason =
+                        format!("{} commits remain, and no test tells them apart", suspects.len());
                     let suspects = suspects.iter().rev().take(MOST_SUSPECTS);
                     let suspects = suspects.map(|&at| history[at].commit.clone()).collect();
                     return Some(Finding::Unknown { reason, suspects });
@@ -144,18 +152,20 @@ impl Bisector<'_, '_> {
     fn test(&mut self, repo: &Pinned, commit: &CommitId) -> Option<Verdict> {
         let (verdict, runs) = match self.out.build(self.tree.build_of(repo, commit))? {
             Err(_) => (Verdict::Untestable, 0),
-            Ok(kernel) => match &self.out.ask(Probe(odds::trial(self.bug, kernel, self.reproducer)))?.0 {
-                TrialResult::Clean { runs } => (Verdict::Clean, *runs),
-                TrialResult::Crashed { runs, report, .. }
-                    if same_reproduction(report, &self.reproducer.report) =>
-                {
-                    (Verdict::Crashes, *runs)
+            Ok(kernel) => {
+                match &self.out.ask(Probe(odds::trial(self.bug, kernel, self.reproducer)))?.0 {
+                    TrialResult::Clean { runs } => (Verdict::Clean, *runs),
+                    TrialResult::Crashed { runs, report, .. }
+                        if same_reproduction(report, &self.reproducer.report) =>
+                    {
+                        (Verdict::Crashes, *runs)
+                    }
+                    TrialResult::Crashed { runs, .. } | TrialResult::Hung { runs, .. } => {
+                        (Verdict::Untestable, *runs)
+                    }
+                    TrialResult::Unusable(_) => (Verdict::Untestable, 0),
                 }
-                TrialResult::Crashed { runs, .. } | TrialResult::Hung { runs, .. } => {
-                    (Verdict::Untestable, *runs)
-                }
-                TrialResult::Unusable(_) => (Verdict::Untestable, 0),
-            },
+            }
         };
         let tally = Tally { runs, crashes: u32::from(verdict == Verdict::Crashes) };
         self.experiments.push(Experiment { commit: commit.clone(), verdict, tally });

@@ -178,7 +178,12 @@ impl TaskState {
                 self.fuzzing_finished = true;
             }
             Event::CrashObserved { crash } => {
-                self.crashes.push(CrashState { id, crash: crash.clone(), triaged: false, bug: None });
+                self.crashes.push(CrashState {
+                    id,
+                    crash: crash.clone(),
+                    triaged: false,
+                    bug: None,
+                });
             }
             Event::CrashDismissed { crash } => self.triage(*crash, None),
             Event::CrashFiled { bug, crash, title } => {
@@ -208,7 +213,13 @@ impl TaskState {
         let (job, progress) = match event {
             Event::JobRequested { job, work } => {
                 let (work, progress, history) = (work.clone(), Progress::Queued, Vec::new());
-                self.jobs.entry(*job).or_insert(JobState { work, progress, history, latest, position });
+                self.jobs.entry(*job).or_insert(JobState {
+                    work,
+                    progress,
+                    history,
+                    latest,
+                    position,
+                });
                 return;
             }
             Event::JobStarted { job, .. } | Event::HistoryListed { job, .. } => {
@@ -303,7 +314,9 @@ impl Case {
 
     /// The fix that waits for Repair's verdict.
     pub fn untried_fix(&self) -> Option<&Fix> {
-        self.fixes.iter().find(|fix| self.rejection(PatchKind::Backport, &fix.commit.commit).is_none())
+        self.fixes
+            .iter()
+            .find(|fix| self.rejection(PatchKind::Backport, &fix.commit.commit).is_none())
     }
 
     /// The best fix known: the latest that no experiment has refuted. One that bisection found

@@ -86,7 +86,10 @@ impl<'a> Decisions<'a> {
         self.ask_with_state(job).map(|(output, _)| output)
     }
 
-    pub(crate) fn ask_with_state<J: Job>(&mut self, job: J) -> Option<(&'a J::Output, &'a JobState)> {
+    pub(crate) fn ask_with_state<J: Job>(
+        &mut self,
+        job: J,
+    ) -> Option<(&'a J::Output, &'a JobState)> {
         let work: Work = job.into();
         let id = JobId::derive(&[&self.task.id.to_string(), &work.canonical()]);
         let Some(state) = self.task.jobs.get(&id) else {

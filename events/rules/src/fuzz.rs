@@ -36,7 +36,9 @@ fn campaign(out: &mut Decisions<'_>) -> Option<()> {
         let duration_ms = remaining_ms.min(SLICE_MS);
         let (kernel, syzlang) = (kernel.clone(), syzlang.clone());
         match out.ask(FuzzSlice { kernel, syzlang, corpus, so_far, duration_ms })? {
-            Fuzzed::Slice { corpus: left, stats } => (corpus, so_far) = (Some(left.clone()), *stats),
+            Fuzzed::Slice { corpus: left, stats } => {
+                (corpus, so_far) = (Some(left.clone()), *stats)
+            }
             Fuzzed::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
         }
         remaining_ms -= duration_ms;

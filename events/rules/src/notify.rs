@@ -17,7 +17,11 @@ impl Rules for Notify {
         let task = out.task;
         for (cause, card) in cards_due(task) {
             out.because(cause);
-            match task.cards.iter().find(|issued| (issued.kind, issued.bug) == (card.kind, card.bug)) {
+            match task
+                .cards
+                .iter()
+                .find(|issued| (issued.kind, issued.bug) == (card.kind, card.bug))
+            {
                 Some(issued) => drop(out.ask(Deliver { card: issued.clone() })),
                 None => out.publish(Subject::cards(task.id), Event::CardIssued { card }),
             }
@@ -28,7 +32,8 @@ impl Rules for Notify {
 /// Whether every card that is due has had its delivery tried, so that the task may end.
 pub(crate) fn all_delivered(task: &TaskState) -> bool {
     let jobs = task.jobs.values();
-    let delivered = jobs.filter(|job| matches!(job.progress, Progress::Finished(Outcome::Deliver(_))));
+    let delivered =
+        jobs.filter(|job| matches!(job.progress, Progress::Finished(Outcome::Deliver(_))));
     delivered.count() >= cards_due(task).len()
 }
 
@@ -55,7 +60,10 @@ fn task_started(task: &TaskState) -> Card {
             }));
         }
         if !tree.paths.is_empty() {
-            facts.push(("Target", format!("{} on {}", tree.paths.join(", "), tree.recipe.arch.name())));
+            facts.push((
+                "Target",
+                format!("{} on {}", tree.paths.join(", "), tree.recipe.arch.name()),
+            ));
         }
     }
     let duration = task.plan.as_ref().and_then(|plan| plan.duration_secs);
@@ -101,7 +109,10 @@ fn fix_proposed(case: &Case) -> Option<Card> {
             facts.push(("Stopgap", format!("revert {}", patch.of)));
             facts.extend(case.exhausted.clone().map(|reason| ("No backport", reason)));
         }
-        facts.push(("Evidence", format!("no crash in {} runs on the patched kernel", patch.tally.runs)));
+        facts.push((
+            "Evidence",
+            format!("no crash in {} runs on the patched kernel", patch.tally.runs),
+        ));
     }
     if facts.is_empty() {
         return None;

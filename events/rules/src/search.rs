@@ -63,7 +63,11 @@ impl<'a> Search<'a> {
         let is_testable = |&at: &usize| at != self.after && !self.untestable[at];
         let testable: Vec<usize> = suspects.iter().copied().filter(is_testable).collect();
         if testable.is_empty() {
-            return if suspects.len() == 1 { Step::Found(self.after) } else { Step::Hidden(suspects) };
+            return if suspects.len() == 1 {
+                Step::Found(self.after)
+            } else {
+                Step::Hidden(suspects)
+            };
         }
 
         let touching = self.history.iter().filter(|commit| commit.touches).count() as u64;

@@ -21,9 +21,9 @@ const TREES: [(&str, &str); 6] = [
 ];
 /// Words of the request itself. Several are also the names of files in a kernel tree.
 const FILLER: &str = "a against all an and any at branch bug bugs can check could crash crashes \
-    defects device do driver drivers exercise find for from fuzz fuzzing hunt i in interface ioctl ioctls is it its kernel \
-    latest linux look me module my new newest of on our please repo repository run some start \
-    stress subsystem test testing tests that the this to tree up us use using want we with you";
+    char character defects device do downstream driver drivers exercise find for from fuzz fuzzing hunt i in interface ioctl ioctls is it its kernel \
+    latest linux look me misc module my new newest of on our please repo repository run some start \
+    stress subsystem test testing tests that the this to tree up upstream us use using want we with you";
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Reading {
@@ -45,7 +45,9 @@ fn regex(pattern: &str) -> Regex {
 }
 
 static LOCATION: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r#"(?:^|[^[:alnum:]_./-])((?:[a-z+]+://|[[:word:]]+@[[:word:].-]+:|/)[!$-&*+\--:=?-Z^-z~]+)"#)
+    regex(
+        r#"(?:^|[^[:alnum:]_./-])((?:[a-z+]+://|[[:word:]]+@[[:word:].-]+:|/)[!$-&*+\--:=?-Z^-z~]+)"#,
+    )
 });
 static DURATION: LazyLock<Regex> = LazyLock::new(|| {
     regex(
@@ -67,7 +69,9 @@ static ARCH: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"(?i)(?-u:\b)(?:(x86[_-]64|amd64)|arm64|aarch64|riscv64|ppc64le|s390x)(?-u:\b)")
 });
 static WORD: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r"(?i)([[:alnum:]_][[:word:]./+-]*)(\s*(?:driver|subsystem|module|device|驱动|子系统|模块|设备))?")
+    regex(
+        r"(?i)([[:alnum:]_][[:word:]./+-]*)(\s*(?:driver|subsystem|module|device|驱动|子系统|模块|设备))?",
+    )
 });
 
 fn is_filler(word: &str) -> bool {
@@ -81,7 +85,8 @@ pub fn read(sentence: &str) -> Result<Reading, Misread> {
     }
     let mut reading = Reading::default();
     // Chinese input methods also type letters and digits in their full-width forms.
-    let narrow = |c| if ('！'..='～').contains(&c) { (c as u32 - 0xFEE0) as u8 as char } else { c };
+    let narrow =
+        |c| if ('！'..='～').contains(&c) { (c as u32 - 0xFEE0) as u8 as char } else { c };
     let mut rest: String = sentence.chars().map(narrow).collect();
 
     let is_repo = |location: &&str| !location.starts_with("/dev/");
@@ -107,7 +112,9 @@ pub fn read(sentence: &str) -> Result<Reading, Misread> {
         rest = DURATION.replace_all(&rest, " ").into_owned();
     }
     let mut named = REVISION.iter().flat_map(|pattern| pattern.captures_iter(&rest));
-    if let Some(name) = named.find_map(|found| found.get(1).filter(|name| !is_filler(name.as_str()))) {
+    if let Some(name) =
+        named.find_map(|found| found.get(1).filter(|name| !is_filler(name.as_str())))
+    {
         reading.revision = Some(name.as_str().trim_end_matches('.').to_owned());
         let range = name.range();
         drop(named);
@@ -142,7 +149,8 @@ pub fn duration(text: &str) -> Result<u64, Misread> {
 }
 
 fn seconds(text: &str) -> Result<u64, Misread> {
-    let total = DURATION.captures_iter(text).try_fold(0u64, |sum, found| sum.checked_add(span(&found)?));
+    let total =
+        DURATION.captures_iter(text).try_fold(0u64, |sum, found| sum.checked_add(span(&found)?));
     total.filter(|total| (1..=LONGEST_DURATION).contains(total)).ok_or_else(|| Misread {
         cause: "the duration is not between 1 second and 7 days".into(),
         cure: "give one in that range",
@@ -175,7 +183,9 @@ fn thousandths(amount: &str) -> Option<u64> {
         }
         _ => amount.replace('两', "二").chars().try_fold(0u64, |sum, numeral| match numeral {
             '十' => sum.max(1).checked_mul(10),
-            _ => sum.checked_add("一二三四五六七八九".chars().position(|digit| digit == numeral)? as u64 + 1),
+            _ => sum.checked_add(
+                "一二三四五六七八九".chars().position(|digit| digit == numeral)? as u64 + 1,
+            ),
         })?,
     };
     whole.checked_mul(1000)
@@ -198,16 +208,46 @@ mod tests {
 
     #[test]
     fn it_reads_english() {
-        check("test io_uring on the latest linux-next", "/next/linux-next.git", "", 0, &["io_uring"]);
-        check("Fuzz the uinput driver on branch rel/5.10 for 1.5 hours.", "", "rel/5.10", 5400, &["uinput"]);
-        check("on the main branch of /srv/linux.git, fuzz fs/fuse/ 90s", "/srv/linux.git", "main", 90, &["fs/fuse"]);
+        check(
+            "test io_uring on the latest linux-next",
+            "/next/linux-next.git",
+            "",
+            0,
+            &["io_uring"],
+        );
+        check(
+            "Fuzz the uinput driver on branch rel/5.10 for 1.5 hours.",
+            "",
+            "rel/5.10",
+            5400,
+            &["uinput"],
+        );
+        check(
+            "on the main branch of /srv/linux.git, fuzz fs/fuse/ 90s",
+            "/srv/linux.git",
+            "main",
+            90,
+            &["fs/fuse"],
+        );
         check("stress /dev/tun at v6.1.5 on x86_64 for half an hour", "", "v6.1.5", 1800, &["tun"]);
-        check("quickly test the 9p module in https://example.org/k.git.", "https://example.org/k.git", "", 0, &["9p", "quickly"]);
+        check(
+            "quickly test the 9p module in https://example.org/k.git.",
+            "https://example.org/k.git",
+            "",
+            0,
+            &["9p", "quickly"],
+        );
     }
 
     #[test]
     fn it_reads_chinese() {
-        check("请在最新的 linux-next 分支上，针对 io_uring 子系统进行测试", "/next/linux-next.git", "", 0, &["io_uring"]);
+        check(
+            "请在最新的 linux-next 分支上，针对 io_uring 子系统进行测试",
+            "/next/linux-next.git",
+            "",
+            0,
+            &["io_uring"],
+        );
         check("在/srv/k的devel分支上测试tun驱动二十五分钟", "/srv/k", "devel", 1500, &["tun"]);
         check("主线上测试ｂｐｆ，跑１个半小时", "/torvalds/linux.git", "", 5400, &["bpf"]);
     }
@@ -221,7 +261,9 @@ mod tests {
 
     #[test]
     fn durations_come_in_many_forms() {
-        for (text, seconds) in [("90", 90), ("2m", 120), ("1h30m", 5400), ("10 minutes", 600), ("半小时", 1800)] {
+        for (text, seconds) in
+            [("90", 90), ("2m", 120), ("1h30m", 5400), ("10 minutes", 600), ("半小时", 1800)]
+        {
             assert_eq!(duration(text), Ok(seconds), "{text}");
         }
         for text in ["", "0", "soon", "-5m", "8d", "5 parsecs"] {

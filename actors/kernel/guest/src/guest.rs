@@ -1,0 +1,255 @@
+//! A booted guest: giving it work, noticing that it has crashed, and making it clean again.
+
+use std::{
+    io::{Read, Write},
+    os::fd::AsFd,
+    time::{Duration, Instant},
+};
+
+use abaci_report::Report;
+use abaci_tree::{Error, Result, process::Cancel};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::{
+    Collect, Machine, Script, Trace,
+    protocol::{self, Request},
+    qemu::{Qemu, broken},
+};
+
+/// A small kernel boots in three seconds. The rest is for large ones and busy hosts.
+const BOOT_PATIENCE: Duration = Duration::from_secs(120);
+const ANSWER_PATIENCE: Duration = Duration::from_secs(8);
+/// A report that ends in no panic is taken as whole once the console has been quiet this long.
+const QUIET: Duration = Duration::from_secs(2);
+const LONGEST_REPORT: Duration = Duration::from_secs(30);
+/// How much console output is kept from before a report, and of the report itself.
+const CONSOLE_KEPT: usize = 256 << 10;
+
+/// Why a guest is of no more use until it is restored.
+#[derive(Debug)]
+pub enum Down {
+    Crashed {
+        report: Box<Report>,
+        log: Vec<u8>,
+        after: Duration,
+    },
+    /// It stopped answering, or reset, and printed no report.
+    Hung {
+        log: Vec<u8>,
+    },
+}
+
+#[derive(Debug)]
+pub struct NoBoot {
+    pub reason: String,
+    pub log: Vec<u8>,
+}
+
+/// How long to wait for a reproducer's crash.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// From its start, if it does not exit.
+    pub running: Duration,
+    /// From its exit, for a crash in a timer or a worker.
+    pub exited: Duration,
+}
+
+pub struct Guest {
+    machine: Machine,
+    cancel: Cancel,
+    qemu: Qemu,
+    console: Vec<u8>,
+    /// How much of the console has been searched for a report.
+    scanned: usize,
+    received: Vec<u8>,
+    requests: u64,
+    is_clean: bool,
+}
+
+/// What a wait ended with.
+enum Heard {
+    Reply(Vec<u8>),
+    Line,
+    Nothing,
+    Exit,
+}
+
+impl Guest {
+    pub fn boot(machine: &Machine, cancel: &Cancel) -> Result<std::result::Result<Self, NoBoot>> {
+        let mut guest = Self {
+            machine: machine.clone(),
+            cancel: cancel.clone(),
+            qemu: Qemu::start(machine, cancel)?,
+            console: Vec::new(),
+            scanned: 0,
+            received: Vec::new(),
+            requests: 0,
+            is_clean: true,
+        };
+        // An empty script also shows that KCOV can be enabled.
+        let id = guest.send(&Request::Run(&Script::default(), Collect::Blocks));
+        let heard = guest.listen(Some(id), abaci_report::ends_panic, BOOT_PATIENCE)?;
+        let log = std::mem::take(&mut guest.console);
+        let text = String::from_utf8_lossy(&log);
+        let executor = text.lines().find(|line| line.starts_with("executor: ")).map(str::to_owned);
+        let reason =
+            match (heard, executor.or(abaci_report::parse(&log).map(|report| report.title))) {
+                (Heard::Reply(_), _) => {
+                    guest.scanned = 0;
+                    guest.qemu.save().map_err(broken)?;
+                    return Ok(Ok(guest));
+                }
+                (_, Some(said)) => format!("the kernel does not boot: {}", said.trim()),
+                (Heard::Exit, None) => "the kernel does not boot: the guest reset itself".into(),
+                (_, None) => format!(
+                    "the guest was silent: it did not answer within {} s of its start",
+                    BOOT_PATIENCE.as_secs()
+                ),
+            };
+        Ok(Err(NoBoot { reason, log }))
+    }
+
+    /// Puts the guest back as it was after its boot.
+    pub fn restore(&mut self) -> Result<()> {
+        if self.is_clean {
+            return Ok(());
+        }
+        let restored = self.qemu.load().is_ok() && {
+            let id = self.send(&Request::Ping);
+            matches!(self.listen(Some(id), |_| false, ANSWER_PATIENCE)?, Heard::Reply(_))
+        };
+        if !restored {
+            *self = Self::boot(&self.machine, &self.cancel)?.map_err(|again| {
+                let cause =
+                    format!("a kernel that had booted failed to boot again: {}", again.reason);
+                Error::new(cause, "run again when the host is less busy")
+            })?;
+        }
+        (self.console, self.scanned, self.is_clean) = (Vec::new(), 0, true);
+        Ok(())
+    }
+
+    /// Runs a script and gives a trace for each call, or fewer if it killed its own process.
+    pub fn run(
+        &mut self,
+        script: &Script,
+        collect: Collect,
+    ) -> Result<std::result::Result<Vec<Trace>, Down>> {
+        self.is_clean = false;
+        let (start, id) = (Instant::now(), self.send(&Request::Run(script, collect)));
+        match self.listen(Some(id), abaci_report::starts_report, ANSWER_PATIENCE)? {
+            Heard::Reply(body) => Ok(Ok(protocol::traces(&body, collect))),
+            heard => self.down(&heard, start).map(Err),
+        }
+    }
+
+    /// Waits for a crash that earlier work may have set in motion.
+    pub fn linger(&mut self, time: Duration) -> Result<Option<Down>> {
+        self.linger_since(Instant::now(), time)
+    }
+
+    /// Runs the image's reproducer once.
+    pub fn run_reproducer(&mut self, patience: Patience) -> Result<Option<Down>> {
+        self.is_clean = false;
+        let (start, id) = (Instant::now(), self.send(&Request::Spawn));
+        match self.listen(Some(id), abaci_report::starts_report, patience.running)? {
+            Heard::Reply(_) => self.linger_since(start, patience.exited),
+            // Many reproducers loop for ever, so only the silence of the executor is a hang.
+            Heard::Nothing => {
+                let id = self.send(&Request::Ping);
+                match self.listen(Some(id), abaci_report::starts_report, ANSWER_PATIENCE)? {
+                    Heard::Reply(_) => Ok(None),
+                    heard => self.down(&heard, start).map(Some),
+                }
+            }
+            heard => self.down(&heard, start).map(Some),
+        }
+    }
+
+    fn linger_since(&mut self, start: Instant, time: Duration) -> Result<Option<Down>> {
+        match self.listen(None, abaci_report::starts_report, time)? {
+            Heard::Nothing => Ok(None),
+            heard => self.down(&heard, start).map(Some),
+        }
+    }
+
+    fn down(&mut self, heard: &Heard, start: Instant) -> Result<Down> {
+        let after = start.elapsed();
+        let mut log = std::mem::take(&mut self.console);
+        if let Heard::Line = heard {
+            self.console = log.split_off(std::mem::take(&mut self.scanned));
+            let deadline = Instant::now() + LONGEST_REPORT;
+            let mut had = None;
+            while had != Some(self.console.len())
+                && self.console.len() < CONSOLE_KEPT
+                && Instant::now() < deadline
+            {
+                had = Some(self.console.len());
+                if !matches!(self.listen(None, abaci_report::ends_panic, QUIET)?, Heard::Nothing) {
+                    break;
+                }
+            }
+            log.append(&mut self.console);
+        }
+        self.scanned = 0;
+        log.retain(|byte| *byte != b'\r');
+        Ok(match abaci_report::parse(&log) {
+            Some(report) => Down::Crashed { report: Box::new(report), log, after },
+            None => Down::Hung { log },
+        })
+    }
+
+    fn send(&mut self, request: &Request<'_>) -> u64 {
+        self.requests += 1;
+        // The high bits make an id unlike anything else in the stream.
+        let id = 0xabac_1e5e << 32 | self.requests;
+        // A guest that does not take the request does not answer it either.
+        let _ = self.qemu.port.write_all(&request.encode(id));
+        id
+    }
+
+    /// Reads until the reply to `id` is whole, a console line satisfies `stop`, or `time` is up.
+    fn listen(&mut self, id: Option<u64>, stop: fn(&str) -> bool, time: Duration) -> Result<Heard> {
+        let deadline = Instant::now() + time;
+        let mut buffer = [0; 16 << 10];
+        loop {
+            while let Some(length) =
+                self.console[self.scanned..].iter().position(|byte| *byte == b'\n')
+            {
+                let line = String::from_utf8_lossy(&self.console[self.scanned..][..length]);
+                self.scanned += length + 1;
+                if stop(&line) {
+                    return Ok(Heard::Line);
+                }
+            }
+            if self.scanned > 2 * CONSOLE_KEPT {
+                self.console.drain(..CONSOLE_KEPT);
+                self.scanned -= CONSOLE_KEPT;
+            }
+            let left = deadline.saturating_duration_since(Instant::now());
+            let mut sockets = [&self.qemu.console, &self.qemu.port]
+                .map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN));
+            let _ = poll(&mut sockets, PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX));
+            // The console comes first: a report is printed before the reply that follows it.
+            let (socket, into) = match sockets.map(|socket| socket.any().unwrap_or(true)) {
+                [true, _] => (&mut self.qemu.console, &mut self.console),
+                [_, true] => (&mut self.qemu.port, &mut self.received),
+                _ if left.is_zero() => return Ok(Heard::Nothing),
+                _ => continue,
+            };
+            match socket.read(&mut buffer) {
+                Ok(count) if count > 0 => into.extend_from_slice(&buffer[..count]),
+                _ => {
+                    self.cancel.check()?;
+                    return self.qemu.check_exit().map(|()| Heard::Exit);
+                }
+            }
+            if let Some(body) = id.and_then(|id| protocol::take_reply(&mut self.received, id)) {
+                return Ok(Heard::Reply(body));
+            }
+            if left.is_zero() {
+                return Ok(Heard::Nothing);
+            }
+        }
+    }
+}

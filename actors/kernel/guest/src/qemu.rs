@@ -1,0 +1,136 @@
+//! One QEMU process, and the three sockets that we have to it. None has a name, so no other user
+//! of the host can reach a guest.
+
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    path::PathBuf,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use abaci_tree::{
+    Error, Result,
+    process::{Cancel, Group},
+    tools,
+};
+use command_fds::{CommandFdExt, FdMapping};
+use serde::Deserialize;
+
+/// After a panic the guest stays as it is, so that a snapshot can be loaded over it.
+const COMMAND_LINE: &str = "console=ttyS0 loglevel=5 nokaslr oops=panic panic=0 kasan_multi_shot \
+    tsc=reliable no_timer_check mitigations=off rdinit=/init";
+/// A kernel with a larger image than this is a distribution's, and gets more memory.
+const SMALL_IMAGE: u64 = 6 << 20;
+const MONITOR_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub kernel: PathBuf,
+    pub initramfs: PathBuf,
+    pub cpus: u32,
+}
+
+pub(crate) struct Qemu {
+    pub(crate) console: UnixStream,
+    pub(crate) port: UnixStream,
+    monitor: BufReader<UnixStream>,
+    group: Group,
+    _snapshots: tempfile::TempDir,
+}
+
+/// A line from the monitor. Those with neither field are greetings and events.
+#[derive(Deserialize)]
+struct Answer {
+    #[serde(rename = "return")]
+    returned: Option<serde_json::Value>,
+    error: Option<serde_json::Value>,
+}
+
+impl Qemu {
+    pub(crate) fn start(machine: &Machine, cancel: &Cancel) -> Result<Self> {
+        let pair = || UnixStream::pair().map_err(broken);
+        let [console, port, monitor] = [pair()?, pair()?, pair()?];
+        let snapshots = tempfile::tempdir().map_err(Error::file(&std::env::temp_dir()))?;
+        let image = machine.kernel.metadata().map_err(Error::file(&machine.kernel))?;
+
+        let mut qemu = Command::new(tools::QEMU.name);
+        qemu.args([
+            "-accel",
+            "tcg",
+            "-nodefaults",
+            "-no-user-config",
+            "-display",
+            "none",
+            "-no-reboot",
+        ]);
+        qemu.args(["-m", if image.len() > SMALL_IMAGE { "2048" } else { "256" }]);
+        qemu.args(["-smp", &machine.cpus.to_string(), "-append", COMMAND_LINE]);
+        qemu.arg("-kernel").arg(&machine.kernel).arg("-initrd").arg(&machine.initramfs);
+        qemu.args(["-chardev", "socket,id=console,fd=10", "-serial", "chardev:console"]);
+        qemu.args(["-chardev", "socket,id=port,fd=11", "-device", "virtio-serial-pci,max_ports=2"]);
+        qemu.args(["-device", "virtserialport,chardev=port,nr=1"]);
+        qemu.args(["-chardev", "socket,id=monitor,fd=12", "-mon", "chardev=monitor,mode=control"]);
+        // No device uses this drive. It holds the snapshot, in a file that QEMU unlinks at once.
+        qemu.args(["-drive", "if=none,driver=null-co,snapshot=on"]).env("TMPDIR", snapshots.path());
+        let theirs = [console.1, port.1, monitor.1].into_iter().zip(10..);
+        let theirs = theirs
+            .map(|(socket, child_fd)| FdMapping { parent_fd: OwnedFd::from(socket), child_fd });
+        qemu.fd_mappings(theirs.collect()).map_err(|error| broken(io::Error::other(error)))?;
+        qemu.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let group = Group::spawn(&mut qemu, cancel)?;
+
+        monitor.0.set_read_timeout(Some(MONITOR_PATIENCE)).map_err(broken)?;
+        port.0.set_write_timeout(Some(Duration::from_secs(5))).map_err(broken)?;
+        let monitor = BufReader::new(monitor.0);
+        Ok(Self { console: console.0, port: port.0, monitor, group, _snapshots: snapshots })
+    }
+
+    pub(crate) fn save(&mut self) -> io::Result<()> {
+        self.execute(r#"{"execute": "qmp_capabilities"}"#)?;
+        self.human("savevm clean")
+    }
+
+    pub(crate) fn load(&mut self) -> io::Result<()> {
+        self.human("loadvm clean")
+    }
+
+    fn human(&mut self, line: &str) -> io::Result<()> {
+        let command = serde_json::json!({"execute": "human-monitor-command", "arguments": {"command-line": line}});
+        self.execute(&command.to_string())
+    }
+
+    fn execute(&mut self, command: &str) -> io::Result<()> {
+        writeln!(self.monitor.get_mut(), "{command}")?;
+        for line in self.monitor.by_ref().lines() {
+            let answer: Answer = serde_json::from_str(&line?)?;
+            let Some(said) = answer.error.as_ref().or(answer.returned.as_ref()) else { continue };
+            // These commands say nothing when they succeed.
+            let failed =
+                answer.error.is_some() || said.as_str().is_some_and(|text| !text.is_empty());
+            return if failed { Err(io::Error::other(said.to_string())) } else { Ok(()) };
+        }
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    /// Once the sockets have closed: succeeds if the guest reset itself, and fails if QEMU did.
+    pub(crate) fn check_exit(&mut self) -> Result<()> {
+        let status = self.group.child.wait().map_err(broken)?;
+        if status.success() {
+            return Ok(());
+        }
+        let mut said = String::new();
+        self.group.child.stderr.take().map(|mut stderr| stderr.read_to_string(&mut said));
+        Err(broken(io::Error::other(format!("{status}; {}", said.trim()))))
+    }
+}
+
+pub(crate) fn broken(error: io::Error) -> Error {
+    let cause = format!("QEMU failed: {error}");
+    Error::of_host(&cause).unwrap_or_else(|| {
+        Error::new(
+            cause,
+            "check the host's free memory and temporary space, and run `abaci doctor`",
+        )
+    })
+}

@@ -1,0 +1,93 @@
+//! Shrinks the programs that ran before a crash to the few calls that it needs.
+
+use abaci_tree::Result;
+
+use crate::{Call, Script};
+
+/// The most tries for one crash. When they are used up, what is left is the answer.
+const MOST_TRIES: u32 = 250;
+
+/// The least part of `history` for which `crashes` holds, or `None` if it does not for the whole.
+pub fn reduce(
+    history: &[Script],
+    mut crashes: impl FnMut(&[Script]) -> Result<bool>,
+) -> Result<Option<Vec<Script>>> {
+    let mut tries = 0;
+    let mut crashes = |scripts: &[Script]| {
+        tries += 1;
+        Ok(tries <= MOST_TRIES && crashes(scripts)?)
+    };
+    // Most crashes need only the last program.
+    let mut length = 1;
+    let suffix = loop {
+        let suffix = &history[history.len().saturating_sub(length)..];
+        if crashes(suffix)? {
+            break suffix;
+        } else if length >= history.len() {
+            return Ok(None);
+        }
+        length *= 8;
+    };
+    let mut scripts = shrink(suffix.to_vec(), &mut crashes)?;
+
+    for at in 0..scripts.len() {
+        let with = |calls: &[Call]| {
+            let mut scripts = scripts.clone();
+            scripts[at].calls = calls.to_vec();
+            scripts
+        };
+        let calls = shrink(scripts[at].calls.clone(), &mut |calls| crashes(&with(calls)))?;
+        scripts[at].calls = calls;
+    }
+    Ok(Some(scripts))
+}
+
+/// Removes ever smaller runs of items, from the end, for as long as what is left still `holds`.
+fn shrink<T: Clone>(
+    mut items: Vec<T>,
+    holds: &mut impl FnMut(&[T]) -> Result<bool>,
+) -> Result<Vec<T>> {
+    let mut run = (items.len() / 3).max(1);
+    loop {
+        let mut end = items.len();
+        while end > 0 {
+            let start = end.saturating_sub(run);
+            let rest = [&items[..start], &items[end..]].concat();
+            if !rest.is_empty() && holds(&rest)? {
+                items = rest;
+            }
+            end = start;
+        }
+        if run == 1 {
+            return Ok(items);
+        }
+        run = (run / 2).min(items.len() / 2).max(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn script(numbers: impl IntoIterator<Item = u64>) -> Script {
+        Script {
+            calls: numbers.into_iter().map(|number| Call { number, ..Call::default() }).collect(),
+        }
+    }
+
+    #[test]
+    fn it_keeps_just_the_calls_that_are_needed_even_from_an_early_program() {
+        let history: Vec<Script> = (0..500).map(|at| script(at * 10..at * 10 + 10)).collect();
+        let needs = |needed: [u64; 3]| {
+            move |scripts: &[Script]| {
+                let has = |it: &u64| {
+                    scripts.iter().flat_map(|script| &script.calls).any(|call| call.number == *it)
+                };
+                Ok(needed.iter().all(has))
+            }
+        };
+        let reduced = reduce(&history, needs([123, 4992, 4997])).unwrap();
+        assert_eq!(reduced, Some(vec![script([123]), script([4992, 4997])]));
+        assert_eq!(reduce(&history, needs([1, 2, 5000])).unwrap(), None);
+    }
+}
