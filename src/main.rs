@@ -1,1 +1,85 @@
-fn main() {}
+//! The `abaci` command.
+
+mod commands;
+mod error;
+mod follow;
+mod home;
+mod input;
+mod output;
+mod progress;
+mod render;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use commands::*;
+use error::Result;
+use home::Home;
+
+/// Takes a Linux kernel defect from one sentence to a verified fix.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(flatten)]
+    options: home::Options,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Fuzz what a sentence names, and take each crash to its cause and fix
+    Run(run::Run),
+    /// Run the whole loop on a generated repository with planted defects
+    Demo(demo::Demo),
+    /// Analyse a crash that was found elsewhere
+    Submit(submit::Submit),
+    /// Go on with a task that was interrupted
+    Resume(resume::Resume),
+    /// End a task for good
+    Cancel(cancel::Cancel),
+    /// List the tasks
+    Tasks,
+    /// List the bugs
+    Bugs,
+    /// Show a task or a bug, with its evidence
+    Show(show::Show),
+    /// Print the log, one CloudEvent a line
+    Events(events::Events),
+    /// Rebuild the tasks and bugs from the log alone
+    Replay(replay::Replay),
+    /// Print the title of the crash in each console log
+    Triage(triage::Triage),
+    /// Say what is missing on this host, and the cure
+    Doctor,
+}
+
+async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
+    let home = &Home::new(options)?;
+    match command {
+        Command::Run(command) => command.run(home).await,
+        Command::Demo(command) => command.run(home).await,
+        Command::Submit(command) => command.run(home).await,
+        Command::Resume(command) => command.run(home).await,
+        Command::Cancel(command) => command.run(home).await,
+        Command::Tasks => tasks::run(home).await,
+        Command::Bugs => bugs::run(home).await,
+        Command::Show(command) => command.run(home).await,
+        Command::Events(command) => command.run(home).await,
+        Command::Replay(command) => command.run(home).await,
+        Command::Triage(command) => command.run(home),
+        Command::Doctor => doctor::run(home).await,
+    }
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let filter = EnvFilter::try_from_env("ABACI_LOG").unwrap_or_else(|_| EnvFilter::new("off"));
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    match actix::System::new().block_on(dispatch(arguments)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => error.report(),
+    }
+}

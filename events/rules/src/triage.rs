@@ -15,8 +15,11 @@ const ATTEMPTS: usize = 4;
 /// Crashes are grouped within one owner's work on one repository, and never across owners.
 #[derive(Default)]
 pub struct Triage {
-    bugs: BTreeMap<(UserId, Option<String>), Vec<(BugId, Report)>>,
+    bugs: BTreeMap<Scope, Vec<(BugId, Report)>>,
 }
+
+/// An owner and a repository.
+type Scope = (UserId, Option<String>);
 
 impl Rules for Triage {
     const ACTOR: Source = Source::Triage;

@@ -7,6 +7,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <linux/kcov.h>
 #include <signal.h>
 #include <stdint.h>
@@ -28,7 +29,7 @@
 #define KCOV_WORDS (1 << 16)
 #define MOST_BYTES_PER_CALL (48 << 10)
 
-enum request { PING, SPAWN, RUN, RUN_BLOCKS, RUN_COMPARISONS };
+enum request { PING, SPAWN, RUN, RUN_BLOCKS, RUN_COMPARISONS, LIST };
 enum operation { ZERO, INTEGER, BYTES, CALL, LOAD };
 
 static uint64_t request[1 << 19], slots[SLOTS], *kcov;
@@ -158,6 +159,31 @@ static char *run(enum request kind, const uint64_t *at, const uint64_t *end, cha
 	return out;
 }
 
+static char *listed;
+
+static int list_file(const char *path, const struct stat *file, int kind, struct FTW *place)
+{
+	(void)file;
+	if (kind == FTW_D && place->level == 1 && !strncmp(path, "/proc/", 6) && atoi(path + 6))
+		return FTW_SKIP_SUBTREE;
+	if (listed + strlen(path) >= reply + sizeof(reply))
+		return FTW_STOP;
+	if (kind == FTW_F)
+		listed = stpcpy(listed, path) + 1;
+	return FTW_CONTINUE;
+}
+
+/* Appends the path of each file that the kernel offers, other than those of processes. */
+static char *list(char *out)
+{
+	const char *roots[] = { "/dev", "/proc", "/sys" };
+
+	listed = out;
+	for (int i = 0; i < 3; i++)
+		nftw(roots[i], list_file, 32, FTW_PHYS | FTW_ACTIONRETVAL);
+	return listed;
+}
+
 /* A child waits for the reproducer and then answers, so that the worker can still be pinged. */
 static void spawn(void)
 {
@@ -218,7 +244,9 @@ static void work(void)
 			spawn();
 			continue;
 		}
-		if (request[1] != PING)
+		if (request[1] == LIST)
+			end = list(end);
+		else if (request[1] != PING)
 			end = run(request[1], request + 3, request + 3 + request[2], end);
 		answer(end);
 	}

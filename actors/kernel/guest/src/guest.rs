@@ -143,6 +143,17 @@ impl Guest {
         }
     }
 
+    /// The files under `/dev`, `/proc` and `/sys`, or none if listing them stops the guest.
+    pub fn files(&mut self) -> Result<Vec<String>> {
+        self.is_clean = false;
+        let id = self.send(&Request::List);
+        let Heard::Reply(body) = self.listen(Some(id), abaci_report::ends_panic, BOOT_PATIENCE)?
+        else {
+            return self.restore().map(|()| Vec::new());
+        };
+        Ok(String::from_utf8_lossy(&body).split_terminator('\0').map(str::to_owned).collect())
+    }
+
     /// Waits for a crash that earlier work may have set in motion.
     pub fn linger(&mut self, time: Duration) -> Result<Option<Down>> {
         self.linger_since(Instant::now(), time)

@@ -36,6 +36,8 @@ pub(crate) enum Request<'a> {
     Run(&'a Script, Collect),
     /// Run `/reproducer` until it exits.
     Spawn,
+    /// Name the files under `/dev`, `/proc` and `/sys`.
+    List,
 }
 
 const ZERO: u64 = 0;
@@ -52,6 +54,7 @@ impl Request<'_> {
             Self::Run(script, Collect::Nothing) => (2, operations(script)),
             Self::Run(script, Collect::Blocks) => (3, operations(script)),
             Self::Run(script, Collect::Comparisons) => (4, operations(script)),
+            Self::List => (5, Vec::new()),
         };
         [id, kind, body.len() as u64].into_iter().chain(body).flat_map(u64::to_le_bytes).collect()
     }

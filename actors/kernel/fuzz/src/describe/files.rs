@@ -1,0 +1,189 @@
+//! The files through which programs reach the target: devices, and proc, debugfs and sysfs files.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{
+    compiler::Compiler,
+    regex,
+    source::{Definition, Invocation, Scoped, Source, UnitId},
+    types::{Writer, identifier, literal},
+};
+
+static CONVERSION: LazyLock<Regex> = LazyLock::new(|| regex(r"%[-#0-9.lzh]*[a-zA-Z]"));
+static ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"^(?:__|(?:DEVICE|DRIVER|CLASS|BUS|BIN)_)ATTR(?:_ADMIN)?(_R[OW]|_WO)?(?:_MODE)?$")
+});
+
+pub(super) struct File<'a> {
+    pub(super) unit: UnitId,
+    /// Of its table of operations, or of its attribute.
+    pub(super) name: String,
+    /// Paths or globs. A file with none is only had from a call.
+    paths: Vec<String>,
+    reads: bool,
+    maps: bool,
+    pub(super) writes: bool,
+    pub(super) on_write: Option<&'a Definition>,
+    pub(super) on_ioctl: Option<&'a Definition>,
+}
+
+pub(super) fn find<'a>(source: &'a Source, compiler: &mut Compiler) -> Vec<File<'a>> {
+    let mut files = Vec::new();
+    for table in source.definitions() {
+        if ["struct file_operations", "struct proc_ops"].contains(&table.ty.as_str()) {
+            let member = |names: &[&str]| names.iter().find_map(|name| table.member(name));
+            let on_write = member(&["write", "write_iter", "proc_write"]);
+            let on_ioctl = member(&["unlocked_ioctl", "proc_ioctl"]);
+            files.push(File {
+                reads: member(&["read", "read_iter", "proc_read", "proc_read_iter"]).is_some(),
+                maps: member(&["mmap", "proc_mmap"]).is_some(),
+                writes: on_write.is_some(),
+                on_write: on_write.and_then(|name| source.find(table.unit, name)),
+                on_ioctl: on_ioctl.and_then(|name| source.find(table.unit, name)),
+                ..File::new(table.unit, &table.name, paths(source, compiler, &table.name))
+            });
+        }
+    }
+    for (unit, call) in invocations(source) {
+        let Some(first) = call.arguments.first() else { continue };
+        let callee = call.callee.as_str();
+        if let Some(found) = ATTRIBUTE.captures(callee) {
+            let (paths, store) = (vec![format!("/sys/**/{first}")], format!("{first}_store"));
+            let store = if found.get(1).is_some() { Some(&store) } else { call.arguments.get(3) };
+            let on_write = store.and_then(|name| source.find(unit, name));
+            files.push(File {
+                writes: on_write.is_some(),
+                on_write,
+                ..File::new(unit, first, paths)
+            });
+        } else if ["DEFINE_SIMPLE_ATTRIBUTE", "DEFINE_DEBUGFS_ATTRIBUTE"].contains(&callee) {
+            let paths = paths(source, compiler, first);
+            files.push(File { writes: true, ..File::new(unit, first, paths) });
+        } else if callee == "DEFINE_SHOW_ATTRIBUTE" || callee == "DEFINE_PROC_SHOW_ATTRIBUTE" {
+            let table =
+                format!("{first}_{}", if callee.contains("PROC") { "proc_ops" } else { "fops" });
+            files.push(File::new(unit, first, paths(source, compiler, &table)));
+        } else if callee.starts_with("proc_create_s") {
+            let Some(name) = name(source, compiler, unit, first) else { continue };
+            files.push(File::new(unit, &name, vec![format!("/proc/**/{name}")]));
+        }
+    }
+    files
+}
+
+fn invocations(source: &Source) -> impl Iterator<Item = (UnitId, &Invocation)> {
+    source.units.iter().enumerate().flat_map(|(id, unit)| {
+        let inside = unit.definitions.iter().flat_map(|definition| &definition.code.calls);
+        unit.macro_calls.iter().chain(inside).map(move |call| (id, call))
+    })
+}
+
+/// A file's name from the expression that gives it, with `*` for what is filled in at run time.
+fn name(
+    source: &Source,
+    compiler: &mut Compiler,
+    unit: UnitId,
+    expression: &str,
+) -> Option<String> {
+    let variable = source.find(unit, expression).and_then(|it| it.code.strings.first());
+    let text = compiler.text(unit, variable.map_or(expression, String::as_str))?;
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "*/_-.:+".contains(c);
+    Some(CONVERSION.replace_all(&text, "*").into_owned()).filter(|name| name.chars().all(is_plain))
+}
+
+/// Where the files that have this table of operations are.
+fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
+    let is_table = |expression: &str| expression.trim_start_matches('&') == table;
+    let mut paths = Vec::new();
+    for device in source.definitions().filter(|it| it.ty == "struct miscdevice") {
+        if device.member("fops").is_some_and(is_table) {
+            let given = device.member("nodename").or(device.member("name"));
+            let name = given.and_then(|given| name(source, compiler, device.unit, given));
+            paths.push(format!("/dev/{}", name.as_deref().unwrap_or("**")));
+        }
+    }
+    let mut is_handed_out = false;
+    for (unit, call) in
+        invocations(source).filter(|(_, it)| it.arguments.iter().any(|it| is_table(it)))
+    {
+        let root = match call.callee.split('_').next() {
+            Some("proc") => "/proc",
+            Some("debugfs") => "/sys/kernel/debug",
+            _ => {
+                is_handed_out |=
+                    call.callee.starts_with("anon_inode") || call.callee.starts_with("alloc_file");
+                continue;
+            }
+        };
+        let name = name(source, compiler, unit, &call.arguments[0]);
+        paths.push(format!("{root}/**/{}", name.as_deref().unwrap_or("*")));
+    }
+    // A character device is named far from its operations. The engine tries each node for coverage.
+    if paths.is_empty() && !is_handed_out {
+        paths.push("/dev/**".into());
+    }
+    paths.dedup();
+    paths
+}
+
+/// The file that some code hands out, if it hands one out.
+pub(super) fn handed_out(
+    files: &[File<'_>],
+    code: &[Scoped<'_>],
+    writer: &mut Writer<'_>,
+) -> Option<String> {
+    let names = || code.iter().flat_map(|(_, code)| &code.names);
+    let installs = |name: &String| name == "fd_install" || name.starts_with("anon_inode_getfd");
+    names().any(installs).then(|| {
+        let file = files.iter().find(|file| names().any(|name| *name == file.name));
+        file.map_or("fd".into(), |file| file.resource(writer))
+    })
+}
+
+impl File<'_> {
+    fn new(unit: UnitId, name: &str, paths: Vec<String>) -> Self {
+        let (name, on_write, on_ioctl) = (identifier(name), None, None);
+        Self { unit, name, paths, reads: true, maps: false, writes: false, on_write, on_ioctl }
+    }
+
+    pub(super) fn resource(&self, writer: &mut Writer<'_>) -> String {
+        writer.resource(&format!("fd_{}", self.name), "fd")
+    }
+
+    /// Describes all but its writes and commands.
+    pub(super) fn describe(&self, writer: &mut Writer<'_>) {
+        let (unit, name, fd) = (self.unit, &self.name, self.resource(writer));
+        // Sysfs refuses to open a file in a way that its mode forbids, even for root.
+        let modes = if self.paths.iter().any(|path| path.starts_with("/dev/")) {
+            writer.set("device_modes", &["0x2", "0x802"].map(String::from))
+        } else {
+            writer.set("file_modes", &["0x0", "0x1", "0x2"].map(String::from))
+        };
+        for path in &self.paths {
+            let path = format!(
+                "{}[{}]",
+                if path.contains('*') { "glob" } else { "string" },
+                literal(path)
+            );
+            let rest = format!("(at const[-100], path ptr[in, {path}], flags flags[{modes}]) {fd}");
+            writer.call(unit, "openat", name, rest);
+        }
+        if self.reads {
+            writer.call(unit, "read", name, format!("(fd {fd}, data buffer[out], size len[data])"));
+        }
+        if self.maps {
+            // A shared mapping at a fixed place, just past the programs' own memory.
+            let at = abaci_guest::DATA + abaci_guest::DATA_SIZE;
+            let offsets =
+                writer.set("page_offsets", &["0x0", "0x1000", "0x2000"].map(String::from));
+            let rest = format!(
+                "(at const[{at:#x}], size flags[{offsets}], access int32[0:3], flags const[0x11], \
+                 fd {fd}, offset flags[{offsets}])"
+            );
+            writer.call(unit, "mmap", name, rest);
+        }
+        writer.call(unit, "close", name, format!("(fd {fd})"));
+    }
+}

@@ -1,0 +1,171 @@
+//! Each file's ioctl commands, and what they take.
+
+use std::{collections::BTreeMap, rc::Rc, sync::LazyLock};
+
+use regex::Regex;
+
+use super::{
+    dwarf::CType,
+    files::{File, handed_out},
+    regex,
+    source::{Definition, Scoped, Source, UnitId},
+    types::{BYTES, Writer},
+    usage::NUMBERS,
+};
+
+/// `_IOW(...)`, or a subsystem's own macro in its image. The last argument is the type.
+static ENCODED: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^\(?\w*_IO(?:C|(W?R?)\w*?)\((?:.*,)?\s*([^,]*)\)$"));
+
+/// How far from its handler a command's work is looked for.
+const DEPTH: usize = 3;
+
+/// Where a command is named, and the code that serves it if that is known.
+struct Command<'a> {
+    unit: UnitId,
+    code: Vec<Scoped<'a>>,
+}
+
+pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
+    for file in files {
+        let Some(handler) = file.on_ioctl else { continue };
+        let (fd, commands) = (file.resource(writer), commands(handler, writer));
+        if commands.is_empty() {
+            // Comparisons may still reveal them.
+            let rest = format!("(fd {fd}, command int32, argument buffer[inout])");
+            writer.call(file.unit, "ioctl", &file.name, rest);
+        }
+        for (label, command) in commands {
+            let arguments = arguments(&label, &command, writer);
+            let Some(constant) = writer.constant(command.unit, &label) else { continue };
+            let result = handed_out(files, &command.code, writer).or_else(|| {
+                calls(&command.code).any(|it| NUMBERS.is_match(it)).then(|| writer.handle())
+            });
+            for (suffix, argument) in arguments {
+                let rest = format!("(fd {fd}, command const[{constant}], argument {argument})");
+                // What a call writes into a struct is the likelier result.
+                let result =
+                    result.as_ref().filter(|it| it.starts_with("fd") || !argument.contains("out,"));
+                let rest = result.map_or(rest.clone(), |result| format!("{rest} {result}"));
+                writer.call(command.unit, "ioctl", &format!("{label}{suffix}"), rest);
+            }
+        }
+    }
+}
+
+fn calls<'a>(code: &[Scoped<'a>]) -> impl Iterator<Item = &'a str> {
+    code.iter().flat_map(|(_, code)| &code.calls).map(|call| call.callee.as_str())
+}
+
+fn commands<'a>(handler: &'a Definition, writer: &mut Writer<'a>) -> BTreeMap<String, Command<'a>> {
+    let (source, mut commands) = (writer.source, BTreeMap::new());
+    let mut is_encoded = |unit, name: &str| {
+        let looks_so = name.starts_with(|c: char| c.is_ascii_uppercase());
+        looks_so && writer.compiler.expansion(unit, name).is_some_and(|it| ENCODED.is_match(it))
+    };
+    let dispatchers = dispatchers(source, handler);
+    let reached = source.reach(handler.whole(), DEPTH);
+    for (function, _) in &reached {
+        let is_command = |subject: &str| {
+            dispatchers
+                .iter()
+                .any(|(it, parameter)| it.name == function.name && *parameter == subject)
+        };
+        for case in &function.cases {
+            if is_command(&case.subject) || is_encoded(function.unit, &case.label) {
+                let new = Command { unit: function.unit, code: Vec::new() };
+                let command = commands.entry(case.label.clone()).or_insert(new);
+                command.code.extend(source.reach((function, &case.code), DEPTH));
+            }
+        }
+    }
+    // These are in tables, or tested in some other way.
+    for (scope, code) in reached {
+        for name in code.names.iter().filter(|name| is_encoded(scope.unit, name)) {
+            commands.entry(name.clone()).or_insert(Command { unit: scope.unit, code: Vec::new() });
+        }
+    }
+    commands
+}
+
+/// The functions that are passed the command, each with its name for it.
+fn dispatchers<'a>(source: &'a Source, handler: &'a Definition) -> Vec<(&'a Definition, &'a str)> {
+    let mut found = Vec::from_iter(handler.parameters.get(1).map(|it| (handler, it.name.as_str())));
+    let mut done = 0;
+    while let Some(&(function, command)) = found.get(done) {
+        for call in &function.code.calls {
+            if let Some(at) = call.arguments.iter().position(|argument| argument == command)
+                && let Some(callee) = source.find(function.unit, &call.callee)
+                && let Some(parameter) = callee.parameters.get(at)
+                && found.iter().all(|(known, _)| known.name != callee.name)
+            {
+                found.push((callee, &parameter.name));
+            }
+        }
+        done += 1;
+    }
+    found
+}
+
+/// The type of the first variable that some code fills from user memory.
+pub(super) fn copied_type(code: &[Scoped<'_>], writer: &mut Writer<'_>) -> Option<Rc<CType>> {
+    let (scope, variable) = code.iter().find_map(|(scope, code)| {
+        let mut copies = code.calls.iter().filter(|call| {
+            ["copy_from_user", "copy_struct_from_user", "get_user"].contains(&call.callee.as_str())
+        });
+        copies.find_map(|it| {
+            Some((scope, scope.variable(it.arguments.first()?.trim_start_matches('&'))?))
+        })
+    })?;
+    writer.compiler.ty(scope.unit, &variable.ty)
+}
+
+/// Each likely argument, with a suffix for its call's name. A command's encoding often misleads:
+/// many say `int` and take the value itself, or a struct.
+fn arguments(
+    label: &str,
+    command: &Command<'_>,
+    writer: &mut Writer<'_>,
+) -> Vec<(&'static str, String)> {
+    let expansion = writer.compiler.expansion(command.unit, label).unwrap_or_default().to_owned();
+    let encoded = ENCODED.captures(&expansion);
+    let encoded = encoded.as_ref().and_then(|it| Some((it.get(1)?.as_str(), it.get(2)?.as_str())));
+    let encoded = encoded.filter(|(way, _)| !way.is_empty());
+    let declared = encoded.and_then(|(_, ty)| writer.compiler.ty(command.unit, ty));
+    let declared =
+        declared.map(|ty| if let CType::Pointer(_) = *ty { Rc::new(CType::Void) } else { ty });
+    let copied = copied_type(&command.code, writer);
+    let is_record = |ty: &Rc<CType>| matches!(**ty, CType::Record(_) | CType::Array(..));
+    let types = || declared.iter().chain(&copied);
+    let direction = match encoded {
+        Some(("W", _)) => "in",
+        Some(("R", _)) if copied.is_none() => "out",
+        _ => "inout",
+    };
+    if let Some(ty) = types().find(|ty| is_record(ty)) {
+        return vec![("", format!("ptr[{direction}, {}]", writer.convert(ty, label)))];
+    }
+
+    let numbers = writer
+        .source
+        .definitions()
+        .flat_map(|it| &it.code.calls)
+        .any(|it| NUMBERS.is_match(&it.callee));
+    let has_handles = numbers || !writer.source.usage.keys.is_empty();
+    let mut integer = |plain: &str| match has_handles && plain != "int16" && plain != "int64" {
+        true => writer.handle(),
+        false => plain.to_owned(),
+    };
+    let pointee = match types().next().map(|ty| &**ty) {
+        Some(CType::Integer(size @ (2 | 4 | 8))) => integer(&format!("int{}", size * 8)),
+        _ => BYTES.into(),
+    };
+    let by_pointer = format!("ptr[{direction}, {pointee}]");
+    if calls(&command.code).any(|callee| callee.contains("_user")) {
+        vec![("", by_pointer)]
+    } else if encoded.is_none() && !command.code.is_empty() {
+        vec![("", integer("intptr"))]
+    } else {
+        vec![("", by_pointer), ("_value", integer("intptr"))]
+    }
+}

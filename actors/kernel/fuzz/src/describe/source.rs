@@ -1,0 +1,304 @@
+//! What the target's C says, read without the preprocessor so that macros keep their names.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
+
+use regex::{Captures, Regex};
+use tree_sitter::{Node, Parser};
+
+use super::{regex, usage::Usage};
+
+/// Words that are not C until the preprocessor has removed them.
+static ANNOTATION: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"\b(?:__(?:user|force|iomem|rcu|percpu|init|exit|initdata|initconst|ro_after_init|cold|used|read_mostly|maybe_unused|always_unused|always_inline|must_check)|noinline|asmlinkage)\b|\b__(?:must_hold|acquires|releases)\([^()]*\)",
+    )
+});
+static SYSCALL: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?m)^SYSCALL_DEFINE\d\((\w+)([^(){}]*)\)"));
+
+/// What `SYSCALL_DEFINE` puts before a system call's name here.
+pub(super) const SYSCALL_PREFIX: &str = "syscall__";
+
+/// The position of a C file among the target's.
+pub(super) type UnitId = usize;
+
+pub(super) struct Source {
+    pub(super) units: Vec<Unit>,
+    pub(super) usage: Usage,
+    /// Each definition of a name, as its unit and its place there.
+    defined: BTreeMap<String, Vec<(UnitId, usize)>>,
+}
+
+pub(super) struct Unit {
+    pub(super) definitions: Vec<Definition>,
+    /// The calls of macros outside any function.
+    pub(super) macro_calls: Vec<Invocation>,
+    usage: Usage,
+}
+
+/// A function, or a variable with an initialiser.
+#[derive(Default)]
+pub(super) struct Definition {
+    pub(super) unit: UnitId,
+    pub(super) name: String,
+    /// Of a variable, or of a function's result.
+    pub(super) ty: String,
+    pub(super) parameters: Vec<Variable>,
+    pub(super) locals: Vec<Variable>,
+    pub(super) cases: Vec<Case>,
+    /// A variable's designated initialisers, at any depth.
+    pub(super) members: Vec<(String, String)>,
+    pub(super) code: Code,
+}
+
+pub(super) struct Variable {
+    pub(super) name: String,
+    /// Without its pointers and dimensions.
+    pub(super) ty: String,
+    pub(super) is_pointer: bool,
+}
+
+/// A `case`, or an `if` that tests for equality.
+pub(super) struct Case {
+    pub(super) subject: String,
+    pub(super) label: String,
+    pub(super) code: Code,
+}
+
+#[derive(Default)]
+pub(super) struct Code {
+    pub(super) names: Vec<String>,
+    pub(super) strings: Vec<String>,
+    pub(super) calls: Vec<Invocation>,
+}
+
+pub(super) struct Invocation {
+    pub(super) callee: String,
+    pub(super) arguments: Vec<String>,
+}
+
+/// Some code, with the definition whose variables it can see.
+pub(super) type Scoped<'a> = (&'a Definition, &'a Code);
+
+impl Source {
+    pub(super) fn new(mut units: Vec<Unit>) -> Self {
+        let (mut usage, mut defined) = (Usage::default(), BTreeMap::<_, Vec<_>>::new());
+        for (id, unit) in units.iter_mut().enumerate() {
+            usage.merge(std::mem::take(&mut unit.usage));
+            for (at, definition) in unit.definitions.iter().enumerate() {
+                defined.entry(definition.name.clone()).or_default().push((id, at));
+            }
+        }
+        Self { units, usage, defined }
+    }
+
+    pub(super) fn definitions(&self) -> impl Iterator<Item = &Definition> {
+        self.units.iter().flat_map(|unit| &unit.definitions)
+    }
+
+    /// What `name` means in `unit`. Of `#ifdef` twins, the longer is the real one.
+    pub(super) fn find(&self, unit: UnitId, name: &str) -> Option<&Definition> {
+        let places = self.defined.get(name.trim_start_matches('&'))?.iter();
+        let found = places.map(|(unit, at)| &self.units[*unit].definitions[*at]);
+        found.max_by_key(|it| (it.unit == unit, it.code.names.len()))
+    }
+
+    /// `start`, then what it names, and so on for `depth` steps: nearest first.
+    pub(super) fn reach<'a>(&'a self, start: Scoped<'a>, depth: usize) -> Vec<Scoped<'a>> {
+        let mut seen = BTreeSet::from([(start.0.unit, &start.0.name)]);
+        let (mut reached, mut done) = (vec![start], 0);
+        for _ in 0..depth {
+            for at in std::mem::replace(&mut done, reached.len())..reached.len() {
+                let (scope, code) = reached[at];
+                let named = code.names.iter().filter_map(|name| self.find(scope.unit, name));
+                // A file that is handed out has an interface of its own.
+                let named = named.filter(|it| !it.ty.ends_with("_operations"));
+                let new = named.filter(|it| seen.insert((it.unit, &it.name)));
+                reached.extend(new.map(Definition::whole));
+            }
+        }
+        reached
+    }
+}
+
+impl Definition {
+    pub(super) fn whole(&self) -> Scoped<'_> {
+        (self, &self.code)
+    }
+
+    pub(super) fn member(&self, name: &str) -> Option<&str> {
+        let mut values = self.members.iter().filter(|(member, _)| member == name);
+        values.find(|(_, value)| value != "NULL").map(|(_, value)| value.as_str())
+    }
+
+    pub(super) fn variable(&self, name: &str) -> Option<&Variable> {
+        self.locals.iter().chain(&self.parameters).find(|variable| variable.name == name)
+    }
+}
+
+/// `node` and all that is inside it, in the order of the text.
+pub(super) fn descendants(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
+    let mut pending = vec![node];
+    std::iter::from_fn(move || {
+        let node = pending.pop()?;
+        let children: Vec<Node<'_>> = node.named_children(&mut node.walk()).collect();
+        pending.extend(children.into_iter().rev());
+        Some(node)
+    })
+}
+
+/// One file's text, for reading its nodes.
+#[derive(Clone, Copy)]
+pub(super) struct Text<'a>(&'a str);
+
+impl<'a> Text<'a> {
+    pub(super) fn of(self, node: Node<'_>) -> &'a str {
+        self.0.get(node.byte_range()).unwrap_or_default()
+    }
+
+    pub(super) fn field(self, node: Node<'_>, name: &str) -> &'a str {
+        node.child_by_field_name(name).map_or("", |child| self.of(child))
+    }
+
+    pub(super) fn invocation(self, call: Node<'_>) -> Option<Invocation> {
+        let list = call.child_by_field_name("arguments")?;
+        let mut cursor = list.walk();
+        let arguments = list.named_children(&mut cursor).filter(|it| it.kind() != "comment");
+        let arguments = arguments.map(|it| self.of(it).to_owned()).collect();
+        Some(Invocation { callee: self.field(call, "function").into(), arguments })
+    }
+
+    fn code(self, node: Node<'_>) -> Code {
+        let mut code = Code::default();
+        for node in descendants(node) {
+            match node.kind() {
+                "identifier" => code.names.push(self.of(node).into()),
+                "string_literal" => code.strings.push(self.of(node).into()),
+                "call_expression" => code.calls.extend(self.invocation(node)),
+                _ => {}
+            }
+        }
+        code
+    }
+
+    /// Each variable of a declaration, with its declarator.
+    fn variables(self, declaration: Node<'a>) -> Vec<(Variable, Node<'a>)> {
+        let ty = self.field(declaration, "type").split_whitespace().collect::<Vec<_>>().join(" ");
+        let variable = |declarator: Node<'a>| {
+            let name = descendants(declarator).find(|it| it.kind() == "identifier")?;
+            let is_pointer = self.0.get(declarator.start_byte()..name.start_byte())?.contains('*');
+            Some((Variable { name: self.of(name).into(), ty: ty.clone(), is_pointer }, declarator))
+        };
+        let mut cursor = declaration.walk();
+        declaration.children_by_field_name("declarator", &mut cursor).filter_map(variable).collect()
+    }
+
+    fn function(self, node: Node<'a>) -> Option<Definition> {
+        let (Variable { name, ty, .. }, declarator) = self.variables(node).pop()?;
+        let body = node.child_by_field_name("body")?;
+        let declared = |within, kind| {
+            let declarations = descendants(within).filter(|it| it.kind() == kind);
+            declarations.flat_map(|it| self.variables(it)).map(|(it, _)| it).collect()
+        };
+        Some(Definition {
+            name,
+            ty,
+            parameters: declared(declarator, "parameter_declaration"),
+            locals: declared(body, "declaration"),
+            cases: descendants(body).flat_map(|node| self.cases(node)).collect(),
+            code: self.code(body),
+            ..Definition::default()
+        })
+    }
+
+    fn cases(self, node: Node<'a>) -> Vec<Case> {
+        let case = |subject: &str, label: &str, body| Case {
+            subject: subject.trim_matches(['(', ')', ' ']).into(),
+            label: label.into(),
+            code: self.code(body),
+        };
+        match (node.kind(), node.child_by_field_name("condition")) {
+            ("case_statement", _) if node.child_by_field_name("value").is_some() => {
+                let mut outer = std::iter::successors(node.parent(), Node::parent);
+                let switch = outer.find(|it| it.kind() == "switch_statement");
+                // A label with no statements shares those of the next.
+                let mut labels = std::iter::successors(Some(node), Node::next_named_sibling);
+                let body = labels.find(|it| it.named_child_count() > 1).unwrap_or(node);
+                let subject = switch.map_or("", |switch| self.field(switch, "condition"));
+                vec![case(subject, self.field(node, "value"), body)]
+            }
+            ("if_statement", Some(condition)) => {
+                let tests = descendants(condition).filter(|it| self.field(*it, "operator") == "==");
+                let body = node.child_by_field_name("consequence").unwrap_or(node);
+                tests
+                    .map(|it| case(self.field(it, "left"), self.field(it, "right"), body))
+                    .collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn initialised(self, declaration: Node<'a>) -> Vec<Definition> {
+        let definition = |(Variable { name, ty, .. }, declarator): (Variable, Node<'a>)| {
+            let value = declarator.child_by_field_name("value")?;
+            let pairs = descendants(value).filter(|it| it.kind() == "initializer_pair");
+            let member = |it| {
+                let name = self.field(it, "designator").trim_start_matches('.');
+                (name.to_owned(), self.field(it, "value").to_owned())
+            };
+            let (members, code) = (pairs.map(member).collect(), self.code(value));
+            Some(Definition { name, ty, members, code, ..Definition::default() })
+        };
+        self.variables(declaration).into_iter().filter_map(definition).collect()
+    }
+}
+
+impl Unit {
+    pub(super) fn parse(text: &str, id: UnitId) -> Self {
+        static MACRO_CALL: LazyLock<Regex> =
+            LazyLock::new(|| regex(r"(?m)^(?:static\s+)?([A-Z][A-Z0-9_]+)\(([^;{}]*)\);"));
+        let text = ANNOTATION.replace_all(text, "");
+        let text = SYSCALL.replace_all(&text, |found: &Captures<'_>| {
+            let words: Vec<&str> = found[2].split(',').skip(1).collect();
+            let parameters: Vec<String> = words.chunks(2).map(|pair| pair.join(" ")).collect();
+            format!("long {SYSCALL_PREFIX}{}({})", &found[1], parameters.join(","))
+        });
+        let macro_calls = MACRO_CALL.captures_iter(&text).map(|found| Invocation {
+            callee: found[1].into(),
+            arguments: found[2].split(',').map(|it| it.trim().to_owned()).collect(),
+        });
+        let mut unit = Self {
+            definitions: Vec::new(),
+            macro_calls: macro_calls.collect(),
+            usage: Usage::default(),
+        };
+
+        // Such calls are not C either, and would swallow the definition that follows them.
+        let text = MACRO_CALL.replace_all(&text, "");
+        let mut parser = Parser::new();
+        let language = parser.set_language(&tree_sitter_c::LANGUAGE.into());
+        let Some(tree) = language.ok().and_then(|()| parser.parse(&*text, None)) else {
+            return unit;
+        };
+        let (text, mut function_end) = (Text(&text), 0);
+        for node in descendants(tree.root_node()) {
+            match node.kind() {
+                "function_definition" if node.start_byte() >= function_end => {
+                    let Some(function) = text.function(node) else { continue };
+                    function_end = node.end_byte();
+                    unit.usage.read(text, node, &function, id);
+                    unit.definitions.push(function);
+                }
+                "declaration" if node.start_byte() >= function_end => {
+                    unit.definitions.extend(text.initialised(node));
+                }
+                _ => {}
+            }
+        }
+        unit.definitions.iter_mut().for_each(|definition| definition.unit = id);
+        unit
+    }
+}

@@ -1,0 +1,133 @@
+//! These compile small drivers with the host's gcc, under a saved command like kbuild's.
+
+use super::*;
+use crate::Descriptions;
+
+const PRELUDE: &str = r#"
+#include <linux/ioctl.h>
+#define __user
+#define SYSCALL_DEFINE2(name, a, b, c, d) long sys_##name(a b, c d)
+#define DEVICE_ATTR_RW(name) int attribute_##name
+struct file_operations { void *read, *write, *unlocked_ioctl; };
+struct proc_ops { void *proc_write; };
+struct miscdevice { const char *name; void *fops; };
+"#;
+
+fn described(driver: &str) -> std::result::Result<String, NothingToFuzz> {
+    let root = tempfile::tempdir().unwrap();
+    let directory = root.path().join("thing");
+    fs::create_dir(&directory).unwrap();
+    fs::write(directory.join("prelude.h"), PRELUDE).unwrap();
+    fs::write(directory.join("thing.c"), format!("#include \"prelude.h\"\n{driver}")).unwrap();
+    let command =
+        "cmd_thing/thing.o := gcc -std=gnu89 -DNAME='\"thing\"' -c -o thing/thing.o thing.c";
+    fs::write(directory.join(".thing.o.cmd"), command).unwrap();
+    let text =
+        describe(root.path(), root.path(), &["thing".into()], &Cancel::default()).unwrap()?;
+    Descriptions::parse(&text).unwrap_or_else(|error| panic!("{error} in\n{text}"));
+    Ok(text)
+}
+
+#[track_caller]
+fn check(driver: &str, expected: &[&str]) {
+    let text = described(driver).unwrap();
+    for part in expected {
+        assert!(text.contains(part), "{part:?} is not in\n{text}");
+    }
+}
+
+#[test]
+fn commands_get_layouts_handles_buffers_and_flags() {
+    let driver = r#"
+struct make { char tag; unsigned flags; unsigned slot; };
+struct fill { unsigned slot; unsigned short count; unsigned long long where; };
+struct old { long a; };
+#define LOUD 4
+#define MAKE _IOWR('t', 1, struct make)
+#define FILL _IOW('t', 2, struct fill)
+#define OLD 77
+static long fill(void __user *user) {
+    struct fill it;
+    copy_from_user(&it, user, sizeof(it));
+    return copy_from_user(idr_find(0, it.slot), u64_to_user_ptr(it.where), it.count);
+}
+static long serve(unsigned which, void __user *user) {
+    struct make it;
+    struct old old;
+    switch (which) {
+    case MAKE: it.slot = idr_alloc(it.flags & LOUD); return copy_to_user(user, &it, sizeof(it));
+    case FILL: return fill(user);
+    case OLD: return copy_from_user(&old, user, sizeof(old));
+#ifdef ABSENT
+    case ABSENT: return 0;
+#endif
+    }
+}
+static long entry(void *file, unsigned command, long argument) { return serve(command, argument); }
+static const struct file_operations operations = { .unlocked_ioctl = entry };
+static struct miscdevice device = { .name = NAME, .fops = &operations };
+"#;
+    check(
+        driver,
+        &[
+            "path ptr[in, string[\"/dev/thing\"]]",
+            "define MAKE 0xc00c7401",
+            "ioctl$FILL(fd fd_operations, command const[FILL], argument ptr[in, fill])",
+            "ioctl$OLD(fd fd_operations, command const[OLD], argument ptr[inout, old])",
+            "\ttag\tint8\n\tgap1\tarray[const[0, int8], 3]\n\tflags\tflags[flags_values, int32]\n\tslot\thandle (out)",
+            "\tslot\thandle (in)\n\tcount\tbytesize[where, int16]",
+            "\twhere\tptr64[inout, array[int8]]",
+            "flags_values = LOUD",
+        ],
+    );
+    assert!(!described(driver).unwrap().contains("ABSENT"));
+}
+
+#[test]
+fn text_files_get_the_words_and_formats_that_they_parse() {
+    let driver = r#"
+static const char *const modes[] = { "fast", "slow" };
+static long mode_store(char *text) { return match_string(modes, text); }
+static DEVICE_ATTR_RW(mode);
+static long command(char *text) {
+    int a;
+    return sysfs_streq(text, "reset") + sscanf(text, "move %d to %7s\n", &a, text);
+}
+static const struct proc_ops operations = { .proc_write = command };
+int start(void) { return proc_create("control", 0600, 0, &operations); }
+"#;
+    check(
+        driver,
+        &[
+            "glob[\"/proc/**/control\"]",
+            "glob[\"/sys/**/mode\"]",
+            "write$mode_slow(",
+            "write$operations_reset(",
+            "stringnoz[\"move \"]\n\tpart1\tfmt[dec, int64]\n\tpart2\tstringnoz[\" to \"]",
+        ],
+    );
+}
+
+#[test]
+fn system_calls_get_their_numbers_and_the_files_that_they_return() {
+    let driver = r#"
+struct setup { int depth; };
+static const struct file_operations ring = { .read = 0 + 1 };
+SYSCALL_DEFINE2(eventfd2, unsigned, count, struct setup __user *, setup)
+{
+    return anon_inode_getfd("ring", &ring);
+}
+"#;
+    check(
+        driver,
+        &["eventfd2(count intptr, setup ptr[inout, setup]) fd_ring", "define __NR_eventfd2"],
+    );
+}
+
+#[test]
+fn code_with_no_way_in_is_said_to_have_none() {
+    assert!(matches!(
+        described("int add(int a) { return a + 1; }"),
+        Err(NothingToFuzz::NoInterface(_))
+    ));
+}

@@ -1,0 +1,121 @@
+//! What integer fields are for, judged by what the code does with fields of that name.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
+
+use regex::Regex;
+use tree_sitter::Node;
+
+use super::{
+    regex,
+    source::{Definition, Text, UnitId, descendants},
+};
+
+static FIELD: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^[&(\s]*(?:\([^()]*\)\s*)*(\w+)(?:(?:\.|->)(\w+))+[)\s]*$"));
+static CONSTANT: LazyLock<Regex> = LazyLock::new(|| regex(r"\b[A-Z][A-Z0-9_]{2,}\b"));
+static LOOKS_UP: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?:^|_)(?:find|lookup|load|remove|erase|get|by_id|from_id)(?:_|$)"));
+/// Functions that make up a number for an object.
+pub(super) static NUMBERS: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"^(?:(?:idr|ida|xa)_(?:alloc|simple_get)|find_(?:first|next)_zero_bit)")
+});
+
+#[derive(Default)]
+pub(super) struct Usage {
+    /// Fields by which an object is looked up.
+    pub(super) keys: BTreeSet<String>,
+    /// The struct and name of each field that is assigned, and whether a function that numbers
+    /// objects does so.
+    pub(super) assigned: BTreeMap<(String, String), bool>,
+    /// Fields that hold a user's address.
+    pub(super) addresses: BTreeSet<String>,
+    /// For an address, the field that says how much to copy.
+    pub(super) lengths: BTreeMap<String, String>,
+    /// The constants that each field or parameter is tested against.
+    pub(super) constants: BTreeMap<String, BTreeSet<(UnitId, String)>>,
+}
+
+/// The variable and the last field of `variable.a->field`, behind any casts.
+fn field(expression: &str) -> Option<(&str, &str)> {
+    let found = FIELD.captures(expression)?;
+    Some((found.get(1)?.as_str(), found.get(2)?.as_str()))
+}
+
+fn field_name(expression: &str) -> Option<String> {
+    let inner = expression.strip_prefix("u64_to_user_ptr").unwrap_or(expression);
+    field(inner).map(|(_, name)| name.into())
+}
+
+impl Usage {
+    pub(super) fn read(
+        &mut self,
+        text: Text<'_>,
+        node: Node<'_>,
+        function: &Definition,
+        unit: UnitId,
+    ) {
+        let numbers = function.code.calls.iter().any(|call| NUMBERS.is_match(&call.callee));
+        let mut written = Vec::new();
+        for node in descendants(node) {
+            let part = |name| text.field(node, name);
+            match node.kind() {
+                "assignment_expression" => written.push(part("left")),
+                "subscript_expression" => self.keys.extend(field_name(part("index"))),
+                "cast_expression" if part("type").contains('*') => {
+                    self.addresses.extend(field_name(text.of(node)));
+                }
+                "binary_expression" if ["&", "==", "!="].contains(&part("operator")) => {
+                    self.tested(part("left"), part("right"), unit);
+                }
+                _ => {}
+            }
+        }
+        for case in &function.cases {
+            self.tested(&case.subject, &case.label, unit);
+        }
+        for call in &function.code.calls {
+            let fields = || call.arguments.iter().filter_map(|it| field_name(it));
+            match (call.callee.as_str(), &call.arguments[..]) {
+                ("u64_to_user_ptr", _) => self.addresses.extend(fields()),
+                ("put_user", [_, to]) => written.push(to),
+                ("copy_from_user", [_, user, length])
+                | ("copy_to_user", [user, _, length])
+                | ("memdup_user" | "memdup_user_nul" | "strndup_user", [user, length]) => {
+                    self.lengths.extend(field_name(user).zip(field_name(length)));
+                }
+                (callee, _) if NUMBERS.is_match(callee) => {
+                    written.extend(call.arguments.get(1).map(String::as_str));
+                }
+                (callee, _) if LOOKS_UP.is_match(callee) && callee != "get_user" => {
+                    self.keys.extend(fields());
+                }
+                _ => {}
+            }
+        }
+        for (variable, name) in written.into_iter().filter_map(field) {
+            let Some(variable) = function.variable(variable) else { continue };
+            let record = variable.ty.trim_start_matches("struct ");
+            *self.assigned.entry((record.into(), name.into())).or_default() |= numbers;
+        }
+    }
+
+    fn tested(&mut self, subject: &str, against: &str, unit: UnitId) {
+        let name = field_name(subject).unwrap_or_else(|| subject.into());
+        let constants =
+            CONSTANT.find_iter(against).map(|it| it.as_str()).filter(|it| *it != "NULL");
+        self.constants.entry(name).or_default().extend(constants.map(|it| (unit, it.into())));
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        self.keys.extend(other.keys);
+        self.assigned.extend(other.assigned);
+        self.addresses.extend(other.addresses);
+        self.lengths.extend(other.lengths);
+        for (name, constants) in other.constants {
+            self.constants.entry(name).or_default().extend(constants);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What a running job can do: use artifacts and the git store, and write to its own subject.
+
+use std::{path::PathBuf, sync::Arc};
+
+use abaci_events::{
+    Artifact, CommitId, Event, Head, JobId, Origin, Pinned, Record, Sealed, Sequence, Stage,
+    Subject, TaskId,
+};
+use abaci_log::{Appended, Log};
+use abaci_rules::RULES_VERSION;
+use abaci_tree::{Error, Hash, Result, Store, process::Cancel};
+use tokio::runtime::Handle;
+
+use crate::{Host, convert, crew::Shift};
+
+/// Apart from `append`, its methods block.
+pub(crate) struct Job {
+    pub(crate) id: JobId,
+    pub(crate) host: Arc<Host>,
+    pub(crate) cancel: Cancel,
+    log: Log,
+    runtime: Handle,
+    origin: Origin,
+    subject: Subject,
+    /// Each write names this, so none lands once another worker has taken the job.
+    head: Head,
+}
+
+impl Job {
+    pub(crate) fn new(
+        id: JobId,
+        stage: Stage,
+        shift: &Shift,
+        request: &Record,
+        head: Head,
+    ) -> Self {
+        let request = &request.envelope;
+        Self {
+            id,
+            host: shift.host.clone(),
+            cancel: shift.cancel.clone(),
+            log: shift.log.clone(),
+            runtime: Handle::current(),
+            origin: Origin {
+                source: stage.actor(),
+                task: request.task,
+                owner: request.owner.clone(),
+                cause: Some(request.id),
+                basis: None,
+                rules_version: RULES_VERSION,
+            },
+            subject: request.subject.clone(),
+            head,
+        }
+    }
+
+    pub(crate) fn task(&self) -> TaskId {
+        self.origin.task
+    }
+
+    /// The sequence of the job's last event.
+    pub(crate) fn position(&self) -> Sequence {
+        self.head.sequence
+    }
+
+    /// Whether the event was written. If not, the job is no longer ours.
+    pub(crate) async fn append(&mut self, event: &Event) -> abaci_log::Result<bool> {
+        let sealed =
+            Sealed::new(self.origin.clone(), self.subject.clone(), Some(&self.head), event);
+        let Appended::At(head) = self.log.append(&sealed).await? else { return Ok(false) };
+        self.head = head;
+        Ok(true)
+    }
+
+    pub(crate) fn publish(&mut self, event: &Event) -> Result<()> {
+        let written = self.runtime.clone().block_on(self.append(event)).map_err(of_log)?;
+        if written { Ok(()) } else { Err(Error::cancelled()) }
+    }
+
+    pub(crate) fn wait<T>(&self, future: impl Future<Output = T>) -> T {
+        self.runtime.block_on(future)
+    }
+
+    pub(crate) fn put(&self, bytes: impl AsRef<[u8]>) -> Result<Artifact> {
+        self.wait(self.log.artifacts().put(bytes.as_ref())).map_err(of_log)
+    }
+
+    pub(crate) fn get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
+        self.wait(self.log.artifacts().get(artifact)).map_err(of_log)
+    }
+
+    pub(crate) fn file(&self, artifact: &Artifact) -> Result<PathBuf> {
+        self.wait(self.log.artifacts().file(artifact)).map_err(of_log)
+    }
+
+    pub(crate) fn store(&self) -> Result<Store> {
+        Store::open(&self.host.cache, &self.cancel)
+    }
+
+    /// The store, with `commit` fetched from `repo` if it lacked it.
+    pub(crate) fn fetch(&self, repo: &str, commit: &CommitId) -> Result<(Store, Hash)> {
+        let (store, hash) = (self.store()?, convert::hash(commit)?);
+        store.ensure(repo, hash)?;
+        Ok((store, hash))
+    }
+
+    pub(crate) fn fetch_pinned(&self, pinned: &Pinned) -> Result<(Store, Hash)> {
+        self.fetch(&pinned.repo, &pinned.commit)
+    }
+}
+
+fn of_log(error: abaci_log::Error) -> Error {
+    Error::new(error.cause, error.cure)
+}

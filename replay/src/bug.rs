@@ -1,0 +1,197 @@
+//! A bug as users and scripts see it.
+
+use std::path::{Path, PathBuf};
+
+use abaci_events::{
+    Artifact, Bisection, BugId, Commit, CommitId, Finding, FixVia, PatchKind, Rejection, Tally,
+    TaskId,
+};
+use abaci_rules::{Case, TaskState};
+use serde::{Serialize, Serializer};
+
+use crate::Opened;
+
+/// A field that is not known is null.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Bug {
+    pub id: BugId,
+    pub title: String,
+    pub status: BugStatus,
+    pub priority: Priority,
+    pub crashes: usize,
+    pub reproducer: Option<Saved>,
+    pub cause: Option<CommitId>,
+    /// The chance that the cause is right, from 0 to 1.
+    pub confidence: Option<f64>,
+    pub fix: Option<FixSummary>,
+    pub patch: Option<Saved>,
+    pub patch_kind: Option<PatchKind>,
+    /// A revert stops the crash by removing what its commit did, so it is never a verified fix.
+    pub verified: Option<bool>,
+    #[serde(flatten)]
+    pub details: Details,
+}
+
+/// The evidence behind a bug's fields.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Details {
+    pub kind: String,
+    pub frames: Vec<String>,
+    pub repo: Option<String>,
+    pub tasks: Vec<TaskId>,
+    /// The console output of a crash.
+    pub log: Option<Saved>,
+    pub reproducer_runs: Option<Tally>,
+    pub cause_subject: Option<String>,
+    pub cause_bisection: Option<Bisection>,
+    pub fix_bisection: Option<Bisection>,
+    pub rejected_patches: Vec<Rejection>,
+    pub patch_runs: Option<Tally>,
+    /// Why there is no reproducer, cause, fix or patch.
+    pub notes: Vec<String>,
+}
+
+/// In the order in which a bug passes through them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum BugStatus {
+    New,
+    Unreproduced,
+    Reproduced,
+    CauseFound,
+    /// No fix is known, and reverting the cause stops the crash.
+    Stopgap,
+    FixFound,
+    FixVerified,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Priority {
+    /// It was not reproduced.
+    Low,
+    Normal,
+    /// A fix is ready to merge.
+    High,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct FixSummary {
+    pub commit: CommitId,
+    pub via: FixVia,
+    pub subject: String,
+}
+
+/// An artifact, and the file where users get it. In JSON it is the path.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Saved {
+    pub artifact: Artifact,
+    pub path: PathBuf,
+}
+
+impl Saved {
+    /// The digest is in the name, so a path never changes its content.
+    pub(crate) fn new(directory: &Path, stem: &str, extension: &str, artifact: &Artifact) -> Self {
+        let path = directory.join(format!("{stem}-{}.{extension}", artifact.sha256.short()));
+        Self { artifact: artifact.clone(), path }
+    }
+}
+
+impl Serialize for Saved {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.path.display())
+    }
+}
+
+fn status(case: &Case) -> BugStatus {
+    match case.patch.as_ref().map(|patch| patch.kind) {
+        Some(PatchKind::Backport) => BugStatus::FixVerified,
+        _ if case.fix().is_some() => BugStatus::FixFound,
+        Some(PatchKind::Revert) => BugStatus::Stopgap,
+        None if case.cause_commit().is_some() => BugStatus::CauseFound,
+        None if case.reproducer.is_some() => BugStatus::Reproduced,
+        None if case.unreproduced.is_some() => BugStatus::Unreproduced,
+        None => BugStatus::New,
+    }
+}
+
+impl Bug {
+    /// `None` if none of `tasks` has met the bug.
+    pub(crate) fn of<'a>(
+        opened: &Opened,
+        tasks: impl Iterator<Item = &'a TaskState>,
+        results: &Path,
+    ) -> Option<Self> {
+        let id = opened.id;
+        let cases: Vec<_> = tasks.filter_map(|task| Some((task, task.case(id)?))).collect();
+        let &(task, case) = cases.iter().max_by_key(|(_, case)| status(case))?;
+        let directory = results.join(id.to_string());
+        let saved = |stem, extension, artifact| Saved::new(&directory, stem, extension, artifact);
+
+        let (reproducer, patch) = (case.reproducer.as_ref(), case.patch.as_ref());
+        let (confidence, unknown_cause) = match case.cause.as_ref().map(|it| &it.finding) {
+            Some(Finding::Commit { confidence_ppm, .. }) => {
+                (Some(f64::from(*confidence_ppm) / 1e6), None)
+            }
+            Some(Finding::Unknown { reason, .. }) => (None, Some(reason)),
+            None => (None, None),
+        };
+        let notes = [
+            ("no reproducer", case.unreproduced.as_ref()),
+            ("no cause", unknown_cause),
+            ("no backport", case.exhausted.as_ref().filter(|_| case.abandoned.is_none())),
+            ("no patch", case.abandoned.as_ref()),
+        ];
+        let notes = notes.into_iter().filter_map(|(what, why)| Some(format!("{what}: {}", why?)));
+        let first_log = task.crashes_of(id).next().map(|crash| &crash.crash.log);
+        let details = Details {
+            kind: opened.report.kind.clone(),
+            frames: opened.report.frames.clone(),
+            repo: opened.repo.clone(),
+            tasks: cases.iter().map(|(task, _)| task.id).collect(),
+            log: reproducer.map(|it| &it.log).or(first_log).map(|log| saved("console", "log", log)),
+            reproducer_runs: reproducer.map(|it| it.tally),
+            cause_subject: case.cause_commit().map(|it| it.subject.clone()),
+            cause_bisection: case.cause.clone(),
+            fix_bisection: case.fix_bisection.clone(),
+            rejected_patches: case.rejections.clone(),
+            patch_runs: patch.map(|it| it.tally),
+            notes: notes.collect(),
+        };
+        Some(Self {
+            id,
+            title: opened.report.title.clone(),
+            status: status(case),
+            priority: match status(case) {
+                BugStatus::FixFound | BugStatus::FixVerified => Priority::High,
+                BugStatus::Unreproduced => Priority::Low,
+                _ => Priority::Normal,
+            },
+            crashes: cases.iter().map(|(task, _)| task.crashes_of(id).count()).sum(),
+            reproducer: reproducer.map(|it| saved("reproducer", "c", &it.source)),
+            cause: case.cause_commit().map(|it| it.commit.clone()),
+            confidence,
+            fix: case.fix().map(|fix| {
+                let Commit { commit, subject } = fix.commit;
+                FixSummary { commit, via: fix.via, subject }
+            }),
+            patch: patch.map(|it| match it.kind {
+                PatchKind::Backport => saved("backport", "patch", &it.mail),
+                PatchKind::Revert => saved("revert", "patch", &it.mail),
+            }),
+            patch_kind: patch.map(|it| it.kind),
+            verified: patch.map(|it| it.kind != PatchKind::Revert),
+            details,
+        })
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Saved> {
+        [&self.reproducer, &self.patch, &self.details.log].into_iter().flatten()
+    }
+}

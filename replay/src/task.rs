@@ -1,0 +1,99 @@
+//! A task as users and scripts see it.
+
+use std::path::Path;
+
+use abaci_events::{
+    BugId, CommitId, Failure, FuzzStats, Goal, TaskId, UserId,
+    job::{Built, Described, Outcome},
+};
+use abaci_rules::{Ending, Progress, TaskState};
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use crate::Saved;
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Task {
+    pub id: TaskId,
+    pub owner: UserId,
+    pub started: DateTime<Utc>,
+    pub status: TaskStatus,
+    /// Null for a submitted crash.
+    pub sentence: Option<String>,
+    pub repo: Option<String>,
+    pub commit: Option<CommitId>,
+    pub paths: Vec<String>,
+    pub fuzzing: FuzzStats,
+    /// The syzlang that the target was fuzzed with.
+    pub descriptions: Option<Saved>,
+    /// Kernels that were built for it, and those that it took from earlier work.
+    pub builds: usize,
+    pub reused_builds: usize,
+    pub bugs: Vec<BugId>,
+    pub failure: Option<Failure>,
+    pub failure_log: Option<Saved>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TaskStatus {
+    /// It is running, or waits to be resumed.
+    Open,
+    Finished,
+    Cancelled,
+    Failed,
+}
+
+impl Task {
+    pub(crate) fn of(task: &TaskState, started: DateTime<Utc>, results: &Path) -> Self {
+        let (status, failure) = match &task.ending {
+            None => (TaskStatus::Open, None),
+            Some(Ending::Finished) => (TaskStatus::Finished, None),
+            Some(Ending::Cancelled) => (TaskStatus::Cancelled, None),
+            Some(Ending::Failed(failure)) => (TaskStatus::Failed, Some(failure.clone())),
+        };
+        let directory = results.join(task.id.to_string());
+        let (mut builds, mut reused_builds, mut descriptions) = (0, 0, None);
+        for job in task.jobs.values() {
+            match &job.progress {
+                Progress::Finished(Outcome::Build(built)) => match **built {
+                    Built::Kernel { reused: true, .. } => reused_builds += 1,
+                    _ => builds += 1,
+                },
+                Progress::Finished(Outcome::Describe(described)) => {
+                    if let Described::Syzlang { syzlang, .. } = &**described {
+                        descriptions = Some(Saved::new(&directory, "syzlang", "txt", syzlang));
+                    }
+                }
+                _ => {}
+            }
+        }
+        let (tree, log) = (task.tree(), failure.as_ref().and_then(|it| it.log.as_ref()));
+        Self {
+            id: task.id,
+            owner: task.owner.clone(),
+            started,
+            status,
+            sentence: match &task.request.goal {
+                Goal::Fuzz { sentence, .. } => Some(sentence.clone()),
+                Goal::Analyse { .. } => None,
+            },
+            repo: tree.map(|tree| tree.tip.repo.clone()).or(task.request.repo.clone()),
+            commit: tree.map(|tree| tree.tip.commit.clone()),
+            paths: tree.map(|tree| tree.paths.clone()).unwrap_or_default(),
+            fuzzing: task.stats,
+            descriptions,
+            builds,
+            reused_builds,
+            bugs: task.cases.iter().map(|case| case.bug).collect(),
+            failure_log: log.map(|log| Saved::new(&directory, "failure", "log", log)),
+            failure,
+        }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Saved> {
+        self.descriptions.iter().chain(&self.failure_log)
+    }
+}

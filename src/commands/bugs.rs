@@ -1,0 +1,18 @@
+//! `abaci bugs`
+
+use abaci_replay::Bug;
+use serde::Serialize;
+
+use crate::{error::Result, home::Home, render};
+
+#[derive(Serialize)]
+struct Bugs<'a> {
+    bugs: &'a [Bug],
+}
+
+pub async fn run(home: &Home) -> Result<()> {
+    let connection = home.connect().await?;
+    let bugs = &connection.state().await?.bugs();
+    connection.save(bugs.iter().flat_map(Bug::files)).await?;
+    home.format.print(&Bugs { bugs }, || render::bug_list(bugs))
+}

@@ -1,0 +1,115 @@
+//! `abaci doctor`
+
+use std::path::Path;
+
+use abaci_demo::DEBIAN_TARBALL;
+use abaci_tree::{process::Cancel, tools};
+use serde::Serialize;
+
+use crate::{
+    error::{Error, Result},
+    home::Home,
+    render,
+};
+
+/// A first build, and the repositories that the demo needs before it.
+const SPACE_WANTED: u64 = 4 << 30;
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    ok: bool,
+    /// Whether `run` needs it.
+    required: bool,
+    detail: String,
+    cure: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Checks<'a> {
+    ok: bool,
+    checks: &'a [Check],
+}
+
+impl Check {
+    fn of(name: &str, found: Result<String>) -> Self {
+        let (detail, cure) = match found {
+            Ok(detail) => (detail, None),
+            Err(Error::Failed { cause, cure } | Error::Usage { cause, cure }) => {
+                (cause, Some(cure))
+            }
+            Err(Error::OutputClosed) => Default::default(),
+        };
+        Self { name: name.into(), ok: cure.is_none(), required: true, detail, cure }
+    }
+
+    fn line(&self) -> String {
+        let verdict = if self.ok {
+            "ok"
+        } else if self.required {
+            "FAILED"
+        } else {
+            "absent"
+        };
+        let cure =
+            self.cure.as_ref().map_or(String::new(), |cure| format!("\n{:28}cure: {cure}", ""));
+        format!("{verdict:<8}{:<20}{}{cure}", self.name, self.detail)
+    }
+}
+
+pub async fn run(home: &Home) -> Result<()> {
+    let located = |tool: tools::Tool| {
+        Check::of(
+            tool.name,
+            tool.locate().map(|path| path.display().to_string()).map_err(Error::from),
+        )
+    };
+    let server = [tools::NATS, tools::FLOCK].into_iter().filter(|_| home.has_own_server());
+    let needed = [tools::GIT, tools::QEMU].into_iter().chain(tools::KBUILD).chain(server);
+    let mut checks: Vec<Check> = needed.map(located).collect();
+    checks.push(Check::of("guest image", guest_image()));
+    checks.push(Check::of("disk", disk(home)));
+    checks.push(Check::of("log", log(home).await));
+    checks.push(Check::of(
+        "settings",
+        home.host().map(|_| format!("the home is {}", home.root.display())),
+    ));
+    let for_demo = [located(tools::XZ), Check::of("demo source", demo_source())];
+    checks.extend(for_demo.map(|check| Check { required: false, ..check }));
+
+    let failed = checks.iter().filter(|check| check.required && !check.ok).count();
+    let lines = || checks.iter().map(Check::line).collect::<Vec<_>>().join("\n");
+    home.format.print(&Checks { ok: failed == 0, checks: &checks }, lines)?;
+    if failed > 0 {
+        let cause = format!("{} failed", render::count(failed, "check"));
+        return Err(Error::failed(cause, "apply each cure; on Debian, deploy/install does it all"));
+    }
+    Ok(())
+}
+
+fn guest_image() -> Result<String> {
+    if std::env::consts::ARCH != "x86_64" {
+        return Err(Error::failed("this host's compiler is not for x86_64", "use an x86_64 host"));
+    }
+    abaci_guest::image::initramfs(&Cancel::default())?;
+    Ok("the executor compiles".into())
+}
+
+fn disk(home: &Home) -> Result<String> {
+    tools::require_space(&home.cache, SPACE_WANTED, "a first run")?;
+    let free = tools::free_space(&home.cache).unwrap_or(0) >> 30;
+    Ok(format!("{free} GB free under {}", home.cache.display()))
+}
+
+async fn log(home: &Home) -> Result<String> {
+    let events = home.connect().await?.log.end().await?.0 as usize;
+    Ok(format!("JetStream answers, and holds {}", render::count(events, "event")))
+}
+
+fn demo_source() -> Result<String> {
+    if Path::new(DEBIAN_TARBALL).exists() {
+        return Ok(DEBIAN_TARBALL.into());
+    }
+    let cure = "on Debian: apt-get install linux-source-6.1; or give `abaci demo` a --tarball";
+    Err(Error::failed(format!("{DEBIAN_TARBALL} is not there; only the demo needs it"), cure))
+}

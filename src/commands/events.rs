@@ -1,0 +1,30 @@
+//! `abaci events`
+
+use abaci_events::Record;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::{error::Result, follow, home::Home, output};
+
+#[derive(clap::Args)]
+pub struct Events {
+    /// Wait for new events until interrupted
+    #[arg(long)]
+    follow: bool,
+}
+
+impl Events {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let connection = home.connect().await?;
+        let mut entries = match self.follow {
+            true => connection.log.follow().await?.take_until(follow::interruption()).boxed(),
+            false => connection.log.read().await?,
+        };
+        while let Some(entry) = entries.try_next().await? {
+            match entry.record().and_then(|_| Record::line(entry.sequence, &entry.json)) {
+                Ok(line) => output::line(&line)?,
+                Err(why) => output::skipped(&entry, &why),
+            }
+        }
+        Ok(())
+    }
+}

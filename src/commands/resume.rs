@@ -1,0 +1,30 @@
+//! `abaci resume`
+
+use crate::{
+    error::{Error, Result},
+    follow,
+    home::{self, Home},
+};
+
+#[derive(clap::Args)]
+pub struct Resume {
+    /// The task [default: your newest open one]
+    id: Option<String>,
+}
+
+impl Resume {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let (host, connection) = (home.host()?, home.connect().await?);
+        let (state, user) = (connection.state().await?, home::user());
+        let task = match &self.id {
+            Some(id) => home::pick_task(id, &state)?,
+            None => {
+                let open =
+                    state.board().tasks().rfind(|it| it.ending.is_none() && it.owner == user);
+                let none = || Error::failed("you have no open task", "start one with `abaci run`");
+                open.ok_or_else(none)?.id
+            }
+        };
+        follow::follow(home, host, &connection, task).await?.print(home)
+    }
+}

@@ -1,0 +1,41 @@
+//! `abaci show`
+
+use abaci_replay::{Bug, Task};
+
+use crate::{
+    error::Result,
+    home::{self, Home},
+    render,
+};
+
+#[derive(clap::Args)]
+pub struct Show {
+    /// A task or a bug, or the start of its id
+    id: String,
+}
+
+enum Thing<'a> {
+    Task(&'a Task),
+    Bug(&'a Bug),
+}
+
+impl Show {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let connection = home.connect().await?;
+        let state = connection.state().await?;
+        let (tasks, bugs) = (state.tasks(), state.bugs());
+        let tasks = tasks.iter().map(|task| (task.id.to_string(), Thing::Task(task)));
+        let bugs = bugs.iter().map(|bug| (bug.id.to_string(), Thing::Bug(bug)));
+        match home::pick(&self.id, "task or bug", tasks.chain(bugs))? {
+            Thing::Task(task) => {
+                let bugs = state.bugs_of(task.id);
+                connection.save(task.files().chain(bugs.iter().flat_map(Bug::files))).await?;
+                home.format.print(task, || render::summary(task, &bugs))
+            }
+            Thing::Bug(bug) => {
+                connection.save(bug.files()).await?;
+                home.format.print(bug, || render::bug(bug))
+            }
+        }
+    }
+}

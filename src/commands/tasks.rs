@@ -1,0 +1,18 @@
+//! `abaci tasks`
+
+use abaci_replay::Task;
+use serde::Serialize;
+
+use crate::{error::Result, home::Home, render};
+
+#[derive(Serialize)]
+struct Tasks<'a> {
+    tasks: &'a [Task],
+}
+
+pub async fn run(home: &Home) -> Result<()> {
+    let connection = home.connect().await?;
+    let tasks = &connection.state().await?.tasks();
+    connection.save(tasks.iter().flat_map(Task::files)).await?;
+    home.format.print(&Tasks { tasks }, || render::task_list(tasks))
+}

@@ -1,0 +1,141 @@
+//! Starts or resumes a task, runs the actors on it, and follows it to its end.
+
+use std::{pin::pin, time::Duration};
+
+use abaci_actors::{Crew, Host};
+use abaci_events::{Event, Request, TaskId};
+use abaci_replay::{Bug, State, Task, TaskStatus};
+use abaci_rules::TaskState;
+use futures::TryStreamExt;
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    error::{Error, Result},
+    home::{self, Connection, Home},
+    output,
+    progress::Progress,
+    render,
+};
+
+/// How a task ended. The files that it names have been written.
+pub struct Ended {
+    pub task: Task,
+    pub bugs: Vec<Bug>,
+}
+
+/// The same request as an open task's takes that task up again.
+pub async fn start(connection: &Connection, request: Request) -> Result<TaskId> {
+    let (state, user) = (connection.state().await?, home::user());
+    let is_same =
+        |it: &&TaskState| it.ending.is_none() && it.owner == user && it.request == request;
+    if let Some(TaskState { id, .. }) = state.board().tasks().rfind(is_same) {
+        output::note(&format!(
+            "Resuming task {id}. To start afresh, run `abaci cancel {id}` first."
+        ));
+        return Ok(*id);
+    }
+    let task = TaskId::generate();
+    connection.append(&state, task, &Event::TaskRequested { request }).await?;
+    Ok(task)
+}
+
+/// Waits for Ctrl-C, or for a request to stop from the system.
+pub async fn interruption() {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
+    match kinds.map(signal) {
+        [Ok(mut interrupt), Ok(mut terminate)] => tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        },
+        _ => std::future::pending().await,
+    }
+}
+
+pub async fn follow(
+    home: &Home,
+    host: Host,
+    connection: &Connection,
+    task: TaskId,
+) -> Result<Ended> {
+    let mut state = State::new(home.results());
+    let mut crew = Crew::start(connection.log.clone(), host, task).await?;
+    let watched = watch(connection, &mut crew, &mut state, task).await;
+    crew.stop().await;
+    watched?;
+    connection.log.close_queues(task).await;
+
+    let lost = || Error::failed(format!("task {task} is not in the log"), "run the command again");
+    let ended = Ended { task: state.task(task).ok_or_else(lost)?, bugs: state.bugs_of(task) };
+    connection.save(ended.task.files().chain(ended.bugs.iter().flat_map(Bug::files))).await?;
+    Ok(ended)
+}
+
+async fn watch(
+    connection: &Connection,
+    crew: &mut Crew,
+    state: &mut State,
+    task: TaskId,
+) -> Result<()> {
+    let (old, mut entries) = (connection.log.end().await?, connection.log.follow().await?);
+    let (mut progress, mut interruption) = (Progress::new(), pin!(interruption()));
+    let mut ticks = tokio::time::interval(Duration::from_millis(200));
+    let resume =
+        format!("run the same command again, or `abaci resume {task}`, to go on from there");
+    let is_over = |task: &TaskState| {
+        task.ending.is_some() && task.jobs.values().all(|job| !job.progress.is_open())
+    };
+    while !state.board().task(task).is_some_and(is_over) {
+        tokio::select! {
+            entry = entries.try_next() => {
+                let Some(entry) = entry? else { return Err(Error::failed("the log was closed", resume)) };
+                let Ok(record) = entry.record() else { continue };
+                state.evolve(&record);
+                if record.envelope.task == task && record.sequence > old {
+                    progress.tell(&record);
+                }
+            }
+            _ = ticks.tick() => progress.show(state.board().task(task)),
+            failure = crew.fault() => {
+                return Err(Error::failed(&failure, format!("{}; the task can be resumed", failure.cure)));
+            }
+            () = &mut interruption => {
+                return Err(Error::failed(format!("task {task} was interrupted"), resume));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    task: TaskId,
+    repo: &'a Option<String>,
+    status: TaskStatus,
+    bugs: &'a [Bug],
+}
+
+impl Ended {
+    pub fn print(&self, home: &Home) -> Result<()> {
+        let Self { task, bugs } = self;
+        let summary = Summary { task: task.id, repo: &task.repo, status: task.status, bugs };
+        home.format.print(&summary, || render::summary(task, bugs))?;
+        self.check()
+    }
+
+    /// Fails unless the task finished.
+    pub fn check(&self) -> Result<()> {
+        match (&self.task.failure, &self.task.failure_log) {
+            (Some(failure), Some(log)) => Err(Error::failed(
+                failure,
+                format!("{}; the full output is in {}", failure.cure, log.path.display()),
+            )),
+            (Some(failure), None) => Err(failure.into()),
+            _ if self.task.status == TaskStatus::Cancelled => Err(Error::failed(
+                format!("task {} was cancelled", self.task.id),
+                "run the command again for a new task, which reuses the kernels that were built",
+            )),
+            _ => Ok(()),
+        }
+    }
+}

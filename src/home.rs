@@ -1,0 +1,193 @@
+//! Where state is kept, and the way to the log.
+
+use std::{
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use abaci_actors::{Host, Webhook};
+use abaci_events::{Artifact, Event, Origin, Sealed, Source, Subject, TaskId, UserId};
+use abaci_log::{Appended, Log, PrivateServer, Server};
+use abaci_replay::{Saved, State};
+use abaci_rules::RULES_VERSION;
+use abaci_tree::tools;
+use futures::TryStreamExt;
+use nix::unistd::{Uid, User};
+
+use crate::{
+    error::{Error, Result},
+    output::{self, Format},
+};
+
+/// A shorter prefix of an id is more likely a slip than a name.
+const SHORTEST_PREFIX: usize = 4;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Options {
+    /// Where all state is kept [default: ~/.local/share/abaci]
+    #[arg(long, global = true, env = "ABACI_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// Where source and objects are kept; homes may share it [default: cache in the home]
+    #[arg(long, global = true, env = "ABACI_CACHE", value_name = "DIR")]
+    cache: Option<PathBuf>,
+    /// Use this NATS server instead of a private one
+    #[arg(long, global = true, env = "ABACI_NATS", hide_env_values = true, value_name = "URL")]
+    nats: Option<String>,
+    /// Also post each card here, as JSON
+    #[arg(long, global = true, env = "ABACI_WEBHOOK", hide_env_values = true, value_name = "URL")]
+    webhook: Option<String>,
+    /// Print JSON alone on standard output
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+pub struct Home {
+    pub root: PathBuf,
+    pub cache: PathBuf,
+    pub format: Format,
+    nats: Option<String>,
+    webhook: Option<String>,
+}
+
+pub struct Connection {
+    pub log: Log,
+    results: PathBuf,
+    _server: Option<PrivateServer>,
+}
+
+impl Home {
+    /// Touches nothing on disk.
+    pub fn new(options: Options) -> Result<Self> {
+        let data =
+            std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+        let data = data.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+        let root = options.home.or(data.map(|data| data.join("abaci")));
+        let root = root.ok_or_else(|| Error::usage("there is no home directory", "give --home"))?;
+        let absolute =
+            |path: &Path| std::path::absolute(path).map_err(abaci_tree::Error::file(path));
+        let cache = absolute(&options.cache.unwrap_or(root.join("cache")))?;
+        let format = if options.json { Format::Json } else { Format::Text };
+        let [nats, webhook] =
+            [options.nats, options.webhook].map(|it| it.filter(|it| !it.is_empty()));
+        Ok(Self { root: absolute(&root)?, cache, format, nats, webhook })
+    }
+
+    pub fn results(&self) -> PathBuf {
+        self.root.join("results")
+    }
+
+    pub fn has_own_server(&self) -> bool {
+        self.nats.is_none()
+    }
+
+    pub fn host(&self) -> Result<Host> {
+        let mut host = Host::new(self.cache.clone());
+        host.webhook =
+            self.webhook.as_deref().map(Webhook::at).transpose().map_err(Error::of_flag)?;
+        Ok(host)
+    }
+
+    /// Crashes and reproducers are not for other users of the host, even in a home that they can enter.
+    pub fn create(&self) -> Result<()> {
+        for directory in [&self.root, &self.results(), &self.cache] {
+            let created = DirBuilder::new().recursive(true).mode(0o700).create(directory);
+            created.map_err(abaci_tree::Error::file(directory))?;
+        }
+        Ok(())
+    }
+
+    pub async fn connect(&self) -> Result<Connection> {
+        self.try_connect().await.map_err(|error| error.in_stage("start-up"))
+    }
+
+    async fn try_connect(&self) -> Result<Connection> {
+        let given = self.nats.as_deref().map(Server::at).transpose();
+        let given = given.map_err(|error| Error::usage(error.cause, error.cure))?;
+        self.create()?;
+        let (server, private) = match given {
+            Some(server) => (server, None),
+            None => {
+                tools::FLOCK.locate()?;
+                let private =
+                    PrivateServer::join(&self.root.join("nats"), &tools::NATS.locate()?).await?;
+                (private.server().clone(), Some(private))
+            }
+        };
+        let log = Log::open(&server, self.cache.join("artifacts")).await?;
+        Ok(Connection { log, results: self.results(), _server: private })
+    }
+}
+
+pub fn user() -> UserId {
+    let uid = Uid::current();
+    UserId(User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name))
+}
+
+impl Connection {
+    /// Folds the log so far.
+    pub async fn state(&self) -> Result<State> {
+        self.state_until(u64::MAX).await
+    }
+
+    pub async fn state_until(&self, last: u64) -> Result<State> {
+        let (mut state, mut entries) = (State::new(self.results.clone()), self.log.read().await?);
+        while let Some(entry) = entries.try_next().await?.filter(|entry| entry.sequence.0 <= last) {
+            match entry.record() {
+                Ok(record) => state.evolve(&record),
+                Err(why) => output::skipped(&entry, &why),
+            }
+        }
+        Ok(state)
+    }
+
+    pub async fn put(&self, bytes: Option<Vec<u8>>) -> Result<Option<Artifact>> {
+        let Some(bytes) = bytes else { return Ok(None) };
+        Ok(Some(self.log.artifacts().put(&bytes).await?))
+    }
+
+    /// Writes each file that is not there, so that every path that is printed can be opened.
+    pub async fn save(&self, files: impl Iterator<Item = &Saved>) -> Result<()> {
+        for file in files {
+            self.log.artifacts().save(&file.artifact, &file.path).await?;
+        }
+        Ok(())
+    }
+
+    /// Appends what the user does to a task. It is false if `state` was out of date.
+    pub async fn append(&self, state: &State, task: TaskId, event: &Event) -> Result<bool> {
+        let owner = state.board().task(task).map_or_else(user, |task| task.owner.clone());
+        let (source, rules_version) = (Source::Cli, RULES_VERSION);
+        let origin = Origin { source, task, owner, cause: None, basis: None, rules_version };
+        let subject = Subject::task(task);
+        let sealed = Sealed::new(origin, subject.clone(), state.board().head(&subject), event);
+        Ok(self.log.append(&sealed).await? != Appended::Conflict)
+    }
+}
+
+/// The one of `things` whose id is, or starts with, what the user typed.
+pub fn pick<T>(typed: &str, what: &str, things: impl Iterator<Item = (String, T)>) -> Result<T> {
+    let prefix = typed.trim().to_ascii_uppercase();
+    let mut found: Vec<(String, T)> = things
+        .filter(|(id, _)| prefix.len() >= SHORTEST_PREFIX && id.starts_with(&prefix))
+        .collect();
+    if found.len() > 1 {
+        let ids: Vec<&str> = found.iter().map(|(id, _)| id.as_str()).take(5).collect();
+        return Err(Error::failed(
+            format!("several ids start with {prefix}"),
+            format!("give more of it: {}", ids.join(", ")),
+        ));
+    }
+    found.pop().map(|(_, thing)| thing).ok_or_else(|| {
+        let cure = format!(
+            "take an id, or its first {SHORTEST_PREFIX} or more characters, from `abaci tasks` or \
+             `abaci bugs`, with the same --home"
+        );
+        Error::failed(format!("there is no {what} {typed:?}"), cure)
+    })
+}
+
+pub fn pick_task(typed: &str, state: &State) -> Result<TaskId> {
+    pick(typed, "task", state.board().tasks().map(|task| (task.id.to_string(), task.id)))
+}

@@ -1,0 +1,110 @@
+//! The files and repositories that users name.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+use abaci_events::Remote;
+use abaci_tree::{Wanted, check_location};
+use encoding_rs::{Encoding, UTF_16LE};
+use flate2::bufread::MultiGzDecoder;
+
+use crate::error::{Error, Result};
+
+pub const LARGEST_LOG: u64 = 64 << 20;
+/// For a configuration or a reproducer.
+pub const LARGEST_TEXT: u64 = 8 << 20;
+
+/// A file, or standard input for `-`, unpacked if it is gzip.
+pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    let mut file: Box<dyn BufRead> = match path == Path::new("-") {
+        true => Box::new(io::stdin().lock()),
+        false => Box::new(BufReader::new(File::open(path)?)),
+    };
+    if file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+        file = Box::new(BufReader::new(MultiGzDecoder::new(file)));
+    }
+    Ok(file)
+}
+
+pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |error| {
+        let cause = format!("cannot read {}: {error}", path.display());
+        Error::failed(cause, "check the path, and that it is a whole file that you may read")
+    }
+}
+
+/// Text with no byte order mark and with Unix line ends, whatever an editor saved it as. Bytes that
+/// are not UTF-8 are kept, since they may be in a reproducer's strings.
+pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
+    if read.map_err(unreadable(path))? as u64 > limit {
+        let cause = format!("{} is larger than {} MB", path.display(), limit >> 20);
+        return Err(Error::failed(cause, "check that it is the right file, or cut it down"));
+    }
+    let is_wide = matches!(bytes[..], [1..=127, 0, 1..=127, 0, ..]).then_some((UTF_16LE, 0));
+    match Encoding::for_bom(&bytes).or(is_wide) {
+        Some((encoding, mark)) if encoding == encoding_rs::UTF_8 => drop(bytes.drain(..mark)),
+        Some((encoding, _)) => bytes = encoding.decode(&bytes).0.into_owned().into(),
+        None => {}
+    }
+    let newline = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
+    let mut text = Vec::with_capacity(bytes.len());
+    for byte in bytes {
+        if byte == newline {
+            while text.pop_if(|last| *last == b'\r').is_some() {}
+        }
+        text.push(if byte == newline { b'\n' } else { byte });
+    }
+    Ok(text)
+}
+
+/// The flags that say which kernel is meant, other than its revision.
+#[derive(clap::Args, Default)]
+pub struct TreeFlags {
+    /// The kernel repository: a path or a URL
+    #[arg(long)]
+    pub repo: Option<String>,
+    /// Where to look for fixes
+    #[arg(long, value_name = "URL#REF")]
+    pub upstream: Option<String>,
+    /// A .config or defconfig to start from
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+impl TreeFlags {
+    pub fn repo(&self) -> Result<Option<String>> {
+        self.repo.as_deref().map(location).transpose()
+    }
+
+    pub fn upstream(&self) -> Result<Option<Remote>> {
+        let Some(upstream) = &self.upstream else { return Ok(None) };
+        let split = upstream.rsplit_once('#').filter(|_| !Path::new(upstream).exists());
+        let (repo, revision) = split.unwrap_or((upstream, ""));
+        let repo = self.repo.as_deref().filter(|_| repo.is_empty()).unwrap_or(repo);
+        let revision = Some(revision.to_owned()).filter(|revision| !revision.is_empty());
+        Ok(Some(Remote { repo: location(repo)?, revision }))
+    }
+
+    pub fn config(&self) -> Result<Option<Vec<u8>>> {
+        let Some(path) = &self.config else { return Ok(None) };
+        let config = text(path, LARGEST_TEXT)?;
+        if !Wanted::is_config(&String::from_utf8_lossy(&config)) {
+            let cause = format!("{} sets no CONFIG_ option", path.display());
+            return Err(Error::failed(cause, "give a kernel .config or defconfig"));
+        }
+        Ok(Some(config))
+    }
+}
+
+/// A path becomes absolute, so that it means the same wherever the task is resumed.
+fn location(repo: &str) -> Result<String> {
+    check_location(repo).map_err(Error::of_flag)?;
+    let real =
+        std::fs::canonicalize(repo).ok().and_then(|path| path.into_os_string().into_string().ok());
+    Ok(real.unwrap_or(repo.into()))
+}

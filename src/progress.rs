@@ -1,0 +1,94 @@
+//! What a user sees on standard error while a task runs.
+
+use std::time::{Duration, Instant};
+
+use abaci_events::{
+    Event, Record,
+    job::{Delivered, Outcome, Work},
+};
+use abaci_rules::{Progress as JobProgress, TaskState};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::{output, render};
+
+/// Without a terminal, a line is printed this often, and sooner when the work changes.
+const QUIET_PERIOD: Duration = Duration::from_secs(30);
+const BUSY_PERIOD: Duration = Duration::from_secs(5);
+
+pub struct Progress {
+    bar: ProgressBar,
+    started: Instant,
+    /// The last line that was printed without a terminal, and when.
+    last: Option<(String, Instant)>,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {wide_msg}");
+        let bar = ProgressBar::new_spinner()
+            .with_style(style.unwrap_or(ProgressStyle::default_spinner()));
+        Self { bar, started: Instant::now(), last: None }
+    }
+
+    /// Shows an event of the task's, if people care about it.
+    pub fn tell(&self, record: &Record) {
+        let text = match &record.event {
+            Some(Event::CardIssued { card }) => render::card(card),
+            Some(Event::BugUnreproduced { bug, reason }) => {
+                format!("Bug {bug} has no reproducer: {reason}")
+            }
+            Some(Event::JobFinished { outcome: Outcome::Deliver(delivered), .. }) => {
+                match &**delivered {
+                    Delivered::Refused { reason } => {
+                        format!("warning: the webhook did not take a card: {reason}")
+                    }
+                    _ => return,
+                }
+            }
+            _ => return,
+        };
+        self.bar.suspend(|| output::note(&text));
+    }
+
+    pub fn show(&mut self, task: Option<&TaskState>) {
+        let Some(task) = task.filter(|task| task.ending.is_none()) else { return };
+        let running = task.jobs.values().filter(|job| matches!(job.progress, JobProgress::Running));
+        let mut doing: Vec<String> = running.map(|job| activity(&job.work)).collect();
+        doing.sort();
+        let mut line = if doing.is_empty() { "waiting".into() } else { doing.join(", ") };
+        if task.stats.executions > 0 {
+            let (runs, edges, bugs) = (task.stats.executions, task.stats.edges, task.cases.len());
+            line = format!(
+                "{runs} executions, {edges} edges, {} | {line}",
+                render::count(bugs, "bug")
+            );
+        }
+        let seconds = self.started.elapsed().as_secs();
+        let stamped = format!("[{:02}:{:02}] {line}", seconds / 60, seconds % 60);
+        let is_due = self.last.as_ref().is_none_or(|(last, when)| {
+            when.elapsed() >= if *last == line { QUIET_PERIOD } else { BUSY_PERIOD }
+        });
+        if !self.bar.is_hidden() {
+            self.bar.set_message(stamped);
+        } else if is_due && !doing.is_empty() {
+            output::note(&stamped);
+            self.last = Some((line, Instant::now()));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+fn activity(work: &Work) -> String {
+    match work {
+        Work::MakePlan(_) => "plan (fetching)".into(),
+        Work::Build(build) if build.spec.patch.is_some() => "build (patched)".into(),
+        Work::Build(build) => format!("build {}", build.spec.commit.short()),
+        Work::Describe(_) => "build (descriptions)".into(),
+        other => other.stage().name().into(),
+    }
+}

@@ -1,0 +1,178 @@
+//! Tasks, bugs and cards as text for people.
+
+use abaci_events::{Bisection, Card, FixVia, PatchKind};
+use abaci_replay::{Bug, Saved, Task};
+use serde::Serialize;
+
+pub fn count(number: usize, noun: &str) -> String {
+    let ending = if noun.ends_with("sh") { "es" } else { "s" };
+    format!("{number} {noun}{}", if number == 1 { "" } else { ending })
+}
+
+/// The name that a value has in JSON, so that people and scripts use one vocabulary.
+fn name(value: impl Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().into()
+}
+
+type Fact = (&'static str, Option<String>);
+
+fn block<'a>(
+    heading: String,
+    facts: impl IntoIterator<Item = (&'a str, Option<String>)>,
+) -> String {
+    let line = |(label, value): (&str, Option<String>)| {
+        Some(format!("  {label:<13}{}", value?.replace('\n', " ")))
+    };
+    let lines = facts.into_iter().filter_map(line);
+    [heading.replace('\n', " ")].into_iter().chain(lines).collect::<Vec<_>>().join("\n")
+}
+
+fn path(saved: &Option<Saved>) -> Option<String> {
+    saved.as_ref().map(|saved| saved.path.display().to_string())
+}
+
+pub fn card(card: &Card) -> String {
+    let facts = card.facts.iter().map(|fact| (fact.label.as_str(), Some(fact.value.clone())));
+    block(format!("{}: {}", card.kind.heading(), card.title), facts)
+}
+
+pub fn summary(task: &Task, bugs: &[Bug]) -> String {
+    let bugs = bugs.iter().map(|bug| block(bug.title.clone(), bug_facts(bug)));
+    [self::task(task)].into_iter().chain(bugs).collect::<Vec<_>>().join("\n\n")
+}
+
+fn task(task: &Task) -> String {
+    let stats = task.fuzzing;
+    let fuzzing = (stats.executions > 0).then(|| {
+        let (seconds, runs, edges) = (stats.elapsed_ms / 1000, stats.executions, stats.edges);
+        let (crashes, hangs) =
+            (count(stats.crashes as usize, "crash"), count(stats.hangs as usize, "hang"));
+        format!("{seconds} s, {runs} executions, {edges} edges, {crashes}, {hangs}")
+    });
+    let tree = task.repo.as_ref().zip(task.commit.as_ref());
+    let (built, reused) = (task.builds, task.reused_builds);
+    let facts = [
+        ("Request", task.sentence.clone()),
+        ("Tree", tree.map(|(repo, commit)| format!("{repo} at {}", commit.short()))),
+        ("Target", Some(task.paths.join(", ")).filter(|paths| !paths.is_empty())),
+        ("Fuzzing", fuzzing),
+        ("Syzlang", path(&task.descriptions)),
+        ("Kernels", (built + reused > 0).then(|| format!("{built} built, {reused} reused"))),
+        ("Failure", task.failure.as_ref().map(|failure| failure.to_string())),
+        ("Output", path(&task.failure_log)),
+    ];
+    block(
+        format!("Task {}: {}, with {}", task.id, name(task.status), count(task.bugs.len(), "bug")),
+        facts,
+    )
+}
+
+fn bug_facts(bug: &Bug) -> Vec<Fact> {
+    let details = &bug.details;
+    let (status, priority, crashes) =
+        (name(bug.status), name(bug.priority), count(bug.crashes, "crash"));
+    let runs =
+        details.reproducer_runs.map(|it| format!("crashed in {} of {} runs", it.crashes, it.runs));
+    let cause = bug.cause.as_ref().zip(details.cause_subject.as_ref()).zip(bug.confidence);
+    let cause = cause.map(|((commit, subject), confidence)| {
+        format!(
+            "{} (\"{subject}\"), confidence {:.1}%",
+            commit.short(),
+            (confidence * 1000.0).floor() / 10.0
+        )
+    });
+    let fix = bug.fix.as_ref().map(|fix| {
+        let via = match fix.via {
+            FixVia::FixesTag => "its Fixes: tag",
+            FixVia::Bisect => "bisection",
+        };
+        format!("{} (\"{}\"), found by {via}", fix.commit.short(), fix.subject)
+    });
+    let verdict = bug.patch_kind.zip(details.patch_runs).map(|(kind, tally)| {
+        let what = match kind {
+            PatchKind::Backport => "a backport, verified",
+            PatchKind::Revert => "a revert, which is a stopgap and not a fix",
+        };
+        format!("{what}: no crash in {} runs", tally.runs)
+    });
+    let mut facts = vec![
+        ("Bug", Some(format!("{}: {status}, {priority} priority, {crashes}", bug.id))),
+        ("Console", path(&details.log)),
+        ("Reproducer", path(&bug.reproducer)),
+        ("", runs),
+        ("Cause", cause),
+        ("Fix", fix),
+        ("Patch", path(&bug.patch)),
+        ("", verdict),
+    ];
+    facts.extend(details.notes.iter().map(|note| ("Note", Some(note.clone()))));
+    facts
+}
+
+/// A bug with all its evidence.
+pub fn bug(bug: &Bug) -> String {
+    let (details, mut facts) = (&bug.details, bug_facts(bug));
+    facts.push(("Stack", Some(details.frames.join(" < ")).filter(|stack| !stack.is_empty())));
+    facts.extend(details.tasks.iter().map(|task| ("Task", Some(task.to_string()))));
+    let rejected = details.rejected_patches.iter();
+    facts
+        .extend(rejected.map(|it| {
+            ("Rejected", Some(format!("{} of {}: {}", name(it.kind), it.of, it.reason)))
+        }));
+    let experiments = |heading: &str, bisection: &Bisection| {
+        let rows = bisection.experiments.iter().map(|it| {
+            let (verdict, runs) = (name(it.verdict), count(it.tally.runs as usize, "run"));
+            (it.commit.short(), Some(format!("{verdict:<11}{runs}")))
+        });
+        block(heading.into(), rows)
+    };
+    let blocks = [
+        Some(block(bug.title.clone(), facts)),
+        details.cause_bisection.as_ref().map(|it| experiments("Search for the cause", it)),
+        details.fix_bisection.as_ref().map(|it| experiments("Search for the fix", it)),
+    ];
+    blocks.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn task_list(tasks: &[Task]) -> String {
+    let row = |task: &Task| {
+        let request = task.sentence.as_deref().unwrap_or("(a submitted crash)").into();
+        let started = task.started.to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
+        [task.id.to_string(), started, name(task.status), task.bugs.len().to_string(), request]
+    };
+    table(["TASK", "STARTED", "STATUS", "BUGS", "REQUEST"], tasks.iter().map(row), "No tasks.")
+}
+
+pub fn bug_list(bugs: &[Bug]) -> String {
+    let row = |bug: &Bug| {
+        [
+            bug.id.to_string(),
+            name(bug.status),
+            name(bug.priority),
+            bug.crashes.to_string(),
+            bug.title.clone(),
+        ]
+    };
+    table(["BUG", "STATUS", "PRIORITY", "CRASHES", "TITLE"], bugs.iter().map(row), "No bugs.")
+}
+
+/// Only the last column may hold text that is not ASCII.
+fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    empty: &str,
+) -> String {
+    let rows: Vec<[String; N]> = [headings.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: String =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}  ")).collect();
+        cells.trim_end().replace('\n', " ")
+    };
+    if rows.len() == 1 {
+        empty.into()
+    } else {
+        rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+}
