@@ -32,7 +32,7 @@ impl Role for Build {
 
 fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Result<Built> {
     let initramfs = initramfs(job)?;
-    let additions = [Wanted::default().fragment().as_bytes(), initramfs].concat();
+    let additions = [Wanted::additions().as_bytes(), initramfs].concat();
     let (tools, additions) = (tools::toolchain(&job.cancel)?, Digest::of(&additions));
     let toolchain = format!("{tools}; additions {}", additions.short());
     if let Some(kernel) = known.get(&toolchain) {

@@ -1,1 +1,178 @@
+//! The shared loop on a real nats-server, with IntentActor's rules and a job that the test controls.
 
+use std::{
+    path::Path,
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
+
+use abaci_events::{
+    Event, Goal, Origin, Plan, Record, Request, Sealed, Source, Subject, TaskId, UserId,
+    job::{Planned, Work},
+};
+use abaci_log::{Log, PrivateServer};
+use abaci_rules::{Decisions, Rules, intent::Intent};
+use futures::{StreamExt, TryStreamExt};
+
+use crate::{
+    Crew, Host,
+    runtime::{Effect, Role, Runtime, effect},
+};
+
+/// Its job does as its host is named: `plan`, `panic`, or `hang` or `write` until it is stopped.
+#[derive(Default)]
+struct Scripted;
+
+impl Rules for Scripted {
+    const ACTOR: Source = Source::Intent;
+
+    fn decide(&self, out: &mut Decisions<'_>) {
+        Intent.decide(out);
+    }
+}
+
+/// How many jobs found that their writes no longer land.
+static FENCED: AtomicU32 = AtomicU32::new(0);
+
+impl Role for Scripted {
+    fn prepare(&self, _: Work) -> Option<Effect> {
+        effect(|job| {
+            while job.host.name != "plan" {
+                assert_ne!(job.host.name, "panic");
+                job.cancel.check()?;
+                std::thread::sleep(Duration::from_millis(50));
+                if job.host.name == "write" {
+                    let written = job.publish(&Event::FuzzProgressed { stats: Default::default() });
+                    written.inspect_err(|_| _ = FENCED.fetch_add(1, Ordering::Relaxed))?;
+                }
+            }
+            Ok(Planned { plan: Plan { tree: None, duration_secs: Some(1) } })
+        })
+    }
+}
+
+struct Bench {
+    log: Log,
+    task: TaskId,
+    _server: PrivateServer,
+}
+
+impl Bench {
+    async fn open(home: &Path, task: TaskId) -> Self {
+        let program = abaci_tree::tools::NATS.locate().unwrap();
+        let server = PrivateServer::join(&home.join("nats"), &program).await.unwrap();
+        let log = Log::open(server.server(), home.join("cache")).await.unwrap();
+        Self { log, task, _server: server }
+    }
+
+    async fn with_task(home: &Path) -> Self {
+        let bench = Self::open(home, TaskId::generate()).await;
+        let goal = Goal::Fuzz { sentence: "test".into(), duration_secs: None };
+        let request = Request { goal, repo: None, revision: None, upstream: None, config: None };
+        bench.append(Subject::task(bench.task), &Event::TaskRequested { request }).await;
+        bench
+    }
+
+    async fn append(&self, subject: Subject, event: &Event) {
+        let (source, task, owner) = (Source::Cli, self.task, UserId("user".into()));
+        let origin = Origin { source, task, owner, cause: None, basis: None, rules_version: 1 };
+        loop {
+            let head = self.log.last(&subject).await.unwrap().map(|last| last.head());
+            let sealed = Sealed::new(origin.clone(), subject.clone(), head.as_ref(), event);
+            if self.log.append(&sealed).await.unwrap() != abaci_log::Appended::Conflict {
+                return;
+            }
+        }
+    }
+
+    async fn crew(&self, name: &str) -> Crew {
+        let host = Host { name: name.into(), ..Host::new("unused".into()) };
+        let mut crew = Crew::empty(self.log.clone(), host, self.task).await.unwrap();
+        crew.hire::<Runtime<Scripted>>().await.unwrap();
+        crew
+    }
+
+    async fn until(&self, wanted: &str) -> Record {
+        let mut entries = self.log.follow().await.unwrap();
+        loop {
+            let entry = tokio::time::timeout(Duration::from_secs(120), entries.next()).await;
+            let record = entry.expect("the event never came").unwrap().unwrap().record().unwrap();
+            if name(&record) == wanted {
+                return record;
+            }
+        }
+    }
+
+    async fn names(&self) -> Vec<String> {
+        let entries = self.log.read().await.unwrap();
+        entries.map_ok(|entry| name(&entry.record().unwrap())).try_collect().await.unwrap()
+    }
+}
+
+fn name(record: &Record) -> String {
+    serde_json::json!(record.event)["type"].as_str().unwrap().replace("abaci.", "")
+}
+
+#[actix::test]
+async fn a_job_that_was_stopped_is_done_once_after_the_server_and_the_actor_restart() {
+    let home = tempfile::tempdir().unwrap();
+    let bench = Bench::with_task(home.path()).await;
+    let (task, crew) = (bench.task, bench.crew("hang").await);
+    bench.until("job.started").await;
+    crew.stop().await;
+    drop(bench);
+
+    let bench = Bench::open(home.path(), task).await;
+    let crew = bench.crew("plan").await;
+    bench.until("task.planned").await;
+    crew.stop().await;
+    let expected = "task.requested job.requested job.started job.started job.finished task.planned";
+    assert_eq!(bench.names().await.join(" "), expected);
+}
+
+#[actix::test]
+async fn rival_actors_record_each_decision_and_outcome_once() {
+    let home = tempfile::tempdir().unwrap();
+    let bench = Bench::with_task(home.path()).await;
+    let crews = futures::future::join_all(["plan"; 4].map(|name| bench.crew(name))).await;
+    bench.until("task.planned").await;
+    futures::future::join_all(crews.into_iter().map(Crew::stop)).await;
+    let expected = "task.requested job.requested job.started job.finished task.planned";
+    assert_eq!(bench.names().await.join(" "), expected);
+}
+
+#[actix::test]
+async fn a_worker_whose_job_was_taken_over_writes_no_more() {
+    let home = tempfile::tempdir().unwrap();
+    let bench = Bench::with_task(home.path()).await;
+    let crew = bench.crew("write").await;
+    let started = bench.until("job.started").await;
+    bench.append(started.envelope.subject, &started.event.unwrap()).await;
+    while FENCED.load(Ordering::Relaxed) == 0 {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    crew.stop().await;
+    assert_eq!(bench.names().await.last().unwrap(), "job.started");
+}
+
+#[actix::test]
+async fn a_job_that_panics_fails_its_task() {
+    let home = tempfile::tempdir().unwrap();
+    let bench = Bench::with_task(home.path()).await;
+    let crew = bench.crew("panic").await;
+    let Some(Event::TaskFailed { failure }) = bench.until("task.failed").await.event else { panic!() };
+    crew.stop().await;
+    assert_eq!(failure.to_string(), "the plan stage failed: the job panicked");
+}
+
+#[actix::test]
+async fn cancelling_a_task_stops_its_job() {
+    let home = tempfile::tempdir().unwrap();
+    let bench = Bench::with_task(home.path()).await;
+    let crew = bench.crew("hang").await;
+    bench.until("job.started").await;
+    bench.append(Subject::task(bench.task), &Event::TaskCancelled {}).await;
+    bench.until("job.abandoned").await;
+    crew.stop().await;
+    assert_eq!(bench.names().await[3..], ["task.cancelled", "job.abandoned"]);
+}

@@ -1,5 +1,231 @@
-use abaci_events::CommitId;
+//! All eight rules against a made-up kernel history, with decisions and jobs in a random order.
+
+use abaci_events::{job::*, *};
+use proptest::{prelude::*, test_runner::RngSeed};
+use rand::{SeedableRng, rngs::StdRng, seq::IndexedRandom};
+
+use crate::*;
+
+/// Upstream is commits 0 to `UPSTREAM`. Downstream leaves it at `FORK`, and numbers its own
+/// commits from `OWN` to `TIP`.
+const FORK: u32 = 60;
+const UPSTREAM: u32 = 99;
+const OWN: u32 = 200;
+const TIP: u32 = 220;
 
 pub(crate) fn commit_id(number: u32) -> CommitId {
     format!("{number:040x}").parse().unwrap()
+}
+
+fn number(commit: &CommitId) -> u32 {
+    u32::from_str_radix(commit.as_str(), 16).unwrap()
+}
+
+fn commit(number: u32) -> Commit {
+    Commit { commit: commit_id(number), subject: format!("change {number}") }
+}
+
+/// Oldest first, ending in `tip`.
+fn history(tip: u32) -> Vec<u32> {
+    if tip < OWN { (0..=tip).collect() } else { (0..=FORK).chain(OWN..=tip).collect() }
+}
+
+/// An artifact that stands for a number.
+fn token(number: u32) -> Artifact {
+    Artifact { size: number.into(), ..Artifact::of(b"") }
+}
+
+#[derive(Clone, Debug, Default)]
+struct World {
+    cause: u32,
+    fix: Option<u32>,
+    /// The commits whose tag names the cause, rightly or not.
+    tagged: Vec<u32>,
+    broken: Vec<u32>,
+}
+
+impl World {
+    fn crashes(&self, kernel: &Kernel) -> bool {
+        let (history, patch) = (history(kernel.image.size as u32), kernel.config.size as u32);
+        let is_fixed = self.fix.is_some_and(|fix| history.contains(&fix) || fix == patch);
+        history.contains(&self.cause) && !is_fixed && patch != self.cause
+    }
+
+    fn trial(&self, trial: &Trial) -> TrialResult {
+        match self.crashes(&trial.kernel) {
+            true => TrialResult::Crashed { runs: 1, report: report(), log: token(0) },
+            false => TrialResult::Clean { runs: trial.runs },
+        }
+    }
+
+    fn build(&self, spec: &BuildSpec) -> Built {
+        if self.broken.contains(&number(&spec.commit)) {
+            let (step, reason) = (UnusableStep::Compile, "broken".into());
+            return Built::Unusable(Unusable { step, reason, log: None });
+        }
+        let (image, config) = (token(number(&spec.commit)), spec.patch.clone().unwrap_or(token(u32::MAX)));
+        let kernel = Kernel { arch: Arch::X86_64, image, initramfs: token(0), config };
+        Built::Kernel { kernel, toolchain: String::new(), reused: false }
+    }
+
+    /// The job's events, after its start.
+    fn perform(&self, job: JobId, work: &Work) -> Vec<Event> {
+        let mut events = Vec::new();
+        let outcome = match work {
+            Work::MakePlan(_) => Planned { plan: plan() }.into(),
+            Work::Build(work) => self.build(&work.spec).into(),
+            Work::Describe(_) => Described::Syzlang { syzlang: token(0), calls: 1 }.into(),
+            Work::FuzzSlice(work) => {
+                let trigger = Some(Trigger::Programs { programs: token(0) });
+                events.push(Event::CrashObserved { crash: Crash { log: token(0), trigger } });
+                let elapsed_ms = work.so_far.elapsed_ms + work.duration_ms;
+                Fuzzed::Slice { corpus: token(0), stats: FuzzStats { elapsed_ms, ..work.so_far } }.into()
+            }
+            Work::ReadReport(_) => ReportRead { report: Some(report()) }.into(),
+            Work::Reproduce(_) => {
+                let (source, log, tally) = (token(0), token(0), Tally { runs: 10, crashes: 10 });
+                let reproducer = Reproducer { source, tally, slowest_ms: 1, report: report(), log };
+                Reproduced::Confirmed { reproducer }.into()
+            }
+            Work::ListLandmarks(_) => Landmarks { commits: [FORK, 45, 30, 15, 0].map(commit_id).into() }.into(),
+            Work::ListHistory(work) => {
+                let (mut range, without) = (history(number(&work.newest)), history(number(&work.without)));
+                range.retain(|commit| !without.contains(commit));
+                let listed = (0u32..).zip(&range).map(|(at, commit)| HistoryCommit {
+                    commit: commit_id(*commit),
+                    parents: Vec::from_iter(at.checked_sub(1)),
+                    touches: commit % 7 == 0,
+                });
+                events.push(Event::HistoryListed { job, commits: listed.collect() });
+                HistoryListed::Listed { commits: range.len() as u32 }.into()
+            }
+            Work::Probe(work) => Probed(self.trial(&work.0)).into(),
+            Work::Verify(work) => Verified(self.trial(&work.0)).into(),
+            Work::LookUp(work) => LookedUp(commit(number(&work.commit))).into(),
+            Work::SearchFixes(work) => {
+                let origin = work.cause.clone().filter(|cause| number(cause) < OWN);
+                let tagged = origin.iter().flat_map(|_| &self.tagged).map(|it| commit(*it)).collect();
+                FixesSearched { origin, merge_base: Some(commit_id(FORK)), tagged }.into()
+            }
+            Work::MakePatch(work) => PatchMade::Mail { mail: token(number(&work.of)) }.into(),
+            _ => Delivered::NoWebhook.into(),
+        };
+        events.push(Event::JobFinished { job, outcome });
+        events
+    }
+}
+
+fn report() -> Report {
+    Report { title: "WARNING in f".into(), ..Report::default() }
+}
+
+fn plan() -> Plan {
+    let pinned = |tip| Pinned { repo: "repo".into(), revision: "HEAD".into(), commit: commit_id(tip) };
+    let (tip, upstream) = (pinned(TIP), Some(pinned(UPSTREAM)));
+    let tree = Tree { tip, upstream, paths: Vec::new(), recipe: Recipe::default() };
+    Plan { tree: Some(tree), duration_secs: Some(90) }
+}
+
+struct Simulation {
+    task: TaskId,
+    board: Board,
+    triage: triage::Triage,
+}
+
+impl Simulation {
+    fn append(&mut self, subject: Subject, event: &Event) {
+        let (source, owner) = (Source::Cli, UserId("user".into()));
+        let origin = Origin { source, task: self.task, owner, cause: None, basis: None, rules_version: 1 };
+        let sealed = Sealed::new(origin, subject.clone(), self.board.head(&subject), event);
+        let record = Record::decode(Sequence(self.board.position.0 + 1), &sealed.json).unwrap();
+        self.board.evolve(&record);
+        self.triage.evolve(&record);
+    }
+
+    /// Runs a task until nothing is due, cancelling it once the log has `cancel_at` events.
+    fn run(world: &World, seed: u64, cancel_at: u64) -> TaskState {
+        let (id, mut rng) = (TaskId::derive(&[]), StdRng::seed_from_u64(seed));
+        let mut it = Self { task: id, board: Board::default(), triage: Default::default() };
+        let goal = Goal::Fuzz { sentence: String::new(), duration_secs: None };
+        let request = Request { goal, repo: None, revision: None, upstream: None, config: None };
+        it.append(Subject::task(id), &Event::TaskRequested { request });
+        loop {
+            let task = it.board.task(id).unwrap();
+            let decisions = [
+                decide(&intent::Intent, task),
+                decide(&build::Build::default(), task),
+                decide(&fuzz::Fuzz, task),
+                decide(&it.triage, task),
+                decide(&bisect::Bisect, task),
+                decide(&fixmatch::FixMatch, task),
+                decide(&repair::Repair, task),
+                decide(&notify::Notify, task),
+            ];
+            let mut due: Vec<_> = decisions.concat().into_iter().map(|it| (it.subject, vec![it.event])).collect();
+            let open = task.jobs.iter().filter(|(_, job)| job.progress.is_open() && task.ending.is_none());
+            due.extend(open.map(|(job, it)| (Subject::job(it.work.stage(), id, *job), world.perform(*job, &it.work))));
+            if it.board.position.0 >= cancel_at && task.ending.is_none() {
+                due = vec![(Subject::task(id), vec![Event::TaskCancelled {}])];
+            }
+            let Some((subject, events)) = due.choose(&mut rng) else { return task.clone() };
+            events.iter().for_each(|event| it.append(subject.clone(), event));
+        }
+    }
+}
+
+fn finished_case(world: &World, seed: u64) -> Case {
+    let mut task = Simulation::run(world, seed, u64::MAX);
+    assert_eq!((task.ending, task.cases.len(), task.crashes.len()), (Some(Ending::Finished), 1, 2));
+    task.cases.remove(0)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn an_upstream_defect_ends_in_its_fix(cause in 1..=FORK, fix in FORK + 1..=UPSTREAM, is_tagged: bool, seed: u64) {
+        let tagged = Vec::from_iter(is_tagged.then_some(fix));
+        let case = finished_case(&World { cause, fix: Some(fix), tagged, ..World::default() }, seed);
+        let via = if is_tagged { FixVia::FixesTag } else { FixVia::Bisect };
+        prop_assert_eq!(case.cause_commit(), Some(&commit(cause)));
+        prop_assert_eq!(case.fix(), Some(Fix { commit: commit(fix), via }));
+        prop_assert_eq!(case.fix_bisection.is_none(), is_tagged);
+        prop_assert_eq!(case.patch.map(|it| it.kind), Some(PatchKind::Backport));
+    }
+
+    #[test]
+    fn a_defect_with_no_fix_ends_in_a_revert(cause in prop_oneof![1..=FORK, OWN..=TIP], seed: u64) {
+        let case = finished_case(&World { cause, ..World::default() }, seed);
+        prop_assert_eq!(case.fix(), None);
+        prop_assert_eq!(case.patch.map(|it| (it.kind, it.of)), Some((PatchKind::Revert, commit(cause))));
+    }
+
+    #[test]
+    fn every_job_of_a_cancelled_task_ends(cancel_at in 1..60u64, seed: u64) {
+        let task = Simulation::run(&World { cause: 20, ..World::default() }, seed, cancel_at);
+        prop_assert_eq!(task.ending, Some(Ending::Cancelled));
+        prop_assert!(task.jobs.values().all(|job| !job.progress.is_open()));
+    }
+}
+
+#[test]
+fn a_tagged_commit_that_does_not_fix_the_crash_gives_way_to_bisection() {
+    let case = finished_case(&World { cause: 40, fix: Some(80), tagged: vec![70], broken: vec![] }, 1);
+    assert!(case.rejection(PatchKind::Backport, &commit_id(70)).is_some_and(|it| it.still_crashes));
+    assert_eq!(case.fix(), Some(Fix { commit: commit(80), via: FixVia::Bisect }));
+}
+
+#[test]
+fn commits_that_do_not_build_are_never_taken_for_clean() {
+    let world = |broken| World { cause: 40, broken, ..World::default() };
+    assert_eq!(finished_case(&world(vec![30, 35, 42, 45]), 1).cause_commit(), Some(&commit(40)));
+    let finding = finished_case(&world(vec![39]), 1).cause.unwrap().finding;
+    let Finding::Unknown { suspects, .. } = finding else { panic!("{finding:?}") };
+    assert_eq!(suspects, [40, 39].map(commit_id));
+}
+
+#[test]
+fn a_defect_older_than_the_history_has_no_cause_but_still_its_fix() {
+    let case = finished_case(&World { cause: 0, fix: Some(80), ..World::default() }, 1);
+    assert_eq!((case.cause_commit(), case.fix().map(|it| it.commit)), (None, Some(commit(80))));
 }

@@ -19,7 +19,7 @@ use crate::{
 /// A small kernel boots in three seconds. The rest is for large ones and busy hosts.
 const BOOT_PATIENCE: Duration = Duration::from_secs(120);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(8);
-/// A report that ends in no panic is taken as whole once the console has been quiet this long.
+/// A report with no last line is taken as whole once the console has been quiet this long.
 const QUIET: Duration = Duration::from_secs(2);
 const LONGEST_REPORT: Duration = Duration::from_secs(30);
 /// How much console output is kept from before a report, and of the report itself.
@@ -196,7 +196,7 @@ impl Guest {
                 && Instant::now() < deadline
             {
                 had = Some(self.console.len());
-                if !matches!(self.listen(None, abaci_report::ends_panic, QUIET)?, Heard::Nothing) {
+                if !matches!(self.listen(None, abaci_report::ends_report, QUIET)?, Heard::Nothing) {
                     break;
                 }
             }

@@ -55,6 +55,11 @@ pub fn ends_panic(line: &str) -> bool {
     line.contains("---[ end Kernel panic")
 }
 
+/// Whether a console line that follows a report's first is its last. Sanitizers rule theirs off.
+pub fn ends_report(line: &str) -> bool {
+    ends_panic(line) || message(line).starts_with("================")
+}
+
 pub fn parse(log: &[u8]) -> Option<Report> {
     read(log).ok().flatten()
 }

@@ -23,6 +23,10 @@ const SMALL: &str = "EMBEDDED EXPERT SMP PRINTK_TIME SHMEM TMPFS MULTIUSER FUTEX
     POSIX_TIMERS SLUB KASAN_OUTLINE DEBUG_INFO_REDUCED DEBUG_SECTION_MISMATCH \
     SECTION_MISMATCH_WARN_ONLY DEBUG_ATOMIC_SLEEP UNWINDER_FRAME_POINTER CC_OPTIMIZE_FOR_SIZE";
 
+/// The target's functions stay out of their callers, so that a stack names the one at fault.
+pub(crate) const TARGET_FLAGS: &str =
+    "-fno-inline-small-functions -fno-inline-functions -fno-inline-functions-called-once";
+
 /// The kernel that a task wants, whatever the commit.
 #[derive(Default)]
 pub struct Wanted<'a> {
@@ -70,16 +74,20 @@ impl Wanted<'_> {
         config.into_iter().map(line).collect()
     }
 
-    /// A value for kbuild's `KCOV_INSTRUMENT` that is `y` for the target's objects alone. Coverage
-    /// of the rest would only slow the guest and lead the fuzzer away.
-    pub(crate) fn instrumented(&self) -> String {
+    /// All that is put into any kernel unasked. Kernels with other additions are not the same.
+    pub fn additions() -> String {
+        Wanted::default().fragment() + TARGET_FLAGS
+    }
+
+    /// A make expression that is `value` for the target's objects, and empty for the rest.
+    pub(crate) fn for_target(&self, value: &str) -> String {
         let is_plain =
             |path: &&String| path.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
         let pattern = |path: &String| {
             path.strip_suffix(".c").map_or(format!("{path}/%"), |it| format!("{it}.o"))
         };
         let patterns: Vec<String> = self.coverage.iter().filter(is_plain).map(pattern).collect();
-        format!("$(if $(filter {},$@),y)", patterns.join(" "))
+        format!("$(if $(filter {},$@),{value})", patterns.join(" "))
     }
 }
 

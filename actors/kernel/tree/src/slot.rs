@@ -192,7 +192,9 @@ impl<'a> Slot<'a> {
         // With a fixed stamp, a build that changes nothing links nothing.
         make.env("KBUILD_BUILD_TIMESTAMP", "1970-01-01").env("KBUILD_BUILD_VERSION", "1");
         make.env("KBUILD_BUILD_USER", "abaci").env("KBUILD_BUILD_HOST", "abaci");
-        make.env("KCOV_INSTRUMENT", self.wanted.instrumented());
+        // Coverage of more than the target would only slow the guest and lead the fuzzer away.
+        make.env("KCOV_INSTRUMENT", self.wanted.for_target("y"));
+        make.arg(format!("CFLAGS_KERNEL={}", self.wanted.for_target(kernel_config::TARGET_FLAGS)));
         make.current_dir(&self.source).args(["--silent", "ARCH=x86_64", "LOCALVERSION="]);
         make.arg(format!("O={}", self.objects.display())).args(arguments);
         self.judge(step, run(&mut make, b"", &self.store.cancel)?)

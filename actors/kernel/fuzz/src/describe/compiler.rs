@@ -47,11 +47,13 @@ pub(super) struct Compiler {
     objects: PathBuf,
     cancel: Cancel,
     units: Vec<Unit>,
+    /// Why the compiler last refused a whole file.
+    pub(super) refusal: Option<String>,
 }
 
 impl Compiler {
     pub(super) fn new(objects: &Path, cancel: &Cancel) -> Self {
-        Self { objects: objects.into(), cancel: cancel.clone(), units: Vec::new() }
+        Self { objects: objects.into(), cancel: cancel.clone(), units: Vec::new(), refusal: None }
     }
 
     /// Takes `file` as the next unit, if kbuild has saved the command that compiled it.
@@ -66,8 +68,8 @@ impl Compiler {
         let Some(mut command) = shlex::split(command).filter(|it| !it.is_empty()) else {
             return false;
         };
-        let unwanted = ["-Wp,", "-Werror", "-g", "-femit-struct-debug", "-fsanitize", "-flto"];
-        command.retain(|word| word == "gcc" || !unwanted.iter().any(|it| word.starts_with(it)));
+        let unwanted = ["-Wp,", "-Werror", "-g", "-femit-struct-debug", "-fsanitize", "-fasan", "-flto"];
+        command.retain(|word| !unwanted.iter().any(|it| word.starts_with(it)));
         let (file, asked, answers) = (source.join(file), BTreeSet::new(), BTreeMap::new());
         self.units.push(Unit { file, command, macros: None, wants_macros: false, asked, answers });
         true
@@ -117,7 +119,7 @@ impl Compiler {
             }
             let questions = Vec::from_iter(std::mem::take(&mut self.units[id].asked));
             if !questions.is_empty() {
-                let mut answers = self.put(&self.units[id], &questions)?;
+                let mut answers = self.put(id, &questions)?;
                 for (at, question) in questions.into_iter().enumerate() {
                     self.units[id].answers.insert(question, answers.remove(&symbol(at)));
                 }
@@ -127,7 +129,7 @@ impl Compiler {
     }
 
     /// Gives the answers by their symbols. A question that does not compile has none.
-    fn put(&self, unit: &Unit, questions: &[Question]) -> Result<BTreeMap<String, Answer>> {
+    fn put(&mut self, unit: UnitId, questions: &[Question]) -> Result<BTreeMap<String, Answer>> {
         let line = |(at, question): (usize, &Question)| match question {
             Question::Number(it) => format!("const unsigned long long {} = ({it});", symbol(at)),
             Question::Text(it) => format!("const char {}[] = {it};", symbol(at)),
@@ -140,13 +142,14 @@ impl Compiler {
         for _ in 0..TRIES {
             let options =
                 ["-c", "-gdwarf-4", "-ftrack-macro-expansion=0", "-o", &object.to_string_lossy()];
-            let output = self.compile(unit, &lines.join("\n"), &options)?;
+            let output = self.compile(&self.units[unit], &lines.join("\n"), &options)?;
             if output.status.success() {
                 return Ok(answers(&fs::read(&object).map_err(Error::file(&object))?));
             }
             let numbers = error.captures_iter(&output.stderr).filter_map(|it| it[1].parse().ok());
             let faulty: BTreeSet<usize> = numbers.collect();
             if faulty.is_empty() {
+ self.refusal = Some(output.complaint().into());
                 break;
             }
             (1..)

@@ -31,6 +31,8 @@ pub enum NothingToFuzz {
     NotCompiled(String),
     #[error("{0} has no file or system call that a program could use")]
     NoInterface(String),
+    #[error("the compiler could not be asked about {0}: {1}")]
+    Refused(String, String),
 }
 
 /// Describes the C under `paths`, which are relative to `source` and were built into `objects`.
@@ -57,7 +59,10 @@ pub fn describe(
         derive(&source, &mut compiler);
         compiler.answer()?;
     }
-    Ok(derive(&source, &mut compiler).ok_or_else(|| NothingToFuzz::NoInterface(paths.join(", "))))
+    Ok(derive(&source, &mut compiler).ok_or_else(|| match compiler.refusal {
+Some(why) => NothingToFuzz::Refused(paths.join(", "), why),
+None => NothingToFuzz::NoInterface(paths.join(", ")),
+}))
 }
 
 /// Leaves out whatever the compiler has not yet answered, and notes the question.

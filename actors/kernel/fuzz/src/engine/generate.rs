@@ -19,6 +19,8 @@ pub(crate) struct Generator<'a> {
     pub(crate) files: BTreeMap<&'a str, Vec<String>>,
     /// Each call with the resources that it makes.
     calls: Vec<(&'a Syscall, Vec<ResourceId>)>,
+    /// Calls that the kernel accepted, by name. Few random ones are, and only those change state.
+    accepted: BTreeMap<String, Vec<Invocation>>,
 }
 
 /// The calls before the one being made. Those that make its resources are added to them.
@@ -27,7 +29,15 @@ pub(crate) type Before = Vec<Invocation>;
 impl<'a> Generator<'a> {
     pub(crate) fn new(descriptions: &'a Descriptions, seed: u64) -> Self {
         let calls = descriptions.calls.iter().map(|it| (it, descriptions.made_by(it))).collect();
-        Self { descriptions, rng: StdRng::seed_from_u64(seed), files: BTreeMap::new(), calls }
+        let (rng, files, accepted) = (StdRng::seed_from_u64(seed), BTreeMap::new(), BTreeMap::new());
+        Self { descriptions, rng, files, calls, accepted }
+    }
+
+    pub(crate) fn remember_accepted(&mut self, invocation: &Invocation) {
+        let known = self.accepted.entry(invocation.name.clone()).or_default();
+        if !known.contains(invocation) {
+            known.push(invocation.clone());
+        }
     }
 
     pub(crate) fn one_in(&mut self, chances: u32) -> bool {
@@ -47,12 +57,13 @@ impl<'a> Generator<'a> {
     }
 
     pub(crate) fn append_call(&mut self, before: &mut Before) {
-        let mut chosen = self.calls.choose(&mut self.rng).map(|(call, _)| *call);
-        // Opening a file again mostly splits a sequence between two states.
-        let is_repeat = |call: &Syscall| {
-            call.name.starts_with("open") && before.iter().any(|it| it.name == call.name)
+        // Closing a file, or opening it again, mostly ends or splits a sequence.
+        let disrupts = |call: &Syscall| {
+            call.name.starts_with("close")
+                || call.name.starts_with("open") && before.iter().any(|it| it.name == call.name)
         };
-        if chosen.is_some_and(is_repeat) {
+        let mut chosen = self.calls.choose(&mut self.rng).map(|(call, _)| *call);
+        while chosen.is_some_and(disrupts) && !self.one_in(5) {
             chosen = self.calls.choose(&mut self.rng).map(|(call, _)| *call);
         }
         if let Some(call) = chosen {
@@ -61,8 +72,18 @@ impl<'a> Generator<'a> {
     }
 
     fn append(&mut self, call: &Syscall, before: &mut Before, depth: usize) {
-        let arguments = self.fields(&call.parameters, Direction::In, before, depth);
-        before.push(Invocation { name: call.name.clone(), arguments });
+        let accepted = self.accepted.get(&call.name).and_then(|it| it.choose(&mut self.rng));
+        let Some(mut invocation) = accepted.cloned().filter(|_| !self.one_in(3)) else {
+            let arguments = self.fields(&call.parameters, Direction::In, before, depth);
+            return before.push(Invocation { name: call.name.clone(), arguments });
+        };
+        let descriptions = self.descriptions;
+        descriptions.walk(&mut invocation, &mut |ty, direction, argument| {
+            if let Argument::Result(_) = argument {
+                *argument = self.argument(ty, direction, before, depth);
+            }
+        });
+        before.push(invocation);
     }
 
     fn fields(

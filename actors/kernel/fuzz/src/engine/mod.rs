@@ -140,9 +140,7 @@ impl<'a> Fuzzer<'a> {
     fn explore(&mut self, guest: &mut Guest) -> Stepped<()> {
         if let Some(program) = self.corpus.programs.get(self.replayed).cloned() {
             self.replayed += 1;
-            let features = self.features_of(guest, &program)?;
-            self.learn(features);
-            return Ok(());
+            return self.adopt(guest, &program);
         }
         let mut program = self.next_program();
         if self.would_waste_time(&program) {
@@ -154,8 +152,8 @@ impl<'a> Fuzzer<'a> {
             return Ok(());
         }
         // What a second run does not reach came from an interrupt or an earlier program.
-        let mut features = self.features_of(guest, &program)?;
-        let steady: HashSet<Feature> = new.intersection(&features).copied().collect();
+        let again = self.features_of(guest, &program)?;
+        let steady: HashSet<Feature> = new.intersection(&again).copied().collect();
         self.learn(new);
         if steady.is_empty() {
             return Ok(());
@@ -163,12 +161,11 @@ impl<'a> Fuzzer<'a> {
         for at in (0..program.calls.len()).rev() {
             let mut shorter = program.clone();
             shorter.calls.remove(at);
-            let left = self.features_of(guest, &shorter)?;
-            if steady.is_subset(&left) {
-                (program, features) = (shorter, left);
+            if steady.is_subset(&self.features_of(guest, &shorter)?) {
+                program = shorter;
             }
         }
-        self.learn(features);
+        self.adopt(guest, &program)?;
         self.corpus.programs.push(program.clone());
         self.replayed += 1;
         self.queue_hints(guest, &program)
@@ -219,16 +216,18 @@ impl<'a> Fuzzer<'a> {
         self.features.extend(features);
     }
 
-    fn features_of(&mut self, guest: &mut Guest, program: &Program) -> Stepped<HashSet<Feature>> {
-        let mut features = HashSet::new();
-        for trace in self.execute(guest, program, Collect::Blocks)? {
-            let mut taken: HashMap<(u32, u32), u32> = HashMap::new();
-            for edge in [0].into_iter().chain(trace.blocks.iter().copied()).zip(&trace.blocks) {
-                *taken.entry((edge.0, *edge.1)).or_default() += 1;
-            }
-            features.extend(taken.into_iter().map(|((from, to), it)| (from, to, it.ilog2() as u8)));
+    /// Learns from a program of the corpus.
+    fn adopt(&mut self, guest: &mut Guest, program: &Program) -> Stepped<()> {
+        let traces = self.execute(guest, program, Collect::Blocks)?;
+        for (call, _) in program.calls.iter().zip(&traces).filter(|(_, it)| it.errno == 0) {
+            self.generator.remember_accepted(call);
         }
-        Ok(features)
+        self.learn(features(&traces));
+        Ok(())
+    }
+
+    fn features_of(&mut self, guest: &mut Guest, program: &Program) -> Stepped<HashSet<Feature>> {
+        Ok(features(&self.execute(guest, program, Collect::Blocks)?))
     }
 
     fn execute(
@@ -264,4 +263,16 @@ impl<'a> Fuzzer<'a> {
         }
         Err(Stop::Down(log.map(|log| Found { log, programs })))
     }
+}
+
+fn features(traces: &[Trace]) -> HashSet<Feature> {
+    let mut features = HashSet::new();
+    for trace in traces {
+        let mut taken: HashMap<(u32, u32), u32> = HashMap::new();
+        for (from, to) in [0].iter().chain(&trace.blocks).zip(&trace.blocks) {
+            *taken.entry((*from, *to)).or_default() += 1;
+        }
+        features.extend(taken.into_iter().map(|((from, to), it)| (from, to, it.ilog2() as u8)));
+    }
+    features
 }

@@ -24,7 +24,10 @@ impl Generator<'_> {
             match self.below(20) {
                 0..=8 => {
                     let after = calls.split_off(at);
-                    self.append_call(calls);
+                    // A run of calls holds many sequences, for the cost of one round trip.
+                    for _ in 0..if self.one_in(2) { 2 + self.below(10) } else { 1 } {
+                        self.append_call(calls);
+                    }
                     calls.extend(after);
                 }
                 9..=14 => self.change_argument(program),
