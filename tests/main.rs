@@ -1,1 +1,9 @@
+//! The `abaci` binary as users run it, on a real nats-server, git, QEMU and Linux.
 
+mod console_logs;
+mod failures;
+mod inputs;
+mod log;
+mod real_kernel;
+mod support;
+mod webhook;

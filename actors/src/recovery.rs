@@ -160,7 +160,9 @@ async fn a_job_that_panics_fails_its_task() {
     let home = tempfile::tempdir().unwrap();
     let bench = Bench::with_task(home.path()).await;
     let crew = bench.crew("panic").await;
-    let Some(Event::TaskFailed { failure }) = bench.until("task.failed").await.event else { panic!() };
+    let Some(Event::TaskFailed { failure }) = bench.until("task.failed").await.event else {
+        panic!()
+    };
     crew.stop().await;
     assert_eq!(failure.to_string(), "the plan stage failed: the job panicked");
 }

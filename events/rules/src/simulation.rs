@@ -63,7 +63,8 @@ impl World {
             let (step, reason) = (UnusableStep::Compile, "broken".into());
             return Built::Unusable(Unusable { step, reason, log: None });
         }
-        let (image, config) = (token(number(&spec.commit)), spec.patch.clone().unwrap_or(token(u32::MAX)));
+        let (image, config) =
+            (token(number(&spec.commit)), spec.patch.clone().unwrap_or(token(u32::MAX)));
         let kernel = Kernel { arch: Arch::X86_64, image, initramfs: token(0), config };
         Built::Kernel { kernel, toolchain: String::new(), reused: false }
     }
@@ -79,7 +80,8 @@ impl World {
                 let trigger = Some(Trigger::Programs { programs: token(0) });
                 events.push(Event::CrashObserved { crash: Crash { log: token(0), trigger } });
                 let elapsed_ms = work.so_far.elapsed_ms + work.duration_ms;
-                Fuzzed::Slice { corpus: token(0), stats: FuzzStats { elapsed_ms, ..work.so_far } }.into()
+                Fuzzed::Slice { corpus: token(0), stats: FuzzStats { elapsed_ms, ..work.so_far } }
+                    .into()
             }
             Work::ReadReport(_) => ReportRead { report: Some(report()) }.into(),
             Work::Reproduce(_) => {
@@ -87,9 +89,12 @@ impl World {
                 let reproducer = Reproducer { source, tally, slowest_ms: 1, report: report(), log };
                 Reproduced::Confirmed { reproducer }.into()
             }
-            Work::ListLandmarks(_) => Landmarks { commits: [FORK, 45, 30, 15, 0].map(commit_id).into() }.into(),
+            Work::ListLandmarks(_) => {
+                Landmarks { commits: [FORK, 45, 30, 15, 0].map(commit_id).into() }.into()
+            }
             Work::ListHistory(work) => {
-                let (mut range, without) = (history(number(&work.newest)), history(number(&work.without)));
+                let (mut range, without) =
+                    (history(number(&work.newest)), history(number(&work.without)));
                 range.retain(|commit| !without.contains(commit));
                 let listed = (0u32..).zip(&range).map(|(at, commit)| HistoryCommit {
                     commit: commit_id(*commit),
@@ -104,7 +109,8 @@ impl World {
             Work::LookUp(work) => LookedUp(commit(number(&work.commit))).into(),
             Work::SearchFixes(work) => {
                 let origin = work.cause.clone().filter(|cause| number(cause) < OWN);
-                let tagged = origin.iter().flat_map(|_| &self.tagged).map(|it| commit(*it)).collect();
+                let tagged =
+                    origin.iter().flat_map(|_| &self.tagged).map(|it| commit(*it)).collect();
                 FixesSearched { origin, merge_base: Some(commit_id(FORK)), tagged }.into()
             }
             Work::MakePatch(work) => PatchMade::Mail { mail: token(number(&work.of)) }.into(),
@@ -120,7 +126,8 @@ fn report() -> Report {
 }
 
 fn plan() -> Plan {
-    let pinned = |tip| Pinned { repo: "repo".into(), revision: "HEAD".into(), commit: commit_id(tip) };
+    let pinned =
+        |tip| Pinned { repo: "repo".into(), revision: "HEAD".into(), commit: commit_id(tip) };
     let (tip, upstream) = (pinned(TIP), Some(pinned(UPSTREAM)));
     let tree = Tree { tip, upstream, paths: Vec::new(), recipe: Recipe::default() };
     Plan { tree: Some(tree), duration_secs: Some(90) }
@@ -135,7 +142,8 @@ struct Simulation {
 impl Simulation {
     fn append(&mut self, subject: Subject, event: &Event) {
         let (source, owner) = (Source::Cli, UserId("user".into()));
-        let origin = Origin { source, task: self.task, owner, cause: None, basis: None, rules_version: 1 };
+        let origin =
+            Origin { source, task: self.task, owner, cause: None, basis: None, rules_version: 1 };
         let sealed = Sealed::new(origin, subject.clone(), self.board.head(&subject), event);
         let record = Record::decode(Sequence(self.board.position.0 + 1), &sealed.json).unwrap();
         self.board.evolve(&record);
@@ -161,9 +169,13 @@ impl Simulation {
                 decide(&repair::Repair, task),
                 decide(&notify::Notify, task),
             ];
-            let mut due: Vec<_> = decisions.concat().into_iter().map(|it| (it.subject, vec![it.event])).collect();
-            let open = task.jobs.iter().filter(|(_, job)| job.progress.is_open() && task.ending.is_none());
-            due.extend(open.map(|(job, it)| (Subject::job(it.work.stage(), id, *job), world.perform(*job, &it.work))));
+            let mut due: Vec<_> =
+                decisions.concat().into_iter().map(|it| (it.subject, vec![it.event])).collect();
+            let open =
+                task.jobs.iter().filter(|(_, job)| job.progress.is_open() && task.ending.is_none());
+            due.extend(open.map(|(job, it)| {
+                (Subject::job(it.work.stage(), id, *job), world.perform(*job, &it.work))
+            }));
             if it.board.position.0 >= cancel_at && task.ending.is_none() {
                 due = vec![(Subject::task(id), vec![Event::TaskCancelled {}])];
             }
@@ -210,7 +222,8 @@ proptest! {
 
 #[test]
 fn a_tagged_commit_that_does_not_fix_the_crash_gives_way_to_bisection() {
-    let case = finished_case(&World { cause: 40, fix: Some(80), tagged: vec![70], broken: vec![] }, 1);
+    let case =
+        finished_case(&World { cause: 40, fix: Some(80), tagged: vec![70], broken: vec![] }, 1);
     assert!(case.rejection(PatchKind::Backport, &commit_id(70)).is_some_and(|it| it.still_crashes));
     assert_eq!(case.fix(), Some(Fix { commit: commit(80), via: FixVia::Bisect }));
 }

@@ -30,7 +30,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         let mut fuzzer = Fuzzer::new(&descriptions, Corpus::default(), seed, &mut guest)?;
         let (start, mut first) = (Instant::now(), BTreeMap::new());
         while start.elapsed() < length {
-            if let Some(report) = fuzzer.step(&mut guest)?.and_then(|it| abaci_report::parse(&it.log)) {
+            if let Some(report) =
+                fuzzer.step(&mut guest)?.and_then(|it| abaci_report::parse(&it.log))
+            {
                 first.entry(report.title).or_insert((start.elapsed(), fuzzer.counts().executions));
             }
         }

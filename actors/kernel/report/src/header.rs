@@ -97,7 +97,8 @@ impl Header {
             .map_or(after.len(), |at| first_stack + at);
         let body = &after[..length];
 
-        let frames = stack::faulting(body);
+        let is_leaked_lock = kind.ends_with("returning to user space");
+        let frames = if is_leaked_lock { stack::lock_sites(body) } else { stack::faulting(body) };
         let mut title = kind.clone();
         if kind.starts_with("KASAN")
             && let Some(access) = body.iter().take(4).find_map(|line| ACCESS.captures(line))

@@ -13,7 +13,7 @@ use regex::Regex;
 use header::Header;
 
 /// A longer line is read in pieces, so that memory does not grow with the log.
-const LONGEST_LINE: u64 = 4096;
+const LONGEST_LINE: usize = 4096;
 const LONGEST_REPORT: usize = 2000;
 /// A warning's own message comes this many lines before its header, at most.
 const LEAD_IN: usize = 6;
@@ -67,15 +67,10 @@ pub fn parse(log: &[u8]) -> Option<Report> {
 /// Reads `log` as far as the end of its first report.
 pub fn read(mut log: impl BufRead) -> io::Result<Option<Report>> {
     let (mut before, mut header, mut body) = (Vec::new(), None, Vec::new());
-    let mut bytes = Vec::new();
-    while body.len() < LONGEST_REPORT
-        && log.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0
-    {
-        // Dropping NULs reads the ASCII of a UTF-16 file.
-        bytes.retain(|byte| *byte != 0);
+    let (mut bytes, mut after_return) = (Vec::new(), false);
+    while body.len() < LONGEST_REPORT && read_line(&mut log, &mut bytes, &mut after_return)? {
         let line = String::from_utf8_lossy(&bytes);
         let line = message(line.trim_start_matches(['\u{feff}', '\u{fffd}'])).to_owned();
-        bytes.clear();
         if header.is_some() {
             body.push(line);
         } else {
@@ -87,6 +82,35 @@ pub fn read(mut log: impl BufRead) -> io::Result<Option<Report>> {
         }
     }
     Ok(header.map(|header| header.report(&before, &body)))
+}
+
+/// Reads to a line end of any system's kind, and says whether there was more to read.
+fn read_line(
+    log: &mut impl BufRead,
+    line: &mut Vec<u8>,
+    after_return: &mut bool,
+) -> io::Result<bool> {
+    line.clear();
+    for byte in log.bytes() {
+        match byte? {
+            // Dropping NULs reads the ASCII of a UTF-16 file.
+            0 => {}
+            b'\r' if *after_return => {}
+            b'\n' if std::mem::take(after_return) => {}
+            byte @ (b'\r' | b'\n') => {
+                *after_return = byte == b'\r';
+                return Ok(true);
+            }
+            byte => {
+                *after_return = false;
+                line.push(byte);
+                if line.len() == LONGEST_LINE {
+                    break;
+                }
+            }
+        }
+    }
+    Ok(!line.is_empty())
 }
 
 #[cfg(test)]

@@ -12,10 +12,10 @@ const DEEPEST: usize = 32;
 /// Each is a pattern for a whole name, less its leading underscores.
 const HELPERS: &[&str] = &[
     // Reporting.
-    r"dump_\w+|show_stack|panic|print_\w+|report_bug|warn|warn_slowpath\w*|check_panic_on_warn",
+    r"dump_\w+|show_stack|v?panic|print_\w+|report_bug|warn|warn_slowpath\w*|check_panic_on_warn",
     r"handle_bug|die\w*|do_trap|do_error_trap|(asm_)?exc_\w+|(asm_)?sysvec_\w+|stack_trace_\w+|save_stack",
     // Sanitizers and other checks.
-    r"(asan|kasan|kmsan|msan|kcsan|tsan|kfence|ubsan|sanitizer|kmemleak)_\w+|check_memory_region|handle_overflow",
+    r"(asan|kasan|kmsan|msan|kcsan|tsan|kfence|ubsan|sanitizer|kmemleak)_\w+|check_(memory_region|(slab|page)_allocation)|handle_overflow",
     r"list_\w+_valid\w*|refcount_\w+|debug_\w+|fortify_\w+|usercopy_abort|check_\w*object\w*|stack_chk_fail",
     r"might_(sleep|resched|fault|alloc)|schedule_bug|lockdep_\w+|check_(prev_add|noncircular|deadlock)",
     r"validate_chain|mark_lock|lock_(acquire|release)|spin_bug",
@@ -39,7 +39,8 @@ static FRAME: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub(crate) fn is_trace_heading(line: &str) -> bool {
-    ["Call Trace:", "Call trace:", "backtrace"].iter().any(|heading| line.contains(heading))
+    // Lockdep's "stack backtrace:" only announces a call trace.
+    ["Call Trace:", "Call trace:", "  backtrace"].iter().any(|heading| line.contains(heading))
 }
 
 fn frame(line: &str) -> Option<&str> {
@@ -59,6 +60,11 @@ pub(crate) fn faulting(body: &[String]) -> Vec<String> {
     };
     let trace = body.iter().skip(heading + 1).take_while(|line| !is_end(line));
     from_fault(pointer.chain(trace).filter_map(|line| frame(line)))
+}
+
+/// Where the locks that a report lists were taken.
+pub(crate) fn lock_sites(body: &[String]) -> Vec<String> {
+    from_fault(body.iter().filter_map(|line| frame(line.split_once(", at: ")?.1)))
 }
 
 /// The stack that follows the first line with `heading` in it.

@@ -27,6 +27,10 @@ const SMALL: &str = "EMBEDDED EXPERT SMP PRINTK_TIME SHMEM TMPFS MULTIUSER FUTEX
 pub(crate) const TARGET_FLAGS: &str =
     "-fno-inline-small-functions -fno-inline-functions -fno-inline-functions-called-once";
 
+/// KASAN unwinds the stack at each allocation. Checking the unwinder too takes a third of a guest's time.
+pub(crate) const UNCHECKED: &str =
+    "KASAN_SANITIZE_unwind_frame.o=n KASAN_SANITIZE_unwind_orc.o=n KASAN_SANITIZE_stacktrace.o=n";
+
 /// The kernel that a task wants, whatever the commit.
 #[derive(Default)]
 pub struct Wanted<'a> {
@@ -76,7 +80,7 @@ impl Wanted<'_> {
 
     /// All that is put into any kernel unasked. Kernels with other additions are not the same.
     pub fn additions() -> String {
-        Wanted::default().fragment() + TARGET_FLAGS
+        Wanted::default().fragment() + TARGET_FLAGS + UNCHECKED
     }
 
     /// A make expression that is `value` for the target's objects, and empty for the rest.

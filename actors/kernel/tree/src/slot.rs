@@ -185,7 +185,9 @@ impl<'a> Slot<'a> {
     }
 
     fn make(&self, step: BrokenStep, arguments: &[&str]) -> std::result::Result<(), Stop> {
-        let mut make = Command::new("make");
+        // Guests have deadlines and a build has none.
+        let mut make = Command::new("nice");
+        make.arg("make").args(kernel_config::UNCHECKED.split_whitespace());
         // A stray CC, ARCH or KCFLAGS would change the kernel without the log knowing.
         make.env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TMPDIR"));

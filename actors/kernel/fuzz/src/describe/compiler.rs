@@ -68,7 +68,8 @@ impl Compiler {
         let Some(mut command) = shlex::split(command).filter(|it| !it.is_empty()) else {
             return false;
         };
-        let unwanted = ["-Wp,", "-Werror", "-g", "-femit-struct-debug", "-fsanitize", "-fasan", "-flto"];
+        let unwanted =
+            ["-Wp,", "-Werror", "-g", "-femit-struct-debug", "-fsanitize", "-fasan", "-flto"];
         command.retain(|word| !unwanted.iter().any(|it| word.starts_with(it)));
         let (file, asked, answers) = (source.join(file), BTreeSet::new(), BTreeMap::new());
         self.units.push(Unit { file, command, macros: None, wants_macros: false, asked, answers });
@@ -149,7 +150,7 @@ impl Compiler {
             let numbers = error.captures_iter(&output.stderr).filter_map(|it| it[1].parse().ok());
             let faulty: BTreeSet<usize> = numbers.collect();
             if faulty.is_empty() {
- self.refusal = Some(output.complaint().into());
+                self.refusal = Some(output.complaint().into());
                 break;
             }
             (1..)

@@ -60,9 +60,9 @@ pub fn describe(
         compiler.answer()?;
     }
     Ok(derive(&source, &mut compiler).ok_or_else(|| match compiler.refusal {
-Some(why) => NothingToFuzz::Refused(paths.join(", "), why),
-None => NothingToFuzz::NoInterface(paths.join(", ")),
-}))
+        Some(why) => NothingToFuzz::Refused(paths.join(", "), why),
+        None => NothingToFuzz::NoInterface(paths.join(", ")),
+    }))
 }
 
 /// Leaves out whatever the compiler has not yet answered, and notes the question.

@@ -19,8 +19,7 @@ fn described(driver: &str) -> std::result::Result<String, NothingToFuzz> {
     fs::create_dir(&directory).unwrap();
     fs::write(directory.join("prelude.h"), PRELUDE).unwrap();
     fs::write(directory.join("thing.c"), format!("#include \"prelude.h\"\n{driver}")).unwrap();
-    let command =
-        "cmd_thing/thing.o := gcc -std=gnu89 -fsanitize=kernel-address -fasan-shadow-offset=0x1000 -DNAME='\"thing\"' -c -o thing/thing.o thing.c";
+    let command = "cmd_thing/thing.o := gcc -std=gnu89 -fsanitize=kernel-address -fasan-shadow-offset=0x1000 -DNAME='\"thing\"' -c -o thing/thing.o thing.c";
     fs::write(directory.join(".thing.o.cmd"), command).unwrap();
     let text =
         describe(root.path(), root.path(), &["thing".into()], &Cancel::default()).unwrap()?;

@@ -26,10 +26,16 @@ pub(crate) struct Generator<'a> {
 /// The calls before the one being made. Those that make its resources are added to them.
 pub(crate) type Before = Vec<Invocation>;
 
+/// Closing a file, or opening it again, mostly ends or splits a sequence.
+pub(crate) fn disrupts(name: &str, before: &[Invocation]) -> bool {
+    name.starts_with("close") || name.starts_with("open") && before.iter().any(|it| it.name == name)
+}
+
 impl<'a> Generator<'a> {
     pub(crate) fn new(descriptions: &'a Descriptions, seed: u64) -> Self {
         let calls = descriptions.calls.iter().map(|it| (it, descriptions.made_by(it))).collect();
-        let (rng, files, accepted) = (StdRng::seed_from_u64(seed), BTreeMap::new(), BTreeMap::new());
+        let (rng, files, accepted) =
+            (StdRng::seed_from_u64(seed), BTreeMap::new(), BTreeMap::new());
         Self { descriptions, rng, files, calls, accepted }
     }
 
@@ -57,13 +63,8 @@ impl<'a> Generator<'a> {
     }
 
     pub(crate) fn append_call(&mut self, before: &mut Before) {
-        // Closing a file, or opening it again, mostly ends or splits a sequence.
-        let disrupts = |call: &Syscall| {
-            call.name.starts_with("close")
-                || call.name.starts_with("open") && before.iter().any(|it| it.name == call.name)
-        };
         let mut chosen = self.calls.choose(&mut self.rng).map(|(call, _)| *call);
-        while chosen.is_some_and(disrupts) && !self.one_in(5) {
+        while chosen.is_some_and(|call| disrupts(&call.name, before)) && !self.one_in(8) {
             chosen = self.calls.choose(&mut self.rng).map(|(call, _)| *call);
         }
         if let Some(call) = chosen {
@@ -143,13 +144,12 @@ impl<'a> Generator<'a> {
         let makers: Vec<&Syscall> = makers.map(|(call, _)| *call).collect();
         let is_maker = |it: &&Invocation| makers.iter().any(|maker| maker.name == it.name);
         let made = before.iter().filter(is_maker).count();
-        if makers.is_empty() || self.one_in(50) {
+        if makers.is_empty() || self.one_in(100) {
             return Argument::Integer(self.integer());
         }
-        if (made == 0 || self.one_in(20)) && depth < DEEPEST {
+        if made == 0 && depth < DEEPEST {
             let maker = makers[self.below(makers.len())];
             self.append(maker, before, depth + 1);
-            return Argument::Result(made);
         }
         Argument::Result(self.below(made))
     }

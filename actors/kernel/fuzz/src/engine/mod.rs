@@ -1,23 +1,26 @@
 //! The built-in engine: runs programs, and keeps and mutates those that reach something new.
 
+mod coverage;
 mod files;
 mod generate;
+mod hints;
 mod lower;
 mod mutate;
 mod program;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashSet},
     time::{Duration, Instant},
 };
 
 use abaci_guest::{Collect, Down, Guest, Script, Trace};
 use abaci_tree::{Error, Result};
-use rand::seq::{IndexedRandom, SliceRandom};
 use serde::{Deserialize, Serialize};
 
 use crate::Descriptions;
+use coverage::{Coverage, Feature, features};
 use generate::Generator;
+use hints::Hints;
 use program::Program;
 
 /// The guest is made clean after this many programs, which bounds what a crash can depend on.
@@ -25,8 +28,8 @@ const LONGEST_HISTORY: usize = 2000;
 /// Later crashes with one title come with only their last program.
 const CRASHES_WITH_HISTORY: u64 = 4;
 /// Crashes that are known may take one part in this many of the time.
-const SHARE_FOR_KNOWN_CRASHES: u32 = 6;
-const MOST_HINTS_PER_PROGRAM: usize = 96;
+const SHARE_FOR_KNOWN_CRASHES: u32 = 16;
+const RUNS_PER_COMPARISON_RUN: u32 = 10;
 
 /// What one slice of fuzzing leaves for the next. It is stored, so its format only grows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -61,9 +64,6 @@ pub struct Found {
     pub programs: Vec<Script>,
 }
 
-/// An edge between two blocks, and roughly how often one call took it.
-type Feature = (u32, u32, u8);
-
 /// Why a step ends early.
 enum Stop {
     Down(Option<Found>),
@@ -81,11 +81,8 @@ type Stepped<T> = std::result::Result<T, Stop>;
 pub struct Fuzzer<'a> {
     generator: Generator<'a>,
     corpus: Corpus,
-    /// How many of the corpus's programs have been run on this kernel.
-    replayed: usize,
-    hints: VecDeque<Program>,
-    features: HashSet<Feature>,
-    edges: HashSet<(u32, u32)>,
+    hints: Hints,
+    coverage: Coverage,
     history: Vec<Script>,
     counts: Counts,
     started: Instant,
@@ -104,10 +101,8 @@ impl<'a> Fuzzer<'a> {
         Ok(Self {
             generator,
             corpus,
-            replayed: 0,
-            hints: VecDeque::new(),
-            features: HashSet::new(),
-            edges: HashSet::new(),
+            hints: Hints::default(),
+            coverage: Coverage::default(),
             history: Vec::new(),
             counts: Counts::default(),
             started: Instant::now(),
@@ -120,7 +115,7 @@ impl<'a> Fuzzer<'a> {
     }
 
     pub fn counts(&self) -> Counts {
-        let (edges, programs) = (self.edges.len() as u64, self.corpus.programs.len() as u64);
+        let (edges, programs) = (self.coverage.edges() as u64, self.corpus.programs.len() as u64);
         Counts { edges, programs, ..self.counts }
     }
 
@@ -138,23 +133,27 @@ impl<'a> Fuzzer<'a> {
     }
 
     fn explore(&mut self, guest: &mut Guest) -> Stepped<()> {
-        if let Some(program) = self.corpus.programs.get(self.replayed).cloned() {
-            self.replayed += 1;
+        if let Some(program) = self.corpus.programs.get(self.coverage.seed_count()).cloned() {
             return self.adopt(guest, &program);
         }
         let mut program = self.next_program();
         if self.would_waste_time(&program) {
             return Ok(());
         }
-        let mut new = self.features_of(guest, &program)?;
-        new.retain(|feature| !self.features.contains(feature));
+        let descriptions = self.generator.descriptions;
+        if self.generator.one_in(RUNS_PER_COMPARISON_RUN) && self.hints.has_unmet() {
+            let traces = self.execute(guest, &program, Collect::Comparisons)?;
+            self.hints.add_unmet(descriptions, &program, &traces, &mut self.generator.rng);
+            return Ok(());
+        }
+        let reached = self.features_of(guest, &program)?;
+        let new = self.coverage.add(reached);
         if new.is_empty() {
             return Ok(());
         }
         // What a second run does not reach came from an interrupt or an earlier program.
         let again = self.features_of(guest, &program)?;
         let steady: HashSet<Feature> = new.intersection(&again).copied().collect();
-        self.learn(new);
         if steady.is_empty() {
             return Ok(());
         }
@@ -165,24 +164,23 @@ impl<'a> Fuzzer<'a> {
                 program = shorter;
             }
         }
-        self.adopt(guest, &program)?;
         self.corpus.programs.push(program.clone());
-        self.replayed += 1;
-        self.queue_hints(guest, &program)
+        self.adopt(guest, &program)?;
+        let traces = self.execute(guest, &program, Collect::Comparisons)?;
+        self.hints.add_all(descriptions, &program, &traces, &mut self.generator.rng);
+        Ok(())
     }
 
     fn next_program(&mut self) -> Program {
-        if self.generator.one_in(2)
-            && let Some(hinted) = self.hints.pop_back()
+        if self.generator.one_in(3)
+            && let Some(hinted) = self.hints.next()
         {
             return hinted;
         }
         let programs = &self.corpus.programs;
-        // The newer half has the deeper states.
-        let from = if self.generator.one_in(2) { programs.len() / 2 } else { 0 };
-        match programs[from..].choose(&mut self.generator.rng) {
+        match self.coverage.choose_seed(&mut self.generator.rng) {
             Some(chosen) if !self.generator.one_in(12) => {
-                let mut program = chosen.clone();
+                let mut program = programs[chosen].clone();
                 self.generator.mutate(&mut program, programs);
                 program
             }
@@ -197,33 +195,16 @@ impl<'a> Fuzzer<'a> {
             && self.corpus.crashes.values().any(|known| known.calls.iter().all(has))
     }
 
-    fn queue_hints(&mut self, guest: &mut Guest, program: &Program) -> Stepped<()> {
-        let traces = self.execute(guest, program, Collect::Comparisons)?;
-        let comparisons = traces.into_iter().flat_map(|trace| trace.comparisons).collect();
-        let hinted = mutate::hinted(self.generator.descriptions, program, &comparisons);
-        let mut seen = HashSet::new();
-        let mut hinted: Vec<Program> =
-            hinted.into_iter().filter(|it| seen.insert(it.clone())).collect();
-        hinted.shuffle(&mut self.generator.rng);
-        self.hints.extend(hinted.into_iter().take(MOST_HINTS_PER_PROGRAM));
-        // Where new programs come faster than hints are tried, the oldest hints go.
-        self.hints.drain(..self.hints.len().saturating_sub(100 * MOST_HINTS_PER_PROGRAM));
-        Ok(())
-    }
-
-    fn learn(&mut self, features: HashSet<Feature>) {
-        self.edges.extend(features.iter().map(|(from, to, _)| (*from, *to)));
-        self.features.extend(features);
-    }
-
-    /// Learns from a program of the corpus.
+    /// Learns from the corpus's next program. One that now crashes still keeps its place.
     fn adopt(&mut self, guest: &mut Guest, program: &Program) -> Stepped<()> {
-        let traces = self.execute(guest, program, Collect::Blocks)?;
-        for (call, _) in program.calls.iter().zip(&traces).filter(|(_, it)| it.errno == 0) {
+        let ran = self.execute(guest, program, Collect::Blocks);
+        let (traces, mut accepted) = (ran.as_deref().unwrap_or_default(), BTreeSet::new());
+        for (call, _) in program.calls.iter().zip(traces).filter(|(_, it)| it.errno == 0) {
             self.generator.remember_accepted(call);
+            accepted.insert(&call.name);
         }
-        self.learn(features(&traces));
-        Ok(())
+        self.coverage.add_seed(features(traces), accepted.len());
+        ran.map(drop)
     }
 
     fn features_of(&mut self, guest: &mut Guest, program: &Program) -> Stepped<HashSet<Feature>> {
@@ -263,16 +244,4 @@ impl<'a> Fuzzer<'a> {
         }
         Err(Stop::Down(log.map(|log| Found { log, programs })))
     }
-}
-
-fn features(traces: &[Trace]) -> HashSet<Feature> {
-    let mut features = HashSet::new();
-    for trace in traces {
-        let mut taken: HashMap<(u32, u32), u32> = HashMap::new();
-        for (from, to) in [0].iter().chain(&trace.blocks).zip(&trace.blocks) {
-            *taken.entry((*from, *to)).or_default() += 1;
-        }
-        features.extend(taken.into_iter().map(|((from, to), it)| (from, to, it.ilog2() as u8)));
-    }
-    features
 }

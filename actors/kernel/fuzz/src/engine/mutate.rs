@@ -1,19 +1,14 @@
 //! Changes programs: at random, and by what the kernel was seen to compare.
 
-use std::collections::BTreeSet;
-
-use abaci_guest::Comparison;
 use rand::{RngExt, seq::IndexedRandom};
 
 use super::{
-    generate::Generator,
+    generate::{Generator, disrupts},
     program::{Argument, Program},
 };
-use crate::syzlang::{Content, Descriptions, Direction, Meaning, Type, TypeId};
+use crate::syzlang::{Content, Direction, Meaning, Type, TypeId};
 
 pub(crate) const MOST_CALLS: usize = 24;
-/// In how many places of one buffer an operand is replaced.
-const PLACES_IN_BYTES: usize = 4;
 
 impl Generator<'_> {
     pub(crate) fn mutate(&mut self, program: &mut Program, corpus: &[Program]) {
@@ -39,7 +34,9 @@ impl Generator<'_> {
                 }
                 _ => {
                     let other = corpus.choose(&mut self.rng).map_or(&[][..], |it| &it.calls);
-                    calls.splice(at..at, other[self.below(other.len())..].iter().cloned());
+                    let new = other.iter().filter(|it| !disrupts(&it.name, calls));
+                    let new: Vec<_> = new.skip(self.below(other.len() / 2 + 1)).cloned().collect();
+                    calls.splice(at..at, new);
                 }
             }
             program.calls.truncate(MOST_CALLS);
@@ -111,83 +108,14 @@ impl Generator<'_> {
     }
 }
 
-/// Programs like `program` in which a value that the kernel compared is what it was compared with.
-/// Any call's arguments are tried, since a value is often stored by one call and tested by another.
-pub(crate) fn hinted(
-    descriptions: &Descriptions,
-    program: &Program,
-    comparisons: &BTreeSet<Comparison>,
-) -> Vec<Program> {
-    let mut programs = Vec::new();
-    for (at, invocation) in program.calls.iter().enumerate() {
-        let (mut changes, mut position) = (Vec::new(), 0);
-        descriptions.walk(&mut invocation.clone(), &mut |ty, direction, argument| {
-            if direction != Direction::Out {
-                let new = replacements(descriptions.ty(ty), argument, comparisons);
-                changes.extend(new.into_iter().map(|new| (position, new)));
-            }
-            position += 1;
-        });
-        for (wanted, new) in changes {
-            let (mut changed, mut position) = (program.clone(), 0);
-            descriptions.walk(&mut changed.calls[at], &mut |_, _, argument| {
-                if position == wanted {
-                    *argument = new.clone();
-                }
-                position += 1;
-            });
-            programs.push(changed);
-        }
-    }
-    programs
-}
-
-fn replacements(
-    ty: &Type,
-    argument: &Argument,
-    comparisons: &BTreeSet<Comparison>,
-) -> Vec<Argument> {
-    let mut found = Vec::new();
-    for &Comparison { size, is_constant, left, right } in comparisons {
-        let mask = u64::MAX >> (64 - 8 * u32::from(size));
-        let pairs = [Some((right, left)), (!is_constant).then_some((left, right))];
-        for (old, new) in pairs.into_iter().flatten().filter(|(old, new)| old != new) {
-            match (ty, argument) {
-                // The neighbours serve the comparisons that are not for equality.
-                (_, Argument::Integer(value)) if value & mask == old & mask => {
-                    found.extend(
-                        [0, 1, u64::MAX].map(|step| Argument::Integer(new.wrapping_add(step))),
-                    );
-                }
-                (
-                    Type::Bytes { content: Content::Any | Content::Text { .. }, .. },
-                    Argument::Bytes(bytes),
-                ) => {
-                    let (old, new, size) =
-                        (old.to_le_bytes(), new.to_le_bytes(), usize::from(size));
-                    let places =
-                        bytes.windows(size).enumerate().filter(|(_, it)| *it == &old[..size]);
-                    for (at, _) in places.take(PLACES_IN_BYTES) {
-                        found.push(Argument::Bytes(
-                            [&bytes[..at], &new[..size], &bytes[at + size..]].concat(),
-                        ));
-                    }
-                }
-                _ => {}
-            }
-        }
-    }
-    found
-}
-
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use abaci_guest::{DATA, DATA_SIZE, Store, Value};
 
-    use super::{
-        super::{lower::lower, program::Invocation},
-        *,
-    };
+    use super::{super::lower::lower, *};
+    use crate::Descriptions;
 
     const EVERY_TYPE: &str = r#"
 define __NR_f 1
@@ -242,25 +170,5 @@ item [
             }
         }
         assert!(slots_used > 300);
-    }
-
-    #[test]
-    fn a_compared_constant_replaces_the_argument_that_was_compared() {
-        let descriptions =
-            Descriptions::parse("define __NR_f 1\nf(a int32, b buffer[in])").unwrap();
-        let program = |a, b: &[u8]| {
-            let b = Argument::Pointer(Box::new(Argument::Bytes(b.into())));
-            Program {
-                calls: vec![Invocation {
-                    name: "f".into(),
-                    arguments: vec![Argument::Integer(a), b],
-                }],
-            }
-        };
-        let seen = Comparison { size: 2, is_constant: true, left: 0x6968, right: 7 };
-        let hinted = hinted(&descriptions, &program(7, b"x\x07\0"), &[seen].into());
-        assert!(hinted.contains(&program(0x6968, b"x\x07\0")));
-        assert!(hinted.contains(&program(7, b"xhi")));
-        assert_eq!(hinted.len(), 4);
     }
 }

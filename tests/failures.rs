@@ -1,0 +1,145 @@
+//! Each way of stopping ends in a message with a stage, a cause and a cure, and leaves nothing running.
+
+use std::{fs, os::unix::fs::PermissionsExt, process::Child};
+
+use nix::sys::signal::Signal;
+
+use crate::support::{CRASH, Home, check_failure, signal, wait_until};
+
+const RUN: [&str; 4] = ["run", "test thing", "--repo", "tree"];
+
+fn with_tree(recipe: &str) -> Home {
+    let home = Home::new();
+    home.stand_in_tree(recipe);
+    home
+}
+
+fn building(home: &Home) -> Child {
+    let child = home.spawn(&RUN);
+    wait_until(|| home.processes().iter().any(|line| line.starts_with("sleep")));
+    child
+}
+
+#[test]
+fn names_that_do_not_exist_are_refused_with_those_that_do() {
+    let home = with_tree("true");
+    let unknown =
+        ["the plan stage failed", "no branch, tag or commit \"mian\"", "its branches are main"];
+    home.fails(&[&RUN[..], &["--branch", "mian"]].concat(), 1, &unknown);
+    home.fails(
+        &["run", "test nonesuch", "--repo", "tree"],
+        1,
+        &["nothing in the tree is called nonesuch"],
+    );
+    home.fails(
+        &["run", "test thing", "--repo", "absent"],
+        1,
+        &["cannot read the repository absent"],
+    );
+    home.fails(&["run", "test thing"], 1, &["names no kernel tree", "--repo"]);
+    home.fails(&["show", "ZZZZ"], 1, &["there is no task or bug", "abaci tasks"]);
+    home.fails(&["resume"], 1, &["no open task"]);
+    let tasks = home.json(&["tasks"]);
+    assert_eq!(tasks["tasks"].as_array().unwrap().len(), 4);
+    assert_eq!(tasks["tasks"][0]["status"], "failed");
+}
+
+#[test]
+fn wrong_usage_exits_with_2_and_writes_nothing() {
+    let home = Home::new();
+    home.fails(&["run"], 2, &["SENTENCE"]);
+    home.fails(&["run", "test thing", "--for", "soon"], 2, &["not a length of time", "90s"]);
+    home.fails(&["run", "test thing on s390x"], 2, &["s390x is not supported"]);
+    home.fails(
+        &["run", "test thing", "--repo", "https://me:secret@localhost/x"],
+        2,
+        &["credentials"],
+    );
+    home.fails(&["run", "测试https://me:secret@localhost/x的thing"], 2, &["credentials"]);
+    home.fails(&["run", "test thing", "--webhook", "nowhere"], 2, &["not an HTTP URL"]);
+    assert!(!home.path("home").exists());
+}
+
+#[test]
+fn a_failed_build_gives_the_error_and_keeps_the_output() {
+    let home = with_tree("@echo 'thing.c:1: error: no good' >&2; false");
+    home.fails(&RUN, 1, &["the build stage failed", "thing.c:1: error: no good", "cure: mend"]);
+    let log =
+        fs::read_to_string(home.json(&["tasks"])["tasks"][0]["failure_log"].as_str().unwrap());
+    assert!(log.unwrap().contains("no good"));
+}
+
+#[test]
+fn a_full_disk_is_the_hosts_fault_and_no_evidence_about_the_commit() {
+    let home = with_tree("echo image > /dev/full || cp Makefile /dev/full");
+    home.fails(&RUN, 1, &["the build stage failed: the disk is full", "free some disk space"]);
+    assert!(home.events().iter().any(|event| event["type"] == "abaci.job.failed"));
+}
+
+#[test]
+fn a_kernel_that_does_not_boot_is_named_as_that() {
+    let mut home = with_tree("mkdir -p $(O)/arch/x86/boot; touch $(O)/arch/x86/boot/bzImage");
+    // This stand-in ends as QEMU does when its guest resets.
+    home.write("bin/qemu-system-x86_64", "#!/bin/sh\n");
+    fs::set_permissions(home.path("bin/qemu-system-x86_64"), PermissionsExt::from_mode(0o755))
+        .unwrap();
+    let path = format!("{}:{}", home.path("bin").display(), std::env::var("PATH").unwrap());
+    home.environment.push(("PATH", path));
+    home.write("crash.log", CRASH);
+    home.write("repro.c", "int main(void) { return 0; }");
+    let submit = ["submit", "--log", "crash.log", "--repro", "repro.c", "--repo", "tree"];
+    home.fails(
+        &submit,
+        1,
+        &["the reproduce stage failed: the kernel does not boot", "cure: check"],
+    );
+}
+
+#[test]
+fn a_missing_tool_is_named_with_its_package() {
+    let mut home = with_tree("true");
+    assert_eq!(home.json(&["doctor"])["ok"], true);
+    fs::create_dir(home.path("bin")).unwrap();
+    for tool in fs::read_dir("/usr/bin").unwrap().flatten().filter(|it| it.file_name() != "bison") {
+        std::os::unix::fs::symlink(tool.path(), home.path("bin").join(tool.file_name())).unwrap();
+    }
+    home.environment.push(("PATH", home.path("bin").display().to_string()));
+    home.fails(
+        &RUN,
+        1,
+        &["the build stage failed: bison is not installed", "apt-get install bison"],
+    );
+    let doctor = home.command(&["doctor"]).output().unwrap();
+    check_failure(&doctor, 1, &["1 check failed"]);
+    assert!(String::from_utf8_lossy(&doctor.stdout).contains("apt-get install bison"));
+}
+
+#[test]
+fn ctrl_c_leaves_nothing_running_and_the_same_command_resumes() {
+    let home = with_tree("sleep 1000");
+    let first = building(&home);
+    signal(&first, Signal::SIGINT);
+    check_failure(&first.wait_with_output().unwrap(), 1, &["was interrupted", "abaci resume"]);
+    assert_eq!(home.processes(), [""; 0]);
+
+    let mut second = building(&home);
+    signal(&second, Signal::SIGKILL);
+    second.wait().unwrap();
+    wait_until(|| home.processes().is_empty());
+    let tasks = home.json(&["tasks"]);
+    assert_eq!(
+        (tasks["tasks"].as_array().unwrap().len(), &tasks["tasks"][0]["status"]),
+        (1, &"open".into())
+    );
+}
+
+#[test]
+fn cancel_stops_a_task_that_another_command_runs() {
+    let home = with_tree("sleep 1000");
+    let running = building(&home);
+    let id = home.json(&["tasks"])["tasks"][0]["id"].as_str().unwrap().to_lowercase();
+    assert_eq!(home.json(&["cancel", &id[..12]])["status"], "cancelled");
+    check_failure(&running.wait_with_output().unwrap(), 1, &["was cancelled"]);
+    wait_until(|| home.processes().is_empty());
+    assert_eq!(home.events().last().unwrap()["type"], "abaci.job.abandoned");
+}

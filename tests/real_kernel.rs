@@ -1,0 +1,160 @@
+//! The whole loop on Linux in QEMU. Source and objects are kept between runs in the user's cache
+//! directory, under `abaci-tests`; each log starts empty, so every kernel is built and run anew.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use abaci_demo::{DEBIAN_TARBALL, Generated, Scenario};
+use abaci_tree::{process::Cancel, tools};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{Home, git, signal, skip, wait_until};
+
+fn kept() -> PathBuf {
+    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache")).join("abaci-tests")
+}
+
+/// One such test runs at a time, since each fuzzes for a fixed time and wants the cores.
+fn home() -> Option<(Home, MutexGuard<'static, ()>)> {
+    static CORES: Mutex<()> = Mutex::new(());
+    if !Path::new(DEBIAN_TARBALL).exists() || tools::QEMU.locate().is_err() {
+        skip("it needs QEMU and linux-source-6.1, which deploy/install provides");
+        return None;
+    }
+    let mut home = Home::new();
+    home.environment.push(("ABACI_CACHE", kept().join("cache").display().to_string()));
+    Some((home, CORES.lock().unwrap_or_else(PoisonError::into_inner)))
+}
+
+fn generate(scenario: &Scenario) -> Generated {
+    abaci_demo::generate(
+        scenario,
+        DEBIAN_TARBALL.as_ref(),
+        &kept().join("demo"),
+        &Cancel::default(),
+    )
+    .unwrap()
+}
+
+/// Every planted defect has its cause, its fix and a patch that `git am` takes, and there is no other.
+fn check_answers(home: &Home, scenario: &Scenario, planted: &Generated, bugs: &Value) {
+    let hash = |feature: &String| planted.commits[feature].to_string();
+    let (bugs, clone) = (bugs.as_array().unwrap(), home.path("clone"));
+    git(
+        &home.path(""),
+        &["clone", "--shared", "--sparse", planted.repo.to_str().unwrap(), "clone"],
+    );
+    git(&clone, &["sparse-checkout", "set", "drivers/misc"]);
+    for (defect, via) in scenario.defects.iter().zip(["fixes-tag", "bisect", ""]) {
+        let bug = bugs.iter().find(|bug| bug["cause"] == hash(&defect.cause));
+        let bug = bug.unwrap_or_else(|| panic!("missed {}: {bugs:#?}", defect.description));
+        let answer =
+            json!([bug["fix"]["commit"], bug["fix"]["via"], bug["patch_kind"], bug["verified"]]);
+        match &defect.fix {
+            Some(fix) => assert_eq!(answer, json!([hash(fix), via, "backport", true])),
+            None => assert_eq!(answer, json!([null, null, "revert", false])),
+        }
+        assert!(bug["confidence"].as_f64().unwrap() > 0.99);
+        assert!(
+            fs::read_to_string(bug["reproducer"].as_str().unwrap()).unwrap().contains("int main")
+        );
+        git(&clone, &["am", bug["patch"].as_str().unwrap()]);
+        git(&clone, &["reset", "--hard", "origin/downstream"]);
+    }
+    let causes: BTreeSet<_> = bugs.iter().map(|bug| bug["cause"].to_string()).collect();
+    assert_eq!(causes.len(), scenario.defects.len(), "{bugs:#?}");
+}
+
+fn is_built(event: &Value) -> bool {
+    event["data"]["outcome"]["build"]["reused"] == false
+}
+
+#[test]
+fn the_demo_survives_sigkill_and_its_log_alone_holds_the_answers() {
+    let Some((mut home, _cores)) = home() else { return };
+    let scenario = abaci_demo::pigeonhole().unwrap();
+    let planted = generate(&scenario);
+    fs::create_dir(home.path("home")).unwrap();
+    std::os::unix::fs::symlink(kept().join("demo"), home.path("home/demo")).unwrap();
+
+    let (mut demo, mut built) = (home.spawn(&["demo"]), 0);
+    home.follow(&mut demo, |event| {
+        built += usize::from(is_built(event));
+        built >= 5 && !event["data"]["outcome"]["probe"].is_null()
+    });
+    signal(&demo, Signal::SIGKILL);
+    demo.wait().unwrap();
+    wait_until(|| home.processes().is_empty());
+
+    let summary = home.json(&["demo"]);
+    check_answers(&home, &scenario, &planted, &summary["bugs"]);
+    assert_eq!(home.json(&["tasks"])["tasks"].as_array().unwrap().len(), 1);
+    let events = home.events();
+    let requests = events.iter().filter(|event| event["type"] == "abaci.job.requested");
+    let spec = |built: &Value| {
+        let request = requests.clone().find(|request| request["subject"] == built["subject"]);
+        request.unwrap()["data"]["work"]["build"]["spec"].to_string()
+    };
+    let builds: Vec<String> = events.iter().filter(|event| is_built(event)).map(spec).collect();
+    assert_eq!(builds.len(), BTreeSet::from_iter(&builds).len());
+    let sources: BTreeSet<&str> =
+        events.iter().map(|event| event["source"].as_str().unwrap()).collect();
+    let expected =
+        ["bisect", "build", "cli", "fixmatch", "fuzz", "intent", "notify", "repair", "triage"];
+    assert_eq!(Vec::from_iter(sources), expected.map(|actor| format!("/abaci/{actor}")));
+
+    // From here on, the cache is an empty one.
+    let cache = home.environment.pop().unwrap();
+    fs::remove_dir_all(home.path("home/results")).unwrap();
+    assert_eq!(home.json(&["replay"])["bugs"], summary["bugs"]);
+    let bugs = summary["bugs"].as_array().unwrap();
+    assert!(bugs.iter().all(|bug| Path::new(bug["patch"].as_str().unwrap()).exists()));
+    home.environment.push(cache);
+
+    let bug = bugs.iter().find(|bug| bug["fix"]["via"] == "bisect").unwrap();
+    let [log, reproducer, repo] =
+        [&bug["log"], &bug["reproducer"], &summary["repo"]].map(|it| it.as_str().unwrap());
+    let (commit, upstream) =
+        (git(&planted.repo, &["rev-parse", "downstream"]), format!("{repo}#upstream"));
+    let submitted = home.json(&[
+        "submit",
+        "--log",
+        log,
+        "--repro",
+        reproducer,
+        "--repo",
+        repo,
+        "--commit",
+        &commit,
+        "--upstream",
+        &upstream,
+    ]);
+    for field in ["id", "cause", "fix", "patch", "verified"] {
+        assert_eq!(submitted[field], bug[field]);
+    }
+    assert_eq!(home.json(&["tasks"])["tasks"][1]["builds"], 0);
+}
+
+#[test]
+fn a_driver_with_text_commands_goes_the_same_way() {
+    let Some((home, _cores)) = home() else { return };
+    let driver = ("drivers/misc/turnstile.c", include_str!("turnstile/turnstile.c"));
+    let scenario = Scenario::parse(include_str!("turnstile/scenario.toml"), &[driver]).unwrap();
+    let planted = generate(&scenario);
+    let repo = planted.repo.to_str().unwrap();
+    let summary = home.json(&[
+        "run",
+        &scenario.sentence,
+        "--repo",
+        repo,
+        "--upstream",
+        &format!("{repo}#upstream"),
+    ]);
+    check_answers(&home, &scenario, &planted, &summary["bugs"]);
+}
