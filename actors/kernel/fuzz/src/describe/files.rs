@@ -8,7 +8,7 @@ use super::{
     compiler::Compiler,
     regex,
     source::{Definition, Invocation, Scoped, Source, UnitId},
-    types::{Writer, identifier, literal},
+    types::{Shape, Writer, identifier, literal},
 };
 
 static CONVERSION: LazyLock<Regex> = LazyLock::new(|| regex(r"%[-#0-9.lzh]*[a-zA-Z]"));
@@ -24,6 +24,8 @@ pub(super) struct File<'a> {
     paths: Vec<String>,
     reads: bool,
     maps: bool,
+    polls: bool,
+    seeks: bool,
     pub(super) writes: bool,
     pub(super) on_write: Option<&'a Definition>,
     pub(super) on_ioctl: Option<&'a Definition>,
@@ -39,6 +41,8 @@ pub(super) fn find<'a>(source: &'a Source, compiler: &mut Compiler) -> Vec<File<
             files.push(File {
                 reads: member(&["read", "read_iter", "proc_read", "proc_read_iter"]).is_some(),
                 maps: member(&["mmap", "proc_mmap"]).is_some(),
+                polls: member(&["poll", "proc_poll"]).is_some(),
+                seeks: member(&["llseek", "proc_lseek"]).is_some_and(|it| !it.starts_with("no")),
                 writes: on_write.is_some(),
                 on_write: on_write.and_then(|name| source.find(table.unit, name)),
                 on_ioctl: on_ioctl.and_then(|name| source.find(table.unit, name)),
@@ -145,7 +149,8 @@ pub(super) fn handed_out(
 impl File<'_> {
     fn new(unit: UnitId, name: &str, paths: Vec<String>) -> Self {
         let (name, on_write, on_ioctl) = (identifier(name), None, None);
-        Self { unit, name, paths, reads: true, maps: false, writes: false, on_write, on_ioctl }
+        let [maps, polls, seeks, writes] = [false; 4];
+        Self { unit, name, paths, reads: true, maps, polls, seeks, writes, on_write, on_ioctl }
     }
 
     pub(super) fn resource(&self, writer: &mut Writer<'_>) -> String {
@@ -172,6 +177,25 @@ impl File<'_> {
         }
         if self.reads {
             writer.call(unit, "read", name, format!("(fd {fd}, data buffer[out], size len[data])"));
+        }
+        if self.seeks {
+            writer.call(
+                unit,
+                "lseek",
+                name,
+                format!("(fd {fd}, offset intptr, whence int32[0:2])"),
+            );
+        }
+        if self.polls {
+            let entry = [("fd", &*fd), ("events", "int16"), ("result", "const[0, int16]")];
+            let entry = entry.map(|(name, ty)| (name.into(), ty.into()));
+            let entry = writer.record(&format!("{name}_poll"), Shape::Struct, &entry);
+            writer.call(
+                unit,
+                "poll",
+                name,
+                format!("(files ptr[in, {entry}], count const[1], wait const[0])"),
+            );
         }
         if self.maps {
             // A shared mapping at a fixed place, just past the programs' own memory.

@@ -108,6 +108,29 @@ int start(void) { return proc_create("control", 0600, 0, &operations); }
 }
 
 #[test]
+fn a_character_device_takes_its_struct_and_its_positions() {
+    let driver = r#"
+typedef long loff_t;
+enum { PUSH = 7, POP };
+struct order { unsigned char what; union { int number; char name[6]; } with; };
+static long take(void *file, const char __user *from, long size, loff_t *at) {
+    struct order order;
+    copy_from_user(&order, from, sizeof(order));
+    switch (order.what) { case PUSH: case POP: return *at; }
+}
+static const struct file_operations operations = { .write = take };
+"#;
+    let parts = [
+        "glob[\"/dev/**\"]",
+        "ptr[in, order]",
+        "what_values = POP, PUSH",
+        "] [size[8]]",
+        "pwrite64$",
+    ];
+    check(driver, &parts);
+}
+
+#[test]
 fn system_calls_get_their_numbers_and_the_files_that_they_return() {
     let driver = r#"
 struct setup { int depth; };

@@ -28,10 +28,24 @@ pub(super) fn describe(file: &File<'_>, writer: &mut Writer<'_>) {
     let code = file.on_write.map_or(Vec::new(), |it| writer.source.reach(it.whole(), DEPTH));
     let mut contents = vec![("bytes".to_owned(), BYTES.to_owned())];
     match copied_type(&code, writer).filter(|ty| matches!(**ty, CType::Record(_))) {
-        Some(ty) => contents.push(("struct".into(), writer.convert(&ty, &file.name))),
+        Some(ty) => {
+            let head = writer.convert(&ty, &file.name);
+            let parts = [("head".into(), head.clone()), ("payload".into(), BYTES.into())];
+            let message = writer.record(&format!("{}_message", file.name), Shape::Struct, &parts);
+            contents.extend([("struct".into(), head), ("message".into(), message)]);
+        }
         None => contents.extend(lines(&file.name, &code, writer)),
     }
     let fd = file.resource(writer);
+    // Its last parameter is the position. A handler that never names it has no use for one.
+    let position = file.on_write.and_then(|handler| Some((handler, handler.parameters.last()?)));
+    if position
+        .is_some_and(|(handler, it)| it.ty == "loff_t" && handler.code.names.contains(&it.name))
+    {
+        let rest = |way| format!("(fd {fd}, data buffer[{way}], size len[data], offset intptr)");
+        writer.call(file.unit, "pwrite64", &file.name, rest("in"));
+        writer.call(file.unit, "pread64", &file.name, rest("out"));
+    }
     for (variant, content) in contents {
         let rest = format!("(fd {fd}, data ptr[in, {content}], size bytesize[data])");
         writer.call(file.unit, "write", &format!("{}_{variant}", file.name), rest);

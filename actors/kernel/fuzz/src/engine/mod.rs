@@ -4,12 +4,13 @@ mod coverage;
 mod files;
 mod generate;
 mod hints;
+mod known;
 mod lower;
 mod mutate;
 mod program;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeSet, HashSet},
     time::{Duration, Instant},
 };
 
@@ -21,6 +22,7 @@ use crate::Descriptions;
 use coverage::{Coverage, Feature, features};
 use generate::Generator;
 use hints::Hints;
+use known::KnownCrashes;
 use program::Program;
 
 /// The guest is made clean after this many programs, which bounds what a crash can depend on.
@@ -29,21 +31,14 @@ const LONGEST_HISTORY: usize = 2000;
 const CRASHES_WITH_HISTORY: u64 = 4;
 /// Crashes that are known may take one part in this many of the time.
 const SHARE_FOR_KNOWN_CRASHES: u32 = 16;
+const MOST_PASSED_OVER: usize = 32;
 const RUNS_PER_COMPARISON_RUN: u32 = 10;
 
 /// What one slice of fuzzing leaves for the next. It is stored, so its format only grows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Corpus {
     programs: Vec<Program>,
-    /// By title. Hangs have the empty one.
-    crashes: BTreeMap<String, KnownCrash>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct KnownCrash {
-    count: u64,
-    /// The calls that every program with this crash had.
-    calls: BTreeSet<String>,
+    crashes: KnownCrashes,
 }
 
 /// Since the fuzzer was made.
@@ -136,10 +131,7 @@ impl<'a> Fuzzer<'a> {
         if let Some(program) = self.corpus.programs.get(self.coverage.seed_count()).cloned() {
             return self.adopt(guest, &program);
         }
-        let mut program = self.next_program();
-        if self.would_waste_time(&program) {
-            return Ok(());
-        }
+        let mut program = self.next_worthwhile_program();
         let descriptions = self.generator.descriptions;
         if self.generator.one_in(RUNS_PER_COMPARISON_RUN) && self.hints.has_unmet() {
             let traces = self.execute(guest, &program, Collect::Comparisons)?;
@@ -188,11 +180,19 @@ impl<'a> Fuzzer<'a> {
         }
     }
 
-    /// A shallow defect would otherwise take all the time, and hide the deep ones.
-    fn would_waste_time(&self, program: &Program) -> bool {
-        let has = |name: &String| program.calls.iter().any(|call| call.name == *name);
-        self.lost_to_crashes * SHARE_FOR_KNOWN_CRASHES > self.started.elapsed()
-            && self.corpus.crashes.values().any(|known| known.calls.iter().all(has))
+    /// A shallow defect would otherwise take all the time, and hide the deep ones. If every program
+    /// looks like it, crashing is still better than idling.
+    fn next_worthwhile_program(&mut self) -> Program {
+        let mut program = self.next_program();
+        if self.lost_to_crashes * SHARE_FOR_KNOWN_CRASHES > self.started.elapsed() {
+            for _ in 0..MOST_PASSED_OVER {
+                if !self.corpus.crashes.may_repeat(self.generator.descriptions, &program) {
+                    break;
+                }
+                program = self.next_program();
+            }
+        }
+        program
     }
 
     /// Learns from the corpus's next program. One that now crashes still keeps its place.
@@ -230,16 +230,9 @@ impl<'a> Fuzzer<'a> {
         self.lost_to_crashes += start.elapsed();
         *(if log.is_some() { &mut self.counts.crashes } else { &mut self.counts.hangs }) += 1;
 
-        let calls: BTreeSet<String> = program.calls.iter().map(|call| call.name.clone()).collect();
-        let first = KnownCrash { count: 0, calls: calls.clone() };
-        let known = self.corpus.crashes.entry(title).or_insert(first);
-        known.count += 1;
-        // A crash that comes late may share no call with the last, and must not stop all programs.
-        if !known.calls.is_disjoint(&calls) {
-            known.calls.retain(|name| calls.contains(name));
-        }
+        let count = self.corpus.crashes.add(title, self.generator.descriptions, program);
         let mut programs = std::mem::take(&mut self.history);
-        if known.count > CRASHES_WITH_HISTORY {
+        if count > CRASHES_WITH_HISTORY {
             programs.drain(..programs.len() - 1);
         }
         Err(Stop::Down(log.map(|log| Found { log, programs })))

@@ -1,0 +1,86 @@
+//! The crashes met so far, and what the programs behind each have in common.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::program::{Argument, Program};
+use crate::Descriptions;
+
+/// By title. Hangs have the empty one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(super) struct KnownCrashes(BTreeMap<String, Known>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Known {
+    count: u64,
+    /// What every program with this crash had.
+    marks: BTreeSet<String>,
+}
+
+/// A program's calls, and its arguments' values: one call may carry many operations.
+fn marks(descriptions: &Descriptions, program: &Program) -> BTreeSet<String> {
+    let mut marks = BTreeSet::new();
+    for call in &program.calls {
+        let mut position = 0;
+        marks.insert(call.name.clone());
+        descriptions.walk(&mut call.clone(), &mut |_, _, argument| {
+            let value = match argument {
+                Argument::Integer(value) => Some(*value),
+                Argument::Bytes(bytes) => bytes.first().copied().map(u64::from),
+                _ => None,
+            };
+            marks.extend(value.map(|value| format!("{} {position}={value}", call.name)));
+            position += 1;
+        });
+    }
+    marks
+}
+
+impl KnownCrashes {
+    /// Gives how many times the crash has now been met.
+    pub(super) fn add(
+        &mut self,
+        title: String,
+        descriptions: &Descriptions,
+        program: &Program,
+    ) -> u64 {
+        let marks = marks(descriptions, program);
+        let known = self.0.entry(title).or_insert(Known { count: 0, marks: marks.clone() });
+        // A crash that comes late may share nothing with the last program.
+        if !known.marks.is_disjoint(&marks) {
+            known.marks.retain(|mark| marks.contains(mark));
+        }
+        known.count += 1;
+        known.count
+    }
+
+    pub(super) fn may_repeat(&self, descriptions: &Descriptions, program: &Program) -> bool {
+        let marks = marks(descriptions, program);
+        self.0.values().any(|known| known.marks.is_subset(&marks))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::program::Invocation, *};
+
+    #[test]
+    fn only_what_all_crashes_share_marks_a_program() {
+        let descriptions =
+            Descriptions::parse("define __NR_f 1\nf(operation int8, size int8)").unwrap();
+        let program = |calls: &[[u64; 2]]| {
+            let call = |it: &[u64; 2]| Invocation {
+                name: "f".into(),
+                arguments: it.map(Argument::Integer).into(),
+            };
+            Program { calls: calls.iter().map(call).collect() }
+        };
+        let mut known = KnownCrashes::default();
+        known.add("title".into(), &descriptions, &program(&[[1, 5], [2, 6], [3, 7]]));
+        assert_eq!(known.add("title".into(), &descriptions, &program(&[[1, 8], [3, 9]])), 2);
+        assert!(known.may_repeat(&descriptions, &program(&[[1, 0], [4, 0], [3, 0]])));
+        assert!(!known.may_repeat(&descriptions, &program(&[[1, 5], [2, 6]])));
+    }
+}
