@@ -67,8 +67,7 @@ fn check_answers(home: &Home, scenario: &Scenario, planted: &Generated, bugs: &V
         git(&clone, &["am", bug["patch"].as_str().unwrap()]);
         git(&clone, &["reset", "--hard", "origin/downstream"]);
     }
-    let causes: BTreeSet<_> = bugs.iter().map(|bug| bug["cause"].to_string()).collect();
-    assert_eq!(causes.len(), scenario.defects.len(), "{bugs:#?}");
+    assert_eq!(bugs.len(), scenario.defects.len(), "{bugs:#?}");
 }
 
 fn is_built(event: &Value) -> bool {

@@ -32,7 +32,7 @@ pub const TITLE: &str = "KASAN: use-after-free Read in thing_peek";
 /// The harness hides `eprintln!`, and a skipped test must say so.
 pub fn skip(why: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {test}: {why}\n").as_bytes()).unwrap();
 }
 
 pub struct Home {

@@ -8,13 +8,15 @@ const SITE_DEPTH: usize = 3;
 /// How far inlining or a helper may move the faulting function down a stack.
 const NEARBY: usize = 2;
 
-/// Whether crashes from any two programs belong to one bug: they have one title, or they use one
-/// kind of object after it was freed in one place.
+/// Whether crashes from any two programs belong to one bug: they have one title, or they use or
+/// free one kind of object after it was freed in one place.
 pub fn same_defect(a: &Report, b: &Report) -> bool {
     let same_site = |a: &[String], b: &[String]| {
         !a.is_empty() && a.iter().take(SITE_DEPTH).eq(b.iter().take(SITE_DEPTH))
     };
-    let use_after_free = |report: &Report| report.kind.ends_with("use-after-free");
+    let use_after_free = |report: &Report| {
+        ["use-after-free", "invalid-free"].iter().any(|kind| report.kind.ends_with(kind))
+    };
     a.title == b.title
         || (use_after_free(a)
             && use_after_free(b)
@@ -53,6 +55,10 @@ mod tests {
         let write = report("KASAN: use-after-free", &["bill"], &["drop", "cancel"]);
         let other = report("KASAN: use-after-free", &["bill"], &["drop", "expire"]);
         assert!(same_defect(&read, &write));
+        assert!(same_defect(
+            &read,
+            &report("KASAN: invalid-free", &["close"], &["drop", "cancel"])
+        ));
         assert!(!same_defect(&read, &other));
     }
 
