@@ -61,7 +61,11 @@ pub async fn follow(
     let mut state = State::new(home.results());
     let mut crew = Crew::start(connection.log.clone(), host, task).await?;
     let watched = watch(connection, &mut crew, &mut state, task).await;
-    crew.stop().await;
+    tokio::select! {
+        () = crew.stop() => {}
+        // A job may be waiting for a server that has gone. Children end when this process does.
+        () = interruption() => std::process::exit(1),
+    }
     watched?;
     connection.log.close_queues(task).await;
 

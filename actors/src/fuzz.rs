@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use abaci_events::{
-    Crash, Event, FuzzStats, Trigger,
+    Crash, Event, FuzzStats, Trigger, Unusable, UnusableStep,
     job::{FuzzSlice, Fuzzed, Work},
 };
 use abaci_fuzz::{Corpus, Fuzzer};
@@ -66,6 +66,12 @@ fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
             next_progress = start.elapsed() + PROGRESS_PERIOD;
             job.publish(&Event::FuzzProgressed { stats: stats(&fuzzer) })?;
         }
+    }
+    if let FuzzStats { edges: 0, crashes: 0, executions, .. } = stats(&fuzzer) {
+        let reason = format!(
+            "none of {executions} programs reached the target: its files are not in the guest"
+        );
+        return Ok(Fuzzed::Unusable(Unusable { step: UnusableStep::Target, reason, log: None }));
     }
     let corpus = job.put(serde_json::json!(fuzzer.corpus()).to_string())?;
     Ok(Fuzzed::Slice { corpus, stats: stats(&fuzzer) })

@@ -1,6 +1,6 @@
 //! What a running job can do: use artifacts and the git store, and write to its own subject.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{cell::Cell, path::PathBuf, sync::Arc};
 
 use abaci_events::{
     Artifact, CommitId, Event, Head, JobId, Origin, Pinned, Record, Sealed, Sequence, Stage,
@@ -24,6 +24,8 @@ pub(crate) struct Job {
     subject: Subject,
     /// Each write names this, so none lands once another worker has taken the job.
     head: Head,
+    /// Set if the job failed because the log did, which is no reason to fail its task.
+    pub(crate) lost_the_log: Cell<bool>,
 }
 
 impl Job {
@@ -51,6 +53,7 @@ impl Job {
             },
             subject: request.subject.clone(),
             head,
+            lost_the_log: Cell::new(false),
         }
     }
 
@@ -73,7 +76,11 @@ impl Job {
     }
 
     pub(crate) fn publish(&mut self, event: &Event) -> Result<()> {
-        let written = self.runtime.clone().block_on(self.append(event)).map_err(of_log)?;
+        let written = self
+            .runtime
+            .clone()
+            .block_on(self.append(event))
+            .map_err(|error| self.of_log(error))?;
         if written { Ok(()) } else { Err(Error::cancelled()) }
     }
 
@@ -82,15 +89,20 @@ impl Job {
     }
 
     pub(crate) fn put(&self, bytes: impl AsRef<[u8]>) -> Result<Artifact> {
-        self.wait(self.log.artifacts().put(bytes.as_ref())).map_err(of_log)
+        self.wait(self.log.artifacts().put(bytes.as_ref())).map_err(|error| self.of_log(error))
     }
 
     pub(crate) fn get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
-        self.wait(self.log.artifacts().get(artifact)).map_err(of_log)
+        self.wait(self.log.artifacts().get(artifact)).map_err(|error| self.of_log(error))
     }
 
     pub(crate) fn file(&self, artifact: &Artifact) -> Result<PathBuf> {
-        self.wait(self.log.artifacts().file(artifact)).map_err(of_log)
+        self.wait(self.log.artifacts().file(artifact)).map_err(|error| self.of_log(error))
+    }
+
+    fn of_log(&self, error: abaci_log::Error) -> Error {
+        self.lost_the_log.set(true);
+        Error::new(error.cause, error.cure)
     }
 
     pub(crate) fn store(&self) -> Result<Store> {
@@ -107,8 +119,4 @@ impl Job {
     pub(crate) fn fetch_pinned(&self, pinned: &Pinned) -> Result<(Store, Hash)> {
         self.fetch(&pinned.repo, &pinned.commit)
     }
-}
-
-fn of_log(error: abaci_log::Error) -> Error {
-    Error::new(error.cause, error.cure)
 }

@@ -7,7 +7,10 @@ use abaci_events::{
     job::{ReportRead, Reproduce, Reproduced, Work},
 };
 use abaci_guest::{Collect, Down, Guest, Script, c_source, reduce};
-use abaci_rules::{identity::same_reproduction, triage::Triage};
+use abaci_rules::{
+    identity::{same_after_reduction, same_reproduction},
+    triage::Triage,
+};
 use abaci_tree::Result;
 
 use crate::{
@@ -67,7 +70,7 @@ fn crashes(guest: &mut Guest, scripts: &[Script], linger: Duration, like: &Repor
         None => guest.linger(linger)?,
     };
     Ok(match down {
-        Some(Down::Crashed { report, .. }) => same_reproduction(&convert::report(*report), like),
+        Some(Down::Crashed { report, .. }) => same_after_reduction(&convert::report(*report), like),
         _ => false,
     })
 }
@@ -80,6 +83,11 @@ fn measure(job: &Job, work: &Reproduce, source: &[u8]) -> Result<Reproduced> {
         }
         Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
     };
+    // A submitted log comes from some other build of the kernel.
+    let is_same = match work.trigger {
+        Trigger::C { .. } => same_reproduction,
+        Trigger::Programs { .. } => same_after_reduction,
+    };
     let mut tally = Tally { runs: MEASURING_RUNS, crashes: 0 };
     let (mut slowest, mut first) = (None, None);
     let mut reason = format!("the reproducer did not crash the kernel in {MEASURING_RUNS} runs");
@@ -89,7 +97,7 @@ fn measure(job: &Job, work: &Reproduce, source: &[u8]) -> Result<Reproduced> {
             Some(Down::Hung { .. }) => reason = "the reproducer hangs the guest silently".into(),
             Some(Down::Crashed { report, log, after }) => {
                 let report = convert::report(*report);
-                if same_reproduction(&report, &work.report) {
+                if is_same(&report, &work.report) {
                     tally.crashes += 1;
                     slowest = slowest.max(Some(after));
                     first.get_or_insert((report, log));

@@ -105,6 +105,9 @@ impl Worker {
         let ending = match outcome {
             Ok(outcome) => Event::JobFinished { job: id, outcome },
             Err(_) if self.shift.cancel.check().is_err() => return Ok(Disposal::Release),
+            Err(Error { cause, cure }) if job.lost_the_log.get() => {
+                return Err(abaci_log::Error { cause, cure });
+            }
             Err(Error { cause, cure }) => {
                 let failure = Failure { stage: self.stage, cause, cure, log: None };
                 // With a full disk the log may take no more, and then this is the better message.

@@ -3,6 +3,7 @@
 use std::{
     io::Write,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use abaci_events::Artifact;
@@ -10,11 +11,13 @@ use async_nats::jetstream::{
     Context,
     object_store::{Config, InfoErrorKind, ObjectStore},
 };
+use backon::Retryable;
 use tokio::io::AsyncReadExt;
 
-use crate::{Error, Result};
+use crate::{Error, Result, patience};
 
 const BUCKET: &str = "abaci-artifacts";
+const SILENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Artifacts {
@@ -35,6 +38,10 @@ impl Artifacts {
     }
 
     pub async fn put(&self, bytes: &[u8]) -> Result<Artifact> {
+        (|| self.try_put(bytes)).retry(patience()).await
+    }
+
+    async fn try_put(&self, bytes: &[u8]) -> Result<Artifact> {
         let artifact = Artifact::of(bytes);
         let name = artifact.sha256.as_str();
         // Writing an object again would purge the chunks that someone may be reading.
@@ -50,14 +57,24 @@ impl Artifacts {
     }
 
     pub async fn get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
+        (|| self.try_get(artifact)).retry(patience()).await
+    }
+
+    async fn try_get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
         if artifact.size == 0 {
             return Ok(Vec::new());
         }
         let name = artifact.sha256.as_str();
         let doing = format!("read the artifact {name}");
         let mut object = self.store.get(name).await.map_err(Error::nats(&doing))?;
-        let mut bytes = Vec::new();
-        object.read_to_end(&mut bytes).await.map_err(Error::nats(&doing))?;
+        let mut bytes = Vec::with_capacity(1 << 16);
+        // A server that goes away in the middle of an object says nothing.
+        loop {
+            let read = tokio::time::timeout(SILENCE, object.read_buf(&mut bytes)).await;
+            if read.map_err(Error::nats(&doing))?.map_err(Error::nats(&doing))? == 0 {
+                break;
+            }
+        }
         if Artifact::of(&bytes) != *artifact {
             return Err(Error::new(
                 format!("the artifact {name} does not match its digest"),

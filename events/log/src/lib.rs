@@ -11,6 +11,12 @@ pub use log::{Appended, Entry, Log, Server};
 pub use private::PrivateServer;
 pub use queue::{Delivery, Queue};
 
+/// Retries that outlast a restart of the server.
+fn patience() -> backon::ExponentialBuilder {
+    let first = std::time::Duration::from_millis(250);
+    backon::ExponentialBuilder::new().with_min_delay(first).with_max_times(5)
+}
+
 /// The log or the artifact store could not be used.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]

@@ -13,11 +13,11 @@ use async_nats::{
         stream::{self, LastRawMessageErrorKind},
     },
 };
-use backon::{ExponentialBuilder, Retryable};
+use backon::Retryable;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
-use crate::{Artifacts, Error, Queue, Result};
+use crate::{Artifacts, Error, Queue, Result, patience};
 
 const STREAM: &str = "ABACI";
 
@@ -127,9 +127,7 @@ impl Log {
     /// Appends the event if its subject is still as the writer saw it. Retrying is safe, since the
     /// server knows the event by its id.
     pub async fn append(&self, event: &Sealed) -> Result<Appended> {
-        let patience =
-            ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(5);
-        (|| self.try_append(event)).retry(patience).await
+        (|| self.try_append(event)).retry(patience()).await
     }
 
     async fn try_append(&self, event: &Sealed) -> Result<Appended> {
@@ -157,6 +155,10 @@ impl Log {
 
     /// The subject's last event.
     pub async fn last(&self, subject: &Subject) -> Result<Option<Record>> {
+        (|| self.try_last(subject)).retry(patience()).await
+    }
+
+    async fn try_last(&self, subject: &Subject) -> Result<Option<Record>> {
         match self.stream.get_last_raw_message_by_subject(subject.as_str()).await {
             Ok(message) => Record::decode(Sequence(message.sequence), &message.payload)
                 .map(Some)

@@ -67,21 +67,32 @@ impl Bisector<'_, '_> {
         let tip = &self.tree.tip;
         let upstream = self.tree.upstream.clone();
         let landmarks = &self.out.ask(ListLandmarks { tip: tip.clone(), upstream })?.commits;
-        let mut crashing = &tip.commit;
-        // Steps double, so that an old defect costs few builds. The oldest landmark is always tried.
+        // Steps double, so that an old defect costs few builds, and the oldest landmark is always
+        // tried. If the old ones cannot be tested, those that were stepped over are next.
         let last = landmarks.len().saturating_sub(1);
-        let tried = |(at, _): &(usize, _)| (at + 1).is_power_of_two() || *at == last;
-        for (_, landmark) in landmarks.iter().enumerate().filter(tried) {
-            match self.test(tip, landmark)? {
-                Verdict::Crashes => crashing = landmark,
+        let (first, rest): (Vec<usize>, Vec<usize>) =
+            (0..landmarks.len()).partition(|at| (at + 1).is_power_of_two() || *at == last);
+        let (mut crashing, mut oldest_crash) = (&tip.commit, None);
+        for at in first.into_iter().chain(rest) {
+            if Some(at) < oldest_crash
+                || self.with_verdict(Verdict::Untestable).count() >= MOST_UNTESTABLE
+            {
+                continue;
+            }
+            match self.test(tip, &landmarks[at])? {
+                Verdict::Crashes => (crashing, oldest_crash) = (&landmarks[at], Some(at)),
                 Verdict::Untestable => {}
                 Verdict::Clean => {
-                    let range = self.range(crashing, landmark, None);
+                    let range = self.range(crashing, &landmarks[at], None);
                     return self.search(tip, range, Verdict::Crashes);
                 }
             }
         }
-        unknown(format!("the defect is already in {}, the oldest kernel tested", crashing.short()))
+        let which = match landmarks.last().is_none_or(|oldest| oldest == crashing) {
+            true => "where the history starts",
+            false => "and the older releases that were tried cannot be tested",
+        };
+        unknown(format!("the defect is already in {}, {which}", crashing.short()))
     }
 
     fn find_fix(&mut self, since: &CommitId) -> Option<Finding> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use abaci_events::{
     Bisection, BugId, CommitId, Crash, Event, EventId, Failure, Fix, FuzzStats, Head, JobId, Patch,
     PatchKind, Plan, Record, Rejection, Reproducer, Request, Sequence, Subject, TaskId, Tree,
-    UserId,
+    UserId, Verdict,
     job::{HistoryCommit, Outcome, Work},
 };
 
@@ -325,6 +325,11 @@ impl Case {
         if let Some(commit) = self.fix_bisection.as_ref().and_then(Bisection::commit) {
             let found = self.fixes.iter().find(|fix| fix.commit == *commit);
             return found.cloned();
+        }
+        // The search for a fix starts at upstream's tip. If that crashes, no commit of it is one.
+        let tip = self.fix_bisection.as_ref().and_then(|search| search.experiments.first());
+        if tip.is_some_and(|tip| tip.verdict == Verdict::Crashes) {
+            return None;
         }
         let refuted = |fix: &&Fix| {
             let rejection = self.rejection(PatchKind::Backport, &fix.commit.commit);

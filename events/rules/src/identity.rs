@@ -24,6 +24,13 @@ pub fn same_defect(a: &Report, b: &Report) -> bool {
             && same_site(&a.freed, &b.freed))
 }
 
+/// Whether a program that was cut down still shows its defect, on the same kernel. Which kind of
+/// bad access KASAN sees depends on what the calls that were cut left beside the object.
+pub fn same_after_reduction(a: &Report, b: &Report) -> bool {
+    let is_heap = |it: &Report| it.kind.starts_with("KASAN") && !it.allocated.is_empty();
+    same_defect(a, b) || (is_heap(a) && is_heap(b) && a.frames.first() == b.frames.first())
+}
+
 /// Whether one reproducer's crashes on two kernels are the same defect. This is the looser test:
 /// the program is the same, but the compiler's inlining and the detector that fires may not be.
 pub fn same_reproduction(a: &Report, b: &Report) -> bool {
@@ -60,6 +67,15 @@ mod tests {
             &report("KASAN: invalid-free", &["close"], &["drop", "cancel"])
         ));
         assert!(!same_defect(&read, &other));
+    }
+
+    #[test]
+    fn reduction_does_not_slide_to_another_defect_of_one_function() {
+        let [warning, overrun, stale] =
+            ["WARNING", "KASAN: slab-out-of-bounds", "KASAN: use-after-free"]
+                .map(|kind| report(kind, &["dev_ioctl"], &[]));
+        assert!(!same_after_reduction(&warning, &overrun));
+        assert!(same_after_reduction(&stale, &overrun));
     }
 
     #[test]

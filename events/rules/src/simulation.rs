@@ -42,6 +42,7 @@ struct World {
     /// The commits whose tag names the cause, rightly or not.
     tagged: Vec<u32>,
     broken: Vec<u32>,
+    conflicting: Vec<u32>,
 }
 
 impl World {
@@ -112,6 +113,9 @@ impl World {
                 let tagged =
                     origin.iter().flat_map(|_| &self.tagged).map(|it| commit(*it)).collect();
                 FixesSearched { origin, merge_base: Some(commit_id(FORK)), tagged }.into()
+            }
+            Work::MakePatch(work) if self.conflicting.contains(&number(&work.of)) => {
+                PatchMade::DoesNotApply { reason: "it conflicts".into() }.into()
             }
             Work::MakePatch(work) => PatchMade::Mail { mail: token(number(&work.of)) }.into(),
             _ => Delivered::NoWebhook.into(),
@@ -223,7 +227,7 @@ proptest! {
 #[test]
 fn a_tagged_commit_that_does_not_fix_the_crash_gives_way_to_bisection() {
     let case =
-        finished_case(&World { cause: 40, fix: Some(80), tagged: vec![70], broken: vec![] }, 1);
+        finished_case(&World { cause: 40, fix: Some(80), tagged: vec![70], ..World::default() }, 1);
     assert!(case.rejection(PatchKind::Backport, &commit_id(70)).is_some_and(|it| it.still_crashes));
     assert_eq!(case.fix(), Some(Fix { commit: commit(80), via: FixVia::Bisect }));
 }
@@ -241,4 +245,18 @@ fn commits_that_do_not_build_are_never_taken_for_clean() {
 fn a_defect_older_than_the_history_has_no_cause_but_still_its_fix() {
     let case = finished_case(&World { cause: 0, fix: Some(80), ..World::default() }, 1);
     assert_eq!((case.cause_commit(), case.fix().map(|it| it.commit)), (None, Some(commit(80))));
+}
+
+#[test]
+fn a_tagged_commit_that_conflicts_is_the_fix_unless_upstream_still_crashes() {
+    let world =
+        |fix| World { cause: 40, fix, tagged: vec![70], conflicting: vec![70], broken: vec![] };
+    assert_eq!(finished_case(&world(Some(70)), 1).fix().map(|it| it.commit), Some(commit(70)));
+    assert_eq!(finished_case(&world(None), 1).fix(), None);
+}
+
+#[test]
+fn a_landmark_that_was_stepped_over_serves_when_the_older_ones_do_not_build() {
+    let world = World { cause: 40, broken: (0..20).collect(), ..World::default() };
+    assert_eq!(finished_case(&world, 1).cause_commit(), Some(&commit(40)));
 }

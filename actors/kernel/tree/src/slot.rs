@@ -116,6 +116,12 @@ impl<'a> Slot<'a> {
         let config = self.configure(&tree)?;
         let jobs = std::thread::available_parallelism().map_or(1, |cores| cores.get() + 1);
         self.make(BrokenStep::Compile, &[&format!("-j{jobs}"), "bzImage"])?;
+        if !self.wanted.options.is_empty()
+            && lacks(&self.source, &self.objects, self.wanted.coverage)
+        {
+            let reason = format!("Kconfig left out {}", self.wanted.coverage.join(", "));
+            return Err(Stop::Broken(Broken { step: BrokenStep::Configure, reason, log: config }));
+        }
         let image = self.objects.join("arch/x86/boot/bzImage");
         Ok(Image { kernel: fs::read(&image).map_err(Error::file(&image))?, config })
     }
@@ -223,6 +229,18 @@ impl<'a> Slot<'a> {
     }
 }
 
+/// Whether the tree has some of `paths` and the kernel has none. Such a kernel would pass for clean.
+fn lacks(source: &Path, objects: &Path, paths: &[String]) -> bool {
+    let is_linked = |path: &String| {
+        let (top, rest) = path.split_once('/').unwrap_or((path, ""));
+        let member = rest.strip_suffix(".c").map_or(format!("{rest}/"), |stem| format!("{stem}.o"));
+        // A thin archive names its members by their paths from it. Without one there is no telling.
+        let Ok(archive) = fs::read(objects.join(top).join("built-in.a")) else { return true };
+        String::from_utf8_lossy(&archive).contains(if rest.is_empty() { ".o" } else { &member })
+    };
+    paths.iter().any(|path| source.join(path).exists()) && !paths.iter().any(is_linked)
+}
+
 fn write(path: &Path, text: &str) -> Result<()> {
     fs::write(path, text).map_err(Error::file(path))
 }
@@ -255,6 +273,18 @@ fn discard_suspects(objects: &Path, began: SystemTime) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_target_is_lacking_only_if_the_tree_has_it_and_the_kernel_does_not() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path();
+        for directory in ["drivers/in", "drivers/out"] {
+            fs::create_dir_all(root.join(directory)).unwrap();
+        }
+        fs::write(root.join("drivers/built-in.a"), "!<thin>\nin/one.o/\n").unwrap();
+        let paths = ["drivers/in", "drivers/out", "drivers/later"];
+        assert_eq!(paths.map(|path| lacks(root, root, &[path.into()])), [false, true, false]);
+    }
     use crate::testing::Sample;
 
     /// A stand-in for kbuild, whose "kernel" is a copy of `code`.

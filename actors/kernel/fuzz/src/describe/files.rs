@@ -12,6 +12,10 @@ use super::{
 };
 
 static CONVERSION: LazyLock<Regex> = LazyLock::new(|| regex(r"%[-#0-9.lzh]*[a-zA-Z]"));
+/// These make a file that sets one of the target's variables, and runs none of its code.
+static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"^(?:module_param(?:_named)?|debugfs_create_(?:[ux]\d+|bool|ulong|size_t|atomic_t))$")
+});
 static ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"^(?:__|(?:DEVICE|DRIVER|CLASS|BUS|BIN)_)ATTR(?:_ADMIN)?(_R[OW]|_WO)?(?:_MODE)?$")
 });
@@ -69,6 +73,27 @@ pub(super) fn find<'a>(source: &'a Source, compiler: &mut Compiler) -> Vec<File<
             let table =
                 format!("{first}_{}", if callee.contains("PROC") { "proc_ops" } else { "fops" });
             files.push(File::new(unit, first, paths(source, compiler, &table)));
+        } else if SETTING.is_match(callee) {
+            let path = match callee.starts_with("debugfs") {
+                true => name(source, compiler, unit, first)
+                    .map(|it| format!("/sys/kernel/debug/**/{it}")),
+                false => Some(format!("/sys/module/*/parameters/{first}")),
+            };
+            let mode = if callee.starts_with("debugfs") {
+                call.arguments.get(1)
+            } else {
+                call.arguments.last()
+            };
+            let is_read_only =
+                |mode: &String| ["0", "0400", "0440", "0444", "S_IRUGO"].contains(&mode.as_str());
+            if let Some(path) = path.filter(|_| !mode.is_some_and(is_read_only)) {
+                let name = path.rsplit('/').next().unwrap_or_default().to_owned();
+                files.push(File {
+                    reads: false,
+                    writes: true,
+                    ..File::new(unit, &name, vec![path])
+                });
+            }
         } else if callee.starts_with("proc_create_s") {
             let Some(name) = name(source, compiler, unit, first) else { continue };
             files.push(File::new(unit, &name, vec![format!("/proc/**/{name}")]));
@@ -124,9 +149,13 @@ fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
         let name = name(source, compiler, unit, &call.arguments[0]);
         paths.push(format!("{root}/**/{}", name.as_deref().unwrap_or("*")));
     }
-    // A character device is named far from its operations. The engine tries each node for coverage.
+    // It is named far from its operations, or in a table. The engine tries each file for coverage.
     if paths.is_empty() && !is_handed_out {
+        let calls =
+            |function: &str| invocations(source).any(|(_, call)| call.callee.starts_with(function));
         paths.push("/dev/**".into());
+        paths.extend(calls("proc_create").then(|| "/proc/**".into()));
+        paths.extend(calls("debugfs_create_file").then(|| "/sys/kernel/debug/**".into()));
     }
     paths.dedup();
     paths

@@ -10,7 +10,7 @@ use super::{
     regex,
     source::{Definition, Scoped, Source, UnitId},
     types::{BYTES, Writer},
-    usage::NUMBERS,
+    usage::{NUMBERS, Outputs},
 };
 
 /// `_IOW(...)`, or a subsystem's own macro in its image. The last argument is the type.
@@ -30,13 +30,16 @@ pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
     for file in files {
         let Some(handler) = file.on_ioctl else { continue };
         let (fd, commands) = (file.resource(writer), commands(handler, writer));
+        let dispatchers = dispatchers(writer.source, handler);
+        let common: Vec<Scoped<'_>> = dispatchers.iter().map(|(it, _)| (*it, &it.common)).collect();
         if commands.is_empty() {
             // Comparisons may still reveal them.
             let rest = format!("(fd {fd}, command int32, argument buffer[inout])");
             writer.call(file.unit, "ioctl", &file.name, rest);
         }
         for (label, command) in commands {
-            let arguments = arguments(&label, &command, writer);
+            writer.outputs = Outputs::of(&command.code);
+            let arguments = arguments(&label, &command, &common, writer);
             let Some(constant) = writer.constant(command.unit, &label) else { continue };
             let result = handed_out(files, &command.code, writer).or_else(|| {
                 calls(&command.code).any(|it| NUMBERS.is_match(it)).then(|| writer.handle())
@@ -125,6 +128,7 @@ pub(super) fn copied_type(code: &[Scoped<'_>], writer: &mut Writer<'_>) -> Optio
 fn arguments(
     label: &str,
     command: &Command<'_>,
+    common: &[Scoped<'_>],
     writer: &mut Writer<'_>,
 ) -> Vec<(&'static str, String)> {
     let expansion = writer.compiler.expansion(command.unit, label).unwrap_or_default().to_owned();
@@ -134,7 +138,8 @@ fn arguments(
     let declared = encoded.and_then(|(_, ty)| writer.compiler.ty(command.unit, ty));
     let declared =
         declared.map(|ty| if let CType::Pointer(_) = *ty { Rc::new(CType::Void) } else { ty });
-    let copied = copied_type(&command.code, writer);
+    // Many handlers copy one request for all their commands before they look at which it is.
+    let copied = copied_type(&command.code, writer).or_else(|| copied_type(common, writer));
     let is_record = |ty: &Rc<CType>| matches!(**ty, CType::Record(_) | CType::Array(..));
     let types = || declared.iter().chain(&copied);
     let direction = match encoded {
@@ -143,7 +148,13 @@ fn arguments(
         _ => "inout",
     };
     if let Some(ty) = types().find(|ty| is_record(ty)) {
-        return vec![("", format!("ptr[{direction}, {}]", writer.convert(ty, label)))];
+        let by_pointer = ("", format!("ptr[{direction}, {}]", writer.convert(ty, label)));
+        let is_sure =
+            encoded.is_some() || calls(&command.code).any(|callee| callee.contains("_user"));
+        return [by_pointer]
+            .into_iter()
+            .chain((!is_sure).then(|| ("_value", "intptr".into())))
+            .collect();
     }
 
     let numbers = writer
@@ -163,7 +174,7 @@ fn arguments(
     let by_pointer = format!("ptr[{direction}, {pointee}]");
     if calls(&command.code).any(|callee| callee.contains("_user")) {
         vec![("", by_pointer)]
-    } else if encoded.is_none() && !command.code.is_empty() {
+    } else if encoded.is_none() && copied.is_none() && !command.code.is_empty() {
         vec![("", integer("intptr"))]
     } else {
         vec![("", by_pointer), ("_value", integer("intptr"))]

@@ -75,6 +75,9 @@ fn derive(source: &Source, compiler: &mut Compiler) -> Option<String> {
     }
     ioctl::describe(&files, &mut writer);
     syscalls::describe(&files, &mut writer);
+    if writer.has_calls() {
+        syscalls::describe_pause(&mut writer);
+    }
     writer.finish()
 }
 

@@ -52,6 +52,8 @@ pub(super) struct Definition {
     /// A variable's designated initialisers, at any depth.
     pub(super) members: Vec<(String, String)>,
     pub(super) code: Code,
+    /// The part of a function that is in no `case`.
+    pub(super) common: Code,
 }
 
 pub(super) struct Variable {
@@ -73,6 +75,8 @@ pub(super) struct Code {
     pub(super) names: Vec<String>,
     pub(super) strings: Vec<String>,
     pub(super) calls: Vec<Invocation>,
+    /// What is on the left of each assignment.
+    pub(super) assigned: Vec<String>,
 }
 
 pub(super) struct Invocation {
@@ -172,9 +176,16 @@ impl<'a> Text<'a> {
     }
 
     fn code(self, node: Node<'_>) -> Code {
-        let mut code = Code::default();
+        self.code_without(node, "")
+    }
+
+    fn code_without(self, node: Node<'_>, kind: &str) -> Code {
+        let (mut code, mut skipped_to) = (Code::default(), 0);
         for node in descendants(node) {
             match node.kind() {
+                _ if node.start_byte() < skipped_to => {}
+                it if it == kind => skipped_to = node.end_byte(),
+                "assignment_expression" => code.assigned.push(self.field(node, "left").into()),
                 "identifier" => code.names.push(self.of(node).into()),
                 "string_literal" => code.strings.push(self.of(node).into()),
                 "call_expression" => code.calls.extend(self.invocation(node)),
@@ -210,6 +221,7 @@ impl<'a> Text<'a> {
             locals: declared(body, "declaration"),
             cases: descendants(body).flat_map(|node| self.cases(node)).collect(),
             code: self.code(body),
+            common: self.code_without(body, "case_statement"),
             ..Definition::default()
         })
     }
@@ -258,8 +270,9 @@ impl<'a> Text<'a> {
 
 impl Unit {
     pub(super) fn parse(text: &str, id: UnitId) -> Self {
-        static MACRO_CALL: LazyLock<Regex> =
-            LazyLock::new(|| regex(r"(?m)^(?:static\s+)?([A-Z][A-Z0-9_]+)\(([^;{}]*)\);"));
+        static MACRO_CALL: LazyLock<Regex> = LazyLock::new(|| {
+            regex(r"(?m)^(?:static\s+)?([A-Z][A-Z0-9_]+|module_param\w*)\(([^;{}]*)\);")
+        });
         let text = ANNOTATION.replace_all(text, "");
         let text = SYSCALL.replace_all(&text, |found: &Captures<'_>| {
             let words: Vec<&str> = found[2].split(',').skip(1).collect();

@@ -131,6 +131,48 @@ static const struct file_operations operations = { .write = take };
 }
 
 #[test]
+fn one_request_copied_before_the_switch_carries_a_handle_out_and_in() {
+    let driver = r#"
+struct request { unsigned id; unsigned size; };
+static long entry(void *file, unsigned command, long argument) {
+    struct request request;
+    copy_from_user(&request, argument, sizeof(request));
+    switch (command) {
+    case 1: request.id = 5; break;
+    case 2: return schedule_work(request.id);
+    }
+}
+static const struct file_operations operations = { .unlocked_ioctl = entry };
+"#;
+    let (make, take) = ("request {\n\tid\thandle (out)", "request_ {\n\tid\thandle (in)");
+    check(driver, &[make, take, "const[0x2], argument ptr[inout, request_])", "nanosleep("]);
+}
+
+#[test]
+fn settings_tables_of_files_and_words_given_to_helpers_are_found() {
+    let driver = r#"
+#define module_param(name, type, mode)
+static int depth, fixed;
+module_param(depth, int, 0644);
+module_param(fixed, int, 0444);
+static long command(char *text) { return is(text, "grow") + printk("grew %d times", 1); }
+static const struct file_operations operations = { .write = command };
+static const struct { const char *name; const void *operations; } files[] = { { "a", &operations } };
+int start(void) {
+    debugfs_create_bool("armed", 0600, 0, &depth);
+    return debugfs_create_file(files[0].name, 0600, 0, 0, files[0].operations);
+}
+"#;
+    let paths = [
+        "\"/sys/kernel/debug/**\"",
+        "/sys/kernel/debug/**/armed",
+        "/sys/module/*/parameters/depth",
+    ];
+    check(driver, &[&paths[..], &["write$operations_grow("]].concat());
+    assert!(!["fixed", "grew"].iter().any(|word| described(driver).unwrap().contains(word)));
+}
+
+#[test]
 fn system_calls_get_their_numbers_and_the_files_that_they_return() {
     let driver = r#"
 struct setup { int depth; };

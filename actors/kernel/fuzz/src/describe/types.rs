@@ -6,6 +6,7 @@ use super::{
     compiler::Compiler,
     dwarf::{CType, Member, Record},
     source::{Source, UnitId},
+    usage::Outputs,
 };
 
 /// The one resource for every number by which the target knows an object. Which calls take which
@@ -20,6 +21,8 @@ const RESERVED: &str = "array buffer const define fd filename flags fmt glob han
 pub(super) struct Writer<'a> {
     pub(super) source: &'a Source,
     pub(super) compiler: &'a mut Compiler,
+    /// Of the call being described: one struct may bring a handle out of one call and into another.
+    pub(super) outputs: Outputs,
     constants: BTreeMap<String, u64>,
     resources: BTreeMap<String, String>,
     /// Each call's name, and the rest of its line.
@@ -40,8 +43,8 @@ pub(super) fn literal(text: &str) -> String {
 
 impl<'a> Writer<'a> {
     pub(super) fn new(source: &'a Source, compiler: &'a mut Compiler) -> Self {
-        let (constants, resources, types) = Default::default();
-        Self { source, compiler, constants, resources, calls: Vec::new(), types }
+        let (outputs, constants, resources, types) = Default::default();
+        Self { source, compiler, outputs, constants, resources, calls: Vec::new(), types }
     }
 
     /// A constant's name, once the compiler has given its value.
@@ -164,7 +167,8 @@ impl<'a> Writer<'a> {
             (&self.source.usage, self.convert(&member.ty, &format!("{owner}_{field}")));
         let CType::Integer(size @ (1 | 2 | 4 | 8)) = member.ty else { return plain };
         let is_id = ["id", "handle"].iter().any(|it| field.split('_').next_back() == Some(it));
-        let numbered = usage.assigned.get(&(owner.into(), field.into()));
+        let is_output = self.outputs.fields.contains(&(owner.into(), field.into()));
+        let is_key = is_id || usage.keys.contains(field);
         let names = || record.members.iter().filter_map(|it| it.name.as_deref());
         let measured = names().find(|name| usage.lengths.get(*name).is_some_and(|it| it == field));
         if size == 8 && usage.addresses.contains(field) {
@@ -172,12 +176,10 @@ impl<'a> Writer<'a> {
         } else if let Some(measured) = measured {
             format!("bytesize[{measured}, {plain}]")
         } else if size == 4 && field.split('_').next_back() == Some("fd") {
-            if numbered.is_some() { "fd (out)".into() } else { "fd (in)".into() }
-        } else if size == 4
-            && numbered.is_some_and(|numbers| *numbers || is_id || usage.keys.contains(field))
-        {
+            if is_output { "fd (out)".into() } else { "fd (in)".into() }
+        } else if size == 4 && is_output && (is_key || self.outputs.numbers) {
             format!("{} (out)", self.handle())
-        } else if size == 4 && (is_id || usage.keys.contains(field)) {
+        } else if size == 4 && is_key {
             format!("{} (in)", self.handle())
         } else {
             self.flags(field, &plain).unwrap_or(plain)
@@ -195,6 +197,10 @@ impl<'a> Writer<'a> {
         Some(format!("flags[{set}, {base}]"))
     }
 
+    pub(super) fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     pub(super) fn finish(self) -> Option<String> {
         let constants =
             self.constants.iter().map(|(name, value)| format!("define {name} {value:#x}\n"));
@@ -205,7 +211,7 @@ impl<'a> Writer<'a> {
         let mut parts: Vec<String> =
             vec![constants.collect(), resources.collect(), calls.collect()];
         parts.extend(types);
-        (!self.calls.is_empty()).then(|| parts.join("\n"))
+        self.has_calls().then(|| parts.join("\n"))
     }
 }
 

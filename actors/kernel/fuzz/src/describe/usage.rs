@@ -10,7 +10,7 @@ use tree_sitter::Node;
 
 use super::{
     regex,
-    source::{Definition, Text, UnitId, descendants},
+    source::{Definition, Invocation, Scoped, Text, UnitId, descendants},
 };
 
 static FIELD: LazyLock<Regex> =
@@ -27,9 +27,6 @@ pub(super) static NUMBERS: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) struct Usage {
     /// Fields by which an object is looked up.
     pub(super) keys: BTreeSet<String>,
-    /// The struct and name of each field that is assigned, and whether a function that numbers
-    /// objects does so.
-    pub(super) assigned: BTreeMap<(String, String), bool>,
     /// Fields that hold a user's address.
     pub(super) addresses: BTreeSet<String>,
     /// For an address, the field that says how much to copy.
@@ -49,6 +46,37 @@ fn field_name(expression: &str) -> Option<String> {
     field(inner).map(|(_, name)| name.into())
 }
 
+/// The fields that the code behind one call writes.
+#[derive(Default)]
+pub(super) struct Outputs {
+    /// Each with the name of its struct.
+    pub(super) fields: BTreeSet<(String, String)>,
+    /// Whether that code makes up a number for an object.
+    pub(super) numbers: bool,
+}
+
+impl Outputs {
+    pub(super) fn of(code: &[Scoped<'_>]) -> Self {
+        let mut outputs = Self::default();
+        for (scope, code) in code {
+            let is_numbering = |call: &&Invocation| NUMBERS.is_match(&call.callee);
+            outputs.numbers |= code.calls.iter().any(|call| is_numbering(&call));
+            let passing =
+                code.calls.iter().filter(|call| call.callee == "put_user" || is_numbering(call));
+            let written =
+                code.assigned.iter().chain(passing.filter_map(|call| call.arguments.get(1)));
+            outputs.fields.extend(written.filter_map(|place| {
+                let (variable, name) = field(place)?;
+                Some((
+                    scope.variable(variable)?.ty.trim_start_matches("struct ").into(),
+                    name.into(),
+                ))
+            }));
+        }
+        outputs
+    }
+}
+
 impl Usage {
     pub(super) fn read(
         &mut self,
@@ -57,12 +85,9 @@ impl Usage {
         function: &Definition,
         unit: UnitId,
     ) {
-        let numbers = function.code.calls.iter().any(|call| NUMBERS.is_match(&call.callee));
-        let mut written = Vec::new();
         for node in descendants(node) {
             let part = |name| text.field(node, name);
             match node.kind() {
-                "assignment_expression" => written.push(part("left")),
                 "subscript_expression" => self.keys.extend(field_name(part("index"))),
                 "cast_expression" if part("type").contains('*') => {
                     self.addresses.extend(field_name(text.of(node)));
@@ -80,25 +105,16 @@ impl Usage {
             let fields = || call.arguments.iter().filter_map(|it| field_name(it));
             match (call.callee.as_str(), &call.arguments[..]) {
                 ("u64_to_user_ptr", _) => self.addresses.extend(fields()),
-                ("put_user", [_, to]) => written.push(to),
                 ("copy_from_user", [_, user, length])
                 | ("copy_to_user", [user, _, length])
                 | ("memdup_user" | "memdup_user_nul" | "strndup_user", [user, length]) => {
                     self.lengths.extend(field_name(user).zip(field_name(length)));
-                }
-                (callee, _) if NUMBERS.is_match(callee) => {
-                    written.extend(call.arguments.get(1).map(String::as_str));
                 }
                 (callee, _) if LOOKS_UP.is_match(callee) && callee != "get_user" => {
                     self.keys.extend(fields());
                 }
                 _ => {}
             }
-        }
-        for (variable, name) in written.into_iter().filter_map(field) {
-            let Some(variable) = function.variable(variable) else { continue };
-            let record = variable.ty.trim_start_matches("struct ");
-            *self.assigned.entry((record.into(), name.into())).or_default() |= numbers;
         }
     }
 
@@ -111,7 +127,6 @@ impl Usage {
 
     pub(super) fn merge(&mut self, other: Self) {
         self.keys.extend(other.keys);
-        self.assigned.extend(other.assigned);
         self.addresses.extend(other.addresses);
         self.lengths.extend(other.lengths);
         for (name, constants) in other.constants {

@@ -16,6 +16,7 @@ use super::{
 static COMPARES: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"^(?:strn?(?:case)?cmp|memcmp|sysfs_streq|str_has_prefix|strstarts|strn?str)$")
 });
+static BARE_WORD: LazyLock<Regex> = LazyLock::new(|| regex(r#"^"[[:word:]-]+[ =:]?"$"#));
 static CONVERSION: LazyLock<Regex> = LazyLock::new(|| regex(r"%\*?\d*[lhz]*([a-zA-Z]|\[[^\]]*\])"));
 
 const DEPTH: usize = 3;
@@ -60,10 +61,11 @@ fn vocabulary(code: &[Scoped<'_>], writer: &mut Writer<'_>) -> [BTreeSet<String>
             let is_constant = expression.starts_with(|c: char| c == '"' || c.is_ascii_uppercase());
             is_constant.then(|| writer.compiler.text(scope.unit, expression)).flatten()
         };
-        // A variable here is a table, and its strings are commands or options.
-        if code.calls.is_empty() {
-            words.extend(code.strings.iter().filter_map(&mut text));
-        }
+        // A variable here is a table of commands or options. In a function, a bare word is one too:
+        // it goes to a helper or into a local table, where a message would have spaces.
+        let strings =
+            code.strings.iter().filter(|it| code.calls.is_empty() || BARE_WORD.is_match(it));
+        words.extend(strings.filter_map(&mut text));
         for call in &code.calls {
             if COMPARES.is_match(&call.callee) {
                 words.extend(call.arguments.iter().take(2).filter_map(&mut text));

@@ -8,7 +8,7 @@ use globset::GlobBuilder;
 
 use crate::syzlang::{Content, Descriptions, Type};
 
-const MOST_PROBED: usize = 400;
+const MOST_PROBED: usize = 1500;
 /// If no match is seen to reach the target, this many are still taken on trust.
 const MOST_TRUSTED: usize = 8;
 const AT_FDCWD: u64 = -100i64 as u64;

@@ -79,9 +79,12 @@ impl<'a> Generator<'a> {
             return before.push(Invocation { name: call.name.clone(), arguments });
         };
         let descriptions = self.descriptions;
-        descriptions.walk(&mut invocation, &mut |ty, direction, argument| {
-            if let Argument::Result(_) = argument {
-                *argument = self.argument(ty, direction, before, depth);
+        descriptions.walk(&mut invocation, &mut |ty, _, argument| {
+            if let Argument::Result(_) = argument
+                && let Type::Integer { meaning: Meaning::Resource(wanted), .. } =
+                    descriptions.ty(ty)
+            {
+                *argument = self.resource(*wanted, before, depth);
             }
         });
         before.push(invocation);
@@ -109,7 +112,12 @@ impl<'a> Generator<'a> {
         match self.descriptions.ty(ty) {
             Type::Integer { .. } if direction == Direction::Out => Argument::Implied,
             Type::Integer { meaning: Meaning::Resource(wanted), .. } => {
-                self.resource(*wanted, before, depth)
+                // What was taken for a handle may be a size, or a number that the caller chooses.
+                let is_file = self.descriptions.is_kind_of(*wanted, ResourceId::FD);
+                match self.one_in(if is_file { 100 } else { 5 }) {
+                    true => Argument::Integer(self.integer()),
+                    false => self.resource(*wanted, before, depth),
+                }
             }
             Type::Integer { meaning: Meaning::Constant(_) | Meaning::Length { .. }, .. } => {
                 Argument::Implied
@@ -144,7 +152,7 @@ impl<'a> Generator<'a> {
         let makers: Vec<&Syscall> = makers.map(|(call, _)| *call).collect();
         let is_maker = |it: &&Invocation| makers.iter().any(|maker| maker.name == it.name);
         let made = before.iter().filter(is_maker).count();
-        if makers.is_empty() || self.one_in(100) {
+        if makers.is_empty() {
             return Argument::Integer(self.integer());
         }
         if made == 0 && depth < DEEPEST {

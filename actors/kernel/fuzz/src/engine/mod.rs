@@ -129,7 +129,7 @@ impl<'a> Fuzzer<'a> {
 
     fn explore(&mut self, guest: &mut Guest) -> Stepped<()> {
         if let Some(program) = self.corpus.programs.get(self.coverage.seed_count()).cloned() {
-            return self.adopt(guest, &program);
+            return self.adopt(guest, &program, HashSet::new());
         }
         let mut program = self.next_worthwhile_program();
         let descriptions = self.generator.descriptions;
@@ -143,21 +143,19 @@ impl<'a> Fuzzer<'a> {
         if new.is_empty() {
             return Ok(());
         }
-        // What a second run does not reach came from an interrupt or an earlier program.
-        let again = self.features_of(guest, &program)?;
-        let steady: HashSet<Feature> = new.intersection(&again).copied().collect();
-        if steady.is_empty() {
-            return Ok(());
-        }
-        for at in (0..program.calls.len()).rev() {
-            let mut shorter = program.clone();
-            shorter.calls.remove(at);
-            if steady.is_subset(&self.features_of(guest, &shorter)?) {
-                program = shorter;
+        // If a second run misses something, the first changed the kernel's own state. The program
+        // is then kept whole, since no run on this guest can show which calls that took.
+        if new.is_subset(&self.features_of(guest, &program)?) {
+            for at in (0..program.calls.len()).rev() {
+                let mut shorter = program.clone();
+                shorter.calls.remove(at);
+                if new.is_subset(&self.features_of(guest, &shorter)?) {
+                    program = shorter;
+                }
             }
         }
         self.corpus.programs.push(program.clone());
-        self.adopt(guest, &program)?;
+        self.adopt(guest, &program, new)?;
         let traces = self.execute(guest, &program, Collect::Comparisons)?;
         self.hints.add_all(descriptions, &program, &traces, &mut self.generator.rng);
         Ok(())
@@ -196,14 +194,19 @@ impl<'a> Fuzzer<'a> {
     }
 
     /// Learns from the corpus's next program. One that now crashes still keeps its place.
-    fn adopt(&mut self, guest: &mut Guest, program: &Program) -> Stepped<()> {
+    fn adopt(
+        &mut self,
+        guest: &mut Guest,
+        program: &Program,
+        new: HashSet<Feature>,
+    ) -> Stepped<()> {
         let ran = self.execute(guest, program, Collect::Blocks);
         let (traces, mut accepted) = (ran.as_deref().unwrap_or_default(), BTreeSet::new());
         for (call, _) in program.calls.iter().zip(traces).filter(|(_, it)| it.errno == 0) {
             self.generator.remember_accepted(call);
             accepted.insert(&call.name);
         }
-        self.coverage.add_seed(features(traces), accepted.len());
+        self.coverage.add_seed(&features(traces) | &new, accepted.len());
         ran.map(drop)
     }
 

@@ -26,6 +26,11 @@ pub(crate) struct TypeId(usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ResourceId(usize);
 
+impl ResourceId {
+    /// The one resource that needs no declaration.
+    pub(crate) const FD: Self = Self(0);
+}
+
 #[derive(Debug)]
 pub(crate) struct Syscall {
     pub(crate) name: String,

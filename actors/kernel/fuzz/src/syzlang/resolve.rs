@@ -28,7 +28,7 @@ struct Resolver<'a> {
 pub(super) fn resolve<'a>(declarations: &'a [Declaration<'a>]) -> Result<Descriptions> {
     let mut resolver = Resolver::default();
     resolver.done.resources.push(Resource { parent: None, size: 4 });
-    resolver.resources.insert("fd", ResourceId(0));
+    resolver.resources.insert("fd", ResourceId::FD);
     for Declaration { name, body } in declarations {
         match body {
             Body::Define(value) => {
