@@ -36,7 +36,8 @@ pub async fn start(connection: &Connection, request: Request) -> Result<TaskId> 
         return Ok(*id);
     }
     let task = TaskId::generate();
-    connection.append(&state, task, &Event::TaskRequested { request }).await?;
+    let appended = connection.append(&state, task, &Event::TaskRequested { request }).await;
+    appended.map_err(|error| error.in_stage("start-up"))?;
     Ok(task)
 }
 

@@ -144,7 +144,15 @@ impl Connection {
 
     pub async fn put(&self, bytes: Option<Vec<u8>>) -> Result<Option<Artifact>> {
         let Some(bytes) = bytes else { return Ok(None) };
-        Ok(Some(self.log.artifacts().put(&bytes).await?))
+        self.put_one(&bytes).await.map(Some)
+    }
+
+    pub async fn put_one(&self, bytes: &[u8]) -> Result<Artifact> {
+        self.log
+            .artifacts()
+            .put(bytes)
+            .await
+            .map_err(|error| Error::from(error).in_stage("start-up"))
     }
 
     /// Writes each file that is not there, so that every path that is printed can be opened.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use abaci_events::Remote;
-use abaci_tree::{Wanted, check_location};
+use abaci_tree::{Wanted, check_location, process::Cancel};
 use encoding_rs::{Encoding, UTF_16LE};
 use flate2::bufread::MultiGzDecoder;
 
@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 
 pub const LARGEST_LOG: u64 = 64 << 20;
 /// For a configuration or a reproducer.
-pub const LARGEST_TEXT: u64 = 8 << 20;
+const LARGEST_TEXT: u64 = 8 << 20;
 
 /// A file, or standard input for `-`, unpacked if it is gzip.
 pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
@@ -62,6 +62,16 @@ pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
     Ok(text)
 }
 
+/// A C program, compiled now so that a wrong file is not found out after a kernel has been built.
+pub fn reproducer(path: &Path) -> Result<Vec<u8>> {
+    let source = text(path, LARGEST_TEXT)?;
+    abaci_guest::image::with_reproducer(&[], &source, &Cancel::default())?.map_err(|error| {
+        let cause = format!("{} does not compile: {}", path.display(), error.0);
+        Error::failed(cause, "give a whole C program that `gcc -static -pthread` builds")
+    })?;
+    Ok(source)
+}
+
 /// The flags that say which kernel is meant, other than its revision.
 #[derive(clap::Args, Default)]
 pub struct TreeFlags {
@@ -92,12 +102,13 @@ impl TreeFlags {
 
     pub fn config(&self) -> Result<Option<Vec<u8>>> {
         let Some(path) = &self.config else { return Ok(None) };
-        let config = text(path, LARGEST_TEXT)?;
-        if !Wanted::is_config(&String::from_utf8_lossy(&config)) {
+        // Text that is copied from a web page has no-break spaces.
+        let config = String::from_utf8_lossy(&text(path, LARGEST_TEXT)?).replace('\u{a0}', " ");
+        if !Wanted::is_config(&config) {
             let cause = format!("{} sets no CONFIG_ option", path.display());
             return Err(Error::failed(cause, "give a kernel .config or defconfig"));
         }
-        Ok(Some(config))
+        Ok(Some(config.into()))
     }
 }
 

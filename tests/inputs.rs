@@ -51,6 +51,12 @@ fn the_wrong_file_is_refused_before_anything_starts() {
     home.fails(&["submit", "--log", "quiet"], 1, &["holds no crash report"]);
     home.fails(&["submit", "--log", "huge"], 1, &["larger than 64 MB"]);
     home.fails(&["submit", "--log", "crash", "--config", "quiet"], 1, &["sets no CONFIG_ option"]);
+    home.fails(
+        &["submit", "--log", "crash", "--repro", "quiet"],
+        1,
+        &["quiet does not compile: line 1"],
+    );
+    home.fails(&["replay", "--file", "-"], 1, &["is empty"]);
     home.fails(&["triage", "absent", "crash"], 1, &["cannot read absent"]);
     assert!(home.json(&["triage", "quiet"])["title"].is_null());
     assert!(!home.path("home").exists());

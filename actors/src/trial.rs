@@ -66,7 +66,7 @@ fn boot(job: &Job, kernel: &Kernel, initramfs: PathBuf, cpus: u32) -> Result<Boo
     Ok(match Guest::boot(&machine, &job.cancel)? {
         Ok(guest) => Ok(guest),
         Err(failed) => {
-            let log = Some(job.put(failed.log)?);
+            let log = (!failed.log.is_empty()).then(|| job.put(failed.log)).transpose()?;
             Err(Unusable { step: UnusableStep::Boot, reason: failed.reason, log })
         }
     })

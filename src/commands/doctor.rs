@@ -82,7 +82,10 @@ pub async fn run(home: &Home) -> Result<()> {
     home.format.print(&Checks { ok: failed == 0, checks: &checks }, lines)?;
     if failed > 0 {
         let cause = format!("{} failed", render::count(failed, "check"));
-        return Err(Error::failed(cause, "apply each cure; on Debian, deploy/install does it all"));
+        return Err(Error::failed(
+            cause,
+            "apply each cure above; on Debian, deploy/install adds all the packages",
+        ));
     }
     Ok(())
 }

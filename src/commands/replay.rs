@@ -60,6 +60,10 @@ impl Replay {
 
 fn fold(file: &Path, last: u64, mut state: State) -> Result<State> {
     let text = input::text(file, LARGEST_FILE)?;
+    if text.trim_ascii().is_empty() {
+        let cause = format!("{} is empty", file.display());
+        return Err(Error::failed(cause, "write it with `abaci events`, on a home that has tasks"));
+    }
     let lines = (1..).zip(text.split(|byte| *byte == b'\n'));
     for (number, line) in lines.filter(|(_, line)| !line.trim_ascii().is_empty()) {
         let bad = |why: &dyn std::fmt::Display| {

@@ -8,7 +8,7 @@ use crate::{
     error::{Error, Result},
     follow,
     home::Home,
-    input::{self, LARGEST_LOG, LARGEST_TEXT, TreeFlags},
+    input::{self, LARGEST_LOG, TreeFlags},
     render,
 };
 
@@ -35,15 +35,14 @@ impl Submit {
             Error::failed(cause, "give the console output, with the whole of the kernel's report")
         };
         abaci_report::parse(&log).ok_or_else(no_crash)?;
-        let reproducer =
-            self.repro.as_ref().map(|path| input::text(path, LARGEST_TEXT)).transpose()?;
+        let reproducer = self.repro.as_deref().map(input::reproducer).transpose()?;
         let (repo, upstream, config) =
             (self.tree.repo()?, self.tree.upstream()?, self.tree.config()?);
 
         let (host, connection) = (home.host()?, home.connect().await?);
         let (reproducer, config) =
             (connection.put(reproducer).await?, connection.put(config).await?);
-        let goal = Goal::Analyse { log: connection.log.artifacts().put(&log).await?, reproducer };
+        let goal = Goal::Analyse { log: connection.put_one(&log).await?, reproducer };
         let request = Request { goal, repo, revision: self.commit.clone(), upstream, config };
         let task = follow::start(&connection, request).await?;
         let ended = follow::follow(home, host, &connection, task).await?;
