@@ -86,7 +86,7 @@ fn cause_located(case: &Case) -> Option<Card> {
     let Finding::Commit { commit, confidence_ppm } = &bisection.finding else { return None };
     let runs: u32 = bisection.experiments.iter().map(|experiment| experiment.tally.runs).sum();
     let evidence = format!(
-        "{} commits tested in {runs} runs; confidence {}.{}%",
+        "{runs} runs on {} of the tree's commits; confidence {}.{}%",
         bisection.experiments.len(),
         confidence_ppm / 10_000,
         confidence_ppm / 1_000 % 10,

@@ -83,7 +83,7 @@ static uint64_t operand(const uint64_t *words)
 /* Appends a call's error and the first `count` entries of the KCOV buffer. */
 static char *report(char *out, enum request kind, int error, uint64_t count)
 {
-	size_t size = kind == RUN_COMPARISONS ? 24 : 4;
+	size_t size = kind == RUN_COMPARISONS ? 28 : 4;
 	uint32_t head[2] = { error, 0 };
 
 	if (count > MOST_BYTES_PER_CALL / size)
@@ -94,7 +94,7 @@ static char *report(char *out, enum request kind, int error, uint64_t count)
 	out = mempcpy(out, head, sizeof(head));
 	if (kind == RUN_COMPARISONS)
 		for (uint64_t i = 0; i < count; i++)
-			out = mempcpy(out, &kcov[1 + 4 * i], 24);
+			out = mempcpy(out, &kcov[1 + 4 * i], 28);
 	else
 		for (uint64_t i = 0; i < count; i++)
 			out = mempcpy(out, &kcov[1 + i], 4);

@@ -29,6 +29,8 @@ pub struct Comparison {
     pub is_constant: bool,
     pub left: u64,
     pub right: u64,
+    /// The low half of its address.
+    pub site: u32,
 }
 
 pub(crate) enum Request<'a> {
@@ -111,11 +113,12 @@ pub(crate) fn traces(mut body: &[u8], collect: Collect) -> Vec<Trace> {
     {
         let mut trace = Trace { errno: little_endian(&head[..4]) as u32, ..Trace::default() };
         if collect == Collect::Comparisons {
-            trace.comparisons.extend(entries.chunks_exact(24).map(|entry| Comparison {
+            trace.comparisons.extend(entries.chunks_exact(28).map(|entry| Comparison {
                 size: 1 << (entry[0] >> 1 & 3),
                 is_constant: entry[0] & 1 == 1,
                 left: little_endian(&entry[8..16]),
-                right: little_endian(&entry[16..]),
+                right: little_endian(&entry[16..24]),
+                site: little_endian(&entry[24..]) as u32,
             }));
         } else {
             trace.blocks.extend(entries.as_chunks().0.iter().copied().map(u32::from_le_bytes));

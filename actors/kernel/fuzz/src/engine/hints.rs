@@ -18,8 +18,8 @@ const PLACES_IN_BYTES: usize = 4;
 #[derive(Default)]
 pub(super) struct Hints {
     waiting: VecDeque<Program>,
-    /// How many programs each of the kernel's constants may still have.
-    allowance: HashMap<u64, usize>,
+    /// How many programs each constant at each place in the kernel may still have.
+    allowance: HashMap<(u32, u64), usize>,
 }
 
 impl Hints {
@@ -32,6 +32,17 @@ impl Hints {
         self.allowance.values().any(|left| *left > 0)
     }
 
+    /// Whether a run is the first to equal such a constant. That may take no branch until a later
+    /// call tests the flag that it set, so it counts as new coverage.
+    pub(super) fn meets_new(&mut self, traces: &[Trace]) -> bool {
+        let unmet = |hints: &Self| hints.allowance.values().filter(|left| **left > 0).count();
+        let before = unmet(self);
+        for met in traces.iter().flat_map(|it| &it.comparisons).filter(|it| it.left == it.right) {
+            self.allowance.entry((met.site, met.left)).and_modify(|left| *left = 0);
+        }
+        unmet(self) < before
+    }
+
     /// Follows every comparison of a program that is new to the corpus.
     pub(super) fn add_all(
         &mut self,
@@ -40,7 +51,8 @@ impl Hints {
         traces: &[Trace],
         rng: &mut impl Rng,
     ) {
-        let comparisons = self.read(traces);
+        let comparisons =
+            self.read(traces).into_iter().map(|it| Comparison { site: 0, ..it }).collect();
         self.add(hinted(descriptions, program, &comparisons), rng);
     }
 
@@ -56,7 +68,10 @@ impl Hints {
         // Zero is what a field holds when no call has set it.
         for comparison in self.read(traces).into_iter().filter(|it| it.is_constant && it.right != 0)
         {
-            let Some(left) = self.allowance.get_mut(&comparison.left).filter(|left| **left > 0)
+            let Some(left) = self
+                .allowance
+                .get_mut(&(comparison.site, comparison.left))
+                .filter(|left| **left > 0)
             else {
                 continue;
             };
@@ -70,7 +85,10 @@ impl Hints {
         let comparisons: BTreeSet<Comparison> =
             traces.iter().flat_map(|it| &it.comparisons).copied().collect();
         for comparison in comparisons.iter().filter(|it| it.is_constant) {
-            let left = self.allowance.entry(comparison.left).or_insert(MOST_PER_CONSTANT);
+            let left = self
+                .allowance
+                .entry((comparison.site, comparison.left))
+                .or_insert(MOST_PER_CONSTANT);
             if comparison.left == comparison.right {
                 *left = 0;
             }
@@ -124,7 +142,7 @@ fn replacements(
     comparisons: &BTreeSet<Comparison>,
 ) -> Vec<Argument> {
     let mut found = Vec::new();
-    for &Comparison { size, is_constant, left, right } in comparisons {
+    for &Comparison { size, is_constant, left, right, .. } in comparisons {
         let mask = u64::MAX >> (64 - 8 * u32::from(size));
         let pairs = [Some((right, left)), (!is_constant).then_some((left, right))];
         for (old, new) in pairs.into_iter().flatten().filter(|(old, new)| old != new) {
@@ -161,6 +179,18 @@ mod tests {
     use super::{super::program::Invocation, *};
 
     #[test]
+    fn a_constant_is_newly_met_only_once() {
+        let run = |right| {
+            let comparisons =
+                vec![Comparison { size: 4, is_constant: true, left: 77, right, site: 1 }];
+            [Trace { comparisons, ..Trace::default() }]
+        };
+        let mut hints = Hints::default();
+        hints.read(&run(1));
+        assert_eq!([2, 77, 77].map(|right| hints.meets_new(&run(right))), [false, true, false]);
+    }
+
+    #[test]
     fn a_compared_constant_replaces_the_argument_that_was_compared() {
         let descriptions =
             Descriptions::parse("define __NR_f 1\nf(a int32, b buffer[in])").unwrap();
@@ -173,7 +203,7 @@ mod tests {
                 }],
             }
         };
-        let seen = Comparison { size: 2, is_constant: true, left: 0x6968, right: 7 };
+        let seen = Comparison { size: 2, is_constant: true, left: 0x6968, right: 7, site: 1 };
         let hinted = hinted(&descriptions, &program(7, b"x\x07\0"), &[seen].into());
         assert!(hinted.contains(&program(0x6968, b"x\x07\0")));
         assert!(hinted.contains(&program(7, b"xhi")));

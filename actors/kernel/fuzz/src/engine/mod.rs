@@ -131,16 +131,22 @@ impl<'a> Fuzzer<'a> {
         if let Some(program) = self.corpus.programs.get(self.coverage.seed_count()).cloned() {
             return self.adopt(guest, &program, HashSet::new());
         }
-        let mut program = self.next_worthwhile_program();
+        let (mut program, is_hinted) = self.next_worthwhile_program();
         let descriptions = self.generator.descriptions;
-        if self.generator.one_in(RUNS_PER_COMPARISON_RUN) && self.hints.has_unmet() {
-            let traces = self.execute(guest, &program, Collect::Comparisons)?;
-            self.hints.add_unmet(descriptions, &program, &traces, &mut self.generator.rng);
-            return Ok(());
-        }
         let reached = self.features_of(guest, &program)?;
         let new = self.coverage.add(reached);
         if new.is_empty() {
+            if (is_hinted || self.generator.one_in(RUNS_PER_COMPARISON_RUN))
+                && self.hints.has_unmet()
+            {
+                let traces = self.execute(guest, &program, Collect::Comparisons)?;
+                if self.hints.meets_new(&traces) {
+                    self.corpus.programs.push(program.clone());
+                    return self.adopt(guest, &program, new);
+                } else if !is_hinted {
+                    self.hints.add_unmet(descriptions, &program, &traces, &mut self.generator.rng);
+                }
+            }
             return Ok(());
         }
         // If a second run misses something, the first changed the kernel's own state. The program
@@ -161,36 +167,37 @@ impl<'a> Fuzzer<'a> {
         Ok(())
     }
 
-    fn next_program(&mut self) -> Program {
+    /// With whether a comparison suggested it.
+    fn next_program(&mut self) -> (Program, bool) {
         if self.generator.one_in(3)
             && let Some(hinted) = self.hints.next()
         {
-            return hinted;
+            return (hinted, true);
         }
         let programs = &self.corpus.programs;
         match self.coverage.choose_seed(&mut self.generator.rng) {
             Some(chosen) if !self.generator.one_in(12) => {
                 let mut program = programs[chosen].clone();
                 self.generator.mutate(&mut program, programs);
-                program
+                (program, false)
             }
-            _ => self.generator.program(),
+            _ => (self.generator.program(), false),
         }
     }
 
     /// A shallow defect would otherwise take all the time, and hide the deep ones. If every program
     /// looks like it, crashing is still better than idling.
-    fn next_worthwhile_program(&mut self) -> Program {
-        let mut program = self.next_program();
+    fn next_worthwhile_program(&mut self) -> (Program, bool) {
+        let mut next = self.next_program();
         if self.lost_to_crashes * SHARE_FOR_KNOWN_CRASHES > self.started.elapsed() {
             for _ in 0..MOST_PASSED_OVER {
-                if !self.corpus.crashes.may_repeat(self.generator.descriptions, &program) {
+                if !self.corpus.crashes.may_repeat(self.generator.descriptions, &next.0) {
                     break;
                 }
-                program = self.next_program();
+                next = self.next_program();
             }
         }
-        program
+        next
     }
 
     /// Learns from the corpus's next program. One that now crashes still keeps its place.
