@@ -135,7 +135,7 @@ fn the_demo_survives_sigkill_and_its_log_alone_holds_the_answers() {
         &upstream,
     ]);
     for field in ["id", "cause", "fix", "patch", "verified"] {
-        assert_eq!(submitted[field], bug[field]);
+        assert_eq!(submitted[field], bug[field], "{submitted:#}");
     }
     assert_eq!(home.json(&["tasks"])["tasks"][1]["builds"], 0);
 }

@@ -224,8 +224,9 @@ static void work(void)
 	if (ioctl(KCOV_FD, KCOV_INIT_TRACE, (unsigned long)KCOV_WORDS))
 		fail("set up KCOV");
 	kcov = mmap(NULL, KCOV_WORDS * 8, PROT_READ | PROT_WRITE, MAP_SHARED, KCOV_FD, 0);
+	/* Without MAP_FIXED, memory that is in use is an error and not silently replaced. */
 	if (kcov == MAP_FAILED || mmap((void *)DATA, DATA_SIZE, PROT_READ | PROT_WRITE,
-				       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
+				       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != (void *)DATA)
 		fail("map memory");
 	/* What a program writes to its standard files must not pass for the kernel's words. */
 	for (int fd = 0; fd < 3; fd++)

@@ -17,9 +17,10 @@ use abaci_tree::{
 use command_fds::{CommandFdExt, FdMapping};
 use serde::Deserialize;
 
-/// After a panic the guest stays as it is, so that a snapshot can be loaded over it.
-const COMMAND_LINE: &str = "console=ttyS0 loglevel=5 nokaslr oops=panic panic=0 kasan_multi_shot \
-    tsc=reliable no_timer_check mitigations=off rdinit=/init";
+/// After a panic the guest stays as it is, so that a snapshot can be loaded over it. Addresses are
+/// not random, so that a reproducer which maps a fixed one never covers its own heap by chance.
+const COMMAND_LINE: &str = "console=ttyS0 loglevel=5 nokaslr norandmaps oops=panic panic=0 \
+    kasan_multi_shot tsc=reliable no_timer_check mitigations=off rdinit=/init";
 /// A kernel with a larger image than this is a distribution's, and gets more memory.
 const SMALL_IMAGE: u64 = 6 << 20;
 const MONITOR_PATIENCE: Duration = Duration::from_secs(60);

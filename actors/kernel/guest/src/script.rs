@@ -5,8 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Where a program's memory is mapped.
-pub const DATA: u64 = 0x2000_0000;
+/// Where a program's memory is mapped: far above the first gigabyte, in which a static program's
+/// heap and thread-local storage start at a random place.
+pub const DATA: u64 = 0x2000_0000_0000;
 pub const DATA_SIZE: u64 = 4 << 20;
 /// How many results a program can keep.
 pub const SLOTS: u32 = 256;
