@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use abaci_events::{Event, Failure, JobId, Record, Sequence, Stage, job::Work};
+use abaci_events::{Event, Failure, Record, Sequence, Stage, job::Work};
 use abaci_log::{Delivery, Queue};
 use abaci_tree::Error;
 use actix::Recipient;
@@ -91,10 +91,10 @@ impl Worker {
             return Ok(Disposal::Leave);
         }
         self.catch_up(job.position()).await;
-        self.perform(*id, work.clone(), job).await
+        self.perform(work.clone(), job).await
     }
 
-    async fn perform(&self, id: JobId, work: Work, mut job: Job) -> abaci_log::Result<Disposal> {
+    async fn perform(&self, work: Work, mut job: Job) -> abaci_log::Result<Disposal> {
         let Ok(effect) = self.actor.send(Prepare(work)).await else { return Ok(Disposal::Release) };
         let running = tokio::task::spawn_blocking(move || {
             let run = || effect.ok_or_else(|| fault("no actor does this job"))?(&mut job);
@@ -103,7 +103,7 @@ impl Worker {
         });
         let Ok((mut job, outcome)) = running.await else { return Ok(Disposal::Release) };
         let ending = match outcome {
-            Ok(outcome) => Event::JobFinished { job: id, outcome },
+            Ok(outcome) => Event::JobFinished { job: job.id, outcome },
             Err(_) if self.shift.cancel.check().is_err() => return Ok(Disposal::Release),
             Err(Error { cause, cure }) if job.lost_the_log.get() => {
                 return Err(abaci_log::Error { cause, cure });
@@ -111,7 +111,7 @@ impl Worker {
             Err(Error { cause, cure }) => {
                 let failure = Failure { stage: self.stage, cause, cure, log: None };
                 // With a full disk the log may take no more, and then this is the better message.
-                let ending = Event::JobFailed { job: id, failure: failure.clone() };
+                let ending = Event::JobFailed { job: job.id, failure: failure.clone() };
                 return match job.append(&ending).await {
                     Ok(true) => Ok(Disposal::Done),
                     Ok(false) => Ok(Disposal::Leave),

@@ -29,8 +29,8 @@ struct Command<'a> {
 pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
     for file in files {
         let Some(handler) = file.on_ioctl else { continue };
-        let (fd, commands) = (file.resource(writer), commands(handler, writer));
         let dispatchers = dispatchers(writer.source, handler);
+        let (fd, commands) = (file.resource(writer), commands(handler, &dispatchers, writer));
         let common: Vec<Scoped<'_>> = dispatchers.iter().map(|(it, _)| (*it, &it.common)).collect();
         if commands.is_empty() {
             // Comparisons may still reveal them.
@@ -41,9 +41,8 @@ pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
             writer.outputs = Outputs::of(&command.code);
             let arguments = arguments(&label, &command, &common, writer);
             let Some(constant) = writer.constant(command.unit, &label) else { continue };
-            let result = handed_out(files, &command.code, writer).or_else(|| {
-                calls(&command.code).any(|it| NUMBERS.is_match(it)).then(|| writer.handle())
-            });
+            let result = handed_out(files, &command.code, writer)
+                .or_else(|| writer.outputs.numbers.then(|| writer.handle()));
             for (suffix, argument) in arguments {
                 let rest = format!("(fd {fd}, command const[{constant}], argument {argument})");
                 // What a call writes into a struct is the likelier result.
@@ -56,17 +55,16 @@ pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
     }
 }
 
-fn calls<'a>(code: &[Scoped<'a>]) -> impl Iterator<Item = &'a str> {
-    code.iter().flat_map(|(_, code)| &code.calls).map(|call| call.callee.as_str())
-}
-
-fn commands<'a>(handler: &'a Definition, writer: &mut Writer<'a>) -> BTreeMap<String, Command<'a>> {
+fn commands<'a>(
+    handler: &'a Definition,
+    dispatchers: &[(&Definition, &str)],
+    writer: &mut Writer<'a>,
+) -> BTreeMap<String, Command<'a>> {
     let (source, mut commands) = (writer.source, BTreeMap::new());
     let mut is_encoded = |unit, name: &str| {
         let looks_so = name.starts_with(|c: char| c.is_ascii_uppercase());
         looks_so && writer.compiler.expansion(unit, name).is_some_and(|it| ENCODED.is_match(it))
     };
-    let dispatchers = dispatchers(source, handler);
     let reached = source.reach(handler.whole(), DEPTH);
     for (function, _) in &reached {
         let is_command = |subject: &str| {
@@ -140,6 +138,8 @@ fn arguments(
         declared.map(|ty| if let CType::Pointer(_) = *ty { Rc::new(CType::Void) } else { ty });
     // Many handlers copy one request for all their commands before they look at which it is.
     let copied = copied_type(&command.code, writer).or_else(|| copied_type(common, writer));
+    let mut calls = command.code.iter().flat_map(|(_, code)| &code.calls);
+    let uses_user_memory = calls.any(|call| call.callee.contains("_user"));
     let is_record = |ty: &Rc<CType>| matches!(**ty, CType::Record(_) | CType::Array(..));
     let types = || declared.iter().chain(&copied);
     let direction = match encoded {
@@ -149,8 +149,7 @@ fn arguments(
     };
     if let Some(ty) = types().find(|ty| is_record(ty)) {
         let by_pointer = ("", format!("ptr[{direction}, {}]", writer.convert(ty, label)));
-        let is_sure =
-            encoded.is_some() || calls(&command.code).any(|callee| callee.contains("_user"));
+        let is_sure = encoded.is_some() || uses_user_memory;
         return [by_pointer]
             .into_iter()
             .chain((!is_sure).then(|| ("_value", "intptr".into())))
@@ -172,7 +171,7 @@ fn arguments(
         _ => BYTES.into(),
     };
     let by_pointer = format!("ptr[{direction}, {pointee}]");
-    if calls(&command.code).any(|callee| callee.contains("_user")) {
+    if uses_user_memory {
         vec![("", by_pointer)]
     } else if encoded.is_none() && copied.is_none() && !command.code.is_empty() {
         vec![("", integer("intptr"))]
