@@ -6,11 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use abaci_actors::{Host, Webhook};
-use abaci_events::{Artifact, Event, Origin, Sealed, Source, Subject, TaskId, UserId};
+use abaci_actors::{Host, Model, Webhook};
+use abaci_events::{Artifact, Event, GuestWishes, Origin, Sealed, Source, Subject, TaskId, UserId};
 use abaci_log::{Appended, Log, PrivateServer, Server};
 use abaci_replay::{Saved, State};
 use abaci_rules::RULES_VERSION;
+use abaci_syzkaller::Installation;
 use abaci_tree::tools;
 use futures::TryStreamExt;
 use nix::unistd::{Uid, User};
@@ -18,6 +19,7 @@ use nix::unistd::{Uid, User};
 use crate::{
     error::{Error, Result},
     output::{self, Format},
+    settings::Settings,
 };
 
 /// A shorter prefix of an id is more likely a slip than a name.
@@ -38,6 +40,24 @@ pub struct Options {
     /// Also post each card here, as JSON
     #[arg(long, global = true, env = "ABACI_WEBHOOK", hide_env_values = true, value_name = "URL")]
     webhook: Option<String>,
+    /// Trees by name, the model, syzkaller and guests [default: settings.toml in the home]
+    #[arg(long, global = true, env = "ABACI_SETTINGS", value_name = "FILE")]
+    settings: Option<PathBuf>,
+    /// A built syzkaller checkout [default: the one whose syz-manager is on the path]
+    #[arg(long, global = true, env = "ABACI_SYZKALLER", value_name = "DIR")]
+    syzkaller: Option<PathBuf>,
+    /// An OpenAI-compatible endpoint; its key goes in ABACI_MODEL_KEY
+    #[arg(
+        long,
+        global = true,
+        env = "ABACI_MODEL_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    model_url: Option<String>,
+    /// The model's name at that endpoint
+    #[arg(long, global = true, env = "ABACI_MODEL", value_name = "NAME")]
+    model: Option<String>,
     /// Print JSON alone on standard output
     #[arg(long, global = true)]
     json: bool,
@@ -49,6 +69,10 @@ pub struct Home {
     pub format: Format,
     nats: Option<String>,
     webhook: Option<String>,
+    settings: Option<PathBuf>,
+    syzkaller: Option<PathBuf>,
+    model_url: Option<String>,
+    model: Option<String>,
 }
 
 pub struct Connection {
@@ -69,9 +93,11 @@ impl Home {
             |path: &Path| std::path::absolute(path).map_err(abaci_tree::Error::file(path));
         let cache = absolute(&options.cache.unwrap_or(root.join("cache")))?;
         let format = if options.json { Format::Json } else { Format::Text };
-        let [nats, webhook] =
-            [options.nats, options.webhook].map(|it| it.filter(|it| !it.is_empty()));
-        Ok(Self { root: absolute(&root)?, cache, format, nats, webhook })
+        let texts = [options.nats, options.webhook, options.model_url, options.model];
+        let [nats, webhook, model_url, model] = texts.map(|it| it.filter(|it| !it.is_empty()));
+        let (root, settings, syzkaller) = (absolute(&root)?, options.settings, options.syzkaller);
+        let settings = settings.as_deref().map(absolute).transpose()?;
+        Ok(Self { root, cache, format, nats, webhook, settings, syzkaller, model_url, model })
     }
 
     pub fn results(&self) -> PathBuf {
@@ -86,6 +112,22 @@ impl Home {
         let mut host = Host::new(self.cache.clone());
         host.webhook =
             self.webhook.as_deref().map(Webhook::at).transpose().map_err(Error::of_flag)?;
+        let usual = Some(self.root.join("settings.toml")).filter(|file| file.exists());
+        let settings = self.settings.clone().or(usual).map(|file| Settings::read(&file));
+        let Settings { trees, mut model, syzkaller, guests } =
+            settings.transpose()?.unwrap_or_default();
+        model.url = self.model_url.clone().or(model.url);
+        model.name = self.model.clone().or(model.name);
+        host.model =
+            Model::new(model, std::env::var("ABACI_MODEL_KEY").ok()).map_err(Error::of_flag)?;
+        host.syzkaller = match self.syzkaller.as_ref().or(syzkaller.path.as_ref()) {
+            Some(root) => Some(Installation::at(root).map_err(Error::of_flag)?),
+            None => Installation::on_path(),
+        };
+        host.guests =
+            GuestWishes { count: guests.count, cpus: guests.cpus, memory_mb: guests.memory_mb };
+        (host.trees, host.roots, host.qemu_arguments) =
+            (trees, syzkaller.roots, guests.qemu_arguments);
         Ok(host)
     }
 

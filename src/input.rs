@@ -6,8 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use abaci_events::Remote;
-use abaci_tree::{Wanted, check_location, process::Cancel};
+use abaci_events::{Language, Remote};
+use abaci_tree::{Arch, Wanted, check_location, process::Cancel};
 use encoding_rs::{Encoding, UTF_16LE};
 use flate2::bufread::MultiGzDecoder;
 
@@ -36,15 +36,20 @@ pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
     }
 }
 
-/// Text with no byte order mark and with Unix line ends, whatever an editor saved it as. Bytes that
-/// are not UTF-8 are kept, since they may be in a reproducer's strings.
-pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
+pub fn bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
     if read.map_err(unreadable(path))? as u64 > limit {
         let cause = format!("{} is larger than {} MB", path.display(), limit >> 20);
         return Err(Error::failed(cause, "check that it is the right file, or cut it down"));
     }
+    Ok(bytes)
+}
+
+/// Text with no byte order mark and with Unix line ends, whatever an editor saved it as. Bytes that
+/// are not UTF-8 are kept, since they may be in a reproducer's strings.
+pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let mut bytes = bytes(path, limit)?;
     let is_wide = matches!(bytes[..], [1..=127, 0, 1..=127, 0, ..]).then_some((UTF_16LE, 0));
     match Encoding::for_bom(&bytes).or(is_wide) {
         Some((encoding, mark)) if encoding == encoding_rs::UTF_8 => drop(bytes.drain(..mark)),
@@ -62,20 +67,27 @@ pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
     Ok(text)
 }
 
-/// A C program, compiled now so that a wrong file is not found out after a kernel has been built.
-pub fn reproducer(path: &Path) -> Result<Vec<u8>> {
+/// A syz program, or C. That is compiled now, so that a wrong file is not found out after a kernel
+/// has been built.
+pub fn reproducer(path: &Path, arch: Arch) -> Result<(Language, Vec<u8>)> {
     let source = text(path, LARGEST_TEXT)?;
-    abaci_guest::image::with_reproducer(&[], &source, &Cancel::default())?.map_err(|error| {
+    if abaci_syzkaller::programs::is_program(&String::from_utf8_lossy(&source)) {
+        return Ok((Language::Syz, source));
+    }
+    abaci_guest::image::reproducer(arch, &source, &Cancel::default())?.map_err(|error| {
         let cause = format!("{} does not compile: {}", path.display(), error.0);
-        Error::failed(cause, "give a whole C program that `gcc -static -pthread` builds")
+        Error::failed(
+            cause,
+            "give a syz program, or a whole C program that `gcc -static -pthread` builds",
+        )
     })?;
-    Ok(source)
+    Ok((Language::C, source))
 }
 
 /// The flags that say which kernel is meant, other than its revision.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct TreeFlags {
-    /// The kernel repository: a path or a URL
+    /// The kernel repository: a path, a URL, or a name such as linux-next
     #[arg(long)]
     pub repo: Option<String>,
     /// Where to look for fixes
@@ -113,9 +125,16 @@ impl TreeFlags {
 }
 
 /// A path becomes absolute, so that it means the same wherever the task is resumed.
-fn location(repo: &str) -> Result<String> {
+pub fn location(repo: &str) -> Result<String> {
     check_location(repo).map_err(Error::of_flag)?;
-    let real =
-        std::fs::canonicalize(repo).ok().and_then(|path| path.into_os_string().into_string().ok());
+    let real = std::fs::canonicalize(with_home(repo.as_ref()))
+        .ok()
+        .and_then(|path| path.into_os_string().into_string().ok());
     Ok(real.unwrap_or(repo.into()))
+}
+
+/// A shell leaves `~` as it is in a sentence or a file.
+pub fn with_home(path: &Path) -> PathBuf {
+    let rest = path.strip_prefix("~").ok().zip(std::env::home_dir());
+    rest.map_or(path.into(), |(rest, home)| home.join(rest))
 }

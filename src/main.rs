@@ -8,6 +8,8 @@ mod input;
 mod output;
 mod progress;
 mod render;
+mod request;
+mod settings;
 
 use std::process::ExitCode;
 
@@ -32,6 +34,10 @@ struct Arguments {
 enum Command {
     /// Fuzz what a sentence names, and take each crash to its cause and fix
     Run(run::Run),
+    /// Show what a sentence means, and start nothing
+    Plan(plan::Plan),
+    /// Print syzlang for the interfaces of a part of a tree
+    Describe(describe::Describe),
     /// Run the whole loop on a generated repository with planted defects
     Demo(demo::Demo),
     /// Analyse a crash that was found elsewhere
@@ -46,6 +52,8 @@ enum Command {
     Bugs,
     /// Show a task or a bug, with its evidence
     Show(show::Show),
+    /// Show what a task has covered, by file and function
+    Coverage(coverage::Coverage),
     /// Print the log, one CloudEvent a line
     Events(events::Events),
     /// Rebuild the tasks and bugs from the log alone
@@ -60,6 +68,9 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
     let home = &Home::new(options)?;
     match command {
         Command::Run(command) => command.run(home).await,
+        Command::Plan(command) => command.run(home).await,
+        Command::Describe(command) => command.run(home),
+        Command::Coverage(command) => command.run(home).await,
         Command::Demo(command) => command.run(home).await,
         Command::Submit(command) => command.run(home).await,
         Command::Resume(command) => command.run(home).await,

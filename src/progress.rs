@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use abaci_events::{
     Event, Record,
-    job::{Delivered, Outcome, Work},
+    job::{Delivered, Described, Outcome, Work},
 };
 use abaci_rules::{Progress as JobProgress, TaskState};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -45,8 +45,16 @@ impl Progress {
                     _ => return,
                 }
             }
+            Some(Event::JobFinished { outcome, .. }) => {
+                let lines = dropped(outcome).map(|line| format!("Kconfig dropped {line}"));
+                let notes = abaci_replay::note(outcome).map(|note| format!("Note: {note}"));
+                lines.chain(notes).collect::<Vec<_>>().join("\n")
+            }
             _ => return,
         };
+        if text.is_empty() {
+            return;
+        }
         self.bar.suspend(|| output::note(&text));
     }
 
@@ -57,9 +65,9 @@ impl Progress {
         doing.sort();
         let mut line = if doing.is_empty() { "waiting".into() } else { doing.join(", ") };
         if task.stats.executions > 0 {
-            let (runs, edges, bugs) = (task.stats.executions, task.stats.edges, task.cases.len());
+            let (runs, blocks, bugs) = (task.stats.executions, task.stats.blocks, task.cases.len());
             line = format!(
-                "{runs} executions, {edges} edges, {} | {line}",
+                "{runs} executions, {blocks} blocks, {} | {line}",
                 render::count(bugs, "bug")
             );
         }
@@ -83,12 +91,24 @@ impl Drop for Progress {
     }
 }
 
+fn dropped(outcome: &Outcome) -> impl Iterator<Item = String> {
+    let described =
+        if let Outcome::Describe(described) = outcome { Some(&**described) } else { None };
+    render::dropped(match described {
+        Some(Described::Syzlang { target, .. }) => &target.dropped,
+        _ => &[],
+    })
+}
+
 fn activity(work: &Work) -> String {
     match work {
         Work::MakePlan(_) => "plan (fetching)".into(),
         Work::Build(build) if build.spec.patch.is_some() => "build (patched)".into(),
         Work::Build(build) => format!("build {}", build.spec.commit.short()),
         Work::Describe(_) => "build (descriptions)".into(),
+        Work::Survey(_) => "fuzz (proving coverage)".into(),
+        Work::Refine(_) => "fuzz (trying the model's descriptions)".into(),
+        Work::SyzkallerSlice(_) => "fuzz (syzkaller)".into(),
         other => other.stage().name().into(),
     }
 }

@@ -1,8 +1,11 @@
 //! Tasks, bugs and cards as text for people.
 
-use abaci_events::{Bisection, Card, FixVia, PatchKind};
+use abaci_events::{Bisection, Card, Dropped, Engine, FixVia, FuzzStats, Guests, PatchKind};
 use abaci_replay::{Bug, Saved, Task};
+use abaci_rules::notify::abridged;
 use serde::Serialize;
+
+const MOST_DROPPED: usize = 8;
 
 pub fn count(number: usize, noun: &str) -> String {
     let ending = if noun.ends_with("sh") { "es" } else { "s" };
@@ -10,13 +13,13 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// The name that a value has in JSON, so that people and scripts use one vocabulary.
-fn name(value: impl Serialize) -> String {
+pub fn name(value: impl Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().into()
 }
 
 type Fact = (&'static str, Option<String>);
 
-fn block<'a>(
+pub fn block<'a>(
     heading: String,
     facts: impl IntoIterator<Item = (&'a str, Option<String>)>,
 ) -> String {
@@ -41,26 +44,61 @@ pub fn summary(task: &Task, bugs: &[Bug]) -> String {
     [self::task(task)].into_iter().chain(bugs).collect::<Vec<_>>().join("\n\n")
 }
 
+fn fuzzing(engine: Engine, stats: &FuzzStats) -> String {
+    let (seconds, runs, blocks) = (stats.elapsed_ms / 1000, stats.executions, stats.blocks);
+    let (crashes, hangs) =
+        (count(stats.crashes as usize, "crash"), count(stats.hangs as usize, "hang"));
+    let coverage =
+        if blocks > 0 { format!("{blocks} blocks") } else { format!("{} edges", stats.edges) };
+    format!("{}: {seconds} s, {runs} executions, {coverage}, {crashes}, {hangs}", name(engine))
+}
+
+/// The first few, which are the target's own.
+pub fn dropped(options: &[Dropped]) -> impl Iterator<Item = String> {
+    let more = options.len().checked_sub(MOST_DROPPED).filter(|more| *more > 0);
+    let first = options.iter().take(MOST_DROPPED).map(|it| format!("{}: {}", it.option, it.reason));
+    first.chain(more.map(|more| format!("{more} more, which `abaci show --json` lists")))
+}
+
 fn task(task: &Task) -> String {
-    let stats = task.fuzzing;
-    let fuzzing = (stats.executions > 0).then(|| {
-        let (seconds, runs, edges) = (stats.elapsed_ms / 1000, stats.executions, stats.edges);
-        let (crashes, hangs) =
-            (count(stats.crashes as usize, "crash"), count(stats.hangs as usize, "hang"));
-        format!("{seconds} s, {runs} executions, {edges} edges, {crashes}, {hangs}")
-    });
+    let campaign = &task.campaign;
     let tree = task.repo.as_ref().zip(task.commit.as_ref());
     let (built, reused) = (task.builds, task.reused_builds);
-    let facts = [
+    let guests = campaign.guests.map(|Guests { count: guests, cpus, memory_mb }| {
+        let how = if campaign.kvm == Some(true) { "KVM" } else { "emulated" };
+        let arch = campaign.arch.unwrap_or_default().name();
+        format!("{guests} with {} and {memory_mb} MB, {arch}, {how}", count(cpus as usize, "CPU"))
+    });
+    let for_syzkaller = campaign.syzkaller_descriptions.first().map(|saved| {
+        format!("{} and its .const go in syzkaller's sys/linux", saved.path.display())
+    });
+    let mut facts = vec![
         ("Request", task.sentence.clone()),
         ("Tree", tree.map(|(repo, commit)| format!("{repo} at {}", commit.short()))),
-        ("Target", Some(task.paths.join(", ")).filter(|paths| !paths.is_empty())),
-        ("Fuzzing", fuzzing),
-        ("Syzlang", path(&task.descriptions)),
-        ("Kernels", (built + reused > 0).then(|| format!("{built} built, {reused} reused"))),
-        ("Failure", task.failure.as_ref().map(|failure| failure.to_string())),
-        ("Output", path(&task.failure_log)),
+        ("Target", Some(abridged(&task.paths)).filter(|paths| !paths.is_empty())),
+        ("Guests", guests),
     ];
+    facts.extend(
+        campaign.engines.iter().map(|(engine, stats)| ("Fuzzing", Some(fuzzing(*engine, stats)))),
+    );
+    facts.extend([
+        (
+            "Coverage",
+            campaign
+                .coverage
+                .as_ref()
+                .filter(|it| !it.reached.is_empty())
+                .map(|_| format!("abaci coverage {}", task.id)),
+        ),
+        ("Syzlang", path(&task.descriptions)),
+        ("", for_syzkaller),
+        ("Kernels", (built + reused > 0).then(|| format!("{built} built, {reused} reused"))),
+        ("Model", (campaign.model_tokens > 0).then(|| format!("{} tokens", campaign.model_tokens))),
+    ]);
+    facts.extend(dropped(&campaign.dropped_options).map(|line| ("Dropped", Some(line))));
+    facts.extend(campaign.notes.iter().map(|note| ("Note", Some(note.clone()))));
+    facts.push(("Failure", task.failure.as_ref().map(|failure| failure.to_string())));
+    facts.push(("Output", path(&task.failure_log)));
     block(
         format!("Task {}: {}, with {}", task.id, name(task.status), count(task.bugs.len(), "bug")),
         facts,
@@ -99,6 +137,7 @@ fn bug_facts(bug: &Bug) -> Vec<Fact> {
         ("Bug", Some(format!("{}: {status}, {priority} priority, {crashes}", bug.id))),
         ("Console", path(&details.log)),
         ("Reproducer", path(&bug.reproducer)),
+        ("", path(&details.syz_reproducer)),
         ("", runs),
         ("Cause", cause),
         ("Fix", fix),

@@ -57,8 +57,10 @@ impl Home {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_abaci"));
-        for name in ["ABACI_CACHE", "ABACI_NATS", "ABACI_WEBHOOK"] {
-            command.env_remove(name);
+        for name in std::env::vars_os().map(|(name, _)| name) {
+            if name.as_encoded_bytes().starts_with(b"ABACI_") {
+                command.env_remove(name);
+            }
         }
         command.env("ABACI_HOME", self.path("home")).envs(self.environment.clone());
         command.current_dir(self.path("")).args(arguments).stdin(Stdio::null());

@@ -1,16 +1,22 @@
 //! BuildActor's jobs: build a kernel, and describe a target from the tree that built it.
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::{
+    collections::BTreeMap,
+    fs,
+    sync::{Mutex, PoisonError},
+};
 
 use abaci_events::{
     BuildSpec, Digest, Kernel, Unusable, UnusableStep,
-    job::{Built, Describe, Described, Work},
+    job::{Built, Described, Work},
 };
+use abaci_guest::{PROTOCOL, image};
 use abaci_rules::build::Build;
-use abaci_tree::{Broken, BrokenStep, Image, Result, Slot, Wanted, tools};
+use abaci_tree::{Arch, Broken, BrokenStep, Error, Image, Result, Slot, Wanted};
 
 use crate::{
     convert,
+    describe::describe,
     job::Job,
     runtime::{Effect, Role, Runtime, effect},
 };
@@ -24,57 +30,55 @@ impl Role for Build {
                 let known = self.kernels(&work.spec);
                 effect(move |job| build(job, &work.spec, &known))
             }
-            Work::Describe(work) => effect(move |job| describe(job, &work)),
+            Work::Describe(work) => effect(move |job| {
+                let described = with_built(job, &work.spec, |slot, _| describe(job, &work, slot))?;
+                Ok(described.unwrap_or_else(Described::Unusable))
+            }),
             _ => None,
         }
     }
 }
 
 fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Result<Built> {
-    let initramfs = initramfs(job)?;
-    let additions = [Wanted::additions().as_bytes(), initramfs].concat();
-    let (tools, additions) = (tools::toolchain(&job.cancel)?, Digest::of(&additions));
-    let toolchain = format!("{tools}; additions {}", additions.short());
+    let platform = convert::platform(spec.recipe.arch, spec.recipe.compiler);
+    let executor = executor(job, platform.arch)?;
+    let additions = Digest::of(&[Wanted::additions().as_bytes(), &executor].concat());
+    let toolchain =
+        format!("{}; additions {}", platform.toolchain(&job.cancel)?, additions.short());
     if let Some(kernel) = known.get(&toolchain) {
         return Ok(Built::Kernel { kernel: kernel.clone(), toolchain, reused: true });
     }
-    Ok(match with_built(job, spec, |_, image| Ok(image))? {
-        Ok(image) => {
-            let kernel = Kernel {
-                arch: spec.recipe.arch,
-                image: job.put(image.kernel)?,
-                initramfs: job.put(initramfs)?,
-                config: job.put(image.config)?,
-            };
-            Built::Kernel { kernel, toolchain, reused: false }
-        }
+    let kernel = |_: &Slot<'_>, image: Image| {
+        let module =
+            |(at, path)| Ok((format!("{at:04}.ko"), fs::read(path).map_err(Error::file(path))?));
+        let modules: Vec<_> = image
+            .modules
+            .iter()
+            .map(|it| it.as_path())
+            .enumerate()
+            .map(module)
+            .collect::<Result<_>>()?;
+        Ok(Kernel {
+            arch: spec.recipe.arch,
+            image: job.put(image.kernel)?,
+            initramfs: job.put([executor, image::archive(modules)?].concat())?,
+            config: job.put(image.config)?,
+            protocol: PROTOCOL,
+        })
+    };
+    Ok(match with_built(job, spec, kernel)? {
+        Ok(kernel) => Built::Kernel { kernel, toolchain, reused: false },
         Err(unusable) => Built::Unusable(unusable),
     })
 }
 
-fn initramfs(job: &Job) -> Result<&'static [u8]> {
-    static COMPILED: OnceLock<Vec<u8>> = OnceLock::new();
-    if let Some(compiled) = COMPILED.get() {
-        return Ok(compiled);
-    }
-    let compiled = abaci_guest::image::initramfs(&job.cancel)?;
-    Ok(COMPILED.get_or_init(|| compiled))
-}
-
-fn describe(job: &Job, work: &Describe) -> Result<Described> {
-    let derive = |slot: &Slot<'_>, _| {
-        abaci_fuzz::describe(&slot.source, &slot.objects, &work.paths, &job.cancel)
-    };
-    let syzlang = match with_built(job, &work.spec, derive)? {
-        Ok(Ok(syzlang)) => syzlang,
-        Ok(Err(nothing)) => {
-            let (step, reason) = (UnusableStep::Target, nothing.to_string());
-            return Ok(Described::Unusable(Unusable { step, reason, log: None }));
-        }
-        Err(unusable) => return Ok(Described::Unusable(unusable)),
-    };
-    let calls = convert::descriptions(syzlang.as_bytes())?.call_count() as u32;
-    Ok(Described::Syzlang { syzlang: job.put(syzlang)?, calls })
+/// An archive with the executor, which is compiled once for each architecture.
+pub(crate) fn executor(job: &Job, arch: Arch) -> Result<Vec<u8>> {
+    static COMPILED: Mutex<BTreeMap<Arch, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    let archive =
+        compiled.get(&arch).cloned().map_or_else(|| image::initramfs_for(arch, &job.cancel), Ok)?;
+    Ok(compiled.entry(arch).or_insert(archive).clone())
 }
 
 /// Brings the work tree and its objects to `spec`, and keeps them so while `then` runs.
@@ -87,8 +91,15 @@ fn with_built<T>(
     let patch = spec.patch.as_ref().map(|patch| job.get(patch)).transpose()?;
     let base = spec.recipe.base.as_ref().map(|base| job.get(base)).transpose()?;
     let base = base.as_deref().map(String::from_utf8_lossy);
-    let (options, coverage) = (&spec.recipe.options, &spec.recipe.coverage);
-    let wanted = Wanted { base: base.as_deref(), options, coverage };
+    let recipe = &spec.recipe;
+    let wanted = Wanted {
+        base: base.as_deref(),
+        options: &recipe.options,
+        coverage: &recipe.coverage,
+        platform: convert::platform(recipe.arch, recipe.compiler),
+        fault_injection: recipe.fault_injection,
+        syzkaller: recipe.syzkaller,
+    };
     let slot = Slot::take(&job.host.cache, &store, &wanted)?;
     match slot.build(commit, patch.as_deref())? {
         Ok(image) => then(&slot, image).map(Ok),

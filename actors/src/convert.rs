@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
-use abaci_events::{Commit, CommitId, Report};
-use abaci_fuzz::Descriptions;
-use abaci_tree::{Error, Hash, Result, Store};
+use abaci_events::{Arch, Commit, CommitId, Compiler, Language, Report};
+use abaci_fuzz::{Descriptions, Library};
+use abaci_syzkaller::workdir;
+use abaci_tree::{Error, Hash, Platform, Result, Store};
 
 pub(crate) fn hash(commit: &CommitId) -> Result<Hash> {
     commit.as_str().parse().map_err(|_| not_sha1())
@@ -27,8 +28,34 @@ pub(crate) fn report(report: abaci_report::Report) -> Report {
     Report { title, kind, frames, allocated, freed, corrupted }
 }
 
+pub fn arch(arch: Arch) -> abaci_tree::Arch {
+    if arch == Arch::Arm64 { abaci_tree::Arch::Arm64 } else { abaci_tree::Arch::X86_64 }
+}
+
+pub fn platform(arch: Arch, compiler: Compiler) -> Platform {
+    let is_clang = compiler == Compiler::Clang;
+    let compiler = if is_clang { abaci_tree::Compiler::Clang } else { abaci_tree::Compiler::Gcc };
+    Platform { arch: self::arch(arch), compiler }
+}
+
+pub fn trigger(trigger: workdir::Trigger) -> (Language, Vec<u8>) {
+    match trigger {
+        workdir::Trigger::C(text) => (Language::C, text),
+        workdir::Trigger::Syz(text) => (Language::Syz, text),
+        workdir::Trigger::Log(text) => (Language::SyzLog, text),
+    }
+}
+
+pub(crate) fn library(syzlang: &[u8]) -> Result<Library> {
+    Library::parse(&String::from_utf8_lossy(syzlang)).map_err(unreadable("the descriptions"))
+}
+
+pub(crate) fn loaded(library: &Library) -> Result<Descriptions> {
+    Ok(library.load().map_err(unreadable("the descriptions"))?.0)
+}
+
 pub(crate) fn descriptions(syzlang: &[u8]) -> Result<Descriptions> {
-    Descriptions::parse(&String::from_utf8_lossy(syzlang)).map_err(unreadable("the descriptions"))
+    loaded(&library(syzlang)?)
 }
 
 /// For `map_err` on reading an artifact that an earlier job wrote.

@@ -1,6 +1,6 @@
 //! Starts the eight actors on a task, and stops them.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use abaci_events::{Failure, Sequence, Stage, TaskId};
 use abaci_log::Log;
@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use crate::{
-    Webhook,
+    Host,
     bisect::BisectActor,
     build::BuildActor,
     fixmatch::FixMatchActor,
@@ -24,22 +24,6 @@ use crate::{
     triage::TriageActor,
     worker::Worker,
 };
-
-/// What jobs use of the machine that they run on. None of it but the name enters the log.
-#[non_exhaustive]
-pub struct Host {
-    pub name: String,
-    /// Holds the git store, the work tree and its objects. Deleting it loses nothing.
-    pub cache: PathBuf,
-    pub webhook: Option<Webhook>,
-}
-
-impl Host {
-    pub fn new(cache: PathBuf) -> Self {
-        let host = nix::unistd::gethostname().unwrap_or_default();
-        Self { name: format!("{}:{}", host.display(), std::process::id()), cache, webhook: None }
-    }
-}
 
 /// What the actors of one crew have in common. It carries nothing from one to another.
 #[derive(Clone)]
@@ -101,7 +85,7 @@ impl Crew {
 
     pub(crate) async fn hire<A: Hire>(&mut self) -> abaci_log::Result<()> {
         let (actor, position) = Runtime::<A::Role>::start(self.shift.clone(), self.horizon).await?;
-        for stage in A::Role::stages() {
+        for stage in A::Role::stages().flat_map(|it| std::iter::repeat_n(it, A::Role::slots(it))) {
             let (shift, position) = (self.shift.clone(), position.clone());
             let worker = Worker { shift, stage, actor: actor.clone().recipient(), position };
             self.workers.push(actix::spawn(worker.run(self.horizon)));

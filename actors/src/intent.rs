@@ -1,75 +1,119 @@
 //! IntentActor's job: turn a request into a plan whose every name has been looked up.
 
 use abaci_events::{
-    Arch, Goal, Pinned, Plan, Recipe, Request, Tree,
+    Campaign, EngineChoice, Goal, Language, Pinned, Plan, Recipe, Request, Tree,
     job::{Planned, Work},
 };
-use abaci_rules::{intent::Intent, sentence};
-use abaci_tree::{Error, Hash, Result, Store, Target, tools};
+use abaci_rules::{Wishes, intent::Intent};
+use abaci_syzkaller::Login;
+use abaci_tree::{Error, Result, Source, Store, Target};
 
 use crate::{
-    convert,
+    Adviser, aim, convert,
     job::Job,
     runtime::{Effect, Role, Runtime, effect},
 };
-
-const DEFAULT_DURATION_SECS: u64 = 600;
 
 pub(crate) type IntentActor = Runtime<Intent>;
 
 impl Role for Intent {
     fn prepare(&self, work: Work) -> Option<Effect> {
         let Work::MakePlan(work) = work else { return None };
-        effect(move |job| Ok(Planned { plan: plan(job, &work.request)? }))
+        effect(move |job| plan(job, &work.request))
     }
 }
 
-fn plan(job: &Job, request: &Request) -> Result<Plan> {
-    match &request.goal {
-        Goal::Fuzz { sentence, duration_secs } => {
-            let read = sentence::read(sentence).map_err(|it| Error::new(it.cause, it.cure))?;
-            let repo = request.repo.as_ref().or(read.repo.as_ref()).ok_or_else(|| {
-                Error::new(
-                    "the sentence names no kernel tree",
-                    "add --repo with a path or URL, or name a tree such as linux-next or mainline",
-                )
-            })?;
-            let revision = request.revision.as_deref().or(read.revision.as_deref());
-            let find = |store: &Store, tip| store.target_named(tip, &read.targets);
-            Ok(Plan {
-                tree: Some(tree(job, request, repo, revision, find)?),
-                duration_secs: duration_secs.or(read.duration_secs).or(Some(DEFAULT_DURATION_SECS)),
-            })
-        }
+fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
+    let host = job.host.clone();
+    let wishes = Wishes::of(request, &host.trees).map_err(|it| Error::new(it.cause, it.cure))?;
+    let planned = |plan| Ok(Planned { plan, question: None });
+    let Some(repo) = &wishes.repo else {
+        let Goal::Fuzz { .. } = request.goal else { return planned(Plan::default()) };
+        return Err(Error::new(
+            "the sentence names no kernel tree",
+            "add --repo with a path or URL, or name a tree such as linux-next or mainline",
+        ));
+    };
+    let syzkaller = check_host(job, request, &wishes)?;
+    let store = job.store()?;
+    let tip = pin(&store, repo, wishes.revision.as_deref())?;
+    let upstream = wishes.upstream.as_ref();
+    let upstream = upstream.map(|it| pin(&store, &it.repo, it.revision.as_deref())).transpose()?;
+    let commit = convert::hash(&tip.commit)?;
+    let source = Source::of_commit(&store, commit, convert::arch(wishes.arch))?;
+
+    let (target, campaign) = match &request.goal {
         Goal::Analyse { log, .. } => {
             let report = abaci_report::parse(&job.get(log)?).unwrap_or_default();
-            let functions = [report.frames, report.allocated, report.freed].concat();
-            let find = |store: &Store, tip| store.target_defining(tip, &functions);
-            let tree = |repo| tree(job, request, repo, request.revision.as_deref(), find);
-            Ok(Plan { tree: request.repo.as_deref().map(tree).transpose()?, duration_secs: None })
+            (
+                source
+                    .target_defining(&[report.frames, report.allocated, report.freed].concat())?,
+                None,
+            )
         }
-    }
+        Goal::Fuzz { sentence, .. } => {
+            let since =
+                wishes.since.as_deref().map(|it| pin(&store, repo, Some(it))).transpose()?;
+            let changed =
+                since.as_ref().map(|it| store.changed(convert::hash(&it.commit)?, commit));
+            let cancel = job.cancel.clone();
+            let adviser = host.model.as_ref().map(|model| Adviser {
+                model,
+                journal: job,
+                sentence,
+                cancel: &cancel,
+            });
+            let aim =
+                match aim(&source, &wishes.subjects, changed.transpose()?.as_deref(), adviser)? {
+                    Ok(aim) => aim,
+                    Err(question) => {
+                        return Ok(Planned { plan: Plan::default(), question: Some(question) });
+                    }
+                };
+            let mut campaign = Campaign::default();
+            (campaign.engine, campaign.since, campaign.defaulted) =
+                (wishes.engine, since, wishes.defaulted.clone());
+            (campaign.ignored, campaign.decided_by) = (aim.ignored, aim.decided_by);
+            campaign.syscalls = aim.target.syscalls.clone();
+            campaign.refines = host.model.is_some() && request.options.syzlang.is_none();
+            (aim.target, Some(campaign))
+        }
+    };
+    let recipe = Recipe {
+        arch: wishes.arch,
+        base: request.config.clone(),
+        options: target.all_options(),
+        coverage: target.paths.clone(),
+        compiler: wishes.compiler,
+        fault_injection: wishes.fault_injection,
+        syzkaller,
+    };
+    let (Target { paths, .. }, duration_secs) =
+        (target, campaign.is_some().then_some(wishes.duration_secs));
+    planned(Plan { tree: Some(Tree { tip, upstream, paths, recipe }), duration_secs, campaign })
 }
 
-fn tree(
-    job: &Job,
-    request: &Request,
-    repo: &str,
-    revision: Option<&str>,
-    find: impl Fn(&Store, Hash) -> Result<Target>,
-) -> Result<Tree> {
-    // Guests come after a fetch and a build, which is too late to learn that QEMU is missing.
-    if !matches!(request.goal, Goal::Analyse { reproducer: None, .. }) {
-        tools::QEMU.locate()?;
+/// Guests come after a fetch and a build, which is too late to learn that something is missing.
+/// Says whether the kernel is to suit syzkaller.
+fn check_host(job: &Job, request: &Request, wishes: &Wishes) -> Result<bool> {
+    let arch = convert::arch(wishes.arch);
+    let (is_needed, logs_in) = match &request.goal {
+        Goal::Analyse { reproducer: None, .. } => return Ok(false),
+        Goal::Analyse { language: Language::C, .. } => return arch.qemu().locate().map(|_| false),
+        Goal::Analyse { .. } => (true, false),
+        Goal::Fuzz { .. } => {
+            (matches!(wishes.engine, EngineChoice::Syzkaller | EngineChoice::Both), true)
+        }
+    };
+    arch.qemu().locate()?;
+    let usable = job.host.syzkaller().and_then(|installation| {
+        installation.guest_program("syz-executor", arch)?;
+        logs_in.then(|| Login::gather(&job.host.root(arch), arch)).transpose()
+    });
+    match usable {
+        Err(error) if is_needed => Err(error),
+        usable => Ok(usable.is_ok()),
     }
-    let store = job.store()?;
-    let tip = pin(&store, repo, revision)?;
-    let upstream = request.upstream.as_ref();
-    let upstream = upstream.map(|it| pin(&store, &it.repo, it.revision.as_deref())).transpose()?;
-    let Target { paths, options } = find(&store, convert::hash(&tip.commit)?)?;
-    let (base, coverage) = (request.config.clone(), paths.clone());
-    let recipe = Recipe { arch: Arch::X86_64, base, options, coverage };
-    Ok(Tree { tip, upstream, paths, recipe })
 }
 
 fn pin(store: &Store, repo: &str, revision: Option<&str>) -> Result<Pinned> {

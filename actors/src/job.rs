@@ -3,15 +3,16 @@
 use std::{cell::Cell, path::PathBuf, sync::Arc};
 
 use abaci_events::{
-    Artifact, CommitId, Event, Head, JobId, Origin, Pinned, Record, Sealed, Sequence, Stage,
-    Subject, TaskId,
+    Artifact, CommitId, Event, Exchange, Head, JobId, Origin, Pinned, Record, Sealed, Sequence,
+    Stage, Subject, TaskId,
 };
 use abaci_log::{Appended, Log};
 use abaci_rules::RULES_VERSION;
 use abaci_tree::{Error, Hash, Result, Store, process::Cancel};
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::runtime::Handle;
 
-use crate::{Host, convert, crew::Shift};
+use crate::{Host, Journal, Transcript, convert, crew::Shift};
 
 /// Apart from `append`, its methods block.
 pub(crate) struct Job {
@@ -26,6 +27,8 @@ pub(crate) struct Job {
     head: Head,
     /// Set if the job failed because the log did, which is no reason to fail its task.
     pub(crate) lost_the_log: Cell<bool>,
+    /// By its whole task.
+    pub(crate) tokens_used: u64,
 }
 
 impl Job {
@@ -54,6 +57,7 @@ impl Job {
             subject: request.subject.clone(),
             head,
             lost_the_log: Cell::new(false),
+            tokens_used: 0,
         }
     }
 
@@ -96,6 +100,15 @@ impl Job {
         self.wait(self.log.artifacts().get(artifact)).map_err(|error| self.of_log(error))
     }
 
+    pub(crate) fn write(&self, value: &impl Serialize) -> Result<Artifact> {
+        self.put(serde_json::to_vec(value).map_err(convert::unreadable("a job's own result"))?)
+    }
+
+    /// `what` names it in an error.
+    pub(crate) fn read<T: DeserializeOwned>(&self, artifact: &Artifact, what: &str) -> Result<T> {
+        serde_json::from_slice(&self.get(artifact)?).map_err(convert::unreadable(what))
+    }
+
     pub(crate) fn file(&self, artifact: &Artifact) -> Result<PathBuf> {
         self.wait(self.log.artifacts().file(artifact)).map_err(|error| self.of_log(error))
     }
@@ -118,5 +131,20 @@ impl Job {
 
     pub(crate) fn fetch_pinned(&self, pinned: &Pinned) -> Result<(Store, Hash)> {
         self.fetch(&pinned.repo, &pinned.commit)
+    }
+}
+
+impl Journal for Job {
+    fn tokens_used(&self) -> u64 {
+        self.tokens_used
+    }
+
+    fn record(&mut self, transcript: Transcript) -> Result<()> {
+        let Transcript { purpose, model, request, response, tokens, problem } = transcript;
+        let (request, response) =
+            (self.put(request)?, response.map(|it| self.put(it)).transpose()?);
+        self.tokens_used = self.tokens_used.saturating_add(tokens);
+        let exchange = Exchange { purpose, model, request, response, tokens, problem };
+        self.publish(&Event::ModelExchanged { job: self.id, exchange })
     }
 }

@@ -1,22 +1,33 @@
 //! The eight actors. Each is the one [`Runtime`] loop around its own rules and its own jobs, and
 //! none knows of another: all that passes between them is in the log.
 
+mod aim;
 mod bisect;
 mod build;
-mod convert;
+pub mod convert;
 mod crew;
+mod describe;
 mod fixmatch;
 mod fuzz;
+mod guests;
+mod host;
+mod http;
 mod intent;
 mod job;
+mod model;
 mod notify;
 #[cfg(test)]
 mod recovery;
 mod repair;
+mod reproduce;
 mod runtime;
 mod triage;
 mod trial;
 mod worker;
 
-pub use crew::{Crew, Host};
+pub use aim::{Adviser, Aim, aim};
+pub use crew::Crew;
+pub use describe::check_syzlang;
+pub use host::Host;
+pub use model::{Journal, Model, ModelSettings, Transcript, Unlogged};
 pub use notify::Webhook;

@@ -9,11 +9,14 @@ use abaci_events::{
 use abaci_rules::notify::Notify;
 use abaci_tree::{Error, Result};
 use backon::{ExponentialBuilder, Retryable};
-use reqwest::{Client, StatusCode, Url, redirect};
+use reqwest::{Client, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
-use crate::runtime::{Effect, Role, Runtime, effect};
+use crate::{
+    http,
+    runtime::{Effect, Role, Runtime, effect},
+};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRIES: usize = 2;
@@ -51,18 +54,7 @@ impl Webhook {
             let cure = "write it as https://HOST/PATH";
             return Err(Error::new("the webhook's address is not an HTTP URL", cure));
         }
-        // This fails only if the provider is installed already.
-        #[allow(deprecated, reason = "the NATS client uses ring, and a process has one provider")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder().timeout(PATIENCE).redirect(redirect::Policy::none()).build();
-        let client = client.map_err(|error| {
-            let cause = format!("cannot set up HTTPS: {}", root_cause(&error));
-            Error::new(
-                cause,
-                "install the CA certificates; on Debian: apt-get install ca-certificates",
-            )
-        })?;
-        Ok(Self { url: url.into(), client })
+        Ok(Self { url: url.into(), client: http::client(PATIENCE)? })
     }
 
     /// A receiver that is down holds the task up for seconds, and never fails it.
@@ -81,11 +73,7 @@ impl Webhook {
         match sent.or_else(|error| error.status().ok_or(error)) {
             Ok(status) if status.is_success() => Delivered::Accepted { status: status.as_u16() },
             Ok(status) => Delivered::Refused { reason: format!("it answered {status}") },
-            Err(error) => Delivered::Refused { reason: root_cause(&error.without_url()) },
+            Err(error) => Delivered::Refused { reason: http::root_cause(&error.without_url()) },
         }
     }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

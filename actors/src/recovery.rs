@@ -42,11 +42,14 @@ impl Role for Scripted {
                 job.cancel.check()?;
                 std::thread::sleep(Duration::from_millis(50));
                 if job.host.name == "write" {
-                    let written = job.publish(&Event::FuzzProgressed { stats: Default::default() });
+                    let written = job.publish(&Event::FuzzProgressed {
+                        stats: Default::default(),
+                        engine: Default::default(),
+                    });
                     written.inspect_err(|_| _ = FENCED.fetch_add(1, Ordering::Relaxed))?;
                 }
             }
-            Ok(Planned { plan: Plan { tree: None, duration_secs: Some(1) } })
+            Ok(Planned { plan: Plan { duration_secs: Some(1), ..Plan::default() }, question: None })
         })
     }
 }
@@ -68,7 +71,14 @@ impl Bench {
     async fn with_task(home: &Path) -> Self {
         let bench = Self::open(home, TaskId::generate()).await;
         let goal = Goal::Fuzz { sentence: "test".into(), duration_secs: None };
-        let request = Request { goal, repo: None, revision: None, upstream: None, config: None };
+        let request = Request {
+            goal,
+            repo: None,
+            revision: None,
+            upstream: None,
+            config: None,
+            options: Default::default(),
+        };
         bench.append(Subject::task(bench.task), &Event::TaskRequested { request }).await;
         bench
     }

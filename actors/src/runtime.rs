@@ -22,6 +22,11 @@ pub(crate) trait Role: Rules + Unpin + 'static {
     /// How to do `work`, or `None` if it is not this actor's.
     fn prepare(&self, work: Work) -> Option<Effect>;
 
+    /// How many of a stage's jobs it does at once.
+    fn slots(_: Stage) -> usize {
+        1
+    }
+
     fn stages() -> impl Iterator<Item = Stage> {
         Stage::ALL.into_iter().filter(|stage| stage.actor() == Self::ACTOR)
     }
@@ -145,7 +150,12 @@ impl<R: Role> Handler<Prepare> for Runtime<R> {
     type Result = Option<Effect>;
 
     fn handle(&mut self, Prepare(work): Prepare, _: &mut Context<Self>) -> Option<Effect> {
-        self.rules.prepare(work)
+        let tokens = self.board.task(self.shift.task).map_or(0, |task| task.tokens);
+        let effect = self.rules.prepare(work)?;
+        Some(Box::new(move |job| {
+            job.tokens_used = tokens;
+            effect(job)
+        }))
     }
 }
 

@@ -1,54 +1,69 @@
-//! Booting a job's kernel, and running a C reproducer on it.
+//! Runs a reproducer on a job's kernel.
 
-use std::{io::Write, path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use abaci_events::{
-    Kernel, Unusable, UnusableStep,
+    Kernel, Language, Unusable, UnusableStep,
     job::{Trial, TrialResult},
 };
-use abaci_guest::{Down, Guest, Machine, Patience, image};
-use abaci_tree::{Error, Result};
-use tempfile::NamedTempFile;
+use abaci_guest::{Down, Guest, Patience, image};
+use abaci_tree::Result;
 
-use crate::{convert, job::Job};
+use crate::{
+    convert,
+    guests::{Booted, Image},
+    job::Job,
+};
 
-/// The engine's programs have one thread, and a second emulated CPU only slows them.
-const CPUS_FOR_SCRIPTS: u32 = 1;
-/// A reproducer from elsewhere may need a race.
-const CPUS_FOR_REPRODUCERS: u32 = 2;
-
-pub(crate) type Booted<T> = std::result::Result<T, Unusable>;
+/// Any reproducer may need a race.
+pub(crate) const CPUS_FOR_RACES: u32 = 2;
+/// syz-execprog checks the machine before it runs a program.
+const SLOWNESS_OF_SYZ: u32 = 4;
 
 /// A guest whose image has a reproducer.
 pub(crate) struct Loaded {
     guest: Guest,
-    /// A guest that cannot be restored is booted again from this.
-    _initramfs: NamedTempFile,
+    language: Language,
+    _image: Image,
 }
 
 impl Loaded {
-    pub(crate) fn boot(job: &Job, kernel: &Kernel, source: &[u8]) -> Result<Booted<Self>> {
-        let image = match image::with_reproducer(&job.get(&kernel.initramfs)?, source, &job.cancel)?
-        {
-            Ok(image) => image,
+    pub(crate) fn boot(
+        job: &Job,
+        kernel: &Kernel,
+        source: &[u8],
+        language: Language,
+    ) -> Result<Booted<Self>> {
+        let arch = convert::arch(kernel.arch);
+        let (mut files, source) = match language {
+            Language::C => (Vec::new(), source.to_owned()),
+            _ => {
+                let (files, launcher) =
+                    job.host.syzkaller()?.interpreter(&String::from_utf8_lossy(source), arch)?;
+                (files, launcher.into())
+            }
+        };
+        match image::reproducer(arch, &source, &job.cancel)? {
+            Ok(program) => files.push(("reproducer".into(), program)),
             Err(error) => {
                 let reason = format!("the reproducer does not compile: {}", error.0);
                 return Ok(Err(Unusable { step: UnusableStep::Compile, reason, log: None }));
             }
-        };
-        let written =
-            NamedTempFile::new().and_then(|mut file| file.write_all(&image).map(|()| file));
-        let file = written.map_err(Error::file(&std::env::temp_dir()))?;
-        let guest = boot(job, kernel, file.path().into(), CPUS_FOR_REPRODUCERS)?;
-        Ok(guest.map(|guest| Self { guest, _initramfs: file }))
+        }
+        let image = Image::of(job, kernel, files)?;
+        Ok(image.boot(job, CPUS_FOR_RACES)?.map(|guest| Self { guest, language, _image: image }))
     }
 
     /// Runs it once in a clean guest. `slowest` is the longest that its crash is known to take.
     pub(crate) fn run(&mut self, slowest: Option<Duration>) -> Result<Option<Down>> {
+        let slowness = if self.language == Language::C { 1 } else { SLOWNESS_OF_SYZ };
         let patience = match slowest {
-            None => Patience { running: Duration::from_secs(30), exited: Duration::from_secs(3) },
+            None => Patience {
+                running: 2 * self.guest.detector_time() * slowness,
+                exited: Duration::from_secs(3),
+            },
             Some(slowest) => Patience {
-                running: slowest * 3 + Duration::from_secs(2),
+                running: slowest * 3 + self.guest.answer_patience() / 2,
                 exited: (slowest * 2).max(Duration::from_millis(300)),
             },
         };
@@ -57,26 +72,12 @@ impl Loaded {
     }
 }
 
-pub(crate) fn boot_for_scripts(job: &Job, kernel: &Kernel) -> Result<Booted<Guest>> {
-    boot(job, kernel, job.file(&kernel.initramfs)?, CPUS_FOR_SCRIPTS)
-}
-
-fn boot(job: &Job, kernel: &Kernel, initramfs: PathBuf, cpus: u32) -> Result<Booted<Guest>> {
-    let machine = Machine { kernel: job.file(&kernel.image)?, initramfs, cpus };
-    Ok(match Guest::boot(&machine, &job.cancel)? {
-        Ok(guest) => Ok(guest),
-        Err(failed) => {
-            let log = (!failed.log.is_empty()).then(|| job.put(failed.log)).transpose()?;
-            Err(Unusable { step: UnusableStep::Boot, reason: failed.reason, log })
-        }
-    })
-}
-
 pub(crate) fn run(job: &Job, trial: &Trial) -> Result<TrialResult> {
-    let mut loaded = match Loaded::boot(job, &trial.kernel, &job.get(&trial.source)?)? {
-        Ok(loaded) => loaded,
-        Err(unusable) => return Ok(TrialResult::Unusable(unusable)),
-    };
+    let mut loaded =
+        match Loaded::boot(job, &trial.kernel, &job.get(&trial.source)?, trial.language)? {
+            Ok(loaded) => loaded,
+            Err(unusable) => return Ok(TrialResult::Unusable(unusable)),
+        };
     for runs in 1..=trial.runs {
         match loaded.run(Some(Duration::from_millis(trial.slowest_ms)))? {
             None => {}

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, Commit, CommitId};
+use crate::{Artifact, Commit, CommitId, is_default};
 
 /// A crash as it was met.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,11 +14,43 @@ pub struct Crash {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Trigger {
     /// The built-in engine's programs since the guest was last clean, in order.
     Programs { programs: Artifact },
     /// A C program.
     C { source: Artifact },
+    /// One syz program that is known to give the crash.
+    Syz { program: Artifact },
+    /// The syz programs that ran before it, as syz-manager logs them.
+    SyzLog { programs: Artifact },
+}
+
+/// What a reproducer is written in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Language {
+    #[default]
+    C,
+    Syz,
+    /// Only as submitted: see [`Trigger::SyzLog`].
+    SyzLog,
+}
+
+impl Trigger {
+    pub fn of(language: Language, text: Artifact) -> Self {
+        match language {
+            Language::C => Self::C { source: text },
+            Language::Syz => Self::Syz { program: text },
+            Language::SyzLog => Self::SyzLog { programs: text },
+        }
+    }
+
+    /// Whether someone has already seen it give the crash by itself.
+    pub fn is_reproducer(&self) -> bool {
+        matches!(self, Self::C { .. } | Self::Syz { .. })
+    }
 }
 
 /// What a crash report says. Stacks are function names, innermost first, without the helpers that
@@ -40,7 +72,7 @@ pub struct Tally {
     pub crashes: u32,
 }
 
-/// A C program that was seen to crash the task's kernel.
+/// A program that was seen to crash the task's kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reproducer {
     pub source: Artifact,
@@ -50,6 +82,11 @@ pub struct Reproducer {
     /// The crash that it gave, and the console output.
     pub report: Report,
     pub log: Artifact,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub language: Language,
+    /// The syz program that the C was made from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub syz: Option<Artifact>,
 }
 
 /// One commit that a bisection tried.

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bisection, BugId, Card, CommitId, Crash, EventId, Failure, Fix, FuzzStats, JobId, Patch, Plan,
-    Rejection, Report, Reproducer, Request,
+    Bisection, BugId, Card, CommitId, Crash, Engine, EventId, Exchange, Failure, Fix, FuzzStats,
+    JobId, Patch, Plan, Rejection, Report, Reproducer, Request, is_default,
     job::{HistoryCommit, Outcome, Work},
 };
 
@@ -40,8 +40,16 @@ pub enum Event {
     #[serde(rename = "abaci.history.listed")]
     HistoryListed { job: JobId, commits: Vec<HistoryCommit> },
 
+    #[serde(rename = "abaci.model.exchanged")]
+    ModelExchanged { job: JobId, exchange: Exchange },
+
+    /// One engine's totals.
     #[serde(rename = "abaci.fuzz.progressed")]
-    FuzzProgressed { stats: FuzzStats },
+    FuzzProgressed {
+        stats: FuzzStats,
+        #[serde(default, skip_serializing_if = "is_default")]
+        engine: Engine,
+    },
     #[serde(rename = "abaci.fuzz.finished")]
     FuzzFinished { stats: FuzzStats },
 

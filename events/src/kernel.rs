@@ -2,19 +2,32 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, CommitId};
+use crate::{Artifact, CommitId, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Arch {
     #[default]
     #[serde(rename = "x86_64")]
     X86_64,
+    #[serde(rename = "arm64")]
+    Arm64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Compiler {
+    #[default]
+    Gcc,
+    Clang,
 }
 
 impl Arch {
     pub fn name(self) -> &'static str {
         match self {
             Self::X86_64 => "x86_64",
+            Self::Arm64 => "arm64",
         }
     }
 }
@@ -29,6 +42,13 @@ pub struct Recipe {
     pub options: Vec<String>,
     /// The paths that KCOV instruments.
     pub coverage: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compiler: Compiler,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fault_injection: bool,
+    /// Whether it has the network and the rest that syzkaller needs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub syzkaller: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,6 +69,9 @@ pub struct Kernel {
     pub initramfs: Artifact,
     /// The final `.config`.
     pub config: Artifact,
+    /// Of the executor in the initramfs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protocol: u32,
 }
 
 /// Why a commit gives no kernel to run. It is a fact about the commit, not about the worker.
@@ -61,6 +84,7 @@ pub struct Unusable {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum UnusableStep {
     Patch,
     Configure,
@@ -68,6 +92,8 @@ pub enum UnusableStep {
     Boot,
     /// It runs, but the target offers nothing that can be fuzzed.
     Target,
+    /// The engine that was asked for cannot fuzz it.
+    Engine,
 }
 
 /// A commit as people know it.

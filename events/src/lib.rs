@@ -5,6 +5,7 @@
 
 mod actor;
 mod bug;
+mod campaign;
 mod card;
 mod envelope;
 mod event;
@@ -16,6 +17,7 @@ mod task;
 
 pub use actor::*;
 pub use bug::*;
+pub use campaign::*;
 pub use card::*;
 pub use envelope::*;
 pub use event::*;
@@ -23,3 +25,8 @@ pub use id::*;
 pub use kernel::*;
 pub use subject::*;
 pub use task::*;
+
+/// A field that is left out at its default keeps the text of older jobs, and so their ids.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

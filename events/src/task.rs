@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, BuildSpec, CommitId, Recipe, Stage};
+use crate::{
+    Artifact, BuildSpec, Campaign, CommitId, Language, Options, Recipe, Stage, is_default,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
@@ -15,6 +17,8 @@ pub struct Request {
     pub revision: Option<String>,
     pub upstream: Option<Remote>,
     pub config: Option<Artifact>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: Options,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +27,12 @@ pub enum Goal {
     /// Find defects.
     Fuzz { sentence: String, duration_secs: Option<u64> },
     /// Analyse a crash that was found elsewhere.
-    Analyse { log: Artifact, reproducer: Option<Artifact> },
+    Analyse {
+        log: Artifact,
+        reproducer: Option<Artifact>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        language: Language,
+    },
 }
 
 /// A revision of a repository, before it is looked up.
@@ -34,12 +43,14 @@ pub struct Remote {
     pub revision: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     /// Absent for a crash log that came with no repository.
     pub tree: Option<Tree>,
     /// How long to fuzz; absent for a submitted crash.
     pub duration_secs: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub campaign: Option<Campaign>,
 }
 
 /// The kernel under test.
@@ -104,4 +115,26 @@ pub struct FuzzStats {
     pub crashes: u64,
     /// Guests that stopped answering and printed no report.
     pub hangs: u64,
+    /// Those that reached the target. syzkaller does not tell.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub calls: u64,
+    /// Distinct basic blocks of the target.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub blocks: u64,
+}
+
+impl FuzzStats {
+    /// The totals of two engines that ran side by side. Coverage is that of the better.
+    pub fn beside(self, other: Self) -> Self {
+        Self {
+            elapsed_ms: self.elapsed_ms.max(other.elapsed_ms),
+            executions: self.executions + other.executions,
+            edges: self.edges.max(other.edges),
+            corpus: self.corpus + other.corpus,
+            crashes: self.crashes + other.crashes,
+            hangs: self.hangs + other.hangs,
+            calls: self.calls + other.calls,
+            blocks: self.blocks.max(other.blocks),
+        }
+    }
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use abaci_events::{
-    Artifact, Bisection, BugId, Commit, CommitId, Finding, FixVia, PatchKind, Rejection, Tally,
-    TaskId,
+    Artifact, Bisection, BugId, Commit, CommitId, Finding, FixVia, Language, PatchKind, Rejection,
+    Tally, TaskId,
 };
 use abaci_rules::{Case, TaskState};
 use serde::{Serialize, Serializer};
@@ -43,6 +43,8 @@ pub struct Details {
     pub tasks: Vec<TaskId>,
     /// The console output of a crash.
     pub log: Option<Saved>,
+    /// The syz program that the reproducer was made from.
+    pub syz_reproducer: Option<Saved>,
     pub reproducer_runs: Option<Tally>,
     pub cause_subject: Option<String>,
     pub cause_bisection: Option<Bisection>,
@@ -156,6 +158,9 @@ impl Bug {
             repo: opened.repo.clone(),
             tasks: cases.iter().map(|(task, _)| task.id).collect(),
             log: reproducer.map(|it| &it.log).or(first_log).map(|log| saved("console", "log", log)),
+            syz_reproducer: reproducer
+                .and_then(|it| it.syz.as_ref())
+                .map(|it| saved("reproducer", "syz", it)),
             reproducer_runs: reproducer.map(|it| it.tally),
             cause_subject: case.cause_commit().map(|it| it.subject.clone()),
             cause_bisection: case.cause.clone(),
@@ -174,7 +179,13 @@ impl Bug {
                 _ => Priority::Normal,
             },
             crashes: cases.iter().map(|(task, _)| task.crashes_of(id).count()).sum(),
-            reproducer: reproducer.map(|it| saved("reproducer", "c", &it.source)),
+            reproducer: reproducer.map(|it| {
+                saved(
+                    "reproducer",
+                    if it.language == Language::C { "c" } else { "syz" },
+                    &it.source,
+                )
+            }),
             cause: case.cause_commit().map(|it| it.commit.clone()),
             confidence,
             fix: case.fix().map(|fix| {
@@ -192,6 +203,8 @@ impl Bug {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Saved> {
-        [&self.reproducer, &self.patch, &self.details.log].into_iter().flatten()
+        [&self.reproducer, &self.patch, &self.details.log, &self.details.syz_reproducer]
+            .into_iter()
+            .flatten()
     }
 }

@@ -3,6 +3,7 @@
 //! Events may come from a server or a file. Nothing here can publish one or repeat an effect.
 
 mod bug;
+mod campaign;
 mod task;
 
 use std::{collections::BTreeMap, path::PathBuf};
@@ -12,6 +13,7 @@ use abaci_rules::Board;
 use chrono::{DateTime, Utc};
 
 pub use bug::{Bug, BugStatus, Details, FixSummary, Priority, Saved};
+pub use campaign::{Campaign, Coverage, note};
 pub use task::{Task, TaskStatus};
 
 pub struct State {

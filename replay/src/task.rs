@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use abaci_events::{
-    BugId, CommitId, Failure, FuzzStats, Goal, TaskId, UserId,
-    job::{Built, Described, Outcome},
+    BugId, CommitId, Failure, FuzzStats, Goal, Question, TaskId, UserId,
+    job::{Built, Outcome},
 };
 use abaci_rules::{Ending, Progress, TaskState};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::Saved;
+use crate::{Campaign, Saved};
 
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -33,6 +33,10 @@ pub struct Task {
     pub bugs: Vec<BugId>,
     pub failure: Option<Failure>,
     pub failure_log: Option<Saved>,
+    /// What the user must settle, if that is why it failed.
+    pub question: Option<Question>,
+    #[serde(flatten)]
+    pub campaign: Campaign,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -55,17 +59,16 @@ impl Task {
             Some(Ending::Failed(failure)) => (TaskStatus::Failed, Some(failure.clone())),
         };
         let directory = results.join(task.id.to_string());
-        let (mut builds, mut reused_builds, mut descriptions) = (0, 0, None);
+        let (mut builds, mut reused_builds, mut question) = (0, 0, None);
+        let campaign = Campaign::of(task, &directory);
         for job in task.jobs.values() {
             match &job.progress {
                 Progress::Finished(Outcome::Build(built)) => match **built {
                     Built::Kernel { reused: true, .. } => reused_builds += 1,
                     _ => builds += 1,
                 },
-                Progress::Finished(Outcome::Describe(described)) => {
-                    if let Described::Syzlang { syzlang, .. } = &**described {
-                        descriptions = Some(Saved::new(&directory, "syzlang", "txt", syzlang));
-                    }
+                Progress::Finished(Outcome::MakePlan(planned)) => {
+                    question.clone_from(&planned.question)
                 }
                 _ => {}
             }
@@ -84,16 +87,24 @@ impl Task {
             commit: tree.map(|tree| tree.tip.commit.clone()),
             paths: tree.map(|tree| tree.paths.clone()).unwrap_or_default(),
             fuzzing: task.stats,
-            descriptions,
+            descriptions: campaign
+                .syzlang
+                .as_ref()
+                .map(|it| Saved::new(&directory, "syzlang", "txt", it)),
             builds,
             reused_builds,
             bugs: task.cases.iter().map(|case| case.bug).collect(),
             failure_log: log.map(|log| Saved::new(&directory, "failure", "log", log)),
             failure,
+            question,
+            campaign,
         }
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Saved> {
-        self.descriptions.iter().chain(&self.failure_log)
+        self.descriptions
+            .iter()
+            .chain(&self.failure_log)
+            .chain(&self.campaign.syzkaller_descriptions)
     }
 }

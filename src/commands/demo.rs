@@ -13,6 +13,7 @@ use crate::{
     home::Home,
     input::TreeFlags,
     output,
+    request::Wish,
 };
 
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ pub struct Demo {
 
 impl Demo {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let scenario = abaci_demo::pigeonhole()?;
+        let (scenario, mut host) = (abaci_demo::pigeonhole()?, home.host()?);
         output::note(
             "This demo adds a small driver to Linux, with a generated history and planted defects:",
         );
@@ -40,8 +41,10 @@ impl Demo {
             "ABACI is told none of that, only this:\n  abaci run {sentence:?} --repo {repo} --upstream {upstream}\n"
         ));
         let tree = TreeFlags { repo: Some(repo), upstream: Some(upstream), config: None };
-        let run = Run { sentence: vec![sentence.clone()], tree, branch: None, duration: None };
-        let ended = run.follow(home).await?;
+        let run = Run::of(Wish { sentence: vec![sentence.clone()], tree, ..Wish::default() });
+        // syzkaller does not know the driver, and a kernel that suits it takes longer to build.
+        host.syzkaller = None;
+        let ended = run.follow(home, host).await?;
         ended.print(home)?;
         output::note(&score(&scenario, &generated, &ended.bugs));
         Ok(())

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use abaci_actors::{Host, Unlogged};
 use abaci_demo::DEBIAN_TARBALL;
-use abaci_tree::{process::Cancel, tools};
+use abaci_syzkaller::{LOGIN_TOOLS, Login};
+use abaci_tree::{Arch, process::Cancel, tools};
 use serde::Serialize;
 
 use crate::{
@@ -52,8 +54,8 @@ impl Check {
             "absent"
         };
         let cure =
-            self.cure.as_ref().map_or(String::new(), |cure| format!("\n{:28}cure: {cure}", ""));
-        format!("{verdict:<8}{:<20}{}{cure}", self.name, self.detail)
+            self.cure.as_ref().map_or(String::new(), |cure| format!("\n{:32}cure: {cure}", ""));
+        format!("{verdict:<8}{:<24}{}{cure}", self.name, self.detail)
     }
 }
 
@@ -70,12 +72,19 @@ pub async fn run(home: &Home) -> Result<()> {
     checks.push(Check::of("guest image", guest_image()));
     checks.push(Check::of("disk", disk(home)));
     checks.push(Check::of("log", log(home).await));
-    checks.push(Check::of(
-        "settings",
-        home.host().map(|_| format!("the home is {}", home.root.display())),
-    ));
-    let for_demo = [located(tools::XZ), Check::of("demo source", demo_source())];
-    checks.extend(for_demo.map(|check| Check { required: false, ..check }));
+    let host = home.host();
+    let mut optional = vec![located(tools::XZ), Check::of("demo source", demo_source())];
+    optional.extend([Arch::Arm64.gcc(), Arch::Arm64.qemu(), tools::CLANG].map(located));
+    optional.push(Check::of("KVM", kvm(home)));
+    match host {
+        Ok(host) => {
+            checks.push(Check::of("settings", Ok(format!("the home is {}", home.root.display()))));
+            optional.push(Check::of("syzkaller", syzkaller(&host)));
+            optional.push(Check::of("model", model(host).await));
+        }
+        Err(error) => checks.push(Check::of("settings", Err(error))),
+    }
+    checks.extend(optional.into_iter().map(|check| Check { required: false, ..check }));
 
     let failed = checks.iter().filter(|check| check.required && !check.ok).count();
     let lines = || checks.iter().map(Check::line).collect::<Vec<_>>().join("\n");
@@ -91,11 +100,43 @@ pub async fn run(home: &Home) -> Result<()> {
 }
 
 fn guest_image() -> Result<String> {
-    if std::env::consts::ARCH != "x86_64" {
-        return Err(Error::failed("this host's compiler is not for x86_64", "use an x86_64 host"));
-    }
     abaci_guest::image::initramfs(&Cancel::default())?;
     Ok("the executor compiles".into())
+}
+
+fn kvm(home: &Home) -> Result<String> {
+    match abaci_guest::kvm_works(&home.cache) {
+        Some(true) => Ok("a guest has booted with it".into()),
+        None => Ok("it opens, and is used if the first guest boots with it".into()),
+        Some(false) => Err(Error::failed(
+            "no guest boots with it, so guests are emulated",
+            "for speed, turn virtualisation on and join the group that owns /dev/kvm",
+        )),
+    }
+}
+
+fn syzkaller(host: &Host) -> Result<String> {
+    let (installation, arch) = (host.syzkaller()?, Arch::default());
+    installation.guest_program("syz-executor", arch)?;
+    LOGIN_TOOLS.into_iter().try_for_each(|tool| tool.locate().map(drop))?;
+    Login::gather(&host.root(arch), arch)?;
+    Ok(installation.root().display().to_string())
+}
+
+async fn model(host: Host) -> Result<String> {
+    let checking = tokio::task::spawn_blocking(move || {
+        let Some(model) = &host.model else {
+            return Err(Error::failed(
+                "none is set, so rules do all",
+                "give --model-url and --model",
+            ));
+        };
+        let checked = model.check(&mut Unlogged::default())?;
+        checked
+            .map_err(|why| Error::failed(why, "check its address, its name and ABACI_MODEL_KEY"))?;
+        Ok(format!("{} answers in form", model.name()))
+    });
+    checking.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
 fn disk(home: &Home) -> Result<String> {

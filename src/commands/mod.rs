@@ -2,9 +2,12 @@
 
 pub mod bugs;
 pub mod cancel;
+pub mod coverage;
 pub mod demo;
+pub mod describe;
 pub mod doctor;
 pub mod events;
+pub mod plan;
 pub mod replay;
 pub mod resume;
 pub mod run;

@@ -1,57 +1,102 @@
 //! `abaci run`
 
-use abaci_events::{Goal, Request};
-use abaci_rules::sentence::{self, Misread};
-use abaci_tree::check_location;
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use abaci_actors::Host;
+use abaci_events::{GuestWishes, Question};
+use clap::value_parser;
 
 use crate::{
     error::{Error, Result},
     follow::{self, Ended},
     home::Home,
-    input::TreeFlags,
+    input, output,
+    request::{self, Wish},
+    settings,
 };
 
-#[derive(clap::Args)]
-pub struct Run {
-    /// What to test, in English or Chinese: "test io_uring on the latest linux-next"
-    #[arg(required = true)]
-    pub sentence: Vec<String>,
-    #[command(flatten)]
-    pub tree: TreeFlags,
-    /// A branch, tag or commit [default: the repository's HEAD]
-    #[arg(long)]
-    pub branch: Option<String>,
-    /// How long to fuzz: 90s, 10m, 1h30m [default: 10m]
-    #[arg(long = "for", value_name = "TIME")]
-    pub duration: Option<String>,
-}
+const LARGEST_CORPUS: u64 = 1 << 30;
 
-fn misread(misread: Misread) -> Error {
-    Error::usage(misread.cause, misread.cure)
+#[derive(clap::Args, Default)]
+pub struct Run {
+    #[command(flatten)]
+    pub wish: Wish,
+    /// Descriptions for the built-in engine, in place of derived ones; may be repeated
+    #[arg(long, value_name = "FILE|DIR")]
+    syzlang: Vec<PathBuf>,
+    /// A syzkaller workdir whose corpus to start from; it is only read
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// How many guests fuzz [default: as many as the host has room for]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(settings::GUESTS))]
+    guests: Option<u32>,
+    /// The CPUs of each [default: 4, or fewer on a small host]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(settings::CPUS))]
+    cpus: Option<u32>,
+    /// The memory of each [default: 1024 for each CPU]
+    #[arg(long, value_name = "MB", value_parser = value_parser!(u32).range(settings::MEMORY_MB))]
+    memory: Option<u32>,
+    /// Take no corpus from earlier tasks
+    #[arg(long)]
+    fresh: bool,
+    /// Group the crashes, and neither reproduce nor bisect them
+    #[arg(long)]
+    no_analysis: bool,
 }
 
 impl Run {
-    pub async fn run(self, home: &Home) -> Result<()> {
-        self.follow(home).await?.print(home)
+    pub fn of(wish: Wish) -> Self {
+        Self { wish, ..Self::default() }
     }
 
-    pub async fn follow(self, home: &Home) -> Result<Ended> {
-        let sentence = self.sentence.join(" ");
-        // The sentence goes into the log as it is, so no URL in it may hold a secret.
-        let urls = sentence.split_whitespace().filter(|word| word.contains("://"));
-        for url in urls.map(|word| word.trim_start_matches(|c: char| !c.is_ascii_alphabetic())) {
-            check_location(url).map_err(Error::of_flag)?;
+    pub async fn run(mut self, home: &Home) -> Result<()> {
+        let mut ended = self.follow(home, home.host()?).await?;
+        if let Some(paths) = ended.task.question.as_ref().and_then(ask) {
+            self.wish.targets = paths;
+            ended = self.follow(home, home.host()?).await?;
         }
-        sentence::read(&sentence).map_err(misread)?;
-        let duration_secs = self.duration.as_deref().map(sentence::duration).transpose();
-        let goal = Goal::Fuzz { sentence, duration_secs: duration_secs.map_err(misread)? };
-        let (repo, upstream, config) =
-            (self.tree.repo()?, self.tree.upstream()?, self.tree.config()?);
+        ended.print(home)
+    }
 
-        let (host, connection) = (home.host()?, home.connect().await?);
-        let config = connection.put(config).await?;
-        let request = Request { goal, repo, revision: self.branch, upstream, config };
+    pub async fn follow(&self, home: &Home, host: Host) -> Result<Ended> {
+        let (mut request, config) = (self.wish.request(&host)?, self.wish.tree.config()?);
+        let syzlang =
+            (!self.syzlang.is_empty()).then(|| request::syzlang(&self.syzlang)).transpose()?;
+        let corpus =
+            self.workdir.as_ref().map(|it| input::bytes(&it.join("corpus.db"), LARGEST_CORPUS));
+        let corpus = corpus.transpose()?;
+        if corpus.is_some() {
+            host.syzkaller().map_err(Error::of_flag)?;
+        }
+
+        let connection = home.connect().await?;
+        request.config = connection.put(config).await?;
+        let options = &mut request.options;
+        options.syzlang =
+            connection.put(syzlang.map(|it| serde_json::json!(it).to_string().into())).await?;
+        options.syzkaller_corpus = connection.put(corpus).await?;
+        options.guests =
+            GuestWishes { count: self.guests, cpus: self.cpus, memory_mb: self.memory };
+        (options.fresh, options.no_analysis) = (self.fresh, self.no_analysis);
         let task = follow::start(&connection, request).await?;
         follow::follow(home, host, &connection, task).await
     }
+}
+
+/// The candidate that someone at a terminal picks.
+fn ask(question: &Question) -> Option<Vec<String>> {
+    if question.candidates.is_empty() || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return None;
+    }
+    let listed = (1..).zip(&question.candidates).map(|(number, it)| format!("\n  {number}. {it}"));
+    let listed: String = listed.collect();
+    output::note(&format!(
+        "{}:{listed}\nWhich do you mean? Give its number, or Enter for none.",
+        question.text
+    ));
+    let number: usize = io::stdin().lines().next()?.ok()?.trim().parse().ok()?;
+    Some(question.candidates.get(number.checked_sub(1)?)?.paths.clone())
 }

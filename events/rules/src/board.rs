@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use abaci_events::{
-    Bisection, BugId, CommitId, Crash, Event, EventId, Failure, Fix, FuzzStats, Head, JobId, Patch,
-    PatchKind, Plan, Record, Rejection, Reproducer, Request, Sequence, Subject, TaskId, Tree,
-    UserId, Verdict,
+    Bisection, BugId, CommitId, Crash, Engine, Event, EventId, Failure, Fix, FuzzStats, Head,
+    JobId, Patch, PatchKind, Plan, Record, Rejection, Reproducer, Request, Sequence, Subject,
+    TaskId, Tree, UserId, Verdict,
     job::{HistoryCommit, Outcome, Work},
 };
 
@@ -18,6 +18,7 @@ pub struct Board {
 }
 
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct TaskState {
     pub id: TaskId,
     pub owner: UserId,
@@ -26,7 +27,11 @@ pub struct TaskState {
     pub plan: Option<Plan>,
     pub planned: Option<EventId>,
     pub ending: Option<Ending>,
+    /// Of all its engines together, and of each.
     pub stats: FuzzStats,
+    pub engines: BTreeMap<Engine, FuzzStats>,
+    /// What its exchanges with a model have used.
+    pub tokens: u64,
     pub fuzzing_finished: bool,
     pub jobs: BTreeMap<JobId, JobState>,
     /// In the order in which they were observed.
@@ -126,6 +131,8 @@ impl Board {
                 planned: None,
                 ending: None,
                 stats: FuzzStats::default(),
+                engines: BTreeMap::new(),
+                tokens: 0,
                 fuzzing_finished: false,
                 jobs: BTreeMap::new(),
                 crashes: Vec::new(),
@@ -172,7 +179,14 @@ impl TaskState {
             Event::TaskFinished {} => self.end(Ending::Finished),
             Event::TaskCancelled {} => self.end(Ending::Cancelled),
             Event::TaskFailed { failure } => self.end(Ending::Failed(failure.clone())),
-            Event::FuzzProgressed { stats } => self.stats = *stats,
+            Event::FuzzProgressed { stats, engine } => {
+                self.engines.insert(*engine, *stats);
+                self.stats =
+                    self.engines.values().copied().fold(FuzzStats::default(), FuzzStats::beside);
+            }
+            Event::ModelExchanged { exchange, .. } => {
+                self.tokens = self.tokens.saturating_add(exchange.tokens)
+            }
             Event::FuzzFinished { stats } => {
                 self.stats = *stats;
                 self.fuzzing_finished = true;

@@ -129,9 +129,13 @@ impl<'a> Decisions<'a> {
             UnusableStep::Boot => {
                 "check that this revision boots in QEMU; with --config, try without it"
             }
-            UnusableStep::Target => {
-                "name a target that has a device node, a debugfs, proc or sysfs file, or a system \
-                 call; if it needs other options, turn them on in a --config"
+            UnusableStep::Engine => {
+                "use --engine builtin, or give syzkaller the descriptions that `abaci show` names"
+            }
+            _ => {
+                "name a target that has a device node, a debugfs, proc or sysfs file, a socket or a \
+                 system call; if it needs other options, turn them on in a --config, and if it \
+                 needs a device, add that to guests.qemu_arguments in the settings"
             }
         };
         let (cause, log) = (unusable.reason.clone(), unusable.log.clone());

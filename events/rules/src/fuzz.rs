@@ -1,48 +1,262 @@
-//! FuzzActor: gets a kernel and descriptions, then fuzzes in slices until the time is used.
+//! FuzzActor: gets a kernel and descriptions, chooses the engines, and fuzzes in slices until the
+//! time is used. It remembers each target's corpus for the next task.
+
+use std::collections::BTreeMap;
 
 use abaci_events::{
-    Event, FuzzStats, Source, Stage,
-    job::{Describe, Described, FuzzSlice, Fuzzed},
+    Arch, Artifact, Campaign, Engine, EngineChoice, Event, FuzzStats, Guests, Kernel, Record,
+    Source, Stage, TaskId, Unusable, UnusableStep, UserId,
+    job::{
+        Describe, Described, FuzzSlice, Fuzzed, Outcome, Readiness, Refine, Refined, Setting,
+        Survey, Surveyed, SyzkallerSlice, TargetFacts,
+    },
 };
 
 use crate::{Decisions, Rules};
 
-/// The most fuzzing that a killed worker loses. Each slice costs one boot.
-const SLICE_MS: u64 = 60_000;
+/// A killed worker loses its slice, and each slice begins with a boot and a run of the corpus. So
+/// the first are short, and they grow with the corpus.
+const FIRST_SLICE_MS: u64 = 60_000;
+const LONGEST_SLICE_MS: u64 = 600_000;
+/// syz-manager takes minutes to check its machine and to triage its corpus again.
+const SYZKALLER_SLICE_MS: u64 = 3_600_000;
+
+/// Tasks share a corpus if they have one owner, repository, architecture and target.
+type Lineage = (UserId, String, Arch, Vec<String>);
+type Corpora = BTreeMap<Engine, Artifact>;
 
 #[derive(Default)]
-pub struct Fuzz;
+pub struct Fuzz {
+    latest: BTreeMap<Lineage, Corpora>,
+    /// Each task's lineage, with the corpora as they were when it was planned.
+    tasks: BTreeMap<TaskId, (Lineage, Corpora)>,
+}
 
 impl Rules for Fuzz {
     const ACTOR: Source = Source::Fuzz;
 
+    fn evolve(&mut self, record: &Record) {
+        let (task, owner) = (record.envelope.task, &record.envelope.owner);
+        let (engine, fuzzed) = match &record.event {
+            Some(Event::TaskPlanned { plan }) => {
+                let Some(tree) = &plan.tree else { return };
+                let lineage =
+                    (owner.clone(), tree.tip.repo.clone(), tree.recipe.arch, tree.paths.clone());
+                let corpora = self.latest.get(&lineage).cloned().unwrap_or_default();
+                return drop(self.tasks.insert(task, (lineage, corpora)));
+            }
+            Some(Event::JobFinished { outcome: Outcome::FuzzSlice(it), .. }) => {
+                (Engine::Builtin, &**it)
+            }
+            Some(Event::JobFinished { outcome: Outcome::SyzkallerSlice(it), .. }) => {
+                (Engine::Syzkaller, &it.0)
+            }
+            _ => return,
+        };
+        if let (Fuzzed::Slice { corpus, .. }, Some((lineage, _))) = (fuzzed, self.tasks.get(&task))
+        {
+            self.latest.entry(lineage.clone()).or_default().insert(engine, corpus.clone());
+        }
+    }
+
     fn decide(&self, out: &mut Decisions<'_>) {
         if !out.task.fuzzing_finished {
-            campaign(out);
+            self.fuzz(out);
         }
     }
 }
 
-fn campaign(out: &mut Decisions<'_>) -> Option<()> {
-    let mut remaining_ms = out.task.plan.as_ref()?.duration_secs?.saturating_mul(1000);
-    let tree = out.task.tree()?;
-    let kernel = out.tip_kernel()?;
-    let syzlang = match out.ask(Describe { spec: tree.tip_build(), paths: tree.paths.clone() })? {
-        Described::Syzlang { syzlang, .. } => syzlang,
-        Described::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
+/// What all of one engine's slices have in common.
+struct Series<'a> {
+    kernel: &'a Kernel,
+    length_ms: u64,
+    corpus: Option<Artifact>,
+    setting: Option<Setting>,
+}
+
+impl Fuzz {
+    fn fuzz(&self, out: &mut Decisions<'_>) -> Option<()> {
+        let (plan, tree) = (out.task.plan.as_ref()?, out.task.tree()?);
+        let length_ms = plan.duration_secs?.saturating_mul(1000);
+        let kernel = out.tip_kernel()?;
+        let describe = Describe {
+            spec: tree.tip_build(),
+            paths: tree.paths.clone(),
+            syscalls: plan.campaign.iter().flat_map(|it| it.syscalls.clone()).collect(),
+            given: out.task.request.options.syzlang.clone(),
+        };
+        let (syzlang, target) = match out.ask(describe)? {
+            Described::Syzlang { syzlang, target, .. } => (syzlang, target),
+            Described::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
+        };
+        let series = Series { kernel, length_ms, corpus: None, setting: None };
+        let stats = match &plan.campaign {
+            Some(campaign) => self.campaign(out, campaign, syzlang, target, series)?,
+            None => builtin(out, syzlang, series)?,
+        };
+        out.on_task(Event::FuzzFinished { stats });
+        Some(())
+    }
+
+    fn campaign(
+        &self,
+        out: &mut Decisions<'_>,
+        campaign: &Campaign,
+        syzlang: &Artifact,
+        target: &TargetFacts,
+        Series { kernel, length_ms, .. }: Series<'_>,
+    ) -> Option<FuzzStats> {
+        let (tree, options) = (out.task.tree()?, &out.task.request.options);
+        let survey = Survey {
+            kernel: kernel.clone(),
+            syzlang: syzlang.clone(),
+            derived: target.derived.clone(),
+            blocks: target.blocks.clone(),
+            paths: tree.paths.clone(),
+            syscalls: campaign.syscalls.clone(),
+            guests: options.guests,
+            with_syzkaller: tree.recipe.syzkaller,
+        };
+        let ready = match out.ask(survey)? {
+            Surveyed::Ready(ready) => ready,
+            Surveyed::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
+        };
+        let engines = match engines(campaign.engine, ready) {
+            Ok(engines) => engines,
+            Err(unusable) => return out.fail(Stage::Fuzz, &unusable),
+        };
+        let inherited =
+            self.tasks.get(&out.task.id).map(|(_, corpora)| corpora).filter(|_| !options.fresh);
+        let mut each = Vec::new();
+        for (engine, count) in engines {
+            let given = options.syzkaller_corpus.as_ref().filter(|_| engine == Engine::Syzkaller);
+            let corpus = given.or(inherited.and_then(|corpora| corpora.get(&engine))).cloned();
+            let setting = Some(Setting {
+                guests: Guests { count, ..ready.guests },
+                blocks: ready.blocks.clone(),
+                reached: None,
+                is_inherited: corpus.is_some(),
+                fault_injection: tree.recipe.fault_injection,
+            });
+            let series = Series { kernel, length_ms, corpus, setting };
+            each.push(match engine {
+                Engine::Syzkaller => syzkaller(out, target.vmlinux.as_ref()?, ready, series),
+                _ => refined(out, campaign, kernel, ready).and_then(|it| builtin(out, it, series)),
+            });
+        }
+        each.into_iter().try_fold(FuzzStats::default(), |sum, stats| Some(sum.beside(stats?)))
+    }
+}
+
+/// The engines that a task fuzzes with, each with its number of guests.
+pub fn engines(choice: EngineChoice, ready: &Readiness) -> Result<Vec<(Engine, u32)>, Unusable> {
+    let count = ready.guests.count;
+    let lacking = |step, reason: Option<&String>| Unusable {
+        step,
+        reason: reason.map_or("no syzkaller installation is known".into(), String::clone),
+        log: None,
     };
-    let (mut corpus, mut so_far) = (None, FuzzStats::default());
-    while remaining_ms > 0 {
-        let duration_ms = remaining_ms.min(SLICE_MS);
-        let (kernel, syzlang) = (kernel.clone(), syzlang.clone());
-        match out.ask(FuzzSlice { kernel, syzlang, corpus, so_far, duration_ms })? {
-            Fuzzed::Slice { corpus: left, stats } => {
-                (corpus, so_far) = (Some(left.clone()), *stats)
+    let (is_described, is_reached) = (!ready.syzkaller_calls.is_empty(), ready.unreached.is_none());
+    let (builtin, syzkaller) = match choice {
+        EngineChoice::Builtin => (true, false),
+        EngineChoice::Syzkaller => (false, true),
+        EngineChoice::Both => (true, true),
+        _ => (!is_described || is_reached && count > 1, is_described),
+    };
+    if syzkaller && !is_described {
+        return Err(lacking(UnusableStep::Engine, ready.syzkaller_note.as_ref()));
+    } else if builtin && !is_reached {
+        return Err(lacking(UnusableStep::Target, ready.unreached.as_ref()));
+    }
+    Ok(match (builtin, syzkaller) {
+        (true, true) => {
+            vec![(Engine::Builtin, (count / 2).max(1)), (Engine::Syzkaller, count.div_ceil(2))]
+        }
+        (true, false) => vec![(Engine::Builtin, count)],
+        _ => vec![(Engine::Syzkaller, count)],
+    })
+}
+
+fn refined<'a>(
+    out: &mut Decisions<'a>,
+    campaign: &Campaign,
+    kernel: &Kernel,
+    ready: &'a Readiness,
+) -> Option<&'a Artifact> {
+    if !campaign.refines {
+        return Some(&ready.syzlang);
+    }
+    let tree = out.task.tree()?;
+    let refine = Refine {
+        spec: tree.tip_build(),
+        paths: tree.paths.clone(),
+        kernel: kernel.clone(),
+        syzlang: ready.syzlang.clone(),
+        blocks: ready.blocks.clone(),
+    };
+    Some(match out.ask(refine)? {
+        Refined::Kept { syzlang, .. } => syzlang,
+        Refined::Rejected { .. } => &ready.syzlang,
+    })
+}
+
+fn builtin(out: &mut Decisions<'_>, syzlang: &Artifact, series: Series<'_>) -> Option<FuzzStats> {
+    let grows = series.setting.is_some();
+    let length = |done: u64| {
+        if grows { done.clamp(FIRST_SLICE_MS, LONGEST_SLICE_MS) } else { FIRST_SLICE_MS }
+    };
+    slices(out, series, length, |out, series, so_far, duration_ms| {
+        let (kernel, syzlang) = (series.kernel.clone(), syzlang.clone());
+        let (corpus, setting) = (series.corpus.clone(), series.setting.clone());
+        out.ask(FuzzSlice { kernel, syzlang, corpus, so_far, duration_ms, setting })
+    })
+}
+
+fn syzkaller(
+    out: &mut Decisions<'_>,
+    vmlinux: &Artifact,
+    ready: &Readiness,
+    series: Series<'_>,
+) -> Option<FuzzStats> {
+    slices(
+        out,
+        series,
+        |_| SYZKALLER_SLICE_MS,
+        |out, series, so_far, duration_ms| {
+            let slice = SyzkallerSlice {
+                kernel: series.kernel.clone(),
+                vmlinux: vmlinux.clone(),
+                calls: ready.syzkaller_calls.clone(),
+                corpus: series.corpus.clone(),
+                so_far,
+                duration_ms,
+                setting: series.setting.clone()?,
+            };
+            Some(&out.ask(slice)?.0)
+        },
+    )
+}
+
+/// `length` gives that of the next slice from the time that is used.
+fn slices<'a>(
+    out: &mut Decisions<'a>,
+    mut series: Series<'_>,
+    length: impl Fn(u64) -> u64,
+    ask: impl Fn(&mut Decisions<'a>, &Series<'_>, FuzzStats, u64) -> Option<&'a Fuzzed>,
+) -> Option<FuzzStats> {
+    let (mut done_ms, mut so_far) = (0, FuzzStats::default());
+    while done_ms < series.length_ms {
+        let duration_ms = length(done_ms).min(series.length_ms - done_ms);
+        match ask(out, &series, so_far, duration_ms)? {
+            Fuzzed::Slice { corpus, stats, reached } => {
+                (series.corpus, so_far) = (Some(corpus.clone()), *stats);
+                if let Some(setting) = &mut series.setting {
+                    (setting.reached, setting.is_inherited) = (reached.clone(), false);
+                }
             }
             Fuzzed::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
         }
-        remaining_ms -= duration_ms;
+        done_ms += duration_ms;
     }
-    out.on_task(Event::FuzzFinished { stats: so_far });
-    Some(())
+    Some(so_far)
 }

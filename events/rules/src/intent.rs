@@ -1,6 +1,6 @@
 //! IntentActor: makes the plan, and ends the task when nothing is left to do.
 
-use abaci_events::{Crash, Event, Goal, Source, Trigger, job::MakePlan};
+use abaci_events::{Crash, Event, Failure, Goal, Source, Stage, Trigger, job::MakePlan};
 
 use crate::{Decisions, Progress, Rules, notify};
 
@@ -26,11 +26,19 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
     }
     if task.plan.is_none() {
         let planned = out.ask(MakePlan { request: task.request.clone() })?;
-        out.on_task(Event::TaskPlanned { plan: planned.plan.clone() });
-    } else if let Goal::Analyse { log, reproducer } = &task.request.goal
+        out.on_task(match &planned.question {
+            None => Event::TaskPlanned { plan: planned.plan.clone() },
+            Some(question) => {
+                let (cause, cure) = (question.text.clone(), question.cure());
+                Event::TaskFailed {
+                    failure: Failure { stage: Stage::Plan, cause, cure, log: None },
+                }
+            }
+        });
+    } else if let Goal::Analyse { log, reproducer, language } = &task.request.goal
         && task.crashes.is_empty()
     {
-        let trigger = reproducer.clone().map(|source| Trigger::C { source });
+        let trigger = reproducer.clone().map(|text| Trigger::of(*language, text));
         out.on_task(Event::CrashObserved { crash: Crash { log: log.clone(), trigger } });
     } else if task.crashes_are_settled()
         && task.cases.iter().all(|case| case.is_closed())

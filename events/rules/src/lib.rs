@@ -21,9 +21,11 @@ pub mod sentence;
 #[cfg(test)]
 mod simulation;
 pub mod triage;
+mod wishes;
 
 pub use board::{Board, Case, CrashState, Ending, JobState, Progress, TaskState};
 pub use decide::{Decision, Decisions, Rules, decide};
+pub use wishes::Wishes;
 
 /// Recorded in each event. It rises when a release would decide otherwise on the same facts.
 pub const RULES_VERSION: u32 = 1;

@@ -1,11 +1,14 @@
 //! NotifyActor: writes a card at each point that people care about, and has it delivered.
 
 use abaci_events::{
-    BugId, Card, CardKind, Event, EventId, Fact, Finding, FixVia, Goal, PatchKind, Source, Subject,
+    BugId, Card, CardKind, DecidedBy, Event, EventId, Fact, Finding, FixVia, Goal, Part, PatchKind,
+    Pinned, Source, Subject,
     job::{Deliver, Outcome},
 };
 
 use crate::{Case, Decisions, Progress, Rules, TaskState};
+
+const MOST_NAMES: usize = 24;
 
 #[derive(Default)]
 pub struct Notify;
@@ -51,23 +54,57 @@ fn card(kind: CardKind, bug: Option<BugId>, title: &str, facts: Vec<(&str, Strin
     Card { kind, bug, title: title.into(), facts: facts.collect() }
 }
 
+/// A list for people, who need not see hundreds of names.
+pub fn abridged(names: &[String]) -> String {
+    match names.split_at_checked(MOST_NAMES).filter(|(_, rest)| !rest.is_empty()) {
+        Some((first, rest)) => format!("{} and {} more", first.join(", "), rest.len()),
+        None => names.join(", "),
+    }
+}
+
 fn task_started(task: &TaskState) -> Card {
     let mut facts = vec![("Task", task.id.to_string())];
+    let plan = task.plan.as_ref();
+    let campaign = plan.and_then(|plan| plan.campaign.as_ref());
+    let marked = |part, text: String| match campaign.is_some_and(|it| it.defaulted.contains(&part))
+    {
+        true => format!("{text} (default)"),
+        false => text,
+    };
+    let pinned = |it: &Pinned| format!("{}#{} at {}", it.repo, it.revision, it.commit.short());
     if let Some(tree) = task.tree() {
-        for (label, pinned) in [("Tree", Some(&tree.tip)), ("Upstream", tree.upstream.as_ref())] {
-            facts.extend(pinned.map(|pinned| {
-                (label, format!("{}#{} at {}", pinned.repo, pinned.revision, pinned.commit.short()))
-            }));
-        }
+        facts.push(("Tree", marked(Part::Branch, pinned(&tree.tip))));
+        facts.extend(tree.upstream.as_ref().map(|upstream| ("Upstream", pinned(upstream))));
         if !tree.paths.is_empty() {
+            let arch = marked(Part::Arch, tree.recipe.arch.name().into());
+            facts.push(("Target", format!("{} on {arch}", abridged(&tree.paths))));
+        }
+        if let Some(campaign) = campaign {
+            let lower = |name: String| name.to_lowercase();
+            let lists = [
+                ("Options", &tree.recipe.options),
+                ("Calls", &campaign.syscalls),
+                ("Ignored", &campaign.ignored),
+            ];
+            facts.extend(campaign.since.as_ref().map(|since| ("Since", pinned(since))));
+            facts.extend(
+                (campaign.decided_by == DecidedBy::Model).then(|| ("Found by", "the model".into())),
+            );
+            facts.extend(
+                lists.into_iter().filter(|it| !it.1.is_empty()).map(|it| (it.0, abridged(it.1))),
+            );
+            facts.extend(tree.recipe.fault_injection.then(|| ("Faults", "injected".into())));
             facts.push((
-                "Target",
-                format!("{} on {}", tree.paths.join(", "), tree.recipe.arch.name()),
+                "Compiler",
+                marked(Part::Compiler, lower(format!("{:?}", tree.recipe.compiler))),
             ));
+            facts.push(("Engine", marked(Part::Engine, lower(format!("{:?}", campaign.engine)))));
         }
     }
-    let duration = task.plan.as_ref().and_then(|plan| plan.duration_secs);
-    facts.extend(duration.map(|seconds| ("Fuzzing", format!("{seconds} s"))));
+    let duration = plan.and_then(|plan| plan.duration_secs);
+    facts.extend(
+        duration.map(|seconds| ("Fuzzing", marked(Part::Duration, format!("{seconds} s")))),
+    );
     let title = match &task.request.goal {
         Goal::Fuzz { sentence, .. } => sentence,
         Goal::Analyse { .. } => "analyse a submitted crash",

@@ -24,6 +24,7 @@ pub(crate) fn trial(bug: BugId, kernel: &Kernel, reproducer: &Reproducer) -> Tri
         source: reproducer.source.clone(),
         runs: (1..MOST_RUNS).find(enough).unwrap_or(MOST_RUNS),
         slowest_ms: reproducer.slowest_ms,
+        language: reproducer.language,
     }
 }
 

@@ -43,6 +43,8 @@ struct World {
     tagged: Vec<u32>,
     broken: Vec<u32>,
     conflicting: Vec<u32>,
+    /// Without one, the plan has no campaign.
+    engine: Option<EngineChoice>,
 }
 
 impl World {
@@ -66,7 +68,7 @@ impl World {
         }
         let (image, config) =
             (token(number(&spec.commit)), spec.patch.clone().unwrap_or(token(u32::MAX)));
-        let kernel = Kernel { arch: Arch::X86_64, image, initramfs: token(0), config };
+        let kernel = Kernel { arch: Arch::X86_64, image, initramfs: token(0), config, protocol: 0 };
         Built::Kernel { kernel, toolchain: String::new(), reused: false }
     }
 
@@ -74,20 +76,28 @@ impl World {
     fn perform(&self, job: JobId, work: &Work) -> Vec<Event> {
         let mut events = Vec::new();
         let outcome = match work {
-            Work::MakePlan(_) => Planned { plan: plan() }.into(),
+            Work::MakePlan(_) => Planned { plan: plan(self.engine), question: None }.into(),
             Work::Build(work) => self.build(&work.spec).into(),
-            Work::Describe(_) => Described::Syzlang { syzlang: token(0), calls: 1 }.into(),
+            Work::Describe(_) => {
+                let target =
+                    TargetFacts { vmlinux: Some(token(0)), ..TargetFacts::default() }.into();
+                Described::Syzlang { syzlang: token(0), calls: 1, target }.into()
+            }
+            Work::Survey(_) => Surveyed::Ready(readiness(2, true).into()).into(),
             Work::FuzzSlice(work) => {
                 let trigger = Some(Trigger::Programs { programs: token(0) });
                 events.push(Event::CrashObserved { crash: Crash { log: token(0), trigger } });
-                let elapsed_ms = work.so_far.elapsed_ms + work.duration_ms;
-                Fuzzed::Slice { corpus: token(0), stats: FuzzStats { elapsed_ms, ..work.so_far } }
-                    .into()
+                slice(&work.corpus, work.so_far, work.duration_ms).into()
+            }
+            Work::SyzkallerSlice(work) => {
+                SyzkallerRan(slice(&work.corpus, work.so_far, work.duration_ms)).into()
             }
             Work::ReadReport(_) => ReportRead { report: Some(report()) }.into(),
             Work::Reproduce(_) => {
                 let (source, log, tally) = (token(0), token(0), Tally { runs: 10, crashes: 10 });
-                let reproducer = Reproducer { source, tally, slowest_ms: 1, report: report(), log };
+                let (report, language) = (report(), Language::C);
+                let reproducer =
+                    Reproducer { source, tally, slowest_ms: 1, report, log, language, syz: None };
                 Reproduced::Confirmed { reproducer }.into()
             }
             Work::ListLandmarks(_) => {
@@ -129,45 +139,73 @@ fn report() -> Report {
     Report { title: "WARNING in f".into(), ..Report::default() }
 }
 
-fn plan() -> Plan {
+/// It runs one program, and its corpus counts the slices behind it.
+fn slice(corpus: &Option<Artifact>, so_far: FuzzStats, duration_ms: u64) -> Fuzzed {
+    let corpus = token(corpus.as_ref().map_or(0, |it| it.size as u32) + 1);
+    let (elapsed_ms, executions) = (so_far.elapsed_ms + duration_ms, so_far.executions + 1);
+    let stats = FuzzStats { elapsed_ms, executions, corpus: corpus.size, ..so_far };
+    Fuzzed::Slice { corpus, stats, reached: None }
+}
+
+fn readiness(count: u32, is_described: bool) -> Readiness {
+    Readiness {
+        boot_ms: 1,
+        kvm: false,
+        guests: Guests { count, cpus: 1, memory_mb: 1 },
+        syzlang: token(0),
+        blocks: token(0),
+        unreached: None,
+        export: None,
+        syzkaller_calls: Vec::from_iter(is_described.then(String::new)),
+        syzkaller_note: None,
+    }
+}
+
+fn plan(engine: Option<EngineChoice>) -> Plan {
+    let campaign = engine.map(|engine| {
+        let mut campaign = Campaign::default();
+        campaign.engine = engine;
+        campaign
+    });
     let pinned =
         |tip| Pinned { repo: "repo".into(), revision: "HEAD".into(), commit: commit_id(tip) };
     let (tip, upstream) = (pinned(TIP), Some(pinned(UPSTREAM)));
     let tree = Tree { tip, upstream, paths: Vec::new(), recipe: Recipe::default() };
-    Plan { tree: Some(tree), duration_secs: Some(90) }
+    Plan { tree: Some(tree), duration_secs: Some(90), campaign }
 }
 
+#[derive(Default)]
 struct Simulation {
-    task: TaskId,
+    fuzz: fuzz::Fuzz,
     board: Board,
     triage: triage::Triage,
 }
 
 impl Simulation {
-    fn append(&mut self, subject: Subject, event: &Event) {
+    fn append(&mut self, task: TaskId, subject: Subject, event: &Event) {
         let (source, owner) = (Source::Cli, UserId("user".into()));
-        let origin =
-            Origin { source, task: self.task, owner, cause: None, basis: None, rules_version: 1 };
+        let origin = Origin { source, task, owner, cause: None, basis: None, rules_version: 1 };
         let sealed = Sealed::new(origin, subject.clone(), self.board.head(&subject), event);
         let record = Record::decode(Sequence(self.board.position.0 + 1), &sealed.json).unwrap();
         self.board.evolve(&record);
         self.triage.evolve(&record);
+        self.fuzz.evolve(&record);
     }
 
     /// Runs a task until nothing is due, cancelling it once the log has `cancel_at` events.
-    fn run(world: &World, seed: u64, cancel_at: u64) -> TaskState {
-        let (id, mut rng) = (TaskId::derive(&[]), StdRng::seed_from_u64(seed));
-        let mut it = Self { task: id, board: Board::default(), triage: Default::default() };
+    fn run(&mut self, world: &World, seed: u64, cancel_at: u64) -> TaskState {
+        let (id, mut rng) = (TaskId::derive(&[&seed.to_string()]), StdRng::seed_from_u64(seed));
         let goal = Goal::Fuzz { sentence: String::new(), duration_secs: None };
-        let request = Request { goal, repo: None, revision: None, upstream: None, config: None };
-        it.append(Subject::task(id), &Event::TaskRequested { request });
+        let (repo, revision, upstream, config, options) = Default::default();
+        let request = Request { goal, repo, revision, upstream, config, options };
+        self.append(id, Subject::task(id), &Event::TaskRequested { request });
         loop {
-            let task = it.board.task(id).unwrap();
+            let task = self.board.task(id).unwrap();
             let decisions = [
                 decide(&intent::Intent, task),
                 decide(&build::Build::default(), task),
-                decide(&fuzz::Fuzz, task),
-                decide(&it.triage, task),
+                decide(&self.fuzz, task),
+                decide(&self.triage, task),
                 decide(&bisect::Bisect, task),
                 decide(&fixmatch::FixMatch, task),
                 decide(&repair::Repair, task),
@@ -180,17 +218,17 @@ impl Simulation {
             due.extend(open.map(|(job, it)| {
                 (Subject::job(it.work.stage(), id, *job), world.perform(*job, &it.work))
             }));
-            if it.board.position.0 >= cancel_at && task.ending.is_none() {
+            if self.board.position.0 >= cancel_at && task.ending.is_none() {
                 due = vec![(Subject::task(id), vec![Event::TaskCancelled {}])];
             }
             let Some((subject, events)) = due.choose(&mut rng) else { return task.clone() };
-            events.iter().for_each(|event| it.append(subject.clone(), event));
+            events.iter().for_each(|event| self.append(id, subject.clone(), event));
         }
     }
 }
 
 fn finished_case(world: &World, seed: u64) -> Case {
-    let mut task = Simulation::run(world, seed, u64::MAX);
+    let mut task = Simulation::default().run(world, seed, u64::MAX);
     assert_eq!((task.ending, task.cases.len(), task.crashes.len()), (Some(Ending::Finished), 1, 2));
     task.cases.remove(0)
 }
@@ -218,7 +256,7 @@ proptest! {
 
     #[test]
     fn every_job_of_a_cancelled_task_ends(cancel_at in 1..60u64, seed: u64) {
-        let task = Simulation::run(&World { cause: 20, ..World::default() }, seed, cancel_at);
+        let task = Simulation::default().run(&World { cause: 20, ..World::default() }, seed, cancel_at);
         prop_assert_eq!(task.ending, Some(Ending::Cancelled));
         prop_assert!(task.jobs.values().all(|job| !job.progress.is_open()));
     }
@@ -250,7 +288,7 @@ fn a_defect_older_than_the_history_has_no_cause_but_still_its_fix() {
 #[test]
 fn a_tagged_commit_that_conflicts_is_the_fix_unless_upstream_still_crashes() {
     let world =
-        |fix| World { cause: 40, fix, tagged: vec![70], conflicting: vec![70], broken: vec![] };
+        |fix| World { cause: 40, fix, tagged: vec![70], conflicting: vec![70], ..World::default() };
     assert_eq!(finished_case(&world(Some(70)), 1).fix().map(|it| it.commit), Some(commit(70)));
     assert_eq!(finished_case(&world(None), 1).fix(), None);
 }
@@ -259,4 +297,29 @@ fn a_tagged_commit_that_conflicts_is_the_fix_unless_upstream_still_crashes() {
 fn a_landmark_that_was_stepped_over_serves_when_the_older_ones_do_not_build() {
     let world = World { cause: 40, broken: (0..20).collect(), ..World::default() };
     assert_eq!(finished_case(&world, 1).cause_commit(), Some(&commit(40)));
+}
+
+#[test]
+fn both_engines_fuzz_side_by_side_and_each_leaves_its_corpus_to_the_next_task() {
+    let world = World { cause: 40, engine: Some(EngineChoice::Auto), ..World::default() };
+    let mut simulation = Simulation::default();
+    let totals = [1, 2].map(|seed| {
+        let task = simulation.run(&world, seed, u64::MAX);
+        assert_eq!(task.ending, Some(Ending::Finished));
+        (task.stats.elapsed_ms, task.stats.executions, task.stats.corpus)
+    });
+    assert_eq!(totals, [(90_000, 3, 3), (90_000, 3, 6)]);
+}
+
+#[test]
+fn syzkaller_is_the_default_where_it_describes_the_target() {
+    use {Engine::*, fuzz::engines};
+    let auto =
+        |count, is_described| engines(EngineChoice::Auto, &readiness(count, is_described)).unwrap();
+    assert_eq!(auto(1, true), [(Syzkaller, 1)]);
+    assert_eq!(auto(3, true), [(Builtin, 1), (Syzkaller, 2)]);
+    assert_eq!(auto(3, false), [(Builtin, 3)]);
+    assert!(engines(EngineChoice::Syzkaller, &readiness(1, false)).is_err());
+    let unreached = Readiness { unreached: Some(String::new()), ..readiness(2, true) };
+    assert_eq!(engines(EngineChoice::Auto, &unreached).unwrap(), [(Syzkaller, 2)]);
 }

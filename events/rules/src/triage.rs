@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use abaci_events::{
-    BugId, Event, Record, Report, Source, Stage, UserId,
+    BugId, Event, Record, Report, Source, Stage, Trigger, UserId,
     job::{ReadReport, Reproduce, Reproduced},
 };
 
@@ -70,9 +70,18 @@ fn reproduce(out: &mut Decisions<'_>, case: &Case) -> Option<()> {
         return None;
     }
     let (task, bug) = (out.task, case.bug);
+    if task.request.options.no_analysis {
+        out.on_bug(bug, Event::BugUnreproduced { bug, reason: "the task only fuzzes".into() });
+        return Some(());
+    }
     let mut reason = "the crash came with no reproducer and repository".to_owned();
     let mut attempts = 0;
-    for crash in task.crashes_of(bug).take(ATTEMPTS) {
+    // A reproducer of syzkaller's may come long after the first crashes, and is always tried.
+    let is_due = |(at, it): &(usize, &CrashState)| {
+        *at < ATTEMPTS || it.crash.trigger.as_ref().is_some_and(Trigger::is_reproducer)
+    };
+    let may_come = task.tree().is_some_and(|tree| tree.recipe.syzkaller);
+    for (_, crash) in task.crashes_of(bug).enumerate().filter(is_due) {
         attempts += 1;
         let (Some(trigger), Some(_)) = (crash.crash.trigger.clone(), task.tree()) else { continue };
         let kernel = out.tip_kernel()?.clone();
@@ -86,7 +95,7 @@ fn reproduce(out: &mut Decisions<'_>, case: &Case) -> Option<()> {
             Reproduced::Unusable(unusable) => return out.fail(Stage::Reproduce, unusable),
         }
     }
-    if attempts == ATTEMPTS || task.crashes_are_settled() {
+    if attempts >= ATTEMPTS && !may_come || task.crashes_are_settled() {
         out.on_bug(bug, Event::BugUnreproduced { bug, reason });
     }
     Some(())

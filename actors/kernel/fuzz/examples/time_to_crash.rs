@@ -11,7 +11,7 @@ use std::{
 
 use abaci_fuzz::{Corpus, Descriptions, Fuzzer};
 use abaci_guest::{Guest, Machine, image};
-use abaci_tree::process::Cancel;
+use abaci_tree::{Arch, process::Cancel};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -22,7 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (length, cancel) = (Duration::from_secs(seconds.parse()?), Cancel::default());
     let initramfs = tempfile::NamedTempFile::new()?;
     fs::write(&initramfs, image::initramfs(&cancel)?)?;
-    let machine = Machine { kernel: kernel.into(), initramfs: initramfs.path().into(), cpus: 1 };
+    let machine = Machine::smallest(Arch::X86_64, kernel.into(), initramfs.path().into());
     let mut guest = Guest::boot(&machine, &cancel)?.map_err(|failed| failed.reason)?;
 
     for seed in 1..=seeds.parse()? {

@@ -2,10 +2,12 @@
 //!
 //! The two halves share nothing but the text: the engine knows no interface that it has not read.
 
+mod blocks;
 mod describe;
 mod engine;
 mod syzlang;
 
-pub use describe::{NothingToFuzz, describe};
-pub use engine::{Corpus, Counts, Found, Fuzzer};
-pub use syzlang::{Descriptions, SyntaxError};
+pub use blocks::{BlockMap, Covered};
+pub use describe::{NothingToFuzz, c_files, complete_constants, describe, function_source};
+pub use engine::{Campaign, Corpus, Counts, Found, Fuzzer, News, find_files};
+pub use syzlang::{Descriptions, Export, FileError, LeftOut, Library, SyntaxError};

@@ -2,10 +2,38 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Call, DATA, DATA_SIZE, Script, Store, Value, image::INTERRUPT_US};
+use crate::{
+    Call, Manner, Script, Store, Value,
+    image::{COMMON, FAULTS, INTERRUPT_US, PSEUDO, memory_layout},
+};
 
-const INCLUDES: [&str; 7] =
-    ["signal.h", "stdint.h", "string.h", "sys/mman.h", "sys/syscall.h", "sys/time.h", "unistd.h"];
+/// Starts a call on a thread of its own, and returns as the call begins.
+const RACE: &str = "static volatile int started;
+
+static void *racer(void *argument)
+{
+	long *a = argument;
+
+	started = 1;
+	for (long time = 0; time <= a[7]; time++)
+		syscall(a[0], a[1], a[2], a[3], a[4], a[5], a[6]);
+	return NULL;
+}
+
+static void race(long *call)
+{
+	pthread_t thread;
+
+	started = 0;
+	if (pthread_create(&thread, NULL, racer, memcpy(malloc(64), call, 64)))
+		return;
+	pthread_detach(thread);
+	while (!started)
+		sched_yield();
+}
+";
+/// A race is seldom won at the first try.
+const ROUNDS_OF_A_RACE: u32 = 200;
 
 /// A program that runs `scripts` in order, as the executor does.
 pub fn c_source(title: &str, scripts: &[Script]) -> String {
@@ -15,10 +43,15 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
         "// It crashes the kernel: run it only in a virtual machine. Build it with gcc -static."
             .into(),
     ];
-    lines.extend(INCLUDES.map(|header| format!("#include <{header}>")));
-    lines.push(String::new());
+    let (races, has_pseudo) =
+        (calls().any(|it| it.manner.races), calls().any(|it| it.pseudo_function().is_some()));
+    lines.extend([COMMON.into(), memory_layout()]);
+    lines.extend(calls().any(|call| call.manner.fail_nth > 0).then(|| FAULTS.into()));
+    lines.extend(has_pseudo.then(|| PSEUDO.into()));
+    lines.extend(races.then(|| RACE.into()));
+    let system_calls = calls().filter(|call| call.pseudo_function().is_none());
     let numbers: BTreeMap<_, _> =
-        calls().map(|call| (plain(call.system_call(), ""), call.number)).collect();
+        system_calls.map(|call| (plain(call.system_call(), ""), call.number)).collect();
     for (name, number) in numbers {
         lines.push(format!("#ifndef __NR_{name}\n#define __NR_{name} {number}\n#endif"));
     }
@@ -29,10 +62,10 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
          \tstruct itimerval timer = {{ {{ 0, {INTERRUPT_US} }}, {{ 0, {INTERRUPT_US} }} }};\n\n\
          \tsigaction(SIGALRM, &action, NULL);\n\tsetitimer(ITIMER_REAL, &timer, NULL);\n\
          \tsignal(SIGPIPE, SIG_IGN);\n\
-         \tmmap((void *){DATA:#x}, {DATA_SIZE:#x}, PROT_READ | PROT_WRITE,\n\
+         \tmmap((void *)DATA, DATA_SIZE + MAPS_SIZE, PROT_READ | PROT_WRITE,\n\
          \t     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);"
     ));
-    let mut declared = 0;
+    let (mut declared, body) = (0, lines.len());
     for script in scripts {
         let used: BTreeSet<u32> = script.calls.iter().flat_map(Call::inputs).collect();
         let names: BTreeMap<u32, String> = used
@@ -45,6 +78,13 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
         lines.extend(names.values().map(|name| format!("\tuint64_t {name} = -1;")));
         lines.extend(script.calls.iter().flat_map(|call| statements(call, &names)));
         lines.push("\n\tfor (int fd = 3; fd < 64; fd++)\n\t\tclose(fd);".into());
+        lines.extend(has_pseudo.then(|| "\tunmap_rings();".into()));
+    }
+    if races {
+        let round = lines.split_off(body).join("\n").replace("\n\t", "\n\t\t");
+        lines.push(format!(
+            "\n\tfor (int round = 0; round < {ROUNDS_OF_A_RACE}; round++) {{{round}\n\t}}"
+        ));
     }
     lines.push("\treturn 0;\n}\n".into());
     lines.join("\n")
@@ -68,8 +108,23 @@ fn statements(call: &Call, slots: &BTreeMap<u32, String>) -> Vec<String> {
             format!("\tmemcpy((void *){address:#x}, \"{}\", {});", literal(bytes), bytes.len())
         }
     }));
-    let arguments: String = call.arguments.iter().map(|it| format!(", {}", value(it))).collect();
-    let invocation = format!("syscall(__NR_{}{arguments})", plain(call.system_call(), ""));
+    let arguments: Vec<String> = call.arguments.iter().map(value).collect();
+    let (number, listed) =
+        (format!("__NR_{}", plain(call.system_call(), "")), arguments.join(", "));
+    let invocation = match call.pseudo_function() {
+        Some(function) => format!("{function}((uint64_t[6]){{ {listed} }})"),
+        None if call.manner.races => {
+            let (comma, repeats) = (if listed.is_empty() { "" } else { ", " }, call.manner.repeats);
+            lines.push(format!("\trace((long[8]){{ {number}, {listed}{comma}[7] = {repeats} }});"));
+            return lines;
+        }
+        None => format!("syscall({})", [&[number], &arguments[..]].concat().join(", ")),
+    };
+    let Manner { repeats, fail_nth, .. } = call.manner;
+    lines.extend((fail_nth > 0).then(|| format!("\tfail_nth({fail_nth});")));
+    if repeats > 0 {
+        lines.push(format!("\tfor (int time = 0; time < {repeats}; time++)\n\t\t{invocation};"));
+    }
     let result = call.result.and_then(|slot| slots.get(&slot));
     let loads = call.loads.iter().filter_map(|load| {
         Some(format!("\t\t{} = {};", slots.get(&load.slot)?, at(load.address, load.size)))
@@ -80,6 +135,7 @@ fn statements(call: &Call, slots: &BTreeMap<u32, String>) -> Vec<String> {
         true => format!("\t{invocation};"),
         false => format!("\tif ((long)({invocation}) != -1) {{\n{}\n\t}}", loads.join("\n")),
     });
+    lines.extend((fail_nth > 0).then(|| "\tfail_nth(0);".into()));
     lines
 }
 
@@ -104,7 +160,7 @@ mod tests {
     use abaci_tree::process::Cancel;
 
     use super::*;
-    use crate::{Load, image};
+    use crate::{DATA, Load, image, pseudo_call};
 
     #[test]
     fn any_title_and_bytes_give_c_that_compiles() {
@@ -124,7 +180,14 @@ mod tests {
             arguments: vec![Value::Slot(7)],
             ..Call::default()
         };
-        let script = Script { calls: vec![open, using] };
+        let manner = Manner { races: true, repeats: 3, fail_nth: 0 };
+        let racing = Call { manner, ..using.clone() };
+        let failing = Call {
+            number: pseudo_call("syz_open_dev", 3).unwrap(),
+            manner: Manner { fail_nth: 2, ..Manner::default() },
+            ..using.clone()
+        };
+        let script = Script { calls: vec![open, using, racing, failing] };
         let source = c_source("panic: \\\n#error */", &[script.clone(), script]);
         assert!(source.contains("syscall(__NR_new_call, r2);"), "{source}");
         image::with_reproducer(&[], source.as_bytes(), &Cancel::default()).unwrap().unwrap();

@@ -16,9 +16,13 @@ use crate::{
     qemu::{Qemu, broken},
 };
 
-/// A small kernel boots in three seconds. The rest is for large ones and busy hosts.
-const BOOT_PATIENCE: Duration = Duration::from_secs(120);
-const ANSWER_PATIENCE: Duration = Duration::from_secs(8);
+/// A small kernel boots in five seconds. The rest is for large ones and busy hosts.
+const BOOT_PATIENCE: Duration = Duration::from_secs(300);
+/// The other time-outs are multiples of the boot's time, and no less than these.
+const LEAST_ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+const LEAST_DETECTOR_TIME: Duration = Duration::from_secs(14);
+/// The executor takes requests of 8 MB.
+const LARGEST_PIECE: usize = 1 << 20;
 /// A report with no last line is taken as whole once the console has been quiet this long.
 const QUIET: Duration = Duration::from_secs(2);
 const LONGEST_REPORT: Duration = Duration::from_secs(30);
@@ -37,6 +41,14 @@ pub enum Down {
     Hung {
         log: Vec<u8>,
     },
+}
+
+impl Down {
+    /// Which of the scripts that were run together crashed, if the report tells.
+    pub fn culprit(&self) -> Option<usize> {
+        let Self::Crashed { log, .. } = self else { return None };
+        protocol::culprit(log)
+    }
 }
 
 #[derive(Debug)]
@@ -64,6 +76,7 @@ pub struct Guest {
     received: Vec<u8>,
     requests: u64,
     is_clean: bool,
+    boot_time: Duration,
 }
 
 /// What a wait ended with.
@@ -76,6 +89,15 @@ enum Heard {
 
 impl Guest {
     pub fn boot(machine: &Machine, cancel: &Cancel) -> Result<std::result::Result<Self, NoBoot>> {
+        Self::boot_within(machine, BOOT_PATIENCE, cancel)
+    }
+
+    pub(crate) fn boot_within(
+        machine: &Machine,
+        patience: Duration,
+        cancel: &Cancel,
+    ) -> Result<std::result::Result<Self, NoBoot>> {
+        let start = Instant::now();
         let mut guest = Self {
             machine: machine.clone(),
             cancel: cancel.clone(),
@@ -85,28 +107,90 @@ impl Guest {
             received: Vec::new(),
             requests: 0,
             is_clean: true,
+            boot_time: Duration::ZERO,
         };
-        // An empty script also shows that KCOV can be enabled.
-        let id = guest.send(&Request::Run(&Script::default(), Collect::Blocks));
-        let heard = guest.listen(Some(id), abaci_report::ends_panic, BOOT_PATIENCE)?;
+        // The executor answers only once it has enabled KCOV.
+        let id = guest.send(&Request::Ping);
+        let heard = guest.listen(Some(id), abaci_report::ends_panic, patience)?;
         let log = std::mem::take(&mut guest.console);
         let text = String::from_utf8_lossy(&log);
         let executor = text.lines().find(|line| line.starts_with("executor: ")).map(str::to_owned);
         let reason =
             match (heard, executor.or(abaci_report::parse(&log).map(|report| report.title))) {
                 (Heard::Reply(_), _) => {
-                    guest.scanned = 0;
+                    (guest.scanned, guest.boot_time) = (0, start.elapsed());
+                    guest.arm_detectors()?;
                     guest.qemu.save().map_err(broken)?;
+                    guest.is_clean = true;
                     return Ok(Ok(guest));
                 }
                 (_, Some(said)) => format!("the kernel does not boot: {}", said.trim()),
                 (Heard::Exit, None) => "the kernel does not boot: the guest reset itself".into(),
                 (_, None) => format!(
                     "the guest was silent: it did not answer within {} s of its start",
-                    BOOT_PATIENCE.as_secs()
+                    patience.as_secs()
                 ),
             };
         Ok(Err(NoBoot { reason, log }))
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    pub fn boot_time(&self) -> Duration {
+        self.boot_time
+    }
+
+    /// How long silence must last to be a hang.
+    pub fn answer_patience(&self) -> Duration {
+        self.boot_time.max(LEAST_ANSWER_PATIENCE)
+    }
+
+    /// How long a task or a CPU may be stuck before the kernel reports it.
+    pub fn detector_time(&self) -> Duration {
+        (2 * self.boot_time).max(LEAST_DETECTOR_TIME)
+    }
+
+    fn arm_detectors(&mut self) -> Result<()> {
+        let seconds = self.detector_time().as_secs();
+        // A panic prints the stack, which a quiet console would otherwise leave out.
+        let settings = [
+            ("hung_task_timeout_secs", seconds),
+            ("hung_task_check_interval_secs", 2),
+            ("watchdog_thresh", (seconds / 2).min(60)),
+            ("hung_task_panic", 1),
+            ("softlockup_panic", 1),
+        ];
+        for (name, value) in settings {
+            self.put(&format!("/proc/sys/kernel/{name}"), value.to_string().as_bytes())?;
+        }
+        Ok(())
+    }
+
+    /// Appends to a file in the guest until the next restore, and says whether that worked.
+    pub fn put(&mut self, path: &str, bytes: &[u8]) -> Result<bool> {
+        for piece in bytes.chunks(LARGEST_PIECE) {
+            if self.ask(&Request::Put(path, piece))?.is_none_or(|body| body.is_empty()) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The symbols of the loaded modules, as `/proc/kallsyms` has them.
+    pub fn module_symbols(&mut self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.ask(&Request::ModuleSymbols)?.unwrap_or_default()).into())
+    }
+
+    /// The answer to a request that runs no program, unless the guest stops over it.
+    fn ask(&mut self, request: &Request<'_>) -> Result<Option<Vec<u8>>> {
+        self.is_clean = false;
+        let id = self.send(request);
+        Ok(match self.listen(Some(id), abaci_report::ends_panic, 10 * self.answer_patience())? {
+            Heard::Reply(body) => Some(body),
+            _ => None,
+        })
     }
 
     /// Puts the guest back as it was after its boot.
@@ -116,7 +200,7 @@ impl Guest {
         }
         let restored = self.qemu.load().is_ok() && {
             let id = self.send(&Request::Ping);
-            matches!(self.listen(Some(id), |_| false, ANSWER_PATIENCE)?, Heard::Reply(_))
+            matches!(self.listen(Some(id), |_| false, self.answer_patience())?, Heard::Reply(_))
         };
         if !restored {
             *self = Self::boot(&self.machine, &self.cancel)?.map_err(|again| {
@@ -129,26 +213,37 @@ impl Guest {
         Ok(())
     }
 
-    /// Runs a script and gives a trace for each call, or fewer if it killed its own process.
+    /// Runs a script and gives a trace for each call.
     pub fn run(
         &mut self,
         script: &Script,
         collect: Collect,
     ) -> Result<std::result::Result<Vec<Trace>, Down>> {
+        Ok(self.run_all(&[(script, collect)])?.map(|traces| traces.into_iter().flatten().collect()))
+    }
+
+    /// Runs scripts in order, for the cost of one round trip.
+    pub fn run_all(
+        &mut self,
+        scripts: &[(&Script, Collect)],
+    ) -> Result<std::result::Result<Vec<Vec<Trace>>, Down>> {
         self.is_clean = false;
-        let (start, id) = (Instant::now(), self.send(&Request::Run(script, collect)));
-        match self.listen(Some(id), abaci_report::starts_report, ANSWER_PATIENCE)? {
-            Heard::Reply(body) => Ok(Ok(protocol::traces(&body, collect))),
+        let (start, id) = (Instant::now(), self.send(&Request::Run(scripts)));
+        match self.listen(Some(id), abaci_report::starts_report, self.answer_patience())? {
+            Heard::Reply(body) => Ok(Ok(protocol::traces(&body, scripts))),
             heard => self.down(&heard, start).map(Err),
         }
     }
 
+    /// After a silent hang, waits for the kernel's own detectors to say where it is stuck.
+    pub fn diagnose(&mut self) -> Result<Option<Down>> {
+        let down = self.linger(self.detector_time() + Duration::from_secs(4))?;
+        Ok(down.filter(|down| matches!(down, Down::Crashed { .. })))
+    }
+
     /// The files under `/dev`, `/proc` and `/sys`, or none if listing them stops the guest.
     pub fn files(&mut self) -> Result<Vec<String>> {
-        self.is_clean = false;
-        let id = self.send(&Request::List);
-        let Heard::Reply(body) = self.listen(Some(id), abaci_report::ends_panic, BOOT_PATIENCE)?
-        else {
+        let Some(body) = self.ask(&Request::List)? else {
             return self.restore().map(|()| Vec::new());
         };
         Ok(String::from_utf8_lossy(&body).split_terminator('\0').map(str::to_owned).collect())
@@ -168,7 +263,7 @@ impl Guest {
             // Many reproducers loop for ever, so only the silence of the executor is a hang.
             Heard::Nothing => {
                 let id = self.send(&Request::Ping);
-                match self.listen(Some(id), abaci_report::starts_report, ANSWER_PATIENCE)? {
+                match self.listen(Some(id), abaci_report::starts_report, self.answer_patience())? {
                     Heard::Reply(_) => Ok(None),
                     heard => self.down(&heard, start).map(Some),
                 }
@@ -222,7 +317,7 @@ impl Guest {
     /// Reads until the reply to `id` is whole, a console line satisfies `stop`, or `time` is up.
     fn listen(&mut self, id: Option<u64>, stop: fn(&str) -> bool, time: Duration) -> Result<Heard> {
         let deadline = Instant::now() + time;
-        let mut buffer = [0; 16 << 10];
+        let mut buffer = [0; 64 << 10];
         loop {
             while let Some(length) =
                 self.console[self.scanned..].iter().position(|byte| *byte == b'\n')

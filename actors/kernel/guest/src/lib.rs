@@ -1,8 +1,9 @@
-//! Runs programs in QEMU guests that have no network and no disk, and reduces those that crash.
+//! Runs programs in QEMU guests that have no way to the host or a network, and reduces those that crash.
 
 mod c_source;
 mod guest;
 pub mod image;
+mod machine;
 mod protocol;
 mod qemu;
 mod reduce;
@@ -10,7 +11,9 @@ mod script;
 
 pub use c_source::c_source;
 pub use guest::{Down, Guest, NoBoot, Patience};
-pub use protocol::{Collect, Comparison, Trace};
-pub use qemu::Machine;
-pub use reduce::reduce;
-pub use script::{Call, DATA, DATA_SIZE, Load, SLOTS, Script, Store, Value};
+pub use machine::{Accelerator, Machine, Share, kvm_works};
+pub use protocol::{Collect, Comparison, PROTOCOL, Trace};
+pub use reduce::{reduce, reduce_programs};
+pub use script::{
+    Call, DATA, DATA_SIZE, Load, MAPS_SIZE, Manner, SLOTS, Script, Store, Value, pseudo_call,
+};

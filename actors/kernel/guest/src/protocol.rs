@@ -1,9 +1,9 @@
-//! What the host and `executor.c` say to each other, in little-endian 64-bit words.
+//! What the host and the executor say to each other, in little-endian 64-bit words.
 //!
 //! A request is its id, its kind, its length in words and a body. A reply is the id, its length in
 //! bytes and a body.
 
-use crate::{Script, Store, Value};
+use crate::{Manner, Script, Store, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Collect {
@@ -15,10 +15,15 @@ pub enum Collect {
 /// What one call did.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
+    /// [`Trace::NOT_RUN`] if an earlier call killed the process.
     pub errno: u32,
     /// The low halves of the addresses of the instrumented blocks, in the order that they ran.
     pub blocks: Vec<u32>,
     pub comparisons: Vec<Comparison>,
+}
+
+impl Trace {
+    pub const NOT_RUN: u32 = u32::MAX;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,13 +38,20 @@ pub struct Comparison {
     pub site: u32,
 }
 
+/// Rises when the host can no longer talk to the executor in an earlier image.
+pub const PROTOCOL: u32 = 1;
+
 pub(crate) enum Request<'a> {
     Ping,
-    Run(&'a Script, Collect),
+    Run(&'a [(&'a Script, Collect)]),
     /// Run `/reproducer` until it exits.
     Spawn,
     /// Name the files under `/dev`, `/proc` and `/sys`.
     List,
+    /// Append to a file.
+    Put(&'a str, &'a [u8]),
+    /// The lines of `/proc/kallsyms` that are a module's.
+    ModuleSymbols,
 }
 
 const ZERO: u64 = 0;
@@ -47,29 +59,50 @@ const INTEGER: u64 = 1;
 const BYTES: u64 = 2;
 const CALL: u64 = 3;
 const LOAD: u64 = 4;
+const BEGIN: u64 = 5;
+const END: u64 = 6;
+
+/// While a script runs, its task is called this and the script's position.
+const TASK_NAME: &str = "script.";
 
 impl Request<'_> {
     pub(crate) fn encode(&self, id: u64) -> Vec<u8> {
-        let (kind, body) = match self {
-            Self::Ping => (0, Vec::new()),
-            Self::Spawn => (1, Vec::new()),
-            Self::Run(script, Collect::Nothing) => (2, operations(script)),
-            Self::Run(script, Collect::Blocks) => (3, operations(script)),
-            Self::Run(script, Collect::Comparisons) => (4, operations(script)),
-            Self::List => (5, Vec::new()),
+        let mut words = vec![id, 0, 0];
+        words[1] = match self {
+            Self::Ping => 0,
+            Self::Spawn => 1,
+            Self::Run(scripts) => {
+                (0..).zip(*scripts).for_each(|(at, it)| operations(at, it.0, it.1, &mut words));
+                2
+            }
+            Self::List => 3,
+            Self::Put(path, bytes) => {
+                words.push(bytes.len() as u64);
+                words.extend(padded(path, 32).chain(bytes.chunks(8).map(little_endian)));
+                4
+            }
+            Self::ModuleSymbols => 5,
         };
-        [id, kind, body.len() as u64].into_iter().chain(body).flat_map(u64::to_le_bytes).collect()
+        words[2] = words.len() as u64 - 3;
+        words.into_iter().flat_map(u64::to_le_bytes).collect()
     }
 }
 
-fn operations(script: &Script) -> Vec<u64> {
+fn padded(text: &str, words: usize) -> impl Iterator<Item = u64> {
+    text.as_bytes().chunks(8).map(little_endian).chain(std::iter::repeat(0)).take(words)
+}
+
+fn operations(position: u64, script: &Script, collect: Collect, words: &mut Vec<u64>) {
     let operand = |value: &Value| match value {
         Value::Constant(constant) => [0, *constant],
         Value::Slot(slot) => [1, u64::from(*slot)],
     };
-    let mut words = Vec::new();
-    for call in &script.calls {
-        words.extend([ZERO, call.address, call.size]);
+    words.extend([BEGIN, collect as u64]);
+    words.extend(padded(&format!("{TASK_NAME}{position}"), 2));
+    for (index, call) in (position << 16..).zip(&script.calls) {
+        if call.size > 0 {
+            words.extend([ZERO, call.address, call.size]);
+        }
         for store in &call.stores {
             match store {
                 Store::Integer { address, size, value } => {
@@ -84,11 +117,23 @@ fn operations(script: &Script) -> Vec<u64> {
         }
         words.extend([CALL, call.number, call.result.map_or(u64::MAX, u64::from)]);
         words.extend((0..6).flat_map(|at| call.arguments.get(at).map_or([0, 0], operand)));
+        let Manner { races, repeats, fail_nth } = call.manner;
+        let may_sleep = call.name.starts_with("nanosleep");
+        words.push(index | u64::from(repeats) << 32);
+        words.push(u64::from(fail_nth) | u64::from(races) << 32 | u64::from(may_sleep) << 48);
         for load in &call.loads {
             words.extend([LOAD, load.address, u64::from(load.size), u64::from(load.slot)]);
         }
     }
-    words
+    words.extend([END, script.changes_maps().into()]);
+}
+
+/// The position of the script whose task a report names.
+pub(crate) fn culprit(log: &[u8]) -> Option<usize> {
+    let log = String::from_utf8_lossy(log);
+    let mut report = log.lines().skip_while(|line| !abaci_report::starts_report(line));
+    let (_, rest) = report.find_map(|line| line.split_once(TASK_NAME))?;
+    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
 fn little_endian(bytes: &[u8]) -> u64 {
@@ -105,14 +150,19 @@ pub(crate) fn take_reply(received: &mut Vec<u8>, id: u64) -> Option<Vec<u8>> {
     Some(body)
 }
 
-/// The guest's memory may be corrupt, so a body that makes no sense gives fewer traces.
-pub(crate) fn traces(mut body: &[u8], collect: Collect) -> Vec<Trace> {
-    let mut traces = Vec::new();
-    while let Some((head, rest)) = body.split_at_checked(8)
-        && let Some((entries, rest)) = rest.split_at_checked(little_endian(&head[4..]) as usize)
+/// A trace for each call of each script. The guest's memory may be corrupt, so a body may make no
+/// sense; the calls that it does not account for are taken as not run.
+pub(crate) fn traces(mut body: &[u8], scripts: &[(&Script, Collect)]) -> Vec<Vec<Trace>> {
+    let not_run = Trace { errno: Trace::NOT_RUN, ..Trace::default() };
+    let mut traces: Vec<_> =
+        scripts.iter().map(|(script, _)| vec![not_run.clone(); script.calls.len()]).collect();
+    while let Some((head, rest)) = body.split_at_checked(12)
+        && let Some((entries, rest)) = rest.split_at_checked(little_endian(&head[8..]) as usize)
+        && let [call, script] = [&head[..2], &head[2..4]].map(|it| little_endian(it) as usize)
+        && let Some(trace) = traces.get_mut(script).and_then(|traces| traces.get_mut(call))
     {
-        let mut trace = Trace { errno: little_endian(&head[..4]) as u32, ..Trace::default() };
-        if collect == Collect::Comparisons {
+        trace.errno = little_endian(&head[4..8]) as u32;
+        if scripts[script].1 == Collect::Comparisons {
             trace.comparisons.extend(entries.chunks_exact(28).map(|entry| Comparison {
                 size: 1 << (entry[0] >> 1 & 3),
                 is_constant: entry[0] & 1 == 1,
@@ -123,7 +173,6 @@ pub(crate) fn traces(mut body: &[u8], collect: Collect) -> Vec<Trace> {
         } else {
             trace.blocks.extend(entries.as_chunks().0.iter().copied().map(u32::from_le_bytes));
         }
-        traces.push(trace);
         body = rest;
     }
     traces
@@ -132,19 +181,26 @@ pub(crate) fn traces(mut body: &[u8], collect: Collect) -> Vec<Trace> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Call;
 
     #[test]
     fn a_reply_is_found_after_debris_and_only_when_whole() {
         let id = 0x1122_3344_5566_7788u64;
-        let body = [2u32, 8, 0xaa, 0xbb, 0, u32::MAX].map(u32::to_le_bytes).concat();
+        let body = [0x10001u32, 2, 8, 0xaa, 0xbb, 0, 0, u32::MAX].map(u32::to_le_bytes).concat();
         let mut received =
-            [&b"debris"[..], &id.to_le_bytes(), &24u64.to_le_bytes(), &body[..23]].concat();
+            [&b"debris"[..], &id.to_le_bytes(), &32u64.to_le_bytes(), &body[..31]].concat();
         assert_eq!(take_reply(&mut received, id), None);
-        received.push(body[23]);
-        let traces = traces(&take_reply(&mut received, id).unwrap(), Collect::Blocks);
-        assert_eq!(
-            (traces.len(), traces[0].errno, &traces[0].blocks[..]),
-            (1, 2, &[0xaa, 0xbb][..])
-        );
+        received.push(body[31]);
+        let script = Script { calls: vec![Call::default(); 2] };
+        let body = take_reply(&mut received, id).unwrap();
+        let traces = traces(&body, &[(&script, Collect::Blocks); 2]);
+        assert_eq!((traces[1][1].errno, &traces[1][1].blocks[..]), (2, &[0xaa, 0xbb][..]));
+        assert_eq!(traces[0][0].errno, Trace::NOT_RUN);
+    }
+
+    #[test]
+    fn only_a_report_names_the_culprit() {
+        let log = b"script.3 uses an old call\nkernel BUG at a.c:1!\nCPU: 0 Comm: script.12 Not\n";
+        assert_eq!((culprit(log), culprit(&log[..30])), (Some(12), None));
     }
 }

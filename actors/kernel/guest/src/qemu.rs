@@ -4,7 +4,6 @@
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
     os::{fd::OwnedFd, unix::net::UnixStream},
-    path::PathBuf,
     process::{Command, Stdio},
     time::Duration,
 };
@@ -12,25 +11,13 @@ use std::{
 use abaci_tree::{
     Error, Result,
     process::{Cancel, Group},
-    tools,
 };
 use command_fds::{CommandFdExt, FdMapping};
 use serde::Deserialize;
 
-/// After a panic the guest stays as it is, so that a snapshot can be loaded over it. Addresses are
-/// not random, so that a reproducer which maps a fixed one never covers its own heap by chance.
-const COMMAND_LINE: &str = "console=ttyS0 loglevel=5 nokaslr norandmaps oops=panic panic=0 \
-    kasan_multi_shot tsc=reliable no_timer_check mitigations=off rdinit=/init";
-/// A kernel with a larger image than this is a distribution's, and gets more memory.
-const SMALL_IMAGE: u64 = 6 << 20;
-const MONITOR_PATIENCE: Duration = Duration::from_secs(60);
+use crate::Machine;
 
-#[derive(Clone, Debug)]
-pub struct Machine {
-    pub kernel: PathBuf,
-    pub initramfs: PathBuf,
-    pub cpus: u32,
-}
+const MONITOR_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Qemu {
     pub(crate) console: UnixStream,
@@ -53,20 +40,12 @@ impl Qemu {
         let pair = || UnixStream::pair().map_err(broken);
         let [console, port, monitor] = [pair()?, pair()?, pair()?];
         let snapshots = tempfile::tempdir().map_err(Error::file(&std::env::temp_dir()))?;
-        let image = machine.kernel.metadata().map_err(Error::file(&machine.kernel))?;
 
-        let mut qemu = Command::new(tools::QEMU.name);
-        qemu.args([
-            "-accel",
-            "tcg",
-            "-nodefaults",
-            "-no-user-config",
-            "-display",
-            "none",
-            "-no-reboot",
-        ]);
-        qemu.args(["-m", if image.len() > SMALL_IMAGE { "2048" } else { "256" }]);
-        qemu.args(["-smp", &machine.cpus.to_string(), "-append", COMMAND_LINE]);
+        let mut qemu = Command::new(machine.arch.qemu().name);
+        qemu.args(["-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]);
+        qemu.args(["-m", &machine.memory_mb.to_string(), "-smp", &machine.cpus.to_string()]);
+        // After a panic the guest stays as it is, so that a snapshot can be loaded over it.
+        qemu.args(["-append", &format!("{} panic=0", machine.command_line())]);
         qemu.arg("-kernel").arg(&machine.kernel).arg("-initrd").arg(&machine.initramfs);
         qemu.args(["-chardev", "socket,id=console,fd=10", "-serial", "chardev:console"]);
         qemu.args(["-chardev", "socket,id=port,fd=11", "-device", "virtio-serial-pci,max_ports=2"]);
@@ -74,6 +53,7 @@ impl Qemu {
         qemu.args(["-chardev", "socket,id=monitor,fd=12", "-mon", "chardev=monitor,mode=control"]);
         // No device uses this drive. It holds the snapshot, in a file that QEMU unlinks at once.
         qemu.args(["-drive", "if=none,driver=null-co,snapshot=on"]).env("TMPDIR", snapshots.path());
+        qemu.args(machine.hardware());
         let theirs = [console.1, port.1, monitor.1].into_iter().zip(10..);
         let theirs = theirs
             .map(|(socket, child_fd)| FdMapping { parent_fd: OwnedFd::from(socket), child_fd });

@@ -2,7 +2,7 @@
 
 use abaci_tree::Result;
 
-use crate::{Call, Script};
+use crate::{Call, Manner, Script};
 
 /// The most tries for one crash. When they are used up, what is left is the answer.
 const MOST_TRIES: u32 = 250;
@@ -12,10 +12,31 @@ pub fn reduce(
     history: &[Script],
     mut crashes: impl FnMut(&[Script]) -> Result<bool>,
 ) -> Result<Option<Vec<Script>>> {
+    let scripts = |programs: &[Vec<Call>]| -> Vec<Script> {
+        programs.iter().map(|calls| Script { calls: calls.clone() }).collect()
+    };
+    let history: Vec<Vec<Call>> = history.iter().map(|script| script.calls.clone()).collect();
+    let reduced = reduce_programs(&history, MOST_TRIES, |programs| crashes(&scripts(programs)))?;
+    let Some(mut reduced) = reduced else { return Ok(None) };
+    // A race or a fault that the crash does not need would only make its reproducer less sure.
+    let mut plain = reduced.clone();
+    plain.iter_mut().flatten().for_each(|call| call.manner = Manner::default());
+    if plain != reduced && crashes(&scripts(&plain))? {
+        reduced = plain;
+    }
+    Ok(Some(scripts(&reduced)))
+}
+
+/// As [`reduce`], for programs whose calls have any form.
+pub fn reduce_programs<C: Clone>(
+    history: &[Vec<C>],
+    most_tries: u32,
+    mut crashes: impl FnMut(&[Vec<C>]) -> Result<bool>,
+) -> Result<Option<Vec<Vec<C>>>> {
     let mut tries = 0;
-    let mut crashes = |scripts: &[Script]| {
+    let mut crashes = |scripts: &[Vec<C>]| {
         tries += 1;
-        Ok(tries <= MOST_TRIES && crashes(scripts)?)
+        Ok(tries <= most_tries && crashes(scripts)?)
     };
     // Most crashes need only the last program.
     let mut length = 1;
@@ -31,13 +52,13 @@ pub fn reduce(
     let mut scripts = shrink(suffix.to_vec(), &mut crashes)?;
 
     for at in 0..scripts.len() {
-        let with = |calls: &[Call]| {
+        let with = |calls: &[C]| {
             let mut scripts = scripts.clone();
-            scripts[at].calls = calls.to_vec();
+            scripts[at] = calls.to_vec();
             scripts
         };
-        let calls = shrink(scripts[at].calls.clone(), &mut |calls| crashes(&with(calls)))?;
-        scripts[at].calls = calls;
+        let calls = shrink(scripts[at].clone(), &mut |calls| crashes(&with(calls)))?;
+        scripts[at] = calls;
     }
     Ok(Some(scripts))
 }

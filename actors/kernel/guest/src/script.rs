@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 /// heap and thread-local storage start at a random place.
 pub const DATA: u64 = 0x2000_0000_0000;
 pub const DATA_SIZE: u64 = 4 << 20;
+/// The pages after that memory, which calls may map, unmap and protect.
+pub const MAPS_SIZE: u64 = 1 << 20;
 /// How many results a program can keep.
 pub const SLOTS: u32 = 256;
 
@@ -31,6 +33,58 @@ pub struct Call {
     /// The slot for what it returns. This and the loads happen only if it succeeds.
     pub result: Option<u32>,
     pub loads: Vec<Load>,
+    #[serde(default, skip_serializing_if = "Manner::is_plain")]
+    pub manner: Manner,
+}
+
+/// How a call is made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manner {
+    /// On another thread, while the next calls go on. Its result and loads are then lost to them.
+    pub races: bool,
+    /// How many more times.
+    pub repeats: u32,
+    /// Which of its allocations fails, from 1. It needs a kernel with fault injection.
+    pub fail_nth: u32,
+}
+
+impl Manner {
+    pub fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Calls that syzlang names and the kernel lacks: the name, the number of arguments, and the
+/// function in `pseudo.c`. A script stores the position, so the list only grows.
+pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 11] = [
+    ("syz_open_dev", 3, "open_device"),
+    ("syz_open_procfs", 2, "open_own_proc_file"),
+    ("syz_init_net_socket", 3, "first_namespace_socket"),
+    ("syz_genetlink_get_family_id", 2, "netlink_family"),
+    ("syz_memcpy_off", 5, "copy_at_offset"),
+    ("syz_io_uring_setup", 4, "ring_setup"),
+    ("syz_io_uring_submit", 3, "ring_submit"),
+    ("syz_io_uring_complete", 1, "ring_complete"),
+    ("syz_io_uring_setup", 5, "ring_setup_5"),
+    ("syz_io_uring_submit", 4, "ring_submit_4"),
+    ("syz_io_uring_complete", 2, "ring_complete_2"),
+];
+pub(crate) const FIRST_PSEUDO: u64 = 1 << 20;
+
+/// The number by which a script makes such a call, if the executor has it.
+pub fn pseudo_call(name: &str, arguments: usize) -> Option<u64> {
+    let at = PSEUDO_CALLS.iter().position(|it| (it.0, it.1) == (name, arguments))?;
+    Some(FIRST_PSEUDO + at as u64)
+}
+
+impl Script {
+    /// Whether the pages for mapping must be put back as they were.
+    pub(crate) fn changes_maps(&self) -> bool {
+        let changes =
+            ["mmap", "munmap", "mremap", "mprotect", "madvise", "shmat", "mlock", "mseal"];
+        self.calls.iter().any(|call| changes.iter().any(|name| call.name.starts_with(name)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +111,11 @@ pub struct Load {
 impl Call {
     pub fn system_call(&self) -> &str {
         self.name.split('$').next().unwrap_or_default()
+    }
+
+    /// Its function in `pseudo.c`, if it is no system call.
+    pub(crate) fn pseudo_function(&self) -> Option<&'static str> {
+        Some(PSEUDO_CALLS.get(self.number.checked_sub(FIRST_PSEUDO)? as usize)?.2)
     }
 
     /// The slots that it reads.

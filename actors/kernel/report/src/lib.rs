@@ -60,6 +60,11 @@ pub fn ends_report(line: &str) -> bool {
     ends_panic(line) || message(line).starts_with("================")
 }
 
+/// Whether a kind of report is about something that is stuck, and so comes only after a long wait.
+pub fn is_hang(kind: &str) -> bool {
+    ["INFO: task hung", "BUG: soft lockup", "INFO: rcu detected stall"].contains(&kind)
+}
+
 pub fn parse(log: &[u8]) -> Option<Report> {
     read(log).ok().flatten()
 }

@@ -4,25 +4,39 @@
 //! not build is a [`Broken`], which is a result.
 
 mod error;
+mod expression;
+mod files;
 mod fixes;
 mod history;
+mod kbuild;
 mod kconfig;
 mod kernel_config;
+mod maintainers;
 mod makefile;
+mod naming;
 mod patch;
+mod platform;
+mod prepared;
 pub mod process;
 mod slot;
+mod snapshot;
 mod store;
+mod surface;
 mod target;
 #[cfg(test)]
 mod testing;
 pub mod tools;
 
 pub use error::{Error, Result};
+pub use files::Source;
 pub use fixes::Fixes;
 pub use history::{Listed, Range, TooLong};
-pub use kernel_config::Wanted;
+pub use kbuild::{Broken, BrokenStep};
+pub use kernel_config::{Dropped, Wanted};
+pub use naming::{Candidate, Names, Question};
 pub use patch::{Change, Refusal};
-pub use slot::{Broken, BrokenStep, Image, Slot};
-pub use store::{Hash, Store, check_location, lock};
-pub use target::Target;
+pub use platform::{Arch, Compiler, Platform};
+pub use prepared::Prepared;
+pub use slot::{Image, Slot};
+pub use store::{Hash, Store, changed_in, check_location, lock};
+pub use target::{Target, common_paths};

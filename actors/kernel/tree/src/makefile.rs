@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"^\s*([\w-]+?)-(?:y|m|objs|\$[({][^=]*?CONFIG_(\w+)[^=]*)\s*[+:]?=(.*)";
+    let pattern = r"^\s*([\w-]+?)-(?:y|(m)|objs|\$[({][^=]*?CONFIG_(\w+)[^=]*)\s*[+:]?=(.*)";
     Regex::new(pattern).expect("valid")
 });
 static CONDITION: LazyLock<Regex> = LazyLock::new(|| {
@@ -40,11 +40,12 @@ impl Makefile {
                 _ => {}
             }
             let Some(found) = ASSIGNMENT.captures(line) else { continue };
-            let own = found.get(2).map(|option| option.as_str().to_owned());
+            let own = found.get(3).map(|option| option.as_str().to_owned());
+            let own = own.or(found.get(2).filter(|_| &found[1] == "obj").map(|_| "MODULES".into()));
             assignments.push(Assignment {
                 list: found[1].to_owned(),
                 options: conditions.iter().flatten().cloned().chain(own).collect(),
-                members: found[3].split_whitespace().map(str::to_owned).collect(),
+                members: found[4].split_whitespace().map(str::to_owned).collect(),
             });
         }
         Self(assignments)

@@ -8,8 +8,11 @@ use std::{
 };
 
 use crate::{
-    Error, Hash, Result, Store, Wanted, kernel_config,
-    process::{Output, run},
+    Broken, BrokenStep, Dropped, Error, Hash, Result, Store, Wanted,
+    files::is_under,
+    kbuild::{self, Kbuild, Stop, write},
+    kernel_config::settings,
+    process::run,
     store::lock,
     tools,
 };
@@ -20,32 +23,8 @@ const SPACE_FOR_LATER_BUILDS: u64 = 200 << 20;
 pub struct Image {
     pub kernel: Vec<u8>,
     pub config: String,
-}
-
-/// Why a commit gives no kernel.
-#[derive(Debug)]
-pub struct Broken {
-    pub step: BrokenStep,
-    pub reason: String,
-    pub log: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BrokenStep {
-    Patch,
-    Configure,
-    Compile,
-}
-
-enum Stop {
-    Broken(Broken),
-    Error(Error),
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
+    /// Those of the target that cannot be built in, in the order in which to load them.
+    pub modules: Vec<PathBuf>,
 }
 
 /// Exclusive use of the work tree, for as long as this lives.
@@ -54,28 +33,20 @@ pub struct Slot<'a> {
     wanted: &'a Wanted<'a>,
     directory: PathBuf,
     pub source: PathBuf,
-    /// Each base configuration has its own objects, since two seldom share any.
+    /// Each platform and base configuration has its own objects, since two seldom share any.
     pub objects: PathBuf,
     _lock: File,
 }
 
 impl<'a> Slot<'a> {
     pub fn take(cache: &Path, store: &'a Store, wanted: &'a Wanted<'a>) -> Result<Self> {
-        let directory = cache.join("slot");
-        fs::create_dir_all(directory.join("source")).map_err(Error::file(&directory))?;
-        let directory = fs::canonicalize(&directory).map_err(Error::file(&directory))?;
-        let is_special = |c: char| c.is_whitespace() || ":#$%'\"\\;&|<>()*?`=,".contains(c);
-        if let Some(special) = directory.to_string_lossy().chars().find(|c| is_special(*c)) {
-            return Err(Error::new(
-                format!("kbuild cannot work under {}, whose path has {special:?}", cache.display()),
-                "give --cache a directory with a plainer path",
-            ));
-        }
+        kbuild::directory(cache, "slot/source")?;
+        let directory = kbuild::directory(cache, "slot")?;
         let _lock = lock(&directory.join("lock"), &store.cancel)?;
         let base =
             wanted.base.map(|base| Hash::hash_object(git2::ObjectType::Blob, base.as_bytes()));
         let name = base.and_then(|hash| hash.ok()).map_or("small".into(), |hash| hash.to_string());
-        let objects = directory.join(format!("objects-{name:.12}"));
+        let objects = directory.join(format!("objects-{name:.12}{}", wanted.platform.suffix()));
         fs::create_dir_all(&objects).map_err(Error::file(&objects))?;
         Ok(Self { store, wanted, source: directory.join("source"), objects, directory, _lock })
     }
@@ -86,9 +57,7 @@ impl<'a> Slot<'a> {
         commit: Hash,
         patch: Option<&[u8]>,
     ) -> Result<std::result::Result<Image, Broken>> {
-        for tool in tools::KBUILD {
-            tool.locate()?;
-        }
+        self.kbuild().check_tools()?;
         let is_first = !self.objects.join(".config").exists();
         let space = if is_first { SPACE_FOR_FIRST_BUILD } else { SPACE_FOR_LATER_BUILDS };
         tools::require_space(&self.directory, space, "a kernel build")?;
@@ -114,16 +83,46 @@ impl<'a> Slot<'a> {
         };
         self.check_out(&tree)?;
         let config = self.configure(&tree)?;
-        let jobs = std::thread::available_parallelism().map_or(1, |cores| cores.get() + 1);
-        self.make(BrokenStep::Compile, &[&format!("-j{jobs}"), "bzImage"])?;
+        let arch = self.wanted.platform.arch;
+        self.kbuild().make(BrokenStep::Compile, &[&kbuild::jobs(), arch.image()])?;
+        let modules = self.modules()?;
         if !self.wanted.options.is_empty()
+            && modules.is_empty()
             && lacks(&self.source, &self.objects, self.wanted.coverage)
         {
-            let reason = format!("Kconfig left out {}", self.wanted.coverage.join(", "));
+            let why = |it: &Dropped| format!("; {} is off: {}", it.option, it.reason);
+            let why: String = self.dropped()?.iter().take(3).map(why).collect();
+            let reason = format!("Kconfig left out {}{why}", self.wanted.coverage.join(", "));
             return Err(Stop::Broken(Broken { step: BrokenStep::Configure, reason, log: config }));
         }
-        let image = self.objects.join("arch/x86/boot/bzImage");
-        Ok(Image { kernel: fs::read(&image).map_err(Error::file(&image))?, config })
+        let image = self.objects.join(format!("arch/{}/boot/{}", arch.directory(), arch.image()));
+        Ok(Image { kernel: fs::read(&image).map_err(Error::file(&image))?, config, modules })
+    }
+
+    /// The options that the last build asked for and did not get.
+    pub fn dropped(&self) -> Result<Vec<Dropped>> {
+        Ok(self.wanted.dropped(&self.kbuild().config()?, &self.kbuild().kconfig()))
+    }
+
+    /// A Makefile that says `obj-m`, or an option that depends on `m`, leaves a module.
+    fn modules(&self) -> std::result::Result<Vec<PathBuf>, Stop> {
+        if !self.wanted.options.iter().any(|option| option == "MODULES") {
+            return Ok(Vec::new());
+        }
+        self.kbuild().make(BrokenStep::Compile, &[&kbuild::jobs(), "modules"])?;
+        let order = fs::read_to_string(self.objects.join("modules.order")).unwrap_or_default();
+        let modules = order.lines().map(|it| Path::new(it.trim_start_matches("kernel/")));
+        let is_wanted = |module: &&Path| {
+            let directory = module.parent().unwrap_or(module).to_string_lossy();
+            let shares = |it: &String| is_under(it, &directory) || is_under(&directory, it);
+            self.wanted.coverage.iter().any(shares)
+        };
+        Ok(modules.filter(is_wanted).map(|it| self.objects.join(it).with_extension("ko")).collect())
+    }
+
+    fn kbuild(&self) -> Kbuild<'_> {
+        let (source, objects) = (self.source.as_path(), self.objects.as_path());
+        Kbuild { source, objects, wanted: self.wanted, cancel: &self.store.cancel }
     }
 
     fn git(&self, index: &str) -> Command {
@@ -139,7 +138,7 @@ impl<'a> Slot<'a> {
         self.store.require(self.git("patching").args(["read-tree", &commit.to_string()]))?;
         let applied =
             run(self.git("patching").args(["apply", "--cached"]), patch, &self.store.cancel)?;
-        self.judge(BrokenStep::Patch, applied)?;
+        self.kbuild().judge(BrokenStep::Patch, applied)?;
         Ok(self.store.require(self.git("patching").arg("write-tree"))?.text().trim().to_owned())
     }
 
@@ -170,62 +169,19 @@ impl<'a> Slot<'a> {
         };
         if !is_current {
             write(&record, "")?;
-            if self.wanted.base.is_some() {
-                write(&config, &fragment)?;
-                self.make(BrokenStep::Configure, &["olddefconfig"])?;
-            } else {
-                let file = self.objects.join("abaci.fragment");
-                write(&file, &fragment)?;
-                let given = format!("KCONFIG_ALLCONFIG={}", file.display());
-                self.make(BrokenStep::Configure, &[&given, "allnoconfig"])?;
-            }
+            self.kbuild().configure()?;
         }
         write(&record, &format!("{tree}\n{fragment}"))?;
-        let config = fs::read_to_string(&config).map_err(Error::file(&config))?;
-        let dropped = kernel_config::dropped(&config);
-        if dropped.is_empty() {
+        let config = self.kbuild().config()?;
+        let lacking = self.wanted.lacking(&config);
+        if lacking.is_empty() {
             return Ok(config);
         }
-        let reason = format!("Kconfig dropped {}", dropped.join(", "));
+        let (kconfig, values) = (self.kbuild().kconfig(), settings(&config));
+        let why = |name: &&str| format!("CONFIG_{name} ({})", kconfig.why_off(name, &values));
+        let reason =
+            format!("Kconfig dropped {}", Vec::from_iter(lacking.iter().map(why)).join(", "));
         Err(Stop::Broken(Broken { step: BrokenStep::Configure, reason, log: config }))
-    }
-
-    fn make(&self, step: BrokenStep, arguments: &[&str]) -> std::result::Result<(), Stop> {
-        // Guests have deadlines and a build has none.
-        let mut make = Command::new("nice");
-        make.arg("make").args(kernel_config::UNCHECKED.split_whitespace());
-        // A stray CC, ARCH or KCFLAGS would change the kernel without the log knowing.
-        make.env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TMPDIR"));
-        // With a fixed stamp, a build that changes nothing links nothing.
-        make.env("KBUILD_BUILD_TIMESTAMP", "1970-01-01").env("KBUILD_BUILD_VERSION", "1");
-        make.env("KBUILD_BUILD_USER", "abaci").env("KBUILD_BUILD_HOST", "abaci");
-        // Coverage of more than the target would only slow the guest and lead the fuzzer away.
-        make.env("KCOV_INSTRUMENT", self.wanted.for_target("y"));
-        make.arg(format!("CFLAGS_KERNEL={}", self.wanted.for_target(kernel_config::TARGET_FLAGS)));
-        make.current_dir(&self.source).args(["--silent", "ARCH=x86_64", "LOCALVERSION="]);
-        make.arg(format!("O={}", self.objects.display())).args(arguments);
-        self.judge(step, run(&mut make, b"", &self.store.cancel)?)
-    }
-
-    fn judge(&self, step: BrokenStep, output: Output) -> std::result::Result<(), Stop> {
-        if output.status.success() {
-            return Ok(());
-        }
-        // Not every tool says so when it could not write.
-        tools::require_space(&self.directory, 16 << 20, "a kernel build")?;
-        if let Some(line) = output.stderr.lines().find(|line| line.ends_with(": not found")) {
-            let cause = format!("this tree's build needs a program that is not installed: {line}");
-            return Err(Error::new(cause, "install it and run again").into());
-        }
-        let what = match step {
-            BrokenStep::Patch => "the patch does not apply",
-            BrokenStep::Configure => "the kernel cannot be configured",
-            BrokenStep::Compile => "the kernel does not compile",
-        };
-        let relative = |text: &str| text.replace(&format!("{}/", self.source.display()), "");
-        let reason = format!("{what}: {}", relative(output.complaint()));
-        Err(Stop::Broken(Broken { step, reason, log: relative(&(output.text() + &output.stderr)) }))
     }
 }
 
@@ -239,10 +195,6 @@ fn lacks(source: &Path, objects: &Path, paths: &[String]) -> bool {
         String::from_utf8_lossy(&archive).contains(if rest.is_empty() { ".o" } else { &member })
     };
     paths.iter().any(|path| source.join(path).exists()) && !paths.iter().any(is_linked)
-}
-
-fn write(path: &Path, text: &str) -> Result<()> {
-    fs::write(path, text).map_err(Error::file(path))
 }
 
 /// Deletes what a build that began at `began` may have half written when it was killed, and that
@@ -297,7 +249,10 @@ mod tests {
         let good =
             sample.commit("good", &[("Makefile", MAKEFILE), ("dropped", ""), ("code", "one\n")]);
         let bad = sample.commit("bad", &[("code", "a.c:1: error: no\n")]);
-        let blind = sample.commit("blind", &[("dropped", "KASAN=\n"), ("Kconfig", "")]);
+        let blind = sample.commit(
+            "blind",
+            &[("dropped", "KASAN=\n"), ("Kconfig", "config KASAN\n\tdepends on SLUB && !SLUB\n")],
+        );
         let wanted = Wanted::default();
         let slot =
             Slot::take(&sample.directory.path().join("cache"), &sample.store, &wanted).unwrap();
@@ -309,7 +264,10 @@ mod tests {
         assert_eq!(build(good, Some(&patch[..])), "two\n");
         assert_eq!(build(bad, None), "the kernel does not compile: a.c:1: error: no");
         assert!(build(bad, Some(patch)).starts_with("the patch does not apply"));
-        assert_eq!(build(blind, None), "Kconfig dropped CONFIG_KASAN");
+        assert_eq!(
+            build(blind, None),
+            "Kconfig dropped CONFIG_KASAN (it depends on !SLUB, which does not hold)"
+        );
         assert_eq!(build(good, None), "one\n");
         assert_eq!(sample.git(&["status", "--short"]), "");
     }

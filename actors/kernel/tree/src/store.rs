@@ -11,13 +11,14 @@ use std::{
 use crate::{
     Error, Result,
     process::{Cancel, Output, run},
+    snapshot::is_plain_tree,
 };
 
 /// A commit's or tree's full hash.
 pub type Hash = git2::Oid;
 
 pub struct Store {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     pub(crate) cancel: Cancel,
 }
 
@@ -64,6 +65,34 @@ fn users_git() -> Command {
     git
 }
 
+/// The files that differ between two revisions of a user's checkout, and that the second has.
+pub fn changed_in(checkout: &Path, old: &str, new: &str, cancel: &Cancel) -> Result<Vec<String>> {
+    let real = fs::canonicalize(checkout).map_err(Error::file(checkout))?;
+    let mut git = users_git();
+    git.current_dir(&real).env("GIT_CEILING_DIRECTORIES", real.parent().unwrap_or(&real));
+    git.args([
+        "diff-tree",
+        "-r",
+        "-z",
+        "--name-only",
+        "--diff-filter=d",
+        "--end-of-options",
+        old,
+        new,
+        "--",
+    ]);
+    let output = run(&mut git, b"", cancel)?;
+    if !output.status.success() {
+        let cause = format!(
+            "cannot compare {old} with {new} in {}: {}",
+            checkout.display(),
+            output.complaint()
+        );
+        return Err(Error::new(cause, "give a git checkout that has both revisions"));
+    }
+    Ok(output.text().split_terminator('\0').map(str::to_owned).collect())
+}
+
 impl Store {
     pub fn open(cache: &Path, cancel: &Cancel) -> Result<Self> {
         let store = Self { path: cache.join("store.git"), cancel: cancel.clone() };
@@ -83,6 +112,9 @@ impl Store {
         if revision.is_empty() || revision.starts_with(['-', '+']) || revision.contains([':', '*'])
         {
             return Err(self.unknown_revision(repo, revision));
+        }
+        if is_plain_tree(repo) {
+            return self.snapshot(repo, revision);
         }
         if Path::new(repo).is_dir() {
             let mut git = users_git();
@@ -117,6 +149,9 @@ impl Store {
         let name = commit.to_string();
         let unreachable = self.attempt(&["rev-list", "-1", &name, "--not", "--all"])?;
         if unreachable.status.success() && unreachable.stdout.is_empty() {
+            return Ok(());
+        }
+        if is_plain_tree(repo) && self.snapshot(repo, "HEAD")? == commit {
             return Ok(());
         }
         let _lock = self.lock()?;
@@ -158,6 +193,9 @@ impl Store {
 
     /// The name and commit of each of `repo`'s `--heads` or `--tags`.
     pub(crate) fn refs_of(&self, repo: &str, kind: &str) -> Result<Vec<(String, Hash)>> {
+        if is_plain_tree(repo) {
+            return Ok(Vec::new());
+        }
         let listed = run(users_git().args(["ls-remote", kind, "--", repo]), b"", &self.cancel)?;
         if !listed.status.success() {
             return Err(Error::new(
@@ -186,7 +224,7 @@ impl Store {
         Error::new(format!("{repo} has no branch, tag or commit {revision:?}"), cure)
     }
 
-    fn lock(&self) -> Result<File> {
+    pub(crate) fn lock(&self) -> Result<File> {
         lock(&self.path.with_extension("lock"), &self.cancel)
     }
 

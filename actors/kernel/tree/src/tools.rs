@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    Error, Result,
+    Error, Platform, Result,
     process::{Cancel, run},
 };
 
@@ -19,13 +19,17 @@ pub struct Tool {
     pub package: &'static str,
 }
 
-const fn tool(name: &'static str, package: &'static str) -> Tool {
+pub const fn tool(name: &'static str, package: &'static str) -> Tool {
     Tool { name, package }
 }
 
 pub const GIT: Tool = tool("git", "git");
 pub const GCC: Tool = tool("gcc", "build-essential");
 pub const QEMU: Tool = tool("qemu-system-x86_64", "qemu-system-x86");
+pub const GCC_X86: Tool = tool("x86_64-linux-gnu-gcc", "crossbuild-essential-amd64");
+pub const GCC_ARM64: Tool = tool("aarch64-linux-gnu-gcc", "crossbuild-essential-arm64");
+pub const QEMU_ARM64: Tool = tool("qemu-system-aarch64", "qemu-system-arm");
+pub const CLANG: Tool = tool("clang", "clang");
 pub const NATS: Tool = tool("nats-server", "nats-server");
 pub const FLOCK: Tool = tool("flock", "util-linux");
 pub const XZ: Tool = tool("xz", "xz-utils");
@@ -72,20 +76,19 @@ fn header(name: &str) -> Option<PathBuf> {
 
 pub(crate) fn cannot_start(program: &str, error: &io::Error) -> Error {
     let name = Path::new(program).file_name().unwrap_or_default();
-    let known = KBUILD.into_iter().chain([GIT, QEMU, XZ]).find(|tool| name == tool.name);
+    let known = KBUILD
+        .into_iter()
+        .chain([GIT, QEMU, XZ, GCC_X86, GCC_ARM64, QEMU_ARM64, CLANG])
+        .find(|tool| name == tool.name);
     match known.filter(|_| error.kind() == io::ErrorKind::NotFound) {
         Some(tool) => Error::new(format!("{} is not installed", tool.name), tool.cure()),
         None => Error::new(format!("cannot run {program}: {error}"), "run `abaci doctor`"),
     }
 }
 
-/// The compiler's and linker's versions.
+/// The versions of gcc and its linker, for x86_64.
 pub fn toolchain(cancel: &Cancel) -> Result<String> {
-    let version = |program| {
-        let text = run(Command::new(program).arg("--version"), b"", cancel)?.text();
-        Ok::<_, Error>(text.lines().next().unwrap_or(program).to_owned())
-    };
-    Ok(format!("{}; {}", version("gcc")?, version("ld")?))
+    Platform::default().toolchain(cancel)
 }
 
 /// The bytes that can still be written to the disk that holds, or would hold, `path`.

@@ -15,6 +15,7 @@ use abaci_tree::{
     process::{Cancel, Output, run},
 };
 use object::{Object, ObjectSection, ObjectSymbol};
+use rayon::prelude::*;
 
 use super::{dwarf, dwarf::CType, regex, source::UnitId};
 
@@ -49,11 +50,14 @@ pub(super) struct Compiler {
     units: Vec<Unit>,
     /// Why the compiler last refused a whole file.
     pub(super) refusal: Option<String>,
+    /// Read after each file, before the questions.
+    pub(super) preamble: String,
 }
 
 impl Compiler {
     pub(super) fn new(objects: &Path, cancel: &Cancel) -> Self {
-        Self { objects: objects.into(), cancel: cancel.clone(), units: Vec::new(), refusal: None }
+        let (units, refusal, preamble) = Default::default();
+        Self { objects: objects.into(), cancel: cancel.clone(), units, refusal, preamble }
     }
 
     /// Takes `file` as the next unit, if kbuild has saved the command that compiled it.
@@ -71,6 +75,10 @@ impl Compiler {
         let unwanted =
             ["-Wp,", "-Werror", "-g", "-femit-struct-debug", "-fsanitize", "-fasan", "-flto"];
         command.retain(|word| !unwanted.iter().any(|it| word.starts_with(it)));
+        // clang passes options for the sanitizers' passes in pairs.
+        while let Some(at) = command.iter().position(|word| word == "-mllvm") {
+            command.drain(at..command.len().min(at + 2));
+        }
         let (file, asked, answers) = (source.join(file), BTreeSet::new(), BTreeMap::new());
         self.units.push(Unit { file, command, macros: None, wants_macros: false, asked, answers });
         true
@@ -110,47 +118,88 @@ impl Compiler {
         unit.answers[&question].as_ref()
     }
 
+    /// Each file is compiled by itself, so all the cores work.
     pub(super) fn answer(&mut self) -> Result<()> {
-        for id in 0..self.units.len() {
-            if self.units[id].wants_macros && self.units[id].macros.is_none() {
-                let listed = self.compile(&self.units[id], "", &["-E", "-dM"])?.text();
-                let defines =
-                    listed.lines().filter_map(|it| it.strip_prefix("#define ")?.split_once(' '));
-                self.units[id].macros = Some(defines.map(|(a, b)| (a.into(), b.into())).collect());
+        let is_due =
+            |it: &&mut Unit| !it.asked.is_empty() || it.wants_macros && it.macros.is_none();
+        let mut due: Vec<&mut Unit> = self.units.iter_mut().filter(is_due).collect();
+        let sittings = due.iter_mut().map(|unit| Sitting {
+            directory: &self.objects,
+            preamble: &self.preamble,
+            cancel: &self.cancel,
+            command: unit.command.clone(),
+            file: unit.file.clone(),
+            wants_macros: unit.wants_macros && unit.macros.is_none(),
+            questions: Vec::from_iter(std::mem::take(&mut unit.asked)),
+        });
+        let sittings: Vec<Sitting<'_>> = sittings.collect();
+        let heard: Vec<Heard> = sittings.par_iter().map(Sitting::hold).collect::<Result<_>>()?;
+        for ((unit, sitting), heard) in due.into_iter().zip(sittings).zip(heard) {
+            unit.macros = unit.macros.take().or(heard.macros);
+            let mut answers = heard.object.as_deref().map(answers).unwrap_or_default();
+            for (at, question) in sitting.questions.into_iter().enumerate() {
+                unit.answers.insert(question, answers.remove(&symbol(at)));
             }
-            let questions = Vec::from_iter(std::mem::take(&mut self.units[id].asked));
-            if !questions.is_empty() {
-                let mut answers = self.put(id, &questions)?;
-                for (at, question) in questions.into_iter().enumerate() {
-                    self.units[id].answers.insert(question, answers.remove(&symbol(at)));
-                }
-            }
+            self.refusal = heard.object.err().or(self.refusal.take());
         }
         Ok(())
     }
+}
 
-    /// Gives the answers by their symbols. A question that does not compile has none.
-    fn put(&mut self, unit: UnitId, questions: &[Question]) -> Result<BTreeMap<String, Answer>> {
+/// What one file is asked in one round.
+struct Sitting<'a> {
+    directory: &'a Path,
+    preamble: &'a str,
+    cancel: &'a Cancel,
+    command: Vec<String>,
+    file: PathBuf,
+    wants_macros: bool,
+    questions: Vec<Question>,
+}
+
+struct Heard {
+    macros: Option<BTreeMap<String, String>>,
+    /// It has a symbol for each question that compiles. Otherwise, why the file was refused.
+    object: std::result::Result<Vec<u8>, String>,
+}
+
+impl Sitting<'_> {
+    fn hold(&self) -> Result<Heard> {
+        let listed = self.wants_macros.then(|| self.compile("", &["-E", "-dM"])).transpose()?;
+        let macros = listed.map(|listed| {
+            let listed = listed.text();
+            let defines =
+                listed.lines().filter_map(|it| it.strip_prefix("#define ")?.split_once(' '));
+            defines.map(|(name, value)| (name.into(), value.into())).collect()
+        });
+        let object = if self.questions.is_empty() { Ok(Vec::new()) } else { self.put()? };
+        Ok(Heard { macros, object })
+    }
+
+    fn put(&self) -> Result<std::result::Result<Vec<u8>, String>> {
         let line = |(at, question): (usize, &Question)| match question {
             Question::Number(it) => format!("const unsigned long long {} = ({it});", symbol(at)),
             Question::Text(it) => format!("const char {}[] = {it};", symbol(at)),
             Question::Type(it) => format!("__typeof__({it}) *{};", symbol(at)),
         };
-        let mut lines: Vec<String> = questions.iter().enumerate().map(line).collect();
+        let mut lines: Vec<String> = self.questions.iter().enumerate().map(line).collect();
         let directory = tempfile::tempdir().map_err(Error::file(&std::env::temp_dir()))?;
         let object = directory.path().join("answers.o");
         let error = regex(&format!(r"(?m)^{QUESTIONS_FILE}:(\d+):\d+: error"));
+        // Each error must be reported, and on the question's own line.
+        let is_clang = self.command.iter().take(2).any(|word| word.contains("clang"));
+        let own = if is_clang { "-ferror-limit=0" } else { "-ftrack-macro-expansion=0" };
+        let mut complaint = String::new();
         for _ in 0..TRIES {
-            let options =
-                ["-c", "-gdwarf-4", "-ftrack-macro-expansion=0", "-o", &object.to_string_lossy()];
-            let output = self.compile(&self.units[unit], &lines.join("\n"), &options)?;
+            let options = ["-c", "-gdwarf-4", own, "-o", &object.to_string_lossy()];
+            let output = self.compile(&lines.join("\n"), &options)?;
             if output.status.success() {
-                return Ok(answers(&fs::read(&object).map_err(Error::file(&object))?));
+                return fs::read(&object).map(Ok).map_err(Error::file(&object));
             }
+            complaint = output.complaint().into();
             let numbers = error.captures_iter(&output.stderr).filter_map(|it| it[1].parse().ok());
             let faulty: BTreeSet<usize> = numbers.collect();
             if faulty.is_empty() {
-                self.refusal = Some(output.complaint().into());
                 break;
             }
             (1..)
@@ -158,15 +207,22 @@ impl Compiler {
                 .filter(|(at, _)| faulty.contains(at))
                 .for_each(|(_, it)| it.clear());
         }
-        Ok(BTreeMap::new())
+        Ok(Err(complaint))
     }
 
-    fn compile(&self, unit: &Unit, questions: &str, options: &[&str]) -> Result<Output> {
-        let mut command = Command::new(&unit.command[0]);
-        command.current_dir(&self.objects).args(&unit.command[1..]).arg("-include").arg(&unit.file);
+    fn compile(&self, questions: &str, options: &[&str]) -> Result<Output> {
+        let mut command = Command::new(&self.command[0]);
+        command
+            .current_dir(self.directory)
+            .args(&self.command[1..])
+            .arg("-include")
+            .arg(&self.file);
         command.args(options).args(["-w", "-xc", "-"]);
-        let text = format!("#include <asm/unistd.h>\n#line 1 \"{QUESTIONS_FILE}\"\n{questions}\n");
-        run(&mut command, text.as_bytes(), &self.cancel)
+        let preamble = self.preamble;
+        let text = format!(
+            "#include <asm/unistd.h>\n{preamble}#line 1 \"{QUESTIONS_FILE}\"\n{questions}\n"
+        );
+        run(&mut command, text.as_bytes(), self.cancel)
     }
 }
 

@@ -125,7 +125,10 @@ impl<R: Reader> Types<'_, R> {
                 self.type_of(&entry, pointers)?
             }
             (gimli::DW_TAG_array_type, _) => {
-                let count = |it: &Entry<R>| number(it, gimli::DW_AT_upper_bound)?.checked_add(1);
+                let count = |it: &Entry<R>| {
+                    let bound = || number(it, gimli::DW_AT_upper_bound)?.checked_add(1);
+                    number(it, gimli::DW_AT_count).or_else(bound)
+                };
                 let count = self.children(Some(offset))?.iter().map(count).product();
                 CType::Array(Box::new(self.type_of(&entry, pointers)?), count)
             }

@@ -21,11 +21,11 @@ static ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub(super) struct File<'a> {
-    pub(super) unit: UnitId,
     /// Of its table of operations, or of its attribute.
     pub(super) name: String,
     /// Paths or globs. A file with none is only had from a call.
     paths: Vec<String>,
+    pub(super) is_handed_out: bool,
     reads: bool,
     maps: bool,
     polls: bool,
@@ -50,8 +50,12 @@ pub(super) fn find<'a>(source: &'a Source, compiler: &mut Compiler) -> Vec<File<
                 writes: on_write.is_some(),
                 on_write: on_write.and_then(|name| source.find(table.unit, name)),
                 on_ioctl: on_ioctl.and_then(|name| source.find(table.unit, name)),
-                ..File::new(table.unit, &table.name, paths(source, compiler, &table.name))
+                ..File::new(&table.name, paths(source, compiler, &table.name))
             });
+        } else if table.ty == "struct block_device_operations" {
+            let on_ioctl = table.member("ioctl").and_then(|name| source.find(table.unit, name));
+            let disk = File::new(&table.name, vec!["/dev/**".into()]);
+            files.push(File { writes: true, seeks: true, on_ioctl, ..disk });
         }
     }
     for (unit, call) in invocations(source) {
@@ -61,18 +65,14 @@ pub(super) fn find<'a>(source: &'a Source, compiler: &mut Compiler) -> Vec<File<
             let (paths, store) = (vec![format!("/sys/**/{first}")], format!("{first}_store"));
             let store = if found.get(1).is_some() { Some(&store) } else { call.arguments.get(3) };
             let on_write = store.and_then(|name| source.find(unit, name));
-            files.push(File {
-                writes: on_write.is_some(),
-                on_write,
-                ..File::new(unit, first, paths)
-            });
+            files.push(File { writes: on_write.is_some(), on_write, ..File::new(first, paths) });
         } else if ["DEFINE_SIMPLE_ATTRIBUTE", "DEFINE_DEBUGFS_ATTRIBUTE"].contains(&callee) {
             let paths = paths(source, compiler, first);
-            files.push(File { writes: true, ..File::new(unit, first, paths) });
+            files.push(File { writes: true, ..File::new(first, paths) });
         } else if callee == "DEFINE_SHOW_ATTRIBUTE" || callee == "DEFINE_PROC_SHOW_ATTRIBUTE" {
             let table =
                 format!("{first}_{}", if callee.contains("PROC") { "proc_ops" } else { "fops" });
-            files.push(File::new(unit, first, paths(source, compiler, &table)));
+            files.push(File::new(first, paths(source, compiler, &table)));
         } else if SETTING.is_match(callee) {
             let path = match callee.starts_with("debugfs") {
                 true => name(source, compiler, unit, first)
@@ -88,15 +88,11 @@ pub(super) fn find<'a>(source: &'a Source, compiler: &mut Compiler) -> Vec<File<
                 |mode: &String| ["0", "0400", "0440", "0444", "S_IRUGO"].contains(&mode.as_str());
             if let Some(path) = path.filter(|_| !mode.is_some_and(is_read_only)) {
                 let name = path.rsplit('/').next().unwrap_or_default().to_owned();
-                files.push(File {
-                    reads: false,
-                    writes: true,
-                    ..File::new(unit, &name, vec![path])
-                });
+                files.push(File { reads: false, writes: true, ..File::new(&name, vec![path]) });
             }
         } else if callee.starts_with("proc_create_s") {
             let Some(name) = name(source, compiler, unit, first) else { continue };
-            files.push(File::new(unit, &name, vec![format!("/proc/**/{name}")]));
+            files.push(File::new(&name, vec![format!("/proc/**/{name}")]));
         }
     }
     files
@@ -133,7 +129,11 @@ fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
             paths.push(format!("/dev/{}", name.as_deref().unwrap_or("**")));
         }
     }
-    let mut is_handed_out = false;
+    // Those of a file system's files, or of one that is made by hand, are assigned and not passed.
+    let mut copies = source.definitions().flat_map(|it| &it.code.copies);
+    let mut is_handed_out = copies.any(|(place, value)| {
+        is_table(value) && (place.ends_with("i_fop") || place.ends_with("f_op"))
+    });
     for (unit, call) in
         invocations(source).filter(|(_, it)| it.arguments.iter().any(|it| is_table(it)))
     {
@@ -168,18 +168,35 @@ pub(super) fn handed_out(
     writer: &mut Writer<'_>,
 ) -> Option<String> {
     let names = || code.iter().flat_map(|(_, code)| &code.names);
-    let installs = |name: &String| name == "fd_install" || name.starts_with("anon_inode_getfd");
+    let installs = |name: &String| {
+        ["fd_install", "FD_ADD", "fd_publish"].contains(&&**name)
+            || name.starts_with("anon_inode_getfd")
+    };
     names().any(installs).then(|| {
-        let file = files.iter().find(|file| names().any(|name| *name == file.name));
+        let mut own = files.iter().filter(|file| file.is_handed_out);
+        let only = own.next().filter(|_| own.next().is_none());
+        let file = files.iter().find(|file| names().any(|name| *name == file.name)).or(only);
         file.map_or("fd".into(), |file| file.resource(writer))
     })
 }
 
 impl File<'_> {
-    fn new(unit: UnitId, name: &str, paths: Vec<String>) -> Self {
+    fn new(name: &str, paths: Vec<String>) -> Self {
         let (name, on_write, on_ioctl) = (identifier(name), None, None);
         let [maps, polls, seeks, writes] = [false; 4];
-        Self { unit, name, paths, reads: true, maps, polls, seeks, writes, on_write, on_ioctl }
+        let is_handed_out = paths.is_empty();
+        Self {
+            name,
+            paths,
+            is_handed_out,
+            reads: true,
+            maps,
+            polls,
+            seeks,
+            writes,
+            on_write,
+            on_ioctl,
+        }
     }
 
     pub(super) fn resource(&self, writer: &mut Writer<'_>) -> String {
@@ -188,7 +205,7 @@ impl File<'_> {
 
     /// Describes all but its writes and commands.
     pub(super) fn describe(&self, writer: &mut Writer<'_>) {
-        let (unit, name, fd) = (self.unit, &self.name, self.resource(writer));
+        let (name, fd) = (&self.name, self.resource(writer));
         // Sysfs refuses to open a file in a way that its mode forbids, even for root.
         let modes = if self.paths.iter().any(|path| path.starts_with("/dev/")) {
             writer.set("device_modes", &["0x2", "0x802"].map(String::from))
@@ -202,25 +219,19 @@ impl File<'_> {
                 literal(path)
             );
             let rest = format!("(at const[-100], path ptr[in, {path}], flags flags[{modes}]) {fd}");
-            writer.call(unit, "openat", name, rest);
+            writer.call("openat", name, rest);
         }
         if self.reads {
-            writer.call(unit, "read", name, format!("(fd {fd}, data buffer[out], size len[data])"));
+            writer.call("read", name, format!("(fd {fd}, data buffer[out], size len[data])"));
         }
         if self.seeks {
-            writer.call(
-                unit,
-                "lseek",
-                name,
-                format!("(fd {fd}, offset intptr, whence int32[0:2])"),
-            );
+            writer.call("lseek", name, format!("(fd {fd}, offset intptr, whence intptr[0:2])"));
         }
         if self.polls {
             let entry = [("fd", &*fd), ("events", "int16"), ("result", "const[0, int16]")];
             let entry = entry.map(|(name, ty)| (name.into(), ty.into()));
             let entry = writer.record(&format!("{name}_poll"), Shape::Struct, &entry);
             writer.call(
-                unit,
                 "poll",
                 name,
                 format!("(files ptr[in, {entry}], count const[1], wait const[0])"),
@@ -232,11 +243,11 @@ impl File<'_> {
             let offsets =
                 writer.set("page_offsets", &["0x0", "0x1000", "0x2000"].map(String::from));
             let rest = format!(
-                "(at const[{at:#x}], size flags[{offsets}], access int32[0:3], flags const[0x11], \
+                "(at const[{at:#x}], size flags[{offsets}], access intptr[0:3], flags const[0x11], \
                  fd {fd}, offset flags[{offsets}])"
             );
-            writer.call(unit, "mmap", name, rest);
+            writer.call("mmap", name, rest);
         }
-        writer.call(unit, "close", name, format!("(fd {fd})"));
+        writer.call("close", name, format!("(fd {fd})"));
     }
 }

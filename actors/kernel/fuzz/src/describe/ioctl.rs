@@ -7,8 +7,10 @@ use regex::Regex;
 use super::{
     dwarf::CType,
     files::{File, handed_out},
+    flow::{Flow, Only},
+    parameters::TAKES_FILE,
     regex,
-    source::{Definition, Scoped, Source, UnitId},
+    source::{Definition, Scoped, UnitId},
     types::{BYTES, Writer},
     usage::{NUMBERS, Outputs},
 };
@@ -28,29 +30,46 @@ struct Command<'a> {
 
 pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
     for file in files {
-        let Some(handler) = file.on_ioctl else { continue };
-        let dispatchers = dispatchers(writer.source, handler);
-        let (fd, commands) = (file.resource(writer), commands(handler, &dispatchers, writer));
-        let common: Vec<Scoped<'_>> = dispatchers.iter().map(|(it, _)| (*it, &it.common)).collect();
-        if commands.is_empty() {
-            // Comparisons may still reveal them.
-            let rest = format!("(fd {fd}, command int32, argument buffer[inout])");
-            writer.call(file.unit, "ioctl", &file.name, rest);
+        if let Some(handler) = file.on_ioctl {
+            describe_handler(handler, &file.resource(writer), files, writer);
         }
-        for (label, command) in commands {
-            writer.outputs = Outputs::of(&command.code);
-            let arguments = arguments(&label, &command, &common, writer);
-            let Some(constant) = writer.constant(command.unit, &label) else { continue };
-            let result = handed_out(files, &command.code, writer)
-                .or_else(|| writer.outputs.numbers.then(|| writer.handle()));
-            for (suffix, argument) in arguments {
-                let rest = format!("(fd {fd}, command const[{constant}], argument {argument})");
-                // What a call writes into a struct is the likelier result.
-                let result =
-                    result.as_ref().filter(|it| it.starts_with("fd") || !argument.contains("out,"));
-                let rest = result.map_or(rest.clone(), |result| format!("{rest} {result}"));
-                writer.call(command.unit, "ioctl", &format!("{label}{suffix}"), rest);
-            }
+    }
+}
+
+pub(super) fn describe_handler<'a>(
+    handler: &'a Definition,
+    fd: &str,
+    files: &[File<'a>],
+    writer: &mut Writer<'a>,
+) {
+    let [.., command, argument] = &handler.parameters[..] else { return };
+    let flow = Flow::of(writer.source, handler, command, None);
+    let dispatchers: Vec<_> =
+        flow.names.iter().map(|(it, name)| (*it, name.name.as_str())).collect();
+    let commands = commands(handler, &dispatchers, writer);
+    let common: Vec<Scoped<'_>> = dispatchers.iter().map(|(it, _)| (*it, &it.common)).collect();
+    if commands.is_empty() {
+        // Comparisons may still reveal them.
+        let rest = format!("(fd {fd}, command int32, argument buffer[inout])");
+        writer.call("ioctl", fd.trim_start_matches("fd_"), rest);
+    }
+    for (label, command) in commands {
+        writer.outputs = Outputs::of(&command.code);
+        let mut arguments = arguments(&label, &command, &common, writer);
+        let only = Only { command: &flow, label: &label };
+        if Flow::of(writer.source, handler, argument, Some(only)).is_passed_to(&TAKES_FILE) {
+            arguments = vec![("", "fd".into())];
+        }
+        let Some(constant) = writer.constant(command.unit, &label) else { continue };
+        let result = handed_out(files, &command.code, writer)
+            .or_else(|| writer.outputs.numbers.then(|| writer.handle()));
+        for (suffix, argument) in arguments {
+            let rest = format!("(fd {fd}, command const[{constant}], argument {argument})");
+            // What a call writes into a struct is the likelier result.
+            let result =
+                result.as_ref().filter(|it| it.starts_with("fd") || !argument.contains("out,"));
+            let rest = result.map_or(rest.clone(), |result| format!("{rest} {result}"));
+            writer.call("ioctl", &format!("{label}{suffix}"), rest);
         }
     }
 }
@@ -87,25 +106,6 @@ fn commands<'a>(
         }
     }
     commands
-}
-
-/// The functions that are passed the command, each with its name for it.
-fn dispatchers<'a>(source: &'a Source, handler: &'a Definition) -> Vec<(&'a Definition, &'a str)> {
-    let mut found = Vec::from_iter(handler.parameters.get(1).map(|it| (handler, it.name.as_str())));
-    let mut done = 0;
-    while let Some(&(function, command)) = found.get(done) {
-        for call in &function.code.calls {
-            if let Some(at) = call.arguments.iter().position(|argument| argument == command)
-                && let Some(callee) = source.find(function.unit, &call.callee)
-                && let Some(parameter) = callee.parameters.get(at)
-                && found.iter().all(|(known, _)| known.name != callee.name)
-            {
-                found.push((callee, &parameter.name));
-            }
-        }
-        done += 1;
-    }
-    found
 }
 
 /// The type of the first variable that some code fills from user memory.

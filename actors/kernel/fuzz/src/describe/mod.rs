@@ -1,10 +1,16 @@
 //! Derives syzlang from a built tree. Source says which interfaces exist and what their fields are
 //! for; the compiler, run as kbuild ran it, gives every constant and layout.
 
+mod companions;
 mod compiler;
 mod dwarf;
 mod files;
+mod flow;
 mod ioctl;
+mod mounts;
+mod parameters;
+mod rings;
+mod sockets;
 mod source;
 mod syscalls;
 mod types;
@@ -21,9 +27,16 @@ use abaci_tree::{Result, process::Cancel};
 use compiler::Compiler;
 use source::{Source, Unit};
 use types::Writer;
+pub(crate) use types::{identifier, literal};
+
+use crate::Library;
+
+/// The names of calls that are not the target's own end in this.
+pub(crate) const COMPANION: &str = "companion";
 
 /// An answer may raise a question: a command has a type, whose fields have constants.
 const ROUNDS_OF_QUESTIONS: usize = 4;
+const MOST_UNITS_ASKED: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NothingToFuzz {
@@ -43,12 +56,15 @@ pub fn describe(
     cancel: &Cancel,
 ) -> Result<std::result::Result<String, NothingToFuzz>> {
     let (mut units, mut compiler) = (Vec::new(), Compiler::new(objects, cancel));
-    for file in paths.iter().flat_map(|path| c_files(source, path.into())) {
+    for file in c_files(source, paths) {
         cancel.check()?;
         if let Ok(text) = fs::read(source.join(&file))
-            && compiler.add_unit(source, &file)
+            && compiler.add_unit(source, file.as_ref())
         {
-            units.push(Unit::parse(&String::from_utf8_lossy(&text), units.len()));
+            units.push(Unit::parse(
+                &String::from_utf8_lossy(&text).replace("\r\n", "\n"),
+                units.len(),
+            ));
         }
     }
     if units.is_empty() {
@@ -59,10 +75,16 @@ pub fn describe(
         derive(&source, &mut compiler);
         compiler.answer()?;
     }
-    Ok(derive(&source, &mut compiler).ok_or_else(|| match compiler.refusal {
+    let whole = derive(&source, &mut compiler);
+    Ok(whole.map(|text| pruned(&text).unwrap_or(text)).ok_or_else(|| match compiler.refusal {
         Some(why) => NothingToFuzz::Refused(paths.join(", "), why),
         None => NothingToFuzz::NoInterface(paths.join(", ")),
     }))
+}
+
+/// Without the calls on files that nothing opens, and without what no call uses.
+fn pruned(text: &str) -> Option<String> {
+    Some(Library::parse(text).ok()?.narrowed(&Default::default()).text())
 }
 
 /// Leaves out whatever the compiler has not yet answered, and notes the question.
@@ -75,21 +97,74 @@ fn derive(source: &Source, compiler: &mut Compiler) -> Option<String> {
     }
     ioctl::describe(&files, &mut writer);
     syscalls::describe(&files, &mut writer);
+    rings::describe(&files, &mut writer);
+    sockets::describe(&mut writer);
+    mounts::describe(&mut writer);
     if writer.has_calls() {
-        syscalls::describe_pause(&mut writer);
+        companions::describe(&mut writer);
     }
     writer.finish()
 }
 
-fn c_files(source: &Path, path: PathBuf) -> Vec<PathBuf> {
-    let is_directory = source.join(&path).symlink_metadata().is_ok_and(|it| it.is_dir());
+/// Asks the compiler for the constants that a user's descriptions name and give no value, as they
+/// are at the end of each of the target's files.
+pub fn complete_constants(
+    library: &mut Library,
+    source: &Path,
+    objects: &Path,
+    paths: &[String],
+    cancel: &Cancel,
+) -> Result<()> {
+    let (mut unknown, headers) = library.unknown_constants();
+    let is_plain =
+        |it: &&String| it.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    let include = |it| format!("#if __has_include(<{it}>)\n#include <{it}>\n#endif\n");
+    let defines = unknown.iter().filter(|(name, value)| name != value);
+    let defines: String = defines
+        .map(|(name, it)| format!("#ifndef {name}\n#define {name} ({it})\n#endif\n"))
+        .collect();
+    let headers: String = headers.iter().filter(is_plain).map(include).collect();
+    let files = c_files(source, paths);
+    // Headers that were never meant to meet may clash, and then the target's own must do.
+    for preamble in [headers + &defines, defines] {
+        let mut compiler = Compiler::new(objects, cancel);
+        compiler.preamble = preamble;
+        let units = files.iter().filter(|file| compiler.add_unit(source, file.as_ref())).count();
+        for unit in 0..units.min(MOST_UNITS_ASKED) {
+            unknown.keys().for_each(|name| _ = compiler.number(unit, name));
+            compiler.answer()?;
+            unknown.retain(|name, _| {
+                compiler.number(unit, name).map(|it| library.define(name.clone(), it)).is_none()
+            });
+        }
+    }
+    Ok(())
+}
+
+/// The text of the function called `name` in one C file.
+pub fn function_source<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let head = regex(&format!(r"(?m)^(?:\w[^;=\n]*[ *(])?{}\b[^;{{]*^\{{", regex::escape(name)));
+    let rest = &text[head.find(text)?.start()..];
+    Some(&rest[..rest.find("\n}")? + 2])
+}
+
+/// The C files that are, or are below, `paths`, from the top of the tree.
+pub fn c_files(source: &Path, paths: &[String]) -> Vec<String> {
+    let files = paths.iter().flat_map(|path| c_files_under(source, path.into()));
+    files.map(|file| file.to_string_lossy().into_owned()).collect()
+}
+
+fn c_files_under(source: &Path, path: PathBuf) -> Vec<PathBuf> {
+    // A directory at the top may be a link to the user's own.
+    let is_link = source.join(&path).is_symlink() && path.components().count() > 1;
+    let is_directory = source.join(&path).is_dir() && !is_link;
     if !is_directory {
         return Vec::from_iter(Some(path).filter(|it| it.extension() == Some("c".as_ref())));
     }
     let entries = fs::read_dir(source.join(&path)).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries.map(|entry| entry.file_name()).collect();
     names.sort();
-    names.into_iter().flat_map(|name| c_files(source, path.join(name))).collect()
+    names.into_iter().flat_map(|name| c_files_under(source, path.join(name))).collect()
 }
 
 fn regex(pattern: &str) -> regex::Regex {

@@ -13,7 +13,7 @@ use super::{regex, usage::Usage};
 /// Words that are not C until the preprocessor has removed them.
 static ANNOTATION: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"\b(?:__(?:user|force|iomem|rcu|percpu|init|exit|initdata|initconst|ro_after_init|cold|used|read_mostly|maybe_unused|always_unused|always_inline|must_check)|noinline|asmlinkage)\b|\b__(?:must_hold|acquires|releases)\([^()]*\)",
+        r"\b(?:__(?:user|force|iomem|rcu|percpu|init|exit|initdata|initconst|ro_after_init|cold|used|read_mostly|maybe_unused|always_unused|always_inline|must_check)|noinline|asmlinkage|__net_init|__net_exit)\b|\b__(?:must_hold|acquires|releases)\([^()]*\)",
     )
 });
 static SYSCALL: LazyLock<Regex> =
@@ -49,6 +49,8 @@ pub(super) struct Definition {
     pub(super) parameters: Vec<Variable>,
     pub(super) locals: Vec<Variable>,
     pub(super) cases: Vec<Case>,
+    /// What a function tests against a named constant, and that constant.
+    pub(super) tests: Vec<(String, String)>,
     /// A variable's designated initialisers, at any depth.
     pub(super) members: Vec<(String, String)>,
     pub(super) code: Code,
@@ -60,13 +62,14 @@ pub(super) struct Variable {
     pub(super) name: String,
     /// Without its pointers and dimensions.
     pub(super) ty: String,
-    pub(super) is_pointer: bool,
+    pub(super) pointers: usize,
 }
 
 /// A `case`, or an `if` that tests for equality.
 pub(super) struct Case {
     pub(super) subject: String,
     pub(super) label: String,
+    pub(super) is_label: bool,
     pub(super) code: Code,
 }
 
@@ -77,6 +80,8 @@ pub(super) struct Code {
     pub(super) calls: Vec<Invocation>,
     /// What is on the left of each assignment.
     pub(super) assigned: Vec<String>,
+    /// Each variable that is set or initialised, and its value.
+    pub(super) copies: Vec<(String, String)>,
 }
 
 pub(super) struct Invocation {
@@ -112,15 +117,28 @@ impl Source {
 
     /// `start`, then what it names, and so on for `depth` steps: nearest first.
     pub(super) fn reach<'a>(&'a self, start: Scoped<'a>, depth: usize) -> Vec<Scoped<'a>> {
+        // A file that is handed out has an interface of its own.
+        self.reach_through(start, depth, |it| !it.ty.ends_with("_operations"))
+    }
+
+    /// As `reach`, but not through tables, which lead to every operation from any.
+    pub(super) fn called<'a>(&'a self, start: Scoped<'a>, depth: usize) -> Vec<Scoped<'a>> {
+        self.reach_through(start, depth, |it| it.members.is_empty())
+    }
+
+    fn reach_through<'a>(
+        &'a self,
+        start: Scoped<'a>,
+        depth: usize,
+        is_open: fn(&&Definition) -> bool,
+    ) -> Vec<Scoped<'a>> {
         let mut seen = BTreeSet::from([(start.0.unit, &start.0.name)]);
         let (mut reached, mut done) = (vec![start], 0);
         for _ in 0..depth {
             for at in std::mem::replace(&mut done, reached.len())..reached.len() {
                 let (scope, code) = reached[at];
                 let named = code.names.iter().filter_map(|name| self.find(scope.unit, name));
-                // A file that is handed out has an interface of its own.
-                let named = named.filter(|it| !it.ty.ends_with("_operations"));
-                let new = named.filter(|it| seen.insert((it.unit, &it.name)));
+                let new = named.filter(is_open).filter(|it| seen.insert((it.unit, &it.name)));
                 reached.extend(new.map(Definition::whole));
             }
         }
@@ -185,7 +203,15 @@ impl<'a> Text<'a> {
             match node.kind() {
                 _ if node.start_byte() < skipped_to => {}
                 it if it == kind => skipped_to = node.end_byte(),
-                "assignment_expression" => code.assigned.push(self.field(node, "left").into()),
+                "assignment_expression" => {
+                    let (left, right) = (self.field(node, "left"), self.field(node, "right"));
+                    code.assigned.push(left.into());
+                    code.copies.push((left.into(), right.into()));
+                }
+                "init_declarator" => {
+                    let name = self.field(node, "declarator").trim_start_matches(['*', ' ']);
+                    code.copies.push((name.into(), self.field(node, "value").into()));
+                }
                 "identifier" => code.names.push(self.of(node).into()),
                 "string_literal" => code.strings.push(self.of(node).into()),
                 "call_expression" => code.calls.extend(self.invocation(node)),
@@ -200,8 +226,9 @@ impl<'a> Text<'a> {
         let ty = self.field(declaration, "type").split_whitespace().collect::<Vec<_>>().join(" ");
         let variable = |declarator: Node<'a>| {
             let name = descendants(declarator).find(|it| it.kind() == "identifier")?;
-            let is_pointer = self.0.get(declarator.start_byte()..name.start_byte())?.contains('*');
-            Some((Variable { name: self.of(name).into(), ty: ty.clone(), is_pointer }, declarator))
+            let pointers =
+                self.0.get(declarator.start_byte()..name.start_byte())?.matches('*').count();
+            Some((Variable { name: self.of(name).into(), ty: ty.clone(), pointers }, declarator))
         };
         let mut cursor = declaration.walk();
         declaration.children_by_field_name("declarator", &mut cursor).filter_map(variable).collect()
@@ -230,6 +257,7 @@ impl<'a> Text<'a> {
         let case = |subject: &str, label: &str, body| Case {
             subject: subject.trim_matches(['(', ')', ' ']).into(),
             label: label.into(),
+            is_label: node.kind() == "case_statement",
             code: self.code(body),
         };
         match (node.kind(), node.child_by_field_name("condition")) {
@@ -268,12 +296,25 @@ impl<'a> Text<'a> {
     }
 }
 
+/// Without the `#if` lines inside initialisers, where they are not C. Both branches stay.
+fn with_whole_tables(text: &str) -> String {
+    let mut is_inside = false;
+    let kept = text.split_inclusive('\n').filter(|line| {
+        if !line.starts_with(['#', ' ', '\t', '\n']) {
+            is_inside = line.trim_end().ends_with("= {");
+        }
+        !(is_inside && ["#if", "#el", "#endif"].iter().any(|it| line.starts_with(it)))
+    });
+    kept.collect()
+}
+
 impl Unit {
     pub(super) fn parse(text: &str, id: UnitId) -> Self {
         static MACRO_CALL: LazyLock<Regex> = LazyLock::new(|| {
             regex(r"(?m)^(?:static\s+)?([A-Z][A-Z0-9_]+|module_param\w*)\(([^;{}]*)\);")
         });
-        let text = ANNOTATION.replace_all(text, "");
+        let text = with_whole_tables(text);
+        let text = ANNOTATION.replace_all(&text, "");
         let text = SYSCALL.replace_all(&text, |found: &Captures<'_>| {
             let words: Vec<&str> = found[2].split(',').skip(1).collect();
             let parameters: Vec<String> = words.chunks(2).map(|pair| pair.join(" ")).collect();
@@ -300,9 +341,9 @@ impl Unit {
         for node in descendants(tree.root_node()) {
             match node.kind() {
                 "function_definition" if node.start_byte() >= function_end => {
-                    let Some(function) = text.function(node) else { continue };
+                    let Some(mut function) = text.function(node) else { continue };
                     function_end = node.end_byte();
-                    unit.usage.read(text, node, &function, id);
+                    function.tests = unit.usage.read(text, node, &function, id);
                     unit.definitions.push(function);
                 }
                 "declaration" if node.start_byte() >= function_end => {

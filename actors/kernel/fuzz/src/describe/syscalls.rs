@@ -1,64 +1,114 @@
 //! System calls that are not on one of the target's files.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::{
     files::{File, handed_out},
-    source::{Definition, SYSCALL_PREFIX, Variable},
-    types::{Shape, Writer},
+    flow::{Flow, Only},
+    parameters::{Kind, listed},
+    regex,
+    source::{Definition, SYSCALL_PREFIX, Scoped},
+    types::{Writer, field_name},
     usage::Outputs,
 };
 
 const DEPTH: usize = 4;
+/// With fewer cases than this, a parameter is an option and not a command.
+const FEWEST_COMMANDS: usize = 4;
 
-pub(super) fn describe(files: &[File<'_>], writer: &mut Writer<'_>) {
-    for function in writer.source.definitions() {
-        let Some(name) = function.name.strip_prefix(SYSCALL_PREFIX) else { continue };
-        let code = writer.source.reach(function.whole(), DEPTH);
-        writer.outputs = Outputs::of(&code);
-        let parameter = |it: &Variable| format!("{} {}", it.name, type_of(function, it, writer));
-        let parameters: Vec<String> = function.parameters.iter().map(parameter).collect();
-        let takes_file = parameters.iter().any(|parameter| parameter.ends_with(" fd"));
-        let result = if takes_file { None } else { handed_out(files, &code, writer) };
-        let rest = format!("({}) {}", parameters.join(", "), result.unwrap_or_default());
-        writer.call(function.unit, name, "", rest.trim_end().into());
+/// The names of calls and commands whose result stands for an object.
+static MAKES: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"(?i)get$|_id$|create|^add_|^request_|(?:^|_)(?:new|join|alloc)(?:_|$)")
+});
+
+pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
+    let source = writer.source;
+    let calls =
+        || source.definitions().filter_map(|it| Some((it.name.strip_prefix(SYSCALL_PREFIX)?, it)));
+    for (_, function) in calls() {
+        let integers =
+            function.parameters.iter().filter(|it| it.pointers == 0 && it.ty.ends_with("_t"));
+        let handles = integers.filter(|it| Flow::of(source, function, it, None).is_handle());
+        writer.handle_types.extend(handles.map(|parameter| parameter.ty.clone()));
+    }
+    for (name, function) in calls() {
+        let flows = function.parameters.iter().map(|it| Flow::of(source, function, it, None));
+        let commands = flows.enumerate().filter(|(_, it)| it.labels().len() >= FEWEST_COMMANDS);
+        let command = commands.max_by_key(|(_, flow)| flow.labels().len());
+        variant(name, function, None, files, writer);
+        for (at, command) in command.iter() {
+            for (owner, label) in command.labels() {
+                if let Some(constant) = writer.constant(owner.unit, label) {
+                    variant(
+                        name,
+                        function,
+                        Some((*at, constant, Only { command, label })),
+                        files,
+                        writer,
+                    );
+                }
+            }
+        }
     }
 }
 
-/// A short sleep, for a target that leaves work to a timer or a worker.
-pub(super) fn describe_pause(writer: &mut Writer<'_>) {
-    let defers =
-        ["mod_timer", "add_timer", "hrtimer_start", "schedule_work", "queue_work", "delayed_work"];
-    let mut functions = writer.source.definitions();
-    let deferring = functions.find(|it| {
-        it.code.calls.iter().any(|call| defers.iter().any(|name| call.callee.contains(name)))
-    });
-    if let Some(function) = deferring {
-        let time = [("seconds", "const[0, int64]"), ("nanoseconds", "const[1000000, int64]")];
-        let time =
-            writer.record("pause", Shape::Struct, &time.map(|(name, ty)| (name.into(), ty.into())));
-        writer.call(
-            function.unit,
-            "nanosleep",
-            "",
-            format!("(time ptr[in, {time}], left const[0])"),
-        );
-    }
-}
-
-fn type_of(function: &Definition, parameter: &Variable, writer: &mut Writer<'_>) -> String {
-    let name = parameter.name.as_str();
-    if !parameter.is_pointer {
-        let is_file = name.ends_with("fd") || name.starts_with("fd");
-        return if is_file {
-            "fd".into()
-        } else {
-            writer.flags(name, "intptr").unwrap_or("intptr".into())
+/// `command` has the position of the parameter that selects it, and its constant.
+fn variant<'a>(
+    name: &str,
+    function: &'a Definition,
+    command: Option<(usize, String, Only<'a, '_>)>,
+    files: &[File<'a>],
+    writer: &mut Writer<'a>,
+) {
+    let (source, only) = (writer.source, command.as_ref().map(|it| it.2));
+    let code: Vec<Scoped<'_>> = match only {
+        None => source.called(function.whole(), DEPTH),
+        Some(only) => {
+            let cases = only
+                .command
+                .names
+                .iter()
+                .flat_map(|(it, _)| it.cases.iter().map(move |case| (*it, case)));
+            let own = cases.filter(|(_, case)| case.label == only.label);
+            own.flat_map(|(it, case)| source.called((it, &case.code), DEPTH)).collect()
+        }
+    };
+    writer.outputs = Outputs::of(&code);
+    let mut parameters = Vec::new();
+    for (at, parameter) in function.parameters.iter().enumerate() {
+        let flow = Flow::of(source, function, parameter, only);
+        let is_used = |(_, call, _): &(_, &super::source::Invocation, _)| {
+            let callee = source.find(function.unit, &call.callee);
+            only.is_none_or(|only| {
+                only.command
+                    .names
+                    .iter()
+                    .all(|(it, _)| callee.is_none_or(|callee| !std::ptr::eq(*it, callee)))
+            })
         };
+        let kind = match &command {
+            Some((own, constant, _)) if *own == at => Kind::Integer(format!("const[{constant}]")),
+            // Many commands insist that what they have no use for is zero.
+            Some((own, ..)) if at > *own && !flow.uses.iter().any(is_used) => {
+                Kind::Integer("intptr[0:1]".into())
+            }
+            _ => flow.kind(writer),
+        };
+        parameters.push((field_name(&parameter.name), kind));
     }
-    if parameter.ty == "char" && (name.contains("path") || name.ends_with("name")) {
-        return "ptr[in, filename]".into();
+    // A descriptor that comes first is of the target's own kind, if it has just one.
+    let own = files.iter().filter(|file| file.is_handed_out).collect::<Vec<_>>();
+    let takes_file = matches!(parameters.first(), Some((_, Kind::Integer(ty))) if ty == "fd");
+    if let (true, [file]) = (takes_file, &own[..]) {
+        parameters[0].1 = Kind::Integer(file.resource(writer));
     }
-    match writer.compiler.ty(function.unit, &parameter.ty) {
-        Some(ty) => format!("ptr[inout, {}]", writer.pointee(&ty, name)),
-        None => "buffer[inout]".into(),
-    }
+    let label = only.map_or("", |only| only.label);
+    let makes = writer.outputs.numbers && only.is_some()
+        || MAKES.is_match(if label.is_empty() { name } else { label });
+    let result = if takes_file && only.is_none() { None } else { handed_out(files, &code, writer) };
+    let result = result.or_else(|| makes.then(|| writer.handle()));
+    let rest = format!("({}) {}", listed(&parameters), result.unwrap_or_default());
+    writer.call(name, label, rest.trim_end().into());
 }

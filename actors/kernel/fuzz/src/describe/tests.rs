@@ -7,6 +7,7 @@ const PRELUDE: &str = r#"
 #include <linux/ioctl.h>
 #define __user
 #define SYSCALL_DEFINE2(name, a, b, c, d) long sys_##name(a b, c d)
+#define SYSCALL_DEFINE3(name, a, b, c, d, e, f) long sys_##name(a b, c d, e f)
 #define DEVICE_ATTR_RW(name) int attribute_##name
 struct file_operations { void *read, *write, *unlocked_ioctl; };
 struct proc_ops { void *proc_write; };
@@ -73,10 +74,10 @@ static struct miscdevice device = { .name = NAME, .fops = &operations };
             "define MAKE 0xc00c7401",
             "ioctl$FILL(fd fd_operations, command const[FILL], argument ptr[in, fill])",
             "ioctl$OLD(fd fd_operations, command const[OLD], argument ptr[inout, old])",
-            "\ttag\tint8\n\tgap1\tarray[const[0, int8], 3]\n\tflags\tflags[flags_values, int32]\n\tslot\thandle (out)",
+            "\ttag\tint8\n\tgap1\tarray[const[0, int8], 3]\n\tflags\tflags[make_flags_values, int32]\n\tslot\thandle (out)",
             "\tslot\thandle (in)\n\tcount\tbytesize[where, int16]",
             "\twhere\tptr64[inout, array[int8]]",
-            "flags_values = LOUD",
+            "make_flags_values = 0, LOUD",
         ],
     );
     assert!(!described(driver).unwrap().contains("ABSENT"));
@@ -123,7 +124,7 @@ static const struct file_operations operations = { .write = take };
     let parts = [
         "glob[\"/dev/**\"]",
         "ptr[in, order]",
-        "what_values = POP, PUSH",
+        "order_what_values = 0, PUSH, POP",
         "] [size[8]]",
         "pwrite64$",
     ];
@@ -145,7 +146,10 @@ static long entry(void *file, unsigned command, long argument) {
 static const struct file_operations operations = { .unlocked_ioctl = entry };
 "#;
     let (make, take) = ("request {\n\tid\thandle (out)", "request_ {\n\tid\thandle (in)");
-    check(driver, &[make, take, "const[0x2], argument ptr[inout, request_])", "nanosleep("]);
+    check(
+        driver,
+        &[make, take, "const[0x2], argument ptr[inout, request_])", "nanosleep$companion("],
+    );
 }
 
 #[test]
@@ -184,8 +188,64 @@ SYSCALL_DEFINE2(eventfd2, unsigned, count, struct setup __user *, setup)
 "#;
     check(
         driver,
-        &["eventfd2(count intptr, setup ptr[inout, setup]) fd_ring", "define __NR_eventfd2"],
+        &["eventfd2(count intptr, setup ptr[inout, setup, opt]) fd_ring", "define __NR_eventfd2"],
     );
+}
+
+#[test]
+fn each_command_of_a_system_call_has_the_types_that_its_own_code_uses() {
+    let driver = r#"
+enum { NEW_THING = 1, SET_LIMITS, ATTACH, RENAME, QUICK = 8 };
+struct limits { int most; int reserved[3]; };
+static long set(struct limits __user *from, long flags) { return flags & QUICK; }
+static long rename_to(const char __user *name) { return strndup_user(name, 9); }
+static long serve(int which, unsigned long a, unsigned long b) {
+    switch (which) {
+    case NEW_THING: return 7;
+    case SET_LIMITS: return set((void __user *)a, b);
+    case ATTACH: return fget(a) + thing_lookup((int)b);
+    case RENAME: return rename_to((char __user *)a);
+    }
+}
+SYSCALL_DEFINE3(keyctl, int, option, unsigned long, a, unsigned long, b)
+{
+    return serve(option, a, b);
+}
+"#;
+    let parts = [
+        "keyctl$NEW_THING(option const[NEW_THING], a intptr[0:1], b intptr[0:1]) handle",
+        "keyctl$SET_LIMITS(option const[SET_LIMITS], a ptr[inout, limits, opt], b flags[",
+        "keyctl$ATTACH(option const[ATTACH], a fd, b wide_handle)",
+        "keyctl$RENAME(option const[RENAME], a ptr[in, string, opt]",
+        "\treserved\tarray[const[0, int8], 12]",
+        "pipe2$companion(",
+    ];
+    check(driver, &parts);
+}
+
+#[test]
+fn a_family_of_sockets_gets_its_address_and_its_options() {
+    let driver = r#"
+enum { PF_THING = 50, SOL_THING = 300, THING_WINDOW = 1 };
+struct net_proto_family { int family; };
+struct proto_ops { void *bind, *setsockopt; };
+struct sockaddr_thing { short family; short port; };
+static int bind_thing(void *socket, void *given) { struct sockaddr_thing *address = given; }
+static int set(void *socket, int level, int name, char __user *value, int size) {
+    long window;
+    if (level != SOL_THING) return -1;
+    switch (name) { case THING_WINDOW: return copy_from_user(&window, value, 8); }
+}
+static const struct proto_ops operations = { .bind = bind_thing, .setsockopt = set };
+static const struct net_proto_family thing = { .family = PF_THING };
+"#;
+    let parts = [
+        "socket$thing(family const[PF_THING]",
+        "\tfamily\tconst[PF_THING, int16]\n\tport\tint16",
+        "name const[THING_WINDOW], value ptr[inout, int64], size bytesize[value])",
+        "set_levels_values = 0, SOL_THING",
+    ];
+    check(driver, &parts);
 }
 
 #[test]

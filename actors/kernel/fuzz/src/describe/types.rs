@@ -1,6 +1,6 @@
 //! Writes syzlang: declarations as they are given, and C types as syzlang types.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     compiler::Compiler,
@@ -16,13 +16,15 @@ pub(super) const BYTES: &str = "array[int8]";
 /// The engine's limit on one array.
 const LONGEST: u64 = 1 << 16;
 const RESERVED: &str = "array buffer const define fd filename flags fmt glob handle include len meta \
-    ptr resource string void";
+    ptr resource string void text proc vma csum type in out inout opt sock pid uid gid optional";
 
 pub(super) struct Writer<'a> {
     pub(super) source: &'a Source,
     pub(super) compiler: &'a mut Compiler,
     /// Of the call being described: one struct may bring a handle out of one call and into another.
     pub(super) outputs: Outputs,
+    /// The typedefs of the numbers by which system calls know objects.
+    pub(super) handle_types: BTreeSet<String>,
     constants: BTreeMap<String, u64>,
     resources: BTreeMap<String, String>,
     /// Each call's name, and the rest of its line.
@@ -30,11 +32,17 @@ pub(super) struct Writer<'a> {
     types: BTreeMap<String, String>,
 }
 
-pub(super) fn identifier(text: &str) -> String {
+/// A C name as syzlang lets a field or a parameter be called.
+pub(super) fn field_name(name: &str) -> String {
+    let is_taken = ["parent", "syscall", "include", "incdir", "define", "resource"].contains(&name);
+    if is_taken { format!("{name}_") } else { name.into() }
+}
+
+pub(crate) fn identifier(text: &str) -> String {
     text.trim().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect()
 }
 
-pub(super) fn literal(text: &str) -> String {
+pub(crate) fn literal(text: &str) -> String {
     match text.chars().all(|c| matches!(c, ' '..='~') && c != '"') {
         true => format!("\"{text}\""),
         false => format!("`{}`", hex::encode(text)),
@@ -43,8 +51,8 @@ pub(super) fn literal(text: &str) -> String {
 
 impl<'a> Writer<'a> {
     pub(super) fn new(source: &'a Source, compiler: &'a mut Compiler) -> Self {
-        let (outputs, constants, resources, types) = Default::default();
-        Self { source, compiler, outputs, constants, resources, calls: Vec::new(), types }
+        let (outputs, handle_types, constants, resources, calls, types) = Default::default();
+        Self { source, compiler, outputs, handle_types, constants, resources, calls, types }
     }
 
     /// A constant's name, once the compiler has given its value.
@@ -67,11 +75,18 @@ impl<'a> Writer<'a> {
         self.resource(HANDLE, "int32")
     }
 
+    pub(super) fn wide_handle(&mut self) -> String {
+        self.resource("wide_handle", "int64")
+    }
+
     /// Adds `system_call$variant`, unless the architecture lacks the system call.
-    pub(super) fn call(&mut self, unit: UnitId, system_call: &str, variant: &str, rest: String) {
-        if self.constant(unit, &format!("__NR_{system_call}")).is_none() {
-            return;
+    pub(super) fn call(&mut self, system_call: &str, variant: &str, rest: String) {
+        if self.constant(0, &format!("__NR_{system_call}")).is_some() {
+            self.pseudo_call(system_call, variant, rest);
         }
+    }
+
+    pub(super) fn pseudo_call(&mut self, system_call: &str, variant: &str, rest: String) {
         let mut name =
             format!("{system_call}${}", identifier(variant)).trim_end_matches('$').to_owned();
         while let Some((_, other)) = self.calls.iter().find(|(taken, _)| *taken == name) {
@@ -114,6 +129,24 @@ impl<'a> Writer<'a> {
         name
     }
 
+    /// A packed struct that no source gives.
+    pub(super) fn fixed_record(&mut self, name: &str, fields: &[(&str, &str)]) -> String {
+        let fields: Vec<_> =
+            fields.iter().map(|(name, ty)| (name.to_string(), ty.to_string())).collect();
+        self.record(name, Shape::Struct, &fields)
+    }
+
+    /// Whether an array of `ty` makes sense.
+    pub(super) fn is_fixed(&self, ty: &CType) -> bool {
+        match ty {
+            CType::Record(record) => {
+                record.members.last().is_some_and(|last| self.is_fixed(&last.ty))
+            }
+            CType::Void | CType::Array(_, None) => false,
+            _ => true,
+        }
+    }
+
     /// The syzlang for `ty`, of which `name` is the nearest name that there is.
     pub(super) fn convert(&mut self, ty: &CType, name: &str) -> String {
         match ty {
@@ -137,6 +170,16 @@ impl<'a> Writer<'a> {
     }
 
     fn convert_record(&mut self, record: &Record, name: &str) -> String {
+        let fields = self.fields(record, name);
+        match record.is_union {
+            _ if fields.is_empty() => format!("array[int8, {}]", record.size.clamp(1, LONGEST)),
+            true => self.record(name, Shape::Union(Some(record.size.min(LONGEST))), &fields),
+            false => self.record(name, Shape::Struct, &fields),
+        }
+    }
+
+    /// With its padding written out.
+    pub(super) fn fields(&mut self, record: &Record, name: &str) -> Vec<(String, String)> {
         let filler = if record.has_bit_fields { "int8" } else { "const[0, int8]" };
         let gap = |from: u64, to: u64| {
             let length = to.checked_sub(from).filter(|length| *length > 0)?.min(LONGEST);
@@ -145,56 +188,101 @@ impl<'a> Writer<'a> {
         let (mut fields, mut end) = (Vec::new(), 0);
         for (at, member) in record.members.iter().enumerate() {
             let is_last = at + 1 == record.members.len() && !record.is_union;
-            if member.ty.size() > 0 || is_last {
+            if member.ty.size() > 0 || is_last && matches!(member.ty, CType::Array(_, None)) {
                 let field = member.name.clone().unwrap_or(format!("unnamed{at}"));
                 fields.extend(gap(end, member.offset));
-                fields.push((field.clone(), self.member(record, name, member, &field)));
+                fields.push((field_name(&field), self.member(record, name, member, &field)));
                 end = member.offset + member.ty.size();
             }
         }
-        if fields.is_empty() {
-            format!("array[int8, {}]", record.size.min(LONGEST))
-        } else if record.is_union {
-            self.record(name, Shape::Union(Some(record.size.min(LONGEST))), &fields)
-        } else {
+        if !record.is_union && !fields.is_empty() {
             fields.extend(gap(end, record.size));
-            self.record(name, Shape::Struct, &fields)
         }
+        fields
     }
 
     fn member(&mut self, record: &Record, owner: &str, member: &Member, field: &str) -> String {
+        let is_spare = ["resv", "reserved", "pad", "spare", "unused"]
+            .contains(&field.trim_start_matches('_').trim_end_matches(char::is_numeric));
+        if is_spare && (1..=LONGEST).contains(&member.ty.size()) {
+            return format!("array[const[0, int8], {}]", member.ty.size());
+        } else if !self.is_fixed(&member.ty)
+            && member.ty.size() > 0
+            && (record.is_union || member.offset + member.ty.size() < record.size)
+        {
+            return format!("array[int8, {}]", member.ty.size().min(LONGEST));
+        }
         let (usage, plain) =
             (&self.source.usage, self.convert(&member.ty, &format!("{owner}_{field}")));
         let CType::Integer(size @ (1 | 2 | 4 | 8)) = member.ty else { return plain };
         let is_id = ["id", "handle"].iter().any(|it| field.split('_').next_back() == Some(it));
         let is_output = self.outputs.fields.contains(&(owner.into(), field.into()));
-        let is_key = is_id || usage.keys.contains(field);
+        let is_amount =
+            ["flags", "len", "size", "count", "mode"].iter().any(|it| field.ends_with(it));
+        let is_key = is_id || usage.keys.contains(field) && !is_amount;
         let names = || record.members.iter().filter_map(|it| it.name.as_deref());
         let measured = names().find(|name| usage.lengths.get(*name).is_some_and(|it| it == field));
+        // A union's option goes the way that the union does.
+        let going =
+            |ty: &str, way: &str| if record.is_union { ty.into() } else { format!("{ty} ({way})") };
         if size == 8 && usage.addresses.contains(field) {
             format!("ptr64[inout, {BYTES}]")
-        } else if let Some(measured) = measured {
-            format!("bytesize[{measured}, {plain}]")
-        } else if size == 4 && field.split('_').next_back() == Some("fd") {
-            if is_output { "fd (out)".into() } else { "fd (in)".into() }
-        } else if size == 4 && is_output && (is_key || self.outputs.numbers) {
-            format!("{} (out)", self.handle())
+        } else if let Some(measured) = measured.filter(|it| !record.is_union && *it != field) {
+            format!("bytesize[{}, {plain}]", field_name(measured))
+        } else if size == 4
+            && (field.split('_').next_back() == Some("fd") || field.ends_with("fildes"))
+        {
+            going("fd", if is_output { "out" } else { "in" })
+        } else if size == 4 && is_output && (is_key || self.outputs.numbers && !is_amount) {
+            going(&self.handle(), "out")
         } else if size == 4 && is_key {
-            format!("{} (in)", self.handle())
+            going(&self.handle(), "in")
         } else {
-            self.flags(field, &plain).unwrap_or(plain)
+            let own = usage
+                .constants
+                .get(&format!("{owner}.{field}"))
+                .map(|it| (format!("{owner}_{field}"), it));
+            let tested = own.or(usage.constants.get(field).map(|it| (field.into(), it)));
+            tested.and_then(|(name, it)| self.flags_of(&name, it.clone(), &plain)).unwrap_or(plain)
         }
     }
 
-    /// An integer with the constants that something called `name` is tested against.
-    pub(super) fn flags(&mut self, name: &str, base: &str) -> Option<String> {
-        let tested = self.source.usage.constants.get(name)?.iter();
-        let mut values: Vec<String> =
-            tested.filter_map(|(unit, it)| self.constant(*unit, it)).collect();
-        values.sort();
-        values.dedup();
-        let set = (!values.is_empty()).then(|| self.set(&format!("{name}_values"), &values))?;
-        Some(format!("flags[{set}, {base}]"))
+    /// An integer with those of these constants that fit it, and zero.
+    pub(super) fn flags_of(
+        &mut self,
+        name: &str,
+        constants: BTreeSet<(UnitId, String)>,
+        base: &str,
+    ) -> Option<String> {
+        let bits = base.trim_start_matches("int").parse().unwrap_or(64);
+        let fits = |value: u64| bits == 64 || value >> bits == 0;
+        let mut values = BTreeMap::new();
+        for (unit, name) in constants {
+            if let Some(value) = self.compiler.number(unit, &name).filter(|it| fits(*it)) {
+                values.extend(self.constant(unit, &name).map(|name| (value, name)));
+            }
+        }
+        values.keys().find(|value| **value != 0)?;
+        values.entry(0).or_insert("0".into());
+        let (values, mut name): (Vec<String>, _) =
+            (values.into_values().collect(), identifier(name) + "_values");
+        while self
+            .types
+            .get(&name)
+            .is_some_and(|it| *it != format!("{name} = {}", values.join(", ")))
+        {
+            name.push('_');
+        }
+        Some(format!("flags[{}, {base}]", self.set(&name, &values)))
+    }
+
+    /// Whether some call reads a descriptor of no particular kind.
+    pub(super) fn takes_any_descriptor(&self) -> bool {
+        let in_calls = self
+            .calls
+            .iter()
+            .any(|(_, rest)| [" fd,", " fd)", "[fd]"].iter().any(|it| rest.contains(it)));
+        in_calls || self.types.values().any(|it| it.contains("\tfd (in)") || it.contains("\tfd\n"))
     }
 
     pub(super) fn has_calls(&self) -> bool {

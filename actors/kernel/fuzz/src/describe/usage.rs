@@ -16,8 +16,9 @@ use super::{
 static FIELD: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^[&(\s]*(?:\([^()]*\)\s*)*(\w+)(?:(?:\.|->)(\w+))+[)\s]*$"));
 static CONSTANT: LazyLock<Regex> = LazyLock::new(|| regex(r"\b[A-Z][A-Z0-9_]{2,}\b"));
-static LOOKS_UP: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"(?:^|_)(?:find|lookup|load|remove|erase|get|by_id|from_id)(?:_|$)"));
+pub(super) static LOOKS_UP: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"(?:^|_)(?:find|lookup|load|remove|erase|obtain|get|by_id|from_id)(?:_|$)")
+});
 /// Functions that make up a number for an object.
 pub(super) static NUMBERS: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"^(?:(?:idr|ida|xa)_(?:alloc|simple_get)|find_(?:first|next)_zero_bit)")
@@ -31,7 +32,7 @@ pub(super) struct Usage {
     pub(super) addresses: BTreeSet<String>,
     /// For an address, the field that says how much to copy.
     pub(super) lengths: BTreeMap<String, String>,
-    /// The constants that each field or parameter is tested against.
+    /// The constants that each field is tested against: by its name, and by `type.name`.
     pub(super) constants: BTreeMap<String, BTreeSet<(UnitId, String)>>,
 }
 
@@ -78,13 +79,20 @@ impl Outputs {
 }
 
 impl Usage {
+    /// Gives what the function tests against each constant.
     pub(super) fn read(
         &mut self,
         text: Text<'_>,
         node: Node<'_>,
         function: &Definition,
         unit: UnitId,
-    ) {
+    ) -> Vec<(String, String)> {
+        let mut tests = Vec::new();
+        let mut tested = |subject: &str, against: &str| {
+            let constants =
+                CONSTANT.find_iter(against).map(|it| it.as_str()).filter(|it| *it != "NULL");
+            tests.extend(constants.map(|it| (subject.to_owned(), it.to_owned())));
+        };
         for node in descendants(node) {
             let part = |name| text.field(node, name);
             match node.kind() {
@@ -93,13 +101,13 @@ impl Usage {
                     self.addresses.extend(field_name(text.of(node)));
                 }
                 "binary_expression" if ["&", "==", "!="].contains(&part("operator")) => {
-                    self.tested(part("left"), part("right"), unit);
+                    tested(part("left"), part("right"));
                 }
                 _ => {}
             }
         }
         for case in &function.cases {
-            self.tested(&case.subject, &case.label, unit);
+            tested(&case.subject, &case.label);
         }
         for call in &function.code.calls {
             let fields = || call.arguments.iter().filter_map(|it| field_name(it));
@@ -116,13 +124,14 @@ impl Usage {
                 _ => {}
             }
         }
-    }
-
-    fn tested(&mut self, subject: &str, against: &str, unit: UnitId) {
-        let name = field_name(subject).unwrap_or_else(|| subject.into());
-        let constants =
-            CONSTANT.find_iter(against).map(|it| it.as_str()).filter(|it| *it != "NULL");
-        self.constants.entry(name).or_default().extend(constants.map(|it| (unit, it.into())));
+        for (subject, constant) in &tests {
+            let (variable, name) = field(subject).unwrap_or(("", subject));
+            let owner = function.variable(variable).map(|it| it.ty.trim_start_matches("struct "));
+            for key in [name.to_owned()].into_iter().chain(owner.map(|it| format!("{it}.{name}"))) {
+                self.constants.entry(key).or_default().insert((unit, constant.clone()));
+            }
+        }
+        tests
     }
 
     pub(super) fn merge(&mut self, other: Self) {

@@ -44,12 +44,12 @@ pub(super) fn describe(file: &File<'_>, writer: &mut Writer<'_>) {
         .is_some_and(|(handler, it)| it.ty == "loff_t" && handler.code.names.contains(&it.name))
     {
         let rest = |way| format!("(fd {fd}, data buffer[{way}], size len[data], offset intptr)");
-        writer.call(file.unit, "pwrite64", &file.name, rest("in"));
-        writer.call(file.unit, "pread64", &file.name, rest("out"));
+        writer.call("pwrite64", &file.name, rest("in"));
+        writer.call("pread64", &file.name, rest("out"));
     }
     for (variant, content) in contents {
         let rest = format!("(fd {fd}, data ptr[in, {content}], size bytesize[data])");
-        writer.call(file.unit, "write", &format!("{}_{variant}", file.name), rest);
+        writer.call("write", &format!("{}_{variant}", file.name), rest);
     }
 }
 

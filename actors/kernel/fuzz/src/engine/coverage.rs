@@ -1,86 +1,112 @@
 //! What has been reached, and which program of the corpus is the best place to go on from.
 
-use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use abaci_guest::Trace;
 use rand::{
     Rng,
     distr::{Distribution, weighted::WeightedIndex},
 };
+use rustc_hash::FxHashMap;
 
-/// How many choices are made with one set of weights.
+/// How many choices are made with one set of weights, at least.
 const CHOICES_PER_WEIGHING: usize = 64;
 const DEEPEST: usize = 6;
+/// Up to this, a seed's running time is mostly the round trip, and is not held against it.
+const FREE_TIME: Duration = Duration::from_millis(8);
 
-type Edge = (u32, u32);
-/// An edge between two blocks, and roughly how often one call took it.
-pub(super) type Feature = (Edge, u8);
-
-pub(super) fn features(traces: &[Trace]) -> HashSet<Feature> {
-    let mut features = HashSet::new();
-    for trace in traces {
-        let mut taken: HashMap<Edge, u32> = HashMap::new();
-        for (from, to) in [0].iter().chain(&trace.blocks).zip(&trace.blocks) {
-            *taken.entry((*from, *to)).or_default() += 1;
-        }
-        features.extend(taken.into_iter().map(|(edge, times)| (edge, times.ilog2() as u8)));
-    }
-    features
-}
+/// An edge between two blocks, by the order in which edges were first seen, and roughly how often
+/// one call took it.
+pub(super) type Feature = (u32, u8);
 
 #[derive(Default)]
 pub(super) struct Coverage {
-    features: HashSet<Feature>,
-    /// How many programs have taken each edge.
-    hits: HashMap<Edge, u32>,
+    numbers: FxHashMap<(u32, u32), u32>,
+    edges: Vec<Edge>,
+    reached: usize,
     /// In the corpus's order.
     seeds: Vec<Seed>,
     weights: Option<WeightedIndex<f64>>,
-    choices: usize,
+    choices_left: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Edge {
+    /// How many calls have taken it.
+    hits: u32,
+    /// A bit for each of its features that has been seen.
+    seen: u32,
+    /// How often the call that is being read took it.
+    times: u32,
 }
 
 struct Seed {
-    edges: Vec<Edge>,
-    /// How many different calls of it the kernel accepted.
-    depth: usize,
+    edges: Vec<u32>,
+    /// More for a program that builds up much state, and less for a slow one.
+    worth: f64,
 }
 
 impl Coverage {
     pub(super) fn edges(&self) -> usize {
-        self.hits.len()
+        self.reached
     }
 
-    /// Counts one program's features, and gives those that no program had before.
-    pub(super) fn add(&mut self, mut features: HashSet<Feature>) -> HashSet<Feature> {
-        for (edge, _) in &features {
-            *self.hits.entry(*edge).or_default() += 1;
+    /// Each edge that has been seen, as its two blocks.
+    pub(super) fn pairs(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.numbers.keys().copied()
+    }
+
+    pub(super) fn features(&mut self, trace: &Trace) -> Vec<Feature> {
+        let (mut features, mut from) = (Vec::new(), 0);
+        for &to in &trace.blocks {
+            let number = *self.numbers.entry((from, to)).or_insert_with(|| {
+                self.edges.push(Edge::default());
+                self.edges.len() as u32 - 1
+            });
+            let edge = &mut self.edges[number as usize];
+            features.extend((edge.times == 0).then_some((number, 0)));
+            (edge.times, from) = (edge.times + 1, to);
         }
-        features.retain(|feature| self.features.insert(*feature));
+        for (number, often) in &mut features {
+            *often = std::mem::take(&mut self.edges[*number as usize].times).ilog2() as u8;
+        }
         features
     }
 
-    pub(super) fn seed_count(&self) -> usize {
-        self.seeds.len()
+    /// Counts one call's features, and gives those that no call had before.
+    pub(super) fn add(&mut self, mut features: Vec<Feature>) -> Vec<Feature> {
+        features.retain(|(number, often)| {
+            let edge = &mut self.edges[*number as usize];
+            self.reached += usize::from(edge.hits == 0);
+            edge.hits = edge.hits.saturating_add(1);
+            let seen = edge.seen;
+            edge.seen |= 1 << often;
+            edge.seen != seen
+        });
+        features
     }
 
-    /// Takes the corpus's next program as a seed.
-    pub(super) fn add_seed(&mut self, features: HashSet<Feature>, depth: usize) {
-        self.seeds.push(Seed { edges: features.iter().map(|(edge, _)| *edge).collect(), depth });
-        self.add(features);
-        self.choices = 0;
+    /// Takes the corpus's next program as a seed. The kernel accepted `depth` different calls of it.
+    pub(super) fn add_seed(&mut self, features: &[Feature], depth: usize, time: Duration) {
+        let mut edges: Vec<u32> = features.iter().map(|(edge, _)| *edge).collect();
+        edges.sort_unstable();
+        edges.dedup();
+        let worth = 3f64.powi(depth.min(DEEPEST) as i32) / time.max(FREE_TIME).as_secs_f64();
+        self.seeds.push(Seed { edges, worth });
+        self.choices_left = self.choices_left.min(self.seeds.len() / 8);
     }
 
-    /// Prefers seeds with an edge that few programs take, and those that build up much state.
+    /// Prefers seeds with an edge that few programs take.
     pub(super) fn choose_seed(&mut self, rng: &mut impl Rng) -> Option<usize> {
-        if self.choices.is_multiple_of(CHOICES_PER_WEIGHING) {
+        if self.choices_left == 0 {
             let weight = |seed: &Seed| {
-                let rarest =
-                    seed.edges.iter().map(|edge| self.hits[edge]).min().unwrap_or(u32::MAX);
-                3f64.powi(seed.depth.min(DEEPEST) as i32) / (f64::from(rarest) + 16.0)
+                let hits = seed.edges.iter().map(|edge| self.edges[*edge as usize].hits);
+                seed.worth / (f64::from(hits.min().unwrap_or(u32::MAX)) + 16.0)
             };
             self.weights = WeightedIndex::new(self.seeds.iter().map(weight)).ok();
+            self.choices_left = CHOICES_PER_WEIGHING.max(self.seeds.len() / 4);
         }
-        self.choices += 1;
+        self.choices_left -= 1;
         Some(self.weights.as_ref()?.sample(rng))
     }
 }
@@ -91,23 +117,26 @@ mod tests {
 
     use super::*;
 
-    fn of(blocks: &[u32]) -> HashSet<Feature> {
-        features(&[Trace { blocks: blocks.into(), ..Trace::default() }])
+    fn run(coverage: &mut Coverage, blocks: &[u32]) -> (Vec<Feature>, usize) {
+        let features = coverage.features(&Trace { blocks: blocks.into(), ..Trace::default() });
+        (features.clone(), coverage.add(features).len())
     }
 
     #[test]
     fn a_new_order_or_a_longer_loop_is_new() {
         let mut coverage = Coverage::default();
         let runs: [&[u32]; 4] = [&[1, 2, 2], &[1, 2, 2], &[2, 1], &[1, 2, 2, 2]];
-        assert_eq!(runs.map(|blocks| coverage.add(of(blocks)).len()), [3, 0, 2, 1]);
+        assert_eq!(runs.map(|blocks| run(&mut coverage, blocks).1), [3, 0, 2, 1]);
     }
 
     #[test]
     fn the_seed_on_the_rare_path_is_chosen_most() {
         let (mut coverage, mut rng) = (Coverage::default(), StdRng::seed_from_u64(1));
-        coverage.add_seed(of(&[1, 2]), 1);
-        coverage.add_seed(of(&[1, 3]), 1);
-        (0..1000).for_each(|_| drop(coverage.add(of(&[1, 2]))));
+        for blocks in [[1, 2], [1, 3]] {
+            let features = run(&mut coverage, &blocks).0;
+            coverage.add_seed(&features, 1, Duration::ZERO);
+        }
+        (0..1000).for_each(|_| drop(run(&mut coverage, &[1, 2])));
         assert!((0..100).filter(|_| coverage.choose_seed(&mut rng) == Some(1)).count() > 90);
     }
 }

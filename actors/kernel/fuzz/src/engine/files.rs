@@ -15,15 +15,21 @@ const AT_FDCWD: u64 = -100i64 as u64;
 /// `O_NONBLOCK` and `O_NOCTTY`.
 const GENTLY: u64 = 0o4400;
 
-pub(crate) fn matching<'a>(
-    descriptions: &'a Descriptions,
+/// The files that each glob of the descriptions means in this guest.
+pub fn find_files(
+    descriptions: &Descriptions,
     guest: &mut Guest,
-) -> Result<BTreeMap<&'a str, Vec<String>>> {
+) -> Result<BTreeMap<String, Vec<String>>> {
     let mut found = BTreeMap::new();
     let mut files = None;
     for ty in &descriptions.types {
         let Type::Bytes { content: Content::Glob(pattern), .. } = ty else { continue };
-        let Ok(glob) = GlobBuilder::new(pattern).literal_separator(true).build() else { continue };
+        if found.contains_key(pattern) {
+            continue;
+        }
+        // After a colon come patterns to leave out, which the probes would not keep anyway.
+        let wanted = pattern.split(":-").next().unwrap_or_default();
+        let Ok(glob) = GlobBuilder::new(wanted).literal_separator(true).build() else { continue };
         if files.is_none() {
             files = Some(guest.files()?);
         }
@@ -41,7 +47,7 @@ pub(crate) fn matching<'a>(
             }
         }
         let is_trusted = reaching.is_empty() && matches.len() <= MOST_TRUSTED;
-        found.insert(pattern.as_str(), if is_trusted { matches } else { reaching });
+        found.insert(pattern.clone(), if is_trusted { matches } else { reaching });
     }
     guest.restore()?;
     Ok(found)

@@ -4,45 +4,52 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
-use super::program::{Argument, Invocation, Program};
+use super::{
+    choice::Choice,
+    mutate::MOST_CALLS,
+    program::{Argument, Invocation, Program},
+};
 use crate::syzlang::{
     Content, Descriptions, Direction, Field, Meaning, ResourceId, Syscall, Type, TypeId,
 };
 
 /// Past this many pointers or nested calls, a pointer is null and no resource is made.
-const DEEPEST: usize = 5;
+const DEEPEST: usize = 6;
+/// Past this many arguments in one call, arrays are as short as they may be.
+const MOST_ARGUMENTS: usize = 2000;
+/// How many accepted forms of one call are remembered.
+const MOST_ACCEPTED: usize = 64;
 
 pub(crate) struct Generator<'a> {
     pub(crate) descriptions: &'a Descriptions,
     pub(crate) rng: StdRng,
     /// The guest's files that match each glob.
-    pub(crate) files: BTreeMap<&'a str, Vec<String>>,
-    /// Each call with the resources that it makes.
-    calls: Vec<(&'a Syscall, Vec<ResourceId>)>,
+    pub(crate) files: BTreeMap<String, Vec<String>>,
+    pub(crate) choice: Choice<'a>,
     /// Calls that the kernel accepted, by name. Few random ones are, and only those change state.
     accepted: BTreeMap<String, Vec<Invocation>>,
+    /// How many more arguments the call being made may have.
+    room: usize,
 }
 
 /// The calls before the one being made. Those that make its resources are added to them.
 pub(crate) type Before = Vec<Invocation>;
 
-/// Closing a file, or opening it again, mostly ends or splits a sequence.
-pub(crate) fn disrupts(name: &str, before: &[Invocation]) -> bool {
-    name.starts_with("close") || name.starts_with("open") && before.iter().any(|it| it.name == name)
-}
-
 impl<'a> Generator<'a> {
     pub(crate) fn new(descriptions: &'a Descriptions, seed: u64) -> Self {
-        let calls = descriptions.calls.iter().map(|it| (it, descriptions.made_by(it))).collect();
-        let (rng, files, accepted) =
-            (StdRng::seed_from_u64(seed), BTreeMap::new(), BTreeMap::new());
-        Self { descriptions, rng, files, calls, accepted }
+        let (rng, choice) = (StdRng::seed_from_u64(seed), Choice::new(descriptions));
+        let (files, accepted) = Default::default();
+        Self { descriptions, rng, files, choice, accepted, room: MOST_ARGUMENTS }
     }
 
     pub(crate) fn remember_accepted(&mut self, invocation: &Invocation) {
+        let plain = Invocation::new(&invocation.name, invocation.arguments.clone());
         let known = self.accepted.entry(invocation.name.clone()).or_default();
-        if !known.contains(invocation) {
-            known.push(invocation.clone());
+        if !known.contains(&plain) {
+            if known.len() == MOST_ACCEPTED {
+                known.swap_remove(self.rng.random_range(0..MOST_ACCEPTED));
+            }
+            known.push(plain);
         }
     }
 
@@ -63,11 +70,8 @@ impl<'a> Generator<'a> {
     }
 
     pub(crate) fn append_call(&mut self, before: &mut Before) {
-        let mut chosen = self.calls.choose(&mut self.rng).map(|(call, _)| *call);
-        while chosen.is_some_and(|call| disrupts(&call.name, before)) && !self.one_in(8) {
-            chosen = self.calls.choose(&mut self.rng).map(|(call, _)| *call);
-        }
-        if let Some(call) = chosen {
+        self.room = MOST_ARGUMENTS;
+        if let Some(call) = self.choice.next(before, &mut self.rng) {
             self.append(call, before, 0);
         }
     }
@@ -76,7 +80,7 @@ impl<'a> Generator<'a> {
         let accepted = self.accepted.get(&call.name).and_then(|it| it.choose(&mut self.rng));
         let Some(mut invocation) = accepted.cloned().filter(|_| !self.one_in(3)) else {
             let arguments = self.fields(&call.parameters, Direction::In, before, depth);
-            return before.push(Invocation { name: call.name.clone(), arguments });
+            return before.push(Invocation::new(&call.name, arguments));
         };
         let descriptions = self.descriptions;
         descriptions.walk(&mut invocation, &mut |ty, _, argument| {
@@ -109,13 +113,15 @@ impl<'a> Generator<'a> {
         before: &mut Before,
         depth: usize,
     ) -> Argument {
+        self.room = self.room.saturating_sub(1);
         match self.descriptions.ty(ty) {
             Type::Integer { .. } if direction == Direction::Out => Argument::Implied,
             Type::Integer { meaning: Meaning::Resource(wanted), .. } => {
                 // What was taken for a handle may be a size, or a number that the caller chooses.
                 let is_file = self.descriptions.is_kind_of(*wanted, ResourceId::FD);
-                match self.one_in(if is_file { 100 } else { 5 }) {
-                    true => Argument::Integer(self.integer()),
+                let is_address = self.descriptions.resources[wanted.0].size == 8;
+                match self.one_in(if is_file || is_address { 100 } else { 5 }) {
+                    true => self.stand_in(*wanted),
                     false => self.resource(*wanted, before, depth),
                 }
             }
@@ -125,20 +131,33 @@ impl<'a> Generator<'a> {
             Type::Integer { meaning, .. } | Type::Digits { meaning, .. } => {
                 Argument::Integer(self.integer_for(meaning))
             }
-            Type::Pointer { .. } if depth >= DEEPEST => Argument::Implied,
-            Type::Pointer { direction, target } => {
+            Type::Pages(pages) => {
+                let count = self.length(
+                    &(*pages.start().min(&64)..=*pages.end().max(pages.start()).min(&64)),
+                    4,
+                );
+                Argument::Pages { first: self.below(16) as u32, count: count as u32 }
+            }
+            Type::Pointer { .. } if depth >= DEEPEST || self.room == 0 => Argument::Implied,
+            Type::Pointer { is_optional: true, .. } if self.one_in(5) => Argument::Implied,
+            Type::Pointer { direction, target, .. } => {
                 Argument::Pointer(Box::new(self.argument(*target, *direction, before, depth + 1)))
             }
             Type::Bytes { length, content } => Argument::Bytes(self.bytes(length, content)),
             Type::Array { element, length } => {
-                let count = self.length(length, 5);
+                let count = if self.room == 0 {
+                    (*length.start()).min(1) as usize
+                } else {
+                    self.length(length, 5)
+                };
                 let element = |_| self.argument(*element, direction, before, depth);
                 Argument::Group((0..count).map(element).collect())
             }
-            Type::Struct { fields, .. } => {
-                Argument::Group(self.fields(fields, direction, before, depth))
+            Type::Struct(record) => {
+                Argument::Group(self.fields(&record.fields, direction, before, depth))
             }
-            Type::Union { options, .. } => {
+            Type::Union(record) => {
+                let options = &record.fields;
                 let at = self.below(options.len());
                 let inner = self.fields(&options[at..=at], direction, before, depth).remove(0);
                 Argument::Choice(at, Box::new(inner))
@@ -147,31 +166,51 @@ impl<'a> Generator<'a> {
     }
 
     fn resource(&mut self, wanted: ResourceId, before: &mut Before, depth: usize) -> Argument {
-        let suits = |made: &ResourceId| self.descriptions.is_kind_of(*made, wanted);
-        let makers = self.calls.iter().filter(|(_, made)| made.iter().any(suits));
-        let makers: Vec<&Syscall> = makers.map(|(call, _)| *call).collect();
-        let is_maker = |it: &&Invocation| makers.iter().any(|maker| maker.name == it.name);
-        let made = before.iter().filter(is_maker).count();
-        if makers.is_empty() {
-            return Argument::Integer(self.integer());
-        }
-        if made == 0 && depth < DEEPEST {
-            let maker = makers[self.below(makers.len())];
+        let Some(maker) = self.choice.maker(wanted, &mut self.rng) else {
+            return self.stand_in(wanted);
+        };
+        let made = self.choice.made(wanted, before);
+        // Any descriptor is seldom meant to be the one that the program already works on.
+        let wants_other = wanted == ResourceId::FD && made < 4 && self.one_in(made as u32 + 1);
+        if (made == 0 || wants_other) && depth < DEEPEST && before.len() < MOST_CALLS {
             self.append(maker, before, depth + 1);
+            return Argument::Result(self.choice.made(wanted, before).saturating_sub(1));
         }
         Argument::Result(self.below(made))
+    }
+
+    /// A value for a resource that no call made. The executor's own descriptors are not guessed.
+    fn stand_in(&mut self, wanted: ResourceId) -> Argument {
+        let special = self.descriptions.resources[wanted.0].special.choose(&mut self.rng).copied();
+        let is_file = self.descriptions.is_kind_of(wanted, ResourceId::FD);
+        let guess = if is_file { self.below(16) as u64 } else { self.integer() };
+        Argument::Integer(special.filter(|_| !self.one_in(3)).unwrap_or(guess))
+    }
+
+    pub(crate) fn renew_room(&mut self) {
+        self.room = MOST_ARGUMENTS;
     }
 
     pub(crate) fn integer_for(&mut self, meaning: &Meaning) -> u64 {
         match meaning {
             Meaning::Constant(value) => *value,
-            Meaning::Range(range) => {
-                let span = range.end().wrapping_sub(*range.start());
-                range.start().wrapping_add(self.rng.random_range(0..=span))
+            Meaning::Range(range, step) => {
+                let steps = range.end().wrapping_sub(*range.start()) / step;
+                let taken = match self.below(3) {
+                    0 => self.rng.random_range(0..=steps),
+                    _ => self.integer().min(steps),
+                };
+                range.start().wrapping_add(taken * step)
             }
             Meaning::Flags(values) if !self.one_in(8) => {
                 let count = [0, 1, 1, 1, 2, 3][self.below(6)];
-                values.sample(&mut self.rng, count).fold(0, |all, flag| all | flag)
+                let all = values.sample(&mut self.rng, count).fold(0, |all, flag| all | flag);
+                // One of them may be a mask of the flags that are valid.
+                if self.one_in(6) {
+                    all & self.rng.random::<u64>() & self.rng.random::<u64>()
+                } else {
+                    all
+                }
             }
             _ => self.integer(),
         }
@@ -207,7 +246,7 @@ impl<'a> Generator<'a> {
         match content {
             Content::OneOf(values) => values.choose(&mut self.rng).cloned().unwrap_or_default(),
             Content::Glob(pattern) => {
-                let file = self.files.get(&**pattern).and_then(|it| it.choose(&mut self.rng));
+                let file = self.files.get(pattern).and_then(|it| it.choose(&mut self.rng));
                 format!("{}\0", file.map_or("", String::as_str)).into()
             }
             Content::Text { terminated } => {

@@ -1,14 +1,16 @@
 //! Programs in which a value that the kernel compared is what it was compared with.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use abaci_guest::{Comparison, Trace};
-use rand::{Rng, seq::SliceRandom};
+use rand::{Rng, seq::IndexedRandom};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::program::{Argument, Program};
 use crate::syzlang::{Content, Descriptions, Direction, Type};
 
 const MOST_PER_PROGRAM: usize = 48;
+const MOST_CONSTANTS_PER_RUN: usize = 16;
 const MOST_WAITING: usize = 5000;
 /// How many programs are spent on a constant that nothing has equalled.
 const MOST_PER_CONSTANT: usize = 300;
@@ -19,7 +21,7 @@ const PLACES_IN_BYTES: usize = 4;
 pub(super) struct Hints {
     waiting: VecDeque<Program>,
     /// How many programs each constant at each place in the kernel may still have.
-    allowance: HashMap<(u32, u64), usize>,
+    allowance: FxHashMap<(u32, u64), usize>,
 }
 
 impl Hints {
@@ -35,12 +37,12 @@ impl Hints {
     /// Whether a run is the first to equal such a constant. That may take no branch until a later
     /// call tests the flag that it set, so it counts as new coverage.
     pub(super) fn meets_new(&mut self, traces: &[Trace]) -> bool {
-        let unmet = |hints: &Self| hints.allowance.values().filter(|left| **left > 0).count();
-        let before = unmet(self);
+        let mut is_first = false;
         for met in traces.iter().flat_map(|it| &it.comparisons).filter(|it| it.left == it.right) {
-            self.allowance.entry((met.site, met.left)).and_modify(|left| *left = 0);
+            let left = self.allowance.get_mut(&(met.site, met.left));
+            is_first |= left.is_some_and(|left| std::mem::take(left) > 0);
         }
-        unmet(self) < before
+        is_first
     }
 
     /// Follows every comparison of a program that is new to the corpus.
@@ -53,7 +55,7 @@ impl Hints {
     ) {
         let comparisons =
             self.read(traces).into_iter().map(|it| Comparison { site: 0, ..it }).collect();
-        self.add(hinted(descriptions, program, &comparisons), rng);
+        self.add(descriptions, program, changes(descriptions, program, &comparisons), rng);
     }
 
     /// Follows only the unmet constants. A program of the corpus is too short to show that one call
@@ -66,18 +68,16 @@ impl Hints {
         rng: &mut impl Rng,
     ) {
         // Zero is what a field holds when no call has set it.
-        for comparison in self.read(traces).into_iter().filter(|it| it.is_constant && it.right != 0)
-        {
-            let Some(left) = self
-                .allowance
-                .get_mut(&(comparison.site, comparison.left))
-                .filter(|left| **left > 0)
-            else {
-                continue;
-            };
-            let programs = hinted(descriptions, program, &[comparison].into());
-            *left = left.saturating_sub(programs.len().clamp(1, MOST_PER_PROGRAM));
-            self.add(programs, rng);
+        let comparisons =
+            self.read(traces).into_iter().filter(|it| it.is_constant && it.right != 0);
+        let is_open =
+            |it: &Comparison| self.allowance.get(&(it.site, it.left)).is_some_and(|it| *it > 0);
+        let open: Vec<Comparison> = comparisons.filter(is_open).collect();
+        for comparison in open.sample(rng, MOST_CONSTANTS_PER_RUN) {
+            let changes = changes(descriptions, program, &[*comparison].into());
+            let left = self.allowance.entry((comparison.site, comparison.left)).or_default();
+            *left = left.saturating_sub(changes.len().clamp(1, MOST_PER_PROGRAM));
+            self.add(descriptions, program, changes, rng);
         }
     }
 
@@ -96,44 +96,61 @@ impl Hints {
         comparisons
     }
 
-    fn add(&mut self, mut programs: Vec<Program>, rng: &mut impl Rng) {
-        let mut seen = HashSet::new();
-        programs.shuffle(rng);
-        self.waiting.extend(
-            programs.into_iter().filter(|it| seen.insert(it.clone())).take(MOST_PER_PROGRAM),
-        );
+    fn add(
+        &mut self,
+        descriptions: &Descriptions,
+        program: &Program,
+        changes: Vec<Change>,
+        rng: &mut impl Rng,
+    ) {
+        let chosen = changes.sample(rng, MOST_PER_PROGRAM);
+        self.waiting.extend(chosen.map(|change| change.applied(descriptions, program)));
         self.waiting.drain(..self.waiting.len().saturating_sub(MOST_WAITING));
     }
 }
 
-/// Any call's arguments are tried, since a value is often stored by one call and tested by another.
-fn hinted(
-    descriptions: &Descriptions,
-    program: &Program,
-    comparisons: &BTreeSet<Comparison>,
-) -> Vec<Program> {
-    let mut programs = Vec::new();
-    for (at, invocation) in program.calls.iter().enumerate() {
-        let (mut changes, mut position) = (Vec::new(), 0);
-        descriptions.walk(&mut invocation.clone(), &mut |ty, direction, argument| {
-            if direction != Direction::Out {
-                let new = replacements(descriptions.ty(ty), argument, comparisons);
-                changes.extend(new.into_iter().map(|new| (position, new)));
+/// A new value for the argument at one position of the walk through one call.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Change {
+    call: usize,
+    position: usize,
+    new: Argument,
+}
+
+impl Change {
+    fn applied(&self, descriptions: &Descriptions, program: &Program) -> Program {
+        let (mut changed, mut position) = (program.clone(), 0);
+        descriptions.walk(&mut changed.calls[self.call], &mut |_, _, argument| {
+            if position == self.position {
+                *argument = self.new.clone();
             }
             position += 1;
         });
-        for (wanted, new) in changes {
-            let (mut changed, mut position) = (program.clone(), 0);
-            descriptions.walk(&mut changed.calls[at], &mut |_, _, argument| {
-                if position == wanted {
-                    *argument = new.clone();
-                }
-                position += 1;
-            });
-            programs.push(changed);
-        }
+        changed
     }
-    programs
+}
+
+/// Any call's arguments are tried, since a value is often stored by one call and tested by another.
+fn changes(
+    descriptions: &Descriptions,
+    program: &Program,
+    comparisons: &BTreeSet<Comparison>,
+) -> Vec<Change> {
+    let (mut changes, mut seen) = (Vec::new(), FxHashSet::default());
+    for (call, invocation) in program.calls.iter().enumerate() {
+        let mut position = 0;
+        descriptions.walk(&mut invocation.clone(), &mut |ty, direction, argument| {
+            if direction != Direction::Out
+                && matches!(argument, Argument::Integer(_) | Argument::Bytes(_))
+            {
+                let new = replacements(descriptions.ty(ty), argument, comparisons).into_iter();
+                let new = new.map(|new| Change { call, position, new });
+                changes.extend(new.filter(|change| seen.insert(change.clone())));
+            }
+            position += 1;
+        });
+    }
+    changes
 }
 
 fn replacements(
@@ -196,15 +213,12 @@ mod tests {
             Descriptions::parse("define __NR_f 1\nf(a int32, b buffer[in])").unwrap();
         let program = |a, b: &[u8]| {
             let b = Argument::Pointer(Box::new(Argument::Bytes(b.into())));
-            Program {
-                calls: vec![Invocation {
-                    name: "f".into(),
-                    arguments: vec![Argument::Integer(a), b],
-                }],
-            }
+            Program { calls: vec![Invocation::new("f", vec![Argument::Integer(a), b])] }
         };
         let seen = Comparison { size: 2, is_constant: true, left: 0x6968, right: 7, site: 1 };
-        let hinted = hinted(&descriptions, &program(7, b"x\x07\0"), &[seen].into());
+        let first = program(7, b"x\x07\0");
+        let changes = changes(&descriptions, &first, &[seen].into());
+        let hinted: Vec<_> = changes.iter().map(|it| it.applied(&descriptions, &first)).collect();
         assert!(hinted.contains(&program(0x6968, b"x\x07\0")));
         assert!(hinted.contains(&program(7, b"xhi")));
         assert_eq!(hinted.len(), 4);

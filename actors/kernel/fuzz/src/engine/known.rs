@@ -7,12 +7,15 @@ use serde::{Deserialize, Serialize};
 use super::program::{Argument, Program};
 use crate::Descriptions;
 
+/// No title is this.
+const SILENCE: &str = " ";
+
 /// By title. Hangs have the empty one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(super) struct KnownCrashes(BTreeMap<String, Known>);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Known {
     count: u64,
     /// What every program with this crash had.
@@ -39,26 +42,40 @@ fn marks(descriptions: &Descriptions, program: &Program) -> BTreeSet<String> {
 }
 
 impl KnownCrashes {
-    /// Gives how many times the crash has now been met.
+    /// Gives how many times the crash has now been met. `program` is absent if it is not known
+    /// which of several it was.
     pub(super) fn add(
         &mut self,
         title: String,
         descriptions: &Descriptions,
-        program: &Program,
+        program: Option<&Program>,
     ) -> u64 {
-        let marks = marks(descriptions, program);
-        let known = self.0.entry(title).or_insert(Known { count: 0, marks: marks.clone() });
+        let marks = program.map(|program| marks(descriptions, program)).unwrap_or_default();
+        let known = self.0.entry(title).or_default();
+        if known.marks.is_empty() {
+            known.marks = marks;
         // A crash that comes late may share nothing with the last program.
-        if !known.marks.is_disjoint(&marks) {
+        } else if !known.marks.is_disjoint(&marks) {
             known.marks.retain(|mark| marks.contains(mark));
         }
         known.count += 1;
         known.count
     }
 
+    /// Gives how many times a guest has now fallen silent, whatever it said later.
+    pub(super) fn count_hang(&mut self) -> u64 {
+        let known = self.0.entry(SILENCE.into()).or_default();
+        known.count += 1;
+        known.count
+    }
+
     pub(super) fn may_repeat(&self, descriptions: &Descriptions, program: &Program) -> bool {
-        let marks = marks(descriptions, program);
-        self.0.values().any(|known| known.marks.is_subset(&marks))
+        let has_call =
+            |mark: &String| program.calls.iter().any(|call| mark.starts_with(&call.name));
+        let alike =
+            self.0.values().filter(|it| !it.marks.is_empty() && it.marks.iter().all(has_call));
+        let marks = std::cell::LazyCell::new(|| marks(descriptions, program));
+        alike.into_iter().any(|known| known.marks.is_subset(&marks))
     }
 }
 
@@ -71,15 +88,12 @@ mod tests {
         let descriptions =
             Descriptions::parse("define __NR_f 1\nf(operation int8, size int8)").unwrap();
         let program = |calls: &[[u64; 2]]| {
-            let call = |it: &[u64; 2]| Invocation {
-                name: "f".into(),
-                arguments: it.map(Argument::Integer).into(),
-            };
+            let call = |it: &[u64; 2]| Invocation::new("f", it.map(Argument::Integer).into());
             Program { calls: calls.iter().map(call).collect() }
         };
         let mut known = KnownCrashes::default();
-        known.add("title".into(), &descriptions, &program(&[[1, 5], [2, 6], [3, 7]]));
-        assert_eq!(known.add("title".into(), &descriptions, &program(&[[1, 8], [3, 9]])), 2);
+        known.add("title".into(), &descriptions, Some(&program(&[[1, 5], [2, 6], [3, 7]])));
+        assert_eq!(known.add("title".into(), &descriptions, Some(&program(&[[1, 8], [3, 9]]))), 2);
         assert!(known.may_repeat(&descriptions, &program(&[[1, 0], [4, 0], [3, 0]])));
         assert!(!known.may_repeat(&descriptions, &program(&[[1, 5], [2, 6]])));
     }

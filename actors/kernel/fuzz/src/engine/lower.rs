@@ -1,28 +1,39 @@
 //! Lays a program's arguments out in the guest's memory, which gives a script.
 
-use abaci_guest::{Call, DATA, DATA_SIZE, Load, SLOTS, Script, Store, Value};
+use std::collections::BTreeMap;
 
-use super::program::{Argument, Program};
-use crate::syzlang::{Descriptions, Direction, Field, Meaning, ResourceId, Type, TypeId};
+use abaci_guest::{Call, DATA, DATA_SIZE, Load, MAPS_SIZE, SLOTS, Script, Store, Value};
+
+use super::{
+    layout::{Layout, NodeId, PAGE, digits},
+    program::{Argument, Program},
+};
+use crate::syzlang::{Descriptions, Direction, Format, Meaning, ResourceId, Type};
 
 /// Zeroes follow each object, so that a string without an end has one.
 const GAP: u64 = 8;
-/// The executor takes requests of 4 MB, and a script is at most seven times its memory.
+/// The executor takes requests of 8 MB, and a script is at most seven times its memory.
 const MOST_MEMORY: u64 = DATA_SIZE / 8;
 
 pub(crate) fn lower(descriptions: &Descriptions, program: &Program) -> Script {
-    let mut lowering =
-        Lowering { descriptions, slots: Vec::new(), usable: 0, free: DATA, call: Call::default() };
+    let (slots, call, bits) = Default::default();
+    let mut lowering = Lowering { descriptions, slots, usable: 0, free: DATA, call, bits };
     let mut script = Script::default();
     for invocation in &program.calls {
-        let Some(call) = descriptions.call(&invocation.name) else { continue };
-        let (name, number, address) = (call.name.clone(), call.number, lowering.free);
-        lowering.call = Call { name, number, address, ..Call::default() };
+        let described = descriptions.call(&invocation.name);
+        let Some((call, number)) = described.and_then(|it| Some((it, it.number?))) else {
+            continue;
+        };
+        let (name, address, manner) = (call.name.clone(), lowering.free, invocation.manner);
+        lowering.call = Call { name, number, address, manner, ..Call::default() };
         lowering.usable = lowering.slots.len();
-        let siblings = (&call.parameters[..], &invocation.arguments[..]);
-        for (field, argument) in call.parameters.iter().zip(&invocation.arguments) {
-            let value = lowering.value(field.ty, argument, siblings);
+        let layout = Layout::of(descriptions, call, &invocation.arguments);
+        for parameter in layout.parameters() {
+            let value = lowering.value(&layout, parameter);
             lowering.call.arguments.push(value);
+        }
+        for (address, byte) in std::mem::take(&mut lowering.bits) {
+            lowering.integer(address, 1, Value::Constant(byte));
         }
         lowering.call.result = call.returns.and_then(|resource| lowering.new_slot(resource));
         lowering.call.size = lowering.free - address;
@@ -30,8 +41,6 @@ pub(crate) fn lower(descriptions: &Descriptions, program: &Program) -> Script {
     }
     script
 }
-
-type Siblings<'a> = (&'a [Field], &'a [Argument]);
 
 struct Lowering<'a> {
     descriptions: &'a Descriptions,
@@ -41,11 +50,8 @@ struct Lowering<'a> {
     usable: usize,
     free: u64,
     call: Call,
-}
-
-fn digits(hexadecimal: bool, argument: &Argument) -> Vec<u8> {
-    let value = if let Argument::Integer(value) = argument { *value } else { 0 };
-    if hexadecimal { format!("{value:#x}") } else { (value as i64).to_string() }.into()
+    /// The bytes that the call's bit fields share.
+    bits: BTreeMap<u64, u64>,
 }
 
 impl Lowering<'_> {
@@ -55,138 +61,85 @@ impl Lowering<'_> {
         Some(slot)
     }
 
-    fn value(&mut self, ty: TypeId, argument: &Argument, siblings: Siblings<'_>) -> Value {
-        let meaning = match (self.descriptions.ty(ty), argument) {
-            (_, Argument::Integer(value)) => return Value::Constant(*value),
-            (Type::Pointer { direction, target }, Argument::Pointer(inner)) => {
-                let (address, size) = (self.free, self.size(*target, inner));
+    fn value(&mut self, layout: &Layout<'_>, id: NodeId) -> Value {
+        let node = &layout[id];
+        match (node.ty, node.argument) {
+            (Type::Pointer { .. }, Argument::Pointer(_)) => {
+                let Some(target) = layout.children(id).next() else { return Value::Constant(0) };
+                let alignment = self.descriptions.alignment(layout[target].id).min(PAGE);
+                let (address, size) = (self.free.next_multiple_of(alignment), layout[target].size);
                 if address + size > DATA + MOST_MEMORY {
                     return Value::Constant(0);
                 }
                 self.free = (address + size + GAP).next_multiple_of(8);
-                self.place(*target, inner, *direction, address, (&[], &[]));
-                return Value::Constant(address);
+                self.place(layout, target, address);
+                Value::Constant(address)
             }
-            (Type::Integer { meaning, .. }, _) => meaning,
-            _ => return Value::Constant(0),
-        };
-        match (meaning, argument) {
-            (Meaning::Constant(value), _) => Value::Constant(*value),
-            (Meaning::Length { of, in_bytes }, _) => {
-                let mut siblings = siblings.0.iter().zip(siblings.1);
-                let sibling = siblings.find(|(field, _)| field.name == *of);
-                Value::Constant(
-                    sibling.map_or(0, |(field, it)| self.length(field.ty, it, *in_bytes)),
-                )
+            (Type::Pages(_), Argument::Pages { first, .. }) => {
+                Value::Constant(DATA + DATA_SIZE + u64::from(*first) * PAGE % MAPS_SIZE)
             }
-            (Meaning::Resource(wanted), Argument::Result(position)) => {
+            (
+                Type::Integer { meaning: Meaning::Resource(wanted), .. },
+                Argument::Result(position),
+            ) => {
                 let suits = |slot: &usize| self.descriptions.is_kind_of(self.slots[*slot], *wanted);
-                let suitable: Vec<usize> = (0..self.usable).filter(suits).collect();
-                let slot = position.checked_rem(suitable.len()).map(|at| suitable[at] as u32);
-                slot.map_or(Value::Constant(u64::MAX), Value::Slot)
+                let mut suitable = (0..self.usable).filter(suits);
+                let slot =
+                    position.checked_rem(suitable.clone().count()).and_then(|at| suitable.nth(at));
+                slot.map_or(Value::Constant(u64::MAX), |slot| Value::Slot(slot as u32))
             }
-            _ => Value::Constant(0),
+            _ => Value::Constant(layout.number(id)),
         }
     }
 
-    fn length(&self, ty: TypeId, argument: &Argument, in_bytes: bool) -> u64 {
-        match (self.descriptions.ty(ty), argument) {
-            (Type::Pointer { target, .. }, Argument::Pointer(it)) => {
-                self.length(*target, it, in_bytes)
+    fn place(&mut self, layout: &Layout<'_>, id: NodeId, address: u64) {
+        let node = &layout[id];
+        let is_read = node.direction != Direction::Out;
+        match (node.ty, node.argument) {
+            (Type::Integer { format: Format { bits: Some(bits), .. }, .. }, _) => {
+                let value =
+                    u128::from(layout.number(id) & u64::MAX >> (64 - bits)) << (node.bit % 8);
+                let bytes =
+                    (address..).zip(value.to_le_bytes()).filter(|(_, it)| is_read && *it != 0);
+                bytes.for_each(|(at, byte)| *self.bits.entry(at).or_default() |= u64::from(byte));
             }
-            (Type::Pointer { .. }, _) => 0,
-            (Type::Array { .. }, Argument::Group(elements)) if !in_bytes => elements.len() as u64,
-            _ => self.size(ty, argument),
-        }
-    }
-
-    fn size(&self, ty: TypeId, argument: &Argument) -> u64 {
-        match (self.descriptions.ty(ty), argument) {
-            (Type::Integer { size, .. }, _) => u64::from(*size),
-            (Type::Pointer { .. }, _) => 8,
-            (Type::Digits { hexadecimal, .. }, _) => digits(*hexadecimal, argument).len() as u64,
-            (Type::Bytes { length, .. }, Argument::Bytes(bytes)) => {
-                (bytes.len() as u64).clamp(*length.start(), *length.end())
-            }
-            (Type::Array { element, .. }, Argument::Group(elements)) => {
-                elements.iter().map(|it| self.size(*element, it)).sum()
-            }
-            (Type::Struct { fields, packed, size }, Argument::Group(arguments)) => {
-                let end = self.offsets(fields, *packed, arguments).pop().unwrap_or(0);
-                end.next_multiple_of(self.descriptions.alignment(ty)).max(size.unwrap_or(0))
-            }
-            (Type::Union { options, size }, Argument::Choice(at, inner)) => {
-                options.get(*at).map_or(0, |it| self.size(it.ty, inner)).max(size.unwrap_or(0))
-            }
-            _ => 0,
-        }
-    }
-
-    /// Where each field starts, and then where the last ends.
-    fn offsets(&self, fields: &[Field], packed: bool, arguments: &[Argument]) -> Vec<u64> {
-        let (mut offsets, mut end) = (Vec::with_capacity(fields.len() + 1), 0u64);
-        for (field, argument) in fields.iter().zip(arguments) {
-            let alignment = if packed { 1 } else { self.descriptions.alignment(field.ty) };
-            offsets.push(end.next_multiple_of(alignment));
-            end = end.next_multiple_of(alignment) + self.size(field.ty, argument);
-        }
-        offsets.push(end);
-        offsets
-    }
-
-    fn place(
-        &mut self,
-        ty: TypeId,
-        argument: &Argument,
-        direction: Direction,
-        mut address: u64,
-        siblings: Siblings<'_>,
-    ) {
-        let descriptions = self.descriptions;
-        match (descriptions.ty(ty), argument) {
-            (kind @ (Type::Integer { .. } | Type::Pointer { .. }), _) => {
-                let (size, value) =
-                    (self.size(ty, argument) as u8, self.value(ty, argument, siblings));
-                if direction != Direction::Out && value != Value::Constant(0) {
-                    let value = match value {
-                        Value::Constant(it) => Value::Constant(it & (u64::MAX >> (64 - 8 * size))),
-                        slot => slot,
-                    };
-                    self.call.stores.push(Store::Integer { address, size, value });
+            (Type::Integer { .. } | Type::Pointer { .. } | Type::Pages(_), _) => {
+                let (size, spare) = (node.size as u8, 64 - 8 * node.size);
+                let value = match (node.ty, self.value(layout, id)) {
+                    (Type::Integer { format, .. }, Value::Constant(it)) if format.is_big_endian => {
+                        Value::Constant(it.swap_bytes() >> spare)
+                    }
+                    (_, Value::Constant(it)) => Value::Constant(it & u64::MAX >> spare),
+                    (_, slot) => slot,
+                };
+                // A pointer in a struct that the kernel fills must still lead somewhere.
+                if is_read || matches!(node.ty, Type::Pointer { .. }) {
+                    self.integer(address, size, value);
                 }
-                if let Type::Integer { meaning: Meaning::Resource(made), .. } = kind
-                    && direction != Direction::In
+                if let Type::Integer { meaning: Meaning::Resource(made), .. } = node.ty
+                    && node.direction != Direction::In
                     && let Some(slot) = self.new_slot(*made)
                 {
                     self.call.loads.push(Load { address, size, slot });
                 }
             }
-            (Type::Digits { hexadecimal, .. }, _) => {
-                self.store(address, &digits(*hexadecimal, argument))
+            (Type::Digits { radix, .. }, argument) => {
+                self.store(address, &digits(*radix, argument))
             }
-            (Type::Bytes { .. }, Argument::Bytes(bytes)) if direction != Direction::Out => {
-                self.store(address, &bytes[..bytes.len().min(self.size(ty, argument) as usize)]);
+            (Type::Bytes { .. }, Argument::Bytes(bytes)) if is_read => {
+                self.store(address, &bytes[..bytes.len().min(node.size as usize)]);
             }
-            (Type::Array { element, .. }, Argument::Group(elements)) => {
-                for it in elements {
-                    self.place(*element, it, direction, address, (&[], &[]));
-                    address += self.size(*element, it);
+            _ => {
+                for child in layout.children(id) {
+                    self.place(layout, child, address + layout[child].bit / 8);
                 }
             }
-            (Type::Struct { fields, packed, .. }, Argument::Group(arguments)) => {
-                let offsets = self.offsets(fields, *packed, arguments);
-                for ((field, it), offset) in fields.iter().zip(arguments).zip(offsets) {
-                    let direction = field.direction.unwrap_or(direction);
-                    self.place(field.ty, it, direction, address + offset, (fields, arguments));
-                }
-            }
-            (Type::Union { options, .. }, Argument::Choice(at, inner)) => {
-                if let Some(option) = options.get(*at) {
-                    let direction = option.direction.unwrap_or(direction);
-                    self.place(option.ty, inner, direction, address, siblings);
-                }
-            }
-            _ => {}
+        }
+    }
+
+    fn integer(&mut self, address: u64, size: u8, value: Value) {
+        if value != Value::Constant(0) {
+            self.call.stores.push(Store::Integer { address, size, value });
         }
     }
 
@@ -209,6 +162,10 @@ impl Lowering<'_> {
 mod tests {
     use super::{super::program::Invocation, *};
 
+    fn call(name: &str, inner: Argument) -> Invocation {
+        Invocation::new(name, vec![Argument::Pointer(Box::new(inner))])
+    }
+
     #[test]
     fn fields_are_aligned_lengths_filled_in_and_resources_passed() {
         let descriptions = Descriptions::parse(
@@ -216,10 +173,6 @@ mod tests {
              s {\n\ttag const[3, int8]\n\tkey key\n\tsize len[data, int16]\n\tdata buffer[in]\n}",
         )
         .unwrap();
-        let call = |name: &str, inner| Invocation {
-            name: name.into(),
-            arguments: vec![Argument::Pointer(Box::new(inner))],
-        };
         let data = Argument::Pointer(Box::new(Argument::Bytes(b"abc".into())));
         let fields = vec![Argument::Implied, Argument::Result(3), Argument::Implied, data];
         let make = call("f$make", Argument::Implied);
@@ -237,5 +190,27 @@ mod tests {
             integer(16, 8, Value::Constant(at + 32)),
         ];
         assert_eq!(script.calls[2].stores, expected);
+    }
+
+    #[test]
+    fn bit_fields_byte_order_conditions_and_paths_give_the_bytes_that_c_would() {
+        let text = "define __NR_f 1\nf(a ptr[in, outer])\n\
+            outer {\n\tlow const[5, int16:3]\n\thigh const[0x1ff, int16:9]\n\tnext const[3, int16:6]\n\
+            \tport const[0x1234, int16be]\n\tgone const[9, int8] (if[value[low] & 2 != 0])\n\
+            \tinner boxed[7]\n\tall bytesize[parent, int8]\n}\n\
+            type boxed[TAG] {\n\ttag const[TAG, int8] (if[value[outer:low] == 5])\n\
+            \tat offsetof[outer:all, int8]\n\town len[boxed, int8]\n} [align[4]]";
+        let mut fields = vec![Argument::Implied; 7];
+        fields[5] = Argument::Group(vec![Argument::Implied; 3]);
+        let program = Program { calls: vec![call("f", Argument::Group(fields))] };
+        let mut memory = [0u8; 16];
+        for store in &lower(&Descriptions::parse(text).unwrap(), &program).calls[0].stores {
+            let Store::Integer { address, size, value: Value::Constant(value) } = store else {
+                panic!()
+            };
+            let (at, size) = ((address - DATA) as usize, usize::from(*size));
+            memory[at..at + size].copy_from_slice(&value.to_le_bytes()[..size]);
+        }
+        assert_eq!(memory, [0xfd, 0x0f, 3, 0, 0x12, 0x34, 0, 0, 7, 12, 4, 0, 16, 0, 0, 0]);
     }
 }

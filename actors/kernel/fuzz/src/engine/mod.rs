@@ -1,51 +1,60 @@
 //! The built-in engine: runs programs, and keeps and mutates those that reach something new.
 
+mod campaign;
+mod choice;
 mod coverage;
 mod files;
 mod generate;
 mod hints;
 mod known;
+mod layout;
 mod lower;
 mod mutate;
 mod program;
+mod runs;
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, VecDeque},
     time::{Duration, Instant},
 };
 
-use abaci_guest::{Collect, Down, Guest, Script, Trace};
-use abaci_tree::{Error, Result};
-use serde::{Deserialize, Serialize};
+use abaci_guest::{Collect, Guest, Manner, Script, Trace};
+use abaci_tree::Result;
 
 use crate::Descriptions;
-use coverage::{Coverage, Feature, features};
+pub use campaign::{Campaign, Corpus, News};
+use coverage::{Coverage, Feature};
+pub use files::find_files;
 use generate::Generator;
 use hints::Hints;
-use known::KnownCrashes;
 use program::Program;
+use runs::{History, Stepped, Stop};
 
-/// The guest is made clean after this many programs, which bounds what a crash can depend on.
-const LONGEST_HISTORY: usize = 2000;
-/// Later crashes with one title come with only their last program.
-const CRASHES_WITH_HISTORY: u64 = 4;
 /// Crashes that are known may take one part in this many of the time.
 const SHARE_FOR_KNOWN_CRASHES: u32 = 16;
+/// So may shortening new programs. Past that they are kept as they are.
+const SHARE_FOR_SHORTENING: u32 = 5;
+const GRACE: Duration = Duration::from_secs(10);
 const MOST_PASSED_OVER: usize = 32;
 const RUNS_PER_COMPARISON_RUN: u32 = 10;
-
-/// What one slice of fuzzing leaves for the next. It is stored, so its format only grows.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Corpus {
-    programs: Vec<Program>,
-    crashes: KnownCrashes,
-}
+const RUNS_PER_RACE: u32 = 24;
+/// A batch is long enough to hide its round trip, and short enough that a crash wastes little.
+const BATCH_TIME: Duration = Duration::from_millis(40);
+const LARGEST_BATCH: usize = 48;
+/// A batch's memory, in calls' bytes, that still fits the executor's request.
+const LARGEST_BATCH_WEIGHT: usize = 256 << 10;
+/// How many of a new program's allocations are each made to fail.
+const FAULTS_PER_PROGRAM: u32 = 12;
+/// In a larger corpus, a program whose novelty cannot be repeated needs a new edge to be kept.
+const SMALL_CORPUS: usize = 200;
 
 /// Since the fuzzer was made.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Counts {
     pub executions: u64,
+    /// Those that reached the target.
+    pub calls: u64,
     pub edges: u64,
     pub programs: u64,
     pub crashes: u64,
@@ -59,68 +68,105 @@ pub struct Found {
     pub programs: Vec<Script>,
 }
 
-/// Why a step ends early.
-enum Stop {
-    Down(Option<Found>),
-    Error(Error),
+/// A program that reached something new, and has yet to be studied.
+struct Novelty {
+    program: Program,
+    features: Vec<Feature>,
+    /// The last of its calls to reach one of them.
+    last: usize,
+    has_new_edge: bool,
 }
 
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
+pub struct Fuzzer<'a> {
+    campaign: Campaign,
+    generator: Generator<'a>,
+    /// The campaign's programs that this fuzzer has run.
+    seeds: Vec<Program>,
+    novelties: VecDeque<Novelty>,
+    /// To be run before any that is made up.
+    planned: Vec<Program>,
+    /// They ran together and one brought the guest down, so each is run alone.
+    suspects: Vec<Program>,
+    hints: Hints,
+    coverage: Coverage,
+    history: History,
+    counts: Counts,
+    batch_size: usize,
+    can_race: bool,
+    started: Instant,
+    lost_to_crashes: Duration,
+    spent_shortening: Duration,
+}
+
+impl Campaign {
+    pub fn fuzzer<'a>(
+        &self,
+        descriptions: &'a Descriptions,
+        seed: u64,
+        guest: &mut Guest,
+    ) -> Result<Fuzzer<'a>> {
+        let mut generator = Generator::new(descriptions, seed);
+        generator.files = find_files(descriptions, guest)?;
+        let (seeds, novelties, planned, suspects, hints, coverage, counts) = Default::default();
+        Ok(Fuzzer {
+            campaign: self.clone(),
+            generator,
+            seeds,
+            novelties,
+            planned,
+            suspects,
+            hints,
+            coverage,
+            history: History::new(),
+            counts,
+            batch_size: 1,
+            can_race: guest.machine().cpus > 1,
+            started: Instant::now(),
+            lost_to_crashes: Duration::ZERO,
+            spent_shortening: Duration::ZERO,
+        })
     }
 }
 
-type Stepped<T> = std::result::Result<T, Stop>;
-
-pub struct Fuzzer<'a> {
-    generator: Generator<'a>,
-    corpus: Corpus,
-    hints: Hints,
-    coverage: Coverage,
-    history: Vec<Script>,
-    counts: Counts,
-    started: Instant,
-    lost_to_crashes: Duration,
-}
-
 impl<'a> Fuzzer<'a> {
+    /// The only fuzzer of its campaign.
     pub fn new(
         descriptions: &'a Descriptions,
         corpus: Corpus,
         seed: u64,
         guest: &mut Guest,
     ) -> Result<Self> {
-        let mut generator = Generator::new(descriptions, seed);
-        generator.files = files::matching(descriptions, guest)?;
-        Ok(Self {
-            generator,
-            corpus,
-            hints: Hints::default(),
-            coverage: Coverage::default(),
-            history: Vec::new(),
-            counts: Counts::default(),
-            started: Instant::now(),
-            lost_to_crashes: Duration::ZERO,
-        })
+        Campaign::new(corpus).fuzzer(descriptions, seed, guest)
     }
 
-    pub fn corpus(&self) -> &Corpus {
-        &self.corpus
+    pub fn corpus(&self) -> Corpus {
+        self.campaign.corpus()
     }
 
     pub fn counts(&self) -> Counts {
-        let (edges, programs) = (self.coverage.edges() as u64, self.corpus.programs.len() as u64);
-        Counts { edges, programs, ..self.counts }
+        Counts {
+            edges: self.coverage.edges() as u64,
+            programs: self.seeds.len() as u64,
+            ..self.counts
+        }
     }
 
-    /// Tries one program, and studies it if it is new. The guest is left ready for the next step.
+    /// Tries some programs, or studies one that was new. The guest is left ready for the next step.
     pub fn step(&mut self, guest: &mut Guest) -> Result<Option<Found>> {
-        if self.history.len() >= LONGEST_HISTORY {
-            self.history.clear();
-            guest.restore()?;
+        if self.history.is_long() && self.novelties.is_empty() {
+            self.history.restore(guest)?;
         }
-        match self.explore(guest) {
+        let unseen = self.campaign.shared().corpus.programs.get(self.seeds.len()).cloned();
+        let stepped = if let Some(program) = unseen {
+            self.adopt(guest, program)
+        } else if let Some(program) = self.suspects.pop() {
+            self.execute(guest, &program, Collect::Nothing).map(drop)
+        } else if let Some(novelty) = self.novelties.pop_front() {
+            self.study(guest, novelty)
+        } else {
+            self.explore(guest)
+        };
+        match stepped {
             Ok(()) => Ok(None),
             Err(Stop::Down(found)) => Ok(found),
             Err(Stop::Error(error)) => Err(error),
@@ -128,61 +174,145 @@ impl<'a> Fuzzer<'a> {
     }
 
     fn explore(&mut self, guest: &mut Guest) -> Stepped<()> {
-        if let Some(program) = self.corpus.programs.get(self.coverage.seed_count()).cloned() {
-            return self.adopt(guest, &program, HashSet::new());
+        let (mut programs, mut weight) = (Vec::new(), 0);
+        while programs.len() < self.batch_size && weight < LARGEST_BATCH_WEIGHT {
+            let (program, is_hinted) = self.next_worthwhile_program();
+            weight += program.weight();
+            let compares = (is_hinted || self.generator.one_in(RUNS_PER_COMPARISON_RUN))
+                && self.hints.has_unmet();
+            programs.push((program, is_hinted, compares));
         }
-        let (mut program, is_hinted) = self.next_worthwhile_program();
-        let descriptions = self.generator.descriptions;
-        let reached = self.features_of(guest, &program)?;
-        let new = self.coverage.add(reached);
-        if new.is_empty() {
-            if (is_hinted || self.generator.one_in(RUNS_PER_COMPARISON_RUN))
-                && self.hints.has_unmet()
-            {
-                let traces = self.execute(guest, &program, Collect::Comparisons)?;
-                if self.hints.meets_new(&traces) {
-                    self.corpus.programs.push(program.clone());
-                    return self.adopt(guest, &program, new);
-                } else if !is_hinted {
-                    self.hints.add_unmet(descriptions, &program, &traces, &mut self.generator.rng);
-                }
+        let runs = programs.iter().flat_map(|(program, _, compares)| {
+            [Some((program, Collect::Blocks)), compares.then_some((program, Collect::Comparisons))]
+        });
+        let (runs, start): (Vec<_>, _) = (runs.flatten().collect(), Instant::now());
+        let mut traces = self.execute_all(guest, &runs)?.into_iter();
+        let size = if start.elapsed() < BATCH_TIME {
+            self.batch_size + 1
+        } else {
+            self.batch_size * 3 / 4
+        };
+        self.batch_size = size.clamp(1, LARGEST_BATCH);
+
+        for (program, is_hinted, compares) in programs {
+            let is_new = self.notice(&program, &traces.next().unwrap_or_default());
+            let Some(compared) = compares.then(|| traces.next()).flatten().filter(|_| !is_new)
+            else {
+                continue;
+            };
+            if self.hints.meets_new(&compared) {
+                self.campaign.shared().corpus.programs.push(program);
+            } else if !is_hinted {
+                let Generator { descriptions, rng, .. } = &mut self.generator;
+                self.hints.add_unmet(descriptions, &program, &compared, rng);
             }
-            return Ok(());
         }
-        // If a second run misses something, the first changed the kernel's own state. The program
-        // is then kept whole, since no run on this guest can show which calls that took.
-        if new.is_subset(&self.features_of(guest, &program)?) {
-            for at in (0..program.calls.len()).rev() {
-                let mut shorter = program.clone();
-                shorter.calls.remove(at);
-                if new.is_subset(&self.features_of(guest, &shorter)?) {
+        Ok(())
+    }
+
+    /// Counts what a program reached, and says whether any of that is new.
+    fn notice(&mut self, program: &Program, traces: &[Trace]) -> bool {
+        let (edges, mut features, mut last) = (self.coverage.edges(), Vec::new(), 0);
+        for (at, (call, trace)) in program.calls.iter().zip(traces).enumerate() {
+            self.generator.choice.note(&call.name, !trace.blocks.is_empty());
+            let reached = self.coverage.features(trace);
+            let new = self.coverage.add(reached);
+            last = if new.is_empty() { last } else { at };
+            features.extend(new);
+        }
+        let (is_new, has_new_edge) = (!features.is_empty(), self.coverage.edges() > edges);
+        self.novelties.extend(is_new.then(|| Novelty {
+            program: program.clone(),
+            features,
+            last,
+            has_new_edge,
+        }));
+        is_new
+    }
+
+    /// Cuts a new program down, keeps it, and follows its comparisons.
+    fn study(&mut self, guest: &mut Guest, novelty: Novelty) -> Stepped<()> {
+        let Novelty { mut program, mut features, last, has_new_edge } = novelty;
+        let whole = program.clone();
+        if program.calls.iter().all(|call| !call.manner.races) {
+            program.calls.truncate(last + 1);
+        }
+        let (again, all) = (self.features_of(guest, &program)?, features.len());
+        features.retain(|feature| again.binary_search(feature).is_ok());
+        let is_small = self.seeds.len() < SMALL_CORPUS;
+        if features.len() < all && is_small || features.is_empty() && has_new_edge {
+            // The first run changed the kernel's own state, so no run on this guest can show which
+            // calls that took.
+            program = whole;
+        } else if features.is_empty() {
+            return Ok(());
+        } else if self.spent_shortening * SHARE_FOR_SHORTENING < self.started.elapsed() + GRACE {
+            let start = Instant::now();
+            program = self.shorten(guest, program, &features)?;
+            self.spent_shortening += start.elapsed();
+        }
+        self.campaign.shared().corpus.programs.push(program.clone());
+        if self.campaign.injects_faults && program.calls.iter().all(|it| it.manner.is_plain()) {
+            self.planned.extend((1..=FAULTS_PER_PROGRAM).map(|fail_nth| {
+                let mut failing = program.clone();
+                let last = failing.calls.last_mut().into_iter();
+                last.for_each(|call| call.manner = Manner { fail_nth, ..Manner::default() });
+                failing
+            }));
+        }
+        let traces = self.execute(guest, &program, Collect::Comparisons)?;
+        let Generator { descriptions, rng, .. } = &mut self.generator;
+        self.hints.add_all(descriptions, &program, &traces, rng);
+        Ok(())
+    }
+
+    /// Drops runs of calls, and then single ones, for as long as `features` are still reached.
+    fn shorten(
+        &mut self,
+        guest: &mut Guest,
+        mut program: Program,
+        features: &[Feature],
+    ) -> Stepped<Program> {
+        for run in [program.calls.len() / 3, 1].into_iter().filter(|run| *run > 0) {
+            let mut end = program.calls.len().saturating_sub(1);
+            while end > 0 {
+                let (start, mut shorter) = (end.saturating_sub(run), program.clone());
+                shorter.calls.drain(start..end);
+                let reached = self.features_of(guest, &shorter)?;
+                if features.iter().all(|feature| reached.binary_search(feature).is_ok()) {
                     program = shorter;
                 }
+                end = start;
+            }
+            if run == 1 {
+                break;
             }
         }
-        self.corpus.programs.push(program.clone());
-        self.adopt(guest, &program, new)?;
-        let traces = self.execute(guest, &program, Collect::Comparisons)?;
-        self.hints.add_all(descriptions, &program, &traces, &mut self.generator.rng);
-        Ok(())
+        Ok(program)
     }
 
     /// With whether a comparison suggested it.
     fn next_program(&mut self) -> (Program, bool) {
-        if self.generator.one_in(3)
+        if let Some(planned) = self.planned.pop() {
+            return (planned, false);
+        } else if self.generator.one_in(3)
             && let Some(hinted) = self.hints.next()
         {
             return (hinted, true);
         }
-        let programs = &self.corpus.programs;
-        match self.coverage.choose_seed(&mut self.generator.rng) {
+        let mut program = match self.coverage.choose_seed(&mut self.generator.rng) {
             Some(chosen) if !self.generator.one_in(12) => {
-                let mut program = programs[chosen].clone();
-                self.generator.mutate(&mut program, programs);
-                (program, false)
+                let mut program = self.seeds[chosen].clone();
+                self.generator.mutate(&mut program, &self.seeds);
+                program
             }
-            _ => (self.generator.program(), false),
+            _ => self.generator.program(),
+        };
+        if self.can_race && self.generator.one_in(RUNS_PER_RACE) {
+            self.generator.race(&mut program);
         }
+        program.calls.retain(|call| self.generator.descriptions.call(&call.name).is_some());
+        (program, false)
     }
 
     /// A shallow defect would otherwise take all the time, and hide the deep ones. If every program
@@ -191,7 +321,8 @@ impl<'a> Fuzzer<'a> {
         let mut next = self.next_program();
         if self.lost_to_crashes * SHARE_FOR_KNOWN_CRASHES > self.started.elapsed() {
             for _ in 0..MOST_PASSED_OVER {
-                if !self.corpus.crashes.may_repeat(self.generator.descriptions, &next.0) {
+                let descriptions = self.generator.descriptions;
+                if !self.campaign.shared().corpus.crashes.may_repeat(descriptions, &next.0) {
                     break;
                 }
                 next = self.next_program();
@@ -201,50 +332,35 @@ impl<'a> Fuzzer<'a> {
     }
 
     /// Learns from the corpus's next program. One that now crashes still keeps its place.
-    fn adopt(
-        &mut self,
-        guest: &mut Guest,
-        program: &Program,
-        new: HashSet<Feature>,
-    ) -> Stepped<()> {
-        let ran = self.execute(guest, program, Collect::Blocks);
-        let (traces, mut accepted) = (ran.as_deref().unwrap_or_default(), BTreeSet::new());
-        for (call, _) in program.calls.iter().zip(traces).filter(|(_, it)| it.errno == 0) {
-            self.generator.remember_accepted(call);
-            accepted.insert(&call.name);
+    fn adopt(&mut self, guest: &mut Guest, mut program: Program) -> Stepped<()> {
+        program.calls.retain(|call| self.generator.descriptions.call(&call.name).is_some());
+        let (start, ran) = (Instant::now(), self.execute(guest, &program, Collect::Blocks));
+        let (mut features, mut accepted, mut is_new) = (Vec::new(), BTreeSet::new(), false);
+        for (call, trace) in program.calls.iter().zip(ran.as_deref().unwrap_or_default()) {
+            let reached = self.coverage.features(trace);
+            features.extend_from_slice(&reached);
+            is_new |= !self.coverage.add(reached).is_empty();
+            if trace.errno == 0 {
+                self.generator.remember_accepted(call);
+                accepted.insert(&call.name);
+            }
         }
-        self.coverage.add_seed(&features(traces) | &new, accepted.len());
+        self.coverage.add_seed(&features, accepted.len(), start.elapsed());
+        let mut shared = self.campaign.shared();
+        if self.seeds.len() < shared.inherited && !is_new && ran.is_ok() {
+            shared.stale.insert(self.seeds.len());
+        }
+        drop(shared);
+        self.seeds.push(program);
         ran.map(drop)
     }
 
-    fn features_of(&mut self, guest: &mut Guest, program: &Program) -> Stepped<HashSet<Feature>> {
-        Ok(features(&self.execute(guest, program, Collect::Blocks)?))
-    }
-
-    fn execute(
-        &mut self,
-        guest: &mut Guest,
-        program: &Program,
-        what: Collect,
-    ) -> Stepped<Vec<Trace>> {
-        let (start, script) = (Instant::now(), lower::lower(self.generator.descriptions, program));
-        let ran = guest.run(&script, what)?;
-        self.history.push(script);
-        self.counts.executions += 1;
-        let (title, log) = match ran {
-            Ok(traces) => return Ok(traces),
-            Err(Down::Crashed { report, log, .. }) => (report.title, Some(log)),
-            Err(Down::Hung { .. }) => (String::new(), None),
-        };
-        guest.restore()?;
-        self.lost_to_crashes += start.elapsed();
-        *(if log.is_some() { &mut self.counts.crashes } else { &mut self.counts.hangs }) += 1;
-
-        let count = self.corpus.crashes.add(title, self.generator.descriptions, program);
-        let mut programs = std::mem::take(&mut self.history);
-        if count > CRASHES_WITH_HISTORY {
-            programs.drain(..programs.len() - 1);
-        }
-        Err(Stop::Down(log.map(|log| Found { log, programs })))
+    /// In order.
+    fn features_of(&mut self, guest: &mut Guest, program: &Program) -> Stepped<Vec<Feature>> {
+        let traces = self.execute(guest, program, Collect::Blocks)?;
+        let mut features: Vec<_> =
+            traces.iter().flat_map(|it| self.coverage.features(it)).collect();
+        features.sort_unstable();
+        Ok(features)
     }
 }

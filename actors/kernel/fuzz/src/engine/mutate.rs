@@ -1,9 +1,11 @@
 //! Changes programs: at random, and by what the kernel was seen to compare.
 
+use abaci_guest::Manner;
 use rand::{RngExt, seq::IndexedRandom};
 
 use super::{
-    generate::{Generator, disrupts},
+    choice::disrupts,
+    generate::Generator,
     program::{Argument, Program},
 };
 use crate::syzlang::{Content, Direction, Meaning, Type, TypeId};
@@ -12,6 +14,10 @@ pub(crate) const MOST_CALLS: usize = 24;
 
 impl Generator<'_> {
     pub(crate) fn mutate(&mut self, program: &mut Program, corpus: &[Program]) {
+        // Races and faults are slow, so they are not handed down unasked.
+        if !self.one_in(4) {
+            program.calls.iter_mut().for_each(|call| call.manner = Manner::default());
+        }
         loop {
             let calls = &mut program.calls;
             // State builds up along a program, so later places are the better ones.
@@ -46,15 +52,30 @@ impl Generator<'_> {
         }
     }
 
+    /// Leaves a call to another thread, to meet the next call or a copy of itself.
+    pub(crate) fn race(&mut self, program: &mut Program) {
+        let calls = &mut program.calls;
+        let able: Vec<usize> =
+            (0..calls.len()).filter(|at| self.choice.may_race(&calls[*at].name)).collect();
+        let Some(&at) = able.choose(&mut self.rng) else { return };
+        let rival = *able.choose(&mut self.rng).filter(|_| !self.one_in(3)).unwrap_or(&at);
+        calls.insert(at + 1, calls[rival].clone());
+        let repeats = [0, 3, 15, 63][self.below(4)];
+        calls[at].manner = Manner { races: true, repeats, fail_nth: 0 };
+        calls[at + 1].manner = Manner { repeats, ..Manner::default() };
+    }
+
     fn change_argument(&mut self, program: &mut Program) {
         let descriptions = self.descriptions;
         let is_open = |ty: TypeId, direction| match descriptions.ty(ty) {
-            Type::Integer { meaning: Meaning::Constant(_), .. } | Type::Struct { .. } => false,
+            Type::Integer { meaning: Meaning::Constant(_), .. } | Type::Struct(_) => false,
             Type::Bytes { content: Content::OneOf(values), .. } => values.len() > 1,
             Type::Integer { .. } => direction != Direction::Out,
             _ => true,
         };
-        let at = self.below(program.calls.len());
+        self.renew_room();
+        // What made a program new is mostly its last call.
+        let at = self.below(program.calls.len()).max(self.below(program.calls.len()));
         let mut after = program.calls.split_off(at).into_iter();
         let Some(mut invocation) = after.next() else { return };
         let mut count = 0;

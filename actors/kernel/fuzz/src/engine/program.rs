@@ -1,8 +1,9 @@
 //! A program as the engine keeps it: calls whose arguments have the shape of their types.
 
+use abaci_guest::Manner;
 use serde::{Deserialize, Serialize};
 
-use crate::syzlang::{Descriptions, Direction, Field, Meaning, ResourceId, Syscall, Type, TypeId};
+use crate::syzlang::{Descriptions, Direction, Field, Type, TypeId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Program {
@@ -13,6 +14,32 @@ pub(crate) struct Program {
 pub(crate) struct Invocation {
     pub(crate) name: String,
     pub(crate) arguments: Vec<Argument>,
+    #[serde(default, skip_serializing_if = "Manner::is_plain")]
+    pub(crate) manner: Manner,
+}
+
+impl Invocation {
+    pub(crate) fn new(name: &str, arguments: Vec<Argument>) -> Self {
+        Self { name: name.into(), arguments, manner: Manner::default() }
+    }
+}
+
+impl Program {
+    /// Roughly how many bytes it takes to send.
+    pub(crate) fn weight(&self) -> usize {
+        self.calls.iter().flat_map(|call| &call.arguments).map(Argument::weight).sum()
+    }
+}
+
+impl Argument {
+    fn weight(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => 24 + bytes.len(),
+            Self::Pointer(inner) | Self::Choice(_, inner) => 40 + inner.weight(),
+            Self::Group(parts) => parts.iter().map(Self::weight).sum(),
+            _ => 40,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -29,13 +56,13 @@ pub(crate) enum Argument {
     /// A struct's fields or an array's elements.
     Group(Vec<Argument>),
     Choice(usize, Box<Argument>),
+    Pages {
+        first: u32,
+        count: u32,
+    },
 }
 
 impl Descriptions {
-    pub(crate) fn call(&self, name: &str) -> Option<&Syscall> {
-        self.calls.iter().find(|call| call.name == name)
-    }
-
     /// Shows `visit` each argument of `invocation` and all that is inside, outermost first.
     pub(crate) fn walk(
         &self,
@@ -68,55 +95,20 @@ impl Descriptions {
     ) {
         visit(ty, direction, argument);
         match (self.ty(ty), argument) {
-            (Type::Pointer { direction, target }, Argument::Pointer(inner)) => {
+            (Type::Pointer { direction, target, .. }, Argument::Pointer(inner)) => {
                 self.walk_one(*target, *direction, inner, visit);
             }
             (Type::Array { element, .. }, Argument::Group(elements)) => {
                 elements.iter_mut().for_each(|it| self.walk_one(*element, direction, it, visit));
             }
-            (Type::Struct { fields, .. }, Argument::Group(arguments)) => {
-                self.walk_fields(fields, direction, arguments, visit);
+            (Type::Struct(record), Argument::Group(arguments)) => {
+                self.walk_fields(&record.fields, direction, arguments, visit);
             }
-            (Type::Union { options, .. }, Argument::Choice(at, inner)) => {
-                let option = options.get(*at..).unwrap_or_default();
+            (Type::Union(record), Argument::Choice(at, inner)) => {
+                let option = record.fields.get(*at..).unwrap_or_default();
                 self.walk_fields(option, direction, std::slice::from_mut(inner), visit);
             }
             _ => {}
         }
-    }
-
-    /// Every type that a call's arguments can hold, with the way that it travels.
-    pub(crate) fn types_in(&self, call: &Syscall) -> Vec<(TypeId, Direction)> {
-        let of = |fields: &[Field], direction| -> Vec<_> {
-            fields.iter().map(|field| (field.ty, field.direction.unwrap_or(direction))).collect()
-        };
-        let (mut pending, mut seen) = (of(&call.parameters, Direction::In), Vec::new());
-        while let Some((ty, direction)) = pending.pop() {
-            if seen.contains(&(ty, direction)) {
-                continue;
-            }
-            seen.push((ty, direction));
-            match self.ty(ty) {
-                Type::Pointer { direction, target } => pending.push((*target, *direction)),
-                Type::Array { element, .. } => pending.push((*element, direction)),
-                Type::Struct { fields, .. } | Type::Union { options: fields, .. } => {
-                    pending.extend(of(fields, direction));
-                }
-                _ => {}
-            }
-        }
-        seen
-    }
-
-    /// The resources that a call returns or writes.
-    pub(crate) fn made_by(&self, call: &Syscall) -> Vec<ResourceId> {
-        let written = self.types_in(call).into_iter().filter_map(|(ty, direction)| {
-            match (self.ty(ty), direction) {
-                (_, Direction::In) => None,
-                (Type::Integer { meaning: Meaning::Resource(made), .. }, _) => Some(*made),
-                _ => None,
-            }
-        });
-        written.chain(call.returns).collect()
     }
 }

@@ -7,56 +7,117 @@ use regex::Regex;
 use super::SyntaxError;
 
 const DEEPEST: usize = 32;
+/// Of a field's condition, the loosest first.
+const OPERATORS: [&[&str]; 3] = [&["||"], &["==", "!="], &["&"]];
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"#[^\n]*|"[^"\n]*"|`[^`\n]*`|<[^>\n]*>|-?[[:word:]$]+|\n|[^\s\u{feff}]"#)
-        .expect("the pattern is valid")
+    let pattern = r#"(?m)^(?:define|include|incdir)[ \t][^\n#]*|#[^\n]*|"[^"\n]*"|`[^`\n]*`|'[^\n]'|-?[[:word:]$]+|[=!]=|\|\||\n|[^\s\u{feff}]"#;
+    Regex::new(pattern).expect("the pattern is valid")
 });
 
-/// `head`, `head:upper` or `head[arguments]`. Strings keep their quotes.
-#[derive(Clone, Debug)]
-pub(super) struct Term<'a> {
+/// `head:colon:colon[arguments]`. Strings keep their quotes, and an operator is a head.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Term {
     pub(super) line: usize,
-    pub(super) head: &'a str,
-    pub(super) upper: Option<&'a str>,
-    pub(super) arguments: Vec<Term<'a>>,
+    pub(super) head: String,
+    pub(super) colons: Vec<String>,
+    pub(super) arguments: Vec<Term>,
 }
 
-#[derive(Debug)]
-pub(super) struct Member<'a> {
-    pub(super) name: &'a str,
-    pub(super) ty: Term<'a>,
-    pub(super) attributes: Vec<Term<'a>>,
+#[derive(Clone, Debug)]
+pub(super) struct Member {
+    pub(super) name: String,
+    pub(super) ty: Term,
+    pub(super) attributes: Vec<Term>,
 }
 
-#[derive(Debug)]
-pub(super) struct Declaration<'a> {
-    pub(super) name: Term<'a>,
-    pub(super) body: Body<'a>,
+#[derive(Clone, Debug)]
+pub(super) struct Declaration {
+    /// A template's parameters are its arguments.
+    pub(super) name: Term,
+    pub(super) body: Body,
 }
 
-#[derive(Debug)]
-pub(super) enum Body<'a> {
-    Define(Term<'a>),
-    Resource(Term<'a>),
-    Set(Vec<Term<'a>>),
-    Record { is_union: bool, members: Vec<Member<'a>>, attributes: Vec<Term<'a>> },
-    Call { parameters: Vec<Member<'a>>, returns: Option<Term<'a>> },
+#[derive(Clone, Debug)]
+pub(super) enum Body {
+    /// A C expression.
+    Define(String),
+    /// The name is the header's.
+    Include,
+    /// The name is what it says of the file.
+    Meta,
+    Resource {
+        base: Term,
+        special: Vec<Term>,
+    },
+    Set(Vec<Term>),
+    Alias(Term),
+    Record {
+        is_union: bool,
+        members: Vec<Member>,
+        attributes: Vec<Term>,
+    },
+    Call {
+        parameters: Vec<Member>,
+        returns: Option<Term>,
+        attributes: Vec<Term>,
+    },
 }
 
 type Result<T> = std::result::Result<T, SyntaxError>;
 
-impl Term<'_> {
-    pub(super) fn error<T>(&self, problem: impl Into<String>) -> Result<T> {
-        Err(SyntaxError { line: self.line, problem: problem.into() })
+impl Term {
+    pub(super) fn word(head: &str) -> Self {
+        Self { head: head.into(), ..Self::default() }
+    }
+
+    pub(super) fn is_operator(&self) -> bool {
+        OPERATORS.iter().any(|level| level.contains(&self.head.as_str()))
+    }
+
+    /// Whether its first argument is the path of a field, and so names no declaration.
+    pub(super) fn starts_with_path(&self) -> bool {
+        let head = self.head.trim_end_matches(['2', '4', '8']);
+        ["len", "bytesize", "bitsize", "offsetof", "value", "csum"].contains(&head)
+    }
+
+    /// Shows `visit` this term and each inside it, other than paths.
+    pub(super) fn walk(&mut self, visit: &mut impl FnMut(&mut Term)) {
+        visit(self);
+        let paths = usize::from(self.starts_with_path());
+        self.arguments.iter_mut().skip(paths).for_each(|term| term.walk(visit));
     }
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Declaration<'_>>> {
-    let tokens = TOKEN.find_iter(text).map(|token| token.as_str());
+impl Declaration {
+    pub(super) fn is_call(&self) -> bool {
+        matches!(self.body, Body::Call { .. })
+    }
+
+    /// Shows `visit` each term of its body.
+    pub(super) fn walk(&mut self, visit: &mut impl FnMut(&mut Term)) {
+        let (members, terms): (&mut [Member], Vec<&mut Term>) = match &mut self.body {
+            Body::Define(_) | Body::Include | Body::Meta => return,
+            Body::Resource { base, special } => {
+                (&mut [], special.iter_mut().chain([base]).collect())
+            }
+            Body::Set(values) => (&mut [], values.iter_mut().collect()),
+            Body::Alias(term) => (&mut [], vec![term]),
+            Body::Record { members, attributes, .. } => (members, attributes.iter_mut().collect()),
+            Body::Call { parameters, returns, .. } => (parameters, returns.iter_mut().collect()),
+        };
+        let of_members =
+            members.iter_mut().flat_map(|it| it.attributes.iter_mut().chain([&mut it.ty]));
+        of_members.chain(terms).for_each(|term| term.walk(visit));
+    }
+}
+
+/// Lines are counted from `first_line`.
+pub(super) fn parse(text: &str, first_line: usize) -> Result<Vec<Declaration>> {
+    let tokens = TOKEN.find_iter(text.trim_start_matches('\u{feff}')).map(|token| token.as_str());
     let mut tokens: Vec<&str> = tokens.filter(|token| !token.starts_with('#')).collect();
     tokens.reverse();
-    let mut parser = Parser { tokens, line: 1 };
+    let mut parser = Parser { tokens, line: first_line };
     let mut declarations = Vec::new();
     while !parser.tokens.is_empty() {
         if !parser.take("\n") {
@@ -72,32 +133,51 @@ struct Parser<'a> {
     line: usize,
 }
 
-impl<'a> Parser<'a> {
-    fn declaration(&mut self) -> Result<Option<Declaration<'a>>> {
+impl Parser<'_> {
+    fn declaration(&mut self) -> Result<Option<Declaration>> {
         let mut name = self.word()?;
-        let body = match name.head {
-            "include" | "incdir" | "meta" => {
-                while self.tokens.pop_if(|token| *token != "\n").is_some() {}
-                return Ok(None);
+        let line = std::mem::take(&mut name.head);
+        let (keyword, rest) = line.split_once([' ', '\t']).unwrap_or((&line, ""));
+        let body = match keyword {
+            "incdir" => return Ok(None),
+            "include" => {
+                name.head = rest.trim().trim_matches(['<', '>']).into();
+                Body::Include
             }
             "define" => {
-                name = self.word()?;
-                Body::Define(self.word()?)
+                let Some((defined, value)) = rest.trim().split_once([' ', '\t']) else {
+                    return self.error("expected a name and its value");
+                };
+                name.head = defined.into();
+                Body::Define(value.trim().into())
+            }
+            "meta" => {
+                name = self.term(0)?;
+                Body::Meta
             }
             "resource" => {
                 name = self.word()?;
                 self.expect("[")?;
                 let base = self.term(0)?;
                 self.expect("]")?;
-                if self.take(":") {
-                    self.list(Self::word)?;
-                }
-                Body::Resource(base)
+                let special = if self.take(":") { self.list(Self::word)? } else { Vec::new() };
+                Body::Resource { base, special }
             }
-            _ if self.take("=") => Body::Set(self.list(Self::word)?),
-            _ if self.take("{") => self.record("}")?,
-            _ if self.take("[") => self.record("]")?,
-            _ => self.call()?,
+            "type" => {
+                name = self.word()?;
+                // A bracket at the end of the line opens a union.
+                if self.tokens.iter().rev().nth(1) != Some(&"\n") {
+                    name.arguments = self.enclosed("[", "]", 0)?;
+                }
+                self.record()?.map_or_else(|| self.term(0).map(Body::Alias), Ok)?
+            }
+            _ => {
+                name.head.clone_from(&line);
+                match self.take("=") {
+                    true => Body::Set(self.list(Self::word)?),
+                    false => self.record()?.map_or_else(|| self.call(), Ok)?,
+                }
+            }
         };
         if !self.tokens.is_empty() && !self.is_next("\n") {
             return self.error("expected the end of the line");
@@ -105,53 +185,67 @@ impl<'a> Parser<'a> {
         Ok(Some(Declaration { name, body }))
     }
 
-    fn call(&mut self) -> Result<Body<'a>> {
+    fn call(&mut self) -> Result<Body> {
         self.expect("(")?;
         let parameters = if self.is_next(")") { Vec::new() } else { self.list(Self::member)? };
         self.expect(")")?;
         let has_result = !self.tokens.is_empty() && !self.is_next("\n") && !self.is_next("(");
-        let returns = has_result.then(|| self.word()).transpose()?;
-        self.enclosed("(", ")", 0)?;
-        Ok(Body::Call { parameters, returns })
+        let returns = has_result.then(|| self.term(0)).transpose()?;
+        Ok(Body::Call { parameters, returns, attributes: self.enclosed("(", ")", 0)? })
     }
 
-    fn record(&mut self, close: &str) -> Result<Body<'a>> {
+    fn record(&mut self) -> Result<Option<Body>> {
+        let is_union = self.take("[");
+        if !is_union && !self.take("{") {
+            return Ok(None);
+        }
         let mut members = Vec::new();
-        while !self.take(close) {
+        while !self.take(if is_union { "]" } else { "}" }) {
             if !self.take("\n") {
                 members.push(self.member()?);
             }
         }
-        Ok(Body::Record {
-            is_union: close == "]",
-            members,
-            attributes: self.enclosed("[", "]", 0)?,
-        })
+        Ok(Some(Body::Record { is_union, members, attributes: self.enclosed("[", "]", 0)? }))
     }
 
-    fn member(&mut self) -> Result<Member<'a>> {
+    fn member(&mut self) -> Result<Member> {
         let (name, ty) = (self.word()?.head, self.term(0)?);
         Ok(Member { name, ty, attributes: self.enclosed("(", ")", 0)? })
     }
 
-    fn term(&mut self, depth: usize) -> Result<Term<'a>> {
+    fn expression(&mut self, level: usize, mut depth: usize) -> Result<Term> {
+        let Some(operators) = OPERATORS.get(level) else { return self.term(depth) };
+        let mut left = self.expression(level + 1, depth)?;
+        while let Some(operator) = self.tokens.pop_if(|token| operators.contains(token)) {
+            depth += 1;
+            let arguments = vec![left, self.expression(level + 1, depth)?];
+            left = Term { line: self.line, arguments, ..Term::word(operator) };
+        }
+        Ok(left)
+    }
+
+    fn term(&mut self, depth: usize) -> Result<Term> {
         if depth > DEEPEST {
             return self.error(format!("types are nested more than {DEEPEST} deep"));
         }
+        if self.take("(") {
+            let inner = self.expression(0, depth + 1)?;
+            return self.expect(")").map(|()| inner);
+        }
         let mut term = self.word()?;
-        if self.take(":") {
-            term.upper = Some(self.word()?.head);
+        while self.take(":") {
+            term.colons.push(self.word()?.head);
         }
         term.arguments = self.enclosed("[", "]", depth + 1)?;
         Ok(term)
     }
 
     /// The terms between `open` and `close`, or none if `open` is not next.
-    fn enclosed(&mut self, open: &str, close: &str, depth: usize) -> Result<Vec<Term<'a>>> {
+    fn enclosed(&mut self, open: &str, close: &str, depth: usize) -> Result<Vec<Term>> {
         if !self.take(open) {
             return Ok(Vec::new());
         }
-        let terms = self.list(|parser| parser.term(depth))?;
+        let terms = self.list(|parser| parser.expression(0, depth))?;
         self.expect(close).map(|()| terms)
     }
 
@@ -163,10 +257,13 @@ impl<'a> Parser<'a> {
         Ok(items)
     }
 
-    fn word(&mut self) -> Result<Term<'a>> {
-        let is_word = |token: &mut &str| token.len() > 1 || token.contains(char::is_alphanumeric);
+    fn word(&mut self) -> Result<Term> {
+        let is_word = |token: &mut &str| {
+            token.contains(|c: char| c.is_alphanumeric() || c == '_')
+                || token.len() > 1 && token.starts_with(['"', '`', '\''])
+        };
         match self.tokens.pop_if(is_word) {
-            Some(head) => Ok(Term { line: self.line, head, upper: None, arguments: Vec::new() }),
+            Some(head) => Ok(Term { line: self.line, ..Term::word(head) }),
             None => self.error("expected a name, a number or a string"),
         }
     }

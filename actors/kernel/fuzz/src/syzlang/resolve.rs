@@ -1,319 +1,319 @@
-//! From declarations to types, with every name looked up.
+//! From declarations to calls and records, with every name looked up.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::collections::BTreeMap;
+
+use abaci_guest::pseudo_call;
 
 use super::{
-    Content, Descriptions, Direction, Field, Meaning, Resource, ResourceId, SyntaxError, Syscall,
-    Type, TypeId,
+    Condition, Descriptions, Direction, Field, Meaning, Record, Resource, ResourceId, SyntaxError,
+    Syscall, Type, TypeId,
+    constants::literal,
     parse::{Body, Declaration, Member, Term},
 };
 
-/// The most bytes or elements in one object.
-const LONGEST: u64 = 1 << 16;
-const DEEPEST_RECORD: usize = 64;
+const DEEPEST_RECORD: usize = 200;
 const MOST_PARAMETERS: usize = 6;
+/// Templates can multiply without end. All of syzkaller's descriptions have a fifth of this.
+const MOST_TYPES: usize = 1 << 20;
+const LONGEST_INSTANCE_NAME: usize = 4096;
 
-type Result<T> = std::result::Result<T, SyntaxError>;
-
-#[derive(Default)]
-struct Resolver<'a> {
-    done: Descriptions,
-    declared: BTreeMap<&'a str, &'a Body<'a>>,
-    resources: BTreeMap<&'a str, ResourceId>,
-    records: BTreeMap<&'a str, TypeId>,
-    /// The records being resolved, with `None` for each pointer on the way.
-    path: Vec<Option<&'a str>>,
+/// Why a call cannot be used.
+#[derive(Clone, Debug)]
+pub(super) struct Problem {
+    pub(super) error: SyntaxError,
+    /// The text is sound, but this kernel or engine lacks something that it names.
+    pub(super) is_absence: bool,
 }
 
-pub(super) fn resolve<'a>(declarations: &'a [Declaration<'a>]) -> Result<Descriptions> {
-    let mut resolver = Resolver::default();
-    resolver.done.resources.push(Resource { parent: None, size: 4 });
-    resolver.resources.insert("fd", ResourceId::FD);
-    for Declaration { name, body } in declarations {
-        match body {
-            Body::Define(value) => {
-                let value = resolver.number(value, value.head)?;
-                resolver.done.constants.insert(name.head.into(), value);
-            }
-            Body::Resource(base) => resolver.resource(name.head, base)?,
-            Body::Set(_) | Body::Record { .. } => drop(resolver.declared.insert(name.head, body)),
-            Body::Call { .. } => {}
+pub(super) type Result<T> = std::result::Result<T, Problem>;
+
+impl Term {
+    pub(super) fn error<T>(&self, problem: impl Into<String>) -> Result<T> {
+        let error = SyntaxError { line: self.line, problem: problem.into() };
+        Err(Problem { error, is_absence: false })
+    }
+
+    pub(super) fn absent<T>(&self, problem: String) -> Result<T> {
+        self.error(problem).map_err(|problem| Problem { is_absence: true, ..problem })
+    }
+
+    pub(super) fn argument(&self, at: usize) -> Result<&Term> {
+        let missing = || self.error(format!("{} needs {} arguments", self.head, at + 1));
+        self.arguments.get(at).map_or_else(missing, Ok)
+    }
+
+    pub(super) fn direction(&self) -> Option<Direction> {
+        match self.head.as_str() {
+            "in" => Some(Direction::In),
+            "out" => Some(Direction::Out),
+            "inout" => Some(Direction::InOut),
+            _ => None,
         }
     }
-    for Declaration { name, body } in declarations {
-        if let Body::Call { parameters, returns } = body {
-            let call = resolver.call(name, parameters, returns.as_ref())?;
-            resolver.done.calls.push(call);
-        }
-    }
-    Ok(resolver.done)
-}
 
-fn integer_size(name: &str) -> Option<u8> {
-    match name {
-        "int8" | "bool8" => Some(1),
-        "int16" | "bool16" => Some(2),
-        "int32" | "bool32" => Some(4),
-        "int64" | "bool64" | "intptr" => Some(8),
-        _ => None,
+    pub(super) fn path(&self) -> Vec<String> {
+        [&self.head].into_iter().chain(&self.colons).cloned().collect()
     }
-}
 
-fn direction(term: &Term<'_>) -> Option<Direction> {
-    match term.head {
-        "in" => Some(Direction::In),
-        "out" => Some(Direction::Out),
-        "inout" => Some(Direction::InOut),
-        _ => None,
+    /// This, with each of a template's parameters replaced by what it was given.
+    fn instance(&self, template: &Term, given: &Term) -> Self {
+        let value = |name: &String| {
+            given.arguments.get(template.arguments.iter().position(|it| it.head == *name)?)
+        };
+        let mut term = value(&self.head)
+            .cloned()
+            .unwrap_or(Term { line: self.line, ..Term::word(&self.head) });
+        term.colons
+            .extend(self.colons.iter().map(|it| value(it).map_or(it, |it| &it.head).clone()));
+        term.arguments.extend(self.arguments.iter().map(|it| it.instance(template, given)));
+        term
     }
 }
 
-/// The bytes of `"text"`, or of hexadecimal digits between backquotes.
-fn literal(term: &Term<'_>) -> Option<Vec<u8>> {
-    let inside = |quote| term.head.strip_prefix(quote)?.strip_suffix(quote);
-    inside('"').map(Vec::from).or_else(|| hex::decode(inside('`')?).ok())
-}
-
-fn argument<'t, 'a>(term: &'t Term<'a>, at: usize) -> Result<&'t Term<'a>> {
-    match term.arguments.get(at) {
-        Some(argument) => Ok(argument),
-        None => term.error(format!("{} needs {} arguments", term.head, at + 1)),
-    }
+pub(super) struct Resolver<'a> {
+    pub(super) done: Descriptions,
+    declared: BTreeMap<&'a str, &'a Declaration>,
+    /// Whether a flag or a union's option that names something absent is left out.
+    pub(super) is_lenient: bool,
+    resources: BTreeMap<String, ResourceId>,
+    records: BTreeMap<String, Result<TypeId>>,
+    /// The records and aliases being resolved, with `None` for each pointer on the way.
+    pub(super) path: Vec<Option<String>>,
 }
 
 impl<'a> Resolver<'a> {
-    fn resource(&mut self, name: &'a str, base: &Term<'a>) -> Result<()> {
-        let resource = match (integer_size(base.head), self.resources.get(base.head)) {
-            (Some(size), _) => Resource { parent: None, size },
-            (_, Some(&it)) => Resource { parent: Some(it), size: self.done.resources[it.0].size },
-            _ => return base.error(format!("there is no type {}", base.head)),
+    /// Of two declarations of one name, the later stands.
+    pub(super) fn new(
+        declarations: impl Iterator<Item = &'a Declaration>,
+        constants: BTreeMap<String, u64>,
+        is_lenient: bool,
+    ) -> Self {
+        let is_type = |it: &&Declaration| {
+            !matches!(it.body, Body::Call { .. } | Body::Define(_) | Body::Include | Body::Meta)
         };
-        self.resources.entry(name).or_insert(ResourceId(self.done.resources.len()));
-        self.done.resources.push(resource);
-        Ok(())
+        let declared = declarations.filter(is_type).map(|it| (it.name.head.as_str(), it)).collect();
+        let (resources, records, path) = Default::default();
+        let done = Descriptions { constants, ..Descriptions::default() };
+        let mut resolver = Self { done, declared, is_lenient, resources, records, path };
+        // This makes it `ResourceId::FD`.
+        let _ = resolver.resource(&Term::word("fd"));
+        resolver
     }
 
-    fn call(
-        &mut self,
-        name: &Term<'a>,
-        parameters: &'a [Member<'a>],
-        returns: Option<&Term<'a>>,
-    ) -> Result<Syscall> {
-        let system_call = name.head.split('$').next().unwrap_or_default();
-        let number = self.number(name, &format!("__NR_{system_call}"))?;
+    pub(super) fn declaration(&self, name: &str) -> Option<&'a Declaration> {
+        self.declared.get(name).copied()
+    }
+
+    pub(super) fn resource(&mut self, name: &Term) -> Result<Option<ResourceId>> {
+        let Some(Declaration { body: Body::Resource { base, special }, .. }) =
+            self.declaration(&name.head)
+        else {
+            return Ok(None);
+        };
+        if let Some(id) = self.resources.get(&name.head) {
+            return Ok(Some(*id));
+        }
+        let parent = self.within(name, name.head.clone(), |it| it.resource(base))?;
+        let mut special: Vec<u64> =
+            special.iter().filter_map(|it| self.number(it, &it.head).ok()).collect();
+        let size = match parent.map(|parent| &self.done.resources[parent.0]) {
+            Some(parent) => {
+                special.extend(&parent.special);
+                parent.size
+            }
+            None => self.format(base)?.size,
+        };
+        let id = ResourceId(self.done.resources.len());
+        self.done.resources.push(Resource { name: name.head.clone(), parent, size, special });
+        self.resources.insert(name.head.clone(), id);
+        Ok(Some(id))
+    }
+
+    /// A pseudo-call that the executor lacks has no number.
+    pub(super) fn call(&mut self, call: &Declaration) -> Result<Option<Syscall>> {
+        let Declaration { name, body: Body::Call { parameters, returns, attributes } } = call
+        else {
+            return Ok(None);
+        };
+        if attributes.iter().any(|it| ["disabled", "automatic"].contains(&it.head.as_str())) {
+            return Ok(None);
+        }
+        self.path.clear();
         let fields = self.fields(parameters)?;
-        let fits =
-            |it: &Field| matches!(self.done.ty(it.ty), Type::Integer { .. } | Type::Pointer { .. });
-        if fields.len() > MOST_PARAMETERS || !fields.iter().all(fits) {
+        let fits = |it: &Field| {
+            matches!(
+                self.done.ty(it.ty),
+                Type::Integer { .. } | Type::Pointer { .. } | Type::Pages(_)
+            )
+        };
+        let system_call = name.head.split('$').next().unwrap_or_default();
+        let is_pseudo = system_call.starts_with("syz_");
+        if fields.len() > MOST_PARAMETERS && !is_pseudo || !fields.iter().all(fits) {
             return name
                 .error(format!("a call takes up to {MOST_PARAMETERS} integers or pointers"));
         }
-        let returns = returns.map(|term| match self.resources.get(term.head) {
-            Some(resource) => Ok(*resource),
-            None => term.error(format!("there is no resource {}", term.head)),
-        });
-        Ok(Syscall {
-            name: name.head.into(),
-            number,
-            parameters: fields,
-            returns: returns.transpose()?,
+        for (field, member) in fields.iter().zip(parameters) {
+            if let Type::Integer { meaning: Meaning::Length { of, .. }, .. } =
+                self.done.ty(field.ty)
+                && fields.iter().all(|other| other.name != of[0])
+            {
+                return member.ty.error(format!("there is no field {} to be the length of", of[0]));
+            }
+        }
+        let returns = match returns {
+            Some(term) => match self.add(term).map(|ty| self.done.ty(ty)) {
+                Ok(Type::Integer { meaning: Meaning::Resource(made), .. }) => Some(*made),
+                _ => return term.error(format!("there is no resource {}", term.head)),
+            },
+            None => None,
+        };
+        let number = match is_pseudo {
+            true => pseudo_call(system_call, fields.len()),
+            false => Some(self.number(name, &format!("__NR_{system_call}"))?),
+        };
+        Ok(Some(Syscall { name: name.head.clone(), number, parameters: fields, returns }))
+    }
+
+    fn field(&mut self, member: &Member) -> Result<Field> {
+        let condition = member.attributes.iter().find(|attribute| attribute.head == "if");
+        Ok(Field {
+            name: member.name.clone(),
+            ty: self.add(&member.ty)?,
+            direction: member.attributes.iter().find_map(Term::direction),
+            condition: condition.map(|it| self.condition(it.argument(0)?)).transpose()?,
         })
     }
 
-    fn fields(&mut self, members: &'a [Member<'a>]) -> Result<Vec<Field>> {
-        let field = |member: &'a Member<'a>| {
-            let ty = self.add(&member.ty)?;
-            if let Type::Integer { meaning: Meaning::Length { of, .. }, .. } = self.done.ty(ty)
-                && members.iter().all(|other| other.name != of)
-            {
-                return member.ty.error(format!("there is no field {of} to be the length of"));
-            }
-            let direction = member.attributes.iter().find_map(direction);
-            Ok(Field { name: member.name.into(), ty, direction })
+    fn fields(&mut self, members: &[Member]) -> Result<Vec<Field>> {
+        members.iter().map(|member| self.field(member)).collect()
+    }
+
+    fn condition(&self, term: &Term) -> Result<Condition> {
+        let operate: fn(u64, u64) -> u64 = match term.head.as_str() {
+            "value" => return Ok(Condition::Field(term.argument(0)?.path())),
+            "==" => |left, right| u64::from(left == right),
+            "!=" => |left, right| u64::from(left != right),
+            "||" => |left, right| left | right,
+            "&" => |left, right| left & right,
+            _ => return self.number(term, &term.head).map(Condition::Constant),
         };
-        members.iter().map(field).collect()
+        let operands = [self.condition(term.argument(0)?)?, self.condition(term.argument(1)?)?];
+        Ok(Condition::Operation(operate, Box::new(operands)))
     }
 
-    fn number(&self, at: &Term<'_>, text: &str) -> Result<u64> {
-        let (negative, digits) = text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
-        let parsed = match digits.strip_prefix("0x") {
-            Some(digits) => u64::from_str_radix(digits, 16).ok(),
-            None => digits.parse().ok(),
-        };
-        match parsed.or_else(|| self.done.constants.get(digits).copied()) {
-            Some(value) => Ok(if negative { value.wrapping_neg() } else { value }),
-            None => at.error(format!("there is no constant {text}")),
-        }
+    pub(super) fn number(&self, at: &Term, text: &str) -> Result<u64> {
+        let value = literal(text).or_else(|| self.done.constants.get(text).copied());
+        let value = value.or((text == "PTR_SIZE").then_some(8));
+        value.map_or_else(|| at.absent(format!("there is no constant {text}")), Ok)
     }
 
-    fn range(&self, term: &Term<'_>) -> Result<RangeInclusive<u64>> {
-        Ok(self.number(term, term.head)?..=self.number(term, term.upper.unwrap_or(term.head))?)
-    }
-
-    fn length(&self, term: Option<&Term<'_>>) -> Result<RangeInclusive<u64>> {
-        let Some(term) = term else { return Ok(0..=LONGEST) };
-        match self.range(term)? {
-            range if !range.is_empty() && *range.end() <= LONGEST => Ok(range),
-            _ => term.error(format!("a length must be between 0 and {LONGEST}")),
-        }
-    }
-
-    fn set(&self, name: &Term<'_>) -> Result<&'a [Term<'a>]> {
-        match self.declared.get(name.head) {
-            Some(Body::Set(values)) => Ok(values),
-            _ => name.error(format!("there is no set {}", name.head)),
-        }
-    }
-
-    fn add(&mut self, term: &'a Term<'a>) -> Result<TypeId> {
-        if let Some(Body::Record { is_union, members, attributes }) = self.declared.get(term.head) {
-            return self.record(term, *is_union, members, attributes);
-        }
-        let ty = match term.head {
-            "ptr" | "ptr64" | "buffer" => self.pointer(term)?,
-            "array" => self.array(term)?,
-            "string" | "stringnoz" => self.string(term)?,
-            "void" => Type::Bytes { length: 0..=0, content: Content::Any },
-            "filename" => {
-                let names = [".", "./file0", "./file1"].map(|name| format!("{name}\0").into());
-                Type::Bytes { length: 0..=LONGEST, content: Content::OneOf(names.into()) }
-            }
-            "glob" => {
-                let pattern = argument(term, 0)?.head.trim_matches('"').into();
-                Type::Bytes { length: 0..=LONGEST, content: Content::Glob(pattern) }
-            }
-            "fmt" => {
-                let (_, meaning) = self.integer(argument(term, 1)?)?;
-                Type::Digits { hexadecimal: argument(term, 0)?.head == "hex", meaning }
-            }
-            _ => self.integer(term).map(|(size, meaning)| Type::Integer { size, meaning })?,
-        };
-        Ok(self.keep(ty))
-    }
-
-    fn keep(&mut self, ty: Type) -> TypeId {
+    pub(super) fn keep(&mut self, ty: Type) -> TypeId {
+        self.done.alignments.push(self.done.alignment_of(&ty));
         self.done.types.push(ty);
         TypeId(self.done.types.len() - 1)
     }
 
-    fn integer(&self, term: &Term<'a>) -> Result<(u8, Meaning)> {
-        if let Some(size) = integer_size(term.head) {
-            let range = term.arguments.first().map(|range| self.range(range)).transpose()?;
-            let range = range.or(term.head.starts_with("bool").then_some(0..=1));
-            return Ok((size, range.map_or(Meaning::Any, Meaning::Range)));
-        }
-        if let Some(&resource) = self.resources.get(term.head) {
-            return Ok((self.done.resources[resource.0].size, Meaning::Resource(resource)));
-        }
-        let meaning = match term.head {
-            "const" => Meaning::Constant(self.number(term, argument(term, 0)?.head)?),
-            "flags" => {
-                let values =
-                    self.set(argument(term, 0)?)?.iter().map(|it| self.number(it, it.head));
-                Meaning::Flags(values.collect::<Result<_>>()?)
-            }
-            "len" | "bytesize" => {
-                Meaning::Length { of: argument(term, 0)?.head.into(), in_bytes: term.head != "len" }
-            }
-            other => return term.error(format!("there is no type {other}")),
-        };
-        Ok((term.arguments.get(1).and_then(|base| integer_size(base.head)).unwrap_or(8), meaning))
-    }
-
-    fn pointer(&mut self, term: &'a Term<'a>) -> Result<Type> {
-        let Some(direction) = direction(argument(term, 0)?) else {
-            return term.error("a direction is in, out or inout");
-        };
-        self.path.push(None);
-        let target = match term.head {
-            "buffer" => self.keep(Type::Bytes { length: 0..=LONGEST, content: Content::Any }),
-            _ => self.add(argument(term, 1)?)?,
-        };
-        self.path.pop();
-        Ok(Type::Pointer { direction, target })
-    }
-
-    fn array(&mut self, term: &'a Term<'a>) -> Result<Type> {
-        let (element, length) =
-            (self.add(argument(term, 0)?)?, self.length(term.arguments.get(1))?);
-        Ok(match self.done.ty(element) {
-            Type::Integer { size: 1, meaning: Meaning::Any } => {
-                Type::Bytes { length, content: Content::Any }
-            }
-            _ => Type::Array { element, length },
-        })
-    }
-
-    fn string(&self, term: &'a Term<'a>) -> Result<Type> {
-        let (terminated, length) = (term.head == "string", self.length(term.arguments.get(1))?);
-        let values = match term.arguments.first() {
-            None => return Ok(Type::Bytes { length, content: Content::Text { terminated } }),
-            Some(value) if literal(value).is_some() => std::slice::from_ref(value),
-            Some(name) => self.set(name)?,
-        };
-        let bytes = |value: &Term<'_>| match literal(value) {
-            Some(bytes) => Ok(bytes.into_iter().chain(terminated.then_some(0)).collect()),
-            None => value.error(format!("{} is not a string", value.head)),
-        };
-        let content = Content::OneOf(values.iter().map(bytes).collect::<Result<_>>()?);
-        Ok(Type::Bytes { length, content })
-    }
-
-    fn record(
+    pub(super) fn within<T>(
         &mut self,
-        name: &'a Term<'a>,
-        is_union: bool,
-        members: &'a [Member<'a>],
-        attributes: &[Term<'a>],
-    ) -> Result<TypeId> {
-        if self.path.iter().rev().map_while(|step| *step).any(|outer| outer == name.head) {
-            return name.error(format!("{} contains itself", name.head));
-        } else if let Some(id) = self.records.get(name.head) {
-            return Ok(*id);
-        } else if self.path.len() > DEEPEST_RECORD {
-            return name.error(format!("types are nested more than {DEEPEST_RECORD} deep"));
-        } else if members.is_empty() {
-            return name.error(format!("{} has no fields", name.head));
+        term: &Term,
+        name: String,
+        resolve: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        if self.path.iter().rev().map_while(Option::as_ref).any(|outer| *outer == name) {
+            return term.error(format!("{} contains itself", term.head));
+        } else if self.path.len() > DEEPEST_RECORD || name.len() > LONGEST_INSTANCE_NAME {
+            return term.error(format!("types are nested more than {DEEPEST_RECORD} deep"));
+        } else if self.done.types.len() > MOST_TYPES {
+            return term.error(format!("the templates give more than {MOST_TYPES} types"));
         }
-        let id = self.keep(Type::Bytes { length: 0..=0, content: Content::Any });
-        self.records.insert(name.head, id);
-        self.path.push(Some(name.head));
-        let fields = self.fields(members)?;
+        self.path.push(Some(name));
+        let resolved = resolve(self);
         self.path.pop();
-
-        let attribute = |wanted| attributes.iter().find(|attribute| attribute.head == wanted);
-        let size = attribute("size").map(|size| self.length(size.arguments.first())).transpose()?;
-        let size = size.map(|size| *size.start());
-        self.done.types[id.0] = if is_union {
-            let largest = fields.iter().filter_map(|field| self.fixed_size(field.ty)).max();
-            Type::Union {
-                size: size.or(largest.filter(|_| attribute("varlen").is_none())),
-                options: fields,
-            }
-        } else {
-            Type::Struct { fields, packed: attribute("packed").is_some(), size }
-        };
-        Ok(id)
+        resolved
     }
 
-    fn fixed_size(&self, id: TypeId) -> Option<u64> {
-        let exactly =
-            |length: &RangeInclusive<u64>| Some(*length.start()).filter(|it| it == length.end());
-        let size = match self.done.ty(id) {
-            Type::Integer { size, .. } => u64::from(*size),
-            Type::Pointer { .. } => 8,
-            Type::Digits { .. } => return None,
-            Type::Bytes { length, .. } => exactly(length)?,
-            Type::Array { element, length } => exactly(length)? * self.fixed_size(*element)?,
-            Type::Union { size, .. } | Type::Struct { size: size @ Some(_), .. } => (*size)?,
-            Type::Struct { fields, packed, .. } => {
-                let end = fields.iter().try_fold(0, |end: u64, field| {
-                    let alignment = if *packed { 1 } else { self.done.alignment(field.ty) };
-                    Some(end.next_multiple_of(alignment) + self.fixed_size(field.ty)?)
-                })?;
-                end.next_multiple_of(self.done.alignment(id))
-            }
+    /// What an alias stands for, or else the term itself.
+    pub(super) fn unaliased(&self, term: &Term) -> Option<Term> {
+        let Declaration { name, body: Body::Alias(meaning) } = self.declaration(&term.head)? else {
+            return None;
         };
-        Some(size.min(LONGEST))
+        let mut given = term.clone();
+        // A parameter of a call may leave out the type of integer.
+        if name.arguments.get(given.arguments.len()).is_some_and(|it| it.head == "BASE") {
+            given.arguments.push(Term::word("intptr"));
+        }
+        let mut meaning = meaning.instance(name, &given);
+        meaning.colons.extend_from_slice(&term.colons);
+        meaning.arguments.extend(term.arguments.iter().skip(name.arguments.len()).cloned());
+        Some(meaning)
+    }
+
+    pub(super) fn add(&mut self, term: &Term) -> Result<TypeId> {
+        if let Some(meaning) = self.unaliased(term) {
+            return self.within(term, term.to_string(), |it| it.add(&meaning));
+        }
+        match self.declaration(&term.head) {
+            Some(declaration @ Declaration { body: Body::Record { .. }, .. }) => {
+                let name = term.to_string();
+                let id = self
+                    .within(term, name.clone(), |it| it.record(name.clone(), term, declaration));
+                id.inspect_err(|problem| drop(self.records.insert(name, Err(problem.clone()))))
+            }
+            _ => self.built_in(term).map(|ty| self.keep(ty)),
+        }
+    }
+
+    fn record(&mut self, key: String, given: &Term, declaration: &Declaration) -> Result<TypeId> {
+        let Declaration { name, body: Body::Record { is_union, members, attributes } } =
+            declaration
+        else {
+            return given.error(format!("there is no type {}", given.head));
+        };
+        if let Some(known) = self.records.get(&key) {
+            return known.clone();
+        } else if members.is_empty() {
+            return given.error(format!("{} has no fields", name.head));
+        } else if let Some(last) = name.arguments.len().checked_sub(1) {
+            given.argument(last)?;
+        }
+        let id = self.keep(Type::VOID);
+        self.records.insert(key, Ok(id));
+        let instances = |terms: &[Term]| -> Vec<Term> {
+            terms.iter().map(|term| term.instance(name, given)).collect()
+        };
+        let (mut fields, mut absence) = (Vec::new(), None);
+        for Member { name: field, ty, attributes } in members {
+            let (ty, attributes) = (ty.instance(name, given), instances(attributes));
+            match self.field(&Member { name: field.clone(), ty, attributes }) {
+                Ok(field) => fields.push(field),
+                Err(it) if it.is_absence && *is_union && self.is_lenient => absence = Some(it),
+                Err(problem) => return Err(problem),
+            }
+        }
+        if let Some(absence) = absence.filter(|_| fields.is_empty()) {
+            return Err(absence);
+        }
+        let attributes = instances(attributes);
+        let attribute = |wanted| attributes.iter().find(|attribute| attribute.head == wanted);
+        let number = |wanted| {
+            let range = attribute(wanted).map(|it| self.length(Some(it.argument(0)?)));
+            range.transpose().map(|range| range.map(|range| *range.start()))
+        };
+        let (size, alignment) = (number("size")?, number("align")?.filter(|it| *it > 0));
+        let is_overlay = |it: &Member| it.attributes.iter().any(|it| it.head == "out_overlay");
+        let overlay = members.iter().position(is_overlay).filter(|_| !is_union);
+        for field in fields.iter_mut().skip(overlay.unwrap_or(usize::MAX)) {
+            field.direction = Some(Direction::Out);
+        }
+        let (packed, name) = (attribute("packed").is_some(), name.head.clone());
+        let mut record = Record { name, fields, packed, size, alignment, overlay };
+        if *is_union && attribute("varlen").is_none() {
+            let sizes = record.fields.iter().filter_map(|field| self.done.fixed_size(field.ty));
+            record.size = size.or(sizes.max());
+        }
+        let ty = if *is_union { Type::Union(record) } else { Type::Struct(record) };
+        self.done.alignments[id.0] = self.done.alignment_of(&ty);
+        self.done.types[id.0] = ty;
+        Ok(id)
     }
 }

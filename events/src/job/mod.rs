@@ -1,10 +1,13 @@
 //! Jobs: the effects that rules ask for, and the outcome of each.
 
+mod fuzzing;
+
+pub use fuzzing::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, BugId, BuildSpec, Card, Commit, CommitId, FuzzStats, Kernel, PatchKind, Pinned, Plan,
-    Report, Reproducer, Request, Stage, Trigger, Unusable,
+    Artifact, BugId, BuildSpec, Card, Commit, CommitId, Kernel, Language, PatchKind, Pinned, Plan,
+    Question, Report, Reproducer, Request, Stage, Trigger, Unusable, is_default,
 };
 
 /// Ties a kind of job to its queue and to the type of its outcome.
@@ -69,7 +72,10 @@ jobs! {
     MakePlan on Plan gives Planned;
     Build on Build gives Built;
     Describe on Build gives Described;
+    Survey on Fuzz gives Surveyed;
+    Refine on Fuzz gives Refined;
     FuzzSlice on Fuzz gives Fuzzed;
+    SyzkallerSlice on Fuzz gives SyzkallerRan;
     ReadReport on Triage gives ReportRead;
     Reproduce on Reproduce gives Reproduced;
     ListLandmarks on Bisect gives Landmarks;
@@ -98,7 +104,10 @@ pub struct MakePlan {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Planned {
+    /// It is empty if there is a question.
     pub plan: Plan,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub question: Option<Question>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,37 +125,6 @@ pub enum Built {
         /// Whether an earlier job's kernel was taken, so that nothing was built.
         reused: bool,
     },
-    Unusable(Unusable),
-}
-
-/// Derive syzlang for `paths`. It is BuildActor's job because it needs the tree and its compiler.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Describe {
-    pub spec: BuildSpec,
-    pub paths: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "result", rename_all = "snake_case")]
-pub enum Described {
-    Syzlang { syzlang: Artifact, calls: u32 },
-    Unusable(Unusable),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FuzzSlice {
-    pub kernel: Kernel,
-    pub syzlang: Artifact,
-    /// What the previous slice left.
-    pub corpus: Option<Artifact>,
-    pub so_far: FuzzStats,
-    pub duration_ms: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "result", rename_all = "snake_case")]
-pub enum Fuzzed {
-    Slice { corpus: Artifact, stats: FuzzStats },
     Unusable(Unusable),
 }
 
@@ -226,6 +204,8 @@ pub struct Trial {
     pub runs: u32,
     /// How long the crash took on the kernel where it was measured.
     pub slowest_ms: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub language: Language,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

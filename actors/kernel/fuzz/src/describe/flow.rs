@@ -1,0 +1,119 @@
+//! Follows one parameter through the functions that it is passed to, to learn what it is.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{
+    regex,
+    source::{Code, Definition, Invocation, Source, Variable},
+};
+
+/// A variable behind casts and perhaps before a mask, which is still that value.
+static SAME_VALUE: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"^(?:(?:u64_to_user_ptr|USER_SOCKPTR)\(|\([^()]*\)\s*)*(\w+)\)?(?:\s*&\s*~?\s*[A-Z_]+)?$",
+    )
+});
+const MOST_NAMES: usize = 64;
+
+/// One command of a function that serves many.
+#[derive(Clone, Copy)]
+pub(super) struct Only<'a, 'f> {
+    pub(super) command: &'f Flow<'a>,
+    pub(super) label: &'f str,
+}
+
+pub(super) struct Flow<'a> {
+    /// What the value is called in each function that has it, the first being where it came in.
+    pub(super) names: Vec<(&'a Definition, &'a Variable)>,
+    /// The calls that it is passed to, with their caller and its position.
+    pub(super) uses: Vec<(&'a Definition, &'a Invocation, usize)>,
+}
+
+fn is(expression: &str, variable: &Variable) -> bool {
+    expression.contains(&variable.name)
+        && SAME_VALUE.captures(expression).is_some_and(|found| found[1] == variable.name)
+}
+
+impl<'a> Flow<'a> {
+    pub(super) fn of(
+        source: &'a Source,
+        function: &'a Definition,
+        parameter: &'a Variable,
+        only: Option<Only<'a, '_>>,
+    ) -> Self {
+        let (mut flow, mut done) =
+            (Self { names: vec![(function, parameter)], uses: Vec::new() }, 0);
+        while let Some(&(function, variable)) = flow.names.get(done).filter(|_| done < MOST_NAMES) {
+            let mut next = Vec::new();
+            for code in only.map_or(vec![&function.code], |only| only.code(function)) {
+                let copies = code.copies.iter().filter(|(_, value)| is(value, variable));
+                next.extend(
+                    copies.filter_map(|(name, _)| Some((function, function.variable(name)?))),
+                );
+                for call in &code.calls {
+                    let Some(at) = call.arguments.iter().position(|it| is(it, variable)) else {
+                        continue;
+                    };
+                    flow.uses.push((function, call, at));
+                    let callee = source.find(function.unit, &call.callee);
+                    next.extend(
+                        callee.and_then(|callee| Some((callee, callee.parameters.get(at)?))),
+                    );
+                }
+            }
+            for name in next {
+                if !flow.names.iter().any(|known| std::ptr::eq(known.1, name.1)) {
+                    flow.names.push(name);
+                }
+            }
+            done += 1;
+        }
+        flow
+    }
+
+    pub(super) fn is_passed_to(&self, callees: &Regex) -> bool {
+        self.uses.iter().any(|(_, call, _)| callees.is_match(&call.callee))
+    }
+
+    /// The labels of the `case`s that it selects, each with the function that has it.
+    pub(super) fn labels(&self) -> Vec<(&'a Definition, &'a str)> {
+        let mut labels: Vec<(&Definition, &str)> = Vec::new();
+        for (function, variable) in &self.names {
+            for case in function.cases.iter().filter(|it| it.is_label && is(&it.subject, variable))
+            {
+                if labels.iter().all(|(_, label)| *label != case.label) {
+                    labels.push((function, &case.label));
+                }
+            }
+        }
+        labels
+    }
+
+    /// The constants that it is tested against, each with the function that does so.
+    pub(super) fn constants(&self) -> impl Iterator<Item = (&'a Definition, &'a str)> {
+        self.names.iter().flat_map(|&(function, variable)| {
+            let tests = function.tests.iter().filter(|(subject, _)| is(subject, variable));
+            tests.map(move |(_, constant)| (function, constant.as_str()))
+        })
+    }
+}
+
+impl<'a> Only<'a, '_> {
+    /// The part of `function` that runs for the command.
+    pub(super) fn code(&self, function: &'a Definition) -> Vec<&'a Code> {
+        let names = self.command.names.iter().filter(|(it, _)| std::ptr::eq(*it, function));
+        let is_command = |subject: &str| names.clone().any(|(_, variable)| is(subject, variable));
+        let mut cases =
+            function.cases.iter().filter(|it| it.is_label && is_command(&it.subject)).peekable();
+        if cases.peek().is_none() {
+            return vec![&function.code];
+        }
+        cases
+            .filter(|it| it.label == self.label)
+            .map(|it| &it.code)
+            .chain([&function.common])
+            .collect()
+    }
+}

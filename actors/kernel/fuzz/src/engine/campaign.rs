@@ -1,0 +1,146 @@
+//! Several guests that fuzz one target, and what they have in common.
+
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+    time::{Duration, Instant},
+};
+
+use abaci_guest::Guest;
+use abaci_tree::Result;
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+
+use super::{Counts, Found, Fuzzer, known::KnownCrashes, program::Program};
+use crate::{BlockMap, Descriptions};
+
+const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
+
+/// What one slice of fuzzing leaves for the next. It is stored, so its format only grows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Corpus {
+    pub(super) programs: Vec<Program>,
+    pub(super) crashes: KnownCrashes,
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    pub(super) corpus: Corpus,
+    /// How many of the programs came from an earlier task, and which of those reach nothing now.
+    pub(super) inherited: usize,
+    pub(super) stale: BTreeSet<usize>,
+    edges: FxHashSet<(u32, u32)>,
+    counts: Counts,
+}
+
+/// Each guest has its own fuzzer, which takes up every program that another finds.
+#[derive(Clone, Default)]
+pub struct Campaign {
+    shared: Arc<Mutex<Shared>>,
+    /// Coverage of other code is ignored.
+    pub map: Option<Arc<BlockMap>>,
+    /// Whether to make allocations fail. The kernel must have fault injection.
+    pub injects_faults: bool,
+}
+
+/// What a campaign tells its caller while it runs.
+#[non_exhaustive]
+pub enum News {
+    Crash(Found),
+    Progress,
+}
+
+impl Campaign {
+    pub fn new(corpus: Corpus) -> Self {
+        Self {
+            shared: Arc::new(Mutex::new(Shared { corpus, ..Shared::default() })),
+            ..Self::default()
+        }
+    }
+
+    /// Starts from another task's corpus. Its crashes are news again, and the programs that reach
+    /// nothing in this kernel are dropped.
+    pub fn inheriting(corpus: Corpus) -> Self {
+        let campaign = Self::new(Corpus { programs: corpus.programs, ..Corpus::default() });
+        let inherited = campaign.shared().corpus.programs.len();
+        campaign.shared().inherited = inherited;
+        campaign
+    }
+
+    pub(super) fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn corpus(&self) -> Corpus {
+        let shared = self.shared();
+        let programs = shared.corpus.programs.iter().enumerate();
+        let programs = programs.filter(|(at, _)| !shared.stale.contains(at)).map(|it| it.1.clone());
+        Corpus { programs: programs.collect(), crashes: shared.corpus.crashes.clone() }
+    }
+
+    /// Of all the guests, as of their last progress.
+    pub fn counts(&self) -> Counts {
+        let shared = self.shared();
+        let programs = (shared.corpus.programs.len() - shared.stale.len()) as u64;
+        Counts { edges: shared.edges.len() as u64, programs, ..shared.counts }
+    }
+
+    /// The low halves of the addresses that have been reached.
+    pub fn blocks(&self) -> BTreeSet<u32> {
+        self.shared().edges.iter().map(|(_, to)| *to).collect()
+    }
+
+    fn collect(&self, fuzzer: &mut Fuzzer<'_>) {
+        let (mut shared, new) = (self.shared(), std::mem::take(&mut fuzzer.counts));
+        shared.edges.extend(fuzzer.coverage.pairs());
+        let counts = &mut shared.counts;
+        counts.executions += new.executions;
+        counts.calls += new.calls;
+        counts.crashes += new.crashes;
+        counts.hangs += new.hangs;
+    }
+
+    /// Fuzzes in each guest for `length`. An error from `tell` or from any guest ends it early.
+    pub fn run(
+        &self,
+        descriptions: &Descriptions,
+        guests: Vec<Guest>,
+        seed: u64,
+        length: Duration,
+        mut tell: impl FnMut(News) -> Result<()>,
+    ) -> Result<()> {
+        let (end, is_over, (sender, news)) =
+            (Instant::now() + length, AtomicBool::new(false), mpsc::channel());
+        let fuzz = |number: u64, mut guest: Guest, sender: &mpsc::Sender<Result<News>>| {
+            let mut fuzzer = self.fuzzer(descriptions, seed.wrapping_add(number), &mut guest)?;
+            let mut collected = Instant::now();
+            while Instant::now() < end && !is_over.load(Ordering::Relaxed) {
+                if let Some(found) = fuzzer.step(&mut guest)? {
+                    let _ = sender.send(Ok(News::Crash(found)));
+                }
+                if collected.elapsed() >= PROGRESS_PERIOD {
+                    collected = Instant::now();
+                    self.collect(&mut fuzzer);
+                    let _ = (number == 0).then(|| sender.send(Ok(News::Progress)));
+                }
+            }
+            self.collect(&mut fuzzer);
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            for (number, guest) in (0..).zip(guests) {
+                let sender = sender.clone();
+                scope
+                    .spawn(move || fuzz(number, guest, &sender).map_err(|it| sender.send(Err(it))));
+            }
+            drop(sender);
+            let told = news.iter().try_for_each(|news| tell(news?));
+            is_over.store(true, Ordering::Relaxed);
+            told
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! Which call to make next: one that works on what the program has, and that gets somewhere.
+
+use rand::{Rng, RngExt, seq::IndexedRandom};
+
+use super::program::Invocation;
+use crate::syzlang::{Descriptions, ResourceId, Syscall, Traffic};
+
+/// After this many runs with no coverage, a call is taken only to serve others.
+const RUNS_TO_BE_IDLE: u32 = 40;
+const MOST_TRIES: usize = 8;
+
+pub(crate) struct Choice<'a> {
+    descriptions: &'a Descriptions,
+    /// For each call, by its position.
+    traffic: Vec<Traffic>,
+    fruitless_runs: Vec<Option<u32>>,
+    /// For each resource, the calls that make one and those that are passed just that kind.
+    makers: Vec<Vec<usize>>,
+    takers: Vec<Vec<usize>>,
+}
+
+/// Closing a file, or opening it again, mostly ends or splits a sequence.
+pub(crate) fn disrupts(name: &str, before: &[Invocation]) -> bool {
+    let opens = ["open", "syz_open", "socket"].iter().any(|it| name.starts_with(it))
+        || name.contains("_setup");
+    name.starts_with("close") || opens && before.iter().any(|it| it.name == name)
+}
+
+impl<'a> Choice<'a> {
+    pub(crate) fn new(descriptions: &'a Descriptions) -> Self {
+        let calls = descriptions.calls.iter();
+        let traffic: Vec<Traffic> = calls.map(|call| descriptions.traffic(call, false)).collect();
+        let mut makers = vec![Vec::new(); descriptions.resources.len()];
+        let mut takers = makers.clone();
+        for (at, traffic) in traffic.iter().enumerate() {
+            let kinds = traffic.made.iter().flat_map(|made| descriptions.kinds(*made));
+            kinds.for_each(|kind| makers[kind.0].push(at));
+            traffic.passed.iter().for_each(|passed| takers[passed.0].push(at));
+        }
+        makers.iter_mut().chain(&mut takers).for_each(Vec::dedup);
+        Self { descriptions, fruitless_runs: vec![Some(0); traffic.len()], traffic, makers, takers }
+    }
+
+    pub(crate) fn note(&mut self, name: &str, reached: bool) {
+        if let Some(at) = self.descriptions.named.get(name) {
+            let runs = &mut self.fruitless_runs[*at];
+            *runs = runs.filter(|_| !reached).map(|runs| runs.saturating_add(1));
+        }
+    }
+
+    /// A call that is passed one of the target's own resources may matter to later calls.
+    fn is_idle(&self, at: usize) -> bool {
+        self.fruitless_runs[at].is_some_and(|runs| runs > RUNS_TO_BE_IDLE)
+            && self.traffic[at].passed.iter().all(|passed| *passed == ResourceId::FD)
+    }
+
+    pub(crate) fn next(&self, before: &[Invocation], rng: &mut impl Rng) -> Option<&'a Syscall> {
+        let calls = &self.descriptions.calls;
+        let mut chosen = None;
+        for _ in 0..MOST_TRIES {
+            let related = if rng.random_ratio(1, 2) { self.related(before, rng) } else { None };
+            let at = related
+                .or_else(|| (!calls.is_empty()).then(|| rng.random_range(0..calls.len())))?;
+            chosen = Some(&calls[at]);
+            if !(self.is_idle(at) || disrupts(&calls[at].name, before)) || rng.random_ratio(1, 8) {
+                break;
+            }
+        }
+        chosen
+    }
+
+    /// A call that takes what an earlier one made.
+    fn related(&self, before: &[Invocation], rng: &mut impl Rng) -> Option<usize> {
+        let earlier = &self.traffic[*self.descriptions.named.get(&before.choose(rng)?.name)?];
+        let made = earlier.made.choose(rng).or(earlier.passed.first())?;
+        let kinds: Vec<ResourceId> = self.descriptions.kinds(*made).collect();
+        let takers = kinds.iter().map(|kind| &self.takers[kind.0]).filter(|it| !it.is_empty());
+        takers.collect::<Vec<_>>().choose(rng)?.choose(rng).copied()
+    }
+
+    pub(crate) fn maker(&self, wanted: ResourceId, rng: &mut impl Rng) -> Option<&'a Syscall> {
+        // One that needs nothing else keeps the program short.
+        let two = [self.makers[wanted.0].choose(rng)?, self.makers[wanted.0].choose(rng)?];
+        let at = two.into_iter().min_by_key(|at| self.traffic[**at].passed.len())?;
+        Some(&self.descriptions.calls[*at])
+    }
+
+    /// How many of these calls make a `wanted`.
+    pub(crate) fn made(&self, wanted: ResourceId, before: &[Invocation]) -> usize {
+        let calls = before.iter().filter_map(|call| self.descriptions.named.get(&call.name));
+        let made = calls.flat_map(|at| &self.traffic[*at].made);
+        made.filter(|made| self.descriptions.is_kind_of(**made, wanted)).count()
+    }
+
+    /// Whether a call can be left to another thread, which loses what it makes.
+    pub(crate) fn may_race(&self, name: &str) -> bool {
+        let at = self.descriptions.named.get(name).filter(|_| !name.starts_with("syz_"));
+        at.is_some_and(|at| !self.traffic[*at].used.is_empty() || self.traffic[*at].made.is_empty())
+    }
+}

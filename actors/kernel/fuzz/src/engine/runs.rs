@@ -1,0 +1,139 @@
+//! Runs a fuzzer's programs, and deals with a guest that crashes or hangs over them.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use abaci_guest::{Collect, Down, Guest, Script, Trace};
+use abaci_tree::{Error, Result};
+
+use super::{Found, Fuzzer, lower::lower, program::Program};
+
+/// A crash comes with at most this many of the programs before it.
+const LONGEST_HISTORY: usize = 2000;
+/// Later crashes with one title come with only their last program.
+const CRASHES_WITH_HISTORY: u64 = 4;
+/// Waiting for the kernel to report a hang takes long, so only the first few are waited for.
+const HANGS_DIAGNOSED: u64 = 3;
+/// Once the history is full the guest is made clean, in up to one part in this many of the time.
+const SHARE_FOR_RESTORES: u32 = 12;
+
+/// Why a step ends early.
+pub(super) enum Stop {
+    Down(Option<Found>),
+    Error(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+pub(super) type Stepped<T> = std::result::Result<T, Stop>;
+
+/// What has run since the guest was clean.
+pub(super) struct History {
+    scripts: VecDeque<Script>,
+    since: Instant,
+    restore_time: Duration,
+}
+
+impl History {
+    pub(super) fn new() -> Self {
+        Self { scripts: VecDeque::new(), since: Instant::now(), restore_time: Duration::ZERO }
+    }
+
+    pub(super) fn is_long(&self) -> bool {
+        self.scripts.len() >= LONGEST_HISTORY
+            && self.since.elapsed() > self.restore_time * SHARE_FOR_RESTORES
+    }
+
+    /// Restores the guest, and gives what had run.
+    pub(super) fn restore(&mut self, guest: &mut Guest) -> Result<Vec<Script>> {
+        let start = Instant::now();
+        guest.restore()?;
+        (self.restore_time, self.since) = (start.elapsed(), Instant::now());
+        Ok(std::mem::take(&mut self.scripts).into())
+    }
+
+    fn add(&mut self, scripts: impl Iterator<Item = Script>) {
+        self.scripts.extend(scripts);
+        self.scripts.drain(..self.scripts.len().saturating_sub(LONGEST_HISTORY));
+    }
+}
+
+impl Fuzzer<'_> {
+    pub(super) fn execute(
+        &mut self,
+        guest: &mut Guest,
+        program: &Program,
+        what: Collect,
+    ) -> Stepped<Vec<Trace>> {
+        Ok(self.execute_all(guest, &[(program, what)])?.swap_remove(0))
+    }
+
+    pub(super) fn execute_all(
+        &mut self,
+        guest: &mut Guest,
+        programs: &[(&Program, Collect)],
+    ) -> Stepped<Vec<Vec<Trace>>> {
+        let (start, descriptions) = (Instant::now(), self.generator.descriptions);
+        let scripts: Vec<Script> = programs.iter().map(|it| lower(descriptions, it.0)).collect();
+        let batch: Vec<_> =
+            scripts.iter().zip(programs).map(|(script, it)| (script, it.1)).collect();
+        let down = match guest.run_all(&batch)? {
+            Ok(mut traces) => {
+                self.history.add(scripts.into_iter());
+                self.counts.executions += programs.len() as u64;
+                for trace in traces.iter_mut().flatten() {
+                    self.campaign.map.iter().for_each(|map| map.confine(trace));
+                    self.counts.calls +=
+                        u64::from(trace.blocks.len() + trace.comparisons.len() > 0);
+                }
+                return Ok(traces);
+            }
+            Err(down) => down,
+        };
+        let found = self.recover(guest, down, programs, scripts)?;
+        self.lost_to_crashes += start.elapsed();
+        Err(Stop::Down(found))
+    }
+
+    fn recover(
+        &mut self,
+        guest: &mut Guest,
+        mut down: Down,
+        programs: &[(&Program, Collect)],
+        scripts: Vec<Script>,
+    ) -> Result<Option<Found>> {
+        if let Down::Hung { .. } = down
+            && self.campaign.shared().corpus.crashes.count_hang() <= HANGS_DIAGNOSED
+        {
+            down = guest.diagnose()?.unwrap_or(down);
+        }
+        let culprit = down.culprit().filter(|at| *at < programs.len());
+        let culprit = culprit.or((programs.len() == 1).then_some(0));
+        let ran = culprit.map_or(programs.len(), |at| at + 1);
+        self.history.add(scripts.into_iter().take(ran));
+        self.counts.executions += ran as u64;
+        let mut history = self.history.restore(guest)?;
+        let (title, log) = match down {
+            Down::Crashed { report, log, .. } => (report.title, Some(log)),
+            Down::Hung { .. } => (String::new(), None),
+        };
+        *(if log.is_some() { &mut self.counts.crashes } else { &mut self.counts.hangs }) += 1;
+
+        let (descriptions, program) =
+            (self.generator.descriptions, culprit.map(|at| programs[at].0));
+        let count = self.campaign.shared().corpus.crashes.add(title, descriptions, program);
+        if culprit.is_none() && count <= CRASHES_WITH_HISTORY {
+            self.suspects.extend(programs.iter().map(|(program, _)| (*program).clone()));
+        }
+        if count > CRASHES_WITH_HISTORY {
+            history.drain(..history.len() - if culprit.is_some() { 1 } else { ran });
+        }
+        Ok(log.map(|log| Found { log, programs: history }))
+    }
+}

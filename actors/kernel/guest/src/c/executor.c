@@ -1,0 +1,243 @@
+/* Runs scripts: their stores, their calls, and the threads that race with them. */
+#define KCOV_WORDS (1 << 16)
+#define MOST_BYTES_PER_CALL (48 << 10)
+#define RACERS 2
+/* How long a racer's call may go on after its script has ended. */
+#define RACER_GRACE_US 2000
+
+enum operation { ZERO, INTEGER, BYTES, CALL, LOAD, BEGIN, END };
+enum collect { NOTHING, BLOCKS, COMPARISONS };
+
+/* As the host sends it, after the operation's number. */
+struct call {
+	uint64_t number, result, operands[12];
+	uint32_t index, repeats, fail_nth;
+	uint16_t races, may_sleep;
+};
+
+static struct thread {
+	pthread_t id;
+	int kcov_fd, mode, error;
+	uint64_t *kcov, count, arguments[6];
+	long result;
+	const struct call *call;
+	sem_t has_call;
+	volatile enum { IDLE, GIVEN, CALLING, DONE } state;
+} threads[1 + RACERS];
+
+static uint64_t slots[SLOTS];
+static enum collect collect;
+
+static void open_kcov(struct thread *thread)
+{
+	thread->kcov_fd = PORT_FD + 1 + (thread - threads);
+	thread->mode = -1;
+	move(open("/sys/kernel/debug/kcov", O_RDWR), thread->kcov_fd, "open KCOV");
+	if (ioctl(thread->kcov_fd, KCOV_INIT_TRACE, (unsigned long)KCOV_WORDS))
+		fail("set up KCOV");
+	thread->kcov =
+		mmap(NULL, KCOV_WORDS * 8, PROT_READ | PROT_WRITE, MAP_SHARED, thread->kcov_fd, 0);
+	if (thread->kcov == MAP_FAILED)
+		fail("map KCOV");
+}
+
+static void enable_kcov(struct thread *thread)
+{
+	int mode = collect == COMPARISONS ? KCOV_TRACE_CMP : KCOV_TRACE_PC;
+
+	if (mode == thread->mode)
+		return;
+	ioctl(thread->kcov_fd, KCOV_DISABLE, 0);
+	/* A kernel without comparisons then reports none. */
+	if (ioctl(thread->kcov_fd, KCOV_ENABLE, mode) && mode == KCOV_TRACE_PC)
+		fail("enable KCOV");
+	thread->mode = mode;
+}
+
+static void invoke(struct thread *thread)
+{
+	static long (*const pseudo[])(const uint64_t *) = { PSEUDO_CALLS };
+	const struct call *call = thread->call;
+	const uint64_t *a = thread->arguments;
+
+	for (uint32_t time = 0; time <= call->repeats; time++) {
+		__atomic_store_n(thread->kcov, 0, __ATOMIC_RELAXED);
+		thread->result = call->number >= FIRST_PSEUDO ?
+					 pseudo[call->number - FIRST_PSEUDO](a) :
+					 syscall(call->number, a[0], a[1], a[2], a[3], a[4], a[5]);
+		thread->count = __atomic_load_n(thread->kcov, __ATOMIC_RELAXED);
+		thread->error = thread->result == -1 ? errno : 0;
+		if (thread->error == EINTR)
+			break;
+	}
+}
+
+/* Answers with a finished call's error and what KCOV saw of it. */
+static void report(struct thread *thread)
+{
+	size_t size = collect == COMPARISONS ? 28 : 4;
+	uint64_t count = collect == NOTHING ? 0 : thread->count;
+	uint32_t *out;
+
+	if (count > MOST_BYTES_PER_CALL / size)
+		count = MOST_BYTES_PER_CALL / size;
+	if (thread->result != -1 && thread->call->result < SLOTS)
+		slots[thread->call->result] = thread->result;
+	if (!(out = (uint32_t *)extend(12 + count * size)))
+		return;
+	*out++ = thread->call->index;
+	*out++ = thread->error;
+	*out++ = count * size;
+	if (collect == COMPARISONS)
+		for (uint64_t i = 0; i < count; i++)
+			memcpy(out + 7 * i, &thread->kcov[1 + 4 * i], 28);
+	else
+		for (uint64_t i = 0; i < count; i++)
+			out[i] = thread->kcov[1 + i];
+}
+
+static void *race(void *argument)
+{
+	struct thread *thread = argument;
+	sigset_t timer;
+
+	sigemptyset(&timer);
+	sigaddset(&timer, SIGALRM);
+	pthread_sigmask(SIG_BLOCK, &timer, NULL);
+	pin(1, 63);
+	for (;;) {
+		if (sem_wait(&thread->has_call))
+			continue;
+		enable_kcov(thread);
+		thread->state = CALLING;
+		invoke(thread);
+		__atomic_store_n(&thread->state, DONE, __ATOMIC_RELEASE);
+	}
+	return NULL;
+}
+
+/* An idle racer, or else the worker's own thread. */
+static struct thread *racer(void)
+{
+	for (struct thread *thread = threads + 1; thread <= threads + RACERS; thread++) {
+		if (!thread->kcov) {
+			open_kcov(thread);
+			sem_init(&thread->has_call, 0, 0);
+			if (pthread_create(&thread->id, NULL, race, thread))
+				fail("start a thread");
+		}
+		if (thread->state == IDLE)
+			return thread;
+	}
+	return threads;
+}
+
+static void finish_races(void)
+{
+	for (struct thread *thread = threads + 1; thread <= threads + RACERS; thread++) {
+		if (thread->state == IDLE)
+			continue;
+		for (uint64_t since = microseconds();
+		     __atomic_load_n(&thread->state, __ATOMIC_ACQUIRE) != DONE; sched_yield())
+			if (microseconds() - since > RACER_GRACE_US) {
+				pthread_kill(thread->id, SIGUSR1);
+				since = microseconds();
+			}
+		report(thread);
+		thread->state = IDLE;
+	}
+}
+
+static uint64_t operand(const uint64_t *words)
+{
+	return words[0] ? slots[words[1] % SLOTS] : words[1];
+}
+
+/* Whether the call is known to have succeeded. */
+static int start(const struct call *call)
+{
+	struct thread *thread = call->races ? racer() : threads;
+
+	thread->call = call;
+	for (int i = 0; i < 6; i++)
+		thread->arguments[i] = operand(call->operands + 2 * i);
+	if (thread != threads) {
+		thread->state = GIVEN;
+		sem_post(&thread->has_call);
+		/* The next call starts as this one does. */
+		while (thread->state == GIVEN)
+			sched_yield();
+		return 0;
+	}
+	if (call->fail_nth)
+		fail_nth(call->fail_nth);
+	shared->calls += !call->may_sleep;
+	invoke(thread);
+	shared->calls += !call->may_sleep;
+	if (call->fail_nth)
+		fail_nth(0);
+	report(thread);
+	return thread->result != -1;
+}
+
+static void map(uint64_t address, size_t size, int flags)
+{
+	if (mmap((void *)address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags,
+		 -1, 0) != (void *)address)
+		fail("map memory");
+}
+
+static void run(const uint64_t *at, const uint64_t *end)
+{
+	int succeeded = 0;
+	uint64_t value;
+
+	while (at < end) {
+		switch (*at++) {
+		case BEGIN:
+			collect = at[0];
+			enable_kcov(threads);
+			/* A report names its task, and so tells the host which script crashed. */
+			prctl(PR_SET_NAME, at + 1);
+			memset(slots, 0xff, sizeof(slots));
+			at += 3;
+			break;
+		case ZERO:
+			memset((void *)at[0], 0, at[1]);
+			at += 2;
+			break;
+		case INTEGER:
+			value = operand(at + 2);
+			memcpy((void *)at[0], &value, at[1]);
+			at += 4;
+			break;
+		case BYTES:
+			memcpy((void *)at[0], at + 2, at[1]);
+			at += 2 + (at[1] + 7) / 8;
+			break;
+		case CALL:
+			succeeded = start((const struct call *)at);
+			at += sizeof(struct call) / 8;
+			break;
+		case LOAD:
+			if (succeeded) {
+				slots[at[2] % SLOTS] = 0;
+				memcpy(&slots[at[2] % SLOTS], (void *)at[0], at[1]);
+			}
+			at += 3;
+			break;
+		case END:
+			finish_races();
+			unmap_rings();
+			if (*at++)
+				map(DATA + DATA_SIZE, MAPS_SIZE, MAP_FIXED);
+			/* 436 is close_range, which came with Linux 5.9. */
+			if (syscall(436, 3, PORT_FD - 1, 0))
+				for (int fd = 3; fd < 64; fd++)
+					close(fd);
+			break;
+		default:
+			exit(1);
+		}
+	}
+}

@@ -1,0 +1,239 @@
+/* The guest's processes, and the requests that are not scripts. */
+enum request { PING, SPAWN, RUN, LIST, PUT, MODULE_SYMBOLS };
+
+/* How long the worker's CPU must be idle during a call before the call is interrupted. */
+#define IDLE_US 1500
+
+static uint64_t request[1 << 20];
+
+static void receive(void)
+{
+	size_t have = 0;
+
+	while (have < 24 || have < 24 + request[2] * 8) {
+		ssize_t count = read(PORT_FD, (char *)request + have, sizeof(request) - have);
+
+		if (count > 0)
+			have += count;
+		else if (count == 0)
+			usleep(1000);
+		else if (errno != EINTR)
+			fail("read the host's port");
+	}
+}
+
+static int append(const char *text, size_t size)
+{
+	char *out = extend(size);
+
+	return out && memcpy(out, text, size);
+}
+
+static int list_file(const char *path, const struct stat *file, int kind, struct FTW *place)
+{
+	(void)file;
+	if (kind == FTW_D && place->level == 1 && !strncmp(path, "/proc/", 6) && atoi(path + 6))
+		return FTW_SKIP_SUBTREE;
+	return kind != FTW_F || append(path, strlen(path) + 1) ? FTW_CONTINUE : FTW_STOP;
+}
+
+/* Answers with the path of each file that the kernel offers, other than those of processes. */
+static void list(void)
+{
+	const char *roots[] = { "/dev", "/proc", "/sys" };
+
+	for (int i = 0; i < 3; i++)
+		nftw(roots[i], list_file, 32, FTW_PHYS | FTW_ACTIONRETVAL);
+}
+
+static void module_symbols(void)
+{
+	FILE *symbols = fopen("/proc/kallsyms", "r");
+	char line[1024];
+
+	while (symbols && fgets(line, sizeof(line), symbols))
+		if (strchr(line, '['))
+			append(line, strlen(line));
+	if (symbols)
+		fclose(symbols);
+}
+
+/* Appends to a file. The words are the size of the bytes, 256 bytes of path, and the bytes. */
+static void put(const uint64_t *words)
+{
+	int fd = open((char *)(words + 1), O_WRONLY | O_CREAT | O_APPEND, 0755);
+
+	if (write(fd, words + 33, words[0]) == (ssize_t)words[0])
+		append("1", 1);
+	close(fd);
+}
+
+/* A child waits for the reproducer and then answers, so that the worker can still be pinged. */
+static void spawn(void)
+{
+	uint64_t head[2] = { shared->pending, 0 };
+
+	shared->pending = 0;
+	if (fork())
+		return;
+	/* A reproducer that signals its process group must not hit the worker. */
+	setsid();
+	pin(0, 63);
+	if (vfork() == 0) {
+		execl("/reproducer", "reproducer", NULL);
+		_exit(127);
+	}
+	wait(NULL);
+	_exit(write(PORT_FD, head, sizeof(head)) < 0);
+}
+
+static void interrupt(int signal)
+{
+	(void)signal;
+}
+
+static void work(void)
+{
+	struct sigaction action = { .sa_handler = interrupt };
+	struct itimerval timer = { { 0, INTERRUPT_US }, { 0, INTERRUPT_US } };
+	int null = open("/dev/null", O_RDWR);
+	pid_t self = shared->worker = getpid();
+
+	open_kcov(threads);
+	enable_kcov(threads);
+	/* Without MAP_FIXED, memory that is in use is an error and not silently replaced. */
+	map(DATA, DATA_SIZE + MAPS_SIZE, 0);
+	/* What a program writes to its standard files must not pass for the kernel's words. */
+	for (int fd = 0; fd < 3; fd++)
+		dup2(null, fd);
+	close(null);
+	signal(SIGPIPE, SIG_IGN);
+	sigaction(SIGUSR1, &action, NULL);
+	/* The timer ends a call that blocks while the CPU is busy with something else. */
+	sigaction(SIGALRM, &action, NULL);
+	setitimer(ITIMER_REAL, &timer, NULL);
+	for (;;) {
+		receive();
+		shared->pending = request[0];
+		switch (request[1]) {
+		case SPAWN:
+			spawn();
+			continue;
+		case RUN:
+			shared->is_running = 1;
+			sem_post(&shared->has_work);
+			run(request + 3, request + 3 + request[2]);
+			/* A script may have forked, and only one may answer. */
+			if (getpid() != self)
+				_exit(0);
+			shared->is_running = 0;
+			break;
+		case LIST:
+			list();
+			break;
+		case PUT:
+			put(request + 3);
+			break;
+		case MODULE_SYMBOLS:
+			module_symbols();
+			break;
+		}
+		answer();
+	}
+}
+
+/* It has the worker's CPU only when nothing else wants it, so the worker is then asleep. */
+static void watch(void)
+{
+	sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){ 0 });
+	for (;;) {
+		uint64_t since = 0, last = 0;
+		unsigned calls = 0;
+
+		sem_wait(&shared->has_work);
+		for (; shared->is_running; sched_yield()) {
+			uint64_t now = microseconds();
+
+			if (calls != shared->calls || now - last > IDLE_US / 3) {
+				calls = shared->calls;
+				since = now;
+			} else if (calls % 2 && now - since > IDLE_US) {
+				syscall(SYS_tgkill, shared->worker, shared->worker, SIGUSR1);
+				since = now;
+			}
+			last = now;
+		}
+	}
+}
+
+static void attach(const char *type, const char *path)
+{
+	mkdir(path, 0755);
+	mount(type, path, type, 0, NULL);
+}
+
+static void load_modules(void)
+{
+	glob_t found = { 0 };
+
+	glob("/*.ko", 0, NULL, &found);
+	/* One may need another that comes after it. */
+	for (size_t round = 0; round < found.gl_pathc; round++)
+		for (size_t i = 0; i < found.gl_pathc; i++) {
+			int fd = open(found.gl_pathv[i], O_RDONLY);
+
+			if (syscall(SYS_finit_module, fd, "", 0) && errno != EEXIST &&
+			    round + 1 == found.gl_pathc)
+				fail(found.gl_pathv[i]);
+			close(fd);
+		}
+}
+
+static void raise_loopback(void)
+{
+	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+	ioctl(fd, SIOCSIFFLAGS, &loopback);
+	close(fd);
+}
+
+int main(void)
+{
+	int fd = -1;
+
+	attach("devtmpfs", "/dev");
+	attach("proc", "/proc");
+	attach("sysfs", "/sys");
+	attach("debugfs", "/sys/kernel/debug");
+	attach("tmpfs", "/tmp");
+	if (chdir("/tmp"))
+		fail("enter /tmp");
+	load_modules();
+	raise_loopback();
+	/* Only now, so that a warning during the boot does not make the kernel untestable. */
+	set_file("/proc/sys/kernel/panic_on_warn", "1");
+	/* The image that syzkaller logs in to goes on in its own way. */
+	execl("/login", "login", NULL);
+	for (int tries = 0; (fd = open("/dev/vport0p1", O_RDWR)) < 0 && tries < 2000; tries++)
+		usleep(10000);
+	move(fd, PORT_FD, "open the host's port");
+	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	sem_init(&shared->has_work, 1, 0);
+	pin(0, 0);
+	if (fork() == 0)
+		watch();
+	for (;;) {
+		pid_t worker = fork();
+
+		if (worker == 0)
+			work();
+		while (wait(NULL) != worker)
+			;
+		shared->is_running = shared->calls = 0;
+		if (shared->pending)
+			answer();
+		else if (!shared->has_answered)
+			exit(1);
+	}
+}

@@ -1,0 +1,208 @@
+/* Calls that syzlang names but the kernel lacks. Each takes six arguments, and -1 is failure. */
+#define PSEUDO(name) __attribute__((unused)) static long name(const uint64_t *a)
+
+static int is_data(uint64_t address, uint64_t size)
+{
+	return address >= DATA && size <= DATA_SIZE && address - DATA <= DATA_SIZE + MAPS_SIZE - size;
+}
+
+static long refuse(void)
+{
+	errno = EINVAL;
+	return -1;
+}
+
+/* A path in which each # is a digit of a number, or else a kind of device and its two numbers. */
+PSEUDO(open_device)
+{
+	uint64_t number = a[1];
+	char path[256];
+
+	if (a[0] == 0xb || a[0] == 0xc) {
+		sprintf(path, "/dev/%s/%d:%d", a[0] == 0xb ? "block" : "char", (uint8_t)a[1],
+			(uint8_t)a[2]);
+		return open(path, O_RDWR);
+	}
+	if (!is_data(a[0], sizeof(path)))
+		return refuse();
+	snprintf(path, sizeof(path), "%s", (char *)a[0]);
+	for (char *digit = path; (digit = strchr(digit, '#')); number /= 10)
+		*digit = '0' + number % 10;
+	return open(path, a[2] & ~O_CREAT);
+}
+
+PSEUDO(open_own_proc_file)
+{
+	char path[256];
+	int fd;
+
+	if (!is_data(a[1], sizeof(path)))
+		return refuse();
+	snprintf(path, sizeof(path), "/proc/self/%.200s", (char *)a[1]);
+	fd = open(path, O_RDWR);
+	return fd < 0 ? open(path, O_RDONLY) : fd;
+}
+
+/* Programs already run in the first network namespace. */
+PSEUDO(first_namespace_socket)
+{
+	return socket(a[0], a[1], a[2]);
+}
+
+/* Asks the controller of generic netlink, family 16, for attribute 1 of the family named a[0]. */
+PSEUDO(netlink_family)
+{
+	struct {
+		uint32_t length;
+		uint16_t type, flags;
+		uint32_t sequence, port;
+		uint8_t command, version, reserved[2];
+		uint16_t attributes[2048];
+	} message = { .length = 40, .type = 16, .flags = 1, .command = 3, .attributes = { 20, 2 } };
+	long family = -1, words;
+	int fd;
+
+	if (!is_data(a[0], 16) || (fd = socket(AF_NETLINK, SOCK_RAW, 16)) < 0)
+		return refuse();
+	memcpy(&message.attributes[2], (char *)a[0], strnlen((char *)a[0], 15));
+	send(fd, &message, message.length, 0);
+	words = (recv(fd, &message, sizeof(message), MSG_DONTWAIT) - 20) / 2;
+	for (long at = 0; message.type == 16 && at + 2 < words && message.attributes[at] >= 4;
+	     at += (message.attributes[at] + 3) / 4 * 2)
+		if (message.attributes[at + 1] == 1)
+			family = message.attributes[at + 2];
+	close(fd);
+	return family;
+}
+
+/* The parameters of io_uring_setup, as 32-bit words. */
+enum { SQ_ENTRIES, CQ_ENTRIES, SETUP_FLAGS, SQ_TAIL = 11, SQ_ARRAY = 16, CQ_HEAD = 20, CQ_TAIL,
+       CQ_FIRST = 25, PARAMETER_WORDS = 30 };
+
+static struct ring {
+	char *rings, *requests;
+	size_t rings_size, request_size, result_size;
+	uint32_t parameters[PARAMETER_WORDS];
+} rings[8];
+static unsigned ring_count;
+
+static struct ring *ring_at(uint64_t address)
+{
+	for (unsigned i = 0; i < ring_count; i++)
+		if ((uint64_t)rings[i].rings == address)
+			return &rings[i];
+	return NULL;
+}
+
+static uint32_t *ring_word(struct ring *ring, int parameter)
+{
+	return (uint32_t *)(ring->rings + ring->parameters[parameter]);
+}
+
+/* Sets a ring up and maps it. a[2] and a[3] get the addresses of its indices and its requests. */
+PSEUDO(ring_setup)
+{
+	struct ring ring;
+	uint32_t *given = ring.parameters;
+	size_t array_end;
+	long fd;
+
+	if (ring_count == 8 || !is_data(a[1], sizeof(ring.parameters)) || !is_data(a[2], 8) ||
+	    !is_data(a[3], 8))
+		return refuse();
+	if ((fd = syscall(425, a[0], a[1])) < 0)
+		return -1;
+	memcpy(given, (void *)a[1], sizeof(ring.parameters));
+	ring.request_size = given[SETUP_FLAGS] & 1 << 10 ? 128 : 64;
+	ring.result_size = given[SETUP_FLAGS] & 1 << 11 ? 32 : 16;
+	ring.rings_size = given[CQ_FIRST] + given[CQ_ENTRIES] * ring.result_size;
+	if (given[SETUP_FLAGS] & 1 << 16)
+		given[SQ_ARRAY] = 0;
+	array_end = given[SQ_ARRAY] + 4 * (size_t)given[SQ_ENTRIES];
+	if (given[SQ_ARRAY] && array_end > ring.rings_size)
+		ring.rings_size = array_end;
+	ring.rings = mmap(NULL, ring.rings_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (ring.rings == MAP_FAILED)
+		return fd;
+	ring.requests = mmap(NULL, given[SQ_ENTRIES] * ring.request_size, PROT_READ | PROT_WRITE,
+			     MAP_SHARED, fd, 0x10000000);
+	if (ring.requests == MAP_FAILED) {
+		munmap(ring.rings, ring.rings_size);
+		return fd;
+	}
+	memcpy((void *)a[2], &ring.rings, 8);
+	memcpy((void *)a[3], &ring.requests, 8);
+	rings[ring_count++] = ring;
+	return fd;
+}
+
+/* Queues the request at a[2]. The kernel takes it at the next io_uring_enter. */
+PSEUDO(ring_submit)
+{
+	struct ring *ring = ring_at(a[0]);
+	uint32_t tail, at;
+
+	if (!ring || !is_data(a[2], 128))
+		return refuse();
+	tail = *ring_word(ring, SQ_TAIL);
+	at = tail % ring->parameters[SQ_ENTRIES];
+	memcpy(ring->requests + at * ring->request_size, (void *)a[2], ring->request_size);
+	if (ring->parameters[SQ_ARRAY])
+		ring_word(ring, SQ_ARRAY)[at] = at;
+	__atomic_store_n(ring_word(ring, SQ_TAIL), tail + 1, __ATOMIC_RELEASE);
+	return 0;
+}
+
+/* Takes the oldest completion, and gives its result, which may be a descriptor. */
+PSEUDO(ring_complete)
+{
+	struct ring *ring = ring_at(a[0]);
+	uint32_t head;
+	int32_t result;
+
+	if (!ring || (head = *ring_word(ring, CQ_HEAD)) == *ring_word(ring, CQ_TAIL))
+		return refuse();
+	memcpy(&result,
+	       (char *)ring_word(ring, CQ_FIRST) +
+		       head % ring->parameters[CQ_ENTRIES] * ring->result_size + 8, 4);
+	__atomic_store_n(ring_word(ring, CQ_HEAD), head + 1, __ATOMIC_RELEASE);
+	return result < 3 ? refuse() : result;
+}
+
+/* Later descriptions pass the ring's parameters about too. */
+PSEUDO(ring_setup_5)
+{
+	return ring_setup((uint64_t[]){ a[0], a[1], a[3], a[4] });
+}
+
+PSEUDO(ring_submit_4)
+{
+	return ring_submit(a + 1);
+}
+
+PSEUDO(ring_complete_2)
+{
+	return ring_complete(a + 1);
+}
+
+PSEUDO(copy_at_offset)
+{
+	struct ring *ring = ring_at(a[0]);
+	int fits = ring ? a[1] < ring->rings_size && a[4] <= ring->rings_size - a[1] :
+			  is_data(a[0] + a[1], a[4]);
+
+	if (!fits || !is_data(a[2] + a[3], a[4]))
+		return refuse();
+	memmove((char *)a[0] + a[1], (char *)a[2] + a[3], a[4]);
+	return 0;
+}
+
+static void unmap_rings(void)
+{
+	while (ring_count) {
+		struct ring *ring = &rings[--ring_count];
+
+		munmap(ring->rings, ring->rings_size);
+		munmap(ring->requests, ring->parameters[SQ_ENTRIES] * ring->request_size);
+	}
+}

@@ -1,0 +1,12 @@
+//! Drives a syzkaller that the user has installed: its descriptions, its manager, its workdir and
+//! its programs. Nothing here downloads or builds it.
+
+mod image;
+mod installation;
+mod manager;
+pub mod programs;
+pub mod workdir;
+
+pub use image::{LOGIN_TOOLS, Login};
+pub use installation::{Installation, Presence, SETUP_GUIDE, description_files};
+pub use manager::{Manager, Progress, Setup};

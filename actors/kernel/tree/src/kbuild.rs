@@ -1,0 +1,151 @@
+//! Runs a tree's own Makefiles, with the objects kept outside it.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{
+    Error, Result, Wanted, files,
+    kconfig::Kconfig,
+    kernel_config::UNCHECKED,
+    process::{Cancel, Output, run},
+    tools,
+};
+
+/// Why a commit gives no kernel.
+#[derive(Debug)]
+pub struct Broken {
+    pub step: BrokenStep,
+    pub reason: String,
+    pub log: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BrokenStep {
+    Patch,
+    Configure,
+    Compile,
+}
+
+pub(crate) enum Stop {
+    Broken(Broken),
+    Error(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+pub(crate) struct Kbuild<'a> {
+    pub(crate) source: &'a Path,
+    pub(crate) objects: &'a Path,
+    pub(crate) wanted: &'a Wanted<'a>,
+    pub(crate) cancel: &'a Cancel,
+}
+
+pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).map_err(Error::file(path))
+}
+
+/// Creates `name` in the cache, and gives its real path if kbuild can work under that.
+pub(crate) fn directory(cache: &Path, name: &str) -> Result<PathBuf> {
+    let directory = cache.join(name);
+    fs::create_dir_all(&directory).map_err(Error::file(&directory))?;
+    let directory = fs::canonicalize(&directory).map_err(Error::file(&directory))?;
+    let is_special = |c: char| c.is_whitespace() || ":#$%'\"\\;&|<>()*?`=,".contains(c);
+    match directory.to_string_lossy().chars().find(|c| is_special(*c)) {
+        None => Ok(directory),
+        Some(special) => Err(Error::new(
+            format!("kbuild cannot work under {}, whose path has {special:?}", cache.display()),
+            "give --cache a directory with a plainer path",
+        )),
+    }
+}
+
+pub(crate) fn jobs() -> String {
+    format!("-j{}", std::thread::available_parallelism().map_or(1, |cores| cores.get() + 1))
+}
+
+impl Kbuild<'_> {
+    pub(crate) fn check_tools(&self) -> Result<()> {
+        let mut needed = tools::KBUILD.into_iter().chain(self.wanted.platform.tools());
+        needed.try_for_each(|tool| tool.locate().map(drop))
+    }
+
+    pub(crate) fn configure(&self) -> std::result::Result<(), Stop> {
+        let fragment = self.wanted.fragment();
+        if self.wanted.base.is_some() {
+            write(&self.objects.join(".config"), &fragment)?;
+            return self.make(BrokenStep::Configure, &["olddefconfig"]);
+        }
+        let file = self.objects.join("abaci.fragment");
+        write(&file, &fragment)?;
+        let given = format!("KCONFIG_ALLCONFIG={}", file.display());
+        self.make(BrokenStep::Configure, &[&given, "allnoconfig"])
+    }
+
+    pub(crate) fn config(&self) -> Result<String> {
+        let config = self.objects.join(".config");
+        fs::read_to_string(&config).map_err(Error::file(&config))
+    }
+
+    pub(crate) fn kconfig(&self) -> Kconfig {
+        let file = |path: &str| Some(files::text(&fs::read(self.source.join(path)).ok()?));
+        Kconfig::read(self.wanted.platform.arch, &file)
+    }
+
+    pub(crate) fn command(&self) -> Command {
+        let (wanted, target) = (self.wanted, self.wanted.coverage.iter().map(String::as_str));
+        // Guests have deadlines and a build has none.
+        let mut make = Command::new("nice");
+        make.arg("make");
+        for object in UNCHECKED {
+            make.args(["KASAN", "UBSAN"].map(|checker| format!("{checker}_SANITIZE_{object}.o=n")));
+        }
+        // A stray CC, ARCH or KCFLAGS would change the kernel without the log knowing.
+        make.env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TMPDIR"));
+        // With a fixed stamp, a build that changes nothing links nothing.
+        make.env("KBUILD_BUILD_TIMESTAMP", "1970-01-01").env("KBUILD_BUILD_VERSION", "1");
+        make.env("KBUILD_BUILD_USER", "abaci").env("KBUILD_BUILD_HOST", "abaci");
+        // Coverage of more than the target would only slow the guest and lead the fuzzer away.
+        make.env("KCOV_INSTRUMENT", Wanted::for_paths(wanted.instrumented(), "y"));
+        let flags = Wanted::for_paths(target, wanted.platform.target_flags());
+        make.args(["KERNEL", "MODULE"].map(|kind| format!("CFLAGS_{kind}={flags}")));
+        make.current_dir(self.source).args(["--silent", "LOCALVERSION="]);
+        make.args(wanted.platform.make_variables()).arg(format!("O={}", self.objects.display()));
+        make
+    }
+
+    pub(crate) fn make(
+        &self,
+        step: BrokenStep,
+        arguments: &[&str],
+    ) -> std::result::Result<(), Stop> {
+        self.judge(step, run(self.command().args(arguments), b"", self.cancel)?)
+    }
+
+    pub(crate) fn judge(&self, step: BrokenStep, output: Output) -> std::result::Result<(), Stop> {
+        if output.status.success() {
+            return Ok(());
+        }
+        // Not every tool says so when it could not write.
+        tools::require_space(self.objects, 16 << 20, "a kernel build")?;
+        if let Some(line) = output.stderr.lines().find(|line| line.ends_with(": not found")) {
+            let cause = format!("this tree's build needs a program that is not installed: {line}");
+            return Err(Error::new(cause, "install it and run again").into());
+        }
+        let what = match step {
+            BrokenStep::Patch => "the patch does not apply",
+            BrokenStep::Configure => "the kernel cannot be configured",
+            BrokenStep::Compile => "the kernel does not compile",
+        };
+        let relative = |text: &str| text.replace(&format!("{}/", self.source.display()), "");
+        let reason = format!("{what}: {}", relative(output.complaint()));
+        Err(Stop::Broken(Broken { step, reason, log: relative(&(output.text() + &output.stderr)) }))
+    }
+}

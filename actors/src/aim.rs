@@ -1,0 +1,146 @@
+//! From a request's words to its target in one tree. The `plan` command and IntentActor share it.
+
+use abaci_events::{Candidate, DecidedBy, Question};
+use abaci_rules::sentence::Subject;
+use abaci_tree::{Error, Names, Result, Source, Target, common_paths, process::Cancel};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::model::{Journal, Model, Prompt};
+
+const MOST_SUBJECTS: usize = 12;
+const MOST_GUESSES: usize = 3;
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Aim {
+    pub target: Target,
+    /// Words that name nothing in the tree.
+    pub ignored: Vec<String>,
+    pub decided_by: DecidedBy,
+}
+
+/// A model, with what it needs to be asked.
+pub struct Adviser<'a> {
+    pub model: &'a Model,
+    pub journal: &'a mut dyn Journal,
+    pub sentence: &'a str,
+    pub cancel: &'a Cancel,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct TargetGuess {
+    #[schemars(length(max = 3), inner(length(max = 80)))]
+    names: Vec<String>,
+}
+
+/// `changed` has the files that differ between two revisions, if the request is about those.
+pub fn aim(
+    source: &Source<'_>,
+    subjects: &[Subject],
+    changed: Option<&[String]>,
+    adviser: Option<Adviser<'_>>,
+) -> Result<std::result::Result<Aim, Question>> {
+    if subjects.len() > MOST_SUBJECTS {
+        let cause = format!(
+            "the request names {} things to test, and the limit is {MOST_SUBJECTS}",
+            subjects.len()
+        );
+        return Err(Error::new(cause, "name a directory that holds them, or start several tasks"));
+    }
+    let names = Names::new(source);
+    let (mut paths, mut ignored, mut doubt) = (Vec::new(), Vec::new(), None);
+    for subject in subjects {
+        match names.resolve(&subject.words, subject.sure)? {
+            Ok(found) => paths.extend(found),
+            // Beside something that is found, words that mean nothing are no reason to stop.
+            Err(question) if subject.sure > 0 || question.is_ambiguity => {
+                doubt = Some((subject, question, true));
+                break;
+            }
+            Err(question) => {
+                ignored.extend(subject.words.iter().filter(|word| !word.contains(' ')).cloned());
+                doubt = doubt.or(Some((subject, question, false)));
+            }
+        }
+    }
+    let mut decided_by = DecidedBy::Rules;
+    let is_open = paths.is_empty() && changed.is_none();
+    if let Some((subject, question, _)) = doubt.filter(|(.., matters)| *matters || is_open) {
+        let is_whole = paths.is_empty() && subjects.len() == 1;
+        match advise(&names, subject, question, adviser.filter(|_| is_whole))? {
+            Ok(found) => (paths, ignored, decided_by) = (found, Vec::new(), DecidedBy::Model),
+            Err(question) => return Ok(Err(question)),
+        }
+    } else if is_open {
+        return advise(&names, &Subject::default(), names.nothing(&[], &[])?, adviser).map(
+            |advised| {
+                advised.map(|paths| Aim {
+                    target: names.target(paths),
+                    ignored,
+                    decided_by: DecidedBy::Model,
+                })
+            },
+        );
+    }
+    if let Some(changed) = changed {
+        let is_inside = |file: &&String| {
+            paths.is_empty() || !common_paths(std::slice::from_ref(*file), &paths).is_empty()
+        };
+        paths = source
+            .paths_changed_in(&changed.iter().filter(is_inside).cloned().collect::<Vec<_>>())?;
+        if paths.is_empty() {
+            let cause = "no C code of the target changed between those revisions";
+            return Err(Error::new(
+                cause,
+                "check that the older one comes first, or name a wider range",
+            ));
+        }
+    }
+    Ok(Ok(Aim { target: names.target(paths), ignored, decided_by }))
+}
+
+/// A model's guess becomes the target only if the tree's own description of that code bears it
+/// out. Any other guess that exists is one more candidate for the user.
+fn advise(
+    names: &Names<'_>,
+    subject: &Subject,
+    question: abaci_tree::Question,
+    adviser: Option<Adviser<'_>>,
+) -> Result<std::result::Result<Vec<String>, Question>> {
+    let convert = |it: abaci_tree::Candidate| Candidate { paths: it.paths, about: it.about };
+    let mut candidates: Vec<Candidate> = question.candidates.into_iter().map(convert).collect();
+    if let Some(Adviser { model, journal, sentence, cancel }) = adviser {
+        let listed: String =
+            candidates.iter().map(|candidate| format!("- {candidate}\n")).collect();
+        let material = format!("Request: {sentence}\n\nParts that it may be about:\n{listed}");
+        let prompt = Prompt {
+            instructions: include_str!("../prompts/target.txt"),
+            material,
+            most_tokens: 400,
+        };
+        let guess = model.ask::<TargetGuess>(&prompt, journal, cancel)?.ok();
+        for name in guess.iter().flat_map(|guess| &guess.names).take(MOST_GUESSES) {
+            let name = name.split(" (").next().unwrap_or_default().trim().to_owned();
+            let is_name = (1..=80).contains(&name.len())
+                && name.chars().all(|c| c.is_ascii_graphic() || c == ' ');
+            let known =
+                candidates.iter().find(|it| it.paths[0] == name).map(|it| Ok(it.paths.clone()));
+            let found = match known {
+                None if is_name => names.resolve(&[name], 1)?,
+                None => continue,
+                Some(known) => known,
+            };
+            let Ok(paths) = found else { continue };
+            let rivals = candidates.iter().filter(|it| common_paths(&it.paths, &paths).is_empty());
+            let best_rival = rivals.map(|it| names.agreement(&it.paths, &subject.words)).max();
+            if names.agreement(&paths, &subject.words) > best_rival.unwrap_or(0).max(1) {
+                return Ok(Ok(paths));
+            } else if candidates.iter().all(|it| it.paths != paths) {
+                candidates.push(convert(names.candidate(paths)));
+            }
+        }
+    }
+    Ok(Err(Question { text: question.text, candidates }))
+}

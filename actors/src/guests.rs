@@ -1,0 +1,70 @@
+//! Boots a job's kernel in guests of this host.
+
+use std::io::Write;
+
+use abaci_events::{Guests, Kernel, Unusable, UnusableStep};
+use abaci_guest::{Guest, Machine, PROTOCOL, image};
+use abaci_tree::{Error, Result};
+use tempfile::NamedTempFile;
+
+use crate::{build, convert, job::Job};
+
+pub(crate) type Booted<T> = std::result::Result<T, Unusable>;
+
+/// It must outlive its guests, since one that cannot be restored is booted again.
+pub(crate) struct Image {
+    smallest: Machine,
+    _initramfs: NamedTempFile,
+}
+
+impl Image {
+    /// `files` are added to the kernel's initramfs.
+    pub(crate) fn of(job: &Job, kernel: &Kernel, files: Vec<image::File>) -> Result<Self> {
+        let arch = convert::arch(kernel.arch);
+        // A later file replaces an earlier, which lets an earlier release's kernel run.
+        let executor =
+            if kernel.protocol == PROTOCOL { Vec::new() } else { build::executor(job, arch)? };
+        let bytes = [job.get(&kernel.initramfs)?, executor, image::archive(files)?].concat();
+        let written =
+            NamedTempFile::new().and_then(|mut file| file.write_all(&bytes).map(|()| file));
+        let file = written.map_err(Error::file(&std::env::temp_dir()))?;
+        let mut machine = Machine::smallest(arch, job.file(&kernel.image)?, file.path().into());
+        machine.qemu_arguments = job.host.qemu_arguments.clone();
+        Ok(Self { smallest: machine.accelerated(&job.host.cache, &job.cancel)?, _initramfs: file })
+    }
+
+    pub(crate) fn machine(&self, size: Guests) -> Machine {
+        Machine { cpus: size.cpus, memory_mb: size.memory_mb, ..self.smallest.clone() }
+    }
+
+    /// With the least memory, which makes it the quickest to restore.
+    pub(crate) fn boot(&self, job: &Job, cpus: u32) -> Result<Booted<Guest>> {
+        booted(job, Guest::boot(&Machine { cpus, ..self.smallest.clone() }, &job.cancel)?)
+    }
+
+    pub(crate) fn boot_all(&self, job: &Job, size: Guests) -> Result<Booted<Vec<Guest>>> {
+        let (machine, cancel) = (self.machine(size), &job.cancel);
+        let boots: Vec<_> = std::thread::scope(|scope| {
+            let boots: Vec<_> =
+                (0..size.count).map(|_| scope.spawn(|| Guest::boot(&machine, cancel))).collect();
+            boots
+                .into_iter()
+                .map(|boot| boot.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        });
+        boots.into_iter().map(|boot| booted(job, boot?)).collect()
+    }
+}
+
+fn booted(
+    job: &Job,
+    boot: std::result::Result<Guest, abaci_guest::NoBoot>,
+) -> Result<Booted<Guest>> {
+    Ok(match boot {
+        Ok(guest) => Ok(guest),
+        Err(failed) => {
+            let log = (!failed.log.is_empty()).then(|| job.put(failed.log)).transpose()?;
+            Err(Unusable { step: UnusableStep::Boot, reason: failed.reason, log })
+        }
+    })
+}

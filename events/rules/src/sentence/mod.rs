@@ -1,0 +1,188 @@
+//! Reads a request in English or Chinese: which tree, which revision, how and for how long, and the
+//! words that may name the target. The tree itself says what those words mean.
+
+mod revisions;
+mod subjects;
+#[cfg(test)]
+mod tests;
+mod time;
+mod trees;
+
+use abaci_events::{Arch, Compiler, EngineChoice};
+use regex::Regex;
+
+pub use subjects::Subject;
+pub use time::duration;
+pub use trees::{NamedTree, named};
+
+/// The longest sentence, in characters.
+pub const LONGEST_SENTENCE: usize = 2000;
+/// The longest campaign, in seconds.
+pub const LONGEST_DURATION: u64 = 7 * 24 * 3600;
+
+/// What the sentence does not say is absent.
+#[derive(Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reading {
+    pub repo: Option<String>,
+    /// The tree, if it was called by name, or if the revision tells which it is.
+    pub tree: Option<NamedTree>,
+    pub revision: Option<String>,
+    /// The target is what changed after this revision.
+    pub since: Option<String>,
+    pub duration_secs: Option<u64>,
+    pub arch: Option<Arch>,
+    pub compiler: Option<Compiler>,
+    pub engine: Option<EngineChoice>,
+    pub fault_injection: bool,
+    pub subjects: Vec<Subject>,
+    /// The single words and paths of the subjects, the likeliest first.
+    pub targets: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Misread {
+    pub cause: String,
+    pub cure: &'static str,
+}
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the patterns in this module are valid")
+}
+
+/// Matches `pattern` as a whole word, in its first group. The word is no part of a longer name
+/// that is joined by one of the characters `before` or `after`.
+fn word(pattern: &str, before: &str, after: &str) -> Regex {
+    let [before, after] = [before, after].map(regex::escape);
+    // Chinese has no spaces, so its words have no such edges.
+    if !pattern.is_ascii() && !pattern.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        return regex(&format!("(?i)({pattern})"));
+    }
+    regex(&format!(
+        r"(?i)(?:^|[^[:alnum:]{before}])({pattern})(?:$|\.(?:$|[^[:alnum:]])|[^[:alnum:].{after}])"
+    ))
+}
+
+/// What is left of the sentence to be understood.
+struct Rest(String);
+
+impl Rest {
+    /// Takes out each match's first group, and gives the first of them. A word is left in its
+    /// place, so that its neighbours do not become one another's.
+    fn take(&mut self, pattern: &Regex) -> Option<String> {
+        let mut first = None;
+        while let Some(found) = pattern.captures(&self.0).and_then(|found| found.get(1)) {
+            first.get_or_insert(found.as_str().to_owned());
+            self.0.replace_range(found.range(), " \u{fffc} ");
+        }
+        first
+    }
+
+    /// The one of `choices` whose pattern is there.
+    fn choose<T: Copy>(&mut self, what: &str, choices: &[(&str, T)]) -> Result<Option<T>, Misread> {
+        let take =
+            |(pattern, value): &(&str, T)| Some((self.take(&word(pattern, "./_-", "/_"))?, *value));
+        match &choices.iter().filter_map(take).collect::<Vec<_>>()[..] {
+            [(first, _), (second, _), ..] => Err(Misread {
+                cause: format!("the sentence names two {what}: {first} and {second}"),
+                cure: "which do you mean? Name one, and start another task for the other",
+            }),
+            found => Ok(found.first().map(|(_, value)| *value)),
+        }
+    }
+
+    fn location(&mut self) -> Option<String> {
+        let location = regex(
+            r#"(?:^|[^[:alnum:]_./~-])((?:[a-z+]+://|[[:word:]]+@[[:word:].-]+:|(?:~|\.\.?)?/)[!$-&*+\--:=?-Z^-z~#]+)"#,
+        );
+        let found =
+            location.captures_iter(&self.0).filter_map(|found| Some(found.get(1)?.as_str()));
+        let is_file =
+            |it: &&str| ["/dev/", "/proc/", "/sys/"].iter().any(|root| it.starts_with(root));
+        let location = found.filter(|it| !is_file(it)).last()?.to_owned();
+        self.0 = self.0.replace(&location, " the ");
+        Some(location.trim_end_matches(['.', ':']).to_owned())
+    }
+
+    fn arch(&mut self) -> Result<Option<Arch>, Misread> {
+        let others = r"risc-?v(?:64)?|ppc64(?:le)?|powerpc|s390x?|loongarch(?:64)?|mips(?:64)?|i[36]86|arm32|armv7";
+        if let Some(arch) = self.take(&word(others, "./_-", "/_-")) {
+            return Err(Misread {
+                cause: format!("{arch} is not supported"),
+                cure: "test on x86_64 or arm64",
+            });
+        }
+        let choices = [
+            ("x86[-_ ]?64|x86|amd64|x64", Arch::X86_64),
+            ("arm ?64|aarch64|armv[89]|arm|鲲鹏|飞腾|倚天", Arch::Arm64),
+        ];
+        let by_path = self.0.contains("arch/arm64").then_some(Arch::Arm64);
+        Ok(self.choose("architectures", &choices)?.or(by_path))
+    }
+
+    fn engine(&mut self) -> Result<Option<EngineChoice>, Misread> {
+        let mut has = |pattern| self.take(&word(pattern, "./_-", "/_")).is_some();
+        let refuses = has(r"(?:without|no|not)\s+syzkaller|不(?:要|使?用)+\s*syzkaller");
+        let both = has("both (?:engines|fuzzers)|两[个种]引擎");
+        Ok(match (both, has("syzkaller|syz"), has("built[- ]?in|内置") || refuses) {
+            (true, ..) | (_, true, true) => Some(EngineChoice::Both),
+            (_, true, _) => Some(EngineChoice::Syzkaller),
+            (_, _, true) => Some(EngineChoice::Builtin),
+            _ => None,
+        })
+    }
+}
+
+pub fn read(sentence: &str) -> Result<Reading, Misread> {
+    read_with(sentence, &[])
+}
+
+/// `trees` are the operator's own.
+pub fn read_with(sentence: &str, trees: &[NamedTree]) -> Result<Reading, Misread> {
+    if sentence.chars().count() > LONGEST_SENTENCE {
+        let cause = format!("the sentence is longer than {LONGEST_SENTENCE} characters");
+        return Err(Misread { cause, cure: "say only what to test, where and for how long" });
+    }
+    // Chinese input methods also type letters and digits in their full-width forms, and word
+    // processors their own dashes and quotes.
+    let narrow = |c| match c {
+        '！'..='～' => (c as u32 - 0xFEE0) as u8 as char,
+        '\u{2010}'..='\u{2013}' => '-',
+        '’' => '\'',
+        c if c.is_whitespace() => ' ',
+        c => c,
+    };
+    let rest = &mut Rest(sentence.chars().map(narrow).collect());
+    let mut reading = Reading { repo: rest.location(), ..Reading::default() };
+    if let Some((repo, revision)) = reading.repo.clone().as_ref().and_then(|it| it.split_once('#'))
+    {
+        (reading.repo, reading.revision) = (Some(repo.into()), Some(revision.into()));
+    }
+    reading.arch = rest.arch()?;
+    reading.duration_secs = time::take(rest)?;
+    let compilers =
+        [(r"gcc(?:-\d+)?", Compiler::Gcc), (r"(?:clang|llvm)(?:-\d+)?", Compiler::Clang)];
+    reading.compiler = rest.choose("compilers", &compilers)?;
+    reading.engine = rest.engine()?;
+    let faults = r"(?i)((?:(?:without|no)\s+|不(?:要|用|开启?|做)*\s*)?(?:fault[ -]injection|inject(?:ing)? faults|(?:故障|错误)注入|注入故障))";
+    let faults = rest.take(&regex(faults));
+    reading.fault_injection =
+        faults.is_some_and(|it| !regex("(?i)^(?:without|no|不)").is_match(&it));
+
+    let tree = trees::take(rest, trees)?.filter(|_| reading.repo.is_none());
+    if let Some((since, until)) = revisions::take_range(rest) {
+        (reading.since, reading.revision) = (Some(since), until.or(reading.revision));
+    }
+    if reading.revision.is_none() {
+        reading.revision = revisions::take(rest, tree.as_ref());
+    }
+    reading.repo = reading.repo.or(tree.as_ref().map(|tree| tree.repo.clone()));
+    let telling =
+        reading.revision.as_ref().or(reading.since.as_ref()).filter(|_| reading.repo.is_none());
+    reading.tree = tree.or_else(|| NamedTree::implied_by(telling?));
+
+    reading.subjects = subjects::read(rest);
+    let words = reading.subjects.iter().flat_map(|subject| &subject.words);
+    reading.targets = words.filter(|word| !word.contains(' ')).cloned().collect();
+    Ok(reading)
+}

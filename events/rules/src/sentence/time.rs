@@ -1,0 +1,93 @@
+//! Lengths of time, as people write them in English and Chinese.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use super::{LONGEST_DURATION, Misread, Rest, regex};
+
+static DURATION: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"(?ix) (?: (?-u:\b) (\d+(?:\.\d+)? | half\ an? | an? | one | two | three | four | five | six
+                  | seven | eight | nine | ten | twelve | fifteen | twenty | thirty | forty | sixty)
+                  | ([半一二两三四五六七八九十]+) ) [\s-]* 个? (半)? \s*
+          ( (?:seconds?|secs?|minutes?|mins?|hours?|hrs?|days?|weeks?)(?-u:\b) | 秒钟? | 分钟 | 小时 | 钟头 | 刻钟 | 天 | 周 | 星期 )
+        | (?-u:\b) (\d+(?:\.\d+)?) \s? ([smhd]) (?-u:\b)",
+    )
+});
+static NIGHT: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?i)over ?night|all night|通宵|过夜|一整?个?(?:晚上?|夜)"));
+const HOURS_OF_A_NIGHT: &str = " 8 hours ";
+
+/// Takes the lengths of time out of `rest`, and gives their sum.
+pub(super) fn take(rest: &mut Rest) -> Result<Option<u64>, Misread> {
+    rest.0 = NIGHT.replace(&rest.0, HOURS_OF_A_NIGHT).into_owned();
+    rest.0 = regex(r"(\d[dhm])(\d+[hms])").replace_all(&rest.0, "$1 $2 ").into_owned();
+    let seconds = DURATION.is_match(&rest.0).then(|| seconds(&rest.0)).transpose()?;
+    rest.0 = DURATION.replace_all(&rest.0, " the ").into_owned();
+    Ok(seconds)
+}
+
+/// Reads a length of time such as `90`, `90s`, `1h30m`, `2 minutes` or `半小时`.
+pub fn duration(text: &str) -> Result<u64, Misread> {
+    let mut spaced = regex(r"([[:alpha:]])(\d)").replace_all(text.trim(), "$1 $2").into_owned();
+    if spaced.bytes().all(|byte| byte.is_ascii_digit()) {
+        spaced.push('s');
+    }
+    if !DURATION.replace_all(&spaced, "").trim().is_empty() {
+        let cause = format!("{text:?} is not a length of time");
+        return Err(Misread { cause, cure: "write it like 90s, 10m or 1h30m" });
+    }
+    seconds(&spaced)
+}
+
+fn seconds(text: &str) -> Result<u64, Misread> {
+    let total =
+        DURATION.captures_iter(text).try_fold(0u64, |sum, found| sum.checked_add(span(&found)?));
+    total.filter(|total| (1..=LONGEST_DURATION).contains(total)).ok_or_else(|| Misread {
+        cause: "the duration is not between 1 second and 7 days".into(),
+        cure: "give one in that range",
+    })
+}
+
+fn span(found: &Captures<'_>) -> Option<u64> {
+    let amount = found.get(1).or(found.get(2)).or(found.get(5))?.as_str().to_lowercase();
+    let unit = match found.get(4).or(found.get(6))?.as_str().to_lowercase().chars().next()? {
+        's' | '秒' => 1,
+        'm' | '分' => 60,
+        '刻' => 15 * 60,
+        'd' | '天' => 24 * 3600,
+        'w' | '周' | '星' => 7 * 24 * 3600,
+        _ => 3600,
+    };
+    let and_a_half = if found.get(3).is_some() { 500 } else { 0 };
+    Some(thousandths(&amount)?.checked_add(and_a_half)?.checked_mul(unit)? / 1000)
+}
+
+fn thousandths(amount: &str) -> Option<u64> {
+    let whole = match amount {
+        "半" | "half a" | "half an" => return Some(500),
+        "a" | "an" => 1,
+        "twelve" => 12,
+        "fifteen" => 15,
+        "twenty" => 20,
+        "thirty" => 30,
+        "forty" => 40,
+        "sixty" => 60,
+        _ if amount.starts_with(|c: char| c.is_ascii_alphabetic()) => {
+            let mut numbers = "one two three four five six seven eight nine ten".split(' ');
+            numbers.position(|number| number == amount)? as u64 + 1
+        }
+        _ if amount.is_ascii() => {
+            let (whole, fraction) = amount.split_once('.').unwrap_or((amount, ""));
+            return format!("{whole}{fraction:0<3.3}").parse().ok();
+        }
+        _ => amount.replace('两', "二").chars().try_fold(0u64, |sum, numeral| match numeral {
+            '十' => sum.max(1).checked_mul(10),
+            _ => sum.checked_add(
+                "一二三四五六七八九".chars().position(|digit| digit == numeral)? as u64 + 1,
+            ),
+        })?,
+    };
+    whole.checked_mul(1000)
+}

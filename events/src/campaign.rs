@@ -1,0 +1,184 @@
+//! How a target is fuzzed: with which engine and guests, and what a model was asked on the way.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Arch, Artifact, Compiler, Pinned, is_default};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Engine {
+    #[default]
+    Builtin,
+    Syzkaller,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EngineChoice {
+    /// syzkaller where it describes the target, with the built-in engine if there are guests enough.
+    #[default]
+    Auto,
+    Builtin,
+    Syzkaller,
+    Both,
+}
+
+/// What a request's flags say beyond its tree. Each overrides the sentence.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Options {
+    pub arch: Option<Arch>,
+    pub compiler: Option<Compiler>,
+    pub engine: Option<EngineChoice>,
+    pub fault_injection: bool,
+    /// Paths or names.
+    pub targets: Vec<String>,
+    /// A JSON list of [`SyzlangFile`], for the built-in engine in place of what is derived.
+    pub syzlang: Option<Artifact>,
+    /// The `corpus.db` of a syzkaller workdir.
+    pub syzkaller_corpus: Option<Artifact>,
+    pub guests: GuestWishes,
+    /// Start with no corpus from earlier tasks.
+    pub fresh: bool,
+    /// Group the crashes, and reproduce none.
+    pub no_analysis: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SyzlangFile {
+    pub name: String,
+    pub text: String,
+    /// Whether all its calls are wanted. From the other files, those of the target are picked.
+    pub is_named: bool,
+}
+
+/// What is absent is worked out from the host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GuestWishes {
+    pub count: Option<u32>,
+    pub cpus: Option<u32>,
+    pub memory_mb: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guests {
+    pub count: u32,
+    pub cpus: u32,
+    pub memory_mb: u32,
+}
+
+/// The part of a plan that is about fuzzing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Campaign {
+    pub engine: EngineChoice,
+    /// Those that the target defines.
+    pub syscalls: Vec<String>,
+    /// The target is what changed after this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<Pinned>,
+    /// The parts of the plan that the request left open.
+    pub defaulted: Vec<Part>,
+    /// Words of the sentence that named nothing.
+    pub ignored: Vec<String>,
+    /// What found the target.
+    pub decided_by: DecidedBy,
+    /// Whether a model is to try for better descriptions.
+    pub refines: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Part {
+    Repo,
+    Branch,
+    Arch,
+    Compiler,
+    Duration,
+    Engine,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DecidedBy {
+    #[default]
+    Rules,
+    Model,
+}
+
+/// What the user must settle before there is a plan.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Question {
+    pub text: String,
+    /// The likeliest first.
+    pub candidates: Vec<Candidate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub paths: Vec<String>,
+    /// What the tree calls it.
+    pub about: Option<String>,
+}
+
+impl std::fmt::Display for Candidate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.paths.first().map_or("", String::as_str))?;
+        if self.paths.len() > 1 {
+            write!(f, " and {} more", self.paths.len() - 1)?;
+        }
+        self.about.iter().try_for_each(|about| write!(f, " ({about})"))
+    }
+}
+
+impl Question {
+    pub fn cure(&self) -> String {
+        let candidates: String =
+            self.candidates.iter().map(|it| format!("\n         {it}")).collect();
+        match candidates.is_empty() {
+            true => {
+                "name a subsystem, directory, C file, Kconfig option or system call of the tree"
+                    .into()
+            }
+            false => format!(
+                "which do you mean? Give its path in the sentence or with --target:{candidates}"
+            ),
+        }
+    }
+}
+
+/// An option that was asked for and that the kernel lacks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dropped {
+    pub option: String,
+    pub reason: String,
+}
+
+/// Descriptions in the form that a syzkaller checkout takes in `sys/linux`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Export {
+    /// The constants' file has `.const` after this.
+    pub file_name: String,
+    pub descriptions: Artifact,
+    pub constants: Artifact,
+}
+
+/// One request to a model, and what came of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exchange {
+    /// The name of the schema that the answer was to follow.
+    pub purpose: String,
+    pub model: String,
+    /// The two bodies. No header or address is kept.
+    pub request: Artifact,
+    pub response: Option<Artifact>,
+    pub tokens: u64,
+    /// Why the answer was of no use.
+    pub problem: Option<String>,
+}

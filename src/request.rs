@@ -1,0 +1,161 @@
+//! The sentence and the flags of `run` and `plan`, and the request that they make.
+
+use std::path::{Path, PathBuf};
+
+use abaci_actors::Host;
+use abaci_events::{Arch, Compiler, EngineChoice, Goal, Options, Request, SyzlangFile};
+use abaci_rules::sentence::{self, Misread};
+use abaci_tree::check_location;
+use clap::ValueEnum;
+
+use crate::{
+    error::{Error, Result},
+    input::{self, TreeFlags},
+};
+
+/// All the files together. syzkaller's own are 3 MB.
+const LARGEST_SYZLANG: u64 = 32 << 20;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ArchName {
+    #[value(name = "x86_64", aliases = ["amd64", "x86"])]
+    X86_64,
+    #[value(alias = "aarch64")]
+    Arm64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum CompilerName {
+    Gcc,
+    Clang,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum EngineName {
+    Auto,
+    #[value(alias = "built-in")]
+    Builtin,
+    Syzkaller,
+    Both,
+}
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct PlatformFlags {
+    /// [default: x86_64]
+    #[arg(long)]
+    arch: Option<ArchName>,
+    /// What builds the kernel [default: gcc]
+    #[arg(long)]
+    compiler: Option<CompilerName>,
+}
+
+impl PlatformFlags {
+    pub fn options(self) -> Options {
+        let mut options = Options::default();
+        options.arch = self.arch.map(|arch| match arch {
+            ArchName::X86_64 => Arch::X86_64,
+            ArchName::Arm64 => Arch::Arm64,
+        });
+        options.compiler = self.compiler.map(|compiler| match compiler {
+            CompilerName::Gcc => Compiler::Gcc,
+            CompilerName::Clang => Compiler::Clang,
+        });
+        options
+    }
+}
+
+/// Each flag overrides the sentence.
+#[derive(clap::Args, Clone, Default)]
+pub struct Wish {
+    /// What to test, in English or Chinese: "test io_uring on the latest linux-next"
+    #[arg(required = true)]
+    pub sentence: Vec<String>,
+    #[command(flatten)]
+    pub tree: TreeFlags,
+    /// A branch, tag or commit [default: the tree's usual branch, or its HEAD]
+    #[arg(long)]
+    pub branch: Option<String>,
+    /// How long to fuzz: 90s, 10m, 1h30m [default: 10m]
+    #[arg(long = "for", value_name = "TIME")]
+    pub duration: Option<String>,
+    /// What to test, as a path or a name; may be repeated
+    #[arg(long = "target", value_name = "PATH")]
+    pub targets: Vec<String>,
+    #[command(flatten)]
+    pub platform: PlatformFlags,
+    /// [default: auto, which is syzkaller where it is installed and describes the target]
+    #[arg(long)]
+    pub engine: Option<EngineName>,
+    /// Make the kernel's allocations fail too
+    #[arg(long)]
+    pub fault_injection: bool,
+}
+
+pub fn misread(misread: Misread) -> Error {
+    Error::usage(misread.cause, misread.cure)
+}
+
+impl Wish {
+    /// It lacks what must first be stored: the configuration, descriptions and corpus.
+    pub fn request(&self, host: &Host) -> Result<Request> {
+        let sentence = self.sentence.join(" ");
+        // The sentence goes into the log as it is, so no URL in it may hold a secret.
+        let urls = sentence.split_whitespace().filter(|word| word.contains("://"));
+        for url in urls.map(|word| word.trim_start_matches(|c: char| !c.is_ascii_alphabetic())) {
+            check_location(url).map_err(Error::of_flag)?;
+        }
+        let said = sentence::read_with(&sentence, &host.trees).map_err(misread)?.repo;
+        let duration_secs = self.duration.as_deref().map(sentence::duration).transpose();
+        let goal = Goal::Fuzz { sentence, duration_secs: duration_secs.map_err(misread)? };
+        // Only this process knows where such a path starts.
+        let said = said.filter(|repo| repo.starts_with(['~', '.']));
+        let repo =
+            self.tree.repo()?.map(Ok).or(said.map(|repo| input::location(&repo))).transpose()?;
+        let mut options = self.platform.options();
+        options.engine = self.engine.map(|engine| match engine {
+            EngineName::Auto => EngineChoice::Auto,
+            EngineName::Builtin => EngineChoice::Builtin,
+            EngineName::Syzkaller => EngineChoice::Syzkaller,
+            EngineName::Both => EngineChoice::Both,
+        });
+        (options.fault_injection, options.targets) = (self.fault_injection, self.targets.clone());
+        let (revision, upstream) = (self.branch.clone(), self.tree.upstream()?);
+        Ok(Request { goal, repo, revision, upstream, config: None, options })
+    }
+}
+
+/// The user's descriptions, checked. A file brings its constants, and if it lies in a syzkaller
+/// checkout, the files beside it.
+pub fn syzlang(paths: &[PathBuf]) -> Result<Vec<SyzlangFile>> {
+    let (mut shared, mut named) = (Vec::new(), Vec::new());
+    for path in paths {
+        if path.is_dir() {
+            let inner = Some(path.join("sys/linux")).filter(|inner| inner.is_dir());
+            shared.extend(abaci_syzkaller::description_files(inner.as_ref().unwrap_or(path))?);
+            continue;
+        } else if path.with_file_name("sys.txt").exists() {
+            shared.extend(abaci_syzkaller::description_files(
+                &Path::new(".").join(path).with_file_name(""),
+            )?);
+        }
+        let constants = PathBuf::from(format!("{}.const", path.display()));
+        named.extend([path.clone()].into_iter().chain(constants.exists().then_some(constants)));
+    }
+    shared.sort();
+    shared.dedup();
+    let (mut files, mut size) = (Vec::new(), 0);
+    for (path, is_named) in
+        shared.iter().map(|it| (it, false)).chain(named.iter().map(|it| (it, true)))
+    {
+        let text = String::from_utf8_lossy(&input::text(path, LARGEST_SYZLANG)?).into_owned();
+        size += text.len() as u64;
+        if size > LARGEST_SYZLANG {
+            let cause = format!("the descriptions are larger than {} MB", LARGEST_SYZLANG >> 20);
+            return Err(Error::failed(cause, "give only those of the target"));
+        }
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        files.push(SyzlangFile { name, text, is_named });
+    }
+    abaci_actors::check_syzlang(&files)?;
+    Ok(files)
+}
