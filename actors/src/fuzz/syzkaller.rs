@@ -21,6 +21,8 @@ const PROGRESS_PERIOD: Duration = Duration::from_secs(10);
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 /// For a boot, a login, and its check of each call and feature under emulation.
 const START_PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// It counts a program's coverage only when it has minimised the program.
+const TIME_FOR_FIRST_COVERAGE: Duration = Duration::from_secs(10 * 60);
 /// A reproducer's files are written one after another.
 const SETTLING: Duration = Duration::from_secs(1);
 
@@ -82,14 +84,11 @@ pub(super) fn slice(job: &mut Job, work: &SyzkallerSlice) -> Result<Fuzzed> {
             break;
         }
     }
-    if let FuzzStats { blocks: 0, crashes: 0, executions, .. } = watch.stats {
-        return unusable(
-            job,
-            &watch,
-            format!(
-                "none of syzkaller's {executions} programs gave it coverage of the target; it may need more time"
-            ),
-        );
+    if let FuzzStats { blocks: 0, crashes: 0, executions, .. } = watch.stats
+        && length >= TIME_FOR_FIRST_COVERAGE
+    {
+        let reason = format!("none of syzkaller's {executions} programs reached the target");
+        return unusable(job, &watch, reason);
     }
     let corpus = fs::read(watch.manager.workdir().join("corpus.db")).unwrap_or_default();
     Ok(Fuzzed::Slice {
@@ -115,6 +114,7 @@ impl Watch {
         self.stats = FuzzStats {
             elapsed_ms: before.elapsed_ms + elapsed.as_millis() as u64,
             executions: before.executions + progress.executions,
+            edges: before.edges.max(progress.edges),
             corpus: progress.corpus,
             blocks: self.reached.len() as u64,
             ..self.stats

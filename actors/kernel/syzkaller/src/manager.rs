@@ -14,7 +14,7 @@ use abaci_tree::{
     Arch, Error, Result,
     process::{Cancel, Group, run},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Installation, LOGIN_TOOLS, Login};
 
@@ -51,6 +51,7 @@ struct Config<'a> {
     reproduce: bool,
     fuzzing_vms: u32,
     enable_syscalls: &'a [String],
+    disable_syscalls: Vec<String>,
     #[serde(rename = "type")]
     kind: &'a str,
     vm: Guests<'a>,
@@ -74,6 +75,9 @@ struct Guests<'a> {
 pub struct Progress {
     pub executions: u64,
     pub corpus: u64,
+    /// Those that any program took, as of the last whole minute. Its coverage is only that of the
+    /// programs which it has finished minimising.
+    pub edges: u64,
     /// Whether it has finished checking the machine.
     pub is_fuzzing: bool,
 }
@@ -132,6 +136,7 @@ impl Manager {
             reproduce: guests >= FEWEST_GUESTS_TO_REPRODUCE,
             fuzzing_vms: guests / 2,
             enable_syscalls: calls,
+disable_syscalls: installation.unwanted_variants(calls, machine.arch)?,
             kind: "qemu",
             vm: Guests {
                 count: guests,
@@ -151,10 +156,8 @@ impl Manager {
         let log = File::create(at("manager.log")).and_then(|log| Ok((log.try_clone()?, log)));
         let (stdout, stderr) = log.map_err(Error::file(&at("manager.log")))?;
         let mut manager = Command::new(installation.manager());
-        manager
-            .arg("-config")
-            .arg(at("manager.json"))
-            .stdin(Stdio::null())
+        manager.arg("-config").arg(at("manager.json")).arg("-bench").arg(at("bench.json"));
+manager.stdin(Stdio::null())
             .stdout(stdout)
             .stderr(stderr);
         Ok(Self {
@@ -186,7 +189,7 @@ impl Manager {
     }
 
     pub fn progress(&self) -> Progress {
-        progress(&self.log())
+        progress(&self.log(), &fs::read(self.directory.path().join("bench.json")).unwrap_or_default())
     }
 
     /// The low halves of the addresses that its corpus reaches, as KCOV gave them.
@@ -203,8 +206,15 @@ impl Manager {
     }
 }
 
+#[derive(Deserialize)]
+struct Minute {
+    #[serde(default, rename = "max signal")]
+    edges: u64,
+}
+
 /// From its last line of statistics, such as `corpus=9 coverage=80 exec total=700 (12/sec)`.
-fn progress(log: &str) -> Progress {
+fn progress(log: &str, bench: &[u8]) -> Progress {
+    let minutes = serde_json::Deserializer::from_slice(bench).into_iter::<Minute>();
     let line = log.lines().rfind(|line| line.contains("exec total=")).unwrap_or_default();
     let number = |name: &str| {
         let digits = line.split_once(name)?.1.split(|c: char| !c.is_ascii_digit()).next()?;
@@ -213,6 +223,7 @@ fn progress(log: &str) -> Progress {
     Progress {
         executions: number("exec total=").unwrap_or(0),
         corpus: number("corpus=").unwrap_or(0),
+        edges: minutes.map_while(|minute| minute.ok()).last().map_or(0, |minute| minute.edges),
         is_fuzzing: log.contains("machine check:"),
     }
 }
@@ -225,7 +236,7 @@ mod tests {
     fn progress_is_that_of_the_last_line_of_statistics() {
         let log = "10:00 machine check:\n10:01 corpus=1 exec total=5 (30/min)\n\
                    10:02 candidates=0 corpus=12 coverage=99 exec total=700 (12/sec)\n10:03 VM 0: crash: x\n";
-        assert_eq!(progress(log), Progress { executions: 700, corpus: 12, is_fuzzing: true });
-        assert_eq!(progress("serving http on"), Progress::default());
+        assert_eq!(progress(log, br#"{"max signal": 5} {"max signal": 9} {"max"#), Progress { executions: 700, corpus: 12, edges: 9, is_fuzzing: true });
+        assert_eq!(progress("serving http on", b""), Progress::default());
     }
 }

@@ -27,6 +27,8 @@ static struct thread {
 
 static uint64_t slots[SLOTS];
 static enum collect collect;
+/* Above any descriptor that the script is known to have. */
+static long descriptors;
 
 static void open_kcov(struct thread *thread)
 {
@@ -72,6 +74,26 @@ static void invoke(struct thread *thread)
 	}
 }
 
+static void keep(uint64_t slot, long value)
+{
+	if (slot < SLOTS)
+		slots[slot] = value;
+	if (slot < SLOTS && value >= descriptors && value < PORT_FD)
+		descriptors = value + 1;
+}
+
+/* Old kernels take a lock for each number in the range, so all of it is swept only now and then. */
+static void close_descriptors(void)
+{
+	static unsigned scripts;
+	long last = ++scripts % 64 && descriptors + 2 < PORT_FD ? descriptors + 2 : PORT_FD - 1;
+
+	/* 436 is close_range, which came with Linux 5.9. */
+	if (syscall(436, 3, last, 0))
+		for (int fd = 3; fd <= last; fd++)
+			close(fd);
+}
+
 /* Answers with a finished call's error and what KCOV saw of it. */
 static void report(struct thread *thread)
 {
@@ -81,8 +103,8 @@ static void report(struct thread *thread)
 
 	if (count > MOST_BYTES_PER_CALL / size)
 		count = MOST_BYTES_PER_CALL / size;
-	if (thread->result != -1 && thread->call->result < SLOTS)
-		slots[thread->call->result] = thread->result;
+	if (thread->result != -1)
+		keep(thread->call->result, thread->result);
 	if (!(out = (uint32_t *)extend(12 + count * size)))
 		return;
 	*out++ = thread->call->index;
@@ -200,6 +222,7 @@ static void run(const uint64_t *at, const uint64_t *end)
 			/* A report names its task, and so tells the host which script crashed. */
 			prctl(PR_SET_NAME, at + 1);
 			memset(slots, 0xff, sizeof(slots));
+			descriptors = 3;
 			at += 3;
 			break;
 		case ZERO:
@@ -221,8 +244,9 @@ static void run(const uint64_t *at, const uint64_t *end)
 			break;
 		case LOAD:
 			if (succeeded) {
-				slots[at[2] % SLOTS] = 0;
-				memcpy(&slots[at[2] % SLOTS], (void *)at[0], at[1]);
+				value = 0;
+				memcpy(&value, (void *)at[0], at[1]);
+				keep(at[2], value);
 			}
 			at += 3;
 			break;
@@ -231,10 +255,7 @@ static void run(const uint64_t *at, const uint64_t *end)
 			unmap_rings();
 			if (*at++)
 				map(DATA + DATA_SIZE, MAPS_SIZE, MAP_FIXED);
-			/* 436 is close_range, which came with Linux 5.9. */
-			if (syscall(436, 3, PORT_FD - 1, 0))
-				for (int fd = 3; fd < 64; fd++)
-					close(fd);
+			close_descriptors();
 			break;
 		default:
 			exit(1);
