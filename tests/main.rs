@@ -4,6 +4,8 @@ mod console_logs;
 mod failures;
 mod inputs;
 mod log;
+mod planning;
 mod real_kernel;
+mod real_targets;
 mod support;
 mod webhook;

@@ -21,7 +21,7 @@ fn kept() -> PathBuf {
 }
 
 /// One such test runs at a time, since each fuzzes for a fixed time and wants the cores.
-fn home() -> Option<(Home, MutexGuard<'static, ()>)> {
+pub fn home() -> Option<(Home, MutexGuard<'static, ()>)> {
     static CORES: Mutex<()> = Mutex::new(());
     if !Path::new(DEBIAN_TARBALL).exists() || tools::QEMU.locate().is_err() {
         skip("it needs QEMU and linux-source-6.1, which deploy/install provides");
@@ -32,7 +32,7 @@ fn home() -> Option<(Home, MutexGuard<'static, ()>)> {
     Some((home, CORES.lock().unwrap_or_else(PoisonError::into_inner)))
 }
 
-fn generate(scenario: &Scenario) -> Generated {
+pub fn generate(scenario: &Scenario) -> Generated {
     abaci_demo::generate(
         scenario,
         DEBIAN_TARBALL.as_ref(),

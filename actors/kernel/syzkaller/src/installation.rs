@@ -96,7 +96,8 @@ impl Installation {
 
     /// A plain name in `enable_syscalls` also enables its variants. These are the ones not meant.
     pub(crate) fn unwanted_variants(&self, calls: &[String], arch: Arch) -> Result<Vec<String>> {
-        let built = self.built_calls(arch)?.into_iter().map(|it| it.chars().rev().collect::<String>());
+        let built =
+            self.built_calls(arch)?.into_iter().map(|it| it.chars().rev().collect::<String>());
         let is_unwanted = |name: &String| {
             let call = name.split_once('$').map(|(call, _)| call);
             calls.iter().any(|it| Some(it.as_str()) == call) && !calls.contains(name)
@@ -174,7 +175,10 @@ mod tests {
         assert_eq!(state(), (Presence::Unbuilt, "wait".into()));
         write("bin/linux_amd64/syz-executor", "\0wait\0wait$abaci_a\0");
         assert_eq!(state(), (Presence::Built, "wait wait$abaci_a".into()));
-        assert_eq!(installation.unwanted_variants(&["wait".into()], arch).unwrap(), ["wait$abaci_a"]);
+        assert_eq!(
+            installation.unwanted_variants(&["wait".into()], arch).unwrap(),
+            ["wait$abaci_a"]
+        );
         let error = installation.guest_program("syz-executor", Arch::Arm64).unwrap_err();
         assert!(error.cure.contains("TARGETARCH=arm64"));
     }

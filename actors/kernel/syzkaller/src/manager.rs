@@ -136,7 +136,7 @@ impl Manager {
             reproduce: guests >= FEWEST_GUESTS_TO_REPRODUCE,
             fuzzing_vms: guests / 2,
             enable_syscalls: calls,
-disable_syscalls: installation.unwanted_variants(calls, machine.arch)?,
+            disable_syscalls: installation.unwanted_variants(calls, machine.arch)?,
             kind: "qemu",
             vm: Guests {
                 count: guests,
@@ -157,9 +157,7 @@ disable_syscalls: installation.unwanted_variants(calls, machine.arch)?,
         let (stdout, stderr) = log.map_err(Error::file(&at("manager.log")))?;
         let mut manager = Command::new(installation.manager());
         manager.arg("-config").arg(at("manager.json")).arg("-bench").arg(at("bench.json"));
-manager.stdin(Stdio::null())
-            .stdout(stdout)
-            .stderr(stderr);
+        manager.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
         Ok(Self {
             group: Group::spawn(&mut manager, cancel)?,
             directory,
@@ -189,7 +187,10 @@ manager.stdin(Stdio::null())
     }
 
     pub fn progress(&self) -> Progress {
-        progress(&self.log(), &fs::read(self.directory.path().join("bench.json")).unwrap_or_default())
+        progress(
+            &self.log(),
+            &fs::read(self.directory.path().join("bench.json")).unwrap_or_default(),
+        )
     }
 
     /// The low halves of the addresses that its corpus reaches, as KCOV gave them.
@@ -236,7 +237,10 @@ mod tests {
     fn progress_is_that_of_the_last_line_of_statistics() {
         let log = "10:00 machine check:\n10:01 corpus=1 exec total=5 (30/min)\n\
                    10:02 candidates=0 corpus=12 coverage=99 exec total=700 (12/sec)\n10:03 VM 0: crash: x\n";
-        assert_eq!(progress(log, br#"{"max signal": 5} {"max signal": 9} {"max"#), Progress { executions: 700, corpus: 12, edges: 9, is_fuzzing: true });
+        assert_eq!(
+            progress(log, br#"{"max signal": 5} {"max signal": 9} {"max"#),
+            Progress { executions: 700, corpus: 12, edges: 9, is_fuzzing: true }
+        );
         assert_eq!(progress("serving http on", b""), Progress::default());
     }
 }

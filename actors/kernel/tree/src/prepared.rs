@@ -18,7 +18,7 @@ use crate::{
 const GENERATED: [&str; 4] = [".config", "include/config", "include/generated", "Module.symvers"];
 
 /// Saves each object's command as kbuild would, in place of running it.
-const SAVE_ONLY: &str = "rule_cc_o_c=$(file >$(dot-target).cmd,cmd := $(cmd_cc_o_c))true";
+const SAVE: &str = "$(file >$(dot-target).cmd,cmd := $(cmd_cc_o_c))";
 
 const ALWAYS_BUILT: &str = "kernel/fork.c";
 
@@ -85,16 +85,21 @@ fn prepare(kbuild: &Kbuild<'_>, c_files: &[String]) -> std::result::Result<(), S
         kbuild.configure()?;
     }
     // These tools take longer to build than all the rest, and only work on objects.
-    let unneeded =
-        ["--old-file=tools/objtool", "--old-file=tools/bpf/resolve_btfids", "objtool_dep="];
+    let unneeded = ["CONFIG_OBJTOOL=", "CONFIG_STACK_VALIDATION=", "CONFIG_UNWINDER_ORC="];
     kbuild.make(BrokenStep::Compile, &[&[&kbuild::jobs(), "prepare"], &unneeded[..]].concat())?;
     write(&record, &fragment)?;
     let goal =
         |path: &String| path.strip_suffix(".c").map_or(format!("{path}/"), |it| format!("{it}.o"));
     let paths = kbuild.wanted.coverage;
+    // Make also expands the rule to export it, in whatever directory a recipe runs.
+    let saved = paths.iter().map(String::as_str).chain([ALWAYS_BUILT]);
+    let rule = format!(
+        "rule_cc_o_c={}true",
+        Wanted::for_paths(saved, &format!("$(if $(filter %.o,$@),{SAVE})"))
+    );
     for goals in [vec![goal(&ALWAYS_BUILT.into())], paths.iter().map(goal).collect()] {
         let mut make = kbuild.command();
-        make.args(["--keep-going", "--old-file=prepare", SAVE_ONLY]).args(unneeded).args(goals);
+        make.args(["--keep-going", &rule]).args(unneeded).args(goals);
         // It fails where it would archive the objects, by which time the commands are saved.
         run(&mut make, b"", kbuild.cancel)?;
     }

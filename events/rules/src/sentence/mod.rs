@@ -182,6 +182,9 @@ pub fn read_with(sentence: &str, trees: &[NamedTree]) -> Result<Reading, Misread
     reading.tree = tree.or_else(|| NamedTree::implied_by(telling?));
 
     reading.subjects = subjects::read(rest);
+    if reading.subjects.is_empty() && reading.since.is_none() {
+        reading.subjects.extend(subjects::last_resort(rest));
+    }
     let words = reading.subjects.iter().flat_map(|subject| &subject.words);
     reading.targets = words.filter(|word| !word.contains(' ')).cloned().collect();
     Ok(reading)

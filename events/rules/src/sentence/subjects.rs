@@ -7,17 +7,19 @@ use regex::Regex;
 use super::{Rest, regex};
 
 /// Words of the request itself. Several are also the names of files in a kernel tree.
-const FILLER: &str = "a about against all also an and any anything are around as at be been \
-    between branch bug bugs build built by can change changed changes char character check code \
-    commit compiled could crash crashes current defects device did diff do downstream driver \
-    drivers engine everything exercise find for from fuzz fuzzer fuzzing get give go hammer has \
-    have hello help hey hi hunt i if in interface into ioctl ioctls is issues it its just kernel \
-    kindly last latest layer let like linux look me misc modified module my need new newest now of \
-    ok on only or our over please pls plz problems recent release repo report repository run s see \
-    should since so some something stack start stress subsystem syscall syscalls tag tell test \
-    testing tests than thanks that the their them then there thing this tip to today touched tree \
-    try under up upstream us use using version via want was we were what which while will with \
-    would you your";
+const FILLER: &str = "\
+    a about against all also an and any anything are around as at be been between branch bug \
+    bugs build built by can change changed changes char character check code commit compiled \
+    could crash crashes current defects device did diff do downstream driver drivers everything \
+    exercise find for from fuzz fuzzer fuzzing get give go has have help hey hi i if in \
+    interface into ioctl ioctls is issues it its just kernel kindly last latest layer let like \
+    linux look me misc modified module my need new newest now of ok on only or our over please \
+    pls plz problems recent release repo repository run s see should since so some something \
+    stack start subsystem syscall syscalls tag tell test testing tests than thanks that the \
+    their them then there this to today touched tree try under up upstream us use using version \
+    via want was we were what which while will with would you your";
+/// Such words that are also likely names of a driver. They count if marked as one, or alone.
+const LOOSE_FILLER: &str = "engine hammer hello hunt report stress thing tip";
 
 /// What marks the word before it as the target.
 const MARK: &str = r"(?:driver|subsystem|module|device|file ?system|syscall|system call|stack|layer|驱动|子系统|模块|设备|文件系统|系统调用|协议栈?|接口)";
@@ -81,14 +83,26 @@ impl Subject {
     }
 }
 
+fn is_among(word: &str, list: &str) -> bool {
+    list.split_whitespace().any(|listed| listed.eq_ignore_ascii_case(word))
+}
+
 pub(super) fn is_filler(word: &str) -> bool {
-    FILLER.split_whitespace().any(|filler| filler.eq_ignore_ascii_case(word))
+    is_among(word, FILLER) || is_among(word, LOOSE_FILLER)
 }
 
 pub(super) fn read(rest: &Rest) -> Vec<Subject> {
     let text = rest.0.replace("/dev/", " ");
     let text = BESIDE_THE_POINT.replace_all(&text, " the ");
-    CONJUNCTION.split(&text).map(subject).filter(|it| !it.words.is_empty()).collect()
+    let parts = CONJUNCTION.split(&text).map(subject).filter(|it| !it.words.is_empty());
+    parts.collect()
+}
+
+/// For a sentence that names nothing else.
+pub(super) fn last_resort(rest: &Rest) -> Option<Subject> {
+    let words = WORD.find_iter(&rest.0).map(|word| word.as_str().trim_end_matches('.'));
+    let word = words.filter(|word| is_among(word, LOOSE_FILLER)).last()?;
+    Some(Subject { words: vec![word.into()], sure: 0 })
 }
 
 fn subject(text: &str) -> Subject {
@@ -97,11 +111,14 @@ fn subject(text: &str) -> Subject {
     for found in WORD.find_iter(text) {
         let word = found.as_str().trim_end_matches(['.', '/']);
         let is_mark = MARKED.find(word).is_some_and(|mark| word.len() <= mark.end() + 1);
-        if is_filler(word) || is_mark && end.is_some() && !word.eq_ignore_ascii_case("filesystem") {
+        let is_marked = MARKED.is_match(&text[found.end()..]) || word.contains(['/', '_']);
+        let is_named = is_marked && is_among(word, LOOSE_FILLER);
+        if is_filler(word) && !is_named
+            || is_mark && end.is_some() && !word.eq_ignore_ascii_case("filesystem")
+        {
             end = None;
             continue;
         }
-        let is_marked = MARKED.is_match(&text[found.end()..]) || word.contains(['/', '_']);
         match runs
             .last_mut()
             .filter(|_| end.is_some_and(|end| text[end..found.start()].trim().is_empty()))

@@ -59,6 +59,8 @@ fn it_reads_english() {
         ("test tun on net overnight", "netdev/net.git 28800s [tun]"),
         ("fuzz the verifier in the bpf tree", "bpf/bpf.git [verifier]"),
         ("run a test on bpf", "[bpf]"),
+        ("hello, hammer the hello driver", "[hello]"),
+        ("stress tip", "[tip]"),
         ("ext4 on stable 6.6 with fault injection", "stable/linux.git @linux-6.6.y faults [ext4]"),
         ("ext4 on linux-6.1.y without fault injection", "stable/linux.git @linux-6.1.y [ext4]"),
         (

@@ -52,10 +52,11 @@ pub(super) fn find<'a>(source: &'a Source, compiler: &mut Compiler) -> Vec<File<
                 on_ioctl: on_ioctl.and_then(|name| source.find(table.unit, name)),
                 ..File::new(&table.name, paths(source, compiler, &table.name))
             });
-        } else if table.ty == "struct block_device_operations" {
+        } else if ["struct block_device_operations", "struct tty_operations"].contains(&&*table.ty)
+        {
             let on_ioctl = table.member("ioctl").and_then(|name| source.find(table.unit, name));
-            let disk = File::new(&table.name, vec!["/dev/**".into()]);
-            files.push(File { writes: true, seeks: true, on_ioctl, ..disk });
+            let device = File::new(&table.name, device_paths(source, compiler, table.unit));
+            files.push(File { writes: true, seeks: true, on_ioctl, ..device });
         }
     }
     for (unit, call) in invocations(source) {
@@ -118,6 +119,24 @@ fn name(
     Some(CONVERSION.replace_all(&text, "*").into_owned()).filter(|name| name.chars().all(is_plain))
 }
 
+/// The nodes that one C file creates, or else any node.
+fn device_paths(source: &Source, compiler: &mut Compiler, unit: UnitId) -> Vec<String> {
+    let calls = invocations(source).filter(|(own, _)| *own == unit);
+    let formats = calls.filter_map(|(_, call)| match call.callee.as_str() {
+        "device_create" => call.arguments.get(4),
+        "sprintf" if call.arguments.first()?.ends_with("disk_name") => call.arguments.get(1),
+        _ => None,
+    });
+    let names: Vec<String> = formats.filter_map(|it| name(source, compiler, unit, it)).collect();
+    // A class may put its nodes in a directory.
+    let is_nested = source.definitions().any(|it| it.name.ends_with("devnode"));
+    let directory = if is_nested { "/dev/**" } else { "/dev" };
+    match names.is_empty() || names.iter().any(|name| name.starts_with('*')) {
+        true => vec!["/dev/**".into()],
+        false => names.iter().map(|name| format!("{directory}/{name}")).collect(),
+    }
+}
+
 /// Where the files that have this table of operations are.
 fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
     let is_table = |expression: &str| expression.trim_start_matches('&') == table;
@@ -153,7 +172,8 @@ fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
     if paths.is_empty() && !is_handed_out {
         let calls =
             |function: &str| invocations(source).any(|(_, call)| call.callee.starts_with(function));
-        paths.push("/dev/**".into());
+        let unit = source.definitions().find(|it| it.name == table).map_or(0, |it| it.unit);
+        paths.extend(device_paths(source, compiler, unit));
         paths.extend(calls("proc_create").then(|| "/proc/**".into()));
         paths.extend(calls("debugfs_create_file").then(|| "/sys/kernel/debug/**".into()));
     }

@@ -29,6 +29,8 @@ pub(super) struct Flow<'a> {
     pub(super) names: Vec<(&'a Definition, &'a Variable)>,
     /// The calls that it is passed to, with their caller and its position.
     pub(super) uses: Vec<(&'a Definition, &'a Invocation, usize)>,
+    /// The variables and fields that it is assigned to.
+    pub(super) places: Vec<&'a str>,
 }
 
 fn is(expression: &str, variable: &Variable) -> bool {
@@ -44,11 +46,12 @@ impl<'a> Flow<'a> {
         only: Option<Only<'a, '_>>,
     ) -> Self {
         let (mut flow, mut done) =
-            (Self { names: vec![(function, parameter)], uses: Vec::new() }, 0);
+            (Self { names: vec![(function, parameter)], uses: Vec::new(), places: Vec::new() }, 0);
         while let Some(&(function, variable)) = flow.names.get(done).filter(|_| done < MOST_NAMES) {
             let mut next = Vec::new();
             for code in only.map_or(vec![&function.code], |only| only.code(function)) {
                 let copies = code.copies.iter().filter(|(_, value)| is(value, variable));
+                flow.places.extend(copies.clone().map(|(place, _)| place.as_str()));
                 next.extend(
                     copies.filter_map(|(name, _)| Some((function, function.variable(name)?))),
                 );

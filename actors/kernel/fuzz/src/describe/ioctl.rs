@@ -8,7 +8,6 @@ use super::{
     dwarf::CType,
     files::{File, handed_out},
     flow::{Flow, Only},
-    parameters::TAKES_FILE,
     regex,
     source::{Definition, Scoped, UnitId},
     types::{BYTES, Writer},
@@ -57,7 +56,7 @@ pub(super) fn describe_handler<'a>(
         writer.outputs = Outputs::of(&command.code);
         let mut arguments = arguments(&label, &command, &common, writer);
         let only = Only { command: &flow, label: &label };
-        if Flow::of(writer.source, handler, argument, Some(only)).is_passed_to(&TAKES_FILE) {
+        if Flow::of(writer.source, handler, argument, Some(only)).is_descriptor() {
             arguments = vec![("", "fd".into())];
         }
         let Some(constant) = writer.constant(command.unit, &label) else { continue };

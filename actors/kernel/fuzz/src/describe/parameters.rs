@@ -12,7 +12,7 @@ use super::{
     usage::LOOKS_UP,
 };
 
-pub(super) static TAKES_FILE: LazyLock<Regex> = LazyLock::new(|| {
+static TAKES_FILE: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"^(?:f(?:d)?get(?:_raw|_pos)?|CLASS\(fd\w*,.*|sockfd_lookup|eventfd_\w*f(?:d)?get)$")
 });
 static TAKES_PATH: LazyLock<Regex> = LazyLock::new(|| regex(r"^(?:getname|user_path)"));
@@ -68,6 +68,11 @@ fn text(writer: &mut Writer<'_>) -> String {
 }
 
 impl Flow<'_> {
+    pub(super) fn is_descriptor(&self) -> bool {
+        self.is_passed_to(&TAKES_FILE)
+            || self.places.iter().any(|it| it.ends_with(".fd") || it.ends_with("->fd"))
+    }
+
     /// Whether the target knows an object by this number.
     pub(super) fn is_handle(&self) -> bool {
         let is_id = |name: &str| {
@@ -96,7 +101,7 @@ impl Flow<'_> {
         }
         let (function, first) = self.names[0];
         let is_file = |name: &str| name.ends_with("fd") || name.starts_with("fd");
-        if self.is_passed_to(&TAKES_FILE) || is_file(&first.name) {
+        if self.is_descriptor() || is_file(&first.name) {
             return Kind::Integer("fd".into());
         } else if self.is_handle() {
             // A register that is cast down holds a narrow handle.

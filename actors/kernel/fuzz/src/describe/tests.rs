@@ -120,9 +120,10 @@ static long take(void *file, const char __user *from, long size, loff_t *at) {
     switch (order.what) { case PUSH: case POP: return *at; }
 }
 static const struct file_operations operations = { .write = take };
+int start(void) { return device_create(0, 0, 0, 0, NAME "%d", 1); }
 "#;
     let parts = [
-        "glob[\"/dev/**\"]",
+        "glob[\"/dev/thing*\"]",
         "ptr[in, order]",
         "order_what_values = 0, PUSH, POP",
         "] [size[8]]",

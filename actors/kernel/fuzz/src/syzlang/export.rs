@@ -11,6 +11,9 @@ use super::{
     print,
 };
 
+/// They fit a parameter of any size. syzkaller also combines them, and strays from them.
+const NUMBERS: &str = "0 1 2 3 4 7 8 16 32 64 127 255 -1";
+
 /// Two files for `sys/linux`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Export {
@@ -38,6 +41,7 @@ impl Library {
             true => format!("{prefix}_{name}"),
             false => name.clone(),
         };
+        let numbers = format!("{prefix}_any_number");
         for declaration in &mut library.declarations {
             declaration.walk(&mut |term| term.head = rename(&term.head));
             let name = &mut declaration.name.head;
@@ -45,10 +49,16 @@ impl Library {
                 let (call, variant) = name.split_once('$').unwrap_or((name, ""));
                 *name = format!("{call}${prefix}_{variant}").trim_end_matches('_').to_owned()
                     + &"_".repeat(variant.len() - variant.trim_end_matches('_').len());
-                parameters.iter_mut().for_each(widen);
+                parameters.iter_mut().for_each(|parameter| unsize(parameter, &numbers));
             } else {
                 *name = rename(name);
             }
+        }
+        if print::text(&library.declarations).contains(&numbers) {
+            let values = NUMBERS.split(' ').map(Term::word).collect();
+            library
+                .declarations
+                .push(Declaration { name: Term::word(&numbers), body: Body::Set(values) });
         }
         let arch = arch.debian_name();
         let values =
@@ -102,12 +112,12 @@ impl Library {
     }
 }
 
-/// syzkaller wants all descriptions of a system call to agree on the size of each parameter, and
-/// takes a whole register as agreeing with any.
-fn widen(parameter: &mut Member) {
+/// syzkaller wants all descriptions of a system call to agree on the size of each plain integer, and
+/// those of its own differ from call to call. Flags take whatever size the others have.
+fn unsize(parameter: &mut Member, numbers: &str) {
     let Term { head, arguments, .. } = &mut parameter.ty;
     if head.starts_with("int") {
-        *head = "intptr".into();
+        (*head, *arguments) = ("flags".into(), vec![Term::word(numbers)]);
     } else if ["flags", "const", "len", "bytesize"].contains(&head.as_str()) {
         arguments.truncate(1);
     }

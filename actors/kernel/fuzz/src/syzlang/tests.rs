@@ -102,7 +102,7 @@ resource fd_b[fd]
 resource handle[int32]
 openat$a(path ptr[in, glob["/dev/**"]]) fd_a
 openat$b(path ptr[in, glob["/proc/**/b"]]) fd_b
-ioctl$GO(fd fd_a, command const[GO], argument ptr[in, request])
+ioctl$GO(fd fd_a, command const[GO], argument ptr[in, request], more int32)
 ioctl$b(fd fd_b, command int32)
 request {
 	id handle (in)
@@ -120,7 +120,12 @@ fn an_export_has_names_of_its_own_and_nothing_that_syzkaller_refuses() {
         export.constants,
         "arches = arm64\nabaci_a_GO = 3\n__NR_ioctl = 16\n__NR_openat = 257\n"
     );
-    for part in ["\tid\tint32 (in)\n\tsize\tlen[id, int8]", "= \"/dev/a0\"", "const[abaci_a_GO]"] {
+    for part in [
+        "\tid\tint32 (in)\n\tsize\tlen[id, int8]",
+        "= \"/dev/a0\"",
+        "const[abaci_a_GO]",
+        "more flags[abaci_a_any_number]",
+    ] {
         assert!(export.descriptions.contains(part), "{part} is not in {}", export.descriptions);
     }
     assert!(!export.descriptions.contains("handle") && !export.descriptions.contains("fd_b"));
