@@ -100,7 +100,8 @@ impl Wish {
     pub fn request(&self, host: &Host) -> Result<Request> {
         let sentence = self.sentence.join(" ");
         // The sentence goes into the log as it is, so no URL in it may hold a secret.
-        let urls = sentence.split_whitespace().filter(|word| word.contains("://"));
+        let narrowed = sentence::narrowed(&sentence);
+        let urls = narrowed.split_whitespace().filter(|word| word.contains("://"));
         for url in urls.map(|word| word.trim_start_matches(|c: char| !c.is_ascii_alphabetic())) {
             check_location(url).map_err(Error::of_flag)?;
         }

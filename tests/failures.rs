@@ -56,6 +56,7 @@ fn wrong_usage_exits_with_2_and_writes_nothing() {
         &["credentials"],
     );
     home.fails(&["run", "测试https://me:secret@localhost/x的thing"], 2, &["credentials"]);
+    home.fails(&["run", "测试https：//me:secret@localhost/x的thing"], 2, &["credentials"]);
     home.fails(&["run", "test thing", "--webhook", "nowhere"], 2, &["not an HTTP URL"]);
     assert!(!home.path("home").exists());
 }

@@ -53,9 +53,14 @@ pub fn aim(
     let (mut paths, mut ignored, mut doubt) = (Vec::new(), Vec::new(), None);
     for subject in subjects {
         match names.resolve(&subject.words, subject.sure)? {
-            Ok(found) => paths.extend(found),
+            Ok(named) => {
+                paths.extend(named.paths);
+                ignored.extend(named.unused);
+            }
             // Beside something that is found, words that mean nothing are no reason to stop.
-            Err(question) if subject.sure > 0 || question.is_ambiguity => {
+            Err(question)
+                if subject.sure > 0 || question.is_ambiguity && subject.words.len() == 1 =>
+            {
                 doubt = Some((subject, question, true));
                 break;
             }
@@ -128,7 +133,7 @@ fn advise(
             let known =
                 candidates.iter().find(|it| it.paths[0] == name).map(|it| Ok(it.paths.clone()));
             let found = match known {
-                None if is_name => names.resolve(&[name], 1)?,
+                None if is_name => names.resolve(&[name], 1)?.map(|named| named.paths),
                 None => continue,
                 Some(known) => known,
             };

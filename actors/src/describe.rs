@@ -6,7 +6,7 @@ use abaci_events::{
     Dropped, SyzlangFile, Unusable, UnusableStep,
     job::{Describe, Described, TargetFacts},
 };
-use abaci_fuzz::{BlockMap, Descriptions, Library};
+use abaci_fuzz::{BlockMap, Descriptions, Library, NothingToFuzz};
 use abaci_rules::notify::abridged;
 use abaci_tree::{Arch, Error, Result, Slot};
 
@@ -16,7 +16,13 @@ pub(crate) fn describe(job: &Job, work: &Describe, slot: &Slot<'_>) -> Result<De
     let unusable = |reason| {
         Ok(Described::Unusable(Unusable { step: UnusableStep::Target, reason, log: None }))
     };
-    let derived = abaci_fuzz::describe(&slot.source, &slot.objects, &work.paths, &job.cancel)?;
+    let derive =
+        |paths: &[String]| abaci_fuzz::describe(&slot.source, &slot.objects, paths, &job.cancel);
+    let mut derived = derive(&work.paths)?;
+    // A part of a subsystem is reached through the interfaces of the whole.
+    if let (Err(NothingToFuzz::NoInterface(_)), Some(whole)) = (&derived, enclosing(&work.paths)) {
+        derived = derive(&[whole.into()])?.or(derived);
+    }
     let mut target = TargetFacts::default();
     let syzlang = match (&work.given, &derived) {
         (None, Ok(derived)) => derived.clone(),
@@ -60,6 +66,12 @@ pub(crate) fn describe(job: &Job, work: &Describe, slot: &Slot<'_>) -> Result<De
     }
     let calls = convert::descriptions(syzlang.as_bytes())?.call_count() as u32;
     Ok(Described::Syzlang { syzlang: job.put(syzlang)?, calls, target: target.into() })
+}
+
+/// The directory of some C files, unless that is at the top of the tree or a mere collection.
+fn enclosing(paths: &[String]) -> Option<&str> {
+    let (directory, _) = paths.first().filter(|path| path.ends_with(".c"))?.rsplit_once('/')?;
+    Some(directory).filter(|it| it.matches('/').count() > usize::from(it.starts_with("drivers/")))
 }
 
 /// This keeps the event well under NATS's limit.

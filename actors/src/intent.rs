@@ -53,7 +53,15 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
         }
         Goal::Fuzz { sentence, .. } => {
             let since =
-                wishes.since.as_deref().map(|it| pin(&store, repo, Some(it))).transpose()?;
+                wishes.since.as_deref().map(|revision| match store.behind(commit, revision)? {
+                    Some(old) => Ok(Pinned {
+                        revision: revision.into(),
+                        commit: convert::commit_id(old)?,
+                        ..tip.clone()
+                    }),
+                    None => pin(&store, repo, Some(revision)),
+                });
+            let since = since.transpose()?;
             let changed =
                 since.as_ref().map(|it| store.changed(convert::hash(&it.commit)?, commit));
             let cancel = job.cancel.clone();

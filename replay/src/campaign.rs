@@ -115,6 +115,10 @@ pub fn note(outcome: &Outcome) -> Option<String> {
             Surveyed::Ready(ready) => ready.syzkaller_note.clone(),
             Surveyed::Unusable(_) => None,
         },
+        Outcome::SyzkallerSlice(ran) => match &ran.0 {
+            Fuzzed::Unusable(unusable) => Some(format!("syzkaller stopped: {}", unusable.reason)),
+            Fuzzed::Slice { .. } => None,
+        },
         Outcome::Refine(refined) => Some(match &**refined {
             Refined::Kept { before, after, .. } => {
                 format!(

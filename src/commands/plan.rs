@@ -77,10 +77,10 @@ fn look_up(directory: &Path, sentence: &str, wishes: &Wishes, host: &Host) -> Re
     let source = Source::of_directory(directory, convert::arch(wishes.arch), &cancel)?;
     // A tree's usual branch need not be one of this checkout's.
     let until = wishes.revision.as_deref().filter(|_| !wishes.defaulted.contains(&Part::Branch));
-    let changed = wishes
-        .since
-        .as_ref()
-        .map(|it| abaci_tree::changed_in(directory, it, until.unwrap_or("HEAD"), &cancel));
+    let until = until.unwrap_or("HEAD");
+    let changed = wishes.since.as_ref().map(|it| {
+        abaci_tree::changed_in(directory, &it.replacen("HEAD", until, 1), until, &cancel)
+    });
     let adviser = host.model.as_ref().map(|model| Adviser {
         model,
         journal: &mut journal,

@@ -108,7 +108,7 @@ impl Submit {
                 continue;
             };
             let can_run = |(language, _): &(Language, _)| {
-                *language != Language::SyzLog || host.syzkaller.is_some()
+                *language == Language::C || host.syzkaller.is_some()
             };
             let reproducer = crash.trigger.map(convert::trigger).filter(can_run);
             let (ended, bug) = analyse(

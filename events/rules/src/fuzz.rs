@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use abaci_events::{
-    Arch, Artifact, Campaign, Engine, EngineChoice, Event, FuzzStats, Guests, Kernel, Record,
-    Source, Stage, TaskId, Unusable, UnusableStep, UserId,
+    Arch, Artifact, Campaign, Engine, EngineChoice, Event, FuzzStats, Guests, Kernel, Options,
+    Record, Source, Stage, TaskId, Unusable, UnusableStep, UserId,
     job::{
         Describe, Described, FuzzSlice, Fuzzed, Outcome, Readiness, Refine, Refined, Setting,
         Survey, Surveyed, SyzkallerSlice, TargetFacts,
@@ -21,13 +21,15 @@ const LONGEST_SLICE_MS: u64 = 600_000;
 /// syz-manager takes minutes to check its machine and to triage its corpus again.
 const SYZKALLER_SLICE_MS: u64 = 3_600_000;
 
-/// Tasks share a corpus if they have one owner, repository, architecture and target.
-type Lineage = (UserId, String, Arch, Vec<String>);
+/// Tasks share a corpus if they have one owner, repository, architecture and target, and were given
+/// the same descriptions or none.
+type Lineage = (UserId, String, Arch, Vec<String>, Option<Artifact>);
 type Corpora = BTreeMap<Engine, Artifact>;
 
 #[derive(Default)]
 pub struct Fuzz {
     latest: BTreeMap<Lineage, Corpora>,
+    unplanned: BTreeMap<TaskId, Options>,
     /// Each task's lineage, with the corpora as they were when it was planned.
     tasks: BTreeMap<TaskId, (Lineage, Corpora)>,
 }
@@ -38,12 +40,21 @@ impl Rules for Fuzz {
     fn evolve(&mut self, record: &Record) {
         let (task, owner) = (record.envelope.task, &record.envelope.owner);
         let (engine, fuzzed) = match &record.event {
+            Some(Event::TaskRequested { request }) => {
+                return drop(self.unplanned.insert(task, request.options.clone()));
+            }
             Some(Event::TaskPlanned { plan }) => {
-                let Some(tree) = &plan.tree else { return };
-                let lineage =
-                    (owner.clone(), tree.tip.repo.clone(), tree.recipe.arch, tree.paths.clone());
+                let (Some(options), Some(tree)) = (self.unplanned.remove(&task), &plan.tree) else {
+                    return;
+                };
+                let (repo, paths) = (tree.tip.repo.clone(), tree.paths.clone());
+                let lineage = (owner.clone(), repo, tree.recipe.arch, paths, options.syzlang);
                 let corpora = self.latest.get(&lineage).cloned().unwrap_or_default();
-                return drop(self.tasks.insert(task, (lineage, corpora)));
+                // A fresh start takes no corpus, and so must not replace one.
+                if !options.fresh || corpora.is_empty() {
+                    self.tasks.insert(task, (lineage, corpora));
+                }
+                return;
             }
             Some(Event::JobFinished { outcome: Outcome::FuzzSlice(it), .. }) => {
                 (Engine::Builtin, &**it)
@@ -65,6 +76,9 @@ impl Rules for Fuzz {
         }
     }
 }
+
+/// An engine's totals, and why it stopped early if it did.
+type Ran<'a> = (FuzzStats, Option<&'a Unusable>);
 
 /// What all of one engine's slices have in common.
 struct Series<'a> {
@@ -125,10 +139,8 @@ impl Fuzz {
             Ok(engines) => engines,
             Err(unusable) => return out.fail(Stage::Fuzz, &unusable),
         };
-        let inherited =
-            self.tasks.get(&out.task.id).map(|(_, corpora)| corpora).filter(|_| !options.fresh);
-        let mut each = Vec::new();
-        for (engine, count) in engines {
+        let inherited = self.tasks.get(&out.task.id).map(|(_, corpora)| corpora);
+        let series = |engine, count, length_ms| {
             let given = options.syzkaller_corpus.as_ref().filter(|_| engine == Engine::Syzkaller);
             let corpus = given.or(inherited.and_then(|corpora| corpora.get(&engine))).cloned();
             let setting = Some(Setting {
@@ -138,11 +150,36 @@ impl Fuzz {
                 is_inherited: corpus.is_some(),
                 fault_injection: tree.recipe.fault_injection,
             });
-            let series = Series { kernel, length_ms, corpus, setting };
-            each.push(match engine {
-                Engine::Syzkaller => syzkaller(out, target.vmlinux.as_ref()?, ready, series),
-                _ => refined(out, campaign, kernel, ready).and_then(|it| builtin(out, it, series)),
-            });
+            Series { kernel, length_ms, corpus, setting }
+        };
+        let own = |out: &mut Decisions<'_>, count, length_ms| {
+            let syzlang = refined(out, campaign, kernel, ready)?;
+            builtin(out, &syzlang, series(Engine::Builtin, count, length_ms))
+        };
+        let may_stand_in = campaign.engine == EngineChoice::Auto && ready.unreached.is_none();
+        let mut each = Vec::new();
+        for &(engine, count) in &engines {
+            if engine == Engine::Builtin {
+                each.push(own(out, count, length_ms));
+                continue;
+            }
+            each.push(
+                match syzkaller(
+                    out,
+                    target.vmlinux.as_ref()?,
+                    ready,
+                    series(engine, count, length_ms),
+                ) {
+                    Some((_, Some(unusable))) if !may_stand_in => {
+                        return out.fail(Stage::Fuzz, unusable);
+                    }
+                    Some((stats, Some(_))) if engines.len() == 1 => {
+                        own(out, count, length_ms.saturating_sub(stats.elapsed_ms))
+                            .map(|it| it.beside(stats))
+                    }
+                    ran => ran.map(|(stats, _)| stats),
+                },
+            );
         }
         each.into_iter().try_fold(FuzzStats::default(), |sum, stats| Some(sum.beside(stats?)))
     }
@@ -177,14 +214,14 @@ pub fn engines(choice: EngineChoice, ready: &Readiness) -> Result<Vec<(Engine, u
     })
 }
 
-fn refined<'a>(
-    out: &mut Decisions<'a>,
+fn refined(
+    out: &mut Decisions<'_>,
     campaign: &Campaign,
     kernel: &Kernel,
-    ready: &'a Readiness,
-) -> Option<&'a Artifact> {
+    ready: &Readiness,
+) -> Option<Artifact> {
     if !campaign.refines {
-        return Some(&ready.syzlang);
+        return Some(ready.syzlang.clone());
     }
     let tree = out.task.tree()?;
     let refine = Refine {
@@ -195,8 +232,8 @@ fn refined<'a>(
         blocks: ready.blocks.clone(),
     };
     Some(match out.ask(refine)? {
-        Refined::Kept { syzlang, .. } => syzlang,
-        Refined::Rejected { .. } => &ready.syzlang,
+        Refined::Kept { syzlang, .. } => syzlang.clone(),
+        Refined::Rejected { .. } => ready.syzlang.clone(),
     })
 }
 
@@ -205,19 +242,20 @@ fn builtin(out: &mut Decisions<'_>, syzlang: &Artifact, series: Series<'_>) -> O
     let length = |done: u64| {
         if grows { done.clamp(FIRST_SLICE_MS, LONGEST_SLICE_MS) } else { FIRST_SLICE_MS }
     };
-    slices(out, series, length, |out, series, so_far, duration_ms| {
+    let (stats, unusable) = slices(out, series, length, |out, series, so_far, duration_ms| {
         let (kernel, syzlang) = (series.kernel.clone(), syzlang.clone());
         let (corpus, setting) = (series.corpus.clone(), series.setting.clone());
         out.ask(FuzzSlice { kernel, syzlang, corpus, so_far, duration_ms, setting })
-    })
+    })?;
+    unusable.map_or(Some(stats), |unusable| out.fail(Stage::Fuzz, unusable))
 }
 
-fn syzkaller(
-    out: &mut Decisions<'_>,
+fn syzkaller<'a>(
+    out: &mut Decisions<'a>,
     vmlinux: &Artifact,
     ready: &Readiness,
     series: Series<'_>,
-) -> Option<FuzzStats> {
+) -> Option<Ran<'a>> {
     slices(
         out,
         series,
@@ -243,7 +281,7 @@ fn slices<'a>(
     mut series: Series<'_>,
     length: impl Fn(u64) -> u64,
     ask: impl Fn(&mut Decisions<'a>, &Series<'_>, FuzzStats, u64) -> Option<&'a Fuzzed>,
-) -> Option<FuzzStats> {
+) -> Option<Ran<'a>> {
     let (mut done_ms, mut so_far) = (0, FuzzStats::default());
     while done_ms < series.length_ms {
         let duration_ms = length(done_ms).min(series.length_ms - done_ms);
@@ -254,9 +292,9 @@ fn slices<'a>(
                     (setting.reached, setting.is_inherited) = (reached.clone(), false);
                 }
             }
-            Fuzzed::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
+            Fuzzed::Unusable(unusable) => return Some((so_far, Some(unusable))),
         }
         done_ms += duration_ms;
     }
-    Some(so_far)
+    Some((so_far, None))
 }

@@ -28,4 +28,4 @@ pub use decide::{Decision, Decisions, Rules, decide};
 pub use wishes::Wishes;
 
 /// Recorded in each event. It rises when a release would decide otherwise on the same facts.
-pub const RULES_VERSION: u32 = 1;
+pub const RULES_VERSION: u32 = 2;

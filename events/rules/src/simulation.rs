@@ -45,6 +45,7 @@ struct World {
     conflicting: Vec<u32>,
     /// Without one, the plan has no campaign.
     engine: Option<EngineChoice>,
+    syzkaller_fails: bool,
 }
 
 impl World {
@@ -83,11 +84,18 @@ impl World {
                     TargetFacts { vmlinux: Some(token(0)), ..TargetFacts::default() }.into();
                 Described::Syzlang { syzlang: token(0), calls: 1, target }.into()
             }
-            Work::Survey(_) => Surveyed::Ready(readiness(2, true).into()).into(),
+            Work::Survey(_) => {
+                Surveyed::Ready(readiness(if self.syzkaller_fails { 1 } else { 2 }, true).into())
+                    .into()
+            }
             Work::FuzzSlice(work) => {
                 let trigger = Some(Trigger::Programs { programs: token(0) });
                 events.push(Event::CrashObserved { crash: Crash { log: token(0), trigger } });
                 slice(&work.corpus, work.so_far, work.duration_ms).into()
+            }
+            Work::SyzkallerSlice(_) if self.syzkaller_fails => {
+                let (step, reason) = (UnusableStep::Engine, String::new());
+                SyzkallerRan(Fuzzed::Unusable(Unusable { step, reason, log: None })).into()
             }
             Work::SyzkallerSlice(work) => {
                 SyzkallerRan(slice(&work.corpus, work.so_far, work.duration_ms)).into()
@@ -322,4 +330,18 @@ fn syzkaller_is_the_default_where_it_describes_the_target() {
     assert!(engines(EngineChoice::Syzkaller, &readiness(1, false)).is_err());
     let unreached = Readiness { unreached: Some(String::new()), ..readiness(2, true) };
     assert_eq!(engines(EngineChoice::Auto, &unreached).unwrap(), [(Syzkaller, 2)]);
+}
+
+#[test]
+fn the_built_in_engine_stands_in_for_a_failed_syzkaller_unless_that_was_asked_for() {
+    let run = |engine| {
+        let world =
+            World { cause: 40, engine: Some(engine), syzkaller_fails: true, ..World::default() };
+        let task = Simulation::default().run(&world, 1, u64::MAX);
+        (task.ending == Some(Ending::Finished), task.stats.elapsed_ms)
+    };
+    assert_eq!(
+        [EngineChoice::Auto, EngineChoice::Syzkaller].map(run),
+        [(true, 90_000), (false, 0)]
+    );
 }

@@ -69,7 +69,8 @@ impl Wishes {
         let named = options.targets.iter().map(|name| Subject::named(name));
         Ok(Self {
             revision: revision.or(tree.as_ref().and_then(|tree| tree.branch.clone())),
-            repo: tree.map(|tree| tree.repo).or(repo),
+            // An operator's name may stand for a usual tree.
+            repo: tree.map(|tree| sentence::named(&tree.repo, &[]).unwrap_or(tree).repo).or(repo),
             since: read.since,
             upstream,
             duration_secs: duration_secs.unwrap_or(DEFAULT_DURATION_SECS),

@@ -48,16 +48,20 @@ pub fn entries(workdir: &Path) -> Vec<Entry> {
     entries
 }
 
-/// For each title, the entry with a reproducer, or else the newest.
+/// For each title, the entry with a reproducer, or else the newest that has a report.
 pub fn best_entries(workdir: &Path) -> Vec<Entry> {
     let mut entries = entries(workdir);
     entries.sort_by_key(|it| {
         (it.path.parent().map(Path::to_owned), it.path.ends_with("repro.log"), it.written)
     });
     entries.reverse();
-    entries.dedup_by(|a, b| a.path.parent() == b.path.parent());
-    entries.sort();
-    entries
+    let is_whole =
+        |entry: &&Entry| read(&entry.path).is_ok_and(|log| abaci_report::parse(&log).is_some());
+    let titles = entries.chunk_by(|a, b| a.path.parent() == b.path.parent());
+    let mut best: Vec<Entry> =
+        titles.map(|it| it.iter().find(is_whole).unwrap_or(&it[0]).clone()).collect();
+    best.sort();
+    best
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
@@ -71,7 +75,10 @@ impl Entry {
     /// It is absent if the kernel printed no report, as when the connection was merely lost.
     pub fn crash(&self) -> Result<Option<Crash>> {
         let log = read(&self.path)?;
-        if abaci_report::parse(&log).is_none() {
+        // syzkaller knows kinds of report that triage does not, and those logs are worth keeping.
+        let name =
+            self.path.file_name().unwrap_or_default().to_string_lossy().replace("log", "report");
+        if abaci_report::parse(&log).is_none() && !self.path.with_file_name(name).exists() {
             return Ok(None);
         }
         let beside = |name| {

@@ -114,6 +114,8 @@ impl Kbuild<'_> {
         make.env("KBUILD_BUILD_USER", "abaci").env("KBUILD_BUILD_HOST", "abaci");
         // Coverage of more than the target would only slow the guest and lead the fuzzer away.
         make.env("KCOV_INSTRUMENT", Wanted::for_paths(wanted.instrumented(), "y"));
+        // Some releases turn it off for that file's whole directory.
+        make.args(wanted.syzkaller.then_some("KCOV_INSTRUMENT_sys_x86_64.o=y"));
         let flags = Wanted::for_paths(target, wanted.platform.target_flags());
         make.args(["KERNEL", "MODULE"].map(|kind| format!("CFLAGS_{kind}={flags}")));
         make.current_dir(self.source).args(["--silent", "LOCALVERSION="]);

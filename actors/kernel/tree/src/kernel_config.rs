@@ -101,12 +101,15 @@ impl Wanted<'_> {
         self.options.iter().map(String::as_str).chain(names([CHECKS].into_iter().chain(faults)))
     }
 
-    /// The base, with its modules built in unless they are too many.
+    fn base_modules(&self) -> usize {
+        settings(self.base.unwrap_or_default()).values().filter(|value| **value == "m").count()
+    }
+
+    /// The base, with its modules built in, or left out if they are too many.
     fn base_settings(&self) -> BTreeMap<&str, &str> {
         let mut config = settings(self.base.unwrap_or_default());
-        if config.values().filter(|value| **value == "m").count() <= MOST_MODULES_BUILT_IN {
-            config.values_mut().filter(|value| **value == "m").for_each(|value| *value = "y");
-        }
+        let instead = if self.base_modules() <= MOST_MODULES_BUILT_IN { "y" } else { "n" };
+        config.values_mut().filter(|value| **value == "m").for_each(|value| *value = instead);
         config
     }
 
@@ -168,10 +171,10 @@ impl Wanted<'_> {
                 dropped.push(Dropped { option, reason });
             }
         }
-        let modules = base.keys().filter(|name| config.get(*name) == Some(&"m")).count();
+        let modules = self.base_modules();
         dropped.extend((modules > MOST_MODULES_BUILT_IN).then(|| Dropped {
             option: format!("{modules} modules of the base"),
-            reason: "so many are not built; set those that you need to y".into(),
+            reason: "so many are not built, bar the target; set those that you need to y".into(),
         }));
         dropped
     }
@@ -218,8 +221,8 @@ mod tests {
         let base: String = (0..300).map(|number| format!("CONFIG_M{number}=m\n")).collect();
         let wanted = Wanted { base: Some(&base), options: &["M7".into()], ..Wanted::default() };
         let fragment = wanted.fragment();
-        assert_eq!(["M7", "M8"].map(|name| settings(&fragment)[name]), ["y", "m"]);
+        assert_eq!(["M7", "M8"].map(|name| settings(&fragment)[name]), ["y", "n"]);
         let dropped = wanted.dropped(&fragment, &Kconfig::read(Arch::X86_64, &|_| None));
-        assert_eq!(dropped[0].option, "299 modules of the base");
+        assert_eq!(dropped[0].option, "300 modules of the base");
     }
 }

@@ -33,7 +33,7 @@ pub use fixes::Fixes;
 pub use history::{Listed, Range, TooLong};
 pub use kbuild::{Broken, BrokenStep};
 pub use kernel_config::{Dropped, Wanted};
-pub use naming::{Candidate, Names, Question};
+pub use naming::{Candidate, Named, Names, Question};
 pub use patch::{Change, Refusal};
 pub use platform::{Arch, Compiler, Platform};
 pub use prepared::Prepared;

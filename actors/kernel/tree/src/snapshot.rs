@@ -55,6 +55,17 @@ impl Store {
             .into_iter()
             .chain(unwanted)
             .collect::<Vec<_>>())?;
+        let listed = git(&["ls-files", "--stage"])?;
+        if let Some((_, inner)) =
+            listed.lines().find_map(|it| it.strip_prefix("160000 ")?.split_once('\t'))
+        {
+            return Err(Error::new(
+                format!(
+                    "{directory} has no git, and {inner} in it has its own, so its files would be left out"
+                ),
+                "move that .git away, or commit the whole tree to one repository",
+            ));
+        }
         let commit =
             git(&["commit-tree", "-m", "Source without a history", &git(&["write-tree"])?])?;
         git(&["update-ref", &format!("refs/pins/{commit}"), &commit])?;

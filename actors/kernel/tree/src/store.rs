@@ -29,7 +29,11 @@ pub fn check_location(repo: &str) -> Result<()> {
     }
     let Some((scheme, rest)) = repo.split_once("://") else { return Ok(()) };
     let user = rest.split('/').next().and_then(|host| host.rsplit_once('@'));
-    if user.is_some_and(|(user, _)| user.contains(':') || scheme.starts_with("http")) {
+    let has_secret = |(user, _): (&str, &str)| user.contains(':') || scheme.starts_with("http");
+    // A query in a repository's URL is only ever a token.
+    if user.is_some_and(has_secret)
+        || rest.split_once('?').is_some_and(|(_, query)| query.contains('='))
+    {
         return Err(Error::new(
             "the repository's URL holds credentials, which would stay in the log for good",
             "leave them out, and use a git credential helper or an SSH key",
@@ -140,6 +144,12 @@ impl Store {
         let commit = commit.ok_or_else(|| self.unknown_revision(repo, revision))?;
         self.read(&["update-ref", &format!("refs/pins/{commit}"), &commit.to_string()])?;
         Ok(commit)
+    }
+
+    /// What `HEAD~3` or the like means, if `tip` is the head.
+    pub fn behind(&self, tip: Hash, revision: &str) -> Result<Option<Hash>> {
+        let Some(steps) = revision.strip_prefix("HEAD") else { return Ok(None) };
+        self.resolve(self.git(), &format!("{tip}{steps}"))
     }
 
     /// Fetches `commit` from `repo` unless the store has it and all that is behind it.
@@ -294,7 +304,13 @@ mod tests {
 
     #[test]
     fn locations_with_secrets_or_options_are_refused() {
-        for bad in ["https://u:pw@example.org/k", "https://token@example.org/k", "--x", ""] {
+        for bad in [
+            "https://u:pw@example.org/k",
+            "https://token@example.org/k",
+            "https://example.org/k?token=pw",
+            "--x",
+            "",
+        ] {
             assert!(!check_location(bad).unwrap_err().cause.contains("pw"));
         }
         for good in ["ssh://git@example.org/k", "git@example.org:k", "https://example.org/a@b"] {

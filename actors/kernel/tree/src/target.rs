@@ -41,8 +41,8 @@ impl Store {
     pub fn target_named(&self, commit: Hash, words: &[String]) -> Result<Target> {
         let source = Source::of_commit(self, commit, Arch::X86_64)?;
         let names = Names::new(&source);
-        let paths = names.resolve(words, 0)?.map_err(|question| question.into_error())?;
-        Ok(names.target(paths))
+        let named = names.resolve(words, 0)?.map_err(|question| question.into_error())?;
+        Ok(names.target(named.paths))
     }
 
     /// As [`Source::target_defining`], on x86_64.

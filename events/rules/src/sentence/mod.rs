@@ -20,6 +20,9 @@ pub const LONGEST_SENTENCE: usize = 2000;
 /// The longest campaign, in seconds.
 pub const LONGEST_DURATION: u64 = 7 * 24 * 3600;
 
+/// Hosts whose addresses people write without a scheme.
+const FORGES: &str = r"(?:github\.com|gitee\.com|gitlab\.com|git\.kernel\.org)";
+
 /// What the sentence does not say is absent.
 #[derive(Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -91,17 +94,48 @@ impl Rest {
         }
     }
 
-    fn location(&mut self) -> Option<String> {
-        let location = regex(
-            r#"(?:^|[^[:alnum:]_./~-])((?:[a-z+]+://|[[:word:]]+@[[:word:].-]+:|(?:~|\.\.?)?/)[!$-&*+\--:=?-Z^-z~#]+)"#,
-        );
-        let found =
-            location.captures_iter(&self.0).filter_map(|found| Some(found.get(1)?.as_str()));
+    /// A repository's URL or path, and the revision that is part of it.
+    fn location(&mut self) -> Result<Option<(String, Option<String>)>, Misread> {
+        let plain = r"[!$-&*+\--:=?-Z^-z~#]";
+        let location = regex(&format!(
+            r#"["'“‘]((?:~|\.\.?)?/[^"'”’]+)["'”’]|(?:^|[^[:alnum:]_./~-])((?:[a-z+]+://|[[:word:]]+@[[:word:].-]+:|{FORGES}/|(?:~|\.\.?)?/){plain}+(?:\p{{Han}}+/{plain}+)*)"#
+        ));
+        let found = location
+            .captures_iter(&self.0)
+            .filter_map(|it| Some(it.get(1).or(it.get(2))?.as_str()));
         let is_file =
             |it: &&str| ["/dev/", "/proc/", "/sys/"].iter().any(|root| it.starts_with(root));
-        let location = found.filter(|it| !is_file(it)).last()?.to_owned();
-        self.0 = self.0.replace(&location, " the ");
-        Some(location.trim_end_matches(['.', ':']).to_owned())
+        let found: Vec<&str> = found.filter(|it| !is_file(it)).collect();
+        let [whole, ..] = found[..] else { return Ok(None) };
+        if found.len() > 1 || whole.trim_end_matches('.').ends_with("config") {
+            let cause = format!(
+                "the sentence names {}, and only a repository can be named there",
+                found.join(" and ")
+            );
+            return Err(Misread {
+                cause,
+                cure: "give an upstream with --upstream, and a configuration with --config",
+            });
+        }
+        let location = whole.trim_end_matches(['.', ':']);
+        let page = location.split_once("/-/tree/").or(location.split_once("/tree/"));
+        let split =
+            location.split_once('#').or(page.filter(|_| !location.starts_with(['/', '~', '.'])));
+        let (repo, revision) =
+            split.map_or((location, None), |(repo, it)| (repo, Some(it.to_owned())));
+        let scheme = if regex(&format!("^{FORGES}/")).is_match(repo) { "https://" } else { "" };
+        let repo = format!("{scheme}{repo}");
+        self.0 = self.0.replace(whole, " the ");
+        Ok(Some((repo, revision)))
+    }
+
+    /// Whether the sentence asks for something or refuses it, if it speaks of it.
+    fn wants(&mut self, pattern: &str) -> Option<bool> {
+        let before = r"(?:(?-u:\b)(?:without|no|not|never|don'?t|disable|skip)\s+(?:us(?:e|ing)\s+|any\s+)?|(?:不|别|无需|关闭|关掉|禁用)(?:要|需要|使?用|开启?|做)*\s*)";
+        let after = r"\s+(?:off|disabled)(?-u:\b)";
+        let refused = format!("(?i)({before}(?:{pattern})|(?:{pattern}){after})");
+        let refused = self.take(&regex(&refused)).map(|_| false);
+        refused.or_else(|| self.take(&word(pattern, "./_-", "/_")).map(|_| true))
     }
 
     fn arch(&mut self) -> Result<Option<Arch>, Misread> {
@@ -121,16 +155,33 @@ impl Rest {
     }
 
     fn engine(&mut self) -> Result<Option<EngineChoice>, Misread> {
-        let mut has = |pattern| self.take(&word(pattern, "./_-", "/_")).is_some();
-        let refuses = has(r"(?:without|no|not)\s+syzkaller|不(?:要|使?用)+\s*syzkaller");
-        let both = has("both (?:engines|fuzzers)|两[个种]引擎");
-        Ok(match (both, has("syzkaller|syz"), has("built[- ]?in|内置") || refuses) {
+        let both = self.wants("both (?:engines|fuzzers)|两[个种]引擎") == Some(true);
+        let (theirs, ours) = (self.wants("syzkaller|syz"), self.wants("built[- ]?in|内置"));
+        let syzkaller = theirs == Some(true) || ours == Some(false);
+        Ok(match (both, syzkaller, ours == Some(true) || theirs == Some(false)) {
             (true, ..) | (_, true, true) => Some(EngineChoice::Both),
             (_, true, _) => Some(EngineChoice::Syzkaller),
             (_, _, true) => Some(EngineChoice::Builtin),
             _ => None,
         })
     }
+}
+
+/// Chinese input methods also type letters, digits and signs in their full-width forms, and word
+/// processors have their own dashes and quotes.
+pub fn narrowed(sentence: &str) -> String {
+    let narrow = |c| match c {
+        '！'..='～' => (c as u32 - 0xFEE0) as u8 as char,
+        '\u{2010}'..='\u{2013}' => '-',
+        '’' => '\'',
+        '兩' => '两',
+        '時' => '时',
+        '個' => '个',
+        '鐘' => '钟',
+        c if c.is_whitespace() => ' ',
+        c => c,
+    };
+    sentence.chars().map(narrow).collect()
 }
 
 pub fn read(sentence: &str) -> Result<Reading, Misread> {
@@ -143,31 +194,18 @@ pub fn read_with(sentence: &str, trees: &[NamedTree]) -> Result<Reading, Misread
         let cause = format!("the sentence is longer than {LONGEST_SENTENCE} characters");
         return Err(Misread { cause, cure: "say only what to test, where and for how long" });
     }
-    // Chinese input methods also type letters and digits in their full-width forms, and word
-    // processors their own dashes and quotes.
-    let narrow = |c| match c {
-        '！'..='～' => (c as u32 - 0xFEE0) as u8 as char,
-        '\u{2010}'..='\u{2013}' => '-',
-        '’' => '\'',
-        c if c.is_whitespace() => ' ',
-        c => c,
-    };
-    let rest = &mut Rest(sentence.chars().map(narrow).collect());
-    let mut reading = Reading { repo: rest.location(), ..Reading::default() };
-    if let Some((repo, revision)) = reading.repo.clone().as_ref().and_then(|it| it.split_once('#'))
-    {
-        (reading.repo, reading.revision) = (Some(repo.into()), Some(revision.into()));
-    }
+    let rest = &mut Rest(narrowed(sentence));
+    let (repo, revision) = rest.location()?.unzip();
+    let mut reading = Reading { repo, revision: revision.flatten(), ..Reading::default() };
+    trees::set_apart(rest);
     reading.arch = rest.arch()?;
     reading.duration_secs = time::take(rest)?;
     let compilers =
         [(r"gcc(?:-\d+)?", Compiler::Gcc), (r"(?:clang|llvm)(?:-\d+)?", Compiler::Clang)];
     reading.compiler = rest.choose("compilers", &compilers)?;
     reading.engine = rest.engine()?;
-    let faults = r"(?i)((?:(?:without|no)\s+|不(?:要|用|开启?|做)*\s*)?(?:fault[ -]injection|inject(?:ing)? faults|(?:故障|错误)注入|注入故障))";
-    let faults = rest.take(&regex(faults));
-    reading.fault_injection =
-        faults.is_some_and(|it| !regex("(?i)^(?:without|no|不)").is_match(&it));
+    let faults = "fault[ -]injection|inject(?:ing)? faults|(?:故障|错误)注入|注入故障";
+    reading.fault_injection = rest.wants(faults) == Some(true);
 
     let tree = trees::take(rest, trees)?.filter(|_| reading.repo.is_none());
     if let Some((since, until)) = revisions::take_range(rest) {
@@ -187,5 +225,13 @@ pub fn read_with(sentence: &str, trees: &[NamedTree]) -> Result<Reading, Misread
     }
     let words = reading.subjects.iter().flat_map(|subject| &subject.words);
     reading.targets = words.filter(|word| !word.contains(' ')).cloned().collect();
-    Ok(reading)
+    // To pass over such a word would test some other kernel than the one that was meant.
+    let unplaced = regex(r"(?i)^(?:linux-[a-z]+$|[a-z-]*\d\.\d+)");
+    match reading.targets.iter().find(|word| unplaced.is_match(word)) {
+        None => Ok(reading),
+        Some(word) => Err(Misread {
+            cause: format!("{word} looks like a tree or a revision, and it is not clear which"),
+            cure: "check its spelling, write \"branch\" before it, or give it with --repo or --branch",
+        }),
+    }
 }

@@ -15,6 +15,13 @@ fn revision(name: &str, tree: Option<&NamedTree>) -> String {
 
 /// Takes a range out of `rest`: where it starts, and where it ends unless that is the tip.
 pub(super) fn take_range(rest: &mut Rest) -> Option<(String, Option<String>)> {
+    let last = regex(
+        r"(?i)(?:(?:last|latest|newest)\s+|最近的?\s*|最新的?\s*)(\d{1,6})\s*(?:commits|patches|个\s*(?:提交|补丁|commit))",
+    );
+    if let Some(count) = last.captures(&rest.0).map(|found| found[1].to_owned()) {
+        rest.0 = last.replace(&rest.0, " the ").into_owned();
+        return Some((format!("HEAD~{count}"), None));
+    }
     let speaks_of_change = regex(CHANGE).is_match(&rest.0);
     let kind = r"(?:(?:commits?|tags?|branch(?:es)?|提交|标签|分支)\s*)?";
     let patterns = [
@@ -22,6 +29,8 @@ pub(super) fn take_range(rest: &mut Rest) -> Option<(String, Option<String>)> {
         format!(r"(?i)(?-u:\b)(?:between|from)\s+{kind}({NAME})\s+(?:and|to)\s+{kind}({NAME})"),
         format!(r"({NAME})\s*(?:和|与|跟|到|至)\s*{kind}({NAME})\s*(?:之间|间|的|以来)"),
         format!(r"从\s*{kind}({NAME})\s*(?:到|至)\s*{kind}({NAME})"),
+        // The other end was a tree's name, and so is its tip.
+        format!(r"(?i)({NAME})\s*(?:and|to|和|与|到)\s*(?:the\s+)?(?:latest\s+)?\x{{fffc}}()"),
         format!(r"(?i)(?-u:\b)(?:since|after)\s+{kind}({NAME})()"),
         format!(r"({NAME})\s*(?:以来|之后|以后)()"),
     ];
@@ -39,8 +48,11 @@ pub(super) fn take_range(rest: &mut Rest) -> Option<(String, Option<String>)> {
 }
 
 pub(super) fn take(rest: &mut Rest, tree: Option<&NamedTree>) -> Option<String> {
+    let series =
+        tree.and_then(|tree| tree.series_branch.as_ref()).map_or("linux-{}", String::as_str);
+    let series = regex::escape(series).replace(r"\{\}", r"\d+\.\d+");
     let shapes = format!(
-        r"(?:linux-|kernel-)?{VERSION}|v\d+\.\d+[[:word:].+-]*?|next-\d{{8}}|(?-i:HEAD)[~^]*\d*|[0-9a-f]{{7,40}}"
+        r"{series}|for-(?:next|linus|\d[\d.]*\d)|(?:linux-|kernel-)?{VERSION}|v\d+\.\d+[[:word:].+-]*?|next-\d{{8}}|(?-i:HEAD)[~^]*\d*|[0-9a-f]{{7,40}}"
     );
     let patterns = [
         regex(&format!(
@@ -52,7 +64,9 @@ pub(super) fn take(rest: &mut Rest, tree: Option<&NamedTree>) -> Option<String> 
     // "tun branch devel" has a name on each side, and "devel 分支 tun" too.
     let order = if rest.0.contains("分支") { [1, 0, 2] } else { [0, 1, 2] };
     let is_plausible = |at: usize, name: &str| {
-        let is_word = !name.contains(|c: char| c.is_ascii_digit()) && !name.starts_with("HEAD");
+        let is_word = !name.contains(|c: char| c.is_ascii_digit())
+            && !name.starts_with("HEAD")
+            && !name.starts_with("for-");
         !is_filler(name) && (at < 2 || !is_word && !regex(r"^802\.").is_match(name))
     };
     let range = order.into_iter().find_map(|at| {

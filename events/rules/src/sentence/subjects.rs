@@ -112,7 +112,9 @@ fn subject(text: &str) -> Subject {
         let word = found.as_str().trim_end_matches(['.', '/']);
         let is_mark = MARKED.find(word).is_some_and(|mark| word.len() <= mark.end() + 1);
         let is_marked = MARKED.is_match(&text[found.end()..]) || word.contains(['/', '_']);
-        let is_named = is_marked && is_among(word, LOOSE_FILLER);
+        // "device" may also begin a name, as in "device mapper".
+        let begins_name = word.eq_ignore_ascii_case("device") && end.is_none();
+        let is_named = is_marked && is_among(word, LOOSE_FILLER) || begins_name;
         if is_filler(word) && !is_named
             || is_mark && end.is_some() && !word.eq_ignore_ascii_case("filesystem")
         {
@@ -136,7 +138,11 @@ fn subject(text: &str) -> Subject {
         // In "quickly io_uring", only the word that looks like a name is sure to be one.
         let has_name = words.iter().any(|word| word.contains(['/', '_']));
         for length in (1..=words.len().min(3)).rev() {
-            for phrase in words.windows(length).map(|words| words.join(" ")) {
+            for phrase in words
+                .windows(length)
+                .map(|words| words.join(" "))
+                .filter(|it| !is_among(it, FILLER))
+            {
                 let is_sure = is_marked && (!has_name || phrase.contains(['/', '_']));
                 if is_sure { &mut sure } else { &mut others }.push(phrase);
             }

@@ -59,6 +59,16 @@ fn it_reads_english() {
         ("test tun on net overnight", "netdev/net.git 28800s [tun]"),
         ("fuzz the verifier in the bpf tree", "bpf/bpf.git [verifier]"),
         ("run a test on bpf", "[bpf]"),
+        (
+            "fuzz device mapper on anolis devel-5.10",
+            "https://gitee.com/anolis/cloud-kernel.git @devel-5.10 [device mapper,mapper]",
+        ),
+        ("tun on 6.6-stable, don't use syzkaller", "stable/linux.git @linux-6.6.y Builtin [tun]"),
+        ("tun on bpf-next/for-next with fault injection off", "bpf/bpf-next.git @for-next [tun]"),
+        ("tun in github.com/a/linux/tree/v6.10", "https://github.com/a/linux @v6.10 [tun]"),
+        ("tun in \"/home/me/my linux\" for forty-five minutes", "/home/me/my linux 2700s [tun]"),
+        ("what changed between v6.12 and linux-next", "next/linux-next.git v6.12.."),
+        ("the last 10 commits of /home/张三/linux", "/home/张三/linux HEAD~10.."),
         ("hello, hammer the hello driver", "[hello]"),
         ("stress tip", "[tip]"),
         ("ext4 on stable 6.6 with fault injection", "stable/linux.git @linux-6.6.y faults [ext4]"),
@@ -102,6 +112,8 @@ fn it_reads_chinese() {
         ),
         ("测试 v6.6.10 到 v6.6.11 之间的改动", "stable/linux.git v6.6.10.. @v6.6.11"),
         ("用内置引擎在产品内核上测试密钥、管道一刻钟", "/srv/p 900s Builtin [keys] [pipe]"),
+        ("测试tun，关闭故障注入，别用syzkaller，30分", "1800s Builtin [tun]"),
+        ("在 6 分支上测试tun兩小時", "@6 7200s [tun]"),
         ("在bpf树上测试bpf", "bpf/bpf.git [bpf]"),
         ("在稳定版5.15的arm64架构上测fuse", "stable/linux.git @linux-5.15.y arm64 [fuse]"),
     ]);
@@ -113,15 +125,26 @@ fn it_refuses_what_it_cannot_do_and_asks_which_of_two() {
     assert_eq!(cause("test tun on s390x"), "s390x is not supported");
     assert!(cause("test tun on x86 or arm64").contains("two architectures"));
     assert!(cause("test tun on mainline, stable").contains("both linux-stable and mainline"));
+    assert!(cause("test tun on linux-nxet").starts_with("linux-nxet looks like a tree"));
+    assert!(cause("tun on mainline with /home/me/my.config").contains("only a repository"));
+    assert!(cause("测试最近三天的改动").contains("a range needs revisions"));
     assert!(read("test tun for 99999999999999999999 days").is_err());
     assert!(read(&"x".repeat(LONGEST_SENTENCE + 1)).is_err());
 }
 
 #[test]
 fn durations_come_in_many_forms() {
-    for (text, seconds) in
-        [("90", 90), ("2m", 120), ("1h30m", 5400), ("10 minutes", 600), ("半小时", 1800)]
-    {
+    for (text, seconds) in [
+        ("90", 90),
+        ("2m", 120),
+        ("1h30m", 5400),
+        ("10 minutes", 600),
+        ("半小时", 1800),
+        ("twenty five minutes", 1500),
+        ("an hour and a half", 5400),
+        ("two and a half hours", 9000),
+        ("一百二十分钟", 7200),
+    ] {
         assert_eq!(duration(text), Ok(seconds), "{text}");
     }
     for text in ["", "0", "soon", "-5m", "8d", "5 parsecs"] {

@@ -8,11 +8,13 @@ use super::{LONGEST_DURATION, Misread, Rest, regex};
 
 static DURATION: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"(?ix) (?: (?-u:\b) (\d+(?:\.\d+)? | half\ an? | an? | one | two | three | four | five | six
-                  | seven | eight | nine | ten | twelve | fifteen | twenty | thirty | forty | sixty)
-                  | ([半一二两三四五六七八九十]+) ) [\s-]* 个? (半)? \s*
-          ( (?:seconds?|secs?|minutes?|mins?|hours?|hrs?|days?|weeks?)(?-u:\b) | 秒钟? | 分钟 | 小时 | 钟头 | 刻钟 | 天 | 周 | 星期 )
-        | (?-u:\b) (\d+(?:\.\d+)?) \s? ([smhd]) (?-u:\b)",
+        r"(?ix) (?: (?-u:\b) (\d+(?:\.\d+)? | half\ an? | an?
+                    | (?:twenty|thirty|forty|fifty|sixty|ninety) (?:[\ -](?:one|two|three|four|five|six|seven|eight|nine))?
+                    | one | two | three | four | five | six | seven | eight | nine | ten | eleven | twelve | fifteen)
+                  | ([半一二两三四五六七八九十百]+) ) [\s-]* 个? (半 | and\ a\ half)? \s*
+          ( (?:seconds?|secs?|minutes?|mins?|hours?|hrs?|days?|weeks?)(?-u:\b) | 秒钟? | 分钟? | 小时 | 钟头 | 刻钟 | 天 | 周 | 星期 )
+          (\ and\ a\ half)?
+        | (?-u:\b) (\d+(?:\.\d+)?) \s? ((?-i:[smhd]|H)) (?-u:\b)",
     )
 });
 static NIGHT: LazyLock<Regex> =
@@ -21,10 +23,24 @@ const HOURS_OF_A_NIGHT: &str = " 8 hours ";
 
 /// Takes the lengths of time out of `rest`, and gives their sum.
 pub(super) fn take(rest: &mut Rest) -> Result<Option<u64>, Misread> {
+    let past = regex(
+        r"(?i)(?:(?:last|past)\s+|最近\s*|过去\s*)(?:\S+\s+|\S{1,3}?)?(?:days?|weeks?|months?|天|周|星期|个月)",
+    );
+    if let Some(past) = past.find(&rest.0) {
+        return Err(Misread {
+            cause: format!(
+                "{:?} is a time in the past, and a range needs revisions",
+                past.as_str()
+            ),
+            cure: "say \"since\" and a tag or a commit, or \"the last 20 commits\"",
+        });
+    }
+    // The 分 of 分支 is no minute.
+    rest.0 = rest.0.replace("分支", "\u{fffb}");
     rest.0 = NIGHT.replace(&rest.0, HOURS_OF_A_NIGHT).into_owned();
     rest.0 = regex(r"(\d[dhm])(\d+[hms])").replace_all(&rest.0, "$1 $2 ").into_owned();
     let seconds = DURATION.is_match(&rest.0).then(|| seconds(&rest.0)).transpose()?;
-    rest.0 = DURATION.replace_all(&rest.0, " the ").into_owned();
+    rest.0 = DURATION.replace_all(&rest.0, " the ").replace('\u{fffb}', "分支");
     Ok(seconds)
 }
 
@@ -51,8 +67,8 @@ fn seconds(text: &str) -> Result<u64, Misread> {
 }
 
 fn span(found: &Captures<'_>) -> Option<u64> {
-    let amount = found.get(1).or(found.get(2)).or(found.get(5))?.as_str().to_lowercase();
-    let unit = match found.get(4).or(found.get(6))?.as_str().to_lowercase().chars().next()? {
+    let amount = found.get(1).or(found.get(2)).or(found.get(6))?.as_str().to_lowercase();
+    let unit = match found.get(4).or(found.get(7))?.as_str().to_lowercase().chars().next()? {
         's' | '秒' => 1,
         'm' | '分' => 60,
         '刻' => 15 * 60,
@@ -60,7 +76,7 @@ fn span(found: &Captures<'_>) -> Option<u64> {
         'w' | '周' | '星' => 7 * 24 * 3600,
         _ => 3600,
     };
-    let and_a_half = if found.get(3).is_some() { 500 } else { 0 };
+    let and_a_half = if found.get(3).or(found.get(5)).is_some() { 500 } else { 0 };
     Some(thousandths(&amount)?.checked_add(and_a_half)?.checked_mul(unit)? / 1000)
 }
 
@@ -68,26 +84,35 @@ fn thousandths(amount: &str) -> Option<u64> {
     let whole = match amount {
         "半" | "half a" | "half an" => return Some(500),
         "a" | "an" => 1,
-        "twelve" => 12,
-        "fifteen" => 15,
-        "twenty" => 20,
-        "thirty" => 30,
-        "forty" => 40,
-        "sixty" => 60,
         _ if amount.starts_with(|c: char| c.is_ascii_alphabetic()) => {
-            let mut numbers = "one two three four five six seven eight nine ten".split(' ');
-            numbers.position(|number| number == amount)? as u64 + 1
+            let small =
+                "one two three four five six seven eight nine ten eleven twelve - - fifteen";
+            let tens = "- twenty thirty forty fifty sixty - - ninety";
+            let place =
+                |list: &str, word| Some(list.split(' ').position(|it| it == word)? as u64 + 1);
+            let value = |word| place(small, word).or(place(tens, word).map(|tens| 10 * tens));
+            amount.split([' ', '-']).map(value).sum::<Option<u64>>()?
         }
         _ if amount.is_ascii() => {
             let (whole, fraction) = amount.split_once('.').unwrap_or((amount, ""));
             return format!("{whole}{fraction:0<3.3}").parse().ok();
         }
-        _ => amount.replace('两', "二").chars().try_fold(0u64, |sum, numeral| match numeral {
-            '十' => sum.max(1).checked_mul(10),
-            _ => sum.checked_add(
-                "一二三四五六七八九".chars().position(|digit| digit == numeral)? as u64 + 1,
-            ),
-        })?,
+        _ => {
+            let (mut sum, mut digit) = (0u64, 0);
+            for numeral in amount.replace('两', "二").chars() {
+                match numeral {
+                    '十' | '百' => {
+                        sum += std::mem::take(&mut digit).max(1)
+                            * if numeral == '十' { 10 } else { 100 };
+                    }
+                    _ => {
+                        digit =
+                            "一二三四五六七八九".chars().position(|it| it == numeral)? as u64 + 1
+                    }
+                }
+            }
+            sum + digit
+        }
     };
     whole.checked_mul(1000)
 }

@@ -66,6 +66,19 @@ pub fn named(name: &str, own: &[NamedTree]) -> Option<NamedTree> {
     all(own).find(|tree| tree.names.iter().any(|known| known.eq_ignore_ascii_case(name)))
 }
 
+/// Parts a tree's name from a version or a branch that is joined to it.
+pub(super) fn set_apart(rest: &mut Rest) {
+    let joints = [
+        (r"(?i)(?-u:\b)(stable|lts|mainline|anolis|anck)-(v?\d+\.\d)", "$1 $2"),
+        (r"(?i)(\d\.\d+(?:\.y)?)-(stable|lts)(?-u:\b)", "$1 $2"),
+        (r"(?i)(?-u:\b)((?:linux|net|bpf)-next|mainline|stable)/", "$1 branch "),
+        (r"(?i)(?-u:\b)on (?:the )?(?:latest )?-?next($|[ ,.])", "on linux-next$1"),
+    ];
+    for (pattern, parted) in joints {
+        rest.0 = regex(pattern).replace_all(&rest.0, parted).into_owned();
+    }
+}
+
 /// Takes the name of a tree out of `rest`.
 pub(super) fn take(rest: &mut Rest, own: &[NamedTree]) -> Result<Option<NamedTree>, Misread> {
     let mut found: Vec<NamedTree> = Vec::new();
@@ -79,7 +92,6 @@ pub(super) fn take(rest: &mut Rest, own: &[NamedTree]) -> Result<Option<NamedTre
                     format!(r"{plain}(?:\.git|\s*(?:tree|branch|repo|repository|树|仓库|分支))")
                 }
             };
-            // "linux-6.6-stable" and "mainline-6.12" keep their versions.
             if rest.take(&word(&pattern, "./_-", "/_-")).is_some() && !found.contains(&tree) {
                 found.push(tree.clone());
             }

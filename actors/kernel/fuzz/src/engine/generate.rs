@@ -15,7 +15,8 @@ use crate::syzlang::{
 
 /// Past this many pointers or nested calls, a pointer is null and no resource is made.
 const DEEPEST: usize = 6;
-/// Past this many arguments in one call, arrays are as short as they may be.
+const MOST_ELEMENTS: usize = 128;
+/// Past this many arguments in one call, an array has one element at most.
 const MOST_ARGUMENTS: usize = 2000;
 /// How many accepted forms of one call are remembered.
 const MOST_ACCEPTED: usize = 64;
@@ -145,11 +146,9 @@ impl<'a> Generator<'a> {
             }
             Type::Bytes { length, content } => Argument::Bytes(self.bytes(length, content)),
             Type::Array { element, length } => {
-                let count = if self.room == 0 {
-                    (*length.start()).min(1) as usize
-                } else {
-                    self.length(length, 5)
-                };
+                // What a fixed array lacks is zeroes.
+                let count =
+                    self.length(length, 5).min(if self.room == 0 { 1 } else { MOST_ELEMENTS });
                 let element = |_| self.argument(*element, direction, before, depth);
                 Argument::Group((0..count).map(element).collect())
             }

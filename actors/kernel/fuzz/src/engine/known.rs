@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::program::{Argument, Program};
 use crate::Descriptions;
 
-/// No title is this.
-const SILENCE: &str = " ";
-
 /// By title. Hangs have the empty one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -22,12 +19,15 @@ struct Known {
     marks: BTreeSet<String>,
 }
 
-/// A program's calls, and its arguments' values: one call may carry many operations.
+/// A program's calls, their manners, and their arguments' values: one call may carry many
+/// operations.
 fn marks(descriptions: &Descriptions, program: &Program) -> BTreeSet<String> {
     let mut marks = BTreeSet::new();
     for call in &program.calls {
         let mut position = 0;
         marks.insert(call.name.clone());
+        marks.extend(call.manner.races.then(|| format!("{} races", call.name)));
+        marks.extend((call.manner.fail_nth > 0).then(|| format!("{} fails", call.name)));
         descriptions.walk(&mut call.clone(), &mut |_, _, argument| {
             let value = match argument {
                 Argument::Integer(value) => Some(*value),
@@ -58,13 +58,6 @@ impl KnownCrashes {
         } else if !known.marks.is_disjoint(&marks) {
             known.marks.retain(|mark| marks.contains(mark));
         }
-        known.count += 1;
-        known.count
-    }
-
-    /// Gives how many times a guest has now fallen silent, whatever it said later.
-    pub(super) fn count_hang(&mut self) -> u64 {
-        let known = self.0.entry(SILENCE.into()).or_default();
         known.count += 1;
         known.count
     }

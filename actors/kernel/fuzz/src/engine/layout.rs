@@ -163,6 +163,12 @@ impl<'a> Layout<'a> {
                 longest = longest.max(end.div_ceil(8));
             }
         }
+        if let Type::Array { element, length } = self[id].ty
+            && (self[id].children.len() as u64) < *length.start()
+        {
+            return longest
+                .max(length.start() * self.descriptions.fixed_size(*element).unwrap_or(0));
+        }
         let is_padded =
             record.is_some_and(|it| it.size.is_some() || matches!(self[id].ty, Type::Struct(_)));
         let alignment = if is_padded { self.descriptions.alignment(self[id].id) } else { 1 };
@@ -190,8 +196,8 @@ impl<'a> Layout<'a> {
         };
         match (measure, inner.map(|inner| &self[inner])) {
             (Measure::Offset, _) => self[id].bit / 8,
-            (Measure::Elements, Some(Node { ty: Type::Array { .. }, children, .. })) => {
-                children.len() as u64
+            (Measure::Elements, Some(Node { ty: Type::Array { length, .. }, children, .. })) => {
+                (children.len() as u64).max(*length.start())
             }
             (Measure::Elements, _) => size,
             (Measure::Words(unit), _) => size / unit,

@@ -85,6 +85,8 @@ pub struct Fuzzer<'a> {
     novelties: VecDeque<Novelty>,
     /// To be run before any that is made up.
     planned: Vec<Program>,
+    /// The calls whose allocations have been made to fail.
+    faulted: BTreeSet<String>,
     /// They ran together and one brought the guest down, so each is run alone.
     suspects: Vec<Program>,
     hints: Hints,
@@ -96,6 +98,7 @@ pub struct Fuzzer<'a> {
     started: Instant,
     lost_to_crashes: Duration,
     spent_shortening: Duration,
+    spent_diagnosing: Duration,
 }
 
 impl Campaign {
@@ -114,6 +117,7 @@ impl Campaign {
             seeds,
             novelties,
             planned,
+            faulted: BTreeSet::new(),
             suspects,
             hints,
             coverage,
@@ -124,6 +128,7 @@ impl Campaign {
             started: Instant::now(),
             lost_to_crashes: Duration::ZERO,
             spent_shortening: Duration::ZERO,
+            spent_diagnosing: Duration::ZERO,
         })
     }
 }
@@ -252,18 +257,28 @@ impl<'a> Fuzzer<'a> {
             self.spent_shortening += start.elapsed();
         }
         self.campaign.shared().corpus.programs.push(program.clone());
-        if self.campaign.injects_faults && program.calls.iter().all(|it| it.manner.is_plain()) {
-            self.planned.extend((1..=FAULTS_PER_PROGRAM).map(|fail_nth| {
-                let mut failing = program.clone();
-                let last = failing.calls.last_mut().into_iter();
-                last.for_each(|call| call.manner = Manner { fail_nth, ..Manner::default() });
-                failing
-            }));
+        if self.campaign.injects_faults {
+            self.plan_faults(&program);
         }
         let traces = self.execute(guest, &program, Collect::Comparisons)?;
         let Generator { descriptions, rng, .. } = &mut self.generator;
         self.hints.add_all(descriptions, &program, &traces, rng);
         Ok(())
+    }
+
+    /// In the last call, which made the program new, and in any of a kind that has had none.
+    fn plan_faults(&mut self, program: &Program) {
+        let mut plain = program.clone();
+        plain.calls.iter_mut().for_each(|call| call.manner = Manner::default());
+        for (at, call) in plain.calls.iter().enumerate() {
+            if self.faulted.insert(call.name.clone()) || at + 1 == plain.calls.len() {
+                self.planned.extend((1..=FAULTS_PER_PROGRAM).rev().map(|fail_nth| {
+                    let mut failing = plain.clone();
+                    failing.calls[at].manner.fail_nth = fail_nth;
+                    failing
+                }));
+            }
+        }
     }
 
     /// Drops runs of calls, and then single ones, for as long as `features` are still reached.

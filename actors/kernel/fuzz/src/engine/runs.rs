@@ -14,8 +14,8 @@ use super::{Found, Fuzzer, lower::lower, program::Program};
 const LONGEST_HISTORY: usize = 2000;
 /// Later crashes with one title come with only their last program.
 const CRASHES_WITH_HISTORY: u64 = 4;
-/// Waiting for the kernel to report a hang takes long, so only the first few are waited for.
-const HANGS_DIAGNOSED: u64 = 3;
+/// Waiting for the kernel to report a hang may take one part in this many of the time.
+const SHARE_FOR_DIAGNOSES: u32 = 10;
 /// Once the history is full the guest is made clean, in up to one part in this many of the time.
 const SHARE_FOR_RESTORES: u32 = 12;
 
@@ -109,9 +109,11 @@ impl Fuzzer<'_> {
         scripts: Vec<Script>,
     ) -> Result<Option<Found>> {
         if let Down::Hung { .. } = down
-            && self.campaign.shared().corpus.crashes.count_hang() <= HANGS_DIAGNOSED
+            && self.spent_diagnosing * SHARE_FOR_DIAGNOSES <= self.started.elapsed()
         {
+            let start = Instant::now();
             down = guest.diagnose()?.unwrap_or(down);
+            self.spent_diagnosing += start.elapsed();
         }
         let culprit = down.culprit().filter(|at| *at < programs.len());
         let culprit = culprit.or((programs.len() == 1).then_some(0));

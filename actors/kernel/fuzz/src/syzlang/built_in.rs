@@ -81,7 +81,7 @@ impl<'a> Resolver<'a> {
     pub(super) fn length(&self, term: Option<&Term>) -> Result<RangeInclusive<u64>> {
         let Some(term) = term else { return Ok(0..=LONGEST) };
         match self.range(term)? {
-            range if range.is_empty() => term.error("a range of lengths must not go down"),
+            range if range.is_empty() => term.absent("a range of lengths goes down".into()),
             range if *range.start() > LONGEST => term.absent(format!("a length is over {LONGEST}")),
             range => Ok(*range.start()..=LONGEST.min(*range.end())),
         }

@@ -1,6 +1,6 @@
 //! From declarations to calls and records, with every name looked up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_guest::pseudo_call;
 
@@ -77,6 +77,8 @@ pub(super) struct Resolver<'a> {
     pub(super) is_lenient: bool,
     resources: BTreeMap<String, ResourceId>,
     records: BTreeMap<String, Result<TypeId>>,
+    /// The records that were named while they were still being resolved.
+    unfinished_uses: BTreeSet<TypeId>,
     /// The records and aliases being resolved, with `None` for each pointer on the way.
     pub(super) path: Vec<Option<String>>,
 }
@@ -92,9 +94,10 @@ impl<'a> Resolver<'a> {
             !matches!(it.body, Body::Call { .. } | Body::Define(_) | Body::Include | Body::Meta)
         };
         let declared = declarations.filter(is_type).map(|it| (it.name.head.as_str(), it)).collect();
-        let (resources, records, path) = Default::default();
+        let (resources, records, unfinished_uses, path) = Default::default();
         let done = Descriptions { constants, ..Descriptions::default() };
-        let mut resolver = Self { done, declared, is_lenient, resources, records, path };
+        let mut resolver =
+            Self { done, declared, is_lenient, resources, records, unfinished_uses, path };
         // This makes it `ResourceId::FD`.
         let _ = resolver.resource(&Term::word("fd"));
         resolver
@@ -270,6 +273,8 @@ impl<'a> Resolver<'a> {
             return given.error(format!("there is no type {}", given.head));
         };
         if let Some(known) = self.records.get(&key) {
+            self.unfinished_uses
+                .extend(known.iter().filter(|id| matches!(self.done.ty(**id), Type::Bytes { .. })));
             return known.clone();
         } else if members.is_empty() {
             return given.error(format!("{} has no fields", name.head));
@@ -314,6 +319,11 @@ impl<'a> Resolver<'a> {
         let ty = if *is_union { Type::Union(record) } else { Type::Struct(record) };
         self.done.alignments[id.0] = self.done.alignment_of(&ty);
         self.done.types[id.0] = ty;
+        // A record that was first met behind a pointer may hold this one by value.
+        if self.unfinished_uses.remove(&id) && self.done.holds_itself(id) {
+            self.done.types[id.0] = Type::VOID;
+            return given.error(format!("{} contains itself", given.head));
+        }
         Ok(id)
     }
 }

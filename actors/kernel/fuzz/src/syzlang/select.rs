@@ -92,6 +92,7 @@ impl Library {
             let name = call.system_call().trim_start_matches("syz_");
             let opens = |path: &String| paths.iter().any(|own| is_same_file(path, own));
             syscalls.iter().any(|own| own == name)
+                || derived.call(name).is_some()
                 || call.returns.is_some() && all.paths(call).iter().any(opens)
                 || name.starts_with("mount")
                     && own().any(|it| it.system_call() == "mount" && it.variant() == call.variant())

@@ -13,6 +13,8 @@ fn errors_give_the_line_and_the_name() {
     assert_eq!(problem("\ng()"), "line 3: there is no constant __NR_g");
     assert_eq!(problem("f(a int32"), "line 2: expected `)`");
     assert_eq!(problem("f(a ptr[in, s])\ns {\n\tself s\n}"), "line 4: s contains itself");
+    let hidden = "f(x ptr[in, a])\na {\n\tp ptr[in, b]\n\tx b\n}\nb {\n\ty a\n}";
+    assert_eq!(problem(hidden), "line 2: a contains itself");
     assert_eq!(problem("resource r[r]\nf(a r)"), "line 2: r contains itself");
     assert_eq!(problem("f(a len[b])"), "line 2: there is no field b to be the length of");
     assert_eq!(problem("syz_usb_connect()"), "line 2: only syzkaller can make syz_usb_connect");

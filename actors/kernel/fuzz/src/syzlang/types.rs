@@ -282,6 +282,21 @@ impl Descriptions {
         Some(size.min(LONGEST))
     }
 
+    pub(super) fn holds_itself(&self, id: TypeId) -> bool {
+        let (mut pending, mut seen) = (vec![id], FxHashSet::default());
+        while let Some(outer) = pending.pop() {
+            let inner = match self.ty(outer) {
+                Type::Array { element, .. } => vec![*element],
+                Type::Struct(it) | Type::Union(it) => {
+                    it.fields.iter().map(|field| field.ty).collect()
+                }
+                _ => Vec::new(),
+            };
+            pending.extend(inner.into_iter().filter(|inner| seen.insert(*inner)));
+        }
+        seen.contains(&id)
+    }
+
     /// Every type that a call's arguments can hold, with the way that it travels. Those in unions
     /// and behind optional pointers are left out if `only_certain`.
     pub(crate) fn types_in(&self, call: &Syscall, only_certain: bool) -> Vec<(TypeId, Direction)> {

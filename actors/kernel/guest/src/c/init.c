@@ -177,14 +177,12 @@ static void load_modules(void)
 	glob_t found = { 0 };
 
 	glob("/*.ko", 0, NULL, &found);
-	/* One may need another that comes after it. */
+	/* One may need a later one. If the target itself fails to load, it has no coverage. */
 	for (size_t round = 0; round < found.gl_pathc; round++)
 		for (size_t i = 0; i < found.gl_pathc; i++) {
 			int fd = open(found.gl_pathv[i], O_RDONLY);
 
-			if (syscall(SYS_finit_module, fd, "", 0) && errno != EEXIST &&
-			    round + 1 == found.gl_pathc)
-				fail(found.gl_pathv[i]);
+			syscall(SYS_finit_module, fd, "", 0);
 			close(fd);
 		}
 }

@@ -12,7 +12,7 @@ use crate::{
 /// People call a subsystem what its maintainers, its option or its system calls are called. Many
 /// directories and files share a name by chance.
 const PATH: u32 = 100;
-const TITLE: u32 = 5;
+pub(super) const TITLE: u32 = 5;
 const OPTION: u32 = 4;
 const SYSTEM_CALL: u32 = 4;
 const DEVICE: u32 = 3;
@@ -91,7 +91,7 @@ impl Names<'_> {
     fn by_option(&self, word: &str) -> Result<Vec<Evidence>> {
         let name = plain(word.trim_start_matches("CONFIG_")).to_ascii_uppercase();
         let is_meant = |option: &str, prompt: Option<&str>| {
-            option == name
+            option.bytes().filter(|it| *it != b'_').eq(name.bytes().filter(|it| *it != b'_'))
                 || option.strip_suffix("_FS") == Some(&name)
                 || word.contains(' ')
                     && prompt.is_some_and(|prompt| is_called(&prompt.replace('/', " "), word))

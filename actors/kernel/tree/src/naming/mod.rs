@@ -41,6 +41,14 @@ pub struct Candidate {
     pub about: Option<String>,
 }
 
+/// What some words were found to mean.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Named {
+    pub paths: Vec<String>,
+    /// The single words that had no part in that.
+    pub unused: Vec<String>,
+}
+
 /// What must be asked before there is a target.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Question {
@@ -120,6 +128,13 @@ fn meanings(mut evidence: Vec<Evidence>) -> Vec<Evidence> {
     if tied.len() > 1 && evidence.iter().any(|it| tied.iter().all(|path| it.paths.contains(path))) {
         scored.insert(0, Evidence { paths: tied, weight: 2 * best });
     }
+    // So are the directories of one name that its maintainers list, as virt/kvm and arch/x86/kvm.
+    if let Some(Evidence { paths, .. }) = scored.first_mut().filter(|it| it.paths.len() == 1) {
+        let lists =
+            evidence.iter().filter(|it| it.weight == evidence::TITLE).flat_map(|it| &it.paths);
+        let twins = lists.filter(|it| !it.ends_with(".c") && split(it).1 == split(&paths[0]).1);
+        *paths = outermost(twins.chain(&*paths).cloned().collect());
+    }
     let mut distinct: Vec<Evidence> = Vec::new();
     for meaning in scored {
         if distinct.iter().all(|it| common_paths(&it.paths, &meaning.paths).is_empty()) {
@@ -180,7 +195,7 @@ impl<'a> Names<'a> {
         &self,
         words: &[String],
         sure: usize,
-    ) -> Result<std::result::Result<Vec<String>, Question>> {
+    ) -> Result<std::result::Result<Named, Question>> {
         let words = &words[..words.len().min(MOST_WORDS)];
         let (sure, rest) = words.split_at(sure.min(words.len()));
         let (first, rest) = if sure.is_empty() { (rest, sure) } else { (sure, rest) };
@@ -199,10 +214,13 @@ impl<'a> Names<'a> {
         let Some((_, (mut word, mut found))) = known.next().filter(|_| rivals > 0) else {
             return self.nothing(words, first).map(Err);
         };
-        let mut text = None;
+        let (mut text, mut used) = (None, vec![word]);
         for (at, (other, others)) in known {
             match narrowed((word, &found), (other, &others)) {
-                Some(both) => (word, found) = (if found.len() > 1 { word } else { other }, both),
+                Some(both) => {
+                    (word, found) = (if found.len() > 1 { word } else { other }, both);
+                    used.push(other);
+                }
                 None if at < rivals && clear(&others).is_some_and(|it| it.weight > 1) => {
                     text = Some(format!("both {word} and {other} are in the tree"));
                     found.truncate(1);
@@ -213,7 +231,13 @@ impl<'a> Names<'a> {
             }
         }
         if let Some(meaning) = clear(&found).filter(|_| text.is_none()) {
-            return Ok(Ok(meaning.paths.clone()));
+            let is_used =
+                |word: &str| used.iter().any(|phrase| phrase.split(' ').any(|it| it == word));
+            let unused = words.iter().filter(|word| !word.contains(' ') && !is_used(word));
+            return Ok(Ok(Named {
+                paths: meaning.paths.clone(),
+                unused: unused.cloned().collect(),
+            }));
         }
         let text = text.unwrap_or_else(|| match found.len() {
             1 => format!("only a part of something in the tree is called {word}"),

@@ -57,7 +57,7 @@ fn in_both(check: impl Fn(&dyn Fn(&str) -> String)) {
     let names = Names::new(&source);
     check(&|words| {
         let paths = names.resolve(&list(words), 0).unwrap().map_err(Question::into_error);
-        shown(paths.map(|paths| names.target(paths)))
+        shown(paths.map(|named| names.target(named.paths)))
     });
 }
 
