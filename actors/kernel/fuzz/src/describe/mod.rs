@@ -8,7 +8,9 @@ mod files;
 mod flow;
 mod ioctl;
 mod mounts;
+mod netlink;
 mod parameters;
+mod policies;
 mod rings;
 mod sockets;
 mod source;
@@ -25,6 +27,7 @@ use std::{
 use abaci_tree::{Result, process::Cancel};
 
 use compiler::Compiler;
+pub(crate) use netlink::{FAMILY_CALL, NETLINK_GENERIC};
 use source::{Source, Unit};
 use types::Writer;
 pub(crate) use types::{identifier, literal};
@@ -42,7 +45,7 @@ const MOST_UNITS_ASKED: usize = 4;
 pub enum NothingToFuzz {
     #[error("nothing in {0} is compiled with this configuration")]
     NotCompiled(String),
-    #[error("{0} has no file or system call that a program could use")]
+    #[error("{0} has no file, socket or system call that a program could use")]
     NoInterface(String),
     #[error("the compiler could not be asked about {0}: {1}")]
     Refused(String, String),
@@ -99,6 +102,7 @@ fn derive(source: &Source, compiler: &mut Compiler) -> Option<String> {
     syscalls::describe(&files, &mut writer);
     rings::describe(&files, &mut writer);
     sockets::describe(&mut writer);
+    netlink::describe(&mut writer);
     mounts::describe(&mut writer);
     if writer.has_calls() {
         companions::describe(&mut writer);

@@ -256,3 +256,45 @@ fn code_with_no_way_in_is_said_to_have_none() {
         Err(NothingToFuzz::NoInterface(_))
     ));
 }
+
+#[test]
+fn netlink_commands_get_the_attributes_that_their_handlers_read() {
+    let driver = r#"
+enum { NLA_U32 = 3, NLA_STRING = 5, NLA_NESTED = 8 };
+enum { LAMP_NAME = 1, LAMP_LEVEL, LAMP_BULB, LAMP_UNUSED };
+enum { BULB_WATTS = 1 };
+enum { LAMP_SET = 7, RTM_NEWLAMP = 90 };
+struct nla_policy { int type; };
+struct genl_ops { int cmd; void *doit; };
+struct genl_family { const char *name; const void *policy, *ops; };
+struct lampmsg { char family, kind; };
+static const struct nla_policy bulbs[] = { [BULB_WATTS] = { .type = NLA_U32 } };
+static const struct nla_policy lamps[] = {
+    [LAMP_NAME] = { .type = NLA_STRING },
+    [LAMP_LEVEL] = { .type = NLA_U32 },
+    [LAMP_BULB] = { .type = NLA_NESTED },
+    [LAMP_UNUSED] = { .type = NLA_U32 },
+};
+static int set(void **given) {
+    return !given[LAMP_NAME] + nla_get_be32(given[LAMP_LEVEL]) + nla_parse_nested(0, 1, given[LAMP_BULB], bulbs);
+}
+static const struct genl_ops commands[] = { { .cmd = LAMP_SET, .doit = set } };
+static struct genl_family family = { .name = "lamp", .policy = lamps, .ops = commands };
+static int make(void *message) { struct lampmsg *head; return nlmsg_parse(message, sizeof(*head), 0, 1, bulbs); }
+int start(void) { return rtnl_register(2, RTM_NEWLAMP, make, 0, 0) + netlink_kernel_create(0, 31, 0); }
+"#;
+    check(
+        driver,
+        &[
+            "syz_genetlink_get_family_id$lamp(name ptr[in, string[\"lamp\"]], fd fd_netlink_16) lamp_family",
+            "\tkind\tlamp_family\n",
+            "\tcommand\tconst[LAMP_SET, int8]",
+            "netlink_attribute[LAMP_LEVEL, 0, int32be]",
+            "netlink_attribute[LAMP_BULB, 1, array[bulbs_1]]",
+            "sendto$RTM_NEWLAMP(fd fd_netlink_0,",
+            "\tfamily\tconst[2, int8]\n\tkind\tint8\n\trest\tarray[const[0, int8], 2]",
+            "protocol const[31]",
+        ],
+    );
+    assert!(!described(driver).unwrap().contains("LAMP_UNUSED"));
+}

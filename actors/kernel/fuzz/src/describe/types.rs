@@ -104,6 +104,11 @@ impl<'a> Writer<'a> {
         name
     }
 
+    pub(super) fn declare<'n>(&mut self, name: &'n str, declaration: &str) -> &'n str {
+        self.types.entry(name.into()).or_insert_with(|| declaration.into());
+        name
+    }
+
     /// A packed struct, or a union. `fields` are names and types.
     pub(super) fn record(
         &mut self,

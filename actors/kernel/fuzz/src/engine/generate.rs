@@ -15,7 +15,7 @@ use crate::syzlang::{
 
 /// Past this many pointers or nested calls, a pointer is null and no resource is made.
 const DEEPEST: usize = 6;
-const MOST_ELEMENTS: usize = 128;
+pub(super) const MOST_ELEMENTS: usize = 128;
 /// Past this many arguments in one call, an array has one element at most.
 const MOST_ARGUMENTS: usize = 2000;
 /// How many accepted forms of one call are remembered.

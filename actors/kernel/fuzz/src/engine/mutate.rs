@@ -5,7 +5,7 @@ use rand::{RngExt, seq::IndexedRandom};
 
 use super::{
     choice::disrupts,
-    generate::Generator,
+    generate::{Before, Generator, MOST_ELEMENTS},
     program::{Argument, Program},
 };
 use crate::syzlang::{Content, Direction, Meaning, Type, TypeId};
@@ -84,14 +84,43 @@ impl Generator<'_> {
         let (chosen, mut seen) = (self.below(count), 0);
         descriptions.walk(&mut invocation, &mut |ty, direction, argument| {
             if is_open(ty, direction) {
-                if seen == chosen && (self.one_in(2) || !self.nudge(ty, argument)) {
-                    *argument = self.argument(ty, direction, &mut program.calls, 0);
+                let before = &mut program.calls;
+                if seen == chosen
+                    && !self.resize(ty, direction, argument, before)
+                    && (self.one_in(2) || !self.nudge(ty, argument))
+                {
+                    *argument = self.argument(ty, direction, before, 0);
                 }
                 seen += 1;
             }
         });
         program.calls.push(invocation);
         program.calls.extend(after);
+    }
+
+    /// Mostly gives an array one element more or fewer, so that the rest of it is kept.
+    fn resize(
+        &mut self,
+        ty: TypeId,
+        direction: Direction,
+        argument: &mut Argument,
+        before: &mut Before,
+    ) -> bool {
+        let (Type::Array { element, length }, Argument::Group(elements)) =
+            (self.descriptions.ty(ty), argument)
+        else {
+            return false;
+        };
+        let count = elements.len() as u64;
+        match self.below(4) {
+            0 | 1 if count < *length.end() && elements.len() < MOST_ELEMENTS => {
+                let new = self.argument(*element, direction, before, 0);
+                elements.insert(self.below(elements.len() + 1), new);
+            }
+            2 if count > *length.start() => drop(elements.remove(self.below(elements.len()))),
+            _ => return false,
+        }
+        true
     }
 
     /// Makes a small change, or one that the type forbids, if the argument allows one.

@@ -10,6 +10,7 @@ use super::{
     parse::{Body, Declaration, Member, Term},
     print,
 };
+use crate::describe::FAMILY_CALL;
 
 /// They fit a parameter of any size. syzkaller also combines them, and strays from them.
 const NUMBERS: &str = "0 1 2 3 4 7 8 16 32 64 127 255 -1";
@@ -74,11 +75,12 @@ impl Library {
         }
     }
 
-    /// syzkaller has its own, whose arguments change from one release to the next.
+    /// syzkaller has its own, whose arguments change from one release to the next. Generic netlink
+    /// cannot do without its one.
     fn without_pseudo_calls(&self) -> Self {
         let calls = self.calls().into_iter().map(|call| call.name.head.clone());
-        let real =
-            self.extract(&calls.filter(|name| !name.starts_with("syz_")).collect::<Vec<_>>());
+        let is_kept = |name: &String| !name.starts_with("syz_") || name.starts_with(FAMILY_CALL);
+        let real = self.extract(&calls.filter(is_kept).collect::<Vec<_>>());
         real.extract(&real.resolve(true, false).0.usable(|_| false))
     }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Descriptions, Library, Meaning, ResourceId, Syscall, Traffic, Type};
+use super::{Content, Descriptions, Library, Meaning, ResourceId, Syscall, Traffic, Type};
+use crate::describe::{FAMILY_CALL, NETLINK_GENERIC};
 
 /// A resource with this many kinds, as a descriptor has, ties no call to a target.
 const KINDS_OF_A_GENERIC: usize = 12;
@@ -19,6 +20,17 @@ const COMPANIONS: [&str; 9] = [
     "write",
     "close",
 ];
+
+const AF_NETLINK: u64 = 16;
+
+#[derive(PartialEq)]
+enum Family {
+    Address(u64),
+    /// By its protocol.
+    Netlink(u64),
+    /// Of generic netlink, by its name.
+    Generic(Vec<u8>),
+}
 
 /// Whether a described path, in which `#` is a digit, can be the other, in which `*` is anything.
 fn is_same_file(described: &str, own: &str) -> bool {
@@ -37,13 +49,21 @@ impl Descriptions {
         is_number || kinds.count() > KINDS_OF_A_GENERIC
     }
 
-    /// The address family of a call that makes a socket.
-    fn family(&self, call: &Syscall) -> Option<u64> {
-        match self.ty(call.parameters.first()?.ty) {
-            Type::Integer { meaning: Meaning::Constant(family), .. } => {
-                Some(*family).filter(|_| call.system_call().contains("socket"))
-            }
+    /// What a call makes a socket for, or looks up.
+    fn family(&self, call: &Syscall) -> Option<Family> {
+        let constant = |at: usize| match self.ty(call.parameters.get(at)?.ty) {
+            Type::Integer { meaning: Meaning::Constant(value), .. } => Some(*value),
             _ => None,
+        };
+        if call.system_call() == FAMILY_CALL
+            && let Type::Pointer { target, .. } = self.ty(call.parameters.first()?.ty)
+            && let Type::Bytes { content: Content::OneOf(names), .. } = self.ty(*target)
+        {
+            return Some(Family::Generic(names.first()?.clone()));
+        }
+        match constant(0).filter(|_| call.system_call().contains("socket"))? {
+            AF_NETLINK => constant(2).filter(|it| *it != NETLINK_GENERIC).map(Family::Netlink),
+            family => Some(Family::Address(family)),
         }
     }
 
@@ -87,7 +107,7 @@ impl Library {
         let calls: Vec<(&Syscall, Traffic)> =
             calls.map(|it| (it, all.traffic(it, false))).collect();
         let (own, paths) = (|| derived.own_calls(), derived.own_paths());
-        let families: Vec<u64> = own().filter_map(|call| derived.family(call)).collect();
+        let families: Vec<Family> = own().filter_map(|call| derived.family(call)).collect();
         let is_entry = |call: &Syscall| {
             let name = call.system_call().trim_start_matches("syz_");
             let opens = |path: &String| paths.iter().any(|own| is_same_file(path, own));
@@ -100,6 +120,15 @@ impl Library {
         };
         let mut chosen: BTreeSet<usize> =
             (0..calls.len()).filter(|at| is_entry(calls[*at].0)).collect();
+        // All of generic netlink shares one kind of socket, and a message has its family inside.
+        let lookups = chosen.iter().map(|at| calls[*at].0);
+        let ids: Vec<ResourceId> = lookups
+            .filter(|it| it.system_call() == FAMILY_CALL)
+            .filter_map(|it| it.returns)
+            .collect();
+        chosen.extend(
+            (0..calls.len()).filter(|at| calls[*at].1.used.iter().any(|it| ids.contains(it))),
+        );
 
         for _ in 0..ROUNDS {
             let made: BTreeSet<ResourceId> =

@@ -81,6 +81,26 @@ fn a_device_gets_its_own_calls_and_the_makers_of_what_they_need() {
 }
 
 #[test]
+fn a_netlink_family_gets_its_own_messages_and_no_others() {
+    let family = |name: &str| {
+        format!(
+            "resource {name}[int16]\nsyz_genetlink_get_family_id${name}(name ptr[in, string[\"{name}\"]], fd generic) {name}\n\
+             sendto${name}(fd generic, message ptr[in, {name}])\n"
+        )
+    };
+    let shared = "define __NR_socket 1\ndefine __NR_sendto 2\nresource generic[fd]\n\
+                  socket$generic(family const[16], kind const[3], protocol const[16]) generic\n\
+                  socket$route(family const[16], kind const[3], protocol const[0]) fd\n";
+    let library = Library::parse(&[shared, &family("lamp"), &family("oven")].concat()).unwrap();
+    let derived = shared.replace("protocol const[0]", "protocol const[9]") + &family("lamp");
+    let derived = Descriptions::parse(&derived.replace("sendto$", "sendto$own_")).unwrap();
+    assert_eq!(
+        library.select(&[], &derived, |_, _| true),
+        ["socket$generic", "syz_genetlink_get_family_id$lamp", "sendto$lamp"]
+    );
+}
+
+#[test]
 fn what_this_kernel_lacks_is_left_out_and_a_mistake_names_its_file() {
     let mut library = whole_kernel();
     let left_out: Vec<String> = library.load().unwrap().1.into_iter().map(|it| it.reason).collect();
