@@ -2,18 +2,16 @@
 
 use std::{
     io::{Read, Write},
-    os::fd::AsFd,
     time::{Duration, Instant},
 };
 
 use abaci_report::Report;
 use abaci_tree::{Error, Result, process::Cancel};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::{
     Collect, Machine, Script, Trace,
     protocol::{self, Request},
-    qemu::{Qemu, broken},
+    qemu::{Qemu, broken, readable},
 };
 
 /// A small kernel boots in five seconds. The rest is for large ones and busy hosts.
@@ -333,11 +331,8 @@ impl Guest {
                 self.scanned -= CONSOLE_KEPT;
             }
             let left = deadline.saturating_duration_since(Instant::now());
-            let mut sockets = [&self.qemu.console, &self.qemu.port]
-                .map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN));
-            let _ = poll(&mut sockets, PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX));
             // The console comes first: a report is printed before the reply that follows it.
-            let (socket, into) = match sockets.map(|socket| socket.any().unwrap_or(true)) {
+            let (socket, into) = match readable([&self.qemu.console, &self.qemu.port], left) {
                 [true, _] => (&mut self.qemu.console, &mut self.console),
                 [_, true] => (&mut self.qemu.port, &mut self.received),
                 _ if left.is_zero() => return Ok(Heard::Nothing),

@@ -3,9 +3,12 @@
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
-    os::{fd::OwnedFd, unix::net::UnixStream},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     process::{Command, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use abaci_tree::{
@@ -13,6 +16,7 @@ use abaci_tree::{
     process::{Cancel, Group},
 };
 use command_fds::{CommandFdExt, FdMapping};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::Deserialize;
 
 use crate::Machine;
@@ -83,15 +87,33 @@ impl Qemu {
 
     fn execute(&mut self, command: &str) -> io::Result<()> {
         writeln!(self.monitor.get_mut(), "{command}")?;
-        for line in self.monitor.by_ref().lines() {
-            let answer: Answer = serde_json::from_str(&line?)?;
+        loop {
+            self.await_monitor()?;
+            let line =
+                self.monitor.by_ref().lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
+            let answer: Answer = serde_json::from_str(&line)?;
             let Some(said) = answer.error.as_ref().or(answer.returned.as_ref()) else { continue };
             // These commands say nothing when they succeed.
             let failed =
                 answer.error.is_some() || said.as_str().is_some_and(|text| !text.is_empty());
             return if failed { Err(io::Error::other(said.to_string())) } else { Ok(()) };
         }
-        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    /// Discards the console's output meanwhile. arm64's serial port stops the whole of QEMU while
+    /// its socket is full, and a crashed kernel often has more to say.
+    fn await_monitor(&mut self) -> io::Result<()> {
+        let deadline = Instant::now() + MONITOR_PATIENCE;
+        while self.monitor.buffer().is_empty() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            match readable([self.monitor.get_ref(), &self.console], left) {
+                [true, _] => break,
+                _ if left.is_zero() => return Err(io::ErrorKind::TimedOut.into()),
+                [_, true] if self.console.read(&mut [0; 4096])? == 0 => break,
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Once the sockets have closed: succeeds if the guest reset itself, and fails if QEMU did.
@@ -104,6 +126,13 @@ impl Qemu {
         self.group.child.stderr.take().map(|mut stderr| stderr.read_to_string(&mut said));
         Err(broken(io::Error::other(format!("{status}; {}", said.trim()))))
     }
+}
+
+/// Waits until one of them has something to read, or has closed.
+pub(crate) fn readable(sockets: [&UnixStream; 2], time: Duration) -> [bool; 2] {
+    let mut sockets = sockets.map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN));
+    let _ = poll(&mut sockets, PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX));
+    sockets.map(|socket| socket.any().unwrap_or(true))
 }
 
 pub(crate) fn broken(error: io::Error) -> Error {

@@ -168,7 +168,8 @@ fn netfilter<'a>(
 ) -> Option<()> {
     let (source, id) = (writer.source, subsystem.member("subsys_id")?);
     let table = source.find(subsystem.unit, subsystem.member("cb")?)?;
-    let header = [("family", "int8[0:10]"), ("version", "const[0, int8]"), ("id", "int16be[0:3]")];
+    // Objects are found by their family and name, so two messages must often agree on it.
+    let header = [("family", "int8[1:2]"), ("version", "const[0, int8]"), ("id", "int16be[0:3]")];
     let mut batched = Vec::new();
     for entry in entries(table, |member| member.starts_with('[')) {
         let name = entry.name.trim_matches(['[', ']']);
