@@ -19,6 +19,7 @@ const DEVICE: u32 = 3;
 const DIRECTORY: u32 = 3;
 const MODULE: u32 = 2;
 const FILE: u32 = 1;
+const PROMPT_OF_ONE_WORD: u32 = 1;
 /// One file of a module with another name is too little to go on without asking.
 const PART: u32 = 0;
 
@@ -46,7 +47,26 @@ fn is_called(title: &str, name: &str) -> bool {
 }
 
 impl Names<'_> {
+    /// Of the word as it is, or else of its singular, or else of the option whose prompt it is.
     pub(super) fn evidence(&self, word: &str) -> Result<Vec<Evidence>> {
+        let singulars = ["s", "es"].into_iter().filter_map(|ending| word.strip_suffix(ending));
+        for form in [word].into_iter().chain(singulars.filter(|it| it.len() > 3)) {
+            let found = self.by_name(form)?;
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        let prompts = self.kconfig.symbols.iter().filter_map(|(option, symbol)| {
+            (words(symbol.prompt.as_ref()?) == words(word)).then_some(option.as_str())
+        });
+        let mut found = Vec::new();
+        for option in prompts.filter(|_| !words(word).is_empty()).collect::<Vec<_>>() {
+            found.extend(evidence(self.built_by(&[option])?, PROMPT_OF_ONE_WORD));
+        }
+        Ok(found)
+    }
+
+    fn by_name(&self, word: &str) -> Result<Vec<Evidence>> {
         let mut found = self.by_path(word);
         if found.iter().any(|it| it.weight == PATH) {
             return Ok(found);
@@ -134,7 +154,11 @@ impl Names<'_> {
             paths.filter(|path| self.source.c_files_under(path).next().is_some()).collect();
         let is_all =
             self.source.c_files_under(directory).all(|it| paths.iter().any(|path| path == it));
-        if is_all && !paths.is_empty() { vec![directory.into()] } else { paths }
+        if is_all && !paths.is_empty() && !directory.is_empty() {
+            vec![directory.into()]
+        } else {
+            paths
+        }
     }
 
     /// The directories whose Makefile has such an `obj-` line.

@@ -208,7 +208,7 @@ impl<'a> Names<'a> {
             }
         }
         // A stray word may be the name of some file. One that the tree knows better comes first.
-        known.sort_by_key(|(_, found)| found[0].weight <= 1);
+        known.sort_by_key(|(_, found)| std::cmp::Reverse(found[0].weight.min(2)));
         let (rivals, others) = (known.len(), self.known(rest, &known)?);
         let mut known = known.into_iter().chain(others).enumerate();
         let Some((_, (mut word, mut found))) = known.next().filter(|_| rivals > 0) else {

@@ -3,7 +3,8 @@ use crate::{Arch, Hash, process::Cancel, testing::Sample};
 
 pub(crate) fn tree() -> (Sample, Hash) {
     let sample = Sample::new();
-    let kconfig = "config NET\nconfig RING\nconfig NETDEVICES\n\tdepends on NET\nconfig PIPE_X\n\
+    let kconfig = "config NET\nconfig RING\n\tbool \"Hoop support\"\n\
+                   config NETDEVICES\n\tdepends on NET\nconfig PIPE_X\n\
                    \ttristate \"Crossed pipe tunnel\"\nconfig USB\nconfig BLOCK\n\
                    config VIRTIO_BLK\n\tdepends on BLOCK\n";
     let ring = "#include <linux/blkdev.h>\nstatic int ring_enter(int a)\n{\n}\n\
@@ -64,7 +65,16 @@ fn in_both(check: impl Fn(&dyn Fn(&str) -> String)) {
 #[test]
 fn words_name_paths_titles_modules_options_devices_and_system_calls() {
     in_both(|named| {
-        for words in ["quickly IO-ring", "io+ring io ring", "qq", "ring_wait", "quick+queue"] {
+        for words in [
+            "quickly IO-ring",
+            "io+ring io ring",
+            "qq",
+            "ring_wait",
+            "quick+queue",
+            "CONFIG_RING",
+            "io_rings",
+            "hoop",
+        ] {
             assert_eq!(named(words), "io_ring with RING", "{words}");
         }
         for words in ["px", "CONFIG_PIPE_X", "drivers/net/a.c", "pipex0", "crossed+pipe+tunnel"] {
@@ -82,7 +92,7 @@ fn maintainers_settle_a_shared_name_and_otherwise_the_user_is_asked() {
         assert_eq!(named("net lamp"), "drivers/net/lamp.c with NET NETDEVICES");
         assert!(named("px qq").starts_with("both px and qq are in the tree"));
         assert!(named("nonesuch").starts_with("nothing in the tree is called nonesuch; name a"));
-        assert!(named("io_rnig").ends_with("path: io_ring (QUICK QUEUE (QQ) SUBSYSTEM)"));
+        assert!(named("io_rnig").ends_with("path: io_ring (Hoop support)"));
         assert!(named("tunnel").ends_with("path: drivers/net/a.c (Crossed pipe tunnel)"));
     });
 }
