@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Home, git, signal, skip, wait_until};
 
-fn kept() -> PathBuf {
+pub fn kept() -> PathBuf {
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache")).join("abaci-tests")
 }

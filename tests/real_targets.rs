@@ -1,13 +1,14 @@
-//! Targets other than the demo's, on Linux 6.1: its own subsystems, and a module on arm64.
+//! Targets other than the demo's, on Linux 6.1: its own subsystems, a module on arm64, and a hang.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path, process::Command, time::Duration};
 
 use abaci_demo::DEBIAN_TARBALL;
-use abaci_tree::Arch;
+use abaci_guest::{Guest, Machine, image};
+use abaci_tree::{Arch, process::Cancel};
 use serde_json::{Value, json};
 
 use crate::{
-    real_kernel::{generate, home},
+    real_kernel::{generate, home, kept},
     support::{Home, git, skip},
 };
 
@@ -62,8 +63,8 @@ fn real_kernel_source_is_planned_and_described_and_left_as_it_was() {
     assert!(listing(&home.path("a tree")) == before, "the source was changed");
 }
 
-/// A repository whose one commit is Linux with the module.
-fn tree_with_module(home: &Home) {
+/// A repository whose one commit is Linux with a driver, which `kind` makes a module or built in.
+fn tree_with_driver(home: &Home, name: &str, source: &str, kind: char) {
     let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
     git(
         &home.path(""),
@@ -71,12 +72,12 @@ fn tree_with_module(home: &Home) {
     );
     let tree = home.path("tree");
     git(&tree, &["sparse-checkout", "set", "drivers/misc"]);
-    home.write("tree/drivers/misc/latch.c", include_str!("latch/latch.c"));
+    home.write(&format!("tree/drivers/misc/{name}.c"), source);
     let makefile = fs::read_to_string(tree.join("drivers/misc/Makefile")).unwrap();
-    home.write("tree/drivers/misc/Makefile", makefile + "obj-m += latch.o\n");
+    home.write("tree/drivers/misc/Makefile", format!("{makefile}obj-{kind} += {name}.o\n"));
     git(&tree, &["checkout", "--orphan", "alone"]);
     git(&tree, &["add", "--force", "drivers/misc"]);
-    git(&tree, &["commit", "-m", "Add the latch"]);
+    git(&tree, &["commit", "-m", "Add a driver"]);
 }
 
 fn first_slice(home: &Home, task: &Value) -> Value {
@@ -91,7 +92,7 @@ fn real_kernel_on_arm64_a_modules_race_and_failed_allocation_are_found_and_repro
     if Arch::Arm64.gcc().locate().and(Arch::Arm64.qemu().locate()).is_err() {
         return skip("it needs a compiler and QEMU for arm64, which deploy/run-tests installs");
     }
-    tree_with_module(&home);
+    tree_with_driver(&home, "latch", include_str!("latch/latch.c"), 'm');
     let run = |more: &[&str]| {
         let sentence = "在 arm64 上测试 latch 驱动，开启故障注入";
         home.json(
@@ -128,6 +129,40 @@ fn real_kernel_on_arm64_a_modules_race_and_failed_allocation_are_found_and_repro
     let third = run(&["--for", "5s", "--no-analysis"]);
     let inherits = |task| first_slice(&home, task)["setting"]["is_inherited"].clone();
     assert_eq!([&first, &second, &third].map(inherits), [false, false, true]);
+}
+
+#[test]
+fn real_kernel_hang_is_a_bug_and_the_leap_of_time_at_a_restore_is_not() {
+    let Some((home, _cores)) = home() else { return };
+    tree_with_driver(&home, "stall", include_str!("stall/stall.c"), 'y');
+    let run = home.json(&[
+        "run",
+        "test the stall driver for 20 seconds",
+        "--repo",
+        "tree",
+        "--cpus",
+        "1",
+        "--no-analysis",
+    ]);
+    let titles: Vec<&Value> =
+        run["bugs"].as_array().unwrap().iter().map(|it| &it["title"]).collect();
+    assert_eq!(titles, ["BUG: soft lockup in stall_ioctl"]);
+
+    let slice = first_slice(&home, &run);
+    let kernel =
+        kept().join("cache/artifacts").join(slice["kernel"]["image"]["sha256"].as_str().unwrap());
+    let cancel = Cancel::default();
+    home.write("initramfs", image::initramfs(&cancel).unwrap());
+    let machine = Machine::smallest(Arch::X86_64, kernel, home.path("initramfs"));
+    let mut guest = Guest::boot(&machine, &cancel).unwrap().unwrap();
+    let boot_time = guest.boot_time();
+    std::thread::sleep(guest.detector_time() + Duration::from_secs(2));
+    for _ in 0..3 {
+        assert!(!guest.files().unwrap().is_empty());
+        guest.restore().unwrap();
+        assert!(guest.linger(Duration::from_secs(1)).unwrap().is_none());
+    }
+    assert_eq!(guest.boot_time(), boot_time, "the guest was booted again");
 }
 
 #[test]

@@ -19,6 +19,8 @@ const BOOT_PATIENCE: Duration = Duration::from_secs(300);
 /// The other time-outs are multiples of the boot's time, and no less than these.
 const LEAST_ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 const LEAST_DETECTOR_TIME: Duration = Duration::from_secs(14);
+/// For the kernel to finish its grace periods and go idle before the snapshot.
+const TIME_TO_SETTLE: Duration = Duration::from_millis(60);
 /// The executor takes requests of 8 MB.
 const LARGEST_PIECE: usize = 1 << 20;
 /// A report with no last line is taken as whole once the console has been quiet this long.
@@ -117,8 +119,11 @@ impl Guest {
             match (heard, executor.or(abaci_report::parse(&log).map(|report| report.title))) {
                 (Heard::Reply(_), _) => {
                     (guest.scanned, guest.boot_time) = (0, start.elapsed());
-                    guest.arm_detectors()?;
+                    guest.tune_detectors()?;
+                    guest.arm_detectors(false)?;
+                    std::thread::sleep(TIME_TO_SETTLE);
                     guest.qemu.save().map_err(broken)?;
+                    guest.arm_detectors(true)?;
                     guest.is_clean = true;
                     return Ok(Ok(guest));
                 }
@@ -150,7 +155,7 @@ impl Guest {
         (2 * self.boot_time).max(LEAST_DETECTOR_TIME)
     }
 
-    fn arm_detectors(&mut self) -> Result<()> {
+    fn tune_detectors(&mut self) -> Result<()> {
         let seconds = self.detector_time().as_secs();
         // A panic prints the stack, which a quiet console would otherwise leave out.
         let settings = [
@@ -164,6 +169,14 @@ impl Guest {
             self.put(&format!("/proc/sys/kernel/{name}"), value.to_string().as_bytes())?;
         }
         Ok(())
+    }
+
+    /// QEMU does not put x86's time stamp counter back, so a restored kernel finds that time has
+    /// leapt. The detectors that would call that a lock-up are therefore off in the snapshot.
+    fn arm_detectors(&mut self, on: bool) -> Result<()> {
+        let digit = |it: bool| [b'0' + u8::from(it)];
+        self.put("/proc/sys/kernel/soft_watchdog", &digit(on))?;
+        self.put("/sys/module/rcupdate/parameters/rcu_cpu_stall_suppress", &digit(!on)).map(drop)
     }
 
     /// Appends to a file in the guest until the next restore, and says whether that worked.
@@ -200,7 +213,9 @@ impl Guest {
             let id = self.send(&Request::Ping);
             matches!(self.listen(Some(id), |_| false, self.answer_patience())?, Heard::Reply(_))
         };
-        if !restored {
+        if restored {
+            self.arm_detectors(true)?;
+        } else {
             *self = Self::boot(&self.machine, &self.cancel)?.map_err(|again| {
                 let cause =
                     format!("a kernel that had booted failed to boot again: {}", again.reason);

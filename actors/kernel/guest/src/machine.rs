@@ -13,7 +13,7 @@ use crate::Guest;
 /// Addresses are not random, so that blocks are the same in every guest, and so that a reproducer
 /// which maps a fixed address never covers its own heap by chance.
 const COMMAND_LINE: &str = "loglevel=5 nokaslr norandmaps oops=panic kasan_multi_shot \
-    mitigations=off rdinit=/init";
+    mitigations=off rcupdate.rcu_expedited=1 rdinit=/init";
 /// A kernel with a larger image than this is a distribution's, and needs more memory.
 const SMALL_IMAGE: u64 = 12 << 20;
 /// With KVM even a large kernel has booted by then.

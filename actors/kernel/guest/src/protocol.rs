@@ -3,6 +3,8 @@
 //! A request is its id, its kind, its length in words and a body. A reply is the id, its length in
 //! bytes and a body.
 
+use std::time::Duration;
+
 use crate::{Manner, Script, Store, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub enum Collect {
 pub struct Trace {
     /// [`Trace::NOT_RUN`] if an earlier call killed the process.
     pub errno: u32,
+    /// By the guest's clock.
+    pub time: Duration,
     /// The low halves of the addresses of the instrumented blocks, in the order that they ran.
     pub blocks: Vec<u32>,
     pub comparisons: Vec<Comparison>,
@@ -156,12 +160,13 @@ pub(crate) fn traces(mut body: &[u8], scripts: &[(&Script, Collect)]) -> Vec<Vec
     let not_run = Trace { errno: Trace::NOT_RUN, ..Trace::default() };
     let mut traces: Vec<_> =
         scripts.iter().map(|(script, _)| vec![not_run.clone(); script.calls.len()]).collect();
-    while let Some((head, rest)) = body.split_at_checked(12)
-        && let Some((entries, rest)) = rest.split_at_checked(little_endian(&head[8..]) as usize)
+    while let Some((head, rest)) = body.split_at_checked(16)
+        && let Some((entries, rest)) = rest.split_at_checked(little_endian(&head[12..]) as usize)
         && let [call, script] = [&head[..2], &head[2..4]].map(|it| little_endian(it) as usize)
         && let Some(trace) = traces.get_mut(script).and_then(|traces| traces.get_mut(call))
     {
         trace.errno = little_endian(&head[4..8]) as u32;
+        trace.time = Duration::from_micros(little_endian(&head[8..12]));
         if scripts[script].1 == Collect::Comparisons {
             trace.comparisons.extend(entries.chunks_exact(28).map(|entry| Comparison {
                 size: 1 << (entry[0] >> 1 & 3),
@@ -186,15 +191,17 @@ mod tests {
     #[test]
     fn a_reply_is_found_after_debris_and_only_when_whole() {
         let id = 0x1122_3344_5566_7788u64;
-        let body = [0x10001u32, 2, 8, 0xaa, 0xbb, 0, 0, u32::MAX].map(u32::to_le_bytes).concat();
+        let body =
+            [0x10001u32, 2, 70, 8, 0xaa, 0xbb, 0, 0, 0, u32::MAX].map(u32::to_le_bytes).concat();
         let mut received =
-            [&b"debris"[..], &id.to_le_bytes(), &32u64.to_le_bytes(), &body[..31]].concat();
+            [&b"debris"[..], &id.to_le_bytes(), &40u64.to_le_bytes(), &body[..39]].concat();
         assert_eq!(take_reply(&mut received, id), None);
-        received.push(body[31]);
+        received.push(body[39]);
         let script = Script { calls: vec![Call::default(); 2] };
         let body = take_reply(&mut received, id).unwrap();
         let traces = traces(&body, &[(&script, Collect::Blocks); 2]);
         assert_eq!((traces[1][1].errno, &traces[1][1].blocks[..]), (2, &[0xaa, 0xbb][..]));
+        assert_eq!(traces[1][1].time, Duration::from_micros(70));
         assert_eq!(traces[0][0].errno, Trace::NOT_RUN);
     }
 

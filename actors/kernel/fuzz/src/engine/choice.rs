@@ -17,6 +17,8 @@ pub(crate) struct Choice<'a> {
     /// For each resource, the calls that make one and those that are passed just that kind.
     makers: Vec<Vec<usize>>,
     takers: Vec<Vec<usize>>,
+    /// The calls that open a path and give a descriptor of no special kind.
+    file_openers: Vec<usize>,
 }
 
 /// Closing a file, or opening it again, mostly ends or splits a sequence.
@@ -38,7 +40,13 @@ impl<'a> Choice<'a> {
             traffic.passed.iter().for_each(|passed| takers[passed.0].push(at));
         }
         makers.iter_mut().chain(&mut takers).for_each(Vec::dedup);
-        Self { descriptions, fruitless_runs: vec![Some(0); traffic.len()], traffic, makers, takers }
+        let opens_file = |at: &usize| {
+            let call = &descriptions.calls[*at];
+            call.returns == Some(ResourceId::FD) && call.system_call().starts_with("open")
+        };
+        let file_openers = (0..traffic.len()).filter(opens_file).collect();
+        let fruitless_runs = vec![Some(0); traffic.len()];
+        Self { descriptions, fruitless_runs, traffic, makers, takers, file_openers }
     }
 
     pub(crate) fn note(&mut self, name: &str, reached: bool) {
@@ -79,10 +87,20 @@ impl<'a> Choice<'a> {
     }
 
     pub(crate) fn maker(&self, wanted: ResourceId, rng: &mut impl Rng) -> Option<&'a Syscall> {
+        // Of all descriptors, a plain file's is the one that most calls take.
+        if wanted == ResourceId::FD && !self.file_openers.is_empty() && rng.random_ratio(1, 3) {
+            return Some(&self.descriptions.calls[*self.file_openers.choose(rng)?]);
+        }
         // One that needs nothing else keeps the program short.
         let two = [self.makers[wanted.0].choose(rng)?, self.makers[wanted.0].choose(rng)?];
         let at = two.into_iter().min_by_key(|at| self.traffic[**at].passed.len())?;
         Some(&self.descriptions.calls[*at])
+    }
+
+    pub(crate) fn makes_descriptor(&self, name: &str) -> bool {
+        let at = self.descriptions.named.get(name);
+        let mut made = at.into_iter().flat_map(|at| &self.traffic[*at].made);
+        made.any(|made| self.descriptions.is_kind_of(*made, ResourceId::FD))
     }
 
     /// How many of these calls make a `wanted`.

@@ -120,8 +120,15 @@ impl<'a> Generator<'a> {
             Type::Integer { meaning: Meaning::Resource(wanted), .. } => {
                 // What was taken for a handle may be a size, or a number that the caller chooses.
                 let is_file = self.descriptions.is_kind_of(*wanted, ResourceId::FD);
-                let is_address = self.descriptions.resources[wanted.0].size == 8;
-                match self.one_in(if is_file || is_address { 100 } else { 5 }) {
+                let resource = &self.descriptions.resources[wanted.0];
+                // Such as AT_FDCWD, which does as well as an open directory.
+                if let Some(&named) =
+                    resource.special.first().filter(|it| is_file && **it as i32 != -1)
+                    && self.one_in(2)
+                {
+                    return Argument::Integer(named);
+                }
+                match self.one_in(if is_file || resource.size == 8 { 100 } else { 5 }) {
                     true => self.stand_in(*wanted),
                     false => self.resource(*wanted, before, depth),
                 }

@@ -2,6 +2,7 @@
 
 mod campaign;
 mod choice;
+mod costs;
 mod coverage;
 mod files;
 mod generate;
@@ -23,6 +24,7 @@ use abaci_tree::Result;
 
 use crate::Descriptions;
 pub use campaign::{Campaign, Corpus, News};
+use costs::Costs;
 use coverage::{Coverage, Feature};
 pub use files::find_files;
 use generate::Generator;
@@ -91,6 +93,7 @@ pub struct Fuzzer<'a> {
     suspects: Vec<Program>,
     hints: Hints,
     coverage: Coverage,
+    costs: Costs,
     history: History,
     counts: Counts,
     batch_size: usize,
@@ -121,6 +124,7 @@ impl Campaign {
             suspects,
             hints,
             coverage,
+            costs: Costs::default(),
             history: History::new(),
             counts,
             batch_size: 1,
@@ -220,8 +224,16 @@ impl<'a> Fuzzer<'a> {
         let (edges, mut features, mut last) = (self.coverage.edges(), Vec::new(), 0);
         for (at, (call, trace)) in program.calls.iter().zip(traces).enumerate() {
             self.generator.choice.note(&call.name, !trace.blocks.is_empty());
+            // Opening some other file reaches nothing, so the corpus cannot teach how it is done.
+            if trace.errno == 0
+                && trace.blocks.is_empty()
+                && self.generator.choice.makes_descriptor(&call.name)
+            {
+                self.generator.remember_accepted(call);
+            }
             let reached = self.coverage.features(trace);
             let new = self.coverage.add(reached);
+            self.costs.note(&call.name, trace, !new.is_empty());
             last = if new.is_empty() { last } else { at };
             features.extend(new);
         }
@@ -326,7 +338,12 @@ impl<'a> Fuzzer<'a> {
         if self.can_race && self.generator.one_in(RUNS_PER_RACE) {
             self.generator.race(&mut program);
         }
-        program.calls.retain(|call| self.generator.descriptions.call(&call.name).is_some());
+        program.calls.retain(|call| {
+            let Generator { descriptions, choice, .. } = &self.generator;
+            descriptions.call(&call.name).is_some()
+                && (!self.costs.has_had_its_share(&call.name)
+                    || choice.makes_descriptor(&call.name))
+        });
         (program, false)
     }
 

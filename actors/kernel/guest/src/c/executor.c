@@ -18,7 +18,7 @@ struct call {
 static struct thread {
 	pthread_t id;
 	int kcov_fd, mode, error;
-	uint64_t *kcov, count, arguments[6];
+	uint64_t *kcov, count, time, arguments[6];
 	long result;
 	const struct call *call;
 	sem_t has_call;
@@ -61,6 +61,7 @@ static void invoke(struct thread *thread)
 	static long (*const pseudo[])(const uint64_t *) = { PSEUDO_CALLS };
 	const struct call *call = thread->call;
 	const uint64_t *a = thread->arguments;
+	uint64_t since = microseconds();
 
 	for (uint32_t time = 0; time <= call->repeats; time++) {
 		__atomic_store_n(thread->kcov, 0, __ATOMIC_RELAXED);
@@ -72,6 +73,7 @@ static void invoke(struct thread *thread)
 		if (thread->error == EINTR)
 			break;
 	}
+	thread->time = microseconds() - since;
 }
 
 static void keep(uint64_t slot, long value)
@@ -94,7 +96,7 @@ static void close_descriptors(void)
 			close(fd);
 }
 
-/* Answers with a finished call's error and what KCOV saw of it. */
+/* Answers with a finished call's error and time, and what KCOV saw of it. */
 static void report(struct thread *thread)
 {
 	size_t size = collect == COMPARISONS ? 28 : 4;
@@ -105,10 +107,11 @@ static void report(struct thread *thread)
 		count = MOST_BYTES_PER_CALL / size;
 	if (thread->result != -1)
 		keep(thread->call->result, thread->result);
-	if (!(out = (uint32_t *)extend(12 + count * size)))
+	if (!(out = (uint32_t *)extend(16 + count * size)))
 		return;
 	*out++ = thread->call->index;
 	*out++ = thread->error;
+	*out++ = thread->time;
 	*out++ = count * size;
 	if (collect == COMPARISONS)
 		for (uint64_t i = 0; i < count; i++)
