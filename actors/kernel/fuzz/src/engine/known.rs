@@ -15,8 +15,24 @@ pub(super) struct KnownCrashes(BTreeMap<String, Known>);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Known {
     count: u64,
-    /// What every program with this crash had.
+    /// What three in four of the programs with this crash had. One odd program must not leave only
+    /// what every useful program has.
     marks: BTreeSet<String>,
+    /// How many programs are known to have had the crash, and how many of them had each mark.
+    #[serde(default)]
+    programs: u64,
+    #[serde(default)]
+    votes: BTreeMap<String, u64>,
+}
+
+impl Known {
+    fn vote(&mut self, marks: BTreeSet<String>) {
+        self.programs += 1;
+        marks.into_iter().for_each(|mark| *self.votes.entry(mark).or_default() += 1);
+        self.votes.retain(|_, votes| *votes * 8 >= self.programs);
+        let usual = self.votes.iter().filter(|(_, votes)| **votes * 4 >= self.programs * 3);
+        self.marks = usual.map(|(mark, _)| mark.clone()).collect();
+    }
 }
 
 /// A program's calls, their manners, and their arguments' values: one call may carry many
@@ -52,11 +68,8 @@ impl KnownCrashes {
     ) -> u64 {
         let marks = program.map(|program| marks(descriptions, program)).unwrap_or_default();
         let known = self.0.entry(title).or_default();
-        if known.marks.is_empty() {
-            known.marks = marks;
-        // A crash that comes late may share nothing with the last program.
-        } else if !known.marks.is_disjoint(&marks) {
-            known.marks.retain(|mark| marks.contains(mark));
+        if !marks.is_empty() {
+            known.vote(marks);
         }
         known.count += 1;
         known.count
@@ -89,5 +102,17 @@ mod tests {
         assert_eq!(known.add("title".into(), &descriptions, Some(&program(&[[1, 8], [3, 9]]))), 2);
         assert!(known.may_repeat(&descriptions, &program(&[[1, 0], [4, 0], [3, 0]])));
         assert!(!known.may_repeat(&descriptions, &program(&[[1, 5], [2, 6]])));
+    }
+
+    #[test]
+    fn one_odd_program_is_outvoted_wherever_it_comes() {
+        let set = |marks: &[&str]| marks.iter().map(|it| it.to_string()).collect::<BTreeSet<_>>();
+        for odd in 0..4 {
+            let mut known = Known::default();
+            for at in 0..4 {
+                known.vote(set(&["open", if at == odd { "other" } else { "crash" }]));
+            }
+            assert_eq!(known.marks, set(&["crash", "open"]));
+        }
     }
 }
