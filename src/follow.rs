@@ -87,9 +87,7 @@ async fn watch(
     let mut ticks = tokio::time::interval(Duration::from_millis(200));
     let resume =
         format!("run the same command again, or `abaci resume {task}`, to go on from there");
-    let is_over = |task: &TaskState| {
-        task.ending.is_some() && task.jobs.values().all(|job| !job.progress.is_open())
-    };
+    let is_over = |task: &TaskState| task.ending.is_some() && task.open_jobs().next().is_none();
     while !state.board().task(task).is_some_and(is_over) {
         tokio::select! {
             entry = entries.try_next() => {

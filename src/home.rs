@@ -7,7 +7,9 @@ use std::{
 };
 
 use abaci_actors::{Host, Model, Webhook};
-use abaci_events::{Artifact, Event, GuestWishes, Origin, Sealed, Source, Subject, TaskId, UserId};
+use abaci_events::{
+    Artifact, BugId, Event, GuestWishes, Origin, Sealed, Source, Subject, TaskId, UserId,
+};
 use abaci_log::{Appended, Log, PrivateServer, Server};
 use abaci_replay::{Saved, State};
 use abaci_rules::RULES_VERSION;
@@ -207,10 +209,25 @@ impl Connection {
 
     /// Appends what the user does to a task. It is false if `state` was out of date.
     pub async fn append(&self, state: &State, task: TaskId, event: &Event) -> Result<bool> {
+        self.append_on(state, task, Subject::task(task), event).await
+    }
+
+    /// The same for a bug, whose event goes under the task that opened it.
+    pub async fn append_to_bug(&self, state: &State, bug: BugId, event: &Event) -> Result<bool> {
+        let Some(entry) = state.registry().entry(bug) else { return Ok(false) };
+        self.append_on(state, entry.task, Subject::bug(bug), event).await
+    }
+
+    async fn append_on(
+        &self,
+        state: &State,
+        task: TaskId,
+        subject: Subject,
+        event: &Event,
+    ) -> Result<bool> {
         let owner = state.board().task(task).map_or_else(user, |task| task.owner.clone());
         let (source, rules_version) = (Source::Cli, RULES_VERSION);
         let origin = Origin { source, task, owner, cause: None, basis: None, rules_version };
-        let subject = Subject::task(task);
         let sealed = Sealed::new(origin, subject.clone(), state.board().head(&subject), event);
         Ok(self.log.append(&sealed).await? != Appended::Conflict)
     }
@@ -218,6 +235,20 @@ impl Connection {
 
 /// The one of `things` whose id is, or starts with, what the user typed.
 pub fn pick<T>(typed: &str, what: &str, things: impl Iterator<Item = (String, T)>) -> Result<T> {
+    let cure = format!(
+        "take an id, or its first {SHORTEST_PREFIX} or more characters, from `abaci tasks` or \
+         `abaci bugs`, with the same --home"
+    );
+    pick_or(typed, what, &cure, things)
+}
+
+/// `cure` says where ids are to be had.
+pub fn pick_or<T>(
+    typed: &str,
+    what: &str,
+    cure: &str,
+    things: impl Iterator<Item = (String, T)>,
+) -> Result<T> {
     let prefix = typed.trim().to_ascii_uppercase();
     let mut found: Vec<(String, T)> = things
         .filter(|(id, _)| prefix.len() >= SHORTEST_PREFIX && id.starts_with(&prefix))
@@ -229,13 +260,10 @@ pub fn pick<T>(typed: &str, what: &str, things: impl Iterator<Item = (String, T)
             format!("give more of it: {}", ids.join(", ")),
         ));
     }
-    found.pop().map(|(_, thing)| thing).ok_or_else(|| {
-        let cure = format!(
-            "take an id, or its first {SHORTEST_PREFIX} or more characters, from `abaci tasks` or \
-             `abaci bugs`, with the same --home"
-        );
-        Error::failed(format!("there is no {what} {typed:?}"), cure)
-    })
+    found
+        .pop()
+        .map(|(_, thing)| thing)
+        .ok_or_else(|| Error::failed(format!("there is no {what} {typed:?}"), cure))
 }
 
 pub fn pick_task(typed: &str, state: &State) -> Result<TaskId> {

@@ -7,7 +7,8 @@ use std::{
 };
 
 use abaci_events::{Language, Remote};
-use abaci_tree::{Arch, Wanted, check_location, process::Cancel};
+use abaci_report::Report;
+use abaci_tree::{Arch, Source, Wanted, check_location, process::Cancel};
 use encoding_rs::{Encoding, UTF_16LE};
 use flate2::bufread::MultiGzDecoder;
 
@@ -34,6 +35,22 @@ pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
         let cause = format!("cannot read {}: {error}", path.display());
         Error::failed(cause, "check the path, and that it is a whole file that you may read")
     }
+}
+
+/// The first report in a log of any length.
+pub fn report(path: &Path) -> Result<Option<Report>> {
+    open(path).and_then(abaci_report::read).map_err(unreadable(path))
+}
+
+pub fn no_crash(path: &Path) -> Error {
+    let cause = format!("{} holds no crash report", path.display());
+    Error::failed(cause, "give the console output, with the whole of the kernel's report")
+}
+
+/// A tree, or part of one, as the architecture of `report` builds it.
+pub fn source(root: &Path, report: &Report) -> abaci_tree::Result<Source<'static>> {
+    let arch = if report.text.contains("Call trace:") { Arch::Arm64 } else { Arch::X86_64 };
+    Source::unlisted(root, arch, &Cancel::default())
 }
 
 pub fn bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! The `abaci` command.
 
 mod commands;
+mod correction;
 mod error;
 mod follow;
 mod home;
@@ -52,14 +53,22 @@ enum Command {
     Bugs,
     /// Show a task or a bug, with its evidence
     Show(show::Show),
+    /// Make two bugs one
+    Merge(merge::Merge),
+    /// Move crashes to a bug of their own, or undo a merge
+    Split(split::Split),
+    /// Mark a bug as fixed, so that its return is a regression
+    Fixed(fixed::Fixed),
     /// Show what a task has covered, by file and function
     Coverage(coverage::Coverage),
     /// Print the log, one CloudEvent a line
     Events(events::Events),
     /// Rebuild the tasks and bugs from the log alone
     Replay(replay::Replay),
-    /// Print the title of the crash in each console log
+    /// Title the crash in each console log, and find it in the source
     Triage(triage::Triage),
+    /// Say whether two console logs show one defect
+    Same(same::Same),
     /// Say what is missing on this host, and the cure
     Doctor,
 }
@@ -81,6 +90,10 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
         Command::Events(command) => command.run(home).await,
         Command::Replay(command) => command.run(home).await,
         Command::Triage(command) => command.run(home),
+        Command::Same(command) => command.run(home).await,
+        Command::Merge(command) => command.run(home).await,
+        Command::Split(command) => command.run(home).await,
+        Command::Fixed(command) => command.run(home).await,
         Command::Doctor => doctor::run(home).await,
     }
 }

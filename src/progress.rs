@@ -34,6 +34,15 @@ impl Progress {
     pub fn tell(&self, record: &Record) {
         let text = match &record.event {
             Some(Event::CardIssued { card }) => render::card(card),
+            Some(Event::BugOpened { bug, regression_of: Some(old), .. }) => {
+                format!("Bug {bug} is a regression of {old}")
+            }
+            Some(Event::BugMerged { bug, into, judgement }) => {
+                format!("Bug {bug} is merged into {into}: {}", judgement.reason)
+            }
+            Some(Event::BugSplit { bug, split }) => {
+                format!("Bug {} is split from {bug}: {}", split.into, split.judgement.reason)
+            }
             Some(Event::BugUnreproduced { bug, reason }) => {
                 format!("Bug {bug} has no reproducer: {reason}")
             }
@@ -60,7 +69,10 @@ impl Progress {
 
     pub fn show(&mut self, task: Option<&TaskState>) {
         let Some(task) = task.filter(|task| task.ending.is_none()) else { return };
-        let running = task.jobs.values().filter(|job| matches!(job.progress, JobProgress::Running));
+        let running = task
+            .open_jobs()
+            .map(|(_, job)| job)
+            .filter(|job| matches!(job.progress, JobProgress::Running));
         let mut doing: Vec<String> = running.map(|job| activity(&job.work)).collect();
         doing.sort();
         let mut line = if doing.is_empty() { "waiting".into() } else { doing.join(", ") };
@@ -106,6 +118,7 @@ fn activity(work: &Work) -> String {
         Work::Build(build) if build.spec.patch.is_some() => "build (patched)".into(),
         Work::Build(build) => format!("build {}", build.spec.commit.short()),
         Work::Describe(_) => "build (descriptions)".into(),
+        Work::KeepSymbols(_) => "build (symbols)".into(),
         Work::Survey(_) => "fuzz (proving coverage)".into(),
         Work::Refine(_) => "fuzz (trying the model's descriptions)".into(),
         Work::SyzkallerSlice(_) => "fuzz (syzkaller)".into(),

@@ -2,9 +2,11 @@
 
 mod console_logs;
 mod failures;
+mod grouping;
 mod inputs;
 mod log;
 mod planning;
+mod real_identity;
 mod real_kernel;
 mod real_targets;
 mod support;

@@ -1,4 +1,4 @@
-//! BuildActor's jobs: build a kernel, and describe a target from the tree that built it.
+//! BuildActor's jobs: build a kernel, and take its symbols or a target's descriptions from its tree.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +8,7 @@ use std::{
 
 use abaci_events::{
     BuildSpec, Digest, Kernel, Unusable, UnusableStep,
-    job::{Built, Described, Work},
+    job::{Built, Described, KeepSymbols, SymbolFile, SymbolsKept, Work},
 };
 use abaci_guest::{PROTOCOL, image};
 use abaci_rules::build::Build;
@@ -34,9 +34,31 @@ impl Role for Build {
                 let described = with_built(job, &work.spec, |slot, _| describe(job, &work, slot))?;
                 Ok(described.unwrap_or_else(Described::Unusable))
             }),
+            Work::KeepSymbols(work) => {
+                let known = self.symbols(&work.kernel);
+                effect(move |job| known.map_or_else(|| keep_symbols(job, &work), Ok))
+            }
             _ => None,
         }
     }
+}
+
+/// Without them a report only lacks its lines, so a kernel that no longer builds has none.
+fn keep_symbols(job: &Job, work: &KeepSymbols) -> Result<SymbolsKept> {
+    let keep = |slot: &Slot<'_>, image: Image| {
+        let modules = image
+            .modules
+            .into_iter()
+            .map(|path| (path.file_stem().map(|it| it.display().to_string()), path));
+        let mut files = Vec::new();
+        for (module, path) in [(None, slot.objects.join("vmlinux"))].into_iter().chain(modules) {
+            if let Some(elf) = slot.symbols(&path)? {
+                files.push(SymbolFile { module, elf: job.put(elf)? });
+            }
+        }
+        Ok(SymbolsKept { files })
+    };
+    Ok(with_built(job, &work.spec, keep)?.unwrap_or_default())
 }
 
 fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Result<Built> {

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use abaci_events::{Arch, Commit, CommitId, Compiler, Language, Report};
+use abaci_events::{
+    Arch, Clues, Commit, CommitId, Compiler, Damage, Language, Place, Report, Spot,
+};
 use abaci_fuzz::{Descriptions, Library};
 use abaci_syzkaller::workdir;
 use abaci_tree::{Error, Hash, Platform, Result, Store};
@@ -11,7 +13,7 @@ pub(crate) fn hash(commit: &CommitId) -> Result<Hash> {
     commit.as_str().parse().map_err(|_| not_sha1())
 }
 
-pub(crate) fn commit_id(hash: Hash) -> Result<CommitId> {
+pub fn commit_id(hash: Hash) -> Result<CommitId> {
     hash.to_string().try_into().map_err(|_| not_sha1())
 }
 
@@ -23,9 +25,36 @@ pub(crate) fn commit(store: &Store, hash: Hash) -> Result<Commit> {
     Ok(Commit { commit: commit_id(hash)?, subject: store.subject(hash)? })
 }
 
-pub(crate) fn report(report: abaci_report::Report) -> Report {
-    let abaci_report::Report { title, kind, frames, allocated, freed, corrupted } = report;
-    Report { title, kind, frames, allocated, freed, corrupted }
+pub fn report(report: abaci_report::Report) -> Report {
+    let abaci_report::Report { title, kind, frames, allocated, freed, corrupted, clues, .. } =
+        report;
+    let spot = |it: abaci_report::Spot| Spot { offset: it.offset, size: it.size };
+    let clues = Clues {
+        damage: damage(clues.damage),
+        writes: clues.writes,
+        has_kasan: clues.has_kasan,
+        build: clues.build,
+        spots: clues.spots.into_iter().map(|it| it.map(spot)).collect(),
+        free_spot: clues.free_spot.map(spot),
+        site: clues.site.map(|it| Place { file: it.file, line: it.line, column: it.column }),
+        message: clues.message,
+        member: clues.member,
+        is_stray: clues.is_stray,
+        owner: clues.owner,
+        variable: clues.variable,
+        locks: clues.locks,
+        parties: clues.parties,
+        queued: clues.queued,
+    };
+    Report { title, kind, frames, allocated, freed, corrupted, clues: clues.into() }
+}
+
+pub fn damage(damage: abaci_report::Damage) -> Damage {
+    macro_rules! alike {
+        ($($name:ident)*) => { match damage { $(abaci_report::Damage::$name => Damage::$name,)* } };
+    }
+    alike!(UseAfterFree BadFree OutOfBounds Corruption WildAccess NullDereference StackOverflow
+        Uninitialised Race Arithmetic Leak Locking WrongContext Hang Lockup Assertion)
 }
 
 pub fn arch(arch: Arch) -> abaci_tree::Arch {

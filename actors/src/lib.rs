@@ -14,6 +14,8 @@ mod host;
 mod http;
 mod intent;
 mod job;
+mod judge;
+mod locate;
 mod model;
 mod notify;
 #[cfg(test)]
@@ -29,5 +31,7 @@ pub use aim::{Adviser, Aim, aim};
 pub use crew::Crew;
 pub use describe::check_syzlang;
 pub use host::Host;
+pub use judge::Doubt;
+pub use locate::{Located, locate};
 pub use model::{Journal, Model, ModelSettings, Transcript, Unlogged};
 pub use notify::Webhook;

@@ -1,9 +1,9 @@
 //! TriageActor's job of turning a crash's trigger into a measured reproducer.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use abaci_events::{
-    Language, Report, Reproducer, Tally, Trigger, UnusableStep,
+    Crash, Event, Language, Report, Reproducer, Tally, Trigger, UnusableStep,
     job::{Reproduce, Reproduced},
 };
 use abaci_guest::{
@@ -20,8 +20,14 @@ use crate::{
     trial::{CPUS_FOR_RACES, Loaded},
 };
 
-/// Ten crashes in ten runs let three clean runs clear a kernel.
-const MEASURING_RUNS: u32 = 10;
+/// Ten crashes in ten runs let three clean runs clear a kernel. Any other record is worth more runs.
+const LEAST_RUNS: u32 = 10;
+const MOST_RUNS: u32 = 30;
+/// Past the first, what is left of the programs is taken as it is. Past the second, the runs so far are.
+const TIME_TO_REDUCE: Duration = Duration::from_secs(3 * 60);
+const TIME_TO_MEASURE: Duration = Duration::from_secs(5 * 60);
+/// How many other defects one job files.
+const MOST_STRAYS: usize = 4;
 /// How long to wait after the programs: not at all, and failing that for a timer or a worker.
 const LINGERS: [Duration; 2] = [Duration::ZERO, Duration::from_secs(1)];
 /// How often programs with a race are run in one try.
@@ -30,61 +36,37 @@ const ROUNDS_OF_A_RACE: usize = 30;
 const TRIES_FOR_SYZ: u32 = 40;
 const NOT_REPEATED: &str = "the programs that ran before the crash did not repeat it";
 
-pub(crate) fn reproduce(job: &Job, work: &Reproduce) -> Result<Reproduced> {
+/// The first crash of each other defect that was met on the way.
+#[derive(Default)]
+pub(crate) struct Strays(Vec<(Report, Crash)>);
+
+impl Strays {
+    pub(crate) fn publish(self, job: &mut Job) -> Result<()> {
+        self.0.into_iter().try_for_each(|(_, crash)| job.publish(&Event::CrashObserved { crash }))
+    }
+}
+
+struct Attempt<'a> {
+    job: &'a Job,
+    work: &'a Reproduce,
+    strays: &'a mut Strays,
+    started: Instant,
+}
+
+pub(crate) fn reproduce(job: &Job, work: &Reproduce, strays: &mut Strays) -> Result<Reproduced> {
     let text = |artifact| {
         Ok::<_, abaci_tree::Error>(String::from_utf8_lossy(&job.get(artifact)?).into_owned())
     };
+    let mut attempt = Attempt { job, work, strays, started: Instant::now() };
     match &work.trigger {
-        Trigger::C { source } => measure(job, work, &job.get(source)?, Language::C),
+        Trigger::C { source } => attempt.measure(&job.get(source)?, Language::C),
         Trigger::Programs { programs } => {
-            from_scripts(job, work, &job.read::<Vec<_>>(programs, "the crash's programs")?)
+            attempt.with_scripts(&job.read::<Vec<_>>(programs, "the crash's programs")?)
         }
-        Trigger::Syz { program } => from_syz(job, work, &text(program)?),
-        Trigger::SyzLog { programs } => from_syz_log(job, work, &text(programs)?),
+        Trigger::Syz { program } => attempt.with_syz(&text(program)?),
+        Trigger::SyzLog { programs } => attempt.with_syz_log(&text(programs)?),
         _ => Ok(Reproduced::No { reason: "this release cannot run such a trigger".into() }),
     }
-}
-
-/// A kernel takes long to report a task or a CPU that is stuck, so silence stands for that.
-fn is_alike(down: Option<Down>, like: &Report) -> bool {
-    match down {
-        Some(Down::Crashed { report, .. }) => same_after_reduction(&convert::report(*report), like),
-        Some(Down::Hung { .. }) => abaci_report::is_hang(&like.kind),
-        None => false,
-    }
-}
-
-fn from_scripts(job: &Job, work: &Reproduce, history: &[Script]) -> Result<Reproduced> {
-    let races = |scripts: &[Script]| {
-        scripts.last().is_some_and(|it| it.calls.iter().any(|it| it.manner.races))
-    };
-    // A second emulated CPU only slows programs that have one thread.
-    let image = Image::of(job, &work.kernel, Vec::new())?;
-    let mut guest = match image.boot(job, if races(history) { CPUS_FOR_RACES } else { 1 })? {
-        Ok(guest) => guest,
-        Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
-    };
-    for linger in LINGERS {
-        let crashes = |scripts: &[Script]| {
-            let again = &scripts[scripts.len().saturating_sub(1)..];
-            let again =
-                std::iter::repeat_n(again, if races(scripts) { ROUNDS_OF_A_RACE } else { 0 });
-            Ok(is_alike(
-                run(&mut guest, scripts.iter().chain(again.flatten()), linger)?,
-                &work.report,
-            ))
-        };
-        if let Some(scripts) = reduce(history, crashes)? {
-            drop(guest);
-            return measure(
-                job,
-                work,
-                c_source(&work.report.title, &scripts).as_bytes(),
-                Language::C,
-            );
-        }
-    }
-    Ok(Reproduced::No { reason: NOT_REPEATED.into() })
 }
 
 fn run<'a>(
@@ -101,85 +83,203 @@ fn run<'a>(
     guest.linger(linger)
 }
 
-/// As C if that gives the crash, and otherwise under syzkaller's own executor.
-fn from_syz(job: &Job, work: &Reproduce, program: &str) -> Result<Reproduced> {
-    let arch = convert::arch(work.kernel.arch);
-    if let Ok(source) =
-        job.host.syzkaller()?.to_c(program, &Manner::of(program), arch, &job.cancel)?
-        && let Reproduced::Confirmed { mut reproducer } = measure(job, work, &source, Language::C)?
-    {
-        reproducer.syz = Some(job.put(program)?);
-        return Ok(Reproduced::Confirmed { reproducer });
+impl Attempt<'_> {
+    fn may_reduce(&self) -> bool {
+        self.started.elapsed() < TIME_TO_REDUCE
     }
-    measure(job, work, program.as_bytes(), Language::Syz)
-}
 
-fn from_syz_log(job: &Job, work: &Reproduce, log: &str) -> Result<Reproduced> {
-    let (installation, arch) = (job.host.syzkaller()?, convert::arch(work.kernel.arch));
-    let (history, image) = (programs::in_log(log), Image::of(job, &work.kernel, Vec::new())?);
-    let mut guest = match image.boot(job, CPUS_FOR_RACES)? {
-        Ok(guest) => guest,
-        Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
-    };
-    let mut untranslated = None;
-    let mut crashes = |programs: &[Vec<String>], manner: &Manner| {
-        let source =
-            installation.to_c(&manner.written(&programs.concat()), manner, arch, &job.cancel)?;
-        let Ok(source) = source.map_err(|why| untranslated = Some(why)) else { return Ok(false) };
-        let Ok(program) = image::reproducer(arch, &source, &job.cancel)? else { return Ok(false) };
-        guest.restore()?;
-        let patience =
-            Patience { running: guest.answer_patience(), exited: Duration::from_millis(300) };
-        Ok(guest.put("/reproducer", &program)?
-            && is_alike(guest.run_reproducer(patience)?, &work.report))
-    };
-    for manner in [Manner::once(true), Manner { times: 0, ..Manner::once(true) }] {
-        if let Some(reduced) = reduce_programs(&history, TRIES_FOR_SYZ, |it| crashes(it, &manner))?
+    fn not_repeated(&self, more: &str) -> Reproduced {
+        let time = if self.may_reduce() { "" } else { " in the time allowed" };
+        Reproduced::No { reason: format!("{NOT_REPEATED}{time}{more}") }
+    }
+
+    fn note_stray(
+        &mut self,
+        report: Report,
+        log: &[u8],
+        trigger: impl FnOnce(&Job) -> Result<Trigger>,
+    ) -> Result<()> {
+        let known = &mut self.strays.0;
+        if known.len() < MOST_STRAYS
+            && !known.iter().any(|(it, _)| same_after_reduction(it, &report))
         {
-            let plain =
-                Some(Manner::once(false)).filter(|plain| crashes(&reduced, plain).unwrap_or(false));
-            drop(guest);
-            return from_syz(job, work, &plain.unwrap_or(manner).written(&reduced.concat()));
+            known.push((
+                report,
+                Crash { log: self.job.put(log)?, trigger: Some(trigger(self.job)?) },
+            ));
         }
+        Ok(())
     }
-    let why = untranslated.map_or(String::new(), |why| format!("; one gave no C: {why}"));
-    Ok(Reproduced::No { reason: format!("{NOT_REPEATED}{why}") })
-}
 
-fn measure(job: &Job, work: &Reproduce, source: &[u8], language: Language) -> Result<Reproduced> {
-    let mut loaded = match Loaded::boot(job, &work.kernel, source, language)? {
-        Ok(loaded) => loaded,
-        Err(unusable) if unusable.step == UnusableStep::Compile => {
-            return Ok(Reproduced::No { reason: unusable.reason });
-        }
-        Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
-    };
-    // A submitted log comes from some other build of the kernel.
-    let is_same =
-        if work.trigger.is_reproducer() { same_reproduction } else { same_after_reduction };
-    let mut tally = Tally { runs: MEASURING_RUNS, crashes: 0 };
-    let (mut slowest, mut first) = (None, None);
-    let mut reason = format!("the reproducer did not crash the kernel in {MEASURING_RUNS} runs");
-    for _ in 0..MEASURING_RUNS {
-        match loaded.run(slowest)? {
-            None => {}
-            Some(Down::Hung { .. }) => reason = "the reproducer hangs the guest silently".into(),
-            Some(Down::Crashed { report, log, after }) => {
+    /// A kernel takes long to report a task or a CPU that is stuck, so silence stands for that.
+    fn is_alike(
+        &mut self,
+        down: Option<Down>,
+        trigger: impl FnOnce(&Job) -> Result<Trigger>,
+    ) -> Result<bool> {
+        match down {
+            None => Ok(false),
+            Some(Down::Hung { .. }) => Ok(abaci_report::is_hang(&self.work.report.kind)),
+            Some(Down::Crashed { report, log, .. }) => {
                 let report = convert::report(*report);
-                if is_same(&report, &work.report) {
-                    tally.crashes += 1;
-                    slowest = slowest.max(Some(after));
-                    first.get_or_insert((report, log));
-                } else {
-                    reason = format!("the reproducer gives another crash: {}", report.title);
+                let is_alike = same_after_reduction(&report, &self.work.report);
+                if !is_alike {
+                    self.note_stray(report, &log, trigger)?;
                 }
+                Ok(is_alike)
             }
         }
     }
-    let (Some((report, log)), Some(slowest)) = (first, slowest) else {
-        return Ok(Reproduced::No { reason });
-    };
-    let (source, log, slowest_ms) = (job.put(source)?, job.put(log)?, slowest.as_millis() as u64);
-    let reproducer = Reproducer { source, tally, slowest_ms, report, log, language, syz: None };
-    Ok(Reproduced::Confirmed { reproducer })
+
+    fn with_scripts(&mut self, history: &[Script]) -> Result<Reproduced> {
+        let races = |scripts: &[Script]| {
+            scripts.last().is_some_and(|it| it.calls.iter().any(|it| it.manner.races))
+        };
+        // A second emulated CPU only slows programs that have one thread.
+        let image = Image::of(self.job, &self.work.kernel, Vec::new())?;
+        let mut guest =
+            match image.boot(self.job, if races(history) { CPUS_FOR_RACES } else { 1 })? {
+                Ok(guest) => guest,
+                Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
+            };
+        for linger in LINGERS {
+            let crashes = |scripts: &[Script]| {
+                if !self.may_reduce() {
+                    return Ok(false);
+                }
+                let again = &scripts[scripts.len().saturating_sub(1)..];
+                let again =
+                    std::iter::repeat_n(again, if races(scripts) { ROUNDS_OF_A_RACE } else { 0 });
+                let down = run(&mut guest, scripts.iter().chain(again.flatten()), linger)?;
+                self.is_alike(down, |job| Ok(Trigger::Programs { programs: job.write(&scripts)? }))
+            };
+            if let Some(scripts) = reduce(history, crashes)? {
+                drop(guest);
+                return self
+                    .measure(c_source(&self.work.report.title, &scripts).as_bytes(), Language::C);
+            }
+        }
+        Ok(self.not_repeated(""))
+    }
+
+    /// As C if that gives the crash, and otherwise under syzkaller's own executor.
+    fn with_syz(&mut self, program: &str) -> Result<Reproduced> {
+        let (job, arch) = (self.job, convert::arch(self.work.kernel.arch));
+        if let Ok(source) =
+            job.host.syzkaller()?.to_c(program, &Manner::of(program), arch, &job.cancel)?
+            && let Reproduced::Confirmed { mut reproducer } = self.measure(&source, Language::C)?
+        {
+            reproducer.syz = Some(job.put(program)?);
+            return Ok(Reproduced::Confirmed { reproducer });
+        }
+        self.measure(program.as_bytes(), Language::Syz)
+    }
+
+    fn with_syz_log(&mut self, log: &str) -> Result<Reproduced> {
+        let (job, kernel) = (self.job, &self.work.kernel);
+        let (installation, arch) = (job.host.syzkaller()?, convert::arch(kernel.arch));
+        let (history, image) = (programs::in_log(log), Image::of(job, kernel, Vec::new())?);
+        let mut guest = match image.boot(job, CPUS_FOR_RACES)? {
+            Ok(guest) => guest,
+            Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
+        };
+        let mut untranslated = None;
+        let mut crashes = |programs: &[Vec<String>], manner: &Manner| {
+            if !self.may_reduce() {
+                return Ok(false);
+            }
+            let source = installation.to_c(
+                &manner.written(&programs.concat()),
+                manner,
+                arch,
+                &job.cancel,
+            )?;
+            let Ok(source) = source.map_err(|why| untranslated = Some(why)) else {
+                return Ok(false);
+            };
+            let Ok(program) = image::reproducer(arch, &source, &job.cancel)? else {
+                return Ok(false);
+            };
+            guest.restore()?;
+            let patience =
+                Patience { running: guest.answer_patience(), exited: Duration::from_millis(300) };
+            Ok(guest.put("/reproducer", &program)?
+                && self.is_alike(guest.run_reproducer(patience)?, |job| {
+                    Ok(Trigger::C { source: job.put(&source)? })
+                })?)
+        };
+        for manner in [Manner::once(true), Manner { times: 0, ..Manner::once(true) }] {
+            if let Some(reduced) =
+                reduce_programs(&history, TRIES_FOR_SYZ, |it| crashes(it, &manner))?
+            {
+                let plain = Some(Manner::once(false))
+                    .filter(|plain| crashes(&reduced, plain).unwrap_or(false));
+                drop(guest);
+                return self.with_syz(&plain.unwrap_or(manner).written(&reduced.concat()));
+            }
+        }
+        Ok(self.not_repeated(
+            &untranslated.map_or(String::new(), |why| format!("; one gave no C: {why}")),
+        ))
+    }
+
+    fn measure(&mut self, source: &[u8], language: Language) -> Result<Reproduced> {
+        let (job, work) = (self.job, self.work);
+        let mut loaded = match Loaded::boot(job, &work.kernel, source, language)? {
+            Ok(loaded) => loaded,
+            Err(unusable) if unusable.step == UnusableStep::Compile => {
+                return Ok(Reproduced::No { reason: unusable.reason });
+            }
+            Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
+        };
+        let (mut tally, started) = (Tally::default(), Instant::now());
+        let (mut slowest, mut first, mut reason) = (None, None, None);
+        while tally.runs
+            < if tally.crashes % tally.runs.max(1) == 0 { LEAST_RUNS } else { MOST_RUNS }
+            && started.elapsed() < TIME_TO_MEASURE
+        {
+            tally.runs += 1;
+            match loaded.run(slowest)? {
+                None => {}
+                Some(Down::Hung { .. }) => {
+                    reason = Some("the reproducer hangs the guest silently".into())
+                }
+                Some(Down::Crashed { report, log, after }) => {
+                    let report = convert::report(*report);
+                    if self.is_wanted(&report) {
+                        tally.crashes += 1;
+                        slowest = slowest.max(Some(after));
+                        first.get_or_insert((report, log));
+                    } else {
+                        reason =
+                            Some(format!("the reproducer gives another crash: {}", report.title));
+                        self.note_stray(report, &log, |job| {
+                            Ok(Trigger::of(language, job.put(source)?))
+                        })?;
+                    }
+                }
+            }
+        }
+        let (Some((report, log)), Some(slowest)) = (first, slowest) else {
+            let clean =
+                || format!("the reproducer did not crash the kernel in {} runs", tally.runs);
+            return Ok(Reproduced::No { reason: reason.unwrap_or_else(clean) });
+        };
+        let (source, log, slowest_ms) =
+            (job.put(source)?, job.put(log)?, slowest.as_millis() as u64);
+        let reproducer = Reproducer { source, tally, slowest_ms, report, log, language, syz: None };
+        Ok(Reproduced::Confirmed { reproducer })
+    }
+
+    /// A submitted log comes from some other build of the kernel, where more may differ.
+    fn is_wanted(&self, report: &Report) -> bool {
+        let wanted = &self.work.report;
+        let is_foreign = self.work.trigger.is_reproducer()
+            && (wanted.clues.build.is_none() || wanted.clues.build != report.clues.build);
+        if is_foreign {
+            same_reproduction(report, wanted)
+        } else {
+            same_after_reduction(report, wanted)
+        }
+    }
 }

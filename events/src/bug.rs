@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, Commit, CommitId, is_default};
+use crate::{Artifact, Commit, CommitId, Report, is_default};
 
 /// A crash as it was met.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,18 +51,6 @@ impl Trigger {
     pub fn is_reproducer(&self) -> bool {
         matches!(self, Self::C { .. } | Self::Syz { .. })
     }
-}
-
-/// What a crash report says. Stacks are function names, innermost first, without the helpers that
-/// only noticed the fault.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
-    pub title: String,
-    pub kind: String,
-    pub frames: Vec<String>,
-    pub allocated: Vec<String>,
-    pub freed: Vec<String>,
-    pub corrupted: bool,
 }
 
 /// How many runs there were, and how many of them crashed.

@@ -110,6 +110,8 @@ pub enum DecidedBy {
     #[default]
     Rules,
     Model,
+    Experiment,
+    Person,
 }
 
 /// What the user must settle before there is a plan.

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bisection, BugId, Card, CommitId, Crash, Engine, EventId, Exchange, Failure, Fix, FuzzStats,
-    JobId, Patch, Plan, Rejection, Report, Reproducer, Request, is_default,
+    Bisection, BugId, Card, CommitId, Crash, Engine, EventId, Exchange, Failure, Filing, Fix,
+    FuzzStats, GuiseId, Instance, JobId, Judgement, Location, Patch, Plan, Provenance, Rejection,
+    Report, Reproducer, Request, Split, is_default,
     job::{HistoryCommit, Outcome, Work},
 };
 
@@ -56,20 +57,61 @@ pub enum Event {
     #[serde(rename = "abaci.crash.observed")]
     CrashObserved { crash: Crash },
     #[serde(rename = "abaci.crash.filed")]
-    CrashFiled { bug: BugId, crash: EventId, title: String },
+    CrashFiled {
+        bug: BugId,
+        crash: EventId,
+        title: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        filing: Option<Filing>,
+    },
     /// The log holds no report.
     #[serde(rename = "abaci.crash.dismissed")]
     CrashDismissed { crash: EventId },
 
     #[serde(rename = "abaci.bug.opened")]
-    BugOpened { bug: BugId, repo: Option<String>, report: Report },
+    BugOpened {
+        bug: BugId,
+        repo: Option<String>,
+        report: Report,
+        /// Why it is not the known bug that it is most like.
+        #[serde(default, skip_serializing_if = "is_default")]
+        judgement: Option<Judgement>,
+        /// The fixed bug whose crash has come back.
+        #[serde(default, skip_serializing_if = "is_default")]
+        regression_of: Option<BugId>,
+    },
+    #[serde(rename = "abaci.bug.located")]
+    BugLocated { bug: BugId, location: Location },
+    /// From here on `bug` is shown as a part of `into`.
+    #[serde(rename = "abaci.bug.merged")]
+    BugMerged { bug: BugId, into: BugId, judgement: Judgement },
+    #[serde(rename = "abaci.bug.unmerged")]
+    BugUnmerged { bug: BugId, judgement: Judgement },
+    #[serde(rename = "abaci.bug.split")]
+    BugSplit { bug: BugId, split: Split },
+    /// The fix of `with` was tried on `bug`, and they are not merged.
+    #[serde(rename = "abaci.bug.compared")]
+    BugCompared { bug: BugId, with: BugId, judgement: Judgement },
+    /// None of these guises was seen to outlast the bug's fix.
+    #[serde(rename = "abaci.bug.retested")]
+    BugRetested { bug: BugId, guises: Vec<GuiseId> },
+    /// A person says so. `commit` is the fix in the bug's repository.
+    #[serde(rename = "abaci.bug.fixed")]
+    BugFixed { bug: BugId, commit: Option<CommitId> },
     #[serde(rename = "abaci.bug.reproduced")]
-    BugReproduced { bug: BugId, reproducer: Reproducer },
+    BugReproduced {
+        bug: BugId,
+        reproducer: Reproducer,
+        #[serde(default, skip_serializing_if = "is_default")]
+        from: Option<Instance>,
+    },
     #[serde(rename = "abaci.bug.unreproduced")]
     BugUnreproduced { bug: BugId, reason: String },
 
     #[serde(rename = "abaci.cause.bisected")]
     CauseBisected { bug: BugId, bisection: Bisection },
+    #[serde(rename = "abaci.cause.traced")]
+    CauseTraced { bug: BugId, provenance: Provenance },
 
     /// No tagged commit fixes the bug. Upstream is to be searched from `since`, which has it.
     #[serde(rename = "abaci.fix.bisection_requested")]

@@ -79,6 +79,10 @@ ulid_id! {
     /// One defect, which several tasks may meet.
     BugId
 }
+ulid_id! {
+    /// One way in which a defect shows: the crashes whose reports no rule can tell apart.
+    GuiseId
+}
 
 macro_rules! hex_name {
     ($(#[$doc:meta])* $name:ident, $lengths:pat, $expected:literal) => {
@@ -156,7 +160,7 @@ impl Artifact {
 }
 
 /// The user whom a task belongs to.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct UserId(pub String);
 

@@ -10,8 +10,10 @@ mod card;
 mod envelope;
 mod event;
 mod id;
+mod identity;
 pub mod job;
 mod kernel;
+mod report;
 mod subject;
 mod task;
 
@@ -22,7 +24,9 @@ pub use card::*;
 pub use envelope::*;
 pub use event::*;
 pub use id::*;
+pub use identity::*;
 pub use kernel::*;
+pub use report::*;
 pub use subject::*;
 pub use task::*;
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{BugId, JobId, Stage, TaskId};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Subject(String);
 

@@ -3,13 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use abaci_events::{
-    Artifact, Bisection, BugId, Commit, CommitId, Finding, FixVia, Language, PatchKind, Rejection,
-    Tally, TaskId,
+    Artifact, Bisection, BugId, Commit, CommitId, Damage, Finding, FixVia, Guilty, Language,
+    PatchKind, Provenance, Rejection, SourceFrame, Tally, TaskId,
 };
-use abaci_rules::{Case, TaskState};
+use abaci_rules::{
+    Case, is_fixed,
+    priority::{self, Facts, Reason},
+};
 use serde::{Serialize, Serializer};
 
-use crate::Opened;
+use crate::{Cases, Grouping, Priority, State};
 
 /// A field that is not known is null.
 #[derive(Clone, Debug, Serialize)]
@@ -39,6 +42,19 @@ pub struct Bug {
 pub struct Details {
     pub kind: String,
     pub frames: Vec<String>,
+    pub allocated: Vec<String>,
+    pub freed: Vec<String>,
+    pub damage: Damage,
+    /// The sum of its reasons' points.
+    pub priority_score: u32,
+    pub priority_reasons: Vec<Reason>,
+    /// The report alone, and its stack, with files and lines where they are known.
+    pub report: Option<Saved>,
+    pub stack: Vec<SourceFrame>,
+    #[serde(flatten)]
+    pub guilty: Guilty,
+    #[serde(flatten)]
+    pub grouping: Grouping,
     pub repo: Option<String>,
     pub tasks: Vec<TaskId>,
     /// The console output of a crash.
@@ -46,7 +62,10 @@ pub struct Details {
     /// The syz program that the reproducer was made from.
     pub syz_reproducer: Option<Saved>,
     pub reproducer_runs: Option<Tally>,
+    /// The share of those runs that crashed, from 0 to 1.
+    pub crash_rate: Option<f64>,
     pub cause_subject: Option<String>,
+    pub cause_provenance: Option<Provenance>,
     pub cause_bisection: Option<Bisection>,
     pub fix_bisection: Option<Bisection>,
     pub rejected_patches: Vec<Rejection>,
@@ -68,17 +87,8 @@ pub enum BugStatus {
     Stopgap,
     FixFound,
     FixVerified,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Priority {
-    /// It was not reproduced.
-    Low,
-    Normal,
-    /// A fix is ready to merge.
-    High,
+    /// A person has said so, or its fix has been seen in the tree.
+    Fixed,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -124,15 +134,43 @@ fn status(case: &Case) -> BugStatus {
 }
 
 impl Bug {
-    /// `None` if none of `tasks` has met the bug.
-    pub(crate) fn of<'a>(
-        opened: &Opened,
-        tasks: impl Iterator<Item = &'a TaskState>,
-        results: &Path,
+    /// `all` are the cases of `id` and of the bugs merged into it. With `only`, the rest count for
+    /// its priority alone.
+    pub(crate) fn of(
+        state: &State,
+        id: BugId,
+        all: &Cases<'_>,
+        only: Option<TaskId>,
     ) -> Option<Self> {
-        let id = opened.id;
-        let cases: Vec<_> = tasks.filter_map(|task| Some((task, task.case(id)?))).collect();
-        let &(task, case) = cases.iter().max_by_key(|(_, case)| status(case))?;
+        let (registry, results, family) =
+            (&state.registry, &state.results, state.registry.family(id));
+        let cases: Cases<'_> =
+            all.iter().copied().filter(|(task, _)| only.is_none_or(|it| it == task.id)).collect();
+        let &(task, case) = cases.iter().max_by_key(|(_, case)| (status(case), case.bug == id))?;
+        let reports =
+            family.iter().flat_map(|entry| registry.guises_of(entry)).map(|guise| &guise.report);
+        let reports: Vec<_> = reports.collect();
+        let report = *reports.first()?;
+        let tasks = |cases: &Cases<'_>| {
+            let mut tasks: Vec<TaskId> = cases.iter().map(|(task, _)| task.id).collect();
+            tasks.dedup();
+            tasks
+        };
+        let mut furthest: Vec<&Case> = all.iter().rev().map(|(_, case)| *case).collect();
+        furthest.sort_by_key(|case| std::cmp::Reverse(status(case)));
+        let facts = Facts {
+            family: &family,
+            reports: &reports,
+            cases: &furthest,
+            tasks: tasks(all).len(),
+            now_ms: state.now_ms,
+        };
+        let priority_reasons = priority::reasons(&facts);
+        let priority_score = priority_reasons.iter().map(|reason| reason.points).sum();
+        let location = case
+            .location
+            .as_ref()
+            .or_else(|| cases.iter().find_map(|(_, case)| case.location.as_ref()));
         let directory = results.join(id.to_string());
         let saved = |stem, extension, artifact| Saved::new(&directory, stem, extension, artifact);
 
@@ -151,17 +189,29 @@ impl Bug {
             ("no patch", case.abandoned.as_ref()),
         ];
         let notes = notes.into_iter().filter_map(|(what, why)| Some(format!("{what}: {}", why?)));
-        let first_log = task.crashes_of(id).next().map(|crash| &crash.crash.log);
+        let first_log = task.crashes_of(case.bug).next().map(|crash| &crash.crash.log);
         let details = Details {
-            kind: opened.report.kind.clone(),
-            frames: opened.report.frames.clone(),
-            repo: opened.repo.clone(),
-            tasks: cases.iter().map(|(task, _)| task.id).collect(),
+            kind: report.kind.clone(),
+            frames: report.frames.clone(),
+            allocated: report.allocated.clone(),
+            freed: report.freed.clone(),
+            damage: report.clues.damage,
+            priority_score,
+            priority_reasons,
+            report: location.map(|it| saved("report", "txt", &it.report)),
+            stack: location.map(|it| it.stack.clone()).unwrap_or_default(),
+            guilty: location.map(|it| it.guilty.clone()).unwrap_or_default(),
+            grouping: Grouping::of(registry, &family, &cases, &directory),
+            repo: family[0].scope.1.clone(),
+            tasks: tasks(&cases),
             log: reproducer.map(|it| &it.log).or(first_log).map(|log| saved("console", "log", log)),
             syz_reproducer: reproducer
                 .and_then(|it| it.syz.as_ref())
                 .map(|it| saved("reproducer", "syz", it)),
             reproducer_runs: reproducer.map(|it| it.tally),
+            crash_rate: reproducer
+                .map(|it| f64::from(it.tally.crashes) / f64::from(it.tally.runs.max(1))),
+            cause_provenance: case.provenance,
             cause_subject: case.cause_commit().map(|it| it.subject.clone()),
             cause_bisection: case.cause.clone(),
             fix_bisection: case.fix_bisection.clone(),
@@ -171,14 +221,10 @@ impl Bug {
         };
         Some(Self {
             id,
-            title: opened.report.title.clone(),
-            status: status(case),
-            priority: match status(case) {
-                BugStatus::FixFound | BugStatus::FixVerified => Priority::High,
-                BugStatus::Unreproduced => Priority::Low,
-                _ => Priority::Normal,
-            },
-            crashes: cases.iter().map(|(task, _)| task.crashes_of(id).count()).sum(),
+            title: report.title.clone(),
+            status: if is_fixed(&family) { BugStatus::Fixed } else { status(case) },
+            priority: Priority::of(priority_score),
+            crashes: cases.iter().map(|(_, case)| case.crashes.len()).sum(),
             reproducer: reproducer.map(|it| {
                 saved(
                     "reproducer",
@@ -203,8 +249,9 @@ impl Bug {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Saved> {
-        [&self.reproducer, &self.patch, &self.details.log, &self.details.syz_reproducer]
-            .into_iter()
-            .flatten()
+        let Details { log, syz_reproducer, report, grouping, .. } = &self.details;
+        let files =
+            [&self.reproducer, &self.patch, log, syz_reproducer, report].into_iter().flatten();
+        files.chain(grouping.guises.iter().map(|guise| &guise.log))
     }
 }

@@ -4,49 +4,54 @@
 
 mod bug;
 mod campaign;
+mod grouping;
 mod task;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
-use abaci_events::{BugId, Event, Record, Report, Sequence, TaskId};
-use abaci_rules::Board;
+use abaci_events::{BugId, Event, Record, Sequence, TaskId};
+use abaci_rules::{Board, Case, Registry, TaskState};
 use chrono::{DateTime, Utc};
 
-pub use bug::{Bug, BugStatus, Details, FixSummary, Priority, Saved};
+pub use abaci_rules::priority::Priority;
+pub use bug::{Bug, BugStatus, Details, FixSummary, Saved};
 pub use campaign::{Campaign, Coverage, note};
+pub use grouping::{Grouping, Guise, Related};
 pub use task::{Task, TaskStatus};
 
 pub struct State {
     board: Board,
     /// The directory that the paths of reproducers, patches and logs start with.
     results: PathBuf,
-    /// In the order in which they were opened.
-    bugs: Vec<Opened>,
+    registry: Registry,
     started: BTreeMap<TaskId, DateTime<Utc>>,
+    /// The time of the last event, in milliseconds since 1970.
+    now_ms: i64,
 }
 
-struct Opened {
-    id: BugId,
-    repo: Option<String>,
-    report: Report,
-}
+/// The cases of a bug and of those merged into it, in the order of their tasks.
+type Cases<'a> = Vec<(&'a TaskState, &'a Case)>;
 
 impl State {
     pub fn new(results: PathBuf) -> Self {
-        Self { board: Board::default(), results, bugs: Vec::new(), started: BTreeMap::new() }
+        let (board, registry, started) = Default::default();
+        Self { board, results, registry, started, now_ms: 0 }
     }
 
     pub fn evolve(&mut self, record: &Record) {
         self.board.evolve(record);
-        match &record.event {
-            Some(Event::TaskRequested { .. }) => {
-                self.started.entry(record.envelope.task).or_insert(record.envelope.time);
-            }
-            Some(Event::BugOpened { bug, repo, report }) => {
-                self.bugs.push(Opened { id: *bug, repo: repo.clone(), report: report.clone() });
-            }
-            _ => {}
+        self.registry.evolve(record);
+        self.now_ms = record.envelope.time.timestamp_millis();
+        if let Some(Event::TaskRequested { .. }) = &record.event {
+            self.started.entry(record.envelope.task).or_insert(record.envelope.time);
         }
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.registry
     }
 
     pub fn board(&self) -> &Board {
@@ -64,18 +69,50 @@ impl State {
     }
 
     pub fn task(&self, id: TaskId) -> Option<Task> {
-        Some(Task::of(self.board.task(id)?, *self.started.get(&id)?, &self.results))
+        let task = self.board.task(id)?;
+        Some(Task::of(task, self.roots(task), *self.started.get(&id)?, &self.results))
     }
 
-    /// Oldest first. Each is as the task that got furthest with it left it.
+    /// Oldest first, without those that are merged into others. Each is as the task that got
+    /// furthest with it left it.
     pub fn bugs(&self) -> Vec<Bug> {
-        let tasks = || self.board.tasks();
-        self.bugs.iter().filter_map(|bug| Bug::of(bug, tasks(), &self.results)).collect()
+        let cases = self.cases();
+        let bug = |id: BugId| Bug::of(self, id, cases.get(&id)?, None);
+        self.registry.entries().filter_map(|entry| bug(entry.id)).collect()
     }
 
-    /// The bugs that one task met, as that task alone knows them.
-    pub fn bugs_of(&self, id: TaskId) -> Vec<Bug> {
-        let task = || self.board.task(id).into_iter();
-        self.bugs.iter().filter_map(|bug| Bug::of(bug, task(), &self.results)).collect()
+    /// The bug, or the one that it is merged into.
+    pub fn bug(&self, id: BugId) -> Option<Bug> {
+        let id = self.registry.root(id);
+        Bug::of(self, id, self.cases().get(&id)?, None)
+    }
+
+    /// The bugs that one task met, in that order, with that task's crashes and findings alone.
+    pub fn bugs_of(&self, task: TaskId) -> Vec<Bug> {
+        let (cases, roots) = (self.cases(), self.board.task(task).map(|task| self.roots(task)));
+        roots
+            .into_iter()
+            .flatten()
+            .filter_map(|id| Bug::of(self, id, cases.get(&id)?, Some(task)))
+            .collect()
+    }
+
+    fn roots(&self, task: &TaskState) -> Vec<BugId> {
+        let mut seen = BTreeSet::new();
+        task.cases
+            .iter()
+            .map(|case| self.registry.root(case.bug))
+            .filter(|root| seen.insert(*root))
+            .collect()
+    }
+
+    fn cases(&self) -> BTreeMap<BugId, Cases<'_>> {
+        let mut cases: BTreeMap<BugId, Cases<'_>> = BTreeMap::new();
+        for task in self.board.tasks() {
+            for case in &task.cases {
+                cases.entry(self.registry.root(case.bug)).or_default().push((task, case));
+            }
+        }
+        cases
     }
 }

@@ -51,7 +51,12 @@ pub enum TaskStatus {
 }
 
 impl Task {
-    pub(crate) fn of(task: &TaskState, started: DateTime<Utc>, results: &Path) -> Self {
+    pub(crate) fn of(
+        task: &TaskState,
+        bugs: Vec<BugId>,
+        started: DateTime<Utc>,
+        results: &Path,
+    ) -> Self {
         let (status, failure) = match &task.ending {
             None => (TaskStatus::Open, None),
             Some(Ending::Finished) => (TaskStatus::Finished, None),
@@ -93,7 +98,7 @@ impl Task {
                 .map(|it| Saved::new(&directory, "syzlang", "txt", it)),
             builds,
             reused_builds,
-            bugs: task.cases.iter().map(|case| case.bug).collect(),
+            bugs,
             failure_log: log.map(|log| Saved::new(&directory, "failure", "log", log)),
             failure,
             question,

@@ -1,9 +1,10 @@
 //! `abaci show`
 
+use abaci_events::BugId;
 use abaci_replay::{Bug, Task};
 
 use crate::{
-    error::Result,
+    error::{Error, Result},
     home::{self, Home},
     render,
 };
@@ -16,23 +17,27 @@ pub struct Show {
 
 enum Thing<'a> {
     Task(&'a Task),
-    Bug(&'a Bug),
+    Bug(BugId),
 }
 
 impl Show {
     pub async fn run(self, home: &Home) -> Result<()> {
         let connection = home.connect().await?;
         let state = connection.state().await?;
-        let (tasks, bugs) = (state.tasks(), state.bugs());
+        let tasks = state.tasks();
         let tasks = tasks.iter().map(|task| (task.id.to_string(), Thing::Task(task)));
-        let bugs = bugs.iter().map(|bug| (bug.id.to_string(), Thing::Bug(bug)));
+        let bugs = state.registry().entries().map(|bug| (bug.id.to_string(), Thing::Bug(bug.id)));
         match home::pick(&self.id, "task or bug", tasks.chain(bugs))? {
             Thing::Task(task) => {
                 let bugs = state.bugs_of(task.id);
                 connection.save(task.files().chain(bugs.iter().flat_map(Bug::files))).await?;
                 home.format.print(task, || render::summary(task, &bugs))
             }
-            Thing::Bug(bug) => {
+            Thing::Bug(id) => {
+                let cause = format!("no crash has been filed under bug {id} yet");
+                let bug = &state
+                    .bug(id)
+                    .ok_or_else(|| Error::failed(cause, "go on with its task: `abaci resume`"))?;
                 connection.save(bug.files()).await?;
                 home.format.print(bug, || render::bug(bug))
             }

@@ -51,10 +51,7 @@ impl Submit {
     pub async fn run(self, home: &Home) -> Result<()> {
         let Some(path) = &self.log else { return self.take_workdir(home).await };
         let log = input::text(path, LARGEST_LOG)?;
-        let no_crash = || {
-            let cause = format!("{} holds no crash report", path.display());
-            Error::failed(cause, "give the console output, with the whole of the kernel's report")
-        };
+        let no_crash = || input::no_crash(path);
         abaci_report::parse(&log).ok_or_else(no_crash)?;
         let (arch, host) =
             (convert::arch(self.platform.options().arch.unwrap_or_default()), home.host()?);
@@ -141,8 +138,10 @@ async fn analyse(
 
     // The count is of all the bug's crashes, so that a second submission shows as a duplicate.
     let Some(mut bug) = ended.bugs.first().cloned() else { return Ok((ended, None)) };
-    if let Some(whole) = connection.state().await?.bugs().into_iter().find(|it| it.id == bug.id) {
+    if let Some(whole) = connection.state().await?.bug(bug.id) {
+        connection.save(whole.files()).await?;
         (bug.crashes, bug.details.tasks) = (whole.crashes, whole.details.tasks);
+        bug.details.grouping = whole.details.grouping;
     }
     Ok((ended, Some(bug)))
 }

@@ -32,7 +32,7 @@ fn bisect<'a>(out: &mut Decisions<'a>, case: &'a Case) -> Option<()> {
     let (bug, tree, reproducer) = (case.bug, out.task.tree()?, case.reproducer.as_ref()?);
     let mut bisector = Bisector { out, bug, tree, reproducer, experiments: Vec::new() };
     let event = if case.cause.is_none() {
-        let finding = bisector.find_cause()?;
+        let finding = bisector.find_cause(case.fixed_in.as_ref())?;
         Event::CauseBisected {
             bug,
             bisection: Bisection { finding, experiments: bisector.experiments },
@@ -63,8 +63,15 @@ fn unknown(reason: impl Into<String>) -> Option<Finding> {
 }
 
 impl Bisector<'_, '_> {
-    fn find_cause(&mut self) -> Option<Finding> {
+    fn find_cause(&mut self, fixed_in: Option<&CommitId>) -> Option<Finding> {
         let tip = &self.tree.tip;
+        // Kernels from before its fix have a regression's crash too, from the first cause.
+        if let Some(fix) = fixed_in.filter(|fix| **fix != tip.commit)
+            && self.test(tip, fix)? == Verdict::Clean
+        {
+            let range = self.range(&tip.commit, fix, Some(fix));
+            return self.search(tip, range, Verdict::Crashes);
+        }
         let upstream = self.tree.upstream.clone();
         let landmarks = &self.out.ask(ListLandmarks { tip: tip.clone(), upstream })?.commits;
         // Steps double, so that an old defect costs few builds, and the oldest landmark is always

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use abaci_events::{
     Artifact, BuildSpec, CommitId, Event, JobId, Kernel, Recipe, Record, Source,
-    job::{Built, Outcome, Work},
+    job::{Built, Outcome, SymbolsKept, Work},
 };
 
 use crate::{Decisions, Rules};
@@ -17,6 +17,9 @@ type Key = (CommitId, Option<Artifact>, Recipe);
 pub struct Build {
     requested: BTreeMap<JobId, Key>,
     built: BTreeMap<Key, BTreeMap<String, Kernel>>,
+    /// By the kernel's image and initramfs.
+    symbols_requested: BTreeMap<JobId, [Artifact; 2]>,
+    symbols: BTreeMap<[Artifact; 2], SymbolsKept>,
 }
 
 impl Build {
@@ -24,6 +27,14 @@ impl Build {
     pub fn kernels(&self, spec: &BuildSpec) -> BTreeMap<String, Kernel> {
         self.built.get(&key(spec)).cloned().unwrap_or_default()
     }
+
+    pub fn symbols(&self, kernel: &Kernel) -> Option<SymbolsKept> {
+        self.symbols.get(&files(kernel)).cloned()
+    }
+}
+
+fn files(kernel: &Kernel) -> [Artifact; 2] {
+    [kernel.image.clone(), kernel.initramfs.clone()]
 }
 
 fn key(spec: &BuildSpec) -> Key {
@@ -43,6 +54,16 @@ impl Rules for Build {
                     && let Built::Kernel { kernel, toolchain, .. } = &**built
                 {
                     self.built.entry(key).or_default().insert(toolchain.clone(), kernel.clone());
+                }
+            }
+            Some(Event::JobRequested { job, work: Work::KeepSymbols(work) }) => {
+                self.symbols_requested.insert(*job, files(&work.kernel));
+            }
+            Some(Event::JobFinished { job, outcome: Outcome::KeepSymbols(kept) }) => {
+                if let Some(key) =
+                    self.symbols_requested.remove(job).filter(|_| !kept.files.is_empty())
+                {
+                    self.symbols.insert(key, (**kept).clone());
                 }
             }
             _ => {}

@@ -1,12 +1,12 @@
 //! The shape that every actor's rules have, and the means by which they ask for work.
 
 use abaci_events::{
-    BugId, BuildSpec, Event, EventId, Failure, JobId, Kernel, Record, Source, Stage, Subject,
-    Unusable, UnusableStep,
+    BugId, BuildSpec, Event, EventId, Failure, Kernel, Record, Source, Stage, Subject, Unusable,
+    UnusableStep,
     job::{Build, Built, Job, Work},
 };
 
-use crate::{Case, JobState, Progress, TaskState};
+use crate::{Case, JobState, Progress, TaskState, jobs};
 
 /// One actor's state beyond the [`Board`](crate::Board), and its decisions.
 pub trait Rules: Default {
@@ -34,11 +34,11 @@ pub fn decide<R: Rules>(rules: &R, task: &TaskState) -> Vec<Decision> {
     if task.ending.is_none() {
         rules.decide(&mut out);
     } else {
-        for (id, job) in &task.jobs {
+        for (id, job) in task.open_jobs() {
             let stage = job.work.stage();
-            if job.progress.is_open() && stage.actor() == R::ACTOR {
+            if stage.actor() == R::ACTOR {
                 out.because(job.latest);
-                out.publish(Subject::job(stage, task.id, *id), Event::JobAbandoned { job: *id });
+                out.publish(Subject::job(stage, task.id, id), Event::JobAbandoned { job: id });
             }
         }
     }
@@ -73,15 +73,13 @@ impl<'a> Decisions<'a> {
 
     /// Runs `step` for each case that is not closed.
     pub(crate) fn for_open_cases(&mut self, step: impl Fn(&mut Self, &'a Case) -> Option<()>) {
-        for case in self.task.cases.iter().filter(|case| !case.is_closed()) {
+        for case in self.task.busy_cases().filter(|case| !case.is_closed()) {
             self.because(case.latest);
             step(self, case);
         }
     }
 
     /// The job's outcome, if it has one. Otherwise the job is requested, unless it already is.
-    ///
-    /// A job's id comes from its content, so actors who want the same thing share one job.
     pub fn ask<J: Job>(&mut self, job: J) -> Option<&'a J::Output> {
         self.ask_with_state(job).map(|(output, _)| output)
     }
@@ -90,11 +88,29 @@ impl<'a> Decisions<'a> {
         &mut self,
         job: J,
     ) -> Option<(&'a J::Output, &'a JobState)> {
+        self.ask_if(true, job)
+    }
+
+    /// Whether a job of the stage is open, or is about to be requested.
+    pub(crate) fn is_waiting_on(&self, stage: Stage) -> bool {
+        let mut requests = self.list.iter().map(|decision| &decision.event);
+        self.task.open_jobs().any(|(_, job)| job.work.stage() == stage)
+            || requests
+                .any(|it| matches!(it, Event::JobRequested { work, .. } if work.stage() == stage))
+    }
+
+    pub(crate) fn ask_if<J: Job>(
+        &mut self,
+        may_request: bool,
+        job: J,
+    ) -> Option<(&'a J::Output, &'a JobState)> {
         let work: Work = job.into();
-        let id = JobId::derive(&[&self.task.id.to_string(), &work.canonical()]);
+        let id = jobs::id_of(self.task.id, &work);
         let Some(state) = self.task.jobs.get(&id) else {
-            let subject = Subject::job(work.stage(), self.task.id, id);
-            self.publish(subject, Event::JobRequested { job: id, work });
+            if may_request {
+                let subject = Subject::job(work.stage(), self.task.id, id);
+                self.publish(subject, Event::JobRequested { job: id, work });
+            }
             return None;
         };
         let Progress::Finished(outcome) = &state.progress else { return None };

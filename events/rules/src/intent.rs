@@ -17,12 +17,12 @@ impl Rules for Intent {
 
 fn next_step(out: &mut Decisions<'_>) -> Option<()> {
     let task = out.task;
-    for job in task.jobs.values() {
-        if let Progress::Failed(failure) = &job.progress {
-            out.because(job.latest);
-            out.on_task(Event::TaskFailed { failure: failure.clone() });
-            return None;
-        }
+    if let Some(job) = task.failed_job.map(|id| &task.jobs[&id])
+        && let Progress::Failed(failure) = &job.progress
+    {
+        out.because(job.latest);
+        out.on_task(Event::TaskFailed { failure: failure.clone() });
+        return None;
     }
     if task.plan.is_none() {
         let planned = out.ask(MakePlan { request: task.request.clone() })?;
@@ -41,11 +41,11 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         let trigger = reproducer.clone().map(|text| Trigger::of(*language, text));
         out.on_task(Event::CrashObserved { crash: Crash { log: log.clone(), trigger } });
     } else if task.crashes_are_settled()
-        && task.cases.iter().all(|case| case.is_closed())
-        && task.jobs.values().all(|job| !job.progress.is_open())
-        && notify::all_delivered(task)
+        && task.busy_cases().next().is_none()
+        && task.open_jobs().next().is_none()
+        && notify::is_announced(task)
     {
-        out.because(task.jobs.values().max_by_key(|job| job.position)?.latest);
+        out.because(task.jobs[&task.last_job?].latest);
         out.on_task(Event::TaskFinished {});
     }
     Some(())

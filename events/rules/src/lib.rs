@@ -8,24 +8,33 @@
 pub mod bisect;
 mod board;
 pub mod build;
+mod case;
 mod decide;
 pub mod fixmatch;
 pub mod fuzz;
 pub mod identity;
 pub mod intent;
+mod jobs;
 pub mod notify;
 mod odds;
+pub mod priority;
+mod registry;
 pub mod repair;
 mod search;
 pub mod sentence;
 #[cfg(test)]
 mod simulation;
+mod task;
 pub mod triage;
 mod wishes;
 
-pub use board::{Board, Case, CrashState, Ending, JobState, Progress, TaskState};
+pub use board::Board;
+pub use case::Case;
 pub use decide::{Decision, Decisions, Rules, decide};
+pub use jobs::{JobState, Progress};
+pub use registry::{Entry, Guise, Registry, Scope, is_fixed};
+pub use task::{CrashState, Ending, TaskState};
 pub use wishes::Wishes;
 
 /// Recorded in each event. It rises when a release would decide otherwise on the same facts.
-pub const RULES_VERSION: u32 = 2;
+pub const RULES_VERSION: u32 = 3;

@@ -1,12 +1,11 @@
 //! NotifyActor: writes a card at each point that people care about, and has it delivered.
 
 use abaci_events::{
-    BugId, Card, CardKind, DecidedBy, Event, EventId, Fact, Finding, FixVia, Goal, Part, PatchKind,
-    Pinned, Source, Subject,
-    job::{Deliver, Outcome},
+    BugId, Card, CardKind, DecidedBy, Event, Fact, Finding, FixVia, Goal, JobId, Part, PatchKind,
+    Pinned, Source, Subject, job::Deliver,
 };
 
-use crate::{Case, Decisions, Progress, Rules, TaskState};
+use crate::{Case, Decisions, Rules, TaskState};
 
 const MOST_NAMES: usize = 24;
 
@@ -18,35 +17,52 @@ impl Rules for Notify {
 
     fn decide(&self, out: &mut Decisions<'_>) {
         let task = out.task;
-        for (cause, card) in cards_due(task) {
-            out.because(cause);
-            match task
-                .cards
-                .iter()
-                .find(|issued| (issued.kind, issued.bug) == (card.kind, card.bug))
-            {
-                Some(issued) => drop(out.ask(Deliver { card: issued.clone() })),
-                None => out.publish(Subject::cards(task.id), Event::CardIssued { card }),
+        if let Some(planned) = task.planned.filter(|_| !is_announced(task)) {
+            out.because(planned);
+            tell(out, task.announcement.as_ref(), task_started(task));
+        }
+        for case in task.busy_cases() {
+            out.because(case.latest);
+            for card in cards_due(task, case) {
+                tell(out, issued(case, &card), card);
             }
         }
     }
 }
 
-/// Whether every card that is due has had its delivery tried, so that the task may end.
-pub(crate) fn all_delivered(task: &TaskState) -> bool {
-    let jobs = task.jobs.values();
-    let delivered =
-        jobs.filter(|job| matches!(job.progress, Progress::Finished(Outcome::Deliver(_))));
-    delivered.count() >= cards_due(task).len()
+/// A card, with the job that delivers it.
+type Issued = (Card, JobId);
+
+fn tell(out: &mut Decisions<'_>, issued: Option<&Issued>, card: Card) {
+    match issued {
+        None => out.publish(Subject::cards(out.task.id), Event::CardIssued { card }),
+        Some((card, _)) if !is_sent(out.task, issued) => {
+            out.ask(Deliver { card: card.clone() });
+        }
+        Some(_) => {}
+    }
 }
 
-fn cards_due(task: &TaskState) -> Vec<(EventId, Card)> {
-    let mut cards = Vec::from_iter(task.planned.map(|planned| (planned, task_started(task))));
-    for case in &task.cases {
-        let due = [Some(crash_found(task, case)), cause_located(case), fix_proposed(case)];
-        cards.extend(due.into_iter().flatten().map(|card| (case.latest, card)));
-    }
-    cards
+fn issued<'a>(case: &'a Case, card: &Card) -> Option<&'a Issued> {
+    case.cards.iter().find(|(issued, _)| issued.kind == card.kind)
+}
+
+fn is_sent(task: &TaskState, issued: Option<&Issued>) -> bool {
+    issued.is_some_and(|(_, job)| task.jobs.contains_key(job))
+}
+
+pub(crate) fn is_announced(task: &TaskState) -> bool {
+    is_sent(task, task.announcement.as_ref())
+}
+
+/// Whether a card of the case is yet to be handed over for delivery.
+pub(crate) fn has_work(task: &TaskState, case: &Case) -> bool {
+    cards_due(task, case).any(|card| !is_sent(task, issued(case, &card)))
+}
+
+fn cards_due(task: &TaskState, case: &Case) -> impl Iterator<Item = Card> {
+    let due = [Some(crash_found(task, case)), cause_located(case), fix_proposed(case)];
+    due.into_iter().flatten().filter(|_| case.analysed_as.is_none())
 }
 
 fn card(kind: CardKind, bug: Option<BugId>, title: &str, facts: Vec<(&str, String)>) -> Card {

@@ -136,6 +136,14 @@ impl World {
                 PatchMade::DoesNotApply { reason: "it conflicts".into() }.into()
             }
             Work::MakePatch(work) => PatchMade::Mail { mail: token(number(&work.of)) }.into(),
+            Work::KeepSymbols(_) => SymbolsKept::default().into(),
+            Work::Locate(work) => {
+                let (log, report, (stack, guilty)) =
+                    (work.log.clone(), token(0), Default::default());
+                Located(Location { log, report, stack, guilty, own: None }).into()
+            }
+            Work::Trace(work) if number(&work.commit) < OWN => Traced(Provenance::Upstream).into(),
+            Work::Trace(_) => Traced(Provenance::Own).into(),
             _ => Delivered::NoWebhook.into(),
         };
         events.push(Event::JobFinished { job, outcome });

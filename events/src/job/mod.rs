@@ -1,13 +1,15 @@
 //! Jobs: the effects that rules ask for, and the outcome of each.
 
 mod fuzzing;
+mod triage;
 
 pub use fuzzing::*;
 use serde::{Deserialize, Serialize};
+pub use triage::*;
 
 use crate::{
     Artifact, BugId, BuildSpec, Card, Commit, CommitId, Kernel, Language, PatchKind, Pinned, Plan,
-    Question, Report, Reproducer, Request, Stage, Trigger, Unusable, is_default,
+    Question, Report, Request, Stage, Unusable, is_default,
 };
 
 /// Ties a kind of job to its queue and to the type of its outcome.
@@ -72,12 +74,19 @@ jobs! {
     MakePlan on Plan gives Planned;
     Build on Build gives Built;
     Describe on Build gives Described;
+    KeepSymbols on Build gives SymbolsKept;
     Survey on Fuzz gives Surveyed;
     Refine on Fuzz gives Refined;
     FuzzSlice on Fuzz gives Fuzzed;
     SyzkallerSlice on Fuzz gives SyzkallerRan;
     ReadReport on Triage gives ReportRead;
+    Judge on Triage gives Judged;
+    FindFix on Triage gives FixInTree;
+    Locate on Triage gives Located;
+    Trace on Triage gives Traced;
     Reproduce on Reproduce gives Reproduced;
+    Retest on Reproduce gives Retested;
+    CrossCheck on Reproduce gives CrossChecked;
     ListLandmarks on Bisect gives Landmarks;
     ListHistory on Bisect gives HistoryListed;
     Probe on Bisect gives Probed;
@@ -125,32 +134,6 @@ pub enum Built {
         /// Whether an earlier job's kernel was taken, so that nothing was built.
         reused: bool,
     },
-    Unusable(Unusable),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ReadReport {
-    pub log: Artifact,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ReportRead {
-    pub report: Option<Report>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reproduce {
-    pub bug: BugId,
-    pub kernel: Kernel,
-    pub trigger: Trigger,
-    pub report: Report,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "result", rename_all = "snake_case")]
-pub enum Reproduced {
-    Confirmed { reproducer: Reproducer },
-    No { reason: String },
     Unusable(Unusable),
 }
 

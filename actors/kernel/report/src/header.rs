@@ -1,120 +1,220 @@
-//! The first lines of the reports that a kernel prints, and the titles that they lead to.
+//! The first lines of the reports that a kernel prints.
 
 use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 
-use crate::{Report, regex, stack};
+use crate::{
+    Damage::{self, *},
+    regex,
+};
 
-/// A pattern for the start of a line, and the kind of report, where `$1` is what it captured.
-const HEADERS: [(&str, &str); 26] = [
-    (r"BUG: KASAN: (?:double-free|invalid-free)", "KASAN: invalid-free"),
-    (r"BUG: KASAN: ([\w-]+)", "KASAN: $1"),
-    (r"BUG: (KMSAN|KCSAN): ([\w-]+)", "$1: $2"),
-    (r"BUG: KFENCE: (use-after-free|out-of-bounds|invalid \w+|memory corruption)", "KFENCE: $1"),
-    (r"UBSAN: ([\w-]+) in ", "UBSAN: $1"),
-    (r"WARNING: (?:CPU: \d+ PID: \d+ at|\S+:\d+ at \S+, CPU)", "WARNING"),
-    (r"WARNING: possible (?:circular|recursive|irq) lock", "possible deadlock"),
-    (r"WARNING: (inconsistent lock state)", "$1"),
-    (r"WARNING: (bad unlock balance|suspicious RCU usage|held lock freed)", "WARNING: $1"),
-    (r"WARNING: (lock held when returning to user space)", "WARNING: $1"),
-    (r"kernel BUG at ", "kernel BUG"),
-    (r"(?:Oops: )?(general protection fault)[,:]", "$1"),
-    (r"(?:Oops: )?(divide error|invalid opcode|stack segment): [[:xdigit:]]{4} ", "$1"),
-    (
-        r"(?:BUG: (?:unable to handle )?|Unable to handle )kernel NULL pointer",
-        "BUG: unable to handle kernel NULL pointer dereference",
-    ),
-    (
-        r"(?:BUG: u|U)nable to handle (?:page fault|kernel paging request)",
-        "BUG: unable to handle kernel paging request",
-    ),
-    (r"BUG: (?:\w+ )?stack guard page was hit", "BUG: stack guard page was hit"),
-    (r"BUG: (sleeping function called from invalid context)", "BUG: $1"),
-    (r"BUG: (scheduling while atomic|Bad page state|Bad page map)", "BUG: $1"),
-    (r"BUG: (spinlock [a-z ]+?) on CPU", "BUG: $1"),
-    (r"(?:watchdog: )?BUG: soft lockup", "BUG: soft lockup"),
-    (r"INFO: task .* blocked for more than", "INFO: task hung"),
-    (
-        r"(?:rcu: )?INFO: rcu_\w+ (?:self-)?detected (?:expedited )?stall",
-        "INFO: rcu detected stall",
-    ),
-    (r"usercopy: Kernel memory", "BUG: bad usercopy"),
-    (r"unreferenced object 0x", "memory leak"),
-    (r"Kernel panic - not syncing: stack-protector", "kernel panic: stack is corrupted"),
-    (r"Kernel panic - not syncing: (.{1,100})", PANIC),
+/// Where a report shows the function that its title names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Culprit {
+    Trace,
+    /// In the trace, below the timer interrupt that noticed it.
+    Interrupted,
+    /// It fills the trace by calling itself.
+    Recursive,
+    /// It took the lock that the report lists.
+    LockTaker,
+    /// The header names both parties.
+    Racers,
+    /// The title has no function, though there may be a trace.
+    Unnamed,
+    /// The header is the whole report.
+    Absent,
+}
+use Culprit::*;
+
+#[derive(Clone, Copy)]
+struct Form {
+    /// It is the kernel's full wording, so that a title in a mail's subject is no report.
+    pattern: &'static str,
+    /// In syzbot's wording. `$1` is what the pattern captured.
+    kind: &'static str,
+    damage: Damage,
+    culprit: Culprit,
+}
+
+const fn form(pattern: &'static str, kind: &'static str, damage: Damage, culprit: Culprit) -> Form {
+    Form { pattern, kind, damage, culprit }
+}
+
+pub(crate) const WARNING: &str = "WARNING";
+pub(crate) const BUG: &str = "kernel BUG";
+pub(crate) const USERCOPY: &str = "BUG: bad usercopy";
+pub(crate) const RCU_STALL: &str = "INFO: rcu detected stall";
+pub(crate) const HANGS: [&str; 4] =
+    ["INFO: task hung", "BUG: soft lockup", "BUG: hard lockup", RCU_STALL];
+const NULL: &str = "BUG: unable to handle kernel NULL pointer dereference";
+const PAGING: &str = "BUG: unable to handle kernel paging request";
+
+/// Of two that match at one place, the earlier counts.
+#[rustfmt::skip]
+const FORMS: &[Form] = &[
+    form(r"BUG: KASAN: (?:double-free|invalid-free)", "KASAN: invalid-free", BadFree, Trace),
+    form(r"BUG: KASAN: ([a-z-]*use-after-free)", "KASAN: $1", UseAfterFree, Trace),
+    form(r"BUG: KASAN: ([a-z-]*out-of-bounds)", "KASAN: $1", OutOfBounds, Trace),
+    form(r"BUG: KASAN: (null-ptr-deref)", "KASAN: $1", NullDereference, Trace),
+    form(r"BUG: KASAN: ([a-z-]+)", "KASAN: $1", WildAccess, Trace),
+    form(r"BUG: KMSAN: (use-after-free)", "KMSAN: $1", UseAfterFree, Trace),
+    form(r"BUG: KMSAN: ([a-z-]+)", "KMSAN: $1", Uninitialised, Trace),
+    form(r"BUG: KCSAN: ([a-z: -]+?) in ", "KCSAN: $1", Race, Racers),
+    form(r"BUG: KFENCE: (use-after-free)", "KFENCE: $1", UseAfterFree, Trace),
+    form(r"BUG: KFENCE: (out-of-bounds)", "KFENCE: $1", OutOfBounds, Trace),
+    form(r"BUG: KFENCE: (invalid free)", "KFENCE: $1", BadFree, Trace),
+    form(r"BUG: KFENCE: (invalid \w+)", "KFENCE: $1", WildAccess, Trace),
+    form(r"BUG: KFENCE: (memory corruption)", "KFENCE: $1", Corruption, Trace),
+    form(r"UBSAN: (array-index-out-of-bounds|object-size-mismatch) in \S+:\d", "UBSAN: $1", OutOfBounds, Trace),
+    form(r"UBSAN: (null-ptr-deref) in \S+:\d", "UBSAN: $1", NullDereference, Trace),
+    form(r"UBSAN: ([a-z-]+) in \S+:\d", "UBSAN: $1", Arithmetic, Trace),
+    form(r"UBSAN: Undefined behaviour in ", "UBSAN: undefined-behaviour", Arithmetic, Trace),
+    form(r"unreferenced object (?:\(percpu\) )?0x", "memory leak", Leak, Trace),
+
+    form(r"WARNING: CPU: \d+ PID: \d+ at", WARNING, Assertion, Trace),
+    form(r"WARNING: [^\n]{0,300}\bat [^\n]{1,300}, CPU#\d", WARNING, Assertion, Trace),
+    form(r"kernel BUG at \S+:\d+", BUG, Assertion, Trace),
+    form(r"Kernel BUG at [^\n]{1,300} \[verbose debug", BUG, Assertion, Trace),
+    form(r"usercopy: Kernel memory \w+ attempt", USERCOPY, OutOfBounds, Trace),
+
+    form(r"BUG: (?:unable to handle )?kernel NULL pointer dereference(?:,| at )", NULL, NullDereference, Trace),
+    form(r"Unable to handle kernel NULL pointer dereference at ", NULL, NullDereference, Trace),
+    form(r"BUG: unable to handle (?:page fault for|kernel paging request at) ", PAGING, WildAccess, Trace),
+    form(r"Unable to handle kernel paging request at ", PAGING, WildAccess, Trace),
+    form(r"Unable to handle kernel (access to user memory) ", "BUG: unable to handle kernel $1", WildAccess, Trace),
+    form(r"Unable to handle kernel ([a-z -]{1,60}) at virtual", "Unable to handle kernel $1 at virtual address ADDR", WildAccess, Unnamed),
+    form(r"general protection fault(?:, (?:probably|maybe) for|: \d{4})", "general protection fault", WildAccess, Trace),
+    form(r"stack segment: [[:xdigit:]]{4} ", "stack segment fault", WildAccess, Trace),
+    form(r"divide[ _]error: [[:xdigit:]]{4} ", "divide error", Arithmetic, Trace),
+    form(r"invalid opcode: [[:xdigit:]]{4} ", "invalid opcode", Assertion, Trace),
+    form(r"CFI failure at \S+\+0x", "CFI failure", Corruption, Trace),
+    form(r"Internal error: [^\n]{1,100}\[#\d", "Internal error", WildAccess, Trace),
+    form(r"Oops: (?:[a-z0-9 ]{1,40}: )?[[:xdigit:]]{4} \[#\d", "Oops", WildAccess, Trace),
+    form(r"BUG: (?:\S+ )?stack guard page was hit at", "BUG: stack guard page was hit", StackOverflow, Recursive),
+    form(r"Insufficient stack space to handle exception", "kernel stack overflow", StackOverflow, Recursive),
+    form(r"PANIC: double fault, ", "PANIC: double fault", StackOverflow, Trace),
+
+    form(r"WARNING: possible (?:circular|recursive|irq) lock[a-z ]+ detected", "possible deadlock", Locking, Trace),
+    form(r"WARNING: \S+-safe -> \S+-unsafe lock order", "possible deadlock", Locking, Trace),
+    form(r"WARNING: inconsistent lock state$", "inconsistent lock state", Locking, Trace),
+    form(r"WARNING: (bad unlock balance|bad contention) detected", "WARNING: $1", Locking, Trace),
+    form(r"WARNING: held lock freed!", "WARNING: held lock freed", Locking, Trace),
+    form(r"WARNING: Nested lock was not taken$", "WARNING: nested lock was not taken", Locking, Trace),
+    form(r"WARNING: (lock held when returning to user space)!", "WARNING: $1", Locking, LockTaker),
+    form(r"WARNING: [^\n]{1,40} (still has locks held)!", "WARNING: $1", Locking, LockTaker),
+    form(r"\[ BUG: Invalid wait context \]", "WARNING: locking bug", Locking, Trace),
+    form(r"INFO: (trying to register non-static key)\.", "INFO: $1", Corruption, Trace),
+    form(r"BUG: (MAX_\w+ too low)!", "BUG: $1!", Locking, Unnamed),
+    form(r"BUG: ((?:spin|rw)lock bad magic) on CPU", "BUG: $1", Corruption, Trace),
+    form(r"BUG: ((?:spin|rw)lock [a-zA-Z ]{1,40}?) on CPU", "BUG: $1", Locking, Trace),
+    form(r"BUG: workqueue leaked (?:lock or )?atomic", "BUG: workqueue leaked lock or atomic", Locking, LockTaker),
+
+    form(r"BUG: (sleeping function called from invalid context) at", "BUG: $1", WrongContext, Trace),
+    form(r"BUG: (scheduling while atomic): ", "BUG: $1", WrongContext, Trace),
+    form(r"BUG: (using \w+\(\)) in preemptible \[", "BUG: $1 in preemptible code", WrongContext, Trace),
+    form(r"WARNING: (suspicious RCU usage)$", "WARNING: $1", WrongContext, Trace),
+
+    form(r"INFO: task [^\n]{1,40} blocked (?:in I/O wait )?for more than", HANGS[0], Hang, Trace),
+    form(r"INFO: task [^\n]{1,40} can't die for more than", "INFO: task can't die", Hang, Trace),
+    form(r"BUG: soft lockup - ", HANGS[1], Lockup, Interrupted),
+    form(r"Watchdog detected hard LOCKUP on", HANGS[2], Lockup, Interrupted),
+    form(r"INFO: rcu_\w+ (?:self-)?detected (?:expedited )?stall", RCU_STALL, Lockup, Interrupted),
+    form(r"BUG: workqueue lockup - ", "BUG: workqueue lockup", Lockup, Absent),
+    form(r"unregister_netdevice: waiting for \S+ to become free\.", "unregister_netdevice: waiting for DEV to become free", Leak, Absent),
+
+    form(r"BUG: Bad page (state|cache) in process", "BUG: Bad page $1", Corruption, Trace),
+    form(r"BUG: Bad page map in process", "BUG: Bad page map", Corruption, Unnamed),
+    form(r"BUG: Bad rss-counter state mm:", "BUG: Bad rss-counter state", Corruption, Absent),
+    form(r"BUG: Dentry [^\n]{1,300} still in use \(", "BUG: Dentry still in use", Leak, Trace),
+    form(r"BUG \S+ \([^)\n]{1,60}\): ([A-Za-z][A-Za-z ]{0,40}[a-z])", "BUG: $1", Corruption, Trace),
+
+    form(r"Kernel panic - not syncing: stack-protector", "kernel panic: stack is corrupted", OutOfBounds, Trace),
+    form(r"Kernel panic - not syncing: corrupted stack end", "kernel panic: corrupted stack end", StackOverflow, Trace),
+    form(r"Kernel panic - not syncing: kernel stack overflow", "kernel stack overflow", StackOverflow, Recursive),
+    form(r"Kernel panic - not syncing: (Attempted to kill init!)", "kernel panic: $1", Assertion, Unnamed),
+    form(r"Kernel panic - not syncing: [^\n]{0,60}?(Fatal exception|panic_on_warn set)", "kernel panic: $1", Assertion, Unnamed),
+    form(r"Kernel panic - not syncing: ([^\n]{1,100})", "kernel panic: $1", Assertion, Unnamed),
 ];
-/// The one kind whose title names no function.
-const PANIC: &str = "kernel panic: $1";
 
-/// What a warning's own message makes of it.
-const WARNINGS: [(&str, &str); 2] =
-    [("refcount_t:", "WARNING: refcount bug"), ("ODEBUG:", "WARNING: ODEBUG bug")];
-
-static PATTERNS: LazyLock<(RegexSet, Vec<Regex>)> = LazyLock::new(|| {
-    let patterns = HEADERS.map(|(pattern, _)| format!(r"^[\s>]*{pattern}"));
-    let set = RegexSet::new(&patterns).expect("the patterns in this file are valid");
-    (set, patterns.iter().map(|pattern| regex(pattern)).collect())
+/// What the kernel itself puts before a header.
+static LEAD: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"(?:Oops: |traps: |rcu: |kmemleak: |(?:NMI )?watchdog: (?:CPU\d+: )?)*$")
 });
-static ACCESS: LazyLock<Regex> = LazyLock::new(|| regex(r"\b(Read|Write) of size"));
-static NUMBER: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"\b(?:0x[[:xdigit:]]+|[[:xdigit:]]{8,}|\d+)\b"));
+static PATTERNS: LazyLock<(RegexSet, Vec<Regex>)> = LazyLock::new(|| {
+    let patterns = || FORMS.iter().map(|form| ascii(form.pattern));
+    let set = RegexSet::new(patterns()).expect("the patterns in this file are valid");
+    (set, patterns().map(|pattern| regex(&pattern)).collect())
+});
+/// The fixed start of each form. Vector instructions find such words far faster than any pattern.
+pub(crate) static CANDIDATE: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+    let start = |form: &Form| {
+        let pattern = form.pattern.trim_start_matches(r"\[ ");
+        let fixed = pattern.split(['(', '[', '\\', '$']).next().unwrap_or_default();
+        fixed.split_inclusive(':').next().unwrap_or_default()
+    };
+    let starts = std::collections::BTreeSet::from_iter(FORMS.iter().map(start));
+    regex::bytes::Regex::new(&Vec::from_iter(starts).join("|")).expect("they are plain words")
+});
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"(?-u)\b(?:(?<address>(?:0x)?[[:xdigit:]]{8,})|0x[[:xdigit:]]+|\d+)\b")
+});
 
+/// Unicode's classes would make the automata many times larger.
+fn ascii(pattern: &str) -> String {
+    pattern
+        .replace(r"\w", "[[:word:]]")
+        .replace(r"\d", "[0-9]")
+        .replace(r"\S", "[!-~]")
+        .replace(r"\b", r"(?-u:\b)")
+}
+
+/// Without the numbers, which differ from run to run.
+pub(crate) fn general(text: &str) -> String {
+    let name = |it: &regex::Captures<'_>| if it.name("address").is_some() { "ADDR" } else { "NUM" };
+    NUMBER.replace_all(text, name).trim().replace('\t', " ")
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Header {
-    kind: String,
-    names_function: bool,
+    pub(crate) kind: String,
+    pub(crate) damage: Damage,
+    pub(crate) culprit: Culprit,
+    /// Where in the line it starts, if that is after something that the kernel did not print.
+    pub(crate) after: Option<usize>,
 }
 
 impl Header {
-    pub(crate) fn of(line: &str) -> Option<Self> {
-        let (set, patterns) = &*PATTERNS;
-        if !set.is_match(line) {
+    pub(crate) fn of(text: &str) -> Option<Self> {
+        if !CANDIDATE.is_match(text.as_bytes()) || text.starts_with("---[ end") {
             return None;
         }
-        let first = set.matches(line).into_iter().next()?;
+        let (set, patterns) = &*PATTERNS;
+        let found =
+            set.matches(text).into_iter().filter_map(|at| Some((at, patterns[at].captures(text)?)));
+        // "Oops: " is a form of its own only when no other follows it.
+        let (at, found) =
+            found.min_by_key(|(at, it)| (FORMS[*at].kind == "Oops", it.get_match().start()))?;
+        let (Form { damage, culprit, .. }, start) = (FORMS[at], found.get_match().start());
         let mut kind = String::new();
-        patterns[first].captures(line)?.expand(HEADERS[first].1, &mut kind);
-        // A panic's message is anyone's text, and the numbers in it differ from run to run.
-        let kind = NUMBER.replace_all(&kind, "NUM").replace(char::is_control, " ");
-        Some(Self { kind, names_function: HEADERS[first].1 != PANIC })
+        found.expand(FORMS[at].kind, &mut kind);
+        let after = LEAD.find(&text[..start]).map(|lead| lead.start()).filter(|at| *at > 0);
+        Some(Self { kind: general(&kind), damage, culprit, after })
     }
 
-    /// `before` ends with the header's line, and `after` is all that follows it.
-    pub(crate) fn report(self, before: &[String], after: &[String]) -> Report {
-        let mut kind = self.kind;
-        if kind == "WARNING" {
-            let own = before.iter().rev().take_while(|line| !line.contains("[ cut here ]"));
-            let mut own =
-                own.filter_map(|line| WARNINGS.iter().find(|(mark, _)| line.contains(mark)));
-            kind = own.next().map_or(kind, |(_, kind)| kind.to_string());
-        }
-        // A report runs into the next unless that is part of it, as a usercopy's BUG is.
-        let is_next = |line: &String| Self::of(line).is_some() && !line.contains("kernel BUG at");
-        let first_stack = after.iter().position(|line| stack::is_trace_heading(line)).unwrap_or(0);
-        let length = after[first_stack..]
-            .iter()
-            .position(is_next)
-            .map_or(after.len(), |at| first_stack + at);
-        let body = &after[..length];
+    /// Whether it only ever comes after the line that says what went wrong.
+    pub(crate) fn is_echo(&self) -> bool {
+        ["Oops", "kernel panic: Fatal exception", "kernel panic: panic_on_warn set"]
+            .contains(&&*self.kind)
+    }
 
-        let is_leaked_lock = kind.ends_with("returning to user space");
-        let frames = if is_leaked_lock { stack::lock_sites(body) } else { stack::faulting(body) };
-        let mut title = kind.clone();
-        if kind.starts_with("KASAN")
-            && let Some(access) = body.iter().take(4).find_map(|line| ACCESS.captures(line))
-        {
-            title = format!("{title} {}", &access[1]);
-        }
-        if self.names_function {
-            title = format!("{title} in {}", frames.first().map_or("corrupted", String::as_str));
-        }
-        Report {
-            title,
-            kind,
-            corrupted: self.names_function && frames.is_empty(),
-            frames,
-            allocated: stack::under("Allocated by task", body),
-            freed: stack::under("Freed by task", body),
-        }
+    /// Whether the kernel prints it on the way from `first` to that report's stack.
+    pub(crate) fn continues(&self, first: &Self) -> bool {
+        let is_oops = ["Oops", "invalid opcode", "Internal error", "kernel stack overflow"]
+            .contains(&&*self.kind);
+        is_oops
+            || self.kind.starts_with("kernel panic")
+            || (self.kind == BUG && first.kind == USERCOPY)
     }
 }

@@ -54,10 +54,14 @@ impl<'a> Source<'a> {
         source.checked(&format!("commit {commit}"), "a kernel repository and one of its branches")
     }
 
-    pub fn of_directory(root: &Path, arch: Arch, cancel: &Cancel) -> Result<Self> {
+    /// For reading files by name and searching them. It may be only a part of a tree.
+    pub fn unlisted(root: &Path, arch: Arch, cancel: &Cancel) -> Result<Self> {
         fs::read_dir(root).map_err(Error::file(root))?;
-        let place = Place::Directory(root.into(), cancel.clone());
-        let source = Self::new(place, arch, Vec::new());
+        Ok(Self::new(Place::Directory(root.into(), cancel.clone()), arch, Vec::new()))
+    }
+
+    pub fn of_directory(root: &Path, arch: Arch, cancel: &Cancel) -> Result<Self> {
+        let source = Self::unlisted(root, arch, cancel)?;
         let source = source.checked(&root.display().to_string(), "the top of a kernel tree")?;
         let (mut files, mut pending) = (Vec::new(), vec![String::new()]);
         while let Some(directory) = pending.pop() {

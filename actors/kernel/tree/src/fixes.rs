@@ -9,13 +9,6 @@ use crate::{Hash, Result, Store, history::hashes};
 static FIXES_TAG: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?im)^\s*fixes\s*:?\s*(?:commit\s+)?[(<\[']?([0-9a-f]{7,40})\b").expect("valid")
 });
-static BACKPORT_MARKER: LazyLock<Regex> = LazyLock::new(|| {
-    let hash = "([0-9a-f]{12,40})";
-    let pattern = format!(
-        r"(?im)^\s*commit {hash} upstream|upstream commit:? {hash}|(?:cherry.picked|backported) from commit {hash}"
-    );
-    Regex::new(&pattern).expect("valid")
-});
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Fixes {
@@ -34,7 +27,7 @@ impl Store {
             let message = self.message(commit)?;
             let mut tags = FIXES_TAG.captures_iter(&message);
             if tags.any(|tag| name.starts_with(&tag[1].to_lowercase()))
-                && !self.is_backported(commit, tip, upstream)?
+                && self.marked_backport(commit, tip, upstream)?.is_none()
             {
                 tagged.push(commit);
             }
@@ -42,47 +35,8 @@ impl Store {
         Ok(Fixes { origin: Some(origin), tagged })
     }
 
-    fn origin(&self, cause: Hash, tip: Hash, upstream: Hash) -> Result<Option<Hash>> {
-        let claimed = self.claimed_origins(cause)?;
-        for commit in [cause].into_iter().chain(claimed) {
-            if self.merge_base(commit, upstream)? == Some(commit) {
-                return Ok(Some(commit));
-            }
-        }
-        // A plain cherry-pick leaves no marker, but keeps the subject, the author and their date.
-        let stamp =
-            |commit: Hash| self.read(&["log", "-1", "--format=%ae %at %s", &commit.to_string()]);
-        let own = stamp(cause)?;
-        for commit in self.mentioning(&self.subject(cause)?, tip, upstream)? {
-            if stamp(commit)? == own {
-                return Ok(Some(commit));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The commits that this one's message says it is a backport of.
-    fn claimed_origins(&self, commit: Hash) -> Result<Vec<Hash>> {
-        let mut origins = Vec::new();
-        for marker in BACKPORT_MARKER.captures_iter(&self.message(commit)?) {
-            let Some(hash) = marker.iter().skip(1).flatten().next() else { continue };
-            let name = format!("{}^{{commit}}", hash.as_str());
-            origins.extend(hashes(&self.attempt(&["rev-parse", "-q", "--verify", &name])?.text()));
-        }
-        Ok(origins)
-    }
-
-    fn is_backported(&self, fix: Hash, tip: Hash, upstream: Hash) -> Result<bool> {
-        for own in self.mentioning(&fix.to_string()[..12], upstream, tip)? {
-            if self.claimed_origins(own)?.contains(&fix) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
     /// The commits of `without..newest` whose message holds `text`, oldest first.
-    fn mentioning(&self, text: &str, without: Hash, newest: Hash) -> Result<Vec<Hash>> {
+    pub(crate) fn mentioning(&self, text: &str, without: Hash, newest: Hash) -> Result<Vec<Hash>> {
         let (grep, span) = (format!("--grep={text}"), format!("{without}..{newest}"));
         let options = ["rev-list", "--topo-order", "--reverse", "--no-merges", "-F", "-i"];
         Ok(hashes(&self.read(&[&options[..], &[&grep, &span]].concat())?).collect())

@@ -95,7 +95,8 @@ impl Platform {
         Ok(format!("{}; {}", version(compiler.name)?, version(&format!("{}ld", self.prefix()))?))
     }
 
-    fn prefix(self) -> String {
+    /// Of the names of its binary tools.
+    pub(crate) fn prefix(self) -> String {
         if self.arch.is_native() { String::new() } else { format!("{}-", self.arch.triplet()) }
     }
 

@@ -99,6 +99,23 @@ impl<'a> Slot<'a> {
         Ok(Image { kernel: fs::read(&image).map_err(Error::file(&image))?, config, modules })
     }
 
+    /// `vmlinux` or a module, with its debugging information packed and cut down to what gives lines.
+    pub fn symbols(&self, elf: &Path) -> Result<Option<Vec<u8>>> {
+        let packed = self.objects.join("abaci.symbols");
+        let mut objcopy = Command::new(format!("{}objcopy", self.wanted.platform.prefix()));
+        objcopy.args([
+            "--compress-debug-sections",
+            "--remove-section=*.debug_loc*",
+            "--remove-section=*.debug_frame",
+        ]);
+        if !run(objcopy.arg(elf).arg(&packed), b"", &self.store.cancel)?.status.success() {
+            return Ok(None);
+        }
+        let bytes = fs::read(&packed).map_err(Error::file(&packed))?;
+        fs::remove_file(&packed).map_err(Error::file(&packed))?;
+        Ok(Some(bytes))
+    }
+
     /// The options that the last build asked for and did not get.
     pub fn dropped(&self) -> Result<Vec<Dropped>> {
         Ok(self.wanted.dropped(&self.kbuild().config()?, &self.kbuild().kconfig()))

@@ -67,24 +67,11 @@ impl Source<'_> {
     /// The code around the first of `functions` that the tree defines, with the options that
     /// build all of them.
     pub fn target_defining(&self, functions: &[String]) -> Result<Target> {
-        let is_name = |name: &&String| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let names: Vec<&str> = functions.iter().filter(is_name).map(String::as_str).collect();
-        if names.is_empty() {
+        // A name that many files use for a static function points at none of them.
+        let files = self.files_defining(functions)?.into_iter().filter(|files| files.len() <= 2);
+        let files: Vec<String> = files.flatten().collect();
+        if files.is_empty() {
             return Ok(Target::default());
-        }
-        let found =
-            self.grep(&format!(r"^(\w[^;=(]*[ *])?({})\([^;]*$", names.join("|")), &["*.c"])?;
-        let mut files = Vec::new();
-        for name in names {
-            let defines = |line: &str| {
-                [" ", "*"]
-                    .iter()
-                    .any(|before| format!(" {line}").contains(&format!("{before}{name}(")))
-            };
-            let mut places =
-                found.iter().filter(|(_, line)| defines(line)).map(|(file, _)| file.clone());
-            // A name that many files use for a static function points at none of them.
-            files.extend(places.clone().nth(2).map_or(places.by_ref().collect(), |_| Vec::new()));
         }
         let paths = files.first().map(|file| self.whole(file)).unwrap_or_default();
         Ok(self.target(paths, &files, &self.kconfig()))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::program::{Argument, Program};
 use crate::Descriptions;
 
-/// By title. Hangs have the empty one.
+/// By title, and for a use after free by the free. Hangs have the empty one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(super) struct KnownCrashes(BTreeMap<String, Known>);

@@ -6,6 +6,7 @@ use std::{
 };
 
 use abaci_guest::{Collect, Down, Guest, Script, Trace};
+use abaci_report::Damage;
 use abaci_tree::{Error, Result};
 
 use super::{Found, Fuzzer, lower::lower, program::Program};
@@ -122,7 +123,15 @@ impl Fuzzer<'_> {
         self.counts.executions += ran as u64;
         let mut history = self.history.restore(guest)?;
         let (title, log) = match down {
-            Down::Crashed { report, log, .. } => (report.title, Some(log)),
+            // Two uses after free with one title are two defects if their frees differ.
+            Down::Crashed { report, log, .. } => {
+                let freed = report
+                    .freed
+                    .iter()
+                    .take(2)
+                    .filter(|_| report.clues.damage == Damage::UseAfterFree);
+                (freed.fold(report.title.clone(), |key, it| format!("{key} < {it}")), Some(log))
+            }
             Down::Hung { .. } => (String::new(), None),
         };
         *(if log.is_some() { &mut self.counts.crashes } else { &mut self.counts.hangs }) += 1;

@@ -1,8 +1,11 @@
 //! Tasks, bugs and cards as text for people.
 
-use abaci_events::{Bisection, Card, Dropped, Engine, FixVia, FuzzStats, Guests, PatchKind};
+mod bug;
+
+use abaci_events::{Card, Dropped, Engine, FuzzStats, Guests};
 use abaci_replay::{Bug, Saved, Task};
 use abaci_rules::notify::abridged;
+pub use bug::{bug, guilty, judgement};
 use serde::Serialize;
 
 const MOST_DROPPED: usize = 8;
@@ -40,7 +43,7 @@ pub fn card(card: &Card) -> String {
 }
 
 pub fn summary(task: &Task, bugs: &[Bug]) -> String {
-    let bugs = bugs.iter().map(|bug| block(bug.title.clone(), bug_facts(bug)));
+    let bugs = bugs.iter().map(|bug| block(bug.title.clone(), bug::facts(bug)));
     [self::task(task)].into_iter().chain(bugs).collect::<Vec<_>>().join("\n\n")
 }
 
@@ -105,74 +108,6 @@ fn task(task: &Task) -> String {
     )
 }
 
-fn bug_facts(bug: &Bug) -> Vec<Fact> {
-    let details = &bug.details;
-    let (status, priority, crashes) =
-        (name(bug.status), name(bug.priority), count(bug.crashes, "crash"));
-    let runs =
-        details.reproducer_runs.map(|it| format!("crashed in {} of {} runs", it.crashes, it.runs));
-    let cause = bug.cause.as_ref().zip(details.cause_subject.as_ref()).zip(bug.confidence);
-    let cause = cause.map(|((commit, subject), confidence)| {
-        format!(
-            "{} (\"{subject}\"), confidence {:.1}%",
-            commit.short(),
-            (confidence * 1000.0).floor() / 10.0
-        )
-    });
-    let fix = bug.fix.as_ref().map(|fix| {
-        let via = match fix.via {
-            FixVia::FixesTag => "its Fixes: tag",
-            FixVia::Bisect => "bisection",
-        };
-        format!("{} (\"{}\"), found by {via}", fix.commit.short(), fix.subject)
-    });
-    let verdict = bug.patch_kind.zip(details.patch_runs).map(|(kind, tally)| {
-        let what = match kind {
-            PatchKind::Backport => "a backport, verified",
-            PatchKind::Revert => "a revert, which is a stopgap and not a fix",
-        };
-        format!("{what}: no crash in {} runs", tally.runs)
-    });
-    let mut facts = vec![
-        ("Bug", Some(format!("{}: {status}, {priority} priority, {crashes}", bug.id))),
-        ("Console", path(&details.log)),
-        ("Reproducer", path(&bug.reproducer)),
-        ("", path(&details.syz_reproducer)),
-        ("", runs),
-        ("Cause", cause),
-        ("Fix", fix),
-        ("Patch", path(&bug.patch)),
-        ("", verdict),
-    ];
-    facts.extend(details.notes.iter().map(|note| ("Note", Some(note.clone()))));
-    facts
-}
-
-/// A bug with all its evidence.
-pub fn bug(bug: &Bug) -> String {
-    let (details, mut facts) = (&bug.details, bug_facts(bug));
-    facts.push(("Stack", Some(details.frames.join(" < ")).filter(|stack| !stack.is_empty())));
-    facts.extend(details.tasks.iter().map(|task| ("Task", Some(task.to_string()))));
-    let rejected = details.rejected_patches.iter();
-    facts
-        .extend(rejected.map(|it| {
-            ("Rejected", Some(format!("{} of {}: {}", name(it.kind), it.of, it.reason)))
-        }));
-    let experiments = |heading: &str, bisection: &Bisection| {
-        let rows = bisection.experiments.iter().map(|it| {
-            let (verdict, runs) = (name(it.verdict), count(it.tally.runs as usize, "run"));
-            (it.commit.short(), Some(format!("{verdict:<11}{runs}")))
-        });
-        block(heading.into(), rows)
-    };
-    let blocks = [
-        Some(block(bug.title.clone(), facts)),
-        details.cause_bisection.as_ref().map(|it| experiments("Search for the cause", it)),
-        details.fix_bisection.as_ref().map(|it| experiments("Search for the fix", it)),
-    ];
-    blocks.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
-}
-
 pub fn task_list(tasks: &[Task]) -> String {
     let row = |task: &Task| {
         let request = task.sentence.as_deref().unwrap_or("(a submitted crash)").into();
@@ -187,7 +122,7 @@ pub fn bug_list(bugs: &[Bug]) -> String {
         [
             bug.id.to_string(),
             name(bug.status),
-            name(bug.priority),
+            format!("{} {}", name(bug.priority), bug.details.priority_score),
             bug.crashes.to_string(),
             bug.title.clone(),
         ]

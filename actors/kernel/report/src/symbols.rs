@@ -1,0 +1,195 @@
+//! Gives each frame of a report its file and line, and its inlined functions, from DWARF.
+
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    fs::File,
+    io,
+    path::{Component, Path, PathBuf},
+    rc::Rc,
+};
+
+use gimli::{EndianRcSlice, LittleEndian};
+use object::{
+    Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, RelocationKind, RelocationTarget,
+    SectionIndex, SectionKind, SymbolKind,
+};
+
+use crate::{Place, Spot, frame::SYMBOL};
+
+/// A module's sections all start at zero, so each is given addresses of its own.
+const SECTION_SPAN: u64 = 1 << 28;
+
+type Elf<'a> = object::File<'a, &'a ReadCache<File>>;
+type Reader = EndianRcSlice<LittleEndian>;
+
+struct Function {
+    address: u64,
+    size: u64,
+    /// To the next symbol, which is the size that the kernel prints.
+    extent: u64,
+}
+
+struct Binary {
+    /// Static functions of several files may have one name.
+    functions: HashMap<String, Vec<Function>>,
+    dwarf: addr2line::Context<Reader>,
+}
+
+/// The debugging information of a kernel and its modules.
+#[derive(Default)]
+pub struct Symbols {
+    /// By the module's name. The kernel has none.
+    binaries: HashMap<Option<String>, Binary>,
+    /// Where the source was when it was compiled.
+    root: PathBuf,
+}
+
+impl Symbols {
+    /// Adds a `vmlinux`, or a module if the file's name ends in `.ko`.
+    pub fn add(&mut self, path: &Path, module: Option<&str>) -> io::Result<()> {
+        let cache = ReadCache::new(File::open(path)?);
+        let elf = Elf::parse(&cache).map_err(|_| io::Error::other("it is not an ELF file"))?;
+        if elf.section_by_name(".debug_info").is_none() {
+            return Err(io::Error::other("it has no debugging information"));
+        }
+        let binary = Binary::of(&elf).map_err(io::Error::other)?;
+        let start = binary.functions.get("start_kernel").and_then(|it| it.first());
+        if let Some((_, main)) = start.and_then(|it| binary.places(it.address).pop()) {
+            self.root =
+                Path::new(&main.file).ancestors().nth(2).map(Into::into).unwrap_or_default();
+        }
+        self.binaries.insert(module.map(|name| name.replace('-', "_")), binary);
+        Ok(())
+    }
+
+    /// The report in the form that syzbot uses, and how many frames were found.
+    ///
+    /// A frame stays as it is unless its function has the size that the log gives, since lines
+    /// from another build would be wrong.
+    pub fn symbolise(&self, report: &str) -> (String, usize) {
+        let (mut text, mut count) = (String::new(), 0);
+        for line in report.lines() {
+            let symbolised = self.frame(line);
+            count += usize::from(symbolised.is_some());
+            text += &symbolised.unwrap_or(format!("{line}\n"));
+        }
+        (text, count)
+    }
+
+    fn frame(&self, line: &str) -> Option<String> {
+        let found = SYMBOL.captures(line)?;
+        let (crate::frame::Traced::Call(frame) | crate::frame::Traced::Pointer(frame)) =
+            crate::frame::Traced::of(line)?
+        else {
+            return None;
+        };
+        let Spot { offset, size } = frame.spot.filter(|_| frame.place.is_none())?;
+        let binary = self.binaries.get(&frame.module)?;
+        let fits = |it: &&Function| (it.size.min(it.extent)..=it.extent).contains(&size.into());
+        let mut fitting = binary.functions.get(&found["symbol"])?.iter().filter(fits);
+        let function = fitting.next().filter(|_| fitting.next().is_none())?;
+        // A return address is that of the instruction after the call.
+        let is_exact =
+            found.name("pointer").is_some() || found["rest"].ends_with("(P)") || offset == 0;
+        let mut places =
+            binary.places(function.address.wrapping_add(u64::from(offset) - u64::from(!is_exact)));
+        for (_, place) in &mut places {
+            let file = Path::new(&place.file);
+            place.file = file.strip_prefix(&self.root).unwrap_or(file).display().to_string();
+        }
+        let (_, own) = places.pop()?;
+        let (lead, rest) = (&found["lead"], &found["rest"]);
+        let inlined = places.iter().map(|(name, place)| format!("{lead}{name} {place} [inline]\n"));
+        Some(
+            inlined
+                .chain([format!("{} {own}{rest}\n", &line[..line.len() - rest.len()])])
+                .collect(),
+        )
+    }
+}
+
+impl Binary {
+    fn of(elf: &Elf<'_>) -> Result<Self, gimli::Error> {
+        let is_code = |at: SectionIndex| {
+            elf.section_by_index(at).is_ok_and(|it| it.kind() == SectionKind::Text)
+        };
+        let base = |at: SectionIndex| match elf.kind() == ObjectKind::Relocatable && is_code(at) {
+            true => at.0 as u64 * SECTION_SPAN,
+            false => 0,
+        };
+        let mut symbols: Vec<(u64, u64, &str)> = elf
+            .symbols()
+            .filter(|it| matches!(it.kind(), SymbolKind::Text | SymbolKind::Unknown))
+            .filter_map(|it| {
+                let (section, name) =
+                    (it.section_index().filter(|at| is_code(*at))?, it.name().ok()?);
+                // arm64 marks runs of code and data with such names.
+                (!name.starts_with('$'))
+                    .then(|| (base(section).wrapping_add(it.address()), it.size(), name))
+            })
+            .collect();
+        symbols.sort();
+        let mut functions: HashMap<String, Vec<Function>> = HashMap::new();
+        for &(address, size, name) in &symbols {
+            let next = symbols.get(symbols.partition_point(|it| it.0 <= address));
+            let extent = next.map_or(SECTION_SPAN, |next| next.0 - address);
+            functions.entry(name.into()).or_default().push(Function { address, size, extent });
+        }
+        let section = |id: gimli::SectionId| {
+            let is_needed = !id.name().starts_with(".debug_loc");
+            let section = elf.section_by_name(id.name()).filter(|_| is_needed);
+            let data = section.as_ref().and_then(|it| it.uncompressed_data().ok());
+            let mut data: Rc<[u8]> = data.unwrap_or(Cow::Borrowed(&[])).into();
+            // Some kernels keep their relocations, which the linker has already applied.
+            let relocations = section.iter().filter(|_| elf.kind() == ObjectKind::Relocatable);
+            for (at, relocation) in relocations.flat_map(ObjectSection::relocations) {
+                let (at, width) = (at as usize, usize::from(relocation.size() / 8).min(8));
+                if let (RelocationKind::Absolute, RelocationTarget::Symbol(target)) =
+                    (relocation.kind(), relocation.target())
+                    && let Ok(symbol) = elf.symbol_by_index(target)
+                    && let Some(field) =
+                        Rc::get_mut(&mut data).and_then(|it| it.get_mut(at..at.checked_add(width)?))
+                {
+                    let address =
+                        symbol.section_index().map_or(0, base).wrapping_add(symbol.address());
+                    field.copy_from_slice(
+                        &address.wrapping_add_signed(relocation.addend()).to_le_bytes()[..width],
+                    );
+                }
+            }
+            Ok::<_, gimli::Error>(Reader::new(data, LittleEndian))
+        };
+        Ok(Self { functions, dwarf: addr2line::Context::from_dwarf(gimli::Dwarf::load(section)?)? })
+    }
+
+    /// The functions at an address, innermost first.
+    fn places(&self, address: u64) -> Vec<(String, Place)> {
+        let Ok(mut frames) = self.dwarf.find_frames(address).skip_all_loads() else {
+            return Vec::new();
+        };
+        let place = |frame: addr2line::Frame<'_, Reader>| {
+            let name =
+                frame.function.as_ref().and_then(|it| it.raw_name().ok()).unwrap_or_default();
+            let location = frame.location?;
+            Some((
+                name.into(),
+                Place { file: plain(location.file?), line: location.line?, column: None },
+            ))
+        };
+        std::iter::from_fn(|| frames.next().ok().flatten()).filter_map(place).collect()
+    }
+}
+
+/// Without `.` and `..`.
+fn plain(path: &str) -> String {
+    let mut plain = PathBuf::new();
+    for part in Path::new(path).components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => drop(plain.pop()),
+            part => plain.push(part),
+        }
+    }
+    plain.display().to_string()
+}

@@ -1,0 +1,192 @@
+//! One task's analysis of one bug.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use abaci_events::{
+    Bisection, BugId, Card, CommitId, Event, EventId, Fix, GuiseId, Instance, JobId, Judgement,
+    Location, Patch, PatchKind, Provenance, Rejection, Reproducer, Verdict,
+};
+
+use crate::CrashState;
+
+/// How many of a bug's first crashes are tried for a reproducer, and how many more that come with one.
+pub(crate) const ATTEMPTS: usize = 4;
+/// How many of its guises are tried on the kernel that has its fix.
+const RETESTED_GUISES: usize = 6;
+
+/// A bug that two tasks meet has two cases, since their trees, upstreams and configurations may
+/// differ.
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub bug: BugId,
+    pub title: String,
+    /// The case's latest step.
+    pub latest: EventId,
+    /// Positions in the task's crashes.
+    pub crashes: Vec<usize>,
+    /// Those that are tried for a reproducer.
+    pub(crate) attempts: Vec<usize>,
+    /// The first of each of its first guises.
+    pub(crate) guises: Vec<(GuiseId, usize)>,
+    /// A bug that it is merged with, whose case does the work.
+    pub analysed_as: Option<BugId>,
+    /// For a regression, the commit that had fixed it.
+    pub fixed_in: Option<CommitId>,
+    pub location: Option<Location>,
+    pub reproducer: Option<Reproducer>,
+    pub reproduced_from: Option<Instance>,
+    pub unreproduced: Option<String>,
+    pub cause: Option<Bisection>,
+    pub provenance: Option<Provenance>,
+    pub fix_search_since: Option<CommitId>,
+    pub fix_bisection: Option<Bisection>,
+    pub fixes: Vec<Fix>,
+    pub exhausted: Option<String>,
+    pub rejections: Vec<Rejection>,
+    pub patch: Option<Patch>,
+    pub abandoned: Option<String>,
+    /// What came of trying other bugs' fixes on it.
+    pub compared: BTreeMap<BugId, Judgement>,
+    /// Absent until its own fix has been held against the other bugs and its guises.
+    pub(crate) retested: Option<BTreeSet<GuiseId>>,
+    /// Each with the job that delivers it.
+    pub(crate) cards: Vec<(Card, JobId)>,
+}
+
+impl Case {
+    pub(crate) fn new(bug: BugId, title: String, latest: EventId) -> Self {
+        Self {
+            bug,
+            title,
+            latest,
+            crashes: Vec::new(),
+            attempts: Vec::new(),
+            guises: Vec::new(),
+            analysed_as: None,
+            fixed_in: None,
+            location: None,
+            reproducer: None,
+            reproduced_from: None,
+            unreproduced: None,
+            cause: None,
+            provenance: None,
+            fix_search_since: None,
+            fix_bisection: None,
+            fixes: Vec::new(),
+            exhausted: None,
+            rejections: Vec::new(),
+            patch: None,
+            abandoned: None,
+            compared: BTreeMap::new(),
+            retested: None,
+            cards: Vec::new(),
+        }
+    }
+
+    pub(crate) fn add(&mut self, at: usize, crash: &CrashState) {
+        // A reproducer of syzkaller's may come long after the first crashes.
+        let is_given = crash.crash.trigger.as_ref().is_some_and(|it| it.is_reproducer());
+        if self.attempts.len() < if is_given { 2 * ATTEMPTS } else { ATTEMPTS } {
+            self.attempts.push(at);
+        }
+        if let Some(guise) = crash.guise
+            && self.guises.len() < RETESTED_GUISES
+            && self.guises.iter().all(|(known, _)| *known != guise)
+        {
+            self.guises.push((guise, at));
+        }
+        self.crashes.push(at);
+    }
+
+    /// The bug whose case an event is a step of.
+    pub(crate) fn concerned(event: &Event) -> Option<BugId> {
+        match event {
+            Event::BugLocated { bug, .. }
+            | Event::BugReproduced { bug, .. }
+            | Event::BugUnreproduced { bug, .. }
+            | Event::BugCompared { bug, .. }
+            | Event::BugRetested { bug, .. }
+            | Event::CauseBisected { bug, .. }
+            | Event::CauseTraced { bug, .. }
+            | Event::FixBisectionRequested { bug, .. }
+            | Event::FixBisected { bug, .. }
+            | Event::FixFound { bug, .. }
+            | Event::FixesExhausted { bug, .. }
+            | Event::PatchRejected { bug, .. }
+            | Event::PatchProposed { bug, .. }
+            | Event::RepairAbandoned { bug, .. } => Some(*bug),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn evolve(&mut self, id: EventId, event: &Event) {
+        self.latest = id;
+        match event.clone() {
+            Event::BugLocated { location, .. } => self.location = Some(location),
+            Event::BugReproduced { reproducer, from, .. } => {
+                (self.reproducer, self.reproduced_from) = (Some(reproducer), from);
+            }
+            Event::BugUnreproduced { reason, .. } => self.unreproduced = Some(reason),
+            Event::BugCompared { with, judgement, .. } => {
+                drop(self.compared.insert(with, judgement))
+            }
+            Event::BugRetested { guises, .. } => {
+                self.retested.get_or_insert_default().extend(guises)
+            }
+            Event::CauseBisected { bisection, .. } => self.cause = Some(bisection),
+            Event::CauseTraced { provenance, .. } => self.provenance = Some(provenance),
+            Event::FixBisectionRequested { since, .. } => self.fix_search_since = Some(since),
+            Event::FixBisected { bisection, .. } => self.fix_bisection = Some(bisection),
+            Event::FixFound { fix, .. } => self.fixes.push(fix),
+            Event::FixesExhausted { reason, .. } => self.exhausted = Some(reason),
+            Event::PatchRejected { rejection, .. } => self.rejections.push(rejection),
+            Event::PatchProposed { patch, .. } => self.patch = Some(patch),
+            Event::RepairAbandoned { reason, .. } => self.abandoned = Some(reason),
+            _ => {}
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        let is_stuck = self.unreproduced.is_some() || self.abandoned.is_some();
+        is_stuck || self.patch.is_some() || self.analysed_as.is_some()
+    }
+
+    /// A revert is none, since it also removes every other defect that its commit brought.
+    pub fn verified_fix(&self) -> Option<&Patch> {
+        self.patch.as_ref().filter(|patch| patch.kind != PatchKind::Revert)
+    }
+
+    pub fn cause_commit(&self) -> Option<&abaci_events::Commit> {
+        self.cause.as_ref()?.commit()
+    }
+
+    pub fn rejection(&self, kind: PatchKind, of: &CommitId) -> Option<&Rejection> {
+        self.rejections.iter().find(|tried| tried.kind == kind && tried.of.commit == *of)
+    }
+
+    /// The fix that waits for Repair's verdict.
+    pub fn untried_fix(&self) -> Option<&Fix> {
+        self.fixes
+            .iter()
+            .find(|fix| self.rejection(PatchKind::Backport, &fix.commit.commit).is_none())
+    }
+
+    /// The best fix known: the latest that no experiment has refuted. One that bisection found
+    /// stands even if its backport fails, since upstream was seen to stop crashing there.
+    pub fn fix(&self) -> Option<Fix> {
+        if let Some(commit) = self.fix_bisection.as_ref().and_then(Bisection::commit) {
+            let found = self.fixes.iter().find(|fix| fix.commit == *commit);
+            return found.cloned();
+        }
+        // The search for a fix starts at upstream's tip. If that crashes, no commit of it is one.
+        let tip = self.fix_bisection.as_ref().and_then(|search| search.experiments.first());
+        if tip.is_some_and(|tip| tip.verdict == Verdict::Crashes) {
+            return None;
+        }
+        let refuted = |fix: &&Fix| {
+            let rejection = self.rejection(PatchKind::Backport, &fix.commit.commit);
+            rejection.is_some_and(|rejection| rejection.still_crashes)
+        };
+        self.fixes.iter().rfind(|fix| !refuted(fix)).cloned()
+    }
+}

@@ -1,0 +1,79 @@
+//! A task's jobs, and how far each has got.
+
+use abaci_events::{
+    Event, EventId, Failure, JobId, Record, Sequence, TaskId,
+    job::{HistoryCommit, Outcome, Work},
+};
+
+#[derive(Clone, Debug)]
+pub struct JobState {
+    pub work: Work,
+    pub progress: Progress,
+    pub history: Vec<HistoryCommit>,
+    /// The job's latest event.
+    pub latest: EventId,
+    pub position: Sequence,
+    /// From its last start to its latest event, by the clock of the worker that wrote both.
+    pub elapsed_ms: u64,
+    started_ms: i64,
+}
+
+#[derive(Clone, Debug)]
+pub enum Progress {
+    Queued,
+    Running,
+    Finished(Outcome),
+    Failed(Failure),
+    Abandoned,
+}
+
+impl Progress {
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+/// A job's id comes from its content, so actors who want the same thing share one job.
+pub(crate) fn id_of(task: TaskId, work: &Work) -> JobId {
+    JobId::derive(&[&task.to_string(), &work.canonical()])
+}
+
+impl JobState {
+    pub(crate) fn requested(record: &Record, work: &Work) -> Self {
+        Self {
+            work: work.clone(),
+            progress: Progress::Queued,
+            history: Vec::new(),
+            latest: record.envelope.id,
+            position: record.sequence,
+            elapsed_ms: 0,
+            started_ms: record.envelope.time.timestamp_millis(),
+        }
+    }
+
+    /// The job that an event moves on, and to where.
+    pub(crate) fn step(event: &Event) -> Option<(JobId, Progress)> {
+        Some(match event {
+            Event::JobStarted { job, .. } | Event::HistoryListed { job, .. } => {
+                (*job, Progress::Running)
+            }
+            Event::JobFinished { job, outcome } => (*job, Progress::Finished(outcome.clone())),
+            Event::JobFailed { job, failure } => (*job, Progress::Failed(failure.clone())),
+            Event::JobAbandoned { job } => (*job, Progress::Abandoned),
+            _ => return None,
+        })
+    }
+
+    pub(crate) fn evolve(&mut self, record: &Record, progress: Progress) {
+        let now = record.envelope.time.timestamp_millis();
+        match &record.event {
+            // A second worker lists the history from its start.
+            Some(Event::JobStarted { .. }) => (self.history, self.started_ms) = (Vec::new(), now),
+            Some(Event::HistoryListed { commits, .. }) => self.history.extend_from_slice(commits),
+            _ => {}
+        }
+        self.elapsed_ms = now.saturating_sub(self.started_ms).max(0) as u64;
+        (self.progress, self.latest, self.position) =
+            (progress, record.envelope.id, record.sequence);
+    }
+}

@@ -1,0 +1,336 @@
+//! The bugs of all tasks: their guises, what is merged with what, and which are fixed.
+//!
+//! Its hash maps are only ever asked for one key, so no order of theirs reaches a decision.
+
+use std::collections::BTreeSet;
+
+use abaci_events::{
+    Artifact, BugId, Commit, CommitId, DecidedBy, Event, EventId, FirstOfGuise, GuiseId, Judgement,
+    PatchKind, Record, Report, Sequence, Split, TaskId, Tree, UserId,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::identity::{self, Key};
+
+/// A crash is compared with this many of the latest guises under each of its keys, so that its
+/// cost does not grow with the number of bugs.
+const MOST_PER_KEY: usize = 16;
+
+/// An owner and a repository. Crashes are grouped within one, and never across owners.
+pub type Scope = (UserId, Option<String>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Registry {
+    /// In the order in which they were opened.
+    entries: Vec<Entry>,
+    positions: FxHashMap<BugId, usize>,
+    guises: FxHashMap<(BugId, GuiseId), Guise>,
+    indexes: FxHashMap<Scope, Index>,
+    trees: FxHashMap<TaskId, Tree>,
+    /// What each case has learnt so far, of which a verified fix is made.
+    cases: FxHashMap<(TaskId, BugId), (Option<GuiseId>, Option<Commit>)>,
+    /// The pairs that a person has split, the lesser first.
+    apart: BTreeSet<(BugId, BugId)>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Index {
+    exact: FxHashMap<GuiseId, BugId>,
+    similar: FxHashMap<Key, Vec<(BugId, GuiseId)>>,
+    /// How many bugs have had each title.
+    titles: FxHashMap<String, u32>,
+    by_fix: FxHashMap<CommitId, BugId>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Entry {
+    pub id: BugId,
+    pub scope: Scope,
+    /// The task that it was opened or split off in, and when, in milliseconds since 1970.
+    pub task: TaskId,
+    pub opened_ms: i64,
+    /// The first gives its title.
+    pub guises: Vec<GuiseId>,
+    /// Why it is not the bug that it is most like, or that it was split from.
+    pub apart: Option<Judgement>,
+    pub split_from: Option<BugId>,
+    pub merged: Option<(BugId, Judgement)>,
+    pub members: Vec<BugId>,
+    pub regression_of: Option<BugId>,
+    pub returned_as: Option<BugId>,
+    /// When a person called it fixed, and by which commit.
+    pub marked_fixed: Option<(Sequence, Option<CommitId>)>,
+    pub(crate) fix: Option<VerifiedFix>,
+    /// The commits on which it was met.
+    pub(crate) tips: BTreeSet<CommitId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct VerifiedFix {
+    pub(crate) commit: Commit,
+    pub(crate) repo: String,
+    pub(crate) cause: Option<Commit>,
+    pub(crate) guise: Option<GuiseId>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Guise {
+    pub id: GuiseId,
+    pub report: Report,
+    /// Its first crash, and that crash's console output.
+    pub first: Option<(EventId, Artifact)>,
+    /// Why it belongs to the bug, unless it opened it.
+    pub judgement: Option<Judgement>,
+}
+
+/// Whether a person has said so, or its fix has been seen in the tree. One that has been merged with
+/// its own regression is not.
+pub fn is_fixed(family: &[&Entry]) -> bool {
+    let has_returned =
+        |entry: &&Entry| family.iter().any(|other| Some(other.id) == entry.returned_as);
+    let mut latest = family.iter().filter(|entry| !has_returned(entry));
+    latest.any(|entry| entry.marked_fixed.is_some() || entry.returned_as.is_some())
+}
+
+impl Registry {
+    pub fn entry(&self, bug: BugId) -> Option<&Entry> {
+        Some(&self.entries[*self.positions.get(&bug)?])
+    }
+
+    /// Oldest first, the merged ones too.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter()
+    }
+
+    pub fn guise(&self, bug: BugId, guise: GuiseId) -> Option<&Guise> {
+        self.guises.get(&(bug, guise))
+    }
+
+    pub fn guises_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Guise> {
+        entry.guises.iter().filter_map(|guise| self.guise(entry.id, *guise))
+    }
+
+    /// The bug that this one is shown as.
+    pub fn root(&self, mut bug: BugId) -> BugId {
+        while let Some((into, _)) = self.entry(bug).and_then(|entry| entry.merged.as_ref()) {
+            bug = *into;
+        }
+        bug
+    }
+
+    /// The bug's root, and all that are merged into that.
+    pub fn family(&self, bug: BugId) -> Vec<&Entry> {
+        let mut family = Vec::from_iter(self.entry(self.root(bug)));
+        let mut next = 0;
+        while let Some(&entry) = family.get(next) {
+            family.extend(entry.members.iter().filter_map(|member| self.entry(*member)));
+            next += 1;
+        }
+        family
+    }
+
+    /// Whether a person has said that the two are different.
+    pub(crate) fn are_kept_apart(&self, a: BugId, b: BugId) -> bool {
+        let others = self.family(b);
+        let is_apart = |a: BugId, b: BugId| self.apart.contains(&(a.min(b), a.max(b)));
+        self.family(a).iter().any(|own| others.iter().any(|other| is_apart(own.id, other.id)))
+    }
+
+    pub(crate) fn exact(&self, scope: &Scope, guise: GuiseId) -> Option<BugId> {
+        self.indexes.get(scope)?.exact.get(&guise).copied()
+    }
+
+    /// The known guises that a report may be like, the likeliest first.
+    pub(crate) fn similar(&self, scope: &Scope, report: &Report) -> Vec<(BugId, &Guise)> {
+        let Some(index) = self.indexes.get(scope) else { return Vec::new() };
+        let (probes, mut seen) = (identity::probes(report), FxHashSet::default());
+        let listed = probes.iter().filter_map(|key| index.similar.get(key));
+        let listed = listed.flat_map(|list| list.iter().rev()).filter(|it| seen.insert(**it));
+        listed.filter_map(|(bug, guise)| Some((*bug, self.guise(*bug, *guise)?))).collect()
+    }
+
+    pub(crate) fn fixed_by(&self, scope: &Scope, fix: &CommitId) -> Option<BugId> {
+        self.indexes.get(scope)?.by_fix.get(fix).copied()
+    }
+
+    /// Two tasks that meet a new title at once reach one id, so only one of them opens the bug.
+    pub fn next_id(&self, scope: &Scope, title: &str) -> BugId {
+        let earlier = self.indexes.get(scope).and_then(|index| index.titles.get(title));
+        let (owner, repo, earlier) =
+            (&scope.0.0, scope.1.as_deref().unwrap_or(""), earlier.map(u32::to_string));
+        BugId::derive(&Vec::from_iter([owner, repo, title].into_iter().chain(earlier.as_deref())))
+    }
+
+    pub fn evolve(&mut self, record: &Record) {
+        let (task, Some(event)) = (record.envelope.task, &record.event) else { return };
+        match event {
+            Event::TaskPlanned { plan } => {
+                self.trees.extend(plan.tree.clone().map(|tree| (task, tree)))
+            }
+            Event::BugOpened { bug, repo, report, judgement, regression_of }
+                if self.entry(*bug).is_none() =>
+            {
+                let entry = self.open(
+                    record,
+                    *bug,
+                    (record.envelope.owner.clone(), repo.clone()),
+                    &report.title,
+                );
+                (entry.apart, entry.regression_of) = (judgement.clone(), *regression_of);
+                let guise = Guise {
+                    id: identity::guise(report),
+                    report: report.clone(),
+                    first: None,
+                    judgement: None,
+                };
+                self.add(*bug, guise);
+                self.change(*regression_of, |entry| entry.returned_as = Some(*bug));
+            }
+            Event::CrashFiled { bug, crash, filing, .. } => {
+                let tip = self.trees.get(&task).map(|tree| tree.tip.commit.clone());
+                self.change(Some(*bug), |entry| entry.tips.extend(tip));
+                if let Some(filing) = filing
+                    && let Some(FirstOfGuise { report, log, judgement }) = filing.first.clone()
+                {
+                    self.add(
+                        *bug,
+                        Guise { id: filing.guise, report, first: Some((*crash, log)), judgement },
+                    );
+                }
+            }
+            Event::BugMerged { bug, into, judgement } => self.merge(*bug, *into, judgement),
+            Event::BugUnmerged { bug, judgement } => self.unmerge(*bug, judgement),
+            Event::BugSplit { bug, split } => self.split(record, *bug, split),
+            Event::BugFixed { bug, commit } => {
+                self.change(Some(*bug), |entry| {
+                    entry.marked_fixed = Some((record.sequence, commit.clone()))
+                });
+            }
+            Event::BugReproduced { bug, from, .. } => {
+                self.cases.entry((task, *bug)).or_default().0 = from.map(|it| it.guise);
+            }
+            Event::CauseBisected { bug, bisection } => {
+                self.cases.entry((task, *bug)).or_default().1 = bisection.commit().cloned();
+            }
+            Event::PatchProposed { bug, patch } if patch.kind != PatchKind::Revert => {
+                self.verify(task, *bug, &patch.of)
+            }
+            _ => {}
+        }
+    }
+
+    fn change(&mut self, bug: Option<BugId>, change: impl FnOnce(&mut Entry)) {
+        if let Some(at) = bug.and_then(|bug| self.positions.get(&bug)) {
+            change(&mut self.entries[*at]);
+        }
+    }
+
+    fn index(&mut self, bug: BugId) -> Option<&mut Index> {
+        self.indexes.get_mut(&self.entries[*self.positions.get(&bug)?].scope)
+    }
+
+    fn open(&mut self, record: &Record, id: BugId, scope: Scope, title: &str) -> &mut Entry {
+        *self.indexes.entry(scope.clone()).or_default().titles.entry(title.into()).or_default() +=
+            1;
+        self.positions.insert(id, self.entries.len());
+        self.entries.push_mut(Entry {
+            id,
+            scope,
+            task: record.envelope.task,
+            opened_ms: record.envelope.time.timestamp_millis(),
+            guises: Vec::new(),
+            apart: None,
+            split_from: None,
+            merged: None,
+            members: Vec::new(),
+            regression_of: None,
+            returned_as: None,
+            marked_fixed: None,
+            fix: None,
+            tips: BTreeSet::new(),
+        })
+    }
+
+    /// A guise that some bug already has stays with that one in the index.
+    fn add(&mut self, bug: BugId, guise: Guise) {
+        let id = guise.id;
+        if let Some(index) = self.index(bug).filter(|index| !index.exact.contains_key(&id)) {
+            index.exact.insert(id, bug);
+            for key in identity::keys(&guise.report) {
+                let list = index.similar.entry(key).or_default();
+                list.drain(..list.len().saturating_sub(MOST_PER_KEY - 1));
+                list.push((bug, id));
+            }
+        }
+        if self.guises.insert((bug, id), guise).is_none() {
+            self.change(Some(bug), |entry| entry.guises.push(id));
+        }
+    }
+
+    fn merge(&mut self, bug: BugId, into: BugId, judgement: &Judgement) {
+        let (bug, into) = (self.root(bug), self.root(into));
+        if bug != into && self.entry(bug).is_some() && self.entry(into).is_some() {
+            self.change(Some(bug), |entry| entry.merged = Some((into, judgement.clone())));
+            self.change(Some(into), |entry| entry.members.push(bug));
+        }
+    }
+
+    fn unmerge(&mut self, bug: BugId, judgement: &Judgement) {
+        let Some((from, _)) = self.entry(bug).and_then(|entry| entry.merged.clone()) else {
+            return;
+        };
+        self.change(Some(bug), |entry| {
+            (entry.merged, entry.apart) = (None, Some(judgement.clone()))
+        });
+        self.change(Some(from), |entry| entry.members.retain(|member| *member != bug));
+        self.apart.insert((bug.min(from), bug.max(from)));
+    }
+
+    fn split(&mut self, record: &Record, bug: BugId, split: &Split) {
+        let (into, is_whole) = (split.into, split.crashes.is_empty());
+        let Some(old) = self.entry(bug).filter(|_| self.entry(into).is_none()).cloned() else {
+            return;
+        };
+        let entry = self.open(record, into, old.scope, &split.title);
+        (entry.split_from, entry.apart, entry.tips) =
+            (Some(bug), Some(split.judgement.clone()), old.tips);
+        entry.opened_ms = old.opened_ms;
+        for id in &split.guises {
+            let Some(mut guise) = self.guise(bug, *id).cloned() else { continue };
+            guise.judgement = None;
+            if is_whole {
+                self.guises.remove(&(bug, *id));
+                self.change(Some(bug), |entry| entry.guises.retain(|it| it != id));
+                self.index(bug)
+                    .filter(|index| index.exact.get(id) == Some(&bug))
+                    .map(|index| index.exact.remove(id));
+            }
+            self.add(into, guise);
+        }
+        if let Some(fix) =
+            old.fix.filter(|fix| is_whole && fix.guise.is_some_and(|it| split.guises.contains(&it)))
+        {
+            self.index(bug).map(|index| index.by_fix.insert(fix.commit.commit.clone(), into));
+            self.change(Some(bug), |entry| entry.fix = None);
+            self.change(Some(into), |entry| entry.fix = Some(fix));
+        }
+        if split.judgement.decided_by == DecidedBy::Person {
+            self.apart.insert((bug.min(into), bug.max(into)));
+        }
+    }
+
+    fn verify(&mut self, task: TaskId, bug: BugId, commit: &Commit) {
+        let Some(tree) = self.trees.get(&task) else { return };
+        let repo = tree.upstream.as_ref().unwrap_or(&tree.tip).repo.clone();
+        let (guise, cause) = self.cases.get(&(task, bug)).cloned().unwrap_or_default();
+        let fix = VerifiedFix { commit: commit.clone(), repo, cause, guise };
+        // A regression is mended by the old fix again, and is not the old bug for that.
+        if self.entry(bug).is_some_and(|entry| entry.fix.is_none() && entry.regression_of.is_none())
+        {
+            self.index(bug).map(|index| index.by_fix.entry(commit.commit.clone()).or_insert(bug));
+        }
+        self.change(Some(bug), |entry| entry.fix = entry.fix.take().or(Some(fix)));
+    }
+}

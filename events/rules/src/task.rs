@@ -1,0 +1,327 @@
+//! One task's jobs, crashes and cases.
+//!
+//! It keeps what is unfinished apart, so that deciding costs no more as a task's crashes mount.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use abaci_events::{
+    BugId, Card, Crash, Engine, Event, EventId, Failure, Filing, FuzzStats, GuiseId, JobId, Plan,
+    Record, Request, Sequence, Split, Stage, TaskId, Tree, UserId,
+    job::{Deliver, Work},
+};
+use rustc_hash::FxHashMap;
+
+use crate::{Case, JobState, Progress, jobs, notify, triage};
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TaskState {
+    pub id: TaskId,
+    pub owner: UserId,
+    pub request: Request,
+    pub requested: EventId,
+    pub(crate) position: Sequence,
+    pub plan: Option<Plan>,
+    pub planned: Option<EventId>,
+    pub ending: Option<Ending>,
+    /// Of all its engines together, and of each.
+    pub stats: FuzzStats,
+    pub engines: BTreeMap<Engine, FuzzStats>,
+    /// What its exchanges with a model have used.
+    pub tokens: u64,
+    /// The time that its jobs of the reproduce stage have taken.
+    pub reproducing_ms: u64,
+    pub fuzzing_finished: bool,
+    pub jobs: BTreeMap<JobId, JobState>,
+    open_jobs: BTreeSet<JobId>,
+    /// The first that failed, and the last that ended.
+    pub(crate) failed_job: Option<JobId>,
+    pub(crate) last_job: Option<JobId>,
+    /// In the order in which they were observed.
+    pub crashes: Vec<CrashState>,
+    untriaged: VecDeque<usize>,
+    /// In the order in which they were opened.
+    pub cases: Vec<Case>,
+    positions: FxHashMap<BugId, usize>,
+    /// The cases that some actor still has work on, and those that have a verified fix.
+    busy: BTreeSet<usize>,
+    fixed: BTreeSet<usize>,
+    pub cards: Vec<Card>,
+    /// The card of its start, with the job that delivers it.
+    pub(crate) announcement: Option<(Card, JobId)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Finished,
+    Cancelled,
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug)]
+pub struct CrashState {
+    pub id: EventId,
+    pub crash: Crash,
+    /// Whether triage has filed or dismissed it.
+    pub triaged: bool,
+    pub bug: Option<BugId>,
+    /// Absent for one that was filed under rules before version 3.
+    pub guise: Option<GuiseId>,
+}
+
+impl TaskState {
+    pub(crate) fn new(record: &Record, request: &Request) -> Self {
+        Self {
+            id: record.envelope.task,
+            owner: record.envelope.owner.clone(),
+            request: request.clone(),
+            requested: record.envelope.id,
+            position: record.sequence,
+            plan: None,
+            planned: None,
+            ending: None,
+            stats: FuzzStats::default(),
+            engines: BTreeMap::new(),
+            tokens: 0,
+            reproducing_ms: 0,
+            fuzzing_finished: false,
+            jobs: BTreeMap::new(),
+            open_jobs: BTreeSet::new(),
+            failed_job: None,
+            last_job: None,
+            crashes: Vec::new(),
+            untriaged: VecDeque::new(),
+            cases: Vec::new(),
+            positions: FxHashMap::default(),
+            busy: BTreeSet::new(),
+            fixed: BTreeSet::new(),
+            cards: Vec::new(),
+            announcement: None,
+        }
+    }
+
+    pub fn tree(&self) -> Option<&Tree> {
+        self.plan.as_ref()?.tree.as_ref()
+    }
+
+    /// Whether it finds its own crashes.
+    pub fn fuzzes(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.duration_secs.is_some())
+    }
+
+    pub fn case(&self, bug: BugId) -> Option<&Case> {
+        Some(&self.cases[*self.positions.get(&bug)?])
+    }
+
+    pub fn crashes_of(&self, bug: BugId) -> impl Iterator<Item = &CrashState> {
+        self.case(bug).into_iter().flat_map(|case| &case.crashes).map(|at| &self.crashes[*at])
+    }
+
+    pub fn open_jobs(&self) -> impl Iterator<Item = (JobId, &JobState)> {
+        self.open_jobs.iter().map(|id| (*id, &self.jobs[id]))
+    }
+
+    pub(crate) fn untriaged(&self) -> impl Iterator<Item = &CrashState> {
+        self.untriaged.iter().map(|at| &self.crashes[*at])
+    }
+
+    pub(crate) fn busy_cases(&self) -> impl Iterator<Item = &Case> {
+        self.busy.iter().map(|at| &self.cases[*at])
+    }
+
+    pub(crate) fn fixed_cases(&self) -> impl Iterator<Item = &Case> {
+        self.fixed.iter().map(|at| &self.cases[*at])
+    }
+
+    /// Whether every crash that the task will ever have is observed and triaged.
+    pub fn crashes_are_settled(&self) -> bool {
+        let all_observed =
+            if self.fuzzes() { self.fuzzing_finished } else { !self.crashes.is_empty() };
+        all_observed && self.untriaged.is_empty()
+    }
+
+    pub(crate) fn evolve(&mut self, record: &Record, event: &Event) {
+        let id = record.envelope.id;
+        match event {
+            Event::TaskPlanned { plan } => {
+                (self.plan, self.planned) = (Some(plan.clone()), Some(id))
+            }
+            Event::TaskFinished {} => self.end(Ending::Finished),
+            Event::TaskCancelled {} => self.end(Ending::Cancelled),
+            Event::TaskFailed { failure } => self.end(Ending::Failed(failure.clone())),
+            Event::FuzzProgressed { stats, engine } => {
+                self.engines.insert(*engine, *stats);
+                self.stats =
+                    self.engines.values().copied().fold(FuzzStats::default(), FuzzStats::beside);
+            }
+            Event::ModelExchanged { exchange, .. } => {
+                self.tokens = self.tokens.saturating_add(exchange.tokens)
+            }
+            Event::FuzzFinished { stats } => (self.stats, self.fuzzing_finished) = (*stats, true),
+            Event::CrashObserved { crash } => {
+                self.untriaged.push_back(self.crashes.len());
+                self.crashes.push(CrashState {
+                    id,
+                    crash: crash.clone(),
+                    triaged: false,
+                    bug: None,
+                    guise: None,
+                });
+            }
+            Event::CrashDismissed { crash } => drop(self.triage(*crash)),
+            Event::CrashFiled { bug, crash, title, filing } => {
+                self.file(id, *bug, *crash, title, filing.as_ref())
+            }
+            Event::CardIssued { card } => self.issue(card),
+            Event::JobRequested { job, work } if !self.jobs.contains_key(job) => {
+                self.jobs.insert(*job, JobState::requested(record, work));
+                self.open_jobs.insert(*job);
+                if let Work::Deliver(deliver) = work {
+                    self.update(deliver.card.bug, |_| {});
+                }
+            }
+            _ => {
+                self.evolve_job(record, event);
+                self.update(Case::concerned(event), |case| case.evolve(id, event));
+            }
+        }
+    }
+
+    fn end(&mut self, ending: Ending) {
+        self.ending.get_or_insert(ending);
+    }
+
+    fn evolve_job(&mut self, record: &Record, event: &Event) {
+        let Some((id, progress)) = JobState::step(event) else { return };
+        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.progress.is_open()) else { return };
+        job.evolve(record, progress);
+        if !job.progress.is_open() {
+            self.open_jobs.remove(&id);
+            self.last_job = Some(id);
+            self.failed_job =
+                self.failed_job.or(matches!(job.progress, Progress::Failed(_)).then_some(id));
+            self.reproducing_ms +=
+                if job.work.stage() == Stage::Reproduce { job.elapsed_ms } else { 0 };
+        }
+    }
+
+    fn triage(&mut self, crash: EventId) -> Option<usize> {
+        let waiting = self.untriaged.iter().position(|at| self.crashes[*at].id == crash)?;
+        let at = self.untriaged.remove(waiting)?;
+        self.crashes[at].triaged = true;
+        Some(at)
+    }
+
+    fn file(
+        &mut self,
+        id: EventId,
+        bug: BugId,
+        crash: EventId,
+        title: &str,
+        filing: Option<&Filing>,
+    ) {
+        let Some(at) = self.triage(crash) else { return };
+        self.crashes[at].guise = filing.map(|filing| filing.guise);
+        if self.case(bug).is_none() {
+            let mut case = Case::new(bug, title.into(), id);
+            case.analysed_as = filing.and_then(|filing| filing.analysed_as);
+            case.fixed_in = filing.and_then(|filing| filing.fixed_in.clone());
+            self.cases.push(case);
+            self.positions.insert(bug, self.cases.len() - 1);
+        }
+        self.add(self.positions[&bug], &[at]);
+    }
+
+    fn add(&mut self, case: usize, crashes: &[usize]) {
+        for &at in crashes {
+            self.crashes[at].bug = Some(self.cases[case].bug);
+            self.cases[case].add(at, &self.crashes[at]);
+        }
+        self.review(case);
+    }
+
+    fn issue(&mut self, card: &Card) {
+        let issued = (card.clone(), jobs::id_of(self.id, &Deliver { card: card.clone() }.into()));
+        self.cards.push(card.clone());
+        match card.bug {
+            None => self.announcement = Some(issued),
+            bug => self.update(bug, |case| case.cards.push(issued)),
+        }
+    }
+
+    fn update(&mut self, bug: Option<BugId>, change: impl FnOnce(&mut Case)) {
+        if let Some(&at) = bug.and_then(|bug| self.positions.get(&bug)) {
+            change(&mut self.cases[at]);
+            self.review(at);
+        }
+    }
+
+    fn review(&mut self, at: usize) {
+        // A new fix is to be tried on every other case.
+        let is_new_fix = self.cases[at].verified_fix().is_some() && self.fixed.insert(at);
+        for at in if is_new_fix { 0..self.cases.len() } else { at..at + 1 } {
+            let case = &self.cases[at];
+            match triage::has_work(self, case) || notify::has_work(self, case) {
+                true => self.busy.insert(at),
+                false => self.busy.remove(&at),
+            };
+        }
+    }
+
+    /// Follows a merge or a split, which any task or a person may have made.
+    pub(crate) fn regroup(&mut self, id: EventId, event: &Event) {
+        match event {
+            // Each of two bugs that are merged into the other must not wait for the other.
+            Event::BugMerged { bug, into, .. }
+                if self.case(*into).is_some_and(|it| it.analysed_as.is_none()) =>
+            {
+                self.update(Some(*bug), |case| (case.analysed_as, case.latest) = (Some(*into), id));
+            }
+            Event::BugUnmerged { bug, .. } => {
+                self.update(Some(*bug), |case| case.analysed_as = None)
+            }
+            Event::BugSplit { bug, split } => self.split(id, *bug, split),
+            _ => {}
+        }
+    }
+
+    /// What is known of a bug follows the crash that it was learnt from.
+    fn split(&mut self, id: EventId, bug: BugId, split: &Split) {
+        let Some(&at) = self.positions.get(&bug).filter(|_| self.case(split.into).is_none()) else {
+            return;
+        };
+        let leaves = |crash: EventId, guise: Option<GuiseId>| match split.crashes.is_empty() {
+            true => guise.is_some_and(|guise| split.guises.contains(&guise)),
+            false => split.crashes.contains(&crash),
+        };
+        let (case, crashes) = (&mut self.cases[at], &self.crashes);
+        let (leaving, staying): (Vec<usize>, Vec<usize>) =
+            case.crashes.iter().partition(|at| leaves(crashes[**at].id, crashes[**at].guise));
+        if leaving.is_empty() {
+            return;
+        }
+        let mut other = Case::new(split.into, split.title.clone(), id);
+        let (mut own, mut others) = (staying, leaving);
+        if own.is_empty() || case.reproduced_from.is_some_and(|it| leaves(it.crash, Some(it.guise)))
+        {
+            std::mem::swap(&mut case.bug, &mut other.bug);
+            std::mem::swap(&mut case.title, &mut other.title);
+            std::mem::swap(&mut own, &mut others);
+            (case.cards, case.analysed_as) = (Vec::new(), None);
+        }
+        if own.first() != case.crashes.first() {
+            case.location = None;
+        }
+        (case.crashes, case.attempts, case.guises) = Default::default();
+        self.positions.remove(&bug);
+        self.positions.insert(self.cases[at].bug, at);
+        self.add(at, &own);
+        if !others.is_empty() {
+            self.positions.insert(other.bug, self.cases.len());
+            self.cases.push(other);
+            self.add(self.cases.len() - 1, &others);
+        }
+        // The other cases have now been compared with a bug of another name.
+        (0..self.cases.len()).for_each(|at| self.review(at));
+    }
+}

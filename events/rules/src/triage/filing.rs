@@ -1,0 +1,176 @@
+//! Which bug a crash belongs to.
+
+use abaci_events::{
+    BugId, CommitId, Event, Filing, FirstOfGuise, Judgement, Likeness, Report,
+    job::{FindFix, Judge},
+};
+
+use super::scope;
+use crate::{CrashState, Decisions, Guise, Registry, identity};
+
+/// How many of the bugs that the rules are unsure of are put to the model.
+const MOST_QUESTIONS: usize = 2;
+
+enum Match {
+    /// There is no judgement if the guise is known.
+    Known(BugId, Option<Judgement>),
+    /// There is one if some bug is like it.
+    New(Option<Judgement>),
+}
+
+/// Whether a bug had been fixed in the tree that has now crashed.
+enum Fixed {
+    No,
+    By(CommitId),
+    /// A person had said so, and named no commit.
+    Reportedly,
+}
+
+pub(super) fn file(
+    registry: &Registry,
+    out: &mut Decisions<'_>,
+    crash: &CrashState,
+    report: Option<&Report>,
+) -> Option<()> {
+    let Some(report) = report else {
+        out.on_task(Event::CrashDismissed { crash: crash.id });
+        return Some(());
+    };
+    let (task, scope, guise) = (out.task, scope(out.task), identity::guise(report));
+    let open = |out: &mut Decisions<'_>, judgement, regression_of| {
+        let (bug, repo) = (registry.next_id(&scope, &report.title), scope.1.clone());
+        out.on_bug(
+            bug,
+            Event::BugOpened { bug, repo, report: report.clone(), judgement, regression_of },
+        );
+        Some(())
+    };
+    let found = match registry.exact(&scope, guise) {
+        Some(bug) => Match::Known(bug, None),
+        None => search(registry, out, crash, report)?,
+    };
+    let (mut bug, judgement) = match found {
+        Match::Known(bug, judgement) => (bug, judgement),
+        Match::New(judgement) => return open(out, judgement, None),
+    };
+    let mut fixed_in = None;
+    loop {
+        fixed_in = match fixed(registry, out, bug)? {
+            Fixed::No => break,
+            Fixed::By(commit) => Some(commit),
+            Fixed::Reportedly => None,
+        };
+        match registry.family(bug).iter().find_map(|entry| entry.returned_as) {
+            // A person may have merged the regression back into the old bug.
+            Some(later) if registry.root(later) == registry.root(bug) => break,
+            Some(later) => bug = later,
+            None => return open(out, None, Some(registry.root(bug))),
+        }
+    }
+    let known = registry.guise(bug, guise);
+    let first = known.is_none_or(|it| it.first.is_none()).then(|| FirstOfGuise {
+        report: report.clone(),
+        log: crash.crash.log.clone(),
+        judgement: judgement.filter(|_| known.is_none()),
+    });
+    let mut cases = registry.family(bug).into_iter().filter_map(|entry| task.case(entry.id));
+    let analysed_as =
+        cases.find(|case| case.analysed_as.is_none()).map(|case| case.bug).filter(|it| *it != bug);
+    let title = registry
+        .guises_of(registry.entry(bug)?)
+        .next()
+        .map_or(report, |it| &it.report)
+        .title
+        .clone();
+    let filing = Some(Filing { guise, first, analysed_as, fixed_in });
+    out.on_bug(bug, Event::CrashFiled { bug, crash: crash.id, title, filing });
+    Some(())
+}
+
+fn search(
+    registry: &Registry,
+    out: &mut Decisions<'_>,
+    crash: &CrashState,
+    report: &Report,
+) -> Option<Match> {
+    let similar = registry.similar(&scope(out.task), report).into_iter();
+    let judged: Vec<(BugId, &Guise, Judgement)> = similar
+        .map(|(bug, guise)| (bug, guise, identity::compare(&guise.report, report)))
+        .collect();
+    let with = |verdict| judged.iter().filter(move |it| it.2.verdict == verdict);
+    let is_here = |guise: &Guise| guise.report.frames.first() == report.frames.first();
+    // A guise that tells little is like many defects, and must not lead one into another's bug.
+    let is_ruled_out =
+        |bug: BugId| with(Likeness::Different).any(|it| it.0 == bug && is_here(it.1));
+    if let Some((bug, _, judgement)) = with(Likeness::Same).find(|it| !is_ruled_out(it.0)) {
+        return Some(Match::Known(*bug, Some(judgement.clone())));
+    }
+
+    let mut doubtful: Vec<_> = with(Likeness::Unsure).filter(|it| !is_ruled_out(it.0)).collect();
+    doubtful.sort_by_key(|it| it.1.report.title != report.title);
+    let (mut asked, mut nearest) = (Vec::new(), None);
+    for (bug, guise, doubt) in doubtful {
+        if asked.contains(bug) {
+            continue;
+        }
+        let answer = match &guise.first {
+            Some((_, log)) if asked.len() < MOST_QUESTIONS => {
+                let tree = out.task.tree();
+                let question = Judge {
+                    logs: [log.clone(), crash.crash.log.clone()],
+                    doubt: doubt.reason.clone(),
+                    tip: tree.map(|tree| tree.tip.clone()),
+                    arch: tree.map(|tree| tree.recipe.arch).unwrap_or_default(),
+                };
+                out.ask(question)?.judgement.as_ref()
+            }
+            _ => None,
+        };
+        asked.push(*bug);
+        let judgement = answer.filter(|it| it.verdict != Likeness::Unsure).unwrap_or(doubt);
+        // In doubt a title decides, since that saves a bisection, and the fix puts it to the test.
+        if judgement.verdict == Likeness::Same
+            || judgement.verdict == Likeness::Unsure && guise.report.title == report.title
+        {
+            return Some(Match::Known(*bug, Some(judgement.clone())));
+        }
+        nearest.get_or_insert((bug, judgement));
+    }
+    let nearest = nearest
+        .or_else(|| with(Likeness::Different).find(|it| is_here(it.1)).map(|it| (&it.0, &it.2)));
+    Some(Match::New(nearest.map(|(bug, judgement)| Judgement {
+        reason: format!("beside {bug}: {}", judgement.reason),
+        ..judgement.clone()
+    })))
+}
+
+/// A crash on a commit that is known to have the bug, or that lacks its fix, is no regression.
+fn fixed(registry: &Registry, out: &mut Decisions<'_>, bug: BugId) -> Option<Fixed> {
+    let (family, tip) = (registry.family(bug), out.task.tree().map(|tree| &tree.tip));
+    if tip.is_some_and(|tip| family.iter().any(|entry| entry.tips.contains(&tip.commit))) {
+        return Some(Fixed::No);
+    }
+    let marked = family.iter().find_map(|entry| entry.marked_fixed.as_ref());
+    if let Some(tip) = tip {
+        let named = marked.and_then(|(_, commit)| Some((commit.as_ref()?, &tip.repo)));
+        let verified = family
+            .iter()
+            .filter_map(|entry| entry.fix.as_ref())
+            .map(|fix| (&fix.commit.commit, &fix.repo));
+        for (fix, repo) in named.into_iter().chain(verified) {
+            if let Some(commit) =
+                &out.ask(FindFix { tip: tip.clone(), repo: repo.clone(), fix: fix.clone() })?.commit
+            {
+                return Some(Fixed::By(commit.clone()));
+            }
+        }
+        if named.is_some() {
+            return Some(Fixed::No);
+        }
+    }
+    Some(if marked.is_some_and(|(at, _)| *at < out.task.position) {
+        Fixed::Reportedly
+    } else {
+        Fixed::No
+    })
+}

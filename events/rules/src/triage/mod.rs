@@ -1,0 +1,56 @@
+//! TriageActor: files each crash under a bug, finds it in the source, gets a reproducer for it, and
+//! puts its own grouping to the test once there is a fix.
+
+mod experiments;
+mod filing;
+mod locating;
+mod reproducing;
+
+use abaci_events::{Record, Source, job::ReadReport};
+
+use crate::{Case, Decisions, Registry, Rules, Scope, TaskState};
+
+/// How many crashes' logs are read ahead of the one that is being filed.
+const READ_AHEAD: usize = 4;
+
+#[derive(Default)]
+pub struct Triage {
+    registry: Registry,
+}
+
+impl Rules for Triage {
+    const ACTOR: Source = Source::Triage;
+
+    fn evolve(&mut self, record: &Record) {
+        self.registry.evolve(record);
+    }
+
+    fn decide(&self, out: &mut Decisions<'_>) {
+        // Crashes are filed in order, since the bug that one opens may be the next one's too.
+        for (at, crash) in out.task.untriaged().take(READ_AHEAD).enumerate() {
+            out.because(crash.id);
+            if let (0, Some(read)) = (at, out.ask(ReadReport { log: crash.crash.log.clone() })) {
+                filing::file(&self.registry, out, crash, read.report.as_ref());
+            }
+        }
+        for case in out.task.busy_cases() {
+            out.because(case.latest);
+            locating::locate(out, case);
+            out.because(case.latest);
+            locating::trace_cause(out, case);
+            out.because(case.latest);
+            reproducing::reproduce(out, case);
+            out.because(case.latest);
+            experiments::test(&self.registry, out, case);
+        }
+    }
+}
+
+/// Whether the case is open, or triage has yet to do something for it.
+pub(crate) fn has_work(task: &TaskState, case: &Case) -> bool {
+    !case.is_closed() || locating::is_due(task, case) || experiments::are_due(task, case)
+}
+
+fn scope(task: &TaskState) -> Scope {
+    (task.owner.clone(), task.tree().map(|tree| tree.tip.repo.clone()))
+}

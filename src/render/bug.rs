@@ -1,0 +1,144 @@
+//! A bug and its evidence as text.
+
+use abaci_events::{Bisection, FixVia, Guilty, Judgement, PatchKind, SourceFrame};
+use abaci_replay::{Bug, Grouping};
+
+use super::{Fact, block, count, name, path};
+
+const MOST_FRAMES: usize = 12;
+
+pub fn judgement(judgement: &Judgement) -> String {
+    format!("{} ({}): {}", name(judgement.verdict), name(judgement.decided_by), judgement.reason)
+}
+
+pub fn guilty(guilty: &Guilty) -> Vec<Fact> {
+    let line = guilty.guilty_line.map_or(String::new(), |line| format!(":{line}"));
+    let list = |names: &[String]| Some(names.join(", ")).filter(|it| !it.is_empty());
+    vec![
+        ("Guilty", guilty.guilty_file.as_ref().map(|file| format!("{file}{line}"))),
+        ("Subsystem", guilty.subsystem.clone()),
+        ("Maintainers", list(&guilty.maintainers)),
+        ("Lists", list(&guilty.lists)),
+    ]
+}
+
+/// The first has the label, and the rest stand under it.
+fn listed(label: &'static str, lines: impl Iterator<Item = String>) -> impl Iterator<Item = Fact> {
+    lines.enumerate().map(move |(at, line)| (if at == 0 { label } else { "" }, Some(line)))
+}
+
+fn frame(frame: &SourceFrame) -> String {
+    let place = frame.file.as_ref().zip(frame.line).map(|(file, line)| format!("{file}:{line}"));
+    let parts = [frame.function.clone(), place, frame.inlined.then(|| "[inline]".into())];
+    Vec::from_iter(parts.into_iter().flatten()).join(" ")
+}
+
+fn relations(grouping: &Grouping) -> Vec<Fact> {
+    let related = |it: &abaci_replay::Related| format!("{}, {}", it.bug, judgement(&it.judgement));
+    let mut facts = vec![
+        ("Split from", grouping.split_from.map(|it| it.to_string())),
+        ("Apart", grouping.apart.as_ref().map(judgement)),
+    ];
+    facts.extend(listed("Merged", grouping.merged.iter().map(related)));
+    facts.extend(listed("Compared", grouping.compared.iter().map(related)));
+    facts
+}
+
+fn guises(grouping: &Grouping) -> String {
+    let lines = grouping.guises.iter().map(|guise| {
+        let why = guise
+            .judgement
+            .as_ref()
+            .map_or(String::new(), |it| format!("\n    {}", judgement(it).replace('\n', " ")));
+        format!(
+            "\n  {}  {}, {}\n    {}{why}",
+            guise.crash,
+            guise.title,
+            count(guise.crashes, "crash"),
+            guise.log.path.display()
+        )
+    });
+    format!("Guises, by their first crash{}", String::from_iter(lines))
+}
+
+pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
+    let details = &bug.details;
+    let (status, priority, crashes) =
+        (name(bug.status), name(bug.priority), count(bug.crashes, "crash"));
+    let runs =
+        details.reproducer_runs.map(|it| format!("crashed in {} of {} runs", it.crashes, it.runs));
+    let cause = bug.cause.as_ref().zip(details.cause_subject.as_ref()).zip(bug.confidence);
+    let cause = cause.map(|((commit, subject), confidence)| {
+        format!(
+            "{} (\"{subject}\"), confidence {:.1}%",
+            commit.short(),
+            (confidence * 1000.0).floor() / 10.0
+        )
+    });
+    let fix = bug.fix.as_ref().map(|fix| {
+        let via = match fix.via {
+            FixVia::FixesTag => "its Fixes: tag",
+            FixVia::Bisect => "bisection",
+        };
+        format!("{} (\"{}\"), found by {via}", fix.commit.short(), fix.subject)
+    });
+    let verdict = bug.patch_kind.zip(details.patch_runs).map(|(kind, tally)| {
+        let what = match kind {
+            PatchKind::Backport => "a backport, verified",
+            PatchKind::Revert => "a revert, which is a stopgap and not a fix",
+        };
+        format!("{what}: no crash in {} runs", tally.runs)
+    });
+    let mut facts =
+        vec![("Bug", Some(format!("{}: {status}, {priority} priority, {crashes}", bug.id)))];
+    let reasons = details.priority_reasons.iter();
+    facts.extend(listed("Priority", reasons.map(|it| format!("+{:<3}{}", it.points, it.reason))));
+    facts.extend(guilty(&details.guilty).into_iter().take(2));
+    facts.extend([
+        ("Returned as", details.grouping.returned_as.map(|it| it.to_string())),
+        ("Report", path(&details.report)),
+        ("Console", path(&details.log)),
+        ("Reproducer", path(&bug.reproducer)),
+        ("", path(&details.syz_reproducer)),
+        ("", runs),
+        ("Cause", cause),
+        ("Fix", fix),
+        ("Patch", path(&bug.patch)),
+        ("", verdict),
+    ]);
+    facts.extend(details.notes.iter().map(|note| ("Note", Some(note.clone()))));
+    facts
+}
+
+/// A bug with all its evidence.
+pub fn bug(bug: &Bug) -> String {
+    let (details, mut facts) = (&bug.details, facts(bug));
+    facts.extend(guilty(&details.guilty).into_iter().skip(2));
+    let names = |stack: &[String]| Some(stack.join(" < ")).filter(|stack| !stack.is_empty());
+    match details.stack.iter().any(|frame| frame.line.is_some()) {
+        true => facts.extend(listed("Stack", details.stack.iter().take(MOST_FRAMES).map(frame))),
+        false => facts.push(("Stack", names(&details.frames))),
+    }
+    facts.extend([("Allocated", names(&details.allocated)), ("Freed", names(&details.freed))]);
+    facts.extend(relations(&details.grouping));
+    facts.extend(details.tasks.iter().map(|task| ("Task", Some(task.to_string()))));
+    let rejected = details.rejected_patches.iter();
+    facts
+        .extend(rejected.map(|it| {
+            ("Rejected", Some(format!("{} of {}: {}", name(it.kind), it.of, it.reason)))
+        }));
+    let experiments = |heading: &str, bisection: &Bisection| {
+        let rows = bisection.experiments.iter().map(|it| {
+            let (verdict, runs) = (name(it.verdict), count(it.tally.runs as usize, "run"));
+            (it.commit.short(), Some(format!("{verdict:<11}{runs}")))
+        });
+        block(heading.into(), rows)
+    };
+    let blocks = [
+        Some(block(bug.title.clone(), facts)),
+        Some(guises(&details.grouping)),
+        details.cause_bisection.as_ref().map(|it| experiments("Search for the cause", it)),
+        details.fix_bisection.as_ref().map(|it| experiments("Search for the fix", it)),
+    ];
+    blocks.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
