@@ -10,6 +10,8 @@ use crate::{Place, Spot, regex};
 const NULL_PAGE: u64 = 4096;
 /// An access further than this from an object may as well have started from another.
 const NEAR: u32 = 64;
+/// Of the locks and functions in a cycle.
+pub(crate) const MOST_PARTIES: usize = 16;
 
 /// What went wrong, whichever detector noticed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,8 +97,10 @@ impl Clues {
             lines,
             r"located ([0-9]+) bytes to the |\(([0-9]+)B (?:left|right) of kfence"
         );
-        let mut locks: Vec<String> =
-            captures!(lines, r"^-> #[0-9]+ \((.*?)(?:#[0-9]+)?\)\{").map(Into::into).collect();
+        let mut locks: Vec<String> = captures!(lines, r"^-> #[0-9]+ \((.{1,200}?)(?:#[0-9]+)?\)\{")
+            .take(MOST_PARTIES)
+            .map(Into::into)
+            .collect();
         locks.sort();
         locks.dedup();
         let global = lines.iter().position(|line| line.ends_with("belongs to the variable:"));

@@ -6,6 +6,10 @@ use regex::Regex;
 
 use crate::regex;
 
+/// The kernel's own limit for a symbol.
+const LONGEST_NAME: usize = 512;
+pub(crate) const MOST_INLINED: usize = 16;
+
 /// The function, with the suffix that a compiler gives a copy or a piece of it.
 pub(crate) static SYMBOL: LazyLock<Regex> = LazyLock::new(|| {
     regex(
@@ -15,7 +19,7 @@ pub(crate) static SYMBOL: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 static PLACE: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"([\w./+-]+\.(?:[chS]|rs)):(\d+)(?::(\d+))?"));
+    LazyLock::new(|| regex(r"([A-Za-z0-9_./+-]{1,300}\.(?:[chS]|rs)):([0-9]+)(?::([0-9]+))?"));
 static MODULE: LazyLock<Regex> = LazyLock::new(|| regex(r"\[([\w-]+)(?: [[:xdigit:]]+)?\]"));
 
 /// A line of source.
@@ -92,7 +96,8 @@ impl Traced {
                 it.starts_with("??:") || PLACE.find(it).is_some_and(|it| it.start() == 0)
             })
         };
-        if spot.is_none() && !starts_with_place() || rest.ends_with("(L)") {
+        let is_frame = spot.is_some() || starts_with_place();
+        if !is_frame || rest.ends_with("(L)") || function.len() > LONGEST_NAME {
             return None;
         }
         let mut places: Vec<Place> = Place::all_in(rest).collect();
@@ -101,7 +106,11 @@ impl Traced {
             return Some(Self::Inlined(Inlined { function: Some(function), place: place? }));
         }
         let module = MODULE.captures(rest).map(|it| it[1].to_owned());
-        let inlined = places.into_iter().map(|place| Inlined { function: None, place }).collect();
+        let inlined = places
+            .into_iter()
+            .take(MOST_INLINED)
+            .map(|place| Inlined { function: None, place })
+            .collect();
         let frame = Frame { function, spot, module, place, inlined };
         Some(if found.name("pointer").is_some() { Self::Pointer(frame) } else { Self::Call(frame) })
     }

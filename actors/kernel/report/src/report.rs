@@ -2,6 +2,7 @@
 
 use crate::{
     Clues, Damage, Frame, Place,
+    clues::MOST_PARTIES,
     excerpt::{Excerpt, is_rule},
     header::{self, BUG, Culprit, WARNING},
     helpers::{is_helper, is_interrupt_entry, is_reporting},
@@ -75,8 +76,10 @@ impl Report {
         let smashed = stack.first().filter(|_| kind.ends_with("stack is corrupted")).cloned();
         clues.owner = first(Heading::Owner).into_iter().next().or(smashed).map(|it| it.function);
         let parties = under(if damage == Damage::Race { Heading::Fault } else { Heading::Locked });
-        clues.parties =
-            parties.filter_map(|stack| Some(stack.into_iter().next()?.function)).collect();
+        clues.parties = parties
+            .take(MOST_PARTIES)
+            .filter_map(|stack| Some(stack.into_iter().next()?.function))
+            .collect();
         clues.parties.sort();
         clues.parties.dedup();
         let is_check = [WARNING, BUG].contains(&&*header.kind);
@@ -91,7 +94,7 @@ impl Report {
 
         let lead_in = own_message(excerpt).iter().filter(|_| is_check);
         Self {
-            title: title(excerpt, kind, noticed, &stack),
+            title: title(excerpt, kind, noticed, &stack).replace('\t', " "),
             kind: kind.into(),
             frames: names(&stack),
             allocated: names(&allocated),

@@ -6,7 +6,7 @@ use regex::RegexSet;
 
 use crate::{
     Frame, Inlined,
-    frame::Traced,
+    frame::{MOST_INLINED, Traced},
     helpers::{is_interrupt_entry, is_root},
 };
 
@@ -77,7 +77,7 @@ impl Sections {
                 .expect("they are valid")
         });
         match Traced::of(text) {
-            Some(Traced::Inlined(inlined)) if self.inlined.len() < DEEPEST => {
+            Some(Traced::Inlined(inlined)) if self.inlined.len() < MOST_INLINED => {
                 self.inlined.push(inlined)
             }
             Some(Traced::Inlined(_)) => {}

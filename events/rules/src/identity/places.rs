@@ -17,6 +17,8 @@ use super::{
 const SMALL_FUNCTION: u32 = 512;
 /// A function has at most one line for this many bytes of its machine code.
 const BYTES_PER_LINE: u32 = 4;
+/// Two statements so alike that they fail at one column stand within this many lines.
+const ALIKE_LINES: u32 = 20;
 
 /// Whether one defect can be reported in both ways.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -130,6 +132,11 @@ fn by_site(pair: &Pair<'_>, own: &Place, other: &Place) -> Option<Judgement> {
     }
     // Checks that are too far apart for one function are in two versions of its file.
     let span = spots.map_or(SMALL_FUNCTION, |(a, b)| a.size.min(b.size)) / BYTES_PER_LINE;
+    let span = if own.column.is_some() && own.column == other.column {
+        span.min(ALIKE_LINES)
+    } else {
+        span
+    };
     let has_moved = file_name(own) == file_name(other) && own.line.abs_diff(other.line) > span;
     let has_one_message = pair.both(|it| it.clues.message.is_some());
     (!has_moved && !has_one_message)

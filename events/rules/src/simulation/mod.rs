@@ -1,7 +1,9 @@
 //! All eight rules against a made-up kernel history, with decisions and jobs in a random order.
 
+mod analysis;
+mod triage;
+
 use abaci_events::{job::*, *};
-use proptest::{prelude::*, test_runner::RngSeed};
 use rand::{SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use crate::*;
@@ -46,19 +48,67 @@ struct World {
     /// Without one, the plan has no campaign.
     engine: Option<EngineChoice>,
     syzkaller_fails: bool,
+    /// What each slice finds in place of the one usual crash. Its log and programs are tokens of
+    /// its position.
+    crashes: Vec<Planted>,
+    /// How long each job of the reproduce stage takes, and how long the task fuzzes.
+    reproducing_secs: i64,
+    fuzzing_secs: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+struct Planted {
+    report: Report,
+    /// Whether the world's fix removes it.
+    is_fixable: bool,
 }
 
 impl World {
-    fn crashes(&self, kernel: &Kernel) -> bool {
+    fn planted(&self, token: &Artifact) -> Planted {
+        self.crashes
+            .get(token.size as usize)
+            .cloned()
+            .unwrap_or(Planted { report: report(), is_fixable: true })
+    }
+
+    fn crashes(&self, kernel: &Kernel, program: &Artifact) -> bool {
         let (history, patch) = (history(kernel.image.size as u32), kernel.config.size as u32);
-        let is_fixed = self.fix.is_some_and(|fix| history.contains(&fix) || fix == patch);
-        history.contains(&self.cause) && !is_fixed && patch != self.cause
+        let has_fix = self.fix.is_some_and(|fix| history.contains(&fix) || fix == patch);
+        history.contains(&self.cause)
+            && !(has_fix && self.planted(program).is_fixable)
+            && patch != self.cause
     }
 
     fn trial(&self, trial: &Trial) -> TrialResult {
-        match self.crashes(&trial.kernel) {
-            true => TrialResult::Crashed { runs: 1, report: report(), log: token(0) },
+        match self.crashes(&trial.kernel, &trial.source) {
+            true => TrialResult::Crashed {
+                runs: 1,
+                report: self.planted(&trial.source).report,
+                log: token(0),
+            },
             false => TrialResult::Clean { runs: trial.runs },
+        }
+    }
+
+    fn reproduce(&self, work: &Reproduce) -> Reproduced {
+        match &work.trigger {
+            Trigger::Programs { programs } if self.crashes(&work.kernel, programs) => {
+                let (source, log, tally) =
+                    (programs.clone(), token(0), Tally { runs: 10, crashes: 10 });
+                let (report, language) = (work.report.clone(), Language::C);
+                Reproduced::Confirmed {
+                    reproducer: Reproducer {
+                        source,
+                        tally,
+                        slowest_ms: 1,
+                        report,
+                        log,
+                        language,
+                        syz: None,
+                    },
+                }
+            }
+            _ => Reproduced::No { reason: String::new() },
         }
     }
 
@@ -77,7 +127,10 @@ impl World {
     fn perform(&self, job: JobId, work: &Work) -> Vec<Event> {
         let mut events = Vec::new();
         let outcome = match work {
-            Work::MakePlan(_) => Planned { plan: plan(self.engine), question: None }.into(),
+            Work::MakePlan(_) => {
+                Planned { plan: plan(self.engine, self.fuzzing_secs.unwrap_or(90)), question: None }
+                    .into()
+            }
             Work::Build(work) => self.build(&work.spec).into(),
             Work::Describe(_) => {
                 let target =
@@ -89,8 +142,10 @@ impl World {
                     .into()
             }
             Work::FuzzSlice(work) => {
-                let trigger = Some(Trigger::Programs { programs: token(0) });
-                events.push(Event::CrashObserved { crash: Crash { log: token(0), trigger } });
+                events.extend((0..self.crashes.len().max(1) as u32).map(|at| {
+                    let trigger = Some(Trigger::Programs { programs: token(at) });
+                    Event::CrashObserved { crash: Crash { log: token(at), trigger } }
+                }));
                 slice(&work.corpus, work.so_far, work.duration_ms).into()
             }
             Work::SyzkallerSlice(_) if self.syzkaller_fails => {
@@ -100,14 +155,13 @@ impl World {
             Work::SyzkallerSlice(work) => {
                 SyzkallerRan(slice(&work.corpus, work.so_far, work.duration_ms)).into()
             }
-            Work::ReadReport(_) => ReportRead { report: Some(report()) }.into(),
-            Work::Reproduce(_) => {
-                let (source, log, tally) = (token(0), token(0), Tally { runs: 10, crashes: 10 });
-                let (report, language) = (report(), Language::C);
-                let reproducer =
-                    Reproducer { source, tally, slowest_ms: 1, report, log, language, syz: None };
-                Reproduced::Confirmed { reproducer }.into()
+            Work::ReadReport(work) => {
+                ReportRead { report: Some(self.planted(&work.log).report) }.into()
             }
+            Work::Judge(_) => Judged { judgement: None }.into(),
+            Work::Reproduce(work) => self.reproduce(work).into(),
+            Work::Retest(work) => Retested(self.reproduce(&work.0)).into(),
+            Work::CrossCheck(work) => CrossChecked(self.trial(&work.0)).into(),
             Work::ListLandmarks(_) => {
                 Landmarks { commits: [FORK, 45, 30, 15, 0].map(commit_id).into() }.into()
             }
@@ -177,7 +231,7 @@ fn readiness(count: u32, is_described: bool) -> Readiness {
     }
 }
 
-fn plan(engine: Option<EngineChoice>) -> Plan {
+fn plan(engine: Option<EngineChoice>, seconds: u64) -> Plan {
     let campaign = engine.map(|engine| {
         let mut campaign = Campaign::default();
         campaign.engine = engine;
@@ -187,14 +241,19 @@ fn plan(engine: Option<EngineChoice>) -> Plan {
         |tip| Pinned { repo: "repo".into(), revision: "HEAD".into(), commit: commit_id(tip) };
     let (tip, upstream) = (pinned(TIP), Some(pinned(UPSTREAM)));
     let tree = Tree { tip, upstream, paths: Vec::new(), recipe: Recipe::default() };
-    Plan { tree: Some(tree), duration_secs: Some(90), campaign }
+    Plan { tree: Some(tree), duration_secs: Some(seconds), campaign }
 }
 
 #[derive(Default)]
 struct Simulation {
     fuzz: fuzz::Fuzz,
     board: Board,
-    triage: triage::Triage,
+    triage: crate::triage::Triage,
+    registry: Registry,
+    /// In seconds. Only reproduction takes any.
+    clock: i64,
+    /// For each reproduction that began while the task fuzzed, the time that each had had by then.
+    turns: Vec<(u64, u64)>,
 }
 
 impl Simulation {
@@ -202,7 +261,17 @@ impl Simulation {
         let (source, owner) = (Source::Cli, UserId("user".into()));
         let origin = Origin { source, task, owner, cause: None, basis: None, rules_version: 1 };
         let sealed = Sealed::new(origin, subject.clone(), self.board.head(&subject), event);
-        let record = Record::decode(Sequence(self.board.position.0 + 1), &sealed.json).unwrap();
+        let mut record = Record::decode(Sequence(self.board.position.0 + 1), &sealed.json).unwrap();
+        record.envelope.time =
+            (std::time::UNIX_EPOCH + std::time::Duration::from_secs(self.clock as u64)).into();
+        if let (Event::JobRequested { work: Work::Reproduce(_), .. }, Some(task)) =
+            (event, self.board.task(task))
+        {
+            self.turns.extend(
+                (!task.fuzzing_finished).then_some((task.reproducing_ms, task.stats.elapsed_ms)),
+            );
+        }
+        self.registry.evolve(&record);
         self.board.evolve(&record);
         self.triage.evolve(&record);
         self.fuzz.evolve(&record);
@@ -238,118 +307,17 @@ impl Simulation {
                 due = vec![(Subject::task(id), vec![Event::TaskCancelled {}])];
             }
             let Some((subject, events)) = due.choose(&mut rng) else { return task.clone() };
-            events.iter().for_each(|event| self.append(id, subject.clone(), event));
+            for event in events {
+                if let Event::JobFinished { job, outcome: Outcome::Reproduce(_) } = event {
+                    self.append(
+                        id,
+                        subject.clone(),
+                        &Event::JobStarted { job: *job, worker: String::new() },
+                    );
+                    self.clock += world.reproducing_secs;
+                }
+                self.append(id, subject.clone(), event);
+            }
         }
     }
-}
-
-fn finished_case(world: &World, seed: u64) -> Case {
-    let mut task = Simulation::default().run(world, seed, u64::MAX);
-    assert_eq!((task.ending, task.cases.len(), task.crashes.len()), (Some(Ending::Finished), 1, 2));
-    task.cases.remove(0)
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn an_upstream_defect_ends_in_its_fix(cause in 1..=FORK, fix in FORK + 1..=UPSTREAM, is_tagged: bool, seed: u64) {
-        let tagged = Vec::from_iter(is_tagged.then_some(fix));
-        let case = finished_case(&World { cause, fix: Some(fix), tagged, ..World::default() }, seed);
-        let via = if is_tagged { FixVia::FixesTag } else { FixVia::Bisect };
-        prop_assert_eq!(case.cause_commit(), Some(&commit(cause)));
-        prop_assert_eq!(case.fix(), Some(Fix { commit: commit(fix), via }));
-        prop_assert_eq!(case.fix_bisection.is_none(), is_tagged);
-        prop_assert_eq!(case.patch.map(|it| it.kind), Some(PatchKind::Backport));
-    }
-
-    #[test]
-    fn a_defect_with_no_fix_ends_in_a_revert(cause in prop_oneof![1..=FORK, OWN..=TIP], seed: u64) {
-        let case = finished_case(&World { cause, ..World::default() }, seed);
-        prop_assert_eq!(case.fix(), None);
-        prop_assert_eq!(case.patch.map(|it| (it.kind, it.of)), Some((PatchKind::Revert, commit(cause))));
-    }
-
-    #[test]
-    fn every_job_of_a_cancelled_task_ends(cancel_at in 1..60u64, seed: u64) {
-        let task = Simulation::default().run(&World { cause: 20, ..World::default() }, seed, cancel_at);
-        prop_assert_eq!(task.ending, Some(Ending::Cancelled));
-        prop_assert!(task.jobs.values().all(|job| !job.progress.is_open()));
-    }
-}
-
-#[test]
-fn a_tagged_commit_that_does_not_fix_the_crash_gives_way_to_bisection() {
-    let case =
-        finished_case(&World { cause: 40, fix: Some(80), tagged: vec![70], ..World::default() }, 1);
-    assert!(case.rejection(PatchKind::Backport, &commit_id(70)).is_some_and(|it| it.still_crashes));
-    assert_eq!(case.fix(), Some(Fix { commit: commit(80), via: FixVia::Bisect }));
-}
-
-#[test]
-fn commits_that_do_not_build_are_never_taken_for_clean() {
-    let world = |broken| World { cause: 40, broken, ..World::default() };
-    assert_eq!(finished_case(&world(vec![30, 35, 42, 45]), 1).cause_commit(), Some(&commit(40)));
-    let finding = finished_case(&world(vec![39]), 1).cause.unwrap().finding;
-    let Finding::Unknown { suspects, .. } = finding else { panic!("{finding:?}") };
-    assert_eq!(suspects, [40, 39].map(commit_id));
-}
-
-#[test]
-fn a_defect_older_than_the_history_has_no_cause_but_still_its_fix() {
-    let case = finished_case(&World { cause: 0, fix: Some(80), ..World::default() }, 1);
-    assert_eq!((case.cause_commit(), case.fix().map(|it| it.commit)), (None, Some(commit(80))));
-}
-
-#[test]
-fn a_tagged_commit_that_conflicts_is_the_fix_unless_upstream_still_crashes() {
-    let world =
-        |fix| World { cause: 40, fix, tagged: vec![70], conflicting: vec![70], ..World::default() };
-    assert_eq!(finished_case(&world(Some(70)), 1).fix().map(|it| it.commit), Some(commit(70)));
-    assert_eq!(finished_case(&world(None), 1).fix(), None);
-}
-
-#[test]
-fn a_landmark_that_was_stepped_over_serves_when_the_older_ones_do_not_build() {
-    let world = World { cause: 40, broken: (0..20).collect(), ..World::default() };
-    assert_eq!(finished_case(&world, 1).cause_commit(), Some(&commit(40)));
-}
-
-#[test]
-fn both_engines_fuzz_side_by_side_and_each_leaves_its_corpus_to_the_next_task() {
-    let world = World { cause: 40, engine: Some(EngineChoice::Auto), ..World::default() };
-    let mut simulation = Simulation::default();
-    let totals = [1, 2].map(|seed| {
-        let task = simulation.run(&world, seed, u64::MAX);
-        assert_eq!(task.ending, Some(Ending::Finished));
-        (task.stats.elapsed_ms, task.stats.executions, task.stats.corpus)
-    });
-    assert_eq!(totals, [(90_000, 3, 3), (90_000, 3, 6)]);
-}
-
-#[test]
-fn syzkaller_is_the_default_where_it_describes_the_target() {
-    use {Engine::*, fuzz::engines};
-    let auto =
-        |count, is_described| engines(EngineChoice::Auto, &readiness(count, is_described)).unwrap();
-    assert_eq!(auto(1, true), [(Syzkaller, 1)]);
-    assert_eq!(auto(3, true), [(Builtin, 1), (Syzkaller, 2)]);
-    assert_eq!(auto(3, false), [(Builtin, 3)]);
-    assert!(engines(EngineChoice::Syzkaller, &readiness(1, false)).is_err());
-    let unreached = Readiness { unreached: Some(String::new()), ..readiness(2, true) };
-    assert_eq!(engines(EngineChoice::Auto, &unreached).unwrap(), [(Syzkaller, 2)]);
-}
-
-#[test]
-fn the_built_in_engine_stands_in_for_a_failed_syzkaller_unless_that_was_asked_for() {
-    let run = |engine| {
-        let world =
-            World { cause: 40, engine: Some(engine), syzkaller_fails: true, ..World::default() };
-        let task = Simulation::default().run(&world, 1, u64::MAX);
-        (task.ending == Some(Ending::Finished), task.stats.elapsed_ms)
-    };
-    assert_eq!(
-        [EngineChoice::Auto, EngineChoice::Syzkaller].map(run),
-        [(true, 90_000), (false, 0)]
-    );
 }

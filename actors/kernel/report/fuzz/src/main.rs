@@ -1,0 +1,20 @@
+//! Under `cargo fuzz`, feeds the parser mutated logs. Otherwise, the files that it is given.
+
+#![cfg_attr(fuzzing, no_main)]
+
+fn check(log: &[u8]) {
+    let Some(report) = abaci_report::parse(log) else { return };
+    assert!(!report.title.is_empty() && !report.title.contains(char::is_control));
+    assert!([&report.frames, &report.allocated, &report.freed].iter().all(|it| it.len() <= 32));
+    assert!(report.text.len() <= 2 * log.len() + 1);
+    // An event carries all but the text, and NATS takes a megabyte.
+    assert!(format!("{:?}", (&report.title, &report.frames, &report.clues)).len() < 100_000);
+}
+
+#[cfg(fuzzing)]
+libfuzzer_sys::fuzz_target!(|log: &[u8]| check(log));
+
+#[cfg(not(fuzzing))]
+fn main() -> std::io::Result<()> {
+    std::env::args_os().skip(1).try_for_each(|path| std::fs::read(path).map(|log| check(&log)))
+}
