@@ -128,13 +128,15 @@ fn real_kernel_defects_are_told_apart_by_rules_and_then_by_experiment() {
         }
     }
     let vmlinux = depot.artifact("/data/outcome/keep_symbols/files/0/elf");
-    let sealed = home.json(&["triage", "accept burn seal", "--symbols", vmlinux.to_str().unwrap()]);
-    let top = |field: &str| [0, 1].map(|at| sealed["stack"][at][field].clone());
+    let shelved =
+        home.json(&["triage", "accept recall shelve", "--symbols", vmlinux.to_str().unwrap()]);
+    let stack = shelved["stack"].as_array().unwrap();
+    let own = stack.iter().position(|frame| frame["inlined"] == false).unwrap();
     assert_eq!(
-        json!([top("function"), top("inlined")]),
-        json!([["spin_lock", "depot_seal"], [true, false]])
+        json!([stack[own - 1]["function"], stack[own]["function"]]),
+        json!(["list_add", "depot_shelve"])
     );
-    assert_eq!(sealed["guilty_file"], "drivers/misc/depot.c");
+    assert_eq!(shelved["guilty_file"], "drivers/misc/depot.c");
 
     // No rule can see that these are one defect. Their fix shows it.
     assert_eq!(home.json(&["same", "close stops", "close length"])["verdict"], "different");

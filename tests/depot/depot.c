@@ -58,7 +58,7 @@ STEP(weigh) { total = parcel->weight; }
 STEP(stamp) { parcel->stamps = 1; }
 STEP(scrap) { kfree(parcel); parcel = NULL; }
 STEP(shelve) { list_add(&parcel->shelf, &shelf); DONE(); }
-STEP(seal) { spin_lock(&parcel->lock); spin_unlock(&parcel->lock); DONE(); }
+STEP(seal) { spin_lock(&parcel->lock); parcel->weight = 0; spin_unlock(&parcel->lock); DONE(); }
 
 static void depot_audit_work(struct work_struct *work) { total = parcel->stamps; }
 static DECLARE_WORK(audit, depot_audit_work);
