@@ -146,6 +146,27 @@ fn a_fixed_bug_is_a_regression_only_in_a_tree_that_has_the_fix() {
 }
 
 #[test]
+fn regressions_can_be_merged_and_split_like_any_bug() {
+    let home = Home::new();
+    let log = warning("thing_peek", "thing_ioctl");
+    let returns = |bug: &Value| {
+        assert_eq!(home.json(&["fixed", id(bug)])["status"], "fixed");
+        let returned = submit(&home, &log, &[]);
+        assert_eq!(returned["regression_of"], bug["id"]);
+        returned
+    };
+    let first = submit(&home, &log, &[]);
+    let third = returns(&returns(&first));
+    assert_ne!(home.json(&["merge", id(&third), id(&first)])["status"], "fixed");
+    assert_eq!(id(&submit(&home, &log, &[])), id(&first));
+
+    let fourth = returns(&first);
+    assert_eq!(id(&submit(&home, &warning("thing_peek", "thing_write"), &[])), id(&fourth));
+    let fifth = home.json(&["split", id(&fourth), fourth["guises"][0]["crash"].as_str().unwrap()]);
+    assert_eq!(id(&submit(&home, &log, &[])), id(&fifth));
+}
+
+#[test]
 fn priority_follows_damage_novelty_and_the_trees_own_code() {
     let home = Home::new();
     home.stand_in_tree("true");

@@ -7,7 +7,7 @@ use abaci_events::{
     PatchKind, Provenance, Rejection, SourceFrame, Tally, TaskId,
 };
 use abaci_rules::{
-    Case, is_fixed,
+    Case,
     priority::{self, Facts, Reason},
 };
 use serde::{Serialize, Serializer};
@@ -165,7 +165,8 @@ impl Bug {
             tasks: tasks(all).len(),
             now_ms: state.now_ms,
         };
-        let priority_reasons = priority::reasons(&facts);
+        let is_fixed = registry.is_fixed(id);
+        let priority_reasons = if is_fixed { Vec::new() } else { priority::reasons(&facts) };
         let priority_score = priority_reasons.iter().map(|reason| reason.points).sum();
         let location = case
             .location
@@ -222,7 +223,7 @@ impl Bug {
         Some(Self {
             id,
             title: report.title.clone(),
-            status: if is_fixed(&family) { BugStatus::Fixed } else { status(case) },
+            status: if is_fixed { BugStatus::Fixed } else { status(case) },
             priority: Priority::of(priority_score),
             crashes: cases.iter().map(|(_, case)| case.crashes.len()).sum(),
             reproducer: reproducer.map(|it| {

@@ -32,7 +32,7 @@ pub use board::Board;
 pub use case::Case;
 pub use decide::{Decision, Decisions, Rules, decide};
 pub use jobs::{JobState, Progress};
-pub use registry::{Entry, Guise, Registry, Scope, is_fixed};
+pub use registry::{Entry, Guise, Registry, Scope};
 pub use task::{CrashState, Ending, TaskState};
 pub use wishes::Wishes;
 

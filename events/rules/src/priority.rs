@@ -3,7 +3,7 @@
 use abaci_events::{Damage, OwnCode, Provenance, Report};
 use serde::Serialize;
 
-use crate::{Case, Entry, is_fixed};
+use crate::{Case, Entry};
 
 /// A bug is new for this long, by the log's own clock, unless a second task meets it.
 const NEW_FOR_MS: i64 = 7 * 24 * 3_600_000;
@@ -61,11 +61,7 @@ impl Priority {
     }
 }
 
-/// A bug that is fixed has none.
 pub fn reasons(facts: &Facts<'_>) -> Vec<Reason> {
-    if is_fixed(facts.family) {
-        return Vec::new();
-    }
     let regression = facts.family.iter().find_map(|entry| entry.regression_of);
     let is_young = facts.family.iter().all(|entry| facts.now_ms - entry.opened_ms < NEW_FOR_MS);
     let is_new = facts.tasks == 1 && is_young && regression.is_none();

@@ -2,7 +2,7 @@
 //!
 //! Its hash maps are only ever asked for one key, so no order of theirs reaches a decision.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
     Artifact, BugId, Commit, CommitId, DecidedBy, Event, EventId, FirstOfGuise, GuiseId, Judgement,
@@ -28,9 +28,18 @@ pub struct Registry {
     indexes: FxHashMap<Scope, Index>,
     trees: FxHashMap<TaskId, Tree>,
     /// What each case has learnt so far, of which a verified fix is made.
-    cases: FxHashMap<(TaskId, BugId), (Option<GuiseId>, Option<Commit>)>,
+    cases: BTreeMap<BugId, BTreeMap<TaskId, Learnt>>,
+    /// Where each guise went that was split from a bug.
+    moved: FxHashMap<(BugId, GuiseId), BugId>,
     /// The pairs that a person has split, the lesser first.
     apart: BTreeSet<(BugId, BugId)>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Learnt {
+    /// Of the crash that was reproduced.
+    guise: Option<GuiseId>,
+    cause: Option<Commit>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,6 +59,7 @@ pub struct Entry {
     /// The task that it was opened or split off in, and when, in milliseconds since 1970.
     pub task: TaskId,
     pub opened_ms: i64,
+    opened: Sequence,
     /// The first gives its title.
     pub guises: Vec<GuiseId>,
     /// Why it is not the bug that it is most like, or that it was split from.
@@ -61,7 +71,7 @@ pub struct Entry {
     pub returned_as: Option<BugId>,
     /// When a person called it fixed, and by which commit.
     pub marked_fixed: Option<(Sequence, Option<CommitId>)>,
-    pub(crate) fix: Option<VerifiedFix>,
+    pub(crate) fixes: Vec<VerifiedFix>,
     /// The commits on which it was met.
     pub(crate) tips: BTreeSet<CommitId>,
 }
@@ -85,13 +95,10 @@ pub struct Guise {
     pub judgement: Option<Judgement>,
 }
 
-/// Whether a person has said so, or its fix has been seen in the tree. One that has been merged with
-/// its own regression is not.
-pub fn is_fixed(family: &[&Entry]) -> bool {
-    let has_returned =
-        |entry: &&Entry| family.iter().any(|other| Some(other.id) == entry.returned_as);
-    let mut latest = family.iter().filter(|entry| !has_returned(entry));
-    latest.any(|entry| entry.marked_fixed.is_some() || entry.returned_as.is_some())
+pub(crate) struct Standing<'a> {
+    pub(crate) marked: Option<&'a (Sequence, Option<CommitId>)>,
+    pub(crate) returned_as: Option<BugId>,
+    pub(crate) fixes: Vec<&'a VerifiedFix>,
 }
 
 impl Registry {
@@ -129,6 +136,37 @@ impl Registry {
             next += 1;
         }
         family
+    }
+
+    /// What has happened to a bug since it last came back. It may be merged with its own regression.
+    pub(crate) fn standing(&self, bug: BugId) -> Standing<'_> {
+        let family = self.family(bug);
+        let since = family.iter().filter(|it| it.regression_of.is_some()).map(|it| it.opened).max();
+        let marks = family.iter().filter_map(|entry| entry.marked_fixed.as_ref());
+        let returns = family.iter().filter_map(|entry| self.entry(entry.returned_as?));
+        let current = family.iter().filter(|entry| Some(entry.opened) >= since);
+        Standing {
+            marked: marks.filter(|it| Some(it.0) > since).max_by_key(|it| it.0),
+            returned_as: returns
+                .filter(|it| Some(it.opened) > since)
+                .max_by_key(|it| it.opened)
+                .map(|it| it.id),
+            fixes: current.flat_map(|entry| &entry.fixes).collect(),
+        }
+    }
+
+    /// Whether a person has said so, or its fix has been seen in the tree.
+    pub fn is_fixed(&self, bug: BugId) -> bool {
+        let standing = self.standing(bug);
+        standing.marked.is_some() || standing.returned_as.is_some()
+    }
+
+    /// The bug that has a guise now, after any splits.
+    pub(crate) fn holder(&self, mut bug: BugId, guise: GuiseId) -> BugId {
+        while let Some(into) = self.moved.get(&(bug, guise)) {
+            bug = *into;
+        }
+        bug
     }
 
     /// Whether a person has said that the two are different.
@@ -209,10 +247,10 @@ impl Registry {
                 });
             }
             Event::BugReproduced { bug, from, .. } => {
-                self.cases.entry((task, *bug)).or_default().0 = from.map(|it| it.guise);
+                self.learnt(*bug, task).guise = from.map(|it| it.guise);
             }
             Event::CauseBisected { bug, bisection } => {
-                self.cases.entry((task, *bug)).or_default().1 = bisection.commit().cloned();
+                self.learnt(*bug, task).cause = bisection.commit().cloned();
             }
             Event::PatchProposed { bug, patch } if patch.kind != PatchKind::Revert => {
                 self.verify(task, *bug, &patch.of)
@@ -225,6 +263,10 @@ impl Registry {
         if let Some(at) = bug.and_then(|bug| self.positions.get(&bug)) {
             change(&mut self.entries[*at]);
         }
+    }
+
+    fn learnt(&mut self, bug: BugId, task: TaskId) -> &mut Learnt {
+        self.cases.entry(bug).or_default().entry(task).or_default()
     }
 
     fn index(&mut self, bug: BugId) -> Option<&mut Index> {
@@ -240,6 +282,7 @@ impl Registry {
             scope,
             task: record.envelope.task,
             opened_ms: record.envelope.time.timestamp_millis(),
+            opened: record.sequence,
             guises: Vec::new(),
             apart: None,
             split_from: None,
@@ -248,7 +291,7 @@ impl Registry {
             regression_of: None,
             returned_as: None,
             marked_fixed: None,
-            fix: None,
+            fixes: Vec::new(),
             tips: BTreeSet::new(),
         })
     }
@@ -302,6 +345,7 @@ impl Registry {
             guise.judgement = None;
             if is_whole {
                 self.guises.remove(&(bug, *id));
+                self.moved.insert((bug, *id), into);
                 self.change(Some(bug), |entry| entry.guises.retain(|it| it != id));
                 self.index(bug)
                     .filter(|index| index.exact.get(id) == Some(&bug))
@@ -309,13 +353,22 @@ impl Registry {
             }
             self.add(into, guise);
         }
-        if let Some(fix) =
-            old.fix.filter(|fix| is_whole && fix.guise.is_some_and(|it| split.guises.contains(&it)))
-        {
+        let leaves =
+            |guise: Option<GuiseId>| is_whole && guise.is_some_and(|it| split.guises.contains(&it));
+        let (leaving, staying): (Vec<_>, Vec<_>) =
+            old.fixes.into_iter().partition(|fix| leaves(fix.guise));
+        for fix in &leaving {
             self.index(bug).map(|index| index.by_fix.insert(fix.commit.commit.clone(), into));
-            self.change(Some(bug), |entry| entry.fix = None);
-            self.change(Some(into), |entry| entry.fix = Some(fix));
         }
+        self.change(Some(bug), |entry| entry.fixes = staying);
+        self.change(Some(into), |entry| entry.fixes = leaving);
+        let cases = self
+            .cases
+            .entry(bug)
+            .or_default()
+            .extract_if(.., |_, learnt| leaves(learnt.guise))
+            .collect();
+        self.cases.insert(into, cases);
         if split.judgement.decided_by == DecidedBy::Person {
             self.apart.insert((bug.min(into), bug.max(into)));
         }
@@ -324,13 +377,20 @@ impl Registry {
     fn verify(&mut self, task: TaskId, bug: BugId, commit: &Commit) {
         let Some(tree) = self.trees.get(&task) else { return };
         let repo = tree.upstream.as_ref().unwrap_or(&tree.tip).repo.clone();
-        let (guise, cause) = self.cases.get(&(task, bug)).cloned().unwrap_or_default();
-        let fix = VerifiedFix { commit: commit.clone(), repo, cause, guise };
-        // A regression is mended by the old fix again, and is not the old bug for that.
-        if self.entry(bug).is_some_and(|entry| entry.fix.is_none() && entry.regression_of.is_none())
+        let Learnt { guise, cause } = self.learnt(bug, task).clone();
+        let Some(entry) = self.entry(bug) else { return };
+        // A regression that the old fix mends again has that commit in its history already.
+        let earlier = entry.regression_of.and_then(|old| self.entry(old));
+        if earlier
+            .into_iter()
+            .chain([entry])
+            .flat_map(|it| &it.fixes)
+            .all(|fix| fix.commit != *commit)
         {
             self.index(bug).map(|index| index.by_fix.entry(commit.commit.clone()).or_insert(bug));
+            self.change(Some(bug), |entry| {
+                entry.fixes.push(VerifiedFix { commit: commit.clone(), repo, cause, guise })
+            });
         }
-        self.change(Some(bug), |entry| entry.fix = entry.fix.take().or(Some(fix)));
     }
 }

@@ -271,14 +271,28 @@ impl TaskState {
     /// Follows a merge or a split, which any task or a person may have made.
     pub(crate) fn regroup(&mut self, id: EventId, event: &Event) {
         match event {
-            // Each of two bugs that are merged into the other must not wait for the other.
-            Event::BugMerged { bug, into, .. }
-                if self.case(*into).is_some_and(|it| it.analysed_as.is_none()) =>
-            {
-                self.update(Some(*bug), |case| (case.analysed_as, case.latest) = (Some(*into), id));
+            // The case that has got further does the work.
+            Event::BugMerged { bug, into, .. } => {
+                let working =
+                    |bug: &BugId| self.case(*bug).filter(|case| case.analysed_as.is_none());
+                let Some((own, other)) = working(bug).zip(working(into)) else { return };
+                let rank = |it: &Case| {
+                    (
+                        it.verified_fix().is_some(),
+                        it.reproducer.is_some(),
+                        it.unreproduced.is_none(),
+                    )
+                };
+                let (idle, by) =
+                    if rank(own) > rank(other) { (*into, *bug) } else { (*bug, *into) };
+                self.update(Some(idle), |case| (case.analysed_as, case.latest) = (Some(by), id));
             }
             Event::BugUnmerged { bug, .. } => {
-                self.update(Some(*bug), |case| case.analysed_as = None)
+                let parted =
+                    self.cases.iter().filter(|it| it.bug == *bug || it.analysed_as == Some(*bug));
+                for bug in Vec::from_iter(parted.map(|case| case.bug)) {
+                    self.update(Some(bug), |case| case.analysed_as = None);
+                }
             }
             Event::BugSplit { bug, split } => self.split(id, *bug, split),
             _ => {}

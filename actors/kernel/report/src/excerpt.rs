@@ -118,8 +118,10 @@ impl Excerpt {
         let is_answer =
             !has_stack && self.header.kind == RCU_STALL && line.text.starts_with("NMI backtrace");
         let is_cpu = line.caller.as_ref().is_some_and(|caller| caller.starts_with('C'));
-        let is_trap =
-            is_sequel && is_cpu && self.caller.as_ref().is_some_and(|it| it.starts_with('T'));
+        let is_trap = is_sequel
+            && is_cpu
+            && !line.text.starts_with("Kernel panic")
+            && self.caller.as_ref().is_some_and(|it| it.starts_with('T'));
         if is_answer || is_trap {
             self.caller.clone_from(&line.caller);
         }

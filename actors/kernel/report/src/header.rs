@@ -216,5 +216,7 @@ impl Header {
         is_oops
             || self.kind.starts_with("kernel panic")
             || (self.kind == BUG && first.kind == USERCOPY)
+            // These checks leave their stack to a WARN.
+            || (self.kind == WARNING && first.kind.starts_with("BUG: ") && matches!(first.damage, Leak | Corruption))
     }
 }

@@ -13,10 +13,11 @@ use crate::regex;
 const REPORTING: &[&str] = &[
     r"dump_(stack(_lvl)?|backtrace|cpu_task)|show_(stack|regs|trace_log_lvl)|sched_show_task",
     r"v?panic|nmi_panic|check_panic_on_warn|die(_body|_addr)?|oops_end|arm64_notify_die|die_kernel_fault",
-    r"warn|warn_(slowpath_(fmt|null)|printk)|report_bug(_entry)?|handle_(bug|invalid_op)|fixup_bug|bug_(brk_)?handler",
+    r"warn|warn_(slowpath_(fmt|null)|printk)|report_bug(_entry)?|handle_(bug|invalid_op)|fixup_bug|rust_helper_BUG|rust_begin_unwind|R\w*(rust_begin_unwind|4core9panicking\w+|unwrap_failed)|bug_(brk_)?handler",
     r"do_(error_)?trap|(do_)?invalid_op|(asm_)?exc_\w+|(call_break_hook|brk_handler|do_debug_exception)",
     r"page_fault_oops|kernelmode_fixup_or_oops|do_kernel_fault|handle_(bad_stack|stack_overflow)|panic_bad_stack",
     r"(stack_trace_save|save_stack(_trace)?|arch_stack_walk|set_track(_prepare)?|set_alloc_info|create_object)",
+    r"stack_depot_\w+|unwind_(next_frame|start|get_return_address)|write_comp_data|check_kcov_mode|qlist_free_all|(kasan_)?quarantine_(put|reduce)",
     r"(asan|hwasan|msan|tsan|ubsan_handle|sanitizer_cov)_\w+|ubsan_(epilogue|type_mismatch_common)|handle_overflow",
     r"kasan_(report|check|save|set|record|non_canonical|tag_mismatch|byte|poison|unpoison|mempool_(un)?poison)(_\w+)?",
     r"kasan_(k(m|re)alloc(_large)?|kfree_large|slab_(alloc|free|pre_free|free_mempool))",
@@ -26,7 +27,7 @@ const REPORTING: &[&str] = &[
     r"kcsan_(report\w*|check_\w+|setup_watchpoint|found_watchpoint)|kmemleak_(alloc|vmalloc)\w*",
     r"kfence_(report_error|handle_page_fault|guarded_(alloc|free)|alloc|free)|check_canary\w*",
     r"(object|slab)_err|print_trailer|check_(object|bytes_and_report)|(alloc|free)_debug_processing|free_to_partial_list",
-    r"bad_page|print_bad_pte|free_page_is_bad(_report)?|check_(new|free)_page(_bad)?",
+    r"bad_page|print_bad_pte|free_page_is_bad(_report)?|check_(new|free)_page(_bad)?|umount_check|d_walk",
 ];
 
 /// Checks that the kernel makes on a caller's behalf.
@@ -46,7 +47,7 @@ const CHECKING: &[&str] = &[
 
 const LOCKING: &[&str] = &[
     r"(do_)?(raw_|rt_)?(spin|read|write)_(try|un)?lock(_(bh|irq|irqsave|irqrestore|nested|nest_lock|init))*",
-    r"(native_|pv_|kvm_)?queued_(spin|read|write)_lock_slowpath|kvm_wait|pv_wait_\w+|osq_lock|spin_until_cond",
+    r"(native_|pv_|kvm_)?queued_(spin|read|write)_lock_slowpath|kvm_wait|(pv_)?native_(safe_)?halt|pv_wait_\w+|osq_lock|spin_until_cond",
     r"(rt_|ww_)?mutex_(try|un)?lock(_(common|nested|interruptible|killable|slowpath|io))*",
     r"mutex_(is_locked|destroy|init|optimistic_spin|spin_on_owner|can_spin_on_owner|(add|remove)_waiter)",
     r"(down|up)(_(read|write|interruptible|killable|trylock|timeout|nested|common))*|(percpu_)?rwsem_\w+|percpu_(down|up)_\w+",
@@ -56,11 +57,11 @@ const LOCKING: &[&str] = &[
 
 const WAITING: &[&str] = &[
     r"switch_to|context_switch|finish_task_switch|(io_)?schedule(_(timeout|hrtimeout|range|clock|preempt_disabled|(un)?interruptible|killable|idle))*",
-    r"cond_resched(_lock)?|msleep(_interruptible)?|usleep_range(_state)?|(const_)?[un]?delay|delay_(tsc|halt|loop)\w*|cpu_relax",
+    r"cond_resched(_lock)?|smp_call_function(_(single|many|cond))*|on_each_cpu\w*|msleep(_interruptible)?|usleep_range(_state)?|(const_)?[un]?delay|delay_(tsc|halt|loop)\w*|cpu_relax",
     r"(do_)?wait_for_(common(_io)?|completion(_(io|interruptible|killable|timeout|state))*)|complete(_all)?",
-    r"(out_of_line_)?wait_on_bit(_lock)?|bit_wait(_io)?|(prepare_to|finish)_s?wait(_event|_exclusive)?|(add|remove)_wait_queue",
+    r"(out_of_line_)?wait_on_bit(_lock)?|bit_wait(_io)?|(folio_wait|wait_on_page)_bit(_common)?|(folio_lock|lock_page)|(prepare_to|finish)_s?wait(_event|_exclusive)?|(add|remove)_wait_queue",
     r"wake_up(_(common|lock|locked|process|state|sync|key))*|try_to_wake_up|swake_up_\w+|(default|autoremove)_wake_function",
-    r"synchronize_s?rcu(_expedited|_normal)?|wait_rcu_gp|rcu_barrier|call_s?rcu(_common|_hurry)?|kthread_(stop|park)",
+    r"synchronize_s?rcu(_expedited|_normal)?|wait_rcu_gp|exp_funnel_lock|rcu_barrier|call_s?rcu(_common|_hurry)?|kthread_(stop|park)",
     r"(queue|mod|schedule)_(delayed_)?work(_on)?|insert_work|(flush|cancel|disable)_(delayed_)?work(_sync|_timer)?|(flush|drain|destroy)_workqueue",
     r"start_flush_work|touch_(work|wq)_lockdep_map|check_flush_dependency|try_to_grab_pending|work_grab_pending|init_work",
     r"(add|mod|del|try_to_del|enqueue|detach)_timer(_sync|_on)?|timer_(delete|shutdown)(_sync)?|lock_timer_base|init_timer_key|detach_if_pending",
@@ -68,7 +69,7 @@ const WAITING: &[&str] = &[
 ];
 
 const ALLOCATING: &[&str] = &[
-    r"(do_|devm_|sock_)?(k|kv|v)(m|z|c|re)alloc(_(node|track_caller|trace|cache|large|order|array|range|area|user|reserve|huge))*",
+    r"(do_|devm_|sock_)?(k|kv|v)(m|z|c|re)alloc(_(node|track_caller|trace|cache|large|order|array|range|area|user|reserve|huge|slab))*",
     r"(devm_)?(k|kv|v)free(_(sensitive|const|rcu|call_rcu|bulk|list|work|monitor))*|free_large_kmalloc|k?size|remove_vm_area|v(un)?map",
     r"kmem_cache_(z?alloc|free|destroy|create)(_(node|trace|lru|bulk|usercopy|args))*|cache_(free|from_obj)|mempool_(alloc|free)(_slab)?",
     r"(do_)?slab_((pre_|post_)?alloc|free)(_(node|hook|freelist|after_rcu_debug))*|(new|allocate)_slab|get_freepointer\w*|pcpu_alloc|free_percpu",

@@ -11,6 +11,7 @@ use crate::{
 
 const DEEPEST: usize = 32;
 const SPOTS: usize = 3;
+const SANITIZER_DEPTH: usize = 12;
 
 /// Stacks are innermost first, from the first function that is not a helper.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,7 +32,7 @@ pub struct Report {
 
 /// What a WARN or BUG is, by the start of the name of the helper that has it.
 #[rustfmt::skip]
-const BY_HELPER: [(&str, &[&str], &str, Damage); 13] = [
+const BY_HELPER: [(&str, &[&str], &str, Damage); 14] = [
     (WARNING, &["refcount_"], "WARNING: refcount bug", Damage::Corruption),
     (WARNING, &["debug_print_object", "debug_check_no_obj"], "WARNING: ODEBUG bug", Damage::Corruption),
     (WARNING, &["kobject_"], "WARNING: kobject bug", Damage::Corruption),
@@ -41,6 +42,7 @@ const BY_HELPER: [(&str, &[&str], &str, Damage); 13] = [
     (WARNING, &["vmalloc_node"], "WARNING: zero-size vmalloc", Damage::Assertion),
     (WARNING, &["lock_acquire", "lock_release", "lock_downgrade", "register_lock", "look_up_lock", "mark_lock", "hlock_"], "WARNING: locking bug", Damage::Corruption),
     (WARNING, &["list_", "mutex_", "free_large"], WARNING, Damage::Corruption),
+    (WARNING, &["rcu_note_context_switch"], WARNING, Damage::WrongContext),
     (WARNING, &["fortify_", "copy_overflow"], WARNING, Damage::OutOfBounds),
     (BUG, &["list_"], "BUG: corrupted list", Damage::Corruption),
     (BUG, &["usercopy_"], header::USERCOPY, Damage::OutOfBounds),
@@ -61,6 +63,15 @@ impl Report {
         let (kind, damage) = known.map_or((&*header.kind, header.damage), |it| (it.2, it.3));
         let stack = match header.culprit {
             Culprit::Recursive => from_fault(from_recursion(&whole)),
+            // A sanitizer's own work takes much of the time, through code of any kind.
+            Culprit::Interrupted => {
+                let is_sanitizer =
+                    |it: &Frame| is_reporting(&it.function) && it.function.contains("san");
+                from_fault(
+                    &whole
+                        [whole.iter().take(SANITIZER_DEPTH).rposition(is_sanitizer).unwrap_or(0)..],
+                )
+            }
             _ => from_fault(&whole),
         };
         let under = |heading| sections.under(heading).map(|section| from_fault(&section.frames));
@@ -165,7 +176,9 @@ fn whole_stack(Excerpt { header, lines, sections, .. }: &Excerpt) -> Vec<Frame> 
     match anchor.and_then(|anchor| trace.iter().position(|frame| is_at(anchor, frame))) {
         Some(at) => trace[at..].to_vec(),
         None => {
-            let callers = trace.iter().skip_while(|frame| is_reporting(&frame.function));
+            let is_sampled = header.culprit == Culprit::Interrupted;
+            let callers =
+                trace.iter().skip_while(|frame| !is_sampled && is_reporting(&frame.function));
             anchor.into_iter().chain(callers).cloned().collect()
         }
     }

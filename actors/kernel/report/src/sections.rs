@@ -44,7 +44,7 @@ const HEADINGS: [(&str, Heading); 12] = [
     ),
     (r"^The buggy address |^other info that might|^Memory state around|-[RW] at:$", Heading::Other),
     (
-        r"^</TASK>|^RIP: 0033|^---\[ end|^={16}|^CPU: [0-9]|^Modules linked in|^NMI backtrace",
+        r"^</TASK>|^RIP: 0033|^---\[ end|^={16}|^CPU: [0-9]|^Modules linked in|^NMI backtrace|^Kernel Offset|^Rebooting in|^SMP: stopping",
         Heading::Other,
     ),
 ];
@@ -83,6 +83,10 @@ impl Sections {
             Some(Traced::Inlined(_)) => {}
             Some(Traced::Call(frame)) => self.add(frame, false),
             Some(Traced::Pointer(frame)) => self.add(frame, true),
+            // After a jump to nowhere, only arm64's link register knows who made it.
+            None if text.starts_with("lr : ") => {
+                self.pointer = self.pointer.take().or_else(|| Frame::after("lr : ", text))
+            }
             None => {
                 let Some(at) = SET.matches(text).into_iter().next() else { return };
                 let heading = HEADINGS[at].1;

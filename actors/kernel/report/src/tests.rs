@@ -32,6 +32,8 @@ const REPORTS: &[(&str, &str)] = &[
      "kernel BUG at lib/list_debug.c:45!|Internal error: Oops - BUG: 00000000f2000800 [#1] SMP|pc : __list_del_entry_valid_or_report+|lr : other+|Call trace:| __list_del_entry_valid_or_report+ (P)| other+ (L)| gate_unlink+| el0t_64_sync+"),
     ("BUG: unable to handle kernel NULL pointer dereference in gate_call",
      "BUG: unable to handle kernel NULL pointer dereference at 0000000000000000|Oops: 0010 [#1] SMP|RIP: 0010:          (null)|Call Trace:| gate_call+| do_syscall_64+"),
+    ("BUG: unable to handle kernel NULL pointer dereference in gate_call",
+     "Unable to handle kernel NULL pointer dereference at virtual address 0000000000000000|pc : 0x0|lr : gate_call+|Call trace:| 0x0| gate_ioctl+| el0_svc+"),
     ("INFO: rcu detected stall in gate_spin",
      "rcu: INFO: rcu_sched self-detected stall on CPU|Call Trace:| __schedule+| schedule_timeout+| rcu_gp_kthread+| ret_from_fork+|NMI backtrace for cpu 0|Call Trace:| <IRQ>| nmi_cpu_backtrace+| rcu_check_callbacks+| apic_timer_interrupt+| </IRQ>|RIP: 0010:delay_tsc+| gate_spin+| do_syscall_64+"),
     ("INFO: rcu detected stall in gate_spin",
@@ -42,6 +44,14 @@ const REPORTS: &[(&str, &str)] = &[
      "BUG: TASK stack guard page was hit at ffffc90000000ff8|RIP: 0010:leaf+|Call Trace:| gate_walk+| gate_down+| gate_walk+| gate_down+| gate_walk+| gate_down+| do_syscall_64+"),
     ("BUG: Poison overwritten in gate_new",
      "BUG kmalloc-64 (Not tainted): Poison overwritten|Call Trace:| check_bytes_and_report+| check_object+| ___slab_alloc+| gate_new+| do_syscall_64+"),
+    ("BUG: Dentry still in use in gate_unmount",
+     "BUG: Dentry 00000000aabbccdd{i=1,n=a}  still in use (1) [unmount of gate gate]|WARNING: CPU: 0 PID: 2 at fs/dcache.c:1 umount_check+|RIP: 0010:umount_check+|Call Trace:| d_walk+| gate_unmount+| do_syscall_64+"),
+    ("BUG: soft lockup in gate_spin",
+     "watchdog: BUG: soft lockup - CPU#0 stuck for 22s! [a:1]|RIP: 0010:orc_find+|Call Trace:| stack_trace_save+| kasan_save_stack+| __kasan_kmalloc+| gate_spin+| do_syscall_64+"),
+    ("kernel panic: stack is corrupted in gate_fill",
+     "Kernel panic - not syncing: stack-protector: Kernel stack is corrupted in: gate_fill+|Call Trace:| panic+| __stack_chk_fail+| gate_fill+|Kernel Offset: disabled"),
+    ("WARNING in gate_get",
+     "[    T5] WARNING: CPU: 0 PID: 5 at a.c:1 gate_get+|[    C1] Kernel panic - not syncing: other|[    T5] Call Trace:|[    T5]  do_syscall_64+"),
     ("kernel panic: gate NUM is stuck at ADDR", "Kernel panic - not syncing: gate 12 is stuck at ffff888001000000"),
 ];
 

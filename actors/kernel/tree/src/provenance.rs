@@ -10,7 +10,7 @@ use crate::{Hash, Result, Store, history::hashes, process::run};
 static MARKER: LazyLock<Regex> = LazyLock::new(|| {
     let hash = "([0-9a-f]{12,40})";
     let pattern = format!(
-        r"(?im)^\s*commit\s+{hash}\s+upstream|upstream commit:?\s+{hash}|^(?:mainline|stable) inclusion\s+(?:from .*\s+)?commit\s+{hash}|(?:cherry.picked|backported) from commit {hash}"
+        r"(?im)^\s*commit\s+{hash}\s+upstream|^[ \t\[(]*upstream commit:?\s+{hash}[ \t\]).]*$|^(?:mainline|stable) inclusion\s+(?:from .*\s+)?commit\s+{hash}|(?:cherry.picked|backported) from commit {hash}"
     );
     Regex::new(&pattern).expect("valid")
 });
@@ -222,7 +222,10 @@ mod tests {
         ];
         let module = sample
             .commit(&format!("ours\n\n(cherry picked from commit {absent})"), &[("new.c", "1\n")]);
-        let line = sample.commit("change", &[("old.c", "one\n2\n")]);
+        let line = sample.commit(
+            &format!("change\n\nIt is wrong since upstream commit {marked} came."),
+            &[("old.c", "one\n2\n")],
+        );
         let (store, tip, upstream) = (&sample.store, line, adapted);
 
         let of = |commit| store.provenance(commit, tip, upstream).unwrap();

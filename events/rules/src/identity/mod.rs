@@ -36,7 +36,10 @@ impl<'a> Side<'a> {
     fn of(report: &'a Report) -> Self {
         let clues = &*report.clues;
         // Beside a live object, KASAN may show the free of one that was there before.
-        let is_stale = matches!(clues.damage, Damage::UseAfterFree | Damage::BadFree);
+        let is_stale = match clues.damage {
+            Damage::Unknown => report.kind.ends_with("-free"),
+            damage => matches!(damage, Damage::UseAfterFree | Damage::BadFree),
+        };
         let own =
             |stack: &'a [String], counts: bool| if counts && !clues.is_stray { stack } else { &[] };
         Self {

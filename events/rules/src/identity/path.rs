@@ -4,7 +4,7 @@
 /// for every defect.
 const ENTRIES: &str = "vfs_read vfs_write vfs_ioctl ksys_ x64_sys_call do_syscall entry_ el0 invoke_syscall \
     do_vfs_ioctl do_iter_ do_loop_readv new_sync_ full_proxy_ proc_reg_ kernfs_fop_ sysfs_kf_ seq_read \
-    fput ret_from_ kthread worker_thread call_timer_fn hrtimer_run do_one_initcall kunit_try_run";
+    fput ret_from_ kthread worker_thread call_timer_fn hrtimer_run do_one_initcall init_module kunit_try_run";
 /// Those that run what was queued earlier.
 const DEFERRED: &str =
     "rcu_do_batch rcu_core rcu_process_callbacks process_one_work process_scheduled";

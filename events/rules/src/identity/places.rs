@@ -31,7 +31,9 @@ enum Kinship {
 pub(super) fn by_place(pair: &Pair<'_>) -> Judgement {
     let (a, b) = (pair.a.report, pair.b.report);
     let is_cut_off = a.corrupted || b.corrupted;
-    if !pair.both(|it| it.fault.top().is_some() && it.clues.damage != Unknown) {
+    // A panic's own words say more than its stack, which a call that never returns can falsify.
+    let is_one_panic = a.title == b.title && a.title == a.kind && a.clues.damage == Assertion;
+    if is_one_panic || !pair.both(|it| it.fault.top().is_some() && it.clues.damage != Unknown) {
         return match (a.title == b.title, is_cut_off && a.kind == b.kind) {
             (_, true) => {
                 judged(Unsure, format!("both are \"{}\", but a report is cut off", a.kind))
@@ -57,7 +59,11 @@ fn in_one_function(pair: &Pair<'_>) -> Judgement {
     let is_sampled = pair.both(|it| matches!(it.clues.damage, Lockup | StackOverflow));
     let spots = a.spot().zip(b.spot()).filter(|_| pair.is_one_build && !is_sampled);
     let is_one_instruction = spots.is_some_and(|(a, b)| a == b);
-    let kinship = if is_one_instruction { Kinship::Usual } else { kinship(pair) };
+    let kinship = match is_one_instruction {
+        true if pair.both(|it| is_memory(it.clues.damage)) => Kinship::Usual,
+        true => kinship(pair).max(Kinship::Possible),
+        false => kinship(pair),
+    };
     let kinds = format!("\"{}\" and \"{}\"", a.report.kind, b.report.kind);
     if kinship == Kinship::No {
         return judged(
@@ -78,14 +84,13 @@ fn in_one_function(pair: &Pair<'_>) -> Judgement {
     if let Some(judgement) = sites.and_then(|(own, other)| by_site(pair, own, other)) {
         return judgement;
     }
+    let is_one_member = pair.known(|it| it.member).map(|(own, other)| own == other);
     if spots.is_some() && !is_one_instruction && sites.is_none() {
-        let is_one_pointer = pair.known(|it| it.member).is_some_and(|(own, other)| own == other);
-        let verdict =
-            if is_one_pointer || a.clues.damage != b.clues.damage { Unsure } else { Different };
-        return judged(
-            verdict,
-            format!("they are at two instructions of {function}, in one build"),
-        );
+        let is_akin = is_one_member == Some(true) || a.clues.damage != b.clues.damage;
+        let reason = format!("they are at two instructions of {function}, in one build");
+        return judged(if is_akin { Unsure } else { Different }, reason);
+    } else if is_one_instruction && is_one_member == Some(false) {
+        return judged(Unsure, format!("one instruction of {function} faults at two addresses"));
     }
     if kinship == Kinship::Possible {
         return judged(
@@ -119,8 +124,8 @@ fn is_one_site(a: &Place, b: &Place) -> bool {
 /// Gives nothing if the two may be one check.
 fn by_site(pair: &Pair<'_>, own: &Place, other: &Place) -> Option<Judgement> {
     let spots = pair.a.spot().zip(pair.b.spot());
-    // If the code is the same, the lines above it have changed.
-    if is_one_site(own, other) || spots.is_some_and(|(a, b)| a == b) {
+    // If the code is the same, the lines above it have changed; but UBSAN's checks may share a call.
+    if is_one_site(own, other) || own.column.is_none() && spots.is_some_and(|(a, b)| a == b) {
         return None;
     }
     let sites =

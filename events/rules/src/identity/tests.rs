@@ -44,6 +44,16 @@ fn check(a: &Report, b: &Report, verdict: Likeness) {
 fn a_use_after_free_is_known_by_who_freed() {
     let known = stale("a_show a_ioctl", "a_put a_cancel a_ioctl vfs_ioctl");
     check(&known, &stale("a_bill a_ioctl", "a_put a_cancel a_ioctl __x64_sys_ioctl"), Same);
+    // As rules before version 3 stored it.
+    check(
+        &known,
+        &Report {
+            kind: "KASAN: use-after-free".into(),
+            clues: Box::default(),
+            ..stale("a_bill", "a_put a_cancel")
+        },
+        Same,
+    );
     check(&known, &rebuilt(stale("a_bill a_ioctl", "a_cancel a_ioctl")), Same);
     check(&known, &stale("a_show a_ioctl", "a_put a_expire a_ioctl"), Different);
     check(&known, &stale("a_bill a_ioctl", "a_put a_cancel a_write"), Unsure);

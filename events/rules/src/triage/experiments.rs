@@ -102,7 +102,7 @@ fn against_earlier_fixes(
 ) -> Option<Event> {
     let bug = case.bug;
     // Hashes differ between a tree's branches, and subjects do not.
-    if let Some(earlier) = &registry.entry(bug)?.fix
+    if let Some(earlier) = registry.entry(bug)?.fixes.first()
         && earlier.commit.subject != patch.of.subject
         && earlier
             .cause

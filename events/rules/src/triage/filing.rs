@@ -6,7 +6,7 @@ use abaci_events::{
 };
 
 use super::scope;
-use crate::{CrashState, Decisions, Guise, Registry, identity};
+use crate::{CrashState, Decisions, Guise, Registry, identity, registry::Standing};
 
 /// How many of the bugs that the rules are unsure of are put to the model.
 const MOST_QUESTIONS: usize = 2;
@@ -53,17 +53,17 @@ pub(super) fn file(
         Match::Known(bug, judgement) => (bug, judgement),
         Match::New(judgement) => return open(out, judgement, None),
     };
-    let mut fixed_in = None;
-    loop {
+    // People can merge bugs and their regressions into a ring.
+    let (mut fixed_in, mut passed) = (None, Vec::new());
+    while !passed.contains(&registry.root(bug)) {
+        passed.push(registry.root(bug));
         fixed_in = match fixed(registry, out, bug)? {
             Fixed::No => break,
             Fixed::By(commit) => Some(commit),
             Fixed::Reportedly => None,
         };
-        match registry.family(bug).iter().find_map(|entry| entry.returned_as) {
-            // A person may have merged the regression back into the old bug.
-            Some(later) if registry.root(later) == registry.root(bug) => break,
-            Some(later) => bug = later,
+        match registry.standing(bug).returned_as {
+            Some(later) => bug = registry.holder(later, guise),
             None => return open(out, None, Some(registry.root(bug))),
         }
     }
@@ -74,8 +74,10 @@ pub(super) fn file(
         judgement: judgement.filter(|_| known.is_none()),
     });
     let mut cases = registry.family(bug).into_iter().filter_map(|entry| task.case(entry.id));
-    let analysed_as =
-        cases.find(|case| case.analysed_as.is_none()).map(|case| case.bug).filter(|it| *it != bug);
+    let analysed_as = cases
+        .find(|case| case.analysed_as.is_none() && case.unreproduced.is_none())
+        .map(|case| case.bug)
+        .filter(|it| *it != bug);
     let title = registry
         .guises_of(registry.entry(bug)?)
         .next()
@@ -150,13 +152,10 @@ fn fixed(registry: &Registry, out: &mut Decisions<'_>, bug: BugId) -> Option<Fix
     if tip.is_some_and(|tip| family.iter().any(|entry| entry.tips.contains(&tip.commit))) {
         return Some(Fixed::No);
     }
-    let marked = family.iter().find_map(|entry| entry.marked_fixed.as_ref());
+    let Standing { marked, fixes, .. } = registry.standing(bug);
     if let Some(tip) = tip {
         let named = marked.and_then(|(_, commit)| Some((commit.as_ref()?, &tip.repo)));
-        let verified = family
-            .iter()
-            .filter_map(|entry| entry.fix.as_ref())
-            .map(|fix| (&fix.commit.commit, &fix.repo));
+        let verified = fixes.iter().map(|fix| (&fix.commit.commit, &fix.repo));
         for (fix, repo) in named.into_iter().chain(verified) {
             if let Some(commit) =
                 &out.ask(FindFix { tip: tip.clone(), repo: repo.clone(), fix: fix.clone() })?.commit
