@@ -42,7 +42,7 @@ pub struct Options {
     /// Also post each card here, as JSON
     #[arg(long, global = true, env = "ABACI_WEBHOOK", hide_env_values = true, value_name = "URL")]
     webhook: Option<String>,
-    /// Trees by name, the model, syzkaller and guests [default: settings.toml in the home]
+    /// Trees by name, the model, syzkaller, guests and old builds [default: settings.toml in the home]
     #[arg(long, global = true, env = "ABACI_SETTINGS", value_name = "FILE")]
     settings: Option<PathBuf>,
     /// A built syzkaller checkout [default: the one whose syz-manager is on the path]
@@ -116,7 +116,7 @@ impl Home {
             self.webhook.as_deref().map(Webhook::at).transpose().map_err(Error::of_flag)?;
         let usual = Some(self.root.join("settings.toml")).filter(|file| file.exists());
         let settings = self.settings.clone().or(usual).map(|file| Settings::read(&file));
-        let Settings { trees, mut model, syzkaller, guests } =
+        let Settings { trees, mut model, syzkaller, guests, build_rules } =
             settings.transpose()?.unwrap_or_default();
         model.url = self.model_url.clone().or(model.url);
         model.name = self.model.clone().or(model.name);
@@ -130,6 +130,7 @@ impl Home {
             GuestWishes { count: guests.count, cpus: guests.cpus, memory_mb: guests.memory_mb };
         (host.trees, host.roots, host.qemu_arguments) =
             (trees, syzkaller.roots, guests.qemu_arguments);
+        host.build_rules = build_rules;
         Ok(host)
     }
 

@@ -1,5 +1,6 @@
 //! The `abaci` command.
 
+mod bisector;
 mod commands;
 mod correction;
 mod error;
@@ -69,6 +70,10 @@ enum Command {
     Triage(triage::Triage),
     /// Say whether two console logs show one defect
     Same(same::Same),
+    /// Find the commit where a command, however flaky, starts to fail
+    Bisect(bisect::Bisect),
+    /// List upstream's fixes of a commit, or all that a tree is missing
+    Fixes(fixes::Fixes),
     /// Say what is missing on this host, and the cure
     Doctor,
 }
@@ -94,6 +99,8 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
         Command::Merge(command) => command.run(home).await,
         Command::Split(command) => command.run(home).await,
         Command::Fixed(command) => command.run(home).await,
+        Command::Bisect(command) => command.run(home).await,
+        Command::Fixes(command) => command.run(home),
         Command::Doctor => doctor::run(home).await,
     }
 }

@@ -1,4 +1,4 @@
-//! The operator's settings file: trees by name, the model, syzkaller and guests.
+//! The operator's settings file: trees by name, the model, syzkaller, guests and old builds.
 
 use std::{
     collections::BTreeMap,
@@ -8,6 +8,7 @@ use std::{
 use abaci_actors::ModelSettings;
 use abaci_events::Arch;
 use abaci_rules::sentence::NamedTree;
+use abaci_tree::BuildRule;
 use serde::Deserialize;
 
 use crate::{
@@ -25,6 +26,8 @@ pub struct Settings {
     pub model: ModelSettings,
     pub syzkaller: Syzkaller,
     pub guests: Guests,
+    #[serde(rename = "build")]
+    pub build_rules: Vec<BuildRule>,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,6 +64,17 @@ impl Settings {
         let beside = |given: &Path| path.with_file_name("").join(input::with_home(given));
         let Syzkaller { path: installation, roots } = &mut settings.syzkaller;
         installation.iter_mut().chain(roots.values_mut()).for_each(|it| *it = beside(it));
+        for rule in &mut settings.build_rules {
+            for file in rule.path.iter_mut().chain(&mut rule.patches) {
+                *file = beside(file);
+                if !file.exists() {
+                    return Err(wrong(format!(
+                        "a [[build]] names {}, which is not there",
+                        file.display()
+                    )));
+                }
+            }
+        }
         for tree in &mut settings.trees {
             for repo in [&mut tree.repo].into_iter().chain(&mut tree.upstream) {
                 abaci_tree::check_location(repo).map_err(|error| wrong(error.cause))?;

@@ -3,11 +3,12 @@
 use abaci_events::{
     Event,
     job::{
-        HistoryCommit, HistoryListed, Landmarks, ListHistory, ListLandmarks, LookedUp, Probed, Work,
+        Hint, HistoryCommit, HistoryListed, Landmarks, ListHistory, ListLandmarks, LookedUp,
+        Probed, Work,
     },
 };
 use abaci_rules::bisect::Bisect;
-use abaci_tree::{Listed, Range, Result};
+use abaci_tree::{Leads, Listed, Range, Result};
 
 use crate::{
     convert,
@@ -16,7 +17,7 @@ use crate::{
     trial,
 };
 
-/// Commits in one event, which keeps it under half of NATS's default limit of 1 MB.
+/// Commits in one event, which keeps it well under NATS's default limit of 1 MB.
 const PAGE: usize = 4000;
 
 pub(crate) type BisectActor = Runtime<Bisect>;
@@ -53,18 +54,27 @@ fn history(job: &mut Job, work: &ListHistory) -> Result<HistoryListed> {
         newest: convert::hash(&work.newest)?,
         without: convert::hash(&work.without)?,
         descending_from: work.descending_from.as_ref().map(convert::hash).transpose()?,
-        paths: &work.paths,
+        paths: &[],
     };
-    let listed = match job.store()?.list(&range)? {
+    let store = job.store()?;
+    let listed = match store.list(&range)? {
         Ok(listed) => listed,
         Err(long) => {
             let (commits, limit) = (long.commits as u32, long.limit as u32);
             return Ok(HistoryListed::TooLong { commits, limit });
         }
     };
+    let sources = work.leads.sources.as_ref().map(|it| job.get(it)).transpose()?;
+    let sources = sources.as_deref().map(String::from_utf8_lossy);
+    let built = work.repos.first().map(|tip| convert::hash(&tip.commit)).transpose()?;
+    let (functions, files) = (&work.leads.functions, &work.leads.files);
+    let leads =
+        Leads { functions, files, paths: &work.paths, compiled: built.zip(sources.as_deref()) };
+    let hints = store.hints(&Vec::from_iter(listed.iter().map(|it| it.commit)), &leads)?;
     let entry = |listed: &Listed| {
         let (commit, parents) = (convert::commit_id(listed.commit)?, listed.parents.clone());
-        Ok(HistoryCommit { commit, parents, touches: listed.touches })
+        let hint = hints.get(&listed.commit).map_or(Hint::None, |hint| convert::hint(*hint));
+        Ok(HistoryCommit { commit, parents, touches: hint >= Hint::Target, hint })
     };
     for page in listed.chunks(PAGE) {
         let commits = page.iter().map(entry).collect::<Result<_>>()?;

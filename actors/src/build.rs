@@ -7,12 +7,12 @@ use std::{
 };
 
 use abaci_events::{
-    BuildSpec, Digest, Kernel, Unusable, UnusableStep,
+    BlindSpot, BuildSpec, Digest, Kernel, OverlayKind, Unusable, UnusableStep,
     job::{Built, Described, KeepSymbols, SymbolFile, SymbolsKept, Work},
 };
 use abaci_guest::{PROTOCOL, image};
 use abaci_rules::build::Build;
-use abaci_tree::{Arch, Broken, BrokenStep, Error, Image, Result, Slot, Wanted};
+use abaci_tree::{Arch, Broken, BrokenStep, Error, Image, Overlay, Refusal, Result, Slot, Wanted};
 
 use crate::{
     convert,
@@ -56,7 +56,7 @@ fn keep_symbols(job: &Job, work: &KeepSymbols) -> Result<SymbolsKept> {
                 files.push(SymbolFile { module, elf: job.put(elf)? });
             }
         }
-        Ok(SymbolsKept { files })
+        Ok(SymbolsKept { files, sources: Some(job.put(slot.sources())?) })
     };
     Ok(with_built(job, &work.spec, keep)?.unwrap_or_default())
 }
@@ -65,8 +65,14 @@ fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Resul
     let platform = convert::platform(spec.recipe.arch, spec.recipe.compiler);
     let executor = executor(job, platform.arch)?;
     let additions = Digest::of(&[Wanted::additions().as_bytes(), &executor].concat());
-    let toolchain =
+    let mut toolchain =
         format!("{}; additions {}", platform.toolchain(&job.cancel)?, additions.short());
+    if !job.host.build_rules.is_empty() {
+        let (store, commit) = job.fetch(&spec.repo, &spec.commit)?;
+        toolchain += &store
+            .adaptation(&job.host.build_rules, commit)?
+            .describe(platform.compiler_name(), &job.cancel)?;
+    }
     if let Some(kernel) = known.get(&toolchain) {
         return Ok(Built::Kernel { kernel: kernel.clone(), toolchain, reused: true });
     }
@@ -86,6 +92,12 @@ fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Resul
             initramfs: job.put([executor, image::archive(modules)?].concat())?,
             config: job.put(image.config)?,
             protocol: PROTOCOL,
+            blind_spots: Vec::from_iter(
+                image
+                    .blind_spots
+                    .into_iter()
+                    .map(|it| BlindSpot { detector: it.detector.into(), file: it.file }),
+            ),
         })
     };
     Ok(match with_built(job, spec, kernel)? {
@@ -109,7 +121,23 @@ fn with_built<T>(
     spec: &BuildSpec,
     then: impl FnOnce(&Slot<'_>, Image) -> Result<T>,
 ) -> Result<std::result::Result<T, Unusable>> {
-    let (store, commit) = job.fetch(&spec.repo, &spec.commit)?;
+    let (store, mut commit) = job.fetch(&spec.repo, &spec.commit)?;
+    let adaptation = store.adaptation(&job.host.build_rules, commit)?;
+    if let Some(overlay) = &spec.overlay {
+        let (_, other) = job.fetch(&overlay.repo, &overlay.commit)?;
+        let change = match overlay.kind {
+            OverlayKind::Pick => Overlay::Pick(other),
+            OverlayKind::Revert => Overlay::Revert(other),
+            OverlayKind::Merge => Overlay::Merge(other),
+        };
+        commit = match store.overlaid(change, commit)? {
+            Ok(overlaid) => overlaid,
+            Err(Refusal(why)) => {
+                let reason = format!("it cannot be built {overlay}: {why}");
+                return Ok(Err(Unusable { step: UnusableStep::Patch, reason, log: None }));
+            }
+        };
+    }
     let patch = spec.patch.as_ref().map(|patch| job.get(patch)).transpose()?;
     let base = spec.recipe.base.as_ref().map(|base| job.get(base)).transpose()?;
     let base = base.as_deref().map(String::from_utf8_lossy);
@@ -121,6 +149,7 @@ fn with_built<T>(
         platform: convert::platform(recipe.arch, recipe.compiler),
         fault_injection: recipe.fault_injection,
         syzkaller: recipe.syzkaller,
+        adaptation,
     };
     let slot = Slot::take(&job.host.cache, &store, &wanted)?;
     match slot.build(commit, patch.as_deref())? {

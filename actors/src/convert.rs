@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use abaci_events::{
-    Arch, Clues, Commit, CommitId, Compiler, Damage, Language, Place, Report, Spot,
+    Arch, Clues, Commit, CommitId, Compiler, Damage, Language, Place, Report, Spot, job::Hint,
 };
 use abaci_fuzz::{Descriptions, Library};
 use abaci_syzkaller::workdir;
@@ -55,6 +55,20 @@ pub fn damage(damage: abaci_report::Damage) -> Damage {
     }
     alike!(UseAfterFree BadFree OutOfBounds Corruption WildAccess NullDereference StackOverflow
         Uninitialised Race Arithmetic Leak Locking WrongContext Hang Lockup Assertion)
+}
+
+pub(crate) fn hint(hint: abaci_tree::Hint) -> Hint {
+    match hint {
+        abaci_tree::Hint::Inert => Hint::Inert,
+        abaci_tree::Hint::None => Hint::None,
+        abaci_tree::Hint::Target => Hint::Target,
+        abaci_tree::Hint::File => Hint::File,
+        abaci_tree::Hint::Function => Hint::Function,
+    }
+}
+
+pub(crate) fn tagged(fix: &abaci_tree::Tagged) -> Result<Commit> {
+    Ok(Commit { commit: commit_id(fix.commit)?, subject: fix.subject.clone() })
 }
 
 pub fn arch(arch: Arch) -> abaci_tree::Arch {

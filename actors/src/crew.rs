@@ -1,6 +1,6 @@
 //! Starts the eight actors on a task, and stops them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use abaci_events::{Failure, Sequence, Stage, TaskId};
 use abaci_log::Log;
@@ -19,11 +19,15 @@ use crate::{
     fuzz::FuzzActor,
     intent::IntentActor,
     notify::NotifyActor,
+    presence,
     repair::RepairActor,
     runtime::{Role, Runtime, Stop},
     triage::TriageActor,
     worker::Worker,
 };
+
+/// A crew may be stopping because its server has gone.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 /// What the actors of one crew have in common. It carries nothing from one to another.
 #[derive(Clone)]
@@ -63,6 +67,7 @@ impl Crew {
     /// Takes up `task` wherever the log leaves it. Any number of crews may serve one task.
     pub async fn start(log: Log, host: Host, task: TaskId) -> abaci_log::Result<Self> {
         let mut crew = Self::empty(log, host, task).await?;
+        presence::announce(&crew.shift, true).await?;
         crew.hire::<IntentActor>().await?;
         crew.hire::<BuildActor>().await?;
         crew.hire::<FuzzActor>().await?;
@@ -108,6 +113,7 @@ impl Crew {
         for worker in std::mem::take(&mut self.workers) {
             let _ = worker.await;
         }
+        let _ = tokio::time::timeout(FAREWELL, presence::announce(&self.shift, false)).await;
     }
 
     fn halt(&self) {

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use abaci_events::GuestWishes;
+use abaci_events::{GuestWishes, SiteId};
 use abaci_rules::sentence::NamedTree;
 use abaci_syzkaller::{Installation, SETUP_GUIDE};
-use abaci_tree::{Arch, Error, Result};
+use abaci_tree::{Arch, BuildRule, Error, Result};
 
 use crate::{Model, Webhook};
 
@@ -23,6 +23,7 @@ pub struct Host {
     /// For what a request leaves open.
     pub guests: GuestWishes,
     pub qemu_arguments: Vec<String>,
+    pub build_rules: Vec<BuildRule>,
 }
 
 impl Host {
@@ -30,7 +31,25 @@ impl Host {
         let host = nix::unistd::gethostname().unwrap_or_default();
         let name = format!("{}:{}", host.display(), std::process::id());
         let (webhook, trees, model, syzkaller, roots, guests, qemu_arguments) = Default::default();
-        Self { name, cache, webhook, trees, model, syzkaller, roots, guests, qemu_arguments }
+        Self {
+            name,
+            cache,
+            webhook,
+            trees,
+            model,
+            syzkaller,
+            roots,
+            guests,
+            qemu_arguments,
+            build_rules: Vec::new(),
+        }
+    }
+
+    /// Processes that share a cache take turns to build, so they are one site.
+    pub(crate) fn site(&self) -> SiteId {
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        let cache = self.cache.canonicalize().unwrap_or(self.cache.clone());
+        SiteId::derive(&[&host.to_string_lossy(), &cache.to_string_lossy()])
     }
 
     pub fn syzkaller(&self) -> Result<&Installation> {

@@ -83,15 +83,22 @@ impl Doubt<'_> {
                 Answer::Different => Likeness::Different,
                 Answer::Unsure => Likeness::Unsure,
             };
-            let reason =
-                answer.reason.replace(char::is_control, " ").chars().take(LONGEST_REASON).collect();
-            Ok(Judgement { verdict, reason, decided_by: DecidedBy::Model })
+            Ok(Judgement {
+                verdict,
+                reason: one_line(&answer.reason),
+                decided_by: DecidedBy::Model,
+            })
         }))
     }
 }
 
+/// A model's reason, made fit to show.
+pub(crate) fn one_line(reason: &str) -> String {
+    reason.replace(char::is_control, " ").chars().take(LONGEST_REASON).collect()
+}
+
 /// Without registers, dumps of memory and the unwinder's guesses.
-fn brief(report: &Report) -> String {
+pub(crate) fn brief(report: &Report) -> String {
     let is_dump = |line: &str| {
         let digits = line.chars().filter(char::is_ascii_hexdigit).count();
         line.starts_with(['?', '^'])

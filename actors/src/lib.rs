@@ -18,10 +18,12 @@ mod judge;
 mod locate;
 mod model;
 mod notify;
+mod presence;
 #[cfg(test)]
 mod recovery;
 mod repair;
 mod reproduce;
+mod review;
 mod runtime;
 mod triage;
 mod trial;

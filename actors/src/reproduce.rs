@@ -9,7 +9,10 @@ use abaci_events::{
 use abaci_guest::{
     Collect, Down, Guest, Patience, Script, c_source, image, reduce, reduce_programs,
 };
-use abaci_rules::identity::{same_after_reduction, same_reproduction};
+use abaci_rules::{
+    identity::{same_after_reduction, same_reproduction},
+    needs_another_run,
+};
 use abaci_syzkaller::programs::{self, Manner};
 use abaci_tree::Result;
 
@@ -20,9 +23,6 @@ use crate::{
     trial::{CPUS_FOR_RACES, Loaded},
 };
 
-/// Ten crashes in ten runs let three clean runs clear a kernel. Any other record is worth more runs.
-const LEAST_RUNS: u32 = 10;
-const MOST_RUNS: u32 = 30;
 /// Past the first, what is left of the programs is taken as it is. Past the second, the runs so far are.
 const TIME_TO_REDUCE: Duration = Duration::from_secs(3 * 60);
 const TIME_TO_MEASURE: Duration = Duration::from_secs(5 * 60);
@@ -105,7 +105,7 @@ impl Attempt<'_> {
         {
             known.push((
                 report,
-                Crash { log: self.job.put(log)?, trigger: Some(trigger(self.job)?) },
+                Crash { log: self.job.put(log)?, trigger: Some(trigger(self.job)?), met_on: None },
             ));
         }
         Ok(())
@@ -234,14 +234,13 @@ impl Attempt<'_> {
         };
         let (mut tally, started) = (Tally::default(), Instant::now());
         let (mut slowest, mut first, mut reason) = (None, None, None);
-        while tally.runs
-            < if tally.crashes % tally.runs.max(1) == 0 { LEAST_RUNS } else { MOST_RUNS }
-            && started.elapsed() < TIME_TO_MEASURE
-        {
+        let (mut others, is_given) = (0, work.trigger.is_reproducer() && language == Language::C);
+        while needs_another_run(tally, others, is_given) && started.elapsed() < TIME_TO_MEASURE {
             tally.runs += 1;
             match loaded.run(slowest)? {
                 None => {}
                 Some(Down::Hung { .. }) => {
+                    others += 1;
                     reason = Some("the reproducer hangs the guest silently".into())
                 }
                 Some(Down::Crashed { report, log, after }) => {
@@ -251,6 +250,7 @@ impl Attempt<'_> {
                         slowest = slowest.max(Some(after));
                         first.get_or_insert((report, log));
                     } else {
+                        others += 1;
                         reason =
                             Some(format!("the reproducer gives another crash: {}", report.title));
                         self.note_stray(report, &log, |job| {

@@ -10,6 +10,9 @@ pub struct Crash {
     /// The console output.
     pub log: Artifact,
     pub trigger: Option<Trigger>,
+    /// The commit whose kernel crashed, if that is not the one under test.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub met_on: Option<CommitId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +63,14 @@ pub struct Tally {
     pub crashes: u32,
 }
 
+impl std::ops::Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { runs: self.runs + other.runs, crashes: self.crashes + other.crashes }
+    }
+}
+
 /// A program that was seen to crash the task's kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reproducer {
@@ -75,68 +86,6 @@ pub struct Reproducer {
     /// The syz program that the C was made from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub syz: Option<Artifact>,
-}
-
-/// One commit that a bisection tried.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Experiment {
-    pub commit: CommitId,
-    pub verdict: Verdict,
-    pub tally: Tally,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Crashes,
-    Clean,
-    /// It does not build or boot, or it crashes in an unrelated way: no evidence either way.
-    Untestable,
-}
-
-/// A finished search for the commit where a kernel's behaviour changes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bisection {
-    pub finding: Finding,
-    pub experiments: Vec<Experiment>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Finding {
-    Commit {
-        commit: Commit,
-        /// The chance that no clean verdict was luck, in millionths.
-        confidence_ppm: u32,
-    },
-    Unknown {
-        reason: String,
-        /// The commits that remain, where there are few.
-        suspects: Vec<CommitId>,
-    },
-}
-
-impl Bisection {
-    pub fn commit(&self) -> Option<&Commit> {
-        match &self.finding {
-            Finding::Commit { commit, .. } => Some(commit),
-            Finding::Unknown { .. } => None,
-        }
-    }
-}
-
-/// An upstream commit that is thought to fix a bug.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fix {
-    pub commit: Commit,
-    pub via: FixVia,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum FixVia {
-    FixesTag,
-    Bisect,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,6 +105,9 @@ pub struct Patch {
     pub mail: Artifact,
     /// The reproducer's runs on the patched kernel.
     pub tally: Tally,
+    /// The upstream commits that the mail has before it, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prerequisites: Vec<Commit>,
 }
 
 /// A patch that was tried and failed.

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bisection, BugId, Card, CommitId, Crash, Engine, EventId, Exchange, Failure, Filing, Fix,
-    FuzzStats, GuiseId, Instance, JobId, Judgement, Location, Patch, Plan, Provenance, Rejection,
-    Report, Reproducer, Request, Split, is_default,
+    Batch, Bisection, BugId, Card, CommitId, Crash, Engine, EventId, Exchange, Failure, Filing,
+    Fix, FixSearch, FuzzStats, GuiseId, Instance, JobId, Judgement, Location, Observation, Patch,
+    Plan, Provenance, Rejection, Report, Reproducer, Request, Review, SiteId, Split, TaggedFix,
+    is_default,
     job::{HistoryCommit, Outcome, Work},
 };
 
@@ -40,6 +41,12 @@ pub enum Event {
     /// One page of a job's commits. They are events so that rules can be recomputed without git.
     #[serde(rename = "abaci.history.listed")]
     HistoryListed { job: JobId, commits: Vec<HistoryCommit> },
+
+    /// A worker with a work tree of its own serves the task's builds from here on.
+    #[serde(rename = "abaci.worker.joined")]
+    WorkerJoined { site: SiteId, worker: String },
+    #[serde(rename = "abaci.worker.left")]
+    WorkerLeft { site: SiteId },
 
     #[serde(rename = "abaci.model.exchanged")]
     ModelExchanged { job: JobId, exchange: Exchange },
@@ -108,14 +115,26 @@ pub enum Event {
     #[serde(rename = "abaci.bug.unreproduced")]
     BugUnreproduced { bug: BugId, reason: String },
 
+    #[serde(rename = "abaci.experiment.chosen")]
+    ExperimentChosen { bug: BugId, batch: Batch },
+    #[serde(rename = "abaci.experiment.finished")]
+    ExperimentFinished { bug: BugId, observation: Observation },
     #[serde(rename = "abaci.cause.bisected")]
     CauseBisected { bug: BugId, bisection: Bisection },
     #[serde(rename = "abaci.cause.traced")]
     CauseTraced { bug: BugId, provenance: Provenance },
 
-    /// No tagged commit fixes the bug. Upstream is to be searched from `since`, which has it.
+    #[serde(rename = "abaci.fix.listed")]
+    FixesListed { bug: BugId, fixes: Vec<TaggedFix> },
+    #[serde(rename = "abaci.fix.reviewed")]
+    FixReviewed { bug: BugId, review: Review },
+    /// No tagged commit fixes the bug, or the one that bisection found only hides it.
     #[serde(rename = "abaci.fix.bisection_requested")]
-    FixBisectionRequested { bug: BugId, since: CommitId },
+    FixBisectionRequested {
+        bug: BugId,
+        #[serde(flatten)]
+        search: FixSearch,
+    },
     #[serde(rename = "abaci.fix.bisected")]
     FixBisected { bug: BugId, bisection: Bisection },
     #[serde(rename = "abaci.fix.found")]

@@ -80,6 +80,10 @@ ulid_id! {
     BugId
 }
 ulid_id! {
+    /// One host's cache, which builds one kernel at a time.
+    SiteId
+}
+ulid_id! {
     /// One way in which a defect shows: the crashes whose reports no rule can tell apart.
     GuiseId
 }

@@ -32,6 +32,9 @@ pub struct Filing {
     /// For a regression, the commit of the task's tree that had fixed it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fixed_in: Option<CommitId>,
+    /// Whether it was met on another kernel than the one under test.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_elsewhere: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -59,6 +59,37 @@ pub struct BuildSpec {
     /// A patch to apply on top of the commit.
     pub patch: Option<Artifact>,
     pub recipe: Recipe,
+    /// It goes between the commit and the patch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overlay: Option<Overlay>,
+}
+
+/// A change that is laid over a commit before it is built.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Overlay {
+    pub kind: OverlayKind,
+    /// Where the commit can be fetched.
+    pub repo: String,
+    pub commit: CommitId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OverlayKind {
+    Pick,
+    Revert,
+    Merge,
+}
+
+impl std::fmt::Display for Overlay {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let done = match self.kind {
+            OverlayKind::Pick => "applied",
+            OverlayKind::Revert => "reverted",
+            OverlayKind::Merge => "merged",
+        };
+        write!(f, "with {} {done}", self.commit.short())
+    }
 }
 
 /// All that a guest needs to boot.
@@ -72,6 +103,16 @@ pub struct Kernel {
     /// Of the executor in the initramfs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub protocol: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub blind_spots: Vec<BlindSpot>,
+}
+
+/// A detector that a kernel lacks, everywhere or in one file of the target.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlindSpot {
+    /// Its Kconfig symbol, without `CONFIG_`.
+    pub detector: String,
+    pub file: Option<String>,
 }
 
 /// Why a commit gives no kernel to run. It is a fact about the commit, not about the worker.

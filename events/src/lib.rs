@@ -4,11 +4,13 @@
 //! meaning changes. Events hold integers and no floats, so that a digest is the same on every host.
 
 mod actor;
+mod bisection;
 mod bug;
 mod campaign;
 mod card;
 mod envelope;
 mod event;
+mod fix;
 mod id;
 mod identity;
 pub mod job;
@@ -18,11 +20,13 @@ mod subject;
 mod task;
 
 pub use actor::*;
+pub use bisection::*;
 pub use bug::*;
 pub use campaign::*;
 pub use card::*;
 pub use envelope::*;
 pub use event::*;
+pub use fix::*;
 pub use id::*;
 pub use identity::*;
 pub use kernel::*;

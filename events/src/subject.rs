@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BugId, JobId, Stage, TaskId};
+use crate::{BugId, JobId, SiteId, Stage, TaskId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -29,6 +29,10 @@ impl Subject {
 
     pub fn bug(bug: BugId) -> Self {
         Self(format!("abaci.bug.{bug}"))
+    }
+
+    pub fn worker(task: TaskId, site: SiteId) -> Self {
+        Self(format!("abaci.worker.{task}.{site}"))
     }
 
     pub fn cards(task: TaskId) -> Self {

@@ -71,6 +71,7 @@ impl Tree {
             commit: commit.clone(),
             patch: None,
             recipe: self.recipe.clone(),
+            overlay: None,
         }
     }
 

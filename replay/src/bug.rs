@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use abaci_events::{
-    Artifact, Bisection, BugId, Commit, CommitId, Damage, Finding, FixVia, Guilty, Language,
-    PatchKind, Provenance, Rejection, SourceFrame, Tally, TaskId,
+    Artifact, Bisection, BugId, Commit, CommitId, Damage, Experiment, Finding, FixVia, Guilty,
+    Language, PatchKind, Provenance, Rejection, Review, SourceFrame, TaggedFix, Tally, TaskId,
 };
 use abaci_rules::{
     Case,
@@ -67,7 +67,21 @@ pub struct Details {
     pub cause_subject: Option<String>,
     pub cause_provenance: Option<Provenance>,
     pub cause_bisection: Option<Bisection>,
+    /// What came of reverting the cause on the kernel under test.
+    pub cause_check: Option<String>,
+    /// The commits that remain where there is no one cause, the likeliest first.
+    pub suspects: Vec<CommitId>,
+    /// Upstream's fixes of the cause by their messages, and theirs.
+    pub tagged_fixes: Vec<TaggedFix>,
+    pub reviews: Vec<Review>,
+    /// The commits that stop the crash and are not recommended, and the search that found the first.
+    pub masking: Vec<Review>,
+    pub masked_bisection: Option<Bisection>,
     pub fix_bisection: Option<Bisection>,
+    /// What to merge, and why.
+    pub advice: Option<String>,
+    /// Every kernel that its searches have tried so far.
+    pub experiments: Vec<Experiment>,
     pub rejected_patches: Vec<Rejection>,
     pub patch_runs: Option<Tally>,
     /// Why there is no reproducer, cause, fix or patch.
@@ -97,6 +111,9 @@ pub struct FixSummary {
     pub commit: CommitId,
     pub via: FixVia,
     pub subject: String,
+    /// The upstream commits to take before it and after it, oldest first.
+    pub prerequisites: Vec<Commit>,
+    pub follow_ups: Vec<Commit>,
 }
 
 /// An artifact, and the file where users get it. In JSON it is the path.
@@ -176,12 +193,13 @@ impl Bug {
         let saved = |stem, extension, artifact| Saved::new(&directory, stem, extension, artifact);
 
         let (reproducer, patch) = (case.reproducer.as_ref(), case.patch.as_ref());
-        let (confidence, unknown_cause) = match case.cause.as_ref().map(|it| &it.finding) {
+        let (confidence, unknown_cause, suspects) = match case.cause.as_ref().map(|it| &it.finding)
+        {
             Some(Finding::Commit { confidence_ppm, .. }) => {
-                (Some(f64::from(*confidence_ppm) / 1e6), None)
+                (Some(f64::from(*confidence_ppm) / 1e6), None, Vec::new())
             }
-            Some(Finding::Unknown { reason, .. }) => (None, Some(reason)),
-            None => (None, None),
+            Some(Finding::Unknown { reason, suspects }) => (None, Some(reason), suspects.clone()),
+            None => (None, None, Vec::new()),
         };
         let notes = [
             ("no reproducer", case.unreproduced.as_ref()),
@@ -215,7 +233,15 @@ impl Bug {
             cause_provenance: case.provenance,
             cause_subject: case.cause_commit().map(|it| it.subject.clone()),
             cause_bisection: case.cause.clone(),
+            cause_check: case.revert_shows().map(str::to_owned),
+            suspects,
+            tagged_fixes: case.tagged.clone().unwrap_or_default(),
+            reviews: case.reviews.clone(),
+            masking: case.maskings().cloned().collect(),
+            masked_bisection: case.masked_bisection.clone(),
             fix_bisection: case.fix_bisection.clone(),
+            advice: case.advice(),
+            experiments: case.experiments(),
             rejected_patches: case.rejections.clone(),
             patch_runs: patch.map(|it| it.tally),
             notes: notes.collect(),
@@ -237,7 +263,15 @@ impl Bug {
             confidence,
             fix: case.fix().map(|fix| {
                 let Commit { commit, subject } = fix.commit;
-                FixSummary { commit, via: fix.via, subject }
+                let follow_ups =
+                    case.review(&commit).map(|it| it.follow_ups.clone()).unwrap_or_default();
+                FixSummary {
+                    commit,
+                    via: fix.via,
+                    subject,
+                    prerequisites: fix.prerequisites,
+                    follow_ups,
+                }
             }),
             patch: patch.map(|it| match it.kind {
                 PatchKind::Backport => saved("backport", "patch", &it.mail),

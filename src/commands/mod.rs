@@ -1,5 +1,6 @@
 //! One file for each command.
 
+pub mod bisect;
 pub mod bugs;
 pub mod cancel;
 pub mod coverage;
@@ -8,6 +9,7 @@ pub mod describe;
 pub mod doctor;
 pub mod events;
 pub mod fixed;
+pub mod fixes;
 pub mod merge;
 pub mod plan;
 pub mod replay;

@@ -1,9 +1,9 @@
 //! A bug and its evidence as text.
 
-use abaci_events::{Bisection, FixVia, Guilty, Judgement, PatchKind, SourceFrame};
+use abaci_events::{Guilty, Judgement, PatchKind, SourceFrame};
 use abaci_replay::{Bug, Grouping};
 
-use super::{Fact, block, count, name, path};
+use super::{Fact, attribution, block, count, name, path};
 
 const MOST_FRAMES: usize = 12;
 
@@ -23,7 +23,10 @@ pub fn guilty(guilty: &Guilty) -> Vec<Fact> {
 }
 
 /// The first has the label, and the rest stand under it.
-fn listed(label: &'static str, lines: impl Iterator<Item = String>) -> impl Iterator<Item = Fact> {
+pub(super) fn listed(
+    label: &'static str,
+    lines: impl Iterator<Item = String>,
+) -> impl Iterator<Item = Fact> {
     lines.enumerate().map(move |(at, line)| (if at == 0 { label } else { "" }, Some(line)))
 }
 
@@ -67,21 +70,6 @@ pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
         (name(bug.status), name(bug.priority), count(bug.crashes, "crash"));
     let runs =
         details.reproducer_runs.map(|it| format!("crashed in {} of {} runs", it.crashes, it.runs));
-    let cause = bug.cause.as_ref().zip(details.cause_subject.as_ref()).zip(bug.confidence);
-    let cause = cause.map(|((commit, subject), confidence)| {
-        format!(
-            "{} (\"{subject}\"), confidence {:.1}%",
-            commit.short(),
-            (confidence * 1000.0).floor() / 10.0
-        )
-    });
-    let fix = bug.fix.as_ref().map(|fix| {
-        let via = match fix.via {
-            FixVia::FixesTag => "its Fixes: tag",
-            FixVia::Bisect => "bisection",
-        };
-        format!("{} (\"{}\"), found by {via}", fix.commit.short(), fix.subject)
-    });
     let verdict = bug.patch_kind.zip(details.patch_runs).map(|(kind, tally)| {
         let what = match kind {
             PatchKind::Backport => "a backport, verified",
@@ -101,11 +89,9 @@ pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
         ("Reproducer", path(&bug.reproducer)),
         ("", path(&details.syz_reproducer)),
         ("", runs),
-        ("Cause", cause),
-        ("Fix", fix),
-        ("Patch", path(&bug.patch)),
-        ("", verdict),
     ]);
+    facts.extend(attribution::facts(bug));
+    facts.extend([("Patch", path(&bug.patch)), ("", verdict)]);
     facts.extend(details.notes.iter().map(|note| ("Note", Some(note.clone()))));
     facts
 }
@@ -127,18 +113,7 @@ pub fn bug(bug: &Bug) -> String {
         .extend(rejected.map(|it| {
             ("Rejected", Some(format!("{} of {}: {}", name(it.kind), it.of, it.reason)))
         }));
-    let experiments = |heading: &str, bisection: &Bisection| {
-        let rows = bisection.experiments.iter().map(|it| {
-            let (verdict, runs) = (name(it.verdict), count(it.tally.runs as usize, "run"));
-            (it.commit.short(), Some(format!("{verdict:<11}{runs}")))
-        });
-        block(heading.into(), rows)
-    };
-    let blocks = [
-        Some(block(bug.title.clone(), facts)),
-        Some(guises(&details.grouping)),
-        details.cause_bisection.as_ref().map(|it| experiments("Search for the cause", it)),
-        details.fix_bisection.as_ref().map(|it| experiments("Search for the fix", it)),
-    ];
-    blocks.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    facts.extend(attribution::candidates(details));
+    let blocks = [block(bug.title.clone(), facts), guises(&details.grouping)];
+    Vec::from_iter(blocks.into_iter().chain(attribution::searches(details))).join("\n\n")
 }

@@ -1,10 +1,12 @@
 //! Tasks, bugs and cards as text for people.
 
+mod attribution;
 mod bug;
 
 use abaci_events::{Card, Dropped, Engine, FuzzStats, Guests};
 use abaci_replay::{Bug, Saved, Task};
 use abaci_rules::notify::abridged;
+pub use attribution::percent;
 pub use bug::{bug, guilty, judgement};
 use serde::Serialize;
 

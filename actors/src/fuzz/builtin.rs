@@ -54,7 +54,9 @@ pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
         let event = match news {
             News::Crash(found) => {
                 let trigger = Some(Trigger::Programs { programs: job.write(&found.programs)? });
-                Event::CrashObserved { crash: Crash { log: job.put(found.log)?, trigger } }
+                Event::CrashObserved {
+                    crash: Crash { log: job.put(found.log)?, trigger, met_on: None },
+                }
             }
             _ => Event::FuzzProgressed { stats: stats(), engine: Engine::Builtin },
         };

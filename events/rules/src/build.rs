@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use abaci_events::{
-    Artifact, BuildSpec, CommitId, Event, JobId, Kernel, Recipe, Record, Source,
+    Artifact, BuildSpec, CommitId, Event, JobId, Kernel, OverlayKind, Recipe, Record, Source,
     job::{Built, Outcome, SymbolsKept, Work},
 };
 
 use crate::{Decisions, Rules};
 
 /// What makes a kernel, apart from the toolchain. Where the commit came from does not.
-type Key = (CommitId, Option<Artifact>, Recipe);
+type Key = (CommitId, Option<(OverlayKind, CommitId)>, Option<Artifact>, Recipe);
 
 /// Failures are not remembered: one may come from something that the host has since been given.
 #[derive(Default)]
@@ -38,7 +38,8 @@ fn files(kernel: &Kernel) -> [Artifact; 2] {
 }
 
 fn key(spec: &BuildSpec) -> Key {
-    (spec.commit.clone(), spec.patch.clone(), spec.recipe.clone())
+    let overlay = spec.overlay.as_ref().map(|it| (it.kind, it.commit.clone()));
+    (spec.commit.clone(), overlay, spec.patch.clone(), spec.recipe.clone())
 }
 
 impl Rules for Build {

@@ -3,11 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Bisection, BugId, Card, CommitId, Event, EventId, Fix, GuiseId, Instance, JobId, Judgement,
-    Location, Patch, PatchKind, Provenance, Rejection, Reproducer, Verdict,
+    Bisection, BugId, Card, CommitId, Event, EventId, Experiment, Fix, FixSearch, FixVia, GuiseId,
+    Instance, JobId, Judgement, Location, Patch, PatchKind, Provenance, Rejection, Reproducer,
+    Review, TaggedFix, Verdict,
 };
 
-use crate::CrashState;
+use crate::{
+    CrashState,
+    notebook::{Notebook, Reading},
+};
 
 /// How many of a bug's first crashes are tried for a reproducer, and how many more that come with one.
 pub(crate) const ATTEMPTS: usize = 4;
@@ -38,8 +42,15 @@ pub struct Case {
     pub unreproduced: Option<String>,
     pub cause: Option<Bisection>,
     pub provenance: Option<Provenance>,
+    pub(crate) notebook: Notebook,
+    /// Absent until upstream's tags have been read.
+    pub tagged: Option<Vec<TaggedFix>>,
+    pub reviews: Vec<Review>,
     pub fix_search_since: Option<CommitId>,
+    pub(crate) fix_search: Option<FixSearch>,
     pub fix_bisection: Option<Bisection>,
+    /// An earlier search for the fix, which ended at a commit that only hides the crash.
+    pub masked_bisection: Option<Bisection>,
     pub fixes: Vec<Fix>,
     pub exhausted: Option<String>,
     pub rejections: Vec<Rejection>,
@@ -70,7 +81,12 @@ impl Case {
             unreproduced: None,
             cause: None,
             provenance: None,
+            notebook: Notebook::default(),
+            tagged: None,
+            reviews: Vec::new(),
             fix_search_since: None,
+            fix_search: None,
+            masked_bisection: None,
             fix_bisection: None,
             fixes: Vec::new(),
             exhausted: None,
@@ -106,7 +122,11 @@ impl Case {
             | Event::BugUnreproduced { bug, .. }
             | Event::BugCompared { bug, .. }
             | Event::BugRetested { bug, .. }
+            | Event::ExperimentChosen { bug, .. }
+            | Event::ExperimentFinished { bug, .. }
             | Event::CauseBisected { bug, .. }
+            | Event::FixesListed { bug, .. }
+            | Event::FixReviewed { bug, .. }
             | Event::CauseTraced { bug, .. }
             | Event::FixBisectionRequested { bug, .. }
             | Event::FixBisected { bug, .. }
@@ -135,7 +155,15 @@ impl Case {
             }
             Event::CauseBisected { bisection, .. } => self.cause = Some(bisection),
             Event::CauseTraced { provenance, .. } => self.provenance = Some(provenance),
-            Event::FixBisectionRequested { since, .. } => self.fix_search_since = Some(since),
+            Event::ExperimentChosen { batch, .. } => self.notebook.choose(batch),
+            Event::ExperimentFinished { observation, .. } => self.notebook.observe(observation),
+            Event::FixesListed { fixes, .. } => self.tagged = Some(fixes),
+            Event::FixReviewed { review, .. } => self.reviews.push(review),
+            Event::FixBisectionRequested { search, .. } => {
+                self.masked_bisection = self.fix_bisection.take();
+                (self.fix_search_since, self.fix_search) =
+                    (Some(search.since.clone()), Some(search));
+            }
             Event::FixBisected { bisection, .. } => self.fix_bisection = Some(bisection),
             Event::FixFound { fix, .. } => self.fixes.push(fix),
             Event::FixesExhausted { reason, .. } => self.exhausted = Some(reason),
@@ -164,29 +192,52 @@ impl Case {
         self.rejections.iter().find(|tried| tried.kind == kind && tried.of.commit == *of)
     }
 
+    /// Every kernel that its searches have tried so far.
+    pub fn experiments(&self) -> Vec<Experiment> {
+        let title = self.reproducer.as_ref().map_or(&self.title, |it| &it.report.title);
+        self.notebook.pages.iter().map(|page| page.experiment(Reading::Usual, title)).collect()
+    }
+
+    pub fn review(&self, of: &CommitId) -> Option<&Review> {
+        self.reviews.iter().find(|review| review.commit.commit == *of)
+    }
+
+    /// The commits that bisection found and that only hide the crash. One that upstream tagged as the
+    /// fix is none, since there the warning or the feature was itself the fault.
+    pub fn maskings(&self) -> impl Iterator<Item = &Review> {
+        let found =
+            self.masked_bisection.iter().chain(&self.fix_bisection).filter_map(Bisection::commit);
+        let found = found.filter(|it| self.fixes.iter().all(|fix| fix.commit != **it));
+        found.filter_map(|it| self.review(&it.commit)).filter(|review| review.masking.is_some())
+    }
+
+    /// Each fix that was offered, with why it failed. Repair tries them in order.
+    pub(crate) fn offers(&self) -> impl Iterator<Item = (&Fix, Option<&Rejection>)> {
+        let rejections = self.rejections.iter().filter(|it| it.kind == PatchKind::Backport);
+        self.fixes.iter().zip(rejections.map(Some).chain(std::iter::repeat(None)))
+    }
+
     /// The fix that waits for Repair's verdict.
     pub fn untried_fix(&self) -> Option<&Fix> {
-        self.fixes
-            .iter()
-            .find(|fix| self.rejection(PatchKind::Backport, &fix.commit.commit).is_none())
+        self.offers().find(|(_, rejection)| rejection.is_none()).map(|(fix, _)| fix)
     }
 
     /// The best fix known: the latest that no experiment has refuted. One that bisection found
     /// stands even if its backport fails, since upstream was seen to stop crashing there.
     pub fn fix(&self) -> Option<Fix> {
-        if let Some(commit) = self.fix_bisection.as_ref().and_then(Bisection::commit) {
-            let found = self.fixes.iter().find(|fix| fix.commit == *commit);
-            return found.cloned();
-        }
+        let search = self.fix_bisection.as_ref();
+        let found = search.and_then(Bisection::commit);
+        let mut fix = self.fixes.iter().rfind(|fix| Some(&fix.commit) == found);
         // The search for a fix starts at upstream's tip. If that crashes, no commit of it is one.
-        let tip = self.fix_bisection.as_ref().and_then(|search| search.experiments.first());
-        if tip.is_some_and(|tip| tip.verdict == Verdict::Crashes) {
-            return None;
+        let tip = search.and_then(|search| search.experiments.first());
+        if found.is_none() && tip.is_none_or(|tip| tip.verdict != Verdict::Crashes) {
+            let standing = self.offers().filter(|(_, it)| it.is_none_or(|it| !it.still_crashes));
+            fix = standing.map(|(fix, _)| fix).filter(|fix| fix.via == FixVia::FixesTag).last();
         }
-        let refuted = |fix: &&Fix| {
-            let rejection = self.rejection(PatchKind::Backport, &fix.commit.commit);
-            rejection.is_some_and(|rejection| rejection.still_crashes)
-        };
-        self.fixes.iter().rfind(|fix| !refuted(fix)).cloned()
+        let mut fix = fix?.clone();
+        if let Some(patch) = self.verified_fix() {
+            fix.prerequisites.clone_from(&patch.prerequisites);
+        }
+        Some(fix)
     }
 }

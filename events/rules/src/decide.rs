@@ -71,6 +71,11 @@ impl<'a> Decisions<'a> {
         self.publish(Subject::bug(bug), event);
     }
 
+    pub(crate) fn has_event_on(&self, bug: BugId) -> bool {
+        let subject = Subject::bug(bug);
+        self.list.iter().any(|decision| decision.subject == subject)
+    }
+
     /// Runs `step` for each case that is not closed.
     pub(crate) fn for_open_cases(&mut self, step: impl Fn(&mut Self, &'a Case) -> Option<()>) {
         for case in self.task.busy_cases().filter(|case| !case.is_closed()) {

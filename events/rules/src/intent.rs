@@ -39,7 +39,9 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         && task.crashes.is_empty()
     {
         let trigger = reproducer.clone().map(|text| Trigger::of(*language, text));
-        out.on_task(Event::CrashObserved { crash: Crash { log: log.clone(), trigger } });
+        out.on_task(Event::CrashObserved {
+            crash: Crash { log: log.clone(), trigger, met_on: None },
+        });
     } else if task.crashes_are_settled()
         && task.busy_cases().next().is_none()
         && task.open_jobs().next().is_none()

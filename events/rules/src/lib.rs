@@ -5,7 +5,9 @@
 //! otherwise requests the job and returns `None`, so `?` means "wait". Deciding again after any
 //! prefix of the log therefore picks up where that prefix ends, and recovery needs no code.
 
+mod advice;
 pub mod bisect;
+mod blindness;
 mod board;
 pub mod build;
 mod case;
@@ -15,12 +17,13 @@ pub mod fuzz;
 pub mod identity;
 pub mod intent;
 mod jobs;
+mod notebook;
 pub mod notify;
 mod odds;
 pub mod priority;
 mod registry;
 pub mod repair;
-mod search;
+pub mod search;
 pub mod sentence;
 #[cfg(test)]
 mod simulation;
@@ -32,9 +35,10 @@ pub use board::Board;
 pub use case::Case;
 pub use decide::{Decision, Decisions, Rules, decide};
 pub use jobs::{JobState, Progress};
+pub use odds::needs_another_run;
 pub use registry::{Entry, Guise, Registry, Scope};
 pub use task::{CrashState, Ending, TaskState};
 pub use wishes::Wishes;
 
 /// Recorded in each event. It rises when a release would decide otherwise on the same facts.
-pub const RULES_VERSION: u32 = 3;
+pub const RULES_VERSION: u32 = 4;

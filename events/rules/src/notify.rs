@@ -1,8 +1,8 @@
 //! NotifyActor: writes a card at each point that people care about, and has it delivered.
 
 use abaci_events::{
-    BugId, Card, CardKind, DecidedBy, Event, Fact, Finding, FixVia, Goal, JobId, Part, PatchKind,
-    Pinned, Source, Subject, job::Deliver,
+    BugId, Card, CardKind, DecidedBy, Event, Fact, Finding, Goal, JobId, Part, PatchKind, Pinned,
+    Source, Subject, job::Deliver,
 };
 
 use crate::{Case, Decisions, Rules, TaskState};
@@ -139,23 +139,21 @@ fn cause_located(case: &Case) -> Option<Card> {
     let Finding::Commit { commit, confidence_ppm } = &bisection.finding else { return None };
     let runs: u32 = bisection.experiments.iter().map(|experiment| experiment.tally.runs).sum();
     let evidence = format!(
-        "{runs} runs on {} of the tree's commits; confidence {}.{}%",
+        "{runs} runs on {} kernels; confidence {}.{}%",
         bisection.experiments.len(),
         confidence_ppm / 10_000,
         confidence_ppm / 1_000 % 10,
     );
-    let facts = vec![("Cause", commit.to_string()), ("Evidence", evidence)];
+    let mut facts = vec![("Cause", commit.to_string()), ("Evidence", evidence)];
+    facts.extend(case.revert_shows().map(|shows| ("Check", shows.into())));
     Some(card(CardKind::CauseLocated, Some(case.bug), &case.title, facts))
 }
 
 fn fix_proposed(case: &Case) -> Option<Card> {
     let mut facts = Vec::new();
-    if let Some(fix) = case.fix().filter(|_| case.is_closed()) {
-        let via = match fix.via {
-            FixVia::FixesTag => "its Fixes: tag names the cause",
-            FixVia::Bisect => "found by bisection",
-        };
-        facts.push(("Fix", format!("merge upstream commit {}; {via}", fix.commit)));
+    if case.is_closed() {
+        facts.extend(case.advice().map(|advice| ("Fix", advice)));
+        facts.extend(case.warnings().map(|warning| ("Masking", warning)));
     }
     if let Some(patch) = &case.patch {
         if patch.kind == PatchKind::Revert {

@@ -7,6 +7,20 @@ pub(crate) const CERTAIN: u64 = 1_000_000;
 const ACCEPTED_MISS: u64 = CERTAIN / 1000;
 const MOST_RUNS: u32 = 100;
 
+/// Whether the measuring of a reproducer goes on, after `tally` and `others` runs in it that failed
+/// in some other way.
+///
+/// It ends at the tenth crash or the thirtieth run.
+/// One that somebody has seen to work gets sixty to show itself, which misses a rate of 0.1 once in 500.
+pub fn needs_another_run(tally: Tally, others: u32, is_given: bool) -> bool {
+    let most = match tally.crashes {
+        _ if others == tally.runs => 10,
+        0 if is_given => 60,
+        _ => 30,
+    };
+    tally.runs < most && tally.crashes < 10
+}
+
 /// The chance that a reproducer with this record misses a defect in all of `runs` runs. Its crash
 /// rate is taken as (crashes + 1) / (runs + 2), so that a short perfect record is not certainty.
 pub(crate) fn miss(measured: Tally, runs: u32) -> u64 {
@@ -25,6 +39,7 @@ pub(crate) fn trial(bug: BugId, kernel: &Kernel, reproducer: &Reproducer) -> Tri
         runs: (1..MOST_RUNS).find(enough).unwrap_or(MOST_RUNS),
         slowest_ms: reproducer.slowest_ms,
         language: reproducer.language,
+        batch: 0,
     }
 }
 

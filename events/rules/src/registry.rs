@@ -228,6 +228,7 @@ impl Registry {
             }
             Event::CrashFiled { bug, crash, filing, .. } => {
                 let tip = self.trees.get(&task).map(|tree| tree.tip.commit.clone());
+                let tip = tip.filter(|_| filing.as_ref().is_none_or(|it| !it.is_elsewhere));
                 self.change(Some(*bug), |entry| entry.tips.extend(tip));
                 if let Some(filing) = filing
                     && let Some(FirstOfGuise { report, log, judgement }) = filing.first.clone()

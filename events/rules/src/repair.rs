@@ -1,11 +1,14 @@
 //! RepairActor: tries each fix that FixMatch offers, and at last a revert of the cause.
 
 use abaci_events::{
-    BuildSpec, Commit, Event, Patch, PatchKind, Rejection, Source, Tally,
-    job::{MakePatch, PatchMade, TrialResult, Verify},
+    BuildSpec, Commit, Event, Patch, PatchKind, Rejection, Source, Tally, UnusableStep,
+    job::{MakePatch, Needs, PatchMade, TrialResult, Verify},
 };
 
-use crate::{Case, Decisions, Rules, identity::same_reproduction, odds};
+use crate::{Case, Decisions, Rules, blindness, identity::same_reproduction, odds};
+
+/// How often a backport that does not compile is made again, with the commits that the errors name.
+const MOST_REBUILDS: usize = 3;
 
 #[derive(Default)]
 pub struct Repair;
@@ -21,13 +24,21 @@ impl Rules for Repair {
 fn repair(out: &mut Decisions<'_>, case: &Case) -> Option<()> {
     let abandon = |reason| Event::RepairAbandoned { bug: case.bug, reason };
     let event = if let Some(fix) = case.untried_fix() {
-        attempt(out, case, PatchKind::Backport, &fix.commit)?
+        let known = fix.prerequisites.iter().map(|it| it.commit.clone()).collect();
+        let shunned = case.maskings().map(|it| it.commit.commit.clone()).collect();
+        attempt(
+            out,
+            case,
+            PatchKind::Backport,
+            &fix.commit,
+            Needs { known, failed_build: None, shunned },
+        )?
     } else {
         let no_fix = case.exhausted.as_ref()?;
         match case.cause_commit() {
             None => abandon(format!("{no_fix}, and there is no known cause to revert")),
             Some(cause) => match case.rejection(PatchKind::Revert, &cause.commit) {
-                None => attempt(out, case, PatchKind::Revert, cause)?,
+                None => attempt(out, case, PatchKind::Revert, cause, Needs::default())?,
                 Some(tried) => abandon(format!("{no_fix}, and a revert failed: {}", tried.reason)),
             },
         }
@@ -36,7 +47,13 @@ fn repair(out: &mut Decisions<'_>, case: &Case) -> Option<()> {
     Some(())
 }
 
-fn attempt(out: &mut Decisions<'_>, case: &Case, kind: PatchKind, of: &Commit) -> Option<Event> {
+fn attempt(
+    out: &mut Decisions<'_>,
+    case: &Case,
+    kind: PatchKind,
+    of: &Commit,
+    needs: Needs,
+) -> Option<Event> {
     let (bug, tree, reproducer) = (case.bug, out.task.tree()?, case.reproducer.as_ref()?);
     let reject = |still_crashes, reason: &str| {
         let rejection = Rejection { kind, of: of.clone(), still_crashes, reason: reason.into() };
@@ -46,25 +63,37 @@ fn attempt(out: &mut Decisions<'_>, case: &Case, kind: PatchKind, of: &Commit) -
         PatchKind::Backport => tree.upstream.as_ref()?,
         PatchKind::Revert => &tree.tip,
     };
-    let wanted = MakePatch {
-        kind,
-        of: of.commit.clone(),
-        repo: source.repo.clone(),
-        onto: tree.tip.clone(),
-        title: case.title.clone(),
+    let (repo, onto, title) = (source.repo.clone(), tree.tip.clone(), case.title.clone());
+    let (mut wanted, mut rebuilds) =
+        (MakePatch { kind, of: of.commit.clone(), repo, onto, title, needs }, 0);
+    let (mail, prerequisites, kernel) = loop {
+        let (mail, prerequisites) = match out.ask(wanted.clone())? {
+            PatchMade::Mail { mail, prerequisites } => (mail.clone(), prerequisites.clone()),
+            PatchMade::DoesNotApply { reason } => return reject(false, reason),
+        };
+        match out.build(BuildSpec { patch: Some(mail.clone()), ..tree.tip_build() })? {
+            Ok(kernel) => break (mail, prerequisites, kernel),
+            Err(it)
+                if kind == PatchKind::Backport
+                    && it.step == UnusableStep::Compile
+                    && rebuilds < MOST_REBUILDS =>
+            {
+                wanted.needs.known = prerequisites.into_iter().map(|it| it.commit).collect();
+                (wanted.needs.failed_build, rebuilds) = (it.log.clone(), rebuilds + 1);
+            }
+            Err(unusable) => return reject(false, &unusable.reason),
+        }
     };
-    let mail = match out.ask(wanted)? {
-        PatchMade::Mail { mail } => mail.clone(),
-        PatchMade::DoesNotApply { reason } => return reject(false, reason),
-    };
-    let kernel = match out.build(BuildSpec { patch: Some(mail.clone()), ..tree.tip_build() })? {
-        Ok(kernel) => kernel,
-        Err(unusable) => return reject(false, &unusable.reason),
-    };
+    if let Some(lost) = blindness::lost(case, out.tip_kernel()?, kernel) {
+        return reject(false, &lost);
+    }
     match &out.ask(Verify(odds::trial(bug, kernel, reproducer)))?.0 {
         TrialResult::Clean { runs } => {
             let tally = Tally { runs: *runs, crashes: 0 };
-            Some(Event::PatchProposed { bug, patch: Patch { kind, of: of.clone(), mail, tally } })
+            Some(Event::PatchProposed {
+                bug,
+                patch: Patch { kind, of: of.clone(), mail, tally, prerequisites },
+            })
         }
         TrialResult::Crashed { report, .. } => reject(
             same_reproduction(report, &reproducer.report),

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use abaci_events::{
     BugId, Card, Crash, Engine, Event, EventId, Failure, Filing, FuzzStats, GuiseId, JobId, Plan,
-    Record, Request, Sequence, Split, Stage, TaskId, Tree, UserId,
+    Record, Request, Sequence, SiteId, Split, Stage, TaskId, Tree, UserId,
     job::{Deliver, Work},
 };
 use rustc_hash::FxHashMap;
@@ -32,6 +32,8 @@ pub struct TaskState {
     /// The time that its jobs of the reproduce stage have taken.
     pub reproducing_ms: u64,
     pub fuzzing_finished: bool,
+    /// Those whose workers build for it.
+    pub sites: BTreeSet<SiteId>,
     pub jobs: BTreeMap<JobId, JobState>,
     open_jobs: BTreeSet<JobId>,
     /// The first that failed, and the last that ended.
@@ -85,6 +87,7 @@ impl TaskState {
             tokens: 0,
             reproducing_ms: 0,
             fuzzing_finished: false,
+            sites: BTreeSet::new(),
             jobs: BTreeMap::new(),
             open_jobs: BTreeSet::new(),
             failed_job: None,
@@ -172,6 +175,8 @@ impl TaskState {
             Event::CrashFiled { bug, crash, title, filing } => {
                 self.file(id, *bug, *crash, title, filing.as_ref())
             }
+            Event::WorkerJoined { site, .. } => drop(self.sites.insert(*site)),
+            Event::WorkerLeft { site } => drop(self.sites.remove(site)),
             Event::CardIssued { card } => self.issue(card),
             Event::JobRequested { job, work } if !self.jobs.contains_key(job) => {
                 self.jobs.insert(*job, JobState::requested(record, work));

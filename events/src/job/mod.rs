@@ -1,8 +1,10 @@
 //! Jobs: the effects that rules ask for, and the outcome of each.
 
+mod attribution;
 mod fuzzing;
 mod triage;
 
+pub use attribution::*;
 pub use fuzzing::*;
 use serde::{Deserialize, Serialize};
 pub use triage::*;
@@ -92,6 +94,7 @@ jobs! {
     Probe on Bisect gives Probed;
     LookUp on Bisect gives LookedUp;
     SearchFixes on FixMatch gives FixesSearched;
+    ReviewFix on FixMatch gives FixReviewed;
     MakePatch on Repair gives PatchMade;
     Verify on Repair gives Verified;
     Deliver on Notify gives Delivered;
@@ -137,47 +140,6 @@ pub enum Built {
     Unusable(Unusable),
 }
 
-/// List the commits behind a tip that are worth trying as the clean end of a bisection.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ListLandmarks {
-    pub tip: Pinned,
-    pub upstream: Option<Pinned>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Landmarks {
-    /// The merge base with upstream, the tags behind it and the first commit; newest first.
-    pub commits: Vec<CommitId>,
-}
-
-/// List the commits that `newest` has and `without` lacks, in `HistoryListed` events.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ListHistory {
-    pub repos: Vec<Pinned>,
-    pub newest: CommitId,
-    pub without: CommitId,
-    /// Keep only the descendants of this commit.
-    pub descending_from: Option<CommitId>,
-    pub paths: Vec<String>,
-}
-
-/// A commit in a listing, which puts parents before their children.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct HistoryCommit {
-    pub commit: CommitId,
-    /// The positions of those parents that are in the listing.
-    pub parents: Vec<u32>,
-    /// Whether it changes one of the job's paths.
-    pub touches: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "result", rename_all = "snake_case")]
-pub enum HistoryListed {
-    Listed { commits: u32 },
-    TooLong { commits: u32, limit: u32 },
-}
-
 /// Run a reproducer from a clean guest until it crashes, or `runs` times.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
@@ -189,6 +151,9 @@ pub struct Trial {
     pub slowest_ms: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub language: Language,
+    /// Tells further runs on one kernel from the earlier ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub batch: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -212,37 +177,6 @@ pub enum TrialResult {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Probe(pub Trial);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Probed(pub TrialResult);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LookUp {
-    pub repo: String,
-    pub commit: CommitId,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LookedUp(pub Commit);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SearchFixes {
-    pub tip: Pinned,
-    pub upstream: Pinned,
-    pub cause: Option<CommitId>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FixesSearched {
-    /// The cause as upstream knows it: itself, or the commit that it is a backport of.
-    pub origin: Option<CommitId>,
-    pub merge_base: Option<CommitId>,
-    /// The upstream commits that name the cause in a `Fixes:` tag and that the tip lacks, oldest first.
-    pub tagged: Vec<Commit>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MakePatch {
     pub kind: PatchKind,
     pub of: CommitId,
@@ -251,13 +185,32 @@ pub struct MakePatch {
     pub onto: Pinned,
     /// The crash's title, for the message.
     pub title: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs: Needs,
+}
+
+/// What is known of the upstream commits that a backport has to come after.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Needs {
+    pub known: Vec<CommitId>,
+    /// The output of a build that failed with only those.
+    pub failed_build: Option<Artifact>,
+    /// These are never taken.
+    pub shunned: Vec<CommitId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum PatchMade {
-    Mail { mail: Artifact },
-    DoesNotApply { reason: String },
+    Mail {
+        mail: Artifact,
+        /// The commits that it has before the one that was asked for.
+        #[serde(default, skip_serializing_if = "is_default")]
+        prerequisites: Vec<Commit>,
+    },
+    DoesNotApply {
+        reason: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Trial, TrialResult};
 use crate::{
     Arch, Artifact, BugId, BuildSpec, CommitId, Judgement, Kernel, Location, Pinned, Provenance,
-    Report, Reproducer, Trigger, Unusable,
+    Report, Reproducer, Trigger, Unusable, is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +59,9 @@ pub struct KeepSymbols {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SymbolsKept {
     pub files: Vec<SymbolFile>,
+    /// The paths of the files that it was compiled from, one a line.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sources: Option<Artifact>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

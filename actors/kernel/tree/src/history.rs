@@ -42,7 +42,34 @@ impl Store {
     }
 
     pub fn subject(&self, commit: Hash) -> Result<String> {
-        Ok(self.read(&["log", "-1", "--format=%s", &commit.to_string()])?.trim().to_owned())
+        Ok(self
+            .read(&["rev-list", "-1", "--no-commit-header", "--format=%s", &commit.to_string()])?
+            .trim()
+            .to_owned())
+    }
+
+    pub fn message(&self, commit: Hash) -> Result<String> {
+        self.read(&["log", "-1", "--format=%B", &commit.to_string()])
+    }
+
+    /// What it changes in its first parent, with so many lines of context.
+    pub fn diff(&self, commit: Hash, context: u32) -> Result<String> {
+        let options =
+            ["diff-tree", "-r", "-p", "-M", "--no-commit-id", "--diff-merges=first-parent"];
+        self.read(&[&options[..], &[&format!("-U{context}"), &commit.to_string()]].concat())
+    }
+
+    /// The one commit that starts with these hex digits.
+    pub(crate) fn named(&self, digits: &[u8]) -> Result<Option<Hash>> {
+        let name = format!("{}^{{commit}}", String::from_utf8_lossy(digits));
+        Ok(hashes(&self.attempt(&["rev-parse", "-q", "--verify", &name])?.text()).next())
+    }
+
+    /// The commits of `without..newest` whose message holds `text`, oldest first.
+    pub(crate) fn mentioning(&self, text: &str, without: Hash, newest: Hash) -> Result<Vec<Hash>> {
+        let (grep, span) = (format!("--grep={text}"), format!("{without}..{newest}"));
+        let options = ["rev-list", "--topo-order", "--reverse", "--no-merges", "-F", "-i"];
+        Ok(hashes(&self.read(&[&options[..], &[&grep, &span]].concat())?).collect())
     }
 
     /// The commits behind `tip` that a search for a clean kernel should try, newest first: the

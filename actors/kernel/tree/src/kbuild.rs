@@ -108,7 +108,8 @@ impl Kbuild<'_> {
         }
         // A stray CC, ARCH or KCFLAGS would change the kernel without the log knowing.
         make.env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TMPDIR"));
+            .env("PATH", wanted.adaptation.path())
+            .envs(std::env::vars_os().filter(|(name, _)| name == "TMPDIR"));
         // With a fixed stamp, a build that changes nothing links nothing.
         make.env("KBUILD_BUILD_TIMESTAMP", "1970-01-01").env("KBUILD_BUILD_VERSION", "1");
         make.env("KBUILD_BUILD_USER", "abaci").env("KBUILD_BUILD_HOST", "abaci");
@@ -119,7 +120,8 @@ impl Kbuild<'_> {
         let flags = Wanted::for_paths(target, wanted.platform.target_flags());
         make.args(["KERNEL", "MODULE"].map(|kind| format!("CFLAGS_{kind}={flags}")));
         make.current_dir(self.source).args(["--silent", "LOCALVERSION="]);
-        make.args(wanted.platform.make_variables()).arg(format!("O={}", self.objects.display()));
+        make.args(wanted.platform.make_variables()).args(&wanted.adaptation.make);
+        make.arg(format!("O={}", self.objects.display()));
         make
     }
 

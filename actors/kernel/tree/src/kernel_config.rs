@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Arch, Platform, kconfig::Kconfig};
+use crate::{Adaptation, Arch, Platform, compiled::DETECTORS, kconfig::Kconfig};
 
 /// Without these a kernel reports no defects or cannot host the executor, so it is of no use.
 const REQUIRED: &str = "64BIT KASAN KCOV UBSAN DEBUG_INFO DEBUG_FS PRINTK BUG KALLSYMS \
@@ -61,6 +61,7 @@ pub struct Wanted<'a> {
     pub fault_injection: bool,
     /// Whether syzkaller is to run on it.
     pub syzkaller: bool,
+    pub adaptation: Adaptation,
 }
 
 /// An option that was asked for and that the kernel lacks.
@@ -144,7 +145,7 @@ impl Wanted<'_> {
                 Wanted { platform, fault_injection: true, syzkaller: true, ..Wanted::default() };
             all.fragment() + platform.target_flags()
         };
-        Arch::ALL.map(of).concat() + &UNCHECKED.concat()
+        Arch::ALL.map(of).concat() + &UNCHECKED.concat() + &DETECTORS.map(|it| it.0).concat()
     }
 
     /// The required options that `config` lacks, without `CONFIG_`.

@@ -3,21 +3,27 @@
 //! Everything here blocks. An [`Error`] is the host's or the request's fault; a commit that does
 //! not build is a [`Broken`], which is a result.
 
+mod adaptation;
+mod compiled;
 mod error;
 mod expression;
 mod files;
 mod fixes;
 mod functions;
+mod hints;
 mod history;
 mod kbuild;
 mod kconfig;
 mod kernel_config;
 mod maintainers;
 mod makefile;
+mod masking;
+mod message;
 mod naming;
 mod patch;
 mod platform;
 mod prepared;
+mod prerequisites;
 pub mod process;
 mod provenance;
 mod slot;
@@ -28,20 +34,26 @@ mod target;
 #[cfg(test)]
 mod testing;
 pub mod tools;
+mod work_tree;
 
+pub use adaptation::{Adaptation, BuildRule, Digits, Variable, Version};
+pub use compiled::BlindSpot;
 pub use error::{Error, Result};
 pub use files::Source;
-pub use fixes::Fixes;
+pub use fixes::{Fixes, Tagged};
 pub use functions::Definition;
+pub use hints::{Hint, Leads};
 pub use history::{Listed, Range, TooLong};
 pub use kbuild::{Broken, BrokenStep};
 pub use kernel_config::{Dropped, Wanted};
 pub use maintainers::Upkeep;
 pub use naming::{Candidate, Named, Names, Question};
-pub use patch::{Change, Refusal};
+pub use patch::{Change, Overlay, Refusal};
 pub use platform::{Arch, Compiler, Platform};
 pub use prepared::Prepared;
+pub use prerequisites::{Needs, Series};
 pub use provenance::{OwnCode, Provenance};
 pub use slot::{Image, Slot};
 pub use store::{Hash, Store, changed_in, check_location, lock};
 pub use target::{Target, common_paths};
+pub use work_tree::WorkTree;

@@ -1,6 +1,6 @@
 //! Backports and reverts, as mails that `git am` takes.
 
-use git2::{Index, Repository, Signature};
+use git2::{Commit, Index, Repository, Signature};
 
 use crate::{Hash, Result, Store};
 
@@ -11,9 +11,35 @@ pub enum Change<'a> {
     Revert(Hash, &'a str),
 }
 
+/// A change that is laid over a commit to see what its kernel then does.
+#[derive(Clone, Copy)]
+pub enum Overlay {
+    Pick(Hash),
+    Revert(Hash),
+    Merge(Hash),
+}
+
 /// Why a change cannot be made to a tree.
 #[derive(Debug)]
 pub struct Refusal(pub String);
+
+/// What came of making a change.
+pub(crate) enum Made {
+    Commit(Hash),
+    Nothing,
+    /// In these files.
+    Conflicts(Vec<String>),
+}
+
+impl Made {
+    pub(crate) fn commit(self) -> std::result::Result<Hash, Refusal> {
+        match self {
+            Self::Commit(commit) => Ok(commit),
+            Self::Nothing => Err(Refusal("it changes nothing in this tree".into())),
+            Self::Conflicts(files) => Err(Refusal(format!("it conflicts in {}", files.join(", ")))),
+        }
+    }
+}
 
 impl Store {
     /// The same change always gives the same mail, so that its kernel is built once.
@@ -22,28 +48,66 @@ impl Store {
         change: Change<'_>,
         onto: Hash,
     ) -> Result<std::result::Result<Vec<u8>, Refusal>> {
-        let made = commit(&self.objects()?, change, onto);
-        let made = match made.map_err(|error| self.damaged(error.message()))? {
-            Ok(made) => made.to_string(),
-            Err(refusal) => return Ok(Err(refusal)),
-        };
-        let mut git = self.git();
-        git.args(["format-patch", "--stdout", "--no-signature", "--zero-commit", "-1", &made]);
-        Ok(Ok(self.require(&mut git)?.stdout))
+        match self.make(&self.objects()?, change, onto)?.commit() {
+            Ok(made) => self.mails(onto, made).map(Ok),
+            Err(refusal) => Ok(Err(refusal)),
+        }
     }
+
+    /// A commit of the store that has both. No ref keeps it.
+    pub fn overlaid(
+        &self,
+        overlay: Overlay,
+        onto: Hash,
+    ) -> Result<std::result::Result<Hash, Refusal>> {
+        let repo = self.objects()?;
+        let made = match overlay {
+            Overlay::Pick(commit) => self.make(&repo, Change::Backport(commit), onto)?,
+            Overlay::Revert(commit) => self.make(&repo, Change::Revert(commit, ""), onto)?,
+            Overlay::Merge(commit) => {
+                merge(&repo, commit, onto).map_err(|error| self.damaged(error.message()))?
+            }
+        };
+        Ok(if let Made::Nothing = made { Ok(onto) } else { made.commit() })
+    }
+
+    pub(crate) fn make(&self, repo: &Repository, change: Change<'_>, onto: Hash) -> Result<Made> {
+        commit(repo, change, onto).map_err(|error| self.damaged(error.message()))
+    }
+
+    pub(crate) fn mails(&self, onto: Hash, last: Hash) -> Result<Vec<u8>> {
+        let mut git = self.git();
+        git.args([
+            "format-patch",
+            "--stdout",
+            "--no-signature",
+            "--zero-commit",
+            &format!("{onto}..{last}"),
+        ]);
+        Ok(self.require(&mut git)?.stdout)
+    }
+}
+
+fn committer(onto: &Commit<'_>) -> std::result::Result<Signature<'static>, git2::Error> {
+    Signature::new("ABACI", "abaci@localhost", &onto.time())
+}
+
+fn merge(repo: &Repository, other: Hash, onto: Hash) -> std::result::Result<Made, git2::Error> {
+    let onto = repo.find_commit(onto)?;
+    let index = repo.merge_commits(&onto, &repo.find_commit(other)?, None)?;
+    record(repo, index, &onto, &committer(&onto)?, "Merge")
 }
 
 fn commit(
     repo: &Repository,
     change: Change<'_>,
     onto: Hash,
-) -> std::result::Result<std::result::Result<Hash, Refusal>, git2::Error> {
+) -> std::result::Result<Made, git2::Error> {
     let (Change::Backport(of) | Change::Revert(of, _)) = change;
     let (of, onto) = (repo.find_commit(of)?, repo.find_commit(onto)?);
     let mainline = u32::from(of.parent_count() > 1);
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let ours = Signature::new("ABACI", "abaci@localhost", &onto.time())?;
-    let (mut index, author, message) = match change {
+    let (index, author, message) = match change {
         Change::Backport(id) => {
             let message = text(of.message_bytes());
             let message = format!("{}\n(cherry picked from commit {id})\n", message.trim_end());
@@ -63,22 +127,29 @@ fn commit(
                  commit added.\n\nFixes: {:.12} (\"{subject}\")\n",
                 id.to_string(),
             );
-            (repo.revert_commit(&of, &onto, mainline, None)?, ours.clone(), message)
+            (repo.revert_commit(&of, &onto, mainline, None)?, committer(&onto)?, message)
         }
     };
+    record(repo, index, &onto, &author, &message)
+}
+
+fn record(
+    repo: &Repository,
+    mut index: Index,
+    onto: &Commit<'_>,
+    author: &Signature<'_>,
+    message: &str,
+) -> std::result::Result<Made, git2::Error> {
     if index.has_conflicts() {
-        return Ok(Err(Refusal(format!("it conflicts in {}", conflicts(&index)?.join(", ")))));
+        let sides = index.conflicts()?.flatten().filter_map(|sides| sides.our.or(sides.their));
+        let files = sides.take(5).map(|entry| String::from_utf8_lossy(&entry.path).into_owned());
+        return Ok(Made::Conflicts(files.collect()));
     }
     let tree = repo.find_tree(index.write_tree_to(repo)?)?;
     if tree.id() == onto.tree_id() {
-        return Ok(Err(Refusal("it changes nothing in this tree".into())));
+        return Ok(Made::Nothing);
     }
-    repo.commit(None, &author, &ours, &message, &tree, &[&onto]).map(Ok)
-}
-
-fn conflicts(index: &Index) -> std::result::Result<Vec<String>, git2::Error> {
-    let sides = index.conflicts()?.flatten().filter_map(|sides| sides.our.or(sides.their));
-    Ok(sides.take(5).map(|entry| String::from_utf8_lossy(&entry.path).into_owned()).collect())
+    repo.commit(None, author, &committer(onto)?, message, &tree, &[onto]).map(Made::Commit)
 }
 
 #[cfg(test)]

@@ -85,14 +85,21 @@ impl Platform {
         [self.arch.gcc()].into_iter().chain(clang).collect()
     }
 
+    pub fn compiler_name(self) -> &'static str {
+        self.tools().pop().unwrap_or(tools::GCC).name
+    }
+
     /// The compiler's and linker's versions.
     pub fn toolchain(self, cancel: &Cancel) -> Result<String> {
         let version = |program: &str| {
             let text = run(Command::new(program).arg("--version"), b"", cancel)?.text();
             Ok::<_, Error>(text.lines().next().unwrap_or(program).to_owned())
         };
-        let compiler = self.tools().pop().unwrap_or(tools::GCC);
-        Ok(format!("{}; {}", version(compiler.name)?, version(&format!("{}ld", self.prefix()))?))
+        Ok(format!(
+            "{}; {}",
+            version(self.compiler_name())?,
+            version(&format!("{}ld", self.prefix()))?
+        ))
     }
 
     /// Of the names of its binary tools.

@@ -1,21 +1,14 @@
 //! Tells a downstream tree's own commits from upstream's and from backports of them.
 
-use std::{ops::RangeInclusive, sync::LazyLock};
+use std::ops::RangeInclusive;
 
-use regex::Regex;
+use crate::{
+    Hash, Result, Store,
+    history::hashes,
+    message::{BACKPORT_SUBJECTS, Relation, mentions},
+    process::run,
+};
 
-use crate::{Hash, Result, Store, history::hashes, process::run};
-
-/// Those of stable trees, OpenAnolis and openEuler, and then git's own.
-static MARKER: LazyLock<Regex> = LazyLock::new(|| {
-    let hash = "([0-9a-f]{12,40})";
-    let pattern = format!(
-        r"(?im)^\s*commit\s+{hash}\s+upstream|^[ \t\[(]*upstream commit:?\s+{hash}[ \t\]).]*$|^(?:mainline|stable) inclusion\s+(?:from .*\s+)?commit\s+{hash}|(?:cherry.picked|backported) from commit {hash}"
-    );
-    Regex::new(&pattern).expect("valid")
-});
-/// Android's and ChromeOS's trees say so in the subject.
-const BACKPORT_SUBJECTS: [&str; 3] = ["UPSTREAM: ", "BACKPORT: ", "FROMGIT: "];
 /// Bounds on the commits that are compared by patch id, the paths that choose them, and the
 /// commits of one function that are traced.
 const MOST_PATCHES: &str = "--max-count=5000";
@@ -46,7 +39,9 @@ impl Store {
                 // The original may be in a later upstream than the one named. git's own marker
                 // is also left by a pick from another branch of the same tree.
                 let message = self.message(commit)?;
-                let is_marked = MARKER.captures_iter(&message).any(|it| it.get(4).is_none())
+                let is_marked = mentions(message.as_bytes())
+                    .iter()
+                    .any(|it| it.relation == Relation::Backports)
                     || BACKPORT_SUBJECTS.iter().any(|it| message.starts_with(it));
                 if is_marked { Provenance::Backport } else { Provenance::Own }
             }
@@ -98,7 +93,7 @@ impl Store {
     }
 
     /// The commit as upstream knows it: itself, or the one that it is a backport of.
-    pub(crate) fn origin(&self, commit: Hash, tip: Hash, upstream: Hash) -> Result<Option<Hash>> {
+    pub fn origin(&self, commit: Hash, tip: Hash, upstream: Hash) -> Result<Option<Hash>> {
         for commit in [commit].into_iter().chain(self.claimed_origins(commit)?) {
             if self.merge_base(commit, upstream)? == Some(commit) {
                 return Ok(Some(commit));
@@ -116,12 +111,7 @@ impl Store {
             .map_or_else(|| self.twin(fix, fix, tip), |it| Ok(Some(it)))
     }
 
-    pub(crate) fn marked_backport(
-        &self,
-        fix: Hash,
-        tip: Hash,
-        upstream: Hash,
-    ) -> Result<Option<Hash>> {
+    fn marked_backport(&self, fix: Hash, tip: Hash, upstream: Hash) -> Result<Option<Hash>> {
         for own in self.mentioning(&fix.to_string()[..12], upstream, tip)? {
             if self.claimed_origins(own)?.contains(&fix) {
                 return Ok(Some(own));
@@ -133,10 +123,10 @@ impl Store {
     /// The commits that this one's message says it is a backport of.
     fn claimed_origins(&self, commit: Hash) -> Result<Vec<Hash>> {
         let mut origins = Vec::new();
-        for marker in MARKER.captures_iter(&self.message(commit)?) {
-            let Some(hash) = marker.iter().skip(1).flatten().next() else { continue };
-            let name = format!("{}^{{commit}}", hash.as_str());
-            origins.extend(hashes(&self.attempt(&["rev-parse", "-q", "--verify", &name])?.text()));
+        for marker in
+            mentions(self.message(commit)?.as_bytes()).iter().filter(|it| it.relation.is_copy())
+        {
+            origins.extend(self.named(marker.hash)?);
         }
         Ok(origins)
     }

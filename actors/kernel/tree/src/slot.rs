@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    Broken, BrokenStep, Dropped, Error, Hash, Result, Store, Wanted,
+    BlindSpot, Broken, BrokenStep, Dropped, Error, Hash, Result, Store, Wanted, compiled,
     files::is_under,
     kbuild::{self, Kbuild, Stop, write},
     kernel_config::settings,
@@ -25,6 +25,7 @@ pub struct Image {
     pub config: String,
     /// Those of the target that cannot be built in, in the order in which to load them.
     pub modules: Vec<PathBuf>,
+    pub blind_spots: Vec<BlindSpot>,
 }
 
 /// Exclusive use of the work tree, for as long as this lives.
@@ -33,7 +34,7 @@ pub struct Slot<'a> {
     wanted: &'a Wanted<'a>,
     directory: PathBuf,
     pub source: PathBuf,
-    /// Each platform and base configuration has its own objects, since two seldom share any.
+    /// Each platform, toolchain and base configuration has its own objects, since two seldom share any.
     pub objects: PathBuf,
     _lock: File,
 }
@@ -46,7 +47,11 @@ impl<'a> Slot<'a> {
         let base =
             wanted.base.map(|base| Hash::hash_object(git2::ObjectType::Blob, base.as_bytes()));
         let name = base.and_then(|hash| hash.ok()).map_or("small".into(), |hash| hash.to_string());
-        let objects = directory.join(format!("objects-{name:.12}{}", wanted.platform.suffix()));
+        let objects = directory.join(format!(
+            "objects-{name:.12}{}{}",
+            wanted.platform.suffix(),
+            wanted.adaptation.suffix()
+        ));
         fs::create_dir_all(&objects).map_err(Error::file(&objects))?;
         Ok(Self { store, wanted, source: directory.join("source"), objects, directory, _lock })
     }
@@ -77,10 +82,18 @@ impl<'a> Slot<'a> {
     }
 
     fn steps(&self, commit: Hash, patch: Option<&[u8]>) -> std::result::Result<Image, Stop> {
-        let tree = match patch {
-            Some(patch) => self.patched(commit, patch)?,
+        let mut tree = match patch {
+            Some(patch) => self.patched(&commit.to_string(), patch)?,
             None => commit.to_string(),
         };
+        for fix in &self.wanted.adaptation.patches {
+            // A commit of the range that it does not fit may have no need of it.
+            match self.patched(&tree, fix) {
+                Ok(fixed) => tree = fixed,
+                Err(Stop::Broken(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
         self.check_out(&tree)?;
         let config = self.configure(&tree)?;
         let arch = self.wanted.platform.arch;
@@ -96,7 +109,14 @@ impl<'a> Slot<'a> {
             return Err(Stop::Broken(Broken { step: BrokenStep::Configure, reason, log: config }));
         }
         let image = self.objects.join(format!("arch/{}/boot/{}", arch.directory(), arch.image()));
-        Ok(Image { kernel: fs::read(&image).map_err(Error::file(&image))?, config, modules })
+        let blind_spots =
+            compiled::blind_spots(&self.source, &self.objects, &config, self.wanted.coverage);
+        Ok(Image {
+            kernel: fs::read(&image).map_err(Error::file(&image))?,
+            config,
+            modules,
+            blind_spots,
+        })
     }
 
     /// `vmlinux` or a module, with its debugging information packed and cut down to what gives lines.
@@ -151,8 +171,8 @@ impl<'a> Slot<'a> {
         git
     }
 
-    fn patched(&self, commit: Hash, patch: &[u8]) -> std::result::Result<String, Stop> {
-        self.store.require(self.git("patching").args(["read-tree", &commit.to_string()]))?;
+    fn patched(&self, tree: &str, patch: &[u8]) -> std::result::Result<String, Stop> {
+        self.store.require(self.git("patching").args(["read-tree", tree]))?;
         let applied =
             run(self.git("patching").args(["apply", "--cached"]), patch, &self.store.cancel)?;
         self.kbuild().judge(BrokenStep::Patch, applied)?;

@@ -20,6 +20,10 @@ pub type Hash = git2::Oid;
 pub struct Store {
     pub(crate) path: PathBuf,
     pub(crate) cancel: Cancel,
+    /// Where what is derived from it is kept.
+    pub(crate) cache: PathBuf,
+    /// Whether it is a user's own repository, opened in place.
+    is_users: bool,
 }
 
 /// Refuses a repository's location if git could take it for an option, or if it holds a secret.
@@ -56,7 +60,7 @@ pub fn lock(path: &Path, cancel: &Cancel) -> Result<File> {
 }
 
 /// Git with the user's configuration, which reaching their repositories may need.
-fn users_git() -> Command {
+pub(crate) fn users_git() -> Command {
     let mut git = Command::new("git");
     for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"] {
         git.env_remove(name);
@@ -99,7 +103,12 @@ pub fn changed_in(checkout: &Path, old: &str, new: &str, cancel: &Cancel) -> Res
 
 impl Store {
     pub fn open(cache: &Path, cancel: &Cancel) -> Result<Self> {
-        let store = Self { path: cache.join("store.git"), cancel: cancel.clone() };
+        let store = Self {
+            path: cache.join("store.git"),
+            cancel: cancel.clone(),
+            cache: cache.into(),
+            is_users: false,
+        };
         let ready = store.path.join("ready");
         if !ready.exists() {
             fs::create_dir_all(cache).map_err(Error::file(cache))?;
@@ -108,6 +117,41 @@ impl Store {
             fs::write(&ready, "").map_err(Error::file(&ready))?;
         }
         Ok(store)
+    }
+
+    /// Opens a user's repository in place, which saves copying its history. It is for the methods
+    /// that only read: [`Self::commit`], [`Self::list`], [`Self::fixes`] and their like.
+    pub fn reading(repo: &Path, cache: &Path, cancel: &Cancel) -> Result<Self> {
+        let real = fs::canonicalize(repo).map_err(Error::file(repo))?;
+        let mut git = users_git();
+        git.arg("-C").arg(&real).env("GIT_CEILING_DIRECTORIES", real.parent().unwrap_or(&real));
+        let found = run(git.args(["rev-parse", "--absolute-git-dir"]), b"", cancel)?;
+        if !found.status.success() {
+            let cause =
+                format!("cannot read the repository {}: {}", repo.display(), found.complaint());
+            return Err(Error::new(
+                cause,
+                "give the top directory of a git repository on this host",
+            ));
+        }
+        let path = found.text().trim_end_matches('\n').into();
+        Ok(Self { path, cancel: cancel.clone(), cache: cache.into(), is_users: true })
+    }
+
+    /// The commit that a revision of a repository that was opened in place names.
+    pub fn commit(&self, revision: &str) -> Result<Hash> {
+        let found = if revision.starts_with(['-', '^']) {
+            None
+        } else {
+            self.resolve(self.git(), revision)?
+        };
+        found.ok_or_else(|| self.unknown_revision(&self.path.to_string_lossy(), revision))
+    }
+
+    /// The directory with its objects, which its linked work trees share.
+    pub(crate) fn common(&self) -> PathBuf {
+        let common = fs::read_to_string(self.path.join("commondir")).unwrap_or_default();
+        fs::canonicalize(self.path.join(common.trim())).unwrap_or(self.path.clone())
     }
 
     /// Fetches a branch, tag or commit of `repo`, and says which commit it is.
@@ -242,6 +286,7 @@ impl Store {
     pub(crate) fn git(&self) -> Command {
         let mut git = users_git();
         git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
+        git.env("GIT_NO_REPLACE_OBJECTS", "1").env("GIT_FLUSH", "0");
         git.arg("--git-dir").arg(&self.path).args(["-c", "core.quotePath=false"]);
         git
     }
@@ -260,13 +305,36 @@ impl Store {
     }
 
     pub(crate) fn objects(&self) -> Result<git2::Repository> {
-        git2::Repository::open_bare(&self.path).map_err(|error| self.damaged(error.message()))
+        // A user's repository may have extensions that libgit2 refuses, and that its objects do not need.
+        let objects_alone = || {
+            let objects = git2::Odb::new()?;
+            objects.add_disk_alternate(&self.common().join("objects").to_string_lossy())?;
+            git2::Repository::from_odb(objects)
+        };
+        let opened =
+            if self.is_users { objects_alone() } else { git2::Repository::open_bare(&self.path) };
+        opened.map_err(|error| self.damaged(error.message()))
+    }
+
+    /// As [`Self::read`], with `commits` on standard input.
+    pub(crate) fn read_each(&self, arguments: &[&str], commits: &[Hash]) -> Result<Vec<u8>> {
+        let input = String::from_iter(commits.iter().map(|commit| format!("{commit}\n")));
+        let output = run(self.git().args(arguments), input.as_bytes(), &self.cancel)?;
+        if output.status.success() {
+            Ok(output.stdout)
+        } else {
+            Err(self.damaged(output.complaint()))
+        }
     }
 
     pub(crate) fn damaged(&self, complaint: &str) -> Error {
         Error::of_host(complaint).unwrap_or_else(|| {
-            let cure =
-                format!("delete {}, which is only a cache, and run again", self.path.display());
+            let cure = match self.is_users {
+                true => format!("check {} with `git fsck`", self.path.display()),
+                false => {
+                    format!("delete {}, which is only a cache, and run again", self.path.display())
+                }
+            };
             Error::new(format!("git failed: {complaint}"), cure)
         })
     }

@@ -126,7 +126,19 @@ pub fn same_reproduction(a: &Report, b: &Report) -> bool {
     let near = |a: &Report, b: &Report| {
         a.frames.first().is_some_and(|top| b.frames.iter().take(NEARBY).any(|frame| frame == top))
     };
-    near(a, b) || near(b, a) || compare(a, b).verdict != Likeness::Different
+    // A check where the object is freed or made sees the fault that KASAN sees at its use.
+    let checks_object = |a: &Report, b: &Report| {
+        let side = Side::of(b);
+        let mut handlers = side.free.free_site().iter().copied().chain(side.allocation.top());
+        a.freed.is_empty()
+            && a.allocated.is_empty()
+            && handlers.any(|it| a.frames.first().is_some_and(|top| top == it))
+    };
+    near(a, b)
+        || near(b, a)
+        || checks_object(a, b)
+        || checks_object(b, a)
+        || compare(a, b).verdict != Likeness::Different
 }
 
 /// The same for any two reports that the rules would judge alike against a third from their build.

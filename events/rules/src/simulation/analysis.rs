@@ -4,7 +4,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 
-fn finished_case(world: &World, seed: u64) -> Case {
+pub(super) fn finished_case(world: &World, seed: u64) -> Case {
     let mut task = Simulation::default().run(world, seed, u64::MAX);
     assert_eq!((task.ending, task.cases.len(), task.crashes.len()), (Some(Ending::Finished), 1, 2));
     task.cases.remove(0)
@@ -19,7 +19,7 @@ proptest! {
         let case = finished_case(&World { cause, fix: Some(fix), tagged, ..World::default() }, seed);
         let via = if is_tagged { FixVia::FixesTag } else { FixVia::Bisect };
         prop_assert_eq!(case.cause_commit(), Some(&commit(cause)));
-        prop_assert_eq!(case.fix(), Some(Fix { commit: commit(fix), via }));
+        prop_assert_eq!(case.fix(), Some(Fix { commit: commit(fix), via, prerequisites: Vec::new() }));
         prop_assert_eq!(case.fix_bisection.is_none(), is_tagged);
         prop_assert_eq!(case.patch.map(|it| it.kind), Some(PatchKind::Backport));
     }
@@ -44,7 +44,10 @@ fn a_tagged_commit_that_does_not_fix_the_crash_gives_way_to_bisection() {
     let case =
         finished_case(&World { cause: 40, fix: Some(80), tagged: vec![70], ..World::default() }, 1);
     assert!(case.rejection(PatchKind::Backport, &commit_id(70)).is_some_and(|it| it.still_crashes));
-    assert_eq!(case.fix(), Some(Fix { commit: commit(80), via: FixVia::Bisect }));
+    assert_eq!(
+        case.fix(),
+        Some(Fix { commit: commit(80), via: FixVia::Bisect, prerequisites: Vec::new() })
+    );
 }
 
 #[test]

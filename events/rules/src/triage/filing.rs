@@ -55,7 +55,9 @@ pub(super) fn file(
     };
     // People can merge bugs and their regressions into a ring.
     let (mut fixed_in, mut passed) = (None, Vec::new());
-    while !passed.contains(&registry.root(bug)) {
+    // What an old kernel does says nothing of a fix in this one.
+    let is_elsewhere = crash.crash.met_on.is_some();
+    while !is_elsewhere && !passed.contains(&registry.root(bug)) {
         passed.push(registry.root(bug));
         fixed_in = match fixed(registry, out, bug)? {
             Fixed::No => break,
@@ -66,6 +68,15 @@ pub(super) fn file(
             Some(later) => bug = registry.holder(later, guise),
             None => return open(out, None, Some(registry.root(bug))),
         }
+    }
+    // A regression in a guise of its own is found without passing the bug that was fixed.
+    if let Some(old) = registry.entry(bug)?.regression_of
+        && fixed_in.is_none()
+        && !is_elsewhere
+        && task.case(bug).is_none()
+        && let Fixed::By(commit) = fixed(registry, out, old)?
+    {
+        fixed_in = Some(commit);
     }
     let known = registry.guise(bug, guise);
     let first = known.is_none_or(|it| it.first.is_none()).then(|| FirstOfGuise {
@@ -84,7 +95,7 @@ pub(super) fn file(
         .map_or(report, |it| &it.report)
         .title
         .clone();
-    let filing = Some(Filing { guise, first, analysed_as, fixed_in });
+    let filing = Some(Filing { guise, first, analysed_as, fixed_in, is_elsewhere });
     out.on_bug(bug, Event::CrashFiled { bug, crash: crash.id, title, filing });
     Some(())
 }

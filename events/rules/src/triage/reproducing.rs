@@ -40,6 +40,9 @@ pub(super) fn reproduce(out: &mut Decisions<'_>, case: &Case) -> Option<()> {
     let (mut reason, mut spent_ms) =
         ("the crash came with no reproducer and repository".to_owned(), 0);
     for crash in case.attempts.iter().map(|at| &task.crashes[*at]) {
+        if let Some(commit) = &crash.crash.met_on {
+            reason = format!("it was met on {} while another bug was bisected", commit.short());
+        }
         let (Some(trigger), Some(_)) = (crash.crash.trigger.clone(), task.tree()) else { continue };
         if spent_ms > BUDGET_OF_A_BUG_MS {
             return give_up(

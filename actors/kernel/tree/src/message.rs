@@ -1,0 +1,225 @@
+//! What a commit's message says of other commits: that it fixes, reverts or is a copy of them.
+//!
+//! It is run on every commit of Linux, so most lines are passed over by their first letter.
+
+/// Android's and ChromeOS's trees mark a backport in its subject.
+pub(crate) const BACKPORT_SUBJECTS: [&str; 3] = ["UPSTREAM: ", "BACKPORT: ", "FROMGIT: "];
+/// The fewest digits of a hash: in a tag with its colon, in other lines, and within a URL.
+const SHORTEST_IN_TAG: usize = 5;
+const SHORTEST_IN_PROSE: usize = 7;
+const SHORTEST_IN_URL: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Relation {
+    Fixes,
+    Reverts,
+    /// The marker of a stable tree, OpenAnolis or openEuler.
+    Backports,
+    /// git's own marker, which a pick from another branch of the same tree leaves too.
+    Picks,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Mention<'a> {
+    pub(crate) relation: Relation,
+    /// Hex digits. A tag that has only a subject has none.
+    pub(crate) hash: &'a [u8],
+    /// As [`plain`] gives it. Empty if there is none.
+    pub(crate) subject: Vec<u8>,
+}
+
+impl Relation {
+    pub(crate) fn is_copy(self) -> bool {
+        matches!(self, Self::Backports | Self::Picks)
+    }
+}
+
+/// Only the letters and digits of a subject, since people requote, rewrap and recase it.
+pub(crate) fn plain(mut subject: &[u8]) -> impl Iterator<Item = u8> {
+    while let Some(rest) =
+        BACKPORT_SUBJECTS.iter().find_map(|it| subject.strip_prefix(it.as_bytes()))
+    {
+        subject = rest;
+    }
+    let is_kept = |byte: &&u8| byte.is_ascii_alphanumeric() || !byte.is_ascii();
+    subject.iter().filter(is_kept).map(u8::to_ascii_lowercase)
+}
+
+/// The first paragraph.
+pub(crate) fn subject(message: &[u8]) -> &[u8] {
+    let is_end = |at: &usize| matches!(message[at + 1..], [] | [b'\n', ..] | [b'\r', b'\n', ..]);
+    &message[..memchr::memchr_iter(b'\n', message).find(is_end).unwrap_or(message.len())]
+}
+
+fn skip<'a>(text: &'a [u8], bytes: &[u8]) -> &'a [u8] {
+    &text[text.iter().take_while(|byte| bytes.contains(byte)).count()..]
+}
+
+/// What follows `words`, in any case and with any spaces or hyphens between them.
+fn after<'a>(text: &'a [u8], words: &str) -> Option<&'a [u8]> {
+    words.split(' ').try_fold(text, |text, word| {
+        let (start, rest) = text.split_at_checked(word.len())?;
+        start.eq_ignore_ascii_case(word.as_bytes()).then(|| skip(rest, b" \t-"))
+    })
+}
+
+/// A whole word of hex digits, and what follows it.
+fn hash(text: &[u8], shortest: usize) -> Option<(&[u8], &[u8])> {
+    let (hash, rest) = text.split_at(text.iter().take_while(|it| it.is_ascii_hexdigit()).count());
+    let is_word = rest.first().is_none_or(|next| !next.is_ascii_alphanumeric() && *next != b'_');
+    (is_word && (shortest..=64).contains(&hash.len())).then_some((hash, rest))
+}
+
+pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
+    let (mut found, mut start, mut is_included) = (Vec::new(), 0, false);
+    for end in memchr::memchr_iter(b'\n', message).chain([message.len()]) {
+        let (line, following) = (skip(&message[start..end], b" \t[("), &message[end..]);
+        start = end + 1;
+        let named = |relation, text| {
+            let (hash, rest) = hash(skip(text, b": \t"), SHORTEST_IN_PROSE)?;
+            Some((Mention { relation, hash, subject: Vec::new() }, skip(rest, b" \t\r]).")))
+        };
+        let marked = |relation, words| after(line, words).and_then(|rest| named(relation, rest));
+        let mention = match line.first().map(u8::to_ascii_lowercase) {
+            Some(b'f') => after(line, "fixes").and_then(|rest| tag(rest, following)),
+            Some(b't') => marked(Relation::Reverts, "this reverts commit").map(|it| it.0),
+            Some(b'b') => marked(Relation::Picks, "backported from commit").map(|it| it.0),
+            Some(b'u') => marked(Relation::Backports, "upstream commit")
+                .filter(|it| it.1.is_empty())
+                .map(|it| it.0),
+            Some(b'c') => marked(Relation::Backports, "commit")
+                .filter(|(_, rest)| {
+                    after(rest, "upstream").is_some() || is_included && rest.is_empty()
+                })
+                .or_else(|| marked(Relation::Picks, "cherry picked from commit"))
+                .map(|it| it.0),
+            Some(b'm' | b's') => {
+                is_included |=
+                    after(line, "mainline inclusion").or(after(line, "stable inclusion")).is_some();
+                None
+            }
+            _ => None,
+        };
+        is_included &= mention.is_none();
+        found.extend(mention);
+    }
+    found
+}
+
+/// `text` follows the word "Fixes", and `following` is the rest of the message.
+fn tag<'a>(text: &'a [u8], following: &[u8]) -> Option<Mention<'a>> {
+    let (has_colon, text) = (text.starts_with(b":"), skip(text, b": \t"));
+    let text = after(text, "commit").map_or(text, |rest| skip(rest, b": "));
+    let bare = skip(text, b"([<'\"");
+    let (hash, rest) = if after(bare, "http").is_some() {
+        let (url, rest) =
+            bare.split_at(bare.iter().take_while(|it| !it.is_ascii_whitespace()).count());
+        let parts = url.split(|byte| b"/=@".contains(byte));
+        let hash = parts.filter_map(|part| hash(part, SHORTEST_IN_URL)).next_back();
+        (hash.map_or(&[][..], |it| it.0), rest)
+    } else {
+        match hash(bare, if has_colon { SHORTEST_IN_TAG } else { SHORTEST_IN_PROSE }) {
+            Some(found) => found,
+            None if has_colon => (&[][..], text),
+            None => return None,
+        }
+    };
+    let mut subject = Vec::from_iter(plain(skip(rest, b" \t:([<'\"")));
+    // A subject that was wrapped leaves its bracket or quotation open.
+    let is_open = |text: &[u8]| {
+        let count = |wanted| text.iter().filter(|byte| **byte == wanted).count();
+        count(b'(') > count(b')') || count(b'"') % 2 == 1
+    };
+    let next = following.split(|byte| *byte == b'\n').nth(1).unwrap_or_default().trim_ascii();
+    let closes = !next.is_empty() && !is_open(&[rest, next].concat());
+    if is_open(rest) && closes || subject.is_empty() && next.starts_with(b"(\"") {
+        subject.extend(plain(next));
+    }
+    (!hash.is_empty() || !subject.is_empty()).then_some(Mention {
+        relation: Relation::Fixes,
+        hash,
+        subject,
+    })
+}
+
+/// The hashes after `#` in a request for a backport, which name what must come first.
+pub(crate) fn stable_prerequisites(message: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let requests =
+        message.split(|byte| *byte == b'\n').filter_map(|line| after(line.trim_ascii(), "cc:"));
+    let requests = requests.filter(|line| memchr::memmem::find(line, b"stable@").is_some());
+    requests.filter_map(|line| {
+        let mut words = line[memchr::memchr(b'#', line)?..].split(|byte| b" \t:#".contains(byte));
+        words.find_map(|word| Some(hash(word, SHORTEST_IN_PROSE)?.0))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Vec<(Relation, String, String)> {
+        let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).to_lowercase();
+        let message = format!("A subject\n\nSome text.\n{text}\nLink: https://example.org/1\n");
+        mentions(message.as_bytes())
+            .iter()
+            .map(|it| (it.relation, lossy(it.hash), lossy(&it.subject)))
+            .collect()
+    }
+
+    #[test]
+    fn a_tag_is_read_in_each_of_its_spellings() {
+        let (hash, subject) = ("1a2b3c4d5e6f", "netaddthing");
+        for (text, hash, subject) in [
+            ("Fixes: 1a2b3c4d5e6f (\"net: add thing()\")", hash, subject),
+            ("\t FIXES:1A2B3C4D5E6F ('net: Add thing()')\r", hash, subject),
+            ("fixes 1a2b3c4d5e6f net: add thing", hash, subject),
+            ("Fixes : commit 1a2b3c4d5e6f (net: add thing)", hash, subject),
+            ("Fixes: <1a2b3c4d5e6f> \"net: add thing\"", hash, subject),
+            ("Fixes: 1a2b3c4d5e6f (\"net: add\n thing()\")", hash, subject),
+            ("Fixes: 1a2b3c4d5e6f (net: add\nthing)", hash, subject),
+            ("Fixes: 1a2b3c4d5e6f\n(\"net: add thing\")", hash, subject),
+            ("Fixes: 1a2b3c4d5e6f (\"net: add thing", hash, subject),
+            ("Fixes: 1a2b3", "1a2b3", ""),
+            ("Fixes: https://example.org/linux.git/commit/?id=1a2b3c4d5e6f", hash, ""),
+            ("Fixes: https://example.org/bug/7 (\"net: add thing\")", "", subject),
+            ("Fixes: (\"net: add thing\")", "", subject),
+        ] {
+            assert_eq!(read(text), [(Relation::Fixes, hash.into(), subject.into())], "{text}");
+        }
+        assert_eq!(read("Fixes: 1a2b3c4\nFixes: 5d6e7f8").len(), 2);
+    }
+
+    #[test]
+    fn markers_are_read_and_prose_is_not() {
+        for (text, relation) in [
+            ("commit 1a2b3c4d5e6f upstream.", Relation::Backports),
+            ("ANBZ: #12\n\nCommit  1a2b3c4d5e6f Upstream", Relation::Backports),
+            ("[upstream commit 1a2b3c4d5e6f ].", Relation::Backports),
+            (
+                "mainline inclusion\nfrom mainline-v6.7\ncommit 1a2b3c4d5e6f\ncategory: bugfix",
+                Relation::Backports,
+            ),
+            ("(cherry-picked from commit 1a2b3c4d5e6f)", Relation::Picks),
+            ("This reverts commit 1a2b3c4d5e6f.", Relation::Reverts),
+        ] {
+            assert_eq!(read(text), [(relation, "1a2b3c4d5e6f".into(), String::new())], "{text}");
+        }
+        for prose in [
+            "commit 1a2b3c4d5e6f (\"net: add thing\") made it so.",
+            "commit 1a2b3c4d5e6f",
+            "Upstream commit 1a2b3c4d5e6f added it.",
+            "This fixes 1a2b3c4d5e6f.",
+            "Fixes a leak.",
+            "fixes 10000 warnings",
+            "Fixes:",
+        ] {
+            assert_eq!(read(prose), [], "{prose}");
+        }
+    }
+
+    #[test]
+    fn a_request_for_a_backport_names_its_prerequisites() {
+        let message = b"Cc: <stable@vger.kernel.org> # 6.1.x: 1a2b3c4: net: add\nCc: stable@vger.kernel.org # 6.1.x\n";
+        assert_eq!(Vec::from_iter(stable_prerequisites(message)), [b"1a2b3c4"]);
+    }
+}

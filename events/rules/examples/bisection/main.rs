@@ -1,0 +1,102 @@
+//! Bisects made-up histories with BisectActor's rules, beside `git bisect` and syzbot's voting rule.
+//!
+//! Usage: bisection [TRIALS [FIRST_SEED]]
+
+mod baselines;
+mod rules;
+mod world;
+
+use world::{Hints, Setting, World};
+
+/// The longest list of suspects that counts as an answer.
+const SHORT_LIST: usize = 8;
+
+type Method = fn(&mut World) -> Vec<usize>;
+
+#[derive(Debug, Default)]
+struct Score {
+    /// Shares of the trials. The rest gave no answer, or a long list.
+    right: f64,
+    wrong: f64,
+    mean_builds: f64,
+    median_builds: u32,
+    mean_runs: f64,
+}
+
+fn score(method: Method, setting: Setting, seeds: std::ops::Range<u64>) -> Score {
+    let (mut score, mut builds, share) =
+        (Score::default(), Vec::new(), 1.0 / (seeds.end - seeds.start) as f64);
+    for seed in seeds {
+        let mut world = World::new(setting, seed);
+        let suspects = method(&mut world);
+        let is_hidden = suspects.len() <= SHORT_LIST && suspects.iter().any(|it| world.broken[*it]);
+        if !suspects.is_empty() && !suspects.contains(&world.cause) {
+            score.wrong += share;
+        } else if suspects.len() == 1 || is_hidden {
+            score.right += share;
+        }
+        score.mean_builds += share * f64::from(world.builds);
+        score.mean_runs += share * f64::from(world.runs);
+        builds.push(world.builds);
+    }
+    builds.sort();
+    Score { median_builds: builds[builds.len() / 2], ..score }
+}
+
+fn main() -> Result<(), std::num::ParseIntError> {
+    let argument =
+        |at, default| std::env::args().nth(at).map_or(Ok(default), |it| it.parse::<u64>());
+    let (trials, first) = (argument(1, 1000)?.max(1), argument(2, 0)?);
+    println!("Cells: right, wrong; mean (median) builds; mean runs.\n");
+    println!(
+        "| History | Crash rate | ABACI | syzbot's rule | `git bisect` |\n|---|---|---|---|---|"
+    );
+    for (name, hints, is_rough) in [
+        ("Plain", Hints::None, false),
+        ("Right hints", Hints::Right, false),
+        ("Wrong hints", Hints::Wrong, false),
+        ("Rough", Hints::None, true),
+    ] {
+        for rate in [1.0, 0.5, 0.2, 0.1] {
+            let cell = |method| {
+                let it = score(method, Setting { rate, hints, is_rough }, first..first + trials);
+                let (right, wrong) = (100.0 * it.right, 100.0 * it.wrong);
+                format!(
+                    "{right:.1}%, {wrong:.1}%; {:.1} ({}); {:.0}",
+                    it.mean_builds, it.median_builds, it.mean_runs
+                )
+            };
+            // The baselines take no hints.
+            let baseline = |method| if hints == Hints::None { cell(method) } else { String::new() };
+            let [syzbot, git] = [baselines::syzbot as Method, baselines::git_bisect].map(baseline);
+            println!("| {name} | {rate} | {} | {syzbot} | {git} |", cell(rules::abaci));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_right_at_every_rate_with_few_builds_and_half_of_syzbots_runs() {
+        for rate in [1.0, 0.5, 0.2, 0.1] {
+            let setting = Setting { rate, hints: Hints::None, is_rough: false };
+            let [own, syzbot] =
+                [rules::abaci as Method, baselines::syzbot].map(|it| score(it, setting, 0..20));
+            assert!(own.right > 0.99 && own.mean_builds <= 16.0, "{rate}: {own:?}");
+            assert!(rate < 0.5 || 2.0 * own.mean_runs <= syzbot.mean_runs, "{own:?} {syzbot:?}");
+        }
+    }
+
+    #[test]
+    fn right_hints_save_builds_and_neither_wrong_ones_nor_a_rough_history_mislead() {
+        let scored =
+            |hints, is_rough| score(rules::abaci, Setting { rate: 0.5, hints, is_rough }, 0..20);
+        assert!(scored(Hints::Right, false).median_builds <= 7);
+        for score in [scored(Hints::Wrong, false), scored(Hints::None, true)] {
+            assert!(score.right > 0.9 && score.wrong == 0.0, "{score:?}");
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Whether a kernel could report a bug at all. One that could not would pass for clean.
+
+use abaci_events::{BlindSpot, Damage, Kernel, Report};
+
+use crate::Case;
+
+/// The Kconfig symbols of the detectors that may have written the report.
+fn detectors(report: &Report) -> &'static [&'static str] {
+    match report.clues.damage {
+        _ if report.kind.starts_with("KASAN") => &["KASAN"],
+        _ if report.kind.starts_with("UBSAN") => &["UBSAN", "UBSAN_BOUNDS", "UBSAN_SHIFT"],
+        Damage::Locking => &["PROVE_LOCKING"],
+        Damage::WrongContext => &["DEBUG_ATOMIC_SLEEP", "PROVE_LOCKING"],
+        Damage::Hang => &["DETECT_HUNG_TASK"],
+        Damage::Lockup => &["SOFTLOCKUP_DETECTOR"],
+        Damage::Corruption => &["DEBUG_LIST"],
+        _ => &[],
+    }
+}
+
+/// What `kernel` lacks that `seeing`, where the case was reproduced, has.
+pub(crate) fn lost(case: &Case, seeing: &Kernel, kernel: &Kernel) -> Option<String> {
+    let detectors = detectors(&case.reproducer.as_ref()?.report);
+    let guilty = case.location.as_ref().and_then(|it| it.guilty.guilty_file.as_ref());
+    let matters = |spot: &&BlindSpot| {
+        detectors.contains(&spot.detector.as_str())
+            && spot.file.as_ref().zip(guilty).is_none_or(|(file, guilty)| file == guilty)
+            && !seeing.blind_spots.contains(spot)
+    };
+    let BlindSpot { detector, file } = kernel.blind_spots.iter().find(matters)?;
+    let place = file.as_ref().map_or(String::new(), |file| format!(" in {file}"));
+    Some(format!("its build lost {detector}{place}"))
+}

@@ -1,0 +1,113 @@
+//! How often a test fails with the defect and without it.
+//!
+//! Sums have a fixed order and logarithms are `libm`'s, not the host's, so every host gets one result.
+
+use abaci_events::Tally;
+
+/// Rates with the defect, and their weights before any run. Most reproducers never miss.
+#[rustfmt::skip]
+const RATES: [(f64, f64); 20] = [
+    (0.999, 8.0), (0.97, 1.0), (0.9, 1.0), (0.8, 1.0), (0.7, 1.0), (0.6, 1.0), (0.5, 1.0),
+    (0.4, 1.0), (0.32, 1.0), (0.25, 1.0), (0.2, 1.0), (0.16, 1.0), (0.125, 1.0), (0.1, 1.0),
+    (0.08, 0.8), (0.06, 0.6), (0.045, 0.5), (0.03, 0.4), (0.02, 0.3), (0.01, 0.2),
+];
+/// Rates without it: of other failures that pass for the defect's.
+const NOISES: [(f64, f64); 3] = [(0.0001, 0.96), (0.01, 0.03), (0.05, 0.01)];
+/// Timing and layout differ between commits, so this share of them fails at a third of the rate.
+const SHY: f64 = 0.02;
+const MOST_RUNS: u32 = 100;
+
+/// One way that the test may behave.
+#[derive(Clone, Copy)]
+pub(super) struct Behaviour {
+    rate: f64,
+    pub(super) noise: f64,
+}
+
+/// Each behaviour, with its chance given runs that had the defect.
+pub(super) fn behaviours(measured: Tally) -> Vec<(Behaviour, f64)> {
+    let mut all = Vec::new();
+    for (rate, weight) in RATES {
+        let noises = NOISES.into_iter().filter(|(noise, _)| 3.0 * noise < rate);
+        let chance = weight * likelihood(rate, measured);
+        all.extend(noises.map(|(noise, share)| (Behaviour { rate, noise }, chance * share)));
+    }
+    let total: f64 = all.iter().map(|it| it.1).sum();
+    all.iter_mut().for_each(|it| it.1 /= total);
+    all
+}
+
+fn power(mut base: f64, mut exponent: u32) -> f64 {
+    let mut result = 1.0;
+    while exponent > 0 {
+        result *= if exponent & 1 == 1 { base } else { 1.0 };
+        (base, exponent) = (base * base, exponent >> 1);
+    }
+    result
+}
+
+/// As a share of that at the tally's own rate, so that no number of runs takes every rate to zero.
+pub(super) fn likelihood(rate: f64, Tally { runs, crashes }: Tally) -> f64 {
+    let (runs, crashes) = (runs.max(crashes), crashes);
+    if crashes == 0 || crashes == runs {
+        return power(rate, crashes) * power(1.0 - rate, runs - crashes);
+    }
+    let own = f64::from(crashes) / f64::from(runs);
+    let exponent = f64::from(crashes) * libm::log(rate / own)
+        + f64::from(runs - crashes) * libm::log((1.0 - rate) / (1.0 - own));
+    libm::exp(exponent)
+}
+
+impl Behaviour {
+    /// The rates that a commit with the defect may have, each weighted by how it explains `tally`.
+    pub(super) fn rates(self, tally: Tally) -> [(f64, f64); 2] {
+        [(self.rate, 1.0 - SHY), (self.rate / 3.0, SHY)]
+            .map(|(rate, share)| (rate, share * likelihood(rate, tally)))
+    }
+}
+
+/// Weighted rates of failure.
+#[derive(Default)]
+pub(super) struct Spread {
+    rates: Vec<(f64, f64)>,
+    total: f64,
+}
+
+/// Of a batch that ends at its first failure.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Forecast {
+    pub(super) fails: f64,
+    pub(super) runs: f64,
+}
+
+impl Spread {
+    pub(super) fn measured(measured: Tally) -> Self {
+        let mut spread = Self::default();
+        for (behaviour, chance) in behaviours(measured) {
+            spread.add(behaviour.rate, chance);
+        }
+        spread
+    }
+
+    pub(super) fn add(&mut self, rate: f64, weight: f64) {
+        match self.rates.iter_mut().rev().take(3).find(|it| it.0 == rate) {
+            Some(known) => known.1 += weight,
+            None => self.rates.push((rate, weight)),
+        }
+        self.total += weight;
+    }
+
+    pub(super) fn forecast(&self, runs: u32) -> Forecast {
+        let mut forecast = Forecast::default();
+        for &(rate, weight) in self.rates.iter().filter(|it| it.1 > 0.0) {
+            let fails = weight / self.total * (1.0 - power(1.0 - rate, runs));
+            (forecast.fails, forecast.runs) =
+                (forecast.fails + fails, forecast.runs + fails / rate);
+        }
+        forecast
+    }
+
+    pub(super) fn runs_to_clear(&self, chance: f64) -> u32 {
+        (1..MOST_RUNS).find(|runs| 1.0 - self.forecast(*runs).fails <= chance).unwrap_or(MOST_RUNS)
+    }
+}
