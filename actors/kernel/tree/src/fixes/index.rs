@@ -32,7 +32,7 @@ const IS_MERGE: u32 = 1 << 31;
 const RELATIONS: [Relation; 4] =
     [Relation::Fixes, Relation::Reverts, Relation::Backports, Relation::Picks];
 
-/// A commit's place in the index. Its ancestors have lower ones, unless its clock was wrong.
+/// A commit's place in the index. Its ancestors have lower ones.
 pub(super) type Row = u32;
 
 /// Up to the first 16 digits of a hash.
@@ -190,16 +190,20 @@ impl Index {
         })?;
         // git lists them again if it has lost the tip that they were behind.
         listed.retain(|it| self.len() == 0 || self.row(it.hash).is_none());
-        listed.reverse();
         let first = self.len() as Row;
-        let rows: FxHashMap<u64, Row> =
-            listed.iter().map(|it| Name::of(it.hash).bits).zip(first..).collect();
+        let places: FxHashMap<u64, Row> =
+            listed.iter().map(|it| Name::of(it.hash).bits).zip(0..).collect();
+        let places = Vec::from_iter(parents.iter().map(|name| places.get(&name.bits).copied()));
+        let (order, rows) = parents_first(&listed, &places, first);
         let (mut commits, mut merges, mut ordered, mut hashes) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (commit, row) in listed.into_iter().zip(first..) {
-            let find =
-                |name: &Name| rows.get(&name.bits).copied().or_else(|| self.named(*name).pop());
-            let mut parents = parents[commit.parents].iter().filter_map(find);
+        for (commit, row) in order.into_iter().zip(first..) {
+            let find = |at: usize| {
+                places[at]
+                    .map(|place| rows[place as usize])
+                    .or_else(|| self.named(parents[at]).pop())
+            };
+            let mut parents = commit.parents.clone().filter_map(find);
             let (parent, others) = (parents.next().unwrap_or(NO_PARENT), merges.len());
             merges.extend(parents.map(|parent| [row, parent]));
             let key = (Name::of(commit.hash).bits >> 32) as u32;
@@ -208,7 +212,9 @@ impl Index {
                 commit.subject,
                 if merges.len() > others { parent | IS_MERGE } else { parent },
             ]);
-            ordered.extend(links[commit.links].iter().map(|[_, a, b, c, d]| [row, *a, *b, *c, *d]));
+            ordered.extend(
+                links[commit.links.clone()].iter().map(|[_, a, b, c, d]| [row, *a, *b, *c, *d]),
+            );
             hashes.extend_from_slice(commit.hash.as_bytes());
         }
         self.tips.splice(..0, tips.iter().copied());
@@ -310,6 +316,29 @@ impl Index {
         let found = if subject == 0 { Vec::new() } else { self.links.find(4, subject..=subject) };
         found.into_iter().map(|at| self.link(at))
     }
+}
+
+/// git lists by date, in which a wrong clock puts a parent before its child. `places` has each
+/// parent's place in `listed`. It gives the commits oldest first, and the row of each place.
+fn parents_first<'a>(
+    listed: &'a [Listed],
+    places: &[Option<u32>],
+    first: Row,
+) -> (Vec<&'a Listed>, Vec<Row>) {
+    let (mut order, mut rows, mut open) = (Vec::new(), vec![NO_PARENT; listed.len()], Vec::new());
+    for start in (0..listed.len()).rev() {
+        open.push(start);
+        while let Some(&at) = open.last() {
+            let mut parents = places[listed[at].parents.clone()].iter().flatten();
+            if let Some(parent) = parents.find(|it| rows[**it as usize] == NO_PARENT) {
+                open.push(*parent as usize);
+            } else if open.pop().is_some() && rows[at] == NO_PARENT {
+                rows[at] = first + order.len() as Row;
+                order.push(&listed[at]);
+            }
+        }
+    }
+    (order, rows)
 }
 
 /// Shows `each` the hash, parents and message of the commits that `tips` have and `known` lack.
