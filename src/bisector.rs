@@ -25,7 +25,7 @@ const ENOUGH_RUNS: u32 = 30;
 /// It must fail within these.
 const MOST_RUNS: u32 = 100;
 /// A new revision is taken to need a build, which its further runs do not.
-const COSTS: Costs = Costs { build: 100, start: 0 };
+const COSTS: Costs = Costs { build: 100, start: 1 };
 /// The chance that the user is wrong about the good end.
 const GOOD_END_FAILS: f64 = 0.02;
 const SKIP: i32 = 125;
@@ -34,6 +34,8 @@ pub struct Bisector<'a> {
     pub search: Search<'a>,
     /// Skipped ones too.
     pub runs: u32,
+    /// Revisions that were tried outside the search.
+    others: usize,
     tester: Tester<'a>,
 }
 
@@ -70,7 +72,7 @@ impl<'a> Bisector<'a> {
             costs: COSTS,
             outside: GOOD_END_FAILS,
         };
-        Self { search, runs: 0, tester: Tester { store, cancel, command, commits } }
+        Self { search, runs: 0, others: 0, tester: Tester { store, cancel, command, commits } }
     }
 
     pub fn run(&mut self, jobs: usize) -> Result<Step> {
@@ -87,7 +89,9 @@ impl<'a> Bisector<'a> {
                             sender.clone(),
                         );
                         self.search.pending.push(at);
-                        scope.spawn(move || sender.send((at, tester.batch(&tree, at, runs), tree)));
+                        scope.spawn(move || {
+                            sender.send((at, tester.batch(&tree, tester.commits[at], runs), tree))
+                        });
                     }
                     Step::Wait => {
                         let (at, ran, tree) =
@@ -103,6 +107,21 @@ impl<'a> Bisector<'a> {
         })
     }
 
+    /// Tries a commit from outside the search's history.
+    pub fn fails_at(&mut self, commit: Hash) -> Result<bool> {
+        let Some(Tried::Ran(measured)) = self.search.tried.get(&self.search.history.len()) else {
+            return Ok(false);
+        };
+        let runs = Search::runs_to_clear(*measured, 0.01);
+        let ran = self.tester.batch(&WorkTree::new(self.tester.store)?, commit, runs)?;
+        (self.runs, self.others) = (self.runs + ran.tally.runs, self.others + 1);
+        Ok(ran.tally.crashes > 0)
+    }
+
+    pub fn revisions(&self) -> usize {
+        self.search.tried.len() + self.others
+    }
+
     /// Learns how often the command fails where it is known to.
     fn measure(&mut self, tree: &WorkTree<'_>) -> Result<()> {
         let (bad, mut tally) = (self.search.history.len(), Tally::default());
@@ -110,10 +129,11 @@ impl<'a> Bisector<'a> {
             (if tally.crashes == 0 { MOST_RUNS } else { ENOUGH_RUNS }).checked_sub(tally.runs)
             && tally.crashes < ENOUGH_FAILURES
         {
-            let ran = self.tester.batch(tree, bad, left)?;
+            let ran = self.tester.batch(tree, self.tester.commits[bad], left)?;
             self.record(bad, &ran);
             if ran.is_skipped {
-                return Ok(());
+                let cause = "the command exits with 125 at the bad revision, which skips it";
+                return Err(Error::failed(cause, "give a --bad where the command can be run"));
             }
             tally = tally + ran.tally;
         }
@@ -145,13 +165,13 @@ impl<'a> Bisector<'a> {
 }
 
 impl Tester<'_> {
-    fn batch(self, tree: &WorkTree<'_>, at: Position, runs: u32) -> Result<Ran> {
+    fn batch(self, tree: &WorkTree<'_>, commit: Hash, runs: u32) -> Result<Ran> {
         let mut tally = Tally::default();
         while tally.runs < runs && tally.crashes == 0 {
             // The last run may have changed tracked files.
-            tree.check_out(self.commits[at])?;
+            tree.check_out(commit)?;
             tally.runs += 1;
-            match self.exit_code(tree.path(), at)? {
+            match self.exit_code(tree.path(), commit)? {
                 0 => {}
                 SKIP => return Ok(Ran { tally, is_skipped: true }),
                 _ => tally.crashes += 1,
@@ -160,8 +180,9 @@ impl Tester<'_> {
         Ok(Ran { tally, is_skipped: false })
     }
 
-    fn exit_code(self, tree: &Path, at: Position) -> Result<i32> {
-        let (given, commit) = (Path::new(&self.command[0]), self.commits[at].to_string());
+    fn exit_code(self, tree: &Path, commit: Hash) -> Result<i32> {
+        let (given, is_bad_end, commit) =
+            (Path::new(&self.command[0]), self.commits.last() == Some(&commit), commit.to_string());
         // A script that git does not track is in the user's directory and not in the work tree.
         let places = [tree.join(given), std::path::absolute(given).unwrap_or_default()];
         let program = places.into_iter().find(|it| given.components().count() > 1 && it.exists());
@@ -177,7 +198,7 @@ impl Tester<'_> {
         let status = match status {
             Ok(status) => status.map_err(abaci_tree::Error::file(given))?,
             // Older revisions may lack a script that the bad one has.
-            Err(_) if at + 1 < self.commits.len() => return Ok(SKIP),
+            Err(_) if !is_bad_end => return Ok(SKIP),
             Err(error) => {
                 return Err(Error::failed(
                     error.cause,

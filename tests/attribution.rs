@@ -101,6 +101,7 @@ fn bisect_names_what_is_wrong_with_its_input_and_stops_cleanly() {
     counting(&home, 40);
     home.fails(&bisect(&[], "true"), 1, &["passed all of 100 runs", "check --bad"]);
     home.fails(&bisect(&[], "false"), 1, &["also fails at", "older --good"]);
+    home.fails(&bisect(&[], "exit 125"), 1, &["125 at the bad revision"]);
     home.fails(&bisect(&[], "exit 200"), 1, &["ended with", "200"]);
     let with = |repo, good, program| {
         ["bisect", "--repo", repo, "--good", good, "--bad", "main~1", "--", program]
@@ -157,4 +158,18 @@ fn fixes_lists_a_commits_fixes_or_all_that_the_tree_lacks() {
         &["origin/main", "its branches are down, main"],
     );
     assert!(!home.path("home/nats").exists());
+}
+
+#[test]
+fn bisect_does_not_blame_a_branch_for_a_failure_that_its_parent_has() {
+    let home = Home::new();
+    let (commits, repo) = (counting(&home, 2), home.path("repo"));
+    git(&repo, &["checkout", "-b", "side", &commits[1]]);
+    commit(&home, "innocent", "notes", "");
+    git(&repo, &["merge", "--no-edit", "-s", "ours", "main"]);
+    let bisect = [
+        "bisect", "--repo", "repo", "--good", "main", "--bad", "side", "--", "grep", "-v", "1",
+        "number",
+    ];
+    home.fails(&bisect, 1, &["came back with a branch from", &commits[1][..12]]);
 }

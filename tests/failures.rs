@@ -132,6 +132,12 @@ fn ctrl_c_leaves_nothing_running_and_the_same_command_resumes() {
         (tasks["tasks"].as_array().unwrap().len(), &tasks["tasks"][0]["status"]),
         (1, &"open".into())
     );
+    let presence = home
+        .events()
+        .into_iter()
+        .filter(|it| it["subject"].as_str().unwrap().starts_with("abaci.worker."));
+    let presence = Vec::from_iter(presence.map(|it| it["type"].clone()));
+    assert_eq!(presence, ["abaci.worker.joined", "abaci.worker.left", "abaci.worker.joined"]);
 }
 
 #[test]

@@ -74,7 +74,8 @@ fn history(job: &mut Job, work: &ListHistory) -> Result<HistoryListed> {
     let entry = |listed: &Listed| {
         let (commit, parents) = (convert::commit_id(listed.commit)?, listed.parents.clone());
         let hint = hints.get(&listed.commit).map_or(Hint::None, |hint| convert::hint(*hint));
-        Ok(HistoryCommit { commit, parents, touches: hint >= Hint::Target, hint })
+        let forks_from = listed.forks_from.map(convert::commit_id).transpose()?;
+        Ok(HistoryCommit { commit, parents, touches: hint >= Hint::Target, hint, forks_from })
     };
     for page in listed.chunks(PAGE) {
         let commits = page.iter().map(entry).collect::<Result<_>>()?;

@@ -2,7 +2,7 @@
 
 use abaci_events::{DecidedBy, Effect, Masking, Opinion, Review, job::ReviewFix};
 use abaci_report::Report;
-use abaci_tree::Result;
+use abaci_tree::{Result, process::Cancel};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,7 +10,7 @@ use crate::{
     convert,
     job::Job,
     judge::{brief, one_line},
-    model::Prompt,
+    model::{Journal, Model, Prompt},
 };
 
 /// In lines. With the report they keep a question near 6,000 tokens.
@@ -44,7 +44,17 @@ pub(crate) fn review(job: &mut Job, work: &ReviewFix) -> Result<Review> {
         convert::hash(&work.commit)?,
         abaci_report::parse(&job.get(&work.log)?).unwrap_or_default(),
     );
-    let opinion = opinion(job, &report, || Ok([store.message(commit)?, store.diff(commit, 8)?]))?;
+    let (host, cancel) = (job.host.clone(), job.cancel.clone());
+    let opinion = match &host.model {
+        Some(model) => opinion(
+            model,
+            job,
+            &cancel,
+            &report,
+            [&store.message(commit)?, &store.diff(commit, 8)?],
+        )?,
+        None => None,
+    };
     let by_rules =
         store.masking(commit, &report.frames)?.map(|why| (why.to_owned(), DecidedBy::Rules));
     let by_model = opinion
@@ -63,13 +73,12 @@ pub(crate) fn review(job: &mut Job, work: &ReviewFix) -> Result<Review> {
 }
 
 fn opinion(
-    job: &mut Job,
+    model: &Model,
+    journal: &mut dyn Journal,
+    cancel: &Cancel,
     report: &Report,
-    commit: impl FnOnce() -> Result<[String; 2]>,
+    [message, diff]: [&str; 2],
 ) -> Result<Option<Opinion>> {
-    let (host, cancel) = (job.host.clone(), job.cancel.clone());
-    let Some(model) = &host.model else { return Ok(None) };
-    let [message, diff] = commit()?;
     let cut = |text: &str, lines| {
         String::from_iter(
             text.lines().take(lines).flat_map(|line| line.chars().take(200).chain(['\n'])),
@@ -78,8 +87,8 @@ fn opinion(
     let material = format!(
         "Report:\n{}\n\nCommit:\n{}\n{}",
         brief(report),
-        cut(&message, LONGEST_MESSAGE),
-        cut(&diff, LONGEST_DIFF)
+        cut(message, LONGEST_MESSAGE),
+        cut(diff, LONGEST_DIFF)
     );
     let prompt =
         Prompt { instructions: include_str!("../prompts/review.txt"), material, most_tokens: 600 };
@@ -92,7 +101,7 @@ fn opinion(
         .flatten()
         .map(String::as_str);
     let names = Vec::from_iter(stacks.chain(files).chain(headings).filter(|it| !it.is_empty()));
-    let answer = model.ask::<FixReview>(&prompt, job, &cancel)?.ok();
+    let answer = model.ask::<FixReview>(&prompt, journal, cancel)?.ok();
     Ok(answer.filter(|it| names.iter().any(|name| it.reason.contains(name))).map(|answer| {
         let effect = match answer.effect {
             Answer::Fixes => Effect::Fixes,
@@ -102,4 +111,55 @@ fn opinion(
         };
         Opinion { effect, reason: one_line(&answer.reason) }
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use wiremock::{Mock, MockServer, ResponseTemplate, matchers::body_string_contains};
+
+    use super::*;
+    use crate::{ModelSettings, Unlogged};
+
+    /// The server is a stand-in, and answers only a question that has the crash and the commit.
+    #[tokio::test]
+    async fn an_opinion_counts_only_if_its_reason_is_about_the_crash_or_the_diff() {
+        for (reason, effect) in [
+            ("dev_use still reads the freed object.", Some(Effect::Masks)),
+            ("dev_check only returns early.", Some(Effect::Masks)),
+            ("It looks bad.", None),
+        ] {
+            let (server, content) = (
+                MockServer::start().await,
+                json!({"reason": reason, "effect": "masks"}).to_string(),
+            );
+            let reply =
+                json!({"choices": [{"message": {"content": content}, "finish_reason": "stop"}]});
+            let question = Mock::given(body_string_contains("use-after-free"))
+                .and(body_string_contains("+leave();"));
+            question
+                .respond_with(ResponseTemplate::new(200).set_body_json(reply))
+                .expect(1)
+                .mount(&server)
+                .await;
+            let settings = ModelSettings {
+                url: Some(server.uri()),
+                name: Some("stand-in".into()),
+                ..Default::default()
+            };
+            let model = Model::new(settings, None).unwrap().unwrap();
+            let asking = tokio::task::spawn_blocking(move || {
+                let report =
+                    abaci_report::parse(b"BUG: KASAN: use-after-free in dev_use+0x1/0x2\n")
+                        .unwrap();
+                let commit = [
+                    "dev: tidy",
+                    "+++ b/d/a.c\n@@ -1 +1 @@ static int dev_check(void)\n+leave();\n",
+                ];
+                opinion(&model, &mut Unlogged::default(), &Cancel::default(), &report, commit)
+                    .unwrap()
+            });
+            assert_eq!(asking.await.unwrap().map(|it| it.effect), effect, "{reason}");
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Runs a reproducer on a job's kernel.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use abaci_events::{
     Kernel, Language, Unusable, UnusableStep,
@@ -68,7 +68,10 @@ impl Loaded {
             },
         };
         self.guest.restore()?;
-        self.guest.run_reproducer(patience)
+        let start = Instant::now();
+        let down = self.guest.run_reproducer(patience);
+        tracing::debug!(target: "cost", run_ms = start.elapsed().as_millis());
+        down
     }
 }
 
@@ -78,6 +81,7 @@ pub(crate) fn run(job: &Job, trial: &Trial) -> Result<TrialResult> {
             Ok(loaded) => loaded,
             Err(unusable) => return Ok(TrialResult::Unusable(unusable)),
         };
+    tracing::debug!(target: "cost", boot_ms = loaded.guest.boot_time().as_millis());
     for runs in 1..=trial.runs {
         match loaded.run(Some(Duration::from_millis(trial.slowest_ms)))? {
             None => {}

@@ -110,7 +110,21 @@ impl Bisect {
                     "give an older --good, or check that the command tests what you mean",
                 ));
             }
-            Step::Found { at, confidence } => (Some((at, confidence)), None, Vec::new()),
+            Step::Found { at, confidence } => {
+                if let Some(parent) = listed[at - 1].forks_from.filter(|it| *it != start)
+                    && bisector.fails_at(parent)?
+                {
+                    let (good, parent) = (&self.good, parent.to_string());
+                    let cause = format!(
+                        "the failure is gone in {good}, and came back with a branch from {parent:.12}, which has it"
+                    );
+                    return Err(Error::failed(
+                        cause,
+                        format!("bisect again with --bad {parent:.12} and an older --good"),
+                    ));
+                }
+                (Some((at, confidence)), None, Vec::new())
+            }
             Step::Hidden(suspects) => {
                 (None, Some("those that would tell them apart are skipped"), suspects)
             }
@@ -138,7 +152,7 @@ impl Bisect {
         Ok(Bisected {
             commit: found.map(|it| id(&it.0)).transpose()?,
             confidence: found.map(|it| (it.1 * 1e6).floor().min(999_999.0) / 1e6),
-            revisions: bisector.search.tried.len(),
+            revisions: bisector.revisions(),
             runs: bisector.runs,
             subject: found.map(|it| store.subject(commits[it.0])).transpose()?,
             reason: reason.map(|why| format!("{} commits remain, and {why}", suspects.len())),
@@ -175,6 +189,7 @@ impl Bisect {
                 parents: it.parents.clone(),
                 touches: false,
                 hint,
+                forks_from: None,
             })
         };
         listed.iter().map(entry).collect()

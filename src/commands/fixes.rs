@@ -7,7 +7,7 @@ use abaci_events::CommitId;
 use abaci_tree::{Store, Tagged, process::Cancel};
 use serde::Serialize;
 
-use crate::{error::Result, home::Home};
+use crate::{error::Result, home::Home, output};
 
 #[derive(clap::Args)]
 pub struct Fixes {
@@ -45,6 +45,11 @@ impl Fixes {
         let (tip, upstream) = (store.commit(&self.branch)?, store.commit(&self.upstream)?);
         let commit = self.commit.as_deref().map(|it| store.commit(it)).transpose()?;
         home.create()?;
+        if store.is_shallow() {
+            output::note(
+                "warning: the repository is shallow, so fixes of its older commits are missed; `git fetch --unshallow` mends that",
+            );
+        }
         let (origin, fixes) = match commit {
             Some(commit) => store.fixes(commit, tip, upstream).map(|it| (it.origin, it.chain))?,
             None => (None, store.missing_fixes(tip, upstream)?),

@@ -63,6 +63,9 @@ pub struct HistoryCommit {
     pub touches: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub hint: Hint,
+    /// Its parent, if it starts a branch that left from further back than the listing does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forks_from: Option<CommitId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -23,6 +23,8 @@ pub struct Listed {
     pub parents: Vec<u32>,
     /// Whether it changes one of the range's paths.
     pub touches: bool,
+    /// Its parent, if it starts a branch that left from further back than the range does.
+    pub forks_from: Option<Hash>,
 }
 
 #[derive(Debug)]
@@ -125,6 +127,10 @@ impl Store {
             commit: line[0],
             parents: line[1..].iter().filter_map(|parent| positions.get(parent).copied()).collect(),
             touches: touching.contains(&line[0]),
+            forks_from: line.get(1).copied().filter(|_| {
+                let is_inside = |it: &Hash| *it == range.without || positions.contains_key(it);
+                !line[1..].iter().any(is_inside)
+            }),
         };
         Ok(Ok(graph.iter().map(listed).collect()))
     }
@@ -157,8 +163,8 @@ mod tests {
         let mut range =
             Range { newest: upstream, without: tip, descending_from: None, paths: &paths };
         let expected = [
-            Listed { commit: side, parents: vec![], touches: true },
-            Listed { commit: upstream, parents: vec![0], touches: false },
+            Listed { commit: side, parents: vec![], touches: true, forks_from: Some(tagged) },
+            Listed { commit: upstream, parents: vec![0], touches: false, forks_from: None },
         ];
         assert_eq!(sample.store.list(&range).unwrap().unwrap(), expected);
         range.descending_from = Some(base);

@@ -4,6 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    time::Instant,
 };
 
 use crate::{
@@ -130,7 +131,10 @@ impl Kbuild<'_> {
         step: BrokenStep,
         arguments: &[&str],
     ) -> std::result::Result<(), Stop> {
-        self.judge(step, run(self.command().args(arguments), b"", self.cancel)?)
+        let start = Instant::now();
+        let output = run(self.command().args(arguments), b"", self.cancel)?;
+        tracing::debug!(target: "cost", make_ms = start.elapsed().as_millis(), ?arguments);
+        self.judge(step, output)
     }
 
     pub(crate) fn judge(&self, step: BrokenStep, output: Output) -> std::result::Result<(), Stop> {

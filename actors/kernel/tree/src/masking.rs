@@ -24,7 +24,7 @@ patterns! {
     REPORT = r"(if\s*\([^;{}]*\)\s*\{\s*((VM_)?(WARN|BUG)\w*|pr_\w+|dev_(warn|err|info|dbg)\w*|printk)\s*\([^;]*;\s*\})|(?m)^\s*(if\s*\([^;{}]*\)\s*)?((VM_)?(WARN|BUG)\w*|lockdep_assert\w*|might_sleep|pr_\w+|dev_(warn|err|info|dbg)\w*|printk)\s*\([^;]*;";
     WRAPPER = r#"\b((VM_)?WARN(_ON)?(_ONCE)?|unlikely)\b|,\s*""[^;{)]*"#;
     TRIVIAL = r"^\s*([{}]|break;|return( -E[A-Z]+| 0| NULL)?;|#\s*(if|else|endif).*)?\s*$";
-    ENTRY = r"^\s*(case .*:|\.\w+\s*=\s*\w+,|\{.*\},|\w*(register|create)\w*\(.*|obj-.*)";
+    ENTRY = r"^\s*(case .*:|\.\w+\s*=\s*\w+,|\{.*\},|(\w+_)?(register|create)(_\w+)?\(.*|obj-.*)";
     NAME = r"^\s*(#\s*define\s+\w+\s+_IO|\.name\s*=)";
     GATE = r"capable\(|IS_ENABLED\(";
     SWITCH = r"module_param\w*\((\w+)";
@@ -202,6 +202,7 @@ mod tests {
             " \tif (n > 4) {\n \t\tpr_err(\"big\");\n+\t\treturn -EINVAL;\n \t}",
             " \tif (!p)\n-\t\tgoto out;\n+\t\treturn -ENOMEM;\n \tuse(p);",
             "-\tkfree(p);",
+            "-\tunregister_netdev(dev);",
             "-\tdev_use();",
             " \tkfree(p);\n+\tp = NULL;",
             "-\tkfree(p);\n \tWARN_ON(p->n);\n+\tkfree(p);",

@@ -4,10 +4,10 @@
 
 /// Android's and ChromeOS's trees mark a backport in its subject.
 pub(crate) const BACKPORT_SUBJECTS: [&str; 3] = ["UPSTREAM: ", "BACKPORT: ", "FROMGIT: "];
-/// The fewest digits of a hash: in a tag with its colon, in other lines, and within a URL.
+/// The fewest digits of a hash: in a tag with its colon, and elsewhere.
 const SHORTEST_IN_TAG: usize = 5;
 const SHORTEST_IN_PROSE: usize = 7;
-const SHORTEST_IN_URL: usize = 12;
+const MOST_WRAPPED_LINES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Relation {
@@ -72,6 +72,7 @@ fn hash(text: &[u8], shortest: usize) -> Option<(&[u8], &[u8])> {
 
 pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
     let (mut found, mut start, mut is_included) = (Vec::new(), 0, false);
+    let mut is_reverting = false;
     for end in memchr::memchr_iter(b'\n', message).chain([message.len()]) {
         let (line, following) = (skip(&message[start..end], b" \t[("), &message[end..]);
         start = end + 1;
@@ -80,7 +81,7 @@ pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
             Some((Mention { relation, hash, subject: Vec::new() }, skip(rest, b" \t\r]).")))
         };
         let marked = |relation, words| after(line, words).and_then(|rest| named(relation, rest));
-        let mention = match line.first().map(u8::to_ascii_lowercase) {
+        let mut mention = match line.first().map(u8::to_ascii_lowercase) {
             Some(b'f') => after(line, "fixes").and_then(|rest| tag(rest, following)),
             Some(b't') => marked(Relation::Reverts, "this reverts commit").map(|it| it.0),
             Some(b'b') => marked(Relation::Picks, "backported from commit").map(|it| it.0),
@@ -89,7 +90,8 @@ pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
                 .map(|it| it.0),
             Some(b'c') => marked(Relation::Backports, "commit")
                 .filter(|(_, rest)| {
-                    after(rest, "upstream").is_some() || is_included && rest.is_empty()
+                    after(rest, "upstream").is_some_and(|it| skip(it, b" \t\r]).").is_empty())
+                        || is_included && rest.is_empty()
                 })
                 .or_else(|| marked(Relation::Picks, "cherry picked from commit"))
                 .map(|it| it.0),
@@ -101,21 +103,36 @@ pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
             _ => None,
         };
         is_included &= mention.is_none();
+        // A stable tree's revert goes on to name the original, and a line may break just before that.
+        is_reverting &= !line.trim_ascii().is_empty();
+        if let Some(mention) = &mut mention {
+            is_reverting |= mention.relation == Relation::Reverts;
+            if is_reverting && mention.relation == Relation::Backports {
+                mention.relation = Relation::Reverts;
+            }
+        }
         found.extend(mention);
     }
     found
 }
 
 /// `text` follows the word "Fixes", and `following` is the rest of the message.
-fn tag<'a>(text: &'a [u8], following: &[u8]) -> Option<Mention<'a>> {
-    let (has_colon, text) = (text.starts_with(b":"), skip(text, b": \t"));
+fn tag<'a>(text: &'a [u8], following: &'a [u8]) -> Option<Mention<'a>> {
+    let mut following = following.split(|byte| *byte == b'\n').skip(1).map(<[u8]>::trim_ascii);
+    let (has_colon, mut text) = (text.starts_with(b":"), skip(text, b": \t\r"));
+    if has_colon && text.is_empty() {
+        text = following.next().filter(|next| hash(next, SHORTEST_IN_PROSE).is_some())?;
+    }
     let text = after(text, "commit").map_or(text, |rest| skip(rest, b": "));
     let bare = skip(text, b"([<'\"");
     let (hash, rest) = if after(bare, "http").is_some() {
         let (url, rest) =
             bare.split_at(bare.iter().take_while(|it| !it.is_ascii_whitespace()).count());
         let parts = url.split(|byte| b"/=@".contains(byte));
-        let hash = parts.filter_map(|part| hash(part, SHORTEST_IN_URL)).next_back();
+        // A number in a URL is more likely a ticket's.
+        let is_hash =
+            |(hash, _): &(&[u8], _)| hash.len() >= 12 || hash.iter().any(u8::is_ascii_alphabetic);
+        let hash = parts.filter_map(|part| hash(part, SHORTEST_IN_PROSE)).rfind(is_hash);
         (hash.map_or(&[][..], |it| it.0), rest)
     } else {
         match hash(bare, if has_colon { SHORTEST_IN_TAG } else { SHORTEST_IN_PROSE }) {
@@ -124,17 +141,23 @@ fn tag<'a>(text: &'a [u8], following: &[u8]) -> Option<Mention<'a>> {
             None => return None,
         }
     };
-    let mut subject = Vec::from_iter(plain(skip(rest, b" \t:([<'\"")));
     // A subject that was wrapped leaves its bracket or quotation open.
     let is_open = |text: &[u8]| {
         let count = |wanted| text.iter().filter(|byte| **byte == wanted).count();
         count(b'(') > count(b')') || count(b'"') % 2 == 1
     };
-    let next = following.split(|byte| *byte == b'\n').nth(1).unwrap_or_default().trim_ascii();
-    let closes = !next.is_empty() && !is_open(&[rest, next].concat());
-    if is_open(rest) && closes || subject.is_empty() && next.starts_with(b"(\"") {
-        subject.extend(plain(next));
+    let (mut quoted, mut wrapped) = (rest.to_vec(), rest.to_vec());
+    for next in following.take(MOST_WRAPPED_LINES).take_while(|next| !next.is_empty()) {
+        if !(is_open(&wrapped) || wrapped.trim_ascii().is_empty() && next.starts_with(b"(\"")) {
+            break;
+        }
+        wrapped.extend(next);
+        if !is_open(&wrapped) {
+            quoted.clone_from(&wrapped);
+        }
     }
+    quoted.truncate(memchr::memmem::rfind(&quoted, b"\")").unwrap_or(quoted.len()));
+    let subject = Vec::from_iter(plain(skip(&quoted, b" \t:([<'\"")));
     (!hash.is_empty() || !subject.is_empty()).then_some(Mention {
         relation: Relation::Fixes,
         hash,
@@ -179,6 +202,9 @@ mod tests {
             ("Fixes: 1a2b3c4d5e6f (net: add\nthing)", hash, subject),
             ("Fixes: 1a2b3c4d5e6f\n(\"net: add thing\")", hash, subject),
             ("Fixes: 1a2b3c4d5e6f (\"net: add thing", hash, subject),
+            ("Fixes: 1a2b3c4d5e6f (\"net:\nadd\nthing()\") # v5.4+", hash, subject),
+            ("Fixes:\n  1a2b3c4d5e6f (\"net: add thing\")", hash, subject),
+            ("Fixes: https://example.org/c/1a2b3c4", "1a2b3c4", ""),
             ("Fixes: 1a2b3", "1a2b3", ""),
             ("Fixes: https://example.org/linux.git/commit/?id=1a2b3c4d5e6f", hash, ""),
             ("Fixes: https://example.org/bug/7 (\"net: add thing\")", "", subject),
@@ -207,6 +233,7 @@ mod tests {
         for prose in [
             "commit 1a2b3c4d5e6f (\"net: add thing\") made it so.",
             "commit 1a2b3c4d5e6f",
+            "commit 1a2b3c4d5e6f upstream is not wanted here.",
             "Upstream commit 1a2b3c4d5e6f added it.",
             "This fixes 1a2b3c4d5e6f.",
             "Fixes a leak.",

@@ -148,6 +148,11 @@ impl Store {
         found.ok_or_else(|| self.unknown_revision(&self.path.to_string_lossy(), revision))
     }
 
+    /// Whether its history is cut off.
+    pub fn is_shallow(&self) -> bool {
+        self.common().join("shallow").exists()
+    }
+
     /// The directory with its objects, which its linked work trees share.
     pub(crate) fn common(&self) -> PathBuf {
         let common = fs::read_to_string(self.path.join("commondir")).unwrap_or_default();

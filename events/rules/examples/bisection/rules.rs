@@ -113,6 +113,7 @@ fn history(world: &World) -> Vec<HistoryCommit> {
         commit: id(at),
         parents: world.parents[at].iter().filter_map(|it| (*it as u32).checked_sub(1)).collect(),
         touches: false,
+        forks_from: None,
         hint: if world.hinted.contains(&at) { Hint::Function } else { Hint::None },
     };
     (1..=COMMITS).map(listed).collect()

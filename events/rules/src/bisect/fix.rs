@@ -11,11 +11,12 @@ use crate::search::Direction;
 const MISS_AT_THE_NEWEST: f64 = 0.05;
 const MISS_AT_THE_OLDEST: f64 = 0.005;
 const NEVER_FIXED: f64 = 0.5;
+const NEVER_HAD: &str = "upstream never had the defect";
 
 pub(super) fn find(mut lab: Lab<'_, '_>, search: &FixSearch) -> Option<Bisection> {
     let (upstream, since) = (lab.tree.upstream.as_ref()?, &search.since);
     if search.is_own {
-        return missing_commit(lab, upstream, search);
+        return missing_commit(lab, upstream, search, NEVER_HAD);
     }
     let unmask = || Overlay {
         kind: OverlayKind::Revert,
@@ -32,12 +33,17 @@ pub(super) fn find(mut lab: Lab<'_, '_>, search: &FixSearch) -> Option<Bisection
         }
         // Without this check, a defect that needs the downstream tree would be "fixed" by the first
         // upstream commit tested.
-        (_, None) if lab.test(at(since), MISS_AT_THE_OLDEST)? != Verdict::Crashes => {
-            return missing_commit(lab, upstream, search);
+        (_, None) if lab.test(at(since), MISS_AT_THE_OLDEST)? == Verdict::Clean => {
+            return missing_commit(lab, upstream, search, NEVER_HAD);
         }
         _ => between(&mut lab, upstream, [since, &upstream.commit], Some(since), overlay.clone())?,
     };
-    Some(Bisection { overlay, ..lab.conclude(finding)? })
+    let bisection = Bisection { overlay, ..lab.conclude(finding)? };
+    // Where `since` cannot be tested, some later commit must show that upstream had the defect.
+    if !search.unmasking && bisection.experiments.iter().all(|it| it.verdict != Verdict::Crashes) {
+        return missing_commit(lab, upstream, search, "upstream was not seen to have the defect");
+    }
+    Some(bisection)
 }
 
 /// Upstream never had the defect, but may have a commit that the cause needs. Each commit is tried
@@ -46,8 +52,8 @@ fn missing_commit(
     mut lab: Lab<'_, '_>,
     upstream: &Pinned,
     search: &FixSearch,
+    never_had: &str,
 ) -> Option<Bisection> {
-    let never_had = "upstream never had the defect";
     let (tip, cause) = (&lab.tree.tip, lab.case.cause_commit());
     let Some(base) = search.merge_base.as_ref().filter(|base| **base != upstream.commit) else {
         return lab

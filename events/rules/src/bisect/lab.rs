@@ -15,6 +15,7 @@ use crate::{
 };
 
 const MOST_SUSPECTS: usize = 64;
+const MISS_AT_A_FORK: f64 = 0.05;
 /// How far down the fault's stack, and the object's, functions are taken as leads.
 const LEADS_OF_FAULT: usize = 3;
 const LEADS_OF_OBJECT: usize = 2;
@@ -197,6 +198,16 @@ impl<'o, 'a> Lab<'o, 'a> {
             Step::Found { at: 0, .. } => return Some(Answer::Outside),
             Step::Hidden(suspects) if suspects.contains(&0) => return Some(Answer::Outside),
             Step::Found { at, confidence } => {
+                if let (Direction::Cause, Some(parent)) = (direction, &history[at - 1].forks_from)
+                    && self.test(specimen(range.repo, parent, None), MISS_AT_A_FORK)?
+                        == Verdict::Crashes
+                {
+                    return Some(Answer::Inside(unknown(format!(
+                        "the defect is gone in {}, and came back with a branch from {}, which has it",
+                        range.start.short(),
+                        parent.short()
+                    ))));
+                }
                 let wanted =
                     LookUp { repo: range.repo.repo.clone(), commit: range.commit(at).clone() };
                 let commit = self.out.ask(wanted)?.0.clone();

@@ -20,6 +20,7 @@ fn history(rng: &mut StdRng, length: u32, hint: impl Fn(u32) -> Hint) -> Vec<His
             parents,
             touches: false,
             hint: hint(at),
+            forks_from: None,
         });
     }
     history

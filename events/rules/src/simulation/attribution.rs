@@ -130,3 +130,10 @@ fn as_many_revisions_are_tested_at_once_as_there_are_hosts_to_build_them() {
         assert_eq!(simulation.widest, sites as usize);
     }
 }
+
+#[test]
+fn a_cause_that_does_not_build_upstream_is_no_proof_that_upstream_lacks_the_defect() {
+    let world = World { cause: 0, fix: Some(80), broken: vec![FORK], ..World::default() };
+    let case = finished_case(&world, 1);
+    assert_eq!((fix(&case), case.fix_bisection.unwrap().overlay), (Some((80, vec![])), None));
+}

@@ -215,6 +215,7 @@ impl World {
                     parents: Vec::from_iter(at.checked_sub(1)),
                     touches: commit % 7 == 0,
                     hint: Hint::None,
+                    forks_from: None,
                 });
                 events.push(Event::HistoryListed { job, commits: listed.collect() });
                 HistoryListed::Listed { commits: range.len() as u32 }.into()

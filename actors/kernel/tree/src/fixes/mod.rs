@@ -78,7 +78,7 @@ impl Store {
             if !pair.is_in(Side::Upstream, fix)
                 || missing.contains_key(&fix)
                 || pair.copy(Side::Tree, fix)?.is_some()
-                || !pair.stands(Side::Upstream, fix)
+                || !pair.stands(Side::Upstream, fix, fix)
             {
                 continue;
             }

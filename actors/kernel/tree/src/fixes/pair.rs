@@ -127,11 +127,18 @@ impl<'a> Pair<'a> {
         Ok(Vec::from_iter(is_quoted.then_some(likeliest)))
     }
 
-    /// Whether the side has no later revert of the commit, or has reverted that in turn.
-    pub(super) fn stands(&self, side: Side, row: Row) -> bool {
+    /// Whether the side has no later revert of the commit, or has reverted that in turn. A revert may
+    /// name the `original` that the commit is a copy of.
+    pub(super) fn stands(&self, side: Side, row: Row, original: Row) -> bool {
         let (mut latest, mut stands) = (row, true);
         loop {
-            let links = self.names(latest).into_iter().flat_map(|name| self.index.links_to(name));
+            let more =
+                if latest == row && original != row { self.names(original) } else { Vec::new() };
+            let links = self
+                .names(latest)
+                .into_iter()
+                .chain(more)
+                .flat_map(|name| self.index.links_to(name));
             let reverts = links.filter(|it| {
                 it.relation == Relation::Reverts && it.from > latest && self.is_in(side, it.from)
             });
@@ -144,7 +151,7 @@ impl<'a> Pair<'a> {
     /// In the tree, one that was reverted does not count.
     pub(super) fn copy(&mut self, side: Side, row: Row) -> Result<Option<Row>> {
         let counts = |pair: &Self, it: Row| {
-            pair.is_in(side, it) && (side == Side::Upstream || pair.stands(side, it))
+            pair.is_in(side, it) && (side == Side::Upstream || pair.stands(side, it, row))
         };
         if counts(self, row) {
             return Ok(Some(row));
@@ -157,14 +164,15 @@ impl<'a> Pair<'a> {
         let may_be = |pair: &Self, it: Row| {
             let own = if side == Side::Tree { it } else { row };
             let mut origins =
-                pair.names(own).into_iter().skip(1).flat_map(|name| pair.index.named(name));
+                pair.names(own).into_iter().skip(1).flat_map(|name| pair.bearers(name));
             it != row
                 && pair.is_only_in(side, it)
                 && counts(pair, it)
                 && !origins.any(|it| pair.is_in(Side::Upstream, it))
         };
         for other in self.index.with_subject(self.index.subject(row)) {
-            if may_be(self, other) && self.is_adapted(row, other)? {
+            let (own, original) = if side == Side::Tree { (other, row) } else { (row, other) };
+            if may_be(self, other) && self.is_adapted(own, original)? {
                 return Ok(Some(other));
             }
         }
@@ -177,12 +185,25 @@ impl<'a> Pair<'a> {
         Ok(alike.into_iter().find(|it| may_be(self, *it)))
     }
 
-    /// A backport that was adapted keeps its subject, and either its author and date or a file.
-    fn is_adapted(&self, a: Row, b: Row) -> Result<bool> {
+    /// A backport that was adapted keeps its subject, and its author and date. A file in common will
+    /// do instead, unless upstream has another commit of that subject with the author and date.
+    fn is_adapted(&self, own: Row, original: Row) -> Result<bool> {
         let stamp = |row| {
             self.commit(row)
                 .map(|it| (it.author().email_bytes().to_owned(), it.author().when().seconds()))
         };
+        if self.plain_subject(own)? != self.plain_subject(original)? {
+            return Ok(false);
+        }
+        let others = self.index.with_subject(self.index.subject(own)).into_iter();
+        for other in [original]
+            .into_iter()
+            .chain(others.filter(|it| *it != own && self.is_in(Side::Upstream, *it)))
+        {
+            if stamp(other)? == stamp(own)? {
+                return Ok(other == original);
+            }
+        }
         let paths = |row| {
             self.store.read(&[
                 "diff-tree",
@@ -192,12 +213,8 @@ impl<'a> Pair<'a> {
                 &self.index.hash(row).to_string(),
             ])
         };
-        let share_a_file = || {
-            let own = paths(a)?;
-            paths(b).map(|other| other.lines().any(|path| own.lines().any(|it| it == path)))
-        };
-        Ok(self.plain_subject(a)? == self.plain_subject(b)?
-            && (stamp(a)? == stamp(b)? || share_a_file()?))
+        let own = paths(own)?;
+        Ok(paths(original)?.lines().any(|path| own.lines().any(|it| it == path)))
     }
 
     /// Makes the patch ids of `rows`, and at first of the tree's unmarked commits.

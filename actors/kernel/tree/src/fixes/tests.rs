@@ -111,3 +111,43 @@ fn the_index_follows_merges_growth_and_rebases_and_outlives_damage() {
         assert_eq!(missing(&sample, rebased), [rebased]);
     }
 }
+
+#[test]
+fn a_revert_counts_however_it_names_the_fix() {
+    let sample = Sample::new();
+    let cause = sample.commit("cause", &[]);
+    let upstream = fix(&sample, "mend", cause);
+    for (backport, revert) in [
+        (
+            format!("port\n\ncommit {upstream} upstream."),
+            format!("{} which is\ncommit {upstream} upstream", "a".repeat(40)),
+        ),
+        ("reworded".into(), upstream.to_string()),
+    ] {
+        sample.git(&["checkout", "-q", "--detach", &cause.to_string()]);
+        sample.commit(&backport, &[("mend", "mend")]);
+        assert_eq!(missing(&sample, upstream), []);
+        sample.commit(&format!("undo\n\nThis reverts commit {revert}."), &[("mend", "")]);
+        assert_eq!(missing(&sample, upstream), [upstream], "{revert}");
+    }
+}
+
+#[test]
+fn a_backport_is_of_one_commit_though_two_have_its_subject_and_file() {
+    let sample = Sample::new();
+    let cause = sample.commit("cause", &[]);
+    let marked = |digit: &str| {
+        format!("fix a leak\n\ncommit {} upstream.\n\nFixes: {cause}", digit.repeat(40))
+    };
+    let first = sample.commit(&marked("1"), &[("a", "1")]);
+    sample.commit(&marked("2"), &[("a", "2")]);
+    sample.git(&["commit", "-q", "--amend", "--no-edit", "--date=2030-01-01"]);
+    let upstream = sample.head();
+    for message in [marked("1"), "fix a leak".into()] {
+        sample.git(&["checkout", "-q", "--detach", &cause.to_string()]);
+        sample.commit("own", &[]);
+        sample.git(&["cherry-pick", &first.to_string()]);
+        sample.git(&["commit", "-q", "--amend", "-m", &message]);
+        assert_eq!(missing(&sample, upstream), [upstream], "{message}");
+    }
+}
