@@ -71,6 +71,7 @@ impl<'a> Bisector<'a> {
             pending,
             costs: COSTS,
             outside: GOOD_END_FAILS,
+            trusts_hints: false,
         };
         Self { search, runs: 0, others: 0, tester: Tester { store, cancel, command, commits } }
     }

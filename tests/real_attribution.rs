@@ -4,8 +4,8 @@ use abaci_demo::{Generated, Scenario};
 use serde_json::{Value, json};
 
 use crate::{
-    real_kernel::{generate, home},
-    support::{Home, skip},
+    real_kernel::{generate, slow_home},
+    support::Home,
 };
 
 struct Loom {
@@ -62,10 +62,7 @@ fn has_note(bug: &Value, start: &str) -> bool {
 
 #[test]
 fn real_kernel_histories_that_mislead_give_the_right_causes_and_fixes() {
-    if std::env::var_os("ABACI_TEST_SLOW").is_none() {
-        return skip("it builds some 30 kernels; set ABACI_TEST_SLOW=1 to run it");
-    }
-    let Some((home, _cores)) = home() else { return };
+    let Some((home, _cores)) = slow_home() else { return };
     let loom = Loom::new(home);
 
     let race = "step(START); if (!fork()) return step(TIE); usleep(__builtin_ia32_rdtsc() % 997 * 150); step(CUT); wait(0);";

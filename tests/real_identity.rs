@@ -151,8 +151,11 @@ fn real_kernel_defects_are_told_apart_by_rules_and_then_by_experiment() {
     git(&tree, &["revert", "--no-edit", "HEAD"]);
     let revert = git(&tree, &["rev-parse", "HEAD"]);
     let returned = depot.submit("close stops", "close stops", &revert);
-    assert_eq!(json!([returned["regression_of"], returned["cause"]]), json!([first["id"], revert]));
-    assert_eq!(rules(&returned), ["own_code", "regression", "damage"]);
+    assert_eq!(
+        json!([returned["regression_of"], returned["cause"], returned["fix"]["commit"]]),
+        json!([first["id"], revert, fix])
+    );
+    assert_eq!(rules(&returned), ["fix_ready", "own_code", "regression", "damage"]);
 
     // A reproducer that gives another crash files that one as a bug of its own.
     home.write("repro.c", program("turn inspect"));

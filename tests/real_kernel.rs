@@ -32,6 +32,15 @@ pub fn home() -> Option<(Home, MutexGuard<'static, ()>)> {
     Some((home, CORES.lock().unwrap_or_else(PoisonError::into_inner)))
 }
 
+/// For a test that would take the whole suite past 45 minutes on two cores.
+pub fn slow_home() -> Option<(Home, MutexGuard<'static, ()>)> {
+    if std::env::var_os("ABACI_TEST_SLOW").is_none() {
+        skip("it builds dozens of kernels; set ABACI_TEST_SLOW=1 to run it");
+        return None;
+    }
+    home()
+}
+
 pub fn generate(scenario: &Scenario) -> Generated {
     abaci_demo::generate(
         scenario,
@@ -142,7 +151,7 @@ fn the_demo_survives_sigkill_and_its_log_alone_holds_the_answers() {
 
 #[test]
 fn a_driver_with_text_commands_goes_the_same_way() {
-    let Some((home, _cores)) = home() else { return };
+    let Some((home, _cores)) = slow_home() else { return };
     let driver = ("drivers/misc/turnstile.c", include_str!("turnstile/turnstile.c"));
     let scenario = Scenario::parse(include_str!("turnstile/scenario.toml"), &[driver]).unwrap();
     let planted = generate(&scenario);

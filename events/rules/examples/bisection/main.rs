@@ -99,4 +99,14 @@ mod tests {
             assert!(score.right > 0.9 && score.wrong == 0.0, "{score:?}");
         }
     }
+
+    /// With these seeds, a hinted commit's parent has the defect and passes its first runs.
+    #[test]
+    fn a_hinted_commit_that_no_revert_bears_out_is_not_the_answer() {
+        let setting = Setting { rate: 0.2, hints: Hints::Wrong, is_rough: false };
+        for seed in [59, 68, 124, 210, 475] {
+            let mut world = World::new(setting, seed);
+            assert_eq!(rules::abaci(&mut world), [world.cause], "{seed}");
+        }
+    }
 }

@@ -27,8 +27,14 @@ type Result = (Finding, Option<CommitId>);
 /// Where triage's judgement of the other crashes met leaves the answer in doubt, the runs are read
 /// another way, and a revert at the tip decides between the readings.
 pub(super) fn find(mut lab: Lab<'_, '_>) -> Option<Bisection> {
-    let usual = search(&mut lab)?;
-    let revert = revert(&mut lab, &usual.0)?;
+    let mut usual = search(&mut lab)?;
+    let mut revert = revert(&mut lab, &usual.0)?;
+    // A hint spares runs on the answer's parent, which is safe only if a revert bears it out.
+    if matches!(usual.0, Finding::Commit { .. }) && revert != Some(Verdict::Clean) {
+        lab.trusts_hints = false;
+        usual = search(&mut lab)?;
+        revert = self::revert(&mut lab, &usual.0)?;
+    }
     let has = |is: fn(&BatchEnd) -> bool| lab.case.notebook.ends().any(is);
     let mut best = (usual, revert);
     if revert == Some(Verdict::Crashes) && has(|it| matches!(it, BatchEnd::Resembled { .. })) {

@@ -25,6 +25,8 @@ pub(super) struct Lab<'o, 'a> {
     pub(super) case: &'a Case,
     pub(super) tree: &'a Tree,
     pub(super) reading: Reading,
+    /// Of a cause, which a revert can bear out.
+    pub(super) trusts_hints: bool,
     reproducer: &'a Reproducer,
     leads: Leads,
     /// The pages that the answer rests on.
@@ -105,7 +107,8 @@ impl<'o, 'a> Lab<'o, 'a> {
             names.dedup();
         }
         let (leads, reading) = (Leads { functions, files, sources }, Reading::Usual);
-        Some(Self { out, case, tree, reading, reproducer, leads, consulted: Vec::new() })
+        let consulted = Vec::new();
+        Some(Self { out, case, tree, reading, trusts_hints: true, reproducer, leads, consulted })
     }
 
     /// The inner error says that the range is too long.
@@ -179,17 +182,10 @@ impl<'o, 'a> Lab<'o, 'a> {
             })
             .collect();
         let (history, measured, costs) = (range.history, self.reproducer.tally, self.costs());
-        let (suspects, why) = match (Search {
-            history,
-            direction,
-            measured,
-            tried,
-            pending,
-            costs,
-            outside,
-        })
-        .step()
-        {
+        let trusts_hints = self.trusts_hints && direction == Direction::Cause;
+        let search =
+            Search { history, direction, measured, tried, pending, costs, outside, trusts_hints };
+        let (suspects, why) = match search.step() {
             Step::Wait => return None,
             Step::Run { at, runs } => {
                 return self

@@ -17,11 +17,16 @@ const SHARES: [(Hint, f64); 5] = [
 pub(super) struct Graph<'a> {
     history: &'a [HistoryCommit],
     direction: Direction,
+    has_hints: bool,
 }
 
 impl<'a> Graph<'a> {
     pub(super) fn of(history: &'a [HistoryCommit], direction: Direction) -> Self {
-        Self { history, direction }
+        Self { history, direction, has_hints: true }
+    }
+
+    pub(super) fn without_hints(self) -> Self {
+        Self { has_hints: false, ..self }
     }
 
     pub(super) fn last(&self) -> Position {
@@ -57,6 +62,7 @@ impl<'a> Graph<'a> {
 
     pub(super) fn prior(&self, outside: f64) -> Vec<f64> {
         let hint = |it: &HistoryCommit| match it.hint {
+            _ if !self.has_hints => Hint::None,
             Hint::None if it.touches => Hint::Target,
             hint => hint,
         };

@@ -66,6 +66,8 @@ pub struct Search<'a> {
     pub costs: Costs,
     /// The chance of answer 0 before any run.
     pub outside: f64,
+    /// If not, hints only lead the way, and an answer must be as sure without them.
+    pub trusts_hints: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,7 +91,15 @@ pub enum Step {
 
 impl Search<'_> {
     pub fn step(&self) -> Step {
-        let graph = Graph::of(self.history, self.direction);
+        match self.step_from(Graph::of(self.history, self.direction)) {
+            Step::Found { .. } if !self.trusts_hints => {
+                self.step_from(Graph::of(self.history, self.direction).without_hints())
+            }
+            step => step,
+        }
+    }
+
+    fn step_from(&self, graph: Graph<'_>) -> Step {
         let belief = Belief::of(self, &graph);
         let step = match belief.settled() {
             Some(group) => self.confirm(&graph, &belief, group),

@@ -29,7 +29,7 @@ fn history(rng: &mut StdRng, length: u32, hint: impl Fn(u32) -> Hint) -> Vec<His
 fn search(history: &[HistoryCommit], direction: Direction) -> Search<'_> {
     let (measured, costs) = (Tally { runs: 10, crashes: 10 }, Costs { build: 20, start: 5 });
     let (tried, pending) = Default::default();
-    Search { history, direction, measured, tried, pending, costs, outside: 0.1 }
+    Search { history, direction, measured, tried, pending, costs, outside: 0.1, trusts_hints: true }
 }
 
 /// Runs it to its end with so many workers, and counts the rounds. `fails` is told whether the
