@@ -35,7 +35,7 @@ pub fn home() -> Option<(Home, MutexGuard<'static, ()>)> {
 /// For a test that would take the whole suite past 45 minutes on two cores.
 pub fn slow_home() -> Option<(Home, MutexGuard<'static, ()>)> {
     if std::env::var_os("ABACI_TEST_SLOW").is_none() {
-        skip("it builds dozens of kernels; set ABACI_TEST_SLOW=1 to run it");
+        skip("it is slow; set ABACI_TEST_SLOW=1 to run it");
         return None;
     }
     home()

@@ -8,7 +8,7 @@ use abaci_tree::{Arch, process::Cancel};
 use serde_json::{Value, json};
 
 use crate::{
-    real_kernel::{generate, home, kept},
+    real_kernel::{generate, home, kept, slow_home},
     support::{Home, git, skip},
 };
 
@@ -88,7 +88,7 @@ fn first_slice(home: &Home, task: &Value) -> Value {
 
 #[test]
 fn real_kernel_on_arm64_a_modules_race_and_failed_allocation_are_found_and_reproduced() {
-    let Some((home, _cores)) = home() else { return };
+    let Some((home, _cores)) = slow_home() else { return };
     if Arch::Arm64.gcc().locate().and(Arch::Arm64.qemu().locate()).is_err() {
         return skip("it needs a compiler and QEMU for arm64, which deploy/run-tests installs");
     }
