@@ -136,6 +136,7 @@ fn real_kernel_defects_are_told_apart_by_rules_and_then_by_experiment() {
         json!([stack[own - 1]["function"], stack[own]["function"]]),
         json!(["list_add", "depot_shelve"])
     );
+    assert!(stack.iter().filter_map(|it| it["file"].as_str()).all(|it| !it.starts_with('/')));
     assert_eq!(shelved["guilty_file"], "drivers/misc/depot.c");
 
     // No rule can see that these are one defect. Their fix shows it.

@@ -9,7 +9,7 @@ use std::{
     rc::Rc,
 };
 
-use gimli::{EndianRcSlice, LittleEndian};
+use gimli::{EndianRcSlice, LittleEndian, Reader as _};
 use object::{
     Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, RelocationKind, RelocationTarget,
     SectionIndex, SectionKind, SymbolKind,
@@ -41,8 +41,8 @@ struct Binary {
 pub struct Symbols {
     /// By the module's name. The kernel has none.
     binaries: HashMap<Option<String>, Binary>,
-    /// Where the source was when it was compiled.
-    root: PathBuf,
+    /// Where the source was when it was compiled, and where the generated files were.
+    roots: [PathBuf; 2],
 }
 
 impl Symbols {
@@ -55,9 +55,13 @@ impl Symbols {
         }
         let binary = Binary::of(&elf).map_err(io::Error::other)?;
         let start = binary.functions.get("start_kernel").and_then(|it| it.first());
-        if let Some((_, main)) = start.and_then(|it| binary.places(it.address).pop()) {
-            self.root =
-                Path::new(&main.file).ancestors().nth(2).map(Into::into).unwrap_or_default();
+        if let Some(start) = start
+            && let Some((_, main)) = binary.places(start.address).pop()
+        {
+            let unit = binary.dwarf.find_dwarf_and_unit(start.address).skip_all_loads();
+            let objects = unit.and_then(|it| Some(plain(&it.comp_dir.as_ref()?.to_string().ok()?)));
+            let source = Path::new(&main.file).ancestors().nth(2).map(PathBuf::from);
+            self.roots = [source, objects.map(PathBuf::from)].map(Option::unwrap_or_default);
         }
         self.binaries.insert(module.map(|name| name.replace('-', "_")), binary);
         Ok(())
@@ -96,7 +100,9 @@ impl Symbols {
             binary.places(function.address.wrapping_add(u64::from(offset) - u64::from(!is_exact)));
         for (_, place) in &mut places {
             let file = Path::new(&place.file);
-            place.file = file.strip_prefix(&self.root).unwrap_or(file).display().to_string();
+            let within = self.roots.iter().filter_map(|root| file.strip_prefix(root).ok());
+            let shortest = within.min_by_key(|it| it.as_os_str().len());
+            place.file = shortest.unwrap_or(file).display().to_string();
         }
         let (_, own) = places.pop()?;
         let (lead, rest) = (&found["lead"], &found["rest"]);
