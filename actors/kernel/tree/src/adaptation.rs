@@ -12,6 +12,7 @@ use serde::Deserialize;
 use crate::{
     Error, Hash, Result, Store,
     process::{Cancel, run},
+    store::digest,
 };
 
 /// A `[[build]]` table of the settings. It holds for the commits that meet all its conditions.
@@ -140,11 +141,6 @@ fn read_patch(path: &Path) -> Result<Vec<u8>> {
     Ok(if is_converted { text.into_bytes() } else { bytes })
 }
 
-fn digest(bytes: &[u8]) -> String {
-    Hash::hash_object(git2::ObjectType::Blob, bytes)
-        .map_or(String::new(), |hash| format!("{:.12}", hash.to_string()))
-}
-
 impl Adaptation {
     pub(crate) fn path(&self) -> OsString {
         let usual = std::env::var_os("PATH").unwrap_or_default();
@@ -158,7 +154,7 @@ impl Adaptation {
         if is_usual {
             String::new()
         } else {
-            format!("-{}", digest(format!("{:?} {:?}", self.paths, self.make).as_bytes()))
+            format!("-{:.12}", digest(format!("{:?} {:?}", self.paths, self.make).as_bytes()))
         }
     }
 
@@ -183,7 +179,7 @@ impl Adaptation {
                 self.make.join(" ")
             );
         }
-        text.extend(self.patches.iter().map(|patch| format!("; build fix {}", digest(patch))));
+        text.extend(self.patches.iter().map(|patch| format!("; build fix {:.12}", digest(patch))));
         Ok(text)
     }
 }

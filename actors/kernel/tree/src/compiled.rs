@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{Slot, kernel_config::settings};
+use crate::{Slot, files::walk, kernel_config::settings};
 
 /// The options that find defects, each with a flag that shows it in a file's command.
 pub(crate) const DETECTORS: [(&str, Option<&str>); 9] = [
@@ -32,17 +32,13 @@ pub struct BlindSpot {
 }
 
 /// The saved commands of the objects under `directory`.
-fn commands(directory: PathBuf) -> Vec<PathBuf> {
-    let (mut directories, mut found) = (vec![directory], Vec::new());
-    while let Some(directory) = directories.pop() {
-        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                directories.push(entry.path());
-            } else if entry.file_name().as_encoded_bytes().ends_with(b".cmd") {
-                found.push(entry.path());
-            }
+fn commands(directory: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    walk(directory, |entry| {
+        if entry.file_name().as_encoded_bytes().ends_with(b".cmd") {
+            found.push(entry.path());
         }
-    }
+    });
     found
 }
 
@@ -74,7 +70,7 @@ pub(crate) fn blind_spots(
     for path in paths {
         let saved = match path.strip_suffix(".c").map(crate::files::split) {
             Some((directory, stem)) => vec![objects.join(directory).join(format!(".{stem}.o.cmd"))],
-            None => commands(objects.join(path)),
+            None => commands(&objects.join(path)),
         };
         for command in
             saved.iter().filter_map(|it| BufReader::new(File::open(it).ok()?).lines().next()?.ok())
@@ -104,9 +100,7 @@ impl Slot<'_> {
     pub fn sources(&self) -> String {
         let (source, mut words) =
             (self.source.to_string_lossy(), rustc_hash::FxHashSet::<String>::default());
-        for text in
-            commands(self.objects.clone()).iter().filter_map(|it| fs::read_to_string(it).ok())
-        {
+        for text in commands(&self.objects).iter().filter_map(|it| fs::read_to_string(it).ok()) {
             for word in text.split_ascii_whitespace().filter(|it| it.starts_with(['/', '.'])) {
                 if !words.contains(word) {
                     words.insert(word.into());

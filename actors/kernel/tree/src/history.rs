@@ -61,6 +61,11 @@ impl Store {
         self.read(&[&options[..], &[&format!("-U{context}"), &commit.to_string()]].concat())
     }
 
+    /// The files that it changes, one a line.
+    pub(crate) fn changed_files(&self, commit: Hash) -> Result<String> {
+        self.read(&["diff-tree", "-r", "--no-commit-id", "--name-only", &commit.to_string()])
+    }
+
     /// The one commit that starts with these hex digits.
     pub(crate) fn named(&self, digits: &[u8]) -> Result<Option<Hash>> {
         let name = format!("{}^{{commit}}", String::from_utf8_lossy(digits));

@@ -7,11 +7,11 @@ use std::{
 };
 
 use crate::{
-    BrokenStep, Error, Hash, Result, Source, Wanted,
+    BrokenStep, Error, Result, Source, Wanted,
     files::split,
     kbuild::{self, Kbuild, Stop, write},
     process::{Cancel, run},
-    store::lock,
+    store::{digest, lock},
 };
 
 /// What a build inside the tree leaves there, and what would shadow ours.
@@ -34,8 +34,7 @@ impl Prepared {
     /// `tree` is only read. It needs no git or `.config`, and may have been built in.
     pub fn new(tree: &Path, cache: &Path, wanted: &Wanted<'_>, cancel: &Cancel) -> Result<Self> {
         let tree = fs::canonicalize(tree).map_err(Error::file(tree))?;
-        let name = Hash::hash_object(git2::ObjectType::Blob, tree.as_os_str().as_encoded_bytes());
-        let name = name.map(|hash| hash.to_string()).unwrap_or_default();
+        let name = digest(tree.as_os_str().as_encoded_bytes());
         let directory =
             kbuild::directory(cache, &format!("prepared/{name:.12}{}", wanted.platform.suffix()))?;
         let _lock = lock(&directory.join("lock"), cancel)?;

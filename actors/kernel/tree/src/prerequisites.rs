@@ -166,13 +166,7 @@ impl Backport<'_> {
         let mut names = Vec::from_iter(names);
         names.dedup();
         let (mut found, parent) = (Vec::new(), format!("{}^", self.fix));
-        let changed = self.store.read(&[
-            "diff-tree",
-            "-r",
-            "--no-commit-id",
-            "--name-only",
-            &self.fix.to_string(),
-        ])?;
+        let changed = self.store.changed_files(self.fix)?;
         let mut places = Vec::from_iter(
             changed.lines().map(|file| crate::files::split(file).0).filter(|it| !it.is_empty()),
         );

@@ -9,11 +9,11 @@ use std::{
 
 use crate::{
     BlindSpot, Broken, BrokenStep, Dropped, Error, Hash, Result, Store, Wanted, compiled,
-    files::is_under,
+    files::{is_under, walk},
     kbuild::{self, Kbuild, Stop, write},
     kernel_config::settings,
     process::run,
-    store::lock,
+    store::{digest, lock},
     tools,
 };
 
@@ -44,9 +44,7 @@ impl<'a> Slot<'a> {
         kbuild::directory(cache, "slot/source")?;
         let directory = kbuild::directory(cache, "slot")?;
         let _lock = lock(&directory.join("lock"), &store.cancel)?;
-        let base =
-            wanted.base.map(|base| Hash::hash_object(git2::ObjectType::Blob, base.as_bytes()));
-        let name = base.and_then(|hash| hash.ok()).map_or("small".into(), |hash| hash.to_string());
+        let name = wanted.base.map_or("small".into(), |base| digest(base.as_bytes()));
         let objects = directory.join(format!(
             "objects-{name:.12}{}{}",
             wanted.platform.suffix(),
@@ -238,16 +236,10 @@ fn lacks(source: &Path, objects: &Path, paths: &[String]) -> bool {
 /// make would take for finished: its last writes, and targets newer than their saved command.
 fn discard_suspects(objects: &Path, began: SystemTime) {
     let modified = |path: &Path| path.symlink_metadata().and_then(|file| file.modified()).ok();
-    let (mut directories, mut written) = (vec![objects.to_owned()], Vec::new());
-    while let Some(directory) = directories.pop() {
-        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                directories.push(entry.path());
-            } else if let Some(time) = modified(&entry.path()).filter(|time| *time >= began) {
-                written.push((time, entry));
-            }
-        }
-    }
+    let recent =
+        |entry: fs::DirEntry| Some((modified(&entry.path()).filter(|time| *time >= began)?, entry));
+    let mut written = Vec::new();
+    walk(objects, |entry| written.extend(recent(entry)));
     let last = written.iter().map(|(time, _)| *time).max().unwrap_or(began);
     for (time, entry) in written {
         let command = entry.path().with_file_name(format!(".{}.cmd", entry.file_name().display()));

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use crate::{Error, Hash, Result, Store};
+use crate::{Error, Hash, Result, Store, store::digest};
 
 /// What a build inside the tree leaves there.
 const BUILT: [&str; 10] = [
@@ -33,9 +33,7 @@ impl Store {
             ));
         }
         let _lock = self.lock()?;
-        let name = Hash::hash_object(git2::ObjectType::Blob, directory.as_bytes());
-        let index =
-            self.path.join(format!("index-{}", name.map_err(|it| self.damaged(it.message()))?));
+        let index = self.path.join(format!("index-{}", digest(directory.as_bytes())));
         let _ = fs::remove_file(index.with_extension("lock"));
         let git = |arguments: &[&str]| {
             let mut git = self.git();

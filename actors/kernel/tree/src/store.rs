@@ -59,6 +59,11 @@ pub fn lock(path: &Path, cancel: &Cancel) -> Result<File> {
     }
 }
 
+/// Forty hex digits that name something in the cache.
+pub(crate) fn digest(bytes: &[u8]) -> String {
+    Hash::hash_object(git2::ObjectType::Blob, bytes).map(|it| it.to_string()).unwrap_or_default()
+}
+
 /// Git with the user's configuration, which reaching their repositories may need.
 pub(crate) fn users_git() -> Command {
     let mut git = Command::new("git");

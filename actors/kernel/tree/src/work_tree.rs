@@ -1,10 +1,10 @@
 //! A checkout of a user's repository that leaves theirs as it is.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path};
 
 use tempfile::TempDir;
 
-use crate::{Error, Hash, Result, Store, process::run, store::users_git};
+use crate::{Error, Hash, Result, Store, store::users_git};
 
 /// It is a repository of its own that borrows the objects, and is removed when this is dropped.
 pub struct WorkTree<'a> {
@@ -20,7 +20,7 @@ impl<'a> WorkTree<'a> {
         let tree = Self { store, directory: directory.map_err(Error::file(&parent))? };
         let mut git = users_git();
         git.args(["clone", "--quiet", "--shared", "--no-checkout", "--template=", "--"]);
-        tree.require(git.arg(&store.path).arg(tree.path()))?;
+        store.require(git.arg(&store.path).arg(tree.path()))?;
         Ok(tree)
     }
 
@@ -32,11 +32,7 @@ impl<'a> WorkTree<'a> {
     pub fn check_out(&self, commit: Hash) -> Result<()> {
         let mut git = users_git();
         git.current_dir(self.path()).args(["-c", "core.hooksPath=/dev/null"]);
-        self.require(git.args(["checkout", "--quiet", "--force", "--detach", &commit.to_string()]))
-    }
-
-    fn require(&self, git: &mut Command) -> Result<()> {
-        let output = run(git, b"", &self.store.cancel)?;
-        if output.status.success() { Ok(()) } else { Err(self.store.damaged(output.complaint())) }
+        git.args(["checkout", "--quiet", "--force", "--detach", &commit.to_string()]);
+        self.store.require(&mut git).map(drop)
     }
 }

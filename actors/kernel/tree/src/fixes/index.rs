@@ -20,6 +20,7 @@ use crate::{
     lock,
     message::{self, Relation},
     process::Group,
+    store,
 };
 
 /// A change to the files or to how messages are read takes a new name, and so builds a new index.
@@ -115,12 +116,8 @@ impl Index {
         // Deepening a shallow clone gives parents to commits that had none.
         let common = store.common();
         let shallow = fs::read(common.join("shallow")).unwrap_or_default();
-        let name = Hash::hash_object(
-            git2::ObjectType::Blob,
-            &[common.as_os_str().as_encoded_bytes(), &shallow].concat(),
-        );
-        let name = name.map_err(|error| store.damaged(error.message()))?.to_string();
-        let directory = store.cache.join(DIRECTORY).join(&name[..16]);
+        let name = store::digest(&[common.as_os_str().as_encoded_bytes(), &shallow].concat());
+        let directory = store.cache.join(DIRECTORY).join(format!("{name:.16}"));
         fs::create_dir_all(&directory).map_err(Error::file(&directory))?;
         let _lock = lock(&directory.join("lock"), &store.cancel)?;
 

@@ -204,15 +204,7 @@ impl<'a> Pair<'a> {
                 return Ok(other == original);
             }
         }
-        let paths = |row| {
-            self.store.read(&[
-                "diff-tree",
-                "-r",
-                "--no-commit-id",
-                "--name-only",
-                &self.index.hash(row).to_string(),
-            ])
-        };
+        let paths = |row| self.store.changed_files(self.index.hash(row));
         let own = paths(own)?;
         Ok(paths(original)?.lines().any(|path| own.lines().any(|it| it == path)))
     }
