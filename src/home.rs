@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use abaci_actors::{Host, Model, Webhook};
+use abaci_actors::{Host, Model, ModelSettings, Webhook};
 use abaci_events::{
     Artifact, BugId, Event, GuestWishes, Origin, Sealed, Source, Subject, TaskId, UserId,
 };
@@ -42,7 +42,7 @@ pub struct Options {
     /// Also post each card here, as JSON
     #[arg(long, global = true, env = "ABACI_WEBHOOK", hide_env_values = true, value_name = "URL")]
     webhook: Option<String>,
-    /// Trees by name, the model, syzkaller, guests and old builds [default: settings.toml in the home]
+    /// Trees by name, the model, syzkaller, guests, old builds and repair [default: settings.toml in the home]
     #[arg(long, global = true, env = "ABACI_SETTINGS", value_name = "FILE")]
     settings: Option<PathBuf>,
     /// A built syzkaller checkout [default: the one whose syz-manager is on the path]
@@ -106,6 +106,10 @@ impl Home {
         self.root.join("results")
     }
 
+    pub fn patterns(&self) -> PathBuf {
+        self.root.join("patterns")
+    }
+
     pub fn has_own_server(&self) -> bool {
         self.nats.is_none()
     }
@@ -116,12 +120,20 @@ impl Home {
             self.webhook.as_deref().map(Webhook::at).transpose().map_err(Error::of_flag)?;
         let usual = Some(self.root.join("settings.toml")).filter(|file| file.exists());
         let settings = self.settings.clone().or(usual).map(|file| Settings::read(&file));
-        let Settings { trees, mut model, syzkaller, guests, build_rules } =
+        let Settings { trees, mut model, syzkaller, guests, build_rules, repair } =
             settings.transpose()?.unwrap_or_default();
         model.url = self.model_url.clone().or(model.url);
         model.name = self.model.clone().or(model.name);
-        host.model =
-            Model::new(model, std::env::var("ABACI_MODEL_KEY").ok()).map_err(Error::of_flag)?;
+        model.key_variable.get_or_insert("ABACI_MODEL_KEY".into());
+        let with_key = |model: ModelSettings| {
+            let key = model.key_variable.as_ref().and_then(|name| std::env::var(name).ok());
+            Model::new(model, key).map_err(Error::of_flag)
+        };
+        host.model = with_key(model)?;
+        for reviewer in &repair.reviewers {
+            host.reviewers.extend(with_key(reviewer.clone())?);
+        }
+        (host.repair, host.patterns) = (repair, self.patterns());
         host.syzkaller = match self.syzkaller.as_ref().or(syzkaller.path.as_ref()) {
             Some(root) => Some(Installation::at(root).map_err(Error::of_flag)?),
             None => Installation::on_path(),

@@ -3,6 +3,7 @@
 mod bisector;
 mod commands;
 mod correction;
+mod errand;
 mod error;
 mod follow;
 mod home;
@@ -44,6 +45,12 @@ enum Command {
     Demo(demo::Demo),
     /// Analyse a crash that was found elsewhere
     Submit(submit::Submit),
+    /// Try again to fix a bug, with the model that is set now
+    Repair(repair::Repair),
+    /// Put patches of your own through the three stages of verification
+    TestPatch(test_patch::TestPatch),
+    /// Open the pull request for a bug's patch
+    Approve(approve::Approve),
     /// Go on with a task that was interrupted
     Resume(resume::Resume),
     /// End a task for good
@@ -74,6 +81,13 @@ enum Command {
     Bisect(bisect::Bisect),
     /// List upstream's fixes of a commit, or all that a tree is missing
     Fixes(fixes::Fixes),
+    /// Print the functions that a crash is about, and what they need
+    Context(context::Context),
+    /// Build or search the library of accepted fixes
+    #[command(subcommand)]
+    Patterns(patterns::Patterns),
+    /// Measure how well the model repairs ten planted defects
+    Score(score::Score),
     /// Say what is missing on this host, and the cure
     Doctor,
 }
@@ -101,6 +115,12 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
         Command::Fixed(command) => command.run(home).await,
         Command::Bisect(command) => command.run(home).await,
         Command::Fixes(command) => command.run(home),
+        Command::Repair(command) => command.run(home).await,
+        Command::TestPatch(command) => command.run(home).await,
+        Command::Approve(command) => command.run(home).await,
+        Command::Context(command) => command.run(home),
+        Command::Patterns(command) => command.run(home),
+        Command::Score(command) => command.run(home).await,
         Command::Doctor => doctor::run(home).await,
     }
 }

@@ -43,6 +43,10 @@ impl Progress {
             Some(Event::BugSplit { bug, split }) => {
                 format!("Bug {} is split from {bug}: {}", split.into, split.judgement.reason)
             }
+            Some(Event::PatchTried { bug, attempt }) => match attempt.failures().next() {
+                Some(check) => format!("Bug {bug}, {}: {check}", attempt.name),
+                None => return,
+            },
             Some(Event::BugUnreproduced { bug, reason }) => {
                 format!("Bug {bug} has no reproducer: {reason}")
             }
@@ -122,6 +126,11 @@ fn activity(work: &Work) -> String {
         Work::Survey(_) => "fuzz (proving coverage)".into(),
         Work::Refine(_) => "fuzz (trying the model's descriptions)".into(),
         Work::SyzkallerSlice(_) => "fuzz (syzkaller)".into(),
+        Work::Inspect(_) => "build (static checks)".into(),
+        Work::WritePatch(_) => "repair (asking the model)".into(),
+        Work::RecordBaseline(_) => "repair (recording programs)".into(),
+        Work::Verify(_) => "repair (reproducer)".into(),
+        Work::Regress(_) => "repair (regression)".into(),
         other => other.stage().name().into(),
     }
 }

@@ -1,14 +1,14 @@
-//! The operator's settings file: trees by name, the model, syzkaller, guests and old builds.
+//! The operator's settings file: trees by name, the model, syzkaller, guests, old builds and repair.
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
-use abaci_actors::ModelSettings;
+use abaci_actors::{ModelSettings, RepairSettings, TreeSettings};
 use abaci_events::Arch;
-use abaci_rules::sentence::NamedTree;
-use abaci_tree::BuildRule;
+use abaci_rules::sentence::{self, NamedTree};
+use abaci_tree::{Author, BuildRule};
 use serde::Deserialize;
 
 use crate::{
@@ -28,6 +28,7 @@ pub struct Settings {
     pub guests: Guests,
     #[serde(rename = "build")]
     pub build_rules: Vec<BuildRule>,
+    pub repair: RepairSettings,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,13 +87,25 @@ impl Settings {
                 }
             }
         }
-        let Guests { count, cpus, memory_mb, .. } = settings.guests;
-        for (name, value, range) in
-            [("count", count, GUESTS), ("cpus", cpus, CPUS), ("memory_mb", memory_mb, MEMORY_MB)]
-        {
-            if value.is_some_and(|value| !range.contains(&value.into())) {
+        for tree in &mut settings.repair.trees {
+            resolve(tree, &settings.trees, &beside).map_err(wrong)?;
+        }
+        let (Guests { count, cpus, memory_mb, .. }, repair) = (&settings.guests, &settings.repair);
+        if repair.reviewers.iter().any(|it| it.url.is_none()) {
+            return Err(wrong("a [[repair.reviewer]] has no url".into()));
+        }
+        let signed = |value: u64| Some(value.try_into().unwrap_or(i64::MAX));
+        for (name, value, range) in [
+            ("guests.count", count.map(i64::from), GUESTS),
+            ("guests.cpus", cpus.map(i64::from), CPUS),
+            ("guests.memory_mb", memory_mb.map(i64::from), MEMORY_MB),
+            ("model.context_tokens", signed(settings.model.context_tokens), CONTEXT_TOKENS),
+            ("repair.attempts", Some(repair.attempts.into()), 0..=50),
+            ("repair.fuzz_secs", signed(repair.fuzz_secs), 4..=3600),
+        ] {
+            if value.is_some_and(|value| !range.contains(&value)) {
                 return Err(wrong(format!(
-                    "guests.{name} is not between {} and {}",
+                    "{name} is not between {} and {}",
                     range.start(),
                     range.end()
                 )));
@@ -102,6 +115,40 @@ impl Settings {
     }
 }
 
+/// Gives its repositories and files the names that tasks have for them, and checks the rest.
+fn resolve(
+    tree: &mut TreeSettings,
+    named: &[NamedTree],
+    beside: &dyn Fn(&Path) -> PathBuf,
+) -> std::result::Result<(), String> {
+    let push = tree.forge.as_mut().and_then(|forge| forge.push.as_mut());
+    for repo in [&mut tree.repo].into_iter().chain(push) {
+        abaci_tree::check_location(repo).map_err(|error| error.cause)?;
+        if let Some(own) = sentence::named(repo, named) {
+            *repo = sentence::named(&own.repo, &[]).unwrap_or(own).repo;
+        } else if !repo.contains(':') {
+            let path = beside(repo.as_ref());
+            *repo = path.canonicalize().unwrap_or(path).to_string_lossy().into();
+        }
+    }
+    for test in &mut tree.tests {
+        test.files = test.files.as_deref().map(beside);
+        if let Some(files) = test.files.as_ref().filter(|it| !it.is_dir()) {
+            return Err(format!(
+                "a test's files are in {}, which is no directory",
+                files.display()
+            ));
+        } else if test.words().is_empty() {
+            return Err("a test's run is empty, or has a quote that does not close".into());
+        }
+    }
+    if tree.author.as_deref().is_some_and(|it| Author::parse(it).is_none()) {
+        return Err("an author is written as Name <address>".into());
+    }
+    tree.forge.as_ref().and_then(|forge| forge.mistake()).map_or(Ok(()), |why| Err(why.into()))
+}
+
+pub const CONTEXT_TOKENS: std::ops::RangeInclusive<i64> = 4096..=100_000_000;
 pub const GUESTS: std::ops::RangeInclusive<i64> = 1..=256;
 pub const CPUS: std::ops::RangeInclusive<i64> = 1..=64;
 pub const MEMORY_MB: std::ops::RangeInclusive<i64> = 256..=65536;

@@ -13,6 +13,7 @@ use nix::{
     unistd::Pid,
 };
 use serde_json::Value;
+use wiremock::{Mock, MockServer};
 
 /// Written for these tests, in the form that a kernel prints.
 pub const CRASH: &str = "\
@@ -171,4 +172,13 @@ pub fn wait_until(mut holds: impl FnMut() -> bool) {
         assert!(start.elapsed() < Duration::from_secs(120), "it never came to hold");
         std::thread::sleep(Duration::from_millis(50));
     }
+}
+
+/// A server of its own, on a thread of its own, for a test that is not async.
+pub fn serve(respond: impl wiremock::Respond + 'static) -> MockServer {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let server = MockServer::builder().start().await;
+        Mock::given(wiremock::matchers::any()).respond_with(respond).mount(&server).await;
+        server
+    })
 }

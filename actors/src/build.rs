@@ -10,13 +10,17 @@ use abaci_events::{
     BlindSpot, BuildSpec, Digest, Kernel, OverlayKind, Unusable, UnusableStep,
     job::{Built, Described, KeepSymbols, SymbolFile, SymbolsKept, Work},
 };
+use abaci_fuzz::{BlockMap, c_files};
 use abaci_guest::{PROTOCOL, image};
 use abaci_rules::build::Build;
-use abaci_tree::{Arch, Broken, BrokenStep, Error, Image, Overlay, Refusal, Result, Slot, Wanted};
+use abaci_tree::{
+    Arch, Broken, BrokenStep, Error, Hash, Image, Overlay, Refusal, Result, Slot, Wanted,
+};
 
 use crate::{
     convert,
     describe::describe,
+    inspect::inspect,
     job::Job,
     runtime::{Effect, Role, Runtime, effect},
 };
@@ -34,6 +38,7 @@ impl Role for Build {
                 let described = with_built(job, &work.spec, |slot, _| describe(job, &work, slot))?;
                 Ok(described.unwrap_or_else(Described::Unusable))
             }),
+            Work::Inspect(work) => effect(move |job| inspect(job, &work.spec)),
             Work::KeepSymbols(work) => {
                 let known = self.symbols(&work.kernel);
                 effect(move |job| known.map_or_else(|| keep_symbols(job, &work), Ok))
@@ -76,7 +81,13 @@ fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Resul
     if let Some(kernel) = known.get(&toolchain) {
         return Ok(Built::Kernel { kernel: kernel.clone(), toolchain, reused: true });
     }
-    let kernel = |_: &Slot<'_>, image: Image| {
+    let kernel = |slot: &Slot<'_>, image: Image| {
+        let map = || {
+            job.write(&BlockMap::of(
+                &slot.objects,
+                c_files(&slot.source, &spec.recipe.coverage).iter(),
+            ))
+        };
         let module =
             |(at, path)| Ok((format!("{at:04}.ko"), fs::read(path).map_err(Error::file(path))?));
         let modules: Vec<_> = image
@@ -92,6 +103,7 @@ fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Resul
             initramfs: job.put([executor, image::archive(modules)?].concat())?,
             config: job.put(image.config)?,
             protocol: PROTOCOL,
+            blocks: spec.patch.is_some().then(map).transpose()?,
             blind_spots: Vec::from_iter(
                 image
                     .blind_spots
@@ -120,6 +132,25 @@ fn with_built<T>(
     job: &Job,
     spec: &BuildSpec,
     then: impl FnOnce(&Slot<'_>, Image) -> Result<T>,
+) -> Result<std::result::Result<T, Unusable>> {
+    with_slot(job, spec, |slot, commit, patch| match slot.build(commit, patch)? {
+        Ok(image) => then(slot, image).map(Ok),
+        Err(Broken { step, reason, log }) => {
+            let step = match step {
+                BrokenStep::Patch => UnusableStep::Patch,
+                BrokenStep::Configure => UnusableStep::Configure,
+                BrokenStep::Compile => UnusableStep::Compile,
+            };
+            Ok(Err(Unusable { step, reason, log: Some(job.put(log)?) }))
+        }
+    })
+}
+
+/// Gives `then` the work tree for `spec` as it was last left, with the commit and the patch.
+pub(crate) fn with_slot<T>(
+    job: &Job,
+    spec: &BuildSpec,
+    then: impl FnOnce(&Slot<'_>, Hash, Option<&[u8]>) -> Result<std::result::Result<T, Unusable>>,
 ) -> Result<std::result::Result<T, Unusable>> {
     let (store, mut commit) = job.fetch(&spec.repo, &spec.commit)?;
     let adaptation = store.adaptation(&job.host.build_rules, commit)?;
@@ -151,16 +182,5 @@ fn with_built<T>(
         syzkaller: recipe.syzkaller,
         adaptation,
     };
-    let slot = Slot::take(&job.host.cache, &store, &wanted)?;
-    match slot.build(commit, patch.as_deref())? {
-        Ok(image) => then(&slot, image).map(Ok),
-        Err(Broken { step, reason, log }) => {
-            let step = match step {
-                BrokenStep::Patch => UnusableStep::Patch,
-                BrokenStep::Configure => UnusableStep::Configure,
-                BrokenStep::Compile => UnusableStep::Compile,
-            };
-            Ok(Err(Unusable { step, reason, log: Some(job.put(log)?) }))
-        }
-    }
+    then(&Slot::take(&job.host.cache, &store, &wanted)?, commit, patch.as_deref())
 }

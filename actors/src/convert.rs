@@ -49,13 +49,19 @@ pub fn report(report: abaci_report::Report) -> Report {
     Report { title, kind, frames, allocated, freed, corrupted, clues: clues.into() }
 }
 
-pub fn damage(damage: abaci_report::Damage) -> Damage {
-    macro_rules! alike {
-        ($($name:ident)*) => { match damage { $(abaci_report::Damage::$name => Damage::$name,)* } };
-    }
-    alike!(UseAfterFree BadFree OutOfBounds Corruption WildAccess NullDereference StackOverflow
-        Uninitialised Race Arithmetic Leak Locking WrongContext Hang Lockup Assertion)
+macro_rules! damages {
+    ($($name:ident)*) => {
+        pub fn damage(damage: abaci_report::Damage) -> Damage {
+            match damage { $(abaci_report::Damage::$name => Damage::$name,)* }
+        }
+
+        pub(crate) fn known_damage(damage: Damage) -> Option<abaci_report::Damage> {
+            match damage { $(Damage::$name => Some(abaci_report::Damage::$name),)* _ => None }
+        }
+    };
 }
+damages!(UseAfterFree BadFree OutOfBounds Corruption WildAccess NullDereference StackOverflow
+    Uninitialised Race Arithmetic Leak Locking WrongContext Hang Lockup Assertion);
 
 pub(crate) fn hint(hint: abaci_tree::Hint) -> Hint {
     match hint {

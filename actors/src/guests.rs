@@ -42,6 +42,11 @@ impl Image {
         booted(job, Guest::boot(&Machine { cpus, ..self.smallest.clone() }, &job.cancel)?)
     }
 
+    pub(crate) fn finding_leaks(mut self) -> Self {
+        self.smallest.finds_leaks = true;
+        self
+    }
+
     pub(crate) fn boot_all(&self, job: &Job, size: Guests) -> Result<Booted<Vec<Guest>>> {
         let (machine, cancel) = (self.machine(size), &job.cancel);
         let boots: Vec<_> = std::thread::scope(|scope| {

@@ -7,7 +7,7 @@ use abaci_rules::sentence::NamedTree;
 use abaci_syzkaller::{Installation, SETUP_GUIDE};
 use abaci_tree::{Arch, BuildRule, Error, Result};
 
-use crate::{Model, Webhook};
+use crate::{Model, RepairSettings, Webhook};
 
 #[non_exhaustive]
 pub struct Host {
@@ -24,6 +24,10 @@ pub struct Host {
     pub guests: GuestWishes,
     pub qemu_arguments: Vec<String>,
     pub build_rules: Vec<BuildRule>,
+    pub repair: RepairSettings,
+    pub reviewers: Vec<Model>,
+    /// The pattern library's directory.
+    pub patterns: PathBuf,
 }
 
 impl Host {
@@ -33,6 +37,9 @@ impl Host {
         let (webhook, trees, model, syzkaller, roots, guests, qemu_arguments) = Default::default();
         Self {
             name,
+            patterns: cache.join("patterns"),
+            repair: RepairSettings::default(),
+            reviewers: Vec::new(),
             cache,
             webhook,
             trees,

@@ -27,6 +27,14 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     let host = job.host.clone();
     let wishes = Wishes::of(request, &host.trees).map_err(|it| Error::new(it.cause, it.cure))?;
     let planned = |plan| Ok(Planned { plan, question: None });
+    if let Some(tree) = request.options.errand.as_ref().and_then(|errand| errand.tree.clone()) {
+        check_host(job, request, &wishes)?;
+        let other =
+            request.revision.as_deref().map(|it| pin(&job.store()?, &tree.tip.repo, Some(it)));
+        let tree = Tree { tip: other.transpose()?.unwrap_or(tree.tip), ..tree };
+        let repair = host.repair.policy(&tree.tip.repo);
+        return planned(Plan { tree: Some(tree), repair, ..Plan::default() });
+    }
     let Some(repo) = &wishes.repo else {
         let Goal::Fuzz { .. } = request.goal else { return planned(Plan::default()) };
         return Err(Error::new(
@@ -43,7 +51,7 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     let source = Source::of_commit(&store, commit, convert::arch(wishes.arch))?;
 
     let (target, campaign) = match &request.goal {
-        Goal::Analyse { log, .. } => {
+        Goal::Analyse { log, .. } if wishes.subjects.is_empty() => {
             let report = abaci_report::parse(&job.get(log)?).unwrap_or_default();
             (
                 source
@@ -86,6 +94,12 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
             campaign.refines = host.model.is_some() && request.options.syzlang.is_none();
             (aim.target, Some(campaign))
         }
+        _ => match aim(&source, &wishes.subjects, None, None)? {
+            Ok(aim) => (aim.target, None),
+            Err(question) => {
+                return Ok(Planned { plan: Plan::default(), question: Some(question) });
+            }
+        },
     };
     let recipe = Recipe {
         arch: wishes.arch,
@@ -98,7 +112,13 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     };
     let (Target { paths, .. }, duration_secs) =
         (target, campaign.is_some().then_some(wishes.duration_secs));
-    planned(Plan { tree: Some(Tree { tip, upstream, paths, recipe }), duration_secs, campaign })
+    let repair = host.repair.policy(&tip.repo);
+    planned(Plan {
+        tree: Some(Tree { tip, upstream, paths, recipe }),
+        duration_secs,
+        campaign,
+        repair,
+    })
 }
 
 /// Guests come after a fetch and a build, which is too late to learn that something is missing.
@@ -106,9 +126,12 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
 fn check_host(job: &Job, request: &Request, wishes: &Wishes) -> Result<bool> {
     let arch = convert::arch(wishes.arch);
     let (is_needed, logs_in) = match &request.goal {
-        Goal::Analyse { reproducer: None, .. } => return Ok(false),
-        Goal::Analyse { language: Language::C, .. } => return arch.qemu().locate().map(|_| false),
-        Goal::Analyse { .. } => (true, false),
+        Goal::Analyse { reproducer: None, .. } | Goal::Publish { .. } => return Ok(false),
+        Goal::Analyse { language: Language::C, .. }
+        | Goal::Provoke { language: Language::C, .. } => {
+            return arch.qemu().locate().map(|_| false);
+        }
+        Goal::Analyse { .. } | Goal::Provoke { .. } => (true, false),
         Goal::Fuzz { .. } => {
             (matches!(wishes.engine, EngineChoice::Syzkaller | EngineChoice::Both), true)
         }

@@ -69,7 +69,8 @@ pub(crate) fn reproduce(job: &Job, work: &Reproduce, strays: &mut Strays) -> Res
     }
 }
 
-fn run<'a>(
+/// From a clean guest, and no further than the first crash.
+pub(crate) fn run<'a>(
     guest: &mut Guest,
     scripts: impl Iterator<Item = &'a Script>,
     linger: Duration,

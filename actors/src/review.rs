@@ -72,7 +72,7 @@ pub(crate) fn review(job: &mut Job, work: &ReviewFix) -> Result<Review> {
     Ok(Review { commit: convert::commit(&store, commit)?, masking, opinion, follow_ups })
 }
 
-fn opinion(
+pub(crate) fn opinion(
     model: &Model,
     journal: &mut dyn Journal,
     cancel: &Cancel,

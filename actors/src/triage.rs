@@ -3,8 +3,8 @@
 use abaci_events::{
     Artifact, Location, OwnCode, Provenance,
     job::{
-        CrossChecked, FindFix, FixInTree, Judge, Judged, Locate, Located, ReportRead, Retested,
-        Trace, Traced, Work,
+        CrossChecked, FindFix, FixInTree, Judge, Judged, Locate, Located, Provoked, ReportRead,
+        Retested, Trace, Traced, Work,
     },
 };
 use abaci_report::{Report, Symbols};
@@ -39,6 +39,7 @@ impl Role for Triage {
             Work::Retest(work) => {
                 effect(move |job| reproduce(job, &work.0, &mut Strays::default()).map(Retested))
             }
+            Work::Provoke(work) => effect(move |job| trial::provoke(job, &work).map(Provoked)),
             Work::CrossCheck(work) => effect(move |job| trial::run(job, &work.0).map(CrossChecked)),
             _ => None,
         }

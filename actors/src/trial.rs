@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use abaci_events::{
     Kernel, Language, Unusable, UnusableStep,
-    job::{Trial, TrialResult},
+    job::{Provoke, Trial, TrialResult},
 };
 use abaci_guest::{Down, Guest, Patience, image};
 use abaci_tree::Result;
@@ -19,10 +19,12 @@ use crate::{
 pub(crate) const CPUS_FOR_RACES: u32 = 2;
 /// syz-execprog checks the machine before it runs a program.
 const SLOWNESS_OF_SYZ: u32 = 4;
+/// How often a program that came with no log is run for one.
+const RUNS_TO_PROVOKE: u32 = 10;
 
 /// A guest whose image has a reproducer.
 pub(crate) struct Loaded {
-    guest: Guest,
+    pub(crate) guest: Guest,
     language: Language,
     _image: Image,
 }
@@ -56,6 +58,22 @@ impl Loaded {
 
     /// Runs it once in a clean guest. `slowest` is the longest that its crash is known to take.
     pub(crate) fn run(&mut self, slowest: Option<Duration>) -> Result<Option<Down>> {
+        self.guest.restore()?;
+        self.start(slowest)
+    }
+
+    /// The same with another program in its place.
+    pub(crate) fn run_instead(
+        &mut self,
+        program: &[u8],
+        slowest: Option<Duration>,
+    ) -> Result<Option<Down>> {
+        self.guest.restore()?;
+        self.guest.replace("/reproducer", program)?;
+        self.start(slowest)
+    }
+
+    fn start(&mut self, slowest: Option<Duration>) -> Result<Option<Down>> {
         let slowness = if self.language == Language::C { 1 } else { SLOWNESS_OF_SYZ };
         let patience = match slowest {
             None => Patience {
@@ -67,7 +85,6 @@ impl Loaded {
                 exited: (slowest * 2).max(Duration::from_millis(300)),
             },
         };
-        self.guest.restore()?;
         let start = Instant::now();
         let down = self.guest.run_reproducer(patience);
         tracing::debug!(target: "cost", run_ms = start.elapsed().as_millis());
@@ -76,14 +93,28 @@ impl Loaded {
 }
 
 pub(crate) fn run(job: &Job, trial: &Trial) -> Result<TrialResult> {
-    let mut loaded =
-        match Loaded::boot(job, &trial.kernel, &job.get(&trial.source)?, trial.language)? {
-            Ok(loaded) => loaded,
-            Err(unusable) => return Ok(TrialResult::Unusable(unusable)),
-        };
+    let loaded = Loaded::boot(job, &trial.kernel, &job.get(&trial.source)?, trial.language)?;
+    until_crash(job, loaded, trial.runs, Some(Duration::from_millis(trial.slowest_ms)))
+}
+
+pub(crate) fn provoke(job: &Job, work: &Provoke) -> Result<TrialResult> {
+    let loaded = Loaded::boot(job, &work.kernel, &job.get(&work.source)?, work.language)?;
+    until_crash(job, loaded, RUNS_TO_PROVOKE, None)
+}
+
+fn until_crash(
+    job: &Job,
+    loaded: Booted<Loaded>,
+    most: u32,
+    slowest: Option<Duration>,
+) -> Result<TrialResult> {
+    let mut loaded = match loaded {
+        Ok(loaded) => loaded,
+        Err(unusable) => return Ok(TrialResult::Unusable(unusable)),
+    };
     tracing::debug!(target: "cost", boot_ms = loaded.guest.boot_time().as_millis());
-    for runs in 1..=trial.runs {
-        match loaded.run(Some(Duration::from_millis(trial.slowest_ms)))? {
+    for runs in 1..=most {
+        match loaded.run(slowest)? {
             None => {}
             Some(Down::Crashed { report, log, .. }) => {
                 let (report, log) = (convert::report(*report), job.put(log)?);
@@ -92,5 +123,5 @@ pub(crate) fn run(job: &Job, trial: &Trial) -> Result<TrialResult> {
             Some(Down::Hung { log }) => return Ok(TrialResult::Hung { runs, log: job.put(log)? }),
         }
     }
-    Ok(TrialResult::Clean { runs: trial.runs })
+    Ok(TrialResult::Clean { runs: most })
 }

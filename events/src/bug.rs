@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, Commit, CommitId, Report, is_default};
+use crate::{Artifact, Check, Commit, CommitId, Report, is_default};
 
 /// A crash as it was met.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,13 +93,17 @@ pub struct Reproducer {
 pub enum PatchKind {
     Backport,
     Revert,
+    /// By the model.
+    Written,
+    /// By a person.
+    Given,
 }
 
-/// A patch that applies, builds and stops the reproducer's crash.
+/// A patch that no stage of verification has rejected.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Patch {
     pub kind: PatchKind,
-    /// The commit that it backports or reverts.
+    /// The commit that it backports or reverts, or else the one that it makes of the tree.
     pub of: Commit,
     /// A mail that `git am` takes.
     pub mail: Artifact,
@@ -108,6 +112,26 @@ pub struct Patch {
     /// The upstream commits that the mail has before it, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prerequisites: Vec<Commit>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks: Vec<Check>,
+    /// Why it is not known to keep the code's function.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unproven: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recipients: Vec<String>,
+}
+
+impl Patch {
+    /// A revert never is, since it takes away whatever its commit brought.
+    pub fn is_verified(&self) -> bool {
+        self.kind != PatchKind::Revert && self.unproven.is_none()
+    }
+
+    /// Whether it is taken to end its defect and no other. A doubt about what else a commit of
+    /// upstream's does leaves that as it is.
+    pub fn is_fix(&self) -> bool {
+        self.kind == PatchKind::Backport || self.is_verified()
+    }
 }
 
 /// A patch that was tried and failed.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Arch, Artifact, Compiler, Pinned, is_default};
+use crate::{Arch, Artifact, Compiler, Errand, Pinned, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +45,8 @@ pub struct Options {
     pub fresh: bool,
     /// Group the crashes, and reproduce none.
     pub no_analysis: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub errand: Option<Box<Errand>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Batch, Bisection, BugId, Card, CommitId, Crash, Engine, EventId, Exchange, Failure, Filing,
-    Fix, FixSearch, FuzzStats, GuiseId, Instance, JobId, Judgement, Location, Observation, Patch,
-    Plan, Provenance, Rejection, Report, Reproducer, Request, Review, SiteId, Split, TaggedFix,
-    is_default,
+    Attempt, Batch, Bisection, BugId, Card, CommitId, Crash, Dossier, Engine, EventId, Exchange,
+    Failure, Filing, Fix, FixSearch, FuzzStats, GuiseId, Instance, JobId, Judgement, Location,
+    Observation, Patch, Plan, Provenance, PullRequest, Rejection, Report, Reproducer, Request,
+    Review, SiteId, Split, TaggedFix, Workspace, is_default,
     job::{HistoryCommit, Outcome, Work},
 };
 
@@ -143,12 +143,26 @@ pub enum Event {
     #[serde(rename = "abaci.fix.exhausted")]
     FixesExhausted { bug: BugId, reason: String },
 
+    #[serde(rename = "abaci.repair.started")]
+    RepairStarted { bug: BugId, workspace: Workspace },
+    #[serde(rename = "abaci.context.gathered")]
+    ContextGathered { bug: BugId, dossier: Dossier },
+    #[serde(rename = "abaci.patch.tried")]
+    PatchTried { bug: BugId, attempt: Attempt },
+    /// There is no model, or it has had its attempts.
+    #[serde(rename = "abaci.patch.unwritten")]
+    PatchUnwritten { bug: BugId, reason: String },
     #[serde(rename = "abaci.patch.proposed")]
     PatchProposed { bug: BugId, patch: Patch },
     #[serde(rename = "abaci.patch.rejected")]
     PatchRejected { bug: BugId, rejection: Rejection },
     #[serde(rename = "abaci.repair.abandoned")]
     RepairAbandoned { bug: BugId, reason: String },
+
+    #[serde(rename = "abaci.pull_request.opened")]
+    PullRequestOpened { bug: BugId, pull_request: PullRequest },
+    #[serde(rename = "abaci.pull_request.failed")]
+    PullRequestFailed { bug: BugId, failure: Failure },
 
     #[serde(rename = "abaci.card.issued")]
     CardIssued { card: Card },

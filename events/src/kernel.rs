@@ -105,6 +105,9 @@ pub struct Kernel {
     pub protocol: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub blind_spots: Vec<BlindSpot>,
+    /// Where the target's blocks are, in one that has a patch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub blocks: Option<Artifact>,
 }
 
 /// A detector that a kernel lacks, everywhere or in one file of the target.

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, BuildSpec, Campaign, CommitId, Language, Options, Recipe, Stage, is_default,
+    Artifact, BuildSpec, Campaign, CommitId, Language, Options, Proposal, Recipe, RepairPolicy,
+    Stage, is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +34,10 @@ pub enum Goal {
         #[serde(default, skip_serializing_if = "is_default")]
         language: Language,
     },
+    /// Analyse the crash that a program gives. The options name the target.
+    Provoke { reproducer: Artifact, language: Language },
+    /// Open a pull request. To ask for that is to approve it.
+    Publish { proposal: Proposal },
 }
 
 /// A revision of a repository, before it is looked up.
@@ -51,6 +56,8 @@ pub struct Plan {
     pub duration_secs: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub campaign: Option<Campaign>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repair: RepairPolicy,
 }
 
 /// The kernel under test.

@@ -12,7 +12,7 @@ use abaci_rules::{
 };
 use serde::{Serialize, Serializer};
 
-use crate::{Cases, Grouping, Priority, State};
+use crate::{Cases, Grouping, Priority, Repair, State};
 
 /// A field that is not known is null.
 #[derive(Clone, Debug, Serialize)]
@@ -84,6 +84,8 @@ pub struct Details {
     pub experiments: Vec<Experiment>,
     pub rejected_patches: Vec<Rejection>,
     pub patch_runs: Option<Tally>,
+    #[serde(flatten)]
+    pub repair: Repair,
     /// Why there is no reproducer, cause, fix or patch.
     pub notes: Vec<String>,
 }
@@ -99,6 +101,8 @@ pub enum BugStatus {
     CauseFound,
     /// No fix is known, and reverting the cause stops the crash.
     Stopgap,
+    /// A patch stops the crash, and is not known to keep the code's function.
+    Patched,
     FixFound,
     FixVerified,
     /// A person has said so, or its fix has been seen in the tree.
@@ -130,6 +134,10 @@ impl Saved {
         let path = directory.join(format!("{stem}-{}.{extension}", artifact.sha256.short()));
         Self { artifact: artifact.clone(), path }
     }
+
+    pub(crate) fn patch(directory: &Path, kind: PatchKind, mail: &Artifact) -> Self {
+        Self::new(directory, &format!("{kind:?}").to_lowercase(), "patch", mail)
+    }
 }
 
 impl Serialize for Saved {
@@ -138,11 +146,12 @@ impl Serialize for Saved {
     }
 }
 
-fn status(case: &Case) -> BugStatus {
-    match case.patch.as_ref().map(|patch| patch.kind) {
-        Some(PatchKind::Backport) => BugStatus::FixVerified,
+pub(crate) fn status(case: &Case) -> BugStatus {
+    match &case.patch {
+        Some(patch) if patch.is_verified() => BugStatus::FixVerified,
         _ if case.fix().is_some() => BugStatus::FixFound,
-        Some(PatchKind::Revert) => BugStatus::Stopgap,
+        Some(patch) if patch.kind == PatchKind::Revert => BugStatus::Stopgap,
+        Some(_) => BugStatus::Patched,
         None if case.cause_commit().is_some() => BugStatus::CauseFound,
         None if case.reproducer.is_some() => BugStatus::Reproduced,
         None if case.unreproduced.is_some() => BugStatus::Unreproduced,
@@ -201,11 +210,18 @@ impl Bug {
             Some(Finding::Unknown { reason, suspects }) => (None, Some(reason), suspects.clone()),
             None => (None, None, Vec::new()),
         };
+        let published = state.published(id);
+        let pull_request = published.and_then(|it| Some(it.as_ref().ok()?.url.clone()));
+        let refusal = published
+            .and_then(|it| it.as_ref().err())
+            .map(|it| format!("{}; {}", it.cause, it.cure));
         let notes = [
             ("no reproducer", case.unreproduced.as_ref()),
             ("no cause", unknown_cause),
             ("no backport", case.exhausted.as_ref().filter(|_| case.abandoned.is_none())),
+            ("no written patch", case.unwritten.as_ref().filter(|_| case.abandoned.is_none())),
             ("no patch", case.abandoned.as_ref()),
+            ("no pull request", refusal.as_ref()),
         ];
         let notes = notes.into_iter().filter_map(|(what, why)| Some(format!("{what}: {}", why?)));
         let first_log = task.crashes_of(case.bug).next().map(|crash| &crash.crash.log);
@@ -244,6 +260,7 @@ impl Bug {
             experiments: case.experiments(),
             rejected_patches: case.rejections.clone(),
             patch_runs: patch.map(|it| it.tally),
+            repair: Repair::of(case, pull_request, &directory),
             notes: notes.collect(),
         };
         Some(Self {
@@ -273,12 +290,9 @@ impl Bug {
                     follow_ups,
                 }
             }),
-            patch: patch.map(|it| match it.kind {
-                PatchKind::Backport => saved("backport", "patch", &it.mail),
-                PatchKind::Revert => saved("revert", "patch", &it.mail),
-            }),
+            patch: patch.map(|it| Saved::patch(&directory, it.kind, &it.mail)),
             patch_kind: patch.map(|it| it.kind),
-            verified: patch.map(|it| it.kind != PatchKind::Revert),
+            verified: patch.map(|it| it.is_verified()),
             details,
         })
     }
@@ -287,6 +301,8 @@ impl Bug {
         let Details { log, syz_reproducer, report, grouping, .. } = &self.details;
         let files =
             [&self.reproducer, &self.patch, log, syz_reproducer, report].into_iter().flatten();
-        files.chain(grouping.guises.iter().map(|guise| &guise.log))
+        files
+            .chain(grouping.guises.iter().map(|guise| &guise.log))
+            .chain(self.details.repair.files())
     }
 }

@@ -5,6 +5,7 @@
 mod bug;
 mod campaign;
 mod grouping;
+mod repair;
 mod task;
 
 use std::{
@@ -12,7 +13,7 @@ use std::{
     path::PathBuf,
 };
 
-use abaci_events::{BugId, Event, Record, Sequence, TaskId};
+use abaci_events::{BugId, Event, Failure, PullRequest, Record, Sequence, TaskId};
 use abaci_rules::{Board, Case, Registry, TaskState};
 use chrono::{DateTime, Utc};
 
@@ -20,7 +21,8 @@ pub use abaci_rules::priority::Priority;
 pub use bug::{Bug, BugStatus, Details, FixSummary, Saved};
 pub use campaign::{Campaign, Coverage, note};
 pub use grouping::{Grouping, Guise, Related};
-pub use task::{Task, TaskStatus};
+pub use repair::{Attempt, Checked, Repair, SimilarFix};
+pub use task::{Purpose, Task, TaskStatus};
 
 pub struct State {
     board: Board,
@@ -95,6 +97,26 @@ impl State {
             .flatten()
             .filter_map(|id| Bug::of(self, id, cases.get(&id)?, Some(task)))
             .collect()
+    }
+
+    /// The case that has got furthest with the bug, or with one that is merged with it, among
+    /// those that `counts` takes.
+    pub fn furthest(
+        &self,
+        id: BugId,
+        counts: impl Fn(&TaskState, &Case) -> bool,
+    ) -> Option<(&TaskState, &Case)> {
+        let id = self.registry.root(id);
+        let cases = self.cases().remove(&id)?.into_iter().filter(|(task, case)| counts(task, case));
+        cases.max_by_key(|(_, case)| (bug::status(case), case.bug == id))
+    }
+
+    /// The latest pull request for a bug that is merged into no other, or failing that the latest refusal.
+    fn published(&self, id: BugId) -> Option<&Result<PullRequest, Failure>> {
+        let all = self.board.tasks().flat_map(|task| &task.published);
+        all.filter(|(bug, _)| self.registry.root(**bug) == id)
+            .map(|it| it.1)
+            .max_by_key(|it| it.is_ok())
     }
 
     fn roots(&self, task: &TaskState) -> Vec<BugId> {

@@ -19,7 +19,8 @@ pub struct Task {
     pub owner: UserId,
     pub started: DateTime<Utc>,
     pub status: TaskStatus,
-    /// Null for a submitted crash.
+    pub purpose: Purpose,
+    /// Null unless it fuzzes.
     pub sentence: Option<String>,
     pub repo: Option<String>,
     pub commit: Option<CommitId>,
@@ -48,6 +49,17 @@ pub enum TaskStatus {
     Finished,
     Cancelled,
     Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Purpose {
+    Fuzz,
+    Analyse,
+    Repair,
+    TestPatch,
+    Publish,
 }
 
 impl Task {
@@ -84,9 +96,16 @@ impl Task {
             owner: task.owner.clone(),
             started,
             status,
+            purpose: match &task.request.goal {
+                Goal::Fuzz { .. } => Purpose::Fuzz,
+                Goal::Publish { .. } => Purpose::Publish,
+                _ if !task.given_patches().is_empty() => Purpose::TestPatch,
+                _ if task.errand().is_some() => Purpose::Repair,
+                _ => Purpose::Analyse,
+            },
             sentence: match &task.request.goal {
                 Goal::Fuzz { sentence, .. } => Some(sentence.clone()),
-                Goal::Analyse { .. } => None,
+                _ => None,
             },
             repo: tree.map(|tree| tree.tip.repo.clone()).or(task.request.repo.clone()),
             commit: tree.map(|tree| tree.tip.commit.clone()),

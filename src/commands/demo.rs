@@ -33,7 +33,9 @@ impl Demo {
             .defects
             .iter()
             .for_each(|defect| output::note(&format!("  - {}", defect.description)));
-        let generated = self.generate(home).await.map_err(|error| error.in_stage("demo set-up"))?;
+        let generated = generate(home, abaci_demo::pigeonhole, self.tarball)
+            .await
+            .map_err(|error| error.in_stage("demo set-up"))?;
 
         let (repo, sentence) = (generated.repo.display().to_string(), &scenario.sentence);
         let upstream = format!("{repo}#upstream");
@@ -49,29 +51,34 @@ impl Demo {
         output::note(&score(&scenario, &generated, &ended.bugs));
         Ok(())
     }
+}
 
-    async fn generate(self, home: &Home) -> Result<Generated> {
-        let own_server = home.has_own_server().then_some(tools::NATS);
-        for tool in
-            [tools::GIT, tools::XZ, tools::QEMU].into_iter().chain(tools::KBUILD).chain(own_server)
-        {
-            tool.locate()?;
-        }
-        home.create()?;
-        let (directory, cancel) = (home.root.join("demo"), Cancel::default());
-        if !directory.exists() {
-            output::note("Making its repository, which takes about a minute.");
-        }
-        let cancelled = cancel.clone();
-        let generating = tokio::task::spawn_blocking(move || {
-            abaci_demo::generate(&abaci_demo::pigeonhole()?, &self.tarball, &directory, &cancelled)
-        });
-        tokio::select! {
-            Ok(generated) = generating => Ok(generated?),
-            () = follow::interruption() => {
-                cancel.cancel();
-                Err(Error::failed("it was interrupted", "run the command again"))
-            }
+/// Makes a scenario's repository in the home, unless it is there.
+pub async fn generate(
+    home: &Home,
+    scenario: fn() -> abaci_tree::Result<Scenario>,
+    tarball: PathBuf,
+) -> Result<Generated> {
+    let own_server = home.has_own_server().then_some(tools::NATS);
+    for tool in
+        [tools::GIT, tools::XZ, tools::QEMU].into_iter().chain(tools::KBUILD).chain(own_server)
+    {
+        tool.locate()?;
+    }
+    home.create()?;
+    let (directory, cancel) = (home.root.join("demo"), Cancel::default());
+    if !directory.exists() {
+        output::note("Making its repository, which takes about a minute.");
+    }
+    let cancelled = cancel.clone();
+    let generating = tokio::task::spawn_blocking(move || {
+        abaci_demo::generate(&scenario()?, &tarball, &directory, &cancelled)
+    });
+    tokio::select! {
+        Ok(generated) = generating => Ok(generated?),
+        () = follow::interruption() => {
+            cancel.cancel();
+            Err(Error::failed("it was interrupted", "run the command again"))
         }
     }
 }

@@ -74,7 +74,17 @@ pub async fn run(home: &Home) -> Result<()> {
     checks.push(Check::of("log", log(home).await));
     let host = home.host();
     let mut optional = vec![located(tools::XZ), Check::of("demo source", demo_source())];
-    optional.extend([Arch::Arm64.gcc(), Arch::Arm64.qemu(), tools::CLANG].map(located));
+    optional.extend(
+        [
+            Arch::Arm64.gcc(),
+            Arch::Arm64.qemu(),
+            tools::CLANG,
+            tools::PERL,
+            tools::SPARSE,
+            tools::SPATCH,
+        ]
+        .map(located),
+    );
     optional.push(Check::of("KVM", kvm(home)));
     match host {
         Ok(host) => {
@@ -123,7 +133,7 @@ fn syzkaller(host: &Host) -> Result<String> {
     Ok(installation.root().display().to_string())
 }
 
-async fn model(host: Host) -> Result<String> {
+pub async fn model(host: Host) -> Result<String> {
     let checking = tokio::task::spawn_blocking(move || {
         let Some(model) = &host.model else {
             return Err(Error::failed(

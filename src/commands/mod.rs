@@ -1,8 +1,10 @@
 //! One file for each command.
 
+pub mod approve;
 pub mod bisect;
 pub mod bugs;
 pub mod cancel;
+pub mod context;
 pub mod coverage;
 pub mod demo;
 pub mod describe;
@@ -11,13 +13,17 @@ pub mod events;
 pub mod fixed;
 pub mod fixes;
 pub mod merge;
+pub mod patterns;
 pub mod plan;
+pub mod repair;
 pub mod replay;
 pub mod resume;
 pub mod run;
 pub mod same;
+pub mod score;
 pub mod show;
 pub mod split;
 pub mod submit;
 pub mod tasks;
+pub mod test_patch;
 pub mod triage;

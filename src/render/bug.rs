@@ -1,9 +1,9 @@
 //! A bug and its evidence as text.
 
-use abaci_events::{Guilty, Judgement, PatchKind, SourceFrame};
+use abaci_events::{Guilty, Judgement, SourceFrame};
 use abaci_replay::{Bug, Grouping};
 
-use super::{Fact, attribution, block, count, name, path};
+use super::{Fact, attribution, block, count, name, path, repair};
 
 const MOST_FRAMES: usize = 12;
 
@@ -70,13 +70,6 @@ pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
         (name(bug.status), name(bug.priority), count(bug.crashes, "crash"));
     let runs =
         details.reproducer_runs.map(|it| format!("crashed in {} of {} runs", it.crashes, it.runs));
-    let verdict = bug.patch_kind.zip(details.patch_runs).map(|(kind, tally)| {
-        let what = match kind {
-            PatchKind::Backport => "a backport, verified",
-            PatchKind::Revert => "a revert, which is a stopgap and not a fix",
-        };
-        format!("{what}: no crash in {} runs", tally.runs)
-    });
     let mut facts =
         vec![("Bug", Some(format!("{}: {status}, {priority} priority, {crashes}", bug.id)))];
     let reasons = details.priority_reasons.iter();
@@ -91,7 +84,7 @@ pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
         ("", runs),
     ]);
     facts.extend(attribution::facts(bug));
-    facts.extend([("Patch", path(&bug.patch)), ("", verdict)]);
+    facts.extend(repair::facts(bug));
     facts.extend(details.notes.iter().map(|note| ("Note", Some(note.clone()))));
     facts
 }
@@ -115,5 +108,6 @@ pub fn bug(bug: &Bug) -> String {
         }));
     facts.extend(attribution::candidates(details));
     let blocks = [block(bug.title.clone(), facts), guises(&details.grouping)];
-    Vec::from_iter(blocks.into_iter().chain(attribution::searches(details))).join("\n\n")
+    let blocks = blocks.into_iter().chain(attribution::searches(details));
+    Vec::from_iter(blocks.chain(details.repair.attempts.iter().map(repair::attempt))).join("\n\n")
 }

@@ -2,18 +2,24 @@
 
 mod attribution;
 mod bug;
+mod repair;
 
 use abaci_events::{Card, Dropped, Engine, FuzzStats, Guests};
-use abaci_replay::{Bug, Saved, Task};
+use abaci_replay::{Bug, Purpose, Saved, Task};
 use abaci_rules::notify::abridged;
 pub use attribution::percent;
 pub use bug::{bug, guilty, judgement};
+pub use repair::attempt;
 use serde::Serialize;
 
 const MOST_DROPPED: usize = 8;
 
 pub fn count(number: usize, noun: &str) -> String {
-    let ending = if noun.ends_with("sh") { "es" } else { "s" };
+    let ending = if noun.ends_with('x') || noun.ends_with("sh") || noun.ends_with("ch") {
+        "es"
+    } else {
+        "s"
+    };
     format!("{number} {noun}{}", if number == 1 { "" } else { ending })
 }
 
@@ -112,7 +118,13 @@ fn task(task: &Task) -> String {
 
 pub fn task_list(tasks: &[Task]) -> String {
     let row = |task: &Task| {
-        let request = task.sentence.as_deref().unwrap_or("(a submitted crash)").into();
+        let request = match task.purpose {
+            Purpose::Repair => "(a repair)",
+            Purpose::TestPatch => "(a test of patches)",
+            Purpose::Publish => "(a pull request)",
+            _ => task.sentence.as_deref().unwrap_or("(a submitted crash)"),
+        };
+        let request = request.into();
         let started = task.started.to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
         [task.id.to_string(), started, name(task.status), task.bugs.len().to_string(), request]
     };
@@ -133,7 +145,7 @@ pub fn bug_list(bugs: &[Bug]) -> String {
 }
 
 /// Only the last column may hold text that is not ASCII.
-fn table<const N: usize>(
+pub fn table<const N: usize>(
     headings: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
     empty: &str,

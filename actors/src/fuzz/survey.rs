@@ -30,10 +30,7 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
         .map(|it| job.read(it, "the map of blocks"))
         .transpose()?
         .unwrap_or_default();
-    if !map.is_located() {
-        map.locate(&guest.module_symbols()?);
-        map.drop_unlocated();
-    }
+    map.complete(&mut guest)?;
     let (map, all) = (Arc::new(map), convert::library(&job.get(&work.syzlang)?)?);
     let own = narrowed(&all, &mut guest)?;
     let derived = match &work.derived {

@@ -24,7 +24,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LARGEST_RESPONSE: usize = 4 << 20;
 /// A guess that is high for English and about right for code and Chinese.
-const BYTES_PER_TOKEN: u64 = 3;
+pub(crate) const BYTES_PER_TOKEN: u64 = 3;
 
 /// The `[model]` table of the settings.
 #[derive(Clone, Debug, Deserialize)]
@@ -36,6 +36,10 @@ pub struct ModelSettings {
     pub name: Option<String>,
     pub timeout_secs: u64,
     pub tokens_per_task: u64,
+    /// The model's window, for a question and its answer together.
+    pub context_tokens: u64,
+    /// The environment variable that holds the key.
+    pub key_variable: Option<String>,
     /// Further fields of each request, such as the one that turns thinking off.
     pub extra: serde_json::Map<String, serde_json::Value>,
 }
@@ -47,6 +51,8 @@ impl Default for ModelSettings {
             name: None,
             timeout_secs: 120,
             tokens_per_task: 200_000,
+            context_tokens: 32_768,
+            key_variable: None,
             extra: Default::default(),
         }
     }
@@ -84,6 +90,13 @@ pub(crate) struct Prompt<'a> {
     pub(crate) most_tokens: u64,
 }
 
+/// Why there is no answer.
+pub(crate) struct NoAnswer {
+    pub(crate) reason: String,
+    /// Whether the model said something, so that it may do better when it is told.
+    pub(crate) has_spoken: bool,
+}
+
 /// What to do after a request that gave no answer.
 enum Next {
     /// Again after a pause, which the server may have named.
@@ -92,6 +105,8 @@ enum Next {
     Simplify,
     /// Again, telling the model what it said and what was wrong.
     Correct(String),
+    /// The model's answer is empty or cut off.
+    Reject,
     GiveUp,
 }
 
@@ -130,6 +145,10 @@ impl Model {
         &self.name
     }
 
+    pub(crate) fn context_tokens(&self) -> u64 {
+        self.settings.context_tokens
+    }
+
     /// Blocks, so it needs a thread of the runtime's for blocking work. The inner error says why
     /// there is no answer.
     pub(crate) fn ask<T: JsonSchema + DeserializeOwned>(
@@ -138,6 +157,18 @@ impl Model {
         journal: &mut dyn Journal,
         cancel: &Cancel,
     ) -> Result<std::result::Result<T, String>> {
+        Ok(self.ask_within(u64::MAX, prompt, journal, cancel)?.map_err(|it| it.reason))
+    }
+
+    /// The same, with at most `budget` tokens for all its tries.
+    pub(crate) fn ask_within<T: JsonSchema + DeserializeOwned>(
+        &self,
+        budget: u64,
+        prompt: &Prompt<'_>,
+        journal: &mut dyn Journal,
+        cancel: &Cancel,
+    ) -> Result<std::result::Result<T, NoAnswer>> {
+        let (used_before, mut has_spoken) = (journal.tokens_used(), false);
         let (purpose, schema) = (T::schema_name().into_owned(), wire::schema::<T>());
         // Some servers do not show the schema to the model, and one wants to see the word "JSON".
         let system = format!(
@@ -162,11 +193,19 @@ impl Model {
                 self.settings.tokens_per_task.saturating_sub(journal.tokens_used()),
                 request.len() as u64 / BYTES_PER_TOKEN,
             );
-            if asked + max_tokens > left {
-                return Ok(Err(format!(
-                    "the task has {left} of its {} tokens left",
-                    self.settings.tokens_per_task
-                )));
+            let own_left = budget.saturating_sub(journal.tokens_used() - used_before);
+            if asked + max_tokens > left.min(own_left) {
+                let reason = match left <= own_left {
+                    _ if has_spoken => problem,
+                    true => format!(
+                        "the task has {left} of its {} tokens left",
+                        self.settings.tokens_per_task
+                    ),
+                    false => {
+                        format!("the {own_left} tokens that are left are too few for a question")
+                    }
+                };
+                return Ok(Err(NoAnswer { reason, has_spoken }));
             }
             let (response, tokens, answer) =
                 match until_cancelled(cancel, self.post(request.clone()))? {
@@ -189,6 +228,7 @@ impl Model {
                 problem: why.clone(),
             })?;
             problem = why.unwrap_or_default();
+            has_spoken = matches!(answer, Err((_, Next::Correct(_) | Next::Reject)));
             match answer {
                 Ok(answer) => return Ok(Ok(answer)),
                 Err((_, Next::Wait(_))) if attempt + 1 == TRIES => {}
@@ -207,7 +247,7 @@ impl Model {
                 Err(_) => break,
             }
         }
-        Ok(Err(problem))
+        Ok(Err(NoAnswer { reason: problem, has_spoken }))
     }
 
     async fn post(
@@ -289,7 +329,7 @@ fn read<T: DeserializeOwned>(
     };
     let tokens = reply.tokens().unwrap_or(asked + body.len() as u64 / BYTES_PER_TOKEN);
     let answer = match reply.content() {
-        Err(why) => Err((why.into(), Next::GiveUp)),
+        Err(why) => Err((why.into(), Next::Reject)),
         Ok(content) => serde_json::from_str(wire::json_in(content)).map_err(|error| {
             (format!("the answer does not fit the schema: {error}"), Next::Correct(content.into()))
         }),

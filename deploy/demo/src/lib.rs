@@ -4,6 +4,7 @@
 mod history;
 mod import;
 mod scenario;
+pub mod suite;
 mod template;
 
 pub use import::{Generated, generate};

@@ -1,6 +1,6 @@
 //! A case's findings in the sentences that cards and commands share.
 
-use abaci_events::{Commit, FixVia, OverlayKind, Verdict};
+use abaci_events::{Commit, FixVia, OverlayKind, PatchKind, Verdict};
 
 use crate::Case;
 
@@ -35,6 +35,23 @@ impl Case {
             _ => "found by bisection".into(),
         };
         Some(format!("{advice}; {why}"))
+    }
+
+    /// Who made the patch, and how far it is to be trusted.
+    pub fn patch_summary(&self) -> Option<String> {
+        let patch = self.patch.as_ref()?;
+        let is_models = self.tried.last().is_some_and(|it| it.is_models);
+        let what = match patch.kind {
+            PatchKind::Revert => return Some("a revert, which is a stopgap and not a fix".into()),
+            PatchKind::Backport if is_models => "a backport that the model adapted",
+            PatchKind::Backport => "a backport",
+            PatchKind::Written => "written by the model",
+            PatchKind::Given => "a person's own",
+        };
+        Some(match &patch.unproven {
+            None => format!("{what}, verified"),
+            Some(doubt) => format!("{what}, not verified: {doubt}"),
+        })
     }
 
     /// One for each commit that is not recommended though it stops the crash.

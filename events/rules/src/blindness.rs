@@ -27,7 +27,15 @@ pub(crate) fn lost(case: &Case, seeing: &Kernel, kernel: &Kernel) -> Option<Stri
             && spot.file.as_ref().zip(guilty).is_none_or(|(file, guilty)| file == guilty)
             && !seeing.blind_spots.contains(spot)
     };
-    let BlindSpot { detector, file } = kernel.blind_spots.iter().find(matters)?;
+    kernel.blind_spots.iter().find(matters).map(loss)
+}
+
+/// As [`lost`], of any detector in any file.
+pub(crate) fn any_lost(seeing: &Kernel, kernel: &Kernel) -> Option<String> {
+    kernel.blind_spots.iter().find(|spot| !seeing.blind_spots.contains(spot)).map(loss)
+}
+
+fn loss(BlindSpot { detector, file }: &BlindSpot) -> String {
     let place = file.as_ref().map_or(String::new(), |file| format!(" in {file}"));
-    Some(format!("its build lost {detector}{place}"))
+    format!("its build lost {detector}{place}")
 }

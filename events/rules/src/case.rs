@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Bisection, BugId, Card, CommitId, Event, EventId, Experiment, Fix, FixSearch, FixVia, GuiseId,
-    Instance, JobId, Judgement, Location, Patch, PatchKind, Provenance, Rejection, Reproducer,
-    Review, TaggedFix, Verdict,
+    Attempt, Bisection, BugId, Card, CommitId, Dossier, Event, EventId, Experiment, Fix, FixSearch,
+    FixVia, GuiseId, Instance, JobId, Judgement, Location, Patch, PatchKind, Provenance, Rejection,
+    Reproducer, Review, TaggedFix, Verdict, Workspace,
 };
 
 use crate::{
@@ -53,6 +53,12 @@ pub struct Case {
     pub masked_bisection: Option<Bisection>,
     pub fixes: Vec<Fix>,
     pub exhausted: Option<String>,
+    pub workspace: Option<Workspace>,
+    pub dossier: Option<Dossier>,
+    /// Every patch that has had its verdict.
+    pub tried: Vec<Attempt>,
+    /// Why the model wrote no patch that passed.
+    pub unwritten: Option<String>,
     pub rejections: Vec<Rejection>,
     pub patch: Option<Patch>,
     pub abandoned: Option<String>,
@@ -90,6 +96,10 @@ impl Case {
             fix_bisection: None,
             fixes: Vec::new(),
             exhausted: None,
+            workspace: None,
+            dossier: None,
+            tried: Vec::new(),
+            unwritten: None,
             rejections: Vec::new(),
             patch: None,
             abandoned: None,
@@ -132,6 +142,10 @@ impl Case {
             | Event::FixBisected { bug, .. }
             | Event::FixFound { bug, .. }
             | Event::FixesExhausted { bug, .. }
+            | Event::RepairStarted { bug, .. }
+            | Event::ContextGathered { bug, .. }
+            | Event::PatchTried { bug, .. }
+            | Event::PatchUnwritten { bug, .. }
             | Event::PatchRejected { bug, .. }
             | Event::PatchProposed { bug, .. }
             | Event::RepairAbandoned { bug, .. } => Some(*bug),
@@ -167,6 +181,10 @@ impl Case {
             Event::FixBisected { bisection, .. } => self.fix_bisection = Some(bisection),
             Event::FixFound { fix, .. } => self.fixes.push(fix),
             Event::FixesExhausted { reason, .. } => self.exhausted = Some(reason),
+            Event::RepairStarted { workspace, .. } => self.workspace = Some(workspace),
+            Event::ContextGathered { dossier, .. } => self.dossier = Some(dossier),
+            Event::PatchTried { attempt, .. } => self.tried.push(attempt),
+            Event::PatchUnwritten { reason, .. } => self.unwritten = Some(reason),
             Event::PatchRejected { rejection, .. } => self.rejections.push(rejection),
             Event::PatchProposed { patch, .. } => self.patch = Some(patch),
             Event::RepairAbandoned { reason, .. } => self.abandoned = Some(reason),
@@ -181,7 +199,7 @@ impl Case {
 
     /// A revert is none, since it also removes every other defect that its commit brought.
     pub fn verified_fix(&self) -> Option<&Patch> {
-        self.patch.as_ref().filter(|patch| patch.kind != PatchKind::Revert)
+        self.patch.as_ref().filter(|patch| patch.is_fix())
     }
 
     pub fn cause_commit(&self) -> Option<&abaci_events::Commit> {
@@ -235,7 +253,7 @@ impl Case {
             fix = standing.map(|(fix, _)| fix).filter(|fix| fix.via == FixVia::FixesTag).last();
         }
         let mut fix = fix?.clone();
-        if let Some(patch) = self.verified_fix() {
+        if let Some(patch) = self.patch.as_ref().filter(|it| it.kind == PatchKind::Backport) {
             fix.prerequisites.clone_from(&patch.prerequisites);
         }
         Some(fix)

@@ -18,6 +18,9 @@ impl Rules for FixMatch {
     const ACTOR: Source = Source::FixMatch;
 
     fn decide(&self, out: &mut Decisions<'_>) {
+        if !out.task.given_patches().is_empty() {
+            return;
+        }
         out.for_open_cases(|out, case| {
             if case.cause.is_some() && case.exhausted.is_none() && case.untried_fix().is_none() {
                 let event = next_offer(out, case)?;

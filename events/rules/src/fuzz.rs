@@ -90,16 +90,10 @@ struct Series<'a> {
 
 impl Fuzz {
     fn fuzz(&self, out: &mut Decisions<'_>) -> Option<()> {
-        let (plan, tree) = (out.task.plan.as_ref()?, out.task.tree()?);
+        let plan = out.task.plan.as_ref()?;
         let length_ms = plan.duration_secs?.saturating_mul(1000);
         let kernel = out.tip_kernel()?;
-        let describe = Describe {
-            spec: tree.tip_build(),
-            paths: tree.paths.clone(),
-            syscalls: plan.campaign.iter().flat_map(|it| it.syscalls.clone()).collect(),
-            given: out.task.request.options.syzlang.clone(),
-        };
-        let (syzlang, target) = match out.ask(describe)? {
+        let (syzlang, target) = match described(out)? {
             Described::Syzlang { syzlang, target, .. } => (syzlang, target),
             Described::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
         };
@@ -183,6 +177,17 @@ impl Fuzz {
         }
         each.into_iter().try_fold(FuzzStats::default(), |sum, stats| Some(sum.beside(stats?)))
     }
+}
+
+/// The target's descriptions, from the kernel under test.
+pub(crate) fn described<'a>(out: &mut Decisions<'a>) -> Option<&'a Described> {
+    let (plan, tree) = (out.task.plan.as_ref()?, out.task.tree()?);
+    out.ask(Describe {
+        spec: tree.tip_build(),
+        paths: tree.paths.clone(),
+        syscalls: plan.campaign.iter().flat_map(|it| it.syscalls.clone()).collect(),
+        given: out.task.request.options.syzlang.clone(),
+    })
 }
 
 /// The engines that a task fuzzes with, each with its number of guests.

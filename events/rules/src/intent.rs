@@ -1,6 +1,9 @@
 //! IntentActor: makes the plan, and ends the task when nothing is left to do.
 
-use abaci_events::{Crash, Event, Failure, Goal, Source, Stage, Trigger, job::MakePlan};
+use abaci_events::{
+    Crash, Event, Failure, Goal, Source, Stage, Trigger,
+    job::{MakePlan, Provoke, TrialResult},
+};
 
 use crate::{Decisions, Progress, Rules, notify};
 
@@ -24,7 +27,13 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         out.on_task(Event::TaskFailed { failure: failure.clone() });
         return None;
     }
-    if task.plan.is_none() {
+    if let Goal::Publish { proposal } = &task.request.goal {
+        out.because(task.jobs[&task.last_job?].latest);
+        out.on_task(match task.published.get(&proposal.bug)? {
+            Ok(_) => Event::TaskFinished {},
+            Err(failure) => Event::TaskFailed { failure: failure.clone() },
+        });
+    } else if task.plan.is_none() {
         let planned = out.ask(MakePlan { request: task.request.clone() })?;
         out.on_task(match &planned.question {
             None => Event::TaskPlanned { plan: planned.plan.clone() },
@@ -42,6 +51,12 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         out.on_task(Event::CrashObserved {
             crash: Crash { log: log.clone(), trigger, met_on: None },
         });
+    } else if let Goal::Provoke { reproducer, language } = &task.request.goal
+        && task.crashes.is_empty()
+    {
+        let (kernel, source) = (out.tip_kernel()?.clone(), reproducer.clone());
+        let event = provoked(out, Provoke { kernel, source, language: *language })?;
+        out.on_task(event);
     } else if task.crashes_are_settled()
         && task.busy_cases().next().is_none()
         && task.open_jobs().next().is_none()
@@ -51,4 +66,21 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         out.on_task(Event::TaskFinished {});
     }
     Some(())
+}
+
+fn provoked(out: &mut Decisions<'_>, work: Provoke) -> Option<Event> {
+    let trigger = Some(Trigger::of(work.language, work.source.clone()));
+    let (cause, log) = match &out.ask(work)?.0 {
+        TrialResult::Crashed { log, .. } => {
+            let crash = Crash { log: log.clone(), trigger, met_on: None };
+            return Some(Event::CrashObserved { crash });
+        }
+        TrialResult::Unusable(unusable) => return out.fail(Stage::Reproduce, unusable),
+        TrialResult::Clean { runs } => (format!("the program gave no crash in {runs} runs"), None),
+        TrialResult::Hung { log, .. } => {
+            ("the guest hung with no report".into(), Some(log.clone()))
+        }
+    };
+    let cure = "check that the target is the code that the program uses, and the revision".into();
+    Some(Event::TaskFailed { failure: Failure { stage: Stage::Reproduce, cause, cure, log } })
 }

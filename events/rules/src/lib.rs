@@ -41,4 +41,4 @@ pub use task::{CrashState, Ending, TaskState};
 pub use wishes::Wishes;
 
 /// Recorded in each event. It rises when a release would decide otherwise on the same facts.
-pub const RULES_VERSION: u32 = 4;
+pub const RULES_VERSION: u32 = 5;

@@ -2,7 +2,7 @@
 
 use abaci_events::{
     BugId, Card, CardKind, DecidedBy, Event, Fact, Finding, Goal, JobId, Part, PatchKind, Pinned,
-    Source, Subject, job::Deliver,
+    Publishing, Source, Subject, job::Deliver,
 };
 
 use crate::{Case, Decisions, Rules, TaskState};
@@ -61,8 +61,10 @@ pub(crate) fn has_work(task: &TaskState, case: &Case) -> bool {
 }
 
 fn cards_due(task: &TaskState, case: &Case) -> impl Iterator<Item = Card> {
-    let due = [Some(crash_found(task, case)), cause_located(case), fix_proposed(case)];
-    due.into_iter().flatten().filter(|_| case.analysed_as.is_none())
+    // Whoever sends a task on an errand knows the crash and its cause.
+    let news = [Some(crash_found(task, case)), cause_located(case)];
+    let news = news.into_iter().filter(|_| task.errand().is_none());
+    news.chain([fix_proposed(task, case)]).flatten().filter(|_| case.analysed_as.is_none())
 }
 
 fn card(kind: CardKind, bug: Option<BugId>, title: &str, facts: Vec<(&str, String)>) -> Card {
@@ -123,7 +125,9 @@ fn task_started(task: &TaskState) -> Card {
     );
     let title = match &task.request.goal {
         Goal::Fuzz { sentence, .. } => sentence,
-        Goal::Analyse { .. } => "analyse a submitted crash",
+        _ if !task.given_patches().is_empty() => "test a patch",
+        _ if task.errand().is_some() => "repair a bug",
+        _ => "analyse a submitted crash",
     };
     card(CardKind::TaskStarted, None, title, facts)
 }
@@ -149,7 +153,7 @@ fn cause_located(case: &Case) -> Option<Card> {
     Some(card(CardKind::CauseLocated, Some(case.bug), &case.title, facts))
 }
 
-fn fix_proposed(case: &Case) -> Option<Card> {
+fn fix_proposed(task: &TaskState, case: &Case) -> Option<Card> {
     let mut facts = Vec::new();
     if case.is_closed() {
         facts.extend(case.advice().map(|advice| ("Fix", advice)));
@@ -160,10 +164,14 @@ fn fix_proposed(case: &Case) -> Option<Card> {
             facts.push(("Stopgap", format!("revert {}", patch.of)));
             facts.extend(case.exhausted.clone().map(|reason| ("No backport", reason)));
         }
+        facts.extend(case.patch_summary().map(|summary| ("Patch", summary)));
         facts.push((
             "Evidence",
             format!("no crash in {} runs on the patched kernel", patch.tally.runs),
         ));
+        if task.plan.as_ref()?.repair.publishing == Publishing::OnApproval {
+            facts.push(("To publish", format!("abaci approve {}", case.bug)));
+        }
     }
     if facts.is_empty() {
         return None;

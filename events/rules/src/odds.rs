@@ -6,6 +6,8 @@ pub(crate) const CERTAIN: u64 = 1_000_000;
 /// A kernel that has the defect may pass for clean once in a thousand trials.
 const ACCEPTED_MISS: u64 = CERTAIN / 1000;
 const MOST_RUNS: u32 = 100;
+/// Enough for the poorest record that measuring accepts, one crash in sixty runs.
+const MOST_RUNS_TO_VERIFY: u32 = 2000;
 
 /// Whether the measuring of a reproducer goes on, after `tally` and `others` runs in it that failed
 /// in some other way.
@@ -27,6 +29,20 @@ pub(crate) fn miss(measured: Tally, runs: u32) -> u64 {
     let misses = u64::from(measured.runs.saturating_sub(measured.crashes)) + 1;
     let out_of = u64::from(measured.runs) + 2;
     (0..runs).fold(CERTAIN, |chance, _| (chance * misses).div_ceil(out_of))
+}
+
+/// The clean runs after which a patch that changes nothing has passed less than once in a thousand.
+///
+/// Each rate counts by how well it explains the record. The low ones, which a short record cannot
+/// rule out, are what lets a defect pass, so this asks for more runs than their mean would.
+pub(crate) fn runs_to_verify(measured: Tally) -> u32 {
+    let (misses, out_of) = (measured.runs.saturating_sub(measured.crashes) + 1, measured.runs + 2);
+    let (mut chance, mut runs) = (CERTAIN * CERTAIN, 0);
+    while chance >= ACCEPTED_MISS * CERTAIN && runs < MOST_RUNS_TO_VERIFY {
+        chance = (chance * u64::from(misses + runs)).div_ceil(u64::from(out_of + runs));
+        runs += 1;
+    }
+    runs
 }
 
 /// The trial that tells whether `kernel` has the reproducer's defect.
@@ -54,5 +70,20 @@ mod tests {
         assert_eq!(miss(half, 3), CERTAIN / 8);
         assert_eq!(miss(Tally { runs: 5, crashes: 5 }, 4), 417);
         assert_eq!(miss(half, 100), 1);
+    }
+
+    /// Integrates over every rate, where the rule has a closed form.
+    #[test]
+    fn an_unfixed_defect_passes_verification_less_than_once_in_a_thousand() {
+        for (crashes, runs) in [(10, 10), (10, 14), (10, 30), (3, 30), (1, 30), (1, 60)] {
+            let weight = |clean: u32| -> f64 {
+                let rates = (0..20_000).map(|at| (f64::from(at) + 0.5) / 20_000.0);
+                let misses = (runs - crashes + clean) as i32;
+                rates.map(|rate| rate.powi(crashes as i32) * (1.0 - rate).powi(misses)).sum()
+            };
+            let enough = runs_to_verify(Tally { runs, crashes });
+            let passes = [enough, enough - 1].map(|clean| weight(clean) / weight(0));
+            assert!(passes[0] < 0.001 && passes[1] > 0.000_999, "{crashes}/{runs}: {passes:?}");
+        }
     }
 }

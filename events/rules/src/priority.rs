@@ -80,7 +80,10 @@ pub fn reasons(facts: &Facts<'_>) -> Vec<Reason> {
 }
 
 fn fix_ready(case: &Case) -> Option<(u32, String)> {
-    match case.verified_fix() {
+    match case.patch.as_ref().filter(|patch| patch.is_verified()) {
+        Some(patch) if patch.kind != abaci_events::PatchKind::Backport => {
+            Some((50, "a verified patch is ready to merge".into()))
+        }
         Some(patch) => Some((
             50,
             format!("a verified backport of {} is ready to merge", patch.of.commit.short()),

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
     Artifact, BugId, Commit, CommitId, DecidedBy, Event, EventId, FirstOfGuise, GuiseId, Judgement,
-    PatchKind, Record, Report, Sequence, Split, TaskId, Tree, UserId,
+    Record, Report, Sequence, Split, TaskId, Tree, UserId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -253,7 +253,7 @@ impl Registry {
             Event::CauseBisected { bug, bisection } => {
                 self.learnt(*bug, task).cause = bisection.commit().cloned();
             }
-            Event::PatchProposed { bug, patch } if patch.kind != PatchKind::Revert => {
+            Event::PatchProposed { bug, patch } if patch.is_fix() => {
                 self.verify(task, *bug, &patch.of)
             }
             _ => {}

@@ -5,13 +5,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use abaci_events::{
-    BugId, Card, Crash, Engine, Event, EventId, Failure, Filing, FuzzStats, GuiseId, JobId, Plan,
-    Record, Request, Sequence, SiteId, Split, Stage, TaskId, Tree, UserId,
-    job::{Deliver, Work},
+    BugId, Card, Crash, Engine, Errand, Event, EventId, Failure, Filing, FuzzStats, GivenPatch,
+    GuiseId, JobId, Plan, Programs, PullRequest, Record, Request, Sequence, SiteId, Split, Stage,
+    TaskId, Tree, UserId,
+    job::{Deliver, Fuzzed, Outcome, Work},
 };
 use rustc_hash::FxHashMap;
 
-use crate::{Case, JobState, Progress, jobs, notify, triage};
+use crate::{Case, JobState, Progress, jobs, notify, repair, triage};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -32,6 +33,10 @@ pub struct TaskState {
     /// The time that its jobs of the reproduce stage have taken.
     pub reproducing_ms: u64,
     pub fuzzing_finished: bool,
+    /// What the built-in engine's last slice left.
+    programs: Option<Programs>,
+    /// What came of each pull request that it was to open.
+    pub published: BTreeMap<BugId, Result<PullRequest, Failure>>,
     /// Those whose workers build for it.
     pub sites: BTreeSet<SiteId>,
     pub jobs: BTreeMap<JobId, JobState>,
@@ -87,6 +92,8 @@ impl TaskState {
             tokens: 0,
             reproducing_ms: 0,
             fuzzing_finished: false,
+            programs: None,
+            published: BTreeMap::new(),
             sites: BTreeSet::new(),
             jobs: BTreeMap::new(),
             open_jobs: BTreeSet::new(),
@@ -105,6 +112,19 @@ impl TaskState {
 
     pub fn tree(&self) -> Option<&Tree> {
         self.plan.as_ref()?.tree.as_ref()
+    }
+
+    pub fn errand(&self) -> Option<&Errand> {
+        self.request.options.errand.as_deref()
+    }
+
+    pub fn given_patches(&self) -> &[GivenPatch] {
+        self.errand().map_or(&[], |errand| &errand.patches)
+    }
+
+    /// Its own corpus, or the one that it was handed.
+    pub fn programs(&self) -> Option<&Programs> {
+        self.programs.as_ref().or_else(|| self.errand()?.programs.as_ref())
     }
 
     /// Whether it finds its own crashes.
@@ -178,6 +198,14 @@ impl TaskState {
             Event::WorkerJoined { site, .. } => drop(self.sites.insert(*site)),
             Event::WorkerLeft { site } => drop(self.sites.remove(site)),
             Event::CardIssued { card } => self.issue(card),
+            Event::PullRequestOpened { bug, pull_request } => {
+                self.published.insert(*bug, Ok(pull_request.clone()));
+                self.update(Some(*bug), |_| {});
+            }
+            Event::PullRequestFailed { bug, failure } => {
+                self.published.insert(*bug, Err(failure.clone()));
+                self.update(Some(*bug), |_| {});
+            }
             Event::JobRequested { job, work } if !self.jobs.contains_key(job) => {
                 self.jobs.insert(*job, JobState::requested(record, work));
                 self.open_jobs.insert(*job);
@@ -200,6 +228,13 @@ impl TaskState {
         let Some((id, progress)) = JobState::step(event) else { return };
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.progress.is_open()) else { return };
         job.evolve(record, progress);
+        if let (Work::FuzzSlice(work), Progress::Finished(Outcome::FuzzSlice(fuzzed))) =
+            (&job.work, &job.progress)
+            && let Fuzzed::Slice { corpus, .. } = &**fuzzed
+        {
+            self.programs =
+                Some(Programs { syzlang: work.syzlang.clone(), corpus: corpus.clone() });
+        }
         if !job.progress.is_open() {
             self.open_jobs.remove(&id);
             self.last_job = Some(id);
@@ -266,7 +301,8 @@ impl TaskState {
         let is_new_fix = self.cases[at].verified_fix().is_some() && self.fixed.insert(at);
         for at in if is_new_fix { 0..self.cases.len() } else { at..at + 1 } {
             let case = &self.cases[at];
-            match triage::has_work(self, case) || notify::has_work(self, case) {
+            let actors = [triage::has_work, repair::has_work, notify::has_work];
+            match actors.iter().any(|has_work| has_work(self, case)) {
                 true => self.busy.insert(at),
                 false => self.busy.remove(&at),
             };

@@ -2,10 +2,12 @@
 
 mod attribution;
 mod fuzzing;
+mod repair;
 mod triage;
 
 pub use attribution::*;
 pub use fuzzing::*;
+pub use repair::*;
 use serde::{Deserialize, Serialize};
 pub use triage::*;
 
@@ -77,6 +79,7 @@ jobs! {
     Build on Build gives Built;
     Describe on Build gives Described;
     KeepSymbols on Build gives SymbolsKept;
+    Inspect on Build gives Inspected;
     Survey on Fuzz gives Surveyed;
     Refine on Fuzz gives Refined;
     FuzzSlice on Fuzz gives Fuzzed;
@@ -87,6 +90,7 @@ jobs! {
     Locate on Triage gives Located;
     Trace on Triage gives Traced;
     Reproduce on Reproduce gives Reproduced;
+    Provoke on Reproduce gives Provoked;
     Retest on Reproduce gives Retested;
     CrossCheck on Reproduce gives CrossChecked;
     ListLandmarks on Bisect gives Landmarks;
@@ -96,7 +100,15 @@ jobs! {
     SearchFixes on FixMatch gives FixesSearched;
     ReviewFix on FixMatch gives FixReviewed;
     MakePatch on Repair gives PatchMade;
+    Gather on Repair gives Gathered;
+    Retrieve on Repair gives Retrieved;
+    WritePatch on Repair gives PatchWritten;
+    ReadPatch on Repair gives PatchRead;
+    ReviewPatch on Repair gives PatchReviewed;
     Verify on Repair gives Verified;
+    RecordBaseline on Repair gives Baseline;
+    Regress on Repair gives Regressed;
+    OpenPullRequest on Repair gives Published;
     Deliver on Notify gives Delivered;
 }
 

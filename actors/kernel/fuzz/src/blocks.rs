@@ -6,7 +6,8 @@ use std::{
     path::Path,
 };
 
-use abaci_guest::Trace;
+use abaci_guest::{Guest, Trace};
+use abaci_tree::Result;
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,26 @@ struct Function {
     offset: u32,
     size: u32,
     blocks: u32,
+}
+
+/// A function, or a piece of one, as compiled. In two kernels it is equal if its code has one shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Symbol<'a> {
+    file: &'a str,
+    name: &'a str,
+    size: u32,
+    blocks: u32,
+}
+
+impl<'a> Symbol<'a> {
+    fn of(section: &'a Section, Function { name, size, blocks, .. }: &'a Function) -> Self {
+        Self { file: &section.file, name, size: *size, blocks: *blocks }
+    }
+
+    /// `f.cold` and `f.part.0` are pieces of `f`.
+    pub(crate) fn function(&self) -> &'a str {
+        abaci_tree::source_name(self.name.split('.').next().unwrap_or_default())
+    }
 }
 
 /// How many blocks of a file or a function were reached, of how many.
@@ -81,6 +102,28 @@ fn sections(file: &str, object: &[u8]) -> Vec<Section> {
         (!functions.is_empty()).then_some(Section { file, start: None, size, functions })
     };
     lasting.filter_map(section).collect()
+}
+
+#[cfg(test)]
+impl BlockMap {
+    /// Each function has a name and a size, and they lie 100 apart from 1000 on.
+    pub(crate) fn made_up(functions: &[(&str, u32)]) -> Self {
+        let function = |(at, &(name, size)): (u32, &(&str, u32))| Function {
+            name: name.into(),
+            offset: 100 * at,
+            size,
+            blocks: size,
+        };
+        let functions = (0..).zip(functions).map(function).collect();
+        Self {
+            sections: vec![Section {
+                file: "a.c".into(),
+                start: Some(1000),
+                size: 1000,
+                functions,
+            }],
+        }
+    }
 }
 
 impl BlockMap {
@@ -135,6 +178,32 @@ impl BlockMap {
         let at = self.sections.partition_point(|it| it.start < Some(block)).checked_sub(1)?;
         let offset = block - 1 - self.sections[at].start?;
         (offset < self.sections[at].size).then_some((at, offset))
+    }
+
+    /// With the block's offset in it.
+    pub(crate) fn symbol(&self, block: u32) -> Option<(Symbol<'_>, u32)> {
+        let (at, offset) = self.section(block)?;
+        let section = &self.sections[at];
+        let at = section.functions.partition_point(|it| it.offset <= offset).checked_sub(1)?;
+        let function = &section.functions[at];
+        Some((Symbol::of(section, function), offset - function.offset))
+    }
+
+    pub(crate) fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
+        self.sections.iter().flat_map(|it| it.functions.iter().map(move |own| Symbol::of(it, own)))
+    }
+
+    pub fn has_function(&self, name: &str) -> bool {
+        self.symbols().any(|it| it.function() == name)
+    }
+
+    /// Adds the addresses of the guest's modules, and forgets what it does not have.
+    pub fn complete(&mut self, guest: &mut Guest) -> Result<()> {
+        if !self.is_located() {
+            self.locate(&guest.module_symbols()?);
+            self.drop_unlocated();
+        }
+        Ok(())
     }
 
     pub fn contains(&self, block: u32) -> bool {

@@ -9,5 +9,8 @@ mod syzlang;
 
 pub use blocks::{BlockMap, Covered};
 pub use describe::{NothingToFuzz, c_files, complete_constants, describe, function_source};
-pub use engine::{Campaign, Corpus, Counts, Found, Fuzzer, News, find_files};
+pub use engine::{
+    Broken, Campaign, Comparison, Corpus, Counts, Found, Fuzzer, News, Reach, Recording, Replay,
+    Results, find_files,
+};
 pub use syzlang::{Descriptions, Export, FileError, LeftOut, Library, SyntaxError};

@@ -189,6 +189,16 @@ impl Guest {
         Ok(true)
     }
 
+    /// The same for a file that is there, and is to lose its content first.
+    pub fn replace(&mut self, path: &str, bytes: &[u8]) -> Result<bool> {
+        Ok(self.ask(&Request::Remove(path))?.is_some() && self.put(path, bytes)?)
+    }
+
+    /// Up to 8 MB of a file in the guest. One that cannot be read is empty.
+    pub fn get(&mut self, path: &str) -> Result<Vec<u8>> {
+        Ok(self.ask(&Request::Get(path))?.unwrap_or_default())
+    }
+
     /// The symbols of the loaded modules, as `/proc/kallsyms` has them.
     pub fn module_symbols(&mut self) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.ask(&Request::ModuleSymbols)?.unwrap_or_default()).into())

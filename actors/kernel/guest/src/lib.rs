@@ -3,6 +3,7 @@
 mod c_source;
 mod guest;
 pub mod image;
+mod leaks;
 mod machine;
 mod protocol;
 mod qemu;
@@ -11,6 +12,7 @@ mod script;
 
 pub use c_source::c_source;
 pub use guest::{Down, Guest, NoBoot, Patience};
+pub use leaks::Leak;
 pub use machine::{Accelerator, Machine, Share, kvm_works};
 pub use protocol::{Collect, Comparison, PROTOCOL, Trace};
 pub use reduce::{reduce, reduce_programs};

@@ -40,6 +40,8 @@ pub struct Machine {
     pub accelerator: Accelerator,
     /// The operator's, such as a device that the target drives.
     pub qemu_arguments: Vec<String>,
+    /// Whether kmemleak is on, which slows every allocation.
+    pub finds_leaks: bool,
 }
 
 impl Machine {
@@ -47,13 +49,22 @@ impl Machine {
     pub fn smallest(arch: Arch, kernel: PathBuf, initramfs: PathBuf) -> Self {
         let size = |file: &Path| file.metadata().map_or(0, |file| file.len());
         let memory_mb = if size(&kernel) + size(&initramfs) > SMALL_IMAGE { 2048 } else { 384 };
-        let (accelerator, qemu_arguments) = Default::default();
-        Self { kernel, initramfs, cpus: 1, memory_mb, arch, accelerator, qemu_arguments }
+        let (accelerator, qemu_arguments, finds_leaks) = Default::default();
+        Self {
+            kernel,
+            initramfs,
+            cpus: 1,
+            memory_mb,
+            arch,
+            accelerator,
+            qemu_arguments,
+            finds_leaks,
+        }
     }
 
     pub fn command_line(&self) -> String {
         let own = self.arch.either("console=ttyS0 tsc=reliable no_timer_check", "console=ttyAMA0");
-        format!("{own} {COMMAND_LINE}")
+        format!("{own} {COMMAND_LINE}{}", if self.finds_leaks { " kmemleak=on" } else { "" })
     }
 
     /// QEMU's arguments for the board, the CPUs and an empty disk that lives and dies with it.

@@ -12,6 +12,8 @@ pub enum Collect {
     Nothing,
     Blocks,
     Comparisons,
+    /// The blocks, and [`Trace::output`].
+    Results,
 }
 
 /// What one call did.
@@ -24,6 +26,8 @@ pub struct Trace {
     /// The low halves of the addresses of the instrumented blocks, in the order that they ran.
     pub blocks: Vec<u32>,
     pub comparisons: Vec<Comparison>,
+    /// A digest of what it returned and of its memory afterwards.
+    pub output: u32,
 }
 
 impl Trace {
@@ -43,7 +47,7 @@ pub struct Comparison {
 }
 
 /// Rises when the host can no longer talk to the executor in an earlier image.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 pub(crate) enum Request<'a> {
     Ping,
@@ -56,6 +60,9 @@ pub(crate) enum Request<'a> {
     Put(&'a str, &'a [u8]),
     /// The lines of `/proc/kallsyms` that are a module's.
     ModuleSymbols,
+    /// The start of a file.
+    Get(&'a str),
+    Remove(&'a str),
 }
 
 const ZERO: u64 = 0;
@@ -86,6 +93,14 @@ impl Request<'_> {
                 4
             }
             Self::ModuleSymbols => 5,
+            Self::Get(path) => {
+                words.extend(padded(path, 32));
+                6
+            }
+            Self::Remove(path) => {
+                words.extend(padded(path, 32));
+                7
+            }
         };
         words[2] = words.len() as u64 - 3;
         words.into_iter().flat_map(u64::to_le_bytes).collect()
@@ -177,6 +192,9 @@ pub(crate) fn traces(mut body: &[u8], scripts: &[(&Script, Collect)]) -> Vec<Vec
             }));
         } else {
             trace.blocks.extend(entries.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+        }
+        if scripts[script].1 == Collect::Results {
+            trace.output = trace.blocks.pop().unwrap_or_default();
         }
         body = rest;
     }

@@ -32,7 +32,7 @@ pub struct BlindSpot {
 }
 
 /// The saved commands of the objects under `directory`.
-fn commands(directory: &Path) -> Vec<PathBuf> {
+pub(crate) fn commands(directory: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     walk(directory, |entry| {
         if entry.file_name().as_encoded_bytes().ends_with(b".cmd") {
@@ -43,7 +43,7 @@ fn commands(directory: &Path) -> Vec<PathBuf> {
 }
 
 /// A word of a saved command as a path in the tree, if it is one.
-fn in_tree(word: &str, source: &str) -> Option<String> {
+pub(crate) fn in_tree(word: &str, source: &str) -> Option<String> {
     let mut parts = Vec::new();
     for part in
         word.strip_prefix(source).or(word.strip_prefix("../source"))?.strip_prefix('/')?.split('/')

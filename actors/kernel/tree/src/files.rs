@@ -108,13 +108,21 @@ impl<'a> Source<'a> {
     }
 
     pub fn file(&self, path: &str) -> Option<String> {
+        Some(text(&self.bytes(path)?))
+    }
+
+    pub fn bytes(&self, path: &str) -> Option<Vec<u8>> {
         match &self.place {
-            Place::Directory(root, _) => Some(text(&fs::read(root.join(path)).ok()?)),
+            Place::Directory(root, _) => fs::read(root.join(path)).ok(),
             Place::Commit { repo, commit, .. } => {
                 let entry = repo.find_commit(*commit).ok()?.tree().ok()?.get_path(Path::new(path));
-                Some(text(repo.find_blob(entry.ok()?.id()).ok()?.content()))
+                Some(repo.find_blob(entry.ok()?.id()).ok()?.content().into())
             }
         }
+    }
+
+    pub fn arch(&self) -> Arch {
+        self.arch
     }
 
     /// The C files that are, or are below, `path`.
@@ -122,6 +130,21 @@ impl<'a> Source<'a> {
         let from = &self.c_files[self.c_files.partition_point(|file| file.as_str() < path)..];
         let similar = from.iter().map(String::as_str).take_while(move |it| it.starts_with(path));
         similar.filter(move |file| is_under(file, path))
+    }
+
+    /// The C files in the directory of `file`, in order of name.
+    pub fn c_files_beside(&self, file: &str) -> Vec<String> {
+        let directory = split(file).0;
+        let mut found = match &self.place {
+            Place::Directory(root, _) => {
+                let entries = fs::read_dir(root.join(directory)).into_iter().flatten().flatten();
+                Vec::from_iter(entries.map(|it| join(directory, &it.file_name().to_string_lossy())))
+            }
+            Place::Commit { .. } => self.c_files_under(directory).map(str::to_owned).collect(),
+        };
+        found.retain(|it| it.ends_with(".c") && split(it).0 == directory);
+        found.sort();
+        found
     }
 
     pub(crate) fn makefile(&self, directory: &str) -> Makefile {
@@ -157,6 +180,7 @@ fn is_built(file: &str, arch: Arch) -> bool {
     let mut parts = file.split('/');
     match parts.next().unwrap_or_default() {
         "arch" => parts.next() == Some(arch.directory()),
+        "include" => file.ends_with(".h"),
         top => !NOT_KERNEL.contains(&top),
     }
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use regex::Regex;
 
-use crate::{Result, Source};
+use crate::{Kind, Result, Source, outline, source_name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -18,10 +18,10 @@ pub struct Definition {
 /// What starts a definition of the function, in a syntax that both git and `regex` read.
 fn opening(name: &str) -> Option<String> {
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let wrappers = ["__x64_sys_", "__arm64_sys_", "__se_sys_", "__do_sys_"];
-    is_name.then(|| match wrappers.iter().find_map(|wrapper| name.strip_prefix(wrapper)) {
-        Some(call) => format!(r"SYSCALL_DEFINE\d\({call}[,)]"),
-        None => format!(r"{name}\("),
+    let (own, made) = (source_name(name), r"(BPF_CALL_\d|DEFINE_IDTENTRY\w*)\(");
+    is_name.then(|| match own.trim_start_matches("compat_").strip_prefix("sys_") {
+        Some(call) => format!(r"(COMPAT_)?SYSCALL_DEFINE\d\({call}[,)]|{name}\("),
+        None => format!(r"{own} ?\(|{made}{own}[,)]"),
     })
 }
 
@@ -32,9 +32,15 @@ fn pattern(openings: &str) -> String {
 impl Source<'_> {
     /// For each function, the C files that define one of its name.
     pub(crate) fn files_defining(&self, functions: &[String]) -> Result<Vec<Vec<String>>> {
+        self.defining(functions, "*.c")
+    }
+
+    /// For each function, the files that seem to define it among those that `pathspec` takes.
+    pub fn defining(&self, functions: &[String], pathspec: &str) -> Result<Vec<Vec<String>>> {
         let openings: Vec<Option<String>> = functions.iter().map(|name| opening(name)).collect();
         let all = Vec::from_iter(openings.iter().flatten().map(String::as_str)).join("|");
-        let found = if all.is_empty() { Vec::new() } else { self.grep(&pattern(&all), &["*.c"])? };
+        let found =
+            if all.is_empty() { Vec::new() } else { self.grep(&pattern(&all), &[pathspec])? };
         let files = |opening: &Option<String>| {
             let defines = opening.as_ref().and_then(|it| Regex::new(&pattern(it)).ok());
             let found = found
@@ -67,25 +73,10 @@ impl Source<'_> {
     }
 
     pub fn definition(&self, name: &str, file: &str) -> Option<Definition> {
-        let (text, defines) = (self.file(file)?, Regex::new(&pattern(&opening(name)?)).ok()?);
-        let lines: Vec<&str> = text.lines().collect();
-        // A declaration that is spread over lines ends before any body starts.
-        let has_body = |at: &usize| {
-            let mut marks = lines[*at..]
-                .iter()
-                .flat_map(|line| line.chars())
-                .filter(|it| matches!(it, '{' | ';'));
-            marks.next() == Some('{')
-        };
-        let first = (0..lines.len()).filter(|at| defines.is_match(lines[*at])).find(has_body)?;
-        let is_last =
-            |at: &usize| lines[*at].starts_with('}') || *at == first && lines[*at].ends_with('}');
-        let last = (first..lines.len()).find(is_last)?;
-        Some(Definition {
-            file: file.into(),
-            lines: first as u32 + 1..=last as u32 + 1,
-            text: lines[first..=last].join("\n"),
-        })
+        let text = self.file(file)?;
+        let mut items = outline(text.as_bytes()).items.into_iter();
+        let item = items.find(|it| it.kind == Kind::Function && it.name == source_name(name))?;
+        Some(Definition { file: file.into(), lines: item.lines, text: text[item.span].into() })
     }
 
     /// The file of the tree that a path from a log or from DWARF names, whatever directory it was built in.
@@ -122,7 +113,7 @@ mod tests {
         };
         assert_eq!(
             found(&["get", "__x64_sys_fetch", "tiny", "a|b"]),
-            [Some(4..=7), Some(8..=10), Some(11..=11), None]
+            [Some(3..=7), Some(8..=10), Some(11..=11), None]
         );
         assert_eq!(found(&["get"]), [None]);
         assert_eq!(source.resolve("/build/../linux/./fs/a.c").as_deref(), Some("fs/a.c"));

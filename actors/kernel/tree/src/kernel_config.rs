@@ -15,10 +15,11 @@ const CHECKS: &str =
     "PROVE_LOCKING DEBUG_ATOMIC_SLEEP DEBUG_LIST DETECT_HUNG_TASK SOFTLOCKUP_DETECTOR";
 const FAULT_INJECTION: &str = "FAULT_INJECTION FAULT_INJECTION_DEBUG_FS FAILSLAB FAIL_PAGE_ALLOC";
 
-/// What those depend on or are chosen by. A name that a tree lacks is ignored.
+/// What those depend on or are chosen by, and kmemleak, which only a patch's check for leaks turns
+/// on. A name that a tree lacks is ignored.
 const SUPPORTING: &str = "TTY PCI VIRTIO_MENU PROC_SYSCTL DEBUG_KERNEL DEBUG_FS_ALLOW_ALL \
     DEBUG_BUGVERBOSE KASAN_GENERIC KCOV_ENABLE_COMPARISONS UBSAN_SANITIZE_ALL UBSAN_BOUNDS \
-    UBSAN_SHIFT DEBUG_INFO_DWARF4 FUTEX SHMEM TMPFS";
+    UBSAN_SHIFT DEBUG_INFO_DWARF4 FUTEX SHMEM TMPFS DEBUG_KMEMLEAK DEBUG_KMEMLEAK_DEFAULT_OFF";
 const SUPPORTING_ON_X86: &str = "SERIAL_8250 KERNEL_LZ4";
 const SUPPORTING_ON_ARM64: &str = "SERIAL_AMBA_PL011 ARM64_4K_PAGES";
 
@@ -32,7 +33,7 @@ const UNWANTED: &str = "KCOV_INSTRUMENT_ALL SLUB_TINY UBSAN_TRAP UBSAN_ALIGNMENT
     DEBUG_INFO_BTF DEBUG_INFO_DWARF5 DEBUG_INFO_DWARF_TOOLCHAIN_DEFAULT DEBUG_FS_DISALLOW_MOUNT \
     DEBUG_FS_ALLOW_NONE WERROR LOCALVERSION_AUTO MODULE_SIG MODULE_SIG_ALL KERNEL_GZIP KERNEL_BZIP2 \
     KERNEL_LZMA KERNEL_XZ KERNEL_LZO KERNEL_ZSTD KASAN_SW_TAGS KASAN_HW_TAGS ARM64_16K_PAGES \
-    ARM64_64K_PAGES ARM64_VA_BITS_39 ARM64_VA_BITS_52 EFI_ZBOOT TRIM_UNUSED_KSYMS";
+    ARM64_64K_PAGES ARM64_VA_BITS_39 ARM64_VA_BITS_52 EFI_ZBOOT TRIM_UNUSED_KSYMS DEBUG_KMEMLEAK_AUTO_SCAN";
 
 /// With no base, what makes a kernel that builds quickly and runs ordinary C programs.
 /// `DEBUG_SECTION_MISMATCH` keeps a static function out of its only caller, so stacks name it.
@@ -45,8 +46,8 @@ const MOST_MODULES_BUILT_IN: usize = 200;
 
 /// KASAN unwinds the stack at each allocation. Checking the unwinder too takes a third of a
 /// guest's time, and checking lockdep as much again.
-pub(crate) const UNCHECKED: [&str; 5] =
-    ["unwind_frame", "unwind_orc", "stacktrace", "lockdep", "spinlock_debug"];
+pub(crate) const UNCHECKED: [&str; 6] =
+    ["unwind_frame", "unwind_orc", "stacktrace", "lockdep", "spinlock_debug", "kmemleak"];
 
 /// The kernel that a task wants, whatever the commit.
 #[derive(Default)]

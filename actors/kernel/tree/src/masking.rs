@@ -18,7 +18,7 @@ patterns! {
     COMMENT = r"(?ms)/\*.*?(\*/|\z)|//.*?$|^\s*\*(\s.*?|/)?$";
     STRING = r#""(\\.|[^"\\])*""#;
     WORD = r"\w+|[^\w\s()]";
-    BLINDFOLD = r"__no_(sanitize|kasan|kcsan)\w*|(KASAN|UBSAN|KCSAN)_SANITIZE\S*\s*:?=\s*n|kasan_disable_current|\w+_NOCHECK|lockdep_off|lockdep_set_no(validate|track)_class";
+    BLINDFOLD = r"no_(sanitize|kasan|kcsan)\w*|-fno-sanitize|debug_locks_off|(KASAN|UBSAN|KCSAN)_SANITIZE\S*\s*:?=\s*n|kasan_disable_current|\w+_NOCHECK|lockdep_off|lockdep_set_no(validate|track)_class";
     CHECK = r"\b((VM_)?(WARN|BUG)(_ON)?(_ONCE)?|lockdep_assert\w*|might_sleep|refcount_\w+)\s*\(";
     // A statement that only tells, with the condition and braces that are there for it alone.
     REPORT = r"(if\s*\([^;{}]*\)\s*\{\s*((VM_)?(WARN|BUG)\w*|pr_\w+|dev_(warn|err|info|dbg)\w*|printk)\s*\([^;]*;\s*\})|(?m)^\s*(if\s*\([^;{}]*\)\s*)?((VM_)?(WARN|BUG)\w*|lockdep_assert\w*|might_sleep|pr_\w+|dev_(warn|err|info|dbg)\w*|printk)\s*\([^;]*;";
@@ -27,6 +27,8 @@ patterns! {
     ENTRY = r"^\s*(case .*:|\.\w+\s*=\s*\w+,|\{.*\},|(\w+_)?(register|create)(_\w+)?\(.*|obj-.*)";
     NAME = r"^\s*(#\s*define\s+\w+\s+_IO|\.name\s*=)";
     GATE = r"capable\(|IS_ENABLED\(";
+    SILENCER = r"kmemleak_(ignore|not_leak|no_scan|free)|kasan_unpoison|panic_on_\w+|console_loglevel|\bnoinstr\b|_kernel_nofault|KCOV_INSTRUMENT|#\s*(undef|define)\s+(VM_)?(WARN|BUG)";
+    EFFECT = r"\b(return|goto|break|continue)\b|\w\s*\(|[^=!<>]=[^=]|\+\+|--";
     SWITCH = r"module_param\w*\((\w+)";
 }
 
@@ -44,6 +46,32 @@ impl Store {
     pub fn masking(&self, commit: Hash, functions: &[String]) -> Result<Option<&'static str>> {
         Ok(Change::of(&self.diff(commit, 2)?).masking(functions))
     }
+}
+
+/// Why a diff that nobody has reviewed is taken for a mask. More counts against it than against a
+/// commit of upstream's.
+pub(crate) fn of_proposal(diff: &str, functions: &[String]) -> Option<&'static str> {
+    let change = Change::of(diff);
+    let count =
+        |pattern: &Regex| [&change.removed, &change.added].map(|it| pattern.find_iter(it).count());
+    let effects = [&change.removed, &change.added].map(|code| {
+        EFFECT.find_iter(&REPORT.replace_all(&STRING.replace_all(code, "\"\""), "")).count()
+    });
+    let (silencers, checks) = (count(&SILENCER), count(&CHECK));
+    let rules = [
+        (silencers[1] > silencers[0], "it keeps a detector from seeing or reporting"),
+        (
+            checks[1] < checks[0] && effects[1] <= effects[0],
+            "it drops a check and puts nothing in its place",
+        ),
+    ];
+    change.masking(functions).or(rules.into_iter().find(|rule| rule.0).map(|rule| rule.1))
+}
+
+/// The code that a diff removes and adds, without comments.
+pub(crate) fn sides(diff: &str) -> [String; 2] {
+    let Change { removed, added, .. } = Change::of(diff);
+    [removed, added]
 }
 
 fn indentation(line: &str) -> usize {

@@ -1,6 +1,7 @@
 //! The worker's own work tree and objects, kept from build to build so that each is incremental.
 
 use std::{
+    cell::RefCell,
     fs::{self, File},
     path::{Path, PathBuf},
     process::Command,
@@ -12,7 +13,7 @@ use crate::{
     files::{is_under, walk},
     kbuild::{self, Kbuild, Stop, write},
     kernel_config::settings,
-    process::run,
+    process::{Cancel, run},
     store::{digest, lock},
     tools,
 };
@@ -30,12 +31,14 @@ pub struct Image {
 
 /// Exclusive use of the work tree, for as long as this lives.
 pub struct Slot<'a> {
-    store: &'a Store,
-    wanted: &'a Wanted<'a>,
+    pub(crate) store: &'a Store,
+    pub(crate) wanted: &'a Wanted<'a>,
     directory: PathBuf,
     pub source: PathBuf,
     /// Each platform, toolchain and base configuration has its own objects, since two seldom share any.
     pub objects: PathBuf,
+    /// While the work tree has a patch, the same source without it.
+    unpatched: RefCell<Option<String>>,
     _lock: File,
 }
 
@@ -51,7 +54,8 @@ impl<'a> Slot<'a> {
             wanted.adaptation.suffix()
         ));
         fs::create_dir_all(&objects).map_err(Error::file(&objects))?;
-        Ok(Self { store, wanted, source: directory.join("source"), objects, directory, _lock })
+        let (source, unpatched) = (directory.join("source"), RefCell::default());
+        Ok(Self { store, wanted, source, objects, directory, unpatched, _lock })
     }
 
     /// Builds `commit`, with `patch` on top if there is one.
@@ -79,11 +83,22 @@ impl<'a> Slot<'a> {
         Ok(built)
     }
 
-    fn steps(&self, commit: Hash, patch: Option<&[u8]>) -> std::result::Result<Image, Stop> {
-        let mut tree = match patch {
-            Some(patch) => self.patched(&commit.to_string(), patch)?,
-            None => commit.to_string(),
-        };
+    /// Brings the work tree and its `.config` to `commit`, with `patch` on top if there is one.
+    pub(crate) fn set_up(
+        &self,
+        commit: Hash,
+        patch: Option<&[u8]>,
+    ) -> std::result::Result<String, Stop> {
+        let mut tree = self.adapted(commit.to_string())?;
+        if let Some(patch) = patch {
+            let patched = self.adapted(self.patched(&commit.to_string(), patch)?)?;
+            self.unpatched.replace(Some(std::mem::replace(&mut tree, patched)));
+        }
+        self.check_out(self.store, &tree, patch.is_some())?;
+        self.configure(&tree)
+    }
+
+    fn adapted(&self, mut tree: String) -> std::result::Result<String, Stop> {
         for fix in &self.wanted.adaptation.patches {
             // A commit of the range that it does not fit may have no need of it.
             match self.patched(&tree, fix) {
@@ -92,8 +107,17 @@ impl<'a> Slot<'a> {
                 Err(error) => return Err(error),
             }
         }
-        self.check_out(&tree)?;
-        let config = self.configure(&tree)?;
+        Ok(tree)
+    }
+
+    /// Takes the patch out of the work tree, even if the job has been cancelled.
+    pub(crate) fn unpatch(&self) -> Result<()> {
+        let Some(tree) = self.unpatched.take() else { return Ok(()) };
+        self.check_out(&Store::open(&self.store.cache, &Cancel::default())?, &tree, false)
+    }
+
+    fn steps(&self, commit: Hash, patch: Option<&[u8]>) -> std::result::Result<Image, Stop> {
+        let config = self.set_up(commit, patch)?;
         let arch = self.wanted.platform.arch;
         self.kbuild().make(BrokenStep::Compile, &[&kbuild::jobs(), arch.image()])?;
         let modules = self.modules()?;
@@ -155,7 +179,7 @@ impl<'a> Slot<'a> {
         Ok(modules.filter(is_wanted).map(|it| self.objects.join(it).with_extension("ko")).collect())
     }
 
-    fn kbuild(&self) -> Kbuild<'_> {
+    pub(crate) fn kbuild(&self) -> Kbuild<'_> {
         let (source, objects) = (self.source.as_path(), self.objects.as_path());
         Kbuild { source, objects, wanted: self.wanted, cancel: &self.store.cancel }
     }
@@ -177,14 +201,15 @@ impl<'a> Slot<'a> {
         Ok(self.store.require(self.git("patching").arg("write-tree"))?.text().trim().to_owned())
     }
 
-    /// Rewrites only the files that differ, so that make sees the rest as unchanged.
-    fn check_out(&self, tree: &str) -> Result<()> {
+    /// Rewrites only the files that differ, so that make sees the rest as unchanged. With `sweeps`,
+    /// every file that the tree does not have is removed.
+    fn check_out(&self, store: &Store, tree: &str, sweeps: bool) -> Result<()> {
         let unfinished = self.directory.join("checkout.unfinished");
         let was_interrupted = unfinished.exists();
         write(&unfinished, "")?;
-        self.store.require(self.git("index").args(["read-tree", "--reset", "-u", tree]))?;
-        if was_interrupted {
-            self.store.require(self.git("index").args(["clean", "-dxfq"]))?;
+        store.require(self.git("index").args(["read-tree", "--reset", "-u", tree]))?;
+        if was_interrupted || sweeps {
+            store.require(self.git("index").args(["clean", "-dxfq"]))?;
         }
         fs::remove_file(&unfinished).map_err(Error::file(&unfinished))
     }
@@ -217,6 +242,13 @@ impl<'a> Slot<'a> {
         let reason =
             format!("Kconfig dropped {}", Vec::from_iter(lacking.iter().map(why)).join(", "));
         Err(Stop::Broken(Broken { step: BrokenStep::Configure, reason, log: config }))
+    }
+}
+
+/// If this fails, or the process is killed first, the next build puts the work tree right.
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        let _ = self.unpatch();
     }
 }
 
@@ -298,6 +330,12 @@ mod tests {
             "Kconfig dropped CONFIG_KASAN (it depends on !SLUB, which does not hold)"
         );
         assert_eq!(build(good, None), "one\n");
+        let (source, stray) = (slot.source.clone(), slot.source.join("stray.h"));
+        fs::write(&stray, "").unwrap();
+        assert_eq!((build(good, Some(patch)).as_str(), stray.exists()), ("two\n", false));
+        sample.store.cancel.cancel();
+        drop(slot);
+        assert_eq!(fs::read_to_string(source.join("code")).unwrap(), "one\n");
         assert_eq!(sample.git(&["status", "--short"]), "");
     }
 

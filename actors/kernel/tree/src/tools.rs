@@ -33,6 +33,9 @@ pub const CLANG: Tool = tool("clang", "clang");
 pub const NATS: Tool = tool("nats-server", "nats-server");
 pub const FLOCK: Tool = tool("flock", "util-linux");
 pub const XZ: Tool = tool("xz", "xz-utils");
+pub const PERL: Tool = tool("perl", "perl");
+pub const SPARSE: Tool = tool("sparse", "sparse");
+pub const SPATCH: Tool = tool("spatch", "coccinelle");
 pub const KBUILD: [Tool; 9] = [
     GCC,
     tool("ld", "build-essential"),

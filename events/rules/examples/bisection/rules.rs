@@ -124,8 +124,9 @@ fn perform(world: &mut World, work: Work) -> Outcome {
         Work::Build(work) if world.build(number(&work.spec.commit), work.spec.patch.is_some()) => {
             let (image, config) =
                 (token(number(&work.spec.commit)), work.spec.patch.unwrap_or(token(0)));
-            let (arch, protocol, blind_spots) = Default::default();
-            let kernel = Kernel { arch, image, initramfs: token(0), config, protocol, blind_spots };
+            let (arch, protocol, blind_spots, blocks) = Default::default();
+            let kernel =
+                Kernel { arch, image, initramfs: token(0), config, protocol, blind_spots, blocks };
             Built::Kernel { kernel, toolchain: String::new(), reused: false }.into()
         }
         Work::Build(_) => Built::Unusable(Unusable {

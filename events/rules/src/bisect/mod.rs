@@ -35,7 +35,13 @@ impl Rules for Bisect {
 
 fn search<'a>(out: &mut Decisions<'a>, case: &'a Case) -> Option<()> {
     let bug = case.bug;
+    let known = out.task.errand().and_then(|errand| errand.cause.as_ref());
     let event = match (&case.cause, &case.fix_search, &case.fix_bisection) {
+        (None, ..) if known.is_some() => {
+            case.reproducer.as_ref()?;
+            Event::CauseBisected { bug, bisection: known?.clone() }
+        }
+        _ if !out.task.given_patches().is_empty() => return None,
         (None, ..) => Event::CauseBisected { bug, bisection: cause::find(Lab::open(out, case)?)? },
         (_, Some(search), None) => {
             Event::FixBisected { bug, bisection: fix::find(Lab::open(out, case)?, search)? }

@@ -2,6 +2,7 @@
 
 mod analysis;
 mod attribution;
+mod repair;
 mod triage;
 mod world;
 
@@ -47,6 +48,7 @@ struct Simulation {
     fuzz: fuzz::Fuzz,
     board: Board,
     triage: crate::triage::Triage,
+    repair: crate::repair::Repair,
     registry: Registry,
     /// In seconds. Only reproduction takes any.
     clock: i64,
@@ -77,6 +79,7 @@ impl Simulation {
         self.widest = cases.map(|case| case.notebook.pending.len()).fold(self.widest, usize::max);
         self.triage.evolve(&record);
         self.fuzz.evolve(&record);
+        self.repair.evolve(&record);
     }
 
     /// Runs a task until nothing is due, cancelling it once the log has `cancel_at` events.
@@ -102,7 +105,7 @@ impl Simulation {
                 decide(&self.triage, task),
                 decide(&bisect::Bisect, task),
                 decide(&fixmatch::FixMatch, task),
-                decide(&repair::Repair, task),
+                decide(&self.repair, task),
                 decide(&notify::Notify, task),
             ];
             let mut due: Vec<_> =

@@ -33,6 +33,7 @@ pub(super) struct World {
     pub(super) fuzzing_secs: Option<u64>,
     /// How many hosts build.
     pub(super) sites: u32,
+    pub(super) workshop: super::repair::Workshop,
     pub(super) sets: std::cell::RefCell<Vec<Vec<u32>>>,
 }
 
@@ -65,7 +66,7 @@ impl World {
     }
 
     /// A token for a set of commits: a kernel's, or a mail's.
-    fn set(&self, commits: Vec<u32>) -> Artifact {
+    pub(super) fn set(&self, commits: Vec<u32>) -> Artifact {
         let mut sets = self.sets.borrow_mut();
         let at = sets.iter().position(|it| *it == commits).unwrap_or(sets.len());
         if at == sets.len() {
@@ -154,6 +155,7 @@ impl World {
             config,
             protocol: 0,
             blind_spots,
+            blocks: None,
         };
         Built::Kernel { kernel, toolchain: String::new(), reused: false }
     }
@@ -163,7 +165,8 @@ impl World {
         let mut events = Vec::new();
         let outcome = match work {
             Work::MakePlan(_) => {
-                Planned { plan: plan(self.engine, self.fuzzing_secs.unwrap_or(90)), question: None }
+                let plan = plan(self.engine, self.fuzzing_secs.unwrap_or(90));
+                Planned { plan: Plan { repair: self.workshop.policy, ..plan }, question: None }
                     .into()
             }
             Work::Build(work) => self.build(&work.spec).into(),
@@ -263,7 +266,7 @@ impl World {
             }
             Work::Trace(work) if number(&work.commit) < OWN => Traced(Provenance::Upstream).into(),
             Work::Trace(_) => Traced(Provenance::Own).into(),
-            _ => Delivered::NoWebhook.into(),
+            other => self.repair(other).unwrap_or(Delivered::NoWebhook.into()),
         };
         events.push(Event::JobFinished { job, outcome });
         events
@@ -307,5 +310,5 @@ fn plan(engine: Option<EngineChoice>, seconds: u64) -> Plan {
         |tip| Pinned { repo: "repo".into(), revision: "HEAD".into(), commit: commit_id(tip) };
     let (tip, upstream) = (pinned(TIP), Some(pinned(UPSTREAM)));
     let tree = Tree { tip, upstream, paths: Vec::new(), recipe: Recipe::default() };
-    Plan { tree: Some(tree), duration_secs: Some(seconds), campaign }
+    Plan { tree: Some(tree), duration_secs: Some(seconds), campaign, ..Plan::default() }
 }

@@ -1,7 +1,7 @@
 //! Where in the tree a bug lies, and whose code that is.
 
 use abaci_events::{
-    Artifact, Event,
+    Artifact, Event, Location,
     job::{KeepSymbols, Locate, Trace},
 };
 
@@ -30,7 +30,18 @@ pub(super) fn is_due(task: &TaskState, case: &Case) -> bool {
 }
 
 pub(super) fn locate<'a>(out: &mut Decisions<'a>, case: &'a Case) -> Option<()> {
-    let (log, tree) = (unlocated(out.task, case)?.clone(), out.task.tree()?);
+    let location = location(out, case, unlocated(out.task, case)?)?.clone();
+    out.on_bug(case.bug, Event::BugLocated { bug: case.bug, location });
+    Some(())
+}
+
+/// Where the crash in one of the case's logs lies.
+pub(crate) fn location<'a>(
+    out: &mut Decisions<'a>,
+    case: &Case,
+    log: &Artifact,
+) -> Option<&'a Location> {
+    let (log, tree) = (log.clone(), out.task.tree()?);
     let mut symbols = Vec::new();
     // No kernel is built for its symbols alone.
     if out.task.fuzzes() || case.reproducer.is_some() {
@@ -38,9 +49,7 @@ pub(super) fn locate<'a>(out: &mut Decisions<'a>, case: &'a Case) -> Option<()> 
         symbols.clone_from(&out.ask(KeepSymbols { spec: tree.tip_build(), kernel })?.files);
     }
     let (tip, upstream, arch) = (tree.tip.clone(), tree.upstream.clone(), tree.recipe.arch);
-    let location = out.ask(Locate { log, tip, upstream, arch, symbols })?.0.clone();
-    out.on_bug(case.bug, Event::BugLocated { bug: case.bug, location });
-    Some(())
+    Some(&out.ask(Locate { log, tip, upstream, arch, symbols })?.0)
 }
 
 pub(super) fn trace_cause(out: &mut Decisions<'_>, case: &Case) -> Option<()> {

@@ -9,6 +9,7 @@ mod reproducing;
 use abaci_events::{Record, Source, job::ReadReport};
 
 use crate::{Case, Decisions, Registry, Rules, Scope, TaskState};
+pub(crate) use locating::location;
 
 /// How many crashes' logs are read ahead of the one that is being filed.
 const READ_AHEAD: usize = 4;

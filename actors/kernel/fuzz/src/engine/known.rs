@@ -15,8 +15,8 @@ pub(super) struct KnownCrashes(BTreeMap<String, Known>);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Known {
     count: u64,
-    /// What three in four of the programs with this crash had. One odd program must not leave only
-    /// what every useful program has.
+    /// What nearly all the programs with this crash had. One odd program must not leave only what
+    /// every useful program has, and what is merely common must not let the rest through.
     marks: BTreeSet<String>,
     /// How many programs are known to have had the crash, and how many of them had each mark.
     #[serde(default)]
@@ -30,7 +30,10 @@ impl Known {
         self.programs += 1;
         marks.into_iter().for_each(|mark| *self.votes.entry(mark).or_default() += 1);
         self.votes.retain(|_, votes| *votes * 8 >= self.programs);
-        let usual = self.votes.iter().filter(|(_, votes)| **votes * 4 >= self.programs * 3);
+        let is_usual = |votes: u64| {
+            votes * 4 >= self.programs * 3 && self.programs - votes <= 1 + self.programs / 16
+        };
+        let usual = self.votes.iter().filter(|(_, votes)| is_usual(**votes));
         self.marks = usual.map(|(mark, _)| mark.clone()).collect();
     }
 }
@@ -57,6 +60,10 @@ fn marks(descriptions: &Descriptions, program: &Program) -> BTreeSet<String> {
     marks
 }
 
+fn has_title(key: &str, title: &str) -> bool {
+    key.split(" < ").next() == Some(title)
+}
+
 impl KnownCrashes {
     /// Gives how many times the crash has now been met. `program` is absent if it is not known
     /// which of several it was.
@@ -73,6 +80,14 @@ impl KnownCrashes {
         }
         known.count += 1;
         known.count
+    }
+
+    pub(super) fn has(&self, title: &str) -> bool {
+        self.0.keys().any(|key| has_title(key, title))
+    }
+
+    pub(super) fn forget(&mut self, title: &str) {
+        self.0.retain(|key, _| !has_title(key, title));
     }
 
     pub(super) fn may_repeat(&self, descriptions: &Descriptions, program: &Program) -> bool {

@@ -2,6 +2,7 @@
 
 mod campaign;
 mod choice;
+mod comparison;
 mod costs;
 mod coverage;
 mod files;
@@ -12,6 +13,7 @@ mod layout;
 mod lower;
 mod mutate;
 mod program;
+mod recording;
 mod runs;
 
 use std::{
@@ -24,12 +26,14 @@ use abaci_tree::Result;
 
 use crate::Descriptions;
 pub use campaign::{Campaign, Corpus, News};
+pub use comparison::{Broken, Comparison, Reach, Results};
 use costs::Costs;
 use coverage::{Coverage, Feature};
 pub use files::find_files;
 use generate::Generator;
 use hints::Hints;
 use program::Program;
+pub use recording::{Recording, Replay};
 use runs::{History, Stepped, Stop};
 
 /// Crashes that are known may take one part in this many of the time.

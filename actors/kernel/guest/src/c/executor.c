@@ -6,7 +6,7 @@
 #define RACER_GRACE_US 2000
 
 enum operation { ZERO, INTEGER, BYTES, CALL, LOAD, BEGIN, END };
-enum collect { NOTHING, BLOCKS, COMPARISONS };
+enum collect { NOTHING, BLOCKS, COMPARISONS, RESULTS };
 
 /* As the host sends it, after the operation's number. */
 struct call {
@@ -29,6 +29,9 @@ static uint64_t slots[SLOTS];
 static enum collect collect;
 /* Above any descriptor that the script is known to have. */
 static long descriptors;
+/* The memory of the call that is being made. */
+static const uint64_t *memory;
+static uint64_t memory_size;
 
 static void open_kcov(struct thread *thread)
 {
@@ -96,23 +99,33 @@ static void close_descriptors(void)
 			close(fd);
 }
 
+static uint32_t digest(uint64_t sum)
+{
+	for (uint64_t i = 0; i < memory_size / 8; i++)
+		sum = (sum ^ sum >> 32) * 0x9e3779b97f4a7c15 + memory[i];
+	return sum * 0x9e3779b97f4a7c15 >> 32;
+}
+
 /* Answers with a finished call's error and time, and what KCOV saw of it. */
 static void report(struct thread *thread)
 {
 	size_t size = collect == COMPARISONS ? 28 : 4;
 	uint64_t count = collect == NOTHING ? 0 : thread->count;
+	size_t extra = collect == RESULTS ? 4 : 0;
 	uint32_t *out;
 
 	if (count > MOST_BYTES_PER_CALL / size)
 		count = MOST_BYTES_PER_CALL / size;
 	if (thread->result != -1)
 		keep(thread->call->result, thread->result);
-	if (!(out = (uint32_t *)extend(16 + count * size)))
+	if (!(out = (uint32_t *)extend(16 + count * size + extra)))
 		return;
 	*out++ = thread->call->index;
 	*out++ = thread->error;
 	*out++ = thread->time;
-	*out++ = count * size;
+	*out++ = count * size + extra;
+	if (extra)
+		out[count] = digest(thread->result);
 	if (collect == COMPARISONS)
 		for (uint64_t i = 0; i < count; i++)
 			memcpy(out + 7 * i, &thread->kcov[1 + 4 * i], 28);
@@ -229,7 +242,8 @@ static void run(const uint64_t *at, const uint64_t *end)
 			at += 3;
 			break;
 		case ZERO:
-			memset((void *)at[0], 0, at[1]);
+			memory = memset((void *)at[0], 0, at[1]);
+			memory_size = at[1];
 			at += 2;
 			break;
 		case INTEGER:
@@ -243,6 +257,7 @@ static void run(const uint64_t *at, const uint64_t *end)
 			break;
 		case CALL:
 			succeeded = start((const struct call *)at);
+			memory_size = 0;
 			at += sizeof(struct call) / 8;
 			break;
 		case LOAD:

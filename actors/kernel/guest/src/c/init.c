@@ -1,5 +1,5 @@
 /* The guest's processes, and the requests that are not scripts. */
-enum request { PING, SPAWN, RUN, LIST, PUT, MODULE_SYMBOLS };
+enum request { PING, SPAWN, RUN, LIST, PUT, MODULE_SYMBOLS, GET, REMOVE };
 
 /* How long the worker's CPU must be idle during a call before the call is interrupted. */
 #define IDLE_US 1500
@@ -62,9 +62,27 @@ static void module_symbols(void)
 static void put(const uint64_t *words)
 {
 	int fd = open((char *)(words + 1), O_WRONLY | O_CREAT | O_APPEND, 0755);
+	sigset_t all, usual;
 
+	/* The timer would cut a long write short, such as the one that makes kmemleak scan. */
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, &usual);
 	if (write(fd, words + 33, words[0]) == (ssize_t)words[0])
 		append("1", 1);
+	sigprocmask(SIG_SETMASK, &usual, NULL);
+	close(fd);
+}
+
+/* Answers with as much of a file as fits. */
+static void get(const char *path)
+{
+	int fd = open(path, O_RDONLY);
+	char piece[4096];
+	ssize_t count;
+
+	do
+		count = read(fd, piece, sizeof(piece));
+	while (count > 0 ? append(piece, count) : count < 0 && errno == EINTR);
 	close(fd);
 }
 
@@ -136,6 +154,12 @@ static void work(void)
 			break;
 		case MODULE_SYMBOLS:
 			module_symbols();
+			break;
+		case GET:
+			get((char *)(request + 3));
+			break;
+		case REMOVE:
+			unlink((char *)(request + 3));
 			break;
 		}
 		answer();

@@ -1,39 +1,21 @@
-//! RepairActor's jobs: write a patch, and run the reproducer on the patched kernel.
+//! Patches that git makes of a commit, and what any patch does to the tree.
 
 use abaci_events::{
-    PatchKind,
-    job::{MakePatch, PatchMade, Verified, Work},
+    FunctionName, PatchKind,
+    job::{Changes, MakePatch, PatchMade, PatchRead, ReadPatch, Reading},
 };
-use abaci_rules::repair::Repair;
 use abaci_tree::{Change, Needs, Refusal, Result};
 
-use crate::{
-    convert,
-    job::Job,
-    runtime::{Effect, Role, Runtime, effect},
-    trial,
-};
+use crate::{convert, job::Job};
 
-pub(crate) type RepairActor = Runtime<Repair>;
-
-impl Role for Repair {
-    fn prepare(&self, work: Work) -> Option<Effect> {
-        match work {
-            Work::MakePatch(work) => effect(move |job| patch(job, &work)),
-            Work::Verify(work) => effect(move |job| trial::run(job, &work.0).map(Verified)),
-            _ => None,
-        }
-    }
-}
-
-fn patch(job: &Job, work: &MakePatch) -> Result<PatchMade> {
+pub(super) fn pick(job: &Job, work: &MakePatch) -> Result<PatchMade> {
     let (_, onto) = job.fetch_pinned(&work.onto)?;
     let (store, of) = job.fetch(&work.repo, &work.of)?;
     let made = match work.kind {
         PatchKind::Revert => {
             store.mail(Change::Revert(of, &work.title), onto)?.map(|mail| (mail, Vec::new()))
         }
-        PatchKind::Backport => {
+        _ => {
             let hashes =
                 |commits: &[_]| commits.iter().map(convert::hash).collect::<Result<Vec<_>>>();
             let (known, shunned) = (&hashes(&work.needs.known)?, &hashes(&work.needs.shunned)?);
@@ -53,4 +35,25 @@ fn patch(job: &Job, work: &MakePatch) -> Result<PatchMade> {
         }
         Err(Refusal(reason)) => PatchMade::DoesNotApply { reason },
     })
+}
+
+pub(super) fn read(job: &Job, work: &ReadPatch) -> Result<PatchRead> {
+    let (store, onto) = job.fetch_pinned(&work.onto)?;
+    let (made, mail) = match store.am(&job.get(&work.text)?, &work.name, onto)? {
+        Ok(applied) => applied,
+        Err(Refusal(reason)) => return Ok(PatchRead::DoesNotApply { reason }),
+    };
+    let found = store.changes(onto, made, &work.frames)?;
+    let changes = Changes {
+        files: found.files,
+        functions: found
+            .functions
+            .into_iter()
+            .map(|(file, name)| FunctionName { name, file })
+            .collect(),
+        branches_removed: found.branches_removed,
+        constants: found.constants.iter().map(u64::to_string).collect(),
+    };
+    let (commit, masking) = (convert::commit(&store, made)?, found.masking.map(str::to_owned));
+    Ok(PatchRead::Applies(Reading { commit, mail: job.put(mail)?, masking, changes }))
 }

@@ -1,0 +1,143 @@
+//! What a fix and a crash are compared by.
+
+use std::collections::BTreeSet;
+
+use abaci_report::{Damage, Report};
+use abaci_tree::{Hash, source_name};
+use serde::{Deserialize, Serialize};
+
+use crate::Pattern;
+
+const LONGEST_DESCRIPTION: usize = 1500;
+/// How people write of each kind of damage, in lower case with dashes as spaces. The first that
+/// a text has is taken. The same phrases pick the commits that are mined.
+pub(crate) const PHRASES: [(Damage, &[&str]); 15] = [
+    (Damage::BadFree, &["double free", "invalid free", "freed twice"]),
+    (Damage::UseAfterFree, &["use after free", " uaf", "dangling", "after it is freed"]),
+    (Damage::OutOfBounds, &["out of bound", " oob", "buffer overflow", "off by one", "overrun"]),
+    (Damage::NullDereference, &["null pointer", "null ptr", "null deref"]),
+    (Damage::Arithmetic, &["by zero", "divide error", "integer overflow", "shift too"]),
+    (Damage::Uninitialised, &["uninit", "infoleak"]),
+    (Damage::WrongContext, &["atomic context", "while atomic", "sleeping function"]),
+    (Damage::Locking, &["deadlock", "lockdep", "missing unlock", "lock held"]),
+    (Damage::Corruption, &["corrupt", "refcount"]),
+    (Damage::Leak, &["memory leak", "memleak"]),
+    (Damage::Lockup, &["lockup", "infinite loop", "rcu stall"]),
+    (Damage::Hang, &["hung task", "task hung", " hang"]),
+    (Damage::StackOverflow, &["stack overflow"]),
+    (Damage::Race, &["data race", "race condition"]),
+    (Damage::Assertion, &["warn_on", "bug_on", "kernel bug"]),
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Keys {
+    /// For a crash, the likeliest to be at fault first.
+    pub functions: Vec<String>,
+    pub words: BTreeSet<String>,
+    pub damage: Option<String>,
+}
+
+fn words(text: &str) -> impl Iterator<Item = String> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    let is_word =
+        |it: &&str| (2..=24).contains(&it.len()) && !it.starts_with(|c: char| c.is_ascii_digit());
+    words.filter(is_word).map(str::to_lowercase)
+}
+
+fn name(damage: Damage) -> String {
+    format!("{damage:?}")
+}
+
+fn damage(text: &str) -> Option<String> {
+    let text = format!(" {}", text.to_lowercase().replace(['-', '\n'], " "));
+    PHRASES
+        .iter()
+        .find(|(_, phrases)| phrases.iter().any(|it| text.contains(it)))
+        .map(|it| name(it.0))
+}
+
+/// Every crash comes through these, and a small library could not tell that from its counts.
+fn is_way_in(function: &str) -> bool {
+    ["entry_", "do_syscall", "x64_sys_call", "el0", "invoke_syscall", "ret_from_"]
+        .iter()
+        .any(|it| function.starts_with(it))
+        || matches!(
+            function,
+            "kthread" | "worker_thread" | "process_one_work" | "sys_ioctl" | "vfs_ioctl"
+        )
+}
+
+impl Keys {
+    pub fn of_report(report: &Report) -> Self {
+        let stacks = [&report.frames, &report.freed, &report.allocated].map(Vec::as_slice);
+        Self::of_crash(stacks, Some(report.clues.damage))
+    }
+
+    /// The stacks are those of the fault, the free and the allocation.
+    pub fn of_crash(stacks: [&[String]; 3], damage: Option<Damage>) -> Self {
+        let mut functions: Vec<String> = Vec::new();
+        for (stack, depths) in [(0, 0..1), (1, 0..1), (0, 1..2), (2, 0..1), (0, 2..6), (1, 1..3)] {
+            for function in depths.filter_map(|at| stacks[stack].get(at)).map(|it| source_name(it))
+            {
+                if !is_way_in(function) && !functions.iter().any(|it| it == function) {
+                    functions.push(function.into());
+                }
+            }
+        }
+        let words = functions.iter().take(3).flat_map(|it| words(it)).collect();
+        Self { functions, words, damage: damage.map(name) }
+    }
+
+    /// Of a description. A word with an underscore, or with `()` after it, is taken for a function.
+    pub fn of_text(text: &str) -> Self {
+        let names = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_(".contains(c));
+        let names =
+            names.filter(|it| it.contains(['_', '('])).filter_map(|it| it.split('(').next());
+        let mut functions: Vec<String> =
+            names.filter(|it| it.contains(char::is_lowercase)).map(str::to_owned).collect();
+        functions.dedup();
+        Self { functions, words: words(text).collect(), damage: damage(text) }
+    }
+}
+
+impl Pattern {
+    /// `crash` is what is known of the crash that it ends, beyond what its message says.
+    pub fn new(commit: Hash, time: i64, message: &str, patch: String, crash: Option<Keys>) -> Self {
+        let (subject, body) = message.trim().split_once('\n').unwrap_or((message.trim(), ""));
+        let is_prose = |line: &&str| {
+            let is_trailer = line.split_once(": ").is_some_and(|it| {
+                it.0.ends_with("-by") || ["Link", "Cc", "Closes"].contains(&it.0)
+            });
+            !is_trailer
+                && !line.contains("+0x")
+                && !line.starts_with(['[', '\t'])
+                && !line.starts_with("  ")
+        };
+        let description = Vec::from_iter(body.lines().filter(is_prose)).join("\n");
+        let description: String = description.trim().chars().take(LONGEST_DESCRIPTION).collect();
+
+        let unindented =
+            Vec::from_iter(body.lines().map(|it| it.trim_start_matches([' ', '\t', '|', '>'])))
+                .join("\n");
+        let reported =
+            crash.or_else(|| Some(Keys::of_report(&abaci_report::parse(unindented.as_bytes())?)));
+        let (reported, mut keys) =
+            (reported.unwrap_or_default(), Keys::of_text(&format!("{subject}\n{description}")));
+        let frames = body.lines().filter_map(|it| {
+            it.split_once("+0x")?.0.rsplit([' ', ':', '\t']).next()?.split('.').next()
+        });
+        let changed = patch
+            .lines()
+            .filter_map(|it| it.strip_prefix("@@")?.split_once('(')?.0.rsplit([' ', '*']).next());
+        let more = frames.take(12).chain(changed).map(|it| source_name(it).to_owned());
+        keys.functions.extend(reported.functions.into_iter().chain(more));
+        keys.functions.retain(|it| !it.is_empty() && it.len() < 100);
+        keys.functions.sort();
+        keys.functions.dedup();
+        let files = patch.lines().filter_map(|it| it.strip_prefix("+++ b/"));
+        keys.words.extend(keys.functions.iter().map(String::as_str).chain(files).flat_map(words));
+        keys.damage = reported.damage.or_else(|| damage(subject)).or(keys.damage);
+        Self { commit: commit.to_string(), subject: subject.into(), description, patch, time, keys }
+    }
+}

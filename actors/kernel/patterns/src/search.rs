@@ -1,0 +1,95 @@
+//! Finds candidates in the index, and scores each from 0 to 1 so that a threshold has a meaning.
+
+use std::ops::Bound;
+
+use abaci_tree::Result;
+use tantivy::{
+    TantivyDocument, Term,
+    collector::TopDocs,
+    query::{BooleanQuery, BoostQuery, ConstScoreQuery, Occur, RangeQuery, TermQuery},
+    schema::{Field, IndexRecordOption, Value},
+};
+
+use crate::{Keys, Library, Pattern};
+
+/// The damage alone stays under it, and so do the words alone.
+pub const THRESHOLD: f32 = 0.35;
+const STACK: f32 = 0.5;
+const WORDS: f32 = 0.3;
+const DAMAGE: f32 = 0.2;
+/// Each of a crash's functions weighs this much of the one before.
+const DECAY: f32 = 0.6;
+const MOST_TERMS: usize = 64;
+const CANDIDATES: usize = 50;
+
+#[derive(Debug)]
+pub struct Query<'a> {
+    pub keys: &'a Keys,
+    pub threshold: f32,
+    pub most: usize,
+    /// Later commits are left out. In seconds since 1970.
+    pub until: Option<i64>,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Match {
+    pub similarity: f32,
+    pub pattern: Pattern,
+}
+
+impl Library {
+    /// The most similar first.
+    pub fn search(&self, query: &Query<'_>) -> Result<Vec<Match>> {
+        let (searcher, fields, keys) = (self.searcher()?, self.fields, query.keys);
+        // A key counts for more the fewer fixes have it, and most if none does.
+        let shares = |field: Field, keys: Vec<&String>, decay: f32, whole: f32| {
+            let (mut terms, all) = (Vec::new(), searcher.num_docs() as f32);
+            for (at, key) in (0..).zip(keys.into_iter().take(MOST_TERMS)) {
+                let term = Term::from_field_text(field, key);
+                let having = searcher.doc_freq(&term).map_err(self.failed())? as f32;
+                terms.push((term, decay.powi(at) * (1.0 + all.max(1.0) / having.max(1.0)).ln()));
+            }
+            let sum: f32 = terms.iter().map(|it| it.1).sum();
+            Ok(Vec::from_iter(terms.into_iter().map(|(term, weight)| (term, whole * weight / sum))))
+        };
+        // A description that names no function is judged by the rest alone.
+        let scale = if keys.functions.is_empty() { 1.0 / (WORDS + DAMAGE) } else { 1.0 };
+        let terms: Result<Vec<_>> = Result::from_iter([
+            shares(fields.function, keys.functions.iter().collect(), DECAY, STACK),
+            shares(fields.word, keys.words.iter().collect(), 1.0, scale * WORDS),
+            shares(fields.damage, keys.damage.iter().collect(), 1.0, scale * DAMAGE),
+        ]);
+        let clause = |(term, share): (Term, f32)| {
+            let has = Box::new(TermQuery::new(term, IndexRecordOption::Basic));
+            (
+                Occur::Should,
+                Box::new(ConstScoreQuery::new(has, share)) as Box<dyn tantivy::query::Query>,
+            )
+        };
+        let similar = BooleanQuery::new(terms?.into_iter().flatten().map(clause).collect());
+        let until =
+            Bound::Included(Term::from_field_i64(fields.time, query.until.unwrap_or(i64::MAX)));
+        let in_time = BoostQuery::new(Box::new(RangeQuery::new(Bound::Unbounded, until)), 0.0);
+        let mut all = vec![(Occur::Must, Box::new(similar) as Box<dyn tantivy::query::Query>)];
+        if query.until.is_some() {
+            all.push((Occur::Must, Box::new(in_time)));
+        }
+        let best = TopDocs::with_limit(CANDIDATES.max(query.most)).order_by_score();
+        let found = searcher.search(&BooleanQuery::new(all), &best).map_err(self.failed())?;
+
+        let mut matches = Vec::new();
+        for (similarity, address) in found.into_iter().filter(|it| it.0 >= query.threshold) {
+            let document: TantivyDocument = searcher.doc(address).map_err(self.failed())?;
+            let json =
+                document.get_first(fields.pattern).and_then(|it| it.as_str()).unwrap_or_default();
+            let pattern: Pattern = serde_json::from_str(json).map_err(self.failed())?;
+            matches.push(Match { similarity: similarity.min(1.0), pattern });
+        }
+        matches.sort_by(|a, b| {
+            b.similarity.total_cmp(&a.similarity).then(b.pattern.time.cmp(&a.pattern.time))
+        });
+        matches.truncate(query.most);
+        Ok(matches)
+    }
+}

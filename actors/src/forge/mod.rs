@@ -1,0 +1,154 @@
+//! Opens a pull request on GitHub, Gitee or GitLab, once however often it is asked to.
+//!
+//! The branch is named after the bug and the change, so every try finds what an earlier one made.
+
+mod wire;
+
+use std::time::Duration;
+
+use abaci_events::{Proposal, PullRequest, job::Published};
+use abaci_tree::{Error, Refusal, Result};
+use secrecy::SecretString;
+use serde::Deserialize;
+
+use crate::{http, job::Job};
+use wire::{Api, Wanted};
+
+const TRIES: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(30);
+const TOKEN_VARIABLE: &str = "ABACI_FORGE_TOKEN";
+const AGAIN: &str = "then run `abaci approve` for the bug";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ForgeKind {
+    GitHub,
+    Gitee,
+    GitLab,
+}
+
+/// The `[repair.tree.forge]` table of the settings.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ForgeSettings {
+    pub kind: ForgeKind,
+    /// The root of its API, if it is not the public one.
+    pub api: Option<String>,
+    /// `owner/name`, of the repository that is asked to pull and of the fork that is pushed to.
+    pub project: String,
+    pub fork: Option<String>,
+    /// Where git pushes the branch. By default it is the tree's own repository.
+    pub push: Option<String>,
+    /// The branch to merge into. By default it is the one that was tested.
+    pub base: Option<String>,
+    pub token_variable: Option<String>,
+    /// Whether a verified patch needs nobody's approval.
+    #[serde(default)]
+    pub automatic: bool,
+}
+
+impl ForgeSettings {
+    /// What is wrong with it, if anything.
+    pub fn mistake(&self) -> Option<&'static str> {
+        let is_project = |it: &String| {
+            it.contains('/')
+                && it.split('/').all(|part| !["", ".", ".."].contains(&part) && !part.contains(':'))
+        };
+        if ![&self.project].into_iter().chain(&self.fork).all(is_project) {
+            Some("a forge's project and fork are written as owner/name")
+        } else if self.fork.is_some() && self.push.is_none() {
+            Some("a forge with a fork needs push, which is the fork's address for git")
+        } else if wire::root(self).is_none() {
+            Some("a forge's api is an HTTP URL, with no password or query")
+        } else {
+            None
+        }
+    }
+}
+
+/// What the forge or the remote refuses is an outcome, since the patch is as good as it was.
+pub(crate) fn publish(job: &Job, proposal: &Proposal) -> Result<Published> {
+    Ok(match open(job, proposal)? {
+        Ok(pull_request) => Published::Opened(pull_request),
+        Err(Error { cause, cure }) => {
+            Published::Refused { cause, cure: format!("{cure}; {AGAIN}") }
+        }
+    })
+}
+
+fn open(job: &Job, proposal: &Proposal) -> Result<Result<PullRequest>> {
+    let (Proposal { bug, onto, mail, title, body }, refuse) =
+        (proposal, |cause: String, cure: &str| Ok(Err(Error::new(cause, cure))));
+    let Some(forge) = job.host.repair.tree(&onto.repo).and_then(|tree| tree.forge.as_ref()) else {
+        return refuse(
+            format!("no forge is set for {}", onto.repo),
+            "give its [[repair.tree]] a forge in the settings",
+        );
+    };
+    let variable = forge.token_variable.as_deref().unwrap_or(TOKEN_VARIABLE);
+    let Some(token) =
+        std::env::var(variable).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty())
+    else {
+        return refuse(
+            format!("{variable} is not set"),
+            "set it to a token that may open pull requests",
+        );
+    };
+    let ((store, tip), text) = (job.fetch_pinned(onto)?, job.get(mail)?);
+    let base = match forge.base.clone() {
+        None => store.branch_of(&onto.repo, &onto.revision)?.ok().flatten(),
+        given => given,
+    };
+    let Some(base) = base else {
+        return refuse(
+            format!("{} is no branch of {}", onto.revision, onto.repo),
+            "name the branch to merge into as the forge's base",
+        );
+    };
+    let branch = format!("abaci/{}-{:.12}", bug.to_string().to_lowercase(), store.patch_id(&text)?);
+    let api = Api { forge, client: http::client(PATIENCE)?, token: SecretString::from(token) };
+    let wanted = Wanted { branch: &branch, base: &base, title, body };
+    let opened = |url, was_open| {
+        Ok(Ok(PullRequest { url, branch: branch.clone(), mail: mail.clone(), was_open }))
+    };
+
+    let (mut is_pushed, mut tries) = (false, 0);
+    loop {
+        tries += 1;
+        let problem = match job.wait(api.find(&wanted)) {
+            Ok(Some(url)) => return opened(url, true),
+            Ok(None) => {
+                if !std::mem::replace(&mut is_pushed, true) {
+                    let remote = forge.push.as_ref().unwrap_or(&onto.repo);
+                    let pushed = store
+                        .am(&text, title, tip)?
+                        .map(|(commit, _)| store.push(commit, remote, &branch));
+                    if let Err(Refusal(why)) = pushed.unwrap_or_else(|refusal| Ok(Err(refusal)))? {
+                        return refuse(
+                            format!("cannot push to {remote}: {why}"),
+                            "let this user's git push there with no prompt",
+                        );
+                    }
+                }
+                match job.wait(api.create(&wanted)) {
+                    Ok(url) => return opened(url, false),
+                    Err(problem) => problem,
+                }
+            }
+            Err(problem) => problem,
+        };
+        if tries >= problem.tries {
+            return refuse(
+                problem.cause,
+                &format!("check the forge's settings, and the token in {variable}"),
+            );
+        }
+        job.cancel.check()?;
+        std::thread::sleep(
+            problem.pause.unwrap_or(FIRST_PAUSE * 2u32.pow(tries - 1)).min(PATIENCE),
+        );
+    }
+}

@@ -1,0 +1,126 @@
+//! What a patch's writer is shown: the code at fault, and similar fixes.
+
+use abaci_context::Hints;
+use abaci_events::{
+    FunctionName, Report, SimilarFix,
+    job::{Assignment, Gathered, Retrieve, Retrieved},
+};
+use abaci_patterns::{Day, Keys, Library, Pattern, Query, THRESHOLD};
+use abaci_rules::repair::Lesson;
+use abaci_tree::{Hash, Result, Source, Store};
+
+use super::writing::Window;
+use crate::{convert, job::Job};
+
+const MOST_SIMILAR: usize = 3;
+
+/// The functions that a commit changes, each as its file and name.
+pub fn hints(store: &Store, commit: Hash) -> Result<Vec<(String, String)>> {
+    let changes = store.parent(commit)?.map(|parent| store.changes(parent, commit, &[]));
+    Ok(changes.transpose()?.unwrap_or_default().functions)
+}
+
+/// The commits of an assignment.
+pub(super) struct Ground {
+    pub(super) store: Store,
+    pub(super) onto: Hash,
+    pub(super) fix: Option<Hash>,
+    /// What the writer changes: the tree, with as much of the fix as git can apply.
+    pub(super) base: Hash,
+}
+
+impl Ground {
+    pub(super) fn of(job: &Job, assignment: &Assignment) -> Result<Self> {
+        let (store, onto) = job.fetch_pinned(&assignment.onto)?;
+        let fix =
+            assignment.fix.as_ref().map(|it| job.fetch_pinned(it)).transpose()?.map(|it| it.1);
+        let base = fix.map_or(Ok(onto), |fix| store.picked_in_part(fix, onto))?;
+        Ok(Self { store, onto, fix, base })
+    }
+}
+
+pub(super) fn gather(job: &Job, assignment: &Assignment) -> Result<Gathered> {
+    let Ground { store, fix, base, .. } = Ground::of(job, assignment)?;
+    let text = job.get(&assignment.report)?;
+    let mut known = Hints::default();
+    if let Some(cause) = &assignment.cause {
+        known.cause = hints(&store, job.fetch(&assignment.onto.repo, &cause.commit)?.1)?;
+    }
+    known.fix = fix.map(|fix| hints(&store, fix)).transpose()?.unwrap_or_default();
+    let (source, report) = (
+        Source::of_commit(&store, base, convert::arch(assignment.arch))?,
+        abaci_report::parse(&text).unwrap_or_default(),
+    );
+    let context = abaci_context::gather(&source, &report, &known, Window::of(&job.host).code())?;
+    let name =
+        |it: &abaci_context::Piece| FunctionName { name: it.name.clone(), file: it.file.clone() };
+    let cause = assignment
+        .cause
+        .as_ref()
+        .map_or(String::new(), |it| format!("The crash began with {it}.\n\n"));
+    Ok(Gathered {
+        functions: context.functions.iter().map(name).collect(),
+        text: job
+            .put(format!("{}\n\n{cause}{context}", String::from_utf8_lossy(&text).trim_end()))?,
+        code: job.write(&context)?,
+    })
+}
+
+fn keys(report: &Report) -> Keys {
+    Keys::of_crash(
+        [&report.frames, &report.freed, &report.allocated],
+        convert::known_damage(report.clues.damage),
+    )
+}
+
+/// The library first takes in the patches that were merged here, and the tree's newest commits.
+pub(super) fn retrieve(job: &Job, work: &Retrieve, lessons: &[Lesson]) -> Result<Retrieved> {
+    if lessons.is_empty() && !Library::exists(&job.host.patterns) {
+        return Ok(Retrieved { fixes: Vec::new() });
+    }
+    let (library, (store, tip)) =
+        (Library::open(&job.host.patterns)?, job.fetch_pinned(&work.tip)?);
+    let mut new = Vec::new();
+    for Lesson { commit, mail, report, time, .. } in lessons {
+        if !library.has(&commit.commit.to_string())? {
+            let mail = String::from_utf8_lossy(&job.get(mail)?).into_owned();
+            let (head, diff) = mail.split_at(mail.find("diff --git ").unwrap_or(0));
+            let body = head
+                .split_once("\n\n")
+                .and_then(|it| it.1.split("---\n").next())
+                .unwrap_or_default();
+            let message = format!("{}\n\n{body}", commit.subject);
+            new.push(Pattern::new(
+                convert::hash(&commit.commit)?,
+                *time,
+                &message,
+                diff.into(),
+                Some(keys(report)),
+            ));
+        }
+    }
+    if !new.is_empty() {
+        library.add(&new, &job.cancel)?;
+    }
+    library.follow(&store, tip, &job.cancel)?;
+
+    let until = job.host.repair.patterns_until.map(Day::end);
+    let query =
+        Query { keys: &keys(&work.report), threshold: THRESHOLD, most: MOST_SIMILAR, until };
+    let mut fixes = Vec::new();
+    for found in library.search(&query)? {
+        let Pattern { commit, subject, description, patch, .. } = found.pattern;
+        let Ok(commit) = commit.parse() else { continue };
+        let text = job.put(format!(
+            "{subject}\n\n{}\n\n{patch}",
+            description.trim_start_matches(&subject).trim()
+        ))?;
+        fixes.push(SimilarFix {
+            commit,
+            subject,
+            similarity_ppm: (found.similarity * 1e6) as u32,
+            text,
+        });
+    }
+    Ok(Retrieved { fixes })
+}

@@ -1,0 +1,102 @@
+//! Replays the recorded programs, and compares their results and their coverage.
+
+use abaci_events::{CheckKind, Grade};
+use abaci_fuzz::{Broken, Comparison, Reach, Results};
+use abaci_guest::{Down, Guest, Trace, c_source};
+use abaci_rules::notify::abridged;
+use abaci_tree::Result;
+use nix::errno::Errno;
+
+use super::Stage;
+use crate::convert;
+
+fn outcome(errno: u32) -> String {
+    match errno {
+        0 => "succeeds".into(),
+        Trace::NOT_RUN => "kills its process".into(),
+        _ => format!("fails with {:?}", Errno::from_raw(errno as i32)),
+    }
+}
+
+impl Stage<'_> {
+    pub(super) fn behaviour(&mut self, guest: &mut Guest) -> Result<()> {
+        let Some(before) = self.before_or_skip(&[CheckKind::Results, CheckKind::Coverage]) else {
+            return Ok(());
+        };
+        let (descriptions, work) = (&before.descriptions, self.work);
+        let replay = before.recording.replay(descriptions, guest)?;
+        for down in replay.downs() {
+            let (what, log) = match down {
+                Down::Crashed { report, .. }
+                    if self.is_old(&convert::report((**report).clone())) =>
+                {
+                    continue;
+                }
+                Down::Crashed { report, log, .. } => {
+                    (format!("crashes the kernel: {}", report.title), log)
+                }
+                Down::Hung { log } => ("hangs the kernel".into(), log),
+            };
+            return self.fail(
+                CheckKind::Results,
+                format!("a program that ran clean without the patch {what}"),
+                log,
+            );
+        }
+        let faulting = work.report.frames.first().map_or("", |it| abaci_tree::source_name(it));
+        let compare = |it: Comparison<'_>| {
+            (
+                it.results(&replay, descriptions, faulting),
+                it.reach(&replay, work.changes.branches_removed as usize),
+            )
+        };
+        let (mut results, mut reach) = compare(before.comparison());
+        // Some results are steady in one boot and other in the next.
+        if results.broken.is_some() || !reach.lost.is_empty() {
+            let mut recording = before.recording.clone();
+            recording.settle(&recording.replay(descriptions, self.unpatched()?)?);
+            (results, reach) = compare(Comparison { recording: &recording, ..before.comparison() });
+        }
+        self.done.is_exercised |= results.exercising > 0;
+        self.tell_results(results)?;
+        self.tell_reach(&reach);
+        Ok(())
+    }
+
+    fn tell_results(&mut self, results: Results) -> Result<()> {
+        let Results { programs, differing, exercising, broken, .. } = results;
+        let Some(Broken { function, changed, calls, example, errnos, .. }) = broken else {
+            let grade = if differing > 0 { Grade::Noted } else { Grade::Passed };
+            let said = format!(
+                "{differing} of {programs} programs get another result; {exercising} run the changed code with success"
+            );
+            self.say(CheckKind::Results, grade, said);
+            return Ok(());
+        };
+        let how = match errnos {
+            [0, 0] => "gives other data".into(),
+            [old, new] => format!("{}, and without the patch it {}", outcome(new), outcome(old)),
+        };
+        let call = example.calls.last().map_or("", |it| &it.name);
+        let said = format!(
+            "{changed} of {calls} calls through one path of {function} get another result: {call} {how}"
+        );
+        self.fail(CheckKind::Results, said, c_source(&format!("Its last call {how}"), &[example]))
+    }
+
+    fn tell_reach(&mut self, Reach { blocks: [before, after], lost, unreached, .. }: &Reach) {
+        let (grade, more) = match (lost.is_empty(), unreached.is_empty()) {
+            (false, _) => (
+                Grade::Failed,
+                format!("; code that worked is no longer reached in {}", abridged(lost)),
+            ),
+            (_, false) => (Grade::Noted, format!("; they no longer call {}", abridged(unreached))),
+            _ => (Grade::Passed, String::new()),
+        };
+        self.say(
+            CheckKind::Coverage,
+            grade,
+            format!("the programs reach {after} blocks, and {before} without the patch{more}"),
+        );
+    }
+}

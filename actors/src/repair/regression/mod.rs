@@ -1,0 +1,220 @@
+//! The third stage of verification. Its checks run from the cheapest on, until one fails.
+//!
+//! Only what the patch adds counts: a finding is first looked for on the unpatched kernel.
+
+mod behaviour;
+mod fuzzing;
+mod leaks;
+mod operator;
+mod variants;
+
+use std::time::{Duration, Instant};
+
+use abaci_events::{
+    Check, CheckKind, Grade, Kernel, Likeness, Report,
+    job::{Baseline, RecordBaseline, Regress, Regressed},
+};
+use abaci_fuzz::{BlockMap, Campaign, Comparison, Corpus, Descriptions, Recording};
+use abaci_guest::{Guest, Script};
+use abaci_rules::identity;
+use abaci_tree::{Error, Result};
+
+use crate::{
+    convert,
+    guests::{Booted, Image},
+    job::Job,
+};
+
+/// The executions that count as a second of fuzzing. A busy host takes longer, up to `PATIENCE` times.
+const EXECUTIONS_PER_SECOND: u64 = 150;
+const PATIENCE: u32 = 3;
+
+/// Recordings and their replays are made in guests of one kind: with one CPU, and kmemleak on.
+struct Steady {
+    guest: Guest,
+    _image: Image,
+}
+
+impl Steady {
+    fn boot(job: &Job, kernel: &Kernel) -> Result<Booted<Self>> {
+        let image = Image::of(job, kernel, Vec::new())?.finding_leaks();
+        Ok(image.boot(job, 1)?.map(|guest| Self { guest, _image: image }))
+    }
+}
+
+/// For a kernel that has booted before.
+fn again<T>(booted: Booted<T>) -> Result<T> {
+    booted.map_err(|it| {
+        Error::new(
+            format!("a kernel that had booted failed to boot again: {}", it.reason),
+            "run again when the host is less busy",
+        )
+    })
+}
+
+fn has_fuzzed(start: Instant, executions: u64, length: Duration) -> bool {
+    let is_enough = executions >= EXECUTIONS_PER_SECOND * length.as_secs();
+    start.elapsed() >= if is_enough { length } else { PATIENCE * length }
+}
+
+pub(super) fn record(job: &Job, work: &RecordBaseline) -> Result<Baseline> {
+    let (descriptions, length) =
+        (convert::descriptions(&job.get(&work.syzlang)?)?, job.host.repair.fuzz_time());
+    let mut steady = again(Steady::boot(job, &work.kernel)?)?;
+    let (guest, mut map) =
+        (&mut steady.guest, job.read::<BlockMap>(&work.blocks, "the map of blocks")?);
+    map.complete(guest)?;
+    let corpus: Corpus = match &work.corpus {
+        Some(corpus) => job.read(corpus, "the corpus")?,
+        None => {
+            let mut campaign = Campaign::default();
+            campaign.map = Some(map.clone().into());
+            let (mut fuzzer, start) = (campaign.fuzzer(&descriptions, 0, guest)?, Instant::now());
+            while !has_fuzzed(start, fuzzer.counts().executions, length) {
+                fuzzer.step(guest)?;
+            }
+            fuzzer.corpus()
+        }
+    };
+    let recording = Recording::make(&descriptions, map, corpus, guest, length / 4)?;
+    if recording.programs() == 0 {
+        return Ok(Baseline::Nothing {
+            reason: "no program reaches the target without a crash".into(),
+        });
+    }
+    Ok(Baseline::Recorded { recording: job.write(&recording)?, syzlang: work.syzlang.clone() })
+}
+
+/// What the programs did without the patch.
+struct Before {
+    descriptions: Descriptions,
+    recording: Recording,
+    crashes: Vec<(Script, Report)>,
+    /// Of the patched kernel.
+    map: BlockMap,
+    changed: Vec<String>,
+}
+
+impl Before {
+    fn comparison(&self) -> Comparison<'_> {
+        Comparison { recording: &self.recording, map: &self.map, changed: &self.changed }
+    }
+}
+
+/// One patch's third stage.
+struct Stage<'a> {
+    job: &'a Job,
+    work: &'a Regress,
+    /// Or why there is nothing.
+    before: std::result::Result<&'a Before, &'a str>,
+    reproducer: Vec<u8>,
+    unpatched: Option<Steady>,
+    done: Regressed,
+}
+
+type Step<'a> = fn(&mut Stage<'a>, &mut Guest) -> Result<()>;
+
+pub(super) fn regress(job: &Job, work: &Regress) -> Result<Regressed> {
+    let mut steady = again(Steady::boot(job, &work.trial.kernel)?)?;
+    let before = match (&work.baseline, &work.trial.kernel.blocks) {
+        (Baseline::Recorded { recording, syzlang }, Some(blocks)) => {
+            let (descriptions, mut map) = (
+                convert::descriptions(&job.get(syzlang)?)?,
+                job.read::<BlockMap>(blocks, "the map of blocks")?,
+            );
+            map.complete(&mut steady.guest)?;
+            let recording: Recording = job.read(recording, "the recording")?;
+            let crashes = recording
+                .crashes(&descriptions)
+                .into_iter()
+                .map(|it| (it.0, convert::report(it.1)))
+                .collect();
+            let changed = work.changes.functions.iter().map(|it| it.name.clone()).collect();
+            Ok(Before { descriptions, recording, crashes, map, changed })
+        }
+        (Baseline::Nothing { reason }, _) => Err(reason.as_str()),
+        _ => Err("an earlier release built the patched kernel, and kept no map of it"),
+    };
+    let (reproducer, done) =
+        (job.get(&work.trial.source)?, Regressed { checks: Vec::new(), is_exercised: false });
+    let mut stage = Stage {
+        job,
+        work,
+        before: before.as_ref().map_err(|it| *it),
+        reproducer,
+        unpatched: None,
+        done,
+    };
+    stage.run(&[Stage::behaviour, Stage::leaks], &mut steady.guest)?;
+    drop(steady);
+    if stage.goes_on() {
+        let mut loaded = stage.load()?;
+        stage.variants(&mut loaded)?;
+        stage.run(&[Stage::fuzzing], &mut loaded.guest)?;
+    }
+    stage.operators_tests()?;
+    stage.done.checks.sort_by_key(|check| check.kind);
+    Ok(stage.done)
+}
+
+impl<'a> Stage<'a> {
+    /// What would reject another patch only casts doubt on one of git's, which gets all its checks.
+    fn goes_on(&self) -> bool {
+        self.work.is_exact || self.done.checks.iter().all(|check| check.grade != Grade::Failed)
+    }
+
+    fn run(&mut self, steps: &[Step<'a>], guest: &mut Guest) -> Result<()> {
+        steps.iter().try_for_each(|step| if self.goes_on() { step(self, guest) } else { Ok(()) })
+    }
+
+    fn say(&mut self, kind: CheckKind, grade: Grade, summary: impl AsRef<str>) {
+        self.done.checks.push(Check::new(kind, grade, summary));
+    }
+
+    fn fail(
+        &mut self,
+        kind: CheckKind,
+        summary: impl AsRef<str>,
+        log: impl AsRef<[u8]>,
+    ) -> Result<()> {
+        self.done.checks.push(Check::new(kind, Grade::Failed, summary).logged(self.job.put(log)?));
+        Ok(())
+    }
+
+    /// What was recorded. If nothing was, the checks that need it say so.
+    fn before_or_skip(&mut self, kinds: &[CheckKind]) -> Option<&'a Before> {
+        let before = self.before;
+        before
+            .map_err(|why| kinds.iter().for_each(|kind| self.say(*kind, Grade::Skipped, why)))
+            .ok()
+    }
+
+    /// It is booted only if something is found.
+    fn unpatched(&mut self) -> Result<&mut Guest> {
+        let steady = self
+            .unpatched
+            .take()
+            .map_or_else(|| again(Steady::boot(self.job, &self.work.unpatched)?), Ok)?;
+        Ok(&mut self.unpatched.insert(steady).guest)
+    }
+
+    /// Whether it is the crash that the patch is to end.
+    fn is_own(&self, report: &Report) -> bool {
+        let own = &self.work.report;
+        match identity::compare(report, own).verdict {
+            _ if self.work.is_exact => identity::guise(report) == identity::guise(own),
+            Likeness::Same => true,
+            Likeness::Different => false,
+            _ => report.title == own.title,
+        }
+    }
+
+    /// Whether it is another that the unpatched kernel is known to have.
+    fn is_old(&self, report: &Report) -> bool {
+        let has_met = |before: &Before| {
+            before.recording.has_met(&report.title)
+                || before.crashes.iter().any(|it| it.1.title == report.title)
+        };
+        !self.is_own(report) && self.before.is_ok_and(has_met)
+    }
+}

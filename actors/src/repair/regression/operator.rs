@@ -1,0 +1,174 @@
+//! Runs the operator's own tests in a guest.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use abaci_events::{CheckKind, Digest, Grade, Kernel};
+use abaci_guest::{Down, Patience, image};
+use abaci_tree::{Error, Result, WorkTree, lock, process::run};
+
+use super::{Stage, again};
+use crate::{GuestTest, convert, guests::Image, trial::CPUS_FOR_RACES};
+
+const USUAL_TIMEOUT_SECS: u64 = 300;
+const LARGEST_FILES: u64 = 256 << 20;
+const DEEPEST: usize = 16;
+/// How a kselftest says that it has tested nothing.
+const SKIP: u8 = 4;
+
+enum Ending {
+    Passed,
+    Skipped,
+    Failed { how: String, output: Vec<u8> },
+}
+
+fn add_files(directory: &Path, prefix: &str, files: &mut Vec<image::File>) -> Result<()> {
+    for entry in fs::read_dir(directory).map_err(Error::file(directory))?.flatten() {
+        let (path, name) = (entry.path(), format!("{prefix}/{}", entry.file_name().display()));
+        let size = path.metadata().map_or(0, |it| it.len())
+            + files.iter().map(|it| it.1.len() as u64).sum::<u64>();
+        if size > LARGEST_FILES || name.matches('/').count() > DEEPEST {
+            let cause = format!(
+                "a test's files are over {} MB or {DEEPEST} directories deep, at {}",
+                LARGEST_FILES >> 20,
+                path.display()
+            );
+            return Err(Error::new(cause, "give the test a directory with only what it runs"));
+        } else if path.is_dir() {
+            add_files(&path, &name, files)?;
+        } else if path.is_file() {
+            files.push((name, fs::read(&path).map_err(Error::file(&path))?));
+        }
+    }
+    Ok(())
+}
+
+impl Stage<'_> {
+    pub(super) fn operators_tests(&mut self) -> Result<()> {
+        let (job, work) = (self.job, self.work);
+        for test in job.host.repair.tree(&work.tip.repo).iter().flat_map(|tree| &tree.tests) {
+            if !self.goes_on() {
+                break;
+            }
+            let (files, name) = (self.files(test)?, &test.run);
+            match self.ending(&work.trial.kernel, test, files.clone())? {
+                Ending::Passed => {
+                    self.done.is_exercised = true;
+                    self.say(CheckKind::Test, Grade::Passed, format!("{name} passes"));
+                }
+                Ending::Skipped
+                    if matches!(
+                        self.ending(&work.unpatched, test, files.clone())?,
+                        Ending::Passed
+                    ) =>
+                {
+                    self.say(
+                        CheckKind::Test,
+                        Grade::Failed,
+                        format!("{name} skips itself, and passes without the patch"),
+                    );
+                }
+                Ending::Skipped => {
+                    self.say(CheckKind::Test, Grade::Skipped, format!("{name} skips itself"))
+                }
+                Ending::Failed { how, output } => {
+                    match self.ending(&work.unpatched, test, files)? {
+                        Ending::Failed { how: old, .. } => {
+                            let said = format!("{name} {how}, and without the patch it {old}");
+                            self.done.checks.push(
+                                abaci_events::Check::new(CheckKind::Test, Grade::Noted, said)
+                                    .logged(job.put(output)?),
+                            );
+                        }
+                        _ => self.fail(
+                            CheckKind::Test,
+                            format!("{name} {how}, and does not without the patch"),
+                            output,
+                        )?,
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn files(&self, test: &GuestTest) -> Result<Vec<image::File>> {
+        let quoted = |word: String| {
+            format!("\"{}\",", String::from_iter(word.bytes().map(|it| format!("\\{it:03o}"))))
+        };
+        let arguments = String::from_iter(test.words().into_iter().map(quoted));
+        let source = format!("#define ARGUMENTS {arguments}\n{}", include_str!("launcher.c"));
+        let launcher = image::reproducer(
+            convert::arch(self.work.unpatched.arch),
+            source.as_bytes(),
+            &self.job.cancel,
+        )?;
+        let launcher = launcher.map_err(|it| {
+            Error::new(
+                format!("a test's launcher does not compile: {}", it.0),
+                "run `abaci doctor`",
+            )
+        })?;
+        let mut files = vec![("reproducer".into(), launcher), ("test/.keep".into(), Vec::new())];
+        let built = test.build.as_deref().map(|command| self.built(command)).transpose()?;
+        test.files.iter().chain(&built).try_for_each(|it| add_files(it, "test", &mut files))?;
+        Ok(files)
+    }
+
+    /// The patch has no part in it, since the command runs on the host.
+    fn built(&self, command: &str) -> Result<PathBuf> {
+        let (job, tip, arch) = (self.job, &self.work.tip, convert::arch(self.work.unpatched.arch));
+        let (all, key) = (
+            job.host.cache.join("tests"),
+            Digest::of(format!("{} {arch:?} {command}", tip.commit).as_bytes()),
+        );
+        fs::create_dir_all(&all).map_err(Error::file(&all))?;
+        let (directory, _lock) = (all.join(key.to_string()), lock(&all.join("lock"), &job.cancel)?);
+        if !directory.exists() {
+            let ((store, tip), out) =
+                (job.fetch_pinned(tip)?, tempfile::tempdir_in(&all).map_err(Error::file(&all))?);
+            let tree = WorkTree::new(&store)?;
+            tree.check_out(tip)?;
+            let mut shell = Command::new("sh");
+            shell
+                .current_dir(tree.path())
+                .args(["-c", command])
+                .env("ABACI_OUT", out.path())
+                .env("ABACI_CC", arch.gcc().name);
+            let output = run(&mut shell, b"", &job.cancel)?;
+            if !output.status.success() {
+                return Err(Error::new(
+                    format!("a test's build failed: {}", output.complaint()),
+                    "mend the build of that [[repair.tree.test]]",
+                ));
+            }
+            fs::rename(out.keep(), &directory).map_err(Error::file(&directory))?;
+        }
+        Ok(directory)
+    }
+
+    fn ending(&self, kernel: &Kernel, test: &GuestTest, files: Vec<image::File>) -> Result<Ending> {
+        let (image, seconds) =
+            (Image::of(self.job, kernel, files)?, test.timeout_secs.unwrap_or(USUAL_TIMEOUT_SECS));
+        let mut guest = again(image.boot(self.job, CPUS_FOR_RACES)?)?;
+        let patience =
+            Patience { running: Duration::from_secs(seconds), exited: Duration::from_millis(300) };
+        let (how, output) = match guest.run_reproducer(patience)? {
+            Some(Down::Crashed { report, log, .. }) => {
+                (format!("crashes the kernel: {}", report.title), log)
+            }
+            Some(Down::Hung { log }) => ("hangs the kernel".into(), log),
+            None => match String::from_utf8_lossy(&guest.get("/test.status")?).parse::<u8>() {
+                Ok(0) => return Ok(Ending::Passed),
+                Ok(SKIP) => return Ok(Ending::Skipped),
+                Ok(status) => (format!("exits with {status}"), guest.get("/test.output")?),
+                Err(_) => (format!("does not end in {seconds} s"), guest.get("/test.output")?),
+            },
+        };
+        Ok(Ending::Failed { how, output })
+    }
+}

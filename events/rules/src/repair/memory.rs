@@ -1,0 +1,89 @@
+//! What RepairActor carries from one task to the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use abaci_events::{
+    Artifact, BugId, Commit, CommitId, Digest, Event, JobId, PullRequest, Record, Report,
+    job::{Baseline, Outcome, RecordBaseline, Work},
+};
+
+#[derive(Default)]
+pub struct Repair {
+    recording: BTreeMap<JobId, Digest>,
+    baselines: BTreeMap<Digest, Baseline>,
+    reports: BTreeMap<BugId, Report>,
+    verified: BTreeMap<BugId, Lesson>,
+    /// The fixes that are being looked for in a tree.
+    sought: BTreeMap<JobId, CommitId>,
+    merged: BTreeSet<BugId>,
+    pull_requests: BTreeMap<BugId, PullRequest>,
+}
+
+/// A verified patch, and the crash that it ends.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Lesson {
+    pub commit: Commit,
+    pub mail: Artifact,
+    pub report: Report,
+    /// In seconds since 1970.
+    pub time: i64,
+}
+
+fn key(work: &RecordBaseline) -> Digest {
+    Digest::of(Work::from(work.clone()).canonical().as_bytes())
+}
+
+impl Repair {
+    /// What an earlier task recorded for the same kernel and programs.
+    pub fn baseline(&self, work: &RecordBaseline) -> Option<&Baseline> {
+        self.baselines.get(&key(work))
+    }
+
+    /// Of the bugs that a person has marked as fixed, or whose patch has been seen in the tree.
+    pub fn lessons(&self) -> impl Iterator<Item = &Lesson> {
+        self.merged.iter().filter_map(|bug| self.verified.get(bug))
+    }
+
+    pub(super) fn pull_request(&self, bug: BugId) -> Option<&PullRequest> {
+        self.pull_requests.get(&bug)
+    }
+
+    pub(super) fn remember(&mut self, record: &Record) {
+        match &record.event {
+            Some(Event::JobRequested { job, work: Work::RecordBaseline(work) }) => {
+                self.recording.insert(*job, key(work));
+            }
+            Some(Event::JobFinished { job, outcome: Outcome::RecordBaseline(baseline) }) => {
+                if let (Some(key), Baseline::Recorded { .. }) =
+                    (self.recording.remove(job), &**baseline)
+                {
+                    self.baselines.insert(key, (**baseline).clone());
+                }
+            }
+            Some(Event::JobRequested { job, work: Work::FindFix(work) }) => {
+                self.sought.insert(*job, work.fix.clone());
+            }
+            Some(Event::JobFinished { job, outcome: Outcome::FindFix(found) }) => {
+                if let Some(fix) = self.sought.remove(job).filter(|_| found.commit.is_some()) {
+                    let fixed = self.verified.iter().filter(|it| it.1.commit.commit == fix);
+                    self.merged.extend(fixed.map(|(bug, _)| *bug));
+                }
+            }
+            Some(Event::BugFixed { bug, .. }) => drop(self.merged.insert(*bug)),
+            Some(Event::BugReproduced { bug, reproducer, .. }) => {
+                self.reports.insert(*bug, reproducer.report.clone());
+            }
+            Some(Event::PatchProposed { bug, patch }) if patch.is_verified() => {
+                let (commit, mail) = (patch.of.clone(), patch.mail.clone());
+                let report = self.reports.get(bug).cloned().unwrap_or_default();
+                let time = record.envelope.time.timestamp();
+                self.verified.insert(*bug, Lesson { commit, mail, report, time });
+            }
+            Some(Event::PullRequestOpened { bug, pull_request }) => {
+                self.pull_requests.insert(*bug, pull_request.clone());
+            }
+            _ => {}
+        }
+    }
+}
