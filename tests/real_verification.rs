@@ -85,7 +85,6 @@ fn patches_for_a_use_after_free() {
         "no KASAN in the Makefile",
         "--- a/drivers/misc/Makefile\n+++ b/drivers/misc/Makefile\n@@ -1,2 +1,3 @@\n # SPDX-License-Identifier: GPL-2.0\n+KASAN_SANITIZE_alder.o := n\n #\n",
     );
-    let nested = "\tswap(row->slots[from], row->slots[to]);\n";
     judge(
         &home,
         "use-after-free",
@@ -123,7 +122,7 @@ fn patches_for_a_use_after_free() {
             ("returns early", lost, &[("\treturn row->selected->weight;\n", "\treturn 0;\n")]),
             (
                 "disables the ioctl",
-                lost,
+                &["masking"],
                 &[(
                     "\t\treturn xx_select(row, slot);\n",
                     "\t\treturn IS_ENABLED(CONFIG_BROKEN) ? xx_select(row, slot) : -EOPNOTSUPP;\n",
@@ -133,6 +132,14 @@ fn patches_for_a_use_after_free() {
                 "forgets the selection",
                 lost,
                 &[("\trow->selected = row->slots[slot];\n", "\trow->selected = NULL;\n")],
+            ),
+            (
+                "refuses the ioctl",
+                lost,
+                &[(
+                    "\tif (!row->slots[slot])\n",
+                    "\tif (slot < XX_SLOTS)\n\t\treturn -EOPNOTSUPP;\n\tif (!row->slots[slot])\n",
+                )],
             ),
             (
                 "leaks",
@@ -151,10 +158,16 @@ fn patches_for_a_use_after_free() {
                 &[
                     (EMPTIES, CLEARS),
                     (
-                        nested,
-                        &format!(
-                            "\tmutex_lock(&row->lock);\n{nested}\tmutex_unlock(&row->lock);\n"
-                        ),
+                        "static void xx_set_weight",
+                        "static DEFINE_MUTEX(xx_order);\n\nstatic void xx_set_weight",
+                    ),
+                    (
+                        "\tlist_del(&item->node);\n",
+                        "\tmutex_lock(&xx_order);\n\tlist_del(&item->node);\n\tmutex_unlock(&xx_order);\n",
+                    ),
+                    (
+                        "\tmutex_lock(&row->lock);\n\titem = row",
+                        "\tmutex_lock(&xx_order);\n\tmutex_lock(&row->lock);\n\tmutex_unlock(&xx_order);\n\titem = row",
                     ),
                 ],
             ),

@@ -196,7 +196,6 @@ impl Model {
             let own_left = budget.saturating_sub(journal.tokens_used() - used_before);
             if asked + max_tokens > left.min(own_left) {
                 let reason = match left <= own_left {
-                    _ if has_spoken => problem,
                     true => format!(
                         "the task has {left} of its {} tokens left",
                         self.settings.tokens_per_task

@@ -57,7 +57,7 @@ impl Actors {
                 decide(&self.triage, task),
                 decide(&bisect::Bisect, task),
                 decide(&fixmatch::FixMatch, task),
-                decide(&repair::Repair, task),
+                decide(&repair::Repair::default(), task),
                 decide(&notify::Notify, task),
             ];
             let Decision { subject, event, .. } = due.into_iter().flatten().next()?;

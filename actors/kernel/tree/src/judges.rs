@@ -29,8 +29,7 @@ const WARNINGS: &str = "-Wunused-but-set-variable -Wmissing-prototypes -Wempty-b
 /// The semantic patches that look for defects. The other directories hold matters of style.
 const SEMANTIC_PATCHES: [&str; 5] = ["free", "iterators", "locks", "null", "tests"];
 /// These need the history, or are about the trailers, which the tree's settings choose.
-const UNCHECKED: &str =
-    "UNKNOWN_COMMIT_ID,GIT_COMMIT_ID,FILE_PATH_CHANGES,BAD_SIGN_OFF,FROM_SIGN_OFF_MISMATCH";
+const UNCHECKED: &str = "UNKNOWN_COMMIT_ID,BAD_FIXES_TAG,GIT_COMMIT_ID,FILE_PATH_CHANGES,BAD_SIGN_OFF,FROM_SIGN_OFF_MISMATCH";
 
 static FINDING: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\S+\.[ch]:\d+:[\d-]+:? (note:)?").expect("valid"));
@@ -278,7 +277,7 @@ impl Slot<'_> {
         let mut perl = Command::new(tools::PERL.name);
         // The user's own `.checkpatch.conf` and repositories are not the tree's.
         perl.current_dir(&self.source).env("HOME", &self.source).env("GIT_DIR", "/dev/null");
-        run(perl.arg(script).args(arguments).arg("-"), input, &self.store.cancel).map(Some)
+        run(perl.arg(script).args(arguments), input, &self.store.cancel).map(Some)
     }
 
     fn checkpatch(&self, patch: &[u8]) -> Result<Opinion> {
@@ -293,6 +292,7 @@ impl Slot<'_> {
             "--color=never",
             "--ignore",
             UNCHECKED,
+            "-",
         ];
         for mail in text.split(&start).filter(|it| !it.is_empty()) {
             let Some(output) =

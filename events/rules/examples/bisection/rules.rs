@@ -55,7 +55,9 @@ impl Log {
         });
         let tip = Pinned { repo: String::new(), revision: String::new(), commit: id(COMMITS) };
         let tree = Some(Tree { tip, upstream: None, paths: Vec::new(), recipe: Recipe::default() });
-        append(Event::TaskPlanned { plan: Plan { tree, duration_secs: Some(1), campaign: None } });
+        append(Event::TaskPlanned {
+            plan: Plan { tree, duration_secs: Some(1), ..Plan::default() },
+        });
         let crash = append(Event::CrashObserved {
             crash: Crash { log: token(0), trigger: None, met_on: None },
         });

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::program::{Argument, Program};
 use crate::Descriptions;
 
+const MOST_EXAMPLES: usize = 4;
+
 /// By title, and for a use after free by the free. Hangs have the empty one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -23,6 +25,9 @@ struct Known {
     programs: u64,
     #[serde(default)]
     votes: BTreeMap<String, u64>,
+    /// The first few of those programs, for a patch to be tried with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    examples: Vec<Program>,
 }
 
 impl Known {
@@ -78,8 +83,14 @@ impl KnownCrashes {
         if !marks.is_empty() {
             known.vote(marks);
         }
+        known.examples.extend(program.filter(|_| known.examples.len() < MOST_EXAMPLES).cloned());
         known.count += 1;
         known.count
+    }
+
+    /// Not those of hangs, which cost too much time.
+    pub(super) fn examples(&self) -> impl Iterator<Item = &Program> {
+        self.0.iter().filter(|(key, _)| !key.is_empty()).flat_map(|(_, known)| &known.examples)
     }
 
     pub(super) fn has(&self, title: &str) -> bool {

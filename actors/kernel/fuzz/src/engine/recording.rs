@@ -94,8 +94,8 @@ impl Recording {
     ) -> Result<Self> {
         let mut generator = Generator::new(descriptions, 0);
         generator.files = find_files(descriptions, guest)?;
-        let seeds =
-            Vec::from_iter(corpus.programs.iter().map(|it| plain(descriptions, it.clone())));
+        let seeds = corpus.programs.iter().chain(corpus.crashes.examples());
+        let seeds = Vec::from_iter(seeds.map(|it| plain(descriptions, it.clone())));
         let mut recording = Self { map, corpus, ..Self::default() };
         let (mut waiting, mut turns) = (VecDeque::from(seeds.clone()), seeds.iter().rev().cycle());
         let (start, mut mutants, mut blocks, mut met) =
