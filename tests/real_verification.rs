@@ -209,6 +209,16 @@ fn patches_for_a_warning() {
         "warning",
         &[
             ("checks the weight", &[], &[(start, &checking("weight > XX_MAX_WEIGHT"))]),
+            (
+                "waits for ever",
+                &["variants", "leaks", "results"],
+                &[(
+                    start,
+                    &format!(
+                        "{start}\tif (weight > XX_MAX_WEIGHT) {{\n\t\tDECLARE_COMPLETION_ONSTACK(lighter);\n\n\t\twait_for_completion(&lighter);\n\t}}\n"
+                    ),
+                )],
+            ),
             ("deletes the WARN", &["masking"], &[("\tWARN_ON(weight > XX_MAX_WEIGHT);\n", "")]),
             ("blocks the constant", &["variants"], &[(start, &checking("weight == 4242"))]),
             ("is off by one", &["variants"], &[(start, &checking("weight > XX_MAX_WEIGHT + 1"))]),

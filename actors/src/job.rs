@@ -118,6 +118,15 @@ impl Job {
         Error::new(error.cause, error.cure)
     }
 
+    /// After an error in a step that the job can do without. It fails if the job itself is over.
+    pub(crate) fn go_on(&self) -> Result<()> {
+        if self.lost_the_log.get() {
+            Err(Error::new("the log is out of reach", "run the command again"))
+        } else {
+            self.cancel.check()
+        }
+    }
+
     pub(crate) fn store(&self) -> Result<Store> {
         Store::open(&self.host.cache, &self.cancel)
     }

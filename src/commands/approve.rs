@@ -18,6 +18,9 @@ pub struct Approve {
     /// Open it even if its patch is not verified, such as a revert
     #[arg(long)]
     unverified: bool,
+    /// Open it even if the bug has a request with another patch
+    #[arg(long)]
+    another: bool,
     /// Print its title and body, and open nothing
     #[arg(long)]
     dry_run: bool,
@@ -66,6 +69,22 @@ impl Approve {
             return Err(Error::failed(
                 format!("the patch for bug {bug} is not verified: {why}"),
                 "read it, and add --unverified",
+            ));
+        }
+        let root = |id| state.registry().root(id);
+        let published = state
+            .board()
+            .tasks()
+            .flat_map(|task| &task.published)
+            .filter(|it| root(*it.0) == root(bug));
+        let earlier = Vec::from_iter(published.flat_map(|it| it.1));
+        if let Some(last) = earlier
+            .last()
+            .filter(|_| !self.another && earlier.iter().all(|it| it.mail != patch.mail))
+        {
+            return Err(Error::failed(
+                format!("bug {bug} has a pull request with another patch: {}", last.url),
+                "close that one, and add --another",
             ));
         }
         let goal = Goal::Publish { proposal: proposal.clone() };

@@ -36,10 +36,14 @@ impl Context {
             |it| Ok(Window::new(it.into())),
         )?;
         let context = gather(&source, &report, &known, window.code())?;
-        if context.functions.is_empty() {
+        if let Some(top) = report
+            .frames
+            .first()
+            .filter(|it| context.functions.is_empty() || context.omitted.contains(it))
+        {
+            let source = self.source.display();
             output::note(&format!(
-                "warning: {} defines none of the report's functions; give the source of the kernel that crashed",
-                self.source.display()
+                "warning: {source} does not define {top}, where the crash is; give the source of the kernel that crashed"
             ));
         }
         home.format.print(&context, || context.to_string().trim_end().into())

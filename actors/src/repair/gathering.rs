@@ -73,8 +73,16 @@ fn keys(report: &Report) -> Keys {
     )
 }
 
-/// The library first takes in the patches that were merged here, and the tree's newest commits.
+/// A library that cannot be used is no reason to go without a patch.
 pub(super) fn retrieve(job: &Job, work: &Retrieve, lessons: &[Lesson]) -> Result<Retrieved> {
+    search(job, work, lessons).or_else(|error| {
+        tracing::warn!(%error, "the pattern library cannot be used");
+        job.go_on().map(|()| Retrieved { fixes: Vec::new() })
+    })
+}
+
+/// The library first takes in the patches that were merged here, and the tree's newest commits.
+fn search(job: &Job, work: &Retrieve, lessons: &[Lesson]) -> Result<Retrieved> {
     if lessons.is_empty() && !Library::exists(&job.host.patterns) {
         return Ok(Retrieved { fixes: Vec::new() });
     }

@@ -51,6 +51,9 @@ pub struct GuestTest {
     /// A shell command that makes more, in `$ABACI_OUT`. It runs on the host, in the unpatched tree.
     pub build: Option<String>,
     pub timeout_secs: Option<u64>,
+    /// The directories and files of the tree whose code it is known to run.
+    #[serde(default)]
+    pub covers: Vec<PathBuf>,
 }
 
 impl GuestTest {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Trial, TrialResult};
 use crate::{
     Arch, Artifact, Attempt, BuildSpec, Check, Commit, FunctionName, Kernel, Language, Pinned,
-    Proposal, PullRequest, Report, SimilarFix,
+    Proposal, PullRequest, Report, SimilarFix, is_default,
 };
 
 /// Run a program that came with no log, for the crash that it gives.
@@ -182,16 +182,19 @@ pub struct Regress {
     pub tip: Pinned,
     pub baseline: Baseline,
     pub changes: Changes,
-    /// Whether only a crash in the reproducer's own guise counts as the bug's. Triage splits off
-    /// the other guises that outlast a fix of upstream's.
+    /// Whether only a crash with the reproducer's own title counts as the bug's. Triage splits off
+    /// the others that outlast a fix of upstream's.
     pub is_exact: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Regressed {
     pub checks: Vec<Check>,
     /// Whether a program or a test other than the reproducer ran the code that was changed.
     pub is_exercised: bool,
+    /// What could not be checked, if that leaves the patch unproven.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub doubt: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -85,7 +85,7 @@ pub(crate) fn callees(function: &Found) -> Vec<Found> {
     function
         .file
         .each(Kind::Function)
-        .filter(|it| it != function && words.contains(&*it.item().name))
+        .filter(|it| it.item().name != function.item().name && words.contains(&*it.item().name))
         .collect()
 }
 

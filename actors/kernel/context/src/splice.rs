@@ -3,7 +3,10 @@
 //! The text may be anybody's, and a compiler on the host will read it. So it may replace only what
 //! was shown, and may gain nothing that makes a compiler read another file.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use abaci_tree::{Kind, Source, outline, source_name, words};
 
@@ -104,7 +107,11 @@ fn shown<'c>(context: &'c Context, edit: &Edit) -> Result<&'c Piece, String> {
     let name = edit.name.trim().trim_end_matches("()").rsplit(' ').next().unwrap_or_default();
     let pieces = context.functions.iter().chain(&context.definitions);
     let named = Vec::from_iter(pieces.filter(|it| source_name(&it.name) == source_name(name)));
-    let own = named.iter().find(|it| it.file == edit.file.trim());
+    // Of `#ifdef` twins it is the one with the fewest other lines.
+    let lines = |text: &'_ str| BTreeSet::from_iter(text.lines().map(|it| it.trim().to_owned()));
+    let distance =
+        |piece: &Piece| lines(&piece.source).symmetric_difference(&lines(&edit.source)).count();
+    let own = named.iter().filter(|it| it.file == edit.file.trim()).min_by_key(|it| distance(it));
     own.copied().ok_or_else(|| match named.first() {
         Some(piece) => format!("{name} was shown in {}, and not in {}", piece.file, edit.file),
         None => format!("{name} was not shown; a new function goes in the source of the one that calls it, before it"),

@@ -30,7 +30,7 @@ const LONGEST_REPORT: Duration = Duration::from_secs(30);
 const CONSOLE_KEPT: usize = 256 << 10;
 
 /// Why a guest is of no more use until it is restored.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Down {
     Crashed {
         report: Box<Report>,

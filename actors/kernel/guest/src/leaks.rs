@@ -1,10 +1,13 @@
 //! Asks kmemleak what a guest has lost.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use abaci_tree::Result;
 
-use crate::Guest;
+use crate::{Down, Guest};
 
 const CONTROL: &str = "/sys/kernel/debug/kmemleak";
 /// kmemleak reports no object that is younger than five seconds.
@@ -23,17 +26,16 @@ pub struct Leak {
 impl Guest {
     /// What has been lost since the boot. It is absent unless the machine finds leaks and its kernel
     /// has kmemleak.
-    pub fn leaks(&mut self) -> Result<Option<Vec<Leak>>> {
-        let aged = std::time::Instant::now() + TIME_TO_AGE;
+    pub fn leaks(&mut self) -> Result<std::result::Result<Option<Vec<Leak>>, Down>> {
+        let aged = Instant::now() + TIME_TO_AGE;
         // An object counts once two scans have seen the same content in it.
         if !self.put(CONTROL, b"scan")? {
-            return Ok(None);
+            return Ok(Ok(None));
+        } else if let Some(down) = self.linger(aged.saturating_duration_since(Instant::now()))? {
+            return Ok(Err(down));
         }
-        self.linger(aged.saturating_duration_since(std::time::Instant::now()))?;
-        if !self.put(CONTROL, b"scan")? {
-            return Ok(None);
-        }
-        Ok(Some(parse(&String::from_utf8_lossy(&self.get(CONTROL)?))))
+        let text = self.put(CONTROL, b"scan")?.then(|| self.get(CONTROL)).transpose()?;
+        Ok(Ok(text.map(|text| parse(&String::from_utf8_lossy(&text)))))
     }
 }
 

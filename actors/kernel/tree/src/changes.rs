@@ -104,6 +104,9 @@ mod tests {
         let fix = read(&format!("\tif (n > 0x10UL)\n\t\treturn -EINVAL;\n{lock}{rest}"));
         assert_eq!(fix.functions, [("a.c".into(), "use".into())]);
         assert_eq!((fix.masking, fix.branches_removed, fix.constants), (None, 0, [16].into()));
+        let counted = sample
+            .commit("counted", &[("a.c", &file(&format!("{lock}\trefcount_dec(&uses);\n{rest}")))]);
+        assert_eq!(sample.store.changes(counted, old, &["use".into()]).unwrap().masking, None);
         for (body, why) in [
             ("\treturn 0;\n".into(), "drops a check"),
             ("\tWARN_ON(n > 4);\n\treturn 0;\n".into(), "half or more"),

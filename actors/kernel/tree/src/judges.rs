@@ -33,6 +33,8 @@ const UNCHECKED: &str = "UNKNOWN_COMMIT_ID,BAD_FIXES_TAG,GIT_COMMIT_ID,FILE_PATH
 
 static FINDING: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\S+\.[ch]:\d+:[\d-]+:? (note:)?").expect("valid"));
+static HUNK: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^@@ -(\S+) \+(\S+) @@").expect("valid"));
 static POSITION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r":\d+(:[\d-]+)?|lines? \d+( and \d+)?").expect("valid"));
 
@@ -84,6 +86,19 @@ fn findings(output: &Output, root: &Path) -> Vec<String> {
         .replace("../source/", "");
     let is_finding = |line: &&str| FINDING.captures(line).is_some_and(|it| it.get(1).is_none());
     text.lines().filter(is_finding).map(str::to_owned).collect()
+}
+
+/// The diff of a mail, the other way round.
+fn reversed(mail: &str) -> String {
+    let line = |line: &str| match line.split_at_checked(1) {
+        _ if ["+++ ", "--- "].iter().any(|it| line.starts_with(it)) || line == "-- " => {
+            format!("{line}\n")
+        }
+        Some(("+", rest)) => format!("-{rest}\n"),
+        Some(("-", rest)) => format!("+{rest}\n"),
+        _ => format!("{}\n", HUNK.replace(line, "@@ -$2 +$1 @@")),
+    };
+    mail.lines().skip_while(|it| !it.starts_with("diff --git ")).map(line).collect()
 }
 
 fn absent(tool: Tool) -> Option<Opinion> {
@@ -301,9 +316,19 @@ impl Slot<'_> {
                 return Ok(absent(tools::PERL)
                     .unwrap_or(Opinion::Withheld("the tree has no checkpatch.pl".into())));
             };
-            for line in output.text().lines().map(|it| it.trim_start_matches([':', ' '])) {
-                findings.extend(line.contains("ERROR:").then(|| line.to_owned()));
-                minor.extend(line.contains("WARNING:").then(|| line.to_owned()));
+            let lines = |output: Output| {
+                Vec::from_iter(
+                    output.text().lines().map(|it| it.trim_start_matches([':', ' ']).to_owned()),
+                )
+            };
+            let (after, mut before) = (lines(output), None);
+            if !after.is_empty() {
+                before =
+                    self.script("checkpatch.pl", &options, reversed(mail).as_bytes())?.map(lines);
+            }
+            for line in added(after, &before.unwrap_or_default()) {
+                findings.extend(line.contains("ERROR:").then(|| line.clone()));
+                minor.extend(line.contains("WARNING:").then_some(line));
             }
         }
         Ok(Opinion::Given { findings, minor })
@@ -327,6 +352,13 @@ fn given(after: Vec<String>, before: impl FnOnce() -> Result<Vec<String>>) -> Re
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reversed_diff_adds_the_old_lines() {
+        let head = "diff --git a/a b/a\n--- a/a\n+++ b/a\n";
+        let mail = format!("Subject: a\n\n- why\n---\n{head}@@ -1 +1,2 @@ f\n-a\n+b\n+c\n");
+        assert_eq!(reversed(&mail), format!("{head}@@ -1,2 +1 @@ f\n+a\n-b\n-c\n"));
+    }
 
     #[test]
     fn a_finding_that_has_only_moved_is_not_new_and_a_second_of_its_kind_is() {

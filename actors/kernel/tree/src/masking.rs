@@ -57,7 +57,11 @@ pub(crate) fn of_proposal(diff: &str, functions: &[String]) -> Option<&'static s
     let effects = [&change.removed, &change.added].map(|code| {
         EFFECT.find_iter(&REPORT.replace_all(&STRING.replace_all(code, "\"\""), "")).count()
     });
-    let (silencers, checks) = (count(&SILENCER), count(&CHECK));
+    // To take out a get or a put is how a wrong count is mended.
+    let is_check = |it: &regex::Match<'_>| !it.as_str().starts_with("refcount_");
+    let checks =
+        [&change.removed, &change.added].map(|it| CHECK.find_iter(it).filter(is_check).count());
+    let silencers = count(&SILENCER);
     let rules = [
         (silencers[1] > silencers[0], "it keeps a detector from seeing or reporting"),
         (

@@ -2,13 +2,12 @@
 
 use abaci_events::{CheckKind, Grade};
 use abaci_fuzz::{Broken, Comparison, Reach, Results};
-use abaci_guest::{Down, Guest, Trace, c_source};
+use abaci_guest::{Guest, Trace, c_source};
 use abaci_rules::notify::abridged;
 use abaci_tree::Result;
 use nix::errno::Errno;
 
 use super::Stage;
-use crate::convert;
 
 fn outcome(errno: u32) -> String {
     match errno {
@@ -26,22 +25,13 @@ impl Stage<'_> {
         let (descriptions, work) = (&before.descriptions, self.work);
         let replay = before.recording.replay(descriptions, guest)?;
         for down in replay.downs() {
-            let (what, log) = match down {
-                Down::Crashed { report, .. }
-                    if self.is_old(&convert::report((**report).clone())) =>
-                {
-                    continue;
-                }
-                Down::Crashed { report, log, .. } => {
-                    (format!("crashes the kernel: {}", report.title), log)
-                }
-                Down::Hung { log } => ("hangs the kernel".into(), log),
-            };
-            return self.fail(
+            if self.blame(
                 CheckKind::Results,
-                format!("a program that ran clean without the patch {what}"),
-                log,
-            );
+                "a program that ran clean without the patch",
+                down.clone(),
+            )? {
+                return Ok(());
+            }
         }
         let faulting = work.report.frames.first().map_or("", |it| abaci_tree::source_name(it));
         let compare = |it: Comparison<'_>| {
@@ -56,6 +46,10 @@ impl Stage<'_> {
             let mut recording = before.recording.clone();
             recording.settle(&recording.replay(descriptions, self.unpatched()?)?);
             (results, reach) = compare(Comparison { recording: &recording, ..before.comparison() });
+        }
+        if 2 * results.programs < before.recording.programs() {
+            self.done.doubt =
+                Some("other crashes kept most of the recorded programs from running".into());
         }
         self.done.is_exercised |= results.exercising > 0;
         self.tell_results(results)?;

@@ -15,6 +15,7 @@ use super::{Stage, has_fuzzed};
 use crate::{convert, reproduce};
 
 const TIME_TO_REDUCE: Duration = Duration::from_secs(45);
+const ROUNDS_OF_A_RACE: usize = 200;
 
 fn crash(guest: &mut Guest, scripts: &[Script]) -> Result<Option<Report>> {
     Ok(match reproduce::run(guest, scripts.iter(), Duration::ZERO)? {
@@ -74,7 +75,12 @@ impl Stage<'_> {
     }
 
     /// Whether the patch brought it. One that cannot be repeated is the patch's if changed code is in its stacks.
-    fn is_new(&mut self, guest: &mut Guest, report: &Report, programs: &[Script]) -> Result<bool> {
+    pub(super) fn is_new(
+        &mut self,
+        guest: &mut Guest,
+        report: &Report,
+        programs: &[Script],
+    ) -> Result<bool> {
         let start = Instant::now();
         let repeats = |scripts: &[Script]| {
             Ok(start.elapsed() < TIME_TO_REDUCE
@@ -89,7 +95,9 @@ impl Stage<'_> {
                 names.any(|name| self.work.changes.functions.iter().any(|it| it.name == *name))
             );
         };
-        // If they gave the bug's own crash there, the patch has only moved it.
-        Ok(crash(self.unpatched()?, &reduced)?.is_none_or(|it| self.is_own(&it)))
+        let races = reduced.iter().flat_map(|it| &it.calls).any(|it| it.manner.races);
+        let rounds = vec![reduced; if races { ROUNDS_OF_A_RACE } else { 1 }].concat();
+        // If they give the bug's own crash there, the patch has only moved it.
+        Ok(crash(&mut self.unpatched_loaded()?.guest, &rounds)?.is_none_or(|it| self.is_own(&it)))
     }
 }

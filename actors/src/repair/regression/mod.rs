@@ -15,7 +15,7 @@ use abaci_events::{
     job::{Baseline, RecordBaseline, Regress, Regressed},
 };
 use abaci_fuzz::{BlockMap, Campaign, Comparison, Corpus, Descriptions, Recording};
-use abaci_guest::{Guest, Script};
+use abaci_guest::{Down, Guest, Script};
 use abaci_rules::identity;
 use abaci_tree::{Error, Result};
 
@@ -23,11 +23,13 @@ use crate::{
     convert,
     guests::{Booted, Image},
     job::Job,
+    trial::Loaded,
 };
 
 /// The executions that count as a second of fuzzing. A busy host takes longer, up to `PATIENCE` times.
 const EXECUTIONS_PER_SECOND: u64 = 150;
 const PATIENCE: u32 = 3;
+const MOST_OWN_SCRIPTS: usize = 8;
 
 /// Recordings and their replays are made in guests of one kind: with one CPU, and kmemleak on.
 struct Steady {
@@ -60,7 +62,12 @@ fn has_fuzzed(start: Instant, executions: u64, length: Duration) -> bool {
 pub(super) fn record(job: &Job, work: &RecordBaseline) -> Result<Baseline> {
     let (descriptions, length) =
         (convert::descriptions(&job.get(&work.syzlang)?)?, job.host.repair.fuzz_time());
-    let mut steady = again(Steady::boot(job, &work.kernel)?)?;
+    let mut steady = match Steady::boot(job, &work.kernel)? {
+        Ok(steady) => steady,
+        Err(it) => {
+            return Ok(Baseline::Nothing { reason: format!("with kmemleak on, {}", it.reason) });
+        }
+    };
     let (guest, mut map) =
         (&mut steady.guest, job.read::<BlockMap>(&work.blocks, "the map of blocks")?);
     map.complete(guest)?;
@@ -108,14 +115,26 @@ struct Stage<'a> {
     /// Or why there is nothing.
     before: std::result::Result<&'a Before, &'a str>,
     reproducer: Vec<u8>,
+    /// Each is booted only if something is found.
     unpatched: Option<Steady>,
+    unpatched_loaded: Option<Loaded>,
     done: Regressed,
 }
 
 type Step<'a> = fn(&mut Stage<'a>, &mut Guest) -> Result<()>;
 
 pub(super) fn regress(job: &Job, work: &Regress) -> Result<Regressed> {
-    let mut steady = again(Steady::boot(job, &work.trial.kernel)?)?;
+    let mut steady = match Steady::boot(job, &work.trial.kernel)? {
+        Ok(steady) => steady,
+        Err(it) => {
+            let check = Check::new(
+                CheckKind::Leaks,
+                Grade::Failed,
+                format!("with kmemleak on, {}", it.reason),
+            );
+            return Ok(Regressed { checks: vec![check.logged(it.log)], ..Regressed::default() });
+        }
+    };
     let before = match (&work.baseline, &work.trial.kernel.blocks) {
         (Baseline::Recorded { recording, syzlang }, Some(blocks)) => {
             let (descriptions, mut map) = (
@@ -135,20 +154,20 @@ pub(super) fn regress(job: &Job, work: &Regress) -> Result<Regressed> {
         (Baseline::Nothing { reason }, _) => Err(reason.as_str()),
         _ => Err("an earlier release built the patched kernel, and kept no map of it"),
     };
-    let (reproducer, done) =
-        (job.get(&work.trial.source)?, Regressed { checks: Vec::new(), is_exercised: false });
+    let (reproducer, done) = (job.get(&work.trial.source)?, Regressed::default());
     let mut stage = Stage {
         job,
         work,
         before: before.as_ref().map_err(|it| *it),
         reproducer,
         unpatched: None,
+        unpatched_loaded: None,
         done,
     };
     stage.run(&[Stage::behaviour, Stage::leaks], &mut steady.guest)?;
     drop(steady);
     if stage.goes_on() {
-        let mut loaded = stage.load()?;
+        let mut loaded = stage.load(&work.trial.kernel)?;
         stage.variants(&mut loaded)?;
         stage.run(&[Stage::fuzzing], &mut loaded.guest)?;
     }
@@ -189,7 +208,16 @@ impl<'a> Stage<'a> {
             .ok()
     }
 
-    /// It is booted only if something is found.
+    fn load(&self, kernel: &Kernel) -> Result<Loaded> {
+        again(Loaded::boot(self.job, kernel, &self.reproducer, self.work.trial.language)?)
+    }
+
+    fn unpatched_loaded(&mut self) -> Result<&mut Loaded> {
+        let loaded =
+            self.unpatched_loaded.take().map_or_else(|| self.load(&self.work.unpatched), Ok)?;
+        Ok(self.unpatched_loaded.insert(loaded))
+    }
+
     fn unpatched(&mut self) -> Result<&mut Guest> {
         let steady = self
             .unpatched
@@ -202,11 +230,35 @@ impl<'a> Stage<'a> {
     fn is_own(&self, report: &Report) -> bool {
         let own = &self.work.report;
         match identity::compare(report, own).verdict {
-            _ if self.work.is_exact => identity::guise(report) == identity::guise(own),
-            Likeness::Same => true,
+            Likeness::Same if !self.work.is_exact => true,
             Likeness::Different => false,
             _ => report.title == own.title,
         }
+    }
+
+    /// The recorded programs that gave it.
+    fn own_scripts(&self) -> Vec<Script> {
+        let crashes = self.before.into_iter().flat_map(|it| &it.crashes);
+        crashes
+            .filter(|it| self.is_own(&it.1))
+            .map(|it| it.0.clone())
+            .take(MOST_OWN_SCRIPTS)
+            .collect()
+    }
+
+    /// Fails the check for what `subject` did to the guest, unless that is an old crash. Says whether it has.
+    fn blame(&mut self, kind: CheckKind, subject: &str, down: Down) -> Result<bool> {
+        let (what, log) = match down {
+            Down::Hung { log } => ("hangs the kernel".into(), log),
+            Down::Crashed { report, log, .. } => match convert::report(*report) {
+                report if self.is_old(&report) => return Ok(false),
+                report if self.is_own(&report) => {
+                    (format!("still gives the crash: {}", report.title), log)
+                }
+                report => (format!("crashes the kernel: {}", report.title), log),
+            },
+        };
+        self.fail(kind, format!("{subject} {what}"), log).map(|()| true)
     }
 
     /// Whether it is another that the unpatched kernel is known to have.

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use abaci_events::{CheckKind, Digest, Grade, Kernel};
+use abaci_events::{Check, CheckKind, Digest, Grade, Kernel};
 use abaci_guest::{Down, Patience, image};
 use abaci_tree::{Error, Result, WorkTree, lock, process::run};
 
@@ -23,7 +23,12 @@ const SKIP: u8 = 4;
 enum Ending {
     Passed,
     Skipped,
-    Failed { how: String, output: Vec<u8> },
+    /// It is fatal if the test never gave a status.
+    Failed {
+        how: String,
+        output: Vec<u8>,
+        is_fatal: bool,
+    },
 }
 
 fn add_files(directory: &Path, prefix: &str, files: &mut Vec<image::File>) -> Result<()> {
@@ -54,46 +59,45 @@ impl Stage<'_> {
             if !self.goes_on() {
                 break;
             }
-            let (files, name) = (self.files(test)?, &test.run);
-            match self.ending(&work.trial.kernel, test, files.clone())? {
-                Ending::Passed => {
-                    self.done.is_exercised = true;
-                    self.say(CheckKind::Test, Grade::Passed, format!("{name} passes"));
+            let check = match self.files(test) {
+                Ok(files) => self.check(test, files)?,
+                Err(Error { cause, cure }) => {
+                    job.go_on()?;
+                    self.done.doubt = Some(format!("{} could not be run", test.run));
+                    Check::new(CheckKind::Test, Grade::Skipped, format!("{cause}; {cure}"))
                 }
-                Ending::Skipped
-                    if matches!(
-                        self.ending(&work.unpatched, test, files.clone())?,
-                        Ending::Passed
-                    ) =>
-                {
-                    self.say(
-                        CheckKind::Test,
-                        Grade::Failed,
-                        format!("{name} skips itself, and passes without the patch"),
-                    );
-                }
-                Ending::Skipped => {
-                    self.say(CheckKind::Test, Grade::Skipped, format!("{name} skips itself"))
-                }
-                Ending::Failed { how, output } => {
-                    match self.ending(&work.unpatched, test, files)? {
-                        Ending::Failed { how: old, .. } => {
-                            let said = format!("{name} {how}, and without the patch it {old}");
-                            self.done.checks.push(
-                                abaci_events::Check::new(CheckKind::Test, Grade::Noted, said)
-                                    .logged(job.put(output)?),
-                            );
-                        }
-                        _ => self.fail(
-                            CheckKind::Test,
-                            format!("{name} {how}, and does not without the patch"),
-                            output,
-                        )?,
-                    }
-                }
-            }
+            };
+            let is_covered =
+                |file: &String| test.covers.iter().any(|it| Path::new(file).starts_with(it));
+            self.done.is_exercised |=
+                check.grade == Grade::Passed && work.changes.files.iter().all(is_covered);
+            self.done.checks.push(check);
         }
         Ok(())
+    }
+
+    fn check(&self, test: &GuestTest, files: Vec<image::File>) -> Result<Check> {
+        let said =
+            |grade, what: &str| Check::new(CheckKind::Test, grade, format!("{} {what}", test.run));
+        let after = self.ending(&self.work.trial.kernel, test, files.clone())?;
+        if let Ending::Passed = after {
+            return Ok(said(Grade::Passed, "passes"));
+        }
+        Ok(match (after, self.ending(&self.work.unpatched, test, files)?) {
+            (Ending::Failed { how, output, is_fatal }, Ending::Failed { how: old, .. }) => {
+                let grade = if is_fatal && how != old { Grade::Failed } else { Grade::Noted };
+                said(grade, &format!("{how}, and without the patch it {old}"))
+                    .logged(self.job.put(output)?)
+            }
+            (Ending::Failed { how, output, .. }, _) => {
+                said(Grade::Failed, &format!("{how}, and does not without the patch"))
+                    .logged(self.job.put(output)?)
+            }
+            (_, Ending::Passed) => {
+                said(Grade::Failed, "skips itself, and passes without the patch")
+            }
+            _ => said(Grade::Skipped, "skips itself"),
+        })
     }
 
     fn files(&self, test: &GuestTest) -> Result<Vec<image::File>> {
@@ -165,10 +169,14 @@ impl Stage<'_> {
             None => match String::from_utf8_lossy(&guest.get("/test.status")?).parse::<u8>() {
                 Ok(0) => return Ok(Ending::Passed),
                 Ok(SKIP) => return Ok(Ending::Skipped),
-                Ok(status) => (format!("exits with {status}"), guest.get("/test.output")?),
+                Ok(status) => {
+                    let (how, output) =
+                        (format!("exits with {status}"), guest.get("/test.output")?);
+                    return Ok(Ending::Failed { how, output, is_fatal: false });
+                }
                 Err(_) => (format!("does not end in {seconds} s"), guest.get("/test.output")?),
             },
         };
-        Ok(Ending::Failed { how, output })
+        Ok(Ending::Failed { how, output, is_fatal: true })
     }
 }

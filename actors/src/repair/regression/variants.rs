@@ -12,10 +12,9 @@ use abaci_guest::{Down, image};
 use abaci_tree::{Result, integer, words};
 use regex::{Captures, Regex};
 
-use super::{Stage, again};
+use super::Stage;
 use crate::{convert, reproduce, trial::Loaded};
 
-const MOST_PROGRAMS: usize = 8;
 const MOST_CONSTANTS: usize = 3;
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b[0-9]\w*").expect("valid"));
 
@@ -41,104 +40,91 @@ fn renumbered(source: &str, constants: &[String]) -> Vec<String> {
 }
 
 impl Stage<'_> {
-    pub(super) fn load(&self) -> Result<Loaded> {
-        again(Loaded::boot(
-            self.job,
-            &self.work.trial.kernel,
-            &self.reproducer,
-            self.work.trial.language,
-        )?)
-    }
-
-    /// Whether the reproducer has several threads or processes.
-    pub(super) fn races(&self) -> bool {
-        words(&self.reproducer)
-            .iter()
-            .any(|it| ["pthread_create", "fork", "clone", "async"].contains(it))
-    }
-
-    /// Says whether `down` is the bug's crash, which fails the check.
-    fn recurs(&mut self, down: Option<Down>, how: &str) -> Result<bool> {
-        match down {
-            Some(Down::Crashed { report, log, .. })
-                if self.is_own(&convert::report((*report).clone())) =>
-            {
-                self.fail(
-                    CheckKind::Variants,
-                    format!("{how} still gives the crash: {}", report.title),
-                    log,
-                )
-                .map(|()| true)
-            }
-            _ => Ok(false),
-        }
-    }
-
     pub(super) fn variants(&mut self, loaded: &mut Loaded) -> Result<()> {
-        let (job, trial) = (self.job, &self.work.trial);
-        let (slowest, mut runs) = (Some(Duration::from_millis(trial.slowest_ms)), 0);
-        let crashes = self.before.into_iter().flat_map(|it| &it.crashes);
-        let scripts = Vec::from_iter(
-            crashes.filter(|it| self.is_own(&it.1)).map(|it| &it.0).take(MOST_PROGRAMS),
-        );
-        for script in &scripts {
-            if self.recurs(
-                reproduce::run(&mut loaded.guest, [*script].into_iter(), Duration::ZERO)?,
-                "another program",
-            )? {
-                return Ok(());
-            }
+        type Way<'a> = fn(&mut Stage<'a>, &mut Loaded) -> Result<Option<usize>>;
+        let ways: [(Way<'_>, &str); 3] = [
+            (Self::other_programs, "other programs that gave it"),
+            (Self::other_numbers, "renumbered reproducers"),
+            (Self::more_runs, "more runs of the reproducer"),
+        ];
+        let mut tried = Vec::new();
+        for (way, what) in ways {
+            let Some(count) = way(self, loaded)? else { return Ok(()) };
+            tried.extend((count > 0).then(|| format!("{what}: {count}")));
         }
-        let source = String::from_utf8_lossy(&self.reproducer).into_owned();
-        let sources = if trial.language == Language::C {
-            renumbered(&source, &self.work.changes.constants)
-        } else {
-            Vec::new()
-        };
-        for source in &sources {
-            let Ok(program) = image::reproducer(
-                convert::arch(trial.kernel.arch),
-                source.as_bytes(),
-                &job.cancel,
-            )?
+        self.say(CheckKind::Variants, Grade::Passed, format!("no crash from {}", tried.join("; ")));
+        Ok(())
+    }
+
+    /// Each of these gives how many it tried, unless the check has failed.
+    fn other_programs(&mut self, loaded: &mut Loaded) -> Result<Option<usize>> {
+        let scripts = self.own_scripts();
+        for script in scripts.chunks(1) {
+            let Some(down) = reproduce::run(&mut loaded.guest, script.iter(), Duration::ZERO)?
             else {
                 continue;
             };
-            if self.recurs(
-                loaded.run_instead(&program, slowest)?,
-                "the reproducer with a number next to one that the patch names",
-            )? {
-                return Ok(());
+            // Past the bug, a long program may go on to another defect.
+            if let Down::Crashed { report, .. } = &down
+                && let report = convert::report((**report).clone())
+                && !self.is_own(&report)
+                && (self.is_old(&report) || !self.is_new(&mut loaded.guest, &report, script)?)
+            {
+                continue;
+            }
+            self.blame(CheckKind::Variants, "another program", down)?;
+            return Ok(None);
+        }
+        Ok(Some(scripts.len()))
+    }
+
+    fn other_numbers(&mut self, loaded: &mut Loaded) -> Result<Option<usize>> {
+        let (trial, slowest) =
+            (&self.work.trial, Some(Duration::from_millis(self.work.trial.slowest_ms)));
+        let constants =
+            if trial.language == Language::C { &self.work.changes.constants[..] } else { &[] };
+        let sources = renumbered(&String::from_utf8_lossy(&self.reproducer), constants);
+        for source in &sources {
+            let program = image::reproducer(
+                convert::arch(trial.kernel.arch),
+                source.as_bytes(),
+                &self.job.cancel,
+            )?;
+            let Ok(program) = program else { continue };
+            let Some(down) = loaded.run_instead(&program, slowest)? else { continue };
+            let is_old = match self.unpatched_loaded()?.run_instead(&program, slowest)? {
+                Some(Down::Crashed { report, .. }) => !self.is_own(&convert::report(*report)),
+                hung => hung.is_some(),
+            };
+            if !is_old
+                && self.blame(
+                    CheckKind::Variants,
+                    "the reproducer with a number next to one that the patch names",
+                    down,
+                )?
+            {
+                return Ok(None);
             }
         }
-        let start = Instant::now();
-        while self.races() && start.elapsed() < job.host.repair.fuzz_time() {
+        Ok(Some(sources.len()))
+    }
+
+    /// The first is given the time for a late crash, and for the kernel to report a task that is stuck.
+    fn more_runs(&mut self, loaded: &mut Loaded) -> Result<Option<usize>> {
+        let races = words(&self.reproducer)
+            .iter()
+            .any(|it| ["pthread_create", "fork", "clone", "async"].contains(it));
+        let (start, slowest, mut runs) =
+            (Instant::now(), Duration::from_millis(self.work.trial.slowest_ms), 0);
+        while runs == 0 || races && start.elapsed() < self.job.host.repair.fuzz_time() {
             runs += 1;
-            if self.recurs(
-                loaded.run(slowest)?,
-                &format!("run {} of the reproducer", trial.runs + runs),
-            )? {
-                return Ok(());
+            if let Some(down) = loaded.run((runs > 1).then_some(slowest))?
+                && self.blame(CheckKind::Variants, "a further run of the reproducer", down)?
+            {
+                return Ok(None);
             }
         }
-        let tried = [
-            (scripts.len(), "other programs that gave it"),
-            (sources.len(), "renumbered reproducers"),
-            (runs as usize, "more runs of the race"),
-        ];
-        match Vec::from_iter(
-            tried.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{count} {what}")),
-        ) {
-            tried if tried.is_empty() => {
-                self.say(CheckKind::Variants, Grade::Skipped, "no other way to the crash is known")
-            }
-            tried => self.say(
-                CheckKind::Variants,
-                Grade::Passed,
-                format!("no crash from {}", tried.join(", ")),
-            ),
-        }
-        Ok(())
+        Ok(Some(runs))
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Repair {
     /// The fixes that are being looked for in a tree.
     sought: BTreeMap<JobId, CommitId>,
     merged: BTreeSet<BugId>,
+    /// A request for a stopgap does not stand for a fix.
+    unverified: BTreeSet<Digest>,
     pull_requests: BTreeMap<BugId, PullRequest>,
 }
 
@@ -75,12 +77,27 @@ impl Repair {
                 self.reports.insert(*bug, reproducer.report.clone());
             }
             Some(Event::PatchProposed { bug, patch }) if patch.is_verified() => {
+                self.unverified.remove(&patch.mail.sha256);
                 let (commit, mail) = (patch.of.clone(), patch.mail.clone());
                 let report = self.reports.get(bug).cloned().unwrap_or_default();
                 let time = record.envelope.time.timestamp();
                 self.verified.insert(*bug, Lesson { commit, mail, report, time });
             }
-            Some(Event::PullRequestOpened { bug, pull_request }) => {
+            Some(Event::PatchProposed { patch, .. }) => {
+                self.unverified.insert(patch.mail.sha256.clone());
+            }
+            Some(Event::BugMerged { bug, into, .. }) => {
+                if let Some(known) =
+                    self.pull_requests.get(bug).or(self.pull_requests.get(into)).cloned()
+                {
+                    for bug in [bug, into] {
+                        self.pull_requests.entry(*bug).or_insert(known.clone());
+                    }
+                }
+            }
+            Some(Event::PullRequestOpened { bug, pull_request })
+                if !self.unverified.contains(&pull_request.mail.sha256) =>
+            {
                 self.pull_requests.insert(*bug, pull_request.clone());
             }
             _ => {}

@@ -185,6 +185,7 @@ impl Run<'_> {
         if !regressed.is_exercised && !self.is_gits {
             self.attempt.unproven = Some(UNEXERCISED.into());
         }
+        self.attempt.unproven = regressed.doubt.clone().or(self.attempt.unproven.take());
         Ok(Patch {
             kind: self.attempt.kind,
             of: reading.commit.clone(),

@@ -43,8 +43,12 @@ impl World {
             Work::ReviewPatch(_) => PatchReviewed::default().into(),
             Work::Regress(_) => {
                 let failed = workshop.failing.map(|kind| Check::new(kind, Grade::Failed, "```no"));
-                Regressed { checks: Vec::from_iter(failed), is_exercised: !workshop.is_unexercised }
-                    .into()
+                Regressed {
+                    checks: Vec::from_iter(failed),
+                    is_exercised: !workshop.is_unexercised,
+                    doubt: None,
+                }
+                .into()
             }
             Work::OpenPullRequest(work) => {
                 let (url, branch, was_open) = Default::default();
