@@ -78,10 +78,15 @@ fn a_full_disk_is_the_hosts_fault_and_no_evidence_about_the_commit() {
 }
 
 #[test]
-fn a_kernel_that_does_not_boot_is_named_as_that() {
+fn a_kernel_that_does_not_boot_is_named_as_that_though_qemu_crashes_twice() {
     let mut home = with_tree("mkdir -p $(O)/arch/x86/boot; touch $(O)/arch/x86/boot/bzImage");
-    // This stand-in ends as QEMU does when its guest resets.
-    home.write("bin/qemu-system-x86_64", "#!/bin/sh\n");
+    // This stand-in ends as QEMU does when its guest resets, but for the crashes that are left.
+    let crashes = home.path("crashes").display().to_string();
+    home.write("crashes", "1\n2\n");
+    home.write(
+        "bin/qemu-system-x86_64",
+        format!("#!/bin/sh\n[ -s {crashes} ] && sed -i 1d {crashes} && kill -SEGV $$\nexit 0\n"),
+    );
     fs::set_permissions(home.path("bin/qemu-system-x86_64"), PermissionsExt::from_mode(0o755))
         .unwrap();
     let path = format!("{}:{}", home.path("bin").display(), std::env::var("PATH").unwrap());
@@ -94,6 +99,8 @@ fn a_kernel_that_does_not_boot_is_named_as_that() {
         1,
         &["the reproduce stage failed: the kernel does not boot", "cure: check"],
     );
+    home.write("crashes", "1\n".repeat(9));
+    home.fails(&submit, 1, &["QEMU failed: signal: 11", "install a newer one"]);
 }
 
 #[test]

@@ -11,6 +11,9 @@ use tokio::sync::watch;
 
 use crate::{crew::Shift, job::Job, runtime::Prepare};
 
+/// Of a job in which QEMU crashes.
+const TRIES: u32 = 3;
+
 pub(crate) struct Worker {
     pub(crate) shift: Shift,
     pub(crate) stage: Stage,
@@ -95,13 +98,22 @@ impl Worker {
     }
 
     async fn perform(&self, work: Work, mut job: Job) -> abaci_log::Result<Disposal> {
-        let Ok(effect) = self.actor.send(Prepare(work)).await else { return Ok(Disposal::Release) };
-        let running = tokio::task::spawn_blocking(move || {
-            let run = || effect.ok_or_else(|| fault("no actor does this job"))?(&mut job);
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
-            (job, outcome.unwrap_or_else(|_| Err(fault("the job panicked"))))
-        });
-        let Ok((mut job, outcome)) = running.await else { return Ok(Disposal::Release) };
+        let mut tries = 0;
+        let outcome = loop {
+            let Ok(effect) = self.actor.send(Prepare(work.clone())).await else {
+                return Ok(Disposal::Release);
+            };
+            let running = tokio::task::spawn_blocking(move || {
+                let run = || effect.ok_or_else(|| fault("no actor does this job"))?(&mut job);
+                let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+                (job, outcome.unwrap_or_else(|_| Err(fault("the job panicked"))))
+            });
+            let Ok((back, outcome)) = running.await else { return Ok(Disposal::Release) };
+            (job, tries) = (back, tries + 1);
+            if tries == TRIES || !outcome.as_ref().is_err_and(abaci_guest::is_emulators_crash) {
+                break outcome;
+            }
+        };
         let ending = match outcome {
             Ok(outcome) => Event::JobFinished { job: job.id, outcome },
             Err(_) if self.shift.cancel.check().is_err() => return Ok(Disposal::Release),

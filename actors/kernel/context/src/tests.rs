@@ -94,6 +94,25 @@ fn an_edit_changes_its_own_bytes_and_no_others() {
 }
 
 #[test]
+fn of_two_pieces_with_one_name_the_nearer_is_rewritten() {
+    let (root, file) = (tree(), "drivers/dev/dev.c");
+    let mut context = gathered(root.path(), &Hints::default(), 100_000);
+    let (real, stub) =
+        (context.functions[0].clone(), "static int peek(struct box *b) { return 0; }");
+    let start = DRIVER.find(stub).unwrap();
+    context
+        .functions
+        .insert(0, Piece { source: stub.into(), bytes: start..start + stub.len(), ..real.clone() });
+    let edit =
+        Edit { name: "peek".into(), file: file.into(), source: real.source.replace("SCALE", "2") };
+    let expected = DRIVER.replace("* SCALE", "* 2").chars().map(|c| c as u8).collect();
+    assert_eq!(
+        splice(&source(root.path()), &context, &[edit], &[]).unwrap(),
+        [(file.to_owned(), expected)]
+    );
+}
+
+#[test]
 fn an_edit_that_is_off_target_cut_off_or_reaches_for_a_file_is_refused() {
     let root = tree();
     let (context, own) = (gathered(root.path(), &Hints::default(), 100_000), "drivers/dev/dev.c");

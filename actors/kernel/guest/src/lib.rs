@@ -15,6 +15,7 @@ pub use guest::{Down, Guest, NoBoot, Patience};
 pub use leaks::Leak;
 pub use machine::{Accelerator, Machine, Share, kvm_works};
 pub use protocol::{Collect, Comparison, PROTOCOL, Trace};
+pub use qemu::is_emulators_crash;
 pub use reduce::{reduce, reduce_programs};
 pub use script::{
     Call, DATA, DATA_SIZE, Load, MAPS_SIZE, Manner, SLOTS, Script, Store, Value, pseudo_call,

@@ -5,7 +5,7 @@ use std::{
     io::{self, BufRead, BufReader, Read, Write},
     os::{
         fd::{AsFd, OwnedFd},
-        unix::net::UnixStream,
+        unix::{net::UnixStream, process::ExitStatusExt},
     },
     process::{Command, Stdio},
     time::{Duration, Instant},
@@ -16,11 +16,15 @@ use abaci_tree::{
     process::{Cancel, Group},
 };
 use command_fds::{CommandFdExt, FdMapping};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::{
+    libc::{SIGABRT, SIGBUS, SIGSEGV},
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+};
 use serde::Deserialize;
 
 use crate::Machine;
 
+const AFTER_CRASH: &str = "run again; if QEMU keeps crashing, install a newer one";
 const MONITOR_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Qemu {
@@ -124,8 +128,16 @@ impl Qemu {
         }
         let mut said = String::new();
         self.group.child.stderr.take().map(|mut stderr| stderr.read_to_string(&mut said));
-        Err(broken(io::Error::other(format!("{status}; {}", said.trim()))))
+        let error = broken(io::Error::other(format!("{status}; {}", said.trim())));
+        let has_crashed =
+            status.signal().is_some_and(|it| [SIGSEGV, SIGABRT, SIGBUS].contains(&it));
+        Err(if has_crashed { Error::new(error.cause, AFTER_CRASH) } else { error })
     }
+}
+
+/// Whether QEMU itself crashed, which it now and then does, so that the work is worth another try.
+pub fn is_emulators_crash(error: &Error) -> bool {
+    error.cure == AFTER_CRASH
 }
 
 /// Waits until one of them has something to read, or has closed.

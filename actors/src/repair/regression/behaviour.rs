@@ -1,13 +1,13 @@
 //! Replays the recorded programs, and compares their results and their coverage.
 
 use abaci_events::{CheckKind, Grade};
-use abaci_fuzz::{Broken, Comparison, Reach, Results};
+use abaci_fuzz::{Broken, Comparison, Reach, Recording, Results};
 use abaci_guest::{Guest, Trace, c_source};
 use abaci_rules::notify::abridged;
 use abaci_tree::Result;
 use nix::errno::Errno;
 
-use super::Stage;
+use super::{Before, Stage, Steady, again};
 
 fn outcome(errno: u32) -> String {
     match errno {
@@ -22,8 +22,31 @@ impl Stage<'_> {
         let Some(before) = self.before_or_skip(&[CheckKind::Results, CheckKind::Coverage]) else {
             return Ok(());
         };
+        self.compare(before, &before.recording, guest)
+    }
+
+    /// A crash on the plainest way into a function keeps a fuzzer out of it until it is mended. So
+    /// if no recorded program has run the changed code, those of the fresh fuzzing take their place.
+    pub(super) fn behaviour_anew(&mut self) -> Result<()> {
+        let is_wanted = self.goes_on() && !self.done.is_exercised && !self.work.is_exact;
+        let (Ok(before), Some(corpus)) = (self.before, self.fresh.take().filter(|_| is_wanted))
+        else {
+            return Ok(());
+        };
+        let length = self.job.host.repair.fuzz_time() / 2;
+        let recording =
+            before.recording.of_other(&before.descriptions, corpus, self.unpatched()?, length)?;
+        self.done.checks.retain(|it| ![CheckKind::Results, CheckKind::Coverage].contains(&it.kind));
+        self.compare(
+            before,
+            &recording,
+            &mut again(Steady::boot(self.job, &self.work.trial.kernel)?)?.guest,
+        )
+    }
+
+    fn compare(&mut self, before: &Before, recording: &Recording, guest: &mut Guest) -> Result<()> {
         let (descriptions, work) = (&before.descriptions, self.work);
-        let replay = before.recording.replay(descriptions, guest)?;
+        let replay = recording.replay(descriptions, guest)?;
         for down in replay.downs() {
             if self.blame(
                 CheckKind::Results,
@@ -40,14 +63,14 @@ impl Stage<'_> {
                 it.reach(&replay, work.changes.branches_removed as usize),
             )
         };
-        let (mut results, mut reach) = compare(before.comparison());
+        let (mut results, mut reach) = compare(Comparison { recording, ..before.comparison() });
         // Some results are steady in one boot and other in the next.
         if results.broken.is_some() || !reach.lost.is_empty() {
-            let mut recording = before.recording.clone();
+            let mut recording = recording.clone();
             recording.settle(&recording.replay(descriptions, self.unpatched()?)?);
             (results, reach) = compare(Comparison { recording: &recording, ..before.comparison() });
         }
-        if 2 * results.programs < before.recording.programs() {
+        if 2 * results.programs < recording.programs() {
             self.done.doubt =
                 Some("other crashes kept most of the recorded programs from running".into());
         }

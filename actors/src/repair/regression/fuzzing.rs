@@ -53,6 +53,7 @@ impl Stage<'_> {
                 );
             }
         }
+        self.fresh = Some(fuzzer.corpus());
         let (counts, config) = (fuzzer.counts(), self.job.get(&self.work.trial.kernel.config)?);
         let lockdep = if String::from_utf8_lossy(&config).contains("\nCONFIG_PROVE_LOCKING=y") {
             "with"

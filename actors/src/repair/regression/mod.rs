@@ -118,6 +118,8 @@ struct Stage<'a> {
     /// Each is booted only if something is found.
     unpatched: Option<Steady>,
     unpatched_loaded: Option<Loaded>,
+    /// What the fuzzing of the patched kernel has found.
+    fresh: Option<Corpus>,
     done: Regressed,
 }
 
@@ -162,6 +164,7 @@ pub(super) fn regress(job: &Job, work: &Regress) -> Result<Regressed> {
         reproducer,
         unpatched: None,
         unpatched_loaded: None,
+        fresh: None,
         done,
     };
     stage.run(&[Stage::behaviour, Stage::leaks], &mut steady.guest)?;
@@ -171,6 +174,7 @@ pub(super) fn regress(job: &Job, work: &Regress) -> Result<Regressed> {
         stage.variants(&mut loaded)?;
         stage.run(&[Stage::fuzzing], &mut loaded.guest)?;
     }
+    stage.behaviour_anew()?;
     stage.operators_tests()?;
     stage.done.checks.sort_by_key(|check| check.kind);
     Ok(stage.done)

@@ -31,6 +31,7 @@ const MOST_MUTANTS: usize = 20_000;
 const MOST_BLOCKS: usize = 2_000_000;
 /// Once a crash has this many programs, those that look like them are passed over.
 const PROGRAMS_PER_CRASH: u64 = 3;
+const SHARE_FOR_CRASHES: u32 = 3;
 
 /// It is stored, so its format only grows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -100,7 +101,8 @@ impl Recording {
         let (mut waiting, mut turns) = (VecDeque::from(seeds.clone()), seeds.iter().rev().cycle());
         let (start, mut mutants, mut blocks, mut met) =
             (Instant::now(), 0, 0, KnownCrashes::default());
-        let (mut is_open, mut has_enough_crashes) = (false, false);
+        let (mut is_open, mut has_enough_crashes, mut lost_to_crashes) =
+            (false, false, Duration::ZERO);
         while blocks < MOST_BLOCKS && start.elapsed() < PATIENCE * length {
             let is_done =
                 mutants >= MOST_MUTANTS || mutants >= LEAST_MUTANTS && start.elapsed() > length;
@@ -110,7 +112,15 @@ impl Recording {
                 let mut mutant = seed.clone();
                 generator.mutate(&mut mutant, &seeds);
                 mutants += 1;
-                if !has_enough_crashes || !met.may_repeat(descriptions, &mutant) {
+                // A seed that looks like a crash may be the only way through the crash's code.
+                let is_worth_a_crash = || {
+                    lost_to_crashes * SHARE_FOR_CRASHES < start.elapsed()
+                        && met.may_repeat(descriptions, seed)
+                };
+                if !has_enough_crashes
+                    || !met.may_repeat(descriptions, &mutant)
+                    || is_worth_a_crash()
+                {
                     waiting.push_back(plain(descriptions, mutant));
                 }
             }
@@ -121,6 +131,7 @@ impl Recording {
                 guest.restore()?;
                 recording.groups.push(Vec::new());
             }
+            let began = Instant::now();
             match run(guest, &Vec::from_iter(batch.iter().map(|it| lower(descriptions, it))))? {
                 Ok(traces) => {
                     let entries =
@@ -136,7 +147,8 @@ impl Recording {
                     });
                 }
                 Err(down) => {
-                    is_open = false;
+                    guest.restore()?;
+                    (is_open, lost_to_crashes) = (false, lost_to_crashes + began.elapsed());
                     let culprit = down.culprit().filter(|at| *at < batch.len());
                     if let (Some(at), Down::Crashed { report, .. }) = (culprit, down) {
                         let program = batch.remove(at);
@@ -206,6 +218,17 @@ impl Recording {
                 call.blocks.retain(|block| reached.contains(block));
             }
         }
+    }
+
+    /// Of another corpus, in a guest of the same kernel.
+    pub fn of_other(
+        &self,
+        descriptions: &Descriptions,
+        corpus: Corpus,
+        guest: &mut Guest,
+        length: Duration,
+    ) -> Result<Self> {
+        Self::make(descriptions, self.map.clone(), corpus, guest, length)
     }
 
     pub fn programs(&self) -> usize {
