@@ -53,6 +53,14 @@ pub async fn interruption() {
     }
 }
 
+pub async fn stop(crew: Crew) {
+    tokio::select! {
+        () = crew.stop() => {}
+        // A job may be waiting for a server that has gone. Children end when this process does.
+        () = interruption() => std::process::exit(1),
+    }
+}
+
 pub async fn follow(
     home: &Home,
     host: Host,
@@ -62,11 +70,7 @@ pub async fn follow(
     let mut state = State::new(home.results());
     let mut crew = Crew::start(connection.log.clone(), host, task).await?;
     let watched = watch(connection, &mut crew, &mut state, task).await;
-    tokio::select! {
-        () = crew.stop() => {}
-        // A job may be waiting for a server that has gone. Children end when this process does.
-        () = interruption() => std::process::exit(1),
-    }
+    stop(crew).await;
     watched?;
     connection.log.close_queues(task).await;
 
@@ -87,8 +91,7 @@ async fn watch(
     let mut ticks = tokio::time::interval(Duration::from_millis(200));
     let resume =
         format!("run the same command again, or `abaci resume {task}`, to go on from there");
-    let is_over = |task: &TaskState| task.ending.is_some() && task.open_jobs().next().is_none();
-    while !state.board().task(task).is_some_and(is_over) {
+    while !state.board().task(task).is_some_and(TaskState::is_over) {
         tokio::select! {
             entry = entries.try_next() => {
                 let Some(entry) = entry? else { return Err(Error::failed("the log was closed", resume)) };

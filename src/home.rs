@@ -39,10 +39,13 @@ pub struct Options {
     /// Use this NATS server instead of a private one
     #[arg(long, global = true, env = "ABACI_NATS", hide_env_values = true, value_name = "URL")]
     nats: Option<String>,
+    /// Ask this `abaci serve`, with the token in ABACI_TOKEN
+    #[arg(long, global = true, env = "ABACI_SERVER", hide_env_values = true, value_name = "URL")]
+    server: Option<String>,
     /// Also post each card here, as JSON
     #[arg(long, global = true, env = "ABACI_WEBHOOK", hide_env_values = true, value_name = "URL")]
     webhook: Option<String>,
-    /// Trees by name, the model, syzkaller, guests, old builds and repair [default: settings.toml in the home]
+    /// Trees by name, the model, syzkaller, guests, old builds, repair and the server [default: settings.toml in the home]
     #[arg(long, global = true, env = "ABACI_SETTINGS", value_name = "FILE")]
     settings: Option<PathBuf>,
     /// A built syzkaller checkout [default: the one whose syz-manager is on the path]
@@ -69,6 +72,7 @@ pub struct Home {
     pub root: PathBuf,
     pub cache: PathBuf,
     pub format: Format,
+    pub server: Option<String>,
     nats: Option<String>,
     webhook: Option<String>,
     settings: Option<PathBuf>,
@@ -95,11 +99,24 @@ impl Home {
             |path: &Path| std::path::absolute(path).map_err(abaci_tree::Error::file(path));
         let cache = absolute(&options.cache.unwrap_or(root.join("cache")))?;
         let format = if options.json { Format::Json } else { Format::Text };
-        let texts = [options.nats, options.webhook, options.model_url, options.model];
-        let [nats, webhook, model_url, model] = texts.map(|it| it.filter(|it| !it.is_empty()));
+        let texts =
+            [options.nats, options.webhook, options.model_url, options.model, options.server];
+        let [nats, webhook, model_url, model, server] =
+            texts.map(|it| it.filter(|it| !it.is_empty()));
         let (root, settings, syzkaller) = (absolute(&root)?, options.settings, options.syzkaller);
         let settings = settings.as_deref().map(absolute).transpose()?;
-        Ok(Self { root, cache, format, nats, webhook, settings, syzkaller, model_url, model })
+        Ok(Self {
+            root,
+            cache,
+            format,
+            server,
+            nats,
+            webhook,
+            settings,
+            syzkaller,
+            model_url,
+            model,
+        })
     }
 
     pub fn results(&self) -> PathBuf {
@@ -114,14 +131,20 @@ impl Home {
         self.nats.is_none()
     }
 
+    pub fn settings(&self) -> Result<Settings> {
+        let usual = Some(self.root.join("settings.toml")).filter(|file| file.exists());
+        self.settings
+            .clone()
+            .or(usual)
+            .map_or(Ok(Settings::default()), |file| Settings::read(&file))
+    }
+
     pub fn host(&self) -> Result<Host> {
         let mut host = Host::new(self.cache.clone());
         host.webhook =
             self.webhook.as_deref().map(Webhook::at).transpose().map_err(Error::of_flag)?;
-        let usual = Some(self.root.join("settings.toml")).filter(|file| file.exists());
-        let settings = self.settings.clone().or(usual).map(|file| Settings::read(&file));
-        let Settings { trees, mut model, syzkaller, guests, build_rules, repair } =
-            settings.transpose()?.unwrap_or_default();
+        let Settings { trees, mut model, syzkaller, guests, build_rules, repair, .. } =
+            self.settings()?;
         model.url = self.model_url.clone().or(model.url);
         model.name = self.model.clone().or(model.name);
         model.key_variable.get_or_insert("ABACI_MODEL_KEY".into());
@@ -160,6 +183,10 @@ impl Home {
     }
 
     async fn try_connect(&self) -> Result<Connection> {
+        if self.server.is_some() {
+            let cure = "run it where the log is, without --server or ABACI_SERVER";
+            return Err(Error::usage("this command does not work through a server", cure));
+        }
         let given = self.nats.as_deref().map(Server::at).transpose();
         let given = given.map_err(|error| Error::usage(error.cause, error.cure))?;
         self.create()?;

@@ -16,18 +16,32 @@ use crate::error::{Error, Result};
 
 pub const LARGEST_LOG: u64 = 64 << 20;
 /// For a configuration or a reproducer.
-const LARGEST_TEXT: u64 = 8 << 20;
+pub const LARGEST_TEXT: u64 = 8 << 20;
 
 /// A file, or standard input for `-`, unpacked if it is gzip.
 pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
-    let mut file: Box<dyn BufRead> = match path == Path::new("-") {
-        true => Box::new(io::stdin().lock()),
-        false => Box::new(BufReader::new(File::open(path)?)),
-    };
-    if file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-        file = Box::new(BufReader::new(MultiGzDecoder::new(file)));
+    match path == Path::new("-") {
+        true => unpacking(io::stdin().lock()),
+        false => unpacking(BufReader::new(File::open(path)?)),
     }
-    Ok(file)
+}
+
+fn unpacking<'a>(mut file: impl BufRead + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+    Ok(match file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+        true => Box::new(BufReader::new(MultiGzDecoder::new(file))),
+        false => Box::new(file),
+    })
+}
+
+/// All of it, unless that is more than `limit` bytes.
+fn within(file: impl Read, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    let size = file.take(limit + 1).read_to_end(&mut bytes)?;
+    Ok((size as u64 <= limit).then_some(bytes))
+}
+
+pub fn unpacked(bytes: &[u8], limit: u64) -> io::Result<Option<Vec<u8>>> {
+    within(unpacking(bytes)?, limit)
 }
 
 pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
@@ -54,19 +68,19 @@ pub fn source(root: &Path, report: &Report) -> abaci_tree::Result<Source<'static
 }
 
 pub fn bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
-    if read.map_err(unreadable(path))? as u64 > limit {
+    open(path).and_then(|file| within(file, limit)).map_err(unreadable(path))?.ok_or_else(|| {
         let cause = format!("{} is larger than {} MB", path.display(), limit >> 20);
-        return Err(Error::failed(cause, "check that it is the right file, or cut it down"));
-    }
-    Ok(bytes)
+        Error::failed(cause, "check that it is the right file, or cut it down")
+    })
+}
+
+pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    bytes(path, limit).map(plain)
 }
 
 /// Text with no byte order mark and with Unix line ends, whatever an editor saved it as. Bytes that
 /// are not UTF-8 are kept, since they may be in a reproducer's strings.
-pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let mut bytes = bytes(path, limit)?;
+pub fn plain(mut bytes: Vec<u8>) -> Vec<u8> {
     let is_wide = matches!(bytes[..], [1..=127, 0, 1..=127, 0, ..]).then_some((UTF_16LE, 0));
     match Encoding::for_bom(&bytes).or(is_wide) {
         Some((encoding, mark)) if encoding == encoding_rs::UTF_8 => drop(bytes.drain(..mark)),
@@ -81,13 +95,16 @@ pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
         }
         text.push(if byte == newline { b'\n' } else { byte });
     }
-    Ok(text)
+    text
+}
+
+pub fn reproducer(path: &Path, arch: Arch) -> Result<(Language, Vec<u8>)> {
+    program(path, text(path, LARGEST_TEXT)?, arch)
 }
 
 /// A syz program, or C. That is compiled now, so that a wrong file is not found out after a kernel
 /// has been built.
-pub fn reproducer(path: &Path, arch: Arch) -> Result<(Language, Vec<u8>)> {
-    let source = text(path, LARGEST_TEXT)?;
+pub fn program(path: &Path, source: Vec<u8>, arch: Arch) -> Result<(Language, Vec<u8>)> {
     if abaci_syzkaller::programs::is_program(&String::from_utf8_lossy(&source)) {
         return Ok((Language::Syz, source));
     }
@@ -120,25 +137,34 @@ impl TreeFlags {
         self.repo.as_deref().map(location).transpose()
     }
 
-    pub fn upstream(&self) -> Result<Option<Remote>> {
-        let Some(upstream) = &self.upstream else { return Ok(None) };
+    pub fn upstream_as_given(&self) -> Option<Remote> {
+        let upstream = self.upstream.as_ref()?;
         let split = upstream.rsplit_once('#').filter(|_| !Path::new(upstream).exists());
         let (repo, revision) = split.unwrap_or((upstream, ""));
         let repo = self.repo.as_deref().filter(|_| repo.is_empty()).unwrap_or(repo);
         let revision = Some(revision.to_owned()).filter(|revision| !revision.is_empty());
-        Ok(Some(Remote { repo: location(repo)?, revision }))
+        Some(Remote { repo: repo.into(), revision })
+    }
+
+    pub fn upstream(&self) -> Result<Option<Remote>> {
+        self.upstream_as_given()
+            .map(|it| Ok(Remote { repo: location(&it.repo)?, ..it }))
+            .transpose()
     }
 
     pub fn config(&self) -> Result<Option<Vec<u8>>> {
-        let Some(path) = &self.config else { return Ok(None) };
-        // Text that is copied from a web page has no-break spaces.
-        let config = String::from_utf8_lossy(&text(path, LARGEST_TEXT)?).replace('\u{a0}', " ");
-        if !Wanted::is_config(&config) {
-            let cause = format!("{} sets no CONFIG_ option", path.display());
-            return Err(Error::failed(cause, "give a kernel .config or defconfig"));
-        }
-        Ok(Some(config.into()))
+        self.config.as_ref().map(|path| config(path, &text(path, LARGEST_TEXT)?)).transpose()
     }
+}
+
+pub fn config(path: &Path, text: &[u8]) -> Result<Vec<u8>> {
+    // Text that is copied from a web page has no-break spaces.
+    let config = String::from_utf8_lossy(text).replace('\u{a0}', " ");
+    if !Wanted::is_config(&config) {
+        let cause = format!("{} sets no CONFIG_ option", path.display());
+        return Err(Error::failed(cause, "give a kernel .config or defconfig"));
+    }
+    Ok(config.into())
 }
 
 /// A path becomes absolute, so that it means the same wherever the task is resumed.

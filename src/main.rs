@@ -1,8 +1,11 @@
 //! The `abaci` command.
 
 mod bisector;
+mod chat;
+mod client;
 mod commands;
 mod correction;
+mod desk;
 mod errand;
 mod error;
 mod follow;
@@ -10,8 +13,10 @@ mod home;
 mod input;
 mod output;
 mod progress;
+mod remote;
 mod render;
 mod request;
+mod server;
 mod settings;
 
 use std::process::ExitCode;
@@ -61,6 +66,18 @@ enum Command {
     Bugs,
     /// Show a task or a bug, with its evidence
     Show(show::Show),
+    /// Run the actors for every task, with the API, the pages and the chat bot
+    Serve(serve::Serve),
+    /// Print a new token for a user, or list or revoke tokens
+    Token(token::Token),
+    /// Let a colleague read and discuss a task or a bug
+    Invite(invite::Invite),
+    /// Add to the discussion of a task or a bug, or print it
+    Comment(comment::Comment),
+    /// Have events or cards sent to a webhook, Slack, Feishu or DingTalk
+    Subscribe(subscribe::Subscribe),
+    /// Print the JSON Schema of events
+    Schema(schema::Schema),
     /// Make two bugs one
     Merge(merge::Merge),
     /// Move crashes to a bug of their own, or undo a merge
@@ -121,6 +138,12 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
         Command::Context(command) => command.run(home),
         Command::Patterns(command) => command.run(home),
         Command::Score(command) => command.run(home).await,
+        Command::Serve(command) => command.run(home).await,
+        Command::Token(command) => command.run(home).await,
+        Command::Invite(command) => command.run(home).await,
+        Command::Comment(command) => command.run(home).await,
+        Command::Subscribe(command) => command.run(home).await,
+        Command::Schema(command) => command.run(home),
         Command::Doctor => doctor::run(home).await,
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use abaci_events::{
     Event, Record,
-    job::{Delivered, Described, Outcome, Work},
+    job::{Delivered, Described, Outcome},
 };
 use abaci_rules::{Progress as JobProgress, TaskState};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -77,7 +77,7 @@ impl Progress {
             .open_jobs()
             .map(|(_, job)| job)
             .filter(|job| matches!(job.progress, JobProgress::Running));
-        let mut doing: Vec<String> = running.map(|job| activity(&job.work)).collect();
+        let mut doing: Vec<String> = running.map(|job| render::activity(&job.work)).collect();
         doing.sort();
         let mut line = if doing.is_empty() { "waiting".into() } else { doing.join(", ") };
         if task.stats.executions > 0 {
@@ -114,23 +114,4 @@ fn dropped(outcome: &Outcome) -> impl Iterator<Item = String> {
         Some(Described::Syzlang { target, .. }) => &target.dropped,
         _ => &[],
     })
-}
-
-fn activity(work: &Work) -> String {
-    match work {
-        Work::MakePlan(_) => "plan (fetching)".into(),
-        Work::Build(build) if build.spec.patch.is_some() => "build (patched)".into(),
-        Work::Build(build) => format!("build {}", build.spec.commit.short()),
-        Work::Describe(_) => "build (descriptions)".into(),
-        Work::KeepSymbols(_) => "build (symbols)".into(),
-        Work::Survey(_) => "fuzz (proving coverage)".into(),
-        Work::Refine(_) => "fuzz (trying the model's descriptions)".into(),
-        Work::SyzkallerSlice(_) => "fuzz (syzkaller)".into(),
-        Work::Inspect(_) => "build (static checks)".into(),
-        Work::WritePatch(_) => "repair (asking the model)".into(),
-        Work::RecordBaseline(_) => "repair (recording programs)".into(),
-        Work::Verify(_) => "repair (reproducer)".into(),
-        Work::Regress(_) => "repair (regression)".into(),
-        other => other.stage().name().into(),
-    }
 }

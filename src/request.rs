@@ -95,23 +95,34 @@ pub fn misread(misread: Misread) -> Error {
     Error::usage(misread.cause, misread.cure)
 }
 
+/// A sentence goes into the log as it is, so no URL in it may hold a secret.
+pub fn check_urls(sentence: &str) -> Result<()> {
+    let narrowed = sentence::narrowed(sentence);
+    let urls = narrowed.split_whitespace().filter(|word| word.contains("://"));
+    urls.map(|word| word.trim_start_matches(|c: char| !c.is_ascii_alphabetic()))
+        .try_for_each(|url| check_location(url).map_err(Error::of_flag))
+}
+
 impl Wish {
     /// It lacks what must first be stored: the configuration, descriptions and corpus.
     pub fn request(&self, host: &Host) -> Result<Request> {
         let sentence = self.sentence.join(" ");
-        // The sentence goes into the log as it is, so no URL in it may hold a secret.
-        let narrowed = sentence::narrowed(&sentence);
-        let urls = narrowed.split_whitespace().filter(|word| word.contains("://"));
-        for url in urls.map(|word| word.trim_start_matches(|c: char| !c.is_ascii_alphabetic())) {
-            check_location(url).map_err(Error::of_flag)?;
-        }
+        check_urls(&sentence)?;
         let said = sentence::read_with(&sentence, &host.trees).map_err(misread)?.repo;
-        let duration_secs = self.duration.as_deref().map(sentence::duration).transpose();
-        let goal = Goal::Fuzz { sentence, duration_secs: duration_secs.map_err(misread)? };
+        let goal = Goal::Fuzz { sentence, duration_secs: self.duration_secs()? };
         // Only this process knows where such a path starts.
         let said = said.filter(|repo| repo.starts_with(['~', '.']));
         let repo =
             self.tree.repo()?.map(Ok).or(said.map(|repo| input::location(&repo))).transpose()?;
+        let (revision, upstream) = (self.branch.clone(), self.tree.upstream()?);
+        Ok(Request { goal, repo, revision, upstream, config: None, options: self.options() })
+    }
+
+    pub fn duration_secs(&self) -> Result<Option<u64>> {
+        self.duration.as_deref().map(sentence::duration).transpose().map_err(misread)
+    }
+
+    pub fn options(&self) -> Options {
         let mut options = self.platform.options();
         options.engine = self.engine.map(|engine| match engine {
             EngineName::Auto => EngineChoice::Auto,
@@ -120,8 +131,7 @@ impl Wish {
             EngineName::Both => EngineChoice::Both,
         });
         (options.fault_injection, options.targets) = (self.fault_injection, self.targets.clone());
-        let (revision, upstream) = (self.branch.clone(), self.tree.upstream()?);
-        Ok(Request { goal, repo, revision, upstream, config: None, options })
+        options
     }
 }
 

@@ -1,11 +1,14 @@
-//! The operator's settings file: trees by name, the model, syzkaller, guests, old builds and repair.
+//! The operator's settings file: trees by name, the model, syzkaller, guests, old builds, repair,
+//! and the server with its chats and targets.
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
-use abaci_actors::{ModelSettings, RepairSettings, TreeSettings};
+use abaci_actors::{
+    ModelSettings, RepairSettings, RobotSettings, TargetSettings, TreeSettings, http,
+};
 use abaci_events::Arch;
 use abaci_rules::sentence::{self, NamedTree};
 use abaci_tree::{Author, BuildRule};
@@ -29,6 +32,28 @@ pub struct Settings {
     #[serde(rename = "build")]
     pub build_rules: Vec<BuildRule>,
     pub repair: RepairSettings,
+    pub server: ServerSettings,
+    pub dingtalk: RobotSettings,
+    #[serde(rename = "target")]
+    pub targets: Vec<TargetSettings>,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerSettings {
+    /// Where people reach it, which links start with.
+    pub url: Option<String>,
+    /// How long news that is not urgent waits for more.
+    pub digest_secs: u64,
+    /// For each user.
+    pub requests_per_second: u32,
+    pub burst: u32,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self { url: None, digest_secs: 900, requests_per_second: 50, burst: 2000 }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -90,6 +115,7 @@ impl Settings {
         for tree in &mut settings.repair.trees {
             resolve(tree, &settings.trees, &beside).map_err(wrong)?;
         }
+        check_server(&mut settings.server, &settings.targets).map_err(wrong)?;
         let (Guests { count, cpus, memory_mb, .. }, repair) = (&settings.guests, &settings.repair);
         if repair.reviewers.iter().any(|it| it.url.is_none()) {
             return Err(wrong("a [[repair.reviewer]] has no url".into()));
@@ -102,6 +128,13 @@ impl Settings {
             ("model.context_tokens", signed(settings.model.context_tokens), CONTEXT_TOKENS),
             ("repair.attempts", Some(repair.attempts.into()), 0..=50),
             ("repair.fuzz_secs", signed(repair.fuzz_secs), 4..=3600),
+            ("server.digest_secs", signed(settings.server.digest_secs), 1..=86_400),
+            (
+                "server.requests_per_second",
+                Some(settings.server.requests_per_second.into()),
+                1..=1_000_000,
+            ),
+            ("server.burst", Some(settings.server.burst.into()), 1..=1_000_000),
         ] {
             if value.is_some_and(|value| !range.contains(&value)) {
                 return Err(wrong(format!(
@@ -113,6 +146,27 @@ impl Settings {
         }
         Ok(settings)
     }
+}
+
+fn check_server(
+    server: &mut ServerSettings,
+    targets: &[TargetSettings],
+) -> std::result::Result<(), String> {
+    if let Some(url) = &mut server.url {
+        *url = http::origin(url)
+            .ok_or("server.url is written as https://HOST[:PORT], with no path")?;
+    }
+    for (at, TargetSettings { name, .. }) in targets.iter().enumerate() {
+        let is_plain = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        if name.is_empty() || name.len() > 64 || !name.chars().all(is_plain) {
+            return Err(
+                "a [[target]]'s name has 1 to 64 letters, digits and the signs - _ .".into()
+            );
+        } else if targets[..at].iter().any(|other| other.name == *name) {
+            return Err(format!("two targets are called {name}"));
+        }
+    }
+    Ok(())
 }
 
 /// Gives its repositories and files the names that tasks have for them, and checks the rest.

@@ -18,4 +18,5 @@ mod real_verification;
 mod repair;
 mod scripted;
 mod support;
+mod team;
 mod webhook;

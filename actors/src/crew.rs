@@ -1,10 +1,9 @@
-//! Starts the eight actors on a task, and stops them.
+//! Starts the actors, on one task or on all, and stops them.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use abaci_events::{Failure, Sequence, Stage, TaskId};
+use abaci_events::{Failure, Sequence, Source, Stage, TaskId};
 use abaci_log::Log;
-use abaci_tree::process::Cancel;
 use actix::Recipient;
 use tokio::{
     sync::{mpsc, watch},
@@ -12,9 +11,10 @@ use tokio::{
 };
 
 use crate::{
-    Host,
+    Courier, Host,
     bisect::BisectActor,
     build::BuildActor,
+    cancels::Cancels,
     fixmatch::FixMatchActor,
     fuzz::FuzzActor,
     intent::IntentActor,
@@ -26,17 +26,26 @@ use crate::{
     worker::Worker,
 };
 
-/// A crew may be stopping because its server has gone.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// In the order in which work passes through them.
+pub const ACTORS: [Source; 8] = [
+    Source::Intent,
+    Source::Build,
+    Source::Fuzz,
+    Source::Triage,
+    Source::Bisect,
+    Source::FixMatch,
+    Source::Repair,
+    Source::Notify,
+];
 
 /// What the actors of one crew have in common. It carries nothing from one to another.
 #[derive(Clone)]
 pub(crate) struct Shift {
     pub(crate) log: Log,
     pub(crate) host: Arc<Host>,
-    pub(crate) task: TaskId,
-    /// Set when the task has ended or the crew is stopping.
-    pub(crate) cancel: Cancel,
+    /// The one task that the crew serves, unless it serves all.
+    only: Option<TaskId>,
+    pub(crate) cancels: Cancels,
     stopping: watch::Receiver<bool>,
     faults: mpsc::UnboundedSender<Failure>,
 }
@@ -46,6 +55,14 @@ impl Shift {
     pub(crate) fn report(&self, stage: Stage, error: abaci_log::Error) {
         let _ =
             self.faults.send(Failure { stage, cause: error.cause, cure: error.cure, log: None });
+    }
+
+    pub(crate) fn serves(&self, task: TaskId) -> bool {
+        self.only.is_none_or(|only| only == task)
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        *self.stopping.borrow()
     }
 
     pub(crate) async fn stopped(&self) {
@@ -66,33 +83,59 @@ pub struct Crew {
 impl Crew {
     /// Takes up `task` wherever the log leaves it. Any number of crews may serve one task.
     pub async fn start(log: Log, host: Host, task: TaskId) -> abaci_log::Result<Self> {
-        let mut crew = Self::empty(log, host, task).await?;
-        presence::announce(&crew.shift, true).await?;
-        crew.hire::<IntentActor>().await?;
-        crew.hire::<BuildActor>().await?;
-        crew.hire::<FuzzActor>().await?;
-        crew.hire::<TriageActor>().await?;
-        crew.hire::<BisectActor>().await?;
-        crew.hire::<FixMatchActor>().await?;
-        crew.hire::<RepairActor>().await?;
-        crew.hire::<NotifyActor>().await?;
+        let mut crew = Self::empty(log, host, Some(task)).await?;
+        presence::announce(&crew.shift, task, true).await?;
+        crew.hire_all(&ACTORS).await?;
         Ok(crew)
     }
 
-    pub(crate) async fn empty(log: Log, host: Host, task: TaskId) -> abaci_log::Result<Self> {
+    /// Has these actors serve every open task, and each that is yet to come.
+    pub async fn serve(log: Log, host: Host, actors: &[Source]) -> abaci_log::Result<Self> {
+        let mut crew = Self::empty(log, host, None).await?;
+        crew.hire_all(actors).await?;
+        Ok(crew)
+    }
+
+    /// Adds NotifyActor's part that sends to chats and subscribers, which outlasts any task.
+    pub fn deliver(&mut self, courier: Courier) {
+        self.workers.push(actix::spawn(courier.run(self.shift.clone())));
+    }
+
+    pub(crate) async fn empty(
+        log: Log,
+        host: Host,
+        only: Option<TaskId>,
+    ) -> abaci_log::Result<Self> {
         let horizon = log.end().await?;
         let (stopping, stopped) = watch::channel(false);
         let (report, faults) = mpsc::unbounded_channel();
-        let (host, cancel) = (Arc::new(host), Cancel::default());
-        let shift = Shift { log, host, task, cancel, stopping: stopped, faults: report };
+        let (host, cancels) = (Arc::new(host), Cancels::default());
+        let shift = Shift { log, host, only, cancels, stopping: stopped, faults: report };
         Ok(Self { shift, horizon, stopping, faults, actors: Vec::new(), workers: Vec::new() })
     }
 
+    async fn hire_all(&mut self, actors: &[Source]) -> abaci_log::Result<()> {
+        for actor in ACTORS.into_iter().filter(|it| actors.contains(it)) {
+            match actor {
+                Source::Intent => self.hire::<IntentActor>().await?,
+                Source::Build => self.hire::<BuildActor>().await?,
+                Source::Fuzz => self.hire::<FuzzActor>().await?,
+                Source::Triage => self.hire::<TriageActor>().await?,
+                Source::Bisect => self.hire::<BisectActor>().await?,
+                Source::FixMatch => self.hire::<FixMatchActor>().await?,
+                Source::Repair => self.hire::<RepairActor>().await?,
+                Source::Notify => self.hire::<NotifyActor>().await?,
+                Source::Cli | Source::Unknown => {}
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) async fn hire<A: Hire>(&mut self) -> abaci_log::Result<()> {
-        let (actor, position) = Runtime::<A::Role>::start(self.shift.clone(), self.horizon).await?;
+        let (actor, outlook) = Runtime::<A::Role>::start(self.shift.clone(), self.horizon).await?;
         for stage in A::Role::stages().flat_map(|it| std::iter::repeat_n(it, A::Role::slots(it))) {
-            let (shift, position) = (self.shift.clone(), position.clone());
-            let worker = Worker { shift, stage, actor: actor.clone().recipient(), position };
+            let recipient = actor.clone().recipient();
+            let worker = Worker::new(self.shift.clone(), stage, recipient, outlook.clone());
             self.workers.push(actix::spawn(worker.run(self.horizon)));
         }
         self.actors.push(actor.recipient());
@@ -113,11 +156,13 @@ impl Crew {
         for worker in std::mem::take(&mut self.workers) {
             let _ = worker.await;
         }
-        let _ = tokio::time::timeout(FAREWELL, presence::announce(&self.shift, false)).await;
+        if let Some(task) = self.shift.only {
+            presence::leave(&self.shift, task).await;
+        }
     }
 
     fn halt(&self) {
-        self.shift.cancel.cancel();
+        self.shift.cancels.end_all();
         self.stopping.send_replace(true);
         for actor in &self.actors {
             actor.do_send(Stop);

@@ -43,7 +43,7 @@ impl Job {
         Self {
             id,
             host: shift.host.clone(),
-            cancel: shift.cancel.clone(),
+            cancel: shift.cancels.of(request.task),
             log: shift.log.clone(),
             runtime: Handle::current(),
             origin: Origin {

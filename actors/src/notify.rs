@@ -9,7 +9,7 @@ use abaci_events::{
 use abaci_rules::notify::Notify;
 use abaci_tree::{Error, Result};
 use backon::{ExponentialBuilder, Retryable};
-use reqwest::{Client, StatusCode, Url};
+use reqwest::{Client, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
@@ -50,7 +50,7 @@ struct Post<'a> {
 
 impl Webhook {
     pub fn at(url: &str) -> Result<Self> {
-        if !Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+        if !http::is_url(url) {
             let cure = "write it as https://HOST/PATH";
             return Err(Error::new("the webhook's address is not an HTTP URL", cure));
         }

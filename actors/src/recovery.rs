@@ -97,7 +97,7 @@ impl Bench {
 
     async fn crew(&self, name: &str) -> Crew {
         let host = Host { name: name.into(), ..Host::new("unused".into()) };
-        let mut crew = Crew::empty(self.log.clone(), host, self.task).await.unwrap();
+        let mut crew = Crew::empty(self.log.clone(), host, Some(self.task)).await.unwrap();
         crew.hire::<Runtime<Scripted>>().await.unwrap();
         crew
     }

@@ -1,25 +1,33 @@
 //! An actor's slot for one stage: takes a job from the queue, does it and records how it ended.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use abaci_events::{Event, Failure, Record, Sequence, Stage, job::Work};
+use abaci_events::{Event, Failure, Record, Sequence, Stage, TaskId, job::Work};
 use abaci_log::{Delivery, Queue};
 use abaci_tree::Error;
 use actix::Recipient;
 use backon::{ConstantBuilder, Retryable};
-use tokio::sync::watch;
 
-use crate::{crew::Shift, job::Job, runtime::Prepare};
+use crate::{
+    crew::Shift,
+    job::Job,
+    presence,
+    runtime::{Outlook, Prepare},
+};
 
 /// Of a job in which QEMU crashes.
 const TRIES: u32 = 3;
+/// Between looks at a queue whose jobs other workers have, in case one of those has died.
+const PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Worker {
-    pub(crate) shift: Shift,
-    pub(crate) stage: Stage,
-    pub(crate) actor: Recipient<Prepare>,
-    /// How far the actor has read.
-    pub(crate) position: watch::Receiver<Sequence>,
+    shift: Shift,
+    stage: Stage,
+    actor: Recipient<Prepare>,
+    outlook: Outlook,
+    queues: BTreeMap<TaskId, Queue>,
+    /// Whose job it did last. Tasks take turns.
+    last: TaskId,
 }
 
 /// What becomes of a message.
@@ -33,44 +41,114 @@ enum Disposal {
 }
 
 impl Worker {
+    pub(crate) fn new(
+        shift: Shift,
+        stage: Stage,
+        actor: Recipient<Prepare>,
+        outlook: Outlook,
+    ) -> Self {
+        Self { shift, stage, actor, outlook, queues: BTreeMap::new(), last: TaskId::NONE }
+    }
+
     pub(crate) async fn run(mut self, horizon: Sequence) {
-        if let Err(error) = self.serve(horizon).await {
+        // A task that has ended is known to have by then.
+        self.catch_up(horizon).await;
+        if let Err(error) = self.serve().await {
             self.shift.report(self.stage, error);
+        }
+        for task in self.queues.keys().filter(|_| self.stage == Stage::Build) {
+            presence::leave(&self.shift, *task).await;
         }
     }
 
-    async fn serve(&mut self, horizon: Sequence) -> abaci_log::Result<()> {
-        // A task that has ended is known to have by then.
-        self.catch_up(horizon).await;
-        if self.shift.cancel.check().is_err() {
-            return Ok(());
+    async fn serve(&mut self) -> abaci_log::Result<()> {
+        let shift = self.shift.clone();
+        while !shift.is_stopping() {
+            let mut has_worked = false;
+            for task in self.turns().await {
+                has_worked |= !shift.is_stopping() && self.take_turn(task).await?;
+            }
+            if !has_worked {
+                tokio::select! {
+                    Ok(()) = self.outlook.agenda.changed() => {}
+                    () = tokio::time::sleep(PAUSE) => {}
+                    () = shift.stopped() => {}
+                }
+            }
         }
-        let queue = self.shift.log.queue(self.stage, self.shift.task).await?;
-        while self.shift.cancel.check().is_ok() {
+        Ok(())
+    }
+
+    /// The tasks that have a job open, in the order in which they are served.
+    async fn turns(&mut self) -> Vec<TaskId> {
+        let (mut due, over) = {
+            let agenda = self.outlook.agenda.borrow_and_update();
+            let own = agenda.queues.iter().filter(|(stage, _)| *stage == self.stage);
+            let over = self.queues.extract_if(.., |task, _| !agenda.tasks.contains(task));
+            (Vec::from_iter(own.map(|it| it.1)), Vec::from_iter(over.map(|it| it.0)))
+        };
+        for task in over {
+            self.shift.log.close_queue(self.stage, task).await;
+        }
+        due.sort_by_key(|task| *task <= self.last);
+        due
+    }
+
+    /// Does one job of the task, and says whether its queue had one.
+    async fn take_turn(&mut self, task: TaskId) -> abaci_log::Result<bool> {
+        let shift = self.shift.clone();
+        loop {
             let delivery = tokio::select! {
-                pulled = pull(&queue) => pulled?,
-                () = self.shift.stopped() => break,
+                pulled = self.pull(task) => pulled?,
+                () = shift.stopped() => None,
             };
-            let Some(delivery) = delivery else { continue };
-            let disposal = match delivery.entry.record() {
-                Ok(record) => tokio::select! {
-                    disposal = self.handle(&record) => disposal?,
-                    never = delivery.keep() => match never {},
-                },
-                Err(_) => Disposal::Done,
+            let Some(delivery) = delivery else { return Ok(false) };
+            let record = delivery.entry.record().ok();
+            let Some(record) =
+                record.filter(|it| matches!(it.event, Some(Event::JobRequested { .. })))
+            else {
+                delivery.done().await;
+                continue;
+            };
+            self.last = task;
+            let disposal = tokio::select! {
+                disposal = self.handle(&record) => disposal?,
+                never = delivery.keep() => match never {},
             };
             match disposal {
                 Disposal::Done => delivery.done().await,
                 Disposal::Release => delivery.release().await,
                 Disposal::Leave => {}
             }
+            return Ok(true);
         }
-        Ok(())
+    }
+
+    /// Outlasts a restart of the server, and a queue that has expired or been closed.
+    async fn pull(&mut self, task: TaskId) -> abaci_log::Result<Option<Delivery>> {
+        match self.queues.get(&task) {
+            Some(queue) => match queue.pull().await {
+                Ok(pulled) => return Ok(pulled),
+                Err(error) => tracing::debug!(%error, "opening a queue again"),
+            },
+            None if self.stage == Stage::Build => {
+                presence::announce(&self.shift, task, true).await?
+            }
+            None => {}
+        }
+        let open = async || {
+            let queue = self.shift.log.queue(self.stage, task).await?;
+            queue.pull().await.map(|pulled| (queue, pulled))
+        };
+        let patience = ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(10);
+        let (queue, pulled) = (|| open()).retry(patience).await?;
+        self.queues.insert(task, queue);
+        Ok(pulled)
     }
 
     async fn catch_up(&mut self, sequence: Sequence) {
         // This fails once the actor has stopped, which the next message to it shows.
-        let _ = self.position.wait_for(|position| *position >= sequence).await;
+        let _ = self.outlook.position.wait_for(|position| *position >= sequence).await;
     }
 
     async fn handle(&mut self, request: &Record) -> abaci_log::Result<Disposal> {
@@ -85,10 +163,10 @@ impl Worker {
         {
             return Ok(Disposal::Done);
         }
-        if self.shift.cancel.check().is_err() {
+        let mut job = Job::new(*id, self.stage, &self.shift, request, last.head());
+        if job.cancel.check().is_err() {
             return Ok(Disposal::Release);
         }
-        let mut job = Job::new(*id, self.stage, &self.shift, request, last.head());
         let worker = self.shift.host.name.clone();
         if !job.append(&Event::JobStarted { job: *id, worker }).await? {
             return Ok(Disposal::Leave);
@@ -100,7 +178,7 @@ impl Worker {
     async fn perform(&self, work: Work, mut job: Job) -> abaci_log::Result<Disposal> {
         let mut tries = 0;
         let outcome = loop {
-            let Ok(effect) = self.actor.send(Prepare(work.clone())).await else {
+            let Ok(effect) = self.actor.send(Prepare(job.task(), work.clone())).await else {
                 return Ok(Disposal::Release);
             };
             let running = tokio::task::spawn_blocking(move || {
@@ -116,7 +194,7 @@ impl Worker {
         };
         let ending = match outcome {
             Ok(outcome) => Event::JobFinished { job: job.id, outcome },
-            Err(_) if self.shift.cancel.check().is_err() => return Ok(Disposal::Release),
+            Err(_) if job.cancel.check().is_err() => return Ok(Disposal::Release),
             Err(Error { cause, cure }) if job.lost_the_log.get() => {
                 return Err(abaci_log::Error { cause, cure });
             }
@@ -133,12 +211,6 @@ impl Worker {
         };
         Ok(if job.append(&ending).await? { Disposal::Done } else { Disposal::Leave })
     }
-}
-
-/// Outlasts a restart of the server.
-async fn pull(queue: &Queue) -> abaci_log::Result<Option<Delivery>> {
-    let patience = ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(10);
-    (|| queue.pull()).retry(patience).await
 }
 
 fn fault(cause: &str) -> Error {

@@ -1,9 +1,12 @@
 //! Who writes events, and the queues that they take jobs from.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The writer of an event: one of the eight actors, or a person at the command line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// The writer of an event: one of the eight actors, or a person, by whichever [`Door`](crate::Door).
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Source {
     #[serde(rename = "/abaci/cli")]
     Cli,
@@ -29,7 +32,9 @@ pub enum Source {
 }
 
 /// A stage of the work. Each has a queue of jobs, which one actor serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
     Plan,

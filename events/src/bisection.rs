@@ -1,11 +1,12 @@
 //! The experiments of a search for a commit, and what they show.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Commit, CommitId, Overlay, Tally, is_default};
 
 /// The source of a kernel that is tried.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Specimen {
     /// Where the commit can be fetched.
     pub repo: String,
@@ -15,7 +16,7 @@ pub struct Specimen {
 }
 
 /// Runs of the reproducer on one kernel, which end at the first crash.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Batch {
     /// From 1, within one task's work on one bug.
     pub number: u32,
@@ -23,7 +24,7 @@ pub struct Batch {
     pub runs: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Observation {
     pub batch: u32,
     /// The runs that passed before its end.
@@ -31,7 +32,7 @@ pub struct Observation {
     pub end: BatchEnd,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum BatchEnd {
@@ -55,7 +56,7 @@ pub enum BatchEnd {
 }
 
 /// All the runs on one kernel.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Experiment {
     pub commit: CommitId,
     pub verdict: Verdict,
@@ -70,7 +71,7 @@ pub struct Experiment {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Crashes,
@@ -80,7 +81,7 @@ pub enum Verdict {
 }
 
 /// A finished search for the commit where a kernel's behaviour changes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Bisection {
     pub finding: Finding,
     /// In a search for a fix, the first is of the newest commit.
@@ -96,7 +97,7 @@ pub struct Bisection {
     pub older_than: Option<CommitId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Finding {
     Commit {

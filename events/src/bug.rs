@@ -1,11 +1,12 @@
 //! Crashes, and what is learnt about the defects behind them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Artifact, Check, Commit, CommitId, Report, is_default};
 
 /// A crash as it was met.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Crash {
     /// The console output.
     pub log: Artifact,
@@ -15,7 +16,7 @@ pub struct Crash {
     pub met_on: Option<CommitId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Trigger {
@@ -30,7 +31,7 @@ pub enum Trigger {
 }
 
 /// What a reproducer is written in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Language {
@@ -57,7 +58,7 @@ impl Trigger {
 }
 
 /// How many runs there were, and how many of them crashed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     pub runs: u32,
     pub crashes: u32,
@@ -72,7 +73,7 @@ impl std::ops::Add for Tally {
 }
 
 /// A program that was seen to crash the task's kernel.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Reproducer {
     pub source: Artifact,
     pub tally: Tally,
@@ -88,7 +89,7 @@ pub struct Reproducer {
     pub syz: Option<Artifact>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PatchKind {
     Backport,
@@ -100,7 +101,7 @@ pub enum PatchKind {
 }
 
 /// A patch that no stage of verification has rejected.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Patch {
     pub kind: PatchKind,
     /// The commit that it backports or reverts, or else the one that it makes of the tree.
@@ -135,7 +136,7 @@ impl Patch {
 }
 
 /// A patch that was tried and failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rejection {
     pub kind: PatchKind,
     pub of: Commit,

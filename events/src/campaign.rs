@@ -1,10 +1,13 @@
 //! How a target is fuzzed: with which engine and guests, and what a model was asked on the way.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Arch, Artifact, Compiler, Errand, Pinned, is_default};
+use crate::{Arch, Artifact, Compiler, Conversation, Errand, Pinned, is_default};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Engine {
@@ -13,7 +16,7 @@ pub enum Engine {
     Syzkaller,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EngineChoice {
@@ -26,7 +29,7 @@ pub enum EngineChoice {
 }
 
 /// What a request's flags say beyond its tree. Each overrides the sentence.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Options {
@@ -47,9 +50,17 @@ pub struct Options {
     pub no_analysis: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub errand: Option<Box<Errand>>,
+    /// Once the plan is made, wait for a person to confirm it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub confirm: bool,
+    /// Take more submitted crashes until the task is closed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub collects: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub conversation: Option<Conversation>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SyzlangFile {
     pub name: String,
     pub text: String,
@@ -58,14 +69,14 @@ pub struct SyzlangFile {
 }
 
 /// What is absent is worked out from the host.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GuestWishes {
     pub count: Option<u32>,
     pub cpus: Option<u32>,
     pub memory_mb: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Guests {
     pub count: u32,
     pub cpus: u32,
@@ -73,7 +84,7 @@ pub struct Guests {
 }
 
 /// The part of a plan that is about fuzzing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Campaign {
@@ -93,7 +104,7 @@ pub struct Campaign {
     pub refines: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Part {
@@ -105,7 +116,7 @@ pub enum Part {
     Engine,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DecidedBy {
@@ -117,14 +128,14 @@ pub enum DecidedBy {
 }
 
 /// What the user must settle before there is a plan.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Question {
     pub text: String,
     /// The likeliest first.
     pub candidates: Vec<Candidate>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Candidate {
     pub paths: Vec<String>,
     /// What the tree calls it.
@@ -158,14 +169,14 @@ impl Question {
 }
 
 /// An option that was asked for and that the kernel lacks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Dropped {
     pub option: String,
     pub reason: String,
 }
 
 /// Descriptions in the form that a syzkaller checkout takes in `sys/linux`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Export {
     /// The constants' file has `.const` after this.
     pub file_name: String,
@@ -174,7 +185,7 @@ pub struct Export {
 }
 
 /// One request to a model, and what came of it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Exchange {
     /// The name of the schema that the answer was to follow.
     pub purpose: String,

@@ -1,11 +1,12 @@
 //! What people are told.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::BugId;
 
 /// A notice in plain text. Whoever shows it escapes it for their medium.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Card {
     pub kind: CardKind,
     pub bug: Option<BugId>,
@@ -13,7 +14,9 @@ pub struct Card {
     pub facts: Vec<Fact>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum CardKind {
     TaskStarted,
@@ -33,7 +36,7 @@ impl CardKind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fact {
     pub label: String,
     pub value: String,

@@ -1,16 +1,17 @@
 //! How an event is stored: as a CloudEvent in JSON, with a digest that chains it to its subject.
 
 use chrono::{DateTime, SubsecRound, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{Digest, Event, EventId, Source, Subject, TaskId, UserId};
+use crate::{Digest, Event, EventId, Person, Source, Subject, TaskId, UserId};
 
 /// The version of the stored format that this release writes.
 pub const FORMAT_VERSION: u32 = 1;
 
 /// What every event says of itself. The names are CloudEvents attributes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Envelope {
     pub id: EventId,
     pub time: DateTime<Utc>,
@@ -35,7 +36,9 @@ pub struct Envelope {
 }
 
 /// A place in the log. The first event is at 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(into = "String", try_from = "String")]
 pub struct Sequence(pub u64);
 
@@ -84,6 +87,17 @@ pub struct Sealed {
 
 impl Sealed {
     pub fn new(origin: Origin, subject: Subject, head: Option<&Head>, event: &Event) -> Self {
+        Self::by(None, origin, subject, head, event)
+    }
+
+    /// The same, with the attributes that say which person did it.
+    pub fn by(
+        person: Option<&Person>,
+        origin: Origin,
+        subject: Subject,
+        head: Option<&Head>,
+        event: &Event,
+    ) -> Self {
         let envelope = Envelope {
             id: EventId::generate(),
             time: Utc::now().trunc_subsecs(3),
@@ -99,7 +113,7 @@ impl Sealed {
         };
         let constants = json!({"specversion": "1.0", "datacontenttype": "application/json"});
         let mut fields = Map::new();
-        for part in [constants, json!(envelope), json!(event)] {
+        for part in [constants, json!(envelope), json!(person), json!(event)] {
             if let Value::Object(part) = part {
                 fields.extend(part);
             }

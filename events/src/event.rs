@@ -1,21 +1,29 @@
 //! Every type of event.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Batch, Bisection, BugId, Card, CommitId, Crash, Dossier, Engine, EventId, Exchange,
-    Failure, Filing, Fix, FixSearch, FuzzStats, GuiseId, Instance, JobId, Judgement, Location,
-    Observation, Patch, Plan, Provenance, PullRequest, Rejection, Report, Reproducer, Request,
-    Review, SiteId, Split, TaggedFix, Workspace, is_default,
+    Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, Dossier, Engine, EventId,
+    Exchange, Failure, Filing, Fix, FixSearch, FuzzStats, GuiseId, Instance, Invitee, JobId,
+    Judgement, Location, Message, Observation, Parcel, Patch, Plan, Provenance, PullRequest,
+    Receipt, Rejection, Report, Reproducer, Request, Review, Role, SiteId, Split, Subscription,
+    SubscriptionId, TaggedFix, Thing, Token, TokenId, UserId, Utterance, Workspace, is_default,
     job::{HistoryCommit, Outcome, Work},
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "data")]
 #[non_exhaustive]
 pub enum Event {
     #[serde(rename = "abaci.task.requested")]
     TaskRequested { request: Request },
+    /// A person agrees to the plan of a task that was to wait for that.
+    #[serde(rename = "abaci.task.confirmed")]
+    TaskConfirmed {},
+    /// A task that collects submitted crashes takes no more.
+    #[serde(rename = "abaci.task.closed")]
+    TaskClosed {},
     #[serde(rename = "abaci.task.planned")]
     TaskPlanned { plan: Plan },
     #[serde(rename = "abaci.task.finished")]
@@ -166,4 +174,34 @@ pub enum Event {
 
     #[serde(rename = "abaci.card.issued")]
     CardIssued { card: Card },
+
+    /// It also changes a user's role.
+    #[serde(rename = "abaci.user.enrolled")]
+    UserEnrolled { user: UserId, role: Role },
+    #[serde(rename = "abaci.token.issued")]
+    TokenIssued { token: Token },
+    #[serde(rename = "abaci.token.revoked")]
+    TokenRevoked { token: TokenId },
+    #[serde(rename = "abaci.invitation.made")]
+    InvitationMade { to: Thing, invitee: Invitee, by: UserId },
+    #[serde(rename = "abaci.invitation.withdrawn")]
+    InvitationWithdrawn { to: Thing, invitee: Invitee },
+    /// `channel` is the chat that it was written in.
+    #[serde(rename = "abaci.comment.added")]
+    CommentAdded { on: Thing, author: UserId, text: String, channel: Option<Channel> },
+
+    #[serde(rename = "abaci.chat.received")]
+    ChatReceived { utterance: Utterance },
+    #[serde(rename = "abaci.chat.answered")]
+    ChatAnswered { channel: Channel, answer: Option<Message> },
+
+    #[serde(rename = "abaci.subscription.made")]
+    SubscriptionMade { subscription: Subscription },
+    #[serde(rename = "abaci.subscription.ended")]
+    SubscriptionEnded { subscription: SubscriptionId },
+    /// Until it finishes or has had its time, no other worker sends to the channel.
+    #[serde(rename = "abaci.delivery.started")]
+    DeliveryStarted { parcel: Parcel },
+    #[serde(rename = "abaci.delivery.finished")]
+    DeliveryFinished { parcel: Parcel, receipt: Receipt },
 }

@@ -1,11 +1,12 @@
 //! Upstream's commits as fixes of a bug.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Commit, CommitId, DecidedBy, is_default};
 
 /// An upstream commit that is thought to fix a bug.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fix {
     pub commit: Commit,
     pub via: FixVia,
@@ -14,7 +15,7 @@ pub struct Fix {
     pub prerequisites: Vec<Commit>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum FixVia {
     FixesTag,
@@ -22,7 +23,7 @@ pub enum FixVia {
 }
 
 /// An upstream commit whose message says that it fixes the cause, or fixes such a fix.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TaggedFix {
     #[serde(flatten)]
     pub commit: Commit,
@@ -33,7 +34,7 @@ pub struct TaggedFix {
 }
 
 /// How upstream is to be searched for a fix.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FixSearch {
     /// The upstream commit that is thought to have the defect: the cause, or else the merge base.
     pub since: CommitId,
@@ -48,7 +49,7 @@ pub struct FixSearch {
 }
 
 /// What reading a candidate shows.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Review {
     #[serde(flatten)]
     pub commit: Commit,
@@ -60,20 +61,20 @@ pub struct Review {
 }
 
 /// How a commit stops a crash and leaves its defect.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Masking {
     pub reason: String,
     pub decided_by: DecidedBy,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Opinion {
     pub effect: Effect,
     pub reason: String,
 }
 
 /// What a commit does to a defect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Effect {

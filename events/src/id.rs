@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use ulid::Ulid;
@@ -17,9 +18,9 @@ pub struct BadName {
 macro_rules! ulid_id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         #[serde(transparent)]
-        pub struct $name(Ulid);
+        pub struct $name(#[schemars(with = "String")] Ulid);
 
         impl $name {
             /// A new id, from the clock and chance.
@@ -88,10 +89,32 @@ ulid_id! {
     GuiseId
 }
 
+ulid_id! {
+    /// One token, by which it is listed and revoked.
+    TokenId
+}
+ulid_id! {
+    SubscriptionId
+}
+ulid_id! {
+    /// One message to a channel, however often it is tried.
+    ParcelId
+}
+
+impl TaskId {
+    /// Stands in the envelope of an event that belongs to no task.
+    pub const NONE: Self = Self(Ulid::nil());
+
+    /// The task that an event asks for. However often the event is acted on, it gives one task.
+    pub fn asked_by(event: EventId) -> Self {
+        Self(event.0)
+    }
+}
+
 macro_rules! hex_name {
     ($(#[$doc:meta])* $name:ident, $lengths:pat, $expected:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -151,7 +174,7 @@ impl Digest {
 }
 
 /// Something too large for an event, kept in the artifact store under its digest.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Artifact {
     pub sha256: Digest,
     pub size: u64,
@@ -164,9 +187,29 @@ impl Artifact {
 }
 
 /// The user whom a task belongs to.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(transparent)]
 pub struct UserId(pub String);
+
+impl UserId {
+    pub const LONGEST: usize = 64;
+
+    /// Whether a user can be enrolled or invited under this id.
+    pub fn is_valid(&self) -> bool {
+        let is_allowed = |c: char| c.is_alphanumeric() || "._-@".contains(c);
+        self.0.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+            && self.0.chars().count() <= Self::LONGEST
+            && self.0.chars().all(is_allowed)
+    }
+}
+
+impl fmt::Display for UserId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -1,10 +1,11 @@
 //! Which crashes are one defect, and who says so.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Artifact, BugId, CommitId, DecidedBy, EventId, GuiseId, Report, is_default};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Likeness {
     Same,
@@ -12,7 +13,7 @@ pub enum Likeness {
     Unsure,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Judgement {
     pub verdict: Likeness,
     pub reason: String,
@@ -20,7 +21,7 @@ pub struct Judgement {
 }
 
 /// How a crash belongs to its bug.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Filing {
     pub guise: GuiseId,
     /// Present for the bug's first crash in this guise.
@@ -37,7 +38,7 @@ pub struct Filing {
     pub is_elsewhere: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FirstOfGuise {
     pub report: Report,
     pub log: Artifact,
@@ -46,14 +47,14 @@ pub struct FirstOfGuise {
 }
 
 /// One crash of a bug.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Instance {
     pub crash: EventId,
     pub guise: GuiseId,
 }
 
 /// Crashes that leave a bug for a new one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Split {
     pub into: BugId,
     pub title: String,

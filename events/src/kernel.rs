@@ -1,10 +1,13 @@
 //! Kernels: how one is specified, and what building it gives.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Artifact, CommitId, is_default};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[non_exhaustive]
 pub enum Arch {
     #[default]
@@ -14,7 +17,9 @@ pub enum Arch {
     Arm64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Compiler {
@@ -33,7 +38,9 @@ impl Arch {
 }
 
 /// How a `.config` is made for any commit.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Recipe {
     pub arch: Arch,
     /// The user's own configuration. Without one, all that is not asked for is off.
@@ -51,7 +58,7 @@ pub struct Recipe {
     pub syzkaller: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct BuildSpec {
     /// Where a worker that lacks the commit can fetch it.
     pub repo: String,
@@ -65,7 +72,7 @@ pub struct BuildSpec {
 }
 
 /// A change that is laid over a commit before it is built.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Overlay {
     pub kind: OverlayKind,
     /// Where the commit can be fetched.
@@ -73,7 +80,9 @@ pub struct Overlay {
     pub commit: CommitId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum OverlayKind {
     Pick,
@@ -93,7 +102,7 @@ impl std::fmt::Display for Overlay {
 }
 
 /// All that a guest needs to boot.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Kernel {
     pub arch: Arch,
     pub image: Artifact,
@@ -111,7 +120,7 @@ pub struct Kernel {
 }
 
 /// A detector that a kernel lacks, everywhere or in one file of the target.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct BlindSpot {
     /// Its Kconfig symbol, without `CONFIG_`.
     pub detector: String,
@@ -119,14 +128,14 @@ pub struct BlindSpot {
 }
 
 /// Why a commit gives no kernel to run. It is a fact about the commit, not about the worker.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Unusable {
     pub step: UnusableStep,
     pub reason: String,
     pub log: Option<Artifact>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum UnusableStep {
@@ -141,7 +150,7 @@ pub enum UnusableStep {
 }
 
 /// A commit as people know it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Commit {
     pub commit: CommitId,
     pub subject: String,

@@ -8,6 +8,8 @@ mod bisection;
 mod bug;
 mod campaign;
 mod card;
+mod chat;
+mod delivery;
 mod envelope;
 mod event;
 mod fix;
@@ -17,14 +19,18 @@ pub mod job;
 mod kernel;
 mod repair;
 mod report;
+mod schema;
 mod subject;
 mod task;
+mod team;
 
 pub use actor::*;
 pub use bisection::*;
 pub use bug::*;
 pub use campaign::*;
 pub use card::*;
+pub use chat::*;
+pub use delivery::*;
 pub use envelope::*;
 pub use event::*;
 pub use fix::*;
@@ -33,8 +39,10 @@ pub use identity::*;
 pub use kernel::*;
 pub use repair::*;
 pub use report::*;
+pub use schema::*;
 pub use subject::*;
 pub use task::*;
+pub use team::*;
 
 /// A field that is left out at its default keeps the text of older jobs, and so their ids.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -1,11 +1,12 @@
 //! Patches on their way to a verdict, and from there to a forge.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Artifact, Bisection, BugId, CommitId, PatchKind, Pinned, Tally, Tree, is_default};
 
 /// The operator's limits, as they were when a task was planned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct RepairPolicy {
@@ -21,7 +22,7 @@ impl Default for RepairPolicy {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Publishing {
@@ -32,7 +33,7 @@ pub enum Publishing {
 }
 
 /// What a task that is only to repair a bug, or to test patches for it, takes as known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Errand {
@@ -45,13 +46,13 @@ pub struct Errand {
 }
 
 /// A corpus of the built-in engine, with the descriptions that it is written in.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Programs {
     pub syzlang: Artifact,
     pub corpus: Artifact,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GivenPatch {
     /// Of its file.
     pub name: String,
@@ -59,7 +60,7 @@ pub struct GivenPatch {
 }
 
 /// What every patch for one bug is held against.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Workspace {
     pub commit: CommitId,
     pub config: Artifact,
@@ -71,7 +72,7 @@ pub struct Workspace {
 }
 
 /// All that the model is shown, or a person in its place.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Dossier {
     /// The likeliest culprit first.
     pub functions: Vec<FunctionName>,
@@ -82,14 +83,14 @@ pub struct Dossier {
     pub code: Artifact,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FunctionName {
     pub name: String,
     pub file: String,
 }
 
 /// An entry of the pattern library.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SimilarFix {
     pub commit: CommitId,
     pub subject: String,
@@ -99,7 +100,9 @@ pub struct SimilarFix {
 }
 
 /// In the order in which they are made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CheckKind {
@@ -132,7 +135,7 @@ impl CheckKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Grade {
@@ -143,7 +146,7 @@ pub enum Grade {
     Skipped,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Check {
     pub kind: CheckKind,
@@ -174,7 +177,7 @@ impl std::fmt::Display for Check {
 }
 
 /// One patch, as far as it got through the stages.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     pub name: String,
     pub kind: PatchKind,
@@ -197,7 +200,7 @@ impl Attempt {
 }
 
 /// A pull request that is yet to be opened.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Proposal {
     pub bug: BugId,
     pub onto: Pinned,
@@ -207,7 +210,7 @@ pub struct Proposal {
     pub body: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PullRequest {
     pub url: String,
     pub branch: String,

@@ -1,11 +1,12 @@
 //! What a crash report says, and where in the source it points.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Artifact, Commit, is_default};
 
 /// Stacks are function names, innermost first, without the helpers that only noticed the fault.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub title: String,
     pub kind: String,
@@ -18,7 +19,7 @@ pub struct Report {
 }
 
 /// What went wrong, whichever detector noticed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Damage {
@@ -50,7 +51,7 @@ pub enum Damage {
 }
 
 /// What tells one defect from another, beyond the names in the stacks.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Clues {
     pub damage: Damage,
@@ -98,7 +99,7 @@ pub struct Clues {
 }
 
 /// Where an instruction is in the machine code of its function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Spot {
     pub offset: u32,
     /// Of the function.
@@ -106,7 +107,7 @@ pub struct Spot {
 }
 
 /// A line of source.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Place {
     pub file: String,
     pub line: u32,
@@ -115,7 +116,7 @@ pub struct Place {
 }
 
 /// A function in a stack, with as much of its place as is known.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SourceFrame {
     pub function: Option<String>,
     pub file: Option<String>,
@@ -125,7 +126,7 @@ pub struct SourceFrame {
 }
 
 /// The file at fault, and who answers for it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Guilty {
     pub guilty_file: Option<String>,
     pub guilty_line: Option<u32>,
@@ -136,7 +137,7 @@ pub struct Guilty {
 }
 
 /// A crash in terms of one tree's source.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Location {
     /// The console output that it is of.
     pub log: Artifact,
@@ -149,7 +150,7 @@ pub struct Location {
 }
 
 /// How the guilty code is a downstream tree's own. Its commit is not a backport.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum OwnCode {
@@ -160,7 +161,7 @@ pub enum OwnCode {
 }
 
 /// Where a commit of the tree under test comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Provenance {

@@ -2,11 +2,14 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BugId, JobId, SiteId, Stage, TaskId};
+use crate::{BugId, Channel, Digest, JobId, SiteId, Stage, TaskId, Thing, UserId};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(transparent)]
 pub struct Subject(String);
 
@@ -37,6 +40,35 @@ impl Subject {
 
     pub fn cards(task: TaskId) -> Self {
         Self(format!("abaci.card.{task}"))
+    }
+
+    /// Of a user's role, tokens and subscriptions.
+    pub fn user(user: &UserId) -> Self {
+        Self::hashed("user", &user.0)
+    }
+
+    /// Of the invitations to a thing, and the comments on it.
+    pub fn discussion(thing: Thing) -> Self {
+        Self(format!("abaci.discussion.{thing}"))
+    }
+
+    /// Of one message to the bot, by DingTalk's id.
+    pub fn chat(message: &str) -> Self {
+        Self::hashed("chat", message)
+    }
+
+    pub fn delivery(channel: &Channel) -> Self {
+        Self::hashed("delivery", &serde_json::json!(channel).to_string())
+    }
+
+    /// For a name that may hold what a subject cannot.
+    fn hashed(kind: &str, name: &str) -> Self {
+        Self(format!("abaci.{kind}.{}", &Digest::of(name.as_bytes()).as_str()[..32]))
+    }
+
+    /// The bug whose subject it is.
+    pub fn as_bug(&self) -> Option<BugId> {
+        self.0.strip_prefix("abaci.bug.")?.parse().ok()
     }
 
     pub fn as_str(&self) -> &str {

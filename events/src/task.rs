@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -9,7 +10,7 @@ use crate::{
     Stage, is_default,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Request {
     pub goal: Goal,
     /// The flags, each of which overrides the sentence.
@@ -22,7 +23,7 @@ pub struct Request {
     pub options: Options,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Goal {
     /// Find defects.
@@ -41,14 +42,14 @@ pub enum Goal {
 }
 
 /// A revision of a repository, before it is looked up.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Remote {
     pub repo: String,
     /// The repository's `HEAD` if absent.
     pub revision: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     /// Absent for a crash log that came with no repository.
     pub tree: Option<Tree>,
@@ -61,7 +62,7 @@ pub struct Plan {
 }
 
 /// The kernel under test.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tree {
     pub tip: Pinned,
     pub upstream: Option<Pinned>,
@@ -88,7 +89,7 @@ impl Tree {
 }
 
 /// A revision, and the commit that it named when the task was planned.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pinned {
     pub repo: String,
     pub revision: String,
@@ -96,7 +97,7 @@ pub struct Pinned {
 }
 
 /// Why work stopped, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub stage: Stage,
     pub cause: String,
@@ -112,7 +113,7 @@ impl fmt::Display for Failure {
 }
 
 /// A fuzzing campaign's totals so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FuzzStats {
     pub elapsed_ms: u64,
     pub executions: u64,

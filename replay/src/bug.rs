@@ -10,12 +10,13 @@ use abaci_rules::{
     Case,
     priority::{self, Facts, Reason},
 };
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Cases, Grouping, Priority, Repair, State};
 
 /// A field that is not known is null.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Bug {
     pub id: BugId,
@@ -37,7 +38,7 @@ pub struct Bug {
 }
 
 /// The evidence behind a bug's fields.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Details {
     pub kind: String,
@@ -91,7 +92,9 @@ pub struct Details {
 }
 
 /// In the order in which a bug passes through them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum BugStatus {
@@ -109,7 +112,21 @@ pub enum BugStatus {
     Fixed,
 }
 
-#[derive(Clone, Debug, Serialize)]
+impl BugStatus {
+    pub const ALL: [Self; 9] = [
+        Self::New,
+        Self::Unreproduced,
+        Self::Reproduced,
+        Self::CauseFound,
+        Self::Stopgap,
+        Self::Patched,
+        Self::FixFound,
+        Self::FixVerified,
+        Self::Fixed,
+    ];
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct FixSummary {
     pub commit: CommitId,
@@ -121,7 +138,8 @@ pub struct FixSummary {
 }
 
 /// An artifact, and the file where users get it. In JSON it is the path.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "String", description = "The path of a file, or over HTTP its URL.")]
 #[non_exhaustive]
 pub struct Saved {
     pub artifact: Artifact,
@@ -159,6 +177,26 @@ pub(crate) fn status(case: &Case) -> BugStatus {
     }
 }
 
+fn tasks(cases: &Cases<'_>) -> Vec<TaskId> {
+    let mut tasks: Vec<TaskId> = cases.iter().map(|(task, _)| task.id).collect();
+    tasks.dedup();
+    tasks
+}
+
+/// Why a bug matters. One that has just been opened has no case yet.
+pub(crate) fn reasons(state: &State, id: BugId, cases: &Cases<'_>) -> Vec<Reason> {
+    let (registry, family) = (&state.registry, &state.registry.family(id));
+    if registry.is_fixed(id) {
+        return Vec::new();
+    }
+    let guises = family.iter().flat_map(|entry| registry.guises_of(entry));
+    let reports = &Vec::from_iter(guises.map(|guise| &guise.report));
+    let mut furthest: Vec<&Case> = cases.iter().rev().map(|(_, case)| *case).collect();
+    furthest.sort_by_key(|case| std::cmp::Reverse(status(case)));
+    let tasks = tasks(cases).len().max(1);
+    priority::reasons(&Facts { family, reports, cases: &furthest, tasks, now_ms: state.now_ms })
+}
+
 impl Bug {
     /// `all` are the cases of `id` and of the bugs merged into it. With `only`, the rest count for
     /// its priority alone.
@@ -167,32 +205,15 @@ impl Bug {
         id: BugId,
         all: &Cases<'_>,
         only: Option<TaskId>,
+        results: &Path,
     ) -> Option<Self> {
-        let (registry, results, family) =
-            (&state.registry, &state.results, state.registry.family(id));
+        let (registry, family) = (&state.registry, state.registry.family(id));
         let cases: Cases<'_> =
             all.iter().copied().filter(|(task, _)| only.is_none_or(|it| it == task.id)).collect();
         let &(task, case) = cases.iter().max_by_key(|(_, case)| (status(case), case.bug == id))?;
-        let reports =
-            family.iter().flat_map(|entry| registry.guises_of(entry)).map(|guise| &guise.report);
-        let reports: Vec<_> = reports.collect();
-        let report = *reports.first()?;
-        let tasks = |cases: &Cases<'_>| {
-            let mut tasks: Vec<TaskId> = cases.iter().map(|(task, _)| task.id).collect();
-            tasks.dedup();
-            tasks
-        };
-        let mut furthest: Vec<&Case> = all.iter().rev().map(|(_, case)| *case).collect();
-        furthest.sort_by_key(|case| std::cmp::Reverse(status(case)));
-        let facts = Facts {
-            family: &family,
-            reports: &reports,
-            cases: &furthest,
-            tasks: tasks(all).len(),
-            now_ms: state.now_ms,
-        };
+        let report = &family.iter().flat_map(|entry| registry.guises_of(entry)).next()?.report;
         let is_fixed = registry.is_fixed(id);
-        let priority_reasons = if is_fixed { Vec::new() } else { priority::reasons(&facts) };
+        let priority_reasons = reasons(state, id, all);
         let priority_score = priority_reasons.iter().map(|reason| reason.points).sum();
         let location = case
             .location

@@ -7,11 +7,12 @@ use abaci_events::{
     job::{Described, Fuzzed, Outcome, Readiness, Refined, Surveyed},
 };
 use abaci_rules::{Progress, TaskState};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Saved;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Campaign {
     pub arch: Option<Arch>,

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use abaci_events::{BugId, EventId, GuiseId, Judgement};
 use abaci_rules::{Case, Entry, Registry, TaskState};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Saved;
@@ -11,7 +12,7 @@ use crate::Saved;
 /// A bug lists this many of its guises.
 const MOST_GUISES: usize = 50;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Grouping {
     /// The ways in which it shows, oldest first.
@@ -27,7 +28,7 @@ pub struct Grouping {
     pub returned_as: Option<BugId>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Guise {
     /// The first crash in it, by which `abaci split` names it.
@@ -39,7 +40,7 @@ pub struct Guise {
     pub judgement: Option<Judgement>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Related {
     pub bug: BugId,

@@ -5,12 +5,19 @@
 mod bug;
 mod campaign;
 mod grouping;
+mod live;
+mod load;
+pub mod outbox;
 mod repair;
 mod task;
+mod team;
+pub mod telling;
+mod timeline;
+mod view;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use abaci_events::{BugId, Event, Failure, PullRequest, Record, Sequence, TaskId};
@@ -21,14 +28,24 @@ pub use abaci_rules::priority::Priority;
 pub use bug::{Bug, BugStatus, Details, FixSummary, Saved};
 pub use campaign::{Campaign, Coverage, note};
 pub use grouping::{Grouping, Guise, Related};
+pub use live::Live;
+pub use load::{ChannelLoad, Load, Queue, Running, Worker};
 pub use repair::{Attempt, Checked, Repair, SimilarFix};
 pub use task::{Purpose, Task, TaskStatus};
+pub use team::{Comment, Invitation, IssuedToken, Member, Team};
+pub use timeline::{Header, Moment, Sample, Timeline};
+pub use view::{Denial, Right, View, Viewer};
 
 pub struct State {
     board: Board,
     /// The directory that the paths of reproducers, patches and logs start with.
     results: PathBuf,
     registry: Registry,
+    team: Team,
+    /// The tasks that may have a case of each bug.
+    met: BTreeMap<BugId, BTreeSet<TaskId>>,
+    /// Those that have asked for a pull request.
+    publishers: BTreeSet<TaskId>,
     started: BTreeMap<TaskId, DateTime<Utc>>,
     /// The time of the last event, in milliseconds since 1970.
     now_ms: i64,
@@ -39,17 +56,36 @@ type Cases<'a> = Vec<(&'a TaskState, &'a Case)>;
 
 impl State {
     pub fn new(results: PathBuf) -> Self {
-        let (board, registry, started) = Default::default();
-        Self { board, results, registry, started, now_ms: 0 }
+        let (board, registry, team, met, publishers, started) = Default::default();
+        Self { board, results, registry, team, met, publishers, started, now_ms: 0 }
     }
 
     pub fn evolve(&mut self, record: &Record) {
         self.board.evolve(record);
         self.registry.evolve(record);
+        self.team.evolve(record);
         self.now_ms = record.envelope.time.timestamp_millis();
-        if let Some(Event::TaskRequested { .. }) = &record.event {
-            self.started.entry(record.envelope.task).or_insert(record.envelope.time);
+        let task = record.envelope.task;
+        match &record.event {
+            Some(Event::TaskRequested { .. }) => {
+                self.started.entry(task).or_insert(record.envelope.time);
+            }
+            Some(Event::CrashFiled { bug, .. }) => {
+                self.met.entry(*bug).or_default().insert(task);
+            }
+            Some(Event::BugSplit { bug, split }) => {
+                let tasks = self.met.get(bug).cloned().unwrap_or_default();
+                self.met.entry(split.into).or_default().extend(tasks);
+            }
+            Some(Event::PullRequestOpened { .. } | Event::PullRequestFailed { .. }) => {
+                self.publishers.insert(task);
+            }
+            _ => {}
         }
+    }
+
+    pub fn team(&self) -> &Team {
+        &self.team
     }
 
     pub fn registry(&self) -> &Registry {
@@ -71,31 +107,32 @@ impl State {
     }
 
     pub fn task(&self, id: TaskId) -> Option<Task> {
+        self.task_in(id, &self.results)
+    }
+
+    fn task_in(&self, id: TaskId, results: &Path) -> Option<Task> {
         let task = self.board.task(id)?;
-        Some(Task::of(task, self.roots(task), *self.started.get(&id)?, &self.results))
+        Some(Task::of(task, self.roots(task), *self.started.get(&id)?, results))
     }
 
     /// Oldest first, without those that are merged into others. Each is as the task that got
     /// furthest with it left it.
     pub fn bugs(&self) -> Vec<Bug> {
-        let cases = self.cases();
-        let bug = |id: BugId| Bug::of(self, id, cases.get(&id)?, None);
-        self.registry.entries().filter_map(|entry| bug(entry.id)).collect()
+        let roots = self.registry.entries().filter(|entry| entry.merged.is_none());
+        roots.filter_map(|entry| self.bug(entry.id)).collect()
     }
 
     /// The bug, or the one that it is merged into.
     pub fn bug(&self, id: BugId) -> Option<Bug> {
         let id = self.registry.root(id);
-        Bug::of(self, id, self.cases().get(&id)?, None)
+        Bug::of(self, id, &self.cases(id), None, &self.results)
     }
 
     /// The bugs that one task met, in that order, with that task's crashes and findings alone.
     pub fn bugs_of(&self, task: TaskId) -> Vec<Bug> {
-        let (cases, roots) = (self.cases(), self.board.task(task).map(|task| self.roots(task)));
+        let roots = self.board.task(task).map(|task| self.roots(task)).into_iter().flatten();
         roots
-            .into_iter()
-            .flatten()
-            .filter_map(|id| Bug::of(self, id, cases.get(&id)?, Some(task)))
+            .filter_map(|id| Bug::of(self, id, &self.cases(id), Some(task), &self.results))
             .collect()
     }
 
@@ -107,13 +144,14 @@ impl State {
         counts: impl Fn(&TaskState, &Case) -> bool,
     ) -> Option<(&TaskState, &Case)> {
         let id = self.registry.root(id);
-        let cases = self.cases().remove(&id)?.into_iter().filter(|(task, case)| counts(task, case));
+        let cases = self.cases(id).into_iter().filter(|(task, case)| counts(task, case));
         cases.max_by_key(|(_, case)| (bug::status(case), case.bug == id))
     }
 
     /// The latest pull request for a bug that is merged into no other, or failing that the latest refusal.
     fn published(&self, id: BugId) -> Option<&Result<PullRequest, Failure>> {
-        let all = self.board.tasks().flat_map(|task| &task.published);
+        let tasks = self.publishers.iter().filter_map(|task| self.board.task(*task));
+        let all = tasks.flat_map(|task| &task.published);
         all.filter(|(bug, _)| self.registry.root(**bug) == id)
             .map(|it| it.1)
             .max_by_key(|it| it.is_ok())
@@ -128,12 +166,14 @@ impl State {
             .collect()
     }
 
-    fn cases(&self) -> BTreeMap<BugId, Cases<'_>> {
-        let mut cases: BTreeMap<BugId, Cases<'_>> = BTreeMap::new();
-        for task in self.board.tasks() {
-            for case in &task.cases {
-                cases.entry(self.registry.root(case.bug)).or_default().push((task, case));
-            }
+    fn cases(&self, id: BugId) -> Cases<'_> {
+        let family = self.registry.family(id);
+        let tasks = family.iter().filter_map(|entry| self.met.get(&entry.id)).flatten();
+        let mut cases = Cases::new();
+        for task in BTreeSet::from_iter(tasks).into_iter().filter_map(|it| self.board.task(*it)) {
+            let mut own = Vec::from_iter(family.iter().filter_map(|entry| task.case(entry.id)));
+            own.sort_by_key(|case| task.rank(case.bug));
+            cases.extend(own.into_iter().map(|case| (task, case)));
         }
         cases
     }

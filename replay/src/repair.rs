@@ -4,11 +4,12 @@ use std::path::Path;
 
 use abaci_events::{Check, CheckKind, CommitId, FunctionName, Grade, PatchKind};
 use abaci_rules::Case;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Saved;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Repair {
     /// Who made the patch, and how far it is to be trusted.
@@ -25,7 +26,7 @@ pub struct Repair {
     pub pull_request: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Checked {
     pub stage: u8,
@@ -35,7 +36,7 @@ pub struct Checked {
     pub log: Option<Saved>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Attempt {
     pub name: String,
@@ -50,7 +51,7 @@ pub struct Attempt {
     pub tokens: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SimilarFix {
     pub commit: CommitId,

@@ -3,16 +3,17 @@
 use std::path::Path;
 
 use abaci_events::{
-    BugId, CommitId, Failure, FuzzStats, Goal, Question, TaskId, UserId,
+    BugId, CommitId, Failure, FuzzStats, Goal, Plan, Question, TaskId, UserId,
     job::{Built, Outcome},
 };
 use abaci_rules::{Ending, Progress, TaskState};
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{Campaign, Saved};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Task {
     pub id: TaskId,
@@ -36,11 +37,13 @@ pub struct Task {
     pub failure_log: Option<Saved>,
     /// What the user must settle, if that is why it failed.
     pub question: Option<Question>,
+    /// The plan that waits to be confirmed.
+    pub proposed_plan: Option<Plan>,
     #[serde(flatten)]
     pub campaign: Campaign,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TaskStatus {
@@ -51,7 +54,7 @@ pub enum TaskStatus {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Purpose {
@@ -121,6 +124,7 @@ impl Task {
             failure_log: log.map(|log| Saved::new(&directory, "failure", "log", log)),
             failure,
             question,
+            proposed_plan: task.proposed_plan().cloned(),
             campaign,
         }
     }

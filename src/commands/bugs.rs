@@ -3,7 +3,7 @@
 use abaci_replay::Bug;
 use serde::Serialize;
 
-use crate::{error::Result, home::Home, render};
+use crate::{client::Client, error::Result, home::Home, remote, render};
 
 #[derive(Serialize)]
 struct Bugs<'a> {
@@ -11,6 +11,9 @@ struct Bugs<'a> {
 }
 
 pub async fn run(home: &Home) -> Result<()> {
+    if home.server.is_some() {
+        return remote::list(&Client::open(home).await?, "bugs").await;
+    }
     let connection = home.connect().await?;
     let bugs = &connection.state().await?.bugs();
     connection.save(bugs.iter().flat_map(Bug::files)).await?;

@@ -4,6 +4,7 @@ use abaci_events::Event;
 use abaci_replay::TaskStatus;
 
 use crate::{
+    client::{Ask, Client, segment},
     error::{Error, Result},
     follow,
     home::{self, Home},
@@ -18,6 +19,11 @@ pub struct Cancel {
 
 impl Cancel {
     pub async fn run(self, home: &Home) -> Result<()> {
+        if home.server.is_some() {
+            let ask =
+                Ask::post(format!("/tasks/{}/cancel", segment(&self.id)?), &serde_json::json!({}));
+            return Client::open(home).await?.print(&ask).await;
+        }
         let (host, connection) = (home.host()?, home.connect().await?);
         let task = loop {
             let state = connection.state().await?;

@@ -3,7 +3,7 @@
 use abaci_events::Record;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::{error::Result, follow, home::Home, output};
+use crate::{client::Client, error::Result, follow, home::Home, output, remote};
 
 #[derive(clap::Args)]
 pub struct Events {
@@ -14,6 +14,9 @@ pub struct Events {
 
 impl Events {
     pub async fn run(self, home: &Home) -> Result<()> {
+        if home.server.is_some() {
+            return remote::events(&Client::open(home).await?, self.follow).await;
+        }
         let connection = home.connect().await?;
         let mut entries = match self.follow {
             true => connection.log.follow().await?.take_until(follow::interruption()).boxed(),

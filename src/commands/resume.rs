@@ -19,8 +19,12 @@ impl Resume {
         let task = match &self.id {
             Some(id) => home::pick_task(id, &state)?,
             None => {
-                let open =
-                    state.board().tasks().rfind(|it| it.ending.is_none() && it.owner == user);
+                let open = state.board().tasks().rfind(|it| {
+                    it.ending.is_none()
+                        && it.owner == user
+                        && !it.collects
+                        && it.proposed_plan().is_none()
+                });
                 let none = || Error::failed("you have no open task", "start one with `abaci run`");
                 open.ok_or_else(none)?.id
             }

@@ -10,10 +10,12 @@ use abaci_events::{GuestWishes, Question};
 use clap::value_parser;
 
 use crate::{
+    client::{Ask, Client},
+    desk::TaskWanted,
     error::{Error, Result},
     follow::{self, Ended},
     home::Home,
-    input, output,
+    input, output, remote,
     request::{self, Wish},
     settings,
 };
@@ -53,12 +55,42 @@ impl Run {
     }
 
     pub async fn run(mut self, home: &Home) -> Result<()> {
+        if home.server.is_some() {
+            let ask = Ask::post("/tasks", &self.wanted()?);
+            return remote::run(&Client::open(home).await?, &ask).await;
+        }
         let mut ended = self.follow(home, home.host()?).await?;
         if let Some(paths) = ended.task.question.as_ref().and_then(ask) {
             self.wish.targets = paths;
             ended = self.follow(home, home.host()?).await?;
         }
         ended.print(home)
+    }
+
+    /// What a server is asked for. It reads the sentence itself, with its own names for trees.
+    fn wanted(&self) -> Result<TaskWanted> {
+        let (wish, options) = (&self.wish, self.wish.options());
+        remote::refuse_flags(&[
+            ("--config", wish.tree.config.is_some()),
+            ("--syzlang", !self.syzlang.is_empty()),
+            ("--workdir", self.workdir.is_some()),
+            ("sizing the guests", self.guests.or(self.cpus).or(self.memory).is_some()),
+        ])?;
+        Ok(TaskWanted {
+            sentence: wish.sentence.join(" "),
+            repo: wish.tree.repo.clone(),
+            branch: wish.branch.clone(),
+            upstream: wish.tree.upstream_as_given(),
+            duration_secs: wish.duration_secs()?,
+            targets: options.targets,
+            arch: options.arch,
+            compiler: options.compiler,
+            engine: options.engine,
+            fault_injection: options.fault_injection,
+            fresh: self.fresh,
+            no_analysis: self.no_analysis,
+            confirm: false,
+        })
     }
 
     pub async fn follow(&self, home: &Home, host: Host) -> Result<Ended> {

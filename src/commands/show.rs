@@ -4,6 +4,7 @@ use abaci_events::BugId;
 use abaci_replay::{Bug, Task};
 
 use crate::{
+    client::{Ask, Client},
     error::{Error, Result},
     home::{self, Home},
     render,
@@ -22,6 +23,10 @@ enum Thing<'a> {
 
 impl Show {
     pub async fn run(self, home: &Home) -> Result<()> {
+        if home.server.is_some() {
+            let client = Client::open(home).await?;
+            return client.print(&Ask::get(client.locate(&self.id).await?)).await;
+        }
         let connection = home.connect().await?;
         let state = connection.state().await?;
         let tasks = state.tasks();

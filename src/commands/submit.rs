@@ -9,11 +9,13 @@ use abaci_syzkaller::{programs, workdir};
 use serde::Serialize;
 
 use crate::{
+    client::{Ask, Client},
+    desk::AnalysisWanted,
     error::{Error, Result},
     follow::{self, Ended},
     home::{Connection, Home},
     input::{self, LARGEST_LOG, TreeFlags},
-    output, render,
+    output, remote, render,
     request::PlatformFlags,
 };
 
@@ -53,6 +55,10 @@ impl Submit {
         let log = input::text(path, LARGEST_LOG)?;
         let no_crash = || input::no_crash(path);
         abaci_report::parse(&log).ok_or_else(no_crash)?;
+        if home.server.is_some() {
+            let ask = Ask::post("/analyses", &self.wanted(&log)?);
+            return remote::submit(&Client::open(home).await?, &ask).await;
+        }
         let (arch, host) =
             (convert::arch(self.platform.options().arch.unwrap_or_default()), home.host()?);
         let reproducer =
@@ -70,6 +76,23 @@ impl Submit {
         let Some(bug) = bug else { return ended.check().and(Err(no_crash())) };
         home.format.print(&bug, || render::summary(&ended.task, std::slice::from_ref(&bug)))?;
         ended.check()
+    }
+
+    fn wanted(&self, log: &[u8]) -> Result<AnalysisWanted> {
+        let (text, options) =
+            (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), self.platform.options());
+        let reproducer =
+            self.repro.as_deref().map(|path| input::text(path, input::LARGEST_TEXT)).transpose()?;
+        Ok(AnalysisWanted {
+            log: text(log),
+            reproducer: reproducer.as_deref().map(text),
+            config: self.tree.config()?.as_deref().map(text),
+            repo: self.tree.repo.clone(),
+            commit: self.commit.clone(),
+            upstream: self.tree.upstream_as_given(),
+            arch: options.arch,
+            compiler: options.compiler,
+        })
     }
 
     /// With no goal yet.

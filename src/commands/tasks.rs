@@ -3,7 +3,7 @@
 use abaci_replay::Task;
 use serde::Serialize;
 
-use crate::{error::Result, home::Home, render};
+use crate::{client::Client, error::Result, home::Home, remote, render};
 
 #[derive(Serialize)]
 struct Tasks<'a> {
@@ -11,6 +11,9 @@ struct Tasks<'a> {
 }
 
 pub async fn run(home: &Home) -> Result<()> {
+    if home.server.is_some() {
+        return remote::list(&Client::open(home).await?, "tasks").await;
+    }
     let connection = home.connect().await?;
     let tasks = &connection.state().await?.tasks();
     connection.save(tasks.iter().flat_map(Task::files)).await?;

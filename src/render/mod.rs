@@ -4,7 +4,7 @@ mod attribution;
 mod bug;
 mod repair;
 
-use abaci_events::{Card, Dropped, Engine, FuzzStats, Guests};
+use abaci_events::{Card, Dropped, Engine, FuzzStats, Guests, job::Work};
 use abaci_replay::{Bug, Purpose, Saved, Task};
 use abaci_rules::notify::abridged;
 pub use attribution::percent;
@@ -162,5 +162,25 @@ pub fn table<const N: usize>(
         empty.into()
     } else {
         rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// What a job does, in a few words.
+pub fn activity(work: &Work) -> String {
+    match work {
+        Work::MakePlan(_) => "plan (fetching)".into(),
+        Work::Build(build) if build.spec.patch.is_some() => "build (patched)".into(),
+        Work::Build(build) => format!("build {}", build.spec.commit.short()),
+        Work::Describe(_) => "build (descriptions)".into(),
+        Work::KeepSymbols(_) => "build (symbols)".into(),
+        Work::Survey(_) => "fuzz (proving coverage)".into(),
+        Work::Refine(_) => "fuzz (trying the model's descriptions)".into(),
+        Work::SyzkallerSlice(_) => "fuzz (syzkaller)".into(),
+        Work::Inspect(_) => "build (static checks)".into(),
+        Work::WritePatch(_) => "repair (asking the model)".into(),
+        Work::RecordBaseline(_) => "repair (recording programs)".into(),
+        Work::Verify(_) => "repair (reproducer)".into(),
+        Work::Regress(_) => "repair (regression)".into(),
+        other => other.stage().name().into(),
     }
 }

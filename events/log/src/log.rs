@@ -119,9 +119,13 @@ impl Log {
     /// Removes the queues of a task that has ended. They hold no events.
     pub async fn close_queues(&self, task: TaskId) {
         for stage in Stage::ALL {
-            // A queue that is left behind expires by itself.
-            let _ = self.stream.delete_consumer(&Queue::name(stage, task)).await;
+            self.close_queue(stage, task).await;
         }
+    }
+
+    pub async fn close_queue(&self, stage: Stage, task: TaskId) {
+        // A queue that is left behind expires by itself.
+        let _ = self.stream.delete_consumer(&Queue::name(stage, task)).await;
     }
 
     /// Appends the event if its subject is still as the writer saw it. Retrying is safe, since the
@@ -171,6 +175,12 @@ impl Log {
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
             Err(error) => Err(Error::nats("read the log")(error)),
         }
+    }
+
+    /// The entry at a sequence that the log has reached.
+    pub async fn entry(&self, sequence: Sequence) -> Result<Entry> {
+        let message = self.stream.get_raw_message(sequence.0).await;
+        Ok(Entry { sequence, json: message.map_err(Error::nats("read the log"))?.payload })
     }
 
     /// The sequence of the last event so far.

@@ -15,8 +15,10 @@ use crate::{Entry, Error, Result};
 /// A job whose worker has been silent for this long goes to another.
 const LEASE: Duration = Duration::from_secs(15);
 const HEARTBEAT: Duration = Duration::from_secs(3);
-/// Short, because a job sent to the open pull of a stopped worker waits out its lease.
-const PULL: Duration = Duration::from_secs(2);
+/// Short, since a worker has other queues to try.
+const PULL: Duration = Duration::from_millis(50);
+/// A job that is given back waits this long, so that it does not go to the worker that is stopping.
+const REST: Duration = Duration::from_secs(2);
 /// A queue that has expired is made again from the log, so this only limits clutter.
 const EXPIRY: Duration = Duration::from_secs(24 * 3600);
 
@@ -79,6 +81,6 @@ impl Delivery {
 
     /// Gives the message back, for the next worker that pulls.
     pub async fn release(self) {
-        let _ = self.message.ack_with(AckKind::Nak(Some(PULL))).await;
+        let _ = self.message.ack_with(AckKind::Nak(Some(REST))).await;
     }
 }

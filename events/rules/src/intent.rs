@@ -35,6 +35,9 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         });
     } else if task.plan.is_none() {
         let planned = out.ask(MakePlan { request: task.request.clone() })?;
+        if task.request.options.confirm && planned.question.is_none() {
+            out.because(task.confirmed?);
+        }
         out.on_task(match &planned.question {
             None => Event::TaskPlanned { plan: planned.plan.clone() },
             Some(question) => {
@@ -46,6 +49,7 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         });
     } else if let Goal::Analyse { log, reproducer, language } = &task.request.goal
         && task.crashes.is_empty()
+        && !task.collects
     {
         let trigger = reproducer.clone().map(|text| Trigger::of(*language, text));
         out.on_task(Event::CrashObserved {

@@ -15,7 +15,10 @@ pub struct JobState {
     pub position: Sequence,
     /// From its last start to its latest event, by the clock of the worker that wrote both.
     pub elapsed_ms: u64,
-    started_ms: i64,
+    /// The last that took it.
+    pub worker: Option<String>,
+    /// When it was requested or last started, in milliseconds since 1970.
+    pub started_ms: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +50,7 @@ impl JobState {
             latest: record.envelope.id,
             position: record.sequence,
             elapsed_ms: 0,
+            worker: None,
             started_ms: record.envelope.time.timestamp_millis(),
         }
     }
@@ -68,7 +72,10 @@ impl JobState {
         let now = record.envelope.time.timestamp_millis();
         match &record.event {
             // A second worker lists the history from its start.
-            Some(Event::JobStarted { .. }) => (self.history, self.started_ms) = (Vec::new(), now),
+            Some(Event::JobStarted { worker, .. }) => {
+                (self.history, self.started_ms) = (Vec::new(), now);
+                self.worker = Some(worker.clone());
+            }
             Some(Event::HistoryListed { commits, .. }) => self.history.extend_from_slice(commits),
             _ => {}
         }

@@ -1,26 +1,17 @@
 //! How much a bug matters, and why. It is a function of the log, so each new fact changes it.
 
+pub use abaci_events::Priority;
 use abaci_events::{Damage, OwnCode, Provenance, Report};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{Case, Entry};
 
 /// A bug is new for this long, by the log's own clock, unless a second task meets it.
 const NEW_FOR_MS: i64 = 7 * 24 * 3_600_000;
-/// Damage alone stays below this, and each other rule reaches it.
-const HIGH: u32 = 30;
-const NORMAL: u32 = 10;
+const HIGH: u32 = Priority::HIGH_POINTS;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Priority {
-    Low,
-    Normal,
-    High,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Rule {
@@ -31,7 +22,7 @@ pub enum Rule {
     Damage,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Reason {
     pub rule: Rule,
@@ -49,16 +40,6 @@ pub struct Facts<'a> {
     pub tasks: usize,
     /// The time of the log's last event.
     pub now_ms: i64,
-}
-
-impl Priority {
-    pub fn of(points: u32) -> Self {
-        match points {
-            HIGH.. => Self::High,
-            NORMAL.. => Self::Normal,
-            _ => Self::Low,
-        }
-    }
 }
 
 pub fn reasons(facts: &Facts<'_>) -> Vec<Reason> {

@@ -24,6 +24,9 @@ pub struct TaskState {
     pub(crate) position: Sequence,
     pub plan: Option<Plan>,
     pub planned: Option<EventId>,
+    pub confirmed: Option<EventId>,
+    /// Whether it still takes submitted crashes.
+    pub collects: bool,
     pub ending: Option<Ending>,
     /// Of all its engines together, and of each.
     pub stats: FuzzStats,
@@ -86,6 +89,8 @@ impl TaskState {
             position: record.sequence,
             plan: None,
             planned: None,
+            confirmed: None,
+            collects: request.options.collects,
             ending: None,
             stats: FuzzStats::default(),
             engines: BTreeMap::new(),
@@ -114,6 +119,21 @@ impl TaskState {
         self.plan.as_ref()?.tree.as_ref()
     }
 
+    /// The plan that waits for a person to confirm it.
+    pub fn proposed_plan(&self) -> Option<&Plan> {
+        let waits =
+            self.request.options.confirm && self.confirmed.is_none() && self.ending.is_none();
+        match &self.jobs[&self.last_job.filter(|_| waits)?].progress {
+            Progress::Finished(Outcome::MakePlan(it)) if it.question.is_none() => Some(&it.plan),
+            _ => None,
+        }
+    }
+
+    /// Whether it has ended, and so has each of its jobs.
+    pub fn is_over(&self) -> bool {
+        self.ending.is_some() && self.open_jobs.is_empty()
+    }
+
     pub fn errand(&self) -> Option<&Errand> {
         self.request.options.errand.as_deref()
     }
@@ -134,6 +154,11 @@ impl TaskState {
 
     pub fn case(&self, bug: BugId) -> Option<&Case> {
         Some(&self.cases[*self.positions.get(&bug)?])
+    }
+
+    /// The place of a bug's case among `cases`.
+    pub fn rank(&self, bug: BugId) -> Option<usize> {
+        self.positions.get(&bug).copied()
     }
 
     pub fn crashes_of(&self, bug: BugId) -> impl Iterator<Item = &CrashState> {
@@ -160,7 +185,7 @@ impl TaskState {
     pub fn crashes_are_settled(&self) -> bool {
         let all_observed =
             if self.fuzzes() { self.fuzzing_finished } else { !self.crashes.is_empty() };
-        all_observed && self.untriaged.is_empty()
+        all_observed && !self.collects && self.untriaged.is_empty()
     }
 
     pub(crate) fn evolve(&mut self, record: &Record, event: &Event) {
@@ -169,6 +194,8 @@ impl TaskState {
             Event::TaskPlanned { plan } => {
                 (self.plan, self.planned) = (Some(plan.clone()), Some(id))
             }
+            Event::TaskConfirmed {} => self.confirmed = Some(id),
+            Event::TaskClosed {} => self.collects = false,
             Event::TaskFinished {} => self.end(Ending::Finished),
             Event::TaskCancelled {} => self.end(Ending::Cancelled),
             Event::TaskFailed { failure } => self.end(Ending::Failed(failure.clone())),

@@ -1,25 +1,26 @@
 //! The jobs that find the commit which brought a bug, and the one which ends it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Trial, TrialResult};
 use crate::{Artifact, Commit, CommitId, Pinned, Review, TaggedFix, is_default};
 
 /// List the commits behind a tip that are worth trying as the clean end of a bisection.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ListLandmarks {
     pub tip: Pinned,
     pub upstream: Option<Pinned>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Landmarks {
     /// The merge base with upstream, the tags behind it and the first commit; newest first.
     pub commits: Vec<CommitId>,
 }
 
 /// List the commits that `newest` has and `without` lacks, in `HistoryListed` events.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ListHistory {
     pub repos: Vec<Pinned>,
     pub newest: CommitId,
@@ -32,7 +33,7 @@ pub struct ListHistory {
 }
 
 /// What is known of a crash before any experiment.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Leads {
     pub functions: Vec<String>,
     pub files: Vec<String>,
@@ -41,7 +42,9 @@ pub struct Leads {
 }
 
 /// How near a commit's changes are to a crash, from the furthest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Hint {
     /// It changes nothing that the kernel under test is compiled from.
@@ -54,7 +57,7 @@ pub enum Hint {
 }
 
 /// A commit in a listing, which puts parents before their children.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryCommit {
     pub commit: CommitId,
     /// The positions of those parents that are in the listing.
@@ -68,36 +71,36 @@ pub struct HistoryCommit {
     pub forks_from: Option<CommitId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum HistoryListed {
     Listed { commits: u32 },
     TooLong { commits: u32, limit: u32 },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Probe(pub Trial);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Probed(pub TrialResult);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LookUp {
     pub repo: String,
     pub commit: CommitId,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LookedUp(pub Commit);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SearchFixes {
     pub tip: Pinned,
     pub upstream: Pinned,
     pub cause: Option<CommitId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FixesSearched {
     /// The cause as upstream knows it: itself, or the commit that it is a backport of.
     pub origin: Option<CommitId>,
@@ -110,7 +113,7 @@ pub struct FixesSearched {
 }
 
 /// Read an upstream commit beside the crash that it is thought to fix.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReviewFix {
     pub commit: CommitId,
     pub tip: Pinned,
@@ -119,5 +122,5 @@ pub struct ReviewFix {
     pub log: Artifact,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FixReviewed(pub Review);

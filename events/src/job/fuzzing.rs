@@ -1,5 +1,6 @@
 //! The jobs that lead from a built kernel to its crashes.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
 };
 
 /// Derive syzlang for `paths`. It is BuildActor's job because it needs the tree and its compiler.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Describe {
     pub spec: BuildSpec,
     pub paths: Vec<String>,
@@ -19,7 +20,7 @@ pub struct Describe {
     pub given: Option<Artifact>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Described {
     Syzlang {
@@ -33,7 +34,7 @@ pub enum Described {
 }
 
 /// What else the build says of the target.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TargetFacts {
     /// What came from the source, whether or not the user's files replace it.
@@ -47,7 +48,7 @@ pub struct TargetFacts {
 }
 
 /// Boot the kernel, prove that the target gives coverage, and see what this host can fuzz it with.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Survey {
     pub kernel: Kernel,
     pub syzlang: Artifact,
@@ -59,14 +60,14 @@ pub struct Survey {
     pub with_syzkaller: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Surveyed {
     Ready(Box<Readiness>),
     Unusable(Unusable),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Readiness {
     pub boot_ms: u64,
     pub kvm: bool,
@@ -85,7 +86,7 @@ pub struct Readiness {
 }
 
 /// Ask the model for better descriptions, and fuzz briefly with each.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refine {
     pub spec: BuildSpec,
     pub paths: Vec<String>,
@@ -94,7 +95,7 @@ pub struct Refine {
     pub blocks: Artifact,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Refined {
     /// With the blocks that each reached.
@@ -108,7 +109,7 @@ pub enum Refined {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FuzzSlice {
     pub kernel: Kernel,
     pub syzlang: Artifact,
@@ -121,7 +122,7 @@ pub struct FuzzSlice {
     pub setting: Option<Setting>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Setting {
     pub guests: Guests,
     pub blocks: Artifact,
@@ -132,7 +133,7 @@ pub struct Setting {
     pub fault_injection: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Fuzzed {
     Slice {
@@ -146,7 +147,7 @@ pub enum Fuzzed {
 }
 
 /// Run syz-manager. The time counts from when it begins to fuzz.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SyzkallerSlice {
     pub kernel: Kernel,
     pub vmlinux: Artifact,
@@ -158,5 +159,5 @@ pub struct SyzkallerSlice {
     pub setting: Setting,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SyzkallerRan(pub Fuzzed);

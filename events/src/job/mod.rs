@@ -8,6 +8,7 @@ mod triage;
 pub use attribution::*;
 pub use fuzzing::*;
 pub use repair::*;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use triage::*;
 
@@ -25,14 +26,14 @@ pub trait Job: Into<Work> {
 
 macro_rules! jobs {
     ($($job:ident on $stage:ident gives $output:ident;)*) => {
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "snake_case")]
         #[non_exhaustive]
         pub enum Work {
             $($job(Box<$job>),)*
         }
 
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "snake_case")]
         #[non_exhaustive]
         pub enum Outcome {
@@ -121,12 +122,12 @@ impl Work {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MakePlan {
     pub request: Request,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Planned {
     /// It is empty if there is a question.
     pub plan: Plan,
@@ -134,12 +135,12 @@ pub struct Planned {
     pub question: Option<Question>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Build {
     pub spec: BuildSpec,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Built {
     Kernel {
@@ -153,7 +154,7 @@ pub enum Built {
 }
 
 /// Run a reproducer from a clean guest until it crashes, or `runs` times.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trial {
     pub bug: BugId,
     pub kernel: Kernel,
@@ -168,7 +169,7 @@ pub struct Trial {
     pub batch: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum TrialResult {
     Clean {
@@ -188,7 +189,7 @@ pub enum TrialResult {
     Unusable(Unusable),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MakePatch {
     pub kind: PatchKind,
     pub of: CommitId,
@@ -202,7 +203,7 @@ pub struct MakePatch {
 }
 
 /// What is known of the upstream commits that a backport has to come after.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Needs {
     pub known: Vec<CommitId>,
     /// The output of a build that failed with only those.
@@ -211,7 +212,7 @@ pub struct Needs {
     pub shunned: Vec<CommitId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum PatchMade {
     Mail {
@@ -225,19 +226,19 @@ pub enum PatchMade {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verify(pub Trial);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verified(pub TrialResult);
 
 /// Post a card to the worker's webhook. The address is a secret, so it is not in the log.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Deliver {
     pub card: Card,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Delivered {
     Accepted { status: u16 },

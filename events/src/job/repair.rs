@@ -1,5 +1,6 @@
 //! The jobs that write a patch, put it to the test and publish it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Trial, TrialResult};
@@ -9,18 +10,18 @@ use crate::{
 };
 
 /// Run a program that came with no log, for the crash that it gives.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Provoke {
     pub kernel: Kernel,
     pub source: Artifact,
     pub language: Language,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Provoked(pub TrialResult);
 
 /// What is to be repaired.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Assignment {
     pub onto: Pinned,
     pub arch: Arch,
@@ -32,11 +33,11 @@ pub struct Assignment {
 }
 
 /// Find the functions at fault, and the code that they need.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gather(pub Assignment);
 
 /// As in a [`Dossier`](crate::Dossier).
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gathered {
     pub functions: Vec<FunctionName>,
     pub text: Artifact,
@@ -44,18 +45,18 @@ pub struct Gathered {
 }
 
 /// Search the worker's pattern library.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Retrieve {
     pub report: Report,
     pub tip: Pinned,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Retrieved {
     pub fixes: Vec<SimilarFix>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WritePatch {
     pub assignment: Assignment,
     pub code: Artifact,
@@ -66,13 +67,13 @@ pub struct WritePatch {
     pub tokens_left: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PatchWritten {
     pub reply: Reply,
     pub tokens: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Reply {
     Mail {
@@ -89,7 +90,7 @@ pub enum Reply {
 }
 
 /// Apply a diff, a mail or a series, and read what it does.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReadPatch {
     pub text: Artifact,
     /// The subject of a diff that has none.
@@ -99,14 +100,14 @@ pub struct ReadPatch {
     pub frames: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum PatchRead {
     Applies(Reading),
     DoesNotApply { reason: String },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reading {
     /// The last of the commits that it makes.
     pub commit: Commit,
@@ -117,7 +118,7 @@ pub struct Reading {
     pub changes: Changes,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Changes {
     pub files: Vec<String>,
     pub functions: Vec<FunctionName>,
@@ -129,12 +130,12 @@ pub struct Changes {
 
 /// Ask the compiler, sparse, Coccinelle and checkpatch what a patch adds. It is BuildActor's job
 /// because it needs the tree and its generated headers.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Inspect {
     pub spec: BuildSpec,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Inspected {
     pub checks: Vec<Check>,
     /// From the tree's `get_maintainer.pl`.
@@ -142,7 +143,7 @@ pub struct Inspected {
 }
 
 /// Ask each of the worker's reviewer models.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReviewPatch {
     pub mail: Artifact,
     pub onto: Pinned,
@@ -150,14 +151,14 @@ pub struct ReviewPatch {
     pub log: Artifact,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PatchReviewed {
     pub checks: Vec<Check>,
     pub tokens: u64,
 }
 
 /// Record what programs do on the kernel under test. Without a corpus, it fuzzes for one first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RecordBaseline {
     pub kernel: Kernel,
     pub syzlang: Artifact,
@@ -165,7 +166,7 @@ pub struct RecordBaseline {
     pub corpus: Option<Artifact>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Baseline {
     Recorded { recording: Artifact, syzlang: Artifact },
@@ -173,7 +174,7 @@ pub enum Baseline {
 }
 
 /// The third stage of verification.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Regress {
     /// The reproducer on the patched kernel.
     pub trial: Trial,
@@ -187,7 +188,7 @@ pub struct Regress {
     pub is_exact: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Regressed {
     pub checks: Vec<Check>,
     /// Whether a program or a test other than the reproducer ran the code that was changed.
@@ -197,10 +198,10 @@ pub struct Regressed {
     pub doubt: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OpenPullRequest(pub Proposal);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Published {
     Opened(PullRequest),

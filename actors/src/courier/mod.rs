@@ -1,0 +1,171 @@
+//! NotifyActor's sending to chats and subscribers. Each channel goes at its own pace, so a receiver
+//! that is down holds up no other, and each attempt and its outcome are events.
+
+pub(crate) mod exchange;
+pub(crate) mod markup;
+mod target;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use abaci_events::{Channel, Event, EventId, Parcel, Receipt, Record, Sequence, Stage, Subject};
+use abaci_replay::{
+    Live,
+    outbox::{Due, News, Pace, Post},
+    telling,
+};
+use chrono::Utc;
+use exchange::{Mishap, Sent};
+use futures::{StreamExt, stream::FuturesUnordered};
+use reqwest::Client;
+use target::{Load, Target};
+pub use target::{TargetKind, TargetSettings};
+
+use crate::{Draft, Mirror, Robot, crew::Shift, dingtalk, http};
+
+const TICK: Duration = Duration::from_millis(100);
+/// A parcel that still fails when its first item is this old is given up.
+const PERSISTENCE_MS: i64 = 7 * 24 * 3_600_000;
+/// The wait doubles from one second up to this.
+const LONGEST_WAIT_SECS: u64 = 600;
+
+pub struct Courier {
+    mirror: Mirror,
+    client: Client,
+    targets: BTreeMap<String, Target>,
+    robot: Option<Arc<Robot>>,
+    /// What links start with.
+    base: String,
+    digest_ms: i64,
+}
+
+/// A parcel that is about to be claimed.
+struct Errand {
+    claim: Draft,
+    parcel: Parcel,
+    /// Absent if its readers have lost their right to it.
+    content: Option<Content>,
+    failures: u32,
+    is_stale: bool,
+}
+
+enum Content {
+    Event(Sequence),
+    Card(abaci_events::Message),
+}
+
+impl Courier {
+    pub fn new(
+        mirror: Mirror,
+        targets: &[TargetSettings],
+        robot: Option<Arc<Robot>>,
+        base: String,
+        digest: Duration,
+    ) -> abaci_tree::Result<Self> {
+        let named = |it: &TargetSettings| Ok((it.name.clone(), Target::new(it.clone())?));
+        let targets = targets.iter().map(named).collect::<abaci_tree::Result<_>>()?;
+        let (client, digest_ms) = (http::client(exchange::PATIENCE)?, digest.as_millis() as i64);
+        Ok(Self { mirror, client, targets, robot, base, digest_ms })
+    }
+
+    pub(crate) async fn run(self, shift: Shift) {
+        let (mut under_way, mut busy) = (FuturesUnordered::new(), BTreeSet::new());
+        // What is under way is seen to its end, so that a restart need not send it again.
+        while !shift.is_stopping() || !under_way.is_empty() {
+            if !shift.is_stopping() {
+                for errand in self.errands(&busy) {
+                    busy.insert(errand.parcel.channel.clone());
+                    under_way.push(self.deliver(errand));
+                }
+            }
+            tokio::select! {
+                Some(delivered) = under_way.next() => match delivered {
+                    Ok(channel) => drop(busy.remove(&channel)),
+                    Err(error) => return shift.report(Stage::Notify, error),
+                },
+                () = tokio::time::sleep(TICK) => {}
+            }
+        }
+    }
+
+    fn errands(&self, busy: &BTreeSet<Channel>) -> Vec<Errand> {
+        let (live, now_ms) = (self.mirror.read(), Utc::now().timestamp_millis());
+        let idle = live.outbox.posts().filter(|(channel, _)| !busy.contains(channel));
+        idle.filter_map(|(channel, post)| self.errand(&live, channel, post, now_ms)).collect()
+    }
+
+    fn target(&self, channel: &Channel) -> Option<&Target> {
+        if let Channel::Target(name) = channel { self.targets.get(name) } else { None }
+    }
+
+    /// A channel that this server has no settings for is left to one that has.
+    fn errand(&self, live: &Live, channel: &Channel, post: &Post, now_ms: i64) -> Option<Errand> {
+        let target = self.target(channel);
+        let windows = match channel {
+            Channel::Target(_) => target?.windows(),
+            _ => self.robot.as_ref().map(|_| dingtalk::WINDOWS)?,
+        };
+        let Due { parcel, items, .. } =
+            post.due(channel, Pace { windows, digest_ms: self.digest_ms }, now_ms)?;
+        let is_let = |user: &_| target.is_some_and(|it| it.settings.lets(user));
+        let allowed =
+            items.iter().filter_map(|it| Some((*it, it.addressee(&live.state, channel, is_let)?)));
+        let allowed = Vec::from_iter(allowed);
+        let content = match allowed.first() {
+            Some((item, _)) if item.news == News::Event => Some(Content::Event(item.sequence)),
+            _ => telling::parcel(&live.state, parcel.lane, &allowed).map(Content::Card),
+        };
+        let claim = draft(live, &parcel, Event::DeliveryStarted { parcel: parcel.clone() });
+        let is_stale = items.first().is_some_and(|it| now_ms - it.time_ms > PERSISTENCE_MS);
+        Some(Errand { claim, parcel, content, failures: post.failures, is_stale })
+    }
+
+    async fn deliver(&self, errand: Errand) -> abaci_log::Result<Channel> {
+        let Errand { claim, parcel, content, failures, is_stale } = errand;
+        if self.mirror.write(claim).await?.is_none() {
+            return Ok(parcel.channel);
+        }
+        let load = match content {
+            Some(Content::Card(card)) => Some(Load::Card(card)),
+            Some(Content::Event(sequence)) => {
+                let entry = self.mirror.log().entry(sequence).await?;
+                Record::line(sequence, &entry.json).ok().map(Load::Event)
+            }
+            None => None,
+        };
+        let receipt = match load {
+            None => Receipt::Withheld,
+            Some(load) => match self.send(&parcel, &load).await {
+                Ok(()) => Receipt::Delivered,
+                Err(Mishap::Gone) => Receipt::Gone,
+                Err(Mishap::Lasting(reason)) => Receipt::Refused { reason },
+                Err(Mishap::Passing(reason, _)) if is_stale => {
+                    Receipt::Refused { reason: format!("given up after 7 days: {reason}") }
+                }
+                Err(Mishap::Passing(reason, asked)) => {
+                    let usual = 2u64.saturating_pow(failures).min(LONGEST_WAIT_SECS);
+                    Receipt::Deferred { reason, wait_secs: asked.unwrap_or(usual) }
+                }
+            },
+        };
+        let finished = Event::DeliveryFinished { parcel: parcel.clone(), receipt };
+        let finished = draft(&self.mirror.read(), &parcel, finished);
+        self.mirror.write(finished).await.map(|_| parcel.channel)
+    }
+
+    async fn send(&self, parcel: &Parcel, load: &Load) -> Sent {
+        match (self.target(&parcel.channel), &self.robot, load) {
+            (Some(target), ..) => target.send(&self.client, parcel.id, load, &self.base).await,
+            (_, Some(robot), Load::Card(card)) => robot.send(parcel, card, &self.base).await,
+            _ => Err(Mishap::Lasting("a chat takes no events".into())),
+        }
+    }
+}
+
+fn draft(live: &Live, parcel: &Parcel, event: Event) -> Draft {
+    let cause: Option<EventId> = live.timeline.at(parcel.through).map(|it| it.id);
+    Draft::new(live, Subject::delivery(&parcel.channel), event).because(cause)
+}

@@ -1,0 +1,35 @@
+//! Prints each new bug and proposed patch, straight from NATS. Its durable consumer remembers its
+//! place, so nothing is missed while it is stopped.
+//!
+//! cargo run --example subscriber -- nats://127.0.0.1:4222
+
+use async_nats::jetstream::{self, consumer::pull};
+use futures::TryStreamExt;
+use serde_json::Value;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), async_nats::Error> {
+    let url = std::env::args().nth(1).ok_or("give the URL of the NATS server")?;
+    let stream = jetstream::new(async_nats::connect(url).await?).get_stream("ABACI").await?;
+    let config = pull::Config {
+        durable_name: Some("example".into()),
+        filter_subject: "abaci.bug.*".into(),
+        ..Default::default()
+    };
+    let mut messages = stream.get_or_create_consumer("example", config).await?.messages().await?;
+    while let Some(message) = messages.try_next().await? {
+        let event: Value = serde_json::from_slice(&message.payload)?;
+        let data = &event["data"];
+        match event["type"].as_str() {
+            Some("abaci.bug.opened") => {
+                println!("new {}: {}", data["bug"], data["report"]["title"])
+            }
+            Some("abaci.patch.proposed") => {
+                println!("{} for {}", data["patch"]["kind"], data["bug"])
+            }
+            _ => {}
+        }
+        message.double_ack().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! Who is known, with which tokens and subscriptions; what is shared with whom; what has been said.
+
+use std::collections::BTreeMap;
+
+use abaci_events::{
+    Channel, Digest, Event, EventId, Invitee, Locale, Receipt, Record, Role, StaffId, Subscription,
+    SubscriptionId, Thing, TokenId, UserId, Utterance,
+};
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Default)]
+pub struct Team {
+    members: BTreeMap<UserId, Member>,
+    tokens: BTreeMap<Digest, IssuedToken>,
+    invitations: BTreeMap<Thing, Vec<Invitation>>,
+    comments: BTreeMap<Thing, Vec<Comment>>,
+    subscriptions: BTreeMap<SubscriptionId, Subscription>,
+    /// The language that each chat last used.
+    locales: BTreeMap<Channel, Locale>,
+    unanswered: BTreeMap<String, (EventId, Utterance)>,
+}
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Member {
+    pub role: Role,
+    /// Known once they have written to the bot.
+    pub staff: Option<StaffId>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct IssuedToken {
+    pub id: TokenId,
+    pub user: UserId,
+    pub issued: DateTime<Utc>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Invitation {
+    pub to: Thing,
+    pub invitee: Invitee,
+    pub by: UserId,
+    pub time: DateTime<Utc>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Comment {
+    pub id: EventId,
+    pub on: Thing,
+    pub author: UserId,
+    pub time: DateTime<Utc>,
+    pub text: String,
+    /// The chat message that it was written in.
+    #[serde(skip)]
+    pub cause: Option<EventId>,
+}
+
+impl Team {
+    pub fn member(&self, user: &UserId) -> Option<&Member> {
+        self.members.get(user)
+    }
+
+    pub fn role(&self, user: &UserId) -> Role {
+        self.member(user).map(|member| member.role).unwrap_or_default()
+    }
+
+    /// The token with this text, unless it is revoked.
+    pub fn token(&self, text: &str) -> Option<&IssuedToken> {
+        self.tokens.get(&Digest::of(text.as_bytes()))
+    }
+
+    pub(crate) fn tokens(&self) -> impl Iterator<Item = &IssuedToken> {
+        self.tokens.values()
+    }
+
+    pub(crate) fn invitations(&self, to: Thing) -> &[Invitation] {
+        self.invitations.get(&to).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn comments(&self, on: Thing) -> &[Comment] {
+        self.comments.get(&on).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn subscriptions(&self) -> impl Iterator<Item = &Subscription> {
+        self.subscriptions.values()
+    }
+
+    pub(crate) fn subscription(&self, id: SubscriptionId) -> Option<&Subscription> {
+        self.subscriptions.get(&id)
+    }
+
+    pub fn locale(&self, channel: &Channel) -> Option<Locale> {
+        self.locales.get(channel).copied()
+    }
+
+    /// The oldest message to the bot that has no answer, with the event that holds it.
+    pub fn unanswered(&self) -> Option<&(EventId, Utterance)> {
+        self.unanswered.values().min_by_key(|it| it.0)
+    }
+
+    pub(crate) fn evolve(&mut self, record: &Record) {
+        let (envelope, Some(event)) = (&record.envelope, &record.event) else { return };
+        let time = envelope.time;
+        match event {
+            Event::UserEnrolled { user, role } => {
+                self.members.entry(user.clone()).or_default().role = *role;
+            }
+            Event::TokenIssued { token } => {
+                let issued = IssuedToken { id: token.id, user: token.user.clone(), issued: time };
+                self.tokens.insert(token.hash.clone(), issued);
+            }
+            Event::TokenRevoked { token } => self.tokens.retain(|_, it| it.id != *token),
+            Event::TaskRequested { request } => {
+                let channel = request.options.conversation.as_ref().map(|it| &it.channel);
+                if let Some(Channel::Group(group)) = channel {
+                    let (to, by) = (Thing::Task(envelope.task), envelope.owner.clone());
+                    self.invite(Invitation {
+                        to,
+                        invitee: Invitee::Group(group.clone()),
+                        by,
+                        time,
+                    });
+                }
+            }
+            Event::InvitationMade { to, invitee, by } => {
+                self.invite(Invitation { to: *to, invitee: invitee.clone(), by: by.clone(), time });
+            }
+            Event::InvitationWithdrawn { to, invitee } => self.withdraw(*to, invitee),
+            Event::CommentAdded { on, author, text, .. } => {
+                let (id, cause) = (envelope.id, envelope.cause);
+                let (author, text) = (author.clone(), text.clone());
+                let comment = Comment { id, on: *on, author, time, text, cause };
+                self.comments.entry(*on).or_default().push(comment);
+            }
+            Event::ChatReceived { utterance } => {
+                if let Some(sender) = &utterance.sender {
+                    let member = self.members.entry(sender.user.clone()).or_default();
+                    member.staff = Some(sender.staff.clone());
+                    let direct = Channel::Direct(sender.staff.clone());
+                    self.locales.entry(direct).or_insert(utterance.locale);
+                }
+                self.locales.insert(utterance.channel.clone(), utterance.locale);
+                let subject = envelope.subject.to_string();
+                self.unanswered.insert(subject, (envelope.id, utterance.clone()));
+            }
+            Event::ChatAnswered { .. } => drop(self.unanswered.remove(envelope.subject.as_str())),
+            Event::SubscriptionMade { subscription } => {
+                self.subscriptions.insert(subscription.id, subscription.clone());
+            }
+            Event::SubscriptionEnded { subscription } => {
+                self.subscriptions.remove(subscription);
+            }
+            Event::DeliveryFinished { parcel, receipt: Receipt::Gone } => {
+                let is_gone =
+                    |it: &Subscription| Channel::Target(it.target.clone()) == parcel.channel;
+                self.subscriptions.retain(|_, it| !is_gone(it));
+            }
+            _ => {}
+        }
+    }
+
+    fn invite(&mut self, invitation: Invitation) {
+        self.withdraw(invitation.to, &invitation.invitee);
+        self.invitations.entry(invitation.to).or_default().push(invitation);
+    }
+
+    fn withdraw(&mut self, to: Thing, invitee: &Invitee) {
+        if let Some(invitations) = self.invitations.get_mut(&to) {
+            invitations.retain(|it| it.invitee != *invitee);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! `abaci serve`
+
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+
+use abaci_actors::{ACTORS, Courier, Crew, Mirror, Robot, RobotMode};
+use abaci_events::Source;
+use axum::serve::ListenerExt;
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use crate::{
+    chat::Chat,
+    desk::Desk,
+    error::{Error, Result},
+    follow,
+    home::Home,
+    output, render,
+    server::App,
+    settings::Settings,
+};
+
+const USUAL_ADDRESS: &str = "127.0.0.1:7420";
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Some of intent, build, fuzz, triage, bisect, fixmatch, repair and notify, or none [default: all]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = actor)]
+    actors: Option<Vec<Option<Source>>>,
+    /// Where the API and the pages are served [default: 127.0.0.1:7420]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+}
+
+fn name(actor: Source) -> String {
+    render::name(actor).trim_start_matches("/abaci/").into()
+}
+
+fn actor(typed: &str) -> std::result::Result<Option<Source>, String> {
+    let typed = typed.trim().to_lowercase().replace(['-', '_'], "");
+    let found = ACTORS.into_iter().find(|it| name(*it) == typed.trim_end_matches("actor"));
+    match found {
+        None if typed != "none" => Err(format!("the actors are {}", ACTORS.map(name).join(", "))),
+        found => Ok(found),
+    }
+}
+
+impl Serve {
+    /// One of several workers on a host does without the usual address if another has it.
+    async fn bind(&self) -> Result<Option<TcpListener>> {
+        let address = self.listen.as_deref().unwrap_or(USUAL_ADDRESS);
+        match TcpListener::bind(address).await {
+            Ok(listener) => Ok(Some(listener)),
+            Err(error) if self.listen.is_none() && self.actors.is_some() => {
+                output::note(&format!(
+                    "warning: no API or pages are served, since {address} cannot be had: {error}"
+                ));
+                Ok(None)
+            }
+            Err(error) => Err(Error::failed(
+                format!("cannot listen on {address}: {error}"),
+                "give a free HOST:PORT with --listen",
+            )),
+        }
+    }
+
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let actors = self
+            .actors
+            .as_ref()
+            .map_or(ACTORS.into(), |it| Vec::from_iter(it.iter().flatten().copied()));
+        let notifies = actors.contains(&Source::Notify);
+        let (host, Settings { trees, server, dingtalk, targets, .. }) =
+            (home.host()?, home.settings()?);
+        let robot = if notifies {
+            Robot::new(dingtalk).map_err(Error::of_flag)?.map(Arc::new)
+        } else {
+            None
+        };
+        let (listener, connection) = (self.bind().await?, home.connect().await?);
+        let address = listener.as_ref().and_then(|it| it.local_addr().ok());
+        let url = address.map(|it| format!("http://{it}"));
+
+        let mirror = Mirror::open(connection.log.clone(), home.results()).await?;
+        let base = server.url.clone().or(url.clone()).unwrap_or(format!("http://{USUAL_ADDRESS}"));
+        let digest = Duration::from_secs(server.digest_secs);
+        let courier =
+            notifies.then(|| Courier::new(mirror.clone(), &targets, robot.clone(), base, digest));
+        let courier = courier.transpose().map_err(Error::of_flag)?;
+        let desk = Arc::new(Desk::new(mirror, trees, targets));
+        let chat = robot.map(|robot| Arc::new(Chat::new(robot, desk.clone())));
+        let mut crew = Crew::serve(connection.log.clone(), host, &actors).await?;
+        if let Some(courier) = courier {
+            crew.deliver(courier);
+        }
+        if address.is_some_and(|it| !it.ip().is_loopback())
+            && !server.url.as_ref().is_some_and(|it| it.starts_with("https:"))
+        {
+            output::note(
+                "warning: tokens reach this address unencrypted; put TLS in front of it, and set server.url",
+            );
+        }
+        let (names, interruption) =
+            (Vec::from_iter(actors.iter().copied().map(name)), follow::interruption());
+        let announce = async {
+            home.format.print(&json!({"url": url, "actors": names}), || match &url {
+                Some(url) => {
+                    format!("Serving {url}. Sign in with a token from `abaci token USER`.")
+                }
+                None => format!("Running {}.", names.join(", ")),
+            })?;
+            pending().await
+        };
+        let ended = tokio::select! {
+            // The signals are caught before anybody is told that the server is up.
+            biased;
+            () = interruption => Ok(()),
+            Err::<Infallible, _>(error) = announce => Err(error),
+            failure = crew.fault() => Err((&failure).into()),
+            Err(error) = desk.close_batches() => Err(error.into()),
+            Err(error) = converse(chat.as_deref()) => Err(error.into()),
+            () = answer(listener, App::new(desk.clone(), chat.clone(), &server)) => Ok(()),
+        };
+        follow::stop(crew).await;
+        ended
+    }
+}
+
+async fn answer(listener: Option<TcpListener>, app: App) {
+    let Some(listener) = listener else { return pending().await };
+    let _ =
+        axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), app.router()).await;
+}
+
+async fn converse(chat: Option<&Chat>) -> abaci_log::Result<Infallible> {
+    let Some(chat) = chat else { return pending().await };
+    let warn = |text: &str| output::note(&format!("warning: {text}"));
+    let take = async |inbound| {
+        let stored = chat.store(inbound).await;
+        stored.map_err(|why| warn(&format!("a chat message was not taken: {}", why.cause))).is_ok()
+    };
+    tokio::select! {
+        never = chat.robot.listen(take, warn), if chat.robot.mode() == RobotMode::Stream => Ok(never),
+        failed = chat.answer_all() => failed,
+    }
+}

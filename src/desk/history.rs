@@ -1,0 +1,130 @@
+//! The events that a caller may see, their causes, and the artifacts that they name.
+
+use abaci_events::{Artifact, Record, Sequence, Thing};
+use abaci_replay::{Moment, Right, outbox::covers};
+use futures::{StreamExt, TryStreamExt, stream};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Caller, Desk, Kind, Page, Refusal, Result, Sight, listing::page_size};
+
+const READERS: usize = 16;
+const LONGEST_CHAIN: usize = 60;
+
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EventQuery {
+    /// From 1 to 1,000; 100 if absent.
+    pub limit: Option<usize>,
+    /// A sequence, such as the `next` of the page before.
+    pub after: Option<u64>,
+    pub task: Option<String>,
+    pub bug: Option<String>,
+    /// Such as `abaci.bug.opened` or `abaci.fix.*`.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    /// Leave out the events of jobs, workers and fuzzing's progress.
+    pub brief: Option<bool>,
+}
+
+pub struct Happening {
+    pub record: Record,
+    /// As `abaci events` prints it.
+    pub json: Value,
+    /// The place of its cause, if the caller may see that.
+    pub cause: Option<Sequence>,
+}
+
+impl Sight<'_> {
+    fn pick(&self, query: &EventQuery) -> Result<Page<Sequence>> {
+        let find = |typed: &Option<String>, kind| {
+            typed.as_ref().map(|it| self.find(it, kind, Right::Read)).transpose()
+        };
+        let (task, bug, size) =
+            (find(&query.task, Kind::Task)?, find(&query.bug, Kind::Bug)?, page_size(query.limit)?);
+        let root = |thing| match thing {
+            Thing::Bug(id) => Thing::Bug(self.live.state.registry().root(id)),
+            task => task,
+        };
+        let routine = [
+            "abaci.job.*",
+            "abaci.worker.*",
+            "abaci.history.*",
+            "abaci.fuzz.progressed",
+            "abaci.delivery.started",
+        ];
+        let is_wanted = |it: &&Moment| {
+            task.is_none_or(|task| task == Thing::Task(it.task))
+                && bug.is_none_or(|bug| it.about.map(root) == Some(bug))
+                && query.kind.as_ref().is_none_or(|kind| covers(kind, &it.kind))
+                && (query.brief != Some(true) || !routine.iter().any(|kind| covers(kind, &it.kind)))
+                && self.view.shows_event(it)
+        };
+        let later = self.live.timeline.after(Sequence(query.after.unwrap_or(0)));
+        let mut items =
+            Vec::from_iter(later.iter().filter(is_wanted).map(|it| it.sequence).take(size + 1));
+        let next = (items.len() > size).then(|| items[size - 1].0.to_string());
+        items.truncate(size);
+        Ok(Page { items, next })
+    }
+
+    fn shown(&self, moment: Option<&Moment>) -> Option<Sequence> {
+        moment.filter(|it| self.view.shows_event(it)).map(|it| it.sequence)
+    }
+}
+
+/// The artifact with this digest, wherever in an event it stands.
+fn artifact_in(json: &Value, digest: &str) -> Option<Artifact> {
+    match json {
+        Value::Object(_) if json["sha256"] == digest => Artifact::deserialize(json).ok(),
+        Value::Object(fields) => fields.values().find_map(|it| artifact_in(it, digest)),
+        Value::Array(items) => items.iter().find_map(|it| artifact_in(it, digest)),
+        _ => None,
+    }
+}
+
+impl Desk {
+    async fn happening(&self, caller: &Caller, sequence: Sequence) -> Result<Happening> {
+        let entry = self.mirror.log().entry(sequence).await?;
+        let read = entry.record().ok().zip(serde_json::from_slice::<Value>(&entry.json).ok());
+        let (record, mut json) = read.ok_or_else(|| Refusal::unknown(caller.locale))?;
+        json["sequence"] = String::from(sequence).into();
+        let cause =
+            self.look(caller, |sight| sight.shown(sight.live.timeline.of(record.envelope.cause?)));
+        Ok(Happening { record, json, cause })
+    }
+
+    /// Oldest first.
+    pub async fn events(&self, caller: &Caller, query: &EventQuery) -> Result<Page<Happening>> {
+        let Page { items, next } = self.look(caller, |sight| sight.pick(query))?;
+        let read = stream::iter(items).map(|it| self.happening(caller, it)).buffered(READERS);
+        Ok(Page { items: read.try_collect().await?, next })
+    }
+
+    /// By its sequence or its id.
+    pub async fn event(&self, caller: &Caller, typed: &str) -> Result<Happening> {
+        let sequence = self.look(caller, |sight| {
+            let timeline = &sight.live.timeline;
+            let by_id = || timeline.of(typed.parse().ok()?);
+            sight.shown(typed.parse().map_or_else(|_| by_id(), |it| timeline.at(Sequence(it))))
+        });
+        self.happening(caller, sequence.ok_or_else(|| Refusal::unknown(caller.locale))?).await
+    }
+
+    /// What led to an event, the nearest first.
+    pub async fn causes(&self, caller: &Caller, of: &Happening) -> Result<Vec<Happening>> {
+        let mut chain: Vec<Happening> = Vec::new();
+        while let Some(cause) =
+            chain.last().unwrap_or(of).cause.filter(|_| chain.len() < LONGEST_CHAIN)
+        {
+            chain.push(self.happening(caller, cause).await?);
+        }
+        Ok(chain)
+    }
+
+    pub async fn artifact(&self, caller: &Caller, event: &str, digest: &str) -> Result<Artifact> {
+        artifact_in(&self.event(caller, event).await?.json["data"], digest)
+            .ok_or_else(|| Refusal::unknown(caller.locale))
+    }
+}

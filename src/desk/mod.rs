@@ -1,0 +1,156 @@
+//! What people can ask of a running ABACI. Chat, the API and the pages only translate to these calls,
+//! and each call takes its rights from a [`View`].
+
+mod accounts;
+mod approval;
+mod history;
+mod intake;
+mod listing;
+mod refusal;
+mod secrets;
+mod sharing;
+mod subscriptions;
+mod tasks;
+
+use std::path::PathBuf;
+
+use abaci_actors::{Draft, Mirror, TargetSettings};
+use abaci_events::{Channel, Door, Event, EventId, Locale, Person, Subject, Thing, UserId};
+use abaci_replay::{Live, Right, View, Viewer};
+use abaci_rules::sentence::NamedTree;
+pub use accounts::{Issued, TokenWanted};
+pub use approval::{Approval, ApprovalWanted, Approving};
+pub use history::{EventQuery, Happening};
+pub use intake::{AnalysisWanted, CrashTaken, LARGEST_CRASH, Whence};
+pub use listing::{BugQuery, Page, Paging};
+pub use refusal::{Ground, Refusal, Result};
+pub use secrets::redacted;
+pub use sharing::LONGEST_COMMENT;
+pub use subscriptions::SubscriptionWanted;
+pub use tasks::TaskWanted;
+
+pub struct Desk {
+    pub mirror: Mirror,
+    /// The only repositories that a caller may name.
+    pub trees: Vec<NamedTree>,
+    pub targets: Vec<TargetSettings>,
+    /// Writers take turns, so that a burst does not come down to retries, nor slip past a limit.
+    pen: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    pub person: Person,
+    pub viewer: Viewer,
+    pub locale: Locale,
+    /// The chat, and the event of the message in it, if that is where they ask.
+    pub chat: Option<(Channel, EventId)>,
+    /// What the addresses of files start with.
+    pub files: PathBuf,
+}
+
+/// Which things an id may name.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Task,
+    Bug,
+    Either,
+}
+
+impl Caller {
+    pub fn new(user: UserId, door: Door, locale: Locale) -> Self {
+        let viewer = Viewer::user(user.clone());
+        Self { person: Person { user, door }, viewer, locale, chat: None, files: FILES.into() }
+    }
+
+    pub fn user(&self) -> &UserId {
+        &self.person.user
+    }
+
+    fn cause(&self) -> Option<EventId> {
+        self.chat.as_ref().map(|it| it.1)
+    }
+}
+
+/// The path on the server of the files of tasks and bugs.
+pub const FILES: &str = "/api/v1/files";
+
+/// The log as one caller has it, at one moment.
+pub struct Sight<'a> {
+    live: &'a Live,
+    pub view: View<'a>,
+    pub caller: &'a Caller,
+}
+
+/// What a call comes to: at most one event, and its answer.
+type Step<T> = (Option<Draft>, T);
+
+impl Desk {
+    pub fn new(mirror: Mirror, trees: Vec<NamedTree>, targets: Vec<TargetSettings>) -> Self {
+        Self { mirror, trees, targets, pen: Default::default() }
+    }
+
+    pub fn tree_names(&self) -> Vec<String> {
+        self.trees.iter().filter_map(|it| it.names.first().cloned()).collect()
+    }
+
+    pub fn look<T>(&self, caller: &Caller, read: impl FnOnce(&Sight<'_>) -> T) -> T {
+        let live = self.mirror.read();
+        let view = live.state.view(&caller.viewer).with_files_at(&caller.files);
+        read(&Sight { live: &live, view, caller })
+    }
+
+    /// Decides again whenever someone else has written to the subject first.
+    async fn write<T>(
+        &self,
+        caller: &Caller,
+        decide: impl Fn(&Sight<'_>) -> Result<Step<T>>,
+    ) -> Result<(Option<EventId>, T)> {
+        let _turn = self.pen.lock().await;
+        loop {
+            let (draft, answer) = self.look(caller, &decide)?;
+            let Some(draft) = draft else { return Ok((None, answer)) };
+            if let Some(id) = self.mirror.write(draft).await? {
+                return Ok((Some(id), answer));
+            }
+        }
+    }
+
+    async fn act<T>(
+        &self,
+        caller: &Caller,
+        decide: impl Fn(&Sight<'_>) -> Result<Step<T>>,
+    ) -> Result<T> {
+        self.write(caller, decide).await.map(|it| it.1)
+    }
+}
+
+impl Sight<'_> {
+    pub fn find(&self, typed: &str, kind: Kind, right: Right) -> Result<Thing> {
+        let fits = |thing: &Thing| {
+            !matches!((kind, thing), (Kind::Task, Thing::Bug(_)) | (Kind::Bug, Thing::Task(_)))
+        };
+        let found = self.view.find(typed, fits, right);
+        found.map_err(|denial| Refusal::denied(denial, self.caller.locale))
+    }
+
+    fn may_write(&self) -> Result<()> {
+        self.view.may_write().map_err(|denial| Refusal::denied(denial, self.caller.locale))
+    }
+
+    fn may_operate(&self) -> Result<()> {
+        self.view.may_operate().map_err(|denial| Refusal::denied(denial, self.caller.locale))
+    }
+
+    fn draft(&self, subject: Subject, event: Event) -> Draft {
+        Draft::new(self.live, subject, event)
+            .by(self.caller.person.clone())
+            .because(self.caller.cause())
+    }
+
+    /// An event that belongs with a task or a bug, whoever writes it.
+    fn draft_on(&self, thing: Thing, subject: Subject, event: Event) -> Option<Draft> {
+        let (owner, task) = self.view.origin(thing)?;
+        Some(self.draft(subject, event).under(owner, task))
+    }
+}

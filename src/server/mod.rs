@@ -1,0 +1,135 @@
+//! The HTTP API, the pages and DingTalk's callback.
+
+mod api;
+mod callback;
+mod gate;
+mod openapi;
+mod pages;
+mod reading;
+mod routes;
+
+use std::{num::NonZeroU32, sync::Arc};
+
+use abaci_events::UserId;
+pub use api::{Invited, Remark};
+use axum::{
+    Json, Router,
+    extract::{Request, State},
+    http::{HeaderValue, StatusCode, header},
+    middleware,
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use governor::{DefaultKeyedRateLimiter, Quota};
+pub use openapi::description;
+pub use routes::API;
+use serde_json::json;
+
+use crate::{
+    chat::Chat,
+    desk::{Desk, Ground, Refusal},
+    settings::ServerSettings,
+};
+
+pub struct App {
+    desk: Arc<Desk>,
+    chat: Option<Arc<Chat>>,
+    /// Where people reach it, if the operator has said.
+    url: Option<String>,
+    rate: DefaultKeyedRateLimiter<UserId>,
+    /// For the requests that a command makes of itself, which need no token.
+    operator: Option<UserId>,
+}
+
+impl App {
+    pub fn new(desk: Arc<Desk>, chat: Option<Arc<Chat>>, settings: &ServerSettings) -> Self {
+        let [rate, burst] = [settings.requests_per_second, settings.burst]
+            .map(|it| NonZeroU32::new(it).unwrap_or(NonZeroU32::MIN));
+        let rate = DefaultKeyedRateLimiter::keyed(Quota::per_second(rate).allow_burst(burst));
+        Self { desk, chat, url: settings.url.clone(), rate, operator: None }
+    }
+
+    /// Its router must not be put on a socket.
+    pub fn in_process(desk: Desk, operator: UserId) -> Self {
+        Self {
+            operator: Some(operator),
+            ..Self::new(desk.into(), None, &ServerSettings::default())
+        }
+    }
+
+    pub fn router(self) -> Router {
+        let app = Arc::new(self);
+        let guarded = api::routes()
+            .router()
+            .merge(pages::router())
+            .fallback(async |request: Request| {
+                gate::refuse(request, no_such(Ground::Unknown, "path"))
+            })
+            .method_not_allowed_fallback(async |request: Request| {
+                gate::refuse(request, no_such(Ground::WrongMethod, "method for that path"))
+            })
+            .layer(middleware::from_fn_with_state(app.clone(), gate::admit));
+        Router::new()
+            .route("/healthz", get(health))
+            .route(callback::PATH, post(callback::take))
+            .route("/sign-in", get(pages::signing::form).post(pages::signing::sign_in))
+            .fallback_service(guarded.with_state(app.clone()))
+            .layer(middleware::map_response(harden))
+            .with_state(app)
+    }
+}
+
+fn no_such(ground: Ground, what: &str) -> Refusal {
+    Refusal::new(ground, format!("there is no such {what}"), format!("see {API}/openapi.json"))
+}
+
+async fn health(State(app): State<Arc<App>>) -> Response {
+    match app.desk.mirror.log().end().await {
+        Ok(_) => Json(json!({"status": "ok"})).into_response(),
+        Err(_) => {
+            (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "no log"}))).into_response()
+        }
+    }
+}
+
+async fn harden(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_SECURITY_POLICY, pages::policy());
+    for (name, value) in [
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// With the status and the headers that go with the ground.
+fn refused(ground: Ground, body: impl IntoResponse) -> Response {
+    let status = match ground {
+        Ground::Malformed => StatusCode::BAD_REQUEST,
+        Ground::Unauthenticated => {
+            return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], body)
+                .into_response();
+        }
+        Ground::Forbidden => StatusCode::FORBIDDEN,
+        Ground::Unknown => StatusCode::NOT_FOUND,
+        Ground::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+        Ground::TooSlow => StatusCode::REQUEST_TIMEOUT,
+        Ground::Conflict => StatusCode::CONFLICT,
+        Ground::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Ground::TooFrequent => {
+            return (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "1")], body)
+                .into_response();
+        }
+        Ground::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    (status, body).into_response()
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        refused(self.ground, Json(self))
+    }
+}

@@ -1,0 +1,78 @@
+//! The API's description in OpenAPI 3.1.
+
+use schemars::{SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Value, json};
+
+use super::{
+    API, api,
+    routes::{Route, Verb},
+};
+use crate::desk::Refusal;
+
+fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
+    let names = route.path.split('/').filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));
+    let mut parameters = Vec::from_iter(names.map(
+        |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}),
+    ));
+    let (input, text) = ((route.input)(generator), json!({"schema": {"type": "string"}}));
+    let body = match route.verb {
+        Verb::Post(largest) => Some((largest, json!({"application/json": {"schema": input}}))),
+        Verb::PostLog(largest) => Some((largest, json!({"text/plain": text}))),
+        Verb::Get | Verb::Delete => None,
+    };
+    let fields = input
+        .get("properties")
+        .and_then(Value::as_object)
+        .filter(|_| !matches!(route.verb, Verb::Post(_)));
+    parameters.extend(
+        fields
+            .into_iter()
+            .flatten()
+            .map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})),
+    );
+    let content = match (route.output)(generator) {
+        Some(schema) => json!({"application/json": {"schema": schema}, "text/plain": text}),
+        None => json!({"text/plain": text, "application/octet-stream": {}}),
+    };
+    let refusal = json!({"application/json": {"schema": generator.subschema_for::<Refusal>()}});
+    let name = format!("{}{}", route.verb.method(), route.path)
+        .to_lowercase()
+        .replace(['{', '}'], "")
+        .replace(['/', '.'], "_");
+    let mut operation = json!({
+        "operationId": name,
+        "summary": route.summary,
+        "parameters": parameters,
+        "responses": {
+            "200": {"description": "Done", "content": content},
+            "default": {"description": "Refused, with the cause and the cure", "content": refusal},
+        },
+    });
+    if let Some((largest, content)) = body {
+        operation["requestBody"] =
+            json!({"description": format!("At most {largest} bytes"), "content": content});
+    }
+    operation
+}
+
+pub fn description() -> Value {
+    let settings = SchemaSettings::draft2020_12()
+        .with(|it| it.definitions_path = "/components/schemas".into());
+    let (mut generator, mut paths) = (settings.into_generator(), json!({}));
+    for route in &api::routes().0 {
+        paths[format!("{API}{}", route.path)][route.verb.method().as_str().to_lowercase()] =
+            operation(route, &mut generator);
+    }
+    let answers = json!({"200": {"description": "It can reach its log"}, "503": {"description": "It cannot"}});
+    paths["/healthz"]["get"] = json!({"operationId": "get_healthz", "summary": "Whether the server is up", "security": [], "responses": answers});
+    json!({
+        "openapi": "3.1.0",
+        "info": {"title": "ABACI", "version": env!("CARGO_PKG_VERSION")},
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "schemas": generator.take_definitions(true),
+        },
+    })
+}

@@ -1,0 +1,157 @@
+//! A running `abaci serve`, and requests to it.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::{Child, Stdio},
+};
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use ureq::{Agent, http::Request};
+
+use crate::support::{CRASH, Home, signal, wait_until};
+
+pub struct Server {
+    child: Child,
+    pub url: String,
+    pub home: Home,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub headers: ureq::http::HeaderMap,
+    pub text: String,
+}
+
+impl Reply {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.text)
+            .unwrap_or_else(|_| panic!("{}: {}", self.status, self.text))
+    }
+
+    #[track_caller]
+    pub fn ok(&self) -> Value {
+        assert_eq!(self.status, 200, "{}", self.text);
+        self.json()
+    }
+
+    #[track_caller]
+    pub fn refused(&self, status: u16, reason: &str) {
+        assert!(
+            self.status == status && self.text.contains(reason),
+            "{}: {}",
+            self.status,
+            self.text
+        );
+    }
+}
+
+pub fn request(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -> Reply {
+    let config = Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None);
+    let request =
+        headers.iter().fold(Request::builder().method(method).uri(url), |it, (name, value)| {
+            it.header(*name, *value)
+        });
+    let agent = Agent::from(config.build());
+    let sent = if method == "POST" {
+        agent.run(request.body(body).unwrap())
+    } else {
+        agent.run(request.body(()).unwrap())
+    };
+    let (parts, mut body) = sent.unwrap().into_parts();
+    let text =
+        String::from_utf8_lossy(&body.with_config().limit(u64::MAX).read_to_vec().unwrap()).into();
+    Reply { status: parts.status.as_u16(), headers: parts.headers, text }
+}
+
+#[track_caller]
+pub fn id(thing: &Value) -> String {
+    thing["id"].as_str().unwrap().into()
+}
+
+#[track_caller]
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().unwrap()
+}
+
+/// A crash of a defect of its own.
+pub fn crash_in(function: &str) -> String {
+    CRASH.replace("thing_", &format!("{function}_"))
+}
+
+fn launch(home: &Home, address: &str) -> (Child, String) {
+    let mut child = home
+        .command(&["serve", "--json", "--listen", address])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let line = BufReader::new(child.stdout.take().unwrap())
+        .lines()
+        .next()
+        .expect("it did not start")
+        .unwrap();
+    (child, serde_json::from_str::<Value>(&line).unwrap()["url"].as_str().unwrap().into())
+}
+
+impl Server {
+    pub fn start(home: Home, settings: &str) -> Self {
+        home.write("home/settings.toml", settings);
+        let (child, url) = launch(&home, "127.0.0.1:0");
+        Self { child, url, home }
+    }
+
+    /// With the tree `ours`, whose build never ends.
+    pub fn with_stand_in_tree(home: Home, settings: &str) -> Self {
+        home.stand_in_tree("sleep 1000");
+        Self::start(home, &format!("{settings}\n[[tree]]\nnames = ['ours']\nrepo = '../tree'\n"))
+    }
+
+    /// Stops it, does something, and starts it again.
+    pub fn restart(&mut self, how: Signal, meanwhile: impl FnOnce(&Home)) {
+        signal(&self.child, how);
+        assert!(self.child.wait().unwrap().success() || how == Signal::SIGKILL);
+        meanwhile(&self.home);
+        (self.child, self.url) = launch(&self.home, "127.0.0.1:0");
+    }
+
+    pub fn token(&self, user: &str, role: &str) -> String {
+        self.home.text(&["token", user, "--role", role]).trim_end().into()
+    }
+
+    /// An empty token is none.
+    pub fn send(&self, token: &str, method: &str, path: &str, body: impl AsRef<[u8]>) -> Reply {
+        let bearer = format!("Bearer {token}");
+        let headers = Vec::from_iter((!token.is_empty()).then_some(("authorization", &*bearer)));
+        request(method, &format!("{}{path}", self.url), &headers, body.as_ref())
+    }
+
+    #[track_caller]
+    pub fn get(&self, token: &str, path: &str) -> Value {
+        self.send(token, "GET", &format!("/api/v1{path}"), "").ok()
+    }
+
+    pub fn post(&self, token: &str, path: &str, body: Value) -> Reply {
+        self.send(token, "POST", &format!("/api/v1{path}"), body.to_string())
+    }
+
+    #[track_caller]
+    pub fn start_task(&self, token: &str, confirm: bool) -> String {
+        id(&self.post(token, "/tasks", json!({"sentence": "test thing", "confirm": confirm})).ok())
+    }
+
+    /// Submits a crash in a task of its own, and gives the bug once that has ended.
+    #[track_caller]
+    pub fn report(&self, token: &str, log: &str) -> Value {
+        let task = id(&self.post(token, "/analyses", json!({"log": log})).ok());
+        wait_until(|| self.get(token, &format!("/tasks/{task}"))["status"] == "finished");
+        self.get(token, &format!("/bugs?task={task}"))["bugs"][0].clone()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        signal(&self.child, Signal::SIGTERM);
+        self.child.wait().unwrap();
+    }
+}
