@@ -61,7 +61,7 @@ patterns! {
     REPORT = r"^(?:status|progress|tasks|bugs|list|show|report|what|which|how|any|did|has|have|is|are)(?-u:\b)|(?-u:\b)my (?:\w+ )?(?:tasks?|tests?|bugs?|crashes|results?)(?-u:\b)|哪些|什么|有没有|多少|怎么样|如何|了[吗没]|我的.*(?:任务|测试|缺陷|问题|崩溃)|进[度展]|状态|结果|列表";
     QUESTION = r"哪些|什么|有没有|怎么样|如何|了[吗没]|^测试(?:任务|结果|进[度展]|状态|报告)|^tests? (?:results?|status|tasks?)(?-u:\b)";
     TESTING = r"(?-u:\b)(?:test|fuzz)(?:ing)?(?-u:\b)|测试|测一|测下|压测|跑一|跑下";
-    FILLER = r"(?-u:\b)(?:uninvite|withdraw|revoke|cancel|invite|invitation|to|for|from|on|of|in|at|and|the|my|this|last|latest|task|bug|test|join|see|view|look|discuss|please)(?-u:\b)|'s(?-u:\b)|取消|撤销|撤回|收回|邀请|同事|一起|参与|参加|加入|查看|讨论|看看|看一下|一下|我的|最近|这个|测试|任务|缺陷|问题|(?-u:\b)[到对的和来看]|[对的和](?-u:\b)|[,，、。:;!]";
+    FILLER = r"(?-u:\b)(?:uninvite|withdraw|revoke|cancel|invite|invitation|to|for|from|on|of|in|at|and|the|my|this|last|latest|task|bug|test|join|see|view|look|discuss|please)(?-u:\b)|'s(?-u:\b)|取消|撤销|撤回|收回|邀请|同事|一起看?|参与|参加|加入|查看|讨论|看看|看一下|一下|我的|最近|这个|测试|任务|缺陷|问题|(?-u:\b)[到对的和来看]|[对的和](?-u:\b)|[,，、。:;!]";
     WITH_GROUP = r"(?-u:\b)(?:share|with|here|it|us|group|chat)(?-u:\b)|[把将到给]|共享|分享|这里|本?群里?";
     UNVERIFIED = r"unverified|未验证";
     ANOTHER = r"another";
@@ -150,7 +150,7 @@ pub fn read(message: &str) -> Intent {
         Intent::Start
     } else if let Some(id) = id {
         Intent::Show(id)
-    } else if REPORT.is_match(&text) {
+    } else if REPORT.is_match(&text) || TEST.is_match(&text) {
         Intent::Report
     } else if TESTING.is_match(&text) {
         Intent::Start

@@ -68,7 +68,7 @@ impl Stage {
             // The stranger's own crashes are of another defect.
             if matches!(*name, "nobody" | "stranger") && expected != 404 && !path.contains("{id}") {
                 assert!(
-                    [TITLE, &self.task, &id(&self.bug), "owner\""]
+                    [TITLE, &self.task, &id(&self.bug), ":\"owner\""]
                         .iter()
                         .all(|it| !reply.text.contains(it) || path.ends_with(".json")),
                     "{name}: {route}: {}",

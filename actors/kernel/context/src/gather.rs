@@ -108,7 +108,15 @@ impl Window<'_> {
     }
 
     fn functions(&mut self, found: Vec<Found>, most: usize, role: String) {
-        let new = found.iter().filter(|it| self.take(it, &it.item().name, role.clone()));
+        // The twin under another `#ifdef` of a function that is shown would only mislead.
+        let new = found.iter().filter(|it| {
+            let is_twin = |other: &Found| {
+                other.file.path == it.file.path
+                    && other.item().kind == Kind::Function
+                    && other.item().name == it.item().name
+            };
+            !self.taken.iter().any(is_twin) && self.take(it, &it.item().name, role.clone())
+        });
         new.take(most).for_each(drop);
     }
 
