@@ -18,6 +18,8 @@ use crate::{
     render,
 };
 
+const QUIET_TICKS: u32 = 10;
+
 /// How a task ended. The files that it names have been written.
 pub struct Ended {
     pub task: Task,
@@ -41,16 +43,33 @@ pub async fn start(connection: &Connection, request: Request) -> Result<TaskId> 
     Ok(task)
 }
 
-/// Waits for Ctrl-C, or for a request to stop from the system.
-pub async fn interruption() {
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
-    match kinds.map(signal) {
+#[derive(PartialEq)]
+pub enum Asked {
+    /// By Ctrl-C.
+    ToStop,
+    /// By the system.
+    ToDrain,
+}
+
+pub async fn next_signal() -> Asked {
+    match [SignalKind::interrupt(), SignalKind::terminate()].map(signal) {
         [Ok(mut interrupt), Ok(mut terminate)] => tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = interrupt.recv() => Asked::ToStop,
+            _ = terminate.recv() => Asked::ToDrain,
         },
         _ => std::future::pending().await,
     }
+}
+
+pub async fn interruption() {
+    next_signal().await;
+}
+
+/// Fails if all that the task has left to do waits for a person.
+pub fn check_parked(task: Option<&TaskState>) -> Result<()> {
+    let stuck = task.filter(|it| it.ending.is_none() && it.parked().count() == it.open_jobs().count());
+    let Some((task, (_, failure))) = stuck.and_then(|task| Some((task.id, task.parked().next()?))) else { return Ok(()) };
+    Err(Error::failed(format!("a job is parked, because {failure}"), format!("{}; then run `abaci retry {task}`", failure.cure)))
 }
 
 pub async fn stop(crew: Crew) {
@@ -62,12 +81,11 @@ pub async fn stop(crew: Crew) {
 }
 
 pub async fn follow(
-    home: &Home,
     host: Host,
     connection: &Connection,
     task: TaskId,
 ) -> Result<Ended> {
-    let mut state = State::new(home.results());
+    let mut state = connection.state().await?;
     let mut crew = Crew::start(connection.log.clone(), host, task).await?;
     let watched = watch(connection, &mut crew, &mut state, task).await;
     stop(crew).await;
@@ -86,9 +104,9 @@ async fn watch(
     state: &mut State,
     task: TaskId,
 ) -> Result<()> {
-    let (old, mut entries) = (connection.log.end().await?, connection.log.follow().await?);
+    let mut entries = connection.log.follow_after(state.position());
     let (mut progress, mut interruption) = (Progress::new(), pin!(interruption()));
-    let mut ticks = tokio::time::interval(Duration::from_millis(200));
+    let (mut ticks, mut quiet) = (tokio::time::interval(Duration::from_millis(200)), 0);
     let resume =
         format!("run the same command again, or `abaci resume {task}`, to go on from there");
     while !state.board().task(task).is_some_and(TaskState::is_over) {
@@ -97,11 +115,17 @@ async fn watch(
                 let Some(entry) = entry? else { return Err(Error::failed("the log was closed", resume)) };
                 let Ok(record) = entry.record() else { continue };
                 state.evolve(&record);
-                if record.envelope.task == task && record.sequence > old {
-                    progress.tell(&record);
+                quiet = 0;
+                if [record.envelope.task, state.leader(record.envelope.task)].contains(&task) {
+                    progress.tell(&record, task);
                 }
             }
-            _ = ticks.tick() => progress.show(state.board().task(task)),
+            _ = ticks.tick() => {
+                // Each actor has had time to decide what follows from the last event.
+                quiet += 1;
+                check_parked(state.board().task(task).filter(|_| quiet > QUIET_TICKS))?;
+                progress.show(state, task);
+            }
             failure = crew.fault() => {
                 return Err(Error::failed(&failure, format!("{}; the task can be resumed", failure.cure)));
             }

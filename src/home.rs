@@ -4,6 +4,7 @@ use std::{
     fs::DirBuilder,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use abaci_actors::{Host, Model, ModelSettings, Webhook};
@@ -15,7 +16,6 @@ use abaci_replay::{Saved, State};
 use abaci_rules::RULES_VERSION;
 use abaci_syzkaller::Installation;
 use abaci_tree::tools;
-use futures::TryStreamExt;
 use nix::unistd::{Uid, User};
 
 use crate::{
@@ -36,7 +36,7 @@ pub struct Options {
     /// Where source and objects are kept; homes may share it [default: cache in the home]
     #[arg(long, global = true, env = "ABACI_CACHE", value_name = "DIR")]
     cache: Option<PathBuf>,
-    /// Use this NATS server instead of a private one
+    /// Use this NATS server, or these with commas between them, instead of a private one
     #[arg(long, global = true, env = "ABACI_NATS", hide_env_values = true, value_name = "URL")]
     nats: Option<String>,
     /// Ask this `abaci serve`, with the token in ABACI_TOKEN
@@ -45,7 +45,7 @@ pub struct Options {
     /// Also post each card here, as JSON
     #[arg(long, global = true, env = "ABACI_WEBHOOK", hide_env_values = true, value_name = "URL")]
     webhook: Option<String>,
-    /// Trees by name, the model, syzkaller, guests, old builds, repair and the server [default: settings.toml in the home]
+    /// Trees by name, the model, syzkaller, guests, repair, the server, the worker, storage and NATS [default: settings.toml in the home]
     #[arg(long, global = true, env = "ABACI_SETTINGS", value_name = "FILE")]
     settings: Option<PathBuf>,
     /// A built syzkaller checkout [default: the one whose syz-manager is on the path]
@@ -143,7 +143,7 @@ impl Home {
         let mut host = Host::new(self.cache.clone());
         host.webhook =
             self.webhook.as_deref().map(Webhook::at).transpose().map_err(Error::of_flag)?;
-        let Settings { trees, mut model, syzkaller, guests, build_rules, repair, .. } =
+        let Settings { trees, mut model, syzkaller, guests, build_rules, repair, worker, storage, .. } =
             self.settings()?;
         model.url = self.model_url.clone().or(model.url);
         model.name = self.model.clone().or(model.name);
@@ -165,7 +165,7 @@ impl Home {
             GuestWishes { count: guests.count, cpus: guests.cpus, memory_mb: guests.memory_mb };
         (host.trees, host.roots, host.qemu_arguments) =
             (trees, syzkaller.roots, guests.qemu_arguments);
-        host.build_rules = build_rules;
+        (host.build_rules, host.worker, host.storage) = (build_rules, worker, storage);
         Ok(host)
     }
 
@@ -191,7 +191,7 @@ impl Home {
         let given = given.map_err(|error| Error::usage(error.cause, error.cure))?;
         self.create()?;
         let (server, private) = match given {
-            Some(server) => (server, None),
+            Some(server) => (server.with_access(self.settings()?.nats), None),
             None => {
                 tools::FLOCK.locate()?;
                 let private =
@@ -200,6 +200,9 @@ impl Home {
             }
         };
         let log = Log::open(&server, self.cache.join("artifacts")).await?;
+        // A command that runs jobs has already refused settings that cannot be read.
+        let lease = Duration::from_secs(self.settings().unwrap_or_default().worker.lease_secs);
+        let log = log.with_lease(lease).with_snapshots(self.root.join("snapshots"));
         Ok(Connection { log, results: self.results(), _server: private })
     }
 }
@@ -212,18 +215,7 @@ pub fn user() -> UserId {
 impl Connection {
     /// Folds the log so far.
     pub async fn state(&self) -> Result<State> {
-        self.state_until(u64::MAX).await
-    }
-
-    pub async fn state_until(&self, last: u64) -> Result<State> {
-        let (mut state, mut entries) = (State::new(self.results.clone()), self.log.read().await?);
-        while let Some(entry) = entries.try_next().await?.filter(|entry| entry.sequence.0 <= last) {
-            match entry.record() {
-                Ok(record) => state.evolve(&record),
-                Err(why) => output::skipped(&entry, &why),
-            }
-        }
-        Ok(state)
+        Ok(abaci_actors::state(&self.log, output::skipped).await?.with_results(self.results.clone()))
     }
 
     pub async fn put(&self, bytes: Option<Vec<u8>>) -> Result<Option<Artifact>> {
@@ -241,8 +233,16 @@ impl Connection {
 
     /// Writes each file that is not there, so that every path that is printed can be opened.
     pub async fn save(&self, files: impl Iterator<Item = &Saved>) -> Result<()> {
-        for file in files {
-            self.log.artifacts().save(&file.artifact, &file.path).await?;
+        let (artifacts, mut missing) = (self.log.artifacts(), 0);
+        for file in files.filter(|file| !file.path.exists()) {
+            match artifacts.has(&file.artifact).await? {
+                true => artifacts.save(&file.artifact, &file.path).await?,
+                false => missing += 1,
+            }
+        }
+        if missing > 0 {
+            let files = crate::render::count(missing, "file");
+            output::note(&format!("warning: the store lacks {files}; `abaci import --artifacts` puts them back"));
         }
         Ok(())
     }

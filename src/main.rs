@@ -9,6 +9,7 @@ mod desk;
 mod errand;
 mod error;
 mod follow;
+mod history;
 mod home;
 mod input;
 mod output;
@@ -19,9 +20,9 @@ mod request;
 mod server;
 mod settings;
 
-use std::process::ExitCode;
+use std::{io::IsTerminal, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use commands::*;
@@ -60,6 +61,8 @@ enum Command {
     Resume(resume::Resume),
     /// End a task for good
     Cancel(cancel::Cancel),
+    /// Have a task's parked jobs tried again
+    Retry(retry::Retry),
     /// List the tasks
     Tasks,
     /// List the bugs
@@ -84,12 +87,26 @@ enum Command {
     Split(split::Split),
     /// Mark a bug as fixed, so that its return is a regression
     Fixed(fixed::Fixed),
+    /// Stop analysing and telling of a known bug
+    Mute(mute::Mute),
+    /// Sum up a release's test cycle
+    Report(report::Report),
     /// Show what a task has covered, by file and function
     Coverage(coverage::Coverage),
     /// Print the log, one CloudEvent a line
     Events(events::Events),
     /// Rebuild the tasks and bugs from the log alone
     Replay(replay::Replay),
+    /// Print the log with a seal, for an audit or as a backup
+    Export(export::Export),
+    /// Put an export into an empty server
+    Import(import::Import),
+    /// Check a history, and make each of its decisions again
+    Audit(audit::Audit),
+    /// Show the causes of a bug's results, a task or an event
+    Why(why::Why),
+    /// Bring the cache and the artifacts within their quotas now
+    Collect(collect::Collect),
     /// Title the crash in each console log, and find it in the source
     Triage(triage::Triage),
     /// Say whether two console logs show one defect
@@ -107,6 +124,8 @@ enum Command {
     Score(score::Score),
     /// Say what is missing on this host, and the cure
     Doctor,
+    /// Print completions for a shell
+    Completions(completions::Completions),
 }
 
 async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
@@ -144,14 +163,25 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
         Command::Comment(command) => command.run(home).await,
         Command::Subscribe(command) => command.run(home).await,
         Command::Schema(command) => command.run(home),
+        Command::Retry(command) => command.run(home).await,
+        Command::Mute(command) => command.run(home).await,
+        Command::Report(command) => command.run(home).await,
+        Command::Export(command) => command.run(home).await,
+        Command::Import(command) => command.run(home).await,
+        Command::Audit(command) => command.run(home).await,
+        Command::Why(command) => command.run(home).await,
+        Command::Collect(command) => command.run(home).await,
+        Command::Completions(command) => command.run(Arguments::command()),
         Command::Doctor => doctor::run(home).await,
     }
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let filter = EnvFilter::try_from_env("ABACI_LOG").unwrap_or_else(|_| EnvFilter::new("off"));
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    let usual = if matches!(arguments.command, Command::Serve(_)) { "abaci_actors=warn" } else { "off" };
+    let filter = EnvFilter::try_from_env("ABACI_LOG").unwrap_or_else(|_| EnvFilter::new(usual));
+    let is_terminal = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(is_terminal).with_writer(std::io::stderr).init();
     match actix::System::new().block_on(dispatch(arguments)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => error.report(),

@@ -38,7 +38,11 @@ pub fn skipped(entry: &Entry, why: &Unreadable) {
     note(&format!("warning: skipped message {} of the log: {why}", entry.sequence.0));
 }
 
-fn unwritable(error: io::Error) -> Error {
+pub fn kept_as_it_is(entry: &Entry, why: &Unreadable) {
+    note(&format!("warning: message {} of the log is kept as bytes: {why}", entry.sequence.0));
+}
+
+pub fn unwritable(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::BrokenPipe => Error::OutputClosed,
         _ => Error::failed(

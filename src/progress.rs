@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use abaci_events::{
-    Event, Record,
+    Event, Record, TaskId,
     job::{Delivered, Described, Outcome},
 };
+use abaci_replay::State;
 use abaci_rules::{Progress as JobProgress, TaskState};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -30,13 +31,17 @@ impl Progress {
         Self { bar, started: Instant::now(), last: None }
     }
 
-    /// Shows an event of the task's, if people care about it.
-    pub fn tell(&self, record: &Record) {
+    /// Shows an event of the task or of one of its rounds, if people care about it.
+    pub fn tell(&self, record: &Record, task: TaskId) {
+        let is_rounds = record.envelope.task != task;
         let text = match &record.event {
             Some(Event::CardIssued { card }) => render::card(card),
             Some(Event::BugOpened { bug, regression_of: Some(old), .. }) => {
                 format!("Bug {bug} is a regression of {old}")
             }
+            Some(Event::BugFixed { bug, commit: Some(commit) }) => format!("Bug {bug} is fixed, by {}", commit.short()),
+            Some(Event::JobParked { failure, .. }) => format!("warning: a job is parked, because {failure}"),
+            Some(Event::TaskFailed { failure }) if is_rounds => format!("warning: a round failed, and the next will try again: {failure}"),
             Some(Event::BugMerged { bug, into, judgement }) => {
                 format!("Bug {bug} is merged into {into}: {}", judgement.reason)
             }
@@ -58,7 +63,7 @@ impl Progress {
                     _ => return,
                 }
             }
-            Some(Event::JobFinished { outcome, .. }) => {
+            Some(Event::JobFinished { outcome, .. }) if !is_rounds => {
                 let lines = dropped(outcome).map(|line| format!("Kconfig dropped {line}"));
                 let notes = abaci_replay::note(outcome).map(|note| format!("Note: {note}"));
                 lines.chain(notes).collect::<Vec<_>>().join("\n")
@@ -71,10 +76,12 @@ impl Progress {
         self.bar.suspend(|| output::note(&text));
     }
 
-    pub fn show(&mut self, task: Option<&TaskState>) {
-        let Some(task) = task.filter(|task| task.ending.is_none()) else { return };
-        let running = task
-            .open_jobs()
+    pub fn show(&mut self, state: &State, task: TaskId) {
+        let Some(task) = state.board().task(task).filter(|task| task.ending.is_none()) else { return };
+        let parts = [task].into_iter().chain(task.rounds.open.iter().filter_map(|it| state.board().task(*it)));
+        let task = parts.clone().last().unwrap_or(task);
+        let running = parts
+            .flat_map(TaskState::open_jobs)
             .map(|(_, job)| job)
             .filter(|job| matches!(job.progress, JobProgress::Running));
         let mut doing: Vec<String> = running.map(|job| render::activity(&job.work)).collect();
@@ -86,6 +93,9 @@ impl Progress {
                 "{runs} executions, {blocks} blocks, {} | {line}",
                 render::count(bugs, "bug")
             );
+        }
+        if let Some(round) = task.round() {
+            line = format!("round {}: {line}", round.number);
         }
         let seconds = self.started.elapsed().as_secs();
         let stamped = format!("[{:02}:{:02}] {line}", seconds / 60, seconds % 60);

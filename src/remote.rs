@@ -140,9 +140,10 @@ async fn follow(client: &Client, id: TaskId) -> Result<Followed> {
         };
         for record in events.iter().filter_map(|it| Record::from_line(&it.to_string()).ok()) {
             state.evolve(&record);
-            progress.tell(&record);
+            progress.tell(&record, id);
         }
-        progress.show(state.board().task(id));
+        follow::check_parked(state.board().task(id).filter(|_| events.is_empty()))?;
+        progress.show(&state, id);
     }
     Ok(Followed { state, id })
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use abaci_actors::Host;
-use abaci_events::{Arch, Compiler, EngineChoice, Goal, Options, Request, SyzlangFile};
+use abaci_events::{Arch, Compiler, EngineChoice, Following, Goal, Options, Request, SyzlangFile};
 use abaci_rules::sentence::{self, Misread};
 use abaci_tree::check_location;
 use clap::ValueEnum;
@@ -22,6 +22,15 @@ pub enum ArchName {
     X86_64,
     #[value(alias = "aarch64")]
     Arm64,
+}
+
+impl ArchName {
+    pub fn arch(self) -> Arch {
+        match self {
+            Self::X86_64 => Arch::X86_64,
+            Self::Arm64 => Arch::Arm64,
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -52,10 +61,7 @@ pub struct PlatformFlags {
 impl PlatformFlags {
     pub fn options(self) -> Options {
         let mut options = Options::default();
-        options.arch = self.arch.map(|arch| match arch {
-            ArchName::X86_64 => Arch::X86_64,
-            ArchName::Arm64 => Arch::Arm64,
-        });
+        options.arch = self.arch.map(ArchName::arch);
         options.compiler = self.compiler.map(|compiler| match compiler {
             CompilerName::Gcc => Compiler::Gcc,
             CompilerName::Clang => Compiler::Clang,
@@ -89,6 +95,36 @@ pub struct Wish {
     /// Make the kernel's allocations fail too
     #[arg(long)]
     pub fault_injection: bool,
+}
+
+#[derive(clap::Args, Default)]
+pub struct FollowFlags {
+    /// Fuzz in rounds, each on the branch's newest commit, until cancelled or --for has passed
+    #[arg(long)]
+    follow: bool,
+    /// Follow, and start a round this often: 6h, 1d
+    #[arg(long, value_name = "TIME")]
+    every: Option<String>,
+    /// Follow, and fuzz this long in each round [default: 10m]
+    #[arg(long, value_name = "TIME")]
+    round: Option<String>,
+}
+
+impl FollowFlags {
+    pub fn following(&self) -> Result<Option<Following>> {
+        let [every_secs, round_secs] = [&self.every, &self.round].map(|it| it.as_deref().map(sentence::duration).transpose().map_err(misread));
+        let (every_secs, round_secs) = (every_secs?, round_secs?);
+        let usual = Following::USUAL_ROUND_SECS.min(every_secs.unwrap_or(u64::MAX));
+        let is_wanted = self.follow || every_secs.or(round_secs).is_some();
+        is_wanted.then(|| checked(Following { round_secs: round_secs.unwrap_or(usual), every_secs })).transpose()
+    }
+}
+
+pub fn checked(following: Following) -> Result<Following> {
+    let (shortest, every) = (Following::SHORTEST_ROUND_SECS, following.every_secs.unwrap_or(sentence::LONGEST_DURATION));
+    let is_sound = (shortest..=every).contains(&following.round_secs) && every <= sentence::LONGEST_DURATION;
+    let cure = format!("give a round at least {shortest} s, and start one no sooner than the last has had its time and no later than 7 days");
+    is_sound.then_some(following).ok_or_else(|| Error::usage("the rounds' length or period is out of range", cure))
 }
 
 pub fn misread(misread: Misread) -> Error {

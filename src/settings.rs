@@ -1,5 +1,5 @@
 //! The operator's settings file: trees by name, the model, syzkaller, guests, old builds, repair,
-//! and the server with its chats and targets.
+//! the server with its chats and targets, the worker, storage and NATS.
 
 use std::{
     collections::BTreeMap,
@@ -7,7 +7,7 @@ use std::{
 };
 
 use abaci_actors::{
-    ModelSettings, RepairSettings, RobotSettings, TargetSettings, TreeSettings, http,
+    ModelSettings, RepairSettings, RobotSettings, StorageSettings, TargetSettings, TreeSettings, WorkerSettings, http,
 };
 use abaci_events::Arch;
 use abaci_rules::sentence::{self, NamedTree};
@@ -36,6 +36,9 @@ pub struct Settings {
     pub dingtalk: RobotSettings,
     #[serde(rename = "target")]
     pub targets: Vec<TargetSettings>,
+    pub worker: WorkerSettings,
+    pub storage: StorageSettings,
+    pub nats: abaci_log::Access,
 }
 
 #[derive(Deserialize)]
@@ -90,6 +93,11 @@ impl Settings {
         let beside = |given: &Path| path.with_file_name("").join(input::with_home(given));
         let Syzkaller { path: installation, roots } = &mut settings.syzkaller;
         installation.iter_mut().chain(roots.values_mut()).for_each(|it| *it = beside(it));
+        let nats = &mut settings.nats;
+        if nats.certificate.is_some() != nats.key.is_some() {
+            return Err(wrong("nats.certificate and nats.key go together".into()));
+        }
+        [&mut nats.credentials, &mut nats.ca, &mut nats.certificate, &mut nats.key].into_iter().flatten().for_each(|it| *it = beside(it));
         for rule in &mut settings.build_rules {
             for file in rule.path.iter_mut().chain(&mut rule.patches) {
                 *file = beside(file);
@@ -135,6 +143,11 @@ impl Settings {
                 1..=1_000_000,
             ),
             ("server.burst", Some(settings.server.burst.into()), 1..=1_000_000),
+            ("worker.slots", settings.worker.slots.and_then(|it| signed(it as u64)), SLOTS),
+            ("worker.lease_secs", signed(settings.worker.lease_secs), 2..=3600),
+            ("worker.job_limit_secs", signed(settings.worker.job_limit_secs), 1..=604_800),
+            ("worker.drain_secs", signed(settings.worker.drain_secs), 0..=86_400),
+            ("nats.replicas", settings.nats.replicas.and_then(|it| signed(it as u64)), 1..=5),
         ] {
             if value.is_some_and(|value| !range.contains(&value)) {
                 return Err(wrong(format!(
@@ -206,3 +219,4 @@ pub const CONTEXT_TOKENS: std::ops::RangeInclusive<i64> = 4096..=100_000_000;
 pub const GUESTS: std::ops::RangeInclusive<i64> = 1..=256;
 pub const CPUS: std::ops::RangeInclusive<i64> = 1..=64;
 pub const MEMORY_MB: std::ops::RangeInclusive<i64> = 256..=65536;
+pub const SLOTS: std::ops::RangeInclusive<i64> = 1..=256;

@@ -3,22 +3,23 @@
 use std::{
     collections::BTreeMap,
     fs,
+    path::PathBuf,
     sync::{Mutex, PoisonError},
 };
 
 use abaci_events::{
-    BlindSpot, BuildSpec, Digest, Kernel, OverlayKind, Unusable, UnusableStep,
+    BlindSpot, BuildSpec, Digest, Kernel, OverlayKind, Recipe, Unusable, UnusableStep,
     job::{Built, Described, KeepSymbols, SymbolFile, SymbolsKept, Work},
 };
 use abaci_fuzz::{BlockMap, c_files};
 use abaci_guest::{PROTOCOL, image};
-use abaci_rules::build::Build;
+use abaci_rules::{TaskState, build::Build};
 use abaci_tree::{
     Arch, Broken, BrokenStep, Error, Hash, Image, Overlay, Refusal, Result, Slot, Wanted,
 };
 
 use crate::{
-    convert,
+    Host, convert,
     describe::describe,
     inspect::inspect,
     job::Job,
@@ -41,11 +42,25 @@ impl Role for Build {
             Work::Inspect(work) => effect(move |job| inspect(job, &work.spec)),
             Work::KeepSymbols(work) => {
                 let known = self.symbols(&work.kernel);
-                effect(move |job| known.map_or_else(|| keep_symbols(job, &work), Ok))
+                effect(move |job| match known {
+                    Some(known) if known.files.first().map_or(Ok(true), |it| job.has(&it.elf))? => Ok(known),
+                    _ => keep_symbols(job, &work),
+                })
             }
             _ => None,
         }
     }
+
+    fn objects(&self, task: &TaskState, host: &Host) -> Option<PathBuf> {
+        let recipe = &task.tree()?.recipe;
+        self.has_built_like(recipe).then(|| mark(host, recipe))
+    }
+}
+
+/// A link to the objects that the host has for a recipe, which leads nowhere once they are collected.
+fn mark(host: &Host, recipe: &Recipe) -> PathBuf {
+    let kind = serde_json::json!((recipe.arch, recipe.compiler, &recipe.base)).to_string();
+    host.cache.join(format!("slot/held-{}", Digest::of(kind.as_bytes()).short()))
 }
 
 /// Without them a report only lacks its lines, so a kernel that no longer builds has none.
@@ -78,7 +93,9 @@ fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Resul
             .adaptation(&job.host.build_rules, commit)?
             .describe(platform.compiler_name(), &job.cancel)?;
     }
-    if let Some(kernel) = known.get(&toolchain) {
+    if let Some(kernel) = known.get(&toolchain)
+        && job.has(&kernel.image)?
+    {
         return Ok(Built::Kernel { kernel: kernel.clone(), toolchain, reused: true });
     }
     let kernel = |slot: &Slot<'_>, image: Image| {
@@ -182,5 +199,7 @@ pub(crate) fn with_slot<T>(
         syzkaller: recipe.syzkaller,
         adaptation,
     };
-    then(&Slot::take(&job.host.cache, &store, &wanted)?, commit, patch.as_deref())
+    let slot = Slot::take(&job.host.cache, &store, &wanted)?;
+    let _ = std::os::unix::fs::symlink(slot.objects.join(".config"), mark(&job.host, recipe));
+    then(&slot, commit, patch.as_deref())
 }

@@ -9,7 +9,7 @@ use abaci_fuzz::{Descriptions, Library};
 use abaci_syzkaller::workdir;
 use abaci_tree::{Error, Hash, Platform, Result, Store};
 
-pub(crate) fn hash(commit: &CommitId) -> Result<Hash> {
+pub fn hash(commit: &CommitId) -> Result<Hash> {
     commit.as_str().parse().map_err(|_| not_sha1())
 }
 

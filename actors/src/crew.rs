@@ -1,9 +1,10 @@
 //! Starts the actors, on one task or on all, and stops them.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc, time::Duration};
 
-use abaci_events::{Failure, Sequence, Source, Stage, TaskId};
-use abaci_log::Log;
+use abaci_events::{Failure, Sealed, Sequence, Source, Stage, TaskId};
+use abaci_log::{Appended, Log};
+use abaci_rules::{ACTORS, TaskState};
 use actix::Recipient;
 use tokio::{
     sync::{mpsc, watch},
@@ -17,6 +18,7 @@ use crate::{
     cancels::Cancels,
     fixmatch::FixMatchActor,
     fuzz::FuzzActor,
+    housekeeping,
     intent::IntentActor,
     notify::NotifyActor,
     presence,
@@ -26,17 +28,16 @@ use crate::{
     worker::Worker,
 };
 
-/// In the order in which work passes through them.
-pub const ACTORS: [Source; 8] = [
-    Source::Intent,
-    Source::Build,
-    Source::Fuzz,
-    Source::Triage,
-    Source::Bisect,
-    Source::FixMatch,
-    Source::Repair,
-    Source::Notify,
-];
+/// After an error of the log, before the next try.
+const BREATH: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Phase {
+    Working,
+    /// It ends the jobs that it has, and takes no more.
+    Draining,
+    Stopping,
+}
 
 /// What the actors of one crew have in common. It carries nothing from one to another.
 #[derive(Clone)]
@@ -46,27 +47,59 @@ pub(crate) struct Shift {
     /// The one task that the crew serves, unless it serves all.
     only: Option<TaskId>,
     pub(crate) cancels: Cancels,
-    stopping: watch::Receiver<bool>,
+    phase: watch::Receiver<Phase>,
     faults: mpsc::UnboundedSender<Failure>,
 }
 
 impl Shift {
-    /// Tells the crew's owner that the log is out of reach, which no event can.
-    pub(crate) fn report(&self, stage: Stage, error: abaci_log::Error) {
-        let _ =
-            self.faults.send(Failure { stage, cause: error.cause, cure: error.cure, log: None });
+    /// Whether it is a server's, which waits for the log to come back, and not a command's.
+    pub(crate) fn is_lasting(&self) -> bool {
+        self.only.is_none()
     }
 
-    pub(crate) fn serves(&self, task: TaskId) -> bool {
-        self.only.is_none_or(|only| only == task)
+    /// Tells that the log is out of reach, which no event can.
+    pub(crate) fn report(&self, stage: Stage, abaci_log::Error { cause, cure }: abaci_log::Error) {
+        match self.is_lasting() {
+            true => tracing::warn!(stage = stage.name(), cure, "{cause}"),
+            false => drop(self.faults.send(Failure { stage, cause, cure, log: None })),
+        }
+    }
+
+    /// Reports an error, and says after a pause whether to go on.
+    pub(crate) async fn outlast(&self, stage: Stage, error: abaci_log::Error) -> bool {
+        self.report(stage, error);
+        self.is_lasting() && tokio::time::timeout(BREATH, self.stopped()).await.is_err()
+    }
+
+    /// A server keeps an outcome for however long the log is away.
+    pub(crate) async fn append(&self, event: &Sealed) -> abaci_log::Result<Appended> {
+        self.log.admit(event)?;
+        loop {
+            match self.log.append(event).await {
+                Err(error) if self.is_lasting() && !self.is_stopping() => tracing::warn!(cure = error.cure, "{error}"),
+                appended => return appended,
+            }
+        }
+    }
+
+    pub(crate) fn serves(&self, task: &TaskState) -> bool {
+        self.only.is_none_or(|only| only == task.id || only == task.leader())
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        *self.phase.borrow() >= Phase::Draining
     }
 
     pub(crate) fn is_stopping(&self) -> bool {
-        *self.stopping.borrow()
+        *self.phase.borrow() == Phase::Stopping
+    }
+
+    pub(crate) async fn draining(&self) {
+        let _ = self.phase.clone().wait_for(|phase| *phase >= Phase::Draining).await;
     }
 
     pub(crate) async fn stopped(&self) {
-        let _ = self.stopping.clone().wait_for(|stopping| *stopping).await;
+        let _ = self.phase.clone().wait_for(|phase| *phase == Phase::Stopping).await;
     }
 }
 
@@ -74,10 +107,12 @@ impl Shift {
 pub struct Crew {
     shift: Shift,
     horizon: Sequence,
-    stopping: watch::Sender<bool>,
+    phase: watch::Sender<Phase>,
     faults: mpsc::UnboundedReceiver<Failure>,
     actors: Vec<Recipient<Stop>>,
     workers: Vec<JoinHandle<()>>,
+    /// How far each actor has read.
+    positions: Vec<watch::Receiver<Sequence>>,
 }
 
 impl Crew {
@@ -85,14 +120,15 @@ impl Crew {
     pub async fn start(log: Log, host: Host, task: TaskId) -> abaci_log::Result<Self> {
         let mut crew = Self::empty(log, host, Some(task)).await?;
         presence::announce(&crew.shift, task, true).await?;
-        crew.hire_all(&ACTORS).await?;
+        crew.hire_all(&ACTORS).await;
         Ok(crew)
     }
 
     /// Has these actors serve every open task, and each that is yet to come.
-    pub async fn serve(log: Log, host: Host, actors: &[Source]) -> abaci_log::Result<Self> {
+    pub async fn serve(log: Log, mut host: Host, actors: &[Source]) -> abaci_log::Result<Self> {
+        host.plans_for_others = !actors.contains(&Source::Fuzz) || !host.worker.architectures.is_empty();
         let mut crew = Self::empty(log, host, None).await?;
-        crew.hire_all(actors).await?;
+        crew.hire_all(actors).await;
         Ok(crew)
     }
 
@@ -107,39 +143,60 @@ impl Crew {
         only: Option<TaskId>,
     ) -> abaci_log::Result<Self> {
         let horizon = log.end().await?;
-        let (stopping, stopped) = watch::channel(false);
+        let (phase, told) = watch::channel(Phase::Working);
         let (report, faults) = mpsc::unbounded_channel();
         let (host, cancels) = (Arc::new(host), Cancels::default());
-        let shift = Shift { log, host, only, cancels, stopping: stopped, faults: report };
-        Ok(Self { shift, horizon, stopping, faults, actors: Vec::new(), workers: Vec::new() })
+        let shift = Shift { log, host, only, cancels, phase: told, faults: report };
+        let (actors, workers, positions) = Default::default();
+        Ok(Self { shift, horizon, phase, faults, actors, workers, positions })
     }
 
-    async fn hire_all(&mut self, actors: &[Source]) -> abaci_log::Result<()> {
+    async fn hire_all(&mut self, actors: &[Source]) {
         for actor in ACTORS.into_iter().filter(|it| actors.contains(it)) {
             match actor {
-                Source::Intent => self.hire::<IntentActor>().await?,
-                Source::Build => self.hire::<BuildActor>().await?,
-                Source::Fuzz => self.hire::<FuzzActor>().await?,
-                Source::Triage => self.hire::<TriageActor>().await?,
-                Source::Bisect => self.hire::<BisectActor>().await?,
-                Source::FixMatch => self.hire::<FixMatchActor>().await?,
-                Source::Repair => self.hire::<RepairActor>().await?,
-                Source::Notify => self.hire::<NotifyActor>().await?,
+                Source::Intent => self.hire::<IntentActor>().await,
+                Source::Build => self.hire::<BuildActor>().await,
+                Source::Fuzz => self.hire::<FuzzActor>().await,
+                Source::Triage => self.hire::<TriageActor>().await,
+                Source::Bisect => self.hire::<BisectActor>().await,
+                Source::FixMatch => self.hire::<FixMatchActor>().await,
+                Source::Repair => self.hire::<RepairActor>().await,
+                Source::Notify => self.hire::<NotifyActor>().await,
                 Source::Cli | Source::Unknown => {}
             }
         }
-        Ok(())
+        actix::spawn(housekeeping::run(self.shift.clone(), actors.contains(&Source::Intent)));
     }
 
-    pub(crate) async fn hire<A: Hire>(&mut self) -> abaci_log::Result<()> {
-        let (actor, outlook) = Runtime::<A::Role>::start(self.shift.clone(), self.horizon).await?;
-        for stage in A::Role::stages().flat_map(|it| std::iter::repeat_n(it, A::Role::slots(it))) {
-            let recipient = actor.clone().recipient();
-            let worker = Worker::new(self.shift.clone(), stage, recipient, outlook.clone());
-            self.workers.push(actix::spawn(worker.run(self.horizon)));
+    pub(crate) async fn hire<A: Hire>(&mut self) {
+        let (actor, outlook) = Runtime::<A::Role>::start(self.shift.clone(), self.horizon).await;
+        for stage in A::Role::stages() {
+            let turns = Rc::default();
+            for _ in 0..self.shift.host.worker.slots.unwrap_or(A::Role::slots(stage)) {
+                let worker = Worker::new(self.shift.clone(), stage, actor.clone(), outlook.clone(), Rc::clone(&turns));
+                self.workers.push(actix::spawn(worker.run(self.horizon)));
+            }
         }
+        self.positions.push(outlook.position);
         self.actors.push(actor.recipient());
-        Ok(())
+    }
+
+    /// Says whether every actor has read what the log held at the start, and the crew takes jobs.
+    pub fn readiness(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let (shift, horizon, positions) = (self.shift.clone(), self.horizon, self.positions.clone());
+        move || !shift.is_draining() && positions.iter().all(|it| *it.borrow() >= horizon)
+    }
+
+    /// Takes no more jobs, and waits for those that it has for as long as its host allows.
+    pub async fn drain(&mut self) {
+        self.phase.send_replace(Phase::Draining);
+        let ended = async {
+            while let Some(worker) = self.workers.last_mut() {
+                let _ = worker.await;
+                self.workers.pop();
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(self.shift.host.worker.drain_secs), ended).await;
     }
 
     /// Waits until an actor cannot go on. The task is still whole in the log.
@@ -157,13 +214,13 @@ impl Crew {
             let _ = worker.await;
         }
         if let Some(task) = self.shift.only {
-            presence::leave(&self.shift, task).await;
+            let _ = tokio::time::timeout(BREATH, presence::announce(&self.shift, task, false)).await;
         }
     }
 
     fn halt(&self) {
+        self.phase.send_replace(Phase::Stopping);
         self.shift.cancels.end_all();
-        self.stopping.send_replace(true);
         for actor in &self.actors {
             actor.do_send(Stop);
         }

@@ -1,13 +1,37 @@
 //! What jobs use of the machine that they run on. None of it but the name enters the log.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use abaci_events::{GuestWishes, SiteId};
+use abaci_events::{Event, GuestWishes, JobId, SiteId, Stage, job::{Outcome, Work}};
 use abaci_rules::sentence::NamedTree;
 use abaci_syzkaller::{Installation, SETUP_GUIDE};
 use abaci_tree::{Arch, BuildRule, Error, Result};
 
-use crate::{Model, RepairSettings, Webhook};
+use serde::Deserialize;
+
+use crate::{Model, RepairSettings, StorageSettings, Webhook};
+
+/// Answers a job in place of the host: with the events on its way, and its outcome.
+pub type StandIn = Arc<dyn Fn(JobId, &Work) -> (Vec<Event>, Outcome) + Send + Sync>;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WorkerSettings {
+    /// Those that it builds and runs kernels of; all, if there are none.
+    pub architectures: Vec<abaci_events::Arch>,
+    /// How many jobs of each stage it does at once.
+    pub slots: Option<usize>,
+    pub lease_secs: u64,
+    pub job_limit_secs: u64,
+    pub drain_secs: u64,
+}
+
+impl Default for WorkerSettings {
+    fn default() -> Self {
+        Self { architectures: Vec::new(), slots: None, lease_secs: 15, job_limit_secs: 4 * 3600, drain_secs: 20 }
+    }
+}
 
 #[non_exhaustive]
 pub struct Host {
@@ -28,6 +52,12 @@ pub struct Host {
     pub reviewers: Vec<Model>,
     /// The pattern library's directory.
     pub patterns: PathBuf,
+    pub worker: WorkerSettings,
+    pub storage: StorageSettings,
+    /// For tests and benchmarks of all that lies between jobs.
+    pub stand_in: Option<StandIn>,
+    /// Whether guests are run elsewhere.
+    pub(crate) plans_for_others: bool,
 }
 
 impl Host {
@@ -49,7 +79,17 @@ impl Host {
             guests,
             qemu_arguments,
             build_rules: Vec::new(),
+            worker: WorkerSettings::default(),
+            storage: StorageSettings::default(),
+            stand_in: None,
+            plans_for_others: false,
         }
+    }
+
+    pub(crate) fn serves(&self, stage: Stage, arch: Option<abaci_events::Arch>) -> bool {
+        let own = &self.worker.architectures;
+        let needs_no_kernel = matches!(stage, Stage::Plan | Stage::Triage | Stage::FixMatch | Stage::Notify);
+        needs_no_kernel || own.is_empty() || arch.is_none_or(|arch| own.contains(&arch))
     }
 
     /// Processes that share a cache take turns to build, so they are one site.

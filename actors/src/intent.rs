@@ -25,6 +25,13 @@ impl Role for Intent {
 
 fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     let host = job.host.clone();
+    if let Some(round) = &request.options.round {
+        let (store, mut plan) = (job.store()?, round.plan.clone());
+        for pinned in plan.tree.iter_mut().flat_map(|tree| [&mut tree.tip].into_iter().chain(&mut tree.upstream)) {
+            *pinned = pin(&store, &pinned.repo, Some(&pinned.revision))?;
+        }
+        return Ok(Planned { plan, question: None });
+    }
     let wishes = Wishes::of(request, &host.trees).map_err(|it| Error::new(it.cause, it.cure))?;
     let planned = |plan| Ok(Planned { plan, question: None });
     if let Some(tree) = request.options.errand.as_ref().and_then(|errand| errand.tree.clone()) {
@@ -125,18 +132,20 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
 /// Says whether the kernel is to suit syzkaller.
 fn check_host(job: &Job, request: &Request, wishes: &Wishes) -> Result<bool> {
     let arch = convert::arch(wishes.arch);
+    // A worker that only plans need not be able to run guests.
+    let qemu = || if job.host.plans_for_others { Ok(()) } else { arch.qemu().locate().map(drop) };
     let (is_needed, logs_in) = match &request.goal {
         Goal::Analyse { reproducer: None, .. } | Goal::Publish { .. } => return Ok(false),
         Goal::Analyse { language: Language::C, .. }
         | Goal::Provoke { language: Language::C, .. } => {
-            return arch.qemu().locate().map(|_| false);
+            return qemu().map(|()| false);
         }
         Goal::Analyse { .. } | Goal::Provoke { .. } => (true, false),
         Goal::Fuzz { .. } => {
             (matches!(wishes.engine, EngineChoice::Syzkaller | EngineChoice::Both), true)
         }
     };
-    arch.qemu().locate()?;
+    qemu()?;
     let usable = job.host.syzkaller().and_then(|installation| {
         installation.guest_program("syz-executor", arch)?;
         logs_in.then(|| Login::gather(&job.host.root(arch), arch)).transpose()

@@ -3,23 +3,23 @@
 use std::{cell::Cell, path::PathBuf, sync::Arc};
 
 use abaci_events::{
-    Artifact, CommitId, Event, Exchange, Head, JobId, Origin, Pinned, Record, Sealed, Sequence,
-    Stage, Subject, TaskId,
+    Artifact, CommitId, Event, Exchange, Head, JobId, Origin, Pinned, Sealed, Sequence,
+    Subject, TaskId,
 };
-use abaci_log::{Appended, Log};
+use abaci_log::Appended;
 use abaci_rules::RULES_VERSION;
 use abaci_tree::{Error, Hash, Result, Store, process::Cancel};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::runtime::Handle;
 
-use crate::{Host, Journal, Transcript, convert, crew::Shift};
+use crate::{Host, Journal, Transcript, convert, crew::Shift, runtime::Standing};
 
 /// Apart from `append`, its methods block.
 pub(crate) struct Job {
     pub(crate) id: JobId,
     pub(crate) host: Arc<Host>,
     pub(crate) cancel: Cancel,
-    log: Log,
+    shift: Shift,
     runtime: Handle,
     origin: Origin,
     subject: Subject,
@@ -27,36 +27,33 @@ pub(crate) struct Job {
     head: Head,
     /// Set if the job failed because the log did, which is no reason to fail its task.
     pub(crate) lost_the_log: Cell<bool>,
+    /// Whether it was cancelled for taking too long.
+    pub(crate) is_overdue: bool,
     /// By its whole task.
     pub(crate) tokens_used: u64,
 }
 
 impl Job {
-    pub(crate) fn new(
-        id: JobId,
-        stage: Stage,
-        shift: &Shift,
-        request: &Record,
-        head: Head,
-    ) -> Self {
-        let request = &request.envelope;
+    pub(crate) fn new((task, id): (TaskId, JobId), shift: &Shift, standing: &Standing, cancel: Cancel) -> Self {
+        let stage = standing.job.work.stage();
         Self {
             id,
             host: shift.host.clone(),
-            cancel: shift.cancels.of(request.task),
-            log: shift.log.clone(),
+            cancel,
+            shift: shift.clone(),
             runtime: Handle::current(),
             origin: Origin {
                 source: stage.actor(),
-                task: request.task,
-                owner: request.owner.clone(),
-                cause: Some(request.id),
+                task,
+                owner: standing.owner.clone(),
+                cause: Some(standing.job.requested),
                 basis: None,
                 rules_version: RULES_VERSION,
             },
-            subject: request.subject.clone(),
-            head,
+            subject: Subject::job(stage, task, id),
+            head: standing.head.clone(),
             lost_the_log: Cell::new(false),
+            is_overdue: false,
             tokens_used: 0,
         }
     }
@@ -70,11 +67,18 @@ impl Job {
         self.head.sequence
     }
 
+    fn seal(&self, event: &Event) -> Sealed {
+        Sealed::new(self.origin.clone(), self.subject.clone(), Some(&self.head), event)
+    }
+
+    /// An event that is too large for the log is its job's failure.
+    pub(crate) fn admitted(&self, event: Event) -> Result<Event> {
+        self.shift.log.admit(&self.seal(&event)).map(|()| event).map_err(|it| Error::new(it.cause, it.cure))
+    }
+
     /// Whether the event was written. If not, the job is no longer ours.
     pub(crate) async fn append(&mut self, event: &Event) -> abaci_log::Result<bool> {
-        let sealed =
-            Sealed::new(self.origin.clone(), self.subject.clone(), Some(&self.head), event);
-        let Appended::At(head) = self.log.append(&sealed).await? else { return Ok(false) };
+        let Appended::At(head) = self.shift.append(&self.seal(event)).await? else { return Ok(false) };
         self.head = head;
         Ok(true)
     }
@@ -85,7 +89,10 @@ impl Job {
             .clone()
             .block_on(self.append(event))
             .map_err(|error| self.of_log(error))?;
-        if written { Ok(()) } else { Err(Error::cancelled()) }
+        if !written {
+            self.cancel.cancel();
+        }
+        written.then_some(()).ok_or_else(Error::cancelled)
     }
 
     pub(crate) fn wait<T>(&self, future: impl Future<Output = T>) -> T {
@@ -93,11 +100,15 @@ impl Job {
     }
 
     pub(crate) fn put(&self, bytes: impl AsRef<[u8]>) -> Result<Artifact> {
-        self.wait(self.log.artifacts().put(bytes.as_ref())).map_err(|error| self.of_log(error))
+        self.wait(self.shift.log.artifacts().put(bytes.as_ref())).map_err(|error| self.of_log(error))
     }
 
     pub(crate) fn get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
-        self.wait(self.log.artifacts().get(artifact)).map_err(|error| self.of_log(error))
+        self.wait(self.shift.log.artifacts().get(artifact)).map_err(|error| self.of_log(error))
+    }
+
+    pub(crate) fn has(&self, artifact: &Artifact) -> Result<bool> {
+        self.wait(self.shift.log.artifacts().has(artifact)).map_err(|error| self.of_log(error))
     }
 
     pub(crate) fn write(&self, value: &impl Serialize) -> Result<Artifact> {
@@ -110,11 +121,12 @@ impl Job {
     }
 
     pub(crate) fn file(&self, artifact: &Artifact) -> Result<PathBuf> {
-        self.wait(self.log.artifacts().file(artifact)).map_err(|error| self.of_log(error))
+        self.wait(self.shift.log.artifacts().file(artifact)).map_err(|error| self.of_log(error))
     }
 
     fn of_log(&self, error: abaci_log::Error) -> Error {
-        self.lost_the_log.set(true);
+        // If the server answers, what failed was this job's own artifact or cache.
+        self.lost_the_log.set(!self.shift.is_lasting() && !error.is_missing() || self.wait(self.shift.log.try_end()).is_err());
         Error::new(error.cause, error.cure)
     }
 

@@ -1,6 +1,7 @@
 //! The eight actors. Each is the one [`Runtime`] loop around its own rules and its own jobs, and
 //! none knows of another: all that passes between them is in the log.
 
+mod agenda;
 mod aim;
 mod bisect;
 mod build;
@@ -13,7 +14,9 @@ mod dingtalk;
 mod fixmatch;
 mod forge;
 mod fuzz;
+mod folding;
 mod guests;
+mod housekeeping;
 mod host;
 pub mod http;
 mod inspect;
@@ -34,15 +37,19 @@ mod runtime;
 mod signing;
 mod triage;
 mod trial;
+mod turns;
 mod worker;
 
 pub use aim::{Adviser, Aim, aim};
 pub use courier::{Courier, TargetKind, TargetSettings};
-pub use crew::{ACTORS, Crew};
+pub use abaci_rules::ACTORS;
+pub use crew::Crew;
+pub use folding::state;
+pub use housekeeping::{Collected, StorageSettings, collect_artifacts, collect_cache};
 pub use describe::check_syzlang;
 pub use dingtalk::{Inbound, LARGEST_MESSAGE, Robot, RobotMode, RobotSettings};
 pub use forge::{ForgeKind, ForgeSettings};
-pub use host::Host;
+pub use host::{Host, StandIn, WorkerSettings};
 pub use judge::Doubt;
 pub use locate::{Located, locate};
 pub use mirror::{Draft, Mirror};

@@ -3,16 +3,22 @@
 use std::{
     path::PathBuf,
     sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
+    time::Duration,
 };
 
 use abaci_events::{
-    Event, EventId, Head, Origin, Person, Sealed, Sequence, Source, Subject, TaskId, UserId,
+    Event, EventId, Head, Origin, Person, Record, Sealed, Sequence, Source, Subject, TaskId, UserId,
 };
-use abaci_log::{Appended, Error, Log, Result};
-use abaci_replay::{Live, State};
+use abaci_log::{Appended, Error, Log, Result, Snapshot};
+use abaci_replay::Live;
 use abaci_rules::RULES_VERSION;
 use futures::StreamExt;
 use tokio::sync::watch;
+
+use crate::folding;
+
+/// How often it sees whether a snapshot is due.
+const TICK: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Mirror {
@@ -62,26 +68,13 @@ impl Draft {
 impl Mirror {
     /// It has read the log so far when this returns. The paths of files start with `results`.
     pub async fn open(log: Log, results: PathBuf) -> Result<Self> {
-        let live = Arc::new(RwLock::new(Live::new(State::new(results))));
-        let (mut entries, folded) = (log.follow().await?, live.clone());
-        let (reached, position) = watch::channel(Sequence(0));
-        tokio::spawn(async move {
-            loop {
-                let entry = tokio::select! {
-                    entry = entries.next() => entry,
-                    () = reached.closed() => None,
-                };
-                let Some(Ok(entry)) = entry else { return };
-                if let (Ok(record), Ok(header)) =
-                    (entry.record(), serde_json::from_slice(&entry.json))
-                {
-                    folded.write().unwrap_or_else(PoisonError::into_inner).evolve(&record, header);
-                }
-                reached.send_replace(entry.sequence);
-            }
-        });
+        let (snapshot, kept) = log.snapshot("live").await;
+        let mut live: Live = kept.unwrap_or_default();
+        live.state = live.state.with_results(results);
+        let (live, (reached, position)) = (Arc::new(RwLock::new(live)), watch::channel(snapshot.position()));
+        tokio::spawn(follow(log.clone(), snapshot, live.clone(), reached));
         let mirror = Self { log, live, position };
-        mirror.refresh().await?;
+        mirror.reach(mirror.log.end().await?).await?;
         Ok(mirror)
     }
 
@@ -109,7 +102,7 @@ impl Mirror {
 
     /// Takes in all that anybody has written so far.
     pub async fn refresh(&self) -> Result<()> {
-        self.reach(self.log.end().await?).await
+        self.reach(self.log.try_end().await?).await
     }
 
     /// Gives the event's id if the draft was written. Either way, whatever took its place has been
@@ -123,6 +116,42 @@ impl Mirror {
                 let last = self.log.last(&sealed.subject).await?;
                 self.reach(last.map(|it| it.sequence).unwrap_or_default()).await.map(|()| None)
             }
+        }
+    }
+}
+
+async fn follow(log: Log, mut snapshot: Snapshot, live: Arc<RwLock<Live>>, reached: watch::Sender<Sequence>) {
+    let (mut entries, mut last) = (log.follow_after(snapshot.position()), None);
+    let (mut of_state, horizon) = (log.snapshot_beside(folding::SNAPSHOT, &snapshot), log.end().await.unwrap_or_default());
+    let mut ticks = tokio::time::interval(TICK);
+    loop {
+        let entry = tokio::select! {
+            biased;
+            () = reached.closed() => return,
+            _ = ticks.tick() => None,
+            entry = entries.next() => entry.and_then(Result::ok),
+        };
+        let is_due = entry.as_ref().is_none_or(|it| it.sequence == horizon);
+        if let Some(entry) = entry {
+            if let Ok(record) = entry.record() {
+                live.write().unwrap_or_else(PoisonError::into_inner).evolve(&record, &Record::kind(&entry.json));
+            }
+            last = Some(entry);
+        }
+        // A command that ends as soon as it has caught up must have left its snapshot by then.
+        if let Some(last) = last.clone().filter(|it| is_due && it.sequence >= horizon && snapshot.is_due(it.sequence)) {
+            let live = live.clone();
+            let keeping = tokio::task::spawn_blocking(move || {
+                let live = live.read().unwrap_or_else(PoisonError::into_inner);
+                of_state.keep(&last, &live.state);
+                snapshot.keep(&last, &*live);
+                (snapshot, of_state)
+            });
+            let Ok(kept) = keeping.await else { return };
+            (snapshot, of_state) = kept;
+        }
+        if let Some(last) = &last {
+            reached.send_if_modified(|at| std::mem::replace(at, last.sequence) != last.sequence);
         }
     }
 }

@@ -3,19 +3,10 @@
 //! A worker that is killed never says that it has left. That only costs builds that would not
 //! otherwise have been started so early.
 
-use std::time::Duration;
-
 use abaci_events::{Event, Origin, Sealed, Source, Subject, TaskId};
 use abaci_rules::RULES_VERSION;
 
 use crate::crew::Shift;
-
-/// A crew may be stopping because its server has gone.
-const FAREWELL: Duration = Duration::from_secs(1);
-
-pub(crate) async fn leave(shift: &Shift, task: TaskId) {
-    let _ = tokio::time::timeout(FAREWELL, announce(shift, task, false)).await;
-}
 
 pub(crate) async fn announce(shift: &Shift, task: TaskId, is_here: bool) -> abaci_log::Result<()> {
     let site = shift.host.site();

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Its job does as its host is named: `plan`, `panic`, or `hang` or `write` until it is stopped.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 struct Scripted;
 
 impl Rules for Scripted {
@@ -39,7 +39,7 @@ impl Role for Scripted {
         effect(|job| {
             while job.host.name != "plan" {
                 assert_ne!(job.host.name, "panic");
-                job.cancel.check()?;
+                job.cancel.check().inspect_err(|_| _ = FENCED.fetch_add(u32::from(job.host.name == "write"), Ordering::Relaxed))?;
                 std::thread::sleep(Duration::from_millis(50));
                 if job.host.name == "write" {
                     let written = job.publish(&Event::FuzzProgressed {
@@ -98,7 +98,7 @@ impl Bench {
     async fn crew(&self, name: &str) -> Crew {
         let host = Host { name: name.into(), ..Host::new("unused".into()) };
         let mut crew = Crew::empty(self.log.clone(), host, Some(self.task)).await.unwrap();
-        crew.hire::<Runtime<Scripted>>().await.unwrap();
+        crew.hire::<Runtime<Scripted>>().await;
         crew
     }
 
@@ -136,7 +136,7 @@ async fn a_job_that_was_stopped_is_done_once_after_the_server_and_the_actor_rest
     let crew = bench.crew("plan").await;
     bench.until("task.planned").await;
     crew.stop().await;
-    let expected = "task.requested job.requested job.started job.started job.finished task.planned";
+    let expected = "task.requested job.requested job.started job.released job.started job.finished task.planned";
     assert_eq!(bench.names().await.join(" "), expected);
 }
 

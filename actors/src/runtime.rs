@@ -1,32 +1,42 @@
 //! The loop that every actor runs: fold the log, decide, and append what was decided.
 //!
-//! Starting and recovering are the same thing. An actor folds from the first event, and decides
-//! nothing until it has read all that was there when it started, and all that it has written since.
+//! Starting and recovering are the same thing. An actor folds from its snapshot or from the first
+//! event, and decides nothing until it has read all that was there when it started, and all that it
+//! has written since.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use abaci_events::{
-    Origin, Record, Sealed, Sequence, Stage, TaskId,
+    Event, Head, JobId, Origin, Record, Sealed, Sequence, Source, Stage, Subject, TaskId, UserId,
     job::{Outcome, Work},
 };
-use abaci_log::{Appended, Entry, Log};
-use abaci_rules::{Board, RULES_VERSION, Rules, TaskState, decide};
+use abaci_log::{Appended, Entry, Snapshot};
+use abaci_rules::{Board, Decision, JobState, RULES_VERSION, Rules, TaskState, decide};
 use actix::prelude::*;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
-use crate::{crew::Shift, job::Job};
+use crate::{Host, agenda::Agenda, crew::Shift, job::Job};
+
+/// How often it looks at its clock.
+const TICK: Duration = Duration::from_millis(250);
 
 /// A job's work, which blocks and so runs on a thread of its own.
 pub(crate) type Effect = Box<dyn FnOnce(&mut Job) -> abaci_tree::Result<Outcome> + Send>;
 
 /// An actor's rules, with the effects behind the jobs that it serves.
-pub(crate) trait Role: Rules + Unpin + 'static {
+pub(crate) trait Role: Rules + Serialize + DeserializeOwned + Unpin + 'static {
     /// How to do `work`, or `None` if it is not this actor's.
     fn prepare(&self, work: Work) -> Option<Effect>;
 
-    /// How many of a stage's jobs it does at once.
+    /// How many of a stage's jobs it does at once, unless the operator says.
     fn slots(_: Stage) -> usize {
         1
+    }
+
+    /// As in [`Backlog`](crate::agenda::Backlog).
+    fn objects(&self, _: &TaskState, _: &Host) -> Option<PathBuf> {
+        None
     }
 
     fn stages() -> impl Iterator<Item = Stage> {
@@ -44,6 +54,8 @@ pub(crate) struct Runtime<R> {
     shift: Shift,
     board: Board,
     rules: R,
+    snapshot: Snapshot,
+    last: Option<Entry>,
     /// How far the log has been folded.
     position: watch::Sender<Sequence>,
     /// How far it must be folded before the next decision.
@@ -54,15 +66,6 @@ pub(crate) struct Runtime<R> {
     stirred: BTreeSet<TaskId>,
 }
 
-/// What an actor's workers have to look at.
-#[derive(Default)]
-pub(crate) struct Agenda {
-    /// The crew's tasks that are not over.
-    pub(crate) tasks: BTreeSet<TaskId>,
-    /// Their queues that have an open job.
-    pub(crate) queues: BTreeSet<(Stage, TaskId)>,
-}
-
 /// What an actor tells its workers.
 #[derive(Clone)]
 pub(crate) struct Outlook {
@@ -71,65 +74,103 @@ pub(crate) struct Outlook {
     pub(crate) agenda: watch::Receiver<Agenda>,
 }
 
-/// From one of the actor's own workers, which has taken a job.
+/// From one of the actor's own workers, which has been handed a job.
+#[derive(Message)]
+#[rtype(result = "Option<Standing>")]
+pub(crate) struct LookUp(pub(crate) TaskId, pub(crate) JobId);
+
+/// A job that is open in a task that has not ended.
+pub(crate) struct Standing {
+    pub(crate) job: JobState,
+    pub(crate) owner: UserId,
+    pub(crate) head: Head,
+    pub(crate) is_rounds: bool,
+}
+
+/// From one that has taken it.
 #[derive(Message)]
 #[rtype(result = "Option<Effect>")]
 pub(crate) struct Prepare(pub(crate) TaskId, pub(crate) Work);
 
 impl<R: Role> Runtime<R> {
-    pub(crate) async fn start(
-        shift: Shift,
-        horizon: Sequence,
-    ) -> abaci_log::Result<(Addr<Self>, Outlook)> {
-        let entries = shift.log.follow().await?;
-        let (position, agenda) = <(watch::Sender<_>, watch::Sender<_>)>::default();
+    pub(crate) async fn start(shift: Shift, horizon: Sequence) -> (Addr<Self>, Outlook) {
+        let (snapshot, kept) = shift.log.snapshot(&format!("{:?}", R::ACTOR).to_lowercase()).await;
+        let (board, rules): (Board, R) = kept.unwrap_or_default();
+        let (position, agenda) = (watch::Sender::new(snapshot.position()), watch::Sender::default());
         let outlook = Outlook { position: position.subscribe(), agenda: agenda.subscribe() };
         let actor = Self::create(|context| {
-            context.add_stream(entries);
-            let (board, rules, stirred) = Default::default();
-            Self { shift, board, rules, position, horizon, is_appending: false, agenda, stirred }
+            context.add_stream(shift.log.follow_after(snapshot.position()));
+            context.run_interval(TICK, Self::tick);
+            let open = Vec::from_iter(board.tasks().filter(|task| !task.is_over()).map(|task| task.id));
+            let (last, is_appending, stirred) = Default::default();
+            let mut actor = Self { shift, board, rules, snapshot, last, position, horizon, is_appending, agenda, stirred };
+            open.into_iter().for_each(|task| actor.stir(task));
+            actor
         });
-        Ok((actor, outlook))
+        (actor, outlook)
     }
 
     fn fold(&mut self, record: &Record) {
-        self.board.evolve(record);
+        self.board.evolve_for_rules(record);
         self.rules.evolve(record);
-        // Tasks have their bugs in common, and nothing else that can make a decision due.
+        if let Some(Event::JobStarted { job, .. }) = record.event {
+            self.shift.cancels.start(job, record.sequence);
+        }
+        // Tasks have their bugs in common, and rounds the task that they are of. Nothing else of one can make a decision due for another.
         if record.envelope.subject.as_bug().is_some() {
             self.stirred.extend(&self.agenda.borrow().tasks);
         }
-        let task = self.board.task(record.envelope.task).filter(|it| self.shift.serves(it.id));
-        let Some(task) = task else { return };
+        let Some(task) = self.board.task(record.envelope.task) else { return };
+        for task in BTreeSet::from_iter([task.id, task.leader()].iter().chain(&task.rounds.open).copied()) {
+            self.stir(task);
+        }
+    }
+
+    fn stir(&mut self, task: TaskId) {
+        let Some(task) = self.board.task(task).filter(|it| self.shift.serves(it)) else { return };
         self.stirred.insert(task.id);
         if task.ending.is_some() {
             self.shift.cancels.end(task.id);
         }
-        self.agenda.send_if_modified(|agenda| {
-            let mut is_changed = keep(&mut agenda.tasks, task.id, !task.is_over());
-            for stage in R::stages() {
-                let is_due = task.ending.is_none()
-                    && task.open_jobs().any(|(_, job)| job.work.stage() == stage);
-                is_changed |= keep(&mut agenda.queues, (stage, task.id), is_due);
-            }
-            is_changed
-        });
+        // A command has nobody to leave its task's jobs to.
+        let objects = || self.rules.objects(task, &self.shift.host).filter(|_| self.shift.is_lasting());
+        self.agenda.send_if_modified(|agenda| agenda.update(task, R::stages(), objects));
+    }
+
+    fn tick(&mut self, context: &mut Context<Self>) {
+        let agenda = self.agenda.borrow();
+        let is_due = |task: &&TaskId| self.board.task(**task).is_some_and(|it| Self::alarm(it).is_some());
+        self.stirred.extend(agenda.tasks.iter().filter(is_due));
+        drop(agenda);
+        self.react(context);
+        let is_due = |last: &Entry| last.sequence >= self.horizon && self.snapshot.is_due(last.sequence);
+        if let Some(last) = self.last.as_ref().filter(|last| is_due(last)) {
+            self.snapshot.keep(last, &(&self.board, &self.rules));
+        }
+    }
+
+    /// The time is a fact that no rule can know, so this is no decision.
+    fn alarm(task: &TaskState) -> Option<Decision> {
+        let (at_ms, number, cause) = task.rounds.alarm().filter(|_| R::ACTOR == Source::Intent && task.ending.is_none())?;
+        let (subject, event) = (Subject::task(task.id), Event::RoundDue { number });
+        (at_ms <= chrono::Utc::now().timestamp_millis()).then_some(Decision { subject, cause, event })
     }
 
     fn due(&self, task: &TaskState, basis: Sequence) -> Vec<Sealed> {
-        let seal = |decision: abaci_rules::Decision| {
+        let seal = |decision: Decision, basis| {
             let origin = Origin {
                 source: R::ACTOR,
-                task: task.id,
+                task: decision.task(task.id),
                 owner: task.owner.clone(),
                 cause: Some(decision.cause),
-                basis: Some(basis),
+                basis,
                 rules_version: RULES_VERSION,
             };
             let head = self.board.head(&decision.subject);
             Sealed::new(origin, decision.subject, head, &decision.event)
         };
-        decide(&self.rules, task).into_iter().map(seal).collect()
+        let decided = decide(&self.rules, task).into_iter().map(|it| seal(it, Some(basis)));
+        decided.chain(Self::alarm(task).map(|it| seal(it, None))).collect()
     }
 
     fn react(&mut self, context: &mut Context<Self>) {
@@ -150,37 +191,38 @@ impl<R: Role> Runtime<R> {
             return;
         }
         self.is_appending = true;
-        let appending = append_all(self.shift.log.clone(), events).into_actor(self);
-        context.spawn(appending.map(|appended, actor, context| match appended {
-            Ok(horizon) => {
+        let appending = append_all(self.shift.clone(), events, Self::stage()).into_actor(self);
+        context.spawn(appending.map(|horizon, actor, context| match horizon {
+            Some(horizon) => {
                 (actor.horizon, actor.is_appending) = (horizon, false);
                 actor.react(context);
             }
-            Err(error) => actor.give_up(error, context),
+            None => context.stop(),
         }));
     }
 
-    fn give_up(&self, error: abaci_log::Error, context: &mut Context<Self>) {
-        self.shift.report(R::stages().next().unwrap_or(Stage::Plan), error);
-        context.stop();
+    fn stage() -> Stage {
+        R::stages().next().unwrap_or(Stage::Plan)
     }
 }
 
-/// Puts `item` in the set or takes it out, and says whether that changed the set.
-fn keep<T: Ord>(set: &mut BTreeSet<T>, item: T, belongs: bool) -> bool {
-    if belongs { set.insert(item) } else { set.remove(&item) }
-}
-
-/// Gives the last sequence that was written, by us or by whoever got to a subject before us.
-async fn append_all(log: Log, events: Vec<Sealed>) -> abaci_log::Result<Sequence> {
+/// Gives the last sequence that was written, by us or by whoever got to a subject before us, unless
+/// the actor cannot go on.
+async fn append_all(shift: Shift, events: Vec<Sealed>, stage: Stage) -> Option<Sequence> {
+    let append = async |event: &Sealed| match shift.append(event).await? {
+        Appended::At(head) => Ok(head.sequence),
+        Appended::Conflict => shift.log.last(&event.subject).await.map(|it| it.map(|it| it.sequence).unwrap_or_default()),
+    };
     let mut horizon = Sequence(0);
     for event in events {
-        horizon = horizon.max(match log.append(&event).await? {
-            Appended::At(head) => head.sequence,
-            Appended::Conflict => log.last(&event.subject).await?.map_or(horizon, |it| it.sequence),
-        });
+        let span = tracing::error_span!("decision", task = %event.task, event = %event.id, subject = %event.subject);
+        match tracing::Instrument::instrument(append(&event), span.clone()).await {
+            Ok(sequence) => horizon = horizon.max(sequence),
+            Err(error) => shift.outlast(stage, error).await.then_some(())?,
+        }
+        span.in_scope(|| tracing::debug!(kind = Record::kind(&event.json), "decided"));
     }
-    Ok(horizon)
+    Some(horizon)
 }
 
 impl<R: Role> Actor for Runtime<R> {
@@ -191,14 +233,30 @@ impl<R: Role> StreamHandler<abaci_log::Result<Entry>> for Runtime<R> {
     fn handle(&mut self, entry: abaci_log::Result<Entry>, context: &mut Context<Self>) {
         let entry = match entry {
             Ok(entry) => entry,
-            Err(error) => return self.give_up(error, context),
+            Err(error) if self.shift.is_lasting() => return self.shift.report(Self::stage(), error),
+            Err(error) => {
+                self.shift.report(Self::stage(), error);
+                return context.stop();
+            }
         };
         match entry.record() {
             Ok(record) => self.fold(&record),
             Err(why) => tracing::debug!(sequence = entry.sequence.0, %why, "skipped a message"),
         }
         self.position.send_replace(entry.sequence);
+        self.last = Some(entry);
         self.react(context);
+    }
+}
+
+impl<R: Role> Handler<LookUp> for Runtime<R> {
+    type Result = Option<Standing>;
+
+    fn handle(&mut self, LookUp(task, id): LookUp, _: &mut Context<Self>) -> Option<Standing> {
+        let task = self.board.task(task).filter(|task| task.ending.is_none())?;
+        let job = task.jobs.get(&id).filter(|job| job.progress.is_open() && job.parked.is_none())?;
+        let head = self.board.head(&Subject::job(job.work.stage(), task.id, id))?.clone();
+        Some(Standing { job: job.clone(), owner: task.owner.clone(), head, is_rounds: task.round().is_some() })
     }
 }
 
@@ -206,6 +264,12 @@ impl<R: Role> Handler<Prepare> for Runtime<R> {
     type Result = Option<Effect>;
 
     fn handle(&mut self, Prepare(task, work): Prepare, _: &mut Context<Self>) -> Option<Effect> {
+        if let Some(stand_in) = self.shift.host.stand_in.clone() {
+            return effect(move |job| {
+                let (events, outcome) = stand_in(job.id, &work);
+                events.iter().try_for_each(|event| job.publish(event)).map(|()| outcome)
+            });
+        }
         let tokens = self.board.task(task).map_or(0, |task| task.tokens);
         let effect = self.rules.prepare(work)?;
         Some(Box::new(move |job| {

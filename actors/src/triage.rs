@@ -3,7 +3,7 @@
 use abaci_events::{
     Artifact, Location, OwnCode, Provenance,
     job::{
-        CrossChecked, FindFix, FixInTree, Judge, Judged, Locate, Located, Provoked, ReportRead,
+        CrossChecked, FindFix, FixInTree, Judge, Judged, Locate, Located, Provoked, Rechecked, ReportRead,
         Retested, Trace, Traced, Work,
     },
 };
@@ -41,6 +41,7 @@ impl Role for Triage {
             }
             Work::Provoke(work) => effect(move |job| trial::provoke(job, &work).map(Provoked)),
             Work::CrossCheck(work) => effect(move |job| trial::run(job, &work.0).map(CrossChecked)),
+            Work::Recheck(work) => effect(move |job| trial::run(job, &work.0).map(Rechecked)),
             _ => None,
         }
     }

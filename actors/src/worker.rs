@@ -1,33 +1,47 @@
-//! An actor's slot for one stage: takes a job from the queue, does it and records how it ended.
+//! An actor's slot for one stage: takes a job from a queue, does it and records how it ended.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
-use abaci_events::{Event, Failure, Record, Sequence, Stage, TaskId, job::Work};
+use abaci_events::{Event, Failure, JobId, Record, Sequence, Stage, TaskId, job::{Outcome, Work}};
 use abaci_log::{Delivery, Queue};
 use abaci_tree::Error;
-use actix::Recipient;
-use backon::{ConstantBuilder, Retryable};
+use actix::Addr;
+use tracing::Instrument;
 
 use crate::{
     crew::Shift,
     job::Job,
     presence,
-    runtime::{Outlook, Prepare},
+    runtime::{LookUp, Outlook, Prepare, Role, Runtime, Standing},
+    turns::Turns,
 };
 
-/// Of a job in which QEMU crashes.
+/// Of a job in which QEMU crashes, by one worker; and of one that fails, by a server's workers.
 const TRIES: u32 = 3;
-/// Between looks at a queue whose jobs other workers have, in case one of those has died.
-const PAUSE: Duration = Duration::from_millis(500);
+/// A job that has silenced this many workers is taken to be what kills them.
+const MOST_SILENCES: u32 = 8;
+/// A queue that has given nothing for so many leases is looked into.
+const IDLE_LEASES: u32 = 3;
+/// How often a command's worker opens a queue again before it gives up.
+const MOST_MISSES: u32 = 20;
+/// A crew may be stopping because its server has gone.
+const FAREWELL: Duration = Duration::from_secs(1);
 
-pub(crate) struct Worker {
+pub(crate) struct Worker<R: Role> {
     shift: Shift,
     stage: Stage,
-    actor: Recipient<Prepare>,
+    actor: Addr<Runtime<R>>,
     outlook: Outlook,
+    turns: Rc<RefCell<Turns>>,
     queues: BTreeMap<TaskId, Queue>,
-    /// Whose job it did last. Tasks take turns.
-    last: TaskId,
+    /// The tasks whose queues it has opened.
+    joined: BTreeSet<TaskId>,
+    misses: u32,
 }
 
 /// What becomes of a message.
@@ -40,110 +54,113 @@ enum Disposal {
     Leave,
 }
 
-impl Worker {
-    pub(crate) fn new(
-        shift: Shift,
-        stage: Stage,
-        actor: Recipient<Prepare>,
-        outlook: Outlook,
-    ) -> Self {
-        Self { shift, stage, actor, outlook, queues: BTreeMap::new(), last: TaskId::NONE }
+impl<R: Role> Worker<R> {
+    pub(crate) fn new(shift: Shift, stage: Stage, actor: Addr<Runtime<R>>, outlook: Outlook, turns: Rc<RefCell<Turns>>) -> Self {
+        let (queues, joined, misses) = Default::default();
+        Self { shift, stage, actor, outlook, turns, queues, joined, misses }
     }
 
     pub(crate) async fn run(mut self, horizon: Sequence) {
         // A task that has ended is known to have by then.
         self.catch_up(horizon).await;
-        if let Err(error) = self.serve().await {
-            self.shift.report(self.stage, error);
+        let shift = self.shift.clone();
+        while !shift.is_draining() {
+            if let Err(error) = self.take_turn().await
+                && !shift.outlast(self.stage, error).await
+            {
+                break;
+            }
         }
-        for task in self.queues.keys().filter(|_| self.stage == Stage::Build) {
-            presence::leave(&self.shift, *task).await;
+        for task in self.joined.iter().filter(|_| self.stage == Stage::Build) {
+            let _ = tokio::time::timeout(FAREWELL, presence::announce(&shift, *task, false)).await;
         }
     }
 
-    async fn serve(&mut self) -> abaci_log::Result<()> {
+    /// Does one job, or waits until there may be one.
+    async fn take_turn(&mut self) -> abaci_log::Result<()> {
         let shift = self.shift.clone();
-        while !shift.is_stopping() {
-            let mut has_worked = false;
-            for task in self.turns().await {
-                has_worked |= !shift.is_stopping() && self.take_turn(task).await?;
-            }
-            if !has_worked {
+        let task = match self.next() {
+            Ok(task) => task,
+            Err(wake) => {
                 tokio::select! {
                     Ok(()) = self.outlook.agenda.changed() => {}
-                    () = tokio::time::sleep(PAUSE) => {}
-                    () = shift.stopped() => {}
+                    () = tokio::time::sleep_until(wake.into()) => {}
+                    () = shift.draining() => {}
                 }
+                return Ok(());
             }
+        };
+        let pulled = tokio::select! {
+            pulled = self.pull(task) => pulled,
+            () = shift.stopped() => return Ok(()),
+        };
+        self.misses = if pulled.is_ok() { 0 } else { self.misses + 1 };
+        let (delivery, record, job) = match pulled {
+            Ok(Some(pulled)) => pulled,
+            Ok(None) => return Ok(()),
+            // The server may be restarting, or the queue has expired or been closed.
+            Err(error) => {
+                tracing::debug!(%error, "opening a queue again");
+                self.queues.remove(&task);
+                tokio::time::sleep(Duration::from_millis(50) * self.misses.min(MOST_MISSES)).await;
+                return if self.misses.is_multiple_of(MOST_MISSES) { Err(error) } else { Ok(()) };
+            }
+        };
+        self.turns.borrow_mut().served(task, &record.envelope.owner, Instant::now());
+        let span = tracing::error_span!("job", stage = self.stage.name(), %task, %job, event = %record.envelope.id);
+        let disposal = tokio::select! {
+            disposal = self.handle(&record, job).instrument(span) => disposal?,
+            never = delivery.keep() => match never {},
+        };
+        match disposal {
+            Disposal::Done => delivery.done().await,
+            Disposal::Release => delivery.release().await,
+            Disposal::Leave => {}
         }
         Ok(())
     }
 
-    /// The tasks that have a job open, in the order in which they are served.
-    async fn turns(&mut self) -> Vec<TaskId> {
-        let (mut due, over) = {
-            let agenda = self.outlook.agenda.borrow_and_update();
-            let own = agenda.queues.iter().filter(|(stage, _)| *stage == self.stage);
-            let over = self.queues.extract_if(.., |task, _| !agenda.tasks.contains(task));
-            (Vec::from_iter(own.map(|it| it.1)), Vec::from_iter(over.map(|it| it.0)))
-        };
-        for task in over {
-            self.shift.log.close_queue(self.stage, task).await;
+    fn next(&mut self) -> Result<TaskId, Instant> {
+        let (agenda, mut turns, stage) = (self.outlook.agenda.borrow_and_update(), self.turns.borrow_mut(), self.stage);
+        turns.forget(|task| !agenda.tasks.contains(task));
+        for task in self.joined.extract_if(.., |task| !agenda.tasks.contains(task)) {
+            self.queues.remove(&task);
+            let log = self.shift.log.clone();
+            actix::spawn(async move { log.close_queue(stage, task).await });
         }
-        due.sort_by_key(|task| *task <= self.last);
-        due
+        let own = agenda.queues.iter().filter(|((own, _), it)| *own == stage && self.shift.host.serves(stage, it.arch));
+        turns.next(own.map(|((_, task), backlog)| (*task, backlog)), Instant::now())
     }
 
-    /// Does one job of the task, and says whether its queue had one.
-    async fn take_turn(&mut self, task: TaskId) -> abaci_log::Result<bool> {
-        let shift = self.shift.clone();
-        loop {
-            let delivery = tokio::select! {
-                pulled = self.pull(task) => pulled?,
-                () = shift.stopped() => None,
-            };
-            let Some(delivery) = delivery else { return Ok(false) };
-            let record = delivery.entry.record().ok();
-            let Some(record) =
-                record.filter(|it| matches!(it.event, Some(Event::JobRequested { .. })))
-            else {
-                delivery.done().await;
-                continue;
-            };
-            self.last = task;
-            let disposal = tokio::select! {
-                disposal = self.handle(&record) => disposal?,
-                never = delivery.keep() => match never {},
-            };
-            match disposal {
-                Disposal::Done => delivery.done().await,
-                Disposal::Release => delivery.release().await,
-                Disposal::Leave => {}
-            }
-            return Ok(true);
+    /// The queue's next message that calls for a worker.
+    async fn pull(&mut self, task: TaskId) -> abaci_log::Result<Option<(Delivery, Record, JobId)>> {
+        let log = &self.shift.log;
+        if self.stage == Stage::Build && !self.joined.contains(&task) {
+            presence::announce(&self.shift, task, true).await?;
         }
-    }
-
-    /// Outlasts a restart of the server, and a queue that has expired or been closed.
-    async fn pull(&mut self, task: TaskId) -> abaci_log::Result<Option<Delivery>> {
-        match self.queues.get(&task) {
-            Some(queue) => match queue.pull().await {
-                Ok(pulled) => return Ok(pulled),
-                Err(error) => tracing::debug!(%error, "opening a queue again"),
-            },
-            None if self.stage == Stage::Build => {
-                presence::announce(&self.shift, task, true).await?
-            }
-            None => {}
-        }
-        let open = async || {
-            let queue = self.shift.log.queue(self.stage, task).await?;
-            queue.pull().await.map(|pulled| (queue, pulled))
+        self.joined.insert(task);
+        let queue = match self.queues.get(&task) {
+            Some(queue) => queue,
+            None => self.queues.entry(task).or_insert(log.queue(self.stage, task).await?),
         };
-        let patience = ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(10);
-        let (queue, pulled) = (|| open()).retry(patience).await?;
-        self.queues.insert(task, queue);
-        Ok(pulled)
+        while let Some(delivery) = queue.pull().await? {
+            match delivery.entry.record() {
+                Ok(record @ Record { event: Some(Event::JobRequested { job, .. } | Event::JobRetried { job }), .. }) => {
+                    return Ok(Some((delivery, record, job)));
+                }
+                _ => delivery.done().await,
+            }
+        }
+        // A queue holds nothing that the log lacks, so one that has lost a job is made again.
+        let is_waiting = self.turns.borrow_mut().is_stuck(task, queue.lease() * IDLE_LEASES, Instant::now());
+        if let Some(is_waiting) = is_waiting
+            && (is_waiting || queue.is_dry().await?)
+        {
+            tracing::info!(%task, stage = self.stage.name(), "making a queue again");
+            log.close_queue(self.stage, task).await;
+            self.queues.remove(&task);
+        }
+        Ok(None)
     }
 
     async fn catch_up(&mut self, sequence: Sequence) {
@@ -151,65 +168,99 @@ impl Worker {
         let _ = self.outlook.position.wait_for(|position| *position >= sequence).await;
     }
 
-    async fn handle(&mut self, request: &Record) -> abaci_log::Result<Disposal> {
-        let Some(Event::JobRequested { job: id, work }) = &request.event else {
-            return Ok(Disposal::Done);
+    async fn handle(&mut self, call: &Record, id: JobId) -> abaci_log::Result<Disposal> {
+        let task = call.envelope.task;
+        let hold = self.shift.cancels.hold(task, id);
+        self.catch_up(call.sequence).await;
+        let standing = match self.actor.send(LookUp(task, id)).await {
+            Ok(Some(standing)) if standing.job.opened == call.sequence => standing,
+            Ok(_) => return Ok(Disposal::Done),
+            Err(_) => return Ok(Disposal::Release),
         };
-        let last = self.shift.log.last(&request.envelope.subject).await?;
-        let last = last.as_ref().unwrap_or(request);
-        if let Some(
-            Event::JobFinished { .. } | Event::JobFailed { .. } | Event::JobAbandoned { .. },
-        ) = last.event
-        {
-            return Ok(Disposal::Done);
-        }
-        let mut job = Job::new(*id, self.stage, &self.shift, request, last.head());
+        let mut job = Job::new((task, id), &self.shift, &standing, hold.cancel.clone());
         if job.cancel.check().is_err() {
             return Ok(Disposal::Release);
-        }
-        let worker = self.shift.host.name.clone();
-        if !job.append(&Event::JobStarted { job: *id, worker }).await? {
+        } else if standing.job.silences >= MOST_SILENCES {
+            let cause = format!("{MOST_SILENCES} workers took the job, and none was heard from again");
+            let cure = "look for what killed them, such as a lack of memory".into();
+            return self.end(&mut job, Self::last_failure(&standing, id, Failure { stage: self.stage, cause, cure, log: None })).await;
+        } else if !job.append(&Event::JobStarted { job: id, worker: self.shift.host.name.clone() }).await? {
             return Ok(Disposal::Leave);
         }
+        hold.start(job.position());
+        tracing::info!("started");
         self.catch_up(job.position()).await;
-        self.perform(work.clone(), job).await
+        let Some((mut job, outcome)) = self.perform(&standing.job.work, job).await else { return Ok(Disposal::Release) };
+        let error = match outcome {
+            Ok(outcome) => match job.admitted(Event::JobFinished { job: id, outcome }) {
+                Ok(finished) => return self.end(&mut job, finished).await,
+                Err(error) => error,
+            },
+            Err(error) => error,
+        };
+        let Error { cause, cure } = error;
+        if job.lost_the_log.get() {
+            return Err(abaci_log::Error { cause, cure });
+        } else if job.cancel.check().is_err() && !job.is_overdue {
+            // The jobs of a task that has ended are abandoned, and that of a rival is not ours to give.
+            let released = Event::JobReleased { job: id, failure: None };
+            if self.shift.is_stopping() {
+                let _ = tokio::time::timeout(FAREWELL, job.append(&released)).await;
+                return Ok(Disposal::Release);
+            }
+            return Ok(Disposal::Leave);
+        }
+        tracing::warn!(%cause, "the job failed");
+        let failure = Failure { stage: self.stage, cause: cause.clone(), cure: cure.clone(), log: None };
+        let ending = match standing.job.failures + 1 {
+            // A command's user is there to be told, and a plan fails by what it was asked for.
+            _ if !self.shift.is_lasting() || self.stage == Stage::Plan => Event::JobFailed { job: id, failure },
+            TRIES.. => Self::last_failure(&standing, id, failure),
+            _ => Event::JobReleased { job: id, failure: Some(failure) },
+        };
+        // With a full disk the log may take no more, and then this is the better message.
+        self.end(&mut job, ending).await.map_err(|_| abaci_log::Error { cause, cure })
     }
 
-    async fn perform(&self, work: Work, mut job: Job) -> abaci_log::Result<Disposal> {
-        let mut tries = 0;
-        let outcome = loop {
-            let Ok(effect) = self.actor.send(Prepare(job.task(), work.clone())).await else {
-                return Ok(Disposal::Release);
-            };
-            let running = tokio::task::spawn_blocking(move || {
+    /// Nobody need retry a round's job, since the next round does.
+    fn last_failure(standing: &Standing, job: JobId, failure: Failure) -> Event {
+        if standing.is_rounds { Event::JobFailed { job, failure } } else { Event::JobParked { job, failure } }
+    }
+
+    async fn end(&self, job: &mut Job, ending: Event) -> abaci_log::Result<Disposal> {
+        let is_written = job.append(&ending).await?;
+        tracing::info!(is_written, "ended");
+        Ok(match ending {
+            _ if !is_written => Disposal::Leave,
+            Event::JobReleased { .. } => Disposal::Release,
+            _ => Disposal::Done,
+        })
+    }
+
+    /// `None` if the actor has stopped.
+    async fn perform(&self, work: &Work, mut job: Job) -> Option<(Job, abaci_tree::Result<Outcome>)> {
+        let (limit, cancel) = (self.shift.host.worker.job_limit_secs, job.cancel.clone());
+        for tries in 1.. {
+            let (effect, span) = (self.actor.send(Prepare(job.task(), work.clone())).await.ok()?, tracing::Span::current());
+            let mut running = tokio::task::spawn_blocking(move || {
                 let run = || effect.ok_or_else(|| fault("no actor does this job"))?(&mut job);
-                let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+                let outcome = span.in_scope(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)));
                 (job, outcome.unwrap_or_else(|_| Err(fault("the job panicked"))))
             });
-            let Ok((back, outcome)) = running.await else { return Ok(Disposal::Release) };
-            (job, tries) = (back, tries + 1);
+            let Ok(ended) = tokio::time::timeout(Duration::from_secs(limit), &mut running).await else {
+                cancel.cancel();
+                let (mut job, outcome) = running.await.ok()?;
+                job.is_overdue = true;
+                let cure = "look for what hangs; if it is only slow, raise worker.job_limit_secs";
+                return Some((job, outcome.map_err(|_| Error::new(format!("the job was killed after {limit} s"), cure))));
+            };
+            let (back, outcome) = ended.ok()?;
             if tries == TRIES || !outcome.as_ref().is_err_and(abaci_guest::is_emulators_crash) {
-                break outcome;
+                return Some((back, outcome));
             }
-        };
-        let ending = match outcome {
-            Ok(outcome) => Event::JobFinished { job: job.id, outcome },
-            Err(_) if job.cancel.check().is_err() => return Ok(Disposal::Release),
-            Err(Error { cause, cure }) if job.lost_the_log.get() => {
-                return Err(abaci_log::Error { cause, cure });
-            }
-            Err(Error { cause, cure }) => {
-                let failure = Failure { stage: self.stage, cause, cure, log: None };
-                // With a full disk the log may take no more, and then this is the better message.
-                let ending = Event::JobFailed { job: job.id, failure: failure.clone() };
-                return match job.append(&ending).await {
-                    Ok(true) => Ok(Disposal::Done),
-                    Ok(false) => Ok(Disposal::Leave),
-                    Err(_) => Err(abaci_log::Error { cause: failure.cause, cure: failure.cure }),
-                };
-            }
-        };
-        Ok(if job.append(&ending).await? { Disposal::Done } else { Disposal::Leave })
+            job = back;
+        }
+        None
     }
 }
 

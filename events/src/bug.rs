@@ -51,6 +51,16 @@ impl Trigger {
         }
     }
 
+    /// Its text, and the language of that unless it is the built-in engine's own.
+    pub fn into_parts(self) -> (Option<Language>, Artifact) {
+        match self {
+            Self::Programs { programs } => (None, programs),
+            Self::C { source } => (Some(Language::C), source),
+            Self::Syz { program } => (Some(Language::Syz), program),
+            Self::SyzLog { programs } => (Some(Language::SyzLog), programs),
+        }
+    }
+
     /// Whether someone has already seen it give the crash by itself.
     pub fn is_reproducer(&self) -> bool {
         matches!(self, Self::C { .. } | Self::Syz { .. })

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Arch, Artifact, Compiler, Conversation, Errand, Pinned, is_default};
+use crate::{Arch, Artifact, Compiler, Conversation, Errand, Following, Pinned, Round, is_default};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -58,6 +58,11 @@ pub struct Options {
     pub collects: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub conversation: Option<Conversation>,
+    /// Fuzz in rounds, each on the branch's newest commit, for as long as the request says or for ever.
+    #[serde(skip_serializing_if = "is_default")]
+    pub following: Option<Following>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub round: Option<Box<Round>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,10 +1,11 @@
 //! Every type of event.
 
+use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, Dossier, Engine, EventId,
+    Artifact, Checkup, Digest, OpenBug, Subject, Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, Dossier, Engine, EventId,
     Exchange, Failure, Filing, Fix, FixSearch, FuzzStats, GuiseId, Instance, Invitee, JobId,
     Judgement, Location, Message, Observation, Parcel, Patch, Plan, Provenance, PullRequest,
     Receipt, Rejection, Report, Reproducer, Request, Review, Role, SiteId, Split, Subscription,
@@ -33,6 +34,15 @@ pub enum Event {
     #[serde(rename = "abaci.task.cancelled")]
     TaskCancelled {},
 
+    #[serde(rename = "abaci.round.scheduled")]
+    RoundScheduled { number: u32, at: DateTime<Utc> },
+    /// A worker's clock has reached that time. The round's task has this event's id.
+    #[serde(rename = "abaci.round.due")]
+    RoundDue { number: u32 },
+    /// The open bugs that a round is to try on its commit.
+    #[serde(rename = "abaci.rechecks.listed")]
+    RechecksListed { bugs: Vec<OpenBug> },
+
     #[serde(rename = "abaci.job.requested")]
     JobRequested { job: JobId, work: Work },
     /// A worker took the job. From here on, the writes of any worker that had it before fail.
@@ -43,6 +53,14 @@ pub enum Event {
     /// The worker could not do the job. It says nothing about the kernel.
     #[serde(rename = "abaci.job.failed")]
     JobFailed { job: JobId, failure: Failure },
+    /// The worker gives the job back, because it is stopping or for this failure.
+    #[serde(rename = "abaci.job.released")]
+    JobReleased { job: JobId, failure: Option<Failure> },
+    /// It keeps failing, and no worker takes it until a person has it retried. Its task stays open.
+    #[serde(rename = "abaci.job.parked")]
+    JobParked { job: JobId, failure: Failure },
+    #[serde(rename = "abaci.job.retried")]
+    JobRetried { job: JobId },
     /// The job's task ended first.
     #[serde(rename = "abaci.job.abandoned")]
     JobAbandoned { job: JobId },
@@ -110,7 +128,15 @@ pub enum Event {
     /// None of these guises was seen to outlast the bug's fix.
     #[serde(rename = "abaci.bug.retested")]
     BugRetested { bug: BugId, guises: Vec<GuiseId> },
-    /// A person says so. `commit` is the fix in the bug's repository.
+    #[serde(rename = "abaci.bug.rechecked")]
+    BugRechecked { bug: BugId, checkup: Checkup },
+    /// Its crashes are still counted, and are neither analysed nor told of.
+    #[serde(rename = "abaci.bug.muted")]
+    BugMuted { bug: BugId, reason: String },
+    #[serde(rename = "abaci.bug.unmuted")]
+    BugUnmuted { bug: BugId },
+    /// A person says so, or a round no longer gets its crash. `commit` is the fix in the bug's
+    /// repository, or failing that the first commit on which it was seen to be gone.
     #[serde(rename = "abaci.bug.fixed")]
     BugFixed { bug: BugId, commit: Option<CommitId> },
     #[serde(rename = "abaci.bug.reproduced")]
@@ -204,4 +230,17 @@ pub enum Event {
     DeliveryStarted { parcel: Parcel },
     #[serde(rename = "abaci.delivery.finished")]
     DeliveryFinished { parcel: Parcel, receipt: Receipt },
+
+    /// These may from here on be missing from the store.
+    #[serde(rename = "abaci.artifacts.collected")]
+    ArtifactsCollected { artifacts: Vec<Artifact> },
+    /// What waited to be sent when the log was exported may have gone since, so it never goes.
+    #[serde(rename = "abaci.log.imported")]
+    LogImported { digest: Digest },
+    /// Only in an export, where it keeps the place of a message that is no event.
+    #[serde(rename = "abaci.export.unreadable")]
+    ExportUnreadable { subject: Subject, base64: String },
+    /// Only in an export, as its last line.
+    #[serde(rename = "abaci.export.sealed")]
+    ExportSealed { count: u64, digest: Digest },
 }

@@ -41,6 +41,14 @@ macro_rules! ulid_id {
                 Self(Ulid::from_bytes(bytes))
             }
 
+            pub fn to_bytes(self) -> [u8; 16] {
+                self.0.to_bytes()
+            }
+
+            pub fn from_bytes(bytes: [u8; 16]) -> Self {
+                Self(Ulid::from_bytes(bytes))
+            }
+
             /// The id's low bits, as a seed.
             pub fn bits(self) -> u64 {
                 u128::from(self.0) as u64
@@ -133,7 +141,8 @@ macro_rules! hex_name {
             type Error = BadName;
 
             fn try_from(text: String) -> Result<Self, BadName> {
-                let is_hex = text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+                // With no early end, this compiles to a few vector instructions.
+                let is_hex = text.bytes().fold(true, |all, b| all & matches!(b, b'0'..=b'9' | b'a'..=b'f'));
                 if is_hex && matches!(text.len(), $lengths) {
                     Ok(Self(text))
                 } else {
@@ -169,7 +178,15 @@ hex_name! {
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
-        Self(hex::encode(Sha256::digest(bytes)))
+        Self::of_parts(&[bytes])
+    }
+
+    /// Of the parts, one after another.
+    pub fn of_parts(parts: &[&[u8]]) -> Self {
+        let sum = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();
+        let mut digits = vec![0; 2 * sum.len()];
+        let _ = hex::encode_to_slice(sum, &mut digits);
+        Self(String::from_utf8(digits).unwrap_or_default())
     }
 }
 
@@ -183,6 +200,18 @@ pub struct Artifact {
 impl Artifact {
     pub fn of(bytes: &[u8]) -> Self {
         Self { sha256: Digest::of(bytes), size: bytes.len() as u64 }
+    }
+
+    /// All that an event names, wherever in it they stand.
+    pub fn all_in(json: &serde_json::Value) -> Vec<Self> {
+        match json {
+            serde_json::Value::Object(fields) if fields.contains_key("sha256") => {
+                Vec::from_iter(Self::deserialize(json).ok())
+            }
+            serde_json::Value::Object(fields) => fields.values().flat_map(Self::all_in).collect(),
+            serde_json::Value::Array(items) => items.iter().flat_map(Self::all_in).collect(),
+            _ => Vec::new(),
+        }
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Filing {
     /// Whether it was met on another kernel than the one under test.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_elsewhere: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub familiarity: crate::Familiarity,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -61,6 +61,11 @@ impl Subject {
         Self::hashed("delivery", &serde_json::json!(channel).to_string())
     }
 
+    /// Of what concerns the log as a whole.
+    pub fn log() -> Self {
+        Self("abaci.log".into())
+    }
+
     /// For a name that may hold what a subject cannot.
     fn hashed(kind: &str, name: &str) -> Self {
         Self(format!("abaci.{kind}.{}", &Digest::of(name.as_bytes()).as_str()[..32]))
@@ -69,6 +74,15 @@ impl Subject {
     /// The bug whose subject it is.
     pub fn as_bug(&self) -> Option<BugId> {
         self.0.strip_prefix("abaci.bug.")?.parse().ok()
+    }
+
+    /// The task whose own subject it is.
+    pub fn as_task(&self) -> Option<TaskId> {
+        self.0.strip_prefix("abaci.task.")?.parse().ok()
+    }
+
+    pub fn as_job(&self) -> Option<JobId> {
+        self.0.strip_prefix("abaci.job.")?.rsplit('.').next()?.parse().ok()
     }
 
     pub fn as_str(&self) -> &str {

@@ -133,6 +133,13 @@ pub struct FuzzStats {
 }
 
 impl FuzzStats {
+    /// The totals of one round and of a later one. Coverage and the corpus are the later's, once it has begun.
+    pub fn then(self, later: Self) -> Self {
+        let last = if later.executions > 0 { later } else { self };
+        let (edges, blocks, corpus) = (last.edges, last.blocks, last.corpus);
+        Self { elapsed_ms: self.elapsed_ms + later.elapsed_ms, edges, blocks, corpus, ..self.beside(later) }
+    }
+
     /// The totals of two engines that ran side by side. Coverage is that of the better.
     pub fn beside(self, other: Self) -> Self {
         Self {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use abaci_events::{
-    Artifact, Bisection, BugId, Commit, CommitId, Damage, Experiment, Finding, FixVia, Guilty,
+    Artifact, Bisection, BugId, Checkup, Commit, CommitId, Damage, Experiment, Finding, FixVia, Guilty,
     Language, PatchKind, Provenance, Rejection, Review, SourceFrame, TaggedFix, Tally, TaskId,
 };
 use abaci_rules::{
@@ -56,6 +56,12 @@ pub struct Details {
     pub guilty: Guilty,
     #[serde(flatten)]
     pub grouping: Grouping,
+    /// Why it is muted.
+    pub muted: Option<String>,
+    /// The commit by which it is called fixed.
+    pub fixed_by: Option<CommitId>,
+    /// The last time that a round ran its reproducer.
+    pub checkup: Option<Checkup>,
     pub repo: Option<String>,
     pub tasks: Vec<TaskId>,
     /// The console output of a crash.
@@ -177,8 +183,14 @@ pub(crate) fn status(case: &Case) -> BugStatus {
     }
 }
 
+/// A bug is shown by the case for which this is greatest.
+pub(crate) fn advance(case: &Case, root: BugId) -> impl Ord + use<> {
+    (status(case), !case.is_idle(), case.bug == root)
+}
+
 fn tasks(cases: &Cases<'_>) -> Vec<TaskId> {
-    let mut tasks: Vec<TaskId> = cases.iter().map(|(task, _)| task.id).collect();
+    let mut tasks: Vec<TaskId> = cases.iter().map(|(task, _)| task.leader()).collect();
+    tasks.sort();
     tasks.dedup();
     tasks
 }
@@ -192,7 +204,7 @@ pub(crate) fn reasons(state: &State, id: BugId, cases: &Cases<'_>) -> Vec<Reason
     let guises = family.iter().flat_map(|entry| registry.guises_of(entry));
     let reports = &Vec::from_iter(guises.map(|guise| &guise.report));
     let mut furthest: Vec<&Case> = cases.iter().rev().map(|(_, case)| *case).collect();
-    furthest.sort_by_key(|case| std::cmp::Reverse(status(case)));
+    furthest.sort_by_cached_key(|case| std::cmp::Reverse(status(case)));
     let tasks = tasks(cases).len().max(1);
     priority::reasons(&Facts { family, reports, cases: &furthest, tasks, now_ms: state.now_ms })
 }
@@ -209,8 +221,8 @@ impl Bug {
     ) -> Option<Self> {
         let (registry, family) = (&state.registry, state.registry.family(id));
         let cases: Cases<'_> =
-            all.iter().copied().filter(|(task, _)| only.is_none_or(|it| it == task.id)).collect();
-        let &(task, case) = cases.iter().max_by_key(|(_, case)| (status(case), case.bug == id))?;
+            all.iter().copied().filter(|(task, _)| only.is_none_or(|it| it == task.id || it == task.leader())).collect();
+        let &(task, case) = cases.iter().max_by_key(|(_, case)| advance(case, id))?;
         let report = &family.iter().flat_map(|entry| registry.guises_of(entry)).next()?.report;
         let is_fixed = registry.is_fixed(id);
         let priority_reasons = reasons(state, id, all);
@@ -258,6 +270,9 @@ impl Bug {
             stack: location.map(|it| it.stack.clone()).unwrap_or_default(),
             guilty: location.map(|it| it.guilty.clone()).unwrap_or_default(),
             grouping: Grouping::of(registry, &family, &cases, &directory),
+            muted: registry.muted(id).map(str::to_owned),
+            fixed_by: family.iter().filter_map(|it| it.marked_fixed.clone()).max().and_then(|it| it.1).filter(|_| is_fixed),
+            checkup: family.iter().find_map(|it| it.checkup.clone()),
             repo: family[0].scope.1.clone(),
             tasks: tasks(&cases),
             log: reproducer.map(|it| &it.log).or(first_log).map(|log| saved("console", "log", log)),

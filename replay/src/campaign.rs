@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, path::Path};
 
 use abaci_events::{
     Arch, Artifact, Dropped, Engine, FuzzStats, Guests,
-    job::{Described, Fuzzed, Outcome, Readiness, Refined, Surveyed},
+    job::{Described, Fuzzed, Outcome, Refined, Surveyed},
 };
-use abaci_rules::{Progress, TaskState};
+use abaci_rules::TaskState;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::Saved;
+use crate::{Gist, Saved};
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
@@ -28,9 +28,6 @@ pub struct Campaign {
     pub notes: Vec<String>,
     #[serde(skip)]
     pub coverage: Option<Coverage>,
-    /// What the built-in engine was given in the end.
-    #[serde(skip)]
-    pub(crate) syzlang: Option<Artifact>,
 }
 
 /// What a report by file and function is made from.
@@ -38,68 +35,34 @@ pub struct Campaign {
 #[non_exhaustive]
 pub struct Coverage {
     pub map: Artifact,
-    /// By each slice.
+    /// By each engine.
     pub reached: Vec<Artifact>,
 }
 
 impl Campaign {
-    pub(crate) fn of(task: &TaskState, directory: &Path) -> Self {
-        let arch = task.tree().map(|tree| tree.recipe.arch);
-        let mut it = Self {
-            arch,
-            engines: task.engines.clone(),
-            model_tokens: task.tokens,
-            ..Self::default()
-        };
-        let mut jobs: Vec<_> = task.jobs.values().collect();
-        jobs.sort_by_key(|job| job.position);
-        for job in jobs {
-            let Progress::Finished(outcome) = &job.progress else { continue };
-            it.notes.extend(note(outcome));
-            match outcome {
-                Outcome::Describe(described) => {
-                    if let Described::Syzlang { syzlang, target, .. } = &**described {
-                        (it.syzlang, it.dropped_options) =
-                            (Some(syzlang.clone()), target.dropped.clone());
-                    }
-                }
-                Outcome::Survey(surveyed) => {
-                    if let Surveyed::Ready(ready) = &**surveyed {
-                        it.surveyed(ready, directory);
-                    }
-                }
-                Outcome::Refine(refined) => {
-                    if let Refined::Kept { syzlang, .. } = &**refined {
-                        it.syzlang = Some(syzlang.clone());
-                    }
-                }
-                Outcome::FuzzSlice(fuzzed) => it.fuzzed(fuzzed),
-                Outcome::SyzkallerSlice(ran) => it.fuzzed(&ran.0),
-                _ => {}
+    /// `tasks` are one task and its rounds, and `gist` is of the last that has fuzzed.
+    pub(crate) fn of<'a>(tasks: impl Iterator<Item = &'a TaskState>, gist: &Gist, directory: &Path) -> Self {
+        let mut it = Self { dropped_options: gist.dropped.clone(), notes: gist.notes.clone(), ..Self::default() };
+        for task in tasks {
+            it.arch = it.arch.or(task.tree().map(|tree| tree.recipe.arch));
+            it.model_tokens = it.model_tokens.saturating_add(task.tokens);
+            for (engine, stats) in &task.engines {
+                let sum = it.engines.entry(*engine).or_default();
+                *sum = sum.then(*stats);
+            }
+        }
+        let Some(survey) = &gist.survey else { return it };
+        (it.guests, it.kvm, it.boot_ms) = (Some(survey.guests), Some(survey.kvm), Some(survey.boot_ms));
+        it.syzkaller_calls.clone_from(&survey.syzkaller_calls);
+        it.coverage = Some(Coverage { map: survey.map.clone(), reached: gist.reached.values().cloned().collect() });
+        // syzkaller wants these names. The log may be anyone's, so no name leads elsewhere.
+        for export in survey.export.iter().filter(|export| !export.file_name.contains('/')) {
+            for (ending, artifact) in [("", &export.descriptions), (".const", &export.constants)] {
+                let path = directory.join(format!("{}{ending}", export.file_name));
+                it.syzkaller_descriptions.push(Saved { artifact: artifact.clone(), path });
             }
         }
         it
-    }
-
-    fn surveyed(&mut self, ready: &Readiness, directory: &Path) {
-        (self.guests, self.kvm, self.boot_ms) =
-            (Some(ready.guests), Some(ready.kvm), Some(ready.boot_ms));
-        (self.syzlang, self.syzkaller_calls) =
-            (Some(ready.syzlang.clone()), ready.syzkaller_calls.clone());
-        self.coverage = Some(Coverage { map: ready.blocks.clone(), reached: Vec::new() });
-        // syzkaller wants these names. The log may be anyone's, so no name leads elsewhere.
-        for export in ready.export.iter().filter(|export| !export.file_name.contains('/')) {
-            for (ending, artifact) in [("", &export.descriptions), (".const", &export.constants)] {
-                let path = directory.join(format!("{}{ending}", export.file_name));
-                self.syzkaller_descriptions.push(Saved { artifact: artifact.clone(), path });
-            }
-        }
-    }
-
-    fn fuzzed(&mut self, fuzzed: &Fuzzed) {
-        if let (Fuzzed::Slice { reached, .. }, Some(coverage)) = (fuzzed, &mut self.coverage) {
-            coverage.reached.extend(reached.clone());
-        }
     }
 }
 

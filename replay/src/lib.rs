@@ -4,9 +4,14 @@
 
 mod bug;
 mod campaign;
+mod cycle;
+mod gist;
 mod grouping;
+pub mod history;
+mod holdings;
 mod live;
 mod load;
+mod meters;
 pub mod outbox;
 mod repair;
 mod task;
@@ -16,6 +21,7 @@ mod timeline;
 mod view;
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
@@ -23,23 +29,33 @@ use std::{
 use abaci_events::{BugId, Event, Failure, PullRequest, Record, Sequence, TaskId};
 use abaci_rules::{Board, Case, Registry, TaskState};
 use chrono::{DateTime, Utc};
+use gist::Gist;
+use serde::{Deserialize, Serialize};
 
 pub use abaci_rules::priority::Priority;
 pub use bug::{Bug, BugStatus, Details, FixSummary, Saved};
 pub use campaign::{Campaign, Coverage, note};
+pub use cycle::{Cycle, Tested, Waiting};
+pub use gist::Listing;
+pub use holdings::Holdings;
+pub use meters::{JobTimes, Meters};
 pub use grouping::{Grouping, Guise, Related};
 pub use live::Live;
 pub use load::{ChannelLoad, Load, Queue, Running, Worker};
 pub use repair::{Attempt, Checked, Repair, SimilarFix};
-pub use task::{Purpose, Task, TaskStatus};
+pub use task::{Parked, Purpose, Task, TaskStatus};
 pub use team::{Comment, Invitation, IssuedToken, Member, Team};
-pub use timeline::{Header, Moment, Sample, Timeline};
+pub use timeline::{Moment, Sample, Timeline};
 pub use view::{Denial, Right, View, Viewer};
 
+#[derive(Default, Serialize, Deserialize)]
 pub struct State {
     board: Board,
     /// The directory that the paths of reproducers, patches and logs start with.
+    #[serde(skip)]
     results: PathBuf,
+    gists: BTreeMap<TaskId, Gist>,
+    meters: Meters,
     registry: Registry,
     team: Team,
     /// The tasks that may have a case of each bug.
@@ -56,8 +72,12 @@ type Cases<'a> = Vec<(&'a TaskState, &'a Case)>;
 
 impl State {
     pub fn new(results: PathBuf) -> Self {
-        let (board, registry, team, met, publishers, started) = Default::default();
-        Self { board, results, registry, team, met, publishers, started, now_ms: 0 }
+        Self::default().with_results(results)
+    }
+
+    /// For one that comes from a snapshot, which keeps no paths.
+    pub fn with_results(self, results: PathBuf) -> Self {
+        Self { results, ..self }
     }
 
     pub fn evolve(&mut self, record: &Record) {
@@ -82,6 +102,30 @@ impl State {
             }
             _ => {}
         }
+        let Some(state) = self.board.task(task) else { return };
+        self.meters.evolve(state, record);
+        if state.is_over() {
+            self.gists.entry(task).or_insert_with(|| Gist::of(state));
+            self.board.retire(task);
+        }
+    }
+
+    fn gist(&self, task: &TaskState) -> Cow<'_, Gist> {
+        self.gists.get(&task.id).map_or_else(|| Cow::Owned(Gist::of(task)), Cow::Borrowed)
+    }
+
+    /// The task, and its rounds if it follows a branch.
+    pub fn with_rounds<'a>(&'a self, task: &'a TaskState) -> impl DoubleEndedIterator<Item = &'a TaskState> + Clone {
+        [task].into_iter().chain(task.rounds.all.iter().filter_map(|round| self.board.task(*round)))
+    }
+
+    /// The task itself, or the one that it is a round of.
+    pub fn leader(&self, task: TaskId) -> TaskId {
+        self.board.task(task).map_or(task, TaskState::leader)
+    }
+
+    pub fn meters(&self) -> &Meters {
+        &self.meters
     }
 
     pub fn team(&self) -> &Team {
@@ -101,9 +145,9 @@ impl State {
         self.board.position
     }
 
-    /// Oldest first.
+    /// Oldest first. A round is shown as a part of its task.
     pub fn tasks(&self) -> Vec<Task> {
-        self.board.tasks().filter_map(|task| self.task(task.id)).collect()
+        self.board.tasks().filter(|task| task.round().is_none()).filter_map(|task| self.task(task.id)).collect()
     }
 
     pub fn task(&self, id: TaskId) -> Option<Task> {
@@ -112,7 +156,7 @@ impl State {
 
     fn task_in(&self, id: TaskId, results: &Path) -> Option<Task> {
         let task = self.board.task(id)?;
-        Some(Task::of(task, self.roots(task), *self.started.get(&id)?, results))
+        Some(Task::of(self, task, *self.started.get(&id)?, results))
     }
 
     /// Oldest first, without those that are merged into others. Each is as the task that got
@@ -145,7 +189,7 @@ impl State {
     ) -> Option<(&TaskState, &Case)> {
         let id = self.registry.root(id);
         let cases = self.cases(id).into_iter().filter(|(task, case)| counts(task, case));
-        cases.max_by_key(|(_, case)| (bug::status(case), case.bug == id))
+        cases.max_by_key(|(_, case)| bug::advance(case, id))
     }
 
     /// The latest pull request for a bug that is merged into no other, or failing that the latest refusal.
@@ -159,8 +203,8 @@ impl State {
 
     fn roots(&self, task: &TaskState) -> Vec<BugId> {
         let mut seen = BTreeSet::new();
-        task.cases
-            .iter()
+        self.with_rounds(task)
+            .flat_map(|task| &task.cases)
             .map(|case| self.registry.root(case.bug))
             .filter(|root| seen.insert(*root))
             .collect()
@@ -171,9 +215,9 @@ impl State {
         let tasks = family.iter().filter_map(|entry| self.met.get(&entry.id)).flatten();
         let mut cases = Cases::new();
         for task in BTreeSet::from_iter(tasks).into_iter().filter_map(|it| self.board.task(*it)) {
-            let mut own = Vec::from_iter(family.iter().filter_map(|entry| task.case(entry.id)));
-            own.sort_by_key(|case| task.rank(case.bug));
-            cases.extend(own.into_iter().map(|case| (task, case)));
+            let first = cases.len();
+            cases.extend(family.iter().filter_map(|entry| Some((task, task.case(entry.id)?))));
+            cases[first..].sort_by_key(|(_, case)| task.rank(case.bug));
         }
         cases
     }

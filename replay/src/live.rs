@@ -1,9 +1,11 @@
 //! All that a server knows, folded in step.
 
-use abaci_events::{Event, Record};
+use abaci_events::{Event, FuzzStats, Record};
+use serde::{Deserialize, Serialize};
 
-use crate::{Header, Sample, State, Timeline, outbox::Outbox};
+use crate::{Sample, State, Timeline, outbox::Outbox};
 
+#[derive(Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Live {
     pub state: State,
@@ -12,19 +14,15 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn new(state: State) -> Self {
-        Self { state, timeline: Timeline::default(), outbox: Outbox::default() }
-    }
-
-    pub fn evolve(&mut self, record: &Record, header: Header) {
+    /// `kind` is the event's type.
+    pub fn evolve(&mut self, record: &Record, kind: &str) {
         self.state.evolve(record);
-        self.outbox.evolve(&self.state, record, self.timeline.add(record, header));
-        if let Some(Event::FuzzProgressed { .. } | Event::FuzzFinished { .. }) = record.event
-            && let Some(task) = self.state.board().task(record.envelope.task)
-        {
-            let (elapsed_ms, edges, crashes) =
-                (task.stats.elapsed_ms, task.stats.edges, task.stats.crashes);
-            self.timeline.sample(task.id, Sample { elapsed_ms, edges, crashes });
-        }
+        self.outbox.evolve(&self.state, record, &self.timeline.add(record, kind));
+        let task = self.state.board().task(record.envelope.task);
+        let Some(task) = task.filter(|_| matches!(record.event, Some(Event::FuzzProgressed { .. } | Event::FuzzFinished { .. }))) else {
+            return;
+        };
+        let FuzzStats { elapsed_ms, edges, crashes, .. } = task.stats;
+        self.timeline.sample(task.leader(), task.id, Sample { elapsed_ms, edges, crashes });
     }
 }

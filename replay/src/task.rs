@@ -3,15 +3,14 @@
 use std::path::Path;
 
 use abaci_events::{
-    BugId, CommitId, Failure, FuzzStats, Goal, Plan, Question, TaskId, UserId,
-    job::{Built, Outcome},
+    BugId, CommitId, Failure, Following, FuzzStats, Goal, JobId, Plan, Question, TaskId, UserId,
 };
-use abaci_rules::{Ending, Progress, TaskState};
+use abaci_rules::{Ending, TaskState};
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Campaign, Saved};
+use crate::{Campaign, Saved, State};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
@@ -39,8 +38,25 @@ pub struct Task {
     pub question: Option<Question>,
     /// The plan that waits to be confirmed.
     pub proposed_plan: Option<Plan>,
+    /// Its jobs that wait for a person to have them retried.
+    pub parked: Vec<Parked>,
+    /// Null unless it follows a branch. Its other fields then sum up its rounds.
+    pub following: Option<Following>,
+    pub rounds: usize,
+    pub next_round: Option<DateTime<Utc>>,
+    /// Why the last round failed, if it did.
+    pub round_failure: Option<Failure>,
+    /// For a round, the task that it is one of.
+    pub round_of: Option<TaskId>,
     #[serde(flatten)]
     pub campaign: Campaign,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Parked {
+    pub job: JobId,
+    pub failure: Failure,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -67,8 +83,8 @@ pub enum Purpose {
 
 impl Task {
     pub(crate) fn of(
+        state: &State,
         task: &TaskState,
-        bugs: Vec<BugId>,
         started: DateTime<Utc>,
         results: &Path,
     ) -> Self {
@@ -79,21 +95,10 @@ impl Task {
             Some(Ending::Failed(failure)) => (TaskStatus::Failed, Some(failure.clone())),
         };
         let directory = results.join(task.id.to_string());
-        let (mut builds, mut reused_builds, mut question) = (0, 0, None);
-        let campaign = Campaign::of(task, &directory);
-        for job in task.jobs.values() {
-            match &job.progress {
-                Progress::Finished(Outcome::Build(built)) => match **built {
-                    Built::Kernel { reused: true, .. } => reused_builds += 1,
-                    _ => builds += 1,
-                },
-                Progress::Finished(Outcome::MakePlan(planned)) => {
-                    question.clone_from(&planned.question)
-                }
-                _ => {}
-            }
-        }
-        let (tree, log) = (task.tree(), failure.as_ref().and_then(|it| it.log.as_ref()));
+        let (parts, own) = (state.with_rounds(task), state.gist(task));
+        let gists = Vec::from_iter(parts.clone().map(|part| state.gist(part)));
+        let gist = gists.iter().rfind(|it| !it.reached.is_empty()).or(gists.last()).unwrap_or(&own);
+        let (tree, log) = (parts.clone().rev().find_map(TaskState::tree), failure.as_ref().and_then(|it| it.log.as_ref()));
         Self {
             id: task.id,
             owner: task.owner.clone(),
@@ -113,19 +118,25 @@ impl Task {
             repo: tree.map(|tree| tree.tip.repo.clone()).or(task.request.repo.clone()),
             commit: tree.map(|tree| tree.tip.commit.clone()),
             paths: tree.map(|tree| tree.paths.clone()).unwrap_or_default(),
-            fuzzing: task.stats,
-            descriptions: campaign
+            fuzzing: parts.clone().fold(FuzzStats::default(), |sum, part| sum.then(part.stats)),
+            descriptions: gist
                 .syzlang
                 .as_ref()
                 .map(|it| Saved::new(&directory, "syzlang", "txt", it)),
-            builds,
-            reused_builds,
-            bugs,
+            builds: gists.iter().map(|it| it.builds).sum(),
+            reused_builds: gists.iter().map(|it| it.reused_builds).sum(),
+            bugs: state.roots(task),
             failure_log: log.map(|log| Saved::new(&directory, "failure", "log", log)),
             failure,
-            question,
+            question: own.question.clone(),
             proposed_plan: task.proposed_plan().cloned(),
-            campaign,
+            parked: parts.clone().flat_map(TaskState::parked).map(|(job, it)| Parked { job, failure: it.clone() }).collect(),
+            following: task.request.options.following,
+            rounds: task.rounds.all.len(),
+            next_round: task.rounds.alarm().filter(|_| task.ending.is_none()).and_then(|it| DateTime::from_timestamp_millis(it.0)),
+            round_failure: task.rounds.failure.clone(),
+            round_of: task.round().map(|round| round.of),
+            campaign: Campaign::of(parts, gist, &directory),
         }
     }
 

@@ -8,9 +8,9 @@ use abaci_events::{
 };
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Team {
     members: BTreeMap<UserId, Member>,
     tokens: BTreeMap<Digest, IssuedToken>,
@@ -22,7 +22,7 @@ pub struct Team {
     unanswered: BTreeMap<String, (EventId, Utterance)>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Member {
     pub role: Role,
@@ -30,7 +30,7 @@ pub struct Member {
     pub staff: Option<StaffId>,
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct IssuedToken {
     pub id: TokenId,
@@ -38,7 +38,7 @@ pub struct IssuedToken {
     pub issued: DateTime<Utc>,
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Invitation {
     pub to: Thing,
@@ -47,7 +47,7 @@ pub struct Invitation {
     pub time: DateTime<Utc>,
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Comment {
     pub id: EventId,
@@ -55,8 +55,7 @@ pub struct Comment {
     pub author: UserId,
     pub time: DateTime<Utc>,
     pub text: String,
-    /// The chat message that it was written in.
-    #[serde(skip)]
+    /// The event of the chat message that it was written in.
     pub cause: Option<EventId>,
 }
 

@@ -7,15 +7,12 @@ use serde::{Deserialize, Serialize};
 
 /// Past this many, every other sample of a task is dropped.
 const MOST_SAMPLES: usize = 400;
+/// An event's id, and then the number of its [`Class`].
+const ROW: usize = 20;
+/// The class of a message that is no event.
+const NONE: u32 = u32::MAX;
 
-/// The attribute of a stored event that a [`Record`] does not keep.
-#[derive(Deserialize)]
-pub struct Header {
-    #[serde(rename = "type")]
-    kind: String,
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Moment {
     pub sequence: Sequence,
@@ -30,7 +27,7 @@ pub struct Moment {
 }
 
 /// How far fuzzing had got.
-#[derive(Clone, Copy, Debug, Serialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Sample {
     pub elapsed_ms: u64,
@@ -38,33 +35,55 @@ pub struct Sample {
     pub crashes: u64,
 }
 
-#[derive(Default)]
+/// What many events have in common: their task, what they are about, the number of their type, and
+/// whether they are talk.
+type Class = (TaskId, Option<Thing>, u16, bool);
+
+#[derive(Default, Serialize, Deserialize)]
 pub struct Timeline {
-    moments: Vec<Moment>,
-    sequences: BTreeMap<EventId, Sequence>,
-    kinds: BTreeMap<String, Arc<str>>,
-    samples: BTreeMap<TaskId, Vec<Sample>>,
+    /// One for each sequence.
+    #[serde(with = "serde_bytes")]
+    rows: Vec<u8>,
+    classes: Vec<Class>,
+    /// The numbers of those that have been met since a snapshot or a task's end. One may have two.
+    #[serde(skip)]
+    numbers: BTreeMap<TaskId, BTreeMap<Class, u32>>,
+    kinds: Vec<Arc<str>>,
+    plots: BTreeMap<TaskId, Plot>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Plot {
+    samples: Vec<Sample>,
+    /// The round that is fuzzing, and how far those before it had got.
+    round: Option<(TaskId, Sample)>,
 }
 
 impl Timeline {
     /// Oldest first.
-    pub fn after(&self, sequence: Sequence) -> &[Moment] {
-        &self.moments[self.moments.partition_point(|it| it.sequence <= sequence)..]
+    pub fn after(&self, sequence: Sequence) -> impl Iterator<Item = Moment> {
+        (sequence.0..(self.rows.len() / ROW) as u64).filter_map(|before| self.at(Sequence(before + 1)))
     }
 
-    pub fn at(&self, sequence: Sequence) -> Option<&Moment> {
-        Some(&self.moments[self.moments.binary_search_by_key(&sequence, |it| it.sequence).ok()?])
+    pub fn at(&self, sequence: Sequence) -> Option<Moment> {
+        let row = self.rows.as_chunks::<ROW>().0.get(usize::try_from(sequence.0.checked_sub(1)?).ok()?)?;
+        let (id, class) = (EventId::from_bytes(*row.first_chunk()?), u32::from_le_bytes(*row.last_chunk()?));
+        let (task, about, kind, is_talk) = *self.classes.get(class as usize)?;
+        Some(Moment { sequence, id, kind: self.kinds.get(usize::from(kind))?.clone(), task, about, is_talk })
     }
 
-    pub fn of(&self, event: EventId) -> Option<&Moment> {
-        self.at(*self.sequences.get(&event)?)
+    /// It is sought backwards, since a cause is seldom far from what it led to.
+    pub fn of(&self, event: EventId, before: Option<Sequence>) -> Option<Moment> {
+        let (rows, id) = (self.rows.as_chunks::<ROW>().0, event.to_bytes());
+        let rows = before.and_then(|it| rows.get(..it.0 as usize)).unwrap_or(rows);
+        self.at(Sequence(rows.iter().rposition(|row| row.first_chunk() == Some(&id))? as u64 + 1))
     }
 
     pub fn samples(&self, task: TaskId) -> &[Sample] {
-        self.samples.get(&task).map_or(&[], Vec::as_slice)
+        self.plots.get(&task).map_or(&[], |plot| &plot.samples)
     }
 
-    pub(crate) fn add(&mut self, record: &Record, Header { kind }: Header) -> &Moment {
+    pub(crate) fn add(&mut self, record: &Record, kind: &str) -> Moment {
         let talk = match &record.event {
             Some(Event::CommentAdded { on: thing, .. })
             | Some(Event::InvitationMade { to: thing, .. })
@@ -75,22 +94,33 @@ impl Timeline {
             Some(Event::CardIssued { card }) => card.bug,
             _ => record.envelope.subject.as_bug(),
         };
-        let kind = self.kinds.entry(kind).or_insert_with_key(|kind| kind.as_str().into()).clone();
-        let (sequence, task) = (record.sequence, record.envelope.task);
-        self.sequences.insert(record.envelope.id, sequence);
-        let about = talk.or(bug.map(Thing::Bug));
-        self.moments.push_mut(Moment {
-            sequence,
-            id: record.envelope.id,
-            kind,
-            task,
-            about,
-            is_talk: talk.is_some(),
-        })
+        let (sequence, id, task) = (record.sequence, record.envelope.id, record.envelope.task);
+        let number = self.kinds.iter().position(|it| **it == *kind).unwrap_or_else(|| {
+            self.kinds.push(kind.into());
+            self.kinds.len() - 1
+        });
+        let (about, is_talk) = (talk.or(bug.map(Thing::Bug)), talk.is_some());
+        let class = (task, about, number.try_into().unwrap_or(u16::MAX), is_talk);
+        let class = *self.numbers.entry(task).or_default().entry(class).or_insert_with(|| {
+            self.classes.push(class);
+            self.classes.len() as u32 - 1
+        });
+        if let Some(Event::TaskFinished {} | Event::TaskFailed { .. } | Event::TaskCancelled {}) = record.event {
+            self.numbers.remove(&task);
+        }
+        while ((self.rows.len() / ROW) as u64) < sequence.0 - 1 {
+            self.rows.extend([0; 16].into_iter().chain(NONE.to_le_bytes()));
+        }
+        self.rows.extend(id.to_bytes().into_iter().chain(class.to_le_bytes()));
+        Moment { sequence, id, kind: self.kinds[number].clone(), task, about, is_talk }
     }
 
-    pub(crate) fn sample(&mut self, task: TaskId, sample: Sample) {
-        let samples = self.samples.entry(task).or_default();
+    /// `sample` is of `round`, which is the task itself unless that follows a branch.
+    pub(crate) fn sample(&mut self, task: TaskId, round: TaskId, mut sample: Sample) {
+        let Plot { samples, round: current } = self.plots.entry(task).or_default();
+        current.take_if(|it| it.0 != round);
+        let (_, before) = current.get_or_insert((round, samples.last().copied().unwrap_or_default()));
+        (sample.elapsed_ms, sample.crashes) = (sample.elapsed_ms + before.elapsed_ms, sample.crashes + before.crashes);
         // A slice that is done again starts where the last whole one ended.
         samples.truncate(samples.partition_point(|it| it.elapsed_ms < sample.elapsed_ms));
         if samples.len() >= MOST_SAMPLES {

@@ -1,12 +1,12 @@
 //! Who may see and do what. Chat, the API, pages, files and subscriptions all ask here, and have no
 //! other way to a task or a bug.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use abaci_events::{BugId, GroupId, Invitee, Role, Subscription, TaskId, Thing, UserId};
 use abaci_rules::{Case, TaskState};
 
-use crate::{Bug, Cases, Comment, Invitation, IssuedToken, Moment, State, Task, bug};
+use crate::{Bug, Cases, Comment, Invitation, IssuedToken, Listing, Moment, State, Task, bug};
 
 /// A shorter prefix of an id is more likely a slip than a name.
 const SHORTEST_PREFIX: usize = 4;
@@ -111,10 +111,10 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The thing itself, and the bugs that are one with it.
+    /// The thing itself, with the bugs that are one with it or the task that it is a round of.
     fn aliases(&self, thing: Thing) -> Vec<Thing> {
         match thing {
-            Thing::Task(_) => vec![thing],
+            Thing::Task(id) => Vec::from_iter(BTreeSet::from([id, self.state.leader(id)]).into_iter().map(Thing::Task)),
             Thing::Bug(id) => {
                 self.state.registry.family(id).iter().map(|it| Thing::Bug(it.id)).collect()
             }
@@ -205,14 +205,14 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Oldest first.
+    /// Oldest first, without rounds.
     pub fn task_states(self) -> impl DoubleEndedIterator<Item = &'a TaskState> {
-        self.state.board.tasks().filter(move |task| self.shows(Thing::Task(task.id)))
+        self.state.board.tasks().filter(move |task| task.round().is_none() && self.shows(Thing::Task(task.id)))
     }
 
     /// The speaker's own, shown or not, for finding the one that they mean to control.
     pub fn own_tasks(self) -> impl DoubleEndedIterator<Item = &'a TaskState> {
-        self.state.board.tasks().filter(move |task| self.is(&task.owner))
+        self.state.board.tasks().filter(move |task| task.round().is_none() && self.is(&task.owner))
     }
 
     pub fn task_state(&self, id: TaskId) -> Option<&'a TaskState> {
@@ -240,7 +240,13 @@ impl<'a> View<'a> {
     /// The case that a bug is shown by.
     pub fn case(&self, id: BugId) -> Option<(&'a TaskState, &'a Case)> {
         let id = self.state.registry.root(id);
-        self.cases(id).into_iter().max_by_key(|(_, case)| (bug::status(case), case.bug == id))
+        self.cases(id).into_iter().max_by_key(|(_, case)| bug::advance(case, id))
+    }
+
+    /// The commits that the searches for a bug chose among.
+    pub fn listings(&self, id: BugId) -> Vec<Listing> {
+        let cases = self.cases(id).into_iter().filter(|(_, case)| !case.is_idle());
+        cases.flat_map(|(task, _)| self.state.gist(task).listings.clone()).collect()
     }
 
     pub fn bug(&self, id: BugId) -> Option<Bug> {

@@ -64,7 +64,7 @@ impl Approve {
             return Ok((Approval { bug, title, body, task: None }, None));
         }
         let task = follow::start(&connection, approving.request(self.wanted)?).await?;
-        follow::follow(home, host, &connection, task).await?.check()?;
+        follow::follow(host, &connection, task).await?.check()?;
         let state = connection.state().await?;
         let opened = state.board().task(task).and_then(|it| it.published.values().flatten().next());
         Ok((Approval { bug, title, body, task: Some(task) }, opened.cloned()))

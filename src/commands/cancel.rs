@@ -34,7 +34,7 @@ impl Cancel {
             }
         };
         // Nobody may be running the task, and its open jobs must still end in events.
-        let ended = follow::follow(home, host, &connection, task).await?;
+        let ended = follow::follow(host, &connection, task).await?;
         if ended.task.status != TaskStatus::Cancelled {
             let cause = format!("task {task} had already ended");
             return Err(Error::failed(cause, format!("see how with `abaci show {task}`")));

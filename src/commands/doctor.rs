@@ -4,6 +4,7 @@ use std::path::Path;
 
 use abaci_actors::{Host, Unlogged};
 use abaci_demo::DEBIAN_TARBALL;
+use abaci_log::{Log, Release};
 use abaci_syzkaller::{LOGIN_TOOLS, Login};
 use abaci_tree::{Arch, process::Cancel, tools};
 use serde::Serialize;
@@ -71,7 +72,9 @@ pub async fn run(home: &Home) -> Result<()> {
     let mut checks: Vec<Check> = needed.map(located).collect();
     checks.push(Check::of("guest image", guest_image()));
     checks.push(Check::of("disk", disk(home)));
-    checks.push(Check::of("log", log(home).await));
+    let connection = home.connect().await;
+    let server = connection.as_ref().ok().map(|it| (it.log.release(), it.log.replicas()));
+    checks.push(Check::of("log", async { log(&connection?.log).await }.await));
     let host = home.host();
     let mut optional = vec![located(tools::XZ), Check::of("demo source", demo_source())];
     optional.extend(
@@ -85,6 +88,10 @@ pub async fn run(home: &Home) -> Result<()> {
         ]
         .map(located),
     );
+    if let Some((release, replicas)) = server {
+        optional.push(Check::of("sync of each write", syncing(home, release)));
+        optional.extend((replicas > 1).then(|| Check::of("cluster", cluster(release, replicas))));
+    }
     optional.push(Check::of("KVM", kvm(home)));
     match host {
         Ok(host) => {
@@ -155,9 +162,27 @@ fn disk(home: &Home) -> Result<String> {
     Ok(format!("{free} GB free under {}", home.cache.display()))
 }
 
-async fn log(home: &Home) -> Result<String> {
-    let events = home.connect().await?.log.end().await?.0 as usize;
-    Ok(format!("JetStream answers, and holds {}", render::count(events, "event")))
+async fn log(log: &Log) -> Result<String> {
+    let (release, events) = (log.release(), render::count(log.end().await?.0 as usize, "event"));
+    if release < Release::OLDEST {
+        return Err(Error::failed(format!("nats-server {release} is too old"), format!("install {} or later", Release::OLDEST)));
+    }
+    Ok(format!("JetStream answers, and holds {events}; nats-server {release}"))
+}
+
+fn syncing(home: &Home, release: Release) -> Result<String> {
+    let risk = "a power cut or a crash of the host may lose the last two minutes of events";
+    match (release >= Release::SYNCING, home.has_own_server()) {
+        (true, true) => Ok("the private server syncs before it answers".into()),
+        (true, false) => Ok("the server can, and does not tell clients if it does: check for `sync_interval: always` in its jetstream block".into()),
+        (false, _) => Err(Error::failed(format!("nats-server {release} cannot sync before it answers: {risk}"), format!("install {} or later", Release::SYNCING))),
+    }
+}
+
+fn cluster(release: Release, replicas: usize) -> Result<String> {
+    let cause = format!("{replicas} replicas on nats-server {release}, whose clusters have known faults");
+    let found = (release >= Release::FOR_CLUSTERS).then(|| format!("{replicas} replicas"));
+    found.ok_or_else(|| Error::failed(cause, format!("install {} or later", Release::FOR_CLUSTERS)))
 }
 
 fn demo_source() -> Result<String> {

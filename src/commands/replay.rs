@@ -1,27 +1,61 @@
 //! `abaci replay`
 
-use std::path::{Path, PathBuf};
+use std::{
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
 
-use abaci_events::Record;
-use abaci_replay::{Bug, State, Task};
+use abaci_events::{Event, Record};
+use abaci_replay::{Bug, State, Task, history};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
+use futures::TryStreamExt;
 use serde::Serialize;
 
 use crate::{
     error::{Error, Result},
-    home::Home,
-    input, render,
+    home::{Connection, Home},
+    input, output, render,
 };
-
-const LARGEST_FILE: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct Replay {
-    /// Read the output of `abaci events` instead of a server; - for standard input
+    /// Read the output of `abaci export` or `abaci events` instead of a server; - for standard input
     #[arg(long)]
     file: Option<PathBuf>,
-    /// Stop after the event with this sequence number
-    #[arg(long, value_name = "SEQ")]
-    until: Option<u64>,
+    /// Stop after the event with this sequence number, or at this time
+    #[arg(long, value_name = "SEQ|TIME", value_parser = until)]
+    until: Option<Until>,
+    /// Stop before the first event that is later: 2026-03-01T12:00:00Z; UTC unless it says
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with = "until")]
+    at: Option<Until>,
+}
+
+#[derive(Clone, Copy)]
+enum Until {
+    Sequence(u64),
+    Time(DateTime<Utc>),
+}
+
+fn until(typed: &str) -> std::result::Result<Until, &'static str> {
+    typed.trim().parse().map(Until::Sequence).or_else(|_| moment(typed))
+}
+
+/// A day alone means its end.
+fn moment(typed: &str) -> std::result::Result<Until, &'static str> {
+    let typed = typed.trim().replacen(' ', "T", 1);
+    let plain = || NaiveDateTime::parse_from_str(&typed, "%FT%R").or_else(|_| typed.parse()).ok();
+    let day = || typed.parse::<NaiveDate>().ok()?.and_hms_milli_opt(23, 59, 59, 999);
+    let time = typed.parse().ok().or_else(|| Some(plain().or_else(day)?.and_utc()));
+    time.map(Until::Time).ok_or("write a time as 2026-03-01T12:00:00Z, or a day as 2026-03-01")
+}
+
+impl Until {
+    fn is_before(self, record: &Record) -> bool {
+        match self {
+            Self::Sequence(last) => record.sequence.0 > last,
+            Self::Time(last) => record.envelope.time > last,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -39,12 +73,12 @@ impl Replayed {
 
 impl Replay {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let last = self.until.unwrap_or(u64::MAX);
+        let last = self.until.or(self.at).unwrap_or(Until::Sequence(u64::MAX));
         let replayed = match &self.file {
             Some(file) => Replayed::of(&fold(file, last, State::new(home.results()))?),
             None => {
                 let connection = home.connect().await?;
-                let replayed = Replayed::of(&connection.state_until(last).await?);
+                let replayed = Replayed::of(&read(&connection, last, State::new(home.results())).await?);
                 let of_tasks = replayed.tasks.iter().flat_map(Task::files);
                 connection.save(of_tasks.chain(replayed.bugs.iter().flat_map(Bug::files))).await?;
                 replayed
@@ -58,26 +92,42 @@ impl Replay {
     }
 }
 
-fn fold(file: &Path, last: u64, mut state: State) -> Result<State> {
-    let text = input::text(file, LARGEST_FILE)?;
-    if text.trim_ascii().is_empty() {
-        let cause = format!("{} is empty", file.display());
-        return Err(Error::failed(cause, "write it with `abaci events`, on a home that has tasks"));
-    }
-    let lines = (1..).zip(text.split(|byte| *byte == b'\n'));
-    for (number, line) in lines.filter(|(_, line)| !line.trim_ascii().is_empty()) {
-        let bad = |why: &dyn std::fmt::Display| {
-            let cause = format!("line {number} of {} cannot be replayed: {why}", file.display());
-            Error::failed(cause, "use the output of `abaci events`, unchanged")
-        };
-        let record = Record::from_line(&String::from_utf8_lossy(line)).map_err(|why| bad(&why))?;
-        let head = state.board().head(&record.envelope.subject).map(|head| &head.digest);
-        if record.sequence > abaci_events::Sequence(last) {
-            break;
-        } else if record.sequence <= state.position() || record.envelope.previous.as_ref() != head {
-            return Err(bad(&"it is out of order, or an event before it is missing"));
+/// It takes nothing from a snapshot.
+async fn read(connection: &Connection, last: Until, mut state: State) -> Result<State> {
+    let mut entries = connection.log.read().await?;
+    while let Some(entry) = entries.try_next().await? {
+        match entry.record() {
+            Ok(record) if last.is_before(&record) => break,
+            Ok(record) => state.evolve(&record),
+            Err(why) => output::skipped(&entry, &why),
         }
-        state.evolve(&record);
     }
     Ok(state)
+}
+
+fn fold(file: &Path, last: Until, mut state: State) -> Result<State> {
+    let mut is_empty = true;
+    let ended = input::open(file).and_then(|opened| {
+        history::read(opened, |line| {
+            is_empty = false;
+            let bad = |why: &dyn std::fmt::Display| ControlFlow::Break(Some(format!("line {} of {} cannot be replayed: {why}", line.number, file.display())));
+            let record = match &line.record {
+                Ok(Record { event: Some(Event::ExportSealed { .. } | Event::ExportUnreadable { .. }), .. }) => return ControlFlow::Continue(()),
+                Ok(record) if last.is_before(record) => return ControlFlow::Break(None),
+                Ok(record) => record,
+                Err(why) => return bad(why),
+            };
+            let head = state.board().head(&record.envelope.subject).map(|head| &head.digest);
+            if record.sequence <= state.position() || record.envelope.previous.as_ref() != head {
+                return bad(&"it is out of order, or an event before it is missing");
+            }
+            state.evolve(record);
+            ControlFlow::Continue(())
+        })
+    });
+    match ended.map_err(input::unreadable(file))?.flatten() {
+        Some(cause) => Err(Error::failed(cause, "use the output of `abaci export` or `abaci events`, unchanged")),
+        None if is_empty => Err(Error::failed(format!("{} is empty", file.display()), "write it with `abaci export`, on a home that has tasks")),
+        None => Ok(state),
+    }
 }

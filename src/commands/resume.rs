@@ -23,12 +23,13 @@ impl Resume {
                     it.ending.is_none()
                         && it.owner == user
                         && !it.collects
+&& it.round().is_none()
                         && it.proposed_plan().is_none()
                 });
                 let none = || Error::failed("you have no open task", "start one with `abaci run`");
                 open.ok_or_else(none)?.id
             }
         };
-        follow::follow(home, host, &connection, task).await?.print(home)
+        follow::follow(host, &connection, task).await?.print(home)
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     follow::{self, Ended},
     home::Home,
     input, output, remote,
-    request::{self, Wish},
+    request::{self, FollowFlags, Wish},
     settings,
 };
 
@@ -26,6 +26,8 @@ const LARGEST_CORPUS: u64 = 1 << 30;
 pub struct Run {
     #[command(flatten)]
     pub wish: Wish,
+    #[command(flatten)]
+    following: FollowFlags,
     /// Descriptions for the built-in engine, in place of derived ones; may be repeated
     #[arg(long, value_name = "FILE|DIR")]
     syzlang: Vec<PathBuf>,
@@ -90,11 +92,13 @@ impl Run {
             fresh: self.fresh,
             no_analysis: self.no_analysis,
             confirm: false,
+            following: self.following.following()?,
         })
     }
 
     pub async fn follow(&self, home: &Home, host: Host) -> Result<Ended> {
         let (mut request, config) = (self.wish.request(&host)?, self.wish.tree.config()?);
+        request.options.following = self.following.following()?;
         let syzlang =
             (!self.syzlang.is_empty()).then(|| request::syzlang(&self.syzlang)).transpose()?;
         let corpus =
@@ -114,7 +118,7 @@ impl Run {
             GuestWishes { count: self.guests, cpus: self.cpus, memory_mb: self.memory };
         (options.fresh, options.no_analysis) = (self.fresh, self.no_analysis);
         let task = follow::start(&connection, request).await?;
-        follow::follow(home, host, &connection, task).await
+        follow::follow(host, &connection, task).await
     }
 }
 

@@ -12,11 +12,12 @@ use crate::{
     chat::Chat,
     desk::Desk,
     error::{Error, Result},
-    follow,
+    follow::{self, Asked},
     home::Home,
     output, render,
     server::App,
-    settings::Settings,
+    request::ArchName,
+    settings::{self, Settings},
 };
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7420";
@@ -29,6 +30,12 @@ pub struct Serve {
     /// Where the API and the pages are served [default: 127.0.0.1:7420]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// The architectures whose kernels it builds and runs [default: all]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    arch: Vec<ArchName>,
+    /// How many jobs of each stage it does at once [default: 1, and 2 for fuzzing]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(settings::SLOTS))]
+    slots: Option<u16>,
 }
 
 fn name(actor: Source) -> String {
@@ -69,8 +76,12 @@ impl Serve {
             .as_ref()
             .map_or(ACTORS.into(), |it| Vec::from_iter(it.iter().flatten().copied()));
         let notifies = actors.contains(&Source::Notify);
-        let (host, Settings { trees, server, dingtalk, targets, .. }) =
+        let (mut host, Settings { trees, server, dingtalk, targets, .. }) =
             (home.host()?, home.settings()?);
+        host.worker.slots = self.slots.map(usize::from).or(host.worker.slots);
+        if !self.arch.is_empty() {
+            host.worker.architectures = self.arch.iter().map(|it| it.arch()).collect();
+        }
         let robot = if notifies {
             Robot::new(dingtalk).map_err(Error::of_flag)?.map(Arc::new)
         } else {
@@ -100,7 +111,7 @@ impl Serve {
             );
         }
         let (names, interruption) =
-            (Vec::from_iter(actors.iter().copied().map(name)), follow::interruption());
+            (Vec::from_iter(actors.iter().copied().map(name)), follow::next_signal());
         let announce = async {
             home.format.print(&json!({"url": url, "actors": names}), || match &url {
                 Some(url) => {
@@ -110,18 +121,37 @@ impl Serve {
             })?;
             pending().await
         };
+        let app = App::new(desk.clone(), chat.clone(), &server).ready_when(crew.readiness());
+        // It goes on answering while it drains.
+        let work = async {
+            if interruption.await == Asked::ToDrain {
+                tokio::select! {
+                    () = crew.drain() => {}
+                    () = follow::interruption() => {}
+                }
+            }
+        };
         let ended = tokio::select! {
             // The signals are caught before anybody is told that the server is up.
             biased;
-            () = interruption => Ok(()),
+            () = work => Ok(()),
             Err::<Infallible, _>(error) = announce => Err(error),
-            failure = crew.fault() => Err((&failure).into()),
-            Err(error) = desk.close_batches() => Err(error.into()),
-            Err(error) = converse(chat.as_deref()) => Err(error.into()),
-            () = answer(listener, App::new(desk.clone(), chat.clone(), &server)) => Ok(()),
+            never = persist(|| desk.close_batches()) => match never {},
+            never = converse(chat.as_deref()) => match never {},
+            () = answer(listener, app) => Ok(()),
         };
         follow::stop(crew).await;
         ended
+    }
+}
+
+/// Starts a part of the server again each time that the log has been away for too long.
+async fn persist<T, E: Into<Error>, F: Future<Output = std::result::Result<T, E>>>(part: impl Fn() -> F) -> Infallible {
+    loop {
+        if let Err(Error::Failed { cause, .. } | Error::Usage { cause, .. }) = part().await.map_err(Into::into) {
+            output::note(&format!("warning: {cause}"));
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
@@ -131,7 +161,7 @@ async fn answer(listener: Option<TcpListener>, app: App) {
         axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), app.router()).await;
 }
 
-async fn converse(chat: Option<&Chat>) -> abaci_log::Result<Infallible> {
+async fn converse(chat: Option<&Chat>) -> Infallible {
     let Some(chat) = chat else { return pending().await };
     let warn = |text: &str| output::note(&format!("warning: {text}"));
     let take = async |inbound| {
@@ -139,7 +169,7 @@ async fn converse(chat: Option<&Chat>) -> abaci_log::Result<Infallible> {
         stored.map_err(|why| warn(&format!("a chat message was not taken: {}", why.cause))).is_ok()
     };
     tokio::select! {
-        never = chat.robot.listen(take, warn), if chat.robot.mode() == RobotMode::Stream => Ok(never),
-        failed = chat.answer_all() => failed,
+        never = chat.robot.listen(take, warn), if chat.robot.mode() == RobotMode::Stream => never,
+        never = persist(|| chat.answer_all()) => never,
     }
 }

@@ -157,7 +157,7 @@ async fn analyse(
     let (log, reproducer) = (connection.put_one(&log).await?, connection.put(text).await?);
     let goal = Goal::Analyse { log, reproducer, language: language.unwrap_or_default() };
     let task = follow::start(connection, Request { goal, ..request }).await?;
-    let ended = follow::follow(home, home.host()?, connection, task).await?;
+    let ended = follow::follow(home.host()?, connection, task).await?;
 
     // The count is of all the bug's crashes, so that a second submission shows as a duplicate.
     let Some(mut bug) = ended.bugs.first().cloned() else { return Ok((ended, None)) };

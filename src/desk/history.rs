@@ -54,8 +54,8 @@ impl Sight<'_> {
             "abaci.fuzz.progressed",
             "abaci.delivery.started",
         ];
-        let is_wanted = |it: &&Moment| {
-            task.is_none_or(|task| task == Thing::Task(it.task))
+        let is_wanted = |it: &Moment| {
+            task.is_none_or(|task| [it.task, self.live.state.leader(it.task)].map(Thing::Task).contains(&task))
                 && bug.is_none_or(|bug| it.about.map(root) == Some(bug))
                 && query.kind.as_ref().is_none_or(|kind| covers(kind, &it.kind))
                 && (query.brief != Some(true) || !routine.iter().any(|kind| covers(kind, &it.kind)))
@@ -63,24 +63,14 @@ impl Sight<'_> {
         };
         let later = self.live.timeline.after(Sequence(query.after.unwrap_or(0)));
         let mut items =
-            Vec::from_iter(later.iter().filter(is_wanted).map(|it| it.sequence).take(size + 1));
+            Vec::from_iter(later.filter(is_wanted).map(|it| it.sequence).take(size + 1));
         let next = (items.len() > size).then(|| items[size - 1].0.to_string());
         items.truncate(size);
         Ok(Page { items, next })
     }
 
-    fn shown(&self, moment: Option<&Moment>) -> Option<Sequence> {
+    fn shown(&self, moment: Option<Moment>) -> Option<Sequence> {
         moment.filter(|it| self.view.shows_event(it)).map(|it| it.sequence)
-    }
-}
-
-/// The artifact with this digest, wherever in an event it stands.
-fn artifact_in(json: &Value, digest: &str) -> Option<Artifact> {
-    match json {
-        Value::Object(_) if json["sha256"] == digest => Artifact::deserialize(json).ok(),
-        Value::Object(fields) => fields.values().find_map(|it| artifact_in(it, digest)),
-        Value::Array(items) => items.iter().find_map(|it| artifact_in(it, digest)),
-        _ => None,
     }
 }
 
@@ -91,7 +81,7 @@ impl Desk {
         let (record, mut json) = read.ok_or_else(|| Refusal::unknown(caller.locale))?;
         json["sequence"] = String::from(sequence).into();
         let cause =
-            self.look(caller, |sight| sight.shown(sight.live.timeline.of(record.envelope.cause?)));
+            self.look(caller, |sight| sight.shown(sight.live.timeline.of(record.envelope.cause?, Some(sequence))));
         Ok(Happening { record, json, cause })
     }
 
@@ -106,7 +96,7 @@ impl Desk {
     pub async fn event(&self, caller: &Caller, typed: &str) -> Result<Happening> {
         let sequence = self.look(caller, |sight| {
             let timeline = &sight.live.timeline;
-            let by_id = || timeline.of(typed.parse().ok()?);
+            let by_id = || timeline.of(typed.parse().ok()?, None);
             sight.shown(typed.parse().map_or_else(|_| by_id(), |it| timeline.at(Sequence(it))))
         });
         self.happening(caller, sequence.ok_or_else(|| Refusal::unknown(caller.locale))?).await
@@ -124,7 +114,8 @@ impl Desk {
     }
 
     pub async fn artifact(&self, caller: &Caller, event: &str, digest: &str) -> Result<Artifact> {
-        artifact_in(&self.event(caller, event).await?.json["data"], digest)
+        let named = Artifact::all_in(&self.event(caller, event).await?.json["data"]);
+        named.into_iter().find(|it| it.sha256.as_str() == digest)
             .ok_or_else(|| Refusal::unknown(caller.locale))
     }
 }

@@ -1,7 +1,7 @@
-//! Starting, confirming and cancelling tasks.
+//! Starting, confirming, retrying and cancelling tasks.
 
 use abaci_events::{
-    Arch, Compiler, Conversation, EngineChoice, Event, Goal, Locale, Options, Remote, Request,
+    Arch, Compiler, Conversation, EngineChoice, Event, Following, Goal, Locale, Options, Remote, Request,
     Subject, TaskId, Thing, say,
 };
 use abaci_replay::Right;
@@ -43,6 +43,9 @@ pub struct TaskWanted {
     /// Make the plan, and wait until it is confirmed.
     #[serde(default)]
     pub confirm: bool,
+    /// Follow the branch in rounds. With no duration, that is until the task is cancelled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub following: Option<Following>,
 }
 
 impl TaskWanted {
@@ -67,6 +70,7 @@ impl TaskWanted {
             ));
         }
         let mut options = Options::default();
+        options.following = self.following.map(crate::request::checked).transpose()?;
         (options.arch, options.compiler, options.engine) = (self.arch, self.compiler, self.engine);
         (options.fault_injection, options.targets) = (self.fault_injection, self.targets);
         (options.fresh, options.no_analysis, options.confirm) =
@@ -245,6 +249,32 @@ impl Desk {
             )),
         })
         .await
+    }
+
+    /// Has each of a task's parked jobs tried again.
+    pub async fn retry(&self, caller: &Caller, typed: &str) -> Result<TaskId> {
+        let (locale, mut retried) = (caller.locale, std::collections::BTreeSet::new());
+        loop {
+            let (task, job) = self.act(caller, |sight| {
+                let task = sight.controlled(typed)?;
+                let Some((job, _)) = task.parked().find(|it| task.ending.is_none() && !retried.contains(&it.0)) else {
+                    return Ok((None, (task.id, None)));
+                };
+                let subject = Subject::job(task.jobs[&job].work.stage(), task.id, job);
+                Ok((sight.draft_on(Thing::Task(task.id), subject, Event::JobRetried { job }), (task.id, Some(job))))
+            }).await?;
+            match job {
+                Some(job) => drop(retried.insert(job)),
+                None if !retried.is_empty() => return Ok(task),
+                None => {
+                    return Err(Refusal::new(
+                        Ground::Conflict,
+                        locale.pick("the task has no parked job", "该任务没有被搁置的作业"),
+                        locale.pick("look at the task; one that has failed is started anew", "请查看任务；已失败的任务需要重新发起"),
+                    ));
+                }
+            }
+        }
     }
 
     pub async fn cancel(&self, caller: &Caller, typed: &str) -> Result<TaskId> {

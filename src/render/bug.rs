@@ -23,7 +23,7 @@ pub fn guilty(guilty: &Guilty) -> Vec<Fact> {
 }
 
 /// The first has the label, and the rest stand under it.
-pub(super) fn listed(
+pub fn listed(
     label: &'static str,
     lines: impl Iterator<Item = String>,
 ) -> impl Iterator<Item = Fact> {
@@ -76,6 +76,9 @@ pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
     facts.extend(listed("Priority", reasons.map(|it| format!("+{:<3}{}", it.points, it.reason))));
     facts.extend(guilty(&details.guilty).into_iter().take(2));
     facts.extend([
+        ("Muted", details.muted.clone()),
+        ("Fixed by", details.fixed_by.as_ref().map(ToString::to_string)),
+        ("Rechecked", details.checkup.as_ref().map(super::event::checkup)),
         ("Returned as", details.grouping.returned_as.map(|it| it.to_string())),
         ("Report", path(&details.report)),
         ("Console", path(&details.log)),

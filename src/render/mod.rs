@@ -2,13 +2,15 @@
 
 mod attribution;
 mod bug;
+mod event;
 mod repair;
 
 use abaci_events::{Card, Dropped, Engine, FuzzStats, Guests, job::Work};
 use abaci_replay::{Bug, Purpose, Saved, Task};
 use abaci_rules::notify::abridged;
 pub use attribution::percent;
-pub use bug::{bug, guilty, judgement};
+pub use bug::{bug, guilty, judgement, listed};
+pub use event::{gist, receipt};
 pub use repair::attempt;
 use serde::Serialize;
 
@@ -28,7 +30,11 @@ pub fn name(value: impl Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().into()
 }
 
-type Fact = (&'static str, Option<String>);
+pub fn time(time: chrono::DateTime<chrono::Utc>) -> String {
+    time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
+}
+
+pub type Fact = (&'static str, Option<String>);
 
 pub fn block<'a>(
     heading: String,
@@ -87,6 +93,12 @@ fn task(task: &Task) -> String {
         ("Request", task.sentence.clone()),
         ("Tree", tree.map(|(repo, commit)| format!("{repo} at {}", commit.short()))),
         ("Target", Some(abridged(&task.paths)).filter(|paths| !paths.is_empty())),
+        ("Rounds", task.following.map(|_| {
+            let next = task.next_round.map_or(String::new(), |it| format!("; the next is at {}", time(it)));
+            format!("{}{next}", task.rounds)
+        })),
+        ("", task.round_failure.as_ref().map(|it| format!("in the last, {it}"))),
+        ("Round of", task.round_of.map(|it| it.to_string())),
         ("Guests", guests),
     ];
     facts.extend(
@@ -108,6 +120,8 @@ fn task(task: &Task) -> String {
     ]);
     facts.extend(dropped(&campaign.dropped_options).map(|line| ("Dropped", Some(line))));
     facts.extend(campaign.notes.iter().map(|note| ("Note", Some(note.clone()))));
+    facts.extend(task.parked.iter().map(|it| ("Parked", Some(format!("{}; {}", it.failure, it.failure.cure)))));
+    facts.push(("", (!task.parked.is_empty()).then(|| format!("then: abaci retry {}", task.id))));
     facts.push(("Failure", task.failure.as_ref().map(|failure| failure.to_string())));
     facts.push(("Output", path(&task.failure_log)));
     block(
@@ -125,8 +139,8 @@ pub fn task_list(tasks: &[Task]) -> String {
             _ => task.sentence.as_deref().unwrap_or("(a submitted crash)"),
         };
         let request = request.into();
-        let started = task.started.to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
-        [task.id.to_string(), started, name(task.status), task.bugs.len().to_string(), request]
+        let status = if task.parked.is_empty() { name(task.status) } else { "parked".into() };
+        [task.id.to_string(), time(task.started), status, task.bugs.len().to_string(), request]
     };
     table(["TASK", "STARTED", "STATUS", "BUGS", "REQUEST"], tasks.iter().map(row), "No tasks.")
 }
@@ -135,7 +149,7 @@ pub fn bug_list(bugs: &[Bug]) -> String {
     let row = |bug: &Bug| {
         [
             bug.id.to_string(),
-            name(bug.status),
+            name(bug.status) + if bug.details.muted.is_some() { ", muted" } else { "" },
             format!("{} {}", name(bug.priority), bug.details.priority_score),
             bug.crashes.to_string(),
             bug.title.clone(),
@@ -176,6 +190,7 @@ pub fn activity(work: &Work) -> String {
         Work::Survey(_) => "fuzz (proving coverage)".into(),
         Work::Refine(_) => "fuzz (trying the model's descriptions)".into(),
         Work::SyzkallerSlice(_) => "fuzz (syzkaller)".into(),
+        Work::Recheck(_) => "reproduce (an open bug)".into(),
         Work::Inspect(_) => "build (static checks)".into(),
         Work::WritePatch(_) => "repair (asking the model)".into(),
         Work::RecordBaseline(_) => "repair (recording programs)".into(),

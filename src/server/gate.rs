@@ -39,7 +39,7 @@ pub fn unauthenticated(locale: Locale) -> Refusal {
 }
 
 fn is_api(parts: &Parts) -> bool {
-    parts.uri.path().starts_with(API)
+    parts.uri.path().starts_with(API) || parts.uri.path() == super::metrics::PATH
 }
 
 pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {

@@ -3,6 +3,7 @@
 mod api;
 mod callback;
 mod gate;
+mod metrics;
 mod openapi;
 mod pages;
 mod reading;
@@ -39,6 +40,7 @@ pub struct App {
     rate: DefaultKeyedRateLimiter<UserId>,
     /// For the requests that a command makes of itself, which need no token.
     operator: Option<UserId>,
+    is_ready: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl App {
@@ -46,7 +48,11 @@ impl App {
         let [rate, burst] = [settings.requests_per_second, settings.burst]
             .map(|it| NonZeroU32::new(it).unwrap_or(NonZeroU32::MIN));
         let rate = DefaultKeyedRateLimiter::keyed(Quota::per_second(rate).allow_burst(burst));
-        Self { desk, chat, url: settings.url.clone(), rate, operator: None }
+        Self { desk, chat, url: settings.url.clone(), rate, operator: None, is_ready: Box::new(|| true) }
+    }
+
+    pub fn ready_when(self, is_ready: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { is_ready: Box::new(is_ready), ..self }
     }
 
     /// Its router must not be put on a socket.
@@ -62,6 +68,7 @@ impl App {
         let guarded = api::routes()
             .router()
             .merge(pages::router())
+            .route(metrics::PATH, get(metrics::scrape))
             .fallback(async |request: Request| {
                 gate::refuse(request, no_such(Ground::Unknown, "path"))
             })
@@ -71,6 +78,7 @@ impl App {
             .layer(middleware::from_fn_with_state(app.clone(), gate::admit));
         Router::new()
             .route("/healthz", get(health))
+            .route("/healthz/ready", get(readiness))
             .route(callback::PATH, post(callback::take))
             .route("/sign-in", get(pages::signing::form).post(pages::signing::sign_in))
             .fallback_service(guarded.with_state(app.clone()))
@@ -84,11 +92,18 @@ fn no_such(ground: Ground, what: &str) -> Refusal {
 }
 
 async fn health(State(app): State<Arc<App>>) -> Response {
-    match app.desk.mirror.log().end().await {
+    match app.desk.mirror.log().try_end().await {
         Ok(_) => Json(json!({"status": "ok"})).into_response(),
         Err(_) => {
             (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "no log"}))).into_response()
         }
+    }
+}
+
+async fn readiness(State(app): State<Arc<App>>) -> Response {
+    match (app.is_ready)() {
+        true => health(State(app)).await,
+        false => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "starting or draining"}))).into_response(),
     }
 }
 

@@ -19,7 +19,7 @@ const WRITE: [u16; 5] = [401, 200, 403, 200, 200];
 const READ: [u16; 5] = [401, 404, 200, 200, 200];
 const DISCUSS: [u16; 5] = [401, 404, 403, 200, 200];
 const CONTROL: [u16; 5] = [401, 404, 403, 403, 200];
-/// There is no patch here, so the owner gets as far as that.
+/// There is no patch or parked job here, so the owner gets as far as that.
 const APPROVE: [u16; 5] = [401, 404, 403, 403, 409];
 const PERSONAL: [u16; 5] = [401, 404, 403, 404, 200];
 const OPERATE: [u16; 5] = [401, 403, 403, 403, 403];
@@ -131,6 +131,9 @@ fn every_route_of_the_api_keeps_to_each_callers_rights() {
         check(&format!("GET /events/{{id}}{part}"), event, "", READ);
     }
     check("POST /bugs/{id}/approve", bug, "", APPROVE);
+    check("POST /tasks/{id}/retry", task, "", APPROVE);
+    check("POST /bugs/{id}/mute", bug, "", CONTROL);
+    check("DELETE /bugs/{id}/mute", bug, "", CONTROL);
     check("POST /tasks/{id}/confirm", task, "", CONTROL);
     check("POST /tasks/{id}/cancel", task, "", CONTROL);
     check("DELETE /tokens/{id}", spare, "", PERSONAL);
@@ -182,6 +185,8 @@ fn every_page_and_form_keeps_to_each_callers_rights() {
         stage.check(&format!("POST /{things}/{{id}}/withdraw"), real, "user=third", CONTROL);
     }
     stage.check("POST /bugs/{id}/approve", bug, "", APPROVE);
+    stage.check("POST /tasks/{id}/retry", task, "", APPROVE);
+    stage.check("GET /metrics", "", "", [401, 403, 200, 403, 403]);
     stage.check("POST /tasks/{id}/confirm", task, "", CONTROL);
     stage.check("POST /tasks/{id}/cancel", task, "", CONTROL);
     stage.check("POST /tasks", "", "sentence=test+thing", WRITE);

@@ -151,7 +151,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        signal(&self.child, Signal::SIGTERM);
+        signal(&self.child, Signal::SIGINT);
         self.child.wait().unwrap();
     }
 }

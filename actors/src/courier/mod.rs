@@ -19,7 +19,7 @@ use abaci_replay::{
 };
 use chrono::Utc;
 use exchange::{Mishap, Sent};
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use reqwest::Client;
 use target::{Load, Target};
 pub use target::{TargetKind, TargetSettings};
@@ -74,18 +74,19 @@ impl Courier {
     pub(crate) async fn run(self, shift: Shift) {
         let (mut under_way, mut busy) = (FuturesUnordered::new(), BTreeSet::new());
         // What is under way is seen to its end, so that a restart need not send it again.
-        while !shift.is_stopping() || !under_way.is_empty() {
-            if !shift.is_stopping() {
+        while !shift.is_draining() || !under_way.is_empty() {
+            if !shift.is_draining() {
                 for errand in self.errands(&busy) {
                     busy.insert(errand.parcel.channel.clone());
-                    under_way.push(self.deliver(errand));
+                    let channel = errand.parcel.channel.clone();
+                    under_way.push(self.deliver(errand).map(|delivered| (channel, delivered)));
                 }
             }
             tokio::select! {
-                Some(delivered) = under_way.next() => match delivered {
-                    Ok(channel) => drop(busy.remove(&channel)),
-                    Err(error) => return shift.report(Stage::Notify, error),
-                },
+                Some((channel, delivered)) = under_way.next() => {
+                    busy.remove(&channel);
+                    delivered.unwrap_or_else(|error| shift.report(Stage::Notify, error));
+                }
                 () = tokio::time::sleep(TICK) => {}
             }
         }
@@ -123,10 +124,10 @@ impl Courier {
         Some(Errand { claim, parcel, content, failures: post.failures, is_stale })
     }
 
-    async fn deliver(&self, errand: Errand) -> abaci_log::Result<Channel> {
+    async fn deliver(&self, errand: Errand) -> abaci_log::Result<()> {
         let Errand { claim, parcel, content, failures, is_stale } = errand;
         if self.mirror.write(claim).await?.is_none() {
-            return Ok(parcel.channel);
+            return Ok(());
         }
         let load = match content {
             Some(Content::Card(card)) => Some(Load::Card(card)),
@@ -153,7 +154,7 @@ impl Courier {
         };
         let finished = Event::DeliveryFinished { parcel: parcel.clone(), receipt };
         let finished = draft(&self.mirror.read(), &parcel, finished);
-        self.mirror.write(finished).await.map(|_| parcel.channel)
+        self.mirror.write(finished).await.map(drop)
     }
 
     async fn send(&self, parcel: &Parcel, load: &Load) -> Sent {

@@ -3,10 +3,11 @@
 use std::{
     io::Write,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use abaci_events::Artifact;
+use futures::TryStreamExt;
 use async_nats::jetstream::{
     Context,
     object_store::{Config, InfoErrorKind, ObjectStore},
@@ -14,27 +15,36 @@ use async_nats::jetstream::{
 use backon::Retryable;
 use tokio::io::AsyncReadExt;
 
-use crate::{Error, Result, patience};
+use crate::{Error, MISSING, Result, patience};
 
 const BUCKET: &str = "abaci-artifacts";
-const SILENCE: Duration = Duration::from_secs(20);
+const SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Artifacts {
+    context: Context,
     store: ObjectStore,
     cache: PathBuf,
+    is_replicated: bool,
+}
+
+/// An artifact that the store has.
+#[non_exhaustive]
+pub struct Stored {
+    pub artifact: Artifact,
+    pub since: SystemTime,
 }
 
 impl Artifacts {
-    pub(crate) async fn open(context: &Context, cache: PathBuf) -> Result<Self> {
+    pub(crate) async fn open(context: &Context, cache: PathBuf, replicas: usize) -> Result<Self> {
         let store = match context.get_object_store(BUCKET).await {
             Ok(store) => store,
             Err(_) => context
-                .create_object_store(Config { bucket: BUCKET.into(), ..Default::default() })
+                .create_object_store(Config { bucket: BUCKET.into(), num_replicas: replicas, ..Default::default() })
                 .await
                 .map_err(Error::nats("open the artifact store"))?,
         };
-        Ok(Self { store, cache })
+        Ok(Self { context: context.clone(), store, cache, is_replicated: replicas > 1 })
     }
 
     pub async fn put(&self, bytes: &[u8]) -> Result<Artifact> {
@@ -45,19 +55,74 @@ impl Artifacts {
         let artifact = Artifact::of(bytes);
         let name = artifact.sha256.as_str();
         // Writing an object again would purge the chunks that someone may be reading.
-        match self.store.info(name).await {
-            Ok(_) => {}
-            Err(error) if error.kind() == InfoErrorKind::NotFound => {
-                let stored = self.store.put(name, &mut &*bytes).await;
-                stored.map_err(Error::nats("store an artifact"))?;
-            }
-            Err(error) => return Err(Error::nats("store an artifact")(error)),
+        if !self.try_has(&artifact).await? {
+            self.store.put(name, &mut &*bytes).await.map_err(Error::nats("store an artifact"))?;
         }
         Ok(artifact)
     }
 
+    /// It has not if the artifact was collected, or the log was imported without it.
+    pub async fn has(&self, artifact: &Artifact) -> Result<bool> {
+        Ok(artifact.size == 0 || (|| self.try_has(artifact)).retry(patience()).await?)
+    }
+
+    async fn try_has(&self, artifact: &Artifact) -> Result<bool> {
+        match self.store.info(artifact.sha256.as_str()).await {
+            Ok(info) => Ok(!info.deleted),
+            Err(error) if error.kind() == InfoErrorKind::NotFound => Ok(false),
+            Err(error) => Err(Error::nats("look for an artifact")(error)),
+        }
+    }
+
+    /// The bytes that the store takes on each server.
+    pub async fn size(&self) -> Result<u64> {
+        let stream = self.context.get_stream(format!("OBJ_{BUCKET}")).await;
+        Ok(stream.map_err(Error::nats("measure the artifacts"))?.cached_info().state.bytes)
+    }
+
+    pub async fn list(&self) -> Result<Vec<Stored>> {
+        let doing = "list the artifacts";
+        let (mut objects, mut all) = (self.store.list().await.map_err(Error::nats(doing))?, Vec::new());
+        loop {
+            let next = tokio::time::timeout(SILENCE, objects.try_next()).await.map_err(Error::nats(doing))?;
+            let Some(info) = next.map_err(Error::nats(doing))? else { return Ok(all) };
+            let (size, since) = (info.size as u64, info.modified.map_or(SystemTime::now(), Into::into));
+            all.extend(info.name.parse().ok().map(|sha256| Stored { artifact: Artifact { sha256, size }, since }));
+        }
+    }
+
+    pub async fn remove(&self, artifact: &Artifact) -> Result<()> {
+        self.store.delete(artifact.sha256.as_str()).await.map_err(|error| Error {
+            cure: format!("check that this NATS user may purge the stream OBJ_{BUCKET}"),
+            ..Error::nats("remove an artifact")(error)
+        })
+    }
+
     pub async fn get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
-        (|| self.try_get(artifact)).retry(patience()).await
+        let name = &artifact.sha256;
+        match self.unchecked(artifact).await? {
+            Some(bytes) if Artifact::of(&bytes) == *artifact => Ok(bytes),
+            Some(_) => Err(Error::new(format!("the artifact {name} does not match its digest"), "restore the server's store from a backup")),
+            None => Err(Error::new(
+                format!("the artifact {name} {MISSING}"),
+                "it was collected, or left out of an import: put it back with `abaci import --artifacts`, or start a new task",
+            )),
+        }
+    }
+
+    /// Whatever the store has under the artifact's name.
+    pub async fn unchecked(&self, artifact: &Artifact) -> Result<Option<Vec<u8>>> {
+        if let Ok(bytes) = self.try_get(artifact).await {
+            return Ok(Some(bytes));
+        }
+        // A replica may be a moment behind.
+        if !self.has(artifact).await? && self.is_replicated {
+            tokio::time::sleep(SILENCE / 50).await;
+        }
+        match self.has(artifact).await? {
+            true => (|| self.try_get(artifact)).retry(patience()).await.map(Some),
+            false => Ok(None),
+        }
     }
 
     async fn try_get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
@@ -71,15 +136,13 @@ impl Artifacts {
         // A server that goes away in the middle of an object says nothing.
         loop {
             let read = tokio::time::timeout(SILENCE, object.read_buf(&mut bytes)).await;
-            if read.map_err(Error::nats(&doing))?.map_err(Error::nats(&doing))? == 0 {
-                break;
+            match read.map_err(Error::nats(&doing))? {
+                Ok(0) => break,
+                Ok(_) => {}
+                // The store's own check has failed, so that of the digest will.
+                Err(_) if bytes.len() as u64 >= artifact.size => break,
+                Err(error) => return Err(Error::nats(&doing)(error)),
             }
-        }
-        if Artifact::of(&bytes) != *artifact {
-            return Err(Error::new(
-                format!("the artifact {name} does not match its digest"),
-                "restore the server's store from a backup",
-            ));
         }
         Ok(bytes)
     }
@@ -87,6 +150,8 @@ impl Artifacts {
     /// The artifact as a file in the cache, for programs that want a path.
     pub async fn file(&self, artifact: &Artifact) -> Result<PathBuf> {
         let path = self.cache.join(artifact.sha256.as_str());
+        // The cache gives up first what has gone unused for longest.
+        let _ = std::fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         self.save(artifact, &path).await?;
         Ok(path)
     }

@@ -5,16 +5,21 @@ mod artifacts;
 mod log;
 mod private;
 mod queue;
+mod reader;
+mod server;
+mod snapshot;
 
-pub use artifacts::Artifacts;
-pub use log::{Appended, Entry, Log, Server};
+pub use artifacts::{Artifacts, Stored};
+pub use log::{Appended, Entry, Log};
 pub use private::PrivateServer;
 pub use queue::{Delivery, Queue};
+pub use server::{Access, Release, Server};
+pub use snapshot::Snapshot;
 
-/// Retries that outlast a restart of the server.
+/// Retries that outlast a restart of the server, or the election of a new leader.
 fn patience() -> backon::ExponentialBuilder {
     let first = std::time::Duration::from_millis(250);
-    backon::ExponentialBuilder::new().with_min_delay(first).with_max_times(5)
+    backon::ExponentialBuilder::new().with_min_delay(first).with_max_delay(first * 8).with_max_times(9)
 }
 
 /// The log or the artifact store could not be used.
@@ -27,7 +32,14 @@ pub struct Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+const MISSING: &str = "is not in the store";
+
 impl Error {
+    /// Whether it is that of an artifact which the store does not have.
+    pub fn is_missing(&self) -> bool {
+        self.cause.ends_with(MISSING)
+    }
+
     fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
         Self { cause: cause.into(), cure: cure.into() }
     }

@@ -23,7 +23,7 @@ use nix::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Server};
+use crate::{Error, Release, Result, Server};
 
 const START_PATIENCE: Duration = Duration::from_secs(30);
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
@@ -51,6 +51,9 @@ struct JetStream {
     store_dir: PathBuf,
     /// The default follows the free space at start, and then refuses a store that has outgrown it.
     max_file_store: u64,
+    /// A release that cannot sync each write refuses the field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sync_interval: Option<String>,
 }
 
 /// A claim on the home's server. Dropping the last one stops it.
@@ -101,7 +104,7 @@ impl PrivateServer {
         let running = lock_file(directory, "server.lock")?;
         let config_path = directory.join("server.conf");
         if running.try_lock().is_ok() {
-            fs::write(&config_path, serde_json::to_vec_pretty(&Config::fresh()?)?)?;
+            fs::write(&config_path, serde_json::to_vec_pretty(&Config::fresh(program)?)?)?;
             let log = File::create(directory.join("server.log"))?;
             let mut supervisor = Command::new("sh")
                 .args(["-c", include_str!("supervise.sh"), "supervise"])
@@ -117,7 +120,7 @@ impl PrivateServer {
         }
         let config: Config = serde_json::from_slice(&fs::read(config_path)?)?;
         let address = format!("nats://{}:{}", config.host, config.port).parse()?;
-        let server = Server { address, token: Some(config.authorization.token) };
+        let server = Server { addresses: vec![address], token: Some(config.authorization.token), access: Default::default() };
         Ok(Self { directory: directory.to_owned(), users, server })
     }
 
@@ -152,7 +155,9 @@ impl Drop for PrivateServer {
 }
 
 impl Config {
-    fn fresh() -> io::Result<Self> {
+    fn fresh(program: &Path) -> io::Result<Self> {
+        let version = Command::new(program).arg("--version").stdin(Stdio::null()).output()?.stdout;
+        let syncs = Release::read(&String::from_utf8_lossy(&version)) >= Release::SYNCING;
         let host = Ipv4Addr::LOCALHOST;
         let token = hex::encode(rand::random::<[u8; 32]>());
         Ok(Self {
@@ -160,7 +165,7 @@ impl Config {
             port: TcpListener::bind((host, 0))?.local_addr()?.port(),
             pid_file: "server.pid".into(),
             authorization: Authorization { token, timeout: 10 },
-            jetstream: JetStream { store_dir: "store".into(), max_file_store: 1 << 50 },
+            jetstream: JetStream { store_dir: "store".into(), max_file_store: 1 << 50, sync_interval: syncs.then(|| "always".into()) },
         })
     }
 }

@@ -13,10 +13,10 @@ use futures::StreamExt;
 use crate::{Entry, Error, Result};
 
 /// A job whose worker has been silent for this long goes to another.
-const LEASE: Duration = Duration::from_secs(15);
-const HEARTBEAT: Duration = Duration::from_secs(3);
-/// Short, since a worker has other queues to try.
-const PULL: Duration = Duration::from_millis(50);
+pub(crate) const USUAL_LEASE: Duration = Duration::from_secs(15);
+const HEARTBEATS_IN_A_LEASE: u32 = 5;
+/// A queue whose leader has gone does not answer.
+const ANSWER: Duration = Duration::from_secs(3);
 /// A job that is given back waits this long, so that it does not go to the worker that is stopping.
 const REST: Duration = Duration::from_secs(2);
 /// A queue that has expired is made again from the log, so this only limits clutter.
@@ -33,13 +33,13 @@ impl Queue {
         format!("{}-{task}", stage.name())
     }
 
-    pub(crate) async fn open(stream: &Stream, stage: Stage, task: TaskId) -> Result<Self> {
+    pub(crate) async fn open(stream: &Stream, stage: Stage, task: TaskId, lease: Duration) -> Result<Self> {
         let name = Self::name(stage, task);
         let config = pull::Config {
             durable_name: Some(name.clone()),
             filter_subject: Subject::jobs_filter(stage, task),
             ack_policy: AckPolicy::Explicit,
-            ack_wait: LEASE,
+            ack_wait: lease,
             inactive_threshold: EXPIRY,
             ..Default::default()
         };
@@ -47,16 +47,28 @@ impl Queue {
         Ok(Self { consumer: consumer.map_err(Error::nats("open a job queue"))? })
     }
 
-    /// Waits a moment for one message. Nothing is prefetched: a lease runs from delivery.
+    /// One message, if any is waiting. Nothing is prefetched: a lease runs from delivery.
     pub async fn pull(&self) -> Result<Option<Delivery>> {
-        let batch = self.consumer.batch().max_messages(1).expires(PULL).messages().await;
-        let message = batch.map_err(Error::nats("pull a job"))?.next().await;
-        let Some(message) = message.transpose().map_err(Error::nats("pull a job"))? else {
+        let doing = "pull a job";
+        let batch = self.consumer.fetch().max_messages(1).messages().await;
+        let message = tokio::time::timeout(ANSWER, batch.map_err(Error::nats(doing))?.next()).await;
+        let Some(message) = message.map_err(Error::nats(doing))?.transpose().map_err(Error::nats(doing))? else {
             return Ok(None);
         };
-        let sequence = message.info().map_err(Error::nats("pull a job"))?.stream_sequence;
-        let entry = Entry { sequence: Sequence(sequence), json: message.payload.clone() };
-        Ok(Some(Delivery { message, entry }))
+        let sequence = Sequence(message.info().map_err(Error::nats(doing))?.stream_sequence);
+        let entry = Entry { sequence, subject: message.subject.clone(), json: message.payload.clone() };
+        Ok(Some(Delivery { message, entry, heartbeat: self.lease() / HEARTBEATS_IN_A_LEASE }))
+    }
+
+    /// That of whoever made the queue.
+    pub fn lease(&self) -> Duration {
+        self.consumer.cached_info().config.ack_wait
+    }
+
+    /// Whether no message waits in it, and none is on lease.
+    pub async fn is_dry(&self) -> Result<bool> {
+        let info = self.consumer.get_info().await.map_err(Error::nats("look at a job queue"))?;
+        Ok(info.num_pending == 0 && info.num_ack_pending == 0)
     }
 }
 
@@ -64,13 +76,14 @@ impl Queue {
 pub struct Delivery {
     message: Message,
     pub entry: Entry,
+    heartbeat: Duration,
 }
 
 impl Delivery {
     /// Renews the lease for as long as it is polled.
     pub async fn keep(&self) -> std::convert::Infallible {
         loop {
-            tokio::time::sleep(HEARTBEAT).await;
+            tokio::time::sleep(self.heartbeat).await;
             let _ = self.message.ack_with(AckKind::Progress).await;
         }
     }

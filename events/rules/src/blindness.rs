@@ -32,7 +32,11 @@ pub(crate) fn lost(case: &Case, seeing: &Kernel, kernel: &Kernel) -> Option<Stri
 
 /// As [`lost`], of any detector in any file.
 pub(crate) fn any_lost(seeing: &Kernel, kernel: &Kernel) -> Option<String> {
-    kernel.blind_spots.iter().find(|spot| !seeing.blind_spots.contains(spot)).map(loss)
+    lost_since(&seeing.blind_spots, kernel)
+}
+
+pub(crate) fn lost_since(known: &[BlindSpot], kernel: &Kernel) -> Option<String> {
+    kernel.blind_spots.iter().find(|spot| !known.contains(spot)).map(loss)
 }
 
 fn loss(BlindSpot { detector, file }: &BlindSpot) -> String {

@@ -1,11 +1,12 @@
 //! BuildActor: remembers every kernel that was built, so that none is built twice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
     Artifact, BuildSpec, CommitId, Event, JobId, Kernel, OverlayKind, Recipe, Record, Source,
     job::{Built, Outcome, SymbolsKept, Work},
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{Decisions, Rules};
 
@@ -13,7 +14,7 @@ use crate::{Decisions, Rules};
 type Key = (CommitId, Option<(OverlayKind, CommitId)>, Option<Artifact>, Recipe);
 
 /// Failures are not remembered: one may come from something that the host has since been given.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Build {
     requested: BTreeMap<JobId, Key>,
     built: BTreeMap<Key, BTreeMap<String, Kernel>>,
@@ -26,6 +27,21 @@ impl Build {
     /// The kernels that were built to this specification, by toolchain.
     pub fn kernels(&self, spec: &BuildSpec) -> BTreeMap<String, Kernel> {
         self.built.get(&key(spec)).cloned().unwrap_or_default()
+    }
+
+    /// Whether some worker has built for this platform and base configuration, and so may hold objects.
+    pub fn has_built_like(&self, recipe: &Recipe) -> bool {
+        let is_like = |it: &Recipe| (it.arch, it.compiler, &it.base) == (recipe.arch, recipe.compiler, &recipe.base);
+        self.built.keys().any(|key| is_like(&key.3))
+    }
+
+    fn forget(&mut self, gone: &[Artifact]) {
+        let gone = BTreeSet::from_iter(gone);
+        self.built.retain(|_, kernels| {
+            kernels.retain(|_, it| ![&it.image, &it.initramfs, &it.config].into_iter().chain(&it.blocks).any(|it| gone.contains(it)));
+            !kernels.is_empty()
+        });
+        self.symbols.retain(|_, kept| !kept.files.iter().map(|it| &it.elf).chain(&kept.sources).any(|it| gone.contains(it)));
     }
 
     pub fn symbols(&self, kernel: &Kernel) -> Option<SymbolsKept> {
@@ -67,6 +83,7 @@ impl Rules for Build {
                     self.symbols.insert(key, (**kept).clone());
                 }
             }
+            Some(Event::ArtifactsCollected { artifacts }) => self.forget(artifacts),
             _ => {}
         }
     }

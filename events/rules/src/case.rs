@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Attempt, Bisection, BugId, Card, CommitId, Dossier, Event, EventId, Experiment, Fix, FixSearch,
+    Attempt, Bisection, BugId, Card, CommitId, Dossier, Event, EventId, Experiment, Familiarity, Fix, FixSearch,
     FixVia, GuiseId, Instance, JobId, Judgement, Location, Patch, PatchKind, Provenance, Rejection,
     Reproducer, Review, TaggedFix, Verdict, Workspace,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
     CrashState,
@@ -20,7 +21,7 @@ const RETESTED_GUISES: usize = 6;
 
 /// A bug that two tasks meet has two cases, since their trees, upstreams and configurations may
 /// differ.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Case {
     pub bug: BugId,
     pub title: String,
@@ -34,6 +35,7 @@ pub struct Case {
     pub(crate) guises: Vec<(GuiseId, usize)>,
     /// A bug that it is merged with, whose case does the work.
     pub analysed_as: Option<BugId>,
+    pub familiarity: Familiarity,
     /// For a regression, the commit that had fixed it.
     pub fixed_in: Option<CommitId>,
     pub location: Option<Location>,
@@ -80,6 +82,7 @@ impl Case {
             attempts: Vec::new(),
             guises: Vec::new(),
             analysed_as: None,
+            familiarity: Familiarity::New,
             fixed_in: None,
             location: None,
             reproducer: None,
@@ -194,7 +197,12 @@ impl Case {
 
     pub fn is_closed(&self) -> bool {
         let is_stuck = self.unreproduced.is_some() || self.abandoned.is_some();
-        is_stuck || self.patch.is_some() || self.analysed_as.is_some()
+        is_stuck || self.patch.is_some() || self.is_idle()
+    }
+
+    /// Whether it only counts crashes.
+    pub fn is_idle(&self) -> bool {
+        self.analysed_as.is_some() || matches!(self.familiarity, Familiarity::Known | Familiarity::Muted)
     }
 
     /// A revert is none, since it also removes every other defect that its commit brought.

@@ -26,6 +26,13 @@ pub struct Decision {
     pub event: Event,
 }
 
+impl Decision {
+    /// The task that its event goes under, if `own` has decided it. A request is a new task's.
+    pub fn task(&self, own: abaci_events::TaskId) -> abaci_events::TaskId {
+        self.subject.as_task().unwrap_or(own)
+    }
+}
+
 /// The events that are due from one actor for one task. There is at most one for each subject: the
 /// next must name this one's digest, so it is decided once this one has been folded.
 pub fn decide<R: Rules>(rules: &R, task: &TaskState) -> Vec<Decision> {

@@ -5,13 +5,14 @@ use abaci_events::{
     Commit, Event, Finding, Fix, FixSearch, FixVia, Source, TaggedFix,
     job::{FixesSearched, ReviewFix, SearchFixes},
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{Case, Decisions, Rules};
 
 /// Each costs a build. Past these, bisection is the cheaper way.
 const MOST_TAGGED_TRIED: usize = 8;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct FixMatch;
 
 impl Rules for FixMatch {

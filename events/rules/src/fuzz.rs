@@ -11,6 +11,7 @@ use abaci_events::{
         Survey, Surveyed, SyzkallerSlice, TargetFacts,
     },
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{Decisions, Rules};
 
@@ -26,7 +27,7 @@ const SYZKALLER_SLICE_MS: u64 = 3_600_000;
 type Lineage = (UserId, String, Arch, Vec<String>, Option<Artifact>);
 type Corpora = BTreeMap<Engine, Artifact>;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Fuzz {
     latest: BTreeMap<Lineage, Corpora>,
     unplanned: BTreeMap<TaskId, Options>,
@@ -56,6 +57,10 @@ impl Rules for Fuzz {
                 }
                 return;
             }
+            Some(Event::TaskFinished {} | Event::TaskFailed { .. } | Event::TaskCancelled {}) => {
+                self.unplanned.remove(&task);
+                return drop(self.tasks.remove(&task));
+            }
             Some(Event::JobFinished { outcome: Outcome::FuzzSlice(it), .. }) => {
                 (Engine::Builtin, &**it)
             }
@@ -71,7 +76,7 @@ impl Rules for Fuzz {
     }
 
     fn decide(&self, out: &mut Decisions<'_>) {
-        if !out.task.fuzzing_finished {
+        if !out.task.fuzzing_finished && out.task.request.options.following.is_none() {
             self.fuzz(out);
         }
     }
@@ -89,6 +94,11 @@ struct Series<'a> {
 }
 
 impl Fuzz {
+    /// Those that a task has been given, or that the next one will be.
+    pub fn corpora(&self) -> impl Iterator<Item = &Artifact> {
+        self.latest.values().chain(self.tasks.values().map(|it| &it.1)).flat_map(Corpora::values)
+    }
+
     fn fuzz(&self, out: &mut Decisions<'_>) -> Option<()> {
         let plan = out.task.plan.as_ref()?;
         let length_ms = plan.duration_secs?.saturating_mul(1000);

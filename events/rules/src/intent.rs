@@ -4,10 +4,11 @@ use abaci_events::{
     Crash, Event, Failure, Goal, Source, Stage, Trigger,
     job::{MakePlan, Provoke, TrialResult},
 };
+use serde::{Deserialize, Serialize};
 
-use crate::{Decisions, Progress, Rules, notify};
+use crate::{Decisions, Progress, Rules, notify, rounds};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Intent;
 
 impl Rules for Intent {
@@ -27,7 +28,12 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         out.on_task(Event::TaskFailed { failure: failure.clone() });
         return None;
     }
-    if let Goal::Publish { proposal } = &task.request.goal {
+    if let Some(end) = task.orphaned {
+        out.because(end);
+        out.on_task(Event::TaskCancelled {});
+    } else if let Some(following) = task.request.options.following.filter(|_| task.plan.is_some()) {
+        rounds::decide(out, following)?;
+    } else if let Goal::Publish { proposal } = &task.request.goal {
         out.because(task.jobs[&task.last_job?].latest);
         out.on_task(match task.published.get(&proposal.bug)? {
             Ok(_) => Event::TaskFinished {},
@@ -64,6 +70,7 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
     } else if task.crashes_are_settled()
         && task.busy_cases().next().is_none()
         && task.open_jobs().next().is_none()
+        && (task.round().is_none() || task.rechecks.as_ref().is_some_and(Vec::is_empty))
         && notify::is_announced(task)
     {
         out.because(task.jobs[&task.last_job?].latest);

@@ -4,8 +4,9 @@ use abaci_events::{
     Event, EventId, Failure, JobId, Record, Sequence, TaskId,
     job::{HistoryCommit, Outcome, Work},
 };
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobState {
     pub work: Work,
     pub progress: Progress,
@@ -19,9 +20,18 @@ pub struct JobState {
     pub worker: Option<String>,
     /// When it was requested or last started, in milliseconds since 1970.
     pub started_ms: i64,
+    /// The event that asked for it.
+    pub requested: EventId,
+    /// Where it was requested or last retried, and how it has fared since.
+    pub opened: Sequence,
+    /// How many workers took it and never answered, with the one that has it.
+    pub silences: u32,
+    pub failures: u32,
+    /// Why no worker is to take it.
+    pub parked: Option<Failure>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Progress {
     Queued,
     Running,
@@ -52,6 +62,11 @@ impl JobState {
             elapsed_ms: 0,
             worker: None,
             started_ms: record.envelope.time.timestamp_millis(),
+            requested: record.envelope.id,
+            opened: record.sequence,
+            silences: 0,
+            failures: 0,
+            parked: None,
         }
     }
 
@@ -63,6 +78,7 @@ impl JobState {
             }
             Event::JobFinished { job, outcome } => (*job, Progress::Finished(outcome.clone())),
             Event::JobFailed { job, failure } => (*job, Progress::Failed(failure.clone())),
+            Event::JobReleased { job, .. } | Event::JobParked { job, .. } | Event::JobRetried { job } => (*job, Progress::Queued),
             Event::JobAbandoned { job } => (*job, Progress::Abandoned),
             _ => return None,
         })
@@ -74,7 +90,15 @@ impl JobState {
             // A second worker lists the history from its start.
             Some(Event::JobStarted { worker, .. }) => {
                 (self.history, self.started_ms) = (Vec::new(), now);
-                self.worker = Some(worker.clone());
+                (self.worker, self.silences) = (Some(worker.clone()), self.silences + 1);
+            }
+            Some(Event::JobReleased { failure, .. }) => {
+                self.silences = self.silences.saturating_sub(1);
+                self.failures += u32::from(failure.is_some());
+            }
+            Some(Event::JobParked { failure, .. }) => self.parked = Some(failure.clone()),
+            Some(Event::JobRetried { .. }) => {
+                (self.opened, self.silences, self.failures, self.parked) = (record.sequence, 0, 0, None);
             }
             Some(Event::HistoryListed { commits, .. }) => self.history.extend_from_slice(commits),
             _ => {}

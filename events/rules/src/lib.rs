@@ -11,6 +11,7 @@ mod blindness;
 mod board;
 pub mod build;
 mod case;
+mod crash;
 mod decide;
 pub mod fixmatch;
 pub mod fuzz;
@@ -20,9 +21,11 @@ mod jobs;
 mod notebook;
 pub mod notify;
 mod odds;
+mod panel;
 pub mod priority;
 mod registry;
 pub mod repair;
+mod rounds;
 pub mod search;
 pub mod sentence;
 #[cfg(test)]
@@ -37,8 +40,14 @@ pub use decide::{Decision, Decisions, Rules, decide};
 pub use jobs::{JobState, Progress};
 pub use odds::needs_another_run;
 pub use registry::{Entry, Guise, Registry, Scope};
-pub use task::{CrashState, Ending, TaskState};
+pub use crash::CrashState;
+pub use panel::{ACTORS, Panel};
+pub use rounds::Rounds;
+pub use task::{Ending, TaskState};
 pub use wishes::Wishes;
 
 /// Recorded in each event. It rises when a release would decide otherwise on the same facts.
 pub const RULES_VERSION: u32 = 5;
+/// The oldest version whose decisions these rules make again. A change that raises [`RULES_VERSION`]
+/// keeps the old way for the versions from here on, which the recorded histories hold it to.
+pub const OLDEST_RULES: u32 = 5;

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use abaci_events::{Batch, BatchEnd, Experiment, Observation, Specimen, Tally, Verdict};
+use serde::{Deserialize, Serialize};
 
 use crate::search::Tried;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Notebook {
     /// The number of the last batch.
     pub(crate) batches: u32,
@@ -15,7 +16,7 @@ pub(crate) struct Notebook {
     pub(crate) pages: Vec<Page>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Page {
     pub(crate) specimen: Specimen,
     passed: u32,

@@ -1,15 +1,16 @@
 //! NotifyActor: writes a card at each point that people care about, and has it delivered.
 
 use abaci_events::{
-    BugId, Card, CardKind, DecidedBy, Event, Fact, Finding, Goal, JobId, Part, PatchKind, Pinned,
+    BugId, Card, CardKind, DecidedBy, Event, Fact, Familiarity, Finding, Goal, JobId, Part, PatchKind, Pinned,
     Publishing, Source, Subject, job::Deliver,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{Case, Decisions, Rules, TaskState};
 
 const MOST_NAMES: usize = 24;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Notify;
 
 impl Rules for Notify {
@@ -52,7 +53,7 @@ fn is_sent(task: &TaskState, issued: Option<&Issued>) -> bool {
 }
 
 pub(crate) fn is_announced(task: &TaskState) -> bool {
-    is_sent(task, task.announcement.as_ref())
+    task.round().is_some() || is_sent(task, task.announcement.as_ref())
 }
 
 /// Whether a card of the case is yet to be handed over for delivery.
@@ -62,9 +63,9 @@ pub(crate) fn has_work(task: &TaskState, case: &Case) -> bool {
 
 fn cards_due(task: &TaskState, case: &Case) -> impl Iterator<Item = Card> {
     // Whoever sends a task on an errand knows the crash and its cause.
-    let news = [Some(crash_found(task, case)), cause_located(case)];
+    let news = [(case.familiarity == Familiarity::New).then(|| crash_found(task, case)), cause_located(case)];
     let news = news.into_iter().filter(|_| task.errand().is_none());
-    news.chain([fix_proposed(task, case)]).flatten().filter(|_| case.analysed_as.is_none())
+    news.chain([fix_proposed(task, case)]).flatten().filter(|_| !case.is_idle())
 }
 
 fn card(kind: CardKind, bug: Option<BugId>, title: &str, facts: Vec<(&str, String)>) -> Card {
@@ -119,10 +120,13 @@ fn task_started(task: &TaskState) -> Card {
             facts.push(("Engine", marked(Part::Engine, lower(format!("{:?}", campaign.engine)))));
         }
     }
-    let duration = plan.and_then(|plan| plan.duration_secs);
-    facts.extend(
-        duration.map(|seconds| ("Fuzzing", marked(Part::Duration, format!("{seconds} s")))),
-    );
+    if let Some(following) = task.request.options.following {
+        let every = following.every_secs.map_or(String::new(), |it| format!(", every {it} s"));
+        let life = plan.and_then(crate::rounds::life_secs).map_or("until it is cancelled".into(), |it| format!("for {it} s"));
+        facts.push(("Following", format!("in rounds of {} s{every}, {life}", following.round_secs)));
+    } else if let Some(seconds) = plan.and_then(|plan| plan.duration_secs) {
+        facts.push(("Fuzzing", marked(Part::Duration, format!("{seconds} s"))));
+    }
     let title = match &task.request.goal {
         Goal::Fuzz { sentence, .. } => sentence,
         _ if !task.given_patches().is_empty() => "test a patch",

@@ -5,10 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Artifact, BugId, Commit, CommitId, DecidedBy, Event, EventId, FirstOfGuise, GuiseId, Judgement,
+    Artifact, BugId, Checkup, Commit, CommitId, DecidedBy, Event, EventId, FirstOfGuise, GuiseId, Judgement,
     Record, Report, Sequence, Split, TaskId, Tree, UserId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 
 use crate::identity::{self, Key};
 
@@ -19,7 +20,7 @@ const MOST_PER_KEY: usize = 16;
 /// An owner and a repository. Crashes are grouped within one, and never across owners.
 pub type Scope = (UserId, Option<String>);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Registry {
     /// In the order in which they were opened.
     entries: Vec<Entry>,
@@ -35,14 +36,14 @@ pub struct Registry {
     apart: BTreeSet<(BugId, BugId)>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Learnt {
     /// Of the crash that was reproduced.
     guise: Option<GuiseId>,
     cause: Option<Commit>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Index {
     exact: FxHashMap<GuiseId, BugId>,
     similar: FxHashMap<Key, Vec<(BugId, GuiseId)>>,
@@ -51,7 +52,7 @@ struct Index {
     by_fix: FxHashMap<CommitId, BugId>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Entry {
     pub id: BugId,
@@ -69,14 +70,18 @@ pub struct Entry {
     pub members: Vec<BugId>,
     pub regression_of: Option<BugId>,
     pub returned_as: Option<BugId>,
-    /// When a person called it fixed, and by which commit.
+    /// When a person or a round called it fixed, and by which commit.
     pub marked_fixed: Option<(Sequence, Option<CommitId>)>,
+    /// Why a person has muted it.
+    pub muted: Option<String>,
+    /// The last time that a round ran its reproducer.
+    pub checkup: Option<Checkup>,
     pub(crate) fixes: Vec<VerifiedFix>,
     /// The commits on which it was met.
     pub(crate) tips: BTreeSet<CommitId>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct VerifiedFix {
     pub(crate) commit: Commit,
     pub(crate) repo: String,
@@ -84,7 +89,7 @@ pub(crate) struct VerifiedFix {
     pub(crate) guise: Option<GuiseId>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Guise {
     pub id: GuiseId,
@@ -159,6 +164,16 @@ impl Registry {
     pub fn is_fixed(&self, bug: BugId) -> bool {
         let standing = self.standing(bug);
         standing.marked.is_some() || standing.returned_as.is_some()
+    }
+
+    /// Why it is muted, if it or a bug that is merged with it is.
+    pub fn muted(&self, bug: BugId) -> Option<&str> {
+        self.family(bug).into_iter().find_map(|entry| entry.muted.as_deref())
+    }
+
+    /// The cause that any task has found.
+    pub(crate) fn cause(&self, bug: BugId) -> Option<&Commit> {
+        self.cases.get(&bug)?.values().rev().find_map(|learnt| learnt.cause.as_ref())
     }
 
     /// The bug that has a guise now, after any splits.
@@ -247,6 +262,14 @@ impl Registry {
                     entry.marked_fixed = Some((record.sequence, commit.clone()))
                 });
             }
+            Event::BugMuted { bug, reason } => self.change(Some(*bug), |entry| entry.muted = Some(reason.clone())),
+            Event::BugUnmuted { bug } => {
+                for id in Vec::from_iter(self.family(*bug).iter().map(|entry| entry.id)) {
+                    self.change(Some(id), |entry| entry.muted = None);
+                }
+            }
+            Event::BugRechecked { bug, checkup } => self.change(Some(*bug), |entry| entry.checkup = Some(checkup.clone())),
+            Event::TaskFinished {} => drop(self.trees.remove(&task)),
             Event::BugReproduced { bug, from, .. } => {
                 self.learnt(*bug, task).guise = from.map(|it| it.guise);
             }
@@ -292,6 +315,8 @@ impl Registry {
             regression_of: None,
             returned_as: None,
             marked_fixed: None,
+            muted: None,
+            checkup: None,
             fixes: Vec::new(),
             tips: BTreeSet::new(),
         })

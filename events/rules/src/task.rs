@@ -5,16 +5,17 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use abaci_events::{
-    BugId, Card, Crash, Engine, Errand, Event, EventId, Failure, Filing, FuzzStats, GivenPatch,
+    BugId, Card, OpenBug, Round, Engine, Errand, Event, EventId, Failure, Filing, FuzzStats, GivenPatch,
     GuiseId, JobId, Plan, Programs, PullRequest, Record, Request, Sequence, SiteId, Split, Stage,
     TaskId, Tree, UserId,
     job::{Deliver, Fuzzed, Outcome, Work},
 };
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
-use crate::{Case, JobState, Progress, jobs, notify, repair, triage};
+use crate::{Case, CrashState, JobState, Progress, Rounds, jobs, notify, repair, triage};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TaskState {
     pub id: TaskId,
@@ -28,6 +29,13 @@ pub struct TaskState {
     /// Whether it still takes submitted crashes.
     pub collects: bool,
     pub ending: Option<Ending>,
+    pub(crate) ended: Option<EventId>,
+    /// Of a task that follows a branch.
+    pub rounds: Rounds,
+    /// For a round, the end of the task that it is a round of.
+    pub(crate) orphaned: Option<EventId>,
+    /// For a round, the open bugs that it has yet to try, once they are listed.
+    pub(crate) rechecks: Option<Vec<OpenBug>>,
     /// Of all its engines together, and of each.
     pub stats: FuzzStats,
     pub engines: BTreeMap<Engine, FuzzStats>,
@@ -61,22 +69,11 @@ pub struct TaskState {
     pub(crate) announcement: Option<(Card, JobId)>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
     Finished,
     Cancelled,
     Failed(Failure),
-}
-
-#[derive(Clone, Debug)]
-pub struct CrashState {
-    pub id: EventId,
-    pub crash: Crash,
-    /// Whether triage has filed or dismissed it.
-    pub triaged: bool,
-    pub bug: Option<BugId>,
-    /// Absent for one that was filed under rules before version 3.
-    pub guise: Option<GuiseId>,
 }
 
 impl TaskState {
@@ -92,6 +89,10 @@ impl TaskState {
             confirmed: None,
             collects: request.options.collects,
             ending: None,
+            ended: None,
+            rounds: Rounds::default(),
+            orphaned: None,
+            rechecks: None,
             stats: FuzzStats::default(),
             engines: BTreeMap::new(),
             tokens: 0,
@@ -129,9 +130,38 @@ impl TaskState {
         }
     }
 
-    /// Whether it has ended, and so has each of its jobs.
+    /// Whether it has ended, and so has each of its jobs and rounds.
     pub fn is_over(&self) -> bool {
-        self.ending.is_some() && self.open_jobs.is_empty()
+        self.ending.is_some() && self.open_jobs.is_empty() && self.rounds.open.is_empty()
+    }
+
+    pub fn round(&self) -> Option<&Round> {
+        self.request.options.round.as_deref()
+    }
+
+    /// The task that people know it by: itself, or the one that it is a round of.
+    pub fn leader(&self) -> TaskId {
+        self.round().map_or(self.id, |round| round.of)
+    }
+
+    pub fn parked(&self) -> impl Iterator<Item = (JobId, &Failure)> {
+        self.open_jobs().filter_map(|(id, job)| Some((id, job.parked.as_ref()?)))
+    }
+
+    pub(crate) fn drop_jobs(&mut self) -> BTreeMap<JobId, JobState> {
+        (self.failed_job, self.last_job, self.announcement, self.cards) = Default::default();
+        self.cases.iter_mut().for_each(|case| case.cards = Vec::new());
+        self.cases.shrink_to_fit();
+        self.crashes.shrink_to_fit();
+        if let Some(round) = &mut self.request.options.round {
+            round.plan = Plan::default();
+        }
+        std::mem::take(&mut self.jobs)
+    }
+
+    pub(crate) fn drop_findings(&mut self) {
+        (self.crashes, self.untriaged, self.cases, self.positions, self.busy, self.fixed) = Default::default();
+        (self.plan, self.programs, self.engines, self.sites, self.rechecks) = Default::default();
     }
 
     pub fn errand(&self) -> Option<&Errand> {
@@ -192,13 +222,19 @@ impl TaskState {
         let id = record.envelope.id;
         match event {
             Event::TaskPlanned { plan } => {
-                (self.plan, self.planned) = (Some(plan.clone()), Some(id))
+                (self.plan, self.planned) = (Some(plan.clone()), Some(id));
+                self.rounds.evolve(record, event);
+            }
+            Event::RoundScheduled { .. } | Event::RoundDue { .. } => self.rounds.evolve(record, event),
+            Event::RechecksListed { bugs } => self.rechecks = Some(bugs.clone()),
+            Event::BugRechecked { bug, .. } => {
+                self.rechecks.iter_mut().for_each(|open| open.retain(|it| it.bug != *bug))
             }
             Event::TaskConfirmed {} => self.confirmed = Some(id),
             Event::TaskClosed {} => self.collects = false,
-            Event::TaskFinished {} => self.end(Ending::Finished),
-            Event::TaskCancelled {} => self.end(Ending::Cancelled),
-            Event::TaskFailed { failure } => self.end(Ending::Failed(failure.clone())),
+            Event::TaskFinished {} => self.end(id, Ending::Finished),
+            Event::TaskCancelled {} => self.end(id, Ending::Cancelled),
+            Event::TaskFailed { failure } => self.end(id, Ending::Failed(failure.clone())),
             Event::FuzzProgressed { stats, engine } => {
                 self.engines.insert(*engine, *stats);
                 self.stats =
@@ -247,7 +283,8 @@ impl TaskState {
         }
     }
 
-    fn end(&mut self, ending: Ending) {
+    fn end(&mut self, id: EventId, ending: Ending) {
+        self.ended.get_or_insert(id);
         self.ending.get_or_insert(ending);
     }
 
@@ -292,6 +329,7 @@ impl TaskState {
         if self.case(bug).is_none() {
             let mut case = Case::new(bug, title.into(), id);
             case.analysed_as = filing.and_then(|filing| filing.analysed_as);
+            case.familiarity = filing.map(|filing| filing.familiarity).unwrap_or_default();
             case.fixed_in = filing.and_then(|filing| filing.fixed_in.clone());
             self.cases.push(case);
             self.positions.insert(bug, self.cases.len() - 1);

@@ -94,6 +94,7 @@ jobs! {
     Provoke on Reproduce gives Provoked;
     Retest on Reproduce gives Retested;
     CrossCheck on Reproduce gives CrossChecked;
+    Recheck on Reproduce gives Rechecked;
     ListLandmarks on Bisect gives Landmarks;
     ListHistory on Bisect gives HistoryListed;
     Probe on Bisect gives Probed;
@@ -114,6 +115,15 @@ jobs! {
 }
 
 impl Work {
+    /// For a slice of fuzzing, its engine's totals before it.
+    pub fn so_far(&self) -> Option<crate::FuzzStats> {
+        match self {
+            Self::FuzzSlice(slice) => Some(slice.so_far),
+            Self::SyzkallerSlice(slice) => Some(slice.so_far),
+            _ => None,
+        }
+    }
+
     /// The same text on every host for the same work, from which its job id is derived.
     pub fn canonical(&self) -> String {
         let mut value = serde_json::json!(self);

@@ -124,3 +124,10 @@ pub struct CrossCheck(pub Trial);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CrossChecked(pub TrialResult);
+
+/// Run an open bug's reproducer on a later commit of its branch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Recheck(pub Trial);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rechecked(pub TrialResult);

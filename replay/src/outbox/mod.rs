@@ -14,11 +14,12 @@ use abaci_events::{
 };
 pub use news::{News, covers, is_in};
 pub use post::{Due, Pace, Post};
+use serde::{Deserialize, Serialize};
 
 use crate::{Moment, State, Viewer};
 
 /// In whose right an item is sent.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Reader {
     /// An answer was made for its channel, and needs no more right.
     Asker,
@@ -26,7 +27,7 @@ enum Reader {
     Subscription(SubscriptionId),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Item {
     pub sequence: Sequence,
@@ -45,7 +46,7 @@ pub struct Addressee {
     pub locale: Locale,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Outbox {
     posts: BTreeMap<Channel, Post>,
 }
@@ -74,6 +75,7 @@ impl Outbox {
             Some(Event::DeliveryFinished { parcel, receipt }) => {
                 return self.open(&parcel.channel).finish(parcel, receipt, time_ms);
             }
+            Some(Event::LogImported { .. }) => return self.posts.values_mut().for_each(Post::clear),
             Some(Event::ChatAnswered { channel, answer: Some(answer) }) => {
                 let answer = item(News::Answer(answer.clone()), None, vec![Reader::Asker]);
                 self.open(channel).push(Lane::Answer, answer);
@@ -134,10 +136,15 @@ fn chats(state: &State, record: &Record, news: &News) -> Readers {
         }
     }
     things.push(Thing::Task(task));
+    for thing in &mut things {
+        if let Thing::Task(task) = thing {
+            *task = state.leader(*task);
+        }
+    }
     let invitations = things.iter().flat_map(|thing| state.team.invitations(*thing));
     let mut invitees = BTreeSet::from_iter(invitations.map(|it| it.invitee.clone()));
     // An owner who hears it in the group that they asked in need not hear it twice.
-    let started_in = state.board.task(task).and_then(|it| it.request.options.conversation.as_ref());
+    let started_in = state.board.task(state.leader(task)).and_then(|it| it.request.options.conversation.as_ref());
     if !matches!(started_in.map(|it| &it.channel), Some(Channel::Group(group)) if invitees.contains(&Invitee::Group(group.clone())))
     {
         invitees.insert(Invitee::User(record.envelope.owner.clone()));
@@ -163,13 +170,13 @@ fn chats(state: &State, record: &Record, news: &News) -> Readers {
 
 /// Whether news interrupts a channel or waits for its digest.
 fn lane(state: &State, task: TaskId, news: &News, channel: &Channel, post: &mut Post) -> Lane {
-    let request = state.board.task(task).map(|it| &it.request);
+    let request = state.board.task(state.leader(task)).map(|it| &it.request);
     let conversation = request.and_then(|it| it.options.conversation.as_ref());
     let is_urgent = match news {
         News::TaskStarted | News::TaskFailed => {
             conversation.is_some_and(|it| it.channel == *channel)
         }
-        News::PullRequest(..) | News::Invited(..) => true,
+        News::PullRequest(..) | News::Invited(..) | News::Parked(_) => true,
         News::Bug(bug, Some(kind)) => {
             let is_first = state.registry.entry(*bug).is_some_and(|it| it.task == task);
             let is_new = is_first && *kind == CardKind::CrashFound;
@@ -193,7 +200,7 @@ impl Item {
         channel: &Channel,
         is_let: impl Fn(&UserId) -> bool,
     ) -> Option<Addressee> {
-        let task = state.board.task(self.task).map(|it| &it.request.options);
+        let task = state.board.task(state.leader(self.task)).map(|it| &it.request.options);
         let started =
             task.and_then(|it| it.conversation.as_ref()).filter(|it| it.channel == *channel);
         let locale = started.map(|it| it.locale).or(state.team.locale(channel)).unwrap_or_default();

@@ -1,9 +1,10 @@
 //! What in the log is worth telling, and how much it matters.
 
 use abaci_events::{
-    BugId, CardKind, Event, EventId, Filter, Goal, Invitee, Message, Priority, Record, TaskId,
+    BugId, CardKind, Event, EventId, Familiarity, Filter, Goal, Invitee, Message, Priority, Record, TaskId,
     Thing, UserId,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{State, View, bug};
 
@@ -11,7 +12,7 @@ use crate::{State, View, bug};
 const USUAL_TYPES: [&str; 4] =
     ["abaci.bug.opened", "abaci.cause.bisected", "abaci.fix.found", "abaci.patch.proposed"];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum News {
     /// The event itself, for a program.
@@ -22,6 +23,10 @@ pub enum News {
     TaskFailed,
     /// A card about a bug, or with `None` one more crash of it.
     Bug(BugId, Option<CardKind>),
+    /// A round no longer gets its crash.
+    Fixed(BugId),
+    /// A job waits for a person, for this reason.
+    Parked(String),
     PullRequest(BugId, Result<String, String>),
     Comment(Thing, EventId),
     Invited(Thing, UserId, Invitee),
@@ -33,13 +38,16 @@ impl News {
         // A batch of submitted crashes and a request to publish are told by their results alone.
         let is_plain =
             !task.request.options.collects && !matches!(task.request.goal, Goal::Publish { .. });
-        Some(match record.event.as_ref()? {
+        let news = match record.event.as_ref()? {
+            Event::BugFixed { bug, .. } if record.envelope.basis.is_some() => Self::Fixed(*bug),
+            Event::JobParked { failure, .. } => Self::Parked(format!("{failure}; {}", failure.cure)),
+            Event::TaskFinished {} if task.round().is_some() => return None,
             Event::CardIssued { card } => match card.bug {
                 Some(bug) => Self::Bug(bug, Some(card.kind)),
                 None => is_plain.then_some(Self::TaskStarted)?,
             },
             // A case's first crash has a card.
-            Event::CrashFiled { bug, .. } if task.case(*bug)?.crashes.len() > 1 => {
+            Event::CrashFiled { bug, .. } if task.case(*bug).is_some_and(|it| it.crashes.len() > 1 || it.familiarity != Familiarity::New) => {
                 Self::Bug(*bug, None)
             }
             Event::TaskFinished {} if is_plain => Self::TaskFinished,
@@ -55,7 +63,8 @@ impl News {
                 Self::Invited(*to, by.clone(), invitee.clone())
             }
             _ => return None,
-        })
+        };
+        Some(news).filter(|it| !matches!(it, Self::Bug(bug, _) if state.registry.muted(*bug).is_some()))
     }
 
     /// The type of event by which a subscriber asks for it.
@@ -69,6 +78,8 @@ impl News {
             Self::Bug(_, Some(CardKind::CauseLocated)) => "abaci.cause.bisected",
             Self::Bug(_, Some(CardKind::FixProposed)) => "abaci.patch.proposed",
             Self::Bug(..) => "abaci.bug.opened",
+            Self::Fixed(_) => "abaci.bug.fixed",
+            Self::Parked(_) => "abaci.job.parked",
             Self::PullRequest(_, Ok(_)) => "abaci.pull_request.opened",
             Self::PullRequest(..) => "abaci.pull_request.failed",
             Self::Comment(..) => "abaci.comment.added",
@@ -79,7 +90,7 @@ impl News {
     /// What the reader must be allowed to see. `task` is that of its event.
     pub(crate) fn about(&self, task: TaskId) -> Thing {
         match self {
-            Self::Bug(bug, _) | Self::PullRequest(bug, _) => Thing::Bug(*bug),
+            Self::Bug(bug, _) | Self::Fixed(bug) | Self::PullRequest(bug, _) => Thing::Bug(*bug),
             Self::Comment(thing, _) | Self::Invited(thing, ..) => *thing,
             _ => Thing::Task(task),
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use abaci_events::{BugId, CardKind, Channel, Lane, Parcel, ParcelId, Receipt, Sequence};
+use serde::{Deserialize, Serialize};
 
 use super::{Item, News};
 use crate::BugStatus;
@@ -25,7 +26,7 @@ pub struct Pace {
     pub digest_ms: i64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Post {
     lanes: BTreeMap<Lane, VecDeque<Item>>,
     pub(super) told: BTreeSet<(BugId, CardKind, Option<BugStatus>)>,
@@ -91,6 +92,10 @@ impl Post {
             listed.len() <= MOST_LISTED && item.news != News::Event
         };
         items.iter().take_while(fits).last().map(|item| item.sequence)
+    }
+
+    pub(super) fn clear(&mut self) {
+        (self.lanes, self.unsettled, self.quiet_until_ms, self.failures) = Default::default();
     }
 
     pub(super) fn push(&mut self, lane: Lane, item: Item) {

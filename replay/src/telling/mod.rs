@@ -21,7 +21,7 @@ pub fn parcel(state: &State, lane: Lane, items: &[(&Item, Addressee)]) -> Option
     for entry in items {
         let thing = match entry.0.news.about(entry.0.task) {
             Thing::Bug(bug) => Thing::Bug(state.registry().root(bug)),
-            task => task,
+            Thing::Task(task) => Thing::Task(state.leader(task)),
         };
         match groups.iter_mut().find(|it| it.0 == thing) {
             Some((_, group)) => group.push(entry),
@@ -57,6 +57,8 @@ fn heading(news: &News, locale: Locale) -> &'static str {
         News::TaskFailed => locale.pick("Task failed", "任务失败"),
         News::Bug(_, Some(kind)) => words::card(*kind, locale),
         News::Bug(_, None) => locale.pick("Crashed again", "再次崩溃"),
+        News::Fixed(_) => locale.pick("Closed: it no longer crashes", "已关闭：不再崩溃"),
+        News::Parked(_) => locale.pick("A job waits to be retried", "作业已搁置，等待重试"),
         News::PullRequest(_, Ok(_)) => locale.pick("Pull request opened", "合并请求已提交"),
         News::PullRequest(..) => locale.pick("Pull request failed", "合并请求提交失败"),
         News::Comment(..) => locale.pick("New comment", "新评论"),
@@ -88,11 +90,11 @@ fn single(view: &View<'_>, item: &Item, locale: Locale) -> Option<Message> {
         News::Bug(bug, _) => {
             cards::bug(view, &view.bug_in(*bug, Some(item.task))?, heading, locale)
         }
-        News::PullRequest(_, Ok(text) | Err(text)) => linked()?.text(text),
+        News::PullRequest(_, Ok(text) | Err(text)) | News::Parked(text) => linked()?.text(text),
         News::Invited(_, by, _) => {
             linked()?.text(say!(locale, "{by} has shared it with you", "{by} 邀请你查看并参与讨论"))
         }
-        News::Comment(..) | News::Event => linked()?,
+        News::Comment(..) | News::Fixed(_) | News::Event => linked()?,
         _ => cards::task(view, &view.task(item.task)?, heading, locale),
     })
 }

@@ -22,6 +22,7 @@ pub fn bug_status(status: BugStatus, locale: Locale) -> &'static str {
 pub fn task_status(task: &Task, locale: Locale) -> &'static str {
     let (english, chinese) = match task.status {
         _ if task.proposed_plan.is_some() => ("to confirm", "待确认"),
+        TaskStatus::Open if !task.parked.is_empty() => ("parked", "已搁置"),
         TaskStatus::Open => ("running", "进行中"),
         TaskStatus::Finished => ("finished", "已完成"),
         TaskStatus::Cancelled => ("cancelled", "已取消"),

@@ -2,14 +2,13 @@
 
 use abaci_events::{Invitee, Role, Subscription, UserId};
 use abaci_replay::{Bug, Comment, Invitation, IssuedToken, Load, Sample, Task};
-use chrono::{DateTime, SecondsFormat, Utc};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
     desk::{Approval, CrashTaken, Issued},
-    render,
+    render::{self, time},
     server::routes::Answer,
 };
 
@@ -79,10 +78,6 @@ pub struct Me {
     pub role: Role,
     pub trees: Vec<String>,
     pub targets: Vec<String>,
-}
-
-fn time(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
 impl Answer for Approval {}

@@ -43,6 +43,10 @@ pub async fn confirm(call: Call<Nothing>) -> Result<Shown> {
     Ok(Shown::Then(Thing::Task(call.desk.confirm(&call.caller, &call.id).await?).path()))
 }
 
+pub async fn retry(call: Call<Nothing>) -> Result<Shown> {
+    Ok(Shown::Then(Thing::Task(call.desk.retry(&call.caller, &call.id).await?).path()))
+}
+
 pub async fn cancel(call: Call<Nothing>) -> Result<Shown> {
     Ok(Shown::Then(Thing::Task(call.desk.cancel(&call.caller, &call.id).await?).path()))
 }

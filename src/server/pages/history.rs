@@ -1,6 +1,6 @@
 //! The timeline, one event with its causes, and workers and queues.
 
-use abaci_events::{Channel, Event, Receipt, Stage};
+use abaci_events::{Channel, Stage};
 use abaci_replay::telling::words;
 use minijinja::{Value, context};
 
@@ -11,57 +11,13 @@ use crate::{
     server::routes::{Call, Nothing},
 };
 
-/// What an event is about, in its own words.
-fn gist(event: &Event) -> Option<String> {
-    Some(match event {
-        Event::TaskRequested { request } => match &request.goal {
-            abaci_events::Goal::Fuzz { sentence, .. } => sentence.clone(),
-            _ => return None,
-        },
-        Event::TaskPlanned { plan } => abaci_rules::notify::abridged(&plan.tree.as_ref()?.paths),
-        Event::TaskFailed { failure }
-        | Event::JobFailed { failure, .. }
-        | Event::PullRequestFailed { failure, .. } => failure.to_string(),
-        Event::JobRequested { work, .. } => render::activity(work),
-        Event::JobStarted { worker, .. } => worker.clone(),
-        Event::CrashFiled { title, .. } => title.clone(),
-        Event::BugOpened { report, .. } => report.title.clone(),
-        Event::BugLocated { location, .. } => location.guilty.guilty_file.clone()?,
-        Event::BugUnreproduced { reason, .. }
-        | Event::FixesExhausted { reason, .. }
-        | Event::RepairAbandoned { reason, .. }
-        | Event::PatchUnwritten { reason, .. } => reason.clone(),
-        Event::ExperimentChosen { batch, .. } => batch.specimen.commit.short().into(),
-        Event::ExperimentFinished { observation, .. } => {
-            serde_json::json!(observation.end)["kind"].as_str()?.into()
-        }
-        Event::CauseBisected { bisection, .. } | Event::FixBisected { bisection, .. } => {
-            bisection.commit()?.to_string()
-        }
-        Event::FixFound { fix, .. } => fix.commit.to_string(),
-        Event::PatchTried { attempt, .. } => attempt.name.clone(),
-        Event::PatchProposed { patch, .. } => format!("{}: {}", render::name(patch.kind), patch.of),
-        Event::PullRequestOpened { pull_request, .. } => pull_request.url.clone(),
-        Event::CardIssued { card } => format!("{}: {}", card.kind.heading(), card.title),
-        Event::CommentAdded { text, .. } => text.chars().take(200).collect(),
-        Event::DeliveryFinished { receipt, .. } => outcome(receipt),
-        _ => return None,
-    })
-}
-
-fn outcome(receipt: &Receipt) -> String {
-    let json = serde_json::json!(receipt);
-    Vec::from_iter([&json["result"], &json["reason"]].into_iter().filter_map(|it| it.as_str()))
-        .join(": ")
-}
-
 fn row(Happening { record, json, cause }: &Happening) -> Value {
     context! {
         sequence => record.sequence,
         time => record.envelope.time,
         kind => json["type"].as_str().map(|it| it.trim_start_matches("abaci.")),
         by => json["person"].as_str().or(json["source"].as_str().and_then(|it| it.rsplit('/').next())),
-        gist => record.event.as_ref().and_then(gist),
+        gist => record.event.as_ref().and_then(render::gist),
         bug => record.envelope.subject.as_bug(),
         cause,
     }
@@ -97,7 +53,7 @@ pub async fn workers(call: Call<Nothing>) -> Result<Shown> {
             Channel::Target(name) => (locale.pick("target", "推送目标"), name.as_str()),
             _ => ("", ""),
         };
-        context! { kind, name, waiting => it.waiting, failures => it.failures, last => it.last.as_ref().map(outcome) }
+        context! { kind, name, waiting => it.waiting, failures => it.failures, last => it.last.as_ref().map(render::receipt) }
     }));
     let stages = Value::from_iter(Stage::ALL.map(|it| (it.name(), words::stage(it, locale))));
     Ok(Shown::Page(

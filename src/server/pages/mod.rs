@@ -46,6 +46,7 @@ pub fn router() -> Router<Arc<App>> {
         .route("/tasks/{id}", page(read, tasks::one))
         .route("/tasks/{id}/confirm", page(write, forms::confirm))
         .route("/tasks/{id}/cancel", page(write, forms::cancel))
+        .route("/tasks/{id}/retry", page(write, forms::retry))
         .route("/bugs", page(read, bugs::list))
         .route("/bugs/{id}", page(read, bugs::one))
         .route("/bugs/{id}/approve", page(write, forms::approve))

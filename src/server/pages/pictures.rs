@@ -1,7 +1,7 @@
 //! The geometry of the plots and of a bisection's picture.
 
-use abaci_events::{CommitId, Experiment, Verdict, job::HistoryCommit};
-use abaci_replay::{Bug, Sample, View};
+use abaci_events::{CommitId, Experiment, Verdict};
+use abaci_replay::{Bug, Listing, Sample, View};
 use serde::Serialize;
 
 use super::templates::span;
@@ -74,9 +74,7 @@ struct Step<'a> {
 
 pub fn searches<'a>(view: &View<'a>, bug: &'a Bug) -> Vec<Search<'a>> {
     let details = &bug.details;
-    let jobs =
-        details.tasks.iter().filter_map(|it| view.task_state(*it)).flat_map(|it| it.jobs.values());
-    let listings = Vec::from_iter(jobs.map(|job| &job.history[..]).filter(|it| !it.is_empty()));
+    let listings = view.listings(bug.id);
     let ended = [
         (Quest::Cause, &details.cause_bisection),
         (Quest::Masking, &details.masked_bisection),
@@ -107,23 +105,21 @@ fn search<'a>(
     quest: Quest,
     found: Option<&'a CommitId>,
     experiments: Vec<&'a Experiment>,
-    listings: &[&[HistoryCommit]],
+    listings: &[Listing],
 ) -> Search<'a> {
-    let rank = |listing: &[HistoryCommit], commit: &CommitId| {
-        listing.iter().position(|it| it.commit == *commit)
-    };
-    let fit = |listing: &&&[HistoryCommit]| {
+    let rank = |listing: &Listing, commit: &CommitId| listing.places.get(commit).copied();
+    let fit = |listing: &&Listing| {
         let tested = experiments.iter().filter(|it| rank(listing, &it.commit).is_some()).count();
         (
             found.is_some_and(|it| rank(listing, it).is_some()),
             tested,
-            std::cmp::Reverse(listing.len()),
+            std::cmp::Reverse(listing.commits),
         )
     };
-    let listing = listings.iter().max_by_key(fit).copied().unwrap_or_default();
+    let listing = &listings.iter().max_by_key(fit).cloned().unwrap_or_default();
     let place = |commit| {
         rank(listing, commit)
-            .map(|at| MARGIN + (100.0 - 2.0 * MARGIN) * (at + 1) as f64 / listing.len() as f64)
+            .map(|at| MARGIN + (100.0 - 2.0 * MARGIN) * (at + 1) as f64 / listing.commits as f64)
     };
     let older = if matches!(quest, Quest::Fix | Quest::Masking) {
         Verdict::Crashes
@@ -148,7 +144,7 @@ fn search<'a>(
     };
     Search {
         quest,
-        commits: listing.len(),
+        commits: listing.commits,
         found,
         found_at,
         steps: experiments.into_iter().map(step).collect(),

@@ -18,7 +18,7 @@ fn row(sight: &Sight<'_>, task: &Task) -> Value {
     context! {
         title => words::task_title(task, locale),
         status_name => words::task_status(task, locale),
-        duration_secs => state.and_then(|it| it.plan.as_ref()?.duration_secs),
+        duration_secs => state.and_then(|it| it.plan.as_ref()?.duration_secs).filter(|_| task.following.is_none()),
         doing => state.map(|it| doing(it, locale)),
         ..Value::from_serialize(task)
     }

@@ -100,6 +100,21 @@ impl Store {
         Ok(hashes(&behind).filter(|commit| tagged.contains(commit) && *commit != tip).collect())
     }
 
+    /// The newest of `repo`'s tags that is behind `tip` and is not on it.
+    pub fn previous_tag(&self, repo: &str, tip: Hash) -> Result<Option<(String, Hash)>> {
+        let tags = self.refs_of(repo, "--tags")?.into_iter().map(|(name, commit)| (commit, name));
+        let tags = HashMap::<_, _>::from_iter(tags);
+        let behind = self.read(&["rev-list", "--date-order", &tip.to_string()])?;
+        let found = hashes(&behind).skip(1).find_map(|commit| Some((tags.get(&commit)?, commit)));
+        Ok(found.map(|(name, commit)| (name.trim_end_matches("^{}").into(), commit)))
+    }
+
+    /// The commits that `newest` has and `without` lacks.
+    pub fn between(&self, without: Option<Hash>, newest: Hash) -> Result<HashSet<Hash>> {
+        let span = without.map_or(newest.to_string(), |without| format!("{without}..{newest}"));
+        Ok(hashes(&self.read(&["rev-list", &span])?).collect())
+    }
+
     /// The range's commits, parents first.
     pub fn list(&self, range: &Range<'_>) -> Result<std::result::Result<Vec<Listed>, TooLong>> {
         let span = format!("{}..{}", range.without, range.newest);

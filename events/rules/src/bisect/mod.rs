@@ -9,11 +9,12 @@ mod fix;
 mod lab;
 
 use abaci_events::{Event, Source};
+use serde::{Deserialize, Serialize};
 
 use crate::{Case, Decisions, Rules, search::MOST_PENDING};
 use lab::Lab;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Bisect;
 
 impl Rules for Bisect {

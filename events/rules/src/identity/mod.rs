@@ -11,6 +11,7 @@ pub(crate) mod tests;
 
 use abaci_events::{Clues, Damage, DecidedBy, GuiseId, Judgement, Likeness, Report, Spot};
 use path::Path;
+use serde::{Deserialize, Serialize};
 
 /// How far inlining or a helper may move the faulting function down a stack.
 const NEARBY: usize = 2;
@@ -165,7 +166,7 @@ pub fn guise(report: &Report) -> GuiseId {
 }
 
 /// A report is filed under its keys, and finds by its probes every report that it may be like.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Key {
     Title(String),
     /// The faulting function, alone and with its caller.

@@ -6,8 +6,9 @@ use abaci_events::{
     Artifact, BugId, Commit, CommitId, Digest, Event, JobId, PullRequest, Record, Report,
     job::{Baseline, Outcome, RecordBaseline, Work},
 };
+use serde::{Deserialize, Serialize};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Repair {
     recording: BTreeMap<JobId, Digest>,
     baselines: BTreeMap<Digest, Baseline>,
@@ -22,7 +23,7 @@ pub struct Repair {
 }
 
 /// A verified patch, and the crash that it ends.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Lesson {
     pub commit: Commit,
@@ -72,6 +73,7 @@ impl Repair {
                     self.merged.extend(fixed.map(|(bug, _)| *bug));
                 }
             }
+            Some(Event::ArtifactsCollected { .. }) => self.baselines.clear(),
             Some(Event::BugFixed { bug, .. }) => drop(self.merged.insert(*bug)),
             Some(Event::BugReproduced { bug, reproducer, .. }) => {
                 self.reports.insert(*bug, reproducer.report.clone());

@@ -2,46 +2,15 @@
 
 mod analysis;
 mod attribution;
+mod following;
 mod repair;
 mod triage;
-mod world;
 
 use abaci_events::{job::*, *};
+pub(crate) use abaci_made_up::*;
 use rand::{SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use crate::*;
-use world::*;
-
-/// Upstream is commits 0 to `UPSTREAM`. Downstream leaves it at `FORK`, and numbers its own
-/// commits from `OWN` to `TIP`.
-const FORK: u32 = 60;
-const UPSTREAM: u32 = 99;
-const OWN: u32 = 200;
-const TIP: u32 = 220;
-const OTHER_LOG: u32 = 1000;
-const EARLY_LOG: u32 = 1001;
-
-pub(crate) fn commit_id(number: u32) -> CommitId {
-    format!("{number:040x}").parse().unwrap()
-}
-
-fn number(commit: &CommitId) -> u32 {
-    u32::from_str_radix(commit.as_str(), 16).unwrap()
-}
-
-fn commit(number: u32) -> Commit {
-    Commit { commit: commit_id(number), subject: format!("change {number}") }
-}
-
-/// Oldest first, ending in `tip`.
-fn history(tip: u32) -> Vec<u32> {
-    if tip < OWN { (0..=tip).collect() } else { (0..=FORK).chain(OWN..=tip).collect() }
-}
-
-/// An artifact that stands for a number.
-fn token(number: u32) -> Artifact {
-    Artifact { size: number.into(), ..Artifact::of(b"") }
-}
 
 #[derive(Default)]
 struct Simulation {

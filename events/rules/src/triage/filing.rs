@@ -1,11 +1,11 @@
 //! Which bug a crash belongs to.
 
 use abaci_events::{
-    BugId, CommitId, Event, Filing, FirstOfGuise, Judgement, Likeness, Report,
+    BugId, CommitId, Event, Familiarity, Filing, FirstOfGuise, Judgement, Likeness, Report,
     job::{FindFix, Judge},
 };
 
-use super::scope;
+use super::{Triage, scope};
 use crate::{CrashState, Decisions, Guise, Registry, identity, registry::Standing};
 
 /// How many of the bugs that the rules are unsure of are put to the model.
@@ -27,7 +27,7 @@ enum Fixed {
 }
 
 pub(super) fn file(
-    registry: &Registry,
+    Triage { registry, ledger }: &Triage,
     out: &mut Decisions<'_>,
     crash: &CrashState,
     report: Option<&Report>,
@@ -95,7 +95,12 @@ pub(super) fn file(
         .map_or(report, |it| &it.report)
         .title
         .clone();
-    let filing = Some(Filing { guise, first, analysed_as, fixed_in, is_elsewhere });
+    // Whoever sends a task on an errand wants it done.
+    let familiarity = match registry.muted(bug).filter(|_| task.errand().is_none()) {
+        Some(_) => Familiarity::Muted,
+        None => ledger.familiarity(task, &registry.family(bug)),
+    };
+    let filing = Some(Filing { guise, first, analysed_as, fixed_in, is_elsewhere, familiarity });
     out.on_bug(bug, Event::CrashFiled { bug, crash: crash.id, title, filing });
     Some(())
 }

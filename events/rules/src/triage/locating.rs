@@ -10,7 +10,7 @@ use crate::{Case, Decisions, TaskState};
 /// The log that the case is yet to be located by. A submitted one is from someone else's build, so
 /// it gives way to that of the reproducer.
 fn unlocated<'a>(task: &'a TaskState, case: &'a Case) -> Option<&'a Artifact> {
-    task.tree().filter(|_| case.analysed_as.is_none())?;
+    task.tree().filter(|_| !case.is_idle())?;
     let own = case.reproducer.as_ref().filter(|_| !task.fuzzes()).map(|it| &it.log);
     let log = own.or_else(|| Some(&task.crashes_of(case.bug).next()?.crash.log))?;
     case.location.as_ref().is_none_or(|location| location.log != *log).then_some(log)

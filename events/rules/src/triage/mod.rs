@@ -3,10 +3,13 @@
 
 mod experiments;
 mod filing;
+mod ledger;
 mod locating;
+mod rechecking;
 mod reproducing;
 
 use abaci_events::{Record, Source, job::ReadReport};
+use serde::{Deserialize, Serialize};
 
 use crate::{Case, Decisions, Registry, Rules, Scope, TaskState};
 pub(crate) use locating::location;
@@ -14,9 +17,10 @@ pub(crate) use locating::location;
 /// How many crashes' logs are read ahead of the one that is being filed.
 const READ_AHEAD: usize = 4;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Triage {
     registry: Registry,
+    ledger: ledger::Ledger,
 }
 
 impl Rules for Triage {
@@ -24,6 +28,7 @@ impl Rules for Triage {
 
     fn evolve(&mut self, record: &Record) {
         self.registry.evolve(record);
+        self.ledger.evolve(record);
     }
 
     fn decide(&self, out: &mut Decisions<'_>) {
@@ -31,7 +36,7 @@ impl Rules for Triage {
         for (at, crash) in out.task.untriaged().take(READ_AHEAD).enumerate() {
             out.because(crash.id);
             if let (0, Some(read)) = (at, out.ask(ReadReport { log: crash.crash.log.clone() })) {
-                filing::file(&self.registry, out, crash, read.report.as_ref());
+                filing::file(self, out, crash, read.report.as_ref());
             }
         }
         for case in out.task.busy_cases() {
@@ -44,6 +49,7 @@ impl Rules for Triage {
             out.because(case.latest);
             experiments::test(&self.registry, out, case);
         }
+        rechecking::recheck(self, out);
     }
 }
 

@@ -3,45 +3,46 @@
 use super::*;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct World {
-    pub(super) cause: u32,
-    pub(super) fix: Option<u32>,
+pub struct World {
+    pub cause: u32,
+    pub fix: Option<u32>,
     /// The commits whose tag names the cause, rightly or not.
-    pub(super) tagged: Vec<u32>,
-    pub(super) broken: Vec<u32>,
-    pub(super) conflicting: Vec<u32>,
+    pub tagged: Vec<u32>,
+    pub broken: Vec<u32>,
+    pub conflicting: Vec<u32>,
     /// An upstream commit that hides the crash.
-    pub(super) mask: Option<u32>,
+    pub mask: Option<u32>,
     /// An upstream commit without which the fix does not compile.
-    pub(super) prerequisite: Option<u32>,
+    pub prerequisite: Option<u32>,
     /// Tagged commits that fix the last of `tagged`, and the commits without which `fix` does nothing.
-    pub(super) follow_ups: Vec<u32>,
-    pub(super) parts: Vec<u32>,
+    pub follow_ups: Vec<u32>,
+    pub parts: Vec<u32>,
     /// Commits where the reproducer always gives this report, and those that are built without KASAN.
-    pub(super) other: Option<(Vec<u32>, Report)>,
-    pub(super) blind: Vec<u32>,
+    pub other: Option<(Vec<u32>, Report)>,
+    pub blind: Vec<u32>,
     /// Before this commit the defect shows in this guise.
-    pub(super) early_guise: Option<(u32, Report)>,
+    pub early_guise: Option<(u32, Report)>,
     /// Without one, the plan has no campaign.
-    pub(super) engine: Option<EngineChoice>,
-    pub(super) syzkaller_fails: bool,
+    pub engine: Option<EngineChoice>,
+    pub syzkaller_fails: bool,
     /// What each slice finds in place of the one usual crash. Its log and programs are tokens of
     /// its position.
-    pub(super) crashes: Vec<Planted>,
+    pub crashes: Vec<Planted>,
     /// How long each job of the reproduce stage takes, and how long the task fuzzes.
-    pub(super) reproducing_secs: i64,
-    pub(super) fuzzing_secs: Option<u64>,
+    pub reproducing_secs: i64,
+    pub fuzzing_secs: Option<u64>,
     /// How many hosts build.
-    pub(super) sites: u32,
-    pub(super) workshop: super::repair::Workshop,
-    pub(super) sets: std::cell::RefCell<Vec<Vec<u32>>>,
+    pub sites: u32,
+    pub workshop: Workshop,
+    /// The commit that each round finds at the tip, the last for all that follow.
+    pub tips: Vec<u32>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Planted {
-    pub(super) report: Report,
+pub struct Planted {
+    pub report: Report,
     /// Whether the world's fix removes it.
-    pub(super) is_fixable: bool,
+    pub is_fixable: bool,
 }
 
 impl World {
@@ -53,26 +54,12 @@ impl World {
     }
 
     fn crashes(&self, kernel: &Kernel, program: &Artifact) -> bool {
-        let has = |commit: &u32| self.changes(kernel).contains(commit);
+        let has = |commit: &u32| members(&kernel.config).contains(commit);
         let has_fix = self.fix.as_ref().is_some_and(has) && self.parts.iter().all(has);
         has(&self.cause)
             && !(has_fix && self.planted(program).is_fixable)
             && !self.mask.as_ref().is_some_and(has)
             && kernel.blind_spots.is_empty()
-    }
-
-    fn changes(&self, kernel: &Kernel) -> Vec<u32> {
-        self.sets.borrow()[kernel.config.size as usize].clone()
-    }
-
-    /// A token for a set of commits: a kernel's, or a mail's.
-    pub(super) fn set(&self, commits: Vec<u32>) -> Artifact {
-        let mut sets = self.sets.borrow_mut();
-        let at = sets.iter().position(|it| *it == commits).unwrap_or(sets.len());
-        if at == sets.len() {
-            sets.push(commits);
-        }
-        token(at as u32)
     }
 
     fn trial(&self, trial: &Trial) -> TrialResult {
@@ -81,7 +68,7 @@ impl World {
             report: report.clone(),
             log: token(log),
         };
-        let changes = self.changes(&trial.kernel);
+        let changes = members(&trial.kernel.config);
         match (&self.other, &self.early_guise) {
             (Some((commits, report)), _) if commits.contains(&(trial.kernel.image.size as u32)) => {
                 crashed(report, OTHER_LOG)
@@ -122,7 +109,7 @@ impl World {
         let mut toggled = spec
             .patch
             .as_ref()
-            .map_or(Vec::new(), |it| self.sets.borrow()[it.size as usize].clone());
+            .map_or(Vec::new(), members);
         match spec.overlay.as_ref().map(|it| (it.kind, number(&it.commit))) {
             Some((OverlayKind::Merge, other)) => changes.extend(history(other)),
             Some((_, other)) => toggled.push(other),
@@ -147,7 +134,7 @@ impl World {
             .contains(&commit)
             .then(|| BlindSpot { detector: "KASAN".into(), file: None });
         let (image, config, blind_spots) =
-            (token(commit), self.set(changes), Vec::from_iter(blind));
+            (token(commit), set(changes), Vec::from_iter(blind));
         let kernel = Kernel {
             arch: Arch::X86_64,
             image,
@@ -161,9 +148,14 @@ impl World {
     }
 
     /// The job's events, after its start.
-    pub(super) fn perform(&self, job: JobId, work: &Work) -> Vec<Event> {
+    pub fn perform(&self, job: JobId, work: &Work) -> Vec<Event> {
         let mut events = Vec::new();
         let outcome = match work {
+            Work::MakePlan(work) if let Some(round) = &work.request.options.round => {
+                let (mut plan, tip) = (round.plan.clone(), self.tips.get(round.number as usize - 1).or(self.tips.last()));
+                plan.tree.iter_mut().for_each(|tree| tree.tip.commit = commit_id(*tip.unwrap_or(&TIP)));
+                Planned { plan, question: None }.into()
+            }
             Work::MakePlan(_) => {
                 let plan = plan(self.engine, self.fuzzing_secs.unwrap_or(90));
                 Planned { plan: Plan { repair: self.workshop.policy, ..plan }, question: None }
@@ -180,7 +172,8 @@ impl World {
                     .into()
             }
             Work::FuzzSlice(work) => {
-                events.extend((0..self.crashes.len().max(1) as u32).map(|at| {
+                let all = 0..self.crashes.len().max(1) as u32;
+                events.extend(all.filter(|at| self.tips.is_empty() || self.crashes(&work.kernel, &token(*at))).map(|at| {
                     let trigger = Some(Trigger::Programs { programs: token(at) });
                     Event::CrashObserved { crash: Crash { log: token(at), trigger, met_on: None } }
                 }));
@@ -205,6 +198,11 @@ impl World {
             Work::Reproduce(work) => self.reproduce(work).into(),
             Work::Retest(work) => Retested(self.reproduce(&work.0)).into(),
             Work::CrossCheck(work) => CrossChecked(self.trial(&work.0)).into(),
+            Work::Recheck(work) => Rechecked(self.trial(&work.0)).into(),
+            Work::FindFix(work) => {
+                let is_there = history(number(&work.tip.commit)).contains(&number(&work.fix));
+                FixInTree { commit: is_there.then(|| work.fix.clone()) }.into()
+            }
             Work::ListLandmarks(_) => {
                 Landmarks { commits: [FORK, 45, 30, 15, 0].map(commit_id).into() }.into()
             }
@@ -253,7 +251,7 @@ impl World {
                 before.extend(self.prerequisite.filter(|_| work.needs.failed_build.is_some()));
                 let prerequisites = before.iter().copied().map(commit).collect();
                 PatchMade::Mail {
-                    mail: self.set([before, vec![number(&work.of)]].concat()),
+                    mail: set([before, vec![number(&work.of)]].concat()),
                     prerequisites,
                 }
                 .into()
@@ -273,7 +271,7 @@ impl World {
     }
 }
 
-fn report() -> Report {
+pub fn report() -> Report {
     let (title, kind) = ("KASAN: use-after-free Read in f".into(), "KASAN: use-after-free".into());
     Report { title, kind, frames: vec!["f".into()], ..Report::default() }
 }
@@ -286,7 +284,7 @@ fn slice(corpus: &Option<Artifact>, so_far: FuzzStats, duration_ms: u64) -> Fuzz
     Fuzzed::Slice { corpus, stats, reached: None }
 }
 
-pub(super) fn readiness(count: u32, is_described: bool) -> Readiness {
+pub fn readiness(count: u32, is_described: bool) -> Readiness {
     Readiness {
         boot_ms: 1,
         kvm: false,

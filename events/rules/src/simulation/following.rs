@@ -1,0 +1,1 @@
+//! Campaigns that follow a branch.

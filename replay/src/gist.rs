@@ -1,0 +1,122 @@
+//! All that is shown of a task's jobs. It is kept in their place once the task is over.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use abaci_events::{
+    Artifact, CommitId, Dropped, Engine, Export, Guests, Question, Stage,
+    job::{Built, Described, Fuzzed, Outcome, Refined, Surveyed},
+};
+use abaci_rules::{JobState, Progress, TaskState};
+use serde::{Deserialize, Serialize};
+
+use crate::note;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Gist {
+    pub(crate) builds: usize,
+    pub(crate) reused_builds: usize,
+    pub(crate) question: Option<Question>,
+    pub(crate) dropped: Vec<Dropped>,
+    pub(crate) notes: Vec<String>,
+    /// What the built-in engine was given in the end.
+    pub(crate) syzlang: Option<Artifact>,
+    pub(crate) survey: Option<Survey>,
+    /// The blocks that each engine's slices have reached.
+    pub(crate) reached: BTreeMap<Engine, Artifact>,
+    pub(crate) listings: Vec<Listing>,
+    /// How many of each stage have finished, and how many have failed.
+    pub(crate) ended: BTreeMap<Stage, (usize, usize)>,
+    /// How many each took, and when it was last heard from.
+    pub(crate) workers: BTreeMap<String, (usize, i64)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Survey {
+    pub(crate) guests: Guests,
+    pub(crate) kvm: bool,
+    pub(crate) boot_ms: u64,
+    pub(crate) map: Artifact,
+    pub(crate) export: Option<Export>,
+    pub(crate) syzkaller_calls: Vec<String>,
+}
+
+/// The commits that a search chose among.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Listing {
+    pub commits: usize,
+    /// Of those that were tested or found, from 0 for the oldest.
+    pub places: BTreeMap<CommitId, usize>,
+}
+
+impl Gist {
+    pub(crate) fn of(task: &TaskState) -> Self {
+        let (mut gist, mut jobs) = (Self::default(), Vec::from_iter(task.jobs.values()));
+        jobs.sort_by_key(|job| job.position);
+        jobs.iter().for_each(|job| gist.add(job));
+        let mut named = BTreeSet::new();
+        for case in &task.cases {
+            let searches = [&case.cause, &case.masked_bisection, &case.fix_bisection].into_iter().flatten();
+            named.extend(searches.filter_map(|it| Some(it.commit()?.commit.clone())));
+            named.extend(case.experiments().into_iter().map(|it| it.commit));
+        }
+        for job in jobs.iter().filter(|job| !job.history.is_empty()) {
+            let places = job.history.iter().enumerate().filter(|(_, it)| named.contains(&it.commit));
+            let places = places.map(|(at, it)| (it.commit.clone(), at)).collect();
+            gist.listings.push(Listing { commits: job.history.len(), places });
+        }
+        gist
+    }
+
+    fn add(&mut self, job: &JobState) {
+        if let Some(worker) = &job.worker {
+            let (jobs, seen_ms) = self.workers.entry(worker.clone()).or_default();
+            (*jobs, *seen_ms) = (*jobs + 1, job.started_ms.saturating_add_unsigned(job.elapsed_ms).max(*seen_ms));
+        }
+        let (finished, failed) = self.ended.entry(job.work.stage()).or_default();
+        *failed += usize::from(matches!(job.progress, Progress::Failed(_)));
+        let Progress::Finished(outcome) = &job.progress else { return };
+        *finished += 1;
+        self.notes.extend(note(outcome));
+        match outcome {
+            Outcome::Build(built) => match **built {
+                Built::Kernel { reused: true, .. } => self.reused_builds += 1,
+                _ => self.builds += 1,
+            },
+            Outcome::MakePlan(planned) => self.question.clone_from(&planned.question),
+            Outcome::Describe(described) => {
+                if let Described::Syzlang { syzlang, target, .. } = &**described {
+                    (self.syzlang, self.dropped) = (Some(syzlang.clone()), target.dropped.clone());
+                }
+            }
+            Outcome::Survey(surveyed) => {
+                if let Surveyed::Ready(ready) = &**surveyed {
+                    self.syzlang = Some(ready.syzlang.clone());
+                    self.survey = Some(Survey {
+                        guests: ready.guests,
+                        kvm: ready.kvm,
+                        boot_ms: ready.boot_ms,
+                        map: ready.blocks.clone(),
+                        export: ready.export.clone(),
+                        syzkaller_calls: ready.syzkaller_calls.clone(),
+                    });
+                }
+            }
+            Outcome::Refine(refined) => {
+                if let Refined::Kept { syzlang, .. } = &**refined {
+                    self.syzlang = Some(syzlang.clone());
+                }
+            }
+            Outcome::FuzzSlice(fuzzed) => self.fuzzed(Engine::Builtin, fuzzed),
+            Outcome::SyzkallerSlice(ran) => self.fuzzed(Engine::Syzkaller, &ran.0),
+            _ => {}
+        }
+    }
+
+    /// A slice's blocks hold those of the slices before it.
+    fn fuzzed(&mut self, engine: Engine, fuzzed: &Fuzzed) {
+        if let Fuzzed::Slice { reached: Some(reached), .. } = fuzzed {
+            self.reached.insert(engine, reached.clone());
+        }
+    }
+}

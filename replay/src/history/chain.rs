@@ -1,0 +1,97 @@
+//! Whether each line of a history is the one that was written there, and whether it is all there.
+
+use abaci_events::{Digest, Event, EventId, Record, Sequence, Subject, Unreadable};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::{Line, export::Running, restored};
+
+/// The first place where a history is not what it should be.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Divergence {
+    pub line: u64,
+    pub sequence: Option<u64>,
+    pub event: Option<EventId>,
+    pub reason: String,
+}
+
+impl Divergence {
+    pub(super) fn at(line: &Line<'_>, reason: impl Into<String>) -> Self {
+        #[derive(serde::Deserialize)]
+        struct Names {
+            id: Option<EventId>,
+            sequence: Option<Sequence>,
+        }
+        let (event, sequence) = serde_json::from_str(&line.text).map_or((None, None), |it: Names| (it.id, it.sequence));
+        Self { line: line.number, sequence: sequence.map(|it| it.0), event, reason: reason.into() }
+    }
+}
+
+impl std::fmt::Display for Divergence {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "line {}", self.line)?;
+        self.sequence.zip(self.event).map_or(Ok(()), |(at, id)| write!(f, " (event {at}, {id})"))?;
+        write!(f, ": {}", self.reason)
+    }
+}
+
+#[derive(Default)]
+pub struct Chain {
+    running: Running,
+    heads: FxHashMap<Subject, Digest>,
+    is_sealed: bool,
+    lines: u64,
+}
+
+impl Chain {
+    pub fn count(&self) -> u64 {
+        self.running.count
+    }
+
+    /// Of the history so far.
+    pub fn digest(&self) -> &Digest {
+        &self.running.digest
+    }
+
+    /// Gives the line's event, unless the line is the export's own.
+    pub fn add<'a>(&mut self, line: &'a Line<'_>) -> Result<Option<&'a Record>, Divergence> {
+        let wrong = |reason: &str| Err(Divergence::at(line, reason));
+        self.lines = line.number;
+        let record = match &line.record {
+            _ if self.is_sealed => return wrong("it was added after the seal"),
+            Ok(record) => record,
+            Err(why) => return wrong(&format!("it was changed or cut: {why}")),
+        };
+        let due = self.running.count + 1;
+        if record.sequence.0 != due {
+            return wrong(&format!("event {due} is due here, so a line was removed, moved or added"));
+        }
+        match &record.event {
+            Some(Event::ExportSealed { .. }) if record.digest == self.running.seal().digest => {
+                self.is_sealed = true;
+                return Ok(None);
+            }
+            Some(Event::ExportSealed { .. }) => return wrong("the seal is not that of the lines before it"),
+            Some(Event::ExportUnreadable { .. }) => {
+                self.running.add(record);
+                return restored(line).map_or(wrong("its content is not base64"), |_| Ok(None));
+            }
+            _ => self.running.add(record),
+        }
+        match self.heads.insert(record.envelope.subject.clone(), record.digest.clone()) == record.envelope.previous {
+            true => Ok(Some(record)),
+            false => wrong("the event before it on its subject was changed or removed"),
+        }
+    }
+
+    pub fn finish(&self) -> Result<(), Divergence> {
+        let reason = "there is no seal, so the end is cut off, or the file is not from `abaci export`".into();
+        self.is_sealed.then_some(()).ok_or(Divergence { line: self.lines + 1, sequence: None, event: None, reason })
+    }
+}
+
+/// Whether a message that the server could not read was an event until its bytes changed.
+pub(super) fn was_altered(line: &Line<'_>) -> bool {
+    restored(line).is_some_and(|(_, bytes)| matches!(Record::decode(Sequence(0), &bytes), Err(Unreadable::Altered)))
+}

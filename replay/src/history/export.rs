@@ -1,0 +1,82 @@
+//! The lines of an export, and the messages that they give back.
+
+use abaci_events::{Digest, Event, EventId, Origin, Record, Sealed, Sequence, Source, Subject, TaskId, Unreadable, UserId};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use chrono::{DateTime, Utc};
+
+use super::Line;
+
+/// One digest for a whole history. Each event's digest goes into it, in order.
+#[derive(Clone, Debug)]
+pub(super) struct Running {
+    pub(super) count: u64,
+    pub(super) digest: Digest,
+    time: DateTime<Utc>,
+}
+
+impl Default for Running {
+    fn default() -> Self {
+        Self { count: 0, digest: Digest::of(b""), time: DateTime::UNIX_EPOCH }
+    }
+}
+
+impl Running {
+    pub(super) fn add(&mut self, record: &Record) {
+        self.digest = Digest::of_parts(&[&self.digest, &record.digest].map(|it| it.as_str().as_bytes()));
+        (self.count, self.time) = (self.count + 1, record.envelope.time);
+    }
+
+    /// The export's own next line. It follows from those before it, so a log always exports alike.
+    fn own(&self, event: &Event) -> Sealed {
+        let (source, task, owner) = (Source::Cli, TaskId::NONE, UserId(String::new()));
+        let origin = Origin { source, task, owner, cause: None, basis: None, rules_version: 0 };
+        let stamp = (EventId::derive(&[self.digest.as_str()]), self.time);
+        Sealed::stamped(stamp, None, origin, Subject::from("abaci.export".to_owned()), None, event)
+    }
+
+    pub(super) fn seal(&self) -> Sealed {
+        self.own(&Event::ExportSealed { count: self.count, digest: self.digest.clone() })
+    }
+}
+
+#[derive(Default)]
+pub struct Exporter(Running);
+
+impl Exporter {
+    /// The lines for the log's next message. `record` is absent if that is no event.
+    pub fn lines(&mut self, sequence: Sequence, subject: &str, json: &[u8], record: Option<&Record>) -> Result<Vec<String>, Unreadable> {
+        let mut lines = Vec::new();
+        // A server that has lost a message keeps its number free.
+        while self.0.count + 1 < sequence.0 {
+            lines.push(self.unreadable(Subject::log().as_str(), b"")?);
+        }
+        lines.push(match record {
+            Some(record) => Record::line(sequence, json).inspect(|_| self.0.add(record))?,
+            None => self.unreadable(subject, json)?,
+        });
+        Ok(lines)
+    }
+
+    fn unreadable(&mut self, subject: &str, bytes: &[u8]) -> Result<String, Unreadable> {
+        let event = Event::ExportUnreadable { subject: subject.to_owned().into(), base64: BASE64_STANDARD.encode(bytes) };
+        let (sequence, json) = (Sequence(self.0.count + 1), self.0.own(&event).json);
+        self.0.add(&Record::decode(sequence, &json)?);
+        Record::line(sequence, &json)
+    }
+
+    /// The last line, with the count and the digest that it holds.
+    pub fn seal(self) -> Result<(String, u64, Digest), Unreadable> {
+        let line = Record::line(Sequence(self.0.count + 1), &self.0.seal().json)?;
+        Ok((line, self.0.count, self.0.digest))
+    }
+}
+
+/// The subject and the bytes that a line had in the log. A seal had none.
+pub fn restored(line: &Line<'_>) -> Option<(Subject, Vec<u8>)> {
+    let record = line.record.as_ref().ok()?;
+    match &record.event {
+        Some(Event::ExportSealed { .. }) => None,
+        Some(Event::ExportUnreadable { subject, base64 }) => Some((subject.clone(), BASE64_STANDARD.decode(base64).ok()?)),
+        _ => Some((record.envelope.subject.clone(), Record::stored(&line.text).ok()?)),
+    }
+}

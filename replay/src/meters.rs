@@ -1,0 +1,57 @@
+//! Running totals for monitoring. They come from the log, so every server gives the same.
+
+use std::collections::BTreeMap;
+
+use abaci_events::{Engine, Event, JobId, Record, Stage};
+use abaci_rules::TaskState;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Meters {
+    pub job_times: BTreeMap<Stage, JobTimes>,
+    /// With those of slices that were lost and done again, so that it never falls.
+    pub executions: BTreeMap<Engine, u64>,
+    pub tokens: u64,
+    pub crashes: u64,
+    /// What each running slice had counted when it last said.
+    counted: BTreeMap<JobId, u64>,
+}
+
+/// Of the jobs that have finished.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JobTimes {
+    /// How many took more than the bound before and at most their own; the last has the rest.
+    pub counts: [u64; JobTimes::BOUNDS_MS.len() + 1],
+    pub total_ms: u64,
+}
+
+impl JobTimes {
+    pub const BOUNDS_MS: [u64; 9] = [100, 1000, 5000, 15_000, 60_000, 180_000, 600_000, 1_800_000, 7_200_000];
+}
+
+impl Meters {
+    /// `task` has folded the record.
+    pub(crate) fn evolve(&mut self, task: &TaskState, record: &Record) {
+        match &record.event {
+            Some(Event::ModelExchanged { exchange, .. }) => self.tokens = self.tokens.saturating_add(exchange.tokens),
+            Some(Event::CrashObserved { .. }) => self.crashes += 1,
+            Some(Event::FuzzProgressed { stats, engine }) => {
+                let Some(job) = record.envelope.subject.as_job() else { return };
+                let before = self.counted.insert(job, stats.executions);
+                let before = before.or_else(|| Some(task.jobs.get(&job)?.work.so_far()?.executions)).unwrap_or(0);
+                *self.executions.entry(*engine).or_default() += stats.executions.saturating_sub(before);
+            }
+            Some(Event::JobFinished { job, .. }) => {
+                self.counted.remove(job);
+                let Some(job) = task.jobs.get(job) else { return };
+                let times = self.job_times.entry(job.work.stage()).or_default();
+                times.counts[JobTimes::BOUNDS_MS.partition_point(|bound| *bound < job.elapsed_ms)] += 1;
+                times.total_ms += job.elapsed_ms;
+            }
+            Some(Event::JobStarted { job, .. } | Event::JobFailed { job, .. } | Event::JobAbandoned { job }) => drop(self.counted.remove(job)),
+            _ => {}
+        }
+    }
+}

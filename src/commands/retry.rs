@@ -1,0 +1,20 @@
+//! `abaci retry`
+
+use crate::{
+    client::{Ask, Client, segment},
+    error::Result,
+    home::Home,
+};
+
+#[derive(clap::Args)]
+pub struct Retry {
+    /// The task
+    id: String,
+}
+
+impl Retry {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let ask = Ask::post(format!("/tasks/{}/retry", segment(&self.id)?), &serde_json::json!({}));
+        Client::open(home).await?.print(&ask).await
+    }
+}
