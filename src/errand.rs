@@ -47,8 +47,7 @@ pub fn request(typed: &str, state: &State) -> Result<Request> {
 /// With the bug as this task leaves it.
 pub async fn run(home: &Home, connection: &Connection, request: Request) -> Result<(Ended, Bug)> {
     let host = home.host()?;
-    let ended =
-        follow::follow(host, connection, follow::start(connection, request).await?).await?;
+    let ended = follow::follow(host, connection, follow::start(connection, request).await?).await?;
     ended.check()?;
     let cause = format!("task {} met no crash", ended.task.id);
     let bug = ended

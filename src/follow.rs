@@ -67,9 +67,16 @@ pub async fn interruption() {
 
 /// Fails if all that the task has left to do waits for a person.
 pub fn check_parked(task: Option<&TaskState>) -> Result<()> {
-    let stuck = task.filter(|it| it.ending.is_none() && it.parked().count() == it.open_jobs().count());
-    let Some((task, (_, failure))) = stuck.and_then(|task| Some((task.id, task.parked().next()?))) else { return Ok(()) };
-    Err(Error::failed(format!("a job is parked, because {failure}"), format!("{}; then run `abaci retry {task}`", failure.cure)))
+    let stuck =
+        task.filter(|it| it.ending.is_none() && it.parked().count() == it.open_jobs().count());
+    let Some((task, (_, failure))) = stuck.and_then(|task| Some((task.id, task.parked().next()?)))
+    else {
+        return Ok(());
+    };
+    Err(Error::failed(
+        format!("a job is parked, because {failure}"),
+        format!("{}; then run `abaci retry {task}`", failure.cure),
+    ))
 }
 
 pub async fn stop(crew: Crew) {
@@ -80,11 +87,7 @@ pub async fn stop(crew: Crew) {
     }
 }
 
-pub async fn follow(
-    host: Host,
-    connection: &Connection,
-    task: TaskId,
-) -> Result<Ended> {
+pub async fn follow(host: Host, connection: &Connection, task: TaskId) -> Result<Ended> {
     let mut state = connection.state().await?;
     let mut crew = Crew::start(connection.log.clone(), host, task).await?;
     let watched = watch(connection, &mut crew, &mut state, task).await;

@@ -46,11 +46,19 @@ impl Whence {
         if self.file.as_ref().is_some_and(|file| file.is_file()) {
             return Ok(history);
         }
-        let unwritable = |error| Error::failed(format!("cannot keep a copy of the history: {error}"), "set TMPDIR to a directory with room");
+        let unwritable = |error| {
+            Error::failed(
+                format!("cannot keep a copy of the history: {error}"),
+                "set TMPDIR to a directory with room",
+            )
+        };
         let copy = history.copy.insert(NamedTempFile::new().map_err(unwritable)?);
         let mut writer = BufWriter::new(copy);
         match &self.file {
-            Some(file) => drop(io::copy(&mut input::open(file).map_err(input::unreadable(file))?, &mut writer).map_err(input::unreadable(file))?),
+            Some(file) => drop(
+                io::copy(&mut input::open(file).map_err(input::unreadable(file))?, &mut writer)
+                    .map_err(input::unreadable(file))?,
+            ),
             None => {
                 let connection = history.connection.insert(home.connect().await?);
                 export(connection, |line| writeln!(writer, "{line}").map_err(unwritable)).await?;
@@ -95,12 +103,23 @@ fn shelved(shelf: &Path, artifact: &Artifact) -> Result<Option<Vec<u8>>> {
 }
 
 /// Gives `write` each line of the log so far and then the seal, and gives the seal's count and digest.
-pub async fn export(connection: &Connection, mut write: impl FnMut(&str) -> Result<()>) -> Result<(u64, Digest)> {
+pub async fn export(
+    connection: &Connection,
+    mut write: impl FnMut(&str) -> Result<()>,
+) -> Result<(u64, Digest)> {
     let (mut exporter, mut entries) = (Exporter::default(), connection.log.read().await?);
-    let fault = |why: Unreadable| Error::failed(format!("an event cannot be exported: {why}"), "this is a fault in ABACI: report it");
+    let fault = |why: Unreadable| {
+        Error::failed(
+            format!("an event cannot be exported: {why}"),
+            "this is a fault in ABACI: report it",
+        )
+    };
     while let Some(entry) = entries.try_next().await? {
-        let record: Option<Record> = entry.record().inspect_err(|why| output::kept_as_it_is(&entry, why)).ok();
-        let lines = exporter.lines(entry.sequence, &entry.subject, &entry.json, record.as_ref()).map_err(fault)?;
+        let record: Option<Record> =
+            entry.record().inspect_err(|why| output::kept_as_it_is(&entry, why)).ok();
+        let lines = exporter
+            .lines(entry.sequence, &entry.subject, &entry.json, record.as_ref())
+            .map_err(fault)?;
         lines.iter().try_for_each(|line| write(line))?;
     }
     let (seal, count, digest) = exporter.seal().map_err(fault)?;
@@ -109,6 +128,10 @@ pub async fn export(connection: &Connection, mut write: impl FnMut(&str) -> Resu
 
 /// The artifacts that a line names, other than as collected.
 pub fn named(line: &str) -> Vec<Artifact> {
-    let json = line.contains("sha256").then(|| serde_json::from_str::<serde_json::Value>(line).ok()).flatten();
-    json.filter(|it| it["type"] != "abaci.artifacts.collected").map_or(Vec::new(), |it| Artifact::all_in(&it))
+    let json = line
+        .contains("sha256")
+        .then(|| serde_json::from_str::<serde_json::Value>(line).ok())
+        .flatten();
+    json.filter(|it| it["type"] != "abaci.artifacts.collected")
+        .map_or(Vec::new(), |it| Artifact::all_in(&it))
 }

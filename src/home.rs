@@ -143,8 +143,17 @@ impl Home {
         let mut host = Host::new(self.cache.clone());
         host.webhook =
             self.webhook.as_deref().map(Webhook::at).transpose().map_err(Error::of_flag)?;
-        let Settings { trees, mut model, syzkaller, guests, build_rules, repair, worker, storage, .. } =
-            self.settings()?;
+        let Settings {
+            trees,
+            mut model,
+            syzkaller,
+            guests,
+            build_rules,
+            repair,
+            worker,
+            storage,
+            ..
+        } = self.settings()?;
         model.url = self.model_url.clone().or(model.url);
         model.name = self.model.clone().or(model.name);
         model.key_variable.get_or_insert("ABACI_MODEL_KEY".into());
@@ -215,7 +224,9 @@ pub fn user() -> UserId {
 impl Connection {
     /// Folds the log so far.
     pub async fn state(&self) -> Result<State> {
-        Ok(abaci_actors::state(&self.log, output::skipped).await?.with_results(self.results.clone()))
+        Ok(abaci_actors::state(&self.log, output::skipped)
+            .await?
+            .with_results(self.results.clone()))
     }
 
     pub async fn put(&self, bytes: Option<Vec<u8>>) -> Result<Option<Artifact>> {
@@ -242,7 +253,9 @@ impl Connection {
         }
         if missing > 0 {
             let files = crate::render::count(missing, "file");
-            output::note(&format!("warning: the store lacks {files}; `abaci import --artifacts` puts them back"));
+            output::note(&format!(
+                "warning: the store lacks {files}; `abaci import --artifacts` puts them back"
+            ));
         }
         Ok(())
     }

@@ -178,10 +178,15 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let usual = if matches!(arguments.command, Command::Serve(_)) { "abaci_actors=warn" } else { "off" };
+    let usual =
+        if matches!(arguments.command, Command::Serve(_)) { "abaci_actors=warn" } else { "off" };
     let filter = EnvFilter::try_from_env("ABACI_LOG").unwrap_or_else(|_| EnvFilter::new(usual));
     let is_terminal = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(is_terminal).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_ansi(is_terminal)
+        .with_writer(std::io::stderr)
+        .init();
     match actix::System::new().block_on(dispatch(arguments)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => error.report(),

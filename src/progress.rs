@@ -39,9 +39,15 @@ impl Progress {
             Some(Event::BugOpened { bug, regression_of: Some(old), .. }) => {
                 format!("Bug {bug} is a regression of {old}")
             }
-            Some(Event::BugFixed { bug, commit: Some(commit) }) => format!("Bug {bug} is fixed, by {}", commit.short()),
-            Some(Event::JobParked { failure, .. }) => format!("warning: a job is parked, because {failure}"),
-            Some(Event::TaskFailed { failure }) if is_rounds => format!("warning: a round failed, and the next will try again: {failure}"),
+            Some(Event::BugFixed { bug, commit: Some(commit) }) => {
+                format!("Bug {bug} is fixed, by {}", commit.short())
+            }
+            Some(Event::JobParked { failure, .. }) => {
+                format!("warning: a job is parked, because {failure}")
+            }
+            Some(Event::TaskFailed { failure }) if is_rounds => {
+                format!("warning: a round failed, and the next will try again: {failure}")
+            }
             Some(Event::BugMerged { bug, into, judgement }) => {
                 format!("Bug {bug} is merged into {into}: {}", judgement.reason)
             }
@@ -77,8 +83,12 @@ impl Progress {
     }
 
     pub fn show(&mut self, state: &State, task: TaskId) {
-        let Some(task) = state.board().task(task).filter(|task| task.ending.is_none()) else { return };
-        let parts = [task].into_iter().chain(task.rounds.open.iter().filter_map(|it| state.board().task(*it)));
+        let Some(task) = state.board().task(task).filter(|task| task.ending.is_none()) else {
+            return;
+        };
+        let parts = [task]
+            .into_iter()
+            .chain(task.rounds.open.iter().filter_map(|it| state.board().task(*it)));
         let task = parts.clone().last().unwrap_or(task);
         let running = parts
             .flat_map(TaskState::open_jobs)

@@ -112,19 +112,30 @@ pub struct FollowFlags {
 
 impl FollowFlags {
     pub fn following(&self) -> Result<Option<Following>> {
-        let [every_secs, round_secs] = [&self.every, &self.round].map(|it| it.as_deref().map(sentence::duration).transpose().map_err(misread));
+        let [every_secs, round_secs] = [&self.every, &self.round]
+            .map(|it| it.as_deref().map(sentence::duration).transpose().map_err(misread));
         let (every_secs, round_secs) = (every_secs?, round_secs?);
         let usual = Following::USUAL_ROUND_SECS.min(every_secs.unwrap_or(u64::MAX));
         let is_wanted = self.follow || every_secs.or(round_secs).is_some();
-        is_wanted.then(|| checked(Following { round_secs: round_secs.unwrap_or(usual), every_secs })).transpose()
+        is_wanted
+            .then(|| checked(Following { round_secs: round_secs.unwrap_or(usual), every_secs }))
+            .transpose()
     }
 }
 
 pub fn checked(following: Following) -> Result<Following> {
-    let (shortest, every) = (Following::SHORTEST_ROUND_SECS, following.every_secs.unwrap_or(sentence::LONGEST_DURATION));
-    let is_sound = (shortest..=every).contains(&following.round_secs) && every <= sentence::LONGEST_DURATION;
-    let cure = format!("give a round at least {shortest} s, and start one no sooner than the last has had its time and no later than 7 days");
-    is_sound.then_some(following).ok_or_else(|| Error::usage("the rounds' length or period is out of range", cure))
+    let (shortest, every) = (
+        Following::SHORTEST_ROUND_SECS,
+        following.every_secs.unwrap_or(sentence::LONGEST_DURATION),
+    );
+    let is_sound =
+        (shortest..=every).contains(&following.round_secs) && every <= sentence::LONGEST_DURATION;
+    let cure = format!(
+        "give a round at least {shortest} s, and start one no sooner than the last has had its time and no later than 7 days"
+    );
+    is_sound
+        .then_some(following)
+        .ok_or_else(|| Error::usage("the rounds' length or period is out of range", cure))
 }
 
 pub fn misread(misread: Misread) -> Error {

@@ -7,7 +7,8 @@ use std::{
 };
 
 use abaci_actors::{
-    ModelSettings, RepairSettings, RobotSettings, StorageSettings, TargetSettings, TreeSettings, WorkerSettings, http,
+    ModelSettings, RepairSettings, RobotSettings, StorageSettings, TargetSettings, TreeSettings,
+    WorkerSettings, http,
 };
 use abaci_events::Arch;
 use abaci_rules::sentence::{self, NamedTree};
@@ -97,7 +98,10 @@ impl Settings {
         if nats.certificate.is_some() != nats.key.is_some() {
             return Err(wrong("nats.certificate and nats.key go together".into()));
         }
-        [&mut nats.credentials, &mut nats.ca, &mut nats.certificate, &mut nats.key].into_iter().flatten().for_each(|it| *it = beside(it));
+        [&mut nats.credentials, &mut nats.ca, &mut nats.certificate, &mut nats.key]
+            .into_iter()
+            .flatten()
+            .for_each(|it| *it = beside(it));
         for rule in &mut settings.build_rules {
             for file in rule.path.iter_mut().chain(&mut rule.patches) {
                 *file = beside(file);

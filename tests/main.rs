@@ -7,6 +7,7 @@ mod forge;
 mod grouping;
 mod inputs;
 mod log;
+mod operation;
 mod patterns;
 mod planning;
 mod real_attribution;

@@ -57,7 +57,19 @@ impl Home {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_abaci"));
+        self.program(env!("CARGO_BIN_EXE_abaci").as_ref(), arguments)
+    }
+
+    pub fn example(&self, name: &str, arguments: &[&str]) -> Option<Command> {
+        let example = Path::new(env!("CARGO_BIN_EXE_abaci")).with_file_name("examples").join(name);
+        if !example.exists() {
+            skip("its example is built only with all the tests");
+        }
+        example.exists().then(|| self.program(&example, arguments))
+    }
+
+    fn program(&self, program: &Path, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
         for name in std::env::vars_os().map(|(name, _)| name) {
             if name.as_encoded_bytes().starts_with(b"ABACI_") {
                 command.env_remove(name);
@@ -141,6 +153,29 @@ impl Home {
     }
 }
 
+/// It is killed when the test is done with it.
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn kill(&mut self) {
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
+    }
+
+    /// Waits for it to end well.
+    #[track_caller]
+    pub fn finish(&mut self) {
+        wait_until(|| self.0.try_wait().unwrap().is_some());
+        assert!(self.0.wait().unwrap().success());
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
 #[track_caller]
 pub fn check_failure(output: &Output, code: i32, parts: &[&str]) {
     let said = String::from_utf8_lossy(&output.stderr);
@@ -174,9 +209,13 @@ pub fn wait_until(mut holds: impl FnMut() -> bool) {
     }
 }
 
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
+}
+
 /// A server of its own, on a thread of its own, for a test that is not async.
 pub fn serve(respond: impl wiremock::Respond + 'static) -> MockServer {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+    block_on(async {
         let server = MockServer::builder().start().await;
         Mock::given(wiremock::matchers::any()).respond_with(respond).mount(&server).await;
         server

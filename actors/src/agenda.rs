@@ -28,19 +28,33 @@ pub(crate) struct Backlog {
 
 impl Agenda {
     /// Says whether that changed it.
-    pub(crate) fn update(&mut self, task: &TaskState, stages: impl Iterator<Item = Stage>, objects: impl Fn() -> Option<PathBuf>) -> bool {
-        let mut is_changed = if task.is_over() { self.tasks.remove(&task.id) } else { self.tasks.insert(task.id) };
+    pub(crate) fn update(
+        &mut self,
+        task: &TaskState,
+        stages: impl Iterator<Item = Stage>,
+        objects: impl Fn() -> Option<PathBuf>,
+    ) -> bool {
+        let mut is_changed =
+            if task.is_over() { self.tasks.remove(&task.id) } else { self.tasks.insert(task.id) };
         for stage in stages {
             let open = task.open_jobs().map(|(_, job)| job);
-            let mut open = open.filter(|job| task.ending.is_none() && job.work.stage() == stage && job.parked.is_none()).peekable();
+            let mut open = open
+                .filter(|job| {
+                    task.ending.is_none() && job.work.stage() == stage && job.parked.is_none()
+                })
+                .peekable();
             if open.peek().is_none() {
                 is_changed |= self.queues.remove(&(stage, task.id)).is_some();
                 continue;
             }
-            let waiting = open.filter(|job| matches!(job.progress, Progress::Queued)).map(|job| job.position).min();
+            let waiting = open
+                .filter(|job| matches!(job.progress, Progress::Queued))
+                .map(|job| job.position)
+                .min();
             if self.queues.get(&(stage, task.id)).is_none_or(|known| known.waiting != waiting) {
                 let (owner, arch) = (task.owner.clone(), task.tree().map(|tree| tree.recipe.arch));
-                self.queues.insert((stage, task.id), Backlog { owner, arch, waiting, objects: objects() });
+                self.queues
+                    .insert((stage, task.id), Backlog { owner, arch, waiting, objects: objects() });
                 is_changed |= waiting.is_some();
             }
         }

@@ -43,7 +43,11 @@ impl Role for Build {
             Work::KeepSymbols(work) => {
                 let known = self.symbols(&work.kernel);
                 effect(move |job| match known {
-                    Some(known) if known.files.first().map_or(Ok(true), |it| job.has(&it.elf))? => Ok(known),
+                    Some(known)
+                        if known.files.first().map_or(Ok(true), |it| job.has(&it.elf))? =>
+                    {
+                        Ok(known)
+                    }
                     _ => keep_symbols(job, &work),
                 })
             }

@@ -62,7 +62,11 @@ impl Cancels {
     }
 
     fn cancel(&self, is_meant: impl Fn(&Held) -> bool) {
-        self.jobs().each.values().filter(|held| is_meant(held)).for_each(|held| held.cancel.cancel());
+        self.jobs()
+            .each
+            .values()
+            .filter(|held| is_meant(held))
+            .for_each(|held| held.cancel.cancel());
     }
 
     fn jobs(&self) -> MutexGuard<'_, Jobs> {

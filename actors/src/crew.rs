@@ -76,7 +76,13 @@ impl Shift {
         self.log.admit(event)?;
         loop {
             match self.log.append(event).await {
-                Err(error) if self.is_lasting() && !self.is_stopping() => tracing::warn!(cure = error.cure, "{error}"),
+                Err(error) if self.is_lasting() && !self.is_stopping() => {
+                    tracing::warn!(cure = error.cure, "{error}")
+                }
+                Ok(Appended::At(head)) => {
+                    tracing::trace!(acknowledged = %event.id, sequence = head.sequence.0);
+                    return Ok(Appended::At(head));
+                }
                 appended => return appended,
             }
         }
@@ -126,7 +132,8 @@ impl Crew {
 
     /// Has these actors serve every open task, and each that is yet to come.
     pub async fn serve(log: Log, mut host: Host, actors: &[Source]) -> abaci_log::Result<Self> {
-        host.plans_for_others = !actors.contains(&Source::Fuzz) || !host.worker.architectures.is_empty();
+        host.plans_for_others =
+            !actors.contains(&Source::Fuzz) || !host.worker.architectures.is_empty();
         let mut crew = Self::empty(log, host, None).await?;
         crew.hire_all(actors).await;
         Ok(crew)
@@ -173,7 +180,13 @@ impl Crew {
         for stage in A::Role::stages() {
             let turns = Rc::default();
             for _ in 0..self.shift.host.worker.slots.unwrap_or(A::Role::slots(stage)) {
-                let worker = Worker::new(self.shift.clone(), stage, actor.clone(), outlook.clone(), Rc::clone(&turns));
+                let worker = Worker::new(
+                    self.shift.clone(),
+                    stage,
+                    actor.clone(),
+                    outlook.clone(),
+                    Rc::clone(&turns),
+                );
                 self.workers.push(actix::spawn(worker.run(self.horizon)));
             }
         }
@@ -183,7 +196,8 @@ impl Crew {
 
     /// Says whether every actor has read what the log held at the start, and the crew takes jobs.
     pub fn readiness(&self) -> impl Fn() -> bool + Send + Sync + use<> {
-        let (shift, horizon, positions) = (self.shift.clone(), self.horizon, self.positions.clone());
+        let (shift, horizon, positions) =
+            (self.shift.clone(), self.horizon, self.positions.clone());
         move || !shift.is_draining() && positions.iter().all(|it| *it.borrow() >= horizon)
     }
 
@@ -196,7 +210,8 @@ impl Crew {
                 self.workers.pop();
             }
         };
-        let _ = tokio::time::timeout(Duration::from_secs(self.shift.host.worker.drain_secs), ended).await;
+        let _ = tokio::time::timeout(Duration::from_secs(self.shift.host.worker.drain_secs), ended)
+            .await;
     }
 
     /// Waits until an actor cannot go on. The task is still whole in the log.
@@ -214,7 +229,8 @@ impl Crew {
             let _ = worker.await;
         }
         if let Some(task) = self.shift.only {
-            let _ = tokio::time::timeout(BREATH, presence::announce(&self.shift, task, false)).await;
+            let _ =
+                tokio::time::timeout(BREATH, presence::announce(&self.shift, task, false)).await;
         }
     }
 

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use abaci_events::{Event, GuestWishes, JobId, SiteId, Stage, job::{Outcome, Work}};
+use abaci_events::{
+    Event, GuestWishes, JobId, SiteId, Stage,
+    job::{Outcome, Work},
+};
 use abaci_rules::sentence::NamedTree;
 use abaci_syzkaller::{Installation, SETUP_GUIDE};
 use abaci_tree::{Arch, BuildRule, Error, Result};
@@ -29,7 +32,13 @@ pub struct WorkerSettings {
 
 impl Default for WorkerSettings {
     fn default() -> Self {
-        Self { architectures: Vec::new(), slots: None, lease_secs: 15, job_limit_secs: 4 * 3600, drain_secs: 20 }
+        Self {
+            architectures: Vec::new(),
+            slots: None,
+            lease_secs: 15,
+            job_limit_secs: 4 * 3600,
+            drain_secs: 20,
+        }
     }
 }
 
@@ -88,7 +97,8 @@ impl Host {
 
     pub(crate) fn serves(&self, stage: Stage, arch: Option<abaci_events::Arch>) -> bool {
         let own = &self.worker.architectures;
-        let needs_no_kernel = matches!(stage, Stage::Plan | Stage::Triage | Stage::FixMatch | Stage::Notify);
+        let needs_no_kernel =
+            matches!(stage, Stage::Plan | Stage::Triage | Stage::FixMatch | Stage::Notify);
         needs_no_kernel || own.is_empty() || arch.is_none_or(|arch| own.contains(&arch))
     }
 

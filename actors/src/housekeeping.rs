@@ -60,8 +60,10 @@ impl Collected {
 
     /// Once it has begun it frees a tenth more, so that it need not soon begin again.
     fn take(&mut self, size: u64) -> bool {
-        let goes = self.before > self.quota && self.before.saturating_sub(self.freed) > self.quota / 10 * 9;
-        (self.freed, self.removed) = (self.freed + if goes { size } else { 0 }, self.removed + usize::from(goes));
+        let goes = self.before > self.quota
+            && self.before.saturating_sub(self.freed) > self.quota / 10 * 9;
+        (self.freed, self.removed) =
+            (self.freed + if goes { size } else { 0 }, self.removed + usize::from(goes));
         goes
     }
 }
@@ -70,17 +72,27 @@ impl Collected {
 pub(crate) async fn run(shift: Shift, minds_artifacts: bool) {
     let mut rest = PERIOD;
     while tokio::time::timeout(rest, shift.draining()).await.is_err() {
-        let (start, own, runtime) = (Instant::now(), shift.clone(), tokio::runtime::Handle::current());
+        let (start, own, runtime) =
+            (Instant::now(), shift.clone(), tokio::runtime::Handle::current());
         // It reads the whole log, which must not hold up the actors. Nor does a stop wait for it.
         let (tell, told) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || {
             let (cache, quotas) = (&own.host.cache, own.host.storage);
-            let artifacts = minds_artifacts.then(|| runtime.block_on(collect_artifacts(&own.log, quotas.artifacts_mb, false)));
-            let _ = tell.send([("cache", Some(Ok(collect_cache(cache, quotas.cache_mb, false)))), ("artifacts", artifacts)]);
+            let artifacts = minds_artifacts
+                .then(|| runtime.block_on(collect_artifacts(&own.log, quotas.artifacts_mb, false)));
+            let _ = tell.send([
+                ("cache", Some(Ok(collect_cache(cache, quotas.cache_mb, false)))),
+                ("artifacts", artifacts),
+            ]);
         });
-        for (what, collected) in told.await.into_iter().flatten().filter_map(|(what, it)| Some((what, it?))) {
+        for (what, collected) in
+            told.await.into_iter().flatten().filter_map(|(what, it)| Some((what, it?)))
+        {
             match collected {
-                Ok(it) if it.is_over() => tracing::warn!(?it, "what is needed of the {what} is more than storage.{what}_mb"),
+                Ok(it) if it.is_over() => tracing::warn!(
+                    ?it,
+                    "what is needed of the {what} is more than storage.{what}_mb"
+                ),
                 Ok(it) => tracing::info!(?it, "collected the {what}"),
                 Err(error) => tracing::warn!(cure = error.cure, "{error}"),
             }
@@ -91,22 +103,38 @@ pub(crate) async fn run(shift: Shift, minds_artifacts: bool) {
 
 fn size(path: &Path) -> u64 {
     let Ok(own) = path.symlink_metadata() else { return 0 };
-    let inner = own.is_dir().then(|| fs::read_dir(path).ok()).flatten().into_iter().flatten().flatten();
+    let inner =
+        own.is_dir().then(|| fs::read_dir(path).ok()).flatten().into_iter().flatten().flatten();
     own.blocks() * 512 + inner.map(|it| size(&it.path())).sum::<u64>()
 }
 
 /// Removes copies of artifacts, and the objects of all configurations but the last, the least lately used first.
 pub fn collect_cache(cache: &Path, quota_mb: u64, is_dry: bool) -> Collected {
     let mut collected = Collected::of(size(cache), quota_mb);
-    let listed = |directory: &str| fs::read_dir(cache.join(directory)).into_iter().flatten().flatten().map(|it| it.path());
-    let used = |path: &Path| path.metadata().and_then(|it| it.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
+    let listed = |directory: &str| {
+        fs::read_dir(cache.join(directory)).into_iter().flatten().flatten().map(|it| it.path())
+    };
+    let used = |path: &Path| {
+        path.metadata().and_then(|it| it.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
+    };
     // While a build has the work tree, its objects are left for another time.
-    let slot = File::open(cache.join("slot/lock")).ok().filter(|lock| collected.is_over() && lock.try_lock().is_ok());
-    let is_objects = |path: &PathBuf| slot.is_some() && path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"objects-"));
-    let mut spare = Vec::from_iter(listed("slot").filter(is_objects).map(|it| (used(&it.join("abaci.configured")), it)));
+    let slot = File::open(cache.join("slot/lock"))
+        .ok()
+        .filter(|lock| collected.is_over() && lock.try_lock().is_ok());
+    let is_objects = |path: &PathBuf| {
+        slot.is_some()
+            && path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"objects-"))
+    };
+    let mut spare = Vec::from_iter(
+        listed("slot").filter(is_objects).map(|it| (used(&it.join("abaci.configured")), it)),
+    );
     spare.sort();
     spare.pop();
-    spare.extend(listed("artifacts").map(|it| (used(&it), it)).filter(|it| it.0.elapsed().is_ok_and(|age| age > IN_USE)));
+    spare.extend(
+        listed("artifacts")
+            .map(|it| (used(&it), it))
+            .filter(|it| it.0.elapsed().is_ok_and(|age| age > IN_USE)),
+    );
     spare.sort();
     for (_, path) in spare {
         if collected.take(size(&path)) && !is_dry {
@@ -122,7 +150,8 @@ async fn hold(log: &Log, holdings: &mut Holdings<'_>, mut at: Sequence) -> Resul
     let mut entries = log.read_after(at).await?;
     while let Some(entry) = entries.try_next().await? {
         if let Ok(record) = entry.record() {
-            let names = memchr::memmem::find(&entry.json, b"sha256").and_then(|_| serde_json::from_slice(&entry.json).ok());
+            let names = memchr::memmem::find(&entry.json, b"sha256")
+                .and_then(|_| serde_json::from_slice(&entry.json).ok());
             holdings.evolve(&record, names.as_ref().map(Artifact::all_in).unwrap_or_default());
         }
         at = entry.sequence;
@@ -144,7 +173,8 @@ pub async fn collect_artifacts(log: &Log, quota_mb: u64, is_dry: bool) -> Result
         Some((holdings.spare(&it.artifact).filter(|named| named.0 > 0 || is_old)?, it.artifact))
     }));
     spare.sort();
-    let going = Vec::from_iter(spare.into_iter().map(|it| it.1).filter(|it| collected.take(it.size)));
+    let going =
+        Vec::from_iter(spare.into_iter().map(|it| it.1).filter(|it| collected.take(it.size)));
     for artifacts in going.chunks(MOST_IN_AN_EVENT).filter(|_| !is_dry) {
         announce(log, &Event::ArtifactsCollected { artifacts: artifacts.into() }).await?;
         for artifact in artifacts {
@@ -152,7 +182,10 @@ pub async fn collect_artifacts(log: &Log, quota_mb: u64, is_dry: bool) -> Result
             at = hold(log, &mut holdings, at).await?;
             match holdings.spare(artifact) {
                 Some(_) => log.artifacts().remove(artifact).await?,
-                None => (collected.freed, collected.removed) = (collected.freed - artifact.size, collected.removed - 1),
+                None => {
+                    (collected.freed, collected.removed) =
+                        (collected.freed - artifact.size, collected.removed - 1)
+                }
             }
         }
     }
@@ -161,10 +194,13 @@ pub async fn collect_artifacts(log: &Log, quota_mb: u64, is_dry: bool) -> Result
 
 async fn announce(log: &Log, event: &Event) -> Result<()> {
     let (source, task, owner) = (Source::Intent, TaskId::NONE, UserId(String::new()));
-    let origin = Origin { source, task, owner, cause: None, basis: None, rules_version: RULES_VERSION };
+    let origin =
+        Origin { source, task, owner, cause: None, basis: None, rules_version: RULES_VERSION };
     loop {
         let head = log.last(&Subject::log()).await?.map(|it| it.head());
-        if log.append(&Sealed::new(origin.clone(), Subject::log(), head.as_ref(), event)).await? != Appended::Conflict {
+        if log.append(&Sealed::new(origin.clone(), Subject::log(), head.as_ref(), event)).await?
+            != Appended::Conflict
+        {
             return Ok(());
         }
     }

@@ -27,7 +27,11 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     let host = job.host.clone();
     if let Some(round) = &request.options.round {
         let (store, mut plan) = (job.store()?, round.plan.clone());
-        for pinned in plan.tree.iter_mut().flat_map(|tree| [&mut tree.tip].into_iter().chain(&mut tree.upstream)) {
+        for pinned in plan
+            .tree
+            .iter_mut()
+            .flat_map(|tree| [&mut tree.tip].into_iter().chain(&mut tree.upstream))
+        {
             *pinned = pin(&store, &pinned.repo, Some(&pinned.revision))?;
         }
         return Ok(Planned { plan, question: None });

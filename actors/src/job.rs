@@ -3,8 +3,8 @@
 use std::{cell::Cell, path::PathBuf, sync::Arc};
 
 use abaci_events::{
-    Artifact, CommitId, Event, Exchange, Head, JobId, Origin, Pinned, Sealed, Sequence,
-    Subject, TaskId,
+    Artifact, CommitId, Event, Exchange, Head, JobId, Origin, Pinned, Sealed, Sequence, Subject,
+    TaskId,
 };
 use abaci_log::Appended;
 use abaci_rules::RULES_VERSION;
@@ -34,7 +34,12 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(crate) fn new((task, id): (TaskId, JobId), shift: &Shift, standing: &Standing, cancel: Cancel) -> Self {
+    pub(crate) fn new(
+        (task, id): (TaskId, JobId),
+        shift: &Shift,
+        standing: &Standing,
+        cancel: Cancel,
+    ) -> Self {
         let stage = standing.job.work.stage();
         Self {
             id,
@@ -73,12 +78,18 @@ impl Job {
 
     /// An event that is too large for the log is its job's failure.
     pub(crate) fn admitted(&self, event: Event) -> Result<Event> {
-        self.shift.log.admit(&self.seal(&event)).map(|()| event).map_err(|it| Error::new(it.cause, it.cure))
+        self.shift
+            .log
+            .admit(&self.seal(&event))
+            .map(|()| event)
+            .map_err(|it| Error::new(it.cause, it.cure))
     }
 
     /// Whether the event was written. If not, the job is no longer ours.
     pub(crate) async fn append(&mut self, event: &Event) -> abaci_log::Result<bool> {
-        let Appended::At(head) = self.shift.append(&self.seal(event)).await? else { return Ok(false) };
+        let Appended::At(head) = self.shift.append(&self.seal(event)).await? else {
+            return Ok(false);
+        };
         self.head = head;
         Ok(true)
     }
@@ -100,7 +111,8 @@ impl Job {
     }
 
     pub(crate) fn put(&self, bytes: impl AsRef<[u8]>) -> Result<Artifact> {
-        self.wait(self.shift.log.artifacts().put(bytes.as_ref())).map_err(|error| self.of_log(error))
+        self.wait(self.shift.log.artifacts().put(bytes.as_ref()))
+            .map_err(|error| self.of_log(error))
     }
 
     pub(crate) fn get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
@@ -126,7 +138,10 @@ impl Job {
 
     fn of_log(&self, error: abaci_log::Error) -> Error {
         // If the server answers, what failed was this job's own artifact or cache.
-        self.lost_the_log.set(!self.shift.is_lasting() && !error.is_missing() || self.wait(self.shift.log.try_end()).is_err());
+        self.lost_the_log.set(
+            !self.shift.is_lasting() && !error.is_missing()
+                || self.wait(self.shift.log.try_end()).is_err(),
+        );
         Error::new(error.cause, error.cure)
     }
 

@@ -71,7 +71,8 @@ impl Mirror {
         let (snapshot, kept) = log.snapshot("live").await;
         let mut live: Live = kept.unwrap_or_default();
         live.state = live.state.with_results(results);
-        let (live, (reached, position)) = (Arc::new(RwLock::new(live)), watch::channel(snapshot.position()));
+        let (live, (reached, position)) =
+            (Arc::new(RwLock::new(live)), watch::channel(snapshot.position()));
         tokio::spawn(follow(log.clone(), snapshot, live.clone(), reached));
         let mirror = Self { log, live, position };
         mirror.reach(mirror.log.end().await?).await?;
@@ -120,9 +121,15 @@ impl Mirror {
     }
 }
 
-async fn follow(log: Log, mut snapshot: Snapshot, live: Arc<RwLock<Live>>, reached: watch::Sender<Sequence>) {
+async fn follow(
+    log: Log,
+    mut snapshot: Snapshot,
+    live: Arc<RwLock<Live>>,
+    reached: watch::Sender<Sequence>,
+) {
     let (mut entries, mut last) = (log.follow_after(snapshot.position()), None);
-    let (mut of_state, horizon) = (log.snapshot_beside(folding::SNAPSHOT, &snapshot), log.end().await.unwrap_or_default());
+    let (mut of_state, horizon) =
+        (log.snapshot_beside(folding::SNAPSHOT, &snapshot), log.end().await.unwrap_or_default());
     let mut ticks = tokio::time::interval(TICK);
     loop {
         let entry = tokio::select! {
@@ -134,12 +141,17 @@ async fn follow(log: Log, mut snapshot: Snapshot, live: Arc<RwLock<Live>>, reach
         let is_due = entry.as_ref().is_none_or(|it| it.sequence == horizon);
         if let Some(entry) = entry {
             if let Ok(record) = entry.record() {
-                live.write().unwrap_or_else(PoisonError::into_inner).evolve(&record, &Record::kind(&entry.json));
+                live.write()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .evolve(&record, &Record::kind(&entry.json));
             }
             last = Some(entry);
         }
         // A command that ends as soon as it has caught up must have left its snapshot by then.
-        if let Some(last) = last.clone().filter(|it| is_due && it.sequence >= horizon && snapshot.is_due(it.sequence)) {
+        if let Some(last) = last
+            .clone()
+            .filter(|it| is_due && it.sequence >= horizon && snapshot.is_due(it.sequence))
+        {
             let live = live.clone();
             let keeping = tokio::task::spawn_blocking(move || {
                 let live = live.read().unwrap_or_else(PoisonError::into_inner);

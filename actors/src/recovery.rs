@@ -39,7 +39,9 @@ impl Role for Scripted {
         effect(|job| {
             while job.host.name != "plan" {
                 assert_ne!(job.host.name, "panic");
-                job.cancel.check().inspect_err(|_| _ = FENCED.fetch_add(u32::from(job.host.name == "write"), Ordering::Relaxed))?;
+                job.cancel.check().inspect_err(|_| {
+                    _ = FENCED.fetch_add(u32::from(job.host.name == "write"), Ordering::Relaxed)
+                })?;
                 std::thread::sleep(Duration::from_millis(50));
                 if job.host.name == "write" {
                     let written = job.publish(&Event::FuzzProgressed {

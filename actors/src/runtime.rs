@@ -96,14 +96,27 @@ impl<R: Role> Runtime<R> {
     pub(crate) async fn start(shift: Shift, horizon: Sequence) -> (Addr<Self>, Outlook) {
         let (snapshot, kept) = shift.log.snapshot(&format!("{:?}", R::ACTOR).to_lowercase()).await;
         let (board, rules): (Board, R) = kept.unwrap_or_default();
-        let (position, agenda) = (watch::Sender::new(snapshot.position()), watch::Sender::default());
+        let (position, agenda) =
+            (watch::Sender::new(snapshot.position()), watch::Sender::default());
         let outlook = Outlook { position: position.subscribe(), agenda: agenda.subscribe() };
         let actor = Self::create(|context| {
             context.add_stream(shift.log.follow_after(snapshot.position()));
             context.run_interval(TICK, Self::tick);
-            let open = Vec::from_iter(board.tasks().filter(|task| !task.is_over()).map(|task| task.id));
+            let open =
+                Vec::from_iter(board.tasks().filter(|task| !task.is_over()).map(|task| task.id));
             let (last, is_appending, stirred) = Default::default();
-            let mut actor = Self { shift, board, rules, snapshot, last, position, horizon, is_appending, agenda, stirred };
+            let mut actor = Self {
+                shift,
+                board,
+                rules,
+                snapshot,
+                last,
+                position,
+                horizon,
+                is_appending,
+                agenda,
+                stirred,
+            };
             open.into_iter().for_each(|task| actor.stir(task));
             actor
         });
@@ -121,7 +134,9 @@ impl<R: Role> Runtime<R> {
             self.stirred.extend(&self.agenda.borrow().tasks);
         }
         let Some(task) = self.board.task(record.envelope.task) else { return };
-        for task in BTreeSet::from_iter([task.id, task.leader()].iter().chain(&task.rounds.open).copied()) {
+        for task in
+            BTreeSet::from_iter([task.id, task.leader()].iter().chain(&task.rounds.open).copied())
+        {
             self.stir(task);
         }
     }
@@ -133,17 +148,20 @@ impl<R: Role> Runtime<R> {
             self.shift.cancels.end(task.id);
         }
         // A command has nobody to leave its task's jobs to.
-        let objects = || self.rules.objects(task, &self.shift.host).filter(|_| self.shift.is_lasting());
+        let has_rivals = self.shift.is_lasting() && self.shift.host.stand_in.is_none();
+        let objects = || self.rules.objects(task, &self.shift.host).filter(|_| has_rivals);
         self.agenda.send_if_modified(|agenda| agenda.update(task, R::stages(), objects));
     }
 
     fn tick(&mut self, context: &mut Context<Self>) {
         let agenda = self.agenda.borrow();
-        let is_due = |task: &&TaskId| self.board.task(**task).is_some_and(|it| Self::alarm(it).is_some());
+        let is_due =
+            |task: &&TaskId| self.board.task(**task).is_some_and(|it| Self::alarm(it).is_some());
         self.stirred.extend(agenda.tasks.iter().filter(is_due));
         drop(agenda);
         self.react(context);
-        let is_due = |last: &Entry| last.sequence >= self.horizon && self.snapshot.is_due(last.sequence);
+        let is_due =
+            |last: &Entry| last.sequence >= self.horizon && self.snapshot.is_due(last.sequence);
         if let Some(last) = self.last.as_ref().filter(|last| is_due(last)) {
             self.snapshot.keep(last, &(&self.board, &self.rules));
         }
@@ -151,9 +169,14 @@ impl<R: Role> Runtime<R> {
 
     /// The time is a fact that no rule can know, so this is no decision.
     fn alarm(task: &TaskState) -> Option<Decision> {
-        let (at_ms, number, cause) = task.rounds.alarm().filter(|_| R::ACTOR == Source::Intent && task.ending.is_none())?;
+        let (at_ms, number, cause) =
+            task.rounds.alarm().filter(|_| R::ACTOR == Source::Intent && task.ending.is_none())?;
         let (subject, event) = (Subject::task(task.id), Event::RoundDue { number });
-        (at_ms <= chrono::Utc::now().timestamp_millis()).then_some(Decision { subject, cause, event })
+        (at_ms <= chrono::Utc::now().timestamp_millis()).then_some(Decision {
+            subject,
+            cause,
+            event,
+        })
     }
 
     fn due(&self, task: &TaskState, basis: Sequence) -> Vec<Sealed> {
@@ -211,7 +234,11 @@ impl<R: Role> Runtime<R> {
 async fn append_all(shift: Shift, events: Vec<Sealed>, stage: Stage) -> Option<Sequence> {
     let append = async |event: &Sealed| match shift.append(event).await? {
         Appended::At(head) => Ok(head.sequence),
-        Appended::Conflict => shift.log.last(&event.subject).await.map(|it| it.map(|it| it.sequence).unwrap_or_default()),
+        Appended::Conflict => shift
+            .log
+            .last(&event.subject)
+            .await
+            .map(|it| it.map(|it| it.sequence).unwrap_or_default()),
     };
     let mut horizon = Sequence(0);
     for event in events {
@@ -233,7 +260,9 @@ impl<R: Role> StreamHandler<abaci_log::Result<Entry>> for Runtime<R> {
     fn handle(&mut self, entry: abaci_log::Result<Entry>, context: &mut Context<Self>) {
         let entry = match entry {
             Ok(entry) => entry,
-            Err(error) if self.shift.is_lasting() => return self.shift.report(Self::stage(), error),
+            Err(error) if self.shift.is_lasting() => {
+                return self.shift.report(Self::stage(), error);
+            }
             Err(error) => {
                 self.shift.report(Self::stage(), error);
                 return context.stop();
@@ -254,9 +283,15 @@ impl<R: Role> Handler<LookUp> for Runtime<R> {
 
     fn handle(&mut self, LookUp(task, id): LookUp, _: &mut Context<Self>) -> Option<Standing> {
         let task = self.board.task(task).filter(|task| task.ending.is_none())?;
-        let job = task.jobs.get(&id).filter(|job| job.progress.is_open() && job.parked.is_none())?;
+        let job =
+            task.jobs.get(&id).filter(|job| job.progress.is_open() && job.parked.is_none())?;
         let head = self.board.head(&Subject::job(job.work.stage(), task.id, id))?.clone();
-        Some(Standing { job: job.clone(), owner: task.owner.clone(), head, is_rounds: task.round().is_some() })
+        Some(Standing {
+            job: job.clone(),
+            owner: task.owner.clone(),
+            head,
+            is_rounds: task.round().is_some(),
+        })
     }
 }
 

@@ -3,8 +3,8 @@
 use abaci_events::{
     Artifact, Location, OwnCode, Provenance,
     job::{
-        CrossChecked, FindFix, FixInTree, Judge, Judged, Locate, Located, Provoked, Rechecked, ReportRead,
-        Retested, Trace, Traced, Work,
+        CrossChecked, FindFix, FixInTree, Judge, Judged, Locate, Located, Provoked, Rechecked,
+        ReportRead, Retested, Trace, Traced, Work,
     },
 };
 use abaci_report::{Report, Symbols};

@@ -44,28 +44,51 @@ struct Line {
 
 impl Turns {
     /// The task whose queue is to be tried now, or else when to ask again.
-    pub(crate) fn next<'a>(&mut self, queues: impl Iterator<Item = (TaskId, &'a Backlog)>, now: Instant) -> Result<TaskId, Instant> {
+    pub(crate) fn next<'a>(
+        &mut self,
+        queues: impl Iterator<Item = (TaskId, &'a Backlog)>,
+        now: Instant,
+    ) -> Result<TaskId, Instant> {
         let (mut best, mut wake) = (None, now + WATCH);
         for (task, backlog) in queues {
-            let new = Line { turn: 0, waiting: None, since: now, next_look: now + WATCH, pause: WATCH, lacks: None };
+            let new = Line {
+                turn: 0,
+                waiting: None,
+                since: now,
+                next_look: now + WATCH,
+                pause: WATCH,
+                lacks: None,
+            };
             let line = self.tasks.entry(task).or_insert(new);
             if line.waiting != backlog.waiting {
                 line.lacks = backlog.objects.clone().filter(|it| !it.exists());
-                let defers = line.lacks.as_ref().is_some_and(|it| self.self_reliant.get(it).is_none_or(|until| *until < now));
+                let defers = line
+                    .lacks
+                    .as_ref()
+                    .is_some_and(|it| self.self_reliant.get(it).is_none_or(|until| *until < now));
                 let (wait, pause) = match backlog.waiting {
                     None => (WATCH, WATCH),
                     Some(_) => (if defers { DEFERENCE } else { Duration::ZERO }, FIRST_PAUSE),
                 };
-                (line.waiting, line.since, line.next_look, line.pause) = (backlog.waiting, now + wait, now + wait, pause);
+                (line.waiting, line.since, line.next_look, line.pause) =
+                    (backlog.waiting, now + wait, now + wait, pause);
             }
             wake = wake.min(line.next_look);
-            let rank = (line.waiting.is_none(), self.users.get(&backlog.owner).copied(), line.lacks.is_some(), line.turn, task);
+            let rank = (
+                line.waiting.is_none(),
+                self.users.get(&backlog.owner).copied(),
+                line.lacks.is_some(),
+                line.turn,
+                task,
+            );
             if line.next_look <= now && best.as_ref().is_none_or(|best| rank < *best) {
                 best = Some(rank);
             }
         }
         let task = best.ok_or(wake)?.4;
-        self.tasks.entry(task).and_modify(|line| (line.next_look, line.pause) = (now + line.pause, WATCH.min(line.pause * 2)));
+        self.tasks.entry(task).and_modify(|line| {
+            (line.next_look, line.pause) = (now + line.pause, WATCH.min(line.pause * 2))
+        });
         Ok(task)
     }
 
@@ -96,14 +119,24 @@ mod tests {
     use super::*;
 
     fn backlog(owner: &str, waiting: u64, objects: Option<&str>) -> Backlog {
-        Backlog { owner: UserId(owner.into()), arch: None, waiting: Some(Sequence(waiting)), objects: objects.map(PathBuf::from) }
+        Backlog {
+            owner: UserId(owner.into()),
+            arch: None,
+            waiting: Some(Sequence(waiting)),
+            objects: objects.map(PathBuf::from),
+        }
     }
 
     #[test]
     fn a_user_with_one_task_gets_as_many_turns_as_one_with_ten() {
         let (mut turns, now, mut served) = (Turns::default(), Instant::now(), Vec::new());
         for job in 0..20 {
-            let queue = |at: u32| (TaskId::derive(&[&at.to_string()]), backlog(if at == 0 { "one" } else { "ten" }, job, None));
+            let queue = |at: u32| {
+                (
+                    TaskId::derive(&[&at.to_string()]),
+                    backlog(if at == 0 { "one" } else { "ten" }, job, None),
+                )
+            };
             let queues = BTreeMap::from_iter((0..=10).map(queue));
             let task = turns.next(queues.iter().map(|(task, it)| (*task, it)), now).unwrap();
             turns.served(task, &queues[&task].owner, now);
@@ -116,7 +149,9 @@ mod tests {
     #[test]
     fn a_worker_without_the_objects_waits_for_one_with_them_but_not_twice_in_vain() {
         let (mut turns, now, task) = (Turns::default(), Instant::now(), TaskId::NONE);
-        let next = |turns: &mut Turns, backlog: Backlog, now| turns.next([(task, &backlog)].into_iter(), now).is_ok();
+        let next = |turns: &mut Turns, backlog: Backlog, now| {
+            turns.next([(task, &backlog)].into_iter(), now).is_ok()
+        };
         assert!(next(&mut turns, backlog("user", 1, Some("/")), now));
         assert!(!next(&mut turns, backlog("user", 2, Some("/absent")), now));
         assert!(next(&mut turns, backlog("user", 2, Some("/absent")), now + DEFERENCE));

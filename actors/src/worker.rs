@@ -7,7 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use abaci_events::{Event, Failure, JobId, Record, Sequence, Stage, TaskId, job::{Outcome, Work}};
+use abaci_events::{
+    Event, Failure, JobId, Record, Sequence, Stage, TaskId,
+    job::{Outcome, Work},
+};
 use abaci_log::{Delivery, Queue};
 use abaci_tree::Error;
 use actix::Addr;
@@ -55,7 +58,13 @@ enum Disposal {
 }
 
 impl<R: Role> Worker<R> {
-    pub(crate) fn new(shift: Shift, stage: Stage, actor: Addr<Runtime<R>>, outlook: Outlook, turns: Rc<RefCell<Turns>>) -> Self {
+    pub(crate) fn new(
+        shift: Shift,
+        stage: Stage,
+        actor: Addr<Runtime<R>>,
+        outlook: Outlook,
+        turns: Rc<RefCell<Turns>>,
+    ) -> Self {
         let (queues, joined, misses) = Default::default();
         Self { shift, stage, actor, outlook, turns, queues, joined, misses }
     }
@@ -121,14 +130,18 @@ impl<R: Role> Worker<R> {
     }
 
     fn next(&mut self) -> Result<TaskId, Instant> {
-        let (agenda, mut turns, stage) = (self.outlook.agenda.borrow_and_update(), self.turns.borrow_mut(), self.stage);
+        let (agenda, mut turns, stage) =
+            (self.outlook.agenda.borrow_and_update(), self.turns.borrow_mut(), self.stage);
         turns.forget(|task| !agenda.tasks.contains(task));
         for task in self.joined.extract_if(.., |task| !agenda.tasks.contains(task)) {
             self.queues.remove(&task);
             let log = self.shift.log.clone();
             actix::spawn(async move { log.close_queue(stage, task).await });
         }
-        let own = agenda.queues.iter().filter(|((own, _), it)| *own == stage && self.shift.host.serves(stage, it.arch));
+        let own = agenda
+            .queues
+            .iter()
+            .filter(|((own, _), it)| *own == stage && self.shift.host.serves(stage, it.arch));
         turns.next(own.map(|((_, task), backlog)| (*task, backlog)), Instant::now())
     }
 
@@ -145,14 +158,20 @@ impl<R: Role> Worker<R> {
         };
         while let Some(delivery) = queue.pull().await? {
             match delivery.entry.record() {
-                Ok(record @ Record { event: Some(Event::JobRequested { job, .. } | Event::JobRetried { job }), .. }) => {
+                Ok(
+                    record @ Record {
+                        event: Some(Event::JobRequested { job, .. } | Event::JobRetried { job }),
+                        ..
+                    },
+                ) => {
                     return Ok(Some((delivery, record, job)));
                 }
                 _ => delivery.done().await,
             }
         }
         // A queue holds nothing that the log lacks, so one that has lost a job is made again.
-        let is_waiting = self.turns.borrow_mut().is_stuck(task, queue.lease() * IDLE_LEASES, Instant::now());
+        let is_waiting =
+            self.turns.borrow_mut().is_stuck(task, queue.lease() * IDLE_LEASES, Instant::now());
         if let Some(is_waiting) = is_waiting
             && (is_waiting || queue.is_dry().await?)
         {
@@ -181,16 +200,31 @@ impl<R: Role> Worker<R> {
         if job.cancel.check().is_err() {
             return Ok(Disposal::Release);
         } else if standing.job.silences >= MOST_SILENCES {
-            let cause = format!("{MOST_SILENCES} workers took the job, and none was heard from again");
+            let cause =
+                format!("{MOST_SILENCES} workers took the job, and none was heard from again");
             let cure = "look for what killed them, such as a lack of memory".into();
-            return self.end(&mut job, Self::last_failure(&standing, id, Failure { stage: self.stage, cause, cure, log: None })).await;
-        } else if !job.append(&Event::JobStarted { job: id, worker: self.shift.host.name.clone() }).await? {
+            return self
+                .end(
+                    &mut job,
+                    Self::last_failure(
+                        &standing,
+                        id,
+                        Failure { stage: self.stage, cause, cure, log: None },
+                    ),
+                )
+                .await;
+        } else if !job
+            .append(&Event::JobStarted { job: id, worker: self.shift.host.name.clone() })
+            .await?
+        {
             return Ok(Disposal::Leave);
         }
         hold.start(job.position());
         tracing::info!("started");
         self.catch_up(job.position()).await;
-        let Some((mut job, outcome)) = self.perform(&standing.job.work, job).await else { return Ok(Disposal::Release) };
+        let Some((mut job, outcome)) = self.perform(&standing.job.work, job).await else {
+            return Ok(Disposal::Release);
+        };
         let error = match outcome {
             Ok(outcome) => match job.admitted(Event::JobFinished { job: id, outcome }) {
                 Ok(finished) => return self.end(&mut job, finished).await,
@@ -211,10 +245,13 @@ impl<R: Role> Worker<R> {
             return Ok(Disposal::Leave);
         }
         tracing::warn!(%cause, "the job failed");
-        let failure = Failure { stage: self.stage, cause: cause.clone(), cure: cure.clone(), log: None };
+        let failure =
+            Failure { stage: self.stage, cause: cause.clone(), cure: cure.clone(), log: None };
         let ending = match standing.job.failures + 1 {
             // A command's user is there to be told, and a plan fails by what it was asked for.
-            _ if !self.shift.is_lasting() || self.stage == Stage::Plan => Event::JobFailed { job: id, failure },
+            _ if !self.shift.is_lasting() || self.stage == Stage::Plan => {
+                Event::JobFailed { job: id, failure }
+            }
             TRIES.. => Self::last_failure(&standing, id, failure),
             _ => Event::JobReleased { job: id, failure: Some(failure) },
         };
@@ -224,7 +261,11 @@ impl<R: Role> Worker<R> {
 
     /// Nobody need retry a round's job, since the next round does.
     fn last_failure(standing: &Standing, job: JobId, failure: Failure) -> Event {
-        if standing.is_rounds { Event::JobFailed { job, failure } } else { Event::JobParked { job, failure } }
+        if standing.is_rounds {
+            Event::JobFailed { job, failure }
+        } else {
+            Event::JobParked { job, failure }
+        }
     }
 
     async fn end(&self, job: &mut Job, ending: Event) -> abaci_log::Result<Disposal> {
@@ -238,21 +279,35 @@ impl<R: Role> Worker<R> {
     }
 
     /// `None` if the actor has stopped.
-    async fn perform(&self, work: &Work, mut job: Job) -> Option<(Job, abaci_tree::Result<Outcome>)> {
+    async fn perform(
+        &self,
+        work: &Work,
+        mut job: Job,
+    ) -> Option<(Job, abaci_tree::Result<Outcome>)> {
         let (limit, cancel) = (self.shift.host.worker.job_limit_secs, job.cancel.clone());
         for tries in 1.. {
-            let (effect, span) = (self.actor.send(Prepare(job.task(), work.clone())).await.ok()?, tracing::Span::current());
+            let (effect, span) = (
+                self.actor.send(Prepare(job.task(), work.clone())).await.ok()?,
+                tracing::Span::current(),
+            );
             let mut running = tokio::task::spawn_blocking(move || {
                 let run = || effect.ok_or_else(|| fault("no actor does this job"))?(&mut job);
-                let outcome = span.in_scope(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)));
+                let outcome =
+                    span.in_scope(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)));
                 (job, outcome.unwrap_or_else(|_| Err(fault("the job panicked"))))
             });
-            let Ok(ended) = tokio::time::timeout(Duration::from_secs(limit), &mut running).await else {
+            let Ok(ended) = tokio::time::timeout(Duration::from_secs(limit), &mut running).await
+            else {
                 cancel.cancel();
                 let (mut job, outcome) = running.await.ok()?;
                 job.is_overdue = true;
                 let cure = "look for what hangs; if it is only slow, raise worker.job_limit_secs";
-                return Some((job, outcome.map_err(|_| Error::new(format!("the job was killed after {limit} s"), cure))));
+                return Some((
+                    job,
+                    outcome.map_err(|_| {
+                        Error::new(format!("the job was killed after {limit} s"), cure)
+                    }),
+                ));
             };
             let (back, outcome) = ended.ok()?;
             if tries == TRIES || !outcome.as_ref().is_err_and(abaci_guest::is_emulators_crash) {

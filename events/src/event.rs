@@ -5,11 +5,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Checkup, Digest, OpenBug, Subject, Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, Dossier, Engine, EventId,
-    Exchange, Failure, Filing, Fix, FixSearch, FuzzStats, GuiseId, Instance, Invitee, JobId,
-    Judgement, Location, Message, Observation, Parcel, Patch, Plan, Provenance, PullRequest,
-    Receipt, Rejection, Report, Reproducer, Request, Review, Role, SiteId, Split, Subscription,
-    SubscriptionId, TaggedFix, Thing, Token, TokenId, UserId, Utterance, Workspace, is_default,
+    Artifact, Attempt, Batch, Bisection, BugId, Card, Channel, Checkup, CommitId, Crash, Digest,
+    Dossier, Engine, EventId, Exchange, Failure, Filing, Fix, FixSearch, FuzzStats, GuiseId,
+    Instance, Invitee, JobId, Judgement, Location, Message, Observation, OpenBug, Parcel, Patch,
+    Plan, Provenance, PullRequest, Receipt, Rejection, Report, Reproducer, Request, Review, Role,
+    SiteId, Split, Subject, Subscription, SubscriptionId, TaggedFix, Thing, Token, TokenId, UserId,
+    Utterance, Workspace, is_default,
     job::{HistoryCommit, Outcome, Work},
 };
 

@@ -5,7 +5,8 @@ use serde::{Deserialize, de::value::MapDeserializer};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::{
-    Digest, Envelope, Event, EventId, FORMAT_VERSION, Head, Sequence, Source, Subject, TaskId, UserId,
+    Digest, Envelope, Event, EventId, FORMAT_VERSION, Head, Sequence, Source, Subject, TaskId,
+    UserId,
     envelope::{canonical, digest_of},
 };
 
@@ -131,14 +132,18 @@ impl Plain<'_> {
             None => (&[][..], from),
         };
         let digest = Digest::of_parts(&[first, second, &text.as_bytes()[from..]]);
-        if plain.digest.get().trim_matches('"') != digest.as_str() || plain.formatversion > FORMAT_VERSION {
+        if plain.digest.get().trim_matches('"') != digest.as_str()
+            || plain.formatversion > FORMAT_VERSION
+        {
             return None;
         }
         // With the type first, the data needs no buffer.
         let parts = [("type", plain.r#type), ("data", plain.data)].into_iter();
         Some(Record {
             sequence: sequence.or_else(|| Sequence::deserialize(plain.sequence?).ok())?,
-            event: Some(Event::deserialize(MapDeserializer::<_, serde_json::Error>::new(parts)).ok()?),
+            event: Some(
+                Event::deserialize(MapDeserializer::<_, serde_json::Error>::new(parts)).ok()?,
+            ),
             digest,
             envelope: Envelope {
                 id: plain.id,

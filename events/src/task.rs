@@ -137,7 +137,13 @@ impl FuzzStats {
     pub fn then(self, later: Self) -> Self {
         let last = if later.executions > 0 { later } else { self };
         let (edges, blocks, corpus) = (last.edges, last.blocks, last.corpus);
-        Self { elapsed_ms: self.elapsed_ms + later.elapsed_ms, edges, blocks, corpus, ..self.beside(later) }
+        Self {
+            elapsed_ms: self.elapsed_ms + later.elapsed_ms,
+            edges,
+            blocks,
+            corpus,
+            ..self.beside(later)
+        }
     }
 
     /// The totals of two engines that ran side by side. Coverage is that of the better.

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use abaci_events::{
-    Artifact, Bisection, BugId, Checkup, Commit, CommitId, Damage, Experiment, Finding, FixVia, Guilty,
-    Language, PatchKind, Provenance, Rejection, Review, SourceFrame, TaggedFix, Tally, TaskId,
+    Artifact, Bisection, BugId, Checkup, Commit, CommitId, Damage, Experiment, Finding, FixVia,
+    Guilty, Language, PatchKind, Provenance, Rejection, Review, SourceFrame, TaggedFix, Tally,
+    TaskId,
 };
 use abaci_rules::{
     Case,
@@ -220,8 +221,11 @@ impl Bug {
         results: &Path,
     ) -> Option<Self> {
         let (registry, family) = (&state.registry, state.registry.family(id));
-        let cases: Cases<'_> =
-            all.iter().copied().filter(|(task, _)| only.is_none_or(|it| it == task.id || it == task.leader())).collect();
+        let cases: Cases<'_> = all
+            .iter()
+            .copied()
+            .filter(|(task, _)| only.is_none_or(|it| it == task.id || it == task.leader()))
+            .collect();
         let &(task, case) = cases.iter().max_by_key(|(_, case)| advance(case, id))?;
         let report = &family.iter().flat_map(|entry| registry.guises_of(entry)).next()?.report;
         let is_fixed = registry.is_fixed(id);
@@ -271,7 +275,12 @@ impl Bug {
             guilty: location.map(|it| it.guilty.clone()).unwrap_or_default(),
             grouping: Grouping::of(registry, &family, &cases, &directory),
             muted: registry.muted(id).map(str::to_owned),
-            fixed_by: family.iter().filter_map(|it| it.marked_fixed.clone()).max().and_then(|it| it.1).filter(|_| is_fixed),
+            fixed_by: family
+                .iter()
+                .filter_map(|it| it.marked_fixed.clone())
+                .max()
+                .and_then(|it| it.1)
+                .filter(|_| is_fixed),
             checkup: family.iter().find_map(|it| it.checkup.clone()),
             repo: family[0].scope.1.clone(),
             tasks: tasks(&cases),

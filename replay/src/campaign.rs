@@ -41,8 +41,16 @@ pub struct Coverage {
 
 impl Campaign {
     /// `tasks` are one task and its rounds, and `gist` is of the last that has fuzzed.
-    pub(crate) fn of<'a>(tasks: impl Iterator<Item = &'a TaskState>, gist: &Gist, directory: &Path) -> Self {
-        let mut it = Self { dropped_options: gist.dropped.clone(), notes: gist.notes.clone(), ..Self::default() };
+    pub(crate) fn of<'a>(
+        tasks: impl Iterator<Item = &'a TaskState>,
+        gist: &Gist,
+        directory: &Path,
+    ) -> Self {
+        let mut it = Self {
+            dropped_options: gist.dropped.clone(),
+            notes: gist.notes.clone(),
+            ..Self::default()
+        };
         for task in tasks {
             it.arch = it.arch.or(task.tree().map(|tree| tree.recipe.arch));
             it.model_tokens = it.model_tokens.saturating_add(task.tokens);
@@ -52,9 +60,13 @@ impl Campaign {
             }
         }
         let Some(survey) = &gist.survey else { return it };
-        (it.guests, it.kvm, it.boot_ms) = (Some(survey.guests), Some(survey.kvm), Some(survey.boot_ms));
+        (it.guests, it.kvm, it.boot_ms) =
+            (Some(survey.guests), Some(survey.kvm), Some(survey.boot_ms));
         it.syzkaller_calls.clone_from(&survey.syzkaller_calls);
-        it.coverage = Some(Coverage { map: survey.map.clone(), reached: gist.reached.values().cloned().collect() });
+        it.coverage = Some(Coverage {
+            map: survey.map.clone(),
+            reached: gist.reached.values().cloned().collect(),
+        });
         // syzkaller wants these names. The log may be anyone's, so no name leads elsewhere.
         for export in survey.export.iter().filter(|export| !export.file_name.contains('/')) {
             for (ending, artifact) in [("", &export.descriptions), (".const", &export.constants)] {

@@ -50,27 +50,74 @@ pub struct Waiting {
 impl State {
     /// `is_within` says whether a commit is one of the cycle's, and `is_before` whether the previous
     /// release has it.
-    pub fn cycle(&self, repo: &str, is_within: impl Fn(&CommitId) -> bool, is_before: impl Fn(&CommitId) -> bool) -> Cycle {
-        let tip = |task: &TaskState| task.tree().filter(|tree| tree.tip.repo == repo).map(|tree| tree.tip.commit.clone());
-        let parts = Vec::from_iter(self.board.tasks().filter(|task| tip(task).is_some_and(|it| is_within(&it))));
+    pub fn cycle(
+        &self,
+        repo: &str,
+        is_within: impl Fn(&CommitId) -> bool,
+        is_before: impl Fn(&CommitId) -> bool,
+    ) -> Cycle {
+        let tip = |task: &TaskState| {
+            task.tree().filter(|tree| tree.tip.repo == repo).map(|tree| tree.tip.commit.clone())
+        };
+        let parts = Vec::from_iter(
+            self.board.tasks().filter(|task| tip(task).is_some_and(|it| is_within(&it))),
+        );
         let mut coverage = BTreeMap::new();
-        for (task, tree) in parts.iter().filter(|it| it.stats.executions > 0).filter_map(|it| Some((it, it.tree()?))) {
-            let (paths, arch, commit) = (tree.paths.clone(), tree.recipe.arch, tree.tip.commit.clone());
-            let before = coverage.remove(&(&tree.paths, arch)).map(|it: Tested| it.fuzzing).unwrap_or_default();
-            let last = self.gist(task).survey.as_ref().map(|it| Coverage { map: it.map.clone(), reached: Vec::new() });
-            coverage.insert((&tree.paths, arch), Tested { paths, arch, commit, fuzzing: before.then(task.stats), all_blocks: None, last });
+        for (task, tree) in parts
+            .iter()
+            .filter(|it| it.stats.executions > 0)
+            .filter_map(|it| Some((it, it.tree()?)))
+        {
+            let (paths, arch, commit) =
+                (tree.paths.clone(), tree.recipe.arch, tree.tip.commit.clone());
+            let before = coverage
+                .remove(&(&tree.paths, arch))
+                .map(|it: Tested| it.fuzzing)
+                .unwrap_or_default();
+            let last = self
+                .gist(task)
+                .survey
+                .as_ref()
+                .map(|it| Coverage { map: it.map.clone(), reached: Vec::new() });
+            coverage.insert(
+                (&tree.paths, arch),
+                Tested {
+                    paths,
+                    arch,
+                    commit,
+                    fuzzing: before.then(task.stats),
+                    all_blocks: None,
+                    last,
+                },
+            );
         }
-        let met = BTreeSet::from_iter(parts.iter().flat_map(|task| &task.cases).map(|case| self.registry.root(case.bug)));
+        let met = BTreeSet::from_iter(
+            parts.iter().flat_map(|task| &task.cases).map(|case| self.registry.root(case.bug)),
+        );
         let mut bugs = Vec::from_iter(met.into_iter().filter_map(|id| self.bug(id)));
         bugs.sort_by_key(|bug| std::cmp::Reverse(bug.details.priority_score));
         let is_open = |bug: &&Bug| bug.status != BugStatus::Fixed;
-        let unreproduced = bugs.iter().filter(is_open).filter(|bug| bug.reproducer.is_none()).map(|bug| bug.id).collect();
-        let unplanned = self.board.tasks().filter(|task| task.proposed_plan().and_then(|it| it.tree.as_ref()).is_some_and(|it| it.tip.repo == repo));
-        let mut waiting = Vec::from_iter(parts.iter().copied().chain(unplanned).filter_map(|task| self.task_waits(task)));
+        let unreproduced = bugs
+            .iter()
+            .filter(is_open)
+            .filter(|bug| bug.reproducer.is_none())
+            .map(|bug| bug.id)
+            .collect();
+        let unplanned = self.board.tasks().filter(|task| {
+            task.proposed_plan()
+                .and_then(|it| it.tree.as_ref())
+                .is_some_and(|it| it.tip.repo == repo)
+        });
+        let mut waiting = Vec::from_iter(
+            parts.iter().copied().chain(unplanned).filter_map(|task| self.task_waits(task)),
+        );
         waiting.extend(bugs.iter().filter(is_open).filter_map(|bug| self.bug_waits(bug)));
         let (new_bugs, older_bugs) = bugs.into_iter().partition(|bug| match &bug.cause {
             Some(cause) => is_within(cause),
-            None => !self.cases(bug.id).iter().any(|(task, _)| tip(task).is_some_and(|it| is_before(&it))),
+            None => !self
+                .cases(bug.id)
+                .iter()
+                .any(|(task, _)| tip(task).is_some_and(|it| is_before(&it))),
         });
         Cycle {
             tasks: Vec::from_iter(BTreeSet::from_iter(parts.iter().map(|task| task.leader()))),
@@ -85,25 +132,36 @@ impl State {
 
     fn task_waits(&self, task: &TaskState) -> Option<Waiting> {
         let decision = match task.parked().next() {
-            Some((_, failure)) => format!("mend the cause and `abaci retry {}`: {failure}", task.id),
+            Some((_, failure)) => {
+                format!("mend the cause and `abaci retry {}`: {failure}", task.id)
+            }
             None => task.proposed_plan().map(|_| "confirm its plan, or cancel it".into())?,
         };
-        Some(Waiting { on: Thing::Task(task.id), title: self.task(task.id)?.sentence.unwrap_or_default(), decision })
+        Some(Waiting {
+            on: Thing::Task(task.id),
+            title: self.task(task.id)?.sentence.unwrap_or_default(),
+            decision,
+        })
     }
 
     fn bug_waits(&self, bug: &Bug) -> Option<Waiting> {
         let (id, (task, case)) = (bug.id, self.furthest(bug.id, |_, _| true)?);
-        let has_forge = task.plan.as_ref().is_some_and(|plan| plan.repair.publishing != Publishing::Never);
+        let has_forge =
+            task.plan.as_ref().is_some_and(|plan| plan.repair.publishing != Publishing::Never);
         let decision = match (&bug.details.repair.pull_request, bug.status) {
             _ if bug.details.muted.is_some() => return None,
             (Some(url), _) => format!("review and merge {url}"),
-            (_, BugStatus::FixVerified) if has_forge => format!("approve its verified patch: `abaci approve {id}`"),
+            (_, BugStatus::FixVerified) if has_forge => {
+                format!("approve its verified patch: `abaci approve {id}`")
+            }
             (_, BugStatus::FixVerified) => "apply its verified patch".into(),
             _ if !case.is_closed() && task.ending.is_none() => return None,
             (_, BugStatus::Stopgap) => "take the revert as a stopgap, or write a fix".into(),
             _ if bug.patch.is_some() => "review its patch, which is not verified".into(),
             (_, BugStatus::FixFound) => "backport upstream's fix by hand".into(),
-            _ if bug.reproducer.is_some() => format!("write a fix and try it with `abaci test-patch {id}`, or mute it"),
+            _ if bug.reproducer.is_some() => {
+                format!("write a fix and try it with `abaci test-patch {id}`, or mute it")
+            }
             _ => return None,
         };
         Some(Waiting { on: Thing::Bug(id), title: bug.title.clone(), decision })

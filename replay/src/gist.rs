@@ -56,12 +56,14 @@ impl Gist {
         jobs.iter().for_each(|job| gist.add(job));
         let mut named = BTreeSet::new();
         for case in &task.cases {
-            let searches = [&case.cause, &case.masked_bisection, &case.fix_bisection].into_iter().flatten();
+            let searches =
+                [&case.cause, &case.masked_bisection, &case.fix_bisection].into_iter().flatten();
             named.extend(searches.filter_map(|it| Some(it.commit()?.commit.clone())));
             named.extend(case.experiments().into_iter().map(|it| it.commit));
         }
         for job in jobs.iter().filter(|job| !job.history.is_empty()) {
-            let places = job.history.iter().enumerate().filter(|(_, it)| named.contains(&it.commit));
+            let places =
+                job.history.iter().enumerate().filter(|(_, it)| named.contains(&it.commit));
             let places = places.map(|(at, it)| (it.commit.clone(), at)).collect();
             gist.listings.push(Listing { commits: job.history.len(), places });
         }
@@ -71,7 +73,8 @@ impl Gist {
     fn add(&mut self, job: &JobState) {
         if let Some(worker) = &job.worker {
             let (jobs, seen_ms) = self.workers.entry(worker.clone()).or_default();
-            (*jobs, *seen_ms) = (*jobs + 1, job.started_ms.saturating_add_unsigned(job.elapsed_ms).max(*seen_ms));
+            (*jobs, *seen_ms) =
+                (*jobs + 1, job.started_ms.saturating_add_unsigned(job.elapsed_ms).max(*seen_ms));
         }
         let (finished, failed) = self.ended.entry(job.work.stage()).or_default();
         *failed += usize::from(matches!(job.progress, Progress::Failed(_)));

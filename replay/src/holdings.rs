@@ -28,7 +28,9 @@ impl<'a> Holdings<'a> {
             holdings.need(coverage.reached.iter().chain([&coverage.map]));
         }
         for task in state.board.tasks() {
-            let is_open = |case: &abaci_rules::Case| case.reproducer.is_some() && !state.registry.is_fixed(case.bug);
+            let is_open = |case: &abaci_rules::Case| {
+                case.reproducer.is_some() && !state.registry.is_fixed(case.bug)
+            };
             let programs = task.programs().filter(|_| task.cases.iter().any(is_open));
             holdings.need(programs.into_iter().flat_map(|it| [&it.corpus, &it.syzlang]));
         }
@@ -42,12 +44,21 @@ impl<'a> Holdings<'a> {
     /// `named` are the artifacts that the record names.
     pub fn evolve(&mut self, record: &Record, named: Vec<Artifact>) {
         self.fuzz.evolve(record);
-        let is_over = self.state.board.task(record.envelope.task).is_some_and(|task| task.is_over());
+        let is_over =
+            self.state.board.task(record.envelope.task).is_some_and(|task| task.is_over());
         let is_needed = match &record.event {
             Some(Event::ArtifactsCollected { .. }) => return,
             None | Some(Event::ModelExchanged { .. }) => true,
-            Some(Event::JobRequested { work: Work::Reproduce(work), .. }) if !self.state.registry.is_fixed(work.bug) => true,
-            _ => !is_over || record.envelope.subject.as_job().is_none() || record.sequence > self.state.position(),
+            Some(Event::JobRequested { work: Work::Reproduce(work), .. })
+                if !self.state.registry.is_fixed(work.bug) =>
+            {
+                true
+            }
+            _ => {
+                !is_over
+                    || record.envelope.subject.as_job().is_none()
+                    || record.sequence > self.state.position()
+            }
         };
         for artifact in named {
             let last = self.named.entry(artifact.sha256).or_insert(Some(record.sequence));

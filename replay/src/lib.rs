@@ -37,11 +37,11 @@ pub use bug::{Bug, BugStatus, Details, FixSummary, Saved};
 pub use campaign::{Campaign, Coverage, note};
 pub use cycle::{Cycle, Tested, Waiting};
 pub use gist::Listing;
-pub use holdings::Holdings;
-pub use meters::{JobTimes, Meters};
 pub use grouping::{Grouping, Guise, Related};
+pub use holdings::Holdings;
 pub use live::Live;
 pub use load::{ChannelLoad, Load, Queue, Running, Worker};
+pub use meters::{JobTimes, Meters};
 pub use repair::{Attempt, Checked, Repair, SimilarFix};
 pub use task::{Parked, Purpose, Task, TaskStatus};
 pub use team::{Comment, Invitation, IssuedToken, Member, Team};
@@ -115,7 +115,10 @@ impl State {
     }
 
     /// The task, and its rounds if it follows a branch.
-    pub fn with_rounds<'a>(&'a self, task: &'a TaskState) -> impl DoubleEndedIterator<Item = &'a TaskState> + Clone {
+    pub fn with_rounds<'a>(
+        &'a self,
+        task: &'a TaskState,
+    ) -> impl DoubleEndedIterator<Item = &'a TaskState> + Clone {
         [task].into_iter().chain(task.rounds.all.iter().filter_map(|round| self.board.task(*round)))
     }
 
@@ -147,7 +150,11 @@ impl State {
 
     /// Oldest first. A round is shown as a part of its task.
     pub fn tasks(&self) -> Vec<Task> {
-        self.board.tasks().filter(|task| task.round().is_none()).filter_map(|task| self.task(task.id)).collect()
+        self.board
+            .tasks()
+            .filter(|task| task.round().is_none())
+            .filter_map(|task| self.task(task.id))
+            .collect()
     }
 
     pub fn task(&self, id: TaskId) -> Option<Task> {

@@ -19,7 +19,9 @@ impl Live {
         self.state.evolve(record);
         self.outbox.evolve(&self.state, record, &self.timeline.add(record, kind));
         let task = self.state.board().task(record.envelope.task);
-        let Some(task) = task.filter(|_| matches!(record.event, Some(Event::FuzzProgressed { .. } | Event::FuzzFinished { .. }))) else {
+        let Some(task) = task.filter(|_| {
+            matches!(record.event, Some(Event::FuzzProgressed { .. } | Event::FuzzFinished { .. }))
+        }) else {
             return;
         };
         let FuzzStats { elapsed_ms, edges, crashes, .. } = task.stats;

@@ -66,25 +66,37 @@ pub struct ChannelLoad {
 impl View<'_> {
     pub fn load(&self, outbox: &Outbox) -> Load {
         let time = |ms| DateTime::from_timestamp_millis(ms).unwrap_or_default();
-        let mut queues =
-            Stage::ALL.map(|stage| Queue { stage, waiting: 0, running: 0, parked: 0, finished: 0, failed: 0 });
+        let mut queues = Stage::ALL.map(|stage| Queue {
+            stage,
+            waiting: 0,
+            running: 0,
+            parked: 0,
+            finished: 0,
+            failed: 0,
+        });
         let mut workers = BTreeMap::new();
         for task in self.task_states().flat_map(|task| self.state.with_rounds(task)) {
             let gist = self.state.gist(task);
             for (name, (jobs, seen_ms)) in &gist.workers {
-                let new = || Worker { name: name.clone(), running: Vec::new(), jobs: 0, seen: time(0) };
+                let new =
+                    || Worker { name: name.clone(), running: Vec::new(), jobs: 0, seen: time(0) };
                 let worker = workers.entry(name.clone()).or_insert_with(new);
                 (worker.jobs, worker.seen) = (worker.jobs + jobs, worker.seen.max(time(*seen_ms)));
             }
             for queue in &mut queues {
                 let (finished, failed) = gist.ended.get(&queue.stage).copied().unwrap_or_default();
                 (queue.finished, queue.failed) = (queue.finished + finished, queue.failed + failed);
-                for (_, job) in task.open_jobs().filter(|(_, job)| job.work.stage() == queue.stage) {
+                for (_, job) in task.open_jobs().filter(|(_, job)| job.work.stage() == queue.stage)
+                {
                     match job.progress {
                         _ if job.parked.is_some() => queue.parked += 1,
                         Progress::Running => {
                             queue.running += 1;
-                            let running = Running { stage: queue.stage, task: task.leader(), since: time(job.started_ms) };
+                            let running = Running {
+                                stage: queue.stage,
+                                task: task.leader(),
+                                since: time(job.started_ms),
+                            };
                             let worker = job.worker.as_ref().and_then(|name| workers.get_mut(name));
                             worker.into_iter().for_each(|it| it.running.push(running.clone()));
                         }

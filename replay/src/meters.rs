@@ -28,29 +28,40 @@ pub struct JobTimes {
 }
 
 impl JobTimes {
-    pub const BOUNDS_MS: [u64; 9] = [100, 1000, 5000, 15_000, 60_000, 180_000, 600_000, 1_800_000, 7_200_000];
+    pub const BOUNDS_MS: [u64; 9] =
+        [100, 1000, 5000, 15_000, 60_000, 180_000, 600_000, 1_800_000, 7_200_000];
 }
 
 impl Meters {
     /// `task` has folded the record.
     pub(crate) fn evolve(&mut self, task: &TaskState, record: &Record) {
         match &record.event {
-            Some(Event::ModelExchanged { exchange, .. }) => self.tokens = self.tokens.saturating_add(exchange.tokens),
+            Some(Event::ModelExchanged { exchange, .. }) => {
+                self.tokens = self.tokens.saturating_add(exchange.tokens)
+            }
             Some(Event::CrashObserved { .. }) => self.crashes += 1,
             Some(Event::FuzzProgressed { stats, engine }) => {
                 let Some(job) = record.envelope.subject.as_job() else { return };
                 let before = self.counted.insert(job, stats.executions);
-                let before = before.or_else(|| Some(task.jobs.get(&job)?.work.so_far()?.executions)).unwrap_or(0);
-                *self.executions.entry(*engine).or_default() += stats.executions.saturating_sub(before);
+                let before = before
+                    .or_else(|| Some(task.jobs.get(&job)?.work.so_far()?.executions))
+                    .unwrap_or(0);
+                *self.executions.entry(*engine).or_default() +=
+                    stats.executions.saturating_sub(before);
             }
             Some(Event::JobFinished { job, .. }) => {
                 self.counted.remove(job);
                 let Some(job) = task.jobs.get(job) else { return };
                 let times = self.job_times.entry(job.work.stage()).or_default();
-                times.counts[JobTimes::BOUNDS_MS.partition_point(|bound| *bound < job.elapsed_ms)] += 1;
+                times.counts
+                    [JobTimes::BOUNDS_MS.partition_point(|bound| *bound < job.elapsed_ms)] += 1;
                 times.total_ms += job.elapsed_ms;
             }
-            Some(Event::JobStarted { job, .. } | Event::JobFailed { job, .. } | Event::JobAbandoned { job }) => drop(self.counted.remove(job)),
+            Some(
+                Event::JobStarted { job, .. }
+                | Event::JobFailed { job, .. }
+                | Event::JobAbandoned { job },
+            ) => drop(self.counted.remove(job)),
             _ => {}
         }
     }

@@ -98,7 +98,10 @@ impl Task {
         let (parts, own) = (state.with_rounds(task), state.gist(task));
         let gists = Vec::from_iter(parts.clone().map(|part| state.gist(part)));
         let gist = gists.iter().rfind(|it| !it.reached.is_empty()).or(gists.last()).unwrap_or(&own);
-        let (tree, log) = (parts.clone().rev().find_map(TaskState::tree), failure.as_ref().and_then(|it| it.log.as_ref()));
+        let (tree, log) = (
+            parts.clone().rev().find_map(TaskState::tree),
+            failure.as_ref().and_then(|it| it.log.as_ref()),
+        );
         Self {
             id: task.id,
             owner: task.owner.clone(),
@@ -130,10 +133,18 @@ impl Task {
             failure,
             question: own.question.clone(),
             proposed_plan: task.proposed_plan().cloned(),
-            parked: parts.clone().flat_map(TaskState::parked).map(|(job, it)| Parked { job, failure: it.clone() }).collect(),
+            parked: parts
+                .clone()
+                .flat_map(TaskState::parked)
+                .map(|(job, it)| Parked { job, failure: it.clone() })
+                .collect(),
             following: task.request.options.following,
             rounds: task.rounds.all.len(),
-            next_round: task.rounds.alarm().filter(|_| task.ending.is_none()).and_then(|it| DateTime::from_timestamp_millis(it.0)),
+            next_round: task
+                .rounds
+                .alarm()
+                .filter(|_| task.ending.is_none())
+                .and_then(|it| DateTime::from_timestamp_millis(it.0)),
             round_failure: task.rounds.failure.clone(),
             round_of: task.round().map(|round| round.of),
             campaign: Campaign::of(parts, gist, &directory),

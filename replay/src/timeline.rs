@@ -62,14 +62,27 @@ struct Plot {
 impl Timeline {
     /// Oldest first.
     pub fn after(&self, sequence: Sequence) -> impl Iterator<Item = Moment> {
-        (sequence.0..(self.rows.len() / ROW) as u64).filter_map(|before| self.at(Sequence(before + 1)))
+        (sequence.0..(self.rows.len() / ROW) as u64)
+            .filter_map(|before| self.at(Sequence(before + 1)))
     }
 
     pub fn at(&self, sequence: Sequence) -> Option<Moment> {
-        let row = self.rows.as_chunks::<ROW>().0.get(usize::try_from(sequence.0.checked_sub(1)?).ok()?)?;
-        let (id, class) = (EventId::from_bytes(*row.first_chunk()?), u32::from_le_bytes(*row.last_chunk()?));
+        let row = self
+            .rows
+            .as_chunks::<ROW>()
+            .0
+            .get(usize::try_from(sequence.0.checked_sub(1)?).ok()?)?;
+        let (id, class) =
+            (EventId::from_bytes(*row.first_chunk()?), u32::from_le_bytes(*row.last_chunk()?));
         let (task, about, kind, is_talk) = *self.classes.get(class as usize)?;
-        Some(Moment { sequence, id, kind: self.kinds.get(usize::from(kind))?.clone(), task, about, is_talk })
+        Some(Moment {
+            sequence,
+            id,
+            kind: self.kinds.get(usize::from(kind))?.clone(),
+            task,
+            about,
+            is_talk,
+        })
     }
 
     /// It is sought backwards, since a cause is seldom far from what it led to.
@@ -105,7 +118,9 @@ impl Timeline {
             self.classes.push(class);
             self.classes.len() as u32 - 1
         });
-        if let Some(Event::TaskFinished {} | Event::TaskFailed { .. } | Event::TaskCancelled {}) = record.event {
+        if let Some(Event::TaskFinished {} | Event::TaskFailed { .. } | Event::TaskCancelled {}) =
+            record.event
+        {
             self.numbers.remove(&task);
         }
         while ((self.rows.len() / ROW) as u64) < sequence.0 - 1 {
@@ -119,8 +134,10 @@ impl Timeline {
     pub(crate) fn sample(&mut self, task: TaskId, round: TaskId, mut sample: Sample) {
         let Plot { samples, round: current } = self.plots.entry(task).or_default();
         current.take_if(|it| it.0 != round);
-        let (_, before) = current.get_or_insert((round, samples.last().copied().unwrap_or_default()));
-        (sample.elapsed_ms, sample.crashes) = (sample.elapsed_ms + before.elapsed_ms, sample.crashes + before.crashes);
+        let (_, before) =
+            current.get_or_insert((round, samples.last().copied().unwrap_or_default()));
+        (sample.elapsed_ms, sample.crashes) =
+            (sample.elapsed_ms + before.elapsed_ms, sample.crashes + before.crashes);
         // A slice that is done again starts where the last whole one ended.
         samples.truncate(samples.partition_point(|it| it.elapsed_ms < sample.elapsed_ms));
         if samples.len() >= MOST_SAMPLES {

@@ -114,7 +114,9 @@ impl<'a> View<'a> {
     /// The thing itself, with the bugs that are one with it or the task that it is a round of.
     fn aliases(&self, thing: Thing) -> Vec<Thing> {
         match thing {
-            Thing::Task(id) => Vec::from_iter(BTreeSet::from([id, self.state.leader(id)]).into_iter().map(Thing::Task)),
+            Thing::Task(id) => Vec::from_iter(
+                BTreeSet::from([id, self.state.leader(id)]).into_iter().map(Thing::Task),
+            ),
             Thing::Bug(id) => {
                 self.state.registry.family(id).iter().map(|it| Thing::Bug(it.id)).collect()
             }
@@ -207,7 +209,10 @@ impl<'a> View<'a> {
 
     /// Oldest first, without rounds.
     pub fn task_states(self) -> impl DoubleEndedIterator<Item = &'a TaskState> {
-        self.state.board.tasks().filter(move |task| task.round().is_none() && self.shows(Thing::Task(task.id)))
+        self.state
+            .board
+            .tasks()
+            .filter(move |task| task.round().is_none() && self.shows(Thing::Task(task.id)))
     }
 
     /// The speaker's own, shown or not, for finding the one that they mean to control.

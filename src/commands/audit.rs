@@ -58,13 +58,22 @@ struct Artifacts {
 impl Audit {
     pub async fn run(self, home: &Home) -> Result<()> {
         let history = self.whence.open(home).await?;
-        let audit = history::audit(|| history.open(), self.expect.as_ref()).map_err(history.unreadable())?;
-        let (mut artifacts, mut faults) = (Artifacts::default(), Vec::from_iter(audit.divergence.iter().map(|it| format!("the history diverges at {it}"))));
+        let audit = history::audit(|| history.open(), self.expect.as_ref())
+            .map_err(history.unreadable())?;
+        let (mut artifacts, mut faults) = (
+            Artifacts::default(),
+            Vec::from_iter(
+                audit.divergence.iter().map(|it| format!("the history diverges at {it}")),
+            ),
+        );
         for (artifact, sequence) in &audit.artifacts {
             match history.artifact(artifact).await? {
                 Some(bytes) if Artifact::of(&bytes) == *artifact => artifacts.checked += 1,
                 Some(_) => {
-                    faults.push(format!("the artifact {}, which event {sequence} names, was changed", artifact.sha256));
+                    faults.push(format!(
+                        "the artifact {}, which event {sequence} names, was changed",
+                        artifact.sha256
+                    ));
                     artifacts.changed.push(artifact.sha256.clone());
                 }
                 None if audit.collected.contains(artifact) => artifacts.collected += 1,
@@ -75,7 +84,9 @@ impl Audit {
             faults.push("no start of this history has the expected digest, so it was rewritten or cut back, or is another".into());
         }
         let newer = audit.not_recomputed.keys().find(|version| **version > RULES_VERSION);
-        faults.extend(newer.map(|it| format!("some decisions were made under rules {it}, which only a later release has")));
+        faults.extend(newer.map(|it| {
+            format!("some decisions were made under rules {it}, which only a later release has")
+        }));
         let verdict = Verdict {
             ok: faults.is_empty(),
             events: audit.events,
@@ -95,30 +106,54 @@ impl Audit {
 }
 
 fn listed(items: &[impl ToString]) -> impl Iterator<Item = String> {
-    let more = items.len().checked_sub(MOST_LISTED + 1).map(|it| format!("and {} more, which --json lists", it + 1));
+    let more = items
+        .len()
+        .checked_sub(MOST_LISTED + 1)
+        .map(|it| format!("and {} more, which --json lists", it + 1));
     items.iter().take(MOST_LISTED).map(ToString::to_string).chain(more)
 }
 
 impl Verdict {
     fn text(&self) -> String {
         let Artifacts { checked, collected, unchecked, changed } = &self.artifacts;
-        let sequences = |all: &[u64]| (!all.is_empty()).then(|| Vec::from_iter(listed(all)).join(", "));
+        let sequences =
+            |all: &[u64]| (!all.is_empty()).then(|| Vec::from_iter(listed(all)).join(", "));
         let mut facts = vec![
             ("Diverges", self.divergence.as_ref().map(ToString::to_string)),
             ("Events", Some(self.events.to_string())),
             ("Decisions", Some(format!("{} made again, with the same result", self.decisions))),
         ];
         let older = self.decisions_not_recomputed.iter();
-        facts.extend(older.map(|(version, number)| ("", Some(format!("{number} NOT made again: this release lacks rules {version}")))));
+        facts.extend(older.map(|(version, number)| {
+            ("", Some(format!("{number} NOT made again: this release lacks rules {version}")))
+        }));
         facts.extend([
             ("No events", sequences(&self.unreadable)),
             ("Unknown", sequences(&self.unknown)),
-            ("Artifacts", Some(format!("{checked} checked, {collected} collected, {} changed, {} not to be had", changed.len(), unchecked.len()))),
+            (
+                "Artifacts",
+                Some(format!(
+                    "{checked} checked, {collected} collected, {} changed, {} not to be had",
+                    changed.len(),
+                    unchecked.len()
+                )),
+            ),
         ]);
-        facts.extend(render::listed("Changed", listed(changed)).chain(render::listed("Not checked", listed(unchecked))));
-        facts.push(("Expected", self.expected_at.map(|it| format!("it is the digest of the first {}", count(it as usize, "event")))));
+        facts.extend(
+            render::listed("Changed", listed(changed))
+                .chain(render::listed("Not checked", listed(unchecked))),
+        );
+        facts.push((
+            "Expected",
+            self.expected_at
+                .map(|it| format!("it is the digest of the first {}", count(it as usize, "event"))),
+        ));
         facts.push(("Digest", self.ok.then(|| self.digest.to_string())));
-        let heading = if self.ok { "The audit passes. Keep the digest elsewhere, for a later --expect." } else { "The audit fails." };
+        let heading = if self.ok {
+            "The audit passes. Keep the digest elsewhere, for a later --expect."
+        } else {
+            "The audit fails."
+        };
         render::block(heading.into(), facts)
     }
 }

@@ -23,14 +23,23 @@ impl Collect {
         let (quotas, connection) = (home.settings()?.storage, home.connect().await?);
         let both = Both {
             cache: collect_cache(&home.cache, quotas.cache_mb, self.dry_run),
-            artifacts: collect_artifacts(&connection.log, quotas.artifacts_mb, self.dry_run).await?,
+            artifacts: collect_artifacts(&connection.log, quotas.artifacts_mb, self.dry_run)
+                .await?,
         };
         let line = |it: &Collected| {
             let [before, quota, freed] = [it.before, it.quota, it.freed].map(|it| it >> 20);
             let rest = if it.is_over() { "; the rest is needed" } else { "" };
-            Some(format!("{before} MB of {quota}; {freed} MB freed in {}{rest}", render::count(it.removed, "item")))
+            Some(format!(
+                "{before} MB of {quota}; {freed} MB freed in {}{rest}",
+                render::count(it.removed, "item")
+            ))
         };
         let heading = if self.dry_run { "Would collect" } else { "Collected" };
-        home.format.print(&both, || render::block(heading.into(), [("Cache", line(&both.cache)), ("Artifacts", line(&both.artifacts))]))
+        home.format.print(&both, || {
+            render::block(
+                heading.into(),
+                [("Cache", line(&both.cache)), ("Artifacts", line(&both.artifacts))],
+            )
+        })
     }
 }

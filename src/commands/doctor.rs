@@ -165,7 +165,10 @@ fn disk(home: &Home) -> Result<String> {
 async fn log(log: &Log) -> Result<String> {
     let (release, events) = (log.release(), render::count(log.end().await?.0 as usize, "event"));
     if release < Release::OLDEST {
-        return Err(Error::failed(format!("nats-server {release} is too old"), format!("install {} or later", Release::OLDEST)));
+        return Err(Error::failed(
+            format!("nats-server {release} is too old"),
+            format!("install {} or later", Release::OLDEST),
+        ));
     }
     Ok(format!("JetStream answers, and holds {events}; nats-server {release}"))
 }
@@ -180,7 +183,8 @@ fn syncing(home: &Home, release: Release) -> Result<String> {
 }
 
 fn cluster(release: Release, replicas: usize) -> Result<String> {
-    let cause = format!("{replicas} replicas on nats-server {release}, whose clusters have known faults");
+    let cause =
+        format!("{replicas} replicas on nats-server {release}, whose clusters have known faults");
     let found = (release >= Release::FOR_CLUSTERS).then(|| format!("{replicas} replicas"));
     found.ok_or_else(|| Error::failed(cause, format!("install {} or later", Release::FOR_CLUSTERS)))
 }

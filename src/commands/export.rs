@@ -20,7 +20,11 @@ pub struct Export {
 impl Export {
     pub async fn run(self, home: &Home) -> Result<()> {
         if let Some(shelf) = &self.artifacts {
-            DirBuilder::new().recursive(true).mode(0o700).create(shelf).map_err(abaci_tree::Error::file(shelf))?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(shelf)
+                .map_err(abaci_tree::Error::file(shelf))?;
         }
         let (connection, mut named) = (home.connect().await?, BTreeSet::new());
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
@@ -30,7 +34,8 @@ impl Export {
         })
         .await?;
         out.flush().map_err(output::unwritable)?;
-        let mut told = format!("Exported {}, with the digest {digest}.", count(events as usize, "event"));
+        let mut told =
+            format!("Exported {}, with the digest {digest}.", count(events as usize, "event"));
         if let Some(shelf) = &self.artifacts {
             let (artifacts, mut absent) = (connection.log.artifacts(), 0);
             for artifact in &named {
@@ -40,7 +45,11 @@ impl Export {
                     false => absent += 1,
                 }
             }
-            told += &format!(" {} has {}; the store no longer has {absent}.", shelf.display(), count(named.len() - absent, "artifact"));
+            told += &format!(
+                " {} has {}; the store no longer has {absent}.",
+                shelf.display(),
+                count(named.len() - absent, "artifact")
+            );
         }
         output::note(&told);
         Ok(())

@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, ops::ControlFlow, path::PathBuf};
 
 use abaci_actors::{Draft, Mirror};
-use abaci_events::{Artifact, Digest, Door, Event, Person, Sequence, Stage, Subject, job::Delivered};
+use abaci_events::{
+    Artifact, Digest, Door, Event, Person, Sequence, Stage, Subject, job::Delivered,
+};
 use abaci_log::{Entry, Log};
 use abaci_replay::history::{self as file, Chain};
 use serde::Serialize;
@@ -39,7 +41,8 @@ struct Imported {
 impl Import {
     /// Nothing is written unless the whole file is sound. One that was cut short goes on where it was.
     pub async fn run(self, home: &Home) -> Result<()> {
-        let history = Whence { file: Some(self.file), artifacts: self.artifacts }.open(home).await?;
+        let history =
+            Whence { file: Some(self.file), artifacts: self.artifacts }.open(home).await?;
         let (chain, named) = check(&history)?;
         let connection = home.connect().await?;
         let (log, events) = (&connection.log, chain.count());
@@ -48,20 +51,35 @@ impl Import {
         let is_ours = match last {
             Some(last) => entry(&history, last)?.is_some_and({
                 let there = log.entry(last).await?;
-                move |it| it.json == there.json || it.record().ok().is_some_and(|it| there.record().is_ok_and(|there| there == it))
+                move |it| {
+                    it.json == there.json
+                        || it
+                            .record()
+                            .ok()
+                            .is_some_and(|it| there.record().is_ok_and(|there| there == it))
+                }
             }),
             None => end.0 == 0,
         };
         if !is_ours {
-            let cause = format!("the log is not empty: it has {} of another history", count(end.0 as usize, "event"));
-            return Err(Error::failed(cause, "import into a new --home, or a server with no stream ABACI"));
+            let cause = format!(
+                "the log is not empty: it has {} of another history",
+                count(end.0 as usize, "event")
+            );
+            return Err(Error::failed(
+                cause,
+                "import into a new --home, or a server with no stream ABACI",
+            ));
         }
         let mut artifacts = 0;
         for artifact in named.iter().filter(|_| history.has_artifacts()) {
             let Some(bytes) = history.artifact(artifact).await? else { continue };
             if Artifact::of(&bytes) != *artifact {
                 let cause = format!("the artifact {} does not match its digest", artifact.sha256);
-                return Err(Error::failed(cause, "take it from another copy, or delete it to do without"));
+                return Err(Error::failed(
+                    cause,
+                    "take it from another copy, or delete it to do without",
+                ));
             }
             log.artifacts().put(&bytes).await?;
             artifacts += 1;
@@ -70,10 +88,18 @@ impl Import {
             restore(history, log, end).await?;
             silence(log, chain.digest()).await?;
         }
-        let imported = Imported { events, digest: chain.digest().clone(), artifacts, missing_artifacts: named.len() - artifacts };
+        let imported = Imported {
+            events,
+            digest: chain.digest().clone(),
+            artifacts,
+            missing_artifacts: named.len() - artifacts,
+        };
         home.format.print(&imported, || {
             let (events, of) = (count(events as usize, "event"), count(named.len(), "artifact"));
-            format!("Imported {events} and {artifacts} of their {of}. The digest is {}.", imported.digest)
+            format!(
+                "Imported {events} and {artifacts} of their {of}. The digest is {}.",
+                imported.digest
+            )
         })
     }
 }
@@ -87,18 +113,27 @@ fn check(history: &History) -> Result<(Chain, BTreeSet<Artifact>)> {
         })
     });
     match broken.map_err(history.unreadable())?.or(chain.finish().err()) {
-        Some(why) => Err(Error::failed(format!("{} is not imported: {why}", history.name.display()), "use the output of `abaci export`, unchanged")),
+        Some(why) => Err(Error::failed(
+            format!("{} is not imported: {why}", history.name.display()),
+            "use the output of `abaci export`, unchanged",
+        )),
         None => Ok((chain, named)),
     }
 }
 
 /// Gives `each` the log's entries after a place, until it has had enough.
-fn entries<B>(history: &History, after: Sequence, mut each: impl FnMut(Entry) -> ControlFlow<B>) -> Result<Option<B>> {
+fn entries<B>(
+    history: &History,
+    after: Sequence,
+    mut each: impl FnMut(Entry) -> ControlFlow<B>,
+) -> Result<Option<B>> {
     let read = history.open().and_then(|it| {
         file::read(it, |line| {
             let sequence = line.record.as_ref().map(|it| it.sequence).unwrap_or_default();
             match (sequence > after).then(|| file::restored(line)).flatten() {
-                Some((subject, json)) => each(Entry { sequence, subject: subject.as_str().into(), json: json.into() }),
+                Some((subject, json)) => {
+                    each(Entry { sequence, subject: subject.as_str().into(), json: json.into() })
+                }
                 None => ControlFlow::Continue(()),
             }
         })
@@ -112,7 +147,11 @@ fn entry(history: &History, at: Sequence) -> Result<Option<Entry>> {
 
 async fn restore(history: History, log: &Log, after: Sequence) -> Result<()> {
     let (sender, mut receiver) = tokio::sync::mpsc::channel(WINDOW);
-    let reading = std::thread::spawn(move || entries(&history, after, |entry| sender.blocking_send(entry).map_or(ControlFlow::Break(()), ControlFlow::Continue)));
+    let reading = std::thread::spawn(move || {
+        entries(&history, after, |entry| {
+            sender.blocking_send(entry).map_or(ControlFlow::Break(()), ControlFlow::Continue)
+        })
+    });
     let (mut window, mut bytes) = (Vec::new(), 0);
     while let Some(entry) = receiver.recv().await {
         bytes += entry.json.len();
@@ -128,19 +167,31 @@ async fn restore(history: History, log: &Log, after: Sequence) -> Result<()> {
 
 /// What waited to be sent at the export may have been sent since.
 async fn silence(log: &Log, digest: &Digest) -> Result<()> {
-    let (mirror, person) = (Mirror::open(log.clone(), PathBuf::new()).await?, Person { user: home::user(), door: Door::Cli });
+    let (mirror, person) = (
+        Mirror::open(log.clone(), PathBuf::new()).await?,
+        Person { user: home::user(), door: Door::Cli },
+    );
     let mut drafts = Vec::new();
     {
         let live = mirror.read();
         for task in live.state.board().tasks() {
             for (job, _) in task.open_jobs().filter(|(_, job)| job.work.stage() == Stage::Notify) {
-                let outcome = Delivered::Refused { reason: "it is not sent after an import".into() }.into();
-                let draft = Draft::new(&live, Subject::job(Stage::Notify, task.id, job), Event::JobFinished { job, outcome });
+                let outcome =
+                    Delivered::Refused { reason: "it is not sent after an import".into() }.into();
+                let draft = Draft::new(
+                    &live,
+                    Subject::job(Stage::Notify, task.id, job),
+                    Event::JobFinished { job, outcome },
+                );
                 drafts.push(draft.under(&task.owner, task.id));
             }
         }
         if live.outbox.posts().any(|(_, post)| post.waiting() > 0) {
-            drafts.push(Draft::new(&live, Subject::log(), Event::LogImported { digest: digest.clone() }));
+            drafts.push(Draft::new(
+                &live,
+                Subject::log(),
+                Event::LogImported { digest: digest.clone() },
+            ));
         }
     }
     for draft in drafts {

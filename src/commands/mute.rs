@@ -22,7 +22,11 @@ pub struct Mute {
 impl Mute {
     pub async fn run(self, home: &Home) -> Result<()> {
         let path = format!("/bugs/{}/mute", segment(&self.bug)?);
-        let ask = if self.undo { Ask::delete(path) } else { Ask::post(path, &MuteWanted { reason: self.reason }) };
+        let ask = if self.undo {
+            Ask::delete(path)
+        } else {
+            Ask::post(path, &MuteWanted { reason: self.reason })
+        };
         Client::open(home).await?.print(&ask).await
     }
 }

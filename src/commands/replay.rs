@@ -78,7 +78,8 @@ impl Replay {
             Some(file) => Replayed::of(&fold(file, last, State::new(home.results()))?),
             None => {
                 let connection = home.connect().await?;
-                let replayed = Replayed::of(&read(&connection, last, State::new(home.results())).await?);
+                let replayed =
+                    Replayed::of(&read(&connection, last, State::new(home.results())).await?);
                 let of_tasks = replayed.tasks.iter().flat_map(Task::files);
                 connection.save(of_tasks.chain(replayed.bugs.iter().flat_map(Bug::files))).await?;
                 replayed
@@ -110,9 +111,18 @@ fn fold(file: &Path, last: Until, mut state: State) -> Result<State> {
     let ended = input::open(file).and_then(|opened| {
         history::read(opened, |line| {
             is_empty = false;
-            let bad = |why: &dyn std::fmt::Display| ControlFlow::Break(Some(format!("line {} of {} cannot be replayed: {why}", line.number, file.display())));
+            let bad = |why: &dyn std::fmt::Display| {
+                ControlFlow::Break(Some(format!(
+                    "line {} of {} cannot be replayed: {why}",
+                    line.number,
+                    file.display()
+                )))
+            };
             let record = match &line.record {
-                Ok(Record { event: Some(Event::ExportSealed { .. } | Event::ExportUnreadable { .. }), .. }) => return ControlFlow::Continue(()),
+                Ok(Record {
+                    event: Some(Event::ExportSealed { .. } | Event::ExportUnreadable { .. }),
+                    ..
+                }) => return ControlFlow::Continue(()),
                 Ok(record) if last.is_before(record) => return ControlFlow::Break(None),
                 Ok(record) => record,
                 Err(why) => return bad(why),
@@ -126,8 +136,14 @@ fn fold(file: &Path, last: Until, mut state: State) -> Result<State> {
         })
     });
     match ended.map_err(input::unreadable(file))?.flatten() {
-        Some(cause) => Err(Error::failed(cause, "use the output of `abaci export` or `abaci events`, unchanged")),
-        None if is_empty => Err(Error::failed(format!("{} is empty", file.display()), "write it with `abaci export`, on a home that has tasks")),
+        Some(cause) => Err(Error::failed(
+            cause,
+            "use the output of `abaci export` or `abaci events`, unchanged",
+        )),
+        None if is_empty => Err(Error::failed(
+            format!("{} is empty", file.display()),
+            "write it with `abaci export`, on a home that has tasks",
+        )),
         None => Ok(state),
     }
 }

@@ -23,7 +23,7 @@ impl Resume {
                     it.ending.is_none()
                         && it.owner == user
                         && !it.collects
-&& it.round().is_none()
+                        && it.round().is_none()
                         && it.proposed_plan().is_none()
                 });
                 let none = || Error::failed("you have no open task", "start one with `abaci run`");

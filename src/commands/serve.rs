@@ -15,8 +15,8 @@ use crate::{
     follow::{self, Asked},
     home::Home,
     output, render,
-    server::App,
     request::ArchName,
+    server::App,
     settings::{self, Settings},
 };
 
@@ -146,9 +146,13 @@ impl Serve {
 }
 
 /// Starts a part of the server again each time that the log has been away for too long.
-async fn persist<T, E: Into<Error>, F: Future<Output = std::result::Result<T, E>>>(part: impl Fn() -> F) -> Infallible {
+async fn persist<T, E: Into<Error>, F: Future<Output = std::result::Result<T, E>>>(
+    part: impl Fn() -> F,
+) -> Infallible {
     loop {
-        if let Err(Error::Failed { cause, .. } | Error::Usage { cause, .. }) = part().await.map_err(Into::into) {
+        if let Err(Error::Failed { cause, .. } | Error::Usage { cause, .. }) =
+            part().await.map_err(Into::into)
+        {
             output::note(&format!("warning: {cause}"));
         }
         tokio::time::sleep(Duration::from_secs(1)).await;

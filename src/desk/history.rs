@@ -55,8 +55,9 @@ impl Sight<'_> {
             "abaci.delivery.started",
         ];
         let is_wanted = |it: &Moment| {
-            task.is_none_or(|task| [it.task, self.live.state.leader(it.task)].map(Thing::Task).contains(&task))
-                && bug.is_none_or(|bug| it.about.map(root) == Some(bug))
+            task.is_none_or(|task| {
+                [it.task, self.live.state.leader(it.task)].map(Thing::Task).contains(&task)
+            }) && bug.is_none_or(|bug| it.about.map(root) == Some(bug))
                 && query.kind.as_ref().is_none_or(|kind| covers(kind, &it.kind))
                 && (query.brief != Some(true) || !routine.iter().any(|kind| covers(kind, &it.kind)))
                 && self.view.shows_event(it)
@@ -80,8 +81,9 @@ impl Desk {
         let read = entry.record().ok().zip(serde_json::from_slice::<Value>(&entry.json).ok());
         let (record, mut json) = read.ok_or_else(|| Refusal::unknown(caller.locale))?;
         json["sequence"] = String::from(sequence).into();
-        let cause =
-            self.look(caller, |sight| sight.shown(sight.live.timeline.of(record.envelope.cause?, Some(sequence))));
+        let cause = self.look(caller, |sight| {
+            sight.shown(sight.live.timeline.of(record.envelope.cause?, Some(sequence)))
+        });
         Ok(Happening { record, json, cause })
     }
 
@@ -115,7 +117,9 @@ impl Desk {
 
     pub async fn artifact(&self, caller: &Caller, event: &str, digest: &str) -> Result<Artifact> {
         let named = Artifact::all_in(&self.event(caller, event).await?.json["data"]);
-        named.into_iter().find(|it| it.sha256.as_str() == digest)
+        named
+            .into_iter()
+            .find(|it| it.sha256.as_str() == digest)
             .ok_or_else(|| Refusal::unknown(caller.locale))
     }
 }

@@ -1,8 +1,8 @@
 //! Starting, confirming, retrying and cancelling tasks.
 
 use abaci_events::{
-    Arch, Compiler, Conversation, EngineChoice, Event, Following, Goal, Locale, Options, Remote, Request,
-    Subject, TaskId, Thing, say,
+    Arch, Compiler, Conversation, EngineChoice, Event, Following, Goal, Locale, Options, Remote,
+    Request, Subject, TaskId, Thing, say,
 };
 use abaci_replay::Right;
 use abaci_rules::{
@@ -255,14 +255,21 @@ impl Desk {
     pub async fn retry(&self, caller: &Caller, typed: &str) -> Result<TaskId> {
         let (locale, mut retried) = (caller.locale, std::collections::BTreeSet::new());
         loop {
-            let (task, job) = self.act(caller, |sight| {
-                let task = sight.controlled(typed)?;
-                let Some((job, _)) = task.parked().find(|it| task.ending.is_none() && !retried.contains(&it.0)) else {
-                    return Ok((None, (task.id, None)));
-                };
-                let subject = Subject::job(task.jobs[&job].work.stage(), task.id, job);
-                Ok((sight.draft_on(Thing::Task(task.id), subject, Event::JobRetried { job }), (task.id, Some(job))))
-            }).await?;
+            let (task, job) = self
+                .act(caller, |sight| {
+                    let task = sight.controlled(typed)?;
+                    let Some((job, _)) =
+                        task.parked().find(|it| task.ending.is_none() && !retried.contains(&it.0))
+                    else {
+                        return Ok((None, (task.id, None)));
+                    };
+                    let subject = Subject::job(task.jobs[&job].work.stage(), task.id, job);
+                    Ok((
+                        sight.draft_on(Thing::Task(task.id), subject, Event::JobRetried { job }),
+                        (task.id, Some(job)),
+                    ))
+                })
+                .await?;
             match job {
                 Some(job) => drop(retried.insert(job)),
                 None if !retried.is_empty() => return Ok(task),
@@ -270,7 +277,10 @@ impl Desk {
                     return Err(Refusal::new(
                         Ground::Conflict,
                         locale.pick("the task has no parked job", "该任务没有被搁置的作业"),
-                        locale.pick("look at the task; one that has failed is started anew", "请查看任务；已失败的任务需要重新发起"),
+                        locale.pick(
+                            "look at the task; one that has failed is started anew",
+                            "请查看任务；已失败的任务需要重新发起",
+                        ),
                     ));
                 }
             }

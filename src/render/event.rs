@@ -42,7 +42,9 @@ pub fn gist(event: &Event) -> Option<String> {
         Event::RoundScheduled { number, at } => format!("round {number} at {}", super::time(*at)),
         Event::BugRechecked { checkup: it, .. } => checkup(it),
         Event::BugFixed { commit, .. } => commit.as_ref()?.to_string(),
-        Event::ModelExchanged { exchange, .. } => format!("{}: {}", exchange.model, exchange.purpose),
+        Event::ModelExchanged { exchange, .. } => {
+            format!("{}: {}", exchange.model, exchange.purpose)
+        }
         _ => return None,
     })
 }
@@ -54,6 +56,7 @@ pub fn receipt(receipt: &Receipt) -> String {
 }
 
 pub(super) fn checkup(Checkup { commit, tally, doubt }: &Checkup) -> String {
-    let result = doubt.clone().unwrap_or(format!("{} of {} runs crashed", tally.crashes, tally.runs));
+    let result =
+        doubt.clone().unwrap_or(format!("{} of {} runs crashed", tally.crashes, tally.runs));
     format!("on {}: {result}", commit.short())
 }

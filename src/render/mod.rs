@@ -93,10 +93,15 @@ fn task(task: &Task) -> String {
         ("Request", task.sentence.clone()),
         ("Tree", tree.map(|(repo, commit)| format!("{repo} at {}", commit.short()))),
         ("Target", Some(abridged(&task.paths)).filter(|paths| !paths.is_empty())),
-        ("Rounds", task.following.map(|_| {
-            let next = task.next_round.map_or(String::new(), |it| format!("; the next is at {}", time(it)));
-            format!("{}{next}", task.rounds)
-        })),
+        (
+            "Rounds",
+            task.following.map(|_| {
+                let next = task
+                    .next_round
+                    .map_or(String::new(), |it| format!("; the next is at {}", time(it)));
+                format!("{}{next}", task.rounds)
+            }),
+        ),
         ("", task.round_failure.as_ref().map(|it| format!("in the last, {it}"))),
         ("Round of", task.round_of.map(|it| it.to_string())),
         ("Guests", guests),
@@ -120,7 +125,11 @@ fn task(task: &Task) -> String {
     ]);
     facts.extend(dropped(&campaign.dropped_options).map(|line| ("Dropped", Some(line))));
     facts.extend(campaign.notes.iter().map(|note| ("Note", Some(note.clone()))));
-    facts.extend(task.parked.iter().map(|it| ("Parked", Some(format!("{}; {}", it.failure, it.failure.cure)))));
+    facts.extend(
+        task.parked
+            .iter()
+            .map(|it| ("Parked", Some(format!("{}; {}", it.failure, it.failure.cure)))),
+    );
     facts.push(("", (!task.parked.is_empty()).then(|| format!("then: abaci retry {}", task.id))));
     facts.push(("Failure", task.failure.as_ref().map(|failure| failure.to_string())));
     facts.push(("Output", path(&task.failure_log)));

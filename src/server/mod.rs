@@ -48,7 +48,14 @@ impl App {
         let [rate, burst] = [settings.requests_per_second, settings.burst]
             .map(|it| NonZeroU32::new(it).unwrap_or(NonZeroU32::MIN));
         let rate = DefaultKeyedRateLimiter::keyed(Quota::per_second(rate).allow_burst(burst));
-        Self { desk, chat, url: settings.url.clone(), rate, operator: None, is_ready: Box::new(|| true) }
+        Self {
+            desk,
+            chat,
+            url: settings.url.clone(),
+            rate,
+            operator: None,
+            is_ready: Box::new(|| true),
+        }
     }
 
     pub fn ready_when(self, is_ready: impl Fn() -> bool + Send + Sync + 'static) -> Self {
@@ -103,7 +110,8 @@ async fn health(State(app): State<Arc<App>>) -> Response {
 async fn readiness(State(app): State<Arc<App>>) -> Response {
     match (app.is_ready)() {
         true => health(State(app)).await,
-        false => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "starting or draining"}))).into_response(),
+        false => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "starting or draining"})))
+            .into_response(),
     }
 }
 

@@ -4,7 +4,7 @@ use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{
-    API, api,
+    API, api, metrics,
     routes::{Route, Verb},
 };
 use crate::desk::Refusal;
@@ -65,6 +65,11 @@ pub fn description() -> Value {
     }
     let answers = json!({"200": {"description": "It can reach its log"}, "503": {"description": "It cannot"}});
     paths["/healthz"]["get"] = json!({"operationId": "get_healthz", "summary": "Whether the server is up", "security": [], "responses": answers});
+    let answers = json!({"200": {"description": "It takes jobs"}, "503": {"description": "It is starting or draining, or has no log"}});
+    paths["/healthz/ready"]["get"] = json!({"operationId": "get_healthz_ready", "summary": "Whether the server is ready", "security": [], "responses": answers});
+    let answers =
+        json!({"200": {"description": "OpenMetrics text"}, "default": {"description": "Refused"}});
+    paths[metrics::PATH]["get"] = json!({"operationId": "get_metrics", "summary": "Metrics of the whole cluster, for operators and auditors", "responses": answers});
     json!({
         "openapi": "3.1.0",
         "info": {"title": "ABACI", "version": env!("CARGO_PKG_VERSION")},

@@ -7,5 +7,5 @@ mod dingtalk;
 mod limits;
 mod permissions;
 mod real_story;
-mod server;
+pub mod server;
 mod subscribers;

@@ -95,7 +95,8 @@ fn every_route_of_the_api_keeps_to_each_callers_rights() {
     let subscription = &id(&server.post(owner, "/subscriptions", json!({"target": "room"})).ok());
     let other = &super::server::crash_in("other");
 
-    let mut tried = BTreeSet::from(["GET /healthz".to_owned()]);
+    let mut tried =
+        BTreeSet::from(["GET /healthz", "GET /healthz/ready", "GET /metrics"].map(String::from));
     let mut check = |route: &str, real: &str, body: &str, expected| {
         let route = route.replacen(' ', " /api/v1", 1);
         let name = if route.contains("files") { file } else { digest };
@@ -160,7 +161,11 @@ fn every_route_of_the_api_keeps_to_each_callers_rights() {
             .map(move |method| format!("{} {path}", method.to_uppercase()))
     });
     assert_eq!(tried, routes.collect());
-    assert_eq!(server.send("", "GET", "/healthz", "").status, 200);
+    assert_eq!(
+        ["/healthz", "/healthz/ready"].map(|it| server.send("", "GET", it, "").status),
+        [200; 2]
+    );
+    stage.check("GET /metrics", "", "", [401, 403, 200, 403, 403]);
     stage.check("GET /api/v1/none", "", "", [401, 404, 404, 404, 404]);
 }
 
@@ -186,7 +191,6 @@ fn every_page_and_form_keeps_to_each_callers_rights() {
     }
     stage.check("POST /bugs/{id}/approve", bug, "", APPROVE);
     stage.check("POST /tasks/{id}/retry", task, "", APPROVE);
-    stage.check("GET /metrics", "", "", [401, 403, 200, 403, 403]);
     stage.check("POST /tasks/{id}/confirm", task, "", CONTROL);
     stage.check("POST /tasks/{id}/cancel", task, "", CONTROL);
     stage.check("POST /tasks", "", "sentence=test+thing", WRITE);

@@ -80,9 +80,10 @@ pub fn crash_in(function: &str) -> String {
     CRASH.replace("thing_", &format!("{function}_"))
 }
 
-fn launch(home: &Home, address: &str) -> (Child, String) {
+fn launch(home: &Home, more: &[&str]) -> (Child, String) {
     let mut child = home
-        .command(&["serve", "--json", "--listen", address])
+        .command(&["serve", "--json", "--listen", "127.0.0.1:0"])
+        .args(more)
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
@@ -96,8 +97,12 @@ fn launch(home: &Home, address: &str) -> (Child, String) {
 
 impl Server {
     pub fn start(home: Home, settings: &str) -> Self {
+        Self::with_flags(home, settings, &[])
+    }
+
+    pub fn with_flags(home: Home, settings: &str, flags: &[&str]) -> Self {
         home.write("home/settings.toml", settings);
-        let (child, url) = launch(&home, "127.0.0.1:0");
+        let (child, url) = launch(&home, flags);
         Self { child, url, home }
     }
 
@@ -112,7 +117,7 @@ impl Server {
         signal(&self.child, how);
         assert!(self.child.wait().unwrap().success() || how == Signal::SIGKILL);
         meanwhile(&self.home);
-        (self.child, self.url) = launch(&self.home, "127.0.0.1:0");
+        (self.child, self.url) = launch(&self.home, &[]);
     }
 
     pub fn token(&self, user: &str, role: &str) -> String {

@@ -2,8 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader},
-    path::Path,
-    process::{Command, Stdio},
+    process::Stdio,
     sync::{Arc, Mutex},
 };
 
@@ -16,7 +15,10 @@ use super::{
     dingtalk::{DingTalk, ROBOT_SECRET, hmac},
     server::{Server, crash_in, id, items},
 };
-use crate::support::{CRASH, Home, TITLE, serve, skip, wait_until};
+use crate::{
+    operation::Nats,
+    support::{CRASH, Home, Running, TITLE, serve, wait_until},
+};
 
 const KEY: &[u8] = b"hunter2-hunter2-hunter2-hunter2";
 
@@ -224,29 +226,12 @@ fn events_and_answers_fit_their_published_schemas() {
 
 #[test]
 fn the_example_subscriber_reads_nats_directly() {
-    let example = Path::new(env!("CARGO_BIN_EXE_abaci")).with_file_name("examples/subscriber");
-    if !example.exists() {
-        return skip("the example is built only with all the tests");
-    }
-    let home = Home::new();
-    let mut nats = Command::new(abaci_tree::tools::NATS.locate().unwrap());
-    let mut nats = nats
-        .args(["-js", "-a", "127.0.0.1", "-p", "-1", "-sd"])
-        .arg(home.path("nats"))
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut said = BufReader::new(nats.stderr.take().unwrap()).lines().map(Result::unwrap);
-    let url = said
-        .find_map(|it| Some(format!("nats://{}", it.split_once("client connections on ")?.1)))
-        .unwrap();
+    let mut home = Home::new();
+    let nats = Nats::start(&mut home);
+    let Some(mut subscriber) = home.example("subscriber", &[&nats.url]) else { return };
     home.write("crash.log", CRASH);
-    let bug = home.json(&["submit", "--log", "crash.log", "--nats", &url]);
-    let mut subscriber = Command::new(example).arg(&url).stdout(Stdio::piped()).spawn().unwrap();
-    let line = BufReader::new(subscriber.stdout.take().unwrap()).lines().next();
-    for child in [&mut subscriber, &mut nats] {
-        child.kill().unwrap();
-        child.wait().unwrap();
-    }
+    let bug = home.json(&["submit", "--log", "crash.log"]);
+    let mut subscriber = Running(subscriber.stdout(Stdio::piped()).spawn().unwrap());
+    let line = BufReader::new(subscriber.0.stdout.take().unwrap()).lines().next();
     assert_eq!(line.unwrap().unwrap(), format!("new {}: {TITLE:?}", bug["id"]));
 }

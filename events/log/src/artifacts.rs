@@ -7,12 +7,12 @@ use std::{
 };
 
 use abaci_events::Artifact;
-use futures::TryStreamExt;
 use async_nats::jetstream::{
     Context,
     object_store::{Config, InfoErrorKind, ObjectStore},
 };
 use backon::Retryable;
+use futures::TryStreamExt;
 use tokio::io::AsyncReadExt;
 
 use crate::{Error, MISSING, Result, patience};
@@ -40,7 +40,11 @@ impl Artifacts {
         let store = match context.get_object_store(BUCKET).await {
             Ok(store) => store,
             Err(_) => context
-                .create_object_store(Config { bucket: BUCKET.into(), num_replicas: replicas, ..Default::default() })
+                .create_object_store(Config {
+                    bucket: BUCKET.into(),
+                    num_replicas: replicas,
+                    ..Default::default()
+                })
                 .await
                 .map_err(Error::nats("open the artifact store"))?,
         };
@@ -82,12 +86,21 @@ impl Artifacts {
 
     pub async fn list(&self) -> Result<Vec<Stored>> {
         let doing = "list the artifacts";
-        let (mut objects, mut all) = (self.store.list().await.map_err(Error::nats(doing))?, Vec::new());
+        let (mut objects, mut all) =
+            (self.store.list().await.map_err(Error::nats(doing))?, Vec::new());
         loop {
-            let next = tokio::time::timeout(SILENCE, objects.try_next()).await.map_err(Error::nats(doing))?;
+            let next = tokio::time::timeout(SILENCE, objects.try_next())
+                .await
+                .map_err(Error::nats(doing))?;
             let Some(info) = next.map_err(Error::nats(doing))? else { return Ok(all) };
-            let (size, since) = (info.size as u64, info.modified.map_or(SystemTime::now(), Into::into));
-            all.extend(info.name.parse().ok().map(|sha256| Stored { artifact: Artifact { sha256, size }, since }));
+            let (size, since) =
+                (info.size as u64, info.modified.map_or(SystemTime::now(), Into::into));
+            all.extend(
+                info.name
+                    .parse()
+                    .ok()
+                    .map(|sha256| Stored { artifact: Artifact { sha256, size }, since }),
+            );
         }
     }
 
@@ -102,7 +115,10 @@ impl Artifacts {
         let name = &artifact.sha256;
         match self.unchecked(artifact).await? {
             Some(bytes) if Artifact::of(&bytes) == *artifact => Ok(bytes),
-            Some(_) => Err(Error::new(format!("the artifact {name} does not match its digest"), "restore the server's store from a backup")),
+            Some(_) => Err(Error::new(
+                format!("the artifact {name} does not match its digest"),
+                "restore the server's store from a backup",
+            )),
             None => Err(Error::new(
                 format!("the artifact {name} {MISSING}"),
                 "it was collected, or left out of an import: put it back with `abaci import --artifacts`, or start a new task",

@@ -19,7 +19,10 @@ pub use snapshot::Snapshot;
 /// Retries that outlast a restart of the server, or the election of a new leader.
 fn patience() -> backon::ExponentialBuilder {
     let first = std::time::Duration::from_millis(250);
-    backon::ExponentialBuilder::new().with_min_delay(first).with_max_delay(first * 8).with_max_times(9)
+    backon::ExponentialBuilder::new()
+        .with_min_delay(first)
+        .with_max_delay(first * 8)
+        .with_max_times(9)
 }
 
 /// The log or the artifact store could not be used.

@@ -39,15 +39,24 @@ pub struct Entry {
 impl Entry {
     pub fn record(&self) -> std::result::Result<Record, Unreadable> {
         let record = Record::decode(self.sequence, &self.json)?;
-        let is_exports = matches!(record.event, Some(Event::ExportSealed { .. } | Event::ExportUnreadable { .. }));
+        let is_exports = matches!(
+            record.event,
+            Some(Event::ExportSealed { .. } | Event::ExportUnreadable { .. })
+        );
         if is_exports || record.envelope.subject.as_str() != self.subject.as_str() {
-            return Err(Unreadable::Malformed(serde::de::Error::custom("it does not belong on its subject")));
+            return Err(Unreadable::Malformed(serde::de::Error::custom(
+                "it does not belong on its subject",
+            )));
         }
         Ok(record)
     }
 
     fn of(message: StreamMessage) -> Self {
-        Self { sequence: Sequence(message.sequence), subject: message.subject, json: message.payload }
+        Self {
+            sequence: Sequence(message.sequence),
+            subject: message.subject,
+            json: message.payload,
+        }
     }
 }
 
@@ -134,8 +143,11 @@ impl Log {
     /// Fails for an event that is larger than the server takes, which no retry mends.
     pub fn admit(&self, event: &Sealed) -> Result<()> {
         let (size, most) = (event.json.len() + HEADERS, self.context.client().max_payload());
-        let cause = || format!("an event of {size} bytes is larger than the {most} that NATS takes");
-        (size <= most).then_some(()).ok_or_else(|| Error::new(cause(), "raise the server's max_payload"))
+        let cause =
+            || format!("an event of {size} bytes is larger than the {most} that NATS takes");
+        (size <= most)
+            .then_some(())
+            .ok_or_else(|| Error::new(cause(), "raise the server's max_payload"))
     }
 
     /// Appends the event if its subject is still as the writer saw it. Retrying is safe, since the
@@ -158,7 +170,14 @@ impl Log {
                 Ok(ack) if !ack.duplicate => return at(Sequence(ack.sequence)),
                 Ok(_) => "the server knows the event, and does not have it yet".into(),
                 // A cluster has another code for a conflict.
-                Err(error) if matches!(error.kind(), PublishErrorKind::WrongLastSequence | PublishErrorKind::Other) => error.to_string(),
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        PublishErrorKind::WrongLastSequence | PublishErrorKind::Other
+                    ) =>
+                {
+                    error.to_string()
+                }
                 Err(error) => return Err(Error::nats("append to the log")(error)),
             };
             // What is there may be this very event, from an earlier try, or a stranger's message.
@@ -181,16 +200,26 @@ impl Log {
         let mut acks = Vec::new();
         for Entry { sequence, subject, json } in entries {
             // An export may be anyone's, and must not reach the server's own API.
-            if !subject.starts_with("abaci.") || subject.contains(|c: char| c.is_whitespace() || "*>".contains(c)) {
-                return Err(Error::new(format!("event {} is on no subject of the log", sequence.0), "use the output of `abaci export`, unchanged"));
+            if !subject.starts_with("abaci.")
+                || subject.contains(|c: char| c.is_whitespace() || "*>".contains(c))
+            {
+                return Err(Error::new(
+                    format!("event {} is on no subject of the log", sequence.0),
+                    "use the output of `abaci export`, unchanged",
+                ));
             }
-            let message = PublishMessage::build().payload(json.clone()).expected_last_sequence(sequence.0 - 1);
+            let message = PublishMessage::build()
+                .payload(json.clone())
+                .expected_last_sequence(sequence.0 - 1);
             let sent = self.context.send_publish(subject.clone(), message).await;
             acks.push((sent.map_err(Error::nats("import the log"))?, sequence));
         }
         for (ack, sequence) in acks {
             if ack.await.map_err(Error::nats("import the log"))?.sequence != sequence.0 {
-                return Err(Error::new("something else has written to the log", "import into an empty server, before any worker starts"));
+                return Err(Error::new(
+                    "something else has written to the log",
+                    "import into an empty server, before any worker starts",
+                ));
             }
         }
         Ok(())
@@ -220,7 +249,8 @@ impl Log {
     /// The entry at a sequence that the log has reached.
     pub async fn entry(&self, sequence: Sequence) -> Result<Entry> {
         let entry = (|| self.try_entry(sequence)).retry(patience()).await?;
-        entry.ok_or_else(|| Error::nats("read the log")(format!("it has no message {}", sequence.0)))
+        entry
+            .ok_or_else(|| Error::nats("read the log")(format!("it has no message {}", sequence.0)))
     }
 
     pub(crate) async fn try_entry(&self, sequence: Sequence) -> Result<Option<Entry>> {

@@ -120,7 +120,11 @@ impl PrivateServer {
         }
         let config: Config = serde_json::from_slice(&fs::read(config_path)?)?;
         let address = format!("nats://{}:{}", config.host, config.port).parse()?;
-        let server = Server { addresses: vec![address], token: Some(config.authorization.token), access: Default::default() };
+        let server = Server {
+            addresses: vec![address],
+            token: Some(config.authorization.token),
+            access: Default::default(),
+        };
         Ok(Self { directory: directory.to_owned(), users, server })
     }
 
@@ -165,7 +169,11 @@ impl Config {
             port: TcpListener::bind((host, 0))?.local_addr()?.port(),
             pid_file: "server.pid".into(),
             authorization: Authorization { token, timeout: 10 },
-            jetstream: JetStream { store_dir: "store".into(), max_file_store: 1 << 50, sync_interval: syncs.then(|| "always".into()) },
+            jetstream: JetStream {
+                store_dir: "store".into(),
+                max_file_store: 1 << 50,
+                sync_interval: syncs.then(|| "always".into()),
+            },
         })
     }
 }

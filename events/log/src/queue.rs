@@ -33,7 +33,12 @@ impl Queue {
         format!("{}-{task}", stage.name())
     }
 
-    pub(crate) async fn open(stream: &Stream, stage: Stage, task: TaskId, lease: Duration) -> Result<Self> {
+    pub(crate) async fn open(
+        stream: &Stream,
+        stage: Stage,
+        task: TaskId,
+        lease: Duration,
+    ) -> Result<Self> {
         let name = Self::name(stage, task);
         let config = pull::Config {
             durable_name: Some(name.clone()),
@@ -52,11 +57,14 @@ impl Queue {
         let doing = "pull a job";
         let batch = self.consumer.fetch().max_messages(1).messages().await;
         let message = tokio::time::timeout(ANSWER, batch.map_err(Error::nats(doing))?.next()).await;
-        let Some(message) = message.map_err(Error::nats(doing))?.transpose().map_err(Error::nats(doing))? else {
+        let Some(message) =
+            message.map_err(Error::nats(doing))?.transpose().map_err(Error::nats(doing))?
+        else {
             return Ok(None);
         };
         let sequence = Sequence(message.info().map_err(Error::nats(doing))?.stream_sequence);
-        let entry = Entry { sequence, subject: message.subject.clone(), json: message.payload.clone() };
+        let entry =
+            Entry { sequence, subject: message.subject.clone(), json: message.payload.clone() };
         Ok(Some(Delivery { message, entry, heartbeat: self.lease() / HEARTBEATS_IN_A_LEASE }))
     }
 

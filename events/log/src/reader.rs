@@ -68,7 +68,11 @@ impl Reader {
             return Err(Error::nats(doing)("a message was lost on its way"));
         }
         self.at = Sequence(info.stream_sequence);
-        Ok(Entry { sequence: self.at, subject: message.message.subject, json: message.message.payload })
+        Ok(Entry {
+            sequence: self.at,
+            subject: message.message.subject,
+            json: message.message.payload,
+        })
     }
 }
 
@@ -92,7 +96,9 @@ async fn stalled(log: &Log, at: Sequence) -> Error {
         sleep(SILENCE).await;
         match log.try_end().await {
             Ok(end) if end <= at => {}
-            Ok(_) => return sleep(GRACE).map(|()| Error::nats("read the log")("it sends nothing")).await,
+            Ok(_) => {
+                return sleep(GRACE).map(|()| Error::nats("read the log")("it sends nothing")).await;
+            }
             Err(error) => return error,
         }
     }
@@ -117,10 +123,13 @@ impl Log {
 
     pub async fn read_after(&self, at: Sequence) -> Result<Entries> {
         let end = self.end().await?;
-        let entries = stream::try_unfold((self.follow_after(at), at), move |(mut entries, at)| async move {
-            let entry = if at < end { entries.try_next().await? } else { None };
-            Ok(entry.map(|entry| (entry.sequence, entry)).map(|(at, entry)| (entry, (entries, at))))
-        });
+        let entries =
+            stream::try_unfold((self.follow_after(at), at), move |(mut entries, at)| async move {
+                let entry = if at < end { entries.try_next().await? } else { None };
+                Ok(entry
+                    .map(|entry| (entry.sequence, entry))
+                    .map(|(at, entry)| (entry, (entries, at))))
+            });
         Ok(entries.boxed())
     }
 }

@@ -45,7 +45,8 @@ impl Release {
 
     /// From the first three numbers in the text.
     pub(crate) fn read(text: &str) -> Self {
-        let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
+        let mut numbers =
+            text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
         let [major, minor, patch] = [(); 3].map(|()| numbers.next().unwrap_or(0));
         Self(major, minor, patch)
     }
@@ -67,8 +68,11 @@ impl Server {
             })
         };
         // A password may have a comma.
-        let whole = address(urls).ok().filter(|it: &ServerAddr| it.password().is_some() && urls.matches("://").count() < 2);
-        let addresses = whole.map_or_else(|| urls.split(',').map(address).collect(), |it| Ok(vec![it]))?;
+        let whole = address(urls)
+            .ok()
+            .filter(|it: &ServerAddr| it.password().is_some() && urls.matches("://").count() < 2);
+        let addresses =
+            whole.map_or_else(|| urls.split(',').map(address).collect(), |it| Ok(vec![it]))?;
         Ok(Self { addresses, token: None, access: Access::default() })
     }
 
@@ -81,7 +85,9 @@ impl Server {
         let login = self.addresses.iter().find_map(|it| Some((it.username()?, it.password())));
         options = match (&self.token, login) {
             (Some(token), _) => options.token(token.clone()),
-            (_, Some((user, Some(password)))) => options.user_and_password(user.into(), password.into()),
+            (_, Some((user, Some(password)))) => {
+                options.user_and_password(user.into(), password.into())
+            }
             (_, Some((token, None))) => options.token(token.into()),
             _ => options,
         };
@@ -109,5 +115,7 @@ impl Server {
 }
 
 fn unusable(file: &std::path::Path) -> impl FnOnce(std::io::Error) -> Error {
-    move |error| Error::new(format!("cannot use {}: {error}", file.display()), "mend [nats] in the settings")
+    move |error| {
+        Error::new(format!("cannot use {}: {error}", file.display()), "mend [nats] in the settings")
+    }
 }

@@ -25,8 +25,9 @@ const REST: u32 = 20;
 const ABANDONED: Duration = Duration::from_secs(600);
 
 /// The types that are kept may change with any build.
-static BUILD: LazyLock<Option<(u64, i64, i64)>> =
-    LazyLock::new(|| fs::metadata("/proc/self/exe").ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec())));
+static BUILD: LazyLock<Option<(u64, i64, i64)>> = LazyLock::new(|| {
+    fs::metadata("/proc/self/exe").ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()))
+});
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Header {
@@ -68,7 +69,10 @@ impl Log {
 
     /// The place of that fold's file, for a process that has the fold from elsewhere.
     pub fn snapshot_beside(&self, name: &str, other: &Snapshot) -> Snapshot {
-        Snapshot { file: self.snapshots.as_ref().map(|directory| directory.join(name)), ..other.clone() }
+        Snapshot {
+            file: self.snapshots.as_ref().map(|directory| directory.join(name)),
+            ..other.clone()
+        }
     }
 }
 
@@ -80,7 +84,9 @@ impl Snapshot {
 
     /// Whether a fold that has got this far is worth keeping.
     pub fn is_due(&self, at: Sequence) -> bool {
-        self.file.is_some() && at.0 >= self.position.0 + FEWEST_NEW && self.rests_until.is_none_or(|it| it <= Instant::now())
+        self.file.is_some()
+            && at.0 >= self.position.0 + FEWEST_NEW
+            && self.rests_until.is_none_or(|it| it <= Instant::now())
     }
 
     /// Keeps a fold whose last entry was `last`. If that fails, the next start only takes longer.
@@ -89,7 +95,8 @@ impl Snapshot {
         if let Some((file, header)) = self.file.as_ref().zip(Header::after(last)) {
             let _ = write(file, &header, fold);
         }
-        (self.position, self.rests_until) = (last.sequence, Some(Instant::now() + start.elapsed() * REST));
+        (self.position, self.rests_until) =
+            (last.sequence, Some(Instant::now() + start.elapsed() * REST));
     }
 }
 
@@ -111,7 +118,8 @@ fn write(path: &Path, header: &Header, fold: &impl Serialize) -> io::Result<()> 
     let directory = path.with_file_name("");
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
     for file in fs::read_dir(&directory)?.flatten() {
-        let is_old = || file.metadata().ok()?.modified().ok()?.elapsed().ok().filter(|age| *age > ABANDONED);
+        let is_old =
+            || file.metadata().ok()?.modified().ok()?.elapsed().ok().filter(|age| *age > ABANDONED);
         if file.file_name().as_encoded_bytes().starts_with(b".tmp") && is_old().is_some() {
             fs::remove_file(file.path())?;
         }

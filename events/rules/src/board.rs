@@ -76,7 +76,10 @@ impl Board {
     /// Tells a task that follows a branch and its rounds of each other.
     fn link(&mut self, record: &Record) {
         let Some(task) = self.tasks.get(&record.envelope.task) else { return };
-        let (id, summary) = (task.round().map_or(task.id, |round| round.of), task.round().map(|_| Summary::of(task)));
+        let (id, summary) = (
+            task.round().map_or(task.id, |round| round.of),
+            task.round().map(|_| Summary::of(task)),
+        );
         let Some(leader) = self.tasks.get_mut(&id) else { return };
         if let Some(summary) = summary {
             leader.rounds.follow(record, &summary);

@@ -31,17 +31,26 @@ impl Build {
 
     /// Whether some worker has built for this platform and base configuration, and so may hold objects.
     pub fn has_built_like(&self, recipe: &Recipe) -> bool {
-        let is_like = |it: &Recipe| (it.arch, it.compiler, &it.base) == (recipe.arch, recipe.compiler, &recipe.base);
+        let is_like = |it: &Recipe| {
+            (it.arch, it.compiler, &it.base) == (recipe.arch, recipe.compiler, &recipe.base)
+        };
         self.built.keys().any(|key| is_like(&key.3))
     }
 
     fn forget(&mut self, gone: &[Artifact]) {
         let gone = BTreeSet::from_iter(gone);
         self.built.retain(|_, kernels| {
-            kernels.retain(|_, it| ![&it.image, &it.initramfs, &it.config].into_iter().chain(&it.blocks).any(|it| gone.contains(it)));
+            kernels.retain(|_, it| {
+                ![&it.image, &it.initramfs, &it.config]
+                    .into_iter()
+                    .chain(&it.blocks)
+                    .any(|it| gone.contains(it))
+            });
             !kernels.is_empty()
         });
-        self.symbols.retain(|_, kept| !kept.files.iter().map(|it| &it.elf).chain(&kept.sources).any(|it| gone.contains(it)));
+        self.symbols.retain(|_, kept| {
+            !kept.files.iter().map(|it| &it.elf).chain(&kept.sources).any(|it| gone.contains(it))
+        });
     }
 
     pub fn symbols(&self, kernel: &Kernel) -> Option<SymbolsKept> {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Attempt, Bisection, BugId, Card, CommitId, Dossier, Event, EventId, Experiment, Familiarity, Fix, FixSearch,
-    FixVia, GuiseId, Instance, JobId, Judgement, Location, Patch, PatchKind, Provenance, Rejection,
-    Reproducer, Review, TaggedFix, Verdict, Workspace,
+    Attempt, Bisection, BugId, Card, CommitId, Dossier, Event, EventId, Experiment, Familiarity,
+    Fix, FixSearch, FixVia, GuiseId, Instance, JobId, Judgement, Location, Patch, PatchKind,
+    Provenance, Rejection, Reproducer, Review, TaggedFix, Verdict, Workspace,
 };
 use serde::{Deserialize, Serialize};
 
@@ -202,7 +202,8 @@ impl Case {
 
     /// Whether it only counts crashes.
     pub fn is_idle(&self) -> bool {
-        self.analysed_as.is_some() || matches!(self.familiarity, Familiarity::Known | Familiarity::Muted)
+        self.analysed_as.is_some()
+            || matches!(self.familiarity, Familiarity::Known | Familiarity::Muted)
     }
 
     /// A revert is none, since it also removes every other defect that its commit brought.

@@ -17,11 +17,22 @@ pub struct CrashState {
 
 /// Crashes are most of a snapshot, so they are kept without the names of their fields.
 #[derive(Serialize, Deserialize)]
-struct Row(EventId, (Digest, u64), Option<(Option<Language>, Digest, u64)>, Option<CommitId>, bool, Option<BugId>, Option<GuiseId>);
+struct Row(
+    EventId,
+    (Digest, u64),
+    Option<(Option<Language>, Digest, u64)>,
+    Option<CommitId>,
+    bool,
+    Option<BugId>,
+    Option<GuiseId>,
+);
 
 impl From<CrashState> for Row {
-    fn from(CrashState { id, crash: Crash { log, trigger, met_on }, triaged, bug, guise }: CrashState) -> Self {
-        let trigger = trigger.map(Trigger::into_parts).map(|(language, it)| (language, it.sha256, it.size));
+    fn from(
+        CrashState { id, crash: Crash { log, trigger, met_on }, triaged, bug, guise }: CrashState,
+    ) -> Self {
+        let trigger =
+            trigger.map(Trigger::into_parts).map(|(language, it)| (language, it.sha256, it.size));
         Self(id, (log.sha256, log.size), trigger, met_on, triaged, bug, guise)
     }
 }
@@ -32,6 +43,12 @@ impl From<Row> for CrashState {
             Some(language) => Trigger::of(language, Artifact { sha256, size }),
             None => Trigger::Programs { programs: Artifact { sha256, size } },
         });
-        Self { id, crash: Crash { log: Artifact { sha256, size }, trigger, met_on }, triaged, bug, guise }
+        Self {
+            id,
+            crash: Crash { log: Artifact { sha256, size }, trigger, met_on },
+            triaged,
+            bug,
+            guise,
+        }
     }
 }

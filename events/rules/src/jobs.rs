@@ -78,7 +78,9 @@ impl JobState {
             }
             Event::JobFinished { job, outcome } => (*job, Progress::Finished(outcome.clone())),
             Event::JobFailed { job, failure } => (*job, Progress::Failed(failure.clone())),
-            Event::JobReleased { job, .. } | Event::JobParked { job, .. } | Event::JobRetried { job } => (*job, Progress::Queued),
+            Event::JobReleased { job, .. }
+            | Event::JobParked { job, .. }
+            | Event::JobRetried { job } => (*job, Progress::Queued),
             Event::JobAbandoned { job } => (*job, Progress::Abandoned),
             _ => return None,
         })
@@ -98,7 +100,8 @@ impl JobState {
             }
             Some(Event::JobParked { failure, .. }) => self.parked = Some(failure.clone()),
             Some(Event::JobRetried { .. }) => {
-                (self.opened, self.silences, self.failures, self.parked) = (record.sequence, 0, 0, None);
+                (self.opened, self.silences, self.failures, self.parked) =
+                    (record.sequence, 0, 0, None);
             }
             Some(Event::HistoryListed { commits, .. }) => self.history.extend_from_slice(commits),
             _ => {}

@@ -36,12 +36,12 @@ mod wishes;
 
 pub use board::Board;
 pub use case::Case;
+pub use crash::CrashState;
 pub use decide::{Decision, Decisions, Rules, decide};
 pub use jobs::{JobState, Progress};
 pub use odds::needs_another_run;
-pub use registry::{Entry, Guise, Registry, Scope};
-pub use crash::CrashState;
 pub use panel::{ACTORS, Panel};
+pub use registry::{Entry, Guise, Registry, Scope};
 pub use rounds::Rounds;
 pub use task::{Ending, TaskState};
 pub use wishes::Wishes;

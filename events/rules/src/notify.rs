@@ -1,8 +1,8 @@
 //! NotifyActor: writes a card at each point that people care about, and has it delivered.
 
 use abaci_events::{
-    BugId, Card, CardKind, DecidedBy, Event, Fact, Familiarity, Finding, Goal, JobId, Part, PatchKind, Pinned,
-    Publishing, Source, Subject, job::Deliver,
+    BugId, Card, CardKind, DecidedBy, Event, Fact, Familiarity, Finding, Goal, JobId, Part,
+    PatchKind, Pinned, Publishing, Source, Subject, job::Deliver,
 };
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +63,10 @@ pub(crate) fn has_work(task: &TaskState, case: &Case) -> bool {
 
 fn cards_due(task: &TaskState, case: &Case) -> impl Iterator<Item = Card> {
     // Whoever sends a task on an errand knows the crash and its cause.
-    let news = [(case.familiarity == Familiarity::New).then(|| crash_found(task, case)), cause_located(case)];
+    let news = [
+        (case.familiarity == Familiarity::New).then(|| crash_found(task, case)),
+        cause_located(case),
+    ];
     let news = news.into_iter().filter(|_| task.errand().is_none());
     news.chain([fix_proposed(task, case)]).flatten().filter(|_| !case.is_idle())
 }
@@ -122,8 +125,11 @@ fn task_started(task: &TaskState) -> Card {
     }
     if let Some(following) = task.request.options.following {
         let every = following.every_secs.map_or(String::new(), |it| format!(", every {it} s"));
-        let life = plan.and_then(crate::rounds::life_secs).map_or("until it is cancelled".into(), |it| format!("for {it} s"));
-        facts.push(("Following", format!("in rounds of {} s{every}, {life}", following.round_secs)));
+        let life = plan
+            .and_then(crate::rounds::life_secs)
+            .map_or("until it is cancelled".into(), |it| format!("for {it} s"));
+        facts
+            .push(("Following", format!("in rounds of {} s{every}, {life}", following.round_secs)));
     } else if let Some(seconds) = plan.and_then(|plan| plan.duration_secs) {
         facts.push(("Fuzzing", marked(Part::Duration, format!("{seconds} s"))));
     }

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Artifact, BugId, Checkup, Commit, CommitId, DecidedBy, Event, EventId, FirstOfGuise, GuiseId, Judgement,
-    Record, Report, Sequence, Split, TaskId, Tree, UserId,
+    Artifact, BugId, Checkup, Commit, CommitId, DecidedBy, Event, EventId, FirstOfGuise, GuiseId,
+    Judgement, Record, Report, Sequence, Split, TaskId, Tree, UserId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -262,13 +262,17 @@ impl Registry {
                     entry.marked_fixed = Some((record.sequence, commit.clone()))
                 });
             }
-            Event::BugMuted { bug, reason } => self.change(Some(*bug), |entry| entry.muted = Some(reason.clone())),
+            Event::BugMuted { bug, reason } => {
+                self.change(Some(*bug), |entry| entry.muted = Some(reason.clone()))
+            }
             Event::BugUnmuted { bug } => {
                 for id in Vec::from_iter(self.family(*bug).iter().map(|entry| entry.id)) {
                     self.change(Some(id), |entry| entry.muted = None);
                 }
             }
-            Event::BugRechecked { bug, checkup } => self.change(Some(*bug), |entry| entry.checkup = Some(checkup.clone())),
+            Event::BugRechecked { bug, checkup } => {
+                self.change(Some(*bug), |entry| entry.checkup = Some(checkup.clone()))
+            }
             Event::TaskFinished {} => drop(self.trees.remove(&task)),
             Event::BugReproduced { bug, from, .. } => {
                 self.learnt(*bug, task).guise = from.map(|it| it.guise);

@@ -4,7 +4,9 @@
 
 use std::collections::BTreeSet;
 
-use abaci_events::{Event, EventId, Failure, Following, Part, Plan, Record, Round, Subject, TaskId};
+use abaci_events::{
+    Event, EventId, Failure, Following, Part, Plan, Record, Round, Subject, TaskId,
+};
 use chrono::DateTime;
 use serde::{Deserialize, Serialize};
 
@@ -35,11 +37,15 @@ pub struct Rounds {
 enum Step {
     #[default]
     Unstarted,
-    Scheduled { at_ms: i64 },
+    Scheduled {
+        at_ms: i64,
+    },
     Due(EventId),
     Fuzzing,
     /// The latest round has stopped fuzzing.
-    Resting { since_ms: i64 },
+    Resting {
+        since_ms: i64,
+    },
 }
 
 fn ms(seconds: u64) -> i64 {
@@ -62,7 +68,9 @@ impl Rounds {
         let (id, now_ms) = (record.envelope.id, record.envelope.time.timestamp_millis());
         match (event, self.step) {
             (Event::TaskPlanned { .. }, _) => self.began_ms = now_ms,
-            (Event::RoundScheduled { at, .. }, _) => self.step = Step::Scheduled { at_ms: at.timestamp_millis() },
+            (Event::RoundScheduled { at, .. }, _) => {
+                self.step = Step::Scheduled { at_ms: at.timestamp_millis() }
+            }
             (Event::RoundDue { .. }, Step::Scheduled { at_ms }) => {
                 // A schedule keeps its times, unless nobody was there for one of them.
                 let is_late = now_ms.saturating_sub(at_ms) > SHORTEST_REST_MS;
@@ -106,7 +114,11 @@ impl Summary {
         Self {
             id: round.id,
             has_fuzzed: round.fuzzing_finished || round.ending.is_some(),
-            failure: if let Some(Ending::Failed(failure)) = &round.ending { Some(failure.clone()) } else { None },
+            failure: if let Some(Ending::Failed(failure)) = &round.ending {
+                Some(failure.clone())
+            } else {
+                None
+            },
             is_over: round.is_over(),
         }
     }
@@ -114,7 +126,8 @@ impl Summary {
 
 /// How long a task is to follow its branch, unless it is for ever.
 pub(crate) fn life_secs(plan: &Plan) -> Option<u64> {
-    plan.duration_secs.filter(|_| !plan.campaign.iter().any(|it| it.defaulted.contains(&Part::Duration)))
+    plan.duration_secs
+        .filter(|_| !plan.campaign.iter().any(|it| it.defaulted.contains(&Part::Duration)))
 }
 
 pub(crate) fn decide(out: &mut Decisions<'_>, following: Following) -> Option<()> {
@@ -122,13 +135,16 @@ pub(crate) fn decide(out: &mut Decisions<'_>, following: Following) -> Option<()
     let (rounds, number) = (&task.rounds, task.rounds.next());
     out.because(rounds.latest?);
     let end_ms = life_secs(plan).map_or(i64::MAX, |life| rounds.began_ms.saturating_add(ms(life)));
-    let fits = |at_ms: i64| number == 1 || end_ms.saturating_sub(at_ms) >= ms(Following::SHORTEST_ROUND_SECS);
+    let fits = |at_ms: i64| {
+        number == 1 || end_ms.saturating_sub(at_ms) >= ms(Following::SHORTEST_ROUND_SECS)
+    };
     let at_ms = match rounds.step {
         Step::Scheduled { .. } | Step::Fuzzing => return None,
         Step::Unstarted => rounds.began_ms,
         Step::Due(due) if fits(rounds.due_ms) => {
             let left_secs = (end_ms.saturating_sub(rounds.due_ms) / 1000).max(1).unsigned_abs();
-            let plan = Plan { duration_secs: Some(following.round_secs.min(left_secs)), ..plan.clone() };
+            let plan =
+                Plan { duration_secs: Some(following.round_secs.min(left_secs)), ..plan.clone() };
             let mut request = task.request.clone();
             let options = &mut request.options;
             (options.following, options.confirm, options.conversation) = (None, false, None);
@@ -141,14 +157,21 @@ pub(crate) fn decide(out: &mut Decisions<'_>, following: Following) -> Option<()
         }
         Step::Due(_) => rounds.due_ms,
         Step::Resting { since_ms } => {
-            let rest_ms = if rounds.failure.is_some() { ms(following.round_secs).max(SHORTEST_REST_MS) } else { 0 };
+            let rest_ms = if rounds.failure.is_some() {
+                ms(following.round_secs).max(SHORTEST_REST_MS)
+            } else {
+                0
+            };
             let next_ms = rounds.due_ms.saturating_add(ms(following.every_secs.unwrap_or(0)));
             since_ms.saturating_add(rest_ms).max(next_ms)
         }
     };
     if fits(at_ms) {
         out.on_task(Event::RoundScheduled { number, at: DateTime::from_timestamp_millis(at_ms)? });
-    } else if rounds.open.is_empty() && task.open_jobs().next().is_none() && crate::notify::is_announced(task) {
+    } else if rounds.open.is_empty()
+        && task.open_jobs().next().is_none()
+        && crate::notify::is_announced(task)
+    {
         // A campaign that never got to fuzz has not passed its branch.
         out.on_task(match rounds.failure.clone().filter(|_| !rounds.has_fuzzed) {
             Some(failure) => Event::TaskFailed { failure },

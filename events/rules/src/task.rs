@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use abaci_events::{
-    BugId, Card, OpenBug, Round, Engine, Errand, Event, EventId, Failure, Filing, FuzzStats, GivenPatch,
-    GuiseId, JobId, Plan, Programs, PullRequest, Record, Request, Sequence, SiteId, Split, Stage,
-    TaskId, Tree, UserId,
+    BugId, Card, Engine, Errand, Event, EventId, Failure, Filing, FuzzStats, GivenPatch, GuiseId,
+    JobId, OpenBug, Plan, Programs, PullRequest, Record, Request, Round, Sequence, SiteId, Split,
+    Stage, TaskId, Tree, UserId,
     job::{Deliver, Fuzzed, Outcome, Work},
 };
 use rustc_hash::FxHashMap;
@@ -160,7 +160,8 @@ impl TaskState {
     }
 
     pub(crate) fn drop_findings(&mut self) {
-        (self.crashes, self.untriaged, self.cases, self.positions, self.busy, self.fixed) = Default::default();
+        (self.crashes, self.untriaged, self.cases, self.positions, self.busy, self.fixed) =
+            Default::default();
         (self.plan, self.programs, self.engines, self.sites, self.rechecks) = Default::default();
     }
 
@@ -225,7 +226,9 @@ impl TaskState {
                 (self.plan, self.planned) = (Some(plan.clone()), Some(id));
                 self.rounds.evolve(record, event);
             }
-            Event::RoundScheduled { .. } | Event::RoundDue { .. } => self.rounds.evolve(record, event),
+            Event::RoundScheduled { .. } | Event::RoundDue { .. } => {
+                self.rounds.evolve(record, event)
+            }
             Event::RechecksListed { bugs } => self.rechecks = Some(bugs.clone()),
             Event::BugRechecked { bug, .. } => {
                 self.rechecks.iter_mut().for_each(|open| open.retain(|it| it.bug != *bug))

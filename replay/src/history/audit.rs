@@ -6,7 +6,9 @@ use std::{
     ops::ControlFlow,
 };
 
-use abaci_events::{Artifact, Digest, Event, EventId, JobId, Record, Sequence, Source, Subject, TaskId};
+use abaci_events::{
+    Artifact, Digest, Event, EventId, JobId, Record, Sequence, Source, Subject, TaskId,
+};
 use abaci_rules::{OLDEST_RULES, Panel, RULES_VERSION};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
@@ -51,18 +53,35 @@ fn content(subject: &Subject, task: TaskId, cause: Option<EventId>, event: &Even
 }
 
 /// `open` gives the history from its start, twice. `kept` is a digest that an earlier audit printed.
-pub fn audit<R: Read>(open: impl Fn() -> io::Result<R>, kept: Option<&Digest>) -> io::Result<Audit> {
+pub fn audit<R: Read>(
+    open: impl Fn() -> io::Result<R>,
+    kept: Option<&Digest>,
+) -> io::Result<Audit> {
     let (mut chain, mut form) = (Chain::default(), Form::default());
     let (not_recomputed, unreadable, unknown, artifacts, collected) = Default::default();
-    let (digest, kept_at) = (chain.digest().clone(), kept.filter(|it| *it == chain.digest()).map(|_| 0));
-    let mut audit = Audit { events: 0, digest, kept_at, recomputed: 0, not_recomputed, unreadable, unknown, artifacts, collected, divergence: None };
+    let (digest, kept_at) =
+        (chain.digest().clone(), kept.filter(|it| *it == chain.digest()).map(|_| 0));
+    let mut audit = Audit {
+        events: 0,
+        digest,
+        kept_at,
+        recomputed: 0,
+        not_recomputed,
+        unreadable,
+        unknown,
+        artifacts,
+        collected,
+        divergence: None,
+    };
     let broken = read(open()?, |line| {
         let before = chain.count();
         let checked = chain.add(line).and_then(|record| {
             let found = match record {
                 Some(record) => form.add(line, record, &mut audit),
                 None if chain.count() == before => Ok(()),
-                None if was_altered(line) => Err("the event was changed in the server's store".into()),
+                None if was_altered(line) => {
+                    Err("the event was changed in the server's store".into())
+                }
                 None => {
                     audit.unreadable.push(chain.count());
                     Ok(())
@@ -92,11 +111,18 @@ struct Form {
 impl Form {
     fn add(&mut self, line: &Line<'_>, record: &Record, audit: &mut Audit) -> Result<(), String> {
         let (envelope, sequence) = (&record.envelope, record.sequence.0);
-        let require = |holds: bool, otherwise: &str| holds.then_some(()).ok_or(otherwise.to_owned());
-        require(envelope.cause.is_none_or(|it| self.ids.contains(&it)), "its cause is no earlier event")?;
+        let require =
+            |holds: bool, otherwise: &str| holds.then_some(()).ok_or(otherwise.to_owned());
+        require(
+            envelope.cause.is_none_or(|it| self.ids.contains(&it)),
+            "its cause is no earlier event",
+        )?;
         require(self.ids.insert(envelope.id), "an earlier event has its id")?;
         let owner = self.owners.entry(envelope.task).or_insert_with(|| envelope.owner.clone());
-        require(envelope.task == TaskId::NONE || *owner == envelope.owner, "its owner is not its task's")?;
+        require(
+            envelope.task == TaskId::NONE || *owner == envelope.owner,
+            "its owner is not its task's",
+        )?;
         let Some(event) = &record.event else {
             audit.unknown.push(sequence);
             return Ok(());
@@ -104,29 +130,53 @@ impl Form {
         if let Event::ArtifactsCollected { artifacts } = event {
             audit.collected.extend(artifacts.iter().cloned());
         } else if line.text.contains("sha256") {
-            for artifact in Artifact::all_in(&serde_json::from_str(&line.text).unwrap_or_default()) {
+            for artifact in Artifact::all_in(&serde_json::from_str(&line.text).unwrap_or_default())
+            {
                 audit.artifacts.entry(artifact).or_insert(sequence);
             }
         }
         match (envelope.subject.as_job(), event) {
-            (Some(job), Event::JobRequested { .. }) => require(envelope.previous.is_none() && self.open_jobs.insert(job), "its job was requested before")?,
-            (Some(job), Event::JobFinished { .. } | Event::JobFailed { .. } | Event::JobAbandoned { .. }) => {
-                require(self.open_jobs.remove(&job), "its job had an outcome already, or was never requested")?;
+            (Some(job), Event::JobRequested { .. }) => require(
+                envelope.previous.is_none() && self.open_jobs.insert(job),
+                "its job was requested before",
+            )?,
+            (
+                Some(job),
+                Event::JobFinished { .. } | Event::JobFailed { .. } | Event::JobAbandoned { .. },
+            ) => {
+                require(
+                    self.open_jobs.remove(&job),
+                    "its job had an outcome already, or was never requested",
+                )?;
             }
             (Some(job), _) => require(self.open_jobs.contains(&job), "its job is not open")?,
             (None, _) => {}
         }
         let Some(basis) = envelope.basis else {
-            return require(needs_no_rule(record, event), "it is neither a fact nor a person's act, and names no basis");
+            return require(
+                needs_no_rule(record, event),
+                "it is neither a fact nor a person's act, and names no basis",
+            );
         };
         require(basis < record.sequence, "its basis is not before it")?;
         let task = match event {
-            Event::TaskRequested { request } => request.options.round.as_ref().map_or(envelope.task, |round| round.of),
+            Event::TaskRequested { request } => {
+                request.options.round.as_ref().map_or(envelope.task, |round| round.of)
+            }
             _ => envelope.task,
         };
         let content = content(&envelope.subject, envelope.task, envelope.cause, event);
         let (id, actor, version) = (envelope.id, envelope.source, envelope.rules_version);
-        self.claims.push(Claim { basis, line: line.number, sequence, id, actor, task, version, content });
+        self.claims.push(Claim {
+            basis,
+            line: line.number,
+            sequence,
+            id,
+            actor,
+            task,
+            version,
+            content,
+        });
         Ok(())
     }
 }
@@ -136,17 +186,43 @@ fn needs_no_rule(record: &Record, event: &Event) -> bool {
     use Event::*;
     let is_persons = record.envelope.source == Source::Cli;
     match event {
-        JobStarted { job, .. } | JobFinished { job, .. } | JobFailed { job, .. } | JobReleased { job, .. }
-        | JobParked { job, .. } | JobRetried { job } | HistoryListed { job, .. } | ModelExchanged { job, .. } => {
-            record.envelope.subject.as_job() == Some(*job)
+        JobStarted { job, .. }
+        | JobFinished { job, .. }
+        | JobFailed { job, .. }
+        | JobReleased { job, .. }
+        | JobParked { job, .. }
+        | JobRetried { job }
+        | HistoryListed { job, .. }
+        | ModelExchanged { job, .. } => record.envelope.subject.as_job() == Some(*job),
+        FuzzProgressed { .. } | CrashObserved { .. } => {
+            is_persons || record.envelope.subject.as_job().is_some()
         }
-        FuzzProgressed { .. } | CrashObserved { .. } => is_persons || record.envelope.subject.as_job().is_some(),
-        WorkerJoined { .. } | WorkerLeft { .. } | RoundDue { .. } | ArtifactsCollected { .. } | ChatReceived { .. }
-        | ChatAnswered { .. } | DeliveryStarted { .. } | DeliveryFinished { .. } => true,
-        TaskRequested { .. } | TaskConfirmed {} | TaskClosed {} | TaskCancelled {} | BugMerged { .. }
-        | BugUnmerged { .. } | BugSplit { .. } | BugFixed { .. } | BugMuted { .. } | BugUnmuted { .. }
-        | UserEnrolled { .. } | TokenIssued { .. } | TokenRevoked { .. } | InvitationMade { .. }
-        | InvitationWithdrawn { .. } | CommentAdded { .. } | SubscriptionMade { .. } | SubscriptionEnded { .. }
+        WorkerJoined { .. }
+        | WorkerLeft { .. }
+        | RoundDue { .. }
+        | ArtifactsCollected { .. }
+        | ChatReceived { .. }
+        | ChatAnswered { .. }
+        | DeliveryStarted { .. }
+        | DeliveryFinished { .. } => true,
+        TaskRequested { .. }
+        | TaskConfirmed {}
+        | TaskClosed {}
+        | TaskCancelled {}
+        | BugMerged { .. }
+        | BugUnmerged { .. }
+        | BugSplit { .. }
+        | BugFixed { .. }
+        | BugMuted { .. }
+        | BugUnmuted { .. }
+        | UserEnrolled { .. }
+        | TokenIssued { .. }
+        | TokenRevoked { .. }
+        | InvitationMade { .. }
+        | InvitationWithdrawn { .. }
+        | CommentAdded { .. }
+        | SubscriptionMade { .. }
+        | SubscriptionEnded { .. }
         | LogImported { .. } => is_persons,
         _ => false,
     }
@@ -158,7 +234,9 @@ fn recompute(file: impl Read, mut claims: Vec<Claim>, audit: &mut Audit) -> io::
     read(file, |line| {
         // A claim's basis is before it, so none that is left can diverge earlier.
         let is_past = |number| audit.divergence.as_ref().is_some_and(|it| it.line < number);
-        let (Ok(record), false) = (&line.record, is_past(line.number)) else { return ControlFlow::Break(()) };
+        let (Ok(record), false) = (&line.record, is_past(line.number)) else {
+            return ControlFlow::Break(());
+        };
         while let Some(claim) = claims.next_if(|claim| claim.basis < record.sequence) {
             check(&panel, &claim, audit);
         }
@@ -170,17 +248,29 @@ fn recompute(file: impl Read, mut claims: Vec<Claim>, audit: &mut Audit) -> io::
 
 fn check(panel: &Panel, claim: &Claim, audit: &mut Audit) {
     let due = panel.decide(claim.actor, claim.task);
-    if due.iter().any(|it| content(&it.subject, it.task(claim.task), Some(it.cause), &it.event) == claim.content) {
+    if due.iter().any(|it| {
+        content(&it.subject, it.task(claim.task), Some(it.cause), &it.event) == claim.content
+    }) {
         audit.recomputed += 1;
     } else if !(OLDEST_RULES..=RULES_VERSION).contains(&claim.version) {
         *audit.not_recomputed.entry(claim.version).or_default() += 1;
     } else if audit.divergence.as_ref().is_none_or(|it| it.line > claim.line) {
-        let kinds = BTreeSet::from_iter(due.iter().filter_map(|it| Some(json!(it.event)["type"].as_str()?.to_owned())));
+        let kinds = BTreeSet::from_iter(
+            due.iter().filter_map(|it| Some(json!(it.event)["type"].as_str()?.to_owned())),
+        );
         let instead = match kinds.is_empty() {
             true => "nothing".into(),
             false => format!("another {}", Vec::from_iter(kinds).join(" or ")),
         };
-        let reason = format!("after event {}, rules {} decide {instead} in its place", claim.basis.0, claim.version);
-        audit.divergence = Some(Divergence { line: claim.line, sequence: Some(claim.sequence), event: Some(claim.id), reason });
+        let reason = format!(
+            "after event {}, rules {} decide {instead} in its place",
+            claim.basis.0, claim.version
+        );
+        audit.divergence = Some(Divergence {
+            line: claim.line,
+            sequence: Some(claim.sequence),
+            event: Some(claim.id),
+            reason,
+        });
     }
 }

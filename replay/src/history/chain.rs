@@ -23,7 +23,8 @@ impl Divergence {
             id: Option<EventId>,
             sequence: Option<Sequence>,
         }
-        let (event, sequence) = serde_json::from_str(&line.text).map_or((None, None), |it: Names| (it.id, it.sequence));
+        let (event, sequence) =
+            serde_json::from_str(&line.text).map_or((None, None), |it: Names| (it.id, it.sequence));
         Self { line: line.number, sequence: sequence.map(|it| it.0), event, reason: reason.into() }
     }
 }
@@ -31,7 +32,9 @@ impl Divergence {
 impl std::fmt::Display for Divergence {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "line {}", self.line)?;
-        self.sequence.zip(self.event).map_or(Ok(()), |(at, id)| write!(f, " (event {at}, {id})"))?;
+        self.sequence
+            .zip(self.event)
+            .map_or(Ok(()), |(at, id)| write!(f, " (event {at}, {id})"))?;
         write!(f, ": {}", self.reason)
     }
 }
@@ -65,33 +68,48 @@ impl Chain {
         };
         let due = self.running.count + 1;
         if record.sequence.0 != due {
-            return wrong(&format!("event {due} is due here, so a line was removed, moved or added"));
+            return wrong(&format!(
+                "event {due} is due here, so a line was removed, moved or added"
+            ));
         }
         match &record.event {
             Some(Event::ExportSealed { .. }) if record.digest == self.running.seal().digest => {
                 self.is_sealed = true;
                 return Ok(None);
             }
-            Some(Event::ExportSealed { .. }) => return wrong("the seal is not that of the lines before it"),
+            Some(Event::ExportSealed { .. }) => {
+                return wrong("the seal is not that of the lines before it");
+            }
             Some(Event::ExportUnreadable { .. }) => {
                 self.running.add(record);
                 return restored(line).map_or(wrong("its content is not base64"), |_| Ok(None));
             }
             _ => self.running.add(record),
         }
-        match self.heads.insert(record.envelope.subject.clone(), record.digest.clone()) == record.envelope.previous {
+        match self.heads.insert(record.envelope.subject.clone(), record.digest.clone())
+            == record.envelope.previous
+        {
             true => Ok(Some(record)),
             false => wrong("the event before it on its subject was changed or removed"),
         }
     }
 
     pub fn finish(&self) -> Result<(), Divergence> {
-        let reason = "there is no seal, so the end is cut off, or the file is not from `abaci export`".into();
-        self.is_sealed.then_some(()).ok_or(Divergence { line: self.lines + 1, sequence: None, event: None, reason })
+        let reason =
+            "there is no seal, so the end is cut off, or the file is not from `abaci export`"
+                .into();
+        self.is_sealed.then_some(()).ok_or(Divergence {
+            line: self.lines + 1,
+            sequence: None,
+            event: None,
+            reason,
+        })
     }
 }
 
 /// Whether a message that the server could not read was an event until its bytes changed.
 pub(super) fn was_altered(line: &Line<'_>) -> bool {
-    restored(line).is_some_and(|(_, bytes)| matches!(Record::decode(Sequence(0), &bytes), Err(Unreadable::Altered)))
+    restored(line).is_some_and(|(_, bytes)| {
+        matches!(Record::decode(Sequence(0), &bytes), Err(Unreadable::Altered))
+    })
 }

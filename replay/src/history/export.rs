@@ -1,6 +1,9 @@
 //! The lines of an export, and the messages that they give back.
 
-use abaci_events::{Digest, Event, EventId, Origin, Record, Sealed, Sequence, Source, Subject, TaskId, Unreadable, UserId};
+use abaci_events::{
+    Digest, Event, EventId, Origin, Record, Sealed, Sequence, Source, Subject, TaskId, Unreadable,
+    UserId,
+};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::{DateTime, Utc};
 
@@ -22,7 +25,8 @@ impl Default for Running {
 
 impl Running {
     pub(super) fn add(&mut self, record: &Record) {
-        self.digest = Digest::of_parts(&[&self.digest, &record.digest].map(|it| it.as_str().as_bytes()));
+        self.digest =
+            Digest::of_parts(&[&self.digest, &record.digest].map(|it| it.as_str().as_bytes()));
         (self.count, self.time) = (self.count + 1, record.envelope.time);
     }
 
@@ -44,7 +48,13 @@ pub struct Exporter(Running);
 
 impl Exporter {
     /// The lines for the log's next message. `record` is absent if that is no event.
-    pub fn lines(&mut self, sequence: Sequence, subject: &str, json: &[u8], record: Option<&Record>) -> Result<Vec<String>, Unreadable> {
+    pub fn lines(
+        &mut self,
+        sequence: Sequence,
+        subject: &str,
+        json: &[u8],
+        record: Option<&Record>,
+    ) -> Result<Vec<String>, Unreadable> {
         let mut lines = Vec::new();
         // A server that has lost a message keeps its number free.
         while self.0.count + 1 < sequence.0 {
@@ -58,7 +68,10 @@ impl Exporter {
     }
 
     fn unreadable(&mut self, subject: &str, bytes: &[u8]) -> Result<String, Unreadable> {
-        let event = Event::ExportUnreadable { subject: subject.to_owned().into(), base64: BASE64_STANDARD.encode(bytes) };
+        let event = Event::ExportUnreadable {
+            subject: subject.to_owned().into(),
+            base64: BASE64_STANDARD.encode(bytes),
+        };
         let (sequence, json) = (Sequence(self.0.count + 1), self.0.own(&event).json);
         self.0.add(&Record::decode(sequence, &json)?);
         Record::line(sequence, &json)
@@ -76,7 +89,9 @@ pub fn restored(line: &Line<'_>) -> Option<(Subject, Vec<u8>)> {
     let record = line.record.as_ref().ok()?;
     match &record.event {
         Some(Event::ExportSealed { .. }) => None,
-        Some(Event::ExportUnreadable { subject, base64 }) => Some((subject.clone(), BASE64_STANDARD.decode(base64).ok()?)),
+        Some(Event::ExportUnreadable { subject, base64 }) => {
+            Some((subject.clone(), BASE64_STANDARD.decode(base64).ok()?))
+        }
         _ => Some((record.envelope.subject.clone(), Record::stored(&line.text).ok()?)),
     }
 }

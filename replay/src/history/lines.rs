@@ -23,7 +23,10 @@ pub struct Line<'a> {
 }
 
 /// Gives `each` every line that is not blank, until it has had enough.
-pub fn read<B>(file: impl Read, mut each: impl FnMut(&Line<'_>) -> ControlFlow<B>) -> io::Result<Option<B>> {
+pub fn read<B>(
+    file: impl Read,
+    mut each: impl FnMut(&Line<'_>) -> ControlFlow<B>,
+) -> io::Result<Option<B>> {
     let mut file = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
     let (mut block, mut number, mut follows_return) = (Vec::new(), 1, false);
     loop {
@@ -38,7 +41,8 @@ pub fn read<B>(file: impl Read, mut each: impl FnMut(&Line<'_>) -> ControlFlow<B
             (start, follows_return) = (end + 1, block[end] == b'\r');
         }
         let decoded = lines.par_iter().map(|&(number, line)| {
-            let text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
+            let text =
+                str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
             Line { number, record: Record::from_line(&text), text }
         });
         for line in decoded.collect::<Vec<_>>() {
@@ -50,7 +54,10 @@ pub fn read<B>(file: impl Read, mut each: impl FnMut(&Line<'_>) -> ControlFlow<B
         if is_last {
             return Ok(None);
         } else if block.len() > LONGEST_LINE {
-            return Err(io::Error::other(format!("line {number} is longer than {} MB", LONGEST_LINE >> 20)));
+            return Err(io::Error::other(format!(
+                "line {number} is longer than {} MB",
+                LONGEST_LINE >> 20
+            )));
         }
     }
 }

@@ -92,26 +92,52 @@ struct Link {
 
 /// `open` gives the history from its start, twice.
 pub fn why<R: Read>(open: impl Fn() -> io::Result<R>, question: &Question) -> io::Result<Why> {
-    let names = if let Question::Bug(bugs) = question { Vec::from_iter(bugs.iter().map(BugId::to_string)) } else { Vec::new() };
+    let names = if let Question::Bug(bugs) = question {
+        Vec::from_iter(bugs.iter().map(BugId::to_string))
+    } else {
+        Vec::new()
+    };
     let mut links = Vec::new();
     each_record(open()?, |line, record| {
         let (envelope, event) = (&record.envelope, record.event.as_ref());
         let is_asked = match (question, event) {
             (Question::Event(sequence), _) => record.sequence == *sequence,
             (Question::Task(task), _) => envelope.subject.as_task() == Some(*task),
-            (_, Some(Event::CrashFiled { filing: Some(filing), .. })) if filing.first.is_none() => false,
-            (_, Some(Event::CardIssued { .. } | Event::RechecksListed { .. } | Event::JobRequested { work: Work::Deliver(_), .. })) => false,
+            (_, Some(Event::CrashFiled { filing: Some(filing), .. })) if filing.first.is_none() => {
+                false
+            }
+            (
+                _,
+                Some(
+                    Event::CardIssued { .. }
+                    | Event::RechecksListed { .. }
+                    | Event::JobRequested { work: Work::Deliver(_), .. },
+                ),
+            ) => false,
             _ => envelope.task != TaskId::NONE && names.iter().any(|name| line.text.contains(name)),
         };
         let is_start = matches!(
             event,
-            Some(Event::TaskRequested { .. } | Event::TaskConfirmed {} | Event::TaskPlanned { .. } | Event::JobRequested { work: Work::MakePlan(_), .. })
+            Some(
+                Event::TaskRequested { .. }
+                    | Event::TaskConfirmed {}
+                    | Event::TaskPlanned { .. }
+                    | Event::JobRequested { work: Work::MakePlan(_), .. }
+            )
         );
-        links.push(Link { id: envelope.id, cause: envelope.cause, task: envelope.task, job: envelope.subject.as_job(), is_asked, is_start });
+        links.push(Link {
+            id: envelope.id,
+            cause: envelope.cause,
+            task: envelope.task,
+            job: envelope.subject.as_job(),
+            is_asked,
+            is_start,
+        });
     })?;
     let (mut wanted, mut tasks, mut jobs) = <(FxHashSet<_>, FxHashSet<_>, FxHashSet<_>)>::default();
     for link in links.iter().rev() {
-        if link.is_asked || wanted.contains(&link.id) || link.is_start && tasks.contains(&link.task) {
+        if link.is_asked || wanted.contains(&link.id) || link.is_start && tasks.contains(&link.task)
+        {
             wanted.extend([link.id].into_iter().chain(link.cause));
             tasks.insert(link.task);
             jobs.extend(link.job);
@@ -121,9 +147,21 @@ pub fn why<R: Read>(open: impl Fn() -> io::Result<R>, question: &Question) -> io
     let mut story = Story::default();
     each_record(open()?, |line, record| {
         // A slice of fuzzing has many events that led to nothing here.
-        let is_aside = matches!(record.event, Some(Event::FuzzProgressed { .. } | Event::CrashObserved { .. } | Event::HistoryListed { .. }));
-        if wanted.contains(&record.envelope.id) || !is_aside && record.envelope.subject.as_job().is_some_and(|it| jobs.contains(&it)) {
-            story.add(Step { json: serde_json::from_str(&line.text).unwrap_or_default(), record: record.clone() });
+        let is_aside = matches!(
+            record.event,
+            Some(
+                Event::FuzzProgressed { .. }
+                    | Event::CrashObserved { .. }
+                    | Event::HistoryListed { .. }
+            )
+        );
+        if wanted.contains(&record.envelope.id)
+            || !is_aside && record.envelope.subject.as_job().is_some_and(|it| jobs.contains(&it))
+        {
+            story.add(Step {
+                json: serde_json::from_str(&line.text).unwrap_or_default(),
+                record: record.clone(),
+            });
         }
     })?;
     Ok(story.why)
@@ -151,23 +189,40 @@ impl Story {
         let act = |what: String| Act {
             sequence,
             time: envelope.time,
-            user: step.json["person"].as_str().map_or(envelope.owner.clone(), |it| UserId(it.into())),
+            user: step.json["person"]
+                .as_str()
+                .map_or(envelope.owner.clone(), |it| UserId(it.into())),
             door: serde_json::from_value(step.json["door"].clone()).unwrap_or(Door::Cli),
             what,
         };
         match &step.record.event {
-            Some(Event::TaskRequested { request }) if request.options.round.is_none() => match &request.goal {
-                Goal::Publish { proposal } => self.why.approved.push(act(format!("a pull request: {}", proposal.title))),
-                Goal::Fuzz { sentence, .. } => self.why.asked.push(act(sentence.clone())),
-                _ if request.options.errand.is_some() => self.why.asked.push(act("a repair, or a test of patches".into())),
-                _ => self.why.asked.push(act("the analysis of a crash".into())),
-            },
-            Some(Event::TaskConfirmed {}) => self.why.approved.push(act(format!("the plan of task {}", envelope.task))),
+            Some(Event::TaskRequested { request }) if request.options.round.is_none() => {
+                match &request.goal {
+                    Goal::Publish { proposal } => {
+                        self.why.approved.push(act(format!("a pull request: {}", proposal.title)))
+                    }
+                    Goal::Fuzz { sentence, .. } => self.why.asked.push(act(sentence.clone())),
+                    _ if request.options.errand.is_some() => {
+                        self.why.asked.push(act("a repair, or a test of patches".into()))
+                    }
+                    _ => self.why.asked.push(act("the analysis of a crash".into())),
+                }
+            }
+            Some(Event::TaskConfirmed {}) => {
+                self.why.approved.push(act(format!("the plan of task {}", envelope.task)))
+            }
             Some(Event::ModelExchanged { exchange, .. }) => {
-                self.why.model.push(Told { sequence, exchange: exchange.clone(), saw: None, said: None });
+                self.why.model.push(Told {
+                    sequence,
+                    exchange: exchange.clone(),
+                    saw: None,
+                    said: None,
+                });
             }
             Some(Event::JobRequested { job, work }) => drop(self.works.insert(*job, work.clone())),
-            Some(Event::JobFinished { job, outcome }) => drop(self.works.remove(job).and_then(|work| self.finish(sequence, &work, outcome))),
+            Some(Event::JobFinished { job, outcome }) => {
+                drop(self.works.remove(job).and_then(|work| self.finish(sequence, &work, outcome)))
+            }
             _ => {}
         }
         self.why.chain.push(step);
@@ -176,8 +231,12 @@ impl Story {
     fn finish(&mut self, sequence: u64, work: &Work, outcome: &Outcome) -> Option<()> {
         if let (Work::Build(build), Outcome::Build(built)) = (work, outcome) {
             let overlay = build.spec.overlay.as_ref().map(ToString::to_string);
-            let patch = build.spec.patch.as_ref().map(|it| format!("with patch {}", it.sha256.short()));
-            let name = Vec::from_iter([build.spec.commit.to_string()].into_iter().chain(overlay).chain(patch)).join(" ");
+            let patch =
+                build.spec.patch.as_ref().map(|it| format!("with patch {}", it.sha256.short()));
+            let name = Vec::from_iter(
+                [build.spec.commit.to_string()].into_iter().chain(overlay).chain(patch),
+            )
+            .join(" ");
             let result = match &**built {
                 Built::Kernel { kernel, reused, .. } => {
                     self.kernels.insert(kernel.image.clone(), name.clone());
@@ -198,7 +257,11 @@ impl Story {
             (Work::Retest(work), Outcome::Retest(it)) => (&work.0.kernel, reproduced(&it.0)),
             _ => return None,
         };
-        self.why.runs.push(Experiment { sequence, kernel: self.kernels.get(&kernel.image).cloned(), result });
+        self.why.runs.push(Experiment {
+            sequence,
+            kernel: self.kernels.get(&kernel.image).cloned(),
+            result,
+        });
         Some(())
     }
 }
@@ -206,7 +269,9 @@ impl Story {
 fn tried(result: &TrialResult) -> String {
     match result {
         TrialResult::Clean { runs } => format!("no crash in {runs} runs"),
-        TrialResult::Crashed { runs, report, .. } => format!("run {runs} crashed: {}", report.title),
+        TrialResult::Crashed { runs, report, .. } => {
+            format!("run {runs} crashed: {}", report.title)
+        }
         TrialResult::Hung { runs, .. } => format!("run {runs} hung"),
         TrialResult::Unusable(unusable) => unusable.reason.clone(),
     }
@@ -214,7 +279,9 @@ fn tried(result: &TrialResult) -> String {
 
 fn reproduced(result: &Reproduced) -> String {
     match result {
-        Reproduced::Confirmed { reproducer: it } => format!("{} of {} runs crashed: {}", it.tally.crashes, it.tally.runs, it.report.title),
+        Reproduced::Confirmed { reproducer: it } => {
+            format!("{} of {} runs crashed: {}", it.tally.crashes, it.tally.runs, it.report.title)
+        }
         Reproduced::No { reason } => reason.clone(),
         Reproduced::Unusable(unusable) => unusable.reason.clone(),
     }

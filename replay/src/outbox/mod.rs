@@ -75,7 +75,9 @@ impl Outbox {
             Some(Event::DeliveryFinished { parcel, receipt }) => {
                 return self.open(&parcel.channel).finish(parcel, receipt, time_ms);
             }
-            Some(Event::LogImported { .. }) => return self.posts.values_mut().for_each(Post::clear),
+            Some(Event::LogImported { .. }) => {
+                return self.posts.values_mut().for_each(Post::clear);
+            }
             Some(Event::ChatAnswered { channel, answer: Some(answer) }) => {
                 let answer = item(News::Answer(answer.clone()), None, vec![Reader::Asker]);
                 self.open(channel).push(Lane::Answer, answer);
@@ -144,7 +146,10 @@ fn chats(state: &State, record: &Record, news: &News) -> Readers {
     let invitations = things.iter().flat_map(|thing| state.team.invitations(*thing));
     let mut invitees = BTreeSet::from_iter(invitations.map(|it| it.invitee.clone()));
     // An owner who hears it in the group that they asked in need not hear it twice.
-    let started_in = state.board.task(state.leader(task)).and_then(|it| it.request.options.conversation.as_ref());
+    let started_in = state
+        .board
+        .task(state.leader(task))
+        .and_then(|it| it.request.options.conversation.as_ref());
     if !matches!(started_in.map(|it| &it.channel), Some(Channel::Group(group)) if invitees.contains(&Invitee::Group(group.clone())))
     {
         invitees.insert(Invitee::User(record.envelope.owner.clone()));

@@ -1,8 +1,8 @@
 //! What in the log is worth telling, and how much it matters.
 
 use abaci_events::{
-    BugId, CardKind, Event, EventId, Familiarity, Filter, Goal, Invitee, Message, Priority, Record, TaskId,
-    Thing, UserId,
+    BugId, CardKind, Event, EventId, Familiarity, Filter, Goal, Invitee, Message, Priority, Record,
+    TaskId, Thing, UserId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -40,14 +40,20 @@ impl News {
             !task.request.options.collects && !matches!(task.request.goal, Goal::Publish { .. });
         let news = match record.event.as_ref()? {
             Event::BugFixed { bug, .. } if record.envelope.basis.is_some() => Self::Fixed(*bug),
-            Event::JobParked { failure, .. } => Self::Parked(format!("{failure}; {}", failure.cure)),
+            Event::JobParked { failure, .. } => {
+                Self::Parked(format!("{failure}; {}", failure.cure))
+            }
             Event::TaskFinished {} if task.round().is_some() => return None,
             Event::CardIssued { card } => match card.bug {
                 Some(bug) => Self::Bug(bug, Some(card.kind)),
                 None => is_plain.then_some(Self::TaskStarted)?,
             },
             // A case's first crash has a card.
-            Event::CrashFiled { bug, .. } if task.case(*bug).is_some_and(|it| it.crashes.len() > 1 || it.familiarity != Familiarity::New) => {
+            Event::CrashFiled { bug, .. }
+                if task.case(*bug).is_some_and(|it| {
+                    it.crashes.len() > 1 || it.familiarity != Familiarity::New
+                }) =>
+            {
                 Self::Bug(*bug, None)
             }
             Event::TaskFinished {} if is_plain => Self::TaskFinished,
@@ -64,7 +70,8 @@ impl News {
             }
             _ => return None,
         };
-        Some(news).filter(|it| !matches!(it, Self::Bug(bug, _) if state.registry.muted(*bug).is_some()))
+        Some(news)
+            .filter(|it| !matches!(it, Self::Bug(bug, _) if state.registry.muted(*bug).is_some()))
     }
 
     /// The type of event by which a subscriber asks for it.

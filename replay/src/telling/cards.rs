@@ -49,7 +49,10 @@ pub fn task(view: &View<'_>, task: &Task, heading: &str, locale: Locale) -> Mess
         scope.push(say!(locale, "no kernel is chosen", "未确定内核"));
     }
     let (status, bugs) = (words::task_status(task, locale), task.bugs.len());
-    let seconds = task.following.map(|it| it.round_secs).or(state.and_then(|it| it.plan.as_ref()?.duration_secs));
+    let seconds = task
+        .following
+        .map(|it| it.round_secs)
+        .or(state.and_then(|it| it.plan.as_ref()?.duration_secs));
     let (runs, edges) = (task.fuzzing.executions, task.fuzzing.edges);
     let conclusion = match (&task.failure, seconds) {
         (Some(failure), _) => say!(locale, "{failure}", "任务失败：{failure}"),

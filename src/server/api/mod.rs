@@ -14,8 +14,8 @@ use super::routes::{
 };
 use crate::desk::{
     AnalysisWanted, ApprovalWanted, BugQuery, Caller, Desk, EventQuery, Ground, Kind,
-    LARGEST_CRASH, MuteWanted, Page, Paging, Refusal, Result, SubscriptionWanted, TaskWanted, TokenWanted,
-    Whence,
+    LARGEST_CRASH, MuteWanted, Page, Paging, Refusal, Result, SubscriptionWanted, TaskWanted,
+    TokenWanted, Whence,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -115,9 +115,14 @@ fn tasks(routes: &mut Routes) {
             after(&desk, &caller, desk.cancel(&caller, &id).await?)
         },
     );
-    routes.add(POST, "/tasks/{id}/retry", "Have a task's parked jobs tried again", async |Call { desk, caller, id, .. }: Call<Nothing>| {
-        after(&desk, &caller, desk.retry(&caller, &id).await?)
-    });
+    routes.add(
+        POST,
+        "/tasks/{id}/retry",
+        "Have a task's parked jobs tried again",
+        async |Call { desk, caller, id, .. }: Call<Nothing>| {
+            after(&desk, &caller, desk.retry(&caller, &id).await?)
+        },
+    );
     routes.add(Get, "/workers", "Workers and queues", async |call: Call<Nothing>| {
         Ok(call.look(|sight| sight.load()))
     });
@@ -152,14 +157,24 @@ fn bugs(routes: &mut Routes) {
             call.desk.approve(&call.caller, &call.id, call.input).await
         },
     );
-    routes.add(POST, "/bugs/{id}/mute", "Stop analysing and telling of a bug", async |Call { desk, caller, id, input, .. }: Call<MuteWanted>| {
-        desk.mute(&caller, &id, Some(input)).await?;
-        desk.look(&caller, |sight| sight.bug(&id))
-    });
-    routes.add(Delete, "/bugs/{id}/mute", "Take that back", async |Call { desk, caller, id, .. }: Call<Nothing>| {
-        desk.mute(&caller, &id, None).await?;
-        desk.look(&caller, |sight| sight.bug(&id))
-    });
+    routes.add(
+        POST,
+        "/bugs/{id}/mute",
+        "Stop analysing and telling of a bug",
+        async |Call { desk, caller, id, input, .. }: Call<MuteWanted>| {
+            desk.mute(&caller, &id, Some(input)).await?;
+            desk.look(&caller, |sight| sight.bug(&id))
+        },
+    );
+    routes.add(
+        Delete,
+        "/bugs/{id}/mute",
+        "Take that back",
+        async |Call { desk, caller, id, .. }: Call<Nothing>| {
+            desk.mute(&caller, &id, None).await?;
+            desk.look(&caller, |sight| sight.bug(&id))
+        },
+    );
     routes.add(
         Get,
         "/files/{id}/{name}",

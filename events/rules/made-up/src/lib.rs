@@ -1,10 +1,14 @@
 //! A made-up kernel history that answers every job at once. It keeps no state, so workers in any
 //! number of processes give the same answers.
 
+mod rehearsal;
+#[cfg(test)]
+mod tests;
 mod workshop;
 mod world;
 
 use abaci_events::{job::*, *};
+pub use rehearsal::*;
 pub use workshop::*;
 pub use world::*;
 
@@ -41,7 +45,15 @@ pub fn token(number: u32) -> Artifact {
 
 /// An artifact that stands for a set of commits, a kernel's or a mail's: its digest has a bit for each.
 pub fn set(commits: Vec<u32>) -> Artifact {
-    let digit = |at: u32| format!("{:x}", (0..4u32).filter(|bit| commits.contains(&(4 * at + bit))).map(|bit| 1 << bit).sum::<u8>());
+    let digit = |at: u32| {
+        format!(
+            "{:x}",
+            (0..4u32)
+                .filter(|bit| commits.contains(&(4 * at + bit)))
+                .map(|bit| 1 << bit)
+                .sum::<u8>()
+        )
+    };
     Artifact { sha256: String::from_iter((0..64).map(digit)).parse().unwrap(), size: 1 }
 }
 

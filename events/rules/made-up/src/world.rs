@@ -36,6 +36,8 @@ pub struct World {
     pub workshop: Workshop,
     /// The commit that each round finds at the tip, the last for all that follow.
     pub tips: Vec<u32>,
+    /// Whether a slice finds only the crashes that its kernel has.
+    pub is_faithful: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -106,10 +108,7 @@ impl World {
     /// A patch adds the commits that the kernel lacks, and reverts those that it has.
     fn build(&self, spec: &BuildSpec) -> Built {
         let (commit, mut changes) = (number(&spec.commit), history(number(&spec.commit)));
-        let mut toggled = spec
-            .patch
-            .as_ref()
-            .map_or(Vec::new(), members);
+        let mut toggled = spec.patch.as_ref().map_or(Vec::new(), members);
         match spec.overlay.as_ref().map(|it| (it.kind, number(&it.commit))) {
             Some((OverlayKind::Merge, other)) => changes.extend(history(other)),
             Some((_, other)) => toggled.push(other),
@@ -133,8 +132,7 @@ impl World {
             .blind
             .contains(&commit)
             .then(|| BlindSpot { detector: "KASAN".into(), file: None });
-        let (image, config, blind_spots) =
-            (token(commit), set(changes), Vec::from_iter(blind));
+        let (image, config, blind_spots) = (token(commit), set(changes), Vec::from_iter(blind));
         let kernel = Kernel {
             arch: Arch::X86_64,
             image,
@@ -152,12 +150,19 @@ impl World {
         let mut events = Vec::new();
         let outcome = match work {
             Work::MakePlan(work) if let Some(round) = &work.request.options.round => {
-                let (mut plan, tip) = (round.plan.clone(), self.tips.get(round.number as usize - 1).or(self.tips.last()));
-                plan.tree.iter_mut().for_each(|tree| tree.tip.commit = commit_id(*tip.unwrap_or(&TIP)));
+                let (mut plan, tip) = (
+                    round.plan.clone(),
+                    self.tips.get(round.number as usize - 1).or(self.tips.last()),
+                );
+                plan.tree
+                    .iter_mut()
+                    .for_each(|tree| tree.tip.commit = commit_id(*tip.unwrap_or(&TIP)));
                 Planned { plan, question: None }.into()
             }
-            Work::MakePlan(_) => {
-                let plan = plan(self.engine, self.fuzzing_secs.unwrap_or(90));
+            Work::MakePlan(work) => {
+                let tip =
+                    work.request.revision.as_ref().and_then(|it| it.parse().ok()).unwrap_or(TIP);
+                let plan = plan(tip, self.engine, self.fuzzing_secs.unwrap_or(90));
                 Planned { plan: Plan { repair: self.workshop.policy, ..plan }, question: None }
                     .into()
             }
@@ -173,10 +178,15 @@ impl World {
             }
             Work::FuzzSlice(work) => {
                 let all = 0..self.crashes.len().max(1) as u32;
-                events.extend(all.filter(|at| self.tips.is_empty() || self.crashes(&work.kernel, &token(*at))).map(|at| {
-                    let trigger = Some(Trigger::Programs { programs: token(at) });
-                    Event::CrashObserved { crash: Crash { log: token(at), trigger, met_on: None } }
-                }));
+                events.extend(
+                    all.filter(|at| !self.is_faithful || self.crashes(&work.kernel, &token(*at)))
+                        .map(|at| {
+                            let trigger = Some(Trigger::Programs { programs: token(at) });
+                            Event::CrashObserved {
+                                crash: Crash { log: token(at), trigger, met_on: None },
+                            }
+                        }),
+                );
                 slice(&work.corpus, work.so_far, work.duration_ms).into()
             }
             Work::SyzkallerSlice(_) if self.syzkaller_fails => {
@@ -298,7 +308,7 @@ pub fn readiness(count: u32, is_described: bool) -> Readiness {
     }
 }
 
-fn plan(engine: Option<EngineChoice>, seconds: u64) -> Plan {
+fn plan(tip: u32, engine: Option<EngineChoice>, seconds: u64) -> Plan {
     let campaign = engine.map(|engine| {
         let mut campaign = Campaign::default();
         campaign.engine = engine;
@@ -306,7 +316,7 @@ fn plan(engine: Option<EngineChoice>, seconds: u64) -> Plan {
     });
     let pinned =
         |tip| Pinned { repo: "repo".into(), revision: "HEAD".into(), commit: commit_id(tip) };
-    let (tip, upstream) = (pinned(TIP), Some(pinned(UPSTREAM)));
+    let (tip, upstream) = (pinned(tip), Some(pinned(UPSTREAM)));
     let tree = Tree { tip, upstream, paths: Vec::new(), recipe: Recipe::default() };
     Plan { tree: Some(tree), duration_secs: Some(seconds), campaign, ..Plan::default() }
 }

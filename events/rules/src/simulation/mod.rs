@@ -2,7 +2,6 @@
 
 mod analysis;
 mod attribution;
-mod following;
 mod repair;
 mod triage;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use abaci_events::{
-    BlindSpot, BugId, CommitId, Event, Familiarity, OpenBug, Recipe, Record, Sequence, TaskId, Tree, UserId,
-    job::Work,
+    BlindSpot, BugId, CommitId, Event, Familiarity, OpenBug, Recipe, Record, Sequence, TaskId,
+    Tree, UserId, job::Work,
 };
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +63,11 @@ impl Ledger {
         })
     }
 
-    pub(super) fn reproduced(&self, owner: &UserId, tree: &Tree) -> impl Iterator<Item = &Reproduced> + use<'_> {
+    pub(super) fn reproduced(
+        &self,
+        owner: &UserId,
+        tree: &Tree,
+    ) -> impl Iterator<Item = &Reproduced> + use<'_> {
         self.reproduced.get(&branch(owner, tree)).into_iter().flat_map(BTreeMap::values)
     }
 
@@ -80,12 +84,20 @@ impl Ledger {
         };
         match event {
             Event::TaskPlanned { plan } => {
-                task.branch = plan.tree.as_ref().map(|tree| (branch(&record.envelope.owner, tree), tree.tip.commit.clone()));
+                task.branch = plan
+                    .tree
+                    .as_ref()
+                    .map(|tree| (branch(&record.envelope.owner, tree), tree.tip.commit.clone()));
             }
-            Event::JobRequested { work: Work::Reproduce(work), .. } => task.blind_spots.clone_from(&work.kernel.blind_spots),
+            Event::JobRequested { work: Work::Reproduce(work), .. } => {
+                task.blind_spots.clone_from(&work.kernel.blind_spots)
+            }
             Event::CrashFiled { bug, filing: Some(filing), .. } => {
-                let is_analysed = matches!(filing.familiarity, Familiarity::New | Familiarity::Retried);
-                if let Some(leader) = task.leader.filter(|_| is_analysed && !task.analysing.contains(bug)) {
+                let is_analysed =
+                    matches!(filing.familiarity, Familiarity::New | Familiarity::Retried);
+                if let Some(leader) =
+                    task.leader.filter(|_| is_analysed && !task.analysing.contains(bug))
+                {
                     let analysis = self.analyses.entry((leader, *bug)).or_default();
                     (analysis.by, analysis.tries) = (Some(id), analysis.tries + 1);
                     task.analysing.push(*bug);
@@ -102,11 +114,19 @@ impl Ledger {
                     slowest_ms: reproducer.slowest_ms,
                     blind_spots: task.blind_spots.clone(),
                 };
-                self.reproduced.entry(branch).or_default().insert(*bug, Reproduced { open, tried: (record.sequence, commit) });
+                self.reproduced
+                    .entry(branch)
+                    .or_default()
+                    .insert(*bug, Reproduced { open, tried: (record.sequence, commit) });
             }
             Event::BugRechecked { bug, checkup } => {
-                let known = task.branch.as_ref().and_then(|it| self.reproduced.get_mut(&it.0)?.get_mut(bug));
-                known.into_iter().for_each(|it| it.tried = (record.sequence, checkup.commit.clone()));
+                let known = task
+                    .branch
+                    .as_ref()
+                    .and_then(|it| self.reproduced.get_mut(&it.0)?.get_mut(bug));
+                known
+                    .into_iter()
+                    .for_each(|it| it.tried = (record.sequence, checkup.commit.clone()));
             }
             Event::TaskFinished {} => drop(self.tasks.remove(&id)),
             // Whatever it had learnt stays with its cases, and its kernels serve the next round again.

@@ -18,7 +18,9 @@ pub(super) fn recheck(Triage { registry, ledger }: &Triage, out: &mut Decisions<
         let mut due = Vec::from_iter(ledger.reproduced(&task.owner, tree));
         due.retain(|it| it.tried.1 != tree.tip.commit && !registry.is_fixed(it.open.bug));
         due.sort_by_key(|it| it.tried.0);
-        out.on_task(Event::RechecksListed { bugs: due.iter().take(MOST_BUGS).map(|it| it.open.clone()).collect() });
+        out.on_task(Event::RechecksListed {
+            bugs: due.iter().take(MOST_BUGS).map(|it| it.open.clone()).collect(),
+        });
         return Some(());
     };
     let open @ &OpenBug { bug, .. } = listed.first()?;
@@ -41,11 +43,26 @@ fn check(out: &mut Decisions<'_>, tree: &Tree, open: &OpenBug) -> Option<(Checku
         None => {
             let OpenBug { bug, source, language, tally, slowest_ms, .. } = open.clone();
             let runs = odds::runs_to_verify(tally);
-            match &out.ask(Recheck(Trial { bug, kernel: kernel.clone(), source, runs, slowest_ms, language, batch: 0 }))?.0 {
+            match &out
+                .ask(Recheck(Trial {
+                    bug,
+                    kernel: kernel.clone(),
+                    source,
+                    runs,
+                    slowest_ms,
+                    language,
+                    batch: 0,
+                }))?
+                .0
+            {
                 TrialResult::Clean { runs } => (Tally { runs: *runs, crashes: 0 }, None),
                 TrialResult::Crashed { runs, .. } => (Tally { runs: *runs, crashes: 1 }, None),
-                TrialResult::Hung { runs, .. } => (Tally { runs: *runs, crashes: 0 }, Some("the guest hung".into())),
-                TrialResult::Unusable(unusable) => (Tally::default(), Some(unusable.reason.clone())),
+                TrialResult::Hung { runs, .. } => {
+                    (Tally { runs: *runs, crashes: 0 }, Some("the guest hung".into()))
+                }
+                TrialResult::Unusable(unusable) => {
+                    (Tally::default(), Some(unusable.reason.clone()))
+                }
             }
         }
     };
@@ -54,16 +71,26 @@ fn check(out: &mut Decisions<'_>, tree: &Tree, open: &OpenBug) -> Option<(Checku
 }
 
 /// The fix that was verified here, or a commit whose tag names the cause, or failing both the tip.
-fn fix(registry: &Registry, out: &mut Decisions<'_>, tree: &Tree, open: &OpenBug) -> Option<CommitId> {
+fn fix(
+    registry: &Registry,
+    out: &mut Decisions<'_>,
+    tree: &Tree,
+    open: &OpenBug,
+) -> Option<CommitId> {
     let tip = &tree.tip;
     for fix in registry.standing(open.bug).fixes {
-        let search = FindFix { tip: tip.clone(), repo: fix.repo.clone(), fix: fix.commit.commit.clone() };
+        let search =
+            FindFix { tip: tip.clone(), repo: fix.repo.clone(), fix: fix.commit.commit.clone() };
         if let Some(commit) = &out.ask(search)?.commit {
             return Some(commit.clone());
         }
     }
     let Some(cause) = registry.cause(open.bug) else { return Some(tip.commit.clone()) };
-    let found = out.ask(SearchFixes { tip: tip.clone(), upstream: tip.clone(), cause: Some(cause.commit.clone()) })?;
+    let found = out.ask(SearchFixes {
+        tip: tip.clone(),
+        upstream: tip.clone(),
+        cause: Some(cause.commit.clone()),
+    })?;
     // Where one commit brought several defects, a tag does not say which it mends.
     Some(match &found.chain[..] {
         [only] if only.applied => only.commit.commit.clone(),

@@ -1,0 +1,43 @@
+# NATS, a server and build workers on one host. List your trees in settings.toml, and then:
+#   export NATS_TOKEN=T$(openssl rand -hex 16)
+#   docker compose up --build --detach --scale build=3
+#   docker compose exec server abaci token ops --role operator
+x-abaci: &abaci
+  build: { context: .., dockerfile: deploy/Dockerfile }
+  init: true
+  restart: unless-stopped
+  # Keep it above worker.drain_secs.
+  stop_grace_period: 60s
+  depends_on: [nats]
+  environment:
+    ABACI_NATS: nats://${NATS_TOKEN:?give NATS a token that starts with a letter}@nats:4222
+    ABACI_MODEL_KEY:
+  configs:
+    - { source: settings, target: /etc/abaci/settings.toml }
+  healthcheck:
+    test: [CMD, curl, --fail, --silent, "http://127.0.0.1:7420/healthz/ready"]
+  # For KVM, add: devices: [/dev/kvm], and group_add with the number of the group that owns it.
+
+services:
+  nats:
+    image: nats:2.11
+    restart: unless-stopped
+    command: [--config, /etc/nats.conf, --auth, "${NATS_TOKEN}"]
+    configs:
+      - { source: nats, target: /etc/nats.conf }
+    volumes: ["log:/store"]
+  server:
+    <<: *abaci
+    ports: ["127.0.0.1:7420:7420"]
+    volumes: ["home:/var/lib/abaci"]
+  build:
+    <<: *abaci
+    command: [serve, --actors, build, --listen, "127.0.0.1:7420"]
+
+configs:
+  settings: { file: settings.toml }
+  nats: { content: "jetstream { store_dir: /store, sync_interval: always }" }
+
+volumes:
+  log:
+  home:

@@ -1,0 +1,40 @@
+//! A long history: tasks that fuzz for an hour, of which every fourth meets a new defect and takes it to its fix.
+
+use std::io::{BufWriter, Write};
+
+use abaci_events::Report;
+use abaci_made_up::{Planted, Rehearsal, TIP, World, report, request};
+use abaci_replay::history::Exporter;
+
+use crate::{Result, world};
+
+pub fn print(events: u64) -> Result {
+    let (mut rehearsal, mut exporter) = (Rehearsal::new(1), Exporter::default());
+    let mut out = BufWriter::new(std::io::stdout());
+    for task in 0.. {
+        if rehearsal.panel.board().position.0 >= events {
+            break;
+        }
+        let frames =
+            Vec::from_iter(["get", "find", "ioctl"].map(|it| format!("driver{task}_{it}")));
+        let report = Report {
+            title: format!("KASAN: use-after-free Read in {}", frames[0]),
+            frames,
+            ..report()
+        };
+        let crashes = vec![Planted { report, is_fixable: true }];
+        rehearsal.ask(request(if task % 4 == 0 { TIP } else { 30 }));
+        rehearsal.finish(&World { crashes, fuzzing_secs: Some(3600), ..world() });
+        for (record, sealed) in rehearsal.written.drain(..) {
+            let lines = exporter.lines(
+                record.sequence,
+                sealed.subject.as_str(),
+                &sealed.json,
+                Some(&record),
+            )?;
+            writeln!(out, "{}", lines.join("\n"))?;
+        }
+    }
+    writeln!(out, "{}", exporter.seal()?.0)?;
+    Ok(out.flush()?)
+}

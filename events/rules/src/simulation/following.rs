@@ -1,1 +1,0 @@
-//! Campaigns that follow a branch.

@@ -1,0 +1,178 @@
+//! What an auditor can tell from an export alone.
+
+use std::{collections::BTreeMap, fs};
+
+use abaci_events::{Event, Head, Origin, Record, Sealed, Sequence, UserId};
+use abaci_made_up::{Rehearsal, TIP, World, request};
+use abaci_replay::history::Exporter;
+use serde_json::Value;
+
+use crate::support::{CRASH, Home, check_failure};
+
+/// Of tasks that each take a defect to its fix.
+pub fn records(tasks: usize) -> Vec<Record> {
+    let mut rehearsal = Rehearsal::new(1);
+    for _ in 0..tasks {
+        rehearsal.ask(request(TIP));
+        rehearsal.finish(&World { cause: 40, fix: Some(80), tagged: vec![80], ..World::default() });
+    }
+    rehearsal.written.into_iter().map(|it| it.0).collect()
+}
+
+/// The lines of an export. Every digest is made anew, as a forger would.
+pub fn export(records: &[Record]) -> Vec<String> {
+    let (mut exporter, mut heads, mut lines) =
+        (Exporter::default(), BTreeMap::<_, Head>::new(), Vec::new());
+    for (sequence, Record { envelope: it, event, .. }) in (1..).map(Sequence).zip(records) {
+        let origin = Origin {
+            source: it.source,
+            task: it.task,
+            owner: it.owner.clone(),
+            cause: it.cause,
+            basis: it.basis,
+            rules_version: it.rules_version,
+        };
+        let sealed = Sealed::stamped(
+            (it.id, it.time),
+            None,
+            origin,
+            it.subject.clone(),
+            heads.get(it.subject.as_str()),
+            event.as_ref().unwrap(),
+        );
+        let record = Record::decode(sequence, &sealed.json).unwrap();
+        heads.insert(it.subject.as_str(), record.head());
+        lines.extend(
+            exporter.lines(sequence, it.subject.as_str(), &sealed.json, Some(&record)).unwrap(),
+        );
+    }
+    lines.push(exporter.seal().unwrap().0);
+    lines
+}
+
+/// It has no program on its path.
+fn auditor(lines: &[String]) -> Home {
+    let mut home = Home::new();
+    home.environment.push(("PATH", String::new()));
+    home.write("history", lines.join("\n"));
+    home
+}
+
+#[track_caller]
+fn diverges(lines: &[String], line: usize, reason: &str) {
+    let output =
+        auditor(lines).command(&["audit", "--file", "history", "--json"]).output().unwrap();
+    check_failure(&output, 1, &[reason]);
+    assert_eq!(
+        serde_json::from_slice::<Value>(&output.stdout).unwrap()["divergence"]["line"],
+        line
+    );
+}
+
+fn place(records: &[Record], holds: impl Fn(&Event) -> bool) -> usize {
+    records.iter().position(|it| it.event.as_ref().is_some_and(&holds)).unwrap()
+}
+
+#[test]
+fn an_export_alone_gives_each_decision_again_any_earlier_state_and_the_causes() {
+    let records = records(2);
+    let home = auditor(&export(&records));
+    let audit = home.json(&["audit", "--file", "history"]);
+    assert_eq!(audit["decisions"], records.iter().filter(|it| it.envelope.basis.is_some()).count());
+
+    let found = &records[place(&records, |it| matches!(it, Event::CauseBisected { .. }))];
+    let until = |last: String| home.json(&["replay", "--file", "history", "--until", &last]);
+    let then = until(found.sequence.0.to_string());
+    assert_eq!(then["bugs"][0]["status"], "cause_found");
+    assert_eq!(until((found.sequence.0 - 1).to_string())["bugs"][0]["status"], "reproduced");
+    assert_eq!(until(found.envelope.time.to_rfc3339()), then);
+
+    let why = home.json(&["why", &found.sequence.0.to_string(), "--file", "history"]);
+    assert_eq!(
+        (&why["asked"][0]["user"], &why["chain"][0]["type"]),
+        (&"user".into(), &"abaci.task.requested".into())
+    );
+    let why = home.json(&["why", then["bugs"][0]["id"].as_str().unwrap(), "--file", "history"]);
+    let run_on = |commit: u32| {
+        let runs = why["runs"].as_array().unwrap().iter();
+        runs.filter(|run| run["kernel"] == format!("{commit:040x}"))
+            .map(|run| run["result"].to_string())
+            .collect::<String>()
+    };
+    assert!(run_on(39).contains("no crash") && run_on(40).contains("crashed"), "{why:#}");
+    assert!(!home.path("home").exists());
+}
+
+#[test]
+fn each_kind_of_damage_is_found_at_its_line() {
+    let lines = export(&records(1));
+    let (end, damaged) = (lines.len(), |change: &dyn Fn(&mut Vec<String>)| {
+        let mut lines = lines.clone();
+        change(&mut lines);
+        lines
+    });
+    diverges(&damaged(&|it| it[9] = it[9].replace("\"user\"", "\"other\"")), 10, "it was changed");
+    diverges(&damaged(&|it| drop(it.remove(9))), 10, "a line was removed, moved or added");
+    diverges(&damaged(&|it| it.swap(9, 10)), 10, "a line was removed, moved or added");
+    diverges(&damaged(&|it| it.push(it[9].clone())), end + 1, "added after the seal");
+    diverges(&lines[..end - 5], end - 4, "the end is cut off");
+    diverges(&damaged(&|it| it[end - 1].truncate(100)), end, "changed or cut");
+    // A line's digest does not cover its number.
+    let renumbered = |line: &String, from: usize, to: usize| {
+        line.replace(&format!("\"sequence\":\"{from}\""), &format!("\"sequence\":\"{to}\""))
+    };
+    diverges(
+        &[&lines[..end - 2], &[renumbered(&lines[end - 1], end, end - 1)]].concat(),
+        end - 1,
+        "the seal is not that of",
+    );
+}
+
+#[test]
+fn a_rewritten_history_shows_by_its_decisions_or_by_the_digest_that_was_kept() {
+    let honest = records(2);
+    let at = place(&honest, |it| matches!(it, Event::FixFound { .. }));
+    let mut forged = honest.clone();
+    if let Some(Event::FixFound { fix, .. }) = &mut forged[at].event {
+        fix.commit = abaci_made_up::commit(81);
+    }
+    diverges(&export(&forged), at + 1, "rules 5 decide another abaci.fix.found");
+    forged[at].envelope.basis = None;
+    diverges(&export(&forged), at + 1, "names no basis");
+    let ended = &honest[place(&honest, |it| matches!(it, Event::JobFinished { .. }))];
+    let mut twice = ended.clone();
+    twice.envelope.id = abaci_events::EventId::generate();
+    diverges(
+        &export(&[&honest[..], &[twice]].concat()),
+        honest.len() + 1,
+        "had an outcome already",
+    );
+
+    let kept =
+        auditor(&export(&honest[..100])).json(&["audit", "--file", "history"])["digest"].clone();
+    let expecting = ["audit", "--file", "history", "--expect", kept.as_str().unwrap()];
+    assert_eq!(auditor(&export(&honest)).json(&expecting)["expected_at"], 100);
+    auditor(&export(&honest[..99])).fails(&expecting, 1, &["rewritten or cut back"]);
+    let mut shifted = honest.clone();
+    shifted[0].envelope.time -= chrono::TimeDelta::days(1);
+    let home = auditor(&export(&shifted));
+    assert_eq!(home.json(&expecting[..3])["ok"], true);
+    home.fails(&expecting, 1, &["rewritten or cut back"]);
+    shifted[5].envelope.owner = UserId("other".into());
+    diverges(&export(&shifted), 6, "its owner is not its task's");
+}
+
+#[test]
+fn a_changed_artifact_is_found_and_a_missing_one_is_listed() {
+    let home = Home::new();
+    home.write("crash.log", CRASH);
+    home.json(&["submit", "--log", "crash.log"]);
+    home.write("history", home.text(&["export", "--artifacts", "shelf"]));
+    let audit = ["audit", "--file", "history", "--artifacts", "shelf"];
+    assert_eq!(home.json(&audit), home.json(&["audit"]));
+    let digest = abaci_events::Artifact::of(CRASH.as_bytes()).sha256.to_string();
+    home.write(&format!("shelf/{digest}"), CRASH.replace("thing", "other"));
+    home.fails(&audit, 1, &[&digest, "which event 1 names, was changed"]);
+    fs::remove_file(home.path(&format!("shelf/{digest}"))).unwrap();
+    assert_eq!(home.json(&audit)["artifacts"]["unchecked"][0], digest);
+}
