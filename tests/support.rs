@@ -43,7 +43,9 @@ pub struct Home {
 
 impl Home {
     pub fn new() -> Self {
-        Self { directory: tempfile::tempdir().unwrap(), environment: Vec::new() }
+        let mut directory = tempfile::tempdir().unwrap();
+        directory.disable_cleanup(std::env::var_os("ABACI_TEST_KEEP").is_some());
+        Self { directory, environment: Vec::new() }
     }
 
     /// Where commands run. The home itself is `home` in it.

@@ -278,7 +278,7 @@ impl<R: Role> Worker<R> {
         })
     }
 
-    /// `None` if the actor has stopped.
+    /// `None` if the runtime is ending.
     async fn perform(
         &self,
         work: &Work,
@@ -286,10 +286,11 @@ impl<R: Role> Worker<R> {
     ) -> Option<(Job, abaci_tree::Result<Outcome>)> {
         let (limit, cancel) = (self.shift.host.worker.job_limit_secs, job.cancel.clone());
         for tries in 1.. {
-            let (effect, span) = (
-                self.actor.send(Prepare(job.task(), work.clone())).await.ok()?,
-                tracing::Span::current(),
-            );
+            let Ok(effect) = self.actor.send(Prepare(job.task(), work.clone())).await else {
+                cancel.cancel();
+                return Some((job, Err(Error::cancelled())));
+            };
+            let span = tracing::Span::current();
             let mut running = tokio::task::spawn_blocking(move || {
                 let run = || effect.ok_or_else(|| fault("no actor does this job"))?(&mut job);
                 let outcome =

@@ -157,7 +157,7 @@ fn a_worker_can_work_over_tls_and_cannot_take_from_the_log() {
             stream.delete_message(1),
             worker.delete_stream("ABACI")
         );
-        assert!(matches!(refusals, (Err(_), Err(_), Err(_), Err(_))), "{refusals:?}");
+        assert!(matches!(refusals, (Err(_), Err(_), Err(_), Err(_))));
         operator.update_stream(&shrunk).await.unwrap();
     });
     let logs =

@@ -8,7 +8,7 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use rand::{RngExt, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
@@ -60,7 +60,24 @@ fn results(events: &[Value]) -> BTreeMap<String, BTreeSet<Vec<String>>> {
     results
 }
 
-/// Every eighth kill is the leader's. Now and then a worker is also frozen until it has been given up for dead.
+fn worker_log(home: &Home, worker: usize) -> String {
+    fs::read_to_string(home.path(&format!("worker{worker}.log"))).unwrap()
+}
+
+/// The first of these workers that is seen in the middle of a job, or failing that the first.
+fn busy_one(home: &Home, workers: &[usize]) -> usize {
+    let is_busy = |at: &&usize| {
+        let log = worker_log(home, **at);
+        log.rfind("worker: started") > log.rfind("worker: ended")
+    };
+    let look = |_| {
+        std::thread::sleep(Duration::from_millis(20));
+        workers.iter().find(is_busy)
+    };
+    *(0..50).find_map(look).unwrap_or(&workers[0])
+}
+
+/// Every eighth kill is the leader's, and every other one looks for a worker with a job. Now and then a worker is also frozen until it has been given up for dead.
 fn survive(kills: usize) {
     let mut cluster = Cluster::start();
     let seed = std::env::var("ABACI_TEST_SEED").map_or(1, |it| it.parse().unwrap());
@@ -84,16 +101,18 @@ fn survive(kills: usize) {
         (Running(busy.stdin(Stdio::piped()).spawn().unwrap()), StdRng::seed_from_u64(seed));
     for kill in 1..=kills {
         std::thread::sleep(Duration::from_millis(rng.random_range(100..1200)));
-        let victim = rng.random_range(0..workers.len());
+        let mut order = Vec::from_iter(0..workers.len());
+        order.shuffle(&mut rng);
         if kill % 8 == 0 {
             cluster.kill(cluster.leader(), Duration::from_millis(rng.random_range(0..3000)));
             cluster.leader();
         } else {
+            let victim = if kill % 2 == 0 { order[0] } else { busy_one(&cluster.home, &order) };
             workers[victim].kill();
             workers[victim] = Running(commands[victim].spawn().unwrap());
         }
         if kill % 8 == 4 {
-            let frozen = &workers[ACTORS.len() + victim % 2].0;
+            let frozen = &workers[busy_one(&cluster.home, &[ACTORS.len(), ACTORS.len() + 1])].0;
             signal(frozen, Signal::SIGSTOP);
             std::thread::sleep(LEASE * 2);
             signal(frozen, Signal::SIGCONT);
@@ -108,10 +127,7 @@ fn survive(kills: usize) {
     drop(workers);
 
     let (home, events) = (&cluster.home, cluster.home.events());
-    let logs = String::from_iter(
-        (0..commands.len())
-            .map(|at| fs::read_to_string(home.path(&format!("worker{at}.log"))).unwrap()),
-    );
+    let logs = String::from_iter((0..commands.len()).map(|at| worker_log(home, at)));
     let acknowledged = Vec::from_iter(
         logs.lines()
             .filter_map(|line| line.split_once("acknowledged=")?.1.split_once(" sequence=")),

@@ -150,8 +150,8 @@ impl Log {
             .ok_or_else(|| Error::new(cause(), "raise the server's max_payload"))
     }
 
-    /// Appends the event if its subject is still as the writer saw it. Retrying is safe, since the
-    /// server knows the event by its id.
+    /// Appends the event if its subject is still as the writer saw it. Retrying is safe, since a
+    /// place takes one event.
     pub async fn append(&self, event: &Sealed) -> Result<Appended> {
         self.admit(event)?;
         (|| self.try_append(event)).retry(patience()).await
@@ -161,14 +161,18 @@ impl Log {
         let at = |sequence| Ok(Appended::At(Head { sequence, digest: event.digest.clone() }));
         let mut after = event.after;
         loop {
+            // A cluster before 2.11 lets two writes that are on their way at once both pass the check
+            // of the sequence. It does drop the second of one id, so the id names the place.
             let message = PublishMessage::build()
                 .payload(event.json.clone().into())
-                .message_id(event.id.to_string())
+                .message_id(format!("{}@{}", event.subject, after.0))
                 .expected_last_subject_sequence(after.0);
             let sent = self.context.send_publish(event.subject.to_string(), message).await;
             let doubt = match sent.map_err(Error::nats("append to the log"))?.await {
                 Ok(ack) if !ack.duplicate => return at(Sequence(ack.sequence)),
-                Ok(_) => "the server knows the event, and does not have it yet".into(),
+                Ok(_) => {
+                    "the server has taken an event for the place, and does not have it yet".into()
+                }
                 // A cluster has another code for a conflict.
                 Err(error)
                     if matches!(

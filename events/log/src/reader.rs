@@ -97,7 +97,9 @@ async fn stalled(log: &Log, at: Sequence) -> Error {
         match log.try_end().await {
             Ok(end) if end <= at => {}
             Ok(_) => {
-                return sleep(GRACE).map(|()| Error::nats("read the log")("it sends nothing")).await;
+                return sleep(GRACE)
+                    .map(|()| Error::nats("read the log")("it sends nothing"))
+                    .await;
             }
             Err(error) => return error,
         }

@@ -221,7 +221,7 @@ impl Story {
             }
             Some(Event::JobRequested { job, work }) => drop(self.works.insert(*job, work.clone())),
             Some(Event::JobFinished { job, outcome }) => {
-                drop(self.works.remove(job).and_then(|work| self.finish(sequence, &work, outcome)))
+                self.works.remove(job).and_then(|work| self.finish(sequence, &work, outcome));
             }
             _ => {}
         }

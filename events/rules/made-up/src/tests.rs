@@ -1,6 +1,6 @@
 //! Tasks that follow a branch.
 
-use abaci_rules::{Ending, Registry};
+use abaci_rules::Ending;
 
 use super::*;
 
@@ -15,6 +15,7 @@ fn world(tips: &[u32], hours: u64) -> World {
         tagged,
         tips: tips.into(),
         fuzzing_secs,
+        engine: Some(EngineChoice::Builtin),
         is_faithful: true,
         ..World::default()
     }
@@ -72,11 +73,11 @@ fn a_defect_that_is_pushed_is_analysed_once_and_closed_by_its_fix() {
             (vec![(50, 1), (85, 0)], vec![80])
         );
 
-        let mut registry = Registry::default();
-        rehearsal.written.iter().for_each(|(record, _)| registry.evolve(record));
-        let causes =
-            registry.entries().map(|bug| registry.cause(bug.id).map(|it| number(&it.commit)));
-        assert_eq!(Vec::from_iter(causes), [Some(40)]);
+        let causes = events(&rehearsal).filter_map(|event| match event {
+            Event::CauseBisected { bisection, .. } => Some(number(&bisection.commit()?.commit)),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(causes), [40]);
         let corpora = events(&rehearsal).filter_map(|event| match event {
             Event::JobRequested { work: Work::FuzzSlice(slice), .. } => {
                 Some(slice.corpus.as_ref().map_or(0, |it| it.size))
