@@ -20,7 +20,7 @@ pub fn request(typed: &str, state: &State) -> Result<Request> {
     let (task, case, tree, reproducer) = found.ok_or_else(|| {
         Error::failed(
             format!("bug {bug} has no reproducer, so no patch can be proved"),
-            "give it one with `abaci submit --repro`",
+            "give it one with `abaci submit --repro`, on a revision that builds and crashes",
         )
     })?;
     let (mut errand, mut options) = (Errand::default(), Options::default());

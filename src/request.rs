@@ -124,18 +124,14 @@ impl FollowFlags {
 }
 
 pub fn checked(following: Following) -> Result<Following> {
-    let (shortest, every) = (
-        Following::SHORTEST_ROUND_SECS,
-        following.every_secs.unwrap_or(sentence::LONGEST_DURATION),
-    );
-    let is_sound =
-        (shortest..=every).contains(&following.round_secs) && every <= sentence::LONGEST_DURATION;
-    let cure = format!(
-        "give a round at least {shortest} s, and start one no sooner than the last has had its time and no later than 7 days"
-    );
-    is_sound
-        .then_some(following)
-        .ok_or_else(|| Error::usage("the rounds' length or period is out of range", cure))
+    let (shortest, longest) = (Following::SHORTEST_ROUND_SECS, sentence::LONGEST_DURATION);
+    let (cause, cure) = match following.every_secs.unwrap_or(following.round_secs) {
+        _ if following.round_secs < shortest => ("a round is too short", format!("give it at least {shortest} s")),
+        every if every > longest => ("the rounds are too far apart", "start one at least every 7 days".into()),
+        every if every < following.round_secs => ("a round is longer than the time between rounds", "shorten --round, or lengthen --every".into()),
+        _ => return Ok(following),
+    };
+    Err(Error::usage(cause, cure))
 }
 
 pub fn misread(misread: Misread) -> Error {

@@ -30,6 +30,8 @@ fn a_log_alone_is_filed_and_a_second_is_its_duplicate() {
     assert_eq!((&again["id"], &again["crashes"]), (&bug["id"], &2.into()));
     assert_eq!(home.json(&["show", bug["id"].as_str().unwrap()]), again);
     assert!(home.text(&["bugs"]).contains(TITLE));
+    let muted = home.json(&["mute", bug["id"].as_str().unwrap(), "--reason", "known"]);
+    assert!(muted["muted"].as_str().unwrap().ends_with(": known") && muted["log"] == again["log"]);
 }
 
 #[test]

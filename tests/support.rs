@@ -155,6 +155,16 @@ impl Home {
     }
 }
 
+/// Whatever a test has had ABACI do, its history must pass an audit.
+impl Drop for Home {
+    fn drop(&mut self) {
+        if !std::thread::panicking() && self.path("home/nats/store").exists() {
+            self.environment.clear();
+            self.text(&["audit", "--settings", "/dev/null"]);
+        }
+    }
+}
+
 /// It is killed when the test is done with it.
 pub struct Running(pub Child);
 

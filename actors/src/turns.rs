@@ -74,18 +74,14 @@ impl Turns {
                     (backlog.waiting, now + wait, now + wait, pause);
             }
             wake = wake.min(line.next_look);
-            let rank = (
-                line.waiting.is_none(),
-                self.users.get(&backlog.owner).copied(),
-                line.lacks.is_some(),
-                line.turn,
-                task,
-            );
+            // A queue with no job that waits has its turn too, since one of its workers may have died.
+            let rank =
+                (self.users.get(&backlog.owner).copied(), line.lacks.is_some(), line.turn, task);
             if line.next_look <= now && best.as_ref().is_none_or(|best| rank < *best) {
                 best = Some(rank);
             }
         }
-        let task = best.ok_or(wake)?.4;
+        let task = best.ok_or(wake)?.3;
         self.tasks.entry(task).and_modify(|line| {
             (line.next_look, line.pause) = (now + line.pause, WATCH.min(line.pause * 2))
         });
@@ -144,6 +140,21 @@ mod tests {
         }
         assert!(served.windows(2).all(|it| it[0].0 != it[1].0));
         assert_eq!(std::collections::BTreeSet::from_iter(served).len(), 11);
+    }
+
+    #[test]
+    fn a_dead_workers_job_is_looked_for_though_other_jobs_always_wait() {
+        let (mut turns, start) = (Turns::default(), Instant::now());
+        let (busy, orphaned) = (TaskId::NONE, TaskId::derive(&["orphaned"]));
+        let running = Backlog { waiting: None, ..backlog("user", 0, None) };
+        let tried = (0..3).map(|job| {
+            let (waiting, now) = (backlog("user", job.into(), None), start + WATCH * job);
+            let task =
+                turns.next([(busy, &waiting), (orphaned, &running)].into_iter(), now).unwrap();
+            turns.served(task, &waiting.owner, now);
+            task
+        });
+        assert_eq!(Vec::from_iter(tried), [busy, orphaned, busy]);
     }
 
     #[test]

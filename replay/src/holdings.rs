@@ -69,6 +69,6 @@ impl<'a> Holdings<'a> {
     /// Where an artifact that can go was last named; 0 if no event names it.
     pub fn spare(&self, artifact: &Artifact) -> Option<Sequence> {
         let last = self.named.get(&artifact.sha256).copied().unwrap_or(Some(Sequence(0)));
-        last.filter(|_| self.fuzz.corpora().all(|it| it != artifact))
+        last.filter(|_| self.fuzz.heirlooms().all(|it| it != artifact))
     }
 }

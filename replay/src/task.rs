@@ -1,11 +1,11 @@
 //! A task as users and scripts see it.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use abaci_events::{
-    BugId, CommitId, Failure, Following, FuzzStats, Goal, JobId, Plan, Question, TaskId, UserId,
+    BugId, CommitId, Failure, Following, FuzzStats, Goal, JobId, Plan, Question, Stage, TaskId, UserId,
 };
-use abaci_rules::{Ending, TaskState};
+use abaci_rules::{Ending, Progress, TaskState};
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -38,6 +38,8 @@ pub struct Task {
     pub question: Option<Question>,
     /// The plan that waits to be confirmed.
     pub proposed_plan: Option<Plan>,
+    /// The stages in which a job of it waits for a worker.
+    pub queued: BTreeSet<Stage>,
     /// Its jobs that wait for a person to have them retried.
     pub parked: Vec<Parked>,
     /// Null unless it follows a branch. Its other fields then sum up its rounds.
@@ -133,6 +135,7 @@ impl Task {
             failure,
             question: own.question.clone(),
             proposed_plan: task.proposed_plan().cloned(),
+            queued: parts.clone().flat_map(TaskState::open_jobs).filter(|(_, job)| matches!(job.progress, Progress::Queued) && job.parked.is_none()).map(|(_, job)| job.work.stage()).collect(),
             parked: parts
                 .clone()
                 .flat_map(TaskState::parked)

@@ -45,11 +45,10 @@ impl Export {
                     false => absent += 1,
                 }
             }
-            told += &format!(
-                " {} has {}; the store no longer has {absent}.",
-                shelf.display(),
-                count(named.len() - absent, "artifact")
-            );
+            told += &format!(" {} has {}.", shelf.display(), count(named.len() - absent, "artifact"));
+            if absent > 0 {
+                told += &format!(" The store no longer has {absent} more.");
+            }
         }
         output::note(&told);
         Ok(())

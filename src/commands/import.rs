@@ -4,10 +4,11 @@ use std::{collections::BTreeSet, ops::ControlFlow, path::PathBuf};
 
 use abaci_actors::{Draft, Mirror};
 use abaci_events::{
-    Artifact, Digest, Door, Event, Person, Sequence, Stage, Subject, job::Delivered,
+    Artifact, Digest, Door, Event, Person, Sequence, Source, Stage, Subject, job::Delivered,
 };
 use abaci_log::{Entry, Log};
 use abaci_replay::history::{self as file, Chain};
+use futures::TryStreamExt;
 use serde::Serialize;
 
 use crate::{
@@ -63,7 +64,7 @@ impl Import {
         };
         if !is_ours {
             let cause = format!(
-                "the log is not empty: it has {} of another history",
+                "the log is not empty: it has {}, which this export does not start with",
                 count(end.0 as usize, "event")
             );
             return Err(Error::failed(
@@ -86,6 +87,8 @@ impl Import {
         }
         if end.0 <= events {
             restore(history, log, end).await?;
+        }
+        if is_untouched(log, Sequence(events)).await? {
             silence(log, chain.digest()).await?;
         }
         let imported = Imported {
@@ -96,8 +99,7 @@ impl Import {
         };
         home.format.print(&imported, || {
             let (events, of) = (count(events as usize, "event"), count(named.len(), "artifact"));
-            format!(
-                "Imported {events} and {artifacts} of their {of}. The digest is {}.",
+            format!("The log has the {events} of the export, {} of them new, and {artifacts} of their {of} were given. The digest is {}.", imported.events.saturating_sub(end.0),
                 imported.digest
             )
         })
@@ -163,6 +165,17 @@ async fn restore(history: History, log: &Log, after: Sequence) -> Result<()> {
     }
     log.restore(&window).await?;
     reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(drop)
+}
+
+/// Whether nothing but [`silence`] has written since the history's end.
+async fn is_untouched(log: &Log, end: Sequence) -> Result<bool> {
+    let is_own = async |entry: Entry| {
+        entry.record().is_ok_and(|it| {
+            it.envelope.source == Source::Cli
+                && matches!(it.event, Some(Event::JobFinished { .. } | Event::LogImported { .. }))
+        })
+    };
+    Ok(log.read_after(end).await?.try_all(is_own).await?)
 }
 
 /// What waited to be sent at the export may have been sent since.

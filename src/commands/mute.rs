@@ -1,7 +1,7 @@
 //! `abaci mute`
 
 use crate::{
-    client::{Ask, Client, segment},
+    client::{Ask, segment},
     desk::MuteWanted,
     error::Result,
     home::Home,
@@ -27,6 +27,6 @@ impl Mute {
         } else {
             Ask::post(path, &MuteWanted { reason: self.reason })
         };
-        Client::open(home).await?.print(&ask).await
+        super::show::after(&ask, self.bug, home).await
     }
 }

@@ -1,7 +1,7 @@
 //! `abaci retry`
 
 use crate::{
-    client::{Ask, Client, segment},
+    client::{Ask, segment},
     error::Result,
     home::Home,
 };
@@ -15,6 +15,6 @@ pub struct Retry {
 impl Retry {
     pub async fn run(self, home: &Home) -> Result<()> {
         let ask = Ask::post(format!("/tasks/{}/retry", segment(&self.id)?), &serde_json::json!({}));
-        Client::open(home).await?.print(&ask).await
+        super::show::after(&ask, self.id, home).await
     }
 }

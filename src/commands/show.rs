@@ -49,3 +49,13 @@ impl Show {
         }
     }
 }
+
+/// Has the API change a task or a bug, and shows it as it then is: with paths, unless a server has the files.
+pub(super) async fn after(ask: &Ask, id: String, home: &Home) -> Result<()> {
+    let client = Client::open(home).await?;
+    if home.server.is_some() {
+        return client.print(ask).await;
+    }
+    client.send(ask, home.format).await?;
+    Show { id }.run(home).await
+}

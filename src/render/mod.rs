@@ -102,8 +102,9 @@ fn task(task: &Task) -> String {
                 format!("{}{next}", task.rounds)
             }),
         ),
-        ("", task.round_failure.as_ref().map(|it| format!("in the last, {it}"))),
+        ("", task.round_failure.as_ref().map(|it| format!("in the last, {it}; {}", it.cure))),
         ("Round of", task.round_of.map(|it| it.to_string())),
+        ("Queued", (!task.queued.is_empty()).then(|| format!("for a worker: {}", Vec::from_iter(task.queued.iter().map(|it| it.name())).join(", ")))),
         ("Guests", guests),
     ];
     facts.extend(

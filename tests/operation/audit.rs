@@ -139,6 +139,13 @@ fn a_rewritten_history_shows_by_its_decisions_or_by_the_digest_that_was_kept() {
     diverges(&export(&forged), at + 1, "rules 5 decide another abaci.fix.found");
     forged[at].envelope.basis = None;
     diverges(&export(&forged), at + 1, "names no basis");
+    let mut again = honest[at].clone();
+    again.envelope.id = abaci_events::EventId::generate();
+    diverges(
+        &export(&[&honest[..], &[again]].concat()),
+        honest.len() + 1,
+        "rules 5 decide another",
+    );
     let ended = &honest[place(&honest, |it| matches!(it, Event::JobFinished { .. }))];
     let mut twice = ended.clone();
     twice.envelope.id = abaci_events::EventId::generate();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Nats;
 use crate::{
     support::{Home, Running, signal, wait_until},
-    team::server::{Server, items},
+    team::server::{Server, id, items},
 };
 
 /// A server that runs every actor but Build.
@@ -74,6 +74,7 @@ fn a_job_moves_on_from_a_worker_that_is_killed_or_stopped_and_a_draining_one_end
         home.write(&format!("{name}/settings.toml"), "[worker]\nlease_secs = 2\ndrain_secs = 0\n");
     }
     let _stranger = builder(home, "arm", &["--arch", "arm64"]);
+    wait_until(|| server.get(&token, &format!("/tasks/{task}"))["queued"] == json!(["build"]));
     let mut expected = vec![("requested".to_owned(), None)];
     for (name, how, last) in [
         ("killed", Signal::SIGKILL, None),
@@ -153,4 +154,18 @@ fn the_commented_settings_are_read_as_they_are_and_with_every_setting_on() {
         home.write("home/settings.toml", settings);
         assert_eq!(home.json(&["plan", "test io_uring on prod"])["branch"], branch);
     }
+}
+
+#[test]
+fn asking_a_server_twice_to_follow_a_branch_starts_one_task_whose_failed_round_is_shown() {
+    let (server, token, _nats) = with_script("echo 'thing.c:1: error: no good' >&2; false");
+    let _worker = builder(&server.home, "worker", &[]);
+    let ask = |round_secs: u64| server.post(&token, "/tasks", json!({"sentence": "test thing", "following": {"round_secs": round_secs}}));
+    ask(1).refused(400, "too short");
+    let task = id(&ask(60).ok());
+    assert_eq!(id(&ask(60).ok()), task);
+    wait_until(|| !server.get(&token, &format!("/tasks/{task}"))["round_failure"].is_null());
+    let shown = server.home.text(&["show", &task]);
+    assert!(shown.contains(": open") && shown.contains("no good"), "{shown}");
+    assert_eq!(server.home.json(&["cancel", &task])["rounds"], 1);
 }

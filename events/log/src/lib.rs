@@ -51,7 +51,7 @@ impl Error {
         move |error| {
             Self::new(
                 format!("NATS could not {doing}: {error}"),
-                "check that the server runs with JetStream on and that its disk is not full \
+                "check that the server, or most of a cluster's, runs with JetStream on and that its disk is not full \
                  (a private server logs to nats/server.log in the home), then run the command again",
             )
         }

@@ -108,7 +108,7 @@ impl Server {
             let places = self.addresses.iter().map(|it| format!("{}:{}", it.host(), it.port()));
             Error::new(
                 format!("cannot connect to NATS at {}: {error}", Vec::from_iter(places).join(", ")),
-                "check the address, the credentials and [nats] in the settings, or leave out --nats to use a private server",
+                "check the address, the credentials and for TLS `ca` under [nats] in the settings, or leave out --nats to use a private server",
             )
         })
     }

@@ -20,23 +20,28 @@ fn detectors(report: &Report) -> &'static [&'static str] {
 
 /// What `kernel` lacks that `seeing`, where the case was reproduced, has.
 pub(crate) fn lost(case: &Case, seeing: &Kernel, kernel: &Kernel) -> Option<String> {
-    let detectors = detectors(&case.reproducer.as_ref()?.report);
     let guilty = case.location.as_ref().and_then(|it| it.guilty.guilty_file.as_ref());
+    lost_since(&seeing.blind_spots, &case.reproducer.as_ref()?.report, guilty, kernel)
+}
+
+/// The same for a report from a kernel whose blind spots were the `known` ones.
+pub(crate) fn lost_since(
+    known: &[BlindSpot],
+    report: &Report,
+    guilty: Option<&String>,
+    kernel: &Kernel,
+) -> Option<String> {
     let matters = |spot: &&BlindSpot| {
-        detectors.contains(&spot.detector.as_str())
+        detectors(report).contains(&spot.detector.as_str())
             && spot.file.as_ref().zip(guilty).is_none_or(|(file, guilty)| file == guilty)
-            && !seeing.blind_spots.contains(spot)
+            && !known.contains(spot)
     };
     kernel.blind_spots.iter().find(matters).map(loss)
 }
 
 /// As [`lost`], of any detector in any file.
 pub(crate) fn any_lost(seeing: &Kernel, kernel: &Kernel) -> Option<String> {
-    lost_since(&seeing.blind_spots, kernel)
-}
-
-pub(crate) fn lost_since(known: &[BlindSpot], kernel: &Kernel) -> Option<String> {
-    kernel.blind_spots.iter().find(|spot| !known.contains(spot)).map(loss)
+    kernel.blind_spots.iter().find(|spot| !seeing.blind_spots.contains(spot)).map(loss)
 }
 
 fn loss(BlindSpot { detector, file }: &BlindSpot) -> String {

@@ -43,7 +43,9 @@ impl Board {
             Some(
                 event @ (Event::BugMerged { .. }
                 | Event::BugUnmerged { .. }
-                | Event::BugSplit { .. }),
+                | Event::BugSplit { .. }
+                | Event::BugMuted { .. }
+                | Event::BugUnmuted { .. }),
             ) => {
                 self.tasks.values_mut().for_each(|task| task.regroup(envelope.id, event));
             }

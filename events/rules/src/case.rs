@@ -36,6 +36,8 @@ pub struct Case {
     /// A bug that it is merged with, whose case does the work.
     pub analysed_as: Option<BugId>,
     pub familiarity: Familiarity,
+    /// Since the case was opened.
+    pub(crate) is_muted: bool,
     /// For a regression, the commit that had fixed it.
     pub fixed_in: Option<CommitId>,
     pub location: Option<Location>,
@@ -82,6 +84,7 @@ impl Case {
             attempts: Vec::new(),
             guises: Vec::new(),
             analysed_as: None,
+            is_muted: false,
             familiarity: Familiarity::New,
             fixed_in: None,
             location: None,

@@ -103,6 +103,20 @@ impl<'a> Decisions<'a> {
         self.ask_if(true, job)
     }
 
+    /// For a job whose failure does not fail its task.
+    pub(crate) fn try_ask<J: Job + Clone>(
+        &mut self,
+        job: J,
+    ) -> Option<Result<&'a J::Output, &'a Failure>> {
+        match self.task.jobs.get(&jobs::id_of(self.task.id, &job.clone().into())) {
+            Some(JobState { progress: Progress::Failed(failure), latest, .. }) => {
+                self.because(*latest);
+                Some(Err(failure))
+            }
+            _ => self.ask(job).map(Ok),
+        }
+    }
+
     /// Whether a job of the stage is open, or is about to be requested.
     pub(crate) fn is_waiting_on(&self, stage: Stage) -> bool {
         let mut requests = self.list.iter().map(|decision| &decision.event);

@@ -8,7 +8,7 @@ use abaci_events::{
     Record, Source, Stage, TaskId, Unusable, UnusableStep, UserId,
     job::{
         Describe, Described, FuzzSlice, Fuzzed, Outcome, Readiness, Refine, Refined, Setting,
-        Survey, Surveyed, SyzkallerSlice, TargetFacts,
+        Survey, Surveyed, SyzkallerSlice, TargetFacts, Work,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -23,8 +23,8 @@ const LONGEST_SLICE_MS: u64 = 600_000;
 const SYZKALLER_SLICE_MS: u64 = 3_600_000;
 
 /// Tasks share a corpus if they have one owner, repository, architecture and target, and were given
-/// the same descriptions or none.
-type Lineage = (UserId, String, Arch, Vec<String>, Option<Artifact>);
+/// the same descriptions or none. The rounds of a task that began afresh share one of their own.
+type Lineage = (UserId, String, Arch, Vec<String>, Option<Artifact>, Option<TaskId>);
 type Corpora = BTreeMap<Engine, Artifact>;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -33,6 +33,15 @@ pub struct Fuzz {
     unplanned: BTreeMap<TaskId, Options>,
     /// Each task's lineage, with the corpora as they were when it was planned.
     tasks: BTreeMap<TaskId, (Lineage, Corpora)>,
+    /// By each open round, the task that follows; and by that, what a model last made of its descriptions.
+    leaders: BTreeMap<TaskId, TaskId>,
+    refinements: BTreeMap<TaskId, Refinement>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Refinement {
+    of: Artifact,
+    result: Option<Artifact>,
 }
 
 impl Rules for Fuzz {
@@ -42,6 +51,7 @@ impl Rules for Fuzz {
         let (task, owner) = (record.envelope.task, &record.envelope.owner);
         let (engine, fuzzed) = match &record.event {
             Some(Event::TaskRequested { request }) => {
+                self.leaders.extend(request.options.round.as_ref().map(|round| (task, round.of)));
                 return drop(self.unplanned.insert(task, request.options.clone()));
             }
             Some(Event::TaskPlanned { plan }) => {
@@ -49,17 +59,35 @@ impl Rules for Fuzz {
                     return;
                 };
                 let (repo, paths) = (tree.tip.repo.clone(), tree.paths.clone());
-                let lineage = (owner.clone(), repo, tree.recipe.arch, paths, options.syzlang);
+                let own = self.leaders.get(&task).copied().filter(|_| options.fresh);
+                let lineage = (owner.clone(), repo, tree.recipe.arch, paths, options.syzlang, own);
                 let corpora = self.latest.get(&lineage).cloned().unwrap_or_default();
                 // A fresh start takes no corpus, and so must not replace one.
-                if !options.fresh || corpora.is_empty() {
+                if !options.fresh || own.is_some() || corpora.is_empty() {
                     self.tasks.insert(task, (lineage, corpora));
                 }
                 return;
             }
             Some(Event::TaskFinished {} | Event::TaskFailed { .. } | Event::TaskCancelled {}) => {
                 self.unplanned.remove(&task);
+                self.leaders.remove(&task);
+                self.refinements.remove(&task);
+                self.latest.retain(|lineage, _| lineage.5 != Some(task));
                 return drop(self.tasks.remove(&task));
+            }
+            Some(Event::JobRequested { work: Work::Refine(work), .. }) => {
+                let asked = Refinement { of: work.syzlang.clone(), result: None };
+                return self
+                    .refinements
+                    .extend(self.leaders.get(&task).map(|leader| (*leader, asked)));
+            }
+            Some(Event::JobFinished { outcome: Outcome::Refine(refined), .. }) => {
+                if let Some(it) =
+                    self.leaders.get(&task).and_then(|leader| self.refinements.get_mut(leader))
+                {
+                    it.result = Some(kept(refined, &it.of));
+                }
+                return;
             }
             Some(Event::JobFinished { outcome: Outcome::FuzzSlice(it), .. }) => {
                 (Engine::Builtin, &**it)
@@ -94,9 +122,10 @@ struct Series<'a> {
 }
 
 impl Fuzz {
-    /// Those that a task has been given, or that the next one will be.
-    pub fn corpora(&self) -> impl Iterator<Item = &Artifact> {
-        self.latest.values().chain(self.tasks.values().map(|it| &it.1)).flat_map(Corpora::values)
+    /// The corpora and descriptions that a task has been given, or that the next one will be.
+    pub fn heirlooms(&self) -> impl Iterator<Item = &Artifact> {
+        let corpora = self.latest.values().chain(self.tasks.values().map(|it| &it.1));
+        corpora.flat_map(Corpora::values).chain(self.refinements.values().flat_map(|it| &it.result))
     }
 
     fn fuzz(&self, out: &mut Decisions<'_>) -> Option<()> {
@@ -157,7 +186,10 @@ impl Fuzz {
             Series { kernel, length_ms, corpus, setting }
         };
         let own = |out: &mut Decisions<'_>, count, length_ms| {
-            let syzlang = refined(out, campaign, kernel, ready)?;
+            let known =
+                self.refinements.get(&out.task.leader()).filter(|it| it.of == ready.syzlang);
+            let known = known.and_then(|it| it.result.clone());
+            let syzlang = known.or_else(|| refined(out, campaign, kernel, ready))?;
             builtin(out, &syzlang, series(Engine::Builtin, count, length_ms))
         };
         let may_stand_in = campaign.engine == EngineChoice::Auto && ready.unreached.is_none();
@@ -246,10 +278,14 @@ fn refined(
         syzlang: ready.syzlang.clone(),
         blocks: ready.blocks.clone(),
     };
-    Some(match out.ask(refine)? {
+    Some(kept(out.ask(refine)?, &ready.syzlang))
+}
+
+fn kept(refined: &Refined, original: &Artifact) -> Artifact {
+    match refined {
         Refined::Kept { syzlang, .. } => syzlang.clone(),
-        Refined::Rejected { .. } => ready.syzlang.clone(),
-    })
+        Refined::Rejected { .. } => original.clone(),
+    }
 }
 
 fn builtin(out: &mut Decisions<'_>, syzlang: &Artifact, series: Series<'_>) -> Option<FuzzStats> {

@@ -68,7 +68,7 @@ fn cards_due(task: &TaskState, case: &Case) -> impl Iterator<Item = Card> {
         cause_located(case),
     ];
     let news = news.into_iter().filter(|_| task.errand().is_none());
-    news.chain([fix_proposed(task, case)]).flatten().filter(|_| !case.is_idle())
+    news.chain([fix_proposed(task, case)]).flatten().filter(|_| !case.is_idle() && !case.is_muted)
 }
 
 fn card(kind: CardKind, bug: Option<BugId>, title: &str, facts: Vec<(&str, String)>) -> Card {

@@ -150,7 +150,7 @@ pub(crate) fn decide(out: &mut Decisions<'_>, following: Following) -> Option<()
             (options.following, options.confirm, options.conversation) = (None, false, None);
             options.round = Some(Round { of: task.id, number, plan }.into());
             if number > 1 {
-                (options.fresh, options.syzkaller_corpus) = (false, None);
+                options.syzkaller_corpus = None;
             }
             out.publish(Subject::task(TaskId::asked_by(due)), Event::TaskRequested { request });
             return Some(());

@@ -305,8 +305,10 @@ impl TaskState {
         if !job.progress.is_open() {
             self.open_jobs.remove(&id);
             self.last_job = Some(id);
-            self.failed_job =
-                self.failed_job.or(matches!(job.progress, Progress::Failed(_)).then_some(id));
+            // An old reproducer that cannot be run must not stop every round that follows.
+            let is_fatal = matches!(job.progress, Progress::Failed(_))
+                && !matches!(job.work, Work::Recheck(_));
+            self.failed_job = self.failed_job.or(is_fatal.then_some(id));
             self.reproducing_ms +=
                 if job.work.stage() == Stage::Reproduce { job.elapsed_ms } else { 0 };
         }
@@ -377,7 +379,7 @@ impl TaskState {
         }
     }
 
-    /// Follows a merge or a split, which any task or a person may have made.
+    /// Follows a merge, a split or a mute, which any task or a person may have made.
     pub(crate) fn regroup(&mut self, id: EventId, event: &Event) {
         match event {
             // The case that has got further does the work.
@@ -404,6 +406,12 @@ impl TaskState {
                 }
             }
             Event::BugSplit { bug, split } => self.split(id, *bug, split),
+            Event::BugMuted { bug, .. } | Event::BugUnmuted { bug } => {
+                let working = self.case(*bug).map(|case| case.analysed_as.unwrap_or(*bug));
+                self.update(working, |case| {
+                    case.is_muted = matches!(event, Event::BugMuted { .. })
+                });
+            }
             _ => {}
         }
     }

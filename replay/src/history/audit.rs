@@ -48,8 +48,14 @@ struct Claim {
     content: Digest,
 }
 
-fn content(subject: &Subject, task: TaskId, cause: Option<EventId>, event: &Event) -> Digest {
-    Digest::of(json!((subject, task, cause, event)).to_string().as_bytes())
+/// With the digest that it follows, so that a decision which has been made cannot be claimed again.
+fn content(
+    (subject, previous): (&Subject, Option<&Digest>),
+    task: TaskId,
+    cause: Option<EventId>,
+    event: &Event,
+) -> Digest {
+    Digest::of(json!((subject, previous, task, cause, event)).to_string().as_bytes())
 }
 
 /// `open` gives the history from its start, twice. `kept` is a digest that an earlier audit printed.
@@ -165,7 +171,8 @@ impl Form {
             }
             _ => envelope.task,
         };
-        let content = content(&envelope.subject, envelope.task, envelope.cause, event);
+        let place = (&envelope.subject, envelope.previous.as_ref());
+        let content = content(place, envelope.task, envelope.cause, event);
         let (id, actor, version) = (envelope.id, envelope.source, envelope.rules_version);
         self.claims.push(Claim {
             basis,
@@ -200,6 +207,7 @@ fn needs_no_rule(record: &Record, event: &Event) -> bool {
         WorkerJoined { .. }
         | WorkerLeft { .. }
         | RoundDue { .. }
+        | TaskClosed {}
         | ArtifactsCollected { .. }
         | ChatReceived { .. }
         | ChatAnswered { .. }
@@ -207,7 +215,6 @@ fn needs_no_rule(record: &Record, event: &Event) -> bool {
         | DeliveryFinished { .. } => true,
         TaskRequested { .. }
         | TaskConfirmed {}
-        | TaskClosed {}
         | TaskCancelled {}
         | BugMerged { .. }
         | BugUnmerged { .. }
@@ -249,7 +256,9 @@ fn recompute(file: impl Read, mut claims: Vec<Claim>, audit: &mut Audit) -> io::
 fn check(panel: &Panel, claim: &Claim, audit: &mut Audit) {
     let due = panel.decide(claim.actor, claim.task);
     if due.iter().any(|it| {
-        content(&it.subject, it.task(claim.task), Some(it.cause), &it.event) == claim.content
+        let previous = panel.board().head(&it.subject).map(|head| &head.digest);
+        content((&it.subject, previous), it.task(claim.task), Some(it.cause), &it.event)
+            == claim.content
     }) {
         audit.recomputed += 1;
     } else if !(OLDEST_RULES..=RULES_VERSION).contains(&claim.version) {

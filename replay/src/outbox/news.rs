@@ -70,8 +70,11 @@ impl News {
             }
             _ => return None,
         };
-        Some(news)
-            .filter(|it| !matches!(it, Self::Bug(bug, _) if state.registry.muted(*bug).is_some()))
+        Some(news).filter(|it| !it.is_muted(state))
+    }
+
+    fn is_muted(&self, state: &State) -> bool {
+        matches!(self, Self::Bug(bug, _) | Self::Fixed(bug) if state.registry.muted(*bug).is_some())
     }
 
     /// The type of event by which a subscriber asks for it.
@@ -106,6 +109,7 @@ impl News {
     pub(super) fn is_shown(&self, view: &View<'_>, task: TaskId) -> bool {
         match self {
             Self::Answer(_) => true,
+            _ if self.is_muted(view.state) => false,
             Self::Bug(bug, _) => view.cases(*bug).iter().any(|(own, _)| own.id == task),
             _ => view.shows(self.about(task)),
         }

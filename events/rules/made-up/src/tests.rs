@@ -22,11 +22,27 @@ fn world(tips: &[u32], hours: u64) -> World {
 }
 
 /// One round of a minute each hour.
-fn following(seed: u64) -> (Rehearsal, TaskId) {
-    let (mut rehearsal, mut request) = (Rehearsal::new(seed), request(30));
+fn hourly(branch: u32) -> Request {
+    let mut request = request(branch);
     request.options.following = Some(Following { round_secs: 60, every_secs: Some(HOUR) });
-    let task = rehearsal.ask(request);
+    request
+}
+
+fn following(seed: u64) -> (Rehearsal, TaskId) {
+    let mut rehearsal = Rehearsal::new(seed);
+    let task = rehearsal.ask(hourly(30));
     (rehearsal, task)
+}
+
+/// The number of slices behind the corpus that each slice starts from.
+fn corpora(rehearsal: &Rehearsal) -> Vec<u64> {
+    let corpus = |event: &Event| match event {
+        Event::JobRequested { work: Work::FuzzSlice(slice), .. } => {
+            Some(slice.corpus.as_ref().map_or(0, |it| it.size))
+        }
+        _ => None,
+    };
+    events(rehearsal).filter_map(corpus).collect()
 }
 
 fn events(rehearsal: &Rehearsal) -> impl Iterator<Item = &Event> {
@@ -78,13 +94,7 @@ fn a_defect_that_is_pushed_is_analysed_once_and_closed_by_its_fix() {
             _ => None,
         });
         assert_eq!(Vec::from_iter(causes), [40]);
-        let corpora = events(&rehearsal).filter_map(|event| match event {
-            Event::JobRequested { work: Work::FuzzSlice(slice), .. } => {
-                Some(slice.corpus.as_ref().map_or(0, |it| it.size))
-            }
-            _ => None,
-        });
-        assert!(corpora.is_sorted_by(|earlier, later| earlier < later));
+        assert_eq!(corpora(&rehearsal), [0, 1, 2, 3, 4, 5]);
     }
 }
 
@@ -135,4 +145,72 @@ fn a_muted_bug_is_counted_and_neither_analysed_nor_told_of() {
     };
     assert_eq!(after(Event::BugMuted { bug, reason: "known".into() }), [true, false, false]);
     assert_eq!(after(Event::BugUnmuted { bug }), [true; 3]);
+}
+
+#[test]
+fn a_bug_that_is_muted_during_its_analysis_gets_no_more_cards() {
+    let (mut rehearsal, world) = (Rehearsal::new(1), World { fuzzing_secs: None, ..world(&[], 0) });
+    let task = rehearsal.ask(request(45));
+    until(&mut rehearsal, &world, |event| matches!(event, Event::BugReproduced { .. }));
+    let bug = rehearsal.panel.board().task(task).unwrap().cases[0].bug;
+    rehearsal.written.clear();
+    rehearsal.act(task, Subject::bug(bug), &Event::BugMuted { bug, reason: String::new() });
+    rehearsal.finish(&world);
+    assert!(!events(&rehearsal).any(|it| matches!(it, Event::CardIssued { .. })));
+    assert_eq!(rehearsal.panel.board().task(task).unwrap().ending, Some(Ending::Finished));
+}
+
+#[test]
+fn a_reproducer_that_has_gone_stale_or_cannot_be_run_closes_nothing_and_stops_no_round() {
+    for seed in 0..4 {
+        let (mut rehearsal, _) = following(seed);
+        rehearsal.finish(&World {
+            deaf: vec![50],
+            unrunnable: vec![55],
+            ..world(&[45, 50, 55, 58], 4)
+        });
+        assert_eq!(
+            (checkups(&rehearsal), closings(&rehearsal)),
+            (vec![(50, 0), (55, 0), (58, 1)], vec![])
+        );
+        assert!(rehearsal.panel.board().tasks().all(|it| it.ending == Some(Ending::Finished)));
+    }
+}
+
+#[test]
+fn a_bug_stays_open_while_another_followed_branch_has_it() {
+    let ((mut rehearsal, _), world) = (following(1), world(&[45, 85, 85, 90], 4));
+    let other = rehearsal.ask(hourly(50));
+    until(&mut rehearsal, &world, |event| matches!(event, Event::BugRechecked { .. }));
+    assert_eq!((checkups(&rehearsal), closings(&rehearsal)), (vec![(85, 0)], vec![]));
+    rehearsal.act(other, Subject::task(other), &Event::TaskCancelled {});
+    rehearsal.finish(&world);
+    assert_eq!(closings(&rehearsal), [80]);
+}
+
+#[test]
+fn a_crash_that_returns_after_a_rebase_is_a_regression() {
+    let (mut rehearsal, _) = following(1);
+    rehearsal.finish(&world(&[45, 85, 210], 3));
+    let opened = events(&rehearsal).filter_map(|event| match event {
+        Event::BugOpened { regression_of, .. } => Some(regression_of.is_some()),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(opened), [false, true]);
+}
+
+#[test]
+fn fresh_rounds_keep_a_corpus_of_their_own_and_ask_the_model_once() {
+    let ((mut rehearsal, _), world) = (following(1), World { refines: true, ..world(&[30], 2) });
+    rehearsal.finish(&world);
+    let mut fresh = hourly(30);
+    fresh.options.fresh = true;
+    for request in [fresh, hourly(30)] {
+        rehearsal.ask(request);
+        rehearsal.finish(&world);
+    }
+    assert_eq!(corpora(&rehearsal), [0, 1, 0, 1, 2, 3]);
+    let asked = events(&rehearsal)
+        .filter(|it| matches!(it, Event::JobRequested { work: Work::Refine(_), .. }));
+    assert_eq!(asked.count(), 3);
 }

@@ -2,6 +2,9 @@
 
 use super::*;
 
+/// A branch has the name of its first commit. This one moves as `tips` says.
+const MOVING: &str = "30";
+
 #[derive(Clone, Debug, Default)]
 pub struct World {
     pub cause: u32,
@@ -38,6 +41,10 @@ pub struct World {
     pub tips: Vec<u32>,
     /// Whether a slice finds only the crashes that its kernel has.
     pub is_faithful: bool,
+    /// Commits on which no reproducer crashes though fuzzing does, and those on which a recheck fails.
+    pub deaf: Vec<u32>,
+    pub unrunnable: Vec<u32>,
+    pub refines: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -156,13 +163,15 @@ impl World {
                 );
                 plan.tree
                     .iter_mut()
+                    .filter(|tree| tree.tip.revision == MOVING)
                     .for_each(|tree| tree.tip.commit = commit_id(*tip.unwrap_or(&TIP)));
                 Planned { plan, question: None }.into()
             }
             Work::MakePlan(work) => {
                 let tip =
                     work.request.revision.as_ref().and_then(|it| it.parse().ok()).unwrap_or(TIP);
-                let plan = plan(tip, self.engine, self.fuzzing_secs.unwrap_or(90));
+                let mut plan = plan(tip, self.engine, self.fuzzing_secs.unwrap_or(90));
+                plan.campaign.iter_mut().for_each(|it| it.refines = self.refines);
                 Planned { plan: Plan { repair: self.workshop.policy, ..plan }, question: None }
                     .into()
             }
@@ -208,6 +217,17 @@ impl World {
             Work::Reproduce(work) => self.reproduce(work).into(),
             Work::Retest(work) => Retested(self.reproduce(&work.0)).into(),
             Work::CrossCheck(work) => CrossChecked(self.trial(&work.0)).into(),
+            Work::Recheck(work) if self.unrunnable.contains(&(work.0.kernel.image.size as u32)) => {
+                let (stage, (cause, cure, log)) = (Stage::Reproduce, Default::default());
+                return vec![Event::JobFailed {
+                    job,
+                    failure: Failure { stage, cause, cure, log },
+                }];
+            }
+            Work::Recheck(work) if self.deaf.contains(&(work.0.kernel.image.size as u32)) => {
+                Rechecked(TrialResult::Clean { runs: work.0.runs }).into()
+            }
+            Work::Refine(_) => Refined::Rejected { reason: String::new() }.into(),
             Work::Recheck(work) => Rechecked(self.trial(&work.0)).into(),
             Work::FindFix(work) => {
                 let is_there = history(number(&work.tip.commit)).contains(&number(&work.fix));
@@ -314,8 +334,11 @@ fn plan(tip: u32, engine: Option<EngineChoice>, seconds: u64) -> Plan {
         campaign.engine = engine;
         campaign
     });
-    let pinned =
-        |tip| Pinned { repo: "repo".into(), revision: "HEAD".into(), commit: commit_id(tip) };
+    let pinned = |tip: u32| Pinned {
+        repo: "repo".into(),
+        revision: tip.to_string(),
+        commit: commit_id(tip),
+    };
     let (tip, upstream) = (pinned(tip), Some(pinned(UPSTREAM)));
     let tree = Tree { tip, upstream, paths: Vec::new(), recipe: Recipe::default() };
     Plan { tree: Some(tree), duration_secs: Some(seconds), campaign, ..Plan::default() }

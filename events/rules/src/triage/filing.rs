@@ -22,12 +22,12 @@ enum Match {
 enum Fixed {
     No,
     By(CommitId),
-    /// A person had said so, and named no commit.
+    /// It was called so, by no commit that the tree has.
     Reportedly,
 }
 
 pub(super) fn file(
-    Triage { registry, ledger }: &Triage,
+    triage @ Triage { registry, ledger }: &Triage,
     out: &mut Decisions<'_>,
     crash: &CrashState,
     report: Option<&Report>,
@@ -59,7 +59,7 @@ pub(super) fn file(
     let is_elsewhere = crash.crash.met_on.is_some();
     while !is_elsewhere && !passed.contains(&registry.root(bug)) {
         passed.push(registry.root(bug));
-        fixed_in = match fixed(registry, out, bug)? {
+        fixed_in = match fixed(triage, out, bug)? {
             Fixed::No => break,
             Fixed::By(commit) => Some(commit),
             Fixed::Reportedly => None,
@@ -74,7 +74,7 @@ pub(super) fn file(
         && fixed_in.is_none()
         && !is_elsewhere
         && task.case(bug).is_none()
-        && let Fixed::By(commit) = fixed(registry, out, old)?
+        && let Fixed::By(commit) = fixed(triage, out, old)?
     {
         fixed_in = Some(commit);
     }
@@ -163,7 +163,11 @@ fn search(
 }
 
 /// A crash on a commit that is known to have the bug, or that lacks its fix, is no regression.
-fn fixed(registry: &Registry, out: &mut Decisions<'_>, bug: BugId) -> Option<Fixed> {
+fn fixed(
+    Triage { registry, ledger }: &Triage,
+    out: &mut Decisions<'_>,
+    bug: BugId,
+) -> Option<Fixed> {
     let (family, tip) = (registry.family(bug), out.task.tree().map(|tree| &tree.tip));
     if tip.is_some_and(|tip| family.iter().any(|entry| entry.tips.contains(&tip.commit))) {
         return Some(Fixed::No);
@@ -179,7 +183,8 @@ fn fixed(registry: &Registry, out: &mut Decisions<'_>, bug: BugId) -> Option<Fix
                 return Some(Fixed::By(commit.clone()));
             }
         }
-        if named.is_some() {
+        // A branch that is rebased loses the commit on which the bug was seen to be gone.
+        if named.is_some() && !ledger.was_gone(&out.task.owner, out.task.tree()?, &family) {
             return Some(Fixed::No);
         }
     }

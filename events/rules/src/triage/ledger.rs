@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use abaci_events::{
-    BlindSpot, BugId, CommitId, Event, Familiarity, OpenBug, Recipe, Record, Sequence, TaskId,
-    Tree, UserId, job::Work,
+    BlindSpot, BugId, CommitId, Event, Familiarity, OpenBug, Recipe, Record, Report, Sequence,
+    TaskId, Tree, UserId, job::Work,
 };
 use serde::{Deserialize, Serialize};
 
+use super::rechecking::is_clean;
 use crate::{Entry, TaskState};
 
 /// How many rounds try to reproduce one bug.
@@ -23,11 +24,13 @@ pub(super) struct Ledger {
     /// By the task that follows.
     analyses: BTreeMap<(TaskId, BugId), Analysis>,
     reproduced: BTreeMap<Branch, BTreeMap<BugId, Reproduced>>,
+    guilty_files: BTreeMap<BugId, String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Open {
     leader: Option<TaskId>,
+    follows: bool,
     branch: Option<(Branch, CommitId)>,
     blind_spots: Vec<BlindSpot>,
     /// The bugs whose analysis it has begun.
@@ -46,6 +49,9 @@ pub(super) struct Reproduced {
     pub(super) open: OpenBug,
     /// The commit that it was last tried on, and where the log says so.
     pub(super) tried: (Sequence, CommitId),
+    /// Whether it ran clean there.
+    is_gone: bool,
+    pub(super) report: Report,
 }
 
 fn branch(owner: &UserId, tree: &Tree) -> Branch {
@@ -71,11 +77,36 @@ impl Ledger {
         self.reproduced.get(&branch(owner, tree)).into_iter().flat_map(BTreeMap::values)
     }
 
+    pub(super) fn guilty_file(&self, bug: BugId) -> Option<&String> {
+        self.guilty_files.get(&bug)
+    }
+
+    /// Whether another branch that is being followed still has the bug.
+    pub(super) fn is_open_elsewhere(&self, owner: &UserId, tree: &Tree, bug: BugId) -> bool {
+        let own = branch(owner, tree);
+        let followed = self
+            .tasks
+            .values()
+            .filter(|task| task.follows)
+            .filter_map(|task| Some(&task.branch.as_ref()?.0));
+        followed
+            .filter(|it| **it != own)
+            .filter_map(|it| self.reproduced.get(it)?.get(&bug))
+            .any(|it| !it.is_gone)
+    }
+
+    /// Whether the bug was gone from this branch when it was last tried.
+    pub(super) fn was_gone(&self, owner: &UserId, tree: &Tree, family: &[&Entry]) -> bool {
+        self.reproduced(owner, tree)
+            .any(|it| it.is_gone && family.iter().any(|entry| entry.id == it.open.bug))
+    }
+
     pub(super) fn evolve(&mut self, record: &Record) {
         let (id, Some(event)) = (record.envelope.task, &record.event) else { return };
         if let Event::TaskRequested { request } = event {
             let leader = request.options.round.as_ref().map(|round| round.of);
-            self.tasks.insert(id, Open { leader, ..Open::default() });
+            let follows = request.options.following.is_some();
+            self.tasks.insert(id, Open { leader, follows, ..Open::default() });
         }
         let Some(task) = self.tasks.get_mut(&id) else { return };
         let mut give_up = |leader: Option<TaskId>, bug| {
@@ -103,6 +134,10 @@ impl Ledger {
                     task.analysing.push(*bug);
                 }
             }
+            Event::BugLocated { bug, location } => {
+                self.guilty_files
+                    .extend(location.guilty.guilty_file.clone().map(|file| (*bug, file)));
+            }
             Event::BugUnreproduced { bug, .. } => give_up(task.leader, *bug),
             Event::BugReproduced { bug, reproducer, .. } => {
                 let Some((branch, commit)) = task.branch.clone() else { return };
@@ -114,19 +149,21 @@ impl Ledger {
                     slowest_ms: reproducer.slowest_ms,
                     blind_spots: task.blind_spots.clone(),
                 };
+                let (tried, report) = ((record.sequence, commit), reproducer.report.clone());
                 self.reproduced
                     .entry(branch)
                     .or_default()
-                    .insert(*bug, Reproduced { open, tried: (record.sequence, commit) });
+                    .insert(*bug, Reproduced { open, tried, is_gone: false, report });
             }
             Event::BugRechecked { bug, checkup } => {
                 let known = task
                     .branch
                     .as_ref()
                     .and_then(|it| self.reproduced.get_mut(&it.0)?.get_mut(bug));
-                known
-                    .into_iter()
-                    .for_each(|it| it.tried = (record.sequence, checkup.commit.clone()));
+                if let Some(known) = known {
+                    (known.tried, known.is_gone) =
+                        ((record.sequence, checkup.commit.clone()), is_clean(checkup));
+                }
             }
             Event::TaskFinished {} => drop(self.tasks.remove(&id)),
             // Whatever it had learnt stays with its cases, and its kernels serve the next round again.

@@ -5,7 +5,7 @@ use abaci_events::{
     job::{FindFix, Recheck, SearchFixes, Trial, TrialResult},
 };
 
-use super::Triage;
+use super::{Triage, ledger::Ledger};
 use crate::{Decisions, Registry, blindness, odds};
 
 /// In one round. Those that have waited longest go first, so each has its turn.
@@ -23,51 +23,64 @@ pub(super) fn recheck(Triage { registry, ledger }: &Triage, out: &mut Decisions<
         });
         return Some(());
     };
-    let open @ &OpenBug { bug, .. } = listed.first()?;
-    let (checkup, is_gone) = check(out, tree, open)?;
-    // A crash that was met on this very commit outweighs any number of clean runs.
-    let is_met = registry.family(bug).iter().any(|entry| entry.tips.contains(&tree.tip.commit));
-    if is_gone && !is_met && !registry.is_fixed(bug) {
-        let commit = Some(fix(registry, out, tree, open)?);
-        out.on_bug(bug, Event::BugFixed { bug, commit });
+    for open @ &OpenBug { bug, .. } in listed {
+        let checkup = check(ledger, out, tree, open)?;
+        if is_clean(&checkup)
+            && !registry.is_fixed(bug)
+            && !ledger.is_open_elsewhere(&task.owner, tree, bug)
+        {
+            // A crash that fuzzing meets on this very commit outweighs any number of clean runs.
+            if !task.crashes_are_settled() {
+                continue;
+            } else if !registry
+                .family(bug)
+                .iter()
+                .any(|entry| entry.tips.contains(&tree.tip.commit))
+            {
+                let commit = Some(fix(registry, out, tree, open)?);
+                out.on_bug(bug, Event::BugFixed { bug, commit });
+            }
+        }
+        out.on_bug(bug, Event::BugRechecked { bug, checkup });
     }
-    out.on_bug(bug, Event::BugRechecked { bug, checkup });
     Some(())
 }
 
-/// With whether the bug is gone.
-fn check(out: &mut Decisions<'_>, tree: &Tree, open: &OpenBug) -> Option<(Checkup, bool)> {
+pub(super) fn is_clean(checkup: &Checkup) -> bool {
+    checkup.doubt.is_none() && checkup.tally.crashes == 0
+}
+
+fn check(ledger: &Ledger, out: &mut Decisions<'_>, tree: &Tree, open: &OpenBug) -> Option<Checkup> {
     let (kernel, commit) = (out.tip_kernel()?, tree.tip.commit.clone());
-    let (tally, doubt) = match blindness::lost_since(&open.blind_spots, kernel) {
-        Some(loss) => (Tally::default(), Some(loss)),
-        None => {
-            let OpenBug { bug, source, language, tally, slowest_ms, .. } = open.clone();
-            let runs = odds::runs_to_verify(tally);
-            match &out
-                .ask(Recheck(Trial {
+    let OpenBug { bug, source, language, tally, slowest_ms, blind_spots } = open.clone();
+    let report = &ledger.reproduced(&out.task.owner, tree).find(|it| it.open.bug == bug)?.report;
+    let (kernel, runs) = (kernel.clone(), odds::runs_to_verify(tally));
+    let ran = |runs: &u32, crashes| Tally { runs: *runs, crashes };
+    let (tally, doubt) =
+        match blindness::lost_since(&blind_spots, report, ledger.guilty_file(bug), &kernel) {
+            Some(loss) => (Tally::default(), Some(loss)),
+            None => match out
+                .try_ask(Recheck(Trial {
                     bug,
-                    kernel: kernel.clone(),
+                    kernel,
                     source,
                     runs,
                     slowest_ms,
                     language,
                     batch: 0,
                 }))?
-                .0
+                .map(|it| &it.0)
             {
-                TrialResult::Clean { runs } => (Tally { runs: *runs, crashes: 0 }, None),
-                TrialResult::Crashed { runs, .. } => (Tally { runs: *runs, crashes: 1 }, None),
-                TrialResult::Hung { runs, .. } => {
-                    (Tally { runs: *runs, crashes: 0 }, Some("the guest hung".into()))
-                }
-                TrialResult::Unusable(unusable) => {
+                Ok(TrialResult::Clean { runs }) => (ran(runs, 0), None),
+                Ok(TrialResult::Crashed { runs, .. }) => (ran(runs, 1), None),
+                Ok(TrialResult::Hung { runs, .. }) => (ran(runs, 0), Some("the guest hung".into())),
+                Ok(TrialResult::Unusable(unusable)) => {
                     (Tally::default(), Some(unusable.reason.clone()))
                 }
-            }
-        }
-    };
-    let is_gone = doubt.is_none() && tally.crashes == 0;
-    Some((Checkup { commit, tally, doubt }, is_gone))
+                Err(failure) => (Tally::default(), Some(failure.to_string())),
+            },
+        };
+    Some(Checkup { commit, tally, doubt })
 }
 
 /// The fix that was verified here, or a commit whose tag names the cause, or failing both the tip.
