@@ -46,7 +46,10 @@ impl Progress {
                 format!("warning: a job is parked, because {failure}")
             }
             Some(Event::TaskFailed { failure }) if is_rounds => {
-                format!("warning: a round failed, and the next will try again: {failure}; {}", failure.cure)
+                format!(
+                    "warning: a round failed, and the next will try again: {failure}; {}",
+                    failure.cure
+                )
             }
             Some(Event::RoundScheduled { number, at }) if *at > record.envelope.time => {
                 format!("Round {number} starts at {}", render::time(*at))

@@ -126,9 +126,16 @@ impl FollowFlags {
 pub fn checked(following: Following) -> Result<Following> {
     let (shortest, longest) = (Following::SHORTEST_ROUND_SECS, sentence::LONGEST_DURATION);
     let (cause, cure) = match following.every_secs.unwrap_or(following.round_secs) {
-        _ if following.round_secs < shortest => ("a round is too short", format!("give it at least {shortest} s")),
-        every if every > longest => ("the rounds are too far apart", "start one at least every 7 days".into()),
-        every if every < following.round_secs => ("a round is longer than the time between rounds", "shorten --round, or lengthen --every".into()),
+        _ if following.round_secs < shortest => {
+            ("a round is too short", format!("give it at least {shortest} s"))
+        }
+        every if every > longest => {
+            ("the rounds are too far apart", "start one at least every 7 days".into())
+        }
+        every if every < following.round_secs => (
+            "a round is longer than the time between rounds",
+            "shorten --round, or lengthen --every".into(),
+        ),
         _ => return Ok(following),
     };
     Err(Error::usage(cause, cure))

@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, path::Path};
 
 use abaci_events::{
-    BugId, CommitId, Failure, Following, FuzzStats, Goal, JobId, Plan, Question, Stage, TaskId, UserId,
+    BugId, CommitId, Failure, Following, FuzzStats, Goal, JobId, Plan, Question, Stage, TaskId,
+    UserId,
 };
 use abaci_rules::{Ending, Progress, TaskState};
 use chrono::{DateTime, Utc};
@@ -135,7 +136,12 @@ impl Task {
             failure,
             question: own.question.clone(),
             proposed_plan: task.proposed_plan().cloned(),
-            queued: parts.clone().flat_map(TaskState::open_jobs).filter(|(_, job)| matches!(job.progress, Progress::Queued) && job.parked.is_none()).map(|(_, job)| job.work.stage()).collect(),
+            queued: parts
+                .clone()
+                .flat_map(TaskState::open_jobs)
+                .filter(|(_, job)| matches!(job.progress, Progress::Queued) && job.parked.is_none())
+                .map(|(_, job)| job.work.stage())
+                .collect(),
             parked: parts
                 .clone()
                 .flat_map(TaskState::parked)

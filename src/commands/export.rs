@@ -45,7 +45,8 @@ impl Export {
                     false => absent += 1,
                 }
             }
-            told += &format!(" {} has {}.", shelf.display(), count(named.len() - absent, "artifact"));
+            told +=
+                &format!(" {} has {}.", shelf.display(), count(named.len() - absent, "artifact"));
             if absent > 0 {
                 told += &format!(" The store no longer has {absent} more.");
             }

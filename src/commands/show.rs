@@ -1,7 +1,7 @@
 //! `abaci show`
 
-use abaci_events::BugId;
-use abaci_replay::{Bug, Task};
+use abaci_events::Thing;
+use abaci_replay::Bug;
 
 use crate::{
     client::{Ask, Client},
@@ -16,11 +16,6 @@ pub struct Show {
     id: String,
 }
 
-enum Thing<'a> {
-    Task(&'a Task),
-    Bug(BugId),
-}
-
 impl Show {
     pub async fn run(self, home: &Home) -> Result<()> {
         if home.server.is_some() {
@@ -29,11 +24,14 @@ impl Show {
         }
         let connection = home.connect().await?;
         let state = connection.state().await?;
-        let tasks = state.tasks();
-        let tasks = tasks.iter().map(|task| (task.id.to_string(), Thing::Task(task)));
+        let tasks = state.board().tasks().map(|task| (task.id.to_string(), Thing::Task(task.id)));
         let bugs = state.registry().entries().map(|bug| (bug.id.to_string(), Thing::Bug(bug.id)));
         match home::pick(&self.id, "task or bug", tasks.chain(bugs))? {
-            Thing::Task(task) => {
+            Thing::Task(id) => {
+                let lost = || {
+                    Error::failed(format!("task {id} is not in the log"), "run the command again")
+                };
+                let task = &state.task(id).ok_or_else(lost)?;
                 let bugs = state.bugs_of(task.id);
                 connection.save(task.files().chain(bugs.iter().flat_map(Bug::files))).await?;
                 home.format.print(task, || render::summary(task, &bugs))

@@ -186,8 +186,16 @@ impl Sight<'_> {
             return Ok((None, task));
         }
         // A second one would never end either.
-        let is_same = |it: &&TaskState| it.ending.is_none() && it.owner == *user && it.request == request;
-        if let Some(open) = self.live.state.board().tasks().rfind(is_same).filter(|_| request.options.following.is_some()) {
+        let is_same =
+            |it: &&TaskState| it.ending.is_none() && it.owner == *user && it.request == request;
+        if let Some(open) = self
+            .live
+            .state
+            .board()
+            .tasks()
+            .rfind(is_same)
+            .filter(|_| request.options.following.is_some())
+        {
             return Ok((None, open.id));
         }
         let is_alike = |it: &&TaskState| {

@@ -104,7 +104,15 @@ fn task(task: &Task) -> String {
         ),
         ("", task.round_failure.as_ref().map(|it| format!("in the last, {it}; {}", it.cure))),
         ("Round of", task.round_of.map(|it| it.to_string())),
-        ("Queued", (!task.queued.is_empty()).then(|| format!("for a worker: {}", Vec::from_iter(task.queued.iter().map(|it| it.name())).join(", ")))),
+        (
+            "Queued",
+            (!task.queued.is_empty()).then(|| {
+                format!(
+                    "for a worker: {}",
+                    Vec::from_iter(task.queued.iter().map(|it| it.name())).join(", ")
+                )
+            }),
+        ),
         ("Guests", guests),
     ];
     facts.extend(

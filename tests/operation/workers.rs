@@ -160,12 +160,21 @@ fn the_commented_settings_are_read_as_they_are_and_with_every_setting_on() {
 fn asking_a_server_twice_to_follow_a_branch_starts_one_task_whose_failed_round_is_shown() {
     let (server, token, _nats) = with_script("echo 'thing.c:1: error: no good' >&2; false");
     let _worker = builder(&server.home, "worker", &[]);
-    let ask = |round_secs: u64| server.post(&token, "/tasks", json!({"sentence": "test thing", "following": {"round_secs": round_secs}}));
+    let ask = |round_secs: u64| {
+        server.post(
+            &token,
+            "/tasks",
+            json!({"sentence": "test thing", "following": {"round_secs": round_secs}}),
+        )
+    };
     ask(1).refused(400, "too short");
     let task = id(&ask(60).ok());
     assert_eq!(id(&ask(60).ok()), task);
     wait_until(|| !server.get(&token, &format!("/tasks/{task}"))["round_failure"].is_null());
     let shown = server.home.text(&["show", &task]);
     assert!(shown.contains(": open") && shown.contains("no good"), "{shown}");
+    let round =
+        server.home.events().into_iter().find(|it| it["type"] == "abaci.task.failed").unwrap();
+    assert_eq!(server.home.json(&["show", round["task"].as_str().unwrap()])["round_of"], task);
     assert_eq!(server.home.json(&["cancel", &task])["rounds"], 1);
 }

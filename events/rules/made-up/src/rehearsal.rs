@@ -88,8 +88,9 @@ impl Rehearsal {
                 None => job(open[at / row], world, choice),
             }
         });
-        let Some(due) = due.or_else(|| open.iter().filter_map(|task| round(task, self.now_ms)).min_by_key(|it| it.events[0].1))
-        else {
+        let Some(due) = due.or_else(|| {
+            open.iter().filter_map(|task| round(task, self.now_ms)).min_by_key(|it| it.events[0].1)
+        }) else {
             return false;
         };
         for (event, wait_ms) in due.events {
