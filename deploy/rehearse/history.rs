@@ -1,12 +1,15 @@
-//! A long history: tasks that fuzz for an hour, of which every fourth meets a new defect and takes it to its fix.
+//! A long history: tasks that fuzz for ten minutes, of which every fourth meets a new defect and takes it to its fix.
 
 use std::io::{BufWriter, Write};
 
-use abaci_events::Report;
+use abaci_events::{EngineChoice, Report};
 use abaci_made_up::{Planted, Rehearsal, TIP, World, report, request};
 use abaci_replay::history::Exporter;
 
 use crate::{Result, world};
+
+/// As the built-in engine does.
+const PROGRESS_MS: u64 = 3000;
 
 pub fn print(events: u64) -> Result {
     let (mut rehearsal, mut exporter) = (Rehearsal::new(1), Exporter::default());
@@ -24,7 +27,7 @@ pub fn print(events: u64) -> Result {
         };
         let crashes = vec![Planted { report, is_fixable: true }];
         rehearsal.ask(request(if task % 4 == 0 { TIP } else { 30 }));
-        rehearsal.finish(&World { crashes, fuzzing_secs: Some(3600), ..world() });
+        rehearsal.finish(&World { crashes, fuzzing_secs: Some(600), progress_ms: Some(PROGRESS_MS), engine: Some(EngineChoice::Builtin), ..world() });
         for (record, sealed) in rehearsal.written.drain(..) {
             let lines = exporter.lines(
                 record.sequence,

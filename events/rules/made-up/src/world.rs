@@ -45,6 +45,8 @@ pub struct World {
     pub deaf: Vec<u32>,
     pub unrunnable: Vec<u32>,
     pub refines: bool,
+    /// How often a slice tells of its progress, if it does.
+    pub progress_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -196,6 +198,11 @@ impl World {
                             }
                         }),
                 );
+                let steps = self.progress_ms.into_iter().flat_map(|period| (1..=work.duration_ms / period).map(move |it| it * period));
+                events.extend(steps.map(|ms| {
+                    let stats = FuzzStats { elapsed_ms: work.so_far.elapsed_ms + ms, ..work.so_far };
+                    Event::FuzzProgressed { stats, engine: Engine::Builtin }
+                }));
                 slice(&work.corpus, work.so_far, work.duration_ms).into()
             }
             Work::SyzkallerSlice(_) if self.syzkaller_fails => {
