@@ -27,7 +27,13 @@ pub fn print(events: u64) -> Result {
         };
         let crashes = vec![Planted { report, is_fixable: true }];
         rehearsal.ask(request(if task % 4 == 0 { TIP } else { 30 }));
-        rehearsal.finish(&World { crashes, fuzzing_secs: Some(600), progress_ms: Some(PROGRESS_MS), engine: Some(EngineChoice::Builtin), ..world() });
+        rehearsal.finish(&World {
+            crashes,
+            fuzzing_secs: Some(600),
+            progress_ms: Some(PROGRESS_MS),
+            engine: Some(EngineChoice::Builtin),
+            ..world()
+        });
         for (record, sealed) in rehearsal.written.drain(..) {
             let lines = exporter.lines(
                 record.sequence,

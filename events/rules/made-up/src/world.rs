@@ -198,9 +198,13 @@ impl World {
                             }
                         }),
                 );
-                let steps = self.progress_ms.into_iter().flat_map(|period| (1..=work.duration_ms / period).map(move |it| it * period));
+                let steps = self
+                    .progress_ms
+                    .into_iter()
+                    .flat_map(|period| (1..=work.duration_ms / period).map(move |it| it * period));
                 events.extend(steps.map(|ms| {
-                    let stats = FuzzStats { elapsed_ms: work.so_far.elapsed_ms + ms, ..work.so_far };
+                    let stats =
+                        FuzzStats { elapsed_ms: work.so_far.elapsed_ms + ms, ..work.so_far };
                     Event::FuzzProgressed { stats, engine: Engine::Builtin }
                 }));
                 slice(&work.corpus, work.so_far, work.duration_ms).into()
