@@ -120,3 +120,17 @@ fn the_private_server_admits_only_its_owner_and_keeps_what_was_written() {
     assert!(follower.wait().unwrap().success());
     wait_until(|| home.processes().is_empty());
 }
+
+#[test]
+fn a_command_starts_the_server_though_one_that_was_leaving_still_held_its_lock() {
+    let (home, _) = with_bug();
+    let (leaving, starting) = (home.path("home/nats/server.lock"), "home/nats/start.lock");
+    let leaving = fs::File::open(leaving).unwrap();
+    leaving.lock().unwrap();
+    fs::remove_file(home.path(starting)).unwrap();
+    let bugs = home.spawn(&["bugs"]);
+    wait_until(|| home.path(starting).exists());
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    drop(leaving);
+    assert!(String::from_utf8(bugs.wait_with_output().unwrap().stdout).unwrap().contains(TITLE));
+}

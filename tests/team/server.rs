@@ -156,7 +156,9 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        signal(&self.child, Signal::SIGINT);
-        self.child.wait().unwrap();
+        if self.child.try_wait().unwrap().is_none() {
+            signal(&self.child, Signal::SIGINT);
+            self.child.wait().unwrap();
+        }
     }
 }

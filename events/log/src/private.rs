@@ -66,7 +66,8 @@ pub struct PrivateServer {
 impl PrivateServer {
     /// Joins the server whose state is in `directory`, starting `program` if none runs.
     pub async fn join(directory: &Path, program: &Path) -> Result<Self> {
-        let claimed = Self::claim(directory, program).map_err(Error::file(directory))?;
+        let claim = || Self::claim(directory, program).map_err(Error::file(directory));
+        let mut claimed = claim()?;
         let deadline = Instant::now() + START_PATIENCE;
         loop {
             let Err(error) = claimed.server.connect().await else { return Ok(claimed) };
@@ -85,6 +86,8 @@ impl PrivateServer {
                 ));
             }
             tokio::time::sleep(POLL).await;
+            // What held the server's lock may have been a supervisor or a command on its way out.
+            claimed = claim()?;
         }
     }
 
