@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     grouping::rules,
-    real_kernel::{generate, home, kept},
+    real_kernel::{generate, kept, slow_home},
     support::{Home, git},
 };
 
@@ -75,7 +75,7 @@ fn crash(home: &Home, guest: &mut Guest, steps: &str) {
 
 #[test]
 fn real_kernel_defects_are_told_apart_by_rules_and_then_by_experiment() {
-    let Some((home, _cores)) = home() else { return };
+    let Some((home, _cores)) = slow_home() else { return };
     let scenario =
         Scenario::parse(include_str!("depot/scenario.toml"), &[("drivers/misc/depot.c", DRIVER)]);
     let depot = Depot { home: &home, planted: generate(&scenario.unwrap()) };

@@ -144,6 +144,7 @@ fn a_thousand_crashes_of_five_defects_give_few_messages_and_lose_no_bug() {
     let owner = server.token("owner", "user");
     ding.ask("owner", "owner", "help", "What I can do");
     let defects = ["ash", "beech", "cedar", "elm", "fir"];
+    let start = std::time::Instant::now();
     std::thread::scope(|scope| {
         for (sender, (server, owner)) in std::iter::repeat_n((&server, &owner), 8).enumerate() {
             scope.spawn(move || {
@@ -154,6 +155,7 @@ fn a_thousand_crashes_of_five_defects_give_few_messages_and_lose_no_bug() {
             });
         }
     });
+    let arrival = start.elapsed();
     let is_over = |task: &Value| task["status"] == "finished";
     while !items(&server.get(&owner, "/tasks")["tasks"]).iter().all(is_over) {
         std::thread::sleep(std::time::Duration::from_millis(500));
@@ -172,6 +174,7 @@ fn a_thousand_crashes_of_five_defects_give_few_messages_and_lose_no_bug() {
             == 0
     });
     let sent = &ding.sent("owner")[1..];
+    println!("{} messages; the crashes came within {arrival:.0?}", sent.len());
     assert!(sent.len() <= 10, "{sent:#?}");
     for defect in defects.map(|it| format!("in {it}_peek")) {
         assert!(
