@@ -1,6 +1,6 @@
 //! The events that a caller may see, their causes, and the artifacts that they name.
 
-use abaci_events::{Artifact, Record, Sequence, Thing};
+use abaci_events::{Artifact, Event, Record, Sequence, Thing};
 use abaci_replay::{Moment, Right, outbox::covers};
 use futures::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Caller, Desk, Kind, Page, Refusal, Result, Sight, listing::page_size};
 
 const READERS: usize = 16;
-const LONGEST_CHAIN: usize = 60;
+const LONGEST_CHAIN: usize = 200;
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -111,6 +111,17 @@ impl Desk {
             chain.last().unwrap_or(of).cause.filter(|_| chain.len() < LONGEST_CHAIN)
         {
             chain.push(self.happening(caller, cause).await?);
+        }
+        // A person's act names no cause.
+        let first = &chain.last().unwrap_or(of).record;
+        if matches!(first.event, Some(Event::TaskConfirmed {})) {
+            let task = first.envelope.task;
+            let request = self.look(caller, |sight| {
+                sight.shown(sight.live.timeline.of(sight.view.task_state(task)?.requested, None))
+            });
+            if let Some(request) = request {
+                chain.push(self.happening(caller, request).await?);
+            }
         }
         Ok(chain)
     }

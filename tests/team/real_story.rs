@@ -118,7 +118,11 @@ fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
         format!("/tasks/{}", server.get(&token, "/tasks")["tasks"][0]["id"].as_str().unwrap());
     browser.open("/events?type=abaci.patch.proposed");
     browser.click(".number");
-    browser.wait_for("#causes", "task.requested");
+    browser.wait_for("#causes", "job.finished");
+    let causes = browser.text("#causes");
+    for kind in ["cause.bisected", "crash.observed", "task.confirmed", "task.requested"] {
+        assert!(causes.contains(kind), "{kind} is not in {causes}");
+    }
     browser.look("event");
     let pages = [
         ("tasks", "/"),

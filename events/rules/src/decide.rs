@@ -64,6 +64,12 @@ impl<'a> Decisions<'a> {
         self.cause = cause;
     }
 
+    /// For an outcome that they also need. An old one, such as the first build's, must not hide
+    /// what has happened since. Ids sort by time.
+    fn also_because(&mut self, cause: EventId) {
+        self.cause = self.cause.max(cause);
+    }
+
     pub(crate) fn publish(&mut self, subject: Subject, event: Event) {
         if self.list.iter().all(|decision| decision.subject != subject) {
             self.list.push(Decision { subject, cause: self.cause, event });
@@ -110,7 +116,7 @@ impl<'a> Decisions<'a> {
     ) -> Option<Result<&'a J::Output, &'a Failure>> {
         match self.task.jobs.get(&jobs::id_of(self.task.id, &job.clone().into())) {
             Some(JobState { progress: Progress::Failed(failure), latest, .. }) => {
-                self.because(*latest);
+                self.also_because(*latest);
                 Some(Err(failure))
             }
             _ => self.ask(job).map(Ok),
@@ -140,7 +146,7 @@ impl<'a> Decisions<'a> {
             return None;
         };
         let Progress::Finished(outcome) = &state.progress else { return None };
-        self.because(state.latest);
+        self.also_because(state.latest);
         Some((J::output(outcome)?, state))
     }
 
