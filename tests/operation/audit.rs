@@ -92,14 +92,17 @@ fn an_export_alone_gives_each_decision_again_any_earlier_state_and_the_causes() 
         (&why["asked"][0]["user"], &why["chain"][0]["type"]),
         (&"user".into(), &"abaci.task.requested".into())
     );
-    let why = home.json(&["why", then["bugs"][0]["id"].as_str().unwrap(), "--file", "history"]);
-    let run_on = |commit: u32| {
-        let runs = why["runs"].as_array().unwrap().iter();
-        runs.filter(|run| run["kernel"] == format!("{commit:040x}"))
-            .map(|run| run["result"].to_string())
-            .collect::<String>()
-    };
-    assert!(run_on(39).contains("no crash") && run_on(40).contains("crashed"), "{why:#}");
+    let patch = &records[place(&records, |it| matches!(it, Event::PatchProposed { .. }))];
+    for result in [then["bugs"][0]["id"].as_str().unwrap(), &patch.sequence.0.to_string()] {
+        let why = home.json(&["why", result, "--file", "history"]);
+        let run_on = |commit: u32| {
+            let runs = why["runs"].as_array().unwrap().iter();
+            runs.filter(|run| run["kernel"] == format!("{commit:040x}"))
+                .map(|run| run["result"].to_string())
+                .collect::<String>()
+        };
+        assert!(run_on(39).contains("no crash") && run_on(40).contains("crashed"), "{why:#}");
+    }
     assert!(!home.path("home").exists());
 }
 

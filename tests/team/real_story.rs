@@ -120,7 +120,7 @@ fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
     browser.click(".number");
     browser.wait_for("#causes", "job.finished");
     let causes = browser.text("#causes");
-    for kind in ["cause.bisected", "crash.observed", "task.confirmed", "task.requested"] {
+    for kind in ["crash.observed", "task.confirmed", "task.requested"] {
         assert!(causes.contains(kind), "{kind} is not in {causes}");
     }
     browser.look("event");

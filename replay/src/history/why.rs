@@ -85,6 +85,8 @@ struct Link {
     cause: Option<EventId>,
     task: TaskId,
     job: Option<JobId>,
+    /// The bug that it is a finding about. A repeated crash is none.
+    bug: Option<BugId>,
     is_asked: bool,
     /// Whether it is a part of how its task began.
     is_start: bool,
@@ -100,12 +102,14 @@ pub fn why<R: Read>(open: impl Fn() -> io::Result<R>, question: &Question) -> io
     let mut links = Vec::new();
     each_record(open()?, |line, record| {
         let (envelope, event) = (&record.envelope, record.event.as_ref());
+        let is_repeat = matches!(
+            event,
+            Some(Event::CrashFiled { filing: Some(filing), .. }) if filing.first.is_none()
+        );
         let is_asked = match (question, event) {
             (Question::Event(sequence), _) => record.sequence == *sequence,
             (Question::Task(task), _) => envelope.subject.as_task() == Some(*task),
-            (_, Some(Event::CrashFiled { filing: Some(filing), .. })) if filing.first.is_none() => {
-                false
-            }
+            _ if is_repeat => false,
             (
                 _,
                 Some(
@@ -130,14 +134,22 @@ pub fn why<R: Read>(open: impl Fn() -> io::Result<R>, question: &Question) -> io
             cause: envelope.cause,
             task: envelope.task,
             job: envelope.subject.as_job(),
+            bug: envelope.subject.as_bug().filter(|_| !is_repeat),
             is_asked,
             is_start,
         });
     })?;
     let (mut wanted, mut tasks, mut jobs) = <(FxHashSet<_>, FxHashSet<_>, FxHashSet<_>)>::default();
+    // A finding rests on all that its task had found of the bug, though it names one cause.
+    let mut case = None;
     for link in links.iter().rev() {
-        if link.is_asked || wanted.contains(&link.id) || link.is_start && tasks.contains(&link.task)
-        {
+        let own = link.bug.map(|bug| (link.task, bug));
+        if link.is_asked && matches!(question, Question::Event(_)) {
+            case = own;
+        }
+        let is_earlier =
+            own.is_some() && own == case || link.is_start && tasks.contains(&link.task);
+        if link.is_asked || is_earlier || wanted.contains(&link.id) {
             wanted.extend([link.id].into_iter().chain(link.cause));
             tasks.insert(link.task);
             jobs.extend(link.job);
