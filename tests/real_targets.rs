@@ -133,7 +133,7 @@ fn real_kernel_on_arm64_a_modules_race_and_failed_allocation_are_found_and_repro
 
 #[test]
 fn real_kernel_hang_is_a_bug_and_the_leap_of_time_at_a_restore_is_not() {
-    let Some((home, _cores)) = home() else { return };
+    let Some((home, _cores)) = slow_home() else { return };
     tree_with_driver(&home, "stall", include_str!("stall/stall.c"), 'y');
     let run = home.json(&[
         "run",
