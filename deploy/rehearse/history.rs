@@ -29,6 +29,7 @@ pub fn print(events: u64) -> Result {
         rehearsal.ask(request(if task % 4 == 0 { TIP } else { 30 }));
         rehearsal.finish(&World {
             crashes,
+            repo: Some(format!("repo{task}")),
             fuzzing_secs: Some(600),
             progress_ms: Some(PROGRESS_MS),
             engine: Some(EngineChoice::Builtin),

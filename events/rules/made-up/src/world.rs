@@ -47,6 +47,8 @@ pub struct World {
     pub refines: bool,
     /// How often a slice tells of its progress, if it does.
     pub progress_ms: Option<u64>,
+    /// The tree's name, if not the usual one. One fix joins no bugs of two trees.
+    pub repo: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -173,6 +175,9 @@ impl World {
                 let tip =
                     work.request.revision.as_ref().and_then(|it| it.parse().ok()).unwrap_or(TIP);
                 let mut plan = plan(tip, self.engine, self.fuzzing_secs.unwrap_or(90));
+                if let Some((tree, repo)) = plan.tree.as_mut().zip(self.repo.clone()) {
+                    tree.tip.repo = repo;
+                }
                 plan.campaign.iter_mut().for_each(|it| it.refines = self.refines);
                 Planned { plan: Plan { repair: self.workshop.policy, ..plan }, question: None }
                     .into()
