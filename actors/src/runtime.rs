@@ -169,8 +169,7 @@ impl<R: Role> Runtime<R> {
 
     /// The time is a fact that no rule can know, so this is no decision.
     fn alarm(task: &TaskState) -> Option<Decision> {
-        let (at_ms, number, cause) =
-            task.rounds.alarm().filter(|_| R::ACTOR == Source::Intent && task.ending.is_none())?;
+        let (at_ms, number, cause) = task.alarm().filter(|_| R::ACTOR == Source::Intent)?;
         let (subject, event) = (Subject::task(task.id), Event::RoundDue { number });
         (at_ms <= chrono::Utc::now().timestamp_millis()).then_some(Decision {
             subject,

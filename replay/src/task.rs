@@ -149,11 +149,7 @@ impl Task {
                 .collect(),
             following: task.request.options.following,
             rounds: task.rounds.all.len(),
-            next_round: task
-                .rounds
-                .alarm()
-                .filter(|_| task.ending.is_none())
-                .and_then(|it| DateTime::from_timestamp_millis(it.0)),
+            next_round: task.alarm().and_then(|it| DateTime::from_timestamp_millis(it.0)),
             round_failure: task.rounds.failure.clone(),
             round_of: task.round().map(|round| round.of),
             campaign: Campaign::of(parts, gist, &directory),

@@ -130,6 +130,11 @@ impl TaskState {
         }
     }
 
+    /// [`Rounds::alarm`], unless the task has ended.
+    pub fn alarm(&self) -> Option<(i64, u32, EventId)> {
+        self.rounds.alarm().filter(|_| self.ending.is_none())
+    }
+
     /// Whether it has ended, and so has each of its jobs and rounds.
     pub fn is_over(&self) -> bool {
         self.ending.is_some() && self.open_jobs.is_empty() && self.rounds.open.is_empty()

@@ -130,7 +130,7 @@ fn job(task: &TaskState, world: &World, choice: usize) -> Option<Due> {
 }
 
 fn round(task: &TaskState, now_ms: i64) -> Option<Due> {
-    let (at_ms, number, cause) = task.rounds.alarm().filter(|_| task.ending.is_none())?;
+    let (at_ms, number, cause) = task.alarm()?;
     let events = vec![(Event::RoundDue { number }, (at_ms - now_ms).max(0))];
     Some(Due {
         origin: origin(Source::Intent, task.id, Some(cause)),
