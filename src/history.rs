@@ -125,13 +125,3 @@ pub async fn export(
     let (seal, count, digest) = exporter.seal().map_err(fault)?;
     write(&seal).map(|()| (count, digest))
 }
-
-/// The artifacts that a line names, other than as collected.
-pub fn named(line: &str) -> Vec<Artifact> {
-    let json = line
-        .contains("sha256")
-        .then(|| serde_json::from_str::<serde_json::Value>(line).ok())
-        .flatten();
-    json.filter(|it| it["type"] != "abaci.artifacts.collected")
-        .map_or(Vec::new(), |it| Artifact::all_in(&it))
-}

@@ -16,6 +16,7 @@ use crate::{
     bisect::BisectActor,
     build::BuildActor,
     cancels::Cancels,
+    feed::Feed,
     fixmatch::FixMatchActor,
     fuzz::FuzzActor,
     housekeeping,
@@ -113,6 +114,7 @@ impl Shift {
 pub struct Crew {
     shift: Shift,
     horizon: Sequence,
+    feed: Feed,
     phase: watch::Sender<Phase>,
     faults: mpsc::UnboundedReceiver<Failure>,
     actors: Vec<Recipient<Stop>>,
@@ -154,8 +156,8 @@ impl Crew {
         let (report, faults) = mpsc::unbounded_channel();
         let (host, cancels) = (Arc::new(host), Cancels::default());
         let shift = Shift { log, host, only, cancels, phase: told, faults: report };
-        let (actors, workers, positions) = Default::default();
-        Ok(Self { shift, horizon, phase, faults, actors, workers, positions })
+        let (feed, actors, workers, positions) = Default::default();
+        Ok(Self { shift, horizon, feed, phase, faults, actors, workers, positions })
     }
 
     async fn hire_all(&mut self, actors: &[Source]) {
@@ -172,11 +174,24 @@ impl Crew {
                 Source::Cli | Source::Unknown => {}
             }
         }
+        self.begin();
         actix::spawn(housekeeping::run(self.shift.clone(), actors.contains(&Source::Intent)));
     }
 
+    /// Has the log read to those that are hired.
+    pub(crate) fn begin(&mut self) {
+        let (shift, feed) = (self.shift.clone(), std::mem::take(&mut self.feed));
+        actix::spawn(async move {
+            tokio::select! {
+                () = feed.run(shift.log.clone()) => {}
+                () = shift.stopped() => {}
+            }
+        });
+    }
+
     pub(crate) async fn hire<A: Hire>(&mut self) {
-        let (actor, outlook) = Runtime::<A::Role>::start(self.shift.clone(), self.horizon).await;
+        let (actor, outlook) =
+            Runtime::<A::Role>::start(self.shift.clone(), &mut self.feed, self.horizon).await;
         for stage in A::Role::stages() {
             let turns = Rc::default();
             for _ in 0..self.shift.host.worker.slots.unwrap_or(A::Role::slots(stage)) {

@@ -150,9 +150,7 @@ async fn hold(log: &Log, holdings: &mut Holdings<'_>, mut at: Sequence) -> Resul
     let mut entries = log.read_after(at).await?;
     while let Some(entry) = entries.try_next().await? {
         if let Ok(record) = entry.record() {
-            let names = memchr::memmem::find(&entry.json, b"sha256")
-                .and_then(|_| serde_json::from_slice(&entry.json).ok());
-            holdings.evolve(&record, names.as_ref().map(Artifact::all_in).unwrap_or_default());
+            holdings.evolve(&record, Artifact::named_by(&entry.json));
         }
         at = entry.sequence;
     }

@@ -11,6 +11,7 @@ mod courier;
 mod crew;
 mod describe;
 mod dingtalk;
+mod feed;
 mod fixmatch;
 mod folding;
 mod forge;

@@ -101,6 +101,7 @@ impl Bench {
         let host = Host { name: name.into(), ..Host::new("unused".into()) };
         let mut crew = Crew::empty(self.log.clone(), host, Some(self.task)).await.unwrap();
         crew.hire::<Runtime<Scripted>>().await;
+        crew.begin();
         crew
     }
 

@@ -4,7 +4,7 @@
 //! event, and decides nothing until it has read all that was there when it started, and all that it
 //! has written since.
 
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, rc::Rc, time::Duration};
 
 use abaci_events::{
     Event, Head, JobId, Origin, Record, Sealed, Sequence, Source, Stage, Subject, TaskId, UserId,
@@ -16,7 +16,13 @@ use actix::prelude::*;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
-use crate::{Host, agenda::Agenda, crew::Shift, job::Job};
+use crate::{
+    Host,
+    agenda::Agenda,
+    crew::Shift,
+    feed::{Feed, News},
+    job::Job,
+};
 
 /// How often it looks at its clock.
 const TICK: Duration = Duration::from_millis(250);
@@ -93,14 +99,18 @@ pub(crate) struct Standing {
 pub(crate) struct Prepare(pub(crate) TaskId, pub(crate) Work);
 
 impl<R: Role> Runtime<R> {
-    pub(crate) async fn start(shift: Shift, horizon: Sequence) -> (Addr<Self>, Outlook) {
+    pub(crate) async fn start(
+        shift: Shift,
+        feed: &mut Feed,
+        horizon: Sequence,
+    ) -> (Addr<Self>, Outlook) {
         let (snapshot, kept) = shift.log.snapshot(&format!("{:?}", R::ACTOR).to_lowercase()).await;
         let (board, rules): (Board, R) = kept.unwrap_or_default();
         let (position, agenda) =
             (watch::Sender::new(snapshot.position()), watch::Sender::default());
         let outlook = Outlook { position: position.subscribe(), agenda: agenda.subscribe() };
         let actor = Self::create(|context| {
-            context.add_stream(shift.log.follow_after(snapshot.position()));
+            context.add_stream(feed.after(snapshot.position()));
             context.run_interval(TICK, Self::tick);
             let open =
                 Vec::from_iter(board.tasks().filter(|task| !task.is_over()).map(|task| task.id));
@@ -255,25 +265,22 @@ impl<R: Role> Actor for Runtime<R> {
     type Context = Context<Self>;
 }
 
-impl<R: Role> StreamHandler<abaci_log::Result<Entry>> for Runtime<R> {
-    fn handle(&mut self, entry: abaci_log::Result<Entry>, context: &mut Context<Self>) {
-        let entry = match entry {
-            Ok(entry) => entry,
-            Err(error) if self.shift.is_lasting() => {
-                return self.shift.report(Self::stage(), error);
+impl<R: Role> StreamHandler<Rc<News>> for Runtime<R> {
+    fn handle(&mut self, news: Rc<News>, context: &mut Context<Self>) {
+        match &*news {
+            News::Entry(entry, record) => {
+                record.iter().for_each(|record| self.fold(record));
+                self.position.send_replace(entry.sequence);
+                self.last = Some(entry.clone());
+                self.react(context);
             }
-            Err(error) => {
-                self.shift.report(Self::stage(), error);
-                return context.stop();
+            News::Outage(error) => {
+                self.shift.report(Self::stage(), error.clone());
+                if !self.shift.is_lasting() {
+                    context.stop();
+                }
             }
-        };
-        match entry.record() {
-            Ok(record) => self.fold(&record),
-            Err(why) => tracing::debug!(sequence = entry.sequence.0, %why, "skipped a message"),
         }
-        self.position.send_replace(entry.sequence);
-        self.last = Some(entry);
-        self.react(context);
     }
 }
 

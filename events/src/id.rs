@@ -202,7 +202,15 @@ impl Artifact {
         Self { sha256: Digest::of(bytes), size: bytes.len() as u64 }
     }
 
-    /// All that an event names, wherever in it they stand.
+    /// All that a stored event names, other than as collected.
+    pub fn named_by(event: &[u8]) -> Vec<Self> {
+        let json = memchr::memmem::find(event, b"sha256")
+            .and_then(|_| serde_json::from_slice::<serde_json::Value>(event).ok());
+        json.filter(|it| it["type"] != "abaci.artifacts.collected")
+            .map_or(Vec::new(), |it| Self::all_in(&it))
+    }
+
+    /// All that a value names, wherever in it they stand.
     pub fn all_in(json: &serde_json::Value) -> Vec<Self> {
         match json {
             serde_json::Value::Object(fields) if fields.contains_key("sha256") => {

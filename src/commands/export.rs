@@ -8,6 +8,8 @@ use std::{
     path::PathBuf,
 };
 
+use abaci_events::Artifact;
+
 use crate::{error::Result, history, home::Home, output, render::count};
 
 #[derive(clap::Args)]
@@ -29,7 +31,7 @@ impl Export {
         let (connection, mut named) = (home.connect().await?, BTreeSet::new());
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
         let (events, digest) = history::export(&connection, |line| {
-            named.extend(self.artifacts.iter().flat_map(|_| history::named(line)));
+            named.extend(self.artifacts.iter().flat_map(|_| Artifact::named_by(line.as_bytes())));
             writeln!(out, "{line}").map_err(output::unwritable)
         })
         .await?;

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::{
     error::{Error, Result},
-    history::{self, History, Whence},
+    history::{History, Whence},
     home::{self, Home},
     render::count,
 };
@@ -110,7 +110,7 @@ fn check(history: &History) -> Result<(Chain, BTreeSet<Artifact>)> {
     let (mut chain, mut named) = (Chain::default(), BTreeSet::new());
     let broken = history.open().and_then(|it| {
         file::read(it, |line| {
-            named.extend(history::named(&line.text));
+            named.extend(Artifact::named_by(line.text.as_bytes()));
             chain.add(line).map(drop).map_or_else(ControlFlow::Break, ControlFlow::Continue)
         })
     });

@@ -1,6 +1,6 @@
 //! Workers that come and go, and jobs that fail or hang. A tiny tree stands in for Linux.
 
-use std::{fs, io::BufRead};
+use std::fs;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Nats;
 use crate::{
     support::{Home, Running, signal, wait_until},
-    team::server::{Server, id, items},
+    team::server::{Server, id, items, launch},
 };
 
 /// A server that runs every actor but Build.
@@ -22,18 +22,7 @@ pub fn front(home: Home, settings: &str) -> Server {
 
 /// A build worker with a home of its own, which is ready.
 pub fn builder(home: &Home, name: &str, more: &[&str]) -> Running {
-    let serve = ["serve", "--actors", "build", "--listen", "127.0.0.1:0", "--home", name];
-    let mut child = home
-        .command(&[&serve, more].concat())
-        .stdout(std::process::Stdio::piped())
-        .spawn()
-        .unwrap();
-    std::io::BufReader::new(child.stdout.take().unwrap())
-        .lines()
-        .next()
-        .expect("it did not start")
-        .unwrap();
-    Running(child)
+    Running(launch(home, &[&["--actors", "build", "--home", name], more].concat()).0)
 }
 
 /// Its build does as the script `make.sh` says.

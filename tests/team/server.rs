@@ -80,7 +80,8 @@ pub fn crash_in(function: &str) -> String {
     CRASH.replace("thing_", &format!("{function}_"))
 }
 
-fn launch(home: &Home, more: &[&str]) -> (Child, String) {
+/// A server that is ready, and its address.
+pub fn launch(home: &Home, more: &[&str]) -> (Child, String) {
     let mut child = home
         .command(&["serve", "--json", "--listen", "127.0.0.1:0"])
         .args(more)

@@ -26,7 +26,7 @@ fn patience() -> backon::ExponentialBuilder {
 }
 
 /// The log or the artifact store could not be used.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct Error {
     pub cause: String,

@@ -22,9 +22,19 @@ const LONGEST_SLICE_MS: u64 = 600_000;
 /// syz-manager takes minutes to check its machine and to triage its corpus again.
 const SYZKALLER_SLICE_MS: u64 = 3_600_000;
 
-/// Tasks share a corpus if they have one owner, repository, architecture and target, and were given
-/// the same descriptions or none. The rounds of a task that began afresh share one of their own.
-type Lineage = (UserId, String, Arch, Vec<String>, Option<Artifact>, Option<TaskId>);
+/// What tasks that share a corpus have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Clone, Serialize, Deserialize)]
+struct Lineage {
+    owner: UserId,
+    repo: String,
+    arch: Arch,
+    paths: Vec<String>,
+    /// The descriptions that they were given.
+    syzlang: Option<Artifact>,
+    /// The rounds of a task that began afresh share a corpus of their own.
+    rounds_of: Option<TaskId>,
+}
+
 type Corpora = BTreeMap<Engine, Artifact>;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -58,9 +68,15 @@ impl Rules for Fuzz {
                 let (Some(options), Some(tree)) = (self.unplanned.remove(&task), &plan.tree) else {
                     return;
                 };
-                let (repo, paths) = (tree.tip.repo.clone(), tree.paths.clone());
                 let own = self.leaders.get(&task).copied().filter(|_| options.fresh);
-                let lineage = (owner.clone(), repo, tree.recipe.arch, paths, options.syzlang, own);
+                let lineage = Lineage {
+                    owner: owner.clone(),
+                    repo: tree.tip.repo.clone(),
+                    arch: tree.recipe.arch,
+                    paths: tree.paths.clone(),
+                    syzlang: options.syzlang,
+                    rounds_of: own,
+                };
                 let corpora = self.latest.get(&lineage).cloned().unwrap_or_default();
                 // A fresh start takes no corpus, and so must not replace one.
                 if !options.fresh || own.is_some() || corpora.is_empty() {
@@ -72,7 +88,7 @@ impl Rules for Fuzz {
                 self.unplanned.remove(&task);
                 self.leaders.remove(&task);
                 self.refinements.remove(&task);
-                self.latest.retain(|lineage, _| lineage.5 != Some(task));
+                self.latest.retain(|lineage, _| lineage.rounds_of != Some(task));
                 return drop(self.tasks.remove(&task));
             }
             Some(Event::JobRequested { work: Work::Refine(work), .. }) => {

@@ -135,11 +135,9 @@ impl Form {
         };
         if let Event::ArtifactsCollected { artifacts } = event {
             audit.collected.extend(artifacts.iter().cloned());
-        } else if line.text.contains("sha256") {
-            for artifact in Artifact::all_in(&serde_json::from_str(&line.text).unwrap_or_default())
-            {
-                audit.artifacts.entry(artifact).or_insert(sequence);
-            }
+        }
+        for artifact in Artifact::named_by(line.text.as_bytes()) {
+            audit.artifacts.entry(artifact).or_insert(sequence);
         }
         match (envelope.subject.as_job(), event) {
             (Some(job), Event::JobRequested { .. }) => require(

@@ -3,7 +3,7 @@
 use std::{
     borrow::Cow,
     io::{self, Read},
-    ops::ControlFlow,
+    ops::{ControlFlow, Range},
 };
 
 use abaci_events::{Record, Unreadable};
@@ -27,37 +27,89 @@ pub fn read<B>(
     file: impl Read,
     mut each: impl FnMut(&Line<'_>) -> ControlFlow<B>,
 ) -> io::Result<Option<B>> {
-    let mut file = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    let (mut block, mut number, mut follows_return) = (Vec::new(), 1, false);
+    let file = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    let mut blocks = Blocks { file, rest: Vec::new(), number: 1, follows_return: false };
+    let mut ready = Block::default();
     loop {
-        let scanned = block.len();
-        let is_last = (&mut file).take(BLOCK).read_to_end(&mut block)? == 0;
-        block.extend(is_last.then_some(b'\n'));
-        let (mut lines, mut start) = (Vec::new(), 0);
-        for end in memchr::memchr2_iter(b'\n', b'\r', &block[scanned..]).map(|at| at + scanned) {
-            let line = block[start..end].trim_ascii();
-            lines.extend((!line.is_empty()).then_some((number, line)));
-            number += u64::from(!(follows_return && end == start && block[end] == b'\n'));
-            (start, follows_return) = (end + 1, block[end] == b'\r');
-        }
-        let decoded = lines.par_iter().map(|&(number, line)| {
-            let text =
-                str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
-            Line { number, record: Record::from_line(&text), text }
+        let mut next = blocks.next();
+        // Other cores decode a block while this one hands over the one before.
+        let flow = rayon::in_place_scope(|scope| {
+            if let Ok(Some(next)) = &mut next {
+                scope.spawn(|_| next.decode());
+            }
+            ready.hand_over(&mut each)
         });
-        for line in decoded.collect::<Vec<_>>() {
-            if let ControlFlow::Break(reason) = each(&line) {
-                return Ok(Some(reason));
+        if let ControlFlow::Break(reason) = flow {
+            return Ok(Some(reason));
+        }
+        let Some(next) = next? else { return Ok(None) };
+        ready = next;
+    }
+}
+
+#[derive(Default)]
+struct Block {
+    bytes: Vec<u8>,
+    /// The number and place of each line that is not blank.
+    lines: Vec<(u64, Range<usize>)>,
+    records: Vec<Result<Record, Unreadable>>,
+}
+
+impl Block {
+    fn text(&self, place: &Range<usize>) -> Cow<'_, str> {
+        let line = self.bytes[place.clone()].trim_ascii();
+        str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed)
+    }
+
+    fn decode(&mut self) {
+        self.records =
+            self.lines.par_iter().map(|it| Record::from_line(&self.text(&it.1))).collect();
+    }
+
+    fn hand_over<B>(
+        &mut self,
+        mut each: impl FnMut(&Line<'_>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let records = std::mem::take(&mut self.records);
+        self.lines.iter().zip(records).try_for_each(|((number, place), record)| {
+            each(&Line { number: *number, text: self.text(place), record })
+        })
+    }
+}
+
+struct Blocks<R> {
+    file: R,
+    /// The start of a line whose end has not been read.
+    rest: Vec<u8>,
+    number: u64,
+    follows_return: bool,
+}
+
+impl<R: Read> Blocks<R> {
+    fn next(&mut self) -> io::Result<Option<Block>> {
+        let (mut bytes, mut lines, mut start) = (std::mem::take(&mut self.rest), Vec::new(), 0);
+        while start == 0 {
+            let scanned = bytes.len();
+            if scanned > LONGEST_LINE {
+                let (number, most) = (self.number, LONGEST_LINE >> 20);
+                return Err(io::Error::other(format!("line {number} is longer than {most} MB")));
+            }
+            bytes.reserve(BLOCK as usize);
+            match (&mut self.file).take(BLOCK).read_to_end(&mut bytes)? {
+                0 if bytes.is_empty() => return Ok(None),
+                0 => bytes.push(b'\n'),
+                _ => {}
+            }
+            for end in memchr::memchr2_iter(b'\n', b'\r', &bytes[scanned..]).map(|at| at + scanned)
+            {
+                let is_blank = bytes[start..end].trim_ascii().is_empty();
+                lines.extend((!is_blank).then_some((self.number, start..end)));
+                self.number +=
+                    u64::from(!(self.follows_return && end == start && bytes[end] == b'\n'));
+                (start, self.follows_return) = (end + 1, bytes[end] == b'\r');
             }
         }
-        block.drain(..start);
-        if is_last {
-            return Ok(None);
-        } else if block.len() > LONGEST_LINE {
-            return Err(io::Error::other(format!(
-                "line {number} is longer than {} MB",
-                LONGEST_LINE >> 20
-            )));
-        }
+        self.rest = bytes.split_off(start);
+        Ok(Some(Block { bytes, lines, records: Vec::new() }))
     }
 }
