@@ -123,6 +123,23 @@ fn a_missing_tool_is_named_with_its_package() {
 }
 
 #[test]
+fn doctor_names_a_targets_variable_that_is_not_set() {
+    let mut home = Home::new();
+    home.write(
+        "home/settings.toml",
+        "[[target]]\nname = 'room'\nkind = 'slack'\nurl_variable = 'ROOM'\n",
+    );
+    let check = |home: &Home| {
+        let checks = home.json(&["doctor"])["checks"].take();
+        checks.as_array().unwrap().iter().find(|it| it["name"] == "target room").unwrap().clone()
+    };
+    let unset = check(&home);
+    assert!(unset["ok"] == false && unset.to_string().contains("ROOM"), "{unset}");
+    home.environment.push(("ROOM", "http://127.0.0.1/room".into()));
+    assert_eq!(check(&home)["ok"], true);
+}
+
+#[test]
 fn ctrl_c_leaves_nothing_running_and_the_same_command_resumes() {
     let home = with_tree("sleep 1000");
     let first = building(&home);

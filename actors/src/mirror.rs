@@ -9,7 +9,7 @@ use std::{
 use abaci_events::{
     Event, EventId, Head, Origin, Person, Record, Sealed, Sequence, Source, Subject, TaskId, UserId,
 };
-use abaci_log::{Appended, Error, Log, Result, Snapshot};
+use abaci_log::{Appended, Error, Log, Result, Snapshot, decoded};
 use abaci_replay::Live;
 use abaci_rules::RULES_VERSION;
 use futures::StreamExt;
@@ -127,7 +127,7 @@ async fn follow(
     live: Arc<RwLock<Live>>,
     reached: watch::Sender<Sequence>,
 ) {
-    let (mut entries, mut last) = (log.follow_after(snapshot.position()), None);
+    let (mut entries, mut last) = (decoded(log.follow_after(snapshot.position())), None);
     let (mut of_state, horizon) =
         (log.snapshot_beside(folding::SNAPSHOT, &snapshot), log.end().await.unwrap_or_default());
     let mut ticks = tokio::time::interval(TICK);
@@ -138,9 +138,9 @@ async fn follow(
             _ = ticks.tick() => None,
             entry = entries.next() => entry.and_then(Result::ok),
         };
-        let is_due = entry.as_ref().is_none_or(|it| it.sequence == horizon);
-        if let Some(entry) = entry {
-            if let Ok(record) = entry.record() {
+        let is_due = entry.as_ref().is_none_or(|(it, _)| it.sequence == horizon);
+        if let Some((entry, record)) = entry {
+            if let Ok(record) = record {
                 live.write()
                     .unwrap_or_else(PoisonError::into_inner)
                     .evolve(&record, &Record::kind(&entry.json));

@@ -4,7 +4,7 @@
 //! event, and decides nothing until it has read all that was there when it started, and all that it
 //! has written since.
 
-use std::{collections::BTreeSet, path::PathBuf, rc::Rc, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use abaci_events::{
     Event, Head, JobId, Origin, Record, Sealed, Sequence, Source, Stage, Subject, TaskId, UserId,
@@ -265,16 +265,16 @@ impl<R: Role> Actor for Runtime<R> {
     type Context = Context<Self>;
 }
 
-impl<R: Role> StreamHandler<Rc<News>> for Runtime<R> {
-    fn handle(&mut self, news: Rc<News>, context: &mut Context<Self>) {
+impl<R: Role> StreamHandler<News> for Runtime<R> {
+    fn handle(&mut self, news: News, context: &mut Context<Self>) {
         match &*news {
-            News::Entry(entry, record) => {
+            Ok((entry, record)) => {
                 record.iter().for_each(|record| self.fold(record));
                 self.position.send_replace(entry.sequence);
                 self.last = Some(entry.clone());
                 self.react(context);
             }
-            News::Outage(error) => {
+            Err(error) => {
                 self.shift.report(Self::stage(), error.clone());
                 if !self.shift.is_lasting() {
                     context.stop();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use abaci_actors::{Host, Unlogged};
+use abaci_actors::{Host, Robot, Unlogged};
 use abaci_demo::DEBIAN_TARBALL;
 use abaci_log::{Log, Release};
 use abaci_syzkaller::{LOGIN_TOOLS, Login};
@@ -13,6 +13,7 @@ use crate::{
     error::{Error, Result},
     home::Home,
     render,
+    settings::Settings,
 };
 
 /// A first build, and the repositories that the demo needs before it.
@@ -56,7 +57,7 @@ impl Check {
         };
         let cure =
             self.cure.as_ref().map_or(String::new(), |cure| format!("\n{:32}cure: {cure}", ""));
-        format!("{verdict:<8}{:<24}{}{cure}", self.name, self.detail)
+        format!("{verdict:<8}{:<23} {}{cure}", self.name, self.detail)
     }
 }
 
@@ -98,6 +99,7 @@ pub async fn run(home: &Home) -> Result<()> {
             checks.push(Check::of("settings", Ok(format!("the home is {}", home.root.display()))));
             optional.push(Check::of("syzkaller", syzkaller(&host)));
             optional.push(Check::of("model", model(host).await));
+            optional.extend(channels(home.settings()?));
         }
         Err(error) => checks.push(Check::of("settings", Err(error))),
     }
@@ -114,6 +116,19 @@ pub async fn run(home: &Home) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// Only a server needs them. Nothing is sent.
+fn channels(Settings { targets, dingtalk, .. }: Settings) -> Vec<Check> {
+    let check = |name: &str, checked: abaci_tree::Result<()>| {
+        Check::of(
+            name,
+            checked.map(|()| "its address and secret are set".into()).map_err(Error::from),
+        )
+    };
+    let targets = targets.iter().map(|it| check(&format!("target {}", it.name), it.check()));
+    let robot = Robot::new(dingtalk).transpose().map(|it| check("DingTalk", it.map(drop)));
+    targets.chain(robot).collect()
 }
 
 fn guest_image() -> Result<String> {

@@ -95,9 +95,9 @@ impl Replay {
 
 /// It takes nothing from a snapshot.
 async fn read(connection: &Connection, last: Until, mut state: State) -> Result<State> {
-    let mut entries = connection.log.read().await?;
-    while let Some(entry) = entries.try_next().await? {
-        match entry.record() {
+    let mut entries = abaci_log::decoded(connection.log.read().await?);
+    while let Some((entry, record)) = entries.try_next().await? {
+        match record {
             Ok(record) if last.is_before(&record) => break,
             Ok(record) => state.evolve(&record),
             Err(why) => output::skipped(&entry, &why),

@@ -9,7 +9,7 @@ use std::{
 
 use async_nats::{ConnectOptions, jetstream};
 
-use super::nats::program;
+use super::nats::{certify, program};
 use crate::support::{CRASH, Home, Running, block_on, wait_until};
 
 const PASSWORD: &str = "only-for-this-test";
@@ -32,21 +32,7 @@ fn free_port() -> u16 {
 impl Cluster {
     pub fn start() -> Self {
         let home = Home::new();
-        let openssl = |arguments: &str| {
-            let key =
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes".split(' ');
-            let made = Command::new("openssl")
-                .current_dir(home.path(""))
-                .args(key)
-                .args(arguments.split(' '))
-                .output()
-                .unwrap();
-            assert!(made.status.success(), "{made:?}");
-        };
-        openssl("-subj /CN=authority -keyout ca.key -out ca.pem");
-        openssl(
-            "-subj /CN=node -keyout node.key -out node.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-        );
+        certify(&home);
         let is_old =
             String::from_utf8_lossy(&Command::new(program()).arg("-v").output().unwrap().stdout)
                 .contains("v2.9.");

@@ -1,5 +1,6 @@
 //! Running it for good: audits, backups, storage, workers and clusters.
 
+mod access;
 mod audit;
 mod backup;
 mod cluster;

@@ -14,6 +14,24 @@ pub fn program() -> PathBuf {
         .map_or_else(|| abaci_tree::tools::NATS.locate().unwrap(), PathBuf::from)
 }
 
+/// Makes `ca.pem`, and `node.pem` with `node.key`, which serve a server or a client on loopback.
+pub fn certify(home: &Home) {
+    let openssl = |arguments: &str| {
+        let key = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes".split(' ');
+        let made = Command::new("openssl")
+            .current_dir(home.path(""))
+            .args(key)
+            .args(arguments.split(' '))
+            .output()
+            .unwrap();
+        assert!(made.status.success(), "{made:?}");
+    };
+    openssl("-subj /CN=authority -keyout ca.key -out ca.pem");
+    openssl(
+        "-subj /CN=node -keyout node.key -out node.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    );
+}
+
 pub struct Nats {
     pub url: String,
     _server: Running,
@@ -22,7 +40,12 @@ pub struct Nats {
 impl Nats {
     /// The home's commands use it from now on.
     pub fn start(home: &mut Home) -> Self {
+        Self::with_flags(home, &[])
+    }
+
+    pub fn with_flags(home: &mut Home, flags: &[&str]) -> Self {
         let mut nats = Command::new(program());
+        nats.current_dir(home.path("")).args(flags);
         nats.args(["-js", "-a", "127.0.0.1", "-p", "-1", "-sd"]).arg(home.path("nats"));
         let mut server = Running(nats.stderr(Stdio::piped()).spawn().unwrap());
         let mut said =

@@ -46,6 +46,11 @@ impl TargetSettings {
         if self.kind == TargetKind::Webhook { Form::Events } else { Form::Cards }
     }
 
+    /// Whether this process has the address and the secret with which to send to it.
+    pub fn check(&self) -> Result<()> {
+        Target::new(self.clone()).map(drop)
+    }
+
     pub fn lets(&self, user: &UserId) -> bool {
         self.users.is_empty() || self.users.contains(user)
     }

@@ -2,6 +2,7 @@
 //! artifacts, and a private server for when the user has none.
 
 mod artifacts;
+mod decoding;
 mod log;
 mod private;
 mod queue;
@@ -10,6 +11,7 @@ mod server;
 mod snapshot;
 
 pub use artifacts::{Artifacts, Stored};
+pub use decoding::{Decoded, decoded};
 pub use log::{Appended, Entry, Log};
 pub use private::PrivateServer;
 pub use queue::{Delivery, Queue};

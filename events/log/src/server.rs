@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use async_nats::{ConnectOptions, ServerAddr};
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use crate::{Error, Result};
@@ -63,7 +64,7 @@ impl Server {
     pub fn at(urls: &str) -> Result<Self> {
         let address = |url: &str| {
             url.trim().parse().map_err(|error| {
-                let cure = "write it as nats://HOST:PORT, with commas between those of a cluster";
+                let cure = "write it as nats://HOST:PORT, with commas between those of a cluster; in a password, write / ? # % as %2F %3F %23 %25";
                 Error::new(format!("the NATS URL is not valid: {error}"), cure)
             })
         };
@@ -83,12 +84,14 @@ impl Server {
     pub(crate) async fn connect(&self) -> Result<async_nats::Client> {
         let mut options = ConnectOptions::new().name("abaci").ping_interval(PING);
         let login = self.addresses.iter().find_map(|it| Some((it.username()?, it.password())));
+        // Reading a URL escapes signs such as `=`, whether or not the user did.
+        let plain = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         options = match (&self.token, login) {
             (Some(token), _) => options.token(token.clone()),
             (_, Some((user, Some(password)))) => {
-                options.user_and_password(user.into(), password.into())
+                options.user_and_password(plain(user), plain(password))
             }
-            (_, Some((token, None))) => options.token(token.into()),
+            (_, Some((token, None))) => options.token(plain(token)),
             _ => options,
         };
         let Access { credentials, ca, certificate, key, .. } = &self.access;
@@ -96,7 +99,9 @@ impl Server {
             std::fs::File::open(file).map_err(unusable(file))?;
         }
         if let Some(file) = credentials {
-            options = options.credentials_file(file).await.map_err(unusable(file))?;
+            // The client's parser wants a line feed after each line, which an editor may have dropped.
+            let text = std::fs::read_to_string(file).map_err(unusable(file))? + "\n";
+            options = options.credentials(&text).map_err(unusable(file))?;
         }
         if let Some(ca) = ca {
             options = options.add_root_certificates(ca.clone()).require_tls(true);

@@ -113,7 +113,10 @@ impl Output {
         let marks = ["error:", "fatal:", "undefined reference", "ERROR", "***"];
         let lines = || self.stderr.lines().map(str::trim).filter(|line| !line.is_empty());
         let marked = marks.iter().find_map(|mark| lines().find(|line| line.contains(mark)));
-        marked.or(lines().next_back()).unwrap_or("it printed no reason")
+        let line = marked.or(lines().next_back()).unwrap_or("it printed no reason");
+        // make's own line names only the recipe. A tool with no mark, such as Kconfig, spoke before it.
+        let before = lines().take_while(|it| *it != line).filter(|it| !it.contains("warning:"));
+        before.last().filter(|_| line.contains("*** [")).unwrap_or(line)
     }
 }
 
@@ -189,5 +192,20 @@ mod tests {
         let failed =
             run(&mut shell("echo a.c:1: error: no >&2; echo end >&2; exit 2"), b"", &cancel);
         assert_eq!(failed.unwrap().complaint(), "a.c:1: error: no");
+    }
+
+    #[test]
+    fn a_tools_own_words_are_preferred_to_makes() {
+        let (make, rule) =
+            ("make: *** [Makefile:9: all] Error 1", "make: *** No rule to make target");
+        for (stderr, wanted) in [
+            (["Kconfig:3: cannot open file", "Kconfig:5:warning: odd", make], 0),
+            (["a remark", rule, make], 1),
+            (["a.c:1: warning: odd", make, make], 1),
+        ] {
+            let output =
+                run(&mut shell("cat >&2"), stderr.join("\n").as_bytes(), &Cancel::default());
+            assert_eq!(output.unwrap().complaint(), stderr[wanted]);
+        }
     }
 }
