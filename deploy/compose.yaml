@@ -16,6 +16,8 @@ x-abaci: &abaci
     - { source: settings, target: /etc/abaci/settings.toml }
   healthcheck:
     test: [CMD, curl, --fail, --silent, "http://127.0.0.1:7420/healthz/ready"]
+    start_period: 5m
+  # For ssh:// trees, mount a key and known_hosts at /var/lib/abaci/.ssh in `server` and in `build`.
   # For KVM, add: devices: [/dev/kvm], and group_add with the number of the group that owns it.
 
 services:

@@ -5,7 +5,7 @@ use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
 use abaci_demo::{DEBIAN_TARBALL, Generated, Scenario};
@@ -20,20 +20,33 @@ pub fn kept() -> PathBuf {
     cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache")).join("abaci-tests")
 }
 
-/// One such test runs at a time, since each fuzzes for a fixed time and wants the cores.
-pub fn home() -> Option<(Home, MutexGuard<'static, ()>)> {
-    static CORES: Mutex<()> = Mutex::new(());
+static CORES: RwLock<()> = RwLock::new(());
+
+/// For the tests that are not about how long a patched kernel is fuzzed.
+pub const BRIEF_VERIFICATION: &str = "[repair]\nfuzz_secs = 6\n";
+
+fn with_linux() -> Option<Home> {
     if !Path::new(DEBIAN_TARBALL).exists() || tools::QEMU.locate().is_err() {
         skip("it needs QEMU and linux-source-6.1, which deploy/install provides");
         return None;
     }
     let mut home = Home::new();
     home.environment.push(("ABACI_CACHE", kept().join("cache").display().to_string()));
-    Some((home, CORES.lock().unwrap_or_else(PoisonError::into_inner)))
+    Some(home)
+}
+
+/// Such a test runs alone, since it fuzzes for a fixed time and wants the cores.
+pub fn home() -> Option<(Home, RwLockWriteGuard<'static, ()>)> {
+    Some((with_linux()?, CORES.write().unwrap_or_else(PoisonError::into_inner)))
+}
+
+/// For a test with no hard defect to find, which may run beside others of its kind.
+pub fn sharing_home() -> Option<(Home, RwLockReadGuard<'static, ()>)> {
+    Some((with_linux()?, CORES.read().unwrap_or_else(PoisonError::into_inner)))
 }
 
 /// For a test that would take the whole suite past 45 minutes on two cores.
-pub fn slow_home() -> Option<(Home, MutexGuard<'static, ()>)> {
+pub fn slow_home() -> Option<(Home, RwLockWriteGuard<'static, ()>)> {
     if std::env::var_os("ABACI_TEST_SLOW").is_none() {
         skip("it is slow; set ABACI_TEST_SLOW=1 to run it");
         return None;
@@ -88,7 +101,7 @@ fn the_demo_survives_sigkill_and_its_log_alone_holds_the_answers() {
     let Some((mut home, _cores)) = home() else { return };
     let scenario = abaci_demo::pigeonhole().unwrap();
     let planted = generate(&scenario);
-    fs::create_dir(home.path("home")).unwrap();
+    home.write("home/settings.toml", BRIEF_VERIFICATION);
     std::os::unix::fs::symlink(kept().join("demo"), home.path("home/demo")).unwrap();
 
     let (mut demo, mut built) = (home.spawn(&["demo"]), 0);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     forge::{Forge, TOKEN},
     patterns::{RELATED, history},
-    real_kernel::{generate, home, kept, slow_home},
+    real_kernel::{BRIEF_VERIFICATION, generate, kept, sharing_home, slow_home},
     scripted::{Scripted, TOKENS_PER_ANSWER, edited, exercise, rewriting},
     support::{Home, git},
 };
@@ -50,7 +50,7 @@ fn has_all(text: &str, parts: &[&str]) {
 
 #[test]
 fn each_failure_goes_back_to_the_model_until_a_patch_is_verified_and_then_it_is_published_once() {
-    let Some((mut home, _cores)) = home() else { return };
+    let Some((mut home, _cores)) = sharing_home() else { return };
     let (planted, exercise, model) =
         (generate(&suite::scenario().unwrap()), exercise("use-after-free"), Scripted::start());
     keep_repositories(&home);
@@ -60,7 +60,7 @@ fn each_failure_goes_back_to_the_model_until_a_patch_is_verified_and_then_it_is_
     let (served, repo, test) =
         (model.settings(), planted.repo.display(), operators_test(&home, "alder"));
     let settings = format!(
-        "[model]\n{served}[[repair.reviewer]]\n{served}[[repair.tree]]\nrepo = '{repo}'\ndisclosure = 'Assisted-by: LLM ({{model}})'\n{test}"
+        "[model]\n{served}{BRIEF_VERIFICATION}[[repair.reviewer]]\n{served}[[repair.tree]]\nrepo = '{repo}'\ndisclosure = 'Assisted-by: LLM ({{model}})'\n{test}"
     );
     home.write(
         "home/settings.toml",

@@ -8,7 +8,7 @@ use abaci_tree::{Arch, process::Cancel};
 use serde_json::{Value, json};
 
 use crate::{
-    real_kernel::{generate, home, kept, slow_home},
+    real_kernel::{generate, home, kept, sharing_home, slow_home},
     support::{Home, git, skip},
 };
 
@@ -19,7 +19,7 @@ fn listing(root: &Path) -> Vec<u8> {
 
 #[test]
 fn real_kernel_source_is_planned_and_described_and_left_as_it_was() {
-    let Some((mut home, _cores)) = home() else { return };
+    let Some((mut home, _cores)) = sharing_home() else { return };
     home.environment.clear();
     fs::create_dir(home.path("a tree")).unwrap();
     let mut tar = Command::new("tar");

@@ -4,9 +4,9 @@ use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use abaci_actors::{ACTORS, Courier, Crew, Mirror, Robot, RobotMode};
 use abaci_events::Source;
-use axum::serve::ListenerExt;
+use axum::{Router, serve::ListenerExt};
 use serde_json::json;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, task::JoinSet};
 
 use crate::{
     chat::Chat,
@@ -16,7 +16,7 @@ use crate::{
     home::Home,
     output, render,
     request::ArchName,
-    server::App,
+    server::{App, porch},
     settings::{self, Settings},
 };
 
@@ -90,6 +90,9 @@ impl Serve {
         let (listener, connection) = (self.bind().await?, home.connect().await?);
         let address = listener.as_ref().and_then(|it| it.local_addr().ok());
         let url = address.map(|it| format!("http://{it}"));
+        let (porch, open) = porch(connection.log.clone());
+        let mut answering = JoinSet::new();
+        answering.spawn(answer(listener, porch));
 
         let mirror = Mirror::open(connection.log.clone(), home.results()).await?;
         let base = server.url.clone().or(url.clone()).unwrap_or(format!("http://{USUAL_ADDRESS}"));
@@ -122,6 +125,7 @@ impl Serve {
             pending().await
         };
         let app = App::new(desk.clone(), chat.clone(), &server).ready_when(crew.readiness());
+        open.send_replace(Some(app.router()));
         // It goes on answering while it drains.
         let work = async {
             if interruption.await == Asked::ToDrain {
@@ -138,8 +142,9 @@ impl Serve {
             Err::<Infallible, _>(error) = announce => Err(error),
             never = persist(|| desk.close_batches()) => match never {},
             never = converse(chat.as_deref()) => match never {},
-            () = answer(listener, app) => Ok(()),
+            _ = answering.join_next() => Ok(()),
         };
+        drop(answering);
         follow::stop(crew).await;
         ended
     }
@@ -159,10 +164,9 @@ async fn persist<T, E: Into<Error>, F: Future<Output = std::result::Result<T, E>
     }
 }
 
-async fn answer(listener: Option<TcpListener>, app: App) {
+async fn answer(listener: Option<TcpListener>, router: Router) {
     let Some(listener) = listener else { return pending().await };
-    let _ =
-        axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), app.router()).await;
+    let _ = axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), router).await;
 }
 
 async fn converse(chat: Option<&Chat>) -> Infallible {

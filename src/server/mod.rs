@@ -6,6 +6,7 @@ mod gate;
 mod metrics;
 mod openapi;
 mod pages;
+mod porch;
 mod reading;
 mod routes;
 
@@ -23,6 +24,7 @@ use axum::{
 };
 use governor::{DefaultKeyedRateLimiter, Quota};
 pub use openapi::description;
+pub use porch::porch;
 pub use routes::API;
 use serde_json::json;
 
@@ -99,7 +101,11 @@ fn no_such(ground: Ground, what: &str) -> Refusal {
 }
 
 async fn health(State(app): State<Arc<App>>) -> Response {
-    match app.desk.mirror.log().try_end().await {
+    health_of(app.desk.mirror.log()).await
+}
+
+async fn health_of(log: &abaci_log::Log) -> Response {
+    match log.try_end().await {
         Ok(_) => Json(json!({"status": "ok"})).into_response(),
         Err(_) => {
             (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "no log"}))).into_response()
@@ -110,9 +116,13 @@ async fn health(State(app): State<Arc<App>>) -> Response {
 async fn readiness(State(app): State<Arc<App>>) -> Response {
     match (app.is_ready)() {
         true => health(State(app)).await,
-        false => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "starting or draining"})))
-            .into_response(),
+        false => unready(),
     }
+}
+
+fn unready() -> Response {
+    (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "starting or draining"})))
+        .into_response()
 }
 
 async fn harden(mut response: Response) -> Response {

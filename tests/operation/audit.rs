@@ -1,10 +1,11 @@
 //! What an auditor can tell from an export alone.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, io::Write};
 
 use abaci_events::{Event, Head, Origin, Record, Sealed, Sequence, UserId};
 use abaci_made_up::{Rehearsal, TIP, World, request};
 use abaci_replay::history::Exporter;
+use flate2::write::GzEncoder;
 use serde_json::Value;
 
 use crate::support::{CRASH, Home, check_failure};
@@ -129,6 +130,21 @@ fn each_kind_of_damage_is_found_at_its_line() {
         end - 1,
         "the seal is not that of",
     );
+}
+
+#[test]
+fn a_packed_export_that_is_cut_off_is_read_up_to_the_cut() {
+    let (mut lines, home) = (export(&records(1)), Home::new());
+    for reason in ["the end is cut off", "a line was removed"] {
+        let mut packer = GzEncoder::new(Vec::new(), Default::default());
+        packer.write_all(lines.join("\n").as_bytes()).unwrap();
+        let packed = packer.finish().unwrap();
+        home.write("cut", &packed[..packed.len() / 2]);
+        home.fails(&["audit", "--file", "cut"], 1, &[reason]);
+        home.fails(&["replay", "--file", "cut"], 1, &["cut"]);
+        assert_eq!(home.json(&["replay", "--file", "cut", "--until", "5"])["sequence"], 5);
+        lines.remove(9);
+    }
 }
 
 #[test]

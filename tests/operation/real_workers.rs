@@ -8,7 +8,7 @@ use super::{
     workers::{builder, builds, front},
 };
 use crate::{
-    real_kernel::{generate, kept, slow_home},
+    real_kernel::{BRIEF_VERIFICATION, generate, kept, slow_home},
     support::wait_until,
     team::server::id,
 };
@@ -22,7 +22,7 @@ fn a_task_survives_the_kill_of_a_build_worker() {
         "[[tree]]\nnames = ['ours']\nrepo = '{}'\nbranch = 'downstream'\n",
         planted.repo.display()
     );
-    let server = front(home, &format!("{tree}[repair]\nfuzz_secs = 6\n"));
+    let server = front(home, &format!("{tree}{BRIEF_VERIFICATION}"));
     let (home, token) = (&server.home, server.token("engineer", "user"));
     let mut first = builder(home, "first", &[]);
     let task = id(&server

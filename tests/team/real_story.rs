@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     forge::{Forge, TOKEN},
-    real_kernel::{generate, home},
+    real_kernel::{BRIEF_VERIFICATION, generate, sharing_home},
     scripted::{Scripted, exercise, rewriting},
     support::git,
 };
@@ -21,7 +21,7 @@ const MARKUP: &str = "<img src=x> [a](b)";
 
 #[test]
 fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
-    let Some((mut home, _cores)) = home() else { return };
+    let Some((mut home, _cores)) = sharing_home() else { return };
     let (planted, model, ding) =
         (generate(&suite::scenario().unwrap()), Scripted::start(), DingTalk::start(&mut home));
     // The commit that brings the driver gets a subject with markup.
@@ -40,7 +40,7 @@ fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
     let forge = Forge::start(&home, "gitee", &tree);
     home.environment.push(("ABACI_FORGE_TOKEN", TOKEN.into()));
     let settings = format!(
-        "[[tree]]\nnames = ['ours']\nrepo = '../tree'\nbranch = 'downstream'\n[model]\n{}{}[repair]\nfuzz_secs = 6\n[[repair.tree]]\nrepo = 'ours'\n{}",
+        "[[tree]]\nnames = ['ours']\nrepo = '../tree'\nbranch = 'downstream'\n[model]\n{}{}{BRIEF_VERIFICATION}[[repair.tree]]\nrepo = 'ours'\n{}",
         model.settings(),
         ding.settings("stream"),
         forge.settings()

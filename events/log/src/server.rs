@@ -64,7 +64,7 @@ impl Server {
     pub fn at(urls: &str) -> Result<Self> {
         let address = |url: &str| {
             url.trim().parse().map_err(|error| {
-                let cure = "write it as nats://HOST:PORT, with commas between those of a cluster; in a password, write / ? # % as %2F %3F %23 %25";
+                let cure = "write it as nats://HOST:PORT, with commas between those of a cluster; in a password, write / ? # % , as %2F %3F %23 %25 %2C";
                 Error::new(format!("the NATS URL is not valid: {error}"), cure)
             })
         };

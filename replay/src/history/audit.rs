@@ -97,7 +97,8 @@ pub fn audit<R: Read>(
         });
         audit.kept_at = audit.kept_at.or((kept == Some(chain.digest())).then(|| chain.count()));
         checked.map_or_else(ControlFlow::Break, ControlFlow::Continue)
-    })?;
+    })
+    .or_else(as_end)?;
     (audit.events, audit.digest) = (chain.count(), chain.digest().clone());
     audit.divergence = broken.or(chain.finish().err());
     drop(chain);
@@ -248,7 +249,13 @@ fn recompute(file: impl Read, mut claims: Vec<Claim>, audit: &mut Audit) -> io::
         panel.evolve(record);
         ControlFlow::Continue(())
     })
+    .or_else(as_end)
     .map(drop)
+}
+
+/// A packed file that is cut off is a history that lacks its seal.
+fn as_end<T>(error: io::Error) -> io::Result<Option<T>> {
+    if error.kind() == io::ErrorKind::UnexpectedEof { Ok(None) } else { Err(error) }
 }
 
 fn check(panel: &Panel, claim: &Claim, audit: &mut Audit) {

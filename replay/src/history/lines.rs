@@ -28,7 +28,8 @@ pub fn read<B>(
     mut each: impl FnMut(&Line<'_>) -> ControlFlow<B>,
 ) -> io::Result<Option<B>> {
     let file = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    let mut blocks = Blocks { file, rest: Vec::new(), number: 1, follows_return: false };
+    let mut blocks =
+        Blocks { file, rest: Vec::new(), number: 1, follows_return: false, failure: None };
     let mut ready = Block::default();
     loop {
         let mut next = blocks.next();
@@ -83,22 +84,26 @@ struct Blocks<R> {
     rest: Vec<u8>,
     number: u64,
     follows_return: bool,
+    /// It is told after the lines that were read before it.
+    failure: Option<io::Error>,
 }
 
 impl<R: Read> Blocks<R> {
     fn next(&mut self) -> io::Result<Option<Block>> {
         let (mut bytes, mut lines, mut start) = (std::mem::take(&mut self.rest), Vec::new(), 0);
         while start == 0 {
+            self.failure.take().map_or(Ok(()), Err)?;
             let scanned = bytes.len();
             if scanned > LONGEST_LINE {
                 let (number, most) = (self.number, LONGEST_LINE >> 20);
                 return Err(io::Error::other(format!("line {number} is longer than {most} MB")));
             }
             bytes.reserve(BLOCK as usize);
-            match (&mut self.file).take(BLOCK).read_to_end(&mut bytes)? {
-                0 if bytes.is_empty() => return Ok(None),
-                0 => bytes.push(b'\n'),
-                _ => {}
+            match (&mut self.file).take(BLOCK).read_to_end(&mut bytes) {
+                Ok(0) if bytes.is_empty() => return Ok(None),
+                Ok(0) => bytes.push(b'\n'),
+                Ok(_) => {}
+                Err(error) => self.failure = Some(error),
             }
             for end in memchr::memchr2_iter(b'\n', b'\r', &bytes[scanned..]).map(|at| at + scanned)
             {

@@ -114,9 +114,13 @@ impl Output {
         let lines = || self.stderr.lines().map(str::trim).filter(|line| !line.is_empty());
         let marked = marks.iter().find_map(|mark| lines().find(|line| line.contains(mark)));
         let line = marked.or(lines().next_back()).unwrap_or("it printed no reason");
-        // make's own line names only the recipe. A tool with no mark, such as Kconfig, spoke before it.
-        let before = lines().take_while(|it| *it != line).filter(|it| !it.contains("warning:"));
-        before.last().filter(|_| line.contains("*** [")).unwrap_or(line)
+        // make's own line names only the recipe. Kconfig has no mark, and gives a file and a line.
+        let is_placed = |it: &&str| {
+            let number = it.split(':').nth(1).is_some_and(|it| it.parse::<u32>().is_ok());
+            number && !["warning:", "note:", "included from"].iter().any(|aside| it.contains(aside))
+        };
+        let placed = lines().take_while(|it| *it != line).find(is_placed);
+        placed.filter(|_| line.contains("*** [") && line.contains("] Error")).unwrap_or(line)
     }
 }
 
@@ -201,7 +205,9 @@ mod tests {
         for (stderr, wanted) in [
             (["Kconfig:3: cannot open file", "Kconfig:5:warning: odd", make], 0),
             (["a remark", rule, make], 1),
-            (["a.c:1: warning: odd", make, make], 1),
+            (["a.c:1: warning: odd", "  | ^~~", make], 2),
+            (["In file included from a.c:1:", "a.h:2:3: note: here", make], 2),
+            (["a.c:1: a remark", "make: *** [Makefile:9: all] Killed", make], 1),
         ] {
             let output =
                 run(&mut shell("cat >&2"), stderr.join("\n").as_bytes(), &Cancel::default());
