@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     forge::{Forge, TOKEN},
-    real_kernel::{BRIEF_VERIFICATION, generate, sharing_home},
+    real_kernel::{BRIEF_VERIFICATION, generate, slow_home},
     scripted::{Scripted, exercise, rewriting},
     support::git,
 };
@@ -21,7 +21,7 @@ const MARKUP: &str = "<img src=x> [a](b)";
 
 #[test]
 fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
-    let Some((mut home, _cores)) = sharing_home() else { return };
+    let Some((mut home, _cores)) = slow_home() else { return };
     let (planted, model, ding) =
         (generate(&suite::scenario().unwrap()), Scripted::start(), DingTalk::start(&mut home));
     // The commit that brings the driver gets a subject with markup.
