@@ -10,7 +10,7 @@ use std::{
 use crate::{
     Error, Result, Wanted, files,
     kconfig::Kconfig,
-    kernel_config::UNCHECKED,
+    kernel_config::{BACKGROUND_COVERAGE, UNCHECKED},
     process::{Cancel, Output, run},
     tools,
 };
@@ -99,6 +99,19 @@ impl Kbuild<'_> {
         Kconfig::read(self.wanted.platform.arch, &file)
     }
 
+    fn background_header(&self) -> PathBuf {
+        self.objects.join("abaci_background.h")
+    }
+
+    /// It is written only if it differs, so that make has nothing to do again.
+    pub(crate) fn add_background_coverage(&self) -> Result<()> {
+        let header = self.background_header();
+        if fs::read_to_string(&header).is_ok_and(|it| it == BACKGROUND_COVERAGE) {
+            return Ok(());
+        }
+        write(&header, BACKGROUND_COVERAGE)
+    }
+
     pub(crate) fn command(&self) -> Command {
         let (wanted, target) = (self.wanted, self.wanted.coverage.iter().map(String::as_str));
         // Guests have deadlines and a build has none.
@@ -112,13 +125,17 @@ impl Kbuild<'_> {
             .env("PATH", wanted.adaptation.path())
             .envs(std::env::vars_os().filter(|(name, _)| name == "TMPDIR"));
         // With a fixed stamp, a build that changes nothing links nothing.
-        make.env("KBUILD_BUILD_TIMESTAMP", "1970-01-01").env("KBUILD_BUILD_VERSION", "1");
+        // Without its zone it would be before 1970 east of Greenwich, which the tools refuse.
+        make.env("KBUILD_BUILD_TIMESTAMP", "1970-01-01 00:00:00 UTC").env("TZ", "UTC");
+        make.env("KBUILD_BUILD_VERSION", "1");
         make.env("KBUILD_BUILD_USER", "abaci").env("KBUILD_BUILD_HOST", "abaci");
         // Coverage of more than the target would only slow the guest and lead the fuzzer away.
         make.env("KCOV_INSTRUMENT", Wanted::for_paths(wanted.instrumented(), "y"));
         // Some releases turn it off for that file's whole directory.
         make.args(wanted.syzkaller.then_some("KCOV_INSTRUMENT_sys_x86_64.o=y"));
         let flags = Wanted::for_paths(target, wanted.platform.target_flags());
+        let include = format!("-include {}", self.background_header().display());
+        let flags = flags + &Wanted::for_paths(["kernel/kcov.c"].into_iter(), &include);
         make.args(["KERNEL", "MODULE"].map(|kind| format!("CFLAGS_{kind}={flags}")));
         make.current_dir(self.source).args(["--silent", "LOCALVERSION="]);
         make.args(wanted.platform.make_variables()).args(&wanted.adaptation.make);

@@ -10,10 +10,12 @@ const DEEPEST_SOURCE: u32 = 16;
 pub(crate) struct Symbol {
     /// Without one, only a default or a `select` sets it.
     pub(crate) prompt: Option<String>,
+    /// The Kconfig file that declares it.
+    pub(crate) file: String,
     /// All of them must hold.
     depends: Vec<String>,
     has_default: bool,
-    is_choice: bool,
+    pub(crate) is_choice: bool,
     selects: Vec<String>,
 }
 
@@ -70,6 +72,7 @@ impl Kconfig {
                 ("config" | "menuconfig", _) => {
                     let symbol = self.symbols.entry(rest.to_owned()).or_default();
                     symbol.depends.extend(blocks.iter().flat_map(|it| it.depends.clone()));
+                    symbol.file = path.to_owned();
                     symbol.is_choice |= blocks.iter().any(|block| block.is_choice);
                     current = Some(rest.to_owned());
                 }

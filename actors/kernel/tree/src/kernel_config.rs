@@ -16,17 +16,19 @@ const CHECKS: &str =
 const FAULT_INJECTION: &str = "FAULT_INJECTION FAULT_INJECTION_DEBUG_FS FAILSLAB FAIL_PAGE_ALLOC";
 
 /// What those depend on or are chosen by, and kmemleak, which only a patch's check for leaks turns
-/// on. A name that a tree lacks is ignored.
-const SUPPORTING: &str = "TTY PCI VIRTIO_MENU PROC_SYSCTL DEBUG_KERNEL DEBUG_FS_ALLOW_ALL \
+/// on. Reproducers often start by making namespaces. A name that a tree lacks is ignored, and
+/// `PROC_SYSCTL` became `SYSCTL` in Linux 7.3.
+const SUPPORTING: &str = "TTY PCI VIRTIO_MENU PROC_SYSCTL SYSCTL DEBUG_KERNEL DEBUG_FS_ALLOW_ALL \
     DEBUG_BUGVERBOSE KASAN_GENERIC KCOV_ENABLE_COMPARISONS UBSAN_SANITIZE_ALL UBSAN_BOUNDS \
-    UBSAN_SHIFT DEBUG_INFO_DWARF4 FUTEX SHMEM TMPFS DEBUG_KMEMLEAK DEBUG_KMEMLEAK_DEFAULT_OFF";
-const SUPPORTING_ON_X86: &str = "SERIAL_8250 KERNEL_LZ4";
+    UBSAN_SHIFT DEBUG_INFO_DWARF4 FUTEX SHMEM TMPFS DEBUG_KMEMLEAK DEBUG_KMEMLEAK_DEFAULT_OFF \
+    MULTIUSER NAMESPACES USER_NS PID_NS UTS_NS IPC_NS NET_NS";
+/// Under KVM, a kernel that does not know its hypervisor spends seconds on measuring its clocks.
+const SUPPORTING_ON_X86: &str = "SERIAL_8250 KERNEL_LZ4 HYPERVISOR_GUEST PARAVIRT KVM_GUEST";
 const SUPPORTING_ON_ARM64: &str = "SERIAL_AMBA_PL011 ARM64_4K_PAGES";
 
 /// For logging in over a network, and for the sandbox of syzkaller's executor.
 const FOR_SYZKALLER: &str = "NET INET UNIX NETDEVICES NET_CORE VIRTIO_NET HW_RANDOM \
-    HW_RANDOM_VIRTIO BINFMT_SCRIPT MULTIUSER NAMESPACES UTS_NS PID_NS NET_NS SIGNALFD FILE_LOCKING \
-    ADVISE_SYSCALLS MEMBARRIER KALLSYMS_ALL";
+    HW_RANDOM_VIRTIO BINFMT_SCRIPT SIGNALFD FILE_LOCKING ADVISE_SYSCALLS MEMBARRIER KALLSYMS_ALL";
 
 /// These defeat a required option, slow every build, or need files or tools that few hosts have.
 const UNWANTED: &str = "KCOV_INSTRUMENT_ALL SLUB_TINY UBSAN_TRAP UBSAN_ALIGNMENT DEBUG_INFO_NONE \
@@ -48,6 +50,9 @@ const MOST_MODULES_BUILT_IN: usize = 200;
 /// guest's time, and checking lockdep as much again.
 pub(crate) const UNCHECKED: [&str; 6] =
     ["unwind_frame", "unwind_orc", "stacktrace", "lockdep", "spinlock_debug", "kmemleak"];
+
+/// Compiled into KCOV, to give coverage of softirqs and workers.
+pub(crate) const BACKGROUND_COVERAGE: &str = include_str!("background.h");
 
 /// The kernel that a task wants, whatever the commit.
 #[derive(Default)]
@@ -146,7 +151,8 @@ impl Wanted<'_> {
                 Wanted { platform, fault_injection: true, syzkaller: true, ..Wanted::default() };
             all.fragment() + platform.target_flags()
         };
-        Arch::ALL.map(of).concat() + &UNCHECKED.concat() + &DETECTORS.map(|it| it.0).concat()
+        let lists = [Arch::ALL.map(of).concat(), UNCHECKED.concat(), DETECTORS.map(|it| it.0).concat()];
+        lists.concat() + BACKGROUND_COVERAGE
     }
 
     /// The required options that `config` lacks, without `CONFIG_`.

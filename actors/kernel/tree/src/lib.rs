@@ -65,5 +65,6 @@ pub use prerequisites::{Needs, Series};
 pub use provenance::{OwnCode, Provenance};
 pub use slot::{Image, Slot};
 pub use store::{Hash, Store, changed_in, check_location, lock};
+pub use surface::is_network;
 pub use target::{Target, common_paths};
 pub use work_tree::WorkTree;

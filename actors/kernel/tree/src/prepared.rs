@@ -47,6 +47,7 @@ impl Prepared {
 
         let kbuild = Kbuild { source: &source, objects: &objects, wanted, cancel };
         kbuild.check_tools()?;
+        kbuild.add_background_coverage()?;
         let code = Source::of_directory(&tree, wanted.platform.arch, cancel)?;
         let c_files = wanted.coverage.iter().flat_map(|path| code.c_files_under(path));
         match prepare(&kbuild, &c_files.map(str::to_owned).collect::<Vec<_>>()) {

@@ -95,6 +95,7 @@ impl<'a> Slot<'a> {
             self.unpatched.replace(Some(std::mem::replace(&mut tree, patched)));
         }
         self.check_out(self.store, &tree, patch.is_some())?;
+        self.kbuild().add_background_coverage()?;
         self.configure(&tree)
     }
 

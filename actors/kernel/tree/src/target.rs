@@ -154,14 +154,15 @@ impl Source<'_> {
             options.extend(self.options_to(path));
             let below = self.c_files_under(path).filter(|file| file != path);
             for directory in below.map(|file| split(file).0).collect::<BTreeSet<_>>() {
-                let own = self.makefile(directory).0.into_iter().flat_map(|line| line.options);
+                // An option that only sets compiler flags mostly turns debugging messages on.
+                let lines = self.makefile(directory).0.into_iter();
+                let own = lines.filter(|it| !it.list.ends_with("ccflags")).flat_map(|it| it.options);
                 options.extend(own.filter(|it| !it.ends_with("_TEST") && !it.contains("KUNIT")));
             }
         }
-        for code in
-            paths.iter().flat_map(|it| self.c_files_under(it)).filter_map(|it| self.file(it))
-        {
-            surface.extend(surface::options(&code).map(str::to_owned));
+        for path in paths.iter().flat_map(|it| self.c_files_under(it)) {
+            let Some(code) = self.file(path) else { continue };
+            surface.extend(surface::options(path, &code, kconfig));
             syscalls.extend(SYSCALL.captures_iter(&code).map(|found| found[1].to_owned()));
         }
         if let Some(table) = self.syscall_table() {
