@@ -42,10 +42,10 @@ struct Function {
 /// A function, or a piece of one, as compiled. In two kernels it is equal if its code has one shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Symbol<'a> {
-    file: &'a str,
+    pub(crate) file: &'a str,
     name: &'a str,
     size: u32,
-    blocks: u32,
+    pub(crate) blocks: u32,
 }
 
 impl<'a> Symbol<'a> {
@@ -193,6 +193,13 @@ impl BlockMap {
         self.sections.iter().flat_map(|it| it.functions.iter().map(move |own| Symbol::of(it, own)))
     }
 
+    /// The bytes of code of each function, with its pieces and its namesakes.
+    pub(crate) fn sizes(&self) -> BTreeMap<String, u32> {
+        let mut sizes = BTreeMap::new();
+        self.symbols().for_each(|it| *sizes.entry(it.function().to_owned()).or_default() += it.size);
+        sizes
+    }
+
     pub fn has_function(&self, name: &str) -> bool {
         self.symbols().any(|it| it.function() == name)
     }
@@ -215,6 +222,7 @@ impl BlockMap {
         if trace.blocks.first().is_some_and(|block| !self.contains(*block)) {
             trace.blocks.retain(|block| self.contains(*block));
         }
+        trace.background.retain(|block| self.contains(*block));
         if trace.comparisons.first().is_some_and(|it| !self.contains(it.site)) {
             trace.comparisons.retain(|it| self.contains(it.site));
         }

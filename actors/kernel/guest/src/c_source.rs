@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Call, Manner, Script, Store, Value,
-    image::{COMMON, FAULTS, INTERRUPT_US, PSEUDO, memory_layout},
+    Call, Manner, Part, Script, Store, Value,
+    image::{COMMON, INTERRUPT_US, memory_layout},
+    library,
 };
 
-/// Starts a call on a thread of its own, and returns as the call begins.
+/// Starts a call on a thread of its own, and returns as the call begins. The words are its number,
+/// its six arguments, how often it is repeated, and the function that makes it if the kernel does not.
 const RACE: &str = "static volatile int started;
 
 static void *racer(void *argument)
@@ -16,7 +18,10 @@ static void *racer(void *argument)
 
 	started = 1;
 	for (long time = 0; time <= a[7]; time++)
-		syscall(a[0], a[1], a[2], a[3], a[4], a[5], a[6]);
+		if (a[8])
+			((long (*)(const uint64_t *))a[8])((uint64_t *)a + 1);
+		else
+			syscall(a[0], a[1], a[2], a[3], a[4], a[5], a[6]);
 	return NULL;
 }
 
@@ -25,7 +30,7 @@ static void race(long *call)
 	pthread_t thread;
 
 	started = 0;
-	if (pthread_create(&thread, NULL, racer, memcpy(malloc(64), call, 64)))
+	if (pthread_create(&thread, NULL, racer, memcpy(malloc(72), call, 72)))
 		return;
 	pthread_detach(thread);
 	while (!started)
@@ -43,11 +48,13 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
         "// It crashes the kernel: run it only in a virtual machine. Build it with gcc -static."
             .into(),
     ];
-    let (races, has_pseudo) =
-        (calls().any(|it| it.manner.races), calls().any(|it| it.pseudo_function().is_some()));
+    let races = calls().any(|it| it.manner.races);
+    let has_rings = calls().any(|it| it.pseudo_function().is_some_and(|it| it.starts_with("ring")));
+    let world = scripts.last().map(|script| script.world.clone()).unwrap_or_default();
+    let each = |table| world.functions(table).into_iter().map(|it| format!("\t{it}();"));
+    let made: String = each(&Part::MADE).map(|line| line + "\n").collect();
     lines.extend([COMMON.into(), memory_layout()]);
-    lines.extend(calls().any(|call| call.manner.fail_nth > 0).then(|| FAULTS.into()));
-    lines.extend(has_pseudo.then(|| PSEUDO.into()));
+    let head = lines.len();
     lines.extend(races.then(|| RACE.into()));
     let system_calls = calls().filter(|call| call.pseudo_function().is_none());
     let numbers: BTreeMap<_, _> =
@@ -60,7 +67,7 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
          \t// The timer ends a call that blocks.\n\
          \tstruct sigaction action = {{ .sa_handler = interrupt }};\n\
          \tstruct itimerval timer = {{ {{ 0, {INTERRUPT_US} }}, {{ 0, {INTERRUPT_US} }} }};\n\n\
-         \tsigaction(SIGALRM, &action, NULL);\n\tsetitimer(ITIMER_REAL, &timer, NULL);\n\
+         {made}\tsigaction(SIGALRM, &action, NULL);\n\tsetitimer(ITIMER_REAL, &timer, NULL);\n\
          \tsignal(SIGPIPE, SIG_IGN);\n\
          \tmmap((void *)DATA, DATA_SIZE + MAPS_SIZE, PROT_READ | PROT_WRITE,\n\
          \t     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);"
@@ -76,9 +83,12 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
         declared += names.len();
         lines.push(String::new());
         lines.extend(names.values().map(|name| format!("\tuint64_t {name} = -1;")));
+        lines.extend(script.captures().then(|| "\tstart_capture();".into()));
         lines.extend(script.calls.iter().flat_map(|call| statements(call, &names)));
         lines.push("\n\tfor (int fd = 3; fd < 64; fd++)\n\t\tclose(fd);".into());
-        lines.extend(has_pseudo.then(|| "\tunmap_rings();".into()));
+        lines.extend(has_rings.then(|| "\tunmap_rings();".into()));
+        lines.extend(script.captures().then(|| "\tstop_capture();".into()));
+        lines.extend(each(&Part::RESETS));
     }
     if races {
         let round = lines.split_off(body).join("\n").replace("\n\t", "\n\t\t");
@@ -87,7 +97,8 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
         ));
     }
     lines.push("\treturn 0;\n}\n".into());
-    lines.join("\n")
+    let own = lines.split_off(head).join("\n");
+    format!("{}\n{}{own}", lines.join("\n"), library::needed_by(&own))
 }
 
 fn statements(call: &Call, slots: &BTreeMap<u32, String>) -> Vec<String> {
@@ -111,13 +122,16 @@ fn statements(call: &Call, slots: &BTreeMap<u32, String>) -> Vec<String> {
     let arguments: Vec<String> = call.arguments.iter().map(value).collect();
     let (number, listed) =
         (format!("__NR_{}", plain(call.system_call(), "")), arguments.join(", "));
+    if call.manner.races {
+        let function = call.pseudo_function();
+        let first = if function.is_some() { "0".into() } else { number };
+        let words = [&[first], &arguments[..]].concat().join(", ");
+        let last = function.map_or(String::new(), |function| format!(", (long){function}"));
+        lines.push(format!("\trace((long[9]){{ {words}, [7] = {}{last} }});", call.manner.repeats));
+        return lines;
+    }
     let invocation = match call.pseudo_function() {
         Some(function) => format!("{function}((uint64_t[6]){{ {listed} }})"),
-        None if call.manner.races => {
-            let (comma, repeats) = (if listed.is_empty() { "" } else { ", " }, call.manner.repeats);
-            lines.push(format!("\trace((long[8]){{ {number}, {listed}{comma}[7] = {repeats} }});"));
-            return lines;
-        }
         None => format!("syscall({})", [&[number], &arguments[..]].concat().join(", ")),
     };
     let Manner { repeats, fail_nth, .. } = call.manner;
@@ -157,10 +171,10 @@ fn literal(bytes: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use abaci_tree::process::Cancel;
+    use abaci_tree::process::{Cancel, run};
 
     use super::*;
-    use crate::{DATA, Load, image, pseudo_call};
+    use crate::{DATA, Load, World, image, pseudo_call, script::PSEUDO_CALLS};
 
     #[test]
     fn any_title_and_bytes_give_c_that_compiles() {
@@ -187,9 +201,39 @@ mod tests {
             manner: Manner { fail_nth: 2, ..Manner::default() },
             ..using.clone()
         };
-        let script = Script { calls: vec![open, using, racing, failing] };
+        let script = Script { calls: vec![open, using, racing, failing], ..Script::default() };
         let source = c_source("panic: \\\n#error */", &[script.clone(), script]);
         assert!(source.contains("syscall(__NR_new_call, r2);"), "{source}");
         image::with_reproducer(&[], source.as_bytes(), &Cancel::default()).unwrap().unwrap();
+    }
+
+    #[test]
+    fn each_part_and_each_pseudo_call_compiles_alone_and_brings_no_other() {
+        let compiled = |script: Script| {
+            let source = c_source("title", &[script]);
+            let checked = "#pragma GCC diagnostic error \"-Wimplicit-function-declaration\"\n";
+            let mut gcc = std::process::Command::new("gcc");
+            let text = [checked, &source].concat();
+            let output =
+                run(gcc.args(["-fsyntax-only", "-xc", "-"]), text.as_bytes(), &Cancel::default());
+            assert_eq!(output.unwrap().stderr, "", "{source}");
+            source
+        };
+        for (part, function) in Part::MADE.into_iter().chain(Part::RESETS) {
+            let source = compiled(Script { world: World([part].into()), ..Script::default() });
+            let has = |(_, name): &&(Part, &str)| source.contains(name);
+            let all = Part::MADE.iter().chain(&Part::RESETS);
+            assert_eq!(Vec::from_iter(all.filter(has)), [&(part, function)]);
+        }
+        for (name, arguments, function) in PSEUDO_CALLS {
+            let call = Call {
+                number: pseudo_call(name, arguments).unwrap(),
+                arguments: vec![Value::Constant(0); arguments],
+                ..Call::default()
+            };
+            let racing = Call { manner: Manner { races: true, ..Manner::default() }, ..call.clone() };
+            let source = compiled(Script { calls: vec![call, racing], ..Script::default() });
+            assert_eq!(source.contains("ring_count"), function.starts_with("ring") || function.starts_with("copy"));
+        }
     }
 }

@@ -9,7 +9,7 @@ use abaci_report::Report;
 use abaci_tree::{Error, Result, process::Cancel};
 
 use crate::{
-    Collect, Machine, Script, Trace,
+    Collect, Machine, Script, Trace, World,
     protocol::{self, Request},
     qemu::{Qemu, broken, readable},
 };
@@ -77,6 +77,8 @@ pub struct Guest {
     requests: u64,
     is_clean: bool,
     boot_time: Duration,
+    /// The one that the snapshot has.
+    world: World,
 }
 
 /// What a wait ended with.
@@ -108,6 +110,7 @@ impl Guest {
             requests: 0,
             is_clean: true,
             boot_time: Duration::ZERO,
+            world: World::default(),
         };
         // The executor answers only once it has enabled KCOV.
         let id = guest.send(&Request::Ping);
@@ -119,12 +122,9 @@ impl Guest {
             match (heard, executor.or(abaci_report::parse(&log).map(|report| report.title))) {
                 (Heard::Reply(_), _) => {
                     (guest.scanned, guest.boot_time) = (0, start.elapsed());
+                    guest.qemu.greet().map_err(broken)?;
                     guest.tune_detectors()?;
-                    guest.arm_detectors(false)?;
-                    std::thread::sleep(TIME_TO_SETTLE);
-                    guest.qemu.save().map_err(broken)?;
-                    guest.arm_detectors(true)?;
-                    guest.is_clean = true;
+                    guest.save()?;
                     return Ok(Ok(guest));
                 }
                 (_, Some(said)) => format!("the kernel does not boot: {}", said.trim()),
@@ -135,6 +135,33 @@ impl Guest {
                 ),
             };
         Ok(Err(NoBoot { reason, log }))
+    }
+
+    fn save(&mut self) -> Result<()> {
+        self.arm_detectors(false)?;
+        std::thread::sleep(TIME_TO_SETTLE);
+        self.qemu.save().map_err(broken)?;
+        self.arm_detectors(true)?;
+        (self.console, self.scanned, self.is_clean) = (Vec::new(), 0, true);
+        Ok(())
+    }
+
+    /// Makes `world` once and puts it in the snapshot, so that scripts and restores find it ready.
+    /// If making it brings the guest down, it is left for the first script to meet that.
+    pub fn settle(&mut self, world: &World) -> Result<()> {
+        if *world == self.world {
+            return Ok(());
+        }
+        self.restore()?;
+        let script = Script { world: world.clone(), ..Script::default() };
+        self.is_clean = false;
+        let id = self.send(&Request::Run(&[(&script, Collect::Nothing)]));
+        let patience = 10 * self.answer_patience();
+        if let Heard::Reply(_) = self.listen(Some(id), abaci_report::starts_report, patience)? {
+            self.world = world.clone();
+            return self.save();
+        }
+        self.restore()
     }
 
     pub fn machine(&self) -> &Machine {
@@ -166,17 +193,28 @@ impl Guest {
             ("softlockup_panic", 1),
         ];
         for (name, value) in settings {
-            self.put(&format!("/proc/sys/kernel/{name}"), value.to_string().as_bytes())?;
+            self.set(&format!("/proc/sys/kernel/{name}"), &value.to_string())?;
         }
         Ok(())
+    }
+
+    /// A detector that the kernel was built without has no file, and the build has said so.
+    fn set(&mut self, path: &str, value: &str) -> Result<()> {
+        if self.put(path, value.as_bytes())? || self.get(path)?.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(
+            format!("the guest's kernel refused to set {path} to {value}"),
+            "take out of the base configuration what locks or limits that setting",
+        ))
     }
 
     /// QEMU does not put x86's time stamp counter back, so a restored kernel finds that time has
     /// leapt. The detectors that would call that a lock-up are therefore off in the snapshot.
     fn arm_detectors(&mut self, on: bool) -> Result<()> {
-        let digit = |it: bool| [b'0' + u8::from(it)];
-        self.put("/proc/sys/kernel/soft_watchdog", &digit(on))?;
-        self.put("/sys/module/rcupdate/parameters/rcu_cpu_stall_suppress", &digit(!on)).map(drop)
+        let digit = |it: bool| if it { "1" } else { "0" };
+        self.set("/proc/sys/kernel/soft_watchdog", digit(on))?;
+        self.set("/sys/module/rcupdate/parameters/rcu_cpu_stall_suppress", digit(!on))
     }
 
     /// Appends to a file in the guest until the next restore, and says whether that worked.
@@ -214,7 +252,7 @@ impl Guest {
         })
     }
 
-    /// Puts the guest back as it was after its boot.
+    /// Puts the guest back as it was after its boot, with the world that it settled in.
     pub fn restore(&mut self) -> Result<()> {
         if self.is_clean {
             return Ok(());
@@ -226,11 +264,13 @@ impl Guest {
         if restored {
             self.arm_detectors(true)?;
         } else {
+            let world = std::mem::take(&mut self.world);
             *self = Self::boot(&self.machine, &self.cancel)?.map_err(|again| {
                 let cause =
                     format!("a kernel that had booted failed to boot again: {}", again.reason);
                 Error::new(cause, "run again when the host is less busy")
             })?;
+            self.settle(&world)?;
         }
         (self.console, self.scanned, self.is_clean) = (Vec::new(), 0, true);
         Ok(())

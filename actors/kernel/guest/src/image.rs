@@ -8,16 +8,15 @@ use abaci_tree::{
 };
 
 use crate::{
-    DATA, DATA_SIZE, MAPS_SIZE, SLOTS,
+    DATA, DATA_SIZE, MAPS_SIZE, Part, SLOTS, library,
+    protocol::IN_BACKGROUND,
     script::{FIRST_PSEUDO, PSEUDO_CALLS},
 };
 
 /// How often a timer ends a blocking call, in microseconds.
 pub(crate) const INTERRUPT_US: u32 = 20_000;
-/// Reproducers use these too.
+/// Reproducers start with this too.
 pub(crate) const COMMON: &str = include_str!("c/common.h");
-pub(crate) const FAULTS: &str = include_str!("c/faults.c");
-pub(crate) const PSEUDO: &str = include_str!("c/pseudo.c");
 
 /// A path from the root of an image, and its content.
 pub type File = (String, Vec<u8>);
@@ -40,11 +39,15 @@ pub fn initramfs(cancel: &Cancel) -> Result<Vec<u8>> {
 pub fn initramfs_for(arch: Arch, cancel: &Cancel) -> Result<Vec<u8>> {
     let constants = format!(
         "#define SLOTS {SLOTS}\n#define INTERRUPT_US {INTERRUPT_US}\n\
-         #define FIRST_PSEUDO {FIRST_PSEUDO}\n#define PSEUDO_CALLS {}\n",
-        PSEUDO_CALLS.map(|(_, _, function)| function).join(", ")
+         #define FIRST_PSEUDO {FIRST_PSEUDO}\n#define PSEUDO_CALLS {}\n\
+         #define IN_BACKGROUND {IN_BACKGROUND}\n#define WORLD_MAKERS {}\n#define WORLD_RESETS {}\n",
+        PSEUDO_CALLS.map(|(_, _, function)| function).join(", "),
+        Part::MADE.map(|(_, function)| function).join(", "),
+        Part::RESETS.map(|(_, function)| function).join(", "),
     );
     let own = [include_str!("c/shared.h"), include_str!("c/executor.c"), include_str!("c/init.c")];
-    let source = [COMMON, &memory_layout(), &constants, FAULTS, PSEUDO, &own.concat()].concat();
+    let library = library::FILES.concat();
+    let source = [COMMON, &memory_layout(), &constants, &library, &own.concat()].concat();
     let executor = compile(arch, source.as_bytes(), "-O2", cancel)?.map_err(|error| {
         let cause = format!("the guest's executor does not compile: {}", error.0);
         let package = if arch.is_native() { "libc6-dev" } else { arch.gcc().package };

@@ -4,11 +4,13 @@ mod c_source;
 mod guest;
 pub mod image;
 mod leaks;
+mod library;
 mod machine;
 mod protocol;
 mod qemu;
 mod reduce;
 mod script;
+mod world;
 
 pub use c_source::c_source;
 pub use guest::{Down, Guest, NoBoot, Patience};
@@ -20,3 +22,4 @@ pub use reduce::{reduce, reduce_programs};
 pub use script::{
     Call, DATA, DATA_SIZE, Load, MAPS_SIZE, Manner, SLOTS, Script, Store, Value, pseudo_call,
 };
+pub use world::{Part, World};

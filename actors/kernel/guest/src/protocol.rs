@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::{Manner, Script, Store, Value};
+use crate::{Manner, Part, Script, Store, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Collect {
@@ -25,6 +25,9 @@ pub struct Trace {
     pub time: Duration,
     /// The low halves of the addresses of the instrumented blocks, in the order that they ran.
     pub blocks: Vec<u32>,
+    /// With [`Collect::Blocks`], those that softirqs and workers ran meanwhile, in no order. A
+    /// script's last call also has those that ran when its files were closed and its world reset.
+    pub background: Vec<u32>,
     pub comparisons: Vec<Comparison>,
     /// A digest of what it returned and of its memory afterwards.
     pub output: u32,
@@ -47,7 +50,7 @@ pub struct Comparison {
 }
 
 /// Rises when the host can no longer talk to the executor in an earlier image.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 pub(crate) enum Request<'a> {
     Ping,
@@ -72,6 +75,8 @@ const CALL: u64 = 3;
 const LOAD: u64 = 4;
 const BEGIN: u64 = 5;
 const END: u64 = 6;
+/// In place of an error, it marks the blocks that follow as [`Trace::background`].
+pub(crate) const IN_BACKGROUND: u32 = u32::MAX - 1;
 
 /// While a script runs, its task is called this and the script's position.
 const TASK_NAME: &str = "script.";
@@ -118,6 +123,7 @@ fn operations(position: u64, script: &Script, collect: Collect, words: &mut Vec<
     };
     words.extend([BEGIN, collect as u64]);
     words.extend(padded(&format!("{TASK_NAME}{position}"), 2));
+    words.extend([script.world.bits(&Part::MADE), script.captures().into()]);
     for (index, call) in (position << 16..).zip(&script.calls) {
         if call.size > 0 {
             words.extend([ZERO, call.address, call.size]);
@@ -144,7 +150,7 @@ fn operations(position: u64, script: &Script, collect: Collect, words: &mut Vec<
             words.extend([LOAD, load.address, u64::from(load.size), u64::from(load.slot)]);
         }
     }
-    words.extend([END, script.changes_maps().into()]);
+    words.extend([END, script.changes_maps().into(), script.world.bits(&Part::RESETS)]);
 }
 
 /// The position of the script whose task a report names.
@@ -180,7 +186,14 @@ pub(crate) fn traces(mut body: &[u8], scripts: &[(&Script, Collect)]) -> Vec<Vec
         && let [call, script] = [&head[..2], &head[2..4]].map(|it| little_endian(it) as usize)
         && let Some(trace) = traces.get_mut(script).and_then(|traces| traces.get_mut(call))
     {
-        trace.errno = little_endian(&head[4..8]) as u32;
+        body = rest;
+        let errno = little_endian(&head[4..8]) as u32;
+        let blocks = entries.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+        if errno == IN_BACKGROUND {
+            trace.background.extend(blocks);
+            continue;
+        }
+        trace.errno = errno;
         trace.time = Duration::from_micros(little_endian(&head[8..12]));
         if scripts[script].1 == Collect::Comparisons {
             trace.comparisons.extend(entries.chunks_exact(28).map(|entry| Comparison {
@@ -191,12 +204,11 @@ pub(crate) fn traces(mut body: &[u8], scripts: &[(&Script, Collect)]) -> Vec<Vec
                 site: little_endian(&entry[24..]) as u32,
             }));
         } else {
-            trace.blocks.extend(entries.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+            trace.blocks.extend(blocks);
         }
         if scripts[script].1 == Collect::Results {
             trace.output = trace.blocks.pop().unwrap_or_default();
         }
-        body = rest;
     }
     traces
 }
@@ -215,7 +227,7 @@ mod tests {
             [&b"debris"[..], &id.to_le_bytes(), &40u64.to_le_bytes(), &body[..39]].concat();
         assert_eq!(take_reply(&mut received, id), None);
         received.push(body[39]);
-        let script = Script { calls: vec![Call::default(); 2] };
+        let script = Script { calls: vec![Call::default(); 2], ..Script::default() };
         let body = take_reply(&mut received, id).unwrap();
         let traces = traces(&body, &[(&script, Collect::Blocks); 2]);
         assert_eq!((traces[1][1].errno, &traces[1][1].blocks[..]), (2, &[0xaa, 0xbb][..]));

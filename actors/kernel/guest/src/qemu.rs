@@ -75,8 +75,13 @@ impl Qemu {
         Ok(Self { console: console.0, port: port.0, monitor, group, _snapshots: snapshots })
     }
 
+    /// The monitor takes no other command before this.
+    pub(crate) fn greet(&mut self) -> io::Result<()> {
+        self.execute(r#"{"execute": "qmp_capabilities"}"#)
+    }
+
+    /// It replaces the last snapshot.
     pub(crate) fn save(&mut self) -> io::Result<()> {
-        self.execute(r#"{"execute": "qmp_capabilities"}"#)?;
         self.human("savevm clean")
     }
 

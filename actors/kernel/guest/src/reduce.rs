@@ -2,7 +2,7 @@
 
 use abaci_tree::Result;
 
-use crate::{Call, Manner, Script};
+use crate::{Call, Manner, Part, Script, World};
 
 /// The most tries for one crash. When they are used up, what is left is the answer.
 const MOST_TRIES: u32 = 250;
@@ -12,19 +12,28 @@ pub fn reduce(
     history: &[Script],
     mut crashes: impl FnMut(&[Script]) -> Result<bool>,
 ) -> Result<Option<Vec<Script>>> {
-    let scripts = |programs: &[Vec<Call>]| -> Vec<Script> {
-        programs.iter().map(|calls| Script { calls: calls.clone() }).collect()
+    // The programs of one fuzzer all have one world.
+    let mut world = history.last().map(|script| script.world.clone()).unwrap_or_default();
+    let scripts = |programs: &[Vec<Call>], world: &World| -> Vec<Script> {
+        programs.iter().map(|calls| Script { calls: calls.clone(), world: world.clone() }).collect()
     };
     let history: Vec<Vec<Call>> = history.iter().map(|script| script.calls.clone()).collect();
-    let reduced = reduce_programs(&history, MOST_TRIES, |programs| crashes(&scripts(programs)))?;
+    let reduced = reduce_programs(&history, MOST_TRIES, |programs| crashes(&scripts(programs, &world)))?;
     let Some(mut reduced) = reduced else { return Ok(None) };
     // A race or a fault that the crash does not need would only make its reproducer less sure.
     let mut plain = reduced.clone();
     plain.iter_mut().flatten().for_each(|call| call.manner = Manner::default());
-    if plain != reduced && crashes(&scripts(&plain))? {
+    if plain != reduced && crashes(&scripts(&plain, &world))? {
         reduced = plain;
     }
-    Ok(Some(scripts(&reduced)))
+    // The namespace stays, so that a reproducer does not meet the devices of the machine it is on.
+    for part in world.0.clone().into_iter().rev().filter(|part| *part != Part::Namespace) {
+        world.0.remove(&part);
+        if !crashes(&scripts(&reduced, &world))? {
+            world.0.insert(part);
+        }
+    }
+    Ok(Some(scripts(&reduced, &world)))
 }
 
 /// As [`reduce`], for programs whose calls have any form.
@@ -93,7 +102,15 @@ mod tests {
     fn script(numbers: impl IntoIterator<Item = u64>) -> Script {
         Script {
             calls: numbers.into_iter().map(|number| Call { number, ..Call::default() }).collect(),
+            world: World::default(),
         }
+    }
+
+    #[test]
+    fn it_keeps_only_the_parts_of_the_world_that_are_needed() {
+        let history = [Script { world: World::network(), ..script([1, 2]) }];
+        let reduced = reduce(&history, |scripts| Ok(scripts[0].world.has(Part::Tap))).unwrap();
+        assert_eq!(reduced.unwrap()[0].world, World([Part::Namespace, Part::Tap].into()));
     }
 
     #[test]

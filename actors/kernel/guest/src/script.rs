@@ -5,6 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::World;
+
 /// Where a program's memory is mapped: far above the first gigabyte, in which a static program's
 /// heap and thread-local storage start at a random place.
 pub const DATA: u64 = 0x2000_0000_0000;
@@ -18,6 +20,8 @@ pub const SLOTS: u32 = 256;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Script {
     pub calls: Vec<Call>,
+    #[serde(default, skip_serializing_if = "World::is_empty")]
+    pub world: World,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,8 +60,8 @@ impl Manner {
 }
 
 /// Calls that syzlang names and the kernel lacks: the name, the number of arguments, and the
-/// function in `pseudo.c`. A script stores the position, so the list only grows.
-pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 11] = [
+/// function in the guest's C. A script stores the position, so the list only grows.
+pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 17] = [
     ("syz_open_dev", 3, "open_device"),
     ("syz_open_procfs", 2, "open_own_proc_file"),
     ("syz_init_net_socket", 3, "first_namespace_socket"),
@@ -69,6 +73,12 @@ pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 11] = [
     ("syz_io_uring_setup", 5, "ring_setup_5"),
     ("syz_io_uring_submit", 4, "ring_submit_4"),
     ("syz_io_uring_complete", 2, "ring_complete_2"),
+    ("syz_netlink_request", 6, "netlink_request"),
+    ("syz_peer_socket", 3, "peer_socket"),
+    ("syz_connect_sockets", 4, "connect_sockets"),
+    ("syz_receive_frame", 2, "receive_frame"),
+    ("syz_transmit_frame", 6, "transmit_frame"),
+    ("syz_replay_frame", 5, "replay_frame"),
 ];
 pub(crate) const FIRST_PSEUDO: u64 = 1 << 20;
 
@@ -79,6 +89,11 @@ pub fn pseudo_call(name: &str, arguments: usize) -> Option<u64> {
 }
 
 impl Script {
+    /// Whether it needs the frames that its earlier calls send.
+    pub(crate) fn captures(&self) -> bool {
+        self.calls.iter().any(|call| call.pseudo_function() == Some("replay_frame"))
+    }
+
     /// Whether the pages for mapping must be put back as they were.
     pub(crate) fn changes_maps(&self) -> bool {
         let changes =
@@ -113,7 +128,7 @@ impl Call {
         self.name.split('$').next().unwrap_or_default()
     }
 
-    /// Its function in `pseudo.c`, if it is no system call.
+    /// Its function in the guest's C, if it is no system call.
     pub(crate) fn pseudo_function(&self) -> Option<&'static str> {
         Some(PSEUDO_CALLS.get(self.number.checked_sub(FIRST_PSEUDO)? as usize)?.2)
     }

@@ -10,7 +10,7 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
         ["mod_timer", "add_timer", "hrtimer_start", "schedule_work", "queue_work", "delayed_work"];
     let mut calls = writer.source.definitions().flat_map(|it| &it.code.calls);
     // A timer or a worker needs a moment in which to run.
-    if calls.any(|call| defers.iter().any(|name| call.callee.contains(name))) {
+    if writer.is_network || calls.any(|call| defers.iter().any(|name| call.callee.contains(name))) {
         let time = [("seconds", "const[0, int64]"), ("nanoseconds", "const[1000000, int64]")];
         let time = writer.fixed_record("pause", &time);
         writer.call("nanosleep", COMPANION, format!("(time ptr[in, {time}], left const[0])"));

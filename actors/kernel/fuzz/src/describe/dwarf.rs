@@ -35,6 +35,8 @@ pub(super) struct Member {
     pub(super) name: Option<String>,
     pub(super) offset: u64,
     pub(super) ty: CType,
+    /// Whether it is declared as `__be16`, `__be32` or `__be64`.
+    pub(super) is_big_endian: bool,
 }
 
 impl CType {
@@ -130,6 +132,8 @@ impl<R: Reader> Types<'_, R> {
                     number(it, gimli::DW_AT_count).or_else(bound)
                 };
                 let count = self.children(Some(offset))?.iter().map(count).product();
+                // Older code writes a flexible array as one with no elements.
+                let count = Option::filter(count, |count| *count > 0);
                 CType::Array(Box::new(self.type_of(&entry, pointers)?), count)
             }
             (gimli::DW_TAG_structure_type | gimli::DW_TAG_union_type, Some(size)) => {
@@ -145,7 +149,13 @@ impl<R: Reader> Types<'_, R> {
         let is_whole = |child: &&Entry<R>| number(child, gimli::DW_AT_bit_size).is_none();
         let member = |child: &Entry<R>| {
             let offset = number(child, gimli::DW_AT_data_member_location).unwrap_or(0);
-            Ok(Member { name: self.name(child), offset, ty: self.type_of(child, pointers)? })
+            let declared = match child.attr_value(gimli::DW_AT_type) {
+                Some(AttributeValue::UnitRef(offset)) => self.name(&self.0.entry(offset)?),
+                _ => None,
+            };
+            let is_big_endian = declared.is_some_and(|name| name.starts_with("__be"));
+            let ty = self.type_of(child, pointers)?;
+            Ok(Member { name: self.name(child), offset, ty, is_big_endian })
         };
         let members: Vec<Member> =
             children.iter().filter(is_whole).map(member).collect::<gimli::Result<_>>()?;

@@ -7,7 +7,7 @@ use regex::Regex;
 use super::{
     compiler::Compiler,
     regex,
-    source::{Definition, Invocation, Scoped, Source, UnitId},
+    source::{Assignment, Definition, Invocation, Scoped, Source, UnitId},
     types::{Shape, Writer, identifier, literal},
 };
 
@@ -150,7 +150,7 @@ fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
     }
     // Those of a file system's files, or of one that is made by hand, are assigned and not passed.
     let mut copies = source.definitions().flat_map(|it| &it.code.copies);
-    let mut is_handed_out = copies.any(|(place, value)| {
+    let mut is_handed_out = copies.any(|Assignment { place, value, .. }| {
         is_table(value) && (place.ends_with("i_fop") || place.ends_with("f_op"))
     });
     for (unit, call) in

@@ -12,7 +12,7 @@ use super::{
 /// A variable behind casts and perhaps before a mask, which is still that value.
 static SAME_VALUE: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"^(?:(?:u64_to_user_ptr|USER_SOCKPTR)\(|\([^()]*\)\s*)*(\w+)\)?(?:\s*&\s*~?\s*[A-Z_]+)?$",
+        r"^(?:(?:u64_to_user_ptr|USER_SOCKPTR|memdup_sockptr)\(|\([^()]*\)\s*)*(\w+)(?:, \w+\)|\))?(?:\s*&\s*~?\s*[A-Z_]+)?$",
     )
 });
 const MOST_NAMES: usize = 64;
@@ -50,10 +50,10 @@ impl<'a> Flow<'a> {
         while let Some(&(function, variable)) = flow.names.get(done).filter(|_| done < MOST_NAMES) {
             let mut next = Vec::new();
             for code in only.map_or(vec![&function.code], |only| only.code(function)) {
-                let copies = code.copies.iter().filter(|(_, value)| is(value, variable));
-                flow.places.extend(copies.clone().map(|(place, _)| place.as_str()));
+                let copies = code.copies.iter().filter(|it| is(&it.value, variable));
+                flow.places.extend(copies.clone().map(|it| it.place.as_str()));
                 next.extend(
-                    copies.filter_map(|(name, _)| Some((function, function.variable(name)?))),
+                    copies.filter_map(|it| Some((function, function.variable(&it.place)?))),
                 );
                 for call in &code.calls {
                     let Some(at) = call.arguments.iter().position(|it| is(it, variable)) else {

@@ -1,6 +1,6 @@
 //! Each file's ioctl commands, and what they take.
 
-use std::{collections::BTreeMap, rc::Rc, sync::LazyLock};
+use std::{collections::BTreeMap, sync::{Arc, LazyLock}};
 
 use regex::Regex;
 
@@ -108,7 +108,7 @@ fn commands<'a>(
 }
 
 /// The type of the first variable that some code fills from user memory.
-pub(super) fn copied_type(code: &[Scoped<'_>], writer: &mut Writer<'_>) -> Option<Rc<CType>> {
+pub(super) fn copied_type(code: &[Scoped<'_>], writer: &mut Writer<'_>) -> Option<Arc<CType>> {
     let (scope, variable) = code.iter().find_map(|(scope, code)| {
         let mut copies = code.calls.iter().filter(|call| {
             ["copy_from_user", "copy_struct_from_user", "get_user"].contains(&call.callee.as_str())
@@ -134,12 +134,12 @@ fn arguments(
     let encoded = encoded.filter(|(way, _)| !way.is_empty());
     let declared = encoded.and_then(|(_, ty)| writer.compiler.ty(command.unit, ty));
     let declared =
-        declared.map(|ty| if let CType::Pointer(_) = *ty { Rc::new(CType::Void) } else { ty });
+        declared.map(|ty| if let CType::Pointer(_) = *ty { Arc::new(CType::Void) } else { ty });
     // Many handlers copy one request for all their commands before they look at which it is.
     let copied = copied_type(&command.code, writer).or_else(|| copied_type(common, writer));
     let mut calls = command.code.iter().flat_map(|(_, code)| &code.calls);
     let uses_user_memory = calls.any(|call| call.callee.contains("_user"));
-    let is_record = |ty: &Rc<CType>| matches!(**ty, CType::Record(_) | CType::Array(..));
+    let is_record = |ty: &Arc<CType>| matches!(**ty, CType::Record(_) | CType::Array(..));
     let types = || declared.iter().chain(&copied);
     let direction = match encoded {
         Some(("W", _)) => "in",

@@ -4,17 +4,22 @@
 mod companions;
 mod compiler;
 mod dwarf;
+mod ethtool;
 mod files;
 mod flow;
+mod headers;
 mod ioctl;
+mod memory;
 mod mounts;
 mod netlink;
+mod network;
 mod parameters;
-mod policies;
+mod part;
 mod rings;
 mod sockets;
 mod source;
 mod syscalls;
+mod traffic;
 mod types;
 mod usage;
 mod write;
@@ -25,11 +30,13 @@ use std::{
 };
 
 use abaci_tree::{Result, process::Cancel};
+use rayon::prelude::*;
 
 use compiler::Compiler;
-pub(crate) use netlink::{FAMILY_CALL, NETLINK_GENERIC};
-use source::{Source, Unit};
-use types::Writer;
+use memory::Memory;
+pub(crate) use netlink::{FAMILY_CALL, NETLINK_GENERIC, NETLINK_SOCKET};
+use part::Part;
+use types::Written;
 pub(crate) use types::{identifier, literal};
 
 use crate::Library;
@@ -37,8 +44,6 @@ use crate::Library;
 /// The names of calls that are not the target's own end in this.
 pub(crate) const COMPANION: &str = "companion";
 
-/// An answer may raise a question: a command has a type, whose fields have constants.
-const ROUNDS_OF_QUESTIONS: usize = 4;
 const MOST_UNITS_ASKED: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
@@ -52,62 +57,40 @@ pub enum NothingToFuzz {
 }
 
 /// Describes the C under `paths`, which are relative to `source` and were built into `objects`.
+/// `tell` is given a line whenever the work has gone a step further.
 pub fn describe(
     source: &Path,
     objects: &Path,
     paths: &[String],
     cancel: &Cancel,
+    tell: &(dyn Fn(&str) + Sync),
 ) -> Result<std::result::Result<String, NothingToFuzz>> {
-    let (mut units, mut compiler) = (Vec::new(), Compiler::new(objects, cancel));
-    for file in c_files(source, paths) {
-        cancel.check()?;
-        if let Ok(text) = fs::read(source.join(&file))
-            && compiler.add_unit(source, file.as_ref())
-        {
-            units.push(Unit::parse(
-                &String::from_utf8_lossy(&text).replace("\r\n", "\n"),
-                units.len(),
-            ));
-        }
-    }
-    if units.is_empty() {
+    let parts = Part::all(source, objects, paths, cancel);
+    if parts.is_empty() {
         return Ok(Err(NothingToFuzz::NotCompiled(paths.join(", "))));
     }
-    let source = Source::new(units);
-    for _ in 0..ROUNDS_OF_QUESTIONS {
-        derive(&source, &mut compiler);
-        compiler.answer()?;
+    let memory = Memory::of(objects, parts.iter().map(|part| &part.compiler));
+    if let Some(text) = memory.recall() {
+        return Ok(Ok(text));
     }
-    let whole = derive(&source, &mut compiler);
-    Ok(whole.map(|text| pruned(&text).unwrap_or(text)).ok_or_else(|| match compiler.refusal {
-        Some(why) => NothingToFuzz::Refused(paths.join(", "), why),
-        None => NothingToFuzz::NoInterface(paths.join(", ")),
-    }))
+    let studied = parts.into_par_iter().map(|part| part.study(source, cancel, tell));
+    let (mut studied, mut written) = (studied.collect::<Result<Vec<_>>>()?, Written::default());
+    studied.iter_mut().for_each(|(part, code)| part.derive(code, &mut written));
+    let mut compilers = studied.iter().map(|(part, _)| &part.compiler);
+    let Some(text) = written.text() else {
+        return Ok(Err(match compilers.find_map(|it| it.refusal.clone()) {
+            Some(why) => NothingToFuzz::Refused(paths.join(", "), why),
+            None => NothingToFuzz::NoInterface(paths.join(", ")),
+        }));
+    };
+    let text = pruned(&text).unwrap_or(text);
+    memory.keep(&text, compilers.flat_map(|it| &it.inputs).collect());
+    Ok(Ok(text))
 }
 
 /// Without the calls on files that nothing opens, and without what no call uses.
 fn pruned(text: &str) -> Option<String> {
     Some(Library::parse(text).ok()?.narrowed(&Default::default()).text())
-}
-
-/// Leaves out whatever the compiler has not yet answered, and notes the question.
-fn derive(source: &Source, compiler: &mut Compiler) -> Option<String> {
-    let mut writer = Writer::new(source, compiler);
-    let files = files::find(source, writer.compiler);
-    for file in &files {
-        file.describe(&mut writer);
-        write::describe(file, &mut writer);
-    }
-    ioctl::describe(&files, &mut writer);
-    syscalls::describe(&files, &mut writer);
-    rings::describe(&files, &mut writer);
-    sockets::describe(&mut writer);
-    netlink::describe(&mut writer);
-    mounts::describe(&mut writer);
-    if writer.has_calls() {
-        companions::describe(&mut writer);
-    }
-    writer.finish()
 }
 
 /// Asks the compiler for the constants that a user's descriptions name and give no value, as they

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     sync::LazyLock,
 };
 
@@ -13,11 +14,19 @@ use super::{regex, usage::Usage};
 /// Words that are not C until the preprocessor has removed them.
 static ANNOTATION: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"\b(?:__(?:user|force|iomem|rcu|percpu|init|exit|initdata|initconst|ro_after_init|cold|used|read_mostly|maybe_unused|always_unused|always_inline|must_check)|noinline|asmlinkage|__net_init|__net_exit)\b|\b__(?:must_hold|acquires|releases)\([^()]*\)",
+        r"\b(?:__(?:user|force|iomem|rcu|percpu|init|exit|initdata|initconst|ro_after_init|cold|used|read_mostly|maybe_unused|always_unused|always_inline|must_check|cacheline_aligned)|noinline|asmlinkage|__net_init|__net_exit)\b|\b__(?:must_hold|acquires|releases)\([^()]*\)",
     )
 });
 static SYSCALL: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?m)^SYSCALL_DEFINE\d\((\w+)([^(){}]*)\)"));
+
+/// These loops are calls to the parser, and must end as calls do.
+static LOOP: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\b(?:nla_for_each_\w+|for_each_cmsghdr)\((?:[^()]|\([^()]*\))*\)"));
+/// A test that something is absent.
+static ABSENCE: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"^(?:!\s*([\w>.\[\]-]+)|([\w>.\[\]-]+) == NULL|\w+_REQ_ATTR_CHECK\([^()]*,\s*(\w+))$")
+});
 
 /// What `SYSCALL_DEFINE` puts before a system call's name here.
 pub(super) const SYSCALL_PREFIX: &str = "syscall__";
@@ -30,6 +39,7 @@ pub(super) struct Source {
     pub(super) usage: Usage,
     /// Each definition of a name, as its unit and its place there.
     defined: BTreeMap<String, Vec<(UnitId, usize)>>,
+    mentioned: BTreeSet<String>,
 }
 
 pub(super) struct Unit {
@@ -51,6 +61,8 @@ pub(super) struct Definition {
     pub(super) cases: Vec<Case>,
     /// What a function tests against a named constant, and that constant.
     pub(super) tests: Vec<(String, String)>,
+    /// What a function fails without, whatever else it is given.
+    pub(super) needs: Vec<String>,
     /// A variable's designated initialisers, at any depth.
     pub(super) members: Vec<(String, String)>,
     pub(super) code: Code,
@@ -75,22 +87,47 @@ pub(super) struct Case {
 
 #[derive(Default)]
 pub(super) struct Code {
+    /// Where it is in its file. Positions serve only to tell what comes before what.
+    pub(super) range: Range<usize>,
+    pub(super) text: String,
     pub(super) names: Vec<String>,
     pub(super) strings: Vec<String>,
     pub(super) calls: Vec<Invocation>,
     /// What is on the left of each assignment.
     pub(super) assigned: Vec<String>,
-    /// Each variable that is set or initialised, and its value.
-    pub(super) copies: Vec<(String, String)>,
+    pub(super) copies: Vec<Assignment>,
+    /// Each expression such as `table[CONSTANT]`, with the constant.
+    pub(super) subscripts: Vec<(String, String)>,
+}
+
+/// A variable or a field that is set or initialised.
+pub(super) struct Assignment {
+    pub(super) place: String,
+    pub(super) value: String,
+    pub(super) at: usize,
 }
 
 pub(super) struct Invocation {
     pub(super) callee: String,
     pub(super) arguments: Vec<String>,
+    pub(super) at: usize,
 }
 
 /// Some code, with the definition whose variables it can see.
 pub(super) type Scoped<'a> = (&'a Definition, &'a Code);
+
+/// One element of a table: the member that starts it, and the members up to the next.
+pub(super) struct Entry<'a> {
+    pub(super) name: &'a str,
+    pub(super) value: &'a str,
+    pub(super) members: &'a [(String, String)],
+}
+
+impl<'a> Entry<'a> {
+    pub(super) fn member(&self, name: &str) -> Option<&'a str> {
+        self.members.iter().find(|it| it.0 == name && it.1 != "NULL").map(|it| it.1.as_str())
+    }
+}
 
 impl Source {
     pub(super) fn new(mut units: Vec<Unit>) -> Self {
@@ -101,11 +138,33 @@ impl Source {
                 defined.entry(definition.name.clone()).or_default().push((id, at));
             }
         }
-        Self { units, usage, defined }
+        let names = units.iter().flat_map(|it| &it.definitions).flat_map(|it| &it.code.names);
+        let mentioned = BTreeSet::from_iter(names).into_iter().cloned().collect();
+        Self { units, usage, defined, mentioned }
     }
 
     pub(super) fn definitions(&self) -> impl Iterator<Item = &Definition> {
         self.units.iter().flat_map(|unit| &unit.definitions)
+    }
+
+    /// Every call, with the function that makes it.
+    pub(super) fn calls(&self) -> impl Iterator<Item = (&Definition, &Invocation)> {
+        self.definitions().flat_map(|it| it.code.calls.iter().map(move |call| (it, call)))
+    }
+
+    /// Whether any code uses a name.
+    pub(super) fn mentions(&self, name: &str) -> bool {
+        self.mentioned.contains(name)
+    }
+
+    /// The variables of one type, such as the tables of one kind of operations.
+    pub(super) fn tables<'a>(&'a self, ty: &'a str) -> impl Iterator<Item = &'a Definition> {
+        self.definitions().filter(move |it| it.ty == ty && !it.members.is_empty())
+    }
+
+    /// The function or the table that a member of `table` names.
+    pub(super) fn member_of(&self, table: &Definition, member: &str) -> Option<&Definition> {
+        self.find(table.unit, table.member(member)?)
     }
 
     /// What `name` means in `unit`. Of `#ifdef` twins, the longer is the real one.
@@ -156,9 +215,22 @@ impl Definition {
         values.find(|(_, value)| value != "NULL").map(|(_, value)| value.as_str())
     }
 
+    /// The elements of an array of structs, each of which starts with a member that `starts` takes.
+    pub(super) fn entries(&self, starts: impl Fn(&str) -> bool + Copy) -> Vec<Entry<'_>> {
+        let entries = self.members.chunk_by(|_, next| !starts(&next.0));
+        let entries = entries.filter(|members| starts(&members[0].0));
+        entries.map(|members| Entry { name: &members[0].0, value: &members[0].1, members }).collect()
+    }
+
     pub(super) fn variable(&self, name: &str) -> Option<&Variable> {
         self.locals.iter().chain(&self.parameters).find(|variable| variable.name == name)
     }
+}
+
+/// Whether an expression is one name in capitals.
+pub(super) fn is_constant(expression: &str) -> bool {
+    expression.starts_with(|c: char| c.is_ascii_uppercase())
+        && expression.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
 }
 
 /// `node` and all that is inside it, in the order of the text.
@@ -190,7 +262,7 @@ impl<'a> Text<'a> {
         let mut cursor = list.walk();
         let arguments = list.named_children(&mut cursor).filter(|it| it.kind() != "comment");
         let arguments = arguments.map(|it| self.of(it).to_owned()).collect();
-        Some(Invocation { callee: self.field(call, "function").into(), arguments })
+        Some(Invocation { callee: self.field(call, "function").into(), arguments, at: call.start_byte() })
     }
 
     fn code(self, node: Node<'_>) -> Code {
@@ -199,18 +271,28 @@ impl<'a> Text<'a> {
 
     fn code_without(self, node: Node<'_>, kind: &str) -> Code {
         let (mut code, mut skipped_to) = (Code::default(), 0);
+        code.range = node.byte_range();
+        code.text = if kind.is_empty() { self.of(node).into() } else { String::new() };
         for node in descendants(node) {
+            let at = node.start_byte();
             match node.kind() {
-                _ if node.start_byte() < skipped_to => {}
+                _ if at < skipped_to => {}
                 it if it == kind => skipped_to = node.end_byte(),
                 "assignment_expression" => {
                     let (left, right) = (self.field(node, "left"), self.field(node, "right"));
                     code.assigned.push(left.into());
-                    code.copies.push((left.into(), right.into()));
+                    code.copies.push(Assignment { place: left.into(), value: right.into(), at });
                 }
                 "init_declarator" => {
                     let name = self.field(node, "declarator").trim_start_matches(['*', ' ']);
-                    code.copies.push((name.into(), self.field(node, "value").into()));
+                    let value = self.field(node, "value").into();
+                    code.copies.push(Assignment { place: name.into(), value, at });
+                }
+                "subscript_expression" => {
+                    let index = self.field(node, "index").trim_end_matches(" - 1");
+                    if is_constant(index) {
+                        code.subscripts.push((self.of(node).into(), index.into()));
+                    }
                 }
                 "identifier" => code.names.push(self.of(node).into()),
                 "string_literal" => code.strings.push(self.of(node).into()),
@@ -247,10 +329,22 @@ impl<'a> Text<'a> {
             parameters: declared(declarator, "parameter_declaration"),
             locals: declared(body, "declaration"),
             cases: descendants(body).flat_map(|node| self.cases(node)).collect(),
+            needs: body.named_children(&mut body.walk()).flat_map(|it| self.needs(it)).collect(),
             code: self.code(body),
             common: self.code_without(body, "case_statement"),
             ..Definition::default()
         })
+    }
+
+    /// Of `if (!a || b == NULL) return -EINVAL;`, these are `a` and `b`.
+    fn needs(self, statement: Node<'a>) -> Vec<String> {
+        let outcome = self.field(statement, "consequence");
+        if statement.kind() != "if_statement" || !["-E", "goto "].iter().any(|it| outcome.contains(it)) {
+            return Vec::new();
+        }
+        let tests = self.field(statement, "condition").split("||");
+        let absent = tests.filter_map(|it| ABSENCE.captures(it.trim_matches(['(', ')', ' ', '\t', '\n'])));
+        absent.filter_map(|it| Some(it.iter().skip(1).flatten().next()?.as_str().into())).collect()
     }
 
     fn cases(self, node: Node<'a>) -> Vec<Case> {
@@ -315,6 +409,7 @@ impl Unit {
         });
         let text = with_whole_tables(text);
         let text = ANNOTATION.replace_all(&text, "");
+        let text = LOOP.replace_all(&text, "$0;");
         let text = SYSCALL.replace_all(&text, |found: &Captures<'_>| {
             let words: Vec<&str> = found[2].split(',').skip(1).collect();
             let parameters: Vec<String> = words.chunks(2).map(|pair| pair.join(" ")).collect();
@@ -323,6 +418,7 @@ impl Unit {
         let macro_calls = MACRO_CALL.captures_iter(&text).map(|found| Invocation {
             callee: found[1].into(),
             arguments: found[2].split(',').map(|it| it.trim().to_owned()).collect(),
+            at: 0,
         });
         let mut unit = Self {
             definitions: Vec::new(),

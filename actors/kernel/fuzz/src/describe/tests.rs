@@ -23,7 +23,7 @@ fn described(driver: &str) -> std::result::Result<String, NothingToFuzz> {
     let command = "cmd_thing/thing.o := gcc -std=gnu89 -fsanitize=kernel-address -fasan-shadow-offset=0x1000 -DNAME='\"thing\"' -c -o thing/thing.o thing.c";
     fs::write(directory.join(".thing.o.cmd"), command).unwrap();
     let text =
-        describe(root.path(), root.path(), &["thing".into()], &Cancel::default()).unwrap()?;
+        describe(root.path(), root.path(), &["thing".into()], &Cancel::default(), &|_| ()).unwrap()?;
     Descriptions::parse(&text).unwrap_or_else(|error| panic!("{error} in\n{text}"));
     Ok(text)
 }

@@ -25,11 +25,35 @@ pub(super) struct Writer<'a> {
     pub(super) outputs: Outputs,
     /// The typedefs of the numbers by which system calls know objects.
     pub(super) handle_types: BTreeSet<String>,
+    /// Whether the code is tested among network devices, whose addresses its fields may then hold.
+    pub(super) is_network: bool,
+    written: &'a mut Written,
+    /// How many calls other parts of the target had been given.
+    earlier_calls: usize,
+}
+
+/// The descriptions of all the parts of a target.
+#[derive(Default)]
+pub(super) struct Written {
     constants: BTreeMap<String, u64>,
+    /// Each one's name, and the rest of its line.
     resources: BTreeMap<String, String>,
-    /// Each call's name, and the rest of its line.
     calls: Vec<(String, String)>,
     types: BTreeMap<String, String>,
+}
+
+impl Written {
+    pub(super) fn text(&self) -> Option<String> {
+        let constants =
+            self.constants.iter().map(|(name, value)| format!("define {name} {value:#x}\n"));
+        let resources = self.resources.iter().map(|(name, rest)| format!("resource {name}{rest}\n"));
+        let calls = self.calls.iter().map(|(name, rest)| format!("{name}{rest}\n"));
+        let types = self.types.values().map(|declaration| format!("{declaration}\n"));
+        let mut parts: Vec<String> =
+            vec![constants.collect(), resources.collect(), calls.collect()];
+        parts.extend(types);
+        (!self.calls.is_empty()).then(|| parts.join("\n"))
+    }
 }
 
 /// A C name as syzlang lets a field or a parameter be called.
@@ -50,9 +74,9 @@ pub(crate) fn literal(text: &str) -> String {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(source: &'a Source, compiler: &'a mut Compiler) -> Self {
-        let (outputs, handle_types, constants, resources, calls, types) = Default::default();
-        Self { source, compiler, outputs, handle_types, constants, resources, calls, types }
+    pub(super) fn new(source: &'a Source, compiler: &'a mut Compiler, written: &'a mut Written) -> Self {
+        let ((outputs, handle_types, is_network), earlier_calls) = (Default::default(), written.calls.len());
+        Self { source, compiler, outputs, handle_types, is_network, written, earlier_calls }
     }
 
     /// A constant's name, once the compiler has given its value.
@@ -60,15 +84,28 @@ impl<'a> Writer<'a> {
         let value = self.compiler.number(unit, expression)?;
         let is_name =
             identifier(expression) == expression && !expression.starts_with(char::is_numeric);
-        if is_name && *self.constants.entry(expression.into()).or_insert(value) == value {
+        if is_name && *self.written.constants.entry(expression.into()).or_insert(value) == value {
             return Some(expression.into());
         }
         Some(format!("{value:#x}"))
     }
 
     pub(super) fn resource(&mut self, name: &str, base: &str) -> String {
-        self.resources.entry(name.into()).or_insert(base.into());
+        self.written.resources.entry(name.into()).or_insert(format!("[{base}]"));
         name.into()
+    }
+
+    /// A number that programs choose from `values`, and then agree on. `base` is one of the
+    /// `chosen` resources of network.txt, or another that was made here.
+    pub(super) fn chosen(&mut self, name: &str, base: &str, values: &[String]) -> String {
+        let colon = if values.is_empty() { "" } else { ": " };
+        let rest = format!("[{}]{colon}{}", self.network(base), values.join(", "));
+        let mut name = identifier(name);
+        while self.written.resources.get(&name).is_some_and(|other| *other != rest) {
+            name.push('_');
+        }
+        self.written.resources.insert(name.clone(), rest);
+        name
     }
 
     pub(super) fn handle(&mut self) -> String {
@@ -89,23 +126,33 @@ impl<'a> Writer<'a> {
     pub(super) fn pseudo_call(&mut self, system_call: &str, variant: &str, rest: String) {
         let mut name =
             format!("{system_call}${}", identifier(variant)).trim_end_matches('$').to_owned();
-        while let Some((_, other)) = self.calls.iter().find(|(taken, _)| *taken == name) {
+        while let Some((_, other)) = self.written.calls.iter().find(|(taken, _)| *taken == name) {
             if *other == rest {
                 return;
             }
             name.push_str(if name.contains('$') { "_" } else { "$_" });
         }
-        self.calls.push((name, rest));
+        self.written.calls.push((name, rest));
     }
 
     pub(super) fn set(&mut self, name: &str, values: &[String]) -> String {
-        let name = identifier(name);
-        self.types.entry(name.clone()).or_insert(format!("{name} = {}", values.join(", ")));
+        self.unique(identifier(name), &format!("= {}", values.join(", ")))
+    }
+
+    /// Two files may each have a struct or a set of one name.
+    fn unique(&mut self, name: String, body: &str) -> String {
+        let names = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}_{number}")));
+        let is_free = |name: &String| match self.written.types.get(name) {
+            Some(other) => other.strip_prefix(name.as_str()).is_some_and(|it| it.trim_start() == body),
+            None => !super::network::declares(name),
+        };
+        let name = names.into_iter().find(is_free).unwrap_or_default();
+        self.written.types.insert(name.clone(), format!("{name} {body}"));
         name
     }
 
     pub(super) fn declare<'n>(&mut self, name: &'n str, declaration: &str) -> &'n str {
-        self.types.entry(name.into()).or_insert_with(|| declaration.into());
+        self.written.types.entry(name.into()).or_insert_with(|| declaration.into());
         name
     }
 
@@ -126,12 +173,15 @@ impl<'a> Writer<'a> {
             Shape::Union(Some(size)) => format!("[\n{lines}] [size[{size}]]"),
             Shape::Union(None) => format!("[\n{lines}] [varlen]"),
         };
-        // Two files may each have a struct of one name.
-        while self.types.get(&name).is_some_and(|other| *other != format!("{name} {body}")) {
-            name.push('_');
-        }
-        self.types.insert(name.clone(), format!("{name} {body}"));
-        name
+        self.unique(name, &body)
+    }
+
+    /// A union as long as the option that is chosen. An option whose name starts with `rare` is
+    /// seldom taken.
+    pub(super) fn one_of(&mut self, name: &str, options: &[(&str, &str)]) -> String {
+        let options: Vec<_> =
+            options.iter().map(|(name, ty)| (name.to_string(), ty.to_string())).collect();
+        self.record(name, Shape::Union(None), &options)
     }
 
     /// A packed struct that no source gives.
@@ -175,6 +225,9 @@ impl<'a> Writer<'a> {
     }
 
     fn convert_record(&mut self, record: &Record, name: &str) -> String {
+        if let Some(address) = self.address_record(record) {
+            return address;
+        }
         let fields = self.fields(record, name);
         match record.is_union {
             _ if fields.is_empty() => format!("array[int8, {}]", record.size.clamp(1, LONGEST)),
@@ -217,14 +270,19 @@ impl<'a> Writer<'a> {
         {
             return format!("array[int8, {}]", member.ty.size().min(LONGEST));
         }
-        let (usage, plain) =
+        if let Some(ty) = self.network_member(record, member, field) {
+            return ty;
+        }
+        let (usage, mut plain) =
             (&self.source.usage, self.convert(&member.ty, &format!("{owner}_{field}")));
         let CType::Integer(size @ (1 | 2 | 4 | 8)) = member.ty else { return plain };
+        plain += if member.is_big_endian { "be" } else { "" };
         let is_id = ["id", "handle"].iter().any(|it| field.split('_').next_back() == Some(it));
         let is_output = self.outputs.fields.contains(&(owner.into(), field.into()));
         let is_amount =
             ["flags", "len", "size", "count", "mode"].iter().any(|it| field.ends_with(it));
-        let is_key = is_id || usage.keys.contains(field) && !is_amount;
+        // In network code a program chooses such numbers, and no call hands them out.
+        let is_key = !self.is_network && (is_id || usage.keys.contains(field) && !is_amount);
         let names = || record.members.iter().filter_map(|it| it.name.as_deref());
         let measured = names().find(|name| usage.lengths.get(*name).is_some_and(|it| it == field));
         // A union's option goes the way that the union does.
@@ -259,7 +317,7 @@ impl<'a> Writer<'a> {
         constants: BTreeSet<(UnitId, String)>,
         base: &str,
     ) -> Option<String> {
-        let bits = base.trim_start_matches("int").parse().unwrap_or(64);
+        let bits = base.trim_start_matches("int").trim_end_matches("be").parse().unwrap_or(64);
         let fits = |value: u64| bits == 64 || value >> bits == 0;
         let mut values = BTreeMap::new();
         for (unit, name) in constants {
@@ -269,42 +327,20 @@ impl<'a> Writer<'a> {
         }
         values.keys().find(|value| **value != 0)?;
         values.entry(0).or_insert("0".into());
-        let (values, mut name): (Vec<String>, _) =
-            (values.into_values().collect(), identifier(name) + "_values");
-        while self
-            .types
-            .get(&name)
-            .is_some_and(|it| *it != format!("{name} = {}", values.join(", ")))
-        {
-            name.push('_');
-        }
-        Some(format!("flags[{}, {base}]", self.set(&name, &values)))
+        let values: Vec<String> = values.into_values().collect();
+        Some(format!("flags[{}, {base}]", self.set(&format!("{name}_values"), &values)))
     }
 
     /// Whether some call reads a descriptor of no particular kind.
     pub(super) fn takes_any_descriptor(&self) -> bool {
-        let in_calls = self
-            .calls
+        let in_calls = self.written.calls
             .iter()
             .any(|(_, rest)| [" fd,", " fd)", "[fd]"].iter().any(|it| rest.contains(it)));
-        in_calls || self.types.values().any(|it| it.contains("\tfd (in)") || it.contains("\tfd\n"))
+        in_calls || self.written.types.values().any(|it| it.contains("\tfd (in)") || it.contains("\tfd\n"))
     }
 
     pub(super) fn has_calls(&self) -> bool {
-        !self.calls.is_empty()
-    }
-
-    pub(super) fn finish(self) -> Option<String> {
-        let constants =
-            self.constants.iter().map(|(name, value)| format!("define {name} {value:#x}\n"));
-        let resources =
-            self.resources.iter().map(|(name, base)| format!("resource {name}[{base}]\n"));
-        let calls = self.calls.iter().map(|(name, rest)| format!("{name}{rest}\n"));
-        let types = self.types.values().map(|declaration| format!("{declaration}\n"));
-        let mut parts: Vec<String> =
-            vec![constants.collect(), resources.collect(), calls.collect()];
-        parts.extend(types);
-        self.has_calls().then(|| parts.join("\n"))
+        self.written.calls.len() > self.earlier_calls
     }
 }
 

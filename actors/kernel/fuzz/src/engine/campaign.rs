@@ -1,7 +1,7 @@
 //! Several guests that fuzz one target, and what they have in common.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -25,6 +25,12 @@ const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
 pub struct Corpus {
     pub(super) programs: Vec<Program>,
     pub(super) crashes: KnownCrashes,
+    /// The size of each function of the target, in the kernel that it was last run on.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) sizes: BTreeMap<String, u32>,
+    /// The functions that the kernel before that one lacked, or had in another size.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) changed: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -65,7 +71,7 @@ impl Campaign {
     /// Starts from another task's corpus. Its crashes are news again, and the programs that reach
     /// nothing in this kernel are dropped.
     pub fn inheriting(corpus: Corpus) -> Self {
-        let campaign = Self::new(Corpus { programs: corpus.programs, ..Corpus::default() });
+        let campaign = Self::new(Corpus { programs: corpus.programs, sizes: corpus.sizes, ..Corpus::default() });
         let inherited = campaign.shared().corpus.programs.len();
         campaign.shared().inherited = inherited;
         campaign
@@ -79,7 +85,19 @@ impl Campaign {
         let shared = self.shared();
         let programs = shared.corpus.programs.iter().enumerate();
         let programs = programs.filter(|(at, _)| !shared.stale.contains(at)).map(|it| it.1.clone());
-        Corpus { programs: programs.collect(), crashes: shared.corpus.crashes.clone() }
+        let Corpus { crashes, sizes, changed, .. } = &shared.corpus;
+        Corpus { programs: programs.collect(), crashes: crashes.clone(), sizes: sizes.clone(), changed: changed.clone() }
+    }
+
+    /// The functions that have changed since the corpus was last run on another kernel.
+    pub(super) fn changed_functions(&self) -> BTreeSet<String> {
+        let corpus = &mut self.shared().corpus;
+        if let Some(sizes) = self.map.as_ref().map(|map| map.sizes()).filter(|it| *it != corpus.sizes) {
+            let differs = |it: &(&String, &u32)| !corpus.sizes.is_empty() && corpus.sizes.get(it.0) != Some(it.1);
+            corpus.changed = sizes.iter().filter(differs).map(|(name, _)| name.clone()).collect();
+            corpus.sizes = sizes;
+        }
+        corpus.changed.clone()
     }
 
     /// Of all the guests, as of their last progress.

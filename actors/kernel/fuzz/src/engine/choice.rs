@@ -1,9 +1,13 @@
 //! Which call to make next: one that works on what the program has, and that gets somewhere.
 
+use abaci_guest::Part;
 use rand::{Rng, RngExt, seq::IndexedRandom};
 
 use super::program::Invocation;
-use crate::syzlang::{Descriptions, ResourceId, Syscall, Traffic};
+use crate::{
+    describe::COMPANION,
+    syzlang::{Descriptions, ResourceId, Syscall, Traffic},
+};
 
 /// After this many runs with no coverage, a call is taken only to serve others.
 const RUNS_TO_BE_IDLE: u32 = 40;
@@ -19,6 +23,12 @@ pub(crate) struct Choice<'a> {
     takers: Vec<Vec<usize>>,
     /// The calls that open a path and give a descriptor of no special kind.
     file_openers: Vec<usize>,
+    /// For each area of the target, the calls that have reached it.
+    reaching: Vec<Vec<usize>>,
+    /// The area that the program being made is for.
+    pub(crate) focus: Option<usize>,
+    /// The calls that send packets or let time pass, in a network. They serve every area.
+    traffic_makers: Vec<usize>,
 }
 
 /// Closing a file, or opening it again, mostly ends or splits a sequence.
@@ -37,7 +47,9 @@ impl<'a> Choice<'a> {
         for (at, traffic) in traffic.iter().enumerate() {
             let kinds = traffic.made.iter().flat_map(|made| descriptions.kinds(*made));
             kinds.for_each(|kind| makers[kind.0].push(at));
-            traffic.passed.iter().for_each(|passed| takers[passed.0].push(at));
+            // A message carries the number of what it is about.
+            let named = traffic.used.iter().filter(|it| descriptions.resources[it.0].is_chosen);
+            traffic.passed.iter().chain(named).for_each(|taken| takers[taken.0].push(at));
         }
         makers.iter_mut().chain(&mut takers).for_each(Vec::dedup);
         let opens_file = |at: &usize| {
@@ -46,7 +58,29 @@ impl<'a> Choice<'a> {
         };
         let file_openers = (0..traffic.len()).filter(opens_file).collect();
         let fruitless_runs = vec![Some(0); traffic.len()];
-        Self { descriptions, fruitless_runs, traffic, makers, takers, file_openers }
+        let is_traffic = |at: &usize| {
+            let call = &descriptions.calls[*at];
+            descriptions.world.has(Part::Namespace) && call.name.ends_with(COMPANION) && call.returns.is_none()
+        };
+        let traffic_makers = (0..traffic.len()).filter(is_traffic).collect();
+        let (reaching, focus) = Default::default();
+        Self { descriptions, fruitless_runs, traffic, makers, takers, file_openers, reaching, focus, traffic_makers }
+    }
+
+    pub(crate) fn note_area(&mut self, name: &str, area: usize) {
+        self.reaching.resize(self.reaching.len().max(area + 1), Vec::new());
+        if let Some(at) = self.descriptions.named.get(name)
+            && let Err(place) = self.reaching[area].binary_search(at)
+        {
+            self.reaching[area].insert(place, *at);
+        }
+    }
+
+    /// Whether a chosen resource names an object that some call has to create first.
+    pub(crate) fn must_be_made(&self, resource: ResourceId) -> bool {
+        let mut makers = self.makers[resource.0].iter();
+        self.descriptions.resources[resource.0].special.is_empty()
+            || makers.any(|at| self.traffic[*at].made.contains(&resource))
     }
 
     pub(crate) fn note(&mut self, name: &str, reached: bool) {
@@ -67,14 +101,25 @@ impl<'a> Choice<'a> {
         let mut chosen = None;
         for _ in 0..MOST_TRIES {
             let related = if rng.random_ratio(1, 2) { self.related(before, rng) } else { None };
-            let at = related
-                .or_else(|| (!calls.is_empty()).then(|| rng.random_range(0..calls.len())))?;
+            let at = related.or_else(|| self.unrelated(rng))?;
             chosen = Some(&calls[at]);
             if !(self.is_idle(at) || disrupts(&calls[at].name, before)) || rng.random_ratio(1, 8) {
                 break;
             }
         }
         chosen
+    }
+
+    /// Calls for other areas do little for a program, if the target has several.
+    fn unrelated(&self, rng: &mut impl Rng) -> Option<usize> {
+        let focused = self.focus.and_then(|area| self.reaching.get(area));
+        let likely = match rng.random_range(0..16) {
+            0..=2 => self.traffic_makers.choose(rng),
+            3..=14 => focused.and_then(|calls| calls.choose(rng)),
+            _ => None,
+        };
+        let count = self.descriptions.calls.len();
+        likely.copied().or_else(|| (count > 0).then(|| rng.random_range(0..count)))
     }
 
     /// A call that takes what an earlier one made.
@@ -110,9 +155,16 @@ impl<'a> Choice<'a> {
         made.filter(|made| self.descriptions.is_kind_of(**made, wanted)).count()
     }
 
+    /// Whether a call can be made many times over without leaving descriptors behind.
+    pub(crate) fn may_repeat(&self, name: &str) -> bool {
+        !self.makes_descriptor(name) && !name.starts_with("nanosleep")
+    }
+
     /// Whether a call can be left to another thread, which loses what it makes.
     pub(crate) fn may_race(&self, name: &str) -> bool {
-        let at = self.descriptions.named.get(name).filter(|_| !name.starts_with("syz_"));
+        // The executor's own calls keep state, apart from those that only pass a frame on.
+        let is_safe = !name.starts_with("syz_") || name.contains("transmit_frame") || name.contains("receive_frame");
+        let at = self.descriptions.named.get(name).filter(|_| is_safe);
         at.is_some_and(|at| !self.traffic[*at].used.is_empty() || self.traffic[*at].made.is_empty())
     }
 }

@@ -252,6 +252,7 @@ impl<'a> Comparison<'a> {
         Corpus {
             programs: crashing.chain(self.bearing()).take(MOST_SEEDS).cloned().collect(),
             crashes,
+            ..Corpus::default()
         }
     }
 }

@@ -9,6 +9,8 @@ use rand::{
 };
 use rustc_hash::FxHashMap;
 
+use super::steering::{Place, Steering};
+
 /// How many choices are made with one set of weights, at least.
 const CHOICES_PER_WEIGHING: usize = 64;
 const DEEPEST: usize = 6;
@@ -19,14 +21,21 @@ const FREE_TIME: Duration = Duration::from_millis(8);
 /// one call took it.
 pub(super) type Feature = (u32, u8);
 
+/// What stands before a block that ran in the background, whose order is not known.
+const IN_BACKGROUND: u32 = 1;
+/// A seed that reaches code which has just changed is chosen this many times as often.
+const FAVOUR: f64 = 8.0;
+
 #[derive(Default)]
 pub(super) struct Coverage {
+    pub(super) steering: Steering,
     numbers: FxHashMap<(u32, u32), u32>,
     edges: Vec<Edge>,
     reached: usize,
     /// In the corpus's order.
     seeds: Vec<Seed>,
-    weights: Option<WeightedIndex<f64>>,
+    /// For each area, the seeds that reach it and their weights.
+    weights: Vec<Option<(Vec<usize>, WeightedIndex<f64>)>>,
     choices_left: usize,
 }
 
@@ -38,12 +47,15 @@ struct Edge {
     seen: u32,
     /// How often the call that is being read took it.
     times: u32,
+    place: Place,
 }
 
 struct Seed {
     edges: Vec<u32>,
     /// More for a program that builds up much state, and less for a slow one.
     worth: f64,
+    /// How often it has been mutated.
+    turns: u32,
 }
 
 impl Coverage {
@@ -57,20 +69,28 @@ impl Coverage {
     }
 
     pub(super) fn features(&mut self, trace: &Trace) -> Vec<Feature> {
-        let (mut features, mut from) = (Vec::new(), 0);
-        for &to in &trace.blocks {
+        let mut features = Vec::new();
+        let edges = [0].iter().chain(&trace.blocks).zip(&trace.blocks);
+        for (&from, &to) in edges.chain(trace.background.iter().map(|it| (&IN_BACKGROUND, it))) {
             let number = *self.numbers.entry((from, to)).or_insert_with(|| {
-                self.edges.push(Edge::default());
+                self.edges.push(Edge { place: self.steering.reach(to), ..Edge::default() });
                 self.edges.len() as u32 - 1
             });
             let edge = &mut self.edges[number as usize];
             features.extend((edge.times == 0).then_some((number, 0)));
-            (edge.times, from) = (edge.times + 1, to);
+            edge.times += 1;
         }
         for (number, often) in &mut features {
             *often = std::mem::take(&mut self.edges[*number as usize].times).ilog2() as u8;
         }
         features
+    }
+
+    /// The areas that some features are in. One may be given more than once.
+    pub(super) fn areas(&self, features: &[Feature]) -> Vec<usize> {
+        let mut areas: Vec<usize> = features.iter().map(|it| self.edges[it.0 as usize].place.area).collect();
+        areas.dedup();
+        areas
     }
 
     /// Counts one call's features, and gives those that no call had before.
@@ -91,23 +111,43 @@ impl Coverage {
         let mut edges: Vec<u32> = features.iter().map(|(edge, _)| *edge).collect();
         edges.sort_unstable();
         edges.dedup();
-        let worth = 3f64.powi(depth.min(DEEPEST) as i32) / time.max(FREE_TIME).as_secs_f64();
-        self.seeds.push(Seed { edges, worth });
+        let mut worth = crate::knob("DEPTH", 2.0).powi(depth.min(DEEPEST) as i32) / time.max(FREE_TIME).as_secs_f64();
+        if edges.iter().any(|edge| self.edges[*edge as usize].place.has_changed) {
+            worth *= FAVOUR;
+        }
+        self.seeds.push(Seed { edges, worth, turns: 0 });
         self.choices_left = self.choices_left.min(self.seeds.len() / 8);
     }
 
-    /// Prefers seeds with an edge that few programs take.
-    pub(super) fn choose_seed(&mut self, rng: &mut impl Rng) -> Option<usize> {
+    /// Prefers seeds with an edge in `area` that few programs take.
+    pub(super) fn choose_seed(&mut self, area: usize, rng: &mut impl Rng) -> Option<usize> {
         if self.choices_left == 0 {
-            let weight = |seed: &Seed| {
-                let hits = seed.edges.iter().map(|edge| self.edges[*edge as usize].hits);
-                seed.worth / (f64::from(hits.min().unwrap_or(u32::MAX)) + 16.0)
-            };
-            self.weights = WeightedIndex::new(self.seeds.iter().map(weight)).ok();
+            self.weigh();
             self.choices_left = CHOICES_PER_WEIGHING.max(self.seeds.len() / 4);
         }
         self.choices_left -= 1;
-        Some(self.weights.as_ref()?.sample(rng))
+        let (seeds, weights) = self.weights.get(area)?.as_ref()?;
+        let chosen = seeds[weights.sample(rng)];
+        self.seeds[chosen].turns += 1;
+        Some(chosen)
+    }
+
+    fn weigh(&mut self) {
+        let mut weights = vec![(Vec::new(), Vec::new()); self.steering.areas()];
+        let mut least = vec![None; weights.len()];
+        for (at, seed) in self.seeds.iter().enumerate() {
+            for Edge { hits, place, .. } in seed.edges.iter().map(|it| self.edges[*it as usize]) {
+                least[place.area] = Some(hits.min(least[place.area].unwrap_or(u32::MAX)));
+            }
+            // An edge that a seed took by chance stays rare, so the seed's own turns count too.
+            for ((seeds, weights), hits) in weights.iter_mut().zip(&mut least) {
+                let Some(hits) = hits.take() else { continue };
+                seeds.push(at);
+                weights.push(seed.worth / (f64::from(hits.max(seed.turns)) + 16.0));
+            }
+        }
+        let indexed = |(seeds, weights)| Some((seeds, WeightedIndex::new(weights).ok()?));
+        self.weights = weights.into_iter().map(indexed).collect();
     }
 }
 
@@ -137,6 +177,6 @@ mod tests {
             coverage.add_seed(&features, 1, Duration::ZERO);
         }
         (0..1000).for_each(|_| drop(run(&mut coverage, &[1, 2])));
-        assert!((0..100).filter(|_| coverage.choose_seed(&mut rng) == Some(1)).count() > 90);
+        assert!((0..100).filter(|_| coverage.choose_seed(0, &mut rng) == Some(1)).count() > 90);
     }
 }

@@ -15,11 +15,13 @@ const AT_FDCWD: u64 = -100i64 as u64;
 /// `O_NONBLOCK` and `O_NOCTTY`.
 const GENTLY: u64 = 0o4400;
 
-/// The files that each glob of the descriptions means in this guest.
+/// The files that each glob of the descriptions means in this guest, which is left settled in the
+/// world that they need.
 pub fn find_files(
     descriptions: &Descriptions,
     guest: &mut Guest,
 ) -> Result<BTreeMap<String, Vec<String>>> {
+    guest.settle(&descriptions.world)?;
     let mut found = BTreeMap::new();
     let mut files = None;
     for ty in &descriptions.types {
@@ -67,5 +69,5 @@ fn probe(descriptions: &Descriptions, file: &str) -> Script {
     };
     let on_file = |name| call(name, &[Value::Slot(0), Value::Constant(DATA), Value::Constant(1)]);
     let calls = [open(0), on_file("read"), on_file("ioctl"), open(1), on_file("write")];
-    Script { calls: calls.into_iter().flatten().collect() }
+    Script { calls: calls.into_iter().flatten().collect(), world: descriptions.world.clone() }
 }

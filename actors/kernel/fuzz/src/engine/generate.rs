@@ -3,14 +3,16 @@
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use rustc_hash::FxHashMap;
 
 use super::{
+    accepted::Accepted,
     choice::Choice,
     mutate::MOST_CALLS,
     program::{Argument, Invocation, Program},
 };
 use crate::syzlang::{
-    Content, Descriptions, Direction, Field, Meaning, ResourceId, Syscall, Type, TypeId,
+    Content, Descriptions, Direction, Field, Meaning, Record, ResourceId, Syscall, Type, TypeId,
 };
 
 /// Past this many pointers or nested calls, a pointer is null and no resource is made.
@@ -18,8 +20,10 @@ const DEEPEST: usize = 6;
 pub(super) const MOST_ELEMENTS: usize = 128;
 /// Past this many arguments in one call, an array has one element at most.
 const MOST_ARGUMENTS: usize = 2000;
-/// How many accepted forms of one call are remembered.
-const MOST_ACCEPTED: usize = 64;
+/// A call may repeat a part of one of this many calls before it.
+const CALLS_ECHOED: usize = 6;
+/// An option of a union whose name starts so is taken one time in this many of the others'.
+const RARE: (&str, u32) = ("rare", 12);
 
 pub(crate) struct Generator<'a> {
     pub(crate) descriptions: &'a Descriptions,
@@ -27,8 +31,12 @@ pub(crate) struct Generator<'a> {
     /// The guest's files that match each glob.
     pub(crate) files: BTreeMap<String, Vec<String>>,
     pub(crate) choice: Choice<'a>,
-    /// Calls that the kernel accepted, by name. Few random ones are, and only those change state.
-    accepted: BTreeMap<String, Vec<Invocation>>,
+    accepted: Accepted,
+    /// The records in the calls before the one being made, each with the position of its call.
+    earlier: FxHashMap<TypeId, usize>,
+    /// The share of the call's plain fields that are left zero, and of its optional ones that are
+    /// left out. A struct with many checks seldom passes them all with every field set.
+    sparseness: f64,
     /// How many more arguments the call being made may have.
     room: usize,
 }
@@ -39,19 +47,12 @@ pub(crate) type Before = Vec<Invocation>;
 impl<'a> Generator<'a> {
     pub(crate) fn new(descriptions: &'a Descriptions, seed: u64) -> Self {
         let (rng, choice) = (StdRng::seed_from_u64(seed), Choice::new(descriptions));
-        let (files, accepted) = Default::default();
-        Self { descriptions, rng, files, choice, accepted, room: MOST_ARGUMENTS }
+        let (files, accepted, earlier, sparseness) = Default::default();
+        Self { descriptions, rng, files, choice, accepted, earlier, sparseness, room: MOST_ARGUMENTS }
     }
 
     pub(crate) fn remember_accepted(&mut self, invocation: &Invocation) {
-        let plain = Invocation::new(&invocation.name, invocation.arguments.clone());
-        let known = self.accepted.entry(invocation.name.clone()).or_default();
-        if !known.contains(&plain) {
-            if known.len() == MOST_ACCEPTED {
-                known.swap_remove(self.rng.random_range(0..MOST_ACCEPTED));
-            }
-            known.push(plain);
-        }
+        self.accepted.add(self.descriptions, invocation, &mut self.rng);
     }
 
     pub(crate) fn one_in(&mut self, chances: u32) -> bool {
@@ -71,28 +72,101 @@ impl<'a> Generator<'a> {
     }
 
     pub(crate) fn append_call(&mut self, before: &mut Before) {
-        self.room = MOST_ARGUMENTS;
         if let Some(call) = self.choice.next(before, &mut self.rng) {
+            self.begin_call(before);
             self.append(call, before, 0);
         }
     }
 
+    /// A program that ends in `call`.
+    pub(crate) fn program_for(&mut self, call: &Syscall) -> Program {
+        let mut calls = Vec::new();
+        self.begin_call(&mut calls);
+        self.append(call, &mut calls, 0);
+        Program { calls }
+    }
+
+    /// Gets ready to make a call, or a part of one, that comes after `before`.
+    pub(crate) fn begin_call(&mut self, before: &mut Before) {
+        (self.room, self.sparseness) = (MOST_ARGUMENTS, [0.0, 0.0, 0.3, 0.6, 0.85][self.below(5)]);
+        self.earlier.clear();
+        let (descriptions, first) = (self.descriptions, before.len().saturating_sub(CALLS_ECHOED));
+        for (at, call) in before.iter_mut().enumerate().skip(first) {
+            descriptions.walk(call, &mut |ty, _, _| {
+                if let Type::Struct(_) | Type::Union(_) = descriptions.ty(ty) {
+                    self.earlier.insert(ty, at);
+                }
+            });
+        }
+    }
+
     fn append(&mut self, call: &Syscall, before: &mut Before, depth: usize) {
-        let accepted = self.accepted.get(&call.name).and_then(|it| it.choose(&mut self.rng));
+        let accepted = self.accepted.call(&call.name, &mut self.rng);
         let Some(mut invocation) = accepted.cloned().filter(|_| !self.one_in(3)) else {
             let arguments = self.fields(&call.parameters, Direction::In, before, depth);
             return before.push(Invocation::new(&call.name, arguments));
         };
         let descriptions = self.descriptions;
-        descriptions.walk(&mut invocation, &mut |ty, _, argument| {
-            if let Argument::Result(_) = argument
-                && let Type::Integer { meaning: Meaning::Resource(wanted), .. } =
-                    descriptions.ty(ty)
-            {
-                *argument = self.resource(*wanted, before, depth);
-            }
-        });
+        descriptions.walk(&mut invocation, &mut |ty, _, it| self.rebind(ty, it, before, depth));
         before.push(invocation);
+    }
+
+    /// Makes an argument that comes from another program refer to a resource of this one.
+    fn rebind(&mut self, ty: TypeId, argument: &mut Argument, before: &mut Before, depth: usize) {
+        let (Argument::Result(_), Type::Integer { meaning, .. }) = (&argument, self.descriptions.ty(ty)) else {
+            return;
+        };
+        match meaning {
+            Meaning::Resource(wanted) => *argument = self.resource(*wanted, before, depth),
+            Meaning::Chosen { resource, .. } if self.choice.must_be_made(*resource) => {
+                *argument = self.resource(*resource, before, depth);
+            }
+            _ => {}
+        }
+    }
+
+    /// A record as an earlier call of the program has it, so that the two are about one thing, or
+    /// as the kernel accepted it in any call.
+    fn repeated(&mut self, ty: TypeId, before: &mut Before, depth: usize) -> Option<Argument> {
+        let descriptions = self.descriptions;
+        if let Some(call) = self.earlier.get(&ty).copied().and_then(|at| before.get_mut(at))
+            && self.rng.random_ratio(1, 3)
+        {
+            let mut found = None;
+            descriptions.walk(call, &mut |own, _, argument| {
+                found = found.take().or_else(|| (own == ty).then(|| argument.clone()));
+            });
+            return found;
+        } else if !self.one_in(4) {
+            return None;
+        }
+        let mut part = self.accepted.part(ty, &mut self.rng)?.clone();
+        let rebind = &mut |ty, _, it: &mut Argument| self.rebind(ty, it, before, depth);
+        descriptions.walk_one(ty, Direction::In, &mut part, rebind);
+        Some(part)
+    }
+
+    fn chosen(&mut self, resource: ResourceId, creates: bool, before: &mut Before, depth: usize) -> Argument {
+        let special = self.descriptions.resources[resource.0].special.choose(&mut self.rng).copied();
+        let must_be_made = self.choice.must_be_made(resource);
+        match special {
+            _ if self.one_in(32) => Argument::Integer(self.integer()),
+            Some(value) if creates || !must_be_made && self.one_in(6) => Argument::Integer(value),
+            _ if must_be_made => self.resource(resource, before, depth),
+            _ => Argument::Result(self.below(1 << 10)),
+        }
+    }
+
+    fn option(&mut self, union: &Record) -> usize {
+        if union.name == "optional" && self.rng.random_bool(self.sparseness) {
+            return union.fields.len() - 1;
+        }
+        loop {
+            let at = self.below(union.fields.len());
+            if !union.fields[at].name.starts_with(RARE.0) || self.one_in(RARE.1) {
+                return at;
+            }
+        }
     }
 
     fn fields(
@@ -115,8 +189,21 @@ impl<'a> Generator<'a> {
         depth: usize,
     ) -> Argument {
         self.room = self.room.saturating_sub(1);
+        if let Type::Struct(_) | Type::Union(_) = self.descriptions.ty(ty)
+            && let Some(repeated) = self.repeated(ty, before, depth)
+        {
+            return repeated;
+        }
         match self.descriptions.ty(ty) {
             Type::Integer { .. } if direction == Direction::Out => Argument::Implied,
+            Type::Integer { meaning: Meaning::Chosen { resource, creates }, .. } => {
+                self.chosen(*resource, *creates, before, depth)
+            }
+            Type::Integer { meaning: Meaning::Any | Meaning::Flags(_), .. }
+                if depth > 0 && self.rng.random_bool(self.sparseness) =>
+            {
+                Argument::Integer(0)
+            }
             Type::Integer { meaning: Meaning::Resource(wanted), .. } => {
                 // What was taken for a handle may be a size, or a number that the caller chooses.
                 let is_file = self.descriptions.is_kind_of(*wanted, ResourceId::FD);
@@ -128,7 +215,7 @@ impl<'a> Generator<'a> {
                 {
                     return Argument::Integer(named);
                 }
-                match self.one_in(if is_file || resource.size == 8 { 100 } else { 5 }) {
+                match self.one_in(if is_file || resource.format.size == 8 { 100 } else { 5 }) {
                     true => self.stand_in(*wanted),
                     false => self.resource(*wanted, before, depth),
                 }
@@ -163,8 +250,7 @@ impl<'a> Generator<'a> {
                 Argument::Group(self.fields(&record.fields, direction, before, depth))
             }
             Type::Union(record) => {
-                let options = &record.fields;
-                let at = self.below(options.len());
+                let (options, at) = (&record.fields, self.option(record));
                 let inner = self.fields(&options[at..=at], direction, before, depth).remove(0);
                 Argument::Choice(at, Box::new(inner))
             }
@@ -193,10 +279,6 @@ impl<'a> Generator<'a> {
         Argument::Integer(special.filter(|_| !self.one_in(3)).unwrap_or(guess))
     }
 
-    pub(crate) fn renew_room(&mut self) {
-        self.room = MOST_ARGUMENTS;
-    }
-
     pub(crate) fn integer_for(&mut self, meaning: &Meaning) -> u64 {
         match meaning {
             Meaning::Constant(value) => *value,
@@ -209,6 +291,11 @@ impl<'a> Generator<'a> {
                 range.start().wrapping_add(taken * step)
             }
             Meaning::Flags(values) if !self.one_in(8) => {
+                // Values that share bits are mostly not meant to be combined.
+                let bits = values.iter().fold(0, |all, value| all | value).count_ones();
+                if values.iter().map(|value| value.count_ones()).sum::<u32>() > bits && self.one_in(2) {
+                    return values.choose(&mut self.rng).copied().unwrap_or(0);
+                }
                 let count = [0, 1, 1, 1, 2, 3][self.below(6)];
                 let all = values.sample(&mut self.rng, count).fold(0, |all, flag| all | flag);
                 // One of them may be a mask of the flags that are valid.

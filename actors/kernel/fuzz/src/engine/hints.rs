@@ -16,6 +16,8 @@ const MOST_WAITING: usize = 5000;
 const MOST_PER_CONSTANT: usize = 300;
 /// In how many places of one buffer an operand is replaced.
 const PLACES_IN_BYTES: usize = 4;
+/// A buffer whose length was compared is given the other length, up to this.
+const LONGEST_RESIZED: u64 = 2048;
 
 #[derive(Default)]
 pub(super) struct Hints {
@@ -161,6 +163,7 @@ fn replacements(
     let mut found = Vec::new();
     for &Comparison { size, is_constant, left, right, .. } in comparisons {
         let mask = u64::MAX >> (64 - 8 * u32::from(size));
+        let swapped = |value: u64| value.swap_bytes() >> (64 - 8 * u32::from(size));
         let pairs = [Some((right, left)), (!is_constant).then_some((left, right))];
         for (old, new) in pairs.into_iter().flatten().filter(|(old, new)| old != new) {
             match (ty, argument) {
@@ -170,10 +173,20 @@ fn replacements(
                         [0, 1, u64::MAX].map(|step| Argument::Integer(new.wrapping_add(step))),
                     );
                 }
+                // The kernel may compare a number from the wire as it lies in memory.
+                (Type::Integer { format, .. }, Argument::Integer(value))
+                    if format.is_big_endian && format.size == size && swapped(*value) == old =>
+                {
+                    found.push(Argument::Integer(swapped(new)));
+                }
                 (
-                    Type::Bytes { content: Content::Any | Content::Text { .. }, .. },
+                    Type::Bytes { content: Content::Any | Content::Text { .. }, length },
                     Argument::Bytes(bytes),
                 ) => {
+                    if old == bytes.len() as u64 && new <= LONGEST_RESIZED && length.contains(&new) {
+                        let resized = bytes.iter().copied().chain(std::iter::repeat(0));
+                        found.push(Argument::Bytes(resized.take(new as usize).collect()));
+                    }
                     let (old, new, size) =
                         (old.to_le_bytes(), new.to_le_bytes(), usize::from(size));
                     let places =

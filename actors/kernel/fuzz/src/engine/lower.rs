@@ -16,9 +16,9 @@ const GAP: u64 = 8;
 const MOST_MEMORY: u64 = DATA_SIZE / 8;
 
 pub(crate) fn lower(descriptions: &Descriptions, program: &Program) -> Script {
-    let (slots, call, bits) = Default::default();
-    let mut lowering = Lowering { descriptions, slots, usable: 0, free: DATA, call, bits };
-    let mut script = Script::default();
+    let (slots, chosen, call, bits) = Default::default();
+    let mut lowering = Lowering { descriptions, slots, chosen, usable: 0, free: DATA, call, bits };
+    let mut script = Script { calls: Vec::new(), world: descriptions.world.clone() };
     for invocation in &program.calls {
         let described = descriptions.call(&invocation.name);
         let Some((call, number)) = described.and_then(|it| Some((it, it.number?))) else {
@@ -42,12 +42,18 @@ pub(crate) fn lower(descriptions: &Descriptions, program: &Program) -> Script {
     script
 }
 
+fn counting_round<T>(mut items: impl Iterator<Item = T> + Clone, position: usize) -> Option<T> {
+    items.nth(position.checked_rem(items.clone().count())?)
+}
+
 struct Lowering<'a> {
     descriptions: &'a Descriptions,
     /// What each slot holds.
     slots: Vec<ResourceId>,
     /// How many of them earlier calls have filled.
     usable: usize,
+    /// The values that the program has chosen so far.
+    chosen: Vec<(ResourceId, u64)>,
     free: u64,
     call: Call,
     /// The bytes that the call's bit fields share.
@@ -59,6 +65,27 @@ impl Lowering<'_> {
         let slot = Some(self.slots.len() as u32).filter(|slot| *slot < SLOTS)?;
         self.slots.push(resource);
         Some(slot)
+    }
+
+    /// One that was chosen before, or else a new one, which later arguments may then refer to.
+    fn choose(&mut self, resource: ResourceId, creates: bool, argument: &Argument) -> u64 {
+        let value = match argument {
+            Argument::Integer(value) => *value,
+            Argument::Result(position) => {
+                let suits = |it: &&(ResourceId, u64)| self.descriptions.is_kind_of(it.0, resource);
+                let earlier = self.chosen.iter().filter(suits).map(|(_, value)| value);
+                if let Some(value) = counting_round(earlier, *position) {
+                    return *value;
+                }
+                let special = self.descriptions.resources[resource.0].special.iter();
+                counting_round(special, *position).copied().unwrap_or(1)
+            }
+            _ => return 0,
+        };
+        if creates || !self.chosen.contains(&(resource, value)) {
+            self.chosen.push((resource, value));
+        }
+        value
     }
 
     fn value(&mut self, layout: &Layout<'_>, id: NodeId) -> Value {
@@ -83,10 +110,11 @@ impl Lowering<'_> {
                 Argument::Result(position),
             ) => {
                 let suits = |slot: &usize| self.descriptions.is_kind_of(self.slots[*slot], *wanted);
-                let mut suitable = (0..self.usable).filter(suits);
-                let slot =
-                    position.checked_rem(suitable.clone().count()).and_then(|at| suitable.nth(at));
+                let slot = counting_round((0..self.usable).filter(suits), *position);
                 slot.map_or(Value::Constant(u64::MAX), |slot| Value::Slot(slot as u32))
+            }
+            (Type::Integer { meaning: Meaning::Chosen { resource, creates }, .. }, argument) => {
+                Value::Constant(self.choose(*resource, *creates, argument))
             }
             _ => Value::Constant(layout.number(id)),
         }
@@ -190,6 +218,20 @@ mod tests {
             integer(16, 8, Value::Constant(at + 32)),
         ];
         assert_eq!(script.calls[2].stores, expected);
+    }
+
+    #[test]
+    fn later_arguments_agree_with_what_the_program_chose() {
+        let text = "define __NR_f 1\nresource chosen16be[int16be]\nresource port[chosen16be]: 1, 2, 3\n\
+                    f(a ptr[in, port])";
+        let chosen = [Argument::Result(1), Argument::Result(2), Argument::Integer(7), Argument::Result(1)];
+        let program = Program { calls: chosen.map(|it| call("f", it)).into() };
+        let script = lower(&Descriptions::parse(text).unwrap(), &program);
+        let stored = script.calls.iter().map(|call| match call.stores[..] {
+            [Store::Integer { value: Value::Constant(value), .. }] => value,
+            _ => panic!("{call:?}"),
+        });
+        assert_eq!(Vec::from_iter(stored), [0x200, 0x200, 0x700, 0x700]);
     }
 
     #[test]

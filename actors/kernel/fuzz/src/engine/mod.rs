@@ -1,5 +1,6 @@
 //! The built-in engine: runs programs, and keeps and mutates those that reach something new.
 
+mod accepted;
 mod campaign;
 mod choice;
 mod comparison;
@@ -15,6 +16,7 @@ mod mutate;
 mod program;
 mod recording;
 mod runs;
+mod steering;
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -35,6 +37,7 @@ use hints::Hints;
 use program::Program;
 pub use recording::{Recording, Replay};
 use runs::{History, Stepped, Stop};
+use steering::Steering;
 
 /// Crashes that are known may take one part in this many of the time.
 const SHARE_FOR_KNOWN_CRASHES: u32 = 16;
@@ -91,6 +94,8 @@ pub struct Fuzzer<'a> {
     novelties: VecDeque<Novelty>,
     /// To be run before any that is made up.
     planned: Vec<Program>,
+    /// The calls that no program has made yet, by their positions.
+    untried: BTreeSet<usize>,
     /// The calls whose allocations have been made to fail.
     faulted: BTreeSet<String>,
     /// They ran together and one brought the guest down, so each is run alone.
@@ -117,19 +122,22 @@ impl Campaign {
     ) -> Result<Fuzzer<'a>> {
         let mut generator = Generator::new(descriptions, seed);
         generator.files = find_files(descriptions, guest)?;
-        let (seeds, novelties, planned, suspects, hints, coverage, counts) = Default::default();
+        let (seeds, novelties, planned, suspects, hints, counts) = Default::default();
+        let mut coverage = Coverage::default();
+        coverage.steering = Steering::new(self.map.clone(), self.changed_functions());
         Ok(Fuzzer {
             campaign: self.clone(),
             generator,
             seeds,
             novelties,
             planned,
+            untried: (0..descriptions.calls.len()).collect(),
             faulted: BTreeSet::new(),
             suspects,
             hints,
             coverage,
             costs: Costs::default(),
-            history: History::new(),
+            history: History::new(&descriptions.world),
             counts,
             batch_size: 1,
             can_race: guest.machine().cpus > 1,
@@ -189,7 +197,8 @@ impl<'a> Fuzzer<'a> {
     fn explore(&mut self, guest: &mut Guest) -> Stepped<()> {
         let (mut programs, mut weight) = (Vec::new(), 0);
         while programs.len() < self.batch_size && weight < LARGEST_BATCH_WEIGHT {
-            let (program, is_hinted) = self.next_worthwhile_program();
+            let area = self.coverage.steering.next_area(&mut self.generator.rng);
+            let (program, is_hinted) = self.next_worthwhile_program(area);
             weight += program.weight();
             let compares = (is_hinted || self.generator.one_in(RUNS_PER_COMPARISON_RUN))
                 && self.hints.has_unmet();
@@ -223,11 +232,24 @@ impl<'a> Fuzzer<'a> {
         Ok(())
     }
 
+    /// Notes where a call leads, and charges that area with its time.
+    fn features_in(&mut self, name: &str, trace: &Trace) -> Vec<Feature> {
+        let features = self.coverage.features(trace);
+        // What ran in the background may be another call's doing.
+        let own = &features[..features.len().saturating_sub(trace.background.len())];
+        let areas = self.coverage.areas(own);
+        areas.iter().for_each(|area| self.generator.choice.note_area(name, *area));
+        areas.last().into_iter().for_each(|area| self.coverage.steering.charge(*area, trace.time));
+        self.generator.descriptions.named.get(name).map(|at| self.untried.remove(at));
+        features
+    }
+
     /// Counts what a program reached, and says whether any of that is new.
     fn notice(&mut self, program: &Program, traces: &[Trace]) -> bool {
         let (edges, mut features, mut last) = (self.coverage.edges(), Vec::new(), 0);
         for (at, (call, trace)) in program.calls.iter().zip(traces).enumerate() {
-            self.generator.choice.note(&call.name, !trace.blocks.is_empty());
+            let reaches = !trace.blocks.is_empty() || at + 1 < traces.len() && !trace.background.is_empty();
+            self.generator.choice.note(&call.name, reaches);
             // Opening some other file reaches nothing, so the corpus cannot teach how it is done.
             if trace.errno == 0
                 && trace.blocks.is_empty()
@@ -235,7 +257,7 @@ impl<'a> Fuzzer<'a> {
             {
                 self.generator.remember_accepted(call);
             }
-            let reached = self.coverage.features(trace);
+            let reached = self.features_in(&call.name, trace);
             let new = self.coverage.add(reached);
             self.costs.note(&call.name, trace, !new.is_empty());
             last = if new.is_empty() { last } else { at };
@@ -323,18 +345,22 @@ impl<'a> Fuzzer<'a> {
     }
 
     /// With whether a comparison suggested it.
-    fn next_program(&mut self) -> (Program, bool) {
+    fn next_program(&mut self, area: usize) -> (Program, bool) {
+        self.generator.choice.focus = (self.coverage.steering.areas() > 1).then_some(area);
         if let Some(planned) = self.planned.pop() {
             return (planned, false);
+        } else if let Some(at) = self.untried.pop_first() {
+            return (self.generator.program_for(&self.generator.descriptions.calls[at]), false);
         } else if self.generator.one_in(3)
             && let Some(hinted) = self.hints.next()
         {
             return (hinted, true);
         }
-        let mut program = match self.coverage.choose_seed(&mut self.generator.rng) {
+        let mut program = match self.coverage.choose_seed(area, &mut self.generator.rng) {
             Some(chosen) if !self.generator.one_in(12) => {
                 let mut program = self.seeds[chosen].clone();
-                self.generator.mutate(&mut program, &self.seeds);
+                let other = self.coverage.choose_seed(area, &mut self.generator.rng).unwrap_or(chosen);
+                self.generator.mutate(&mut program, &self.seeds[other..=other]);
                 program
             }
             _ => self.generator.program(),
@@ -353,15 +379,15 @@ impl<'a> Fuzzer<'a> {
 
     /// A shallow defect would otherwise take all the time, and hide the deep ones. If every program
     /// looks like it, crashing is still better than idling.
-    fn next_worthwhile_program(&mut self) -> (Program, bool) {
-        let mut next = self.next_program();
+    fn next_worthwhile_program(&mut self, area: usize) -> (Program, bool) {
+        let mut next = self.next_program(area);
         if self.lost_to_crashes * SHARE_FOR_KNOWN_CRASHES > self.started.elapsed() {
             for _ in 0..MOST_PASSED_OVER {
                 let descriptions = self.generator.descriptions;
                 if !self.campaign.shared().corpus.crashes.may_repeat(descriptions, &next.0) {
                     break;
                 }
-                next = self.next_program();
+                next = self.next_program(area);
             }
         }
         next
@@ -373,7 +399,7 @@ impl<'a> Fuzzer<'a> {
         let (start, ran) = (Instant::now(), self.execute(guest, &program, Collect::Blocks));
         let (mut features, mut accepted, mut is_new) = (Vec::new(), BTreeSet::new(), false);
         for (call, trace) in program.calls.iter().zip(ran.as_deref().unwrap_or_default()) {
-            let reached = self.coverage.features(trace);
+            let reached = self.features_in(&call.name, trace);
             features.extend_from_slice(&reached);
             is_new |= !self.coverage.add(reached).is_empty();
             if trace.errno == 0 {

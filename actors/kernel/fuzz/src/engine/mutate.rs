@@ -15,7 +15,8 @@ pub(crate) const MOST_CALLS: usize = 24;
 impl Generator<'_> {
     pub(crate) fn mutate(&mut self, program: &mut Program, corpus: &[Program]) {
         // Races and faults are slow, so they are not handed down unasked.
-        if !self.one_in(4) {
+        let is_slow = program.calls.iter().any(|it| it.manner.races || it.manner.fail_nth > 0);
+        if is_slow != self.one_in(4) {
             program.calls.iter_mut().for_each(|call| call.manner = Manner::default());
         }
         loop {
@@ -33,6 +34,10 @@ impl Generator<'_> {
                 }
                 9..=14 => self.change_argument(program),
                 15 if calls.len() > 1 => drop(calls.remove(self.below(calls.len()))),
+                // Queues and tables behave otherwise once they are full.
+                16 if at > 0 && self.choice.may_repeat(&calls[at - 1].name) && self.one_in(2) => {
+                    calls[at - 1].manner.repeats = [3, 15, 40][self.below(3)];
+                }
                 16..=17 => {
                     let repeated = calls.choose(&mut self.rng).cloned();
                     let times = if self.one_in(4) { 2 + self.below(16) } else { 1 };
@@ -67,17 +72,24 @@ impl Generator<'_> {
 
     fn change_argument(&mut self, program: &mut Program) {
         let descriptions = self.descriptions;
+        // A wrong length is mostly refused at once, and a message has many.
+        let spares_lengths = !self.one_in(4);
         let is_open = |ty: TypeId, direction| match descriptions.ty(ty) {
+            Type::Integer { meaning: Meaning::Length { .. }, .. } if spares_lengths => false,
             Type::Integer { meaning: Meaning::Constant(_), .. } | Type::Struct(_) => false,
             Type::Bytes { content: Content::OneOf(values), .. } => values.len() > 1,
             Type::Integer { .. } => direction != Direction::Out,
+            Type::Bytes { length, .. } => *length.end() > 0,
+            Type::Array { element, length } if length.start() == length.end() => {
+                !matches!(descriptions.ty(*element), Type::Integer { meaning: Meaning::Constant(_), .. })
+            }
             _ => true,
         };
-        self.renew_room();
         // What made a program new is mostly its last call.
         let at = self.below(program.calls.len()).max(self.below(program.calls.len()));
         let mut after = program.calls.split_off(at).into_iter();
         let Some(mut invocation) = after.next() else { return };
+        self.begin_call(&mut program.calls);
         let mut count = 0;
         descriptions
             .walk(&mut invocation, &mut |ty, way, _| count += usize::from(is_open(ty, way)));

@@ -32,7 +32,7 @@ impl Program {
 }
 
 impl Argument {
-    fn weight(&self) -> usize {
+    pub(super) fn weight(&self) -> usize {
         match self {
             Self::Bytes(bytes) => 24 + bytes.len(),
             Self::Pointer(inner) | Self::Choice(_, inner) => 40 + inner.weight(),
@@ -86,7 +86,7 @@ impl Descriptions {
         }
     }
 
-    fn walk_one(
+    pub(super) fn walk_one(
         &self,
         ty: TypeId,
         direction: Direction,

@@ -178,6 +178,7 @@ impl Recording {
     }
 
     pub fn replay(&self, descriptions: &Descriptions, guest: &mut Guest) -> Result<Replay> {
+        guest.settle(&descriptions.world)?;
         let mut downs = 0;
         let mut group = |entries: &Vec<Entry>| {
             let (scripts, mut traces) = (

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use abaci_guest::{Collect, Down, Guest, Script, Trace};
+use abaci_guest::{Collect, Down, Guest, Part, Script, Trace, World};
 use abaci_report::Damage;
 use abaci_tree::{Error, Result};
 
@@ -13,6 +13,8 @@ use super::{Found, Fuzzer, lower::lower, program::Program};
 
 /// A crash comes with at most this many of the programs before it.
 const LONGEST_HISTORY: usize = 2000;
+/// Not all that a program changes in a network can be undone, so there the history is shorter.
+const LONGEST_HISTORY_IN_A_NETWORK: usize = 500;
 /// Later crashes with one title come with only their last program.
 const CRASHES_WITH_HISTORY: u64 = 4;
 /// Waiting for the kernel to report a hang may take one part in this many of the time.
@@ -37,17 +39,20 @@ pub(super) type Stepped<T> = std::result::Result<T, Stop>;
 /// What has run since the guest was clean.
 pub(super) struct History {
     scripts: VecDeque<Script>,
+    /// With this many it is full.
+    length: usize,
     since: Instant,
     restore_time: Duration,
 }
 
 impl History {
-    pub(super) fn new() -> Self {
-        Self { scripts: VecDeque::new(), since: Instant::now(), restore_time: Duration::ZERO }
+    pub(super) fn new(world: &World) -> Self {
+        let length = if world.has(Part::Namespace) { crate::knob("HIST", LONGEST_HISTORY_IN_A_NETWORK as f64) as usize } else { LONGEST_HISTORY };
+        Self { scripts: VecDeque::new(), length, since: Instant::now(), restore_time: Duration::ZERO }
     }
 
     pub(super) fn is_long(&self) -> bool {
-        self.scripts.len() >= LONGEST_HISTORY
+        self.scripts.len() >= self.length
             && self.since.elapsed() > self.restore_time * SHARE_FOR_RESTORES
     }
 
@@ -55,6 +60,7 @@ impl History {
     pub(super) fn restore(&mut self, guest: &mut Guest) -> Result<Vec<Script>> {
         let start = Instant::now();
         guest.restore()?;
+        crate::tally("RESTORE", start.elapsed()); //LAB
         (self.restore_time, self.since) = (start.elapsed(), Instant::now());
         Ok(std::mem::take(&mut self.scripts).into())
     }
@@ -86,6 +92,8 @@ impl Fuzzer<'_> {
             scripts.iter().zip(programs).map(|(script, it)| (script, it.1)).collect();
         let down = match guest.run_all(&batch)? {
             Ok(mut traces) => {
+                crate::tally("WALL", start.elapsed()); //LAB
+                for (s, t) in batch.iter().zip(&traces) { crate::tally(&format!("P{:?}", s.1), t.iter().map(|it| it.time).sum()); for (c, t) in s.0.calls.iter().zip(t) { crate::tally(&c.name, t.time); crate::tally(&format!("errno {} {}", c.name, t.errno), Duration::ZERO) } } //LAB
                 self.history.add(scripts.into_iter());
                 self.counts.executions += programs.len() as u64;
                 for trace in traces.iter_mut().flatten() {

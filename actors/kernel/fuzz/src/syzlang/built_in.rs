@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{
-    Content, Format, LONGEST, Meaning, Measure, Type,
+    Content, Format, LONGEST, Meaning, Measure, Resource, Type,
     parse::{Body, Declaration, Term},
     resolve::{Resolver, Result},
 };
@@ -133,8 +133,12 @@ impl<'a> Resolver<'a> {
     fn integer(&mut self, term: &Term) -> Result<Type> {
         let arguments = arguments(term);
         if let Some(resource) = self.resource(term)? {
-            let format = Format::of(self.done.resources[resource.0].size);
-            return Ok(Type::Integer { format, meaning: Meaning::Resource(resource) });
+            let Resource { format, is_chosen, .. } = self.done.resources[resource.0];
+            let meaning = match is_chosen {
+                true => Meaning::Chosen { resource, creates: false },
+                false => Meaning::Resource(resource),
+            };
+            return Ok(Type::Integer { format, meaning });
         }
         let number = |at| term.argument(at).and_then(|it| self.number(it, &it.head));
         let length = |measure| Ok(Meaning::Length { of: term.argument(0)?.path(), measure });

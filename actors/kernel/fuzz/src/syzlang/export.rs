@@ -31,6 +31,7 @@ impl Library {
         let name = target.trim_end_matches(".c").rsplit('/').next().unwrap_or_default();
         let prefix = format!("abaci_{}", crate::describe::identifier(name));
         let mut library = self.without_pseudo_calls();
+        library.list_chosen_values();
         library.demote_resources();
         library.declarations.retain(|it| !matches!(it.body, Body::Define(_) | Body::Include));
 
@@ -82,6 +83,36 @@ impl Library {
         let is_kept = |name: &String| !name.starts_with("syz_") || name.starts_with(FAMILY_CALL);
         let real = self.extract(&calls.filter(is_kept).collect::<Vec<_>>());
         real.extract(&real.resolve(true, false).0.usable(|_| false))
+    }
+
+    /// syzkaller cannot make calls agree on a number that the program chooses, so each such
+    /// resource becomes the set of its values.
+    fn list_chosen_values(&mut self) {
+        let descriptions = self.resolve(true, false).0;
+        let resources = (0..).map(ResourceId).zip(&descriptions.resources);
+        for (id, resource) in resources.clone().filter(|(_, it)| it.is_chosen) {
+            let kinds = resources.clone().filter(|(kind, _)| descriptions.is_kind_of(*kind, id));
+            let values: BTreeSet<u64> = kinds.flat_map(|(_, it)| it.special.clone()).collect();
+            let values = values.iter().chain(values.is_empty().then_some(&1));
+            let values: Vec<Term> = values.map(|value| Term::word(&format!("{value:#x}"))).collect();
+            let order = if resource.format.is_big_endian { "be" } else { "" };
+            let arguments = [&resource.name, &format!("int{}{order}", 8 * resource.format.size)];
+            let flags = Term { arguments: arguments.map(|it| Term::word(it)).into(), ..Term::word("flags") };
+            for declaration in &mut self.declarations {
+                if declaration.name.head == resource.name {
+                    declaration.body = Body::Set(values.clone());
+                    continue;
+                }
+                // The walk goes on into what it has put in place.
+                let mut is_inside = false;
+                declaration.walk(&mut |term| {
+                    if !std::mem::take(&mut is_inside) && term.head == resource.name {
+                        (*term, is_inside) = (flags.clone(), true);
+                    }
+                });
+            }
+        }
+        *self = self.extract(&Vec::from_iter(self.calls().iter().map(|it| it.name.head.clone())));
     }
 
     /// A resource that no call is sure to make, or that none uses, becomes what it is a kind of.

@@ -125,6 +125,7 @@ impl Library {
                 Err(problem) => problems.push((name.head.clone(), problem)),
             }
         }
+        resolver.done.world = resolver.done.needed_world();
         (resolver.done, problems)
     }
 

@@ -10,8 +10,11 @@ use super::{
     constants::literal,
     parse::{Body, Declaration, Member, Term},
 };
+use crate::describe::NETLINK_SOCKET;
 
 const DEEPEST_RECORD: usize = 200;
+/// Programs choose the values of a resource whose name starts so, and of all its kinds.
+const CHOSEN: &str = "chosen";
 const MOST_PARAMETERS: usize = 6;
 /// Templates can multiply without end. All of syzkaller's descriptions have a fifth of this.
 const MOST_TYPES: usize = 1 << 20;
@@ -119,15 +122,16 @@ impl<'a> Resolver<'a> {
         let parent = self.within(name, name.head.clone(), |it| it.resource(base))?;
         let mut special: Vec<u64> =
             special.iter().filter_map(|it| self.number(it, &it.head).ok()).collect();
-        let size = match parent.map(|parent| &self.done.resources[parent.0]) {
+        let (format, is_chosen) = match parent.map(|parent| &self.done.resources[parent.0]) {
             Some(parent) => {
-                special.extend(&parent.special);
-                parent.size
+                special.extend(parent.special.iter().filter(|_| !parent.is_chosen));
+                (parent.format, parent.is_chosen)
             }
-            None => self.format(base)?.size,
+            None => (self.format(base)?, name.head.starts_with(CHOSEN)),
         };
         let id = ResourceId(self.done.resources.len());
-        self.done.resources.push(Resource { name: name.head.clone(), parent, size, special });
+        let resource = Resource { name: name.head.clone(), parent, format, special, is_chosen };
+        self.done.resources.push(resource);
         self.resources.insert(name.head.clone(), id);
         Ok(Some(id))
     }
@@ -170,8 +174,14 @@ impl<'a> Resolver<'a> {
             },
             None => None,
         };
+        let first = fields.first().map(|field| self.done.ty(field.ty));
+        let is_netlink = matches!(first, Some(Type::Integer { meaning: Meaning::Resource(fd), .. })
+            if self.done.kinds(*fd).any(|kind| self.done.resources[kind.0].name == NETLINK_SOCKET));
         let number = match is_pseudo {
             true => pseudo_call(system_call, fields.len()),
+            false if is_netlink && system_call == "sendto" && fields.len() == MOST_PARAMETERS => {
+                pseudo_call("syz_netlink_request", MOST_PARAMETERS)
+            }
             false => Some(self.number(name, &format!("__NR_{system_call}"))?),
         };
         Ok(Some(Syscall { name: name.head.clone(), number, parameters: fields, returns }))
@@ -179,10 +189,14 @@ impl<'a> Resolver<'a> {
 
     fn field(&mut self, member: &Member) -> Result<Field> {
         let condition = member.attributes.iter().find(|attribute| attribute.head == "if");
+        let (ty, direction) = (self.add(&member.ty)?, member.attributes.iter().find_map(Term::direction));
+        if let Type::Integer { meaning: Meaning::Chosen { creates, .. }, .. } = &mut self.done.types[ty.0] {
+            *creates = direction == Some(Direction::InOut);
+        }
         Ok(Field {
             name: member.name.clone(),
-            ty: self.add(&member.ty)?,
-            direction: member.attributes.iter().find_map(Term::direction),
+            ty,
+            direction,
             condition: condition.map(|it| self.condition(it.argument(0)?)).transpose()?,
         })
     }

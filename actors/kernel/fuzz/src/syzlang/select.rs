@@ -46,7 +46,7 @@ impl Descriptions {
             (0..self.resources.len()).filter(|it| self.is_kind_of(ResourceId(*it), resource));
         let is_number =
             ["fd", "fd_dir", "pid", "uid", "gid"].contains(&&*self.resources[resource.0].name);
-        is_number || kinds.count() > KINDS_OF_A_GENERIC
+        is_number || self.resources[resource.0].is_chosen || kinds.count() > KINDS_OF_A_GENERIC
     }
 
     /// What a call makes a socket for, or looks up.

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+use abaci_guest::{Part, World};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::describe::COMPANION;
 
 /// The most bytes or elements in one object.
 pub(crate) const LONGEST: u64 = 1 << 16;
@@ -16,6 +19,8 @@ pub struct Descriptions {
     pub(super) alignments: Vec<u64>,
     /// Each call's position.
     pub(crate) named: FxHashMap<String, usize>,
+    /// What the calls need around them.
+    pub(crate) world: World,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,9 +47,11 @@ pub(crate) struct Resource {
     pub(crate) name: String,
     /// It can be passed wherever this one is wanted.
     pub(crate) parent: Option<ResourceId>,
-    pub(crate) size: u8,
+    pub(crate) format: Format,
     /// Values that stand for one without any call having made it.
     pub(crate) special: Vec<u64>,
+    /// Whether programs choose its values, from `special`, and the kernel hands out none.
+    pub(crate) is_chosen: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -136,6 +143,11 @@ pub(crate) enum Meaning {
         measure: Measure,
     },
     Resource(ResourceId),
+    /// A resource that programs choose. A field that `creates` one gives a new object its number.
+    Chosen {
+        resource: ResourceId,
+        creates: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -204,7 +216,19 @@ impl Descriptions {
     }
 
     pub(crate) fn own_calls(&self) -> impl Iterator<Item = &Syscall> {
-        self.calls.iter().filter(|call| !call.name.ends_with(crate::describe::COMPANION))
+        self.calls.iter().filter(|call| !call.name.ends_with(COMPANION))
+    }
+
+    /// Sockets get a network to work in, and mounts are taken down after each program.
+    pub(super) fn needed_world(&self) -> World {
+        let is_network = |call: &Syscall| {
+            let name = call.system_call();
+            name.ends_with("_frame") || name.ends_with("socket") && !call.name.ends_with(COMPANION)
+        };
+        let mut world = if self.calls.iter().any(is_network) { World::network() } else { World::default() };
+        let mounts = self.calls.iter().any(|call| call.system_call().ends_with("mount"));
+        world.0.extend(mounts.then_some(Part::MountReset));
+        world
     }
 
     pub(crate) fn call(&self, name: &str) -> Option<&Syscall> {
@@ -323,10 +347,16 @@ impl Descriptions {
 
     pub(crate) fn traffic(&self, call: &Syscall, only_certain: bool) -> Traffic {
         let resource = |ty| match self.ty(ty) {
-            Type::Integer { meaning: Meaning::Resource(resource), .. } => Some(*resource),
+            Type::Integer { meaning: Meaning::Resource(resource), .. }
+            | Type::Integer { meaning: Meaning::Chosen { resource, .. }, .. } => Some(*resource),
             _ => None,
         };
-        let types = self.types_in(call, only_certain);
+        let mut types = self.types_in(call, only_certain);
+        for (ty, direction) in &mut types {
+            if let Type::Integer { meaning: Meaning::Chosen { creates, .. }, .. } = self.ty(*ty) {
+                *direction = if *creates { Direction::Out } else { Direction::In };
+            }
+        }
         let going = |not: Direction| {
             let going = types.iter().filter(|(_, direction)| *direction != not);
             let mut resources: Vec<_> = going.filter_map(|(ty, _)| resource(*ty)).collect();

@@ -2,6 +2,7 @@
 #define KCOV_WORDS (1 << 16)
 #define MOST_BYTES_PER_CALL (48 << 10)
 #define RACERS 2
+#define BACKGROUND_BLOCKS 16381
 /* How long a racer's call may go on after its script has ended. */
 #define RACER_GRACE_US 2000
 
@@ -25,6 +26,11 @@ static struct thread {
 	volatile enum { IDLE, GIVEN, CALLING, DONE } state;
 } threads[1 + RACERS];
 
+/* The kernel's list of the blocks that ran outside the calls, if it has one. See background.h. */
+static volatile struct {
+	uint32_t epoch, with_tasks, count, blocks[BACKGROUND_BLOCKS];
+} *background;
+
 static uint64_t slots[SLOTS];
 static enum collect collect;
 /* Above any descriptor that the script is known to have. */
@@ -44,6 +50,41 @@ static void open_kcov(struct thread *thread)
 		mmap(NULL, KCOV_WORDS * 8, PROT_READ | PROT_WRITE, MAP_SHARED, thread->kcov_fd, 0);
 	if (thread->kcov == MAP_FAILED)
 		fail("map KCOV");
+}
+
+static void open_background(void)
+{
+	int fd = open("/sys/kernel/debug/abaci_background", O_RDWR);
+	void *list = mmap(NULL, sizeof(*background), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	background = list == MAP_FAILED ? NULL : list;
+	close(fd);
+}
+
+static void watch_background(int with_tasks)
+{
+	static uint32_t epoch;
+
+	if (!background || collect != BLOCKS)
+		return;
+	background->count = 0;
+	background->with_tasks = with_tasks;
+	background->epoch = ++epoch;
+}
+
+/* Answers with what has been listed since, as a part of the call with that index. */
+static void report_background(uint32_t index)
+{
+	uint32_t count, *out;
+
+	if (!background || !background->epoch)
+		return;
+	background->epoch = 0;
+	count = background->count;
+	if (!count || count > BACKGROUND_BLOCKS || !(out = (uint32_t *)extend(16 + 4 * count)))
+		return;
+	memcpy(out, (uint32_t[]){ index, IN_BACKGROUND, 0, 4 * count }, 16);
+	memcpy(out + 4, (void *)background->blocks, 4 * count);
 }
 
 static void enable_kcov(struct thread *thread)
@@ -207,6 +248,7 @@ static int start(const struct call *call)
 			sched_yield();
 		return 0;
 	}
+	watch_background(0);
 	if (call->fail_nth)
 		fail_nth(call->fail_nth);
 	shared->calls += !call->may_sleep;
@@ -215,6 +257,7 @@ static int start(const struct call *call)
 	if (call->fail_nth)
 		fail_nth(0);
 	report(thread);
+	report_background(call->index);
 	return thread->result != -1;
 }
 
@@ -225,9 +268,43 @@ static void map(uint64_t address, size_t size, int flags)
 		fail("map memory");
 }
 
+static void call_each(void (*const *functions)(void), uint64_t bits)
+{
+	sigset_t all, usual;
+
+	if (!bits)
+		return;
+	/* The timer must not cut these short. */
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, &usual);
+	for (; bits; bits >>= 1, functions++)
+		if (bits & 1)
+			(*functions)();
+	sigprocmask(SIG_SETMASK, &usual, NULL);
+}
+
+/* A world takes long to make, so it is kept for as long as scripts ask for the same parts. */
+static void enter_world(uint64_t parts)
+{
+	static void (*const makers[])(void) = { WORLD_MAKERS };
+	int *held[] = { &own_namespace, &peer_namespace, &tap_fd, &senders[0], &senders[1] };
+	static uint64_t current;
+
+	if (parts == current)
+		return;
+	setns(first_namespace, CLONE_NEWNET);
+	for (size_t i = 0; i < sizeof(held) / sizeof(held[0]); i++) {
+		close(*held[i]);
+		*held[i] = -1;
+	}
+	call_each(makers, current = parts);
+}
+
 static void run(const uint64_t *at, const uint64_t *end)
 {
-	int succeeded = 0;
+	static void (*const resets[])(void) = { WORLD_RESETS };
+	int succeeded = 0, captures = 0;
+	uint32_t last_call = -1;
 	uint64_t value;
 
 	while (at < end) {
@@ -239,7 +316,11 @@ static void run(const uint64_t *at, const uint64_t *end)
 			prctl(PR_SET_NAME, at + 1);
 			memset(slots, 0xff, sizeof(slots));
 			descriptors = 3;
-			at += 3;
+			last_call = -1;
+			enter_world(at[3]);
+			if ((captures = at[4]))
+				start_capture();
+			at += 5;
 			break;
 		case ZERO:
 			memory = memset((void *)at[0], 0, at[1]);
@@ -257,6 +338,7 @@ static void run(const uint64_t *at, const uint64_t *end)
 			break;
 		case CALL:
 			succeeded = start((const struct call *)at);
+			last_call = ((const struct call *)at)->index;
 			memory_size = 0;
 			at += sizeof(struct call) / 8;
 			break;
@@ -270,10 +352,18 @@ static void run(const uint64_t *at, const uint64_t *end)
 			break;
 		case END:
 			finish_races();
+			/* Closing and removing run the target's code too. */
+			if (last_call != (uint32_t)-1)
+				watch_background(1);
 			unmap_rings();
-			if (*at++)
+			if (at[0])
 				map(DATA + DATA_SIZE, MAPS_SIZE, MAP_FIXED);
 			close_descriptors();
+			if (captures)
+				stop_capture();
+			call_each(resets, at[1]);
+			report_background(last_call);
+			at += 2;
 			break;
 		default:
 			exit(1);

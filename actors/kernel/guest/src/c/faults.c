@@ -1,12 +1,11 @@
-static void set_file(const char *path, const char *text)
+/* Says whether the file took the text. */
+static int set_file(const char *path, const char *text)
 {
-	int fd = open(path, O_WRONLY);
+	int fd = open(path, O_WRONLY), is_set = fd >= 0 && write(fd, text, strlen(text)) >= 0;
 
-	if (fd < 0)
-		return;
-	if (write(fd, text, strlen(text)) < 0)
-		errno = 0;
-	close(fd);
+	if (fd >= 0)
+		close(fd);
+	return is_set;
 }
 
 /* Makes this thread's nth allocation from now fail. Zero ends that. */

@@ -119,6 +119,7 @@ static void work(void)
 
 	open_kcov(threads);
 	enable_kcov(threads);
+	open_background();
 	/* Without MAP_FIXED, memory that is in use is an error and not silently replaced. */
 	map(DATA, DATA_SIZE + MAPS_SIZE, 0);
 	/* What a program writes to its standard files must not pass for the kernel's words. */
@@ -234,7 +235,8 @@ int main(void)
 	load_modules();
 	raise_loopback();
 	/* Only now, so that a warning during the boot does not make the kernel untestable. */
-	set_file("/proc/sys/kernel/panic_on_warn", "1");
+	if (!set_file("/proc/sys/kernel/panic_on_warn", "1"))
+		fail("set /proc/sys/kernel/panic_on_warn, which needs CONFIG_PROC_SYSCTL");
 	/* The image that syzkaller logs in to goes on in its own way. */
 	execl("/login", "login", NULL);
 	for (int tries = 0; (fd = open("/dev/vport0p1", O_RDWR)) < 0 && tries < 2000; tries++)

@@ -1,5 +1,4 @@
 /* Calls that syzlang names but the kernel lacks. Each takes six arguments, and -1 is failure. */
-#define PSEUDO(name) __attribute__((unused)) static long name(const uint64_t *a)
 
 static int is_data(uint64_t address, uint64_t size)
 {
@@ -13,7 +12,7 @@ static long refuse(void)
 }
 
 /* A path in which each # is a digit of a number, or else a kind of device and its two numbers. */
-PSEUDO(open_device)
+static long open_device(const uint64_t *a)
 {
 	uint64_t number = a[1];
 	char path[256];
@@ -31,7 +30,7 @@ PSEUDO(open_device)
 	return open(path, a[2] & ~O_CREAT);
 }
 
-PSEUDO(open_own_proc_file)
+static long open_own_proc_file(const uint64_t *a)
 {
 	char path[256];
 	int fd;
@@ -43,36 +42,15 @@ PSEUDO(open_own_proc_file)
 	return fd < 0 ? open(path, O_RDONLY) : fd;
 }
 
-/* Programs already run in the first network namespace. */
-PSEUDO(first_namespace_socket)
+/* The number of the family of generic netlink that is named a[0]. */
+static long netlink_family(const uint64_t *a)
 {
-	return socket(a[0], a[1], a[2]);
-}
+	char name[GENL_NAMSIZ];
 
-/* Asks the controller of generic netlink, family 16, for attribute 1 of the family named a[0]. */
-PSEUDO(netlink_family)
-{
-	struct {
-		uint32_t length;
-		uint16_t type, flags;
-		uint32_t sequence, port;
-		uint8_t command, version, reserved[2];
-		uint16_t attributes[2048];
-	} message = { .length = 40, .type = 16, .flags = 1, .command = 3, .attributes = { 20, 2 } };
-	long family = -1, words;
-	int fd;
-
-	if (!is_data(a[0], 16) || (fd = socket(AF_NETLINK, SOCK_RAW, 16)) < 0)
+	if (!is_data(a[0], sizeof(name)))
 		return refuse();
-	memcpy(&message.attributes[2], (char *)a[0], strnlen((char *)a[0], 15));
-	send(fd, &message, message.length, 0);
-	words = (recv(fd, &message, sizeof(message), MSG_DONTWAIT) - 20) / 2;
-	for (long at = 0; message.type == 16 && at + 2 < words && message.attributes[at] >= 4;
-	     at += (message.attributes[at] + 3) / 4 * 2)
-		if (message.attributes[at + 1] == 1)
-			family = message.attributes[at + 2];
-	close(fd);
-	return family;
+	snprintf(name, sizeof(name), "%.15s", (char *)a[0]);
+	return family_named(name);
 }
 
 /* The parameters of io_uring_setup, as 32-bit words. */
@@ -100,7 +78,7 @@ static uint32_t *ring_word(struct ring *ring, int parameter)
 }
 
 /* Sets a ring up and maps it. a[2] and a[3] get the addresses of its indices and its requests. */
-PSEUDO(ring_setup)
+static long ring_setup(const uint64_t *a)
 {
 	struct ring ring;
 	uint32_t *given = ring.parameters;
@@ -137,7 +115,7 @@ PSEUDO(ring_setup)
 }
 
 /* Queues the request at a[2]. The kernel takes it at the next io_uring_enter. */
-PSEUDO(ring_submit)
+static long ring_submit(const uint64_t *a)
 {
 	struct ring *ring = ring_at(a[0]);
 	uint32_t tail, at;
@@ -154,7 +132,7 @@ PSEUDO(ring_submit)
 }
 
 /* Takes the oldest completion, and gives its result, which may be a descriptor. */
-PSEUDO(ring_complete)
+static long ring_complete(const uint64_t *a)
 {
 	struct ring *ring = ring_at(a[0]);
 	uint32_t head;
@@ -170,22 +148,22 @@ PSEUDO(ring_complete)
 }
 
 /* Later descriptions pass the ring's parameters about too. */
-PSEUDO(ring_setup_5)
+static long ring_setup_5(const uint64_t *a)
 {
 	return ring_setup((uint64_t[]){ a[0], a[1], a[3], a[4] });
 }
 
-PSEUDO(ring_submit_4)
+static long ring_submit_4(const uint64_t *a)
 {
 	return ring_submit(a + 1);
 }
 
-PSEUDO(ring_complete_2)
+static long ring_complete_2(const uint64_t *a)
 {
 	return ring_complete(a + 1);
 }
 
-PSEUDO(copy_at_offset)
+static long copy_at_offset(const uint64_t *a)
 {
 	struct ring *ring = ring_at(a[0]);
 	int fits = ring ? a[1] < ring->rings_size && a[4] <= ring->rings_size - a[1] :

@@ -8,10 +8,7 @@
 #include <ftw.h>
 #include <glob.h>
 #include <linux/kcov.h>
-#include <net/if.h>
 #include <semaphore.h>
-#include <sys/ioctl.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>

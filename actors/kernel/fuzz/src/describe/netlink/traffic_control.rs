@@ -1,0 +1,329 @@
+//! Qdiscs, classes, filters and actions: a message for each kind, tied to the others by handles.
+
+use super::{
+    Attributes, Message, NETLINK_ROUTE, Purpose,
+    attributes::{Value, attribute},
+    kinds::{self, ACTIONS, FILTERS, Kind, QDISCS},
+    reading::{Reading, Site},
+    routing::Handlers,
+};
+use crate::describe::{
+    source::{Source, UnitId, is_constant},
+    types::{Shape, Writer, identifier},
+};
+
+/// These are fixed by the kernel's interface to programs.
+const TCA_KIND: &str = "1";
+const TCA_OPTIONS: &str = "2";
+const TCA_ACT_TAB: &str = "1";
+const TCA_ACT_INDEX: &str = "3";
+const ZERO: &str = "const[0, int32]";
+
+/// An attribute of a filter that holds its actions, or its policer.
+pub(super) struct Extension<'a> {
+    pub(super) unit: UnitId,
+    pub(super) name: &'a str,
+    is_policer: bool,
+}
+
+/// Each filter names them once: `tcf_exts_init(exts, net, ACTIONS, POLICER)`.
+pub(super) fn extensions(source: &Source) -> impl Iterator<Item = Extension<'_>> {
+    let calls = source.calls().filter(|(_, call)| call.callee.starts_with("tcf_exts_init"));
+    calls.flat_map(|(scope, call)| {
+        let names = call.arguments.iter().filter(|it| is_constant(it)).enumerate();
+        names.map(|(at, name)| Extension { unit: scope.unit, name, is_policer: at == 1 })
+    })
+}
+
+fn numbers(values: &[&str]) -> Vec<String> {
+    values.iter().map(|it| it.to_string()).collect()
+}
+
+/// The high half of a handle, for any qdisc and for those that take filters.
+fn qdiscs(writer: &mut Writer<'_>) -> [String; 2] {
+    let any = writer.chosen("qdisc", "chosen16", &[]);
+    [any.clone(), writer.chosen("qdisc_with_filters", &any, &[])]
+}
+
+fn qdisc_of(kind: &Kind<'_>, writer: &mut Writer<'_>) -> String {
+    let classes = writer.source.member_of(kind.table, "cl_ops");
+    let takes_filters = classes.is_some_and(|it| it.member("tcf_block").is_some());
+    let base = qdiscs(writer)[usize::from(takes_filters)].clone();
+    let values = if is_ingress(kind) { numbers(&["0xffff"]) } else { numbers(&["1", "2", "3", "4", "5"]) };
+    writer.chosen(&format!("qdisc_{}", kind.name), &base, &values)
+}
+
+fn is_ingress(kind: &Kind<'_>) -> bool {
+    kind.table.member("ingress_block_set").is_some()
+}
+
+fn class_number(writer: &mut Writer<'_>) -> String {
+    writer.chosen("class_number", "chosen16", &numbers(&["1", "1", "2", "3"]))
+}
+
+fn handle(minor: &str, major: &str, writer: &mut Writer<'_>) -> String {
+    writer.fixed_record("tc_handle", &[("minor", minor), ("major", major)])
+}
+
+/// The value of an attribute that the core of traffic control reads in a way of its own.
+pub(super) fn value<'a>(
+    unit: UnitId,
+    name: &str,
+    reading: &Reading<'a>,
+    attributes: &mut Attributes<'a>,
+    writer: &mut Writer<'a>,
+) -> Option<Value> {
+    if !name.starts_with("TCA_") {
+        return None;
+    } else if name.ends_with("_CLASSID") {
+        let ([_, qdisc], class) = (qdiscs(writer), class_number(writer));
+        return Some(Value { ty: handle(&class, &qdisc, writer), is_nested: false });
+    }
+    let ty = match extensions(writer.source).find(|it| it.name == name) {
+        Some(Extension { is_policer: true, .. }) => {
+            let policer = ACTIONS.all(writer).into_iter().find(|it| it.name == "police")?;
+            policer.options(attributes, writer)
+        }
+        Some(_) => {
+            let any = attributes.kinds(&ACTIONS, unit, writer)?;
+            actions("actions", &any, unit, attributes, writer)
+        }
+        None if reading.callees.contains("tcf_em_tree_validate") => matches(attributes, writer)?,
+        None => return None,
+    };
+    Some(Value { ty, is_nested: true })
+}
+
+/// One action or two, numbered from 1.
+fn actions<'a>(name: &str, action: &str, unit: UnitId, attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> String {
+    let more = seldom("action", &["TCA_ACT_COOKIE", "TCA_ACT_FLAGS", "TCA_ACT_HW_STATS"], unit, attributes, writer);
+    let whole = writer.fixed_record(&format!("{name}_entry"), &[("action", action), ("more", &more)]);
+    let [first, second] = ["1", "2"].map(|order| attribute(order, true, &whole, writer));
+    writer.fixed_record(name, &[("first", &first), ("second", &format!("seldom[{second}]"))])
+}
+
+/// Now and then, one of these attributes.
+fn seldom<'a>(name: &str, names: &[&'a str], unit: UnitId, attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> String {
+    let known = names.iter().filter_map(|it| Some((format!("rare_{it}"), attributes.named(unit, it, writer)?)));
+    let options = Vec::from_iter([("none".into(), "void".into())].into_iter().chain(known));
+    writer.record(&format!("{name}_extra"), Shape::Union(None), &options)
+}
+
+/// A tree of extended matches. Each has a header, and then what its kind's `change` is given.
+fn matches<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> Option<String> {
+    let (source, mut options) = (writer.source, Vec::new());
+    for table in source.tables("struct tcf_ematch_ops") {
+        let mut reading = Reading::default();
+        let measured = table.member("datalen").and_then(|it| it.strip_prefix("sizeof(")?.strip_suffix(')'));
+        reading.data = measured.map(|ty| (table.unit, ty));
+        if let Some(change) = source.member_of(table, "change")
+            && let Some(data) = change.parameters.get(1)
+        {
+            reading.follow_content(source, &Site::whole(change, data.name.clone()));
+        }
+        let data = attributes.structured(&table.name, &reading, writer).map_or("void".into(), |it| it.ty);
+        let Some(kind) = table.member("kind").and_then(|it| writer.constant(table.unit, it)) else { continue };
+        let kind = format!("const[{kind}, int16]");
+        let fields = [
+            ("id", "int16"),
+            ("kind", &kind),
+            ("flags", "int32[0:7]"),
+            ("data", &data),
+            ("more", "optional[array[int32, 1:4]]"),
+        ];
+        options.push((identifier(&table.name), writer.fixed_record(&format!("{}_match", table.name), &fields)));
+    }
+    options.first()?;
+    let any = writer.record("any_match", Shape::Union(None), &options);
+    let [first, second] = ["1", "2"].map(|order| attribute(order, false, &any, writer));
+    let both = writer.fixed_record("two_matches", &[("first", &first), ("second", &second)]);
+    let [one, two] = [(1, first), (2, both)].map(|(count, list)| {
+        let header = attribute("1", false, &format!("const[{count}, int32]"), writer);
+        let list = attribute("2", true, &list, writer);
+        writer.fixed_record("match_tree", &[("header", &header), ("list", &list)])
+    });
+    Some(writer.one_of("matches", &[("one", &one), ("two", &two)]))
+}
+
+/// One type of message, with what its variants have in common.
+struct Request<'a, 'w> {
+    kind: String,
+    unit: UnitId,
+    purpose: Purpose,
+    attributes: &'w mut Attributes<'a>,
+    writer: &'w mut Writer<'a>,
+}
+
+/// Says whether the message is one of traffic control.
+pub(super) fn describe<'a>(handlers: &Handlers<'a>, attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> bool {
+    let Some((verb, object)) = handlers.kind.strip_prefix("RTM_").and_then(|it| it.split_at_checked(3)) else {
+        return false;
+    };
+    let kind = writer.constant(handlers.unit, handlers.kind).unwrap_or("0".into());
+    let mut request = Request { kind, unit: handlers.unit, purpose: handlers.purpose(), attributes, writer };
+    match (verb, object) {
+        ("NEW", "QDISC") => request.new_qdiscs(),
+        ("NEW", "TCLASS") => request.new_classes(),
+        ("NEW", "TFILTER") => request.new_filters(),
+        ("NEW", "CHAIN") => request.new_chains(),
+        ("NEW", "ACTION") => request.new_actions(),
+        (_, "QDISC" | "TCLASS") => request.old_qdisc_or_class(handlers.kind, object == "TCLASS"),
+        (_, "TFILTER" | "CHAIN") => request.old_filter(handlers.kind),
+        (_, "ACTION") => request.old_action(handlers.kind),
+        _ => return false,
+    }
+    true
+}
+
+impl<'a> Request<'a, '_> {
+    fn send(&mut self, name: &str, header: String, attributes: &[(&str, &str)]) {
+        let attributes = self.writer.fixed_record(&format!("{name}_attributes"), attributes);
+        let kind = format!("const[{}, int16]", self.kind);
+        Message { kind, purpose: self.purpose, header, attributes }.send(name, NETLINK_ROUTE, self.writer);
+    }
+
+    /// `struct tcmsg`.
+    fn header(&mut self, handle: &str, parent: &str, info: &str) -> String {
+        let device = self.writer.network("device_index");
+        let fields = [("family", ZERO), ("device", &device), ("handle", handle), ("parent", parent), ("info", info)];
+        self.writer.fixed_record("tc_header", &fields)
+    }
+
+    fn seldom(&mut self, name: &str, names: &[&'a str]) -> String {
+        seldom(name, names, self.unit, self.attributes, self.writer)
+    }
+
+    fn send_kind(&mut self, name: &str, header: String, kind: &Kind<'a>, options: &str, more: &str) {
+        let key = attribute(TCA_KIND, false, &kind.key, self.writer);
+        let options = format!("likely[{}]", attribute(TCA_OPTIONS, true, options, self.writer));
+        self.send(name, header, &[("kind", &key), ("options", &options), ("more", more)]);
+    }
+
+    /// The root of a device, or a class of one of its qdiscs.
+    fn place(&mut self) -> String {
+        let ([qdisc, _], class) = (qdiscs(self.writer), class_number(self.writer));
+        let (root, class) = ("const[-1, int32]", handle(&class, &qdisc, self.writer));
+        self.writer.one_of("qdisc_place", &[("root", root), ("root_too", root), ("class", &class)])
+    }
+
+    fn new_qdiscs(&mut self) {
+        let more = self.seldom("qdisc", &["TCA_RATE", "TCA_STAB", "TCA_INGRESS_BLOCK", "TCA_EGRESS_BLOCK"]);
+        for kind in QDISCS.all(self.writer) {
+            let (qdisc, options) = (qdisc_of(&kind, self.writer), kind.options(self.attributes, self.writer));
+            let [new, old] = [&format!("{qdisc} (inout)"), &qdisc].map(|it| handle("const[0, int16]", it, self.writer));
+            let place = if is_ingress(&kind) { "const[0xfffffff1, int32]".into() } else { self.place() };
+            let header = self.header(&new, &place, ZERO);
+            self.send_kind(&format!("new_{qdisc}"), header, &kind, &options, &more);
+            if kind.table.member("change").is_some() {
+                let header = self.header(&old, ZERO, ZERO);
+                self.send_kind(&format!("change_{qdisc}"), header, &kind, &options, &more);
+            }
+        }
+        // A qdisc shows what it does only when packets pile up, each with a class as its priority.
+        let ([qdisc, _], class) = (qdiscs(self.writer), class_number(self.writer));
+        let rest = format!(
+            "(device device_index, frame ptr[in, ether_frame], size bytesize[frame], by_peer const[0], minor {class}, major {qdisc})"
+        );
+        self.writer.pseudo_call("syz_transmit_frame", "through_qdisc", rest);
+    }
+
+    fn new_classes(&mut self) {
+        let (source, more) = (self.writer.source, self.seldom("class", &["TCA_RATE"]));
+        for kind in QDISCS.all(self.writer) {
+            let classes = source.member_of(kind.table, "cl_ops");
+            let Some(change) = classes.and_then(|it| source.member_of(it, "change")) else { continue };
+            let name = format!("class_of_{}", identifier(&kind.name));
+            let reading = kinds::options_read_by(&[change], source);
+            let options = self.attributes.structured(&name, &reading, self.writer);
+            let (qdisc, class) = (qdisc_of(&kind, self.writer), class_number(self.writer));
+            let own = handle(&class, &qdisc, self.writer);
+            let parent = handle("likely_zero[int16, int16[1:3]]", &qdisc, self.writer);
+            let header = self.header(&own, &parent, ZERO);
+            self.send_kind(&name, header, &kind, &options.map_or("void".into(), |it| it.ty), &more);
+        }
+    }
+
+    fn old_qdisc_or_class(&mut self, name: &str, is_class: bool) {
+        let ([qdisc, _], class) = (qdiscs(self.writer), class_number(self.writer));
+        let own = handle(if is_class { &class } else { "const[0, int16]" }, &qdisc, self.writer);
+        let place = if is_class { ZERO.into() } else { self.place() };
+        let header = self.header(&own, &place, ZERO);
+        let more = self.seldom("dump", &["TCA_DUMP_INVISIBLE"]);
+        self.send(name, header, &[("more", &more)]);
+    }
+
+    /// A filter is known by its priority, among those of one qdisc or class.
+    fn filter_header(&mut self, priority: &str) -> String {
+        let writer = &mut *self.writer;
+        let ([_, qdisc], protocols) = (qdiscs(writer), numbers(&["3", "3", "3", "0x800", "0x86dd"]));
+        // These are the qdisc itself, the two sides of clsact, and a class.
+        let minor = writer.chosen("filter_place", "chosen16", &numbers(&["0", "0", "0", "0", "0xfff2", "0xfff3", "1"]));
+        let own = writer.chosen("filter_handle", "chosen32", &numbers(&["0", "0", "1", "1", "2", "0x100000", "0x80000800"]));
+        let protocol = writer.chosen("filter_protocol", "chosen16be", &protocols);
+        let info = writer.fixed_record("filter_info", &[("protocol", &protocol), ("priority", priority)]);
+        let parent = handle(&minor, &qdisc, writer);
+        self.header(&own, &parent, &info)
+    }
+
+    fn new_filters(&mut self) {
+        let (any, more) = (self.writer.chosen("filter", "chosen16", &[]), self.seldom("filter", &["TCA_RATE", "TCA_CHAIN"]));
+        for kind in FILTERS.all(self.writer) {
+            let filter = self.writer.chosen(&format!("filter_{}", kind.name), &any, &numbers(&["1", "2", "3", "4"]));
+            let options = kind.options(self.attributes, self.writer);
+            for (verb, priority) in [("new", &format!("{filter} (inout)")), ("change", &filter)] {
+                let header = self.filter_header(priority);
+                self.send_kind(&format!("{verb}_{filter}"), header, &kind, &options, &more);
+            }
+        }
+        // Filters too run only when a packet comes. It enters from the peer or leaves by the device.
+        let rest = format!(
+            "(device device_index, frame ptr[in, ether_frame], size bytesize[frame], by_peer intptr[0:1], minor {any}, major const[0])"
+        );
+        self.writer.pseudo_call("syz_transmit_frame", "through_filter", rest);
+    }
+
+    fn chain(&mut self) -> String {
+        self.attributes.named(self.unit, "TCA_CHAIN", self.writer).map_or("void".into(), |it| format!("optional[{it}]"))
+    }
+
+    fn new_chains(&mut self) {
+        let (header, chain) = (self.filter_header("const[0, int16]"), self.chain());
+        self.send("new_chain", header.clone(), &[("chain", &chain)]);
+        for kind in FILTERS.all(self.writer).iter().filter(|it| it.table.member("tmplt_create").is_some()) {
+            let options = kind.options(self.attributes, self.writer);
+            self.send_kind(&format!("new_chain_{}", kind.name), header.clone(), kind, &options, &chain);
+        }
+    }
+
+    fn old_filter(&mut self, name: &str) {
+        let any = self.writer.chosen("filter", "chosen16", &[]);
+        let header = self.filter_header(&format!("likely_zero[int16, {any}]"));
+        let own = self.filter_header(&any);
+        let header = self.writer.one_of("old_filter", &[("one", &own), ("one_too", &own), ("all", &header)]);
+        let more = self.seldom("old_filter", &["TCA_CHAIN", "TCA_DUMP_FLAGS"]);
+        self.send(name, header, &[("more", &more)]);
+    }
+
+    fn new_actions(&mut self) {
+        for (kind, action) in self.attributes.each_kind(&ACTIONS, self.unit, self.writer) {
+            let name = format!("new_action_{kind}");
+            let list = actions(&name, &action, self.unit, self.attributes, self.writer);
+            let list = attribute(TCA_ACT_TAB, true, &list, self.writer);
+            self.send(&name, ZERO.into(), &[("actions", &list)]);
+        }
+    }
+
+    fn old_action(&mut self, name: &str) {
+        let kinds = ACTIONS.all(self.writer).into_iter();
+        let kinds = Vec::from_iter(kinds.map(|it| crate::describe::literal(&it.name)));
+        if kinds.is_empty() {
+            return;
+        }
+        let kind = format!("string[{}]", self.writer.set("action_kinds", &kinds));
+        let [kind, index] = [(TCA_KIND, &*kind), (TCA_ACT_INDEX, "int32[0:4]")].map(|(number, ty)| attribute(number, false, ty, self.writer));
+        let action = self.writer.fixed_record("old_action", &[("kind", &kind), ("index", &index)]);
+        let list = attribute(TCA_ACT_TAB, true, &attribute("1", true, &action, self.writer), self.writer);
+        let more = self.seldom("old_action", &["TCA_ROOT_FLAGS", "TCA_ROOT_TIME_DELTA"]);
+        self.send(name, ZERO.into(), &[("actions", &list), ("more", &more)]);
+    }
+}

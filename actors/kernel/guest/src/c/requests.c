@@ -1,0 +1,91 @@
+#include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nfnetlink.h>
+#include <linux/xfrm.h>
+
+/* What the program's netlink requests have added, and how to take it away. */
+static struct {
+	int has_ipsec, has_nftables;
+	unsigned count;
+	union { struct nlmsghdr head; char bytes[4096]; } deletions[32];
+} added;
+
+/* In rtnetlink, the type after each RTM_NEW is its RTM_DEL, which takes the same message. */
+static void plan_deletion(const struct nlmsghdr *request, size_t size)
+{
+	const struct ifinfomsg *link = NLMSG_DATA(request);
+	int type = request->nlmsg_type;
+	unsigned at = added.count;
+
+	/* Classes, filters and chains go with their qdisc, whose header is enough to name it. */
+	if (type == RTM_NEWQDISC)
+		size = NLMSG_SPACE(sizeof(struct tcmsg));
+	if (type < RTM_BASE || type % 4 || type == RTM_NEWTCLASS || type == RTM_NEWTFILTER ||
+	    type == RTM_NEWCHAIN || (type == RTM_NEWLINK && link->ifi_index < FIRST_NEW) ||
+	    size > sizeof(added.deletions[0]) || at >= 32)
+		return;
+	memcpy(&added.deletions[at], request, size);
+	added.deletions[at].head = (struct nlmsghdr){
+		size, type + 1, NLM_F_REQUEST | (type == RTM_NEWACTION ? NLM_F_ROOT : 0)
+	};
+	added.count = at + 1;
+}
+
+/* As sendto on a netlink socket, but it reads the answers and fails if the request did. */
+static long netlink_request(const uint64_t *a)
+{
+	socklen_t size = sizeof(int);
+	int protocol = -1, error;
+
+	if (syscall(SYS_sendto, a[0], a[1], a[2], a[3], a[4], a[5]) < 0)
+		return -1;
+	error = read_answers(a[0]);
+	if (!error)
+		getsockopt(a[0], SOL_SOCKET, SO_PROTOCOL, &protocol, &size);
+	if (protocol == NETLINK_ROUTE && is_data(a[1], a[2] + 64))
+		plan_deletion((struct nlmsghdr *)a[1], a[2]);
+	added.has_ipsec |= protocol == NETLINK_XFRM;
+	added.has_nftables |= protocol == NETLINK_NETFILTER;
+	errno = error;
+	return error ? -1 : 0;
+}
+
+static void flush_ipsec(void)
+{
+	/* This is XFRM_MSG_SETDEFAULT and its "accept", which older headers lack. */
+	const uint8_t set_default = 0x27, accept_all[3] = { 2, 2, 2 };
+	struct xfrm_usersa_flush every_protocol = { 0 };
+	struct message message;
+
+	begin_message(&message, XFRM_MSG_FLUSHPOLICY, 0, "", 0);
+	send_message(NETLINK_XFRM, &message);
+	begin_message(&message, XFRM_MSG_FLUSHSA, 0, &every_protocol, sizeof(every_protocol));
+	send_message(NETLINK_XFRM, &message);
+	begin_message(&message, set_default, 0, accept_all, sizeof(accept_all));
+	send_message(NETLINK_XFRM, &message);
+}
+
+static void flush_nftables(void)
+{
+	struct { struct nlmsghdr head; struct nfgenmsg body; } batch[3] = {
+		{ { 20, NFNL_MSG_BATCH_BEGIN, NLM_F_REQUEST }, { .res_id = htons(NFNL_SUBSYS_NFTABLES) } },
+		{ { 20, NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_DELTABLE, NLM_F_REQUEST } },
+		{ { 20, NFNL_MSG_BATCH_END, NLM_F_REQUEST }, { .res_id = htons(NFNL_SUBSYS_NFTABLES) } },
+	};
+
+	send_request(NETLINK_NETFILTER, batch, sizeof(batch));
+}
+
+/* Removes the devices, addresses, routes, qdiscs and rules that the program added. */
+static void undo_requests(void)
+{
+	for (; added.count; added.count--) {
+		struct nlmsghdr *deletion = &added.deletions[added.count - 1].head;
+
+		send_request(NETLINK_ROUTE, deletion, deletion->nlmsg_len);
+	}
+	if (added.has_ipsec)
+		flush_ipsec();
+	if (added.has_nftables)
+		flush_nftables();
+	added.has_ipsec = added.has_nftables = 0;
+}
