@@ -40,7 +40,7 @@ const UNWANTED: &str = "KCOV_INSTRUMENT_ALL SLUB_TINY UBSAN_TRAP UBSAN_ALIGNMENT
 /// With no base, what makes a kernel that builds quickly and runs ordinary C programs.
 /// `DEBUG_SECTION_MISMATCH` keeps a static function out of its only caller, so stacks name it.
 const SMALL: &str = "EMBEDDED EXPERT SMP PRINTK_TIME MULTIUSER EPOLL EVENTFD POSIX_TIMERS SLUB \
-    KASAN_OUTLINE DEBUG_INFO_REDUCED DEBUG_SECTION_MISMATCH SECTION_MISMATCH_WARN_ONLY \
+    KASAN_INLINE DEBUG_INFO_REDUCED DEBUG_SECTION_MISMATCH SECTION_MISMATCH_WARN_ONLY \
     UNWINDER_FRAME_POINTER CC_OPTIMIZE_FOR_SIZE HIGH_RES_TIMERS NO_HZ_IDLE";
 
 /// A base with more modules than this is a distribution's, whose modules would take hours to build.

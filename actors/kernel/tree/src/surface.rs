@@ -23,9 +23,11 @@ const NETWORK_DIRECTORIES: [&str; 2] = ["net", "drivers/net"];
 const NETWORK: &str = "UNIX INET IPV6 IP_MULTICAST PACKET TUN VETH DUMMY NET_NS DEBUG_NET";
 /// The same as [`FACILITIES`], for network code: the virtual devices that have the operations which
 /// it calls, and the code that feeds it.
-const NETWORK_FACILITIES: [(&str, &str); 8] = [
+const NETWORK_FACILITIES: [(&str, &str); 10] = [
     ("ethtool_ops->", "NETDEVSIM ETHTOOL_NETLINK"),
     ("->ndo_setup_tc", "NETDEVSIM"),
+    ("struct tcf_proto_ops", "NET_SCH_INGRESS NET_SCH_PRIO NET_CLS_ACT"),
+    ("struct tc_action_ops", "NET_SCH_INGRESS NET_CLS_MATCHALL"),
     ("->xdo_dev_", "NETDEVSIM INET_ESP_OFFLOAD"),
     ("<net/devlink.h>", "NETDEVSIM"),
     ("ARPHRD_CAN", "CAN_DEV CAN_VCAN CAN_VXCAN CAN_RAW"),
