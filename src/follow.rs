@@ -3,7 +3,7 @@
 use std::{pin::pin, time::Duration};
 
 use abaci_actors::{Crew, Host};
-use abaci_events::{Event, Request, TaskId};
+use abaci_events::{Event, Reach, Request, TaskId};
 use abaci_replay::{Bug, State, Task, TaskStatus};
 use abaci_rules::TaskState;
 use futures::TryStreamExt;
@@ -146,12 +146,13 @@ struct Summary<'a> {
     repo: &'a Option<String>,
     status: TaskStatus,
     bugs: &'a [Bug],
+    reach: &'a Option<Reach>,
 }
 
 impl Ended {
     pub fn print(&self, home: &Home) -> Result<()> {
         let Self { task, bugs } = self;
-        let summary = Summary { task: task.id, repo: &task.repo, status: task.status, bugs };
+        let summary = Summary { task: task.id, repo: &task.repo, status: task.status, bugs, reach: &task.campaign.reach };
         home.format.print(&summary, || render::summary(task, bugs))?;
         self.check()
     }

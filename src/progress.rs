@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use abaci_events::{
-    Event, Record, TaskId,
-    job::{Delivered, Described, Outcome},
+    Event, Reach, Record, TaskId,
+    job::{Delivered, Described, Fuzzed, Outcome},
 };
 use abaci_replay::State;
 use abaci_rules::{Progress as JobProgress, TaskState};
@@ -21,6 +21,7 @@ pub struct Progress {
     started: Instant,
     /// The last line that was printed without a terminal, and when.
     last: Option<(String, Instant)>,
+    has_told_reach: bool,
 }
 
 impl Progress {
@@ -28,11 +29,11 @@ impl Progress {
         let style = ProgressStyle::with_template("{spinner} {wide_msg}");
         let bar = ProgressBar::new_spinner()
             .with_style(style.unwrap_or(ProgressStyle::default_spinner()));
-        Self { bar, started: Instant::now(), last: None }
+        Self { bar, started: Instant::now(), last: None, has_told_reach: false }
     }
 
     /// Shows an event of the task or of one of its rounds, if people care about it.
-    pub fn tell(&self, record: &Record, task: TaskId) {
+    pub fn tell(&mut self, record: &Record, task: TaskId) {
         let is_rounds = record.envelope.task != task;
         let text = match &record.event {
             Some(Event::CardIssued { card }) => render::card(card),
@@ -74,6 +75,13 @@ impl Progress {
                     }
                     _ => return,
                 }
+            }
+            Some(Event::JobFinished { outcome, .. }) if let Some(reach) = reach(outcome) => {
+                if std::mem::replace(&mut self.has_told_reach, true) {
+                    return;
+                }
+                let obstacles = reach.obstacles.iter().map(|it| ("Out of reach", Some(it.to_string())));
+                render::block("After the first slice of fuzzing".into(), render::reach(reach).into_iter().chain(obstacles))
             }
             Some(Event::JobFinished { outcome, .. }) if !is_rounds => {
                 let lines = dropped(outcome).map(|line| format!("Kconfig dropped {line}"));
@@ -131,6 +139,15 @@ impl Drop for Progress {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }
+}
+
+fn reach(outcome: &Outcome) -> Option<&Reach> {
+    let fuzzed = match outcome {
+        Outcome::FuzzSlice(fuzzed) => &**fuzzed,
+        Outcome::SyzkallerSlice(ran) => &ran.0,
+        _ => return None,
+    };
+    if let Fuzzed::Slice { reach, .. } = fuzzed { reach.as_ref() } else { None }
 }
 
 fn dropped(outcome: &Outcome) -> impl Iterator<Item = String> {

@@ -183,7 +183,7 @@ pub async fn run(client: &Client, ask: &Ask) -> Result<()> {
             );
             let status: TaskStatus = task.status;
             output::line(
-                &json!({"task": task.id, "repo": task.repo, "status": status, "bugs": bugs})
+                &json!({"task": task.id, "repo": task.repo, "status": status, "bugs": bugs, "reach": task.campaign.reach})
                     .to_string(),
             )?;
         }

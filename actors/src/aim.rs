@@ -1,8 +1,8 @@
 //! From a request's words to its target in one tree. The `plan` command and IntentActor share it.
 
-use abaci_events::{Candidate, DecidedBy, Question};
-use abaci_rules::sentence::Subject;
-use abaci_tree::{Error, Names, Result, Source, Target, common_paths, process::Cancel};
+use abaci_events::{Candidate, DecidedBy, Obstacle, Question};
+use abaci_rules::{notify::abridged, sentence::Subject};
+use abaci_tree::{Error, Lack, Names, Result, Source, Target, common_paths, process::Cancel};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -18,6 +18,23 @@ pub struct Aim {
     /// Words that name nothing in the tree.
     pub ignored: Vec<String>,
     pub decided_by: DecidedBy,
+}
+
+impl Aim {
+    /// What the source says that the built-in engine will hardly reach.
+    pub fn obstacles(&self, source: &Source<'_>) -> Vec<Obstacle> {
+        let obstacle = |(lack, names): (Lack, Vec<String>)| match lack {
+            Lack::FormattedDisk => Obstacle {
+                cause: format!("the built-in engine has no formatted disk, so it will not get past the mount of {}", abridged(&names)),
+                cure: "use --engine syzkaller, which brings disk images of its own".into(),
+            },
+            Lack::Hardware => Obstacle {
+                cause: format!("a driver runs only with its device, and a guest has none by default for {}", abridged(&names)),
+                cure: "if QEMU emulates the device, add it with qemu_arguments in the settings".into(),
+            },
+        };
+        source.lacks(&self.target.paths).into_iter().map(obstacle).collect()
+    }
 }
 
 /// A model, with what it needs to be asked.

@@ -100,6 +100,7 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
             let mut campaign = Campaign::default();
             (campaign.engine, campaign.since, campaign.defaulted) =
                 (wishes.engine, since, wishes.defaulted.clone());
+            campaign.obstacles = aim.obstacles(&source);
             (campaign.ignored, campaign.decided_by) = (aim.ignored, aim.decided_by);
             campaign.syscalls = aim.target.syscalls.clone();
             campaign.refines = host.model.is_some() && request.options.syzlang.is_none();

@@ -1,6 +1,6 @@
 //! What a running job can do: use artifacts and the git store, and write to its own subject.
 
-use std::{cell::Cell, path::PathBuf, sync::Arc};
+use std::{cell::{Cell, RefCell}, path::PathBuf, sync::Arc};
 
 use abaci_events::{
     Artifact, CommitId, Event, Exchange, Head, JobId, Origin, Pinned, Sealed, Sequence, Subject,
@@ -12,7 +12,7 @@ use abaci_tree::{Error, Hash, Result, Store, process::Cancel};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::runtime::Handle;
 
-use crate::{Host, Journal, Transcript, convert, crew::Shift, runtime::Standing};
+use crate::{Host, Journal, Transcript, convert, crew::Shift, runtime::Standing, strays::Strays};
 
 /// Apart from `append`, its methods block.
 pub(crate) struct Job {
@@ -31,6 +31,7 @@ pub(crate) struct Job {
     pub(crate) is_overdue: bool,
     /// By its whole task.
     pub(crate) tokens_used: u64,
+    pub(crate) strays: RefCell<Strays>,
 }
 
 impl Job {
@@ -60,6 +61,7 @@ impl Job {
             lost_the_log: Cell::new(false),
             is_overdue: false,
             tokens_used: 0,
+            strays: RefCell::default(),
         }
     }
 

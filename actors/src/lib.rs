@@ -36,6 +36,7 @@ mod reproduce;
 mod review;
 mod runtime;
 mod signing;
+mod strays;
 mod triage;
 mod trial;
 mod turns;

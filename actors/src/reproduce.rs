@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use abaci_events::{
-    Crash, Event, Language, Report, Reproducer, Tally, Trigger, UnusableStep,
+    Language, Report, Reproducer, Tally, Trigger, UnusableStep,
     job::{Reproduce, Reproduced},
 };
 use abaci_guest::{
@@ -26,8 +26,6 @@ use crate::{
 /// Past the first, what is left of the programs is taken as it is. Past the second, the runs so far are.
 const TIME_TO_REDUCE: Duration = Duration::from_secs(3 * 60);
 const TIME_TO_MEASURE: Duration = Duration::from_secs(5 * 60);
-/// How many other defects one job files.
-const MOST_STRAYS: usize = 4;
 /// How long to wait after the programs: not at all, and failing that for a timer or a worker.
 const LINGERS: [Duration; 2] = [Duration::ZERO, Duration::from_secs(1)];
 /// How often programs with a race are run in one try.
@@ -36,28 +34,17 @@ const ROUNDS_OF_A_RACE: usize = 30;
 const TRIES_FOR_SYZ: u32 = 40;
 const NOT_REPEATED: &str = "the programs that ran before the crash did not repeat it";
 
-/// The first crash of each other defect that was met on the way.
-#[derive(Default)]
-pub(crate) struct Strays(Vec<(Report, Crash)>);
-
-impl Strays {
-    pub(crate) fn publish(self, job: &mut Job) -> Result<()> {
-        self.0.into_iter().try_for_each(|(_, crash)| job.publish(&Event::CrashObserved { crash }))
-    }
-}
-
 struct Attempt<'a> {
     job: &'a Job,
     work: &'a Reproduce,
-    strays: &'a mut Strays,
     started: Instant,
 }
 
-pub(crate) fn reproduce(job: &Job, work: &Reproduce, strays: &mut Strays) -> Result<Reproduced> {
+pub(crate) fn reproduce(job: &Job, work: &Reproduce) -> Result<Reproduced> {
     let text = |artifact| {
         Ok::<_, abaci_tree::Error>(String::from_utf8_lossy(&job.get(artifact)?).into_owned())
     };
-    let mut attempt = Attempt { job, work, strays, started: Instant::now() };
+    let attempt = Attempt { job, work, started: Instant::now() };
     match &work.trigger {
         Trigger::C { source } => attempt.measure(&job.get(source)?, Language::C),
         Trigger::Programs { programs } => {
@@ -94,27 +81,9 @@ impl Attempt<'_> {
         Reproduced::No { reason: format!("{NOT_REPEATED}{time}{more}") }
     }
 
-    fn note_stray(
-        &mut self,
-        report: Report,
-        log: &[u8],
-        trigger: impl FnOnce(&Job) -> Result<Trigger>,
-    ) -> Result<()> {
-        let known = &mut self.strays.0;
-        if known.len() < MOST_STRAYS
-            && !known.iter().any(|(it, _)| same_after_reduction(it, &report))
-        {
-            known.push((
-                report,
-                Crash { log: self.job.put(log)?, trigger: Some(trigger(self.job)?), met_on: None },
-            ));
-        }
-        Ok(())
-    }
-
     /// A kernel takes long to report a task or a CPU that is stuck, so silence stands for that.
     fn is_alike(
-        &mut self,
+        &self,
         down: Option<Down>,
         trigger: impl FnOnce(&Job) -> Result<Trigger>,
     ) -> Result<bool> {
@@ -125,14 +94,14 @@ impl Attempt<'_> {
                 let report = convert::report(*report);
                 let is_alike = same_after_reduction(&report, &self.work.report);
                 if !is_alike {
-                    self.note_stray(report, &log, trigger)?;
+                    self.job.note_stray(&log, || trigger(self.job).map(Some))?;
                 }
                 Ok(is_alike)
             }
         }
     }
 
-    fn with_scripts(&mut self, history: &[Script]) -> Result<Reproduced> {
+    fn with_scripts(&self, history: &[Script]) -> Result<Reproduced> {
         let races = |scripts: &[Script]| {
             scripts.last().is_some_and(|it| it.calls.iter().any(|it| it.manner.races))
         };
@@ -143,6 +112,7 @@ impl Attempt<'_> {
                 Ok(guest) => guest,
                 Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
             };
+        history.last().map_or(Ok(()), |script| guest.settle(&script.world))?;
         for linger in LINGERS {
             let crashes = |scripts: &[Script]| {
                 if !self.may_reduce() {
@@ -164,7 +134,7 @@ impl Attempt<'_> {
     }
 
     /// As C if that gives the crash, and otherwise under syzkaller's own executor.
-    fn with_syz(&mut self, program: &str) -> Result<Reproduced> {
+    fn with_syz(&self, program: &str) -> Result<Reproduced> {
         let (job, arch) = (self.job, convert::arch(self.work.kernel.arch));
         if let Ok(source) =
             job.host.syzkaller()?.to_c(program, &Manner::of(program), arch, &job.cancel)?
@@ -176,7 +146,7 @@ impl Attempt<'_> {
         self.measure(program.as_bytes(), Language::Syz)
     }
 
-    fn with_syz_log(&mut self, log: &str) -> Result<Reproduced> {
+    fn with_syz_log(&self, log: &str) -> Result<Reproduced> {
         let (job, kernel) = (self.job, &self.work.kernel);
         let (installation, arch) = (job.host.syzkaller()?, convert::arch(kernel.arch));
         let (history, image) = (programs::in_log(log), Image::of(job, kernel, Vec::new())?);
@@ -224,7 +194,7 @@ impl Attempt<'_> {
         ))
     }
 
-    fn measure(&mut self, source: &[u8], language: Language) -> Result<Reproduced> {
+    fn measure(&self, source: &[u8], language: Language) -> Result<Reproduced> {
         let (job, work) = (self.job, self.work);
         let mut loaded = match Loaded::boot(job, &work.kernel, source, language)? {
             Ok(loaded) => loaded,
@@ -254,9 +224,7 @@ impl Attempt<'_> {
                         others += 1;
                         reason =
                             Some(format!("the reproducer gives another crash: {}", report.title));
-                        self.note_stray(report, &log, |job| {
-                            Ok(Trigger::of(language, job.put(source)?))
-                        })?;
+                        job.note_stray(&log, || Ok(Some(Trigger::of(language, job.put(source)?))))?;
                     }
                 }
             }

@@ -53,7 +53,10 @@ pub(crate) trait Role: Rules + Serialize + DeserializeOwned + Unpin + 'static {
 pub(crate) fn effect<O: Into<Outcome>>(
     work: impl FnOnce(&mut Job) -> abaci_tree::Result<O> + Send + 'static,
 ) -> Option<Effect> {
-    Some(Box::new(|job| work(job).map(Into::into)))
+    Some(Box::new(|job| {
+        let outcome = work(job)?;
+        job.publish_strays().map(|()| outcome.into())
+    }))
 }
 
 pub(crate) struct Runtime<R> {

@@ -14,7 +14,7 @@ use abaci_tree::{Result, Source};
 use crate::{
     Doubt, convert,
     job::Job,
-    reproduce::{Strays, reproduce},
+    reproduce::reproduce,
     runtime::{Effect, Role, Runtime, effect},
     trial,
 };
@@ -31,13 +31,9 @@ impl Role for Triage {
             Work::FindFix(work) => effect(move |job| find_fix(job, &work)),
             Work::Locate(work) => effect(move |job| locate(job, &work).map(Located)),
             Work::Trace(work) => effect(move |job| trace(job, &work).map(Traced)),
-            Work::Reproduce(work) => effect(move |job| {
-                let mut strays = Strays::default();
-                let outcome = reproduce(job, &work, &mut strays)?;
-                strays.publish(job).map(|()| outcome)
-            }),
+            Work::Reproduce(work) => effect(move |job| reproduce(job, &work)),
             Work::Retest(work) => {
-                effect(move |job| reproduce(job, &work.0, &mut Strays::default()).map(Retested))
+                effect(move |job| reproduce(job, &work.0).map(Retested))
             }
             Work::Provoke(work) => effect(move |job| trial::provoke(job, &work).map(Provoked)),
             Work::CrossCheck(work) => effect(move |job| trial::run(job, &work.0).map(CrossChecked)),

@@ -107,6 +107,54 @@ pub struct Campaign {
     pub decided_by: DecidedBy,
     /// Whether a model is to try for better descriptions.
     pub refines: bool,
+    /// The parts of the target that the built-in engine cannot get far in, by their source.
+    #[serde(skip_serializing_if = "is_default")]
+    pub obstacles: Vec<Obstacle>,
+}
+
+/// Why programs cannot reach some of a target's code, and what would let them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Obstacle {
+    pub cause: String,
+    pub cure: String,
+}
+
+impl std::fmt::Display for Obstacle {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}; {}", self.cause, self.cure)
+    }
+}
+
+/// How much of a target the programs of one engine have run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Reach {
+    /// In basic blocks.
+    pub covered: u32,
+    pub blocks: u32,
+    /// The files with the most blocks that have not run, from the largest down.
+    pub unreached: Vec<Unreached>,
+    /// The directories in which almost nothing has run.
+    pub obstacles: Vec<Obstacle>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Unreached {
+    pub file: String,
+    /// How many of its blocks have not run.
+    pub blocks: u32,
+}
+
+impl Reach {
+    /// It is rounded down.
+    pub fn percent(&self) -> u64 {
+        100 * u64::from(self.covered) / u64::from(self.blocks.max(1))
+    }
+
+    /// Such as `a/b.c (700), a/c.c (300)`.
+    pub fn unreached_list(&self) -> String {
+        let files = self.unreached.iter().map(|it| format!("{} ({})", it.file, it.blocks));
+        Vec::from_iter(files).join(", ")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use abaci_events::{
-    Arch, Artifact, Dropped, Engine, FuzzStats, Guests,
+    Arch, Artifact, Dropped, Engine, FuzzStats, Guests, Obstacle, Reach,
     job::{Described, Fuzzed, Outcome, Refined, Surveyed},
 };
 use abaci_rules::TaskState;
@@ -26,6 +26,10 @@ pub struct Campaign {
     pub syzkaller_calls: Vec<String>,
     pub model_tokens: u64,
     pub notes: Vec<String>,
+    /// As of the last finished slice.
+    pub reach: Option<Reach>,
+    /// What the plan foresaw, and then what the fuzzing has shown.
+    pub obstacles: Vec<Obstacle>,
     #[serde(skip)]
     pub coverage: Option<Coverage>,
 }
@@ -49,16 +53,21 @@ impl Campaign {
         let mut it = Self {
             dropped_options: gist.dropped.clone(),
             notes: gist.notes.clone(),
+            reach: gist.reach.clone(),
             ..Self::default()
         };
         for task in tasks {
             it.arch = it.arch.or(task.tree().map(|tree| tree.recipe.arch));
+            if let Some(planned) = task.plan.as_ref().and_then(|plan| plan.campaign.as_ref()) {
+                it.obstacles.clone_from(&planned.obstacles);
+            }
             it.model_tokens = it.model_tokens.saturating_add(task.tokens);
             for (engine, stats) in &task.engines {
                 let sum = it.engines.entry(*engine).or_default();
                 *sum = sum.then(*stats);
             }
         }
+        it.obstacles.extend(gist.reach.iter().flat_map(|reach| reach.obstacles.clone()));
         let Some(survey) = &gist.survey else { return it };
         (it.guests, it.kvm, it.boot_ms) =
             (Some(survey.guests), Some(survey.kvm), Some(survey.boot_ms));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Artifact, CommitId, Dropped, Engine, Export, Guests, Question, Stage,
+    Artifact, CommitId, Dropped, Engine, Export, Guests, Question, Reach, Stage,
     job::{Built, Described, Fuzzed, Outcome, Refined, Surveyed},
 };
 use abaci_rules::{JobState, Progress, TaskState};
@@ -23,6 +23,8 @@ pub(crate) struct Gist {
     pub(crate) survey: Option<Survey>,
     /// The blocks that each engine's slices have reached.
     pub(crate) reached: BTreeMap<Engine, Artifact>,
+    /// That of the engine that has got furthest.
+    pub(crate) reach: Option<Reach>,
     pub(crate) listings: Vec<Listing>,
     /// How many of each stage have finished, and how many have failed.
     pub(crate) ended: BTreeMap<Stage, (usize, usize)>,
@@ -118,7 +120,8 @@ impl Gist {
 
     /// A slice's blocks hold those of the slices before it.
     fn fuzzed(&mut self, engine: Engine, fuzzed: &Fuzzed) {
-        if let Fuzzed::Slice { reached: Some(reached), .. } = fuzzed {
+        if let Fuzzed::Slice { reached: Some(reached), reach, .. } = fuzzed {
+            self.reach = self.reach.take().into_iter().chain(reach.clone()).max_by_key(|it| it.covered);
             self.reached.insert(engine, reached.clone());
         }
     }

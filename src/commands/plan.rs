@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use abaci_actors::{Adviser, Aim, Host, Unlogged, aim, convert};
-use abaci_events::{Arch, Compiler, DecidedBy, EngineChoice, Part, Question};
+use abaci_events::{Arch, Compiler, DecidedBy, EngineChoice, Obstacle, Part, Question};
 use abaci_rules::{Wishes, notify::abridged};
 use abaci_tree::{Source, process::Cancel};
 use serde::Serialize;
@@ -50,6 +50,7 @@ struct Target {
     syscalls: Vec<String>,
     ignored: Vec<String>,
     decided_by: DecidedBy,
+    obstacles: Vec<Obstacle>,
 }
 
 impl Plan {
@@ -70,7 +71,7 @@ impl Plan {
     }
 }
 
-type Aimed = std::result::Result<Aim, Question>;
+type Aimed = std::result::Result<(Aim, Vec<Obstacle>), Question>;
 
 fn look_up(directory: &Path, sentence: &str, wishes: &Wishes, host: &Host) -> Result<Aimed> {
     let (cancel, mut journal) = (Cancel::default(), Unlogged::default());
@@ -91,17 +92,21 @@ fn look_up(directory: &Path, sentence: &str, wishes: &Wishes, host: &Host) -> Re
     if let Some(problem) = journal.0.pop().and_then(|last| last.problem) {
         output::note(&format!("warning: the model was no help: {problem}"));
     }
-    Ok(aimed)
+    Ok(aimed.map(|aim| {
+        let obstacles = aim.obstacles(&source);
+        (aim, obstacles)
+    }))
 }
 
 impl Shown {
     fn of(wishes: Wishes, aimed: Option<Aimed>) -> Self {
-        let target = |Aim { target, ignored, decided_by, .. }| Target {
+        let target = |(Aim { target, ignored, decided_by, .. }, obstacles)| Target {
             config: target.all_options().iter().map(|name| format!("CONFIG_{name}")).collect(),
             paths: target.paths,
             syscalls: target.syscalls,
             ignored,
             decided_by,
+            obstacles,
         };
         let words = wishes.subjects.into_iter().flat_map(|subject| subject.words);
         Self {
@@ -152,6 +157,8 @@ impl Shown {
                 listed(&self.words).map(|it| format!("{it}; --source looks it up")),
             )),
         }
+        let obstacles = self.target.iter().flat_map(|target| &target.obstacles);
+        facts.extend(obstacles.map(|it| ("Out of reach", Some(it.to_string()))));
         render::block("Plan".into(), facts)
     }
 }

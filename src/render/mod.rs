@@ -5,7 +5,7 @@ mod bug;
 mod event;
 mod repair;
 
-use abaci_events::{Card, Dropped, Engine, FuzzStats, Guests, job::Work};
+use abaci_events::{Card, Dropped, Engine, FuzzStats, Guests, Reach, job::Work};
 use abaci_replay::{Bug, Purpose, Saved, Task};
 use abaci_rules::notify::abridged;
 pub use attribution::percent;
@@ -70,6 +70,11 @@ fn fuzzing(engine: Engine, stats: &FuzzStats) -> String {
     format!("{}: {seconds} s, {runs} executions, {coverage}, {crashes}, {hangs}", name(engine))
 }
 
+pub fn reach(reach: &Reach) -> [Fact; 2] {
+    let share = format!("{}% of the target's {} blocks", reach.percent(), reach.blocks);
+    [("Covered", Some(share)), ("Not reached", Some(reach.unreached_list()).filter(|it| !it.is_empty()))]
+}
+
 /// The first few, which are the target's own.
 pub fn dropped(options: &[Dropped]) -> impl Iterator<Item = String> {
     let more = options.len().checked_sub(MOST_DROPPED).filter(|more| *more > 0);
@@ -118,6 +123,8 @@ fn task(task: &Task) -> String {
     facts.extend(
         campaign.engines.iter().map(|(engine, stats)| ("Fuzzing", Some(fuzzing(*engine, stats)))),
     );
+    facts.extend(campaign.reach.iter().flat_map(reach));
+    facts.extend(campaign.obstacles.iter().map(|it| ("Out of reach", Some(it.to_string()))));
     facts.extend([
         (
             "Coverage",

@@ -72,5 +72,6 @@ pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
         corpus: job.write(&campaign.corpus())?,
         stats,
         reached: Some(job.write(&reached)?),
+        reach: campaign.map.as_ref().map(|map| super::reach::reach(&map.covered(&reached))),
     })
 }

@@ -1,6 +1,7 @@
 //! FuzzActor's jobs: see what a kernel can be fuzzed with, and fuzz it with either engine.
 
 mod builtin;
+mod reach;
 mod refine;
 mod survey;
 mod syzkaller;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use abaci_events::job::{Refine, Refined};
-use abaci_fuzz::{BlockMap, Campaign, Library};
+use abaci_fuzz::{BlockMap, Campaign, Library, News};
 use abaci_guest::Guest;
 use abaci_tree::{Result, Source};
 use schemars::JsonSchema;
@@ -32,7 +32,7 @@ pub(super) fn refine(job: &mut Job, work: &Refine) -> Result<Refined> {
         (convert::library(&job.get(&work.syzlang)?)?, Image::of(job, &work.kernel, Vec::new())?);
     let map: Arc<BlockMap> = Arc::new(job.read(&work.blocks, "the map of blocks")?);
     let trial = |job: &Job, library: &Library| match image.boot(job, 1)? {
-        Ok(guest) => reach(library, &map, guest),
+        Ok(guest) => reach(job, library, &map, guest),
         Err(_) => Ok(BTreeSet::new()),
     };
     let before = trial(job, &library)?;
@@ -66,11 +66,13 @@ pub(super) fn refine(job: &mut Job, work: &Refine) -> Result<Refined> {
     Ok(Refined::Kept { syzlang: job.put(amended.text())?, before, after })
 }
 
-/// Crashes are left for the fuzzing to find again.
-fn reach(library: &Library, map: &Arc<BlockMap>, guest: Guest) -> Result<BTreeSet<u32>> {
+fn reach(job: &Job, library: &Library, map: &Arc<BlockMap>, guest: Guest) -> Result<BTreeSet<u32>> {
     let mut campaign = Campaign::default();
     campaign.map = Some(map.clone());
-    campaign.run(&convert::loaded(library)?, vec![guest], 0, TRIAL, |_| Ok(()))?;
+    campaign.run(&convert::loaded(library)?, vec![guest], 0, TRIAL, |news| match news {
+        News::Crash(found) => job.note_found(&found),
+        _ => Ok(()),
+    })?;
     Ok(campaign.blocks())
 }
 

@@ -38,7 +38,7 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
         Some(derived) => Some(narrowed(&convert::library(&job.get(derived)?)?, &mut guest)?),
         None => None,
     };
-    let unreached = unreached(&convert::loaded(&own)?, &convert::loaded(&all)?, &map, &mut guest)?;
+    let unreached = unreached(job, &convert::loaded(&own)?, &convert::loaded(&all)?, &map, &mut guest)?;
 
     let name = work.paths.first().map_or("", String::as_str);
     let export = derived.as_ref().map(|it| it.export(name, convert::arch(work.kernel.arch)));
@@ -78,6 +78,7 @@ fn narrowed(library: &Library, guest: &mut Guest) -> Result<Library> {
 
 /// Runs programs until one reaches the target, and says why if none does.
 fn unreached(
+    job: &Job,
     usable: &Descriptions,
     all: &Descriptions,
     map: &Arc<BlockMap>,
@@ -87,8 +88,10 @@ fn unreached(
     campaign.map = Some(map.clone());
     let (mut fuzzer, start) = (campaign.fuzzer(usable, 0, guest)?, Instant::now());
     while usable.call_count() > 0 && start.elapsed() < TIME_FOR_PROOF * guest.answer_patience() {
-        // A crash loses the coverage of its program, and the fuzzing will find it again.
-        if fuzzer.step(guest)?.is_some() || fuzzer.counts().calls > 0 {
+        // A crash loses the coverage of its program, and is proof enough.
+        if let Some(found) = fuzzer.step(guest)? {
+            return job.note_found(&found).map(|()| None);
+        } else if fuzzer.counts().calls > 0 {
             return Ok(None);
         }
     }

@@ -95,6 +95,7 @@ pub(super) fn slice(job: &mut Job, work: &SyzkallerSlice) -> Result<Fuzzed> {
         corpus: job.put(corpus)?,
         stats: watch.stats,
         reached: Some(job.write(&watch.reached)?),
+        reach: Some(super::reach::reach(&watch.map.covered(&watch.reached))),
     })
 }
 

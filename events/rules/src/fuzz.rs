@@ -353,7 +353,7 @@ fn slices<'a>(
     while done_ms < series.length_ms {
         let duration_ms = length(done_ms).min(series.length_ms - done_ms);
         match ask(out, &series, so_far, duration_ms)? {
-            Fuzzed::Slice { corpus, stats, reached } => {
+            Fuzzed::Slice { corpus, stats, reached, .. } => {
                 (series.corpus, so_far) = (Some(corpus.clone()), *stats);
                 if let Some(setting) = &mut series.setting {
                     (setting.reached, setting.is_inherited) = (reached.clone(), false);

@@ -115,6 +115,7 @@ fn task_started(task: &TaskState) -> Card {
             facts.extend(
                 lists.into_iter().filter(|it| !it.1.is_empty()).map(|it| (it.0, abridged(it.1))),
             );
+            facts.extend(campaign.obstacles.iter().map(|it| ("Out of reach", it.to_string())));
             facts.extend(tree.recipe.fault_injection.then(|| ("Faults", "injected".into())));
             facts.push((
                 "Compiler",

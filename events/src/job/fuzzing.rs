@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, BuildSpec, Dropped, Export, FuzzStats, GuestWishes, Guests, Kernel, Unusable,
+    Artifact, BuildSpec, Dropped, Export, FuzzStats, GuestWishes, Guests, Kernel, Reach, Unusable,
     is_default,
 };
 
@@ -142,6 +142,8 @@ pub enum Fuzzed {
         /// A JSON list of the low halves of the blocks' addresses.
         #[serde(default, skip_serializing_if = "is_default")]
         reached: Option<Artifact>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        reach: Option<Reach>,
     },
     Unusable(Unusable),
 }

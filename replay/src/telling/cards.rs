@@ -54,7 +54,7 @@ pub fn task(view: &View<'_>, task: &Task, heading: &str, locale: Locale) -> Mess
         .map(|it| it.round_secs)
         .or(state.and_then(|it| it.plan.as_ref()?.duration_secs));
     let (runs, edges) = (task.fuzzing.executions, task.fuzzing.edges);
-    let conclusion = match (&task.failure, seconds) {
+    let mut conclusion = match (&task.failure, seconds) {
         (Some(failure), _) => say!(locale, "{failure}", "任务失败：{failure}"),
         (_, Some(seconds)) if runs == 0 && task.status == TaskStatus::Open => say!(
             locale,
@@ -68,6 +68,13 @@ pub fn task(view: &View<'_>, task: &Task, heading: &str, locale: Locale) -> Mess
             "{status}，发现 {bugs} 个缺陷；已执行 {runs} 个程序，覆盖 {edges} 条边"
         ),
     };
+    if let Some(reach) = &task.campaign.reach {
+        let (percent, files) = (reach.percent(), reach.unreached_list());
+        conclusion += &say!(locale, "; {percent}% of the target's blocks ran", "；目标的基本块已运行 {percent}%");
+        if !files.is_empty() {
+            conclusion += &say!(locale, "; most not reached: {files}", "；未覆盖最多的文件：{files}");
+        }
+    }
     let fix = match (&task.question, &task.failure) {
         (Some(question), _) => {
             let names =
@@ -87,7 +94,10 @@ pub fn task(view: &View<'_>, task: &Task, heading: &str, locale: Locale) -> Mess
         }
         (_, Some(failure)) => failure.cure.clone(),
         _ if bugs > 0 => say!(locale, "see each bug", "见各缺陷的详情"),
-        _ => say!(locale, "none is needed so far", "目前无需修复"),
+        _ => match task.campaign.obstacles.first() {
+            Some(obstacle) => obstacle.to_string(),
+            None => say!(locale, "none is needed so far", "目前无需修复"),
+        },
     };
     let log =
         (say!(locale, "the task's events", "任务的事件记录"), format!("/events?task={}", task.id));

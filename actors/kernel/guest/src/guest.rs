@@ -91,14 +91,6 @@ enum Heard {
 
 impl Guest {
     pub fn boot(machine: &Machine, cancel: &Cancel) -> Result<std::result::Result<Self, NoBoot>> {
-        Self::boot_within(machine, BOOT_PATIENCE, cancel)
-    }
-
-    pub(crate) fn boot_within(
-        machine: &Machine,
-        patience: Duration,
-        cancel: &Cancel,
-    ) -> Result<std::result::Result<Self, NoBoot>> {
         let start = Instant::now();
         let mut guest = Self {
             machine: machine.clone(),
@@ -114,7 +106,7 @@ impl Guest {
         };
         // The executor answers only once it has enabled KCOV.
         let id = guest.send(&Request::Ping);
-        let heard = guest.listen(Some(id), abaci_report::ends_panic, patience)?;
+        let heard = guest.listen(Some(id), abaci_report::ends_panic, BOOT_PATIENCE)?;
         let log = std::mem::take(&mut guest.console);
         let text = String::from_utf8_lossy(&log);
         let executor = text.lines().find(|line| line.starts_with("executor: ")).map(str::to_owned);
@@ -131,7 +123,7 @@ impl Guest {
                 (Heard::Exit, None) => "the kernel does not boot: the guest reset itself".into(),
                 (_, None) => format!(
                     "the guest was silent: it did not answer within {} s of its start",
-                    patience.as_secs()
+                    BOOT_PATIENCE.as_secs()
                 ),
             };
         Ok(Err(NoBoot { reason, log }))

@@ -3,6 +3,7 @@
 mod c_source;
 mod guest;
 pub mod image;
+mod kvm;
 mod leaks;
 mod library;
 mod machine;
@@ -15,7 +16,8 @@ mod world;
 pub use c_source::c_source;
 pub use guest::{Down, Guest, NoBoot, Patience};
 pub use leaks::Leak;
-pub use machine::{Accelerator, Machine, Share, kvm_works};
+pub use kvm::kvm_works;
+pub use machine::{Accelerator, Machine, Share};
 pub use protocol::{Collect, Comparison, PROTOCOL, Trace};
 pub use qemu::is_emulators_crash;
 pub use reduce::{reduce, reduce_programs};

@@ -1,14 +1,11 @@
-//! What a guest is made of, how many of them a host has room for, and whether KVM works there.
+//! What a guest is made of, and how many of them a host has room for.
 
 use std::{
     fs,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
-use abaci_tree::{Arch, Result, process::Cancel};
-
-use crate::Guest;
+use abaci_tree::Arch;
 
 /// Addresses are not random, so that blocks are the same in every guest, and so that a reproducer
 /// which maps a fixed address never covers its own heap by chance.
@@ -16,8 +13,6 @@ const COMMAND_LINE: &str = "loglevel=5 nokaslr norandmaps oops=panic kasan_multi
     mitigations=off rcupdate.rcu_expedited=1 rdinit=/init";
 /// A kernel with a larger image than this is a distribution's, and needs more memory.
 const SMALL_IMAGE: u64 = 12 << 20;
-/// With KVM even a large kernel has booted by then.
-const PROBE_PATIENCE: Duration = Duration::from_secs(20);
 
 const MOST_CPUS: u32 = 4;
 const MB_PER_CPU: u32 = 1024;
@@ -64,6 +59,7 @@ impl Machine {
 
     pub fn command_line(&self) -> String {
         let own = self.arch.either("console=ttyS0 tsc=reliable no_timer_check", "console=ttyAMA0");
+        let own = format!("{own} {}", std::env::var("KARGS").unwrap_or_default()); //LAB
         format!("{own} {COMMAND_LINE}{}", if self.finds_leaks { " kmemleak=on" } else { "" })
     }
 
@@ -84,42 +80,6 @@ impl Machine {
         );
         arguments.split(' ').map(str::to_owned).chain(self.qemu_arguments.clone()).collect()
     }
-
-    /// Takes KVM if a guest boots with it. `/dev/kvm` may open on a host where none does.
-    ///
-    /// The answer is kept in `cache` until the host is booted again.
-    pub fn accelerated(self, cache: &Path, cancel: &Cancel) -> Result<Self> {
-        if !self.arch.is_native() {
-            return Ok(self);
-        }
-        let with_kvm = Self { accelerator: Accelerator::Kvm, ..self.clone() };
-        let works = match kvm_works(cache) {
-            Some(works) => works,
-            None => {
-                let works =
-                    matches!(Guest::boot_within(&with_kvm, PROBE_PATIENCE, cancel), Ok(Ok(_)));
-                cancel.check()?;
-                // A kernel that does not boot either way says nothing about KVM.
-                if works || Guest::boot(&self, cancel)?.is_ok() {
-                    let _ = fs::write(cache.join("kvm"), format!("{}{works}", host_boot()));
-                }
-                works
-            }
-        };
-        Ok(if works { with_kvm } else { self })
-    }
-}
-
-fn host_boot() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
-}
-
-/// It is not known until a guest has tried.
-pub fn kvm_works(cache: &Path) -> Option<bool> {
-    if fs::File::options().read(true).write(true).open("/dev/kvm").is_err() {
-        return Some(false);
-    }
-    fs::read_to_string(cache.join("kvm")).ok()?.strip_prefix(&host_boot())?.parse().ok()
 }
 
 /// How a host is divided among the guests that fuzz.

@@ -42,16 +42,16 @@ impl Stage<'_> {
                     format!("fuzzing still gives the crash: {}", report.title),
                     log,
                 );
-            } else if others.insert(report.title.clone())
-                && !self.is_old(&report)
-                && self.is_new(guest, &report, &programs)?
-            {
+            } else if !others.insert(report.title.clone()) || self.is_old(&report) {
+                continue;
+            } else if self.is_new(guest, &report, &programs)? {
                 return self.fail(
                     CheckKind::Fuzzing,
                     format!("fuzzing gives a new crash: {}", report.title),
                     log,
                 );
             }
+            self.job.note_stray_after(&programs, &log)?;
         }
         self.fresh = Some(fuzzer.corpus());
         let (counts, config) = (fuzzer.counts(), self.job.get(&self.work.trial.kernel.config)?);

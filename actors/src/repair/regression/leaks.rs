@@ -137,9 +137,12 @@ impl Stage<'_> {
             return self
                 .blame(CheckKind::Variants, "the reproducer run again, or another program,", down)
                 .map(drop);
-        } else if lost(self.unpatched()?, clean, None)?.is_err()
-            || !self.blame(CheckKind::Leaks, "the search for leaks", down)?
-        {
+        }
+        let unpatched = lost(self.unpatched()?, clean, None)?.err();
+        if let Some(Down::Crashed { log, .. }) = &unpatched {
+            self.job.note_stray_after(clean, log)?;
+        }
+        if unpatched.is_some() || !self.blame(CheckKind::Leaks, "the search for leaks", down)? {
             self.say(
                 CheckKind::Leaks,
                 Grade::Skipped,

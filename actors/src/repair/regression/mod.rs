@@ -78,12 +78,18 @@ pub(super) fn record(job: &Job, work: &RecordBaseline) -> Result<Baseline> {
             campaign.map = Some(map.clone().into());
             let (mut fuzzer, start) = (campaign.fuzzer(&descriptions, 0, guest)?, Instant::now());
             while !has_fuzzed(start, fuzzer.counts().executions, length) {
-                fuzzer.step(guest)?;
+                fuzzer.step(guest)?.iter().try_for_each(|found| job.note_found(found))?;
             }
             fuzzer.corpus()
         }
     };
     let recording = Recording::make(&descriptions, map, corpus, guest, length / 4)?;
+    // Those that the corpus had met were filed when it met them.
+    for (script, report) in recording.crashes(&descriptions) {
+        if !recording.has_met(&report.title) {
+            job.note_stray_after(&[script], report.text.as_bytes())?;
+        }
+    }
     if recording.programs() == 0 {
         return Ok(Baseline::Nothing {
             reason: "no program reaches the target without a crash".into(),

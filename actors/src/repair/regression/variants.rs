@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use abaci_events::{CheckKind, Grade, Language};
+use abaci_events::{CheckKind, Grade, Language, Trigger};
 use abaci_guest::{Down, image};
 use abaci_tree::{Result, integer, words};
 use regex::{Captures, Regex};
@@ -65,11 +65,14 @@ impl Stage<'_> {
                 continue;
             };
             // Past the bug, a long program may go on to another defect.
-            if let Down::Crashed { report, .. } = &down
+            if let Down::Crashed { report, log, .. } = &down
                 && let report = convert::report((**report).clone())
                 && !self.is_own(&report)
                 && (self.is_old(&report) || !self.is_new(&mut loaded.guest, &report, script)?)
             {
+                if !self.is_old(&report) {
+                    self.job.note_stray_after(script, log)?;
+                }
                 continue;
             }
             self.blame(CheckKind::Variants, "another program", down)?;
@@ -93,7 +96,11 @@ impl Stage<'_> {
             let Ok(program) = program else { continue };
             let Some(down) = loaded.run_instead(&program, slowest)? else { continue };
             let is_old = match self.unpatched_loaded()?.run_instead(&program, slowest)? {
-                Some(Down::Crashed { report, .. }) => !self.is_own(&convert::report(*report)),
+                Some(Down::Crashed { report, log, .. }) => {
+                    let is_other = !self.is_own(&convert::report(*report));
+                    let trigger = || Ok(Some(Trigger::C { source: self.job.put(source)? }));
+                    is_other && self.job.note_stray(&log, trigger).map(|()| true)?
+                }
                 hung => hung.is_some(),
             };
             if !is_old

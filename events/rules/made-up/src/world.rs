@@ -327,7 +327,7 @@ fn slice(corpus: &Option<Artifact>, so_far: FuzzStats, duration_ms: u64) -> Fuzz
     let corpus = token(corpus.as_ref().map_or(0, |it| it.size as u32) + 1);
     let (elapsed_ms, executions) = (so_far.elapsed_ms + duration_ms, so_far.executions + 1);
     let stats = FuzzStats { elapsed_ms, executions, corpus: corpus.size, ..so_far };
-    Fuzzed::Slice { corpus, stats, reached: None }
+    Fuzzed::Slice { corpus, stats, reached: None, reach: None }
 }
 
 pub fn readiness(count: u32, is_described: bool) -> Readiness {

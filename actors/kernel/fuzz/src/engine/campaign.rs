@@ -15,7 +15,7 @@ use abaci_tree::Result;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Found, Fuzzer, known::KnownCrashes, program::Program};
+use super::{Counts, Found, Fuzzer, adoption::Runs, known::KnownCrashes, program::Program};
 use crate::{BlockMap, Descriptions};
 
 const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
@@ -39,11 +39,12 @@ pub(super) struct Shared {
     /// How many of the programs came from an earlier task, and which of those reach nothing now.
     pub(super) inherited: usize,
     pub(super) stale: BTreeSet<usize>,
+    pub(super) runs: Runs,
     edges: FxHashSet<(u32, u32)>,
     counts: Counts,
 }
 
-/// Each guest has its own fuzzer, which takes up every program that another finds.
+/// Each guest has its own fuzzer, which learns from every program that another finds.
 #[derive(Clone, Default)]
 pub struct Campaign {
     shared: Arc<Mutex<Shared>>,
@@ -133,6 +134,7 @@ impl Campaign {
     ) -> Result<()> {
         let (end, is_over, (sender, news)) =
             (Instant::now() + length, AtomicBool::new(false), mpsc::channel());
+        self.shared().runs.others = guests.len().saturating_sub(1);
         let fuzz = |number: u64, mut guest: Guest, sender: &mpsc::Sender<Result<News>>| {
             let mut fuzzer = self.fuzzer(descriptions, seed.wrapping_add(number), &mut guest)?;
             let mut collected = Instant::now();

@@ -1,6 +1,7 @@
 //! The built-in engine: runs programs, and keeps and mutates those that reach something new.
 
 mod accepted;
+mod adoption;
 mod campaign;
 mod choice;
 mod comparison;
@@ -106,6 +107,8 @@ pub struct Fuzzer<'a> {
     history: History,
     counts: Counts,
     batch_size: usize,
+    /// Up to this position, the corpus's programs are run one at a time, since one of them crashes.
+    careful_until: usize,
     can_race: bool,
     started: Instant,
     lost_to_crashes: Duration,
@@ -140,6 +143,7 @@ impl Campaign {
             history: History::new(&descriptions.world),
             counts,
             batch_size: 1,
+            careful_until: 0,
             can_race: guest.machine().cpus > 1,
             started: Instant::now(),
             lost_to_crashes: Duration::ZERO,
@@ -177,9 +181,9 @@ impl<'a> Fuzzer<'a> {
         if self.history.is_long() && self.novelties.is_empty() {
             self.history.restore(guest)?;
         }
-        let unseen = self.campaign.shared().corpus.programs.get(self.seeds.len()).cloned();
-        let stepped = if let Some(program) = unseen {
-            self.adopt(guest, program)
+        let has_unseen = self.campaign.shared().corpus.programs.len() > self.seeds.len();
+        let stepped = if has_unseen {
+            self.adopt(guest)
         } else if let Some(program) = self.suspects.pop() {
             self.execute(guest, &program, Collect::Nothing).map(drop)
         } else if let Some(novelty) = self.novelties.pop_front() {
@@ -391,30 +395,6 @@ impl<'a> Fuzzer<'a> {
             }
         }
         next
-    }
-
-    /// Learns from the corpus's next program. One that now crashes still keeps its place.
-    fn adopt(&mut self, guest: &mut Guest, mut program: Program) -> Stepped<()> {
-        program.calls.retain(|call| self.generator.descriptions.call(&call.name).is_some());
-        let (start, ran) = (Instant::now(), self.execute(guest, &program, Collect::Blocks));
-        let (mut features, mut accepted, mut is_new) = (Vec::new(), BTreeSet::new(), false);
-        for (call, trace) in program.calls.iter().zip(ran.as_deref().unwrap_or_default()) {
-            let reached = self.features_in(&call.name, trace);
-            features.extend_from_slice(&reached);
-            is_new |= !self.coverage.add(reached).is_empty();
-            if trace.errno == 0 {
-                self.generator.remember_accepted(call);
-                accepted.insert(&call.name);
-            }
-        }
-        self.coverage.add_seed(&features, accepted.len(), start.elapsed());
-        let mut shared = self.campaign.shared();
-        if self.seeds.len() < shared.inherited && !is_new && ran.is_ok() {
-            shared.stale.insert(self.seeds.len());
-        }
-        drop(shared);
-        self.seeds.push(program);
-        ran.map(drop)
     }
 
     /// In order.

@@ -287,7 +287,8 @@ static void call_each(void (*const *functions)(void), uint64_t bits)
 static void enter_world(uint64_t parts)
 {
 	static void (*const makers[])(void) = { WORLD_MAKERS };
-	int *held[] = { &own_namespace, &peer_namespace, &tap_fd, &senders[0], &senders[1] };
+	int *held[] = { &own_namespace, &peer_namespace, &tap_fd, &senders[0], &senders[1],
+			&deleters[0], &deleters[1], &deleters[2] };
 	static uint64_t current;
 
 	if (parts == current)

@@ -56,18 +56,13 @@ static int read_answers(int fd)
 }
 
 /* Sends the kernel a request in this thread's network namespace, and gives its error. */
-static int send_request(int protocol, const void *request, size_t size)
+static int send_message(int protocol, const struct message *message)
 {
 	int fd = socket(AF_NETLINK, SOCK_RAW, protocol), error;
 
-	error = send(fd, request, size, 0) < 0 ? errno : read_answers(fd);
+	error = send(fd, message, message->head.nlmsg_len, 0) < 0 ? errno : read_answers(fd);
 	close(fd);
 	return error;
-}
-
-static int send_message(int protocol, const struct message *message)
-{
-	return send_request(protocol, message, message->head.nlmsg_len);
 }
 
 /* The number of a family of generic netlink, or -1. */

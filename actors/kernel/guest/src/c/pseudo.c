@@ -45,12 +45,21 @@ static long open_own_proc_file(const uint64_t *a)
 /* The number of the family of generic netlink that is named a[0]. */
 static long netlink_family(const uint64_t *a)
 {
-	char name[GENL_NAMSIZ];
+	/* Asking takes longer than most programs do, and the numbers do not change. */
+	static struct { char name[GENL_NAMSIZ]; long family; } known[16];
+	char name[GENL_NAMSIZ] = "";
+	int at = 0;
 
 	if (!is_data(a[0], sizeof(name)))
 		return refuse();
 	snprintf(name, sizeof(name), "%.15s", (char *)a[0]);
-	return family_named(name);
+	while (at < 15 && known[at].family > 0 && strcmp(known[at].name, name))
+		at++;
+	if (known[at].family <= 0 || strcmp(known[at].name, name)) {
+		memcpy(known[at].name, name, sizeof(name));
+		known[at].family = family_named(name);
+	}
+	return known[at].family;
 }
 
 /* The parameters of io_uring_setup, as 32-bit words. */

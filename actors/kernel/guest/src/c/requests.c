@@ -49,19 +49,33 @@ static long netlink_request(const uint64_t *a)
 	return error ? -1 : 0;
 }
 
+/* Opening a socket takes longer than most deletions, so each of the three protocols keeps one. */
+static int deleters[3] = { -1, -1, -1 };
+
+static void send_deletion(int protocol, const void *request, size_t size)
+{
+	int *fd = &deleters[protocol == NETLINK_ROUTE ? 0 : protocol == NETLINK_XFRM ? 1 : 2];
+
+	if (*fd < 0)
+		*fd = keep_open(socket(AF_NETLINK, SOCK_RAW, protocol));
+	send(*fd, request, size, 0);
+}
+
 static void flush_ipsec(void)
 {
 	/* This is XFRM_MSG_SETDEFAULT and its "accept", which older headers lack. */
-	const uint8_t set_default = 0x27, accept_all[3] = { 2, 2, 2 };
-	struct xfrm_usersa_flush every_protocol = { 0 };
-	struct message message;
+	const uint8_t set_default = 0x27, accept = 2;
+	/* An empty attribute of 8 bytes fills each of the last two up to the size of the others. */
+	struct { struct nlmsghdr head; uint8_t body[12]; } batch[4] = {
+		{ { 28, XFRM_MSG_FLUSHPOLICY, NLM_F_REQUEST },
+		  { 10, 0, XFRMA_POLICY_TYPE, 0, XFRM_POLICY_TYPE_MAIN } },
+		{ { 28, XFRM_MSG_FLUSHPOLICY, NLM_F_REQUEST },
+		  { 10, 0, XFRMA_POLICY_TYPE, 0, XFRM_POLICY_TYPE_SUB } },
+		{ { 28, XFRM_MSG_FLUSHSA, NLM_F_REQUEST }, { [4] = 8 } },
+		{ { 28, set_default, NLM_F_REQUEST }, { accept, accept, accept, 0, 8 } },
+	};
 
-	begin_message(&message, XFRM_MSG_FLUSHPOLICY, 0, "", 0);
-	send_message(NETLINK_XFRM, &message);
-	begin_message(&message, XFRM_MSG_FLUSHSA, 0, &every_protocol, sizeof(every_protocol));
-	send_message(NETLINK_XFRM, &message);
-	begin_message(&message, set_default, 0, accept_all, sizeof(accept_all));
-	send_message(NETLINK_XFRM, &message);
+	send_deletion(NETLINK_XFRM, batch, sizeof(batch));
 }
 
 static void flush_nftables(void)
@@ -72,7 +86,7 @@ static void flush_nftables(void)
 		{ { 20, NFNL_MSG_BATCH_END, NLM_F_REQUEST }, { .res_id = htons(NFNL_SUBSYS_NFTABLES) } },
 	};
 
-	send_request(NETLINK_NETFILTER, batch, sizeof(batch));
+	send_deletion(NETLINK_NETFILTER, batch, sizeof(batch));
 }
 
 /* Removes the devices, addresses, routes, qdiscs and rules that the program added. */
@@ -81,7 +95,7 @@ static void undo_requests(void)
 	for (; added.count; added.count--) {
 		struct nlmsghdr *deletion = &added.deletions[added.count - 1].head;
 
-		send_request(NETLINK_ROUTE, deletion, deletion->nlmsg_len);
+		send_deletion(NETLINK_ROUTE, deletion, deletion->nlmsg_len);
 	}
 	if (added.has_ipsec)
 		flush_ipsec();
