@@ -113,13 +113,8 @@ fn the_demo_survives_sigkill_and_its_log_alone_holds_the_answers() {
     demo.wait().unwrap();
     wait_until(|| home.processes().is_empty());
 
-    let mut summary = home.json(&["demo"]);
+    let summary = home.json(&["demo"]);
     assert_eq!(home.json(&["tasks"])["tasks"].as_array().unwrap().len(), 1);
-    // What two minutes find depends on chance and on the host's load.
-    if summary["bugs"].as_array().unwrap().len() < scenario.defects.len() {
-        home.json(&["demo"]);
-        summary["bugs"] = home.json(&["bugs"])["bugs"].take();
-    }
     check_answers(&home, &scenario, &planted, &summary["bugs"]);
     let events = home.events();
     let requests = events.iter().filter(|event| event["type"] == "abaci.job.requested");

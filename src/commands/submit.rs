@@ -33,6 +33,9 @@ pub struct Submit {
     /// The commit, branch or tag that crashes [default: the repository's HEAD]
     #[arg(long, requires = "repo")]
     commit: Option<String>,
+    /// The code that the reproducer uses, as a path or a name; may be repeated [default: that of the log's stacks]
+    #[arg(long = "target", value_name = "PATH", requires = "repo")]
+    targets: Vec<String>,
     #[command(flatten)]
     tree: TreeFlags,
     #[command(flatten)]
@@ -92,18 +95,21 @@ impl Submit {
             upstream: self.tree.upstream_as_given(),
             arch: options.arch,
             compiler: options.compiler,
+            targets: self.targets.clone(),
         })
     }
 
     /// With no goal yet.
     fn request(&self) -> Result<Request> {
+        let mut options = self.platform.options();
+        options.targets.clone_from(&self.targets);
         Ok(Request {
             goal: Goal::Fuzz { sentence: String::new(), duration_secs: None },
             repo: self.tree.repo()?,
             revision: self.commit.clone(),
             upstream: self.tree.upstream()?,
             config: None,
-            options: self.platform.options(),
+            options,
         })
     }
 

@@ -55,6 +55,9 @@ pub struct AnalysisWanted {
     pub upstream: Option<Remote>,
     pub arch: Option<Arch>,
     pub compiler: Option<Compiler>,
+    /// The code that the reproducer uses, if that is more than the log's stacks show.
+    #[serde(default)]
+    pub targets: Vec<String>,
 }
 
 /// The log as it is stored, and the title of its crash.
@@ -143,7 +146,7 @@ impl Desk {
 
     /// A task of its own, for a crash that comes with more than its log.
     pub async fn analyse(&self, caller: &Caller, wanted: AnalysisWanted) -> Result<TaskId> {
-        let AnalysisWanted { log, reproducer, config, repo, commit, upstream, arch, compiler } =
+        let AnalysisWanted { log, reproducer, config, repo, commit, upstream, arch, compiler, targets } =
             wanted;
         let is_trusting = reproducer.is_some() || config.is_some();
         self.look(caller, |sight| {
@@ -167,6 +170,7 @@ impl Desk {
             self.mirror.log().artifacts(),
         );
         (request.options.arch, request.options.compiler) = (arch, compiler);
+        request.options.targets = targets;
         if let (Goal::Analyse { reproducer, language, .. }, Some((given, text))) =
             (&mut request.goal, program)
         {

@@ -23,7 +23,7 @@ impl Generator<'_> {
             let calls = &mut program.calls;
             // State builds up along a program, so later places are the better ones.
             let at = self.below(calls.len() + 1).max(self.below(calls.len() + 1));
-            match self.below(20) {
+            match self.below(22) {
                 0..=8 => {
                     let after = calls.split_off(at);
                     // A run of calls holds many sequences, for the cost of one round trip.
@@ -42,6 +42,15 @@ impl Generator<'_> {
                     let repeated = calls.choose(&mut self.rng).cloned();
                     let times = if self.one_in(4) { 2 + self.below(16) } else { 1 };
                     calls.splice(at..at, repeated.iter().cycle().take(times).cloned());
+                }
+                // What worked before something was changed or taken away may still count on it.
+                20..=21 => {
+                    let last = calls.iter().rev().take(1 + self.below(2)).rev();
+                    let last = Vec::from_iter(last.filter(|it| self.choice.may_repeat(&it.name)).cloned());
+                    for _ in 0..=self.below(3) {
+                        self.append_call(calls);
+                        calls.extend_from_slice(&last);
+                    }
                 }
                 _ => {
                     let other = corpus.choose(&mut self.rng).map_or(&[][..], |it| &it.calls);
