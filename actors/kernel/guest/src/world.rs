@@ -14,6 +14,8 @@ pub enum Part {
     Dummy,
     /// A veth pair that leads to a second namespace.
     Peer,
+    /// The extensions of protocols are turned on.
+    Features,
     Tap,
     CanBuses,
     TipcCluster,
@@ -25,11 +27,12 @@ pub enum Part {
 
 impl Part {
     /// In the order in which they are made, each with its function in the guest's C.
-    pub(crate) const MADE: [(Self, &str); 7] = [
+    pub(crate) const MADE: [(Self, &str); 8] = [
         (Self::Namespace, "make_namespace"),
         (Self::Simulated, "make_simulated"),
         (Self::Dummy, "make_dummy"),
         (Self::Peer, "make_peer"),
+        (Self::Features, "enable_features"),
         (Self::Tap, "make_tap"),
         (Self::CanBuses, "make_can_buses"),
         (Self::TipcCluster, "make_tipc_cluster"),

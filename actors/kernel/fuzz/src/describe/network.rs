@@ -8,6 +8,7 @@ use regex::Regex;
 use super::{
     dwarf::{CType, Member, Record},
     regex,
+    source::UnitId,
     types::{Writer, field_name, literal},
 };
 
@@ -20,7 +21,7 @@ static DECLARED: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
 });
 
 /// For each size in bytes: the names, whether they must be declared big-endian, and the type.
-static INTEGERS: LazyLock<[(u64, Regex, bool, &str); 9]> = LazyLock::new(|| {
+static INTEGERS: LazyLock<[(u64, Regex, bool, &str); 11]> = LazyLock::new(|| {
     [
         (4, regex(r"can_ifindex$"), false, "can_device_index"),
         (4, regex(r"if_?index$|dev_index$|_[io]?if$|^(?:ifla_\w+_)?link$"), false, "device_index"),
@@ -30,6 +31,8 @@ static INTEGERS: LazyLock<[(u64, Regex, bool, &str); 9]> = LazyLock::new(|| {
         (2, regex(r"family$"), false, "ip_family"),
         (1, regex(r"family$"), false, "short_ip_family"),
         (1, regex(r"ip_proto$|l4proto$"), false, "ip_protocol"),
+        (4, regex(r"spi$"), true, "security_index"),
+        (4, regex(r"(?:icv|trunc)_len$"), false, "tag_bits"),
         (8, regex(r"_limit$"), false, "no_limit"),
     ]
 });
@@ -44,6 +47,11 @@ pub(super) fn declares(name: &str) -> bool {
 
 pub(super) fn is_device_name(name: &str) -> bool {
     DEVICE_NAME.is_match(&name.to_lowercase())
+}
+
+/// The field that counts the elements of a struct's flexible array is the last to look like it.
+fn counter(record: &Record) -> Option<&str> {
+    record.members.iter().rev().filter_map(|it| it.name.as_deref()).find(|it| COUNT.is_match(it))
 }
 
 impl Writer<'_> {
@@ -62,6 +70,12 @@ impl Writer<'_> {
         let (.., ty) = INTEGERS.iter().find(fits).filter(|_| self.is_network)?;
         let is_can = *ty == "device_index" && self.source.mentions("ARPHRD_CAN");
         Some(self.network(if is_can { "can_device_index" } else { ty }))
+    }
+
+    /// A field that is tested against `constants`. `base` is its plain type.
+    pub(super) fn tested_integer(&mut self, name: &str, constants: BTreeSet<(UnitId, String)>, base: &str) -> Option<String> {
+        let flags = self.flags_of(name, constants, base)?;
+        Some(if self.is_network { self.network(&format!("or_any[{base}, {flags}]")) } else { flags })
     }
 
     /// The set of the names by which the target knows parts of itself, if it has any.
@@ -95,8 +109,11 @@ impl Writer<'_> {
         let last = record.members.last().filter(|_| self.is_network)?;
         match (&member.ty, &last.ty) {
             (CType::Array(element, Some(size @ 8..)), _) if element.size() == 1 && field.ends_with("name") => {
-                let is_device = is_device_name(field);
-                let names = if is_device { self.network("device_names") } else { self.known_words()? };
+                let names = match field {
+                    _ if is_device_name(field) => self.network("device_names"),
+                    "alg_name" => self.network("algorithm_names"),
+                    _ => self.known_words()?,
+                };
                 Some(format!("string[{names}, {size}]"))
             }
             // Keys come in these sizes.
@@ -112,12 +129,16 @@ impl Writer<'_> {
                     Some(stem) if stem.trim_end_matches('_') == array && array.ends_with("alg_key") => "bitsize",
                     Some(stem) if stem.len() > 1 && array.starts_with(stem.trim_end_matches('_')) => "len",
                     Some(stem) if stem.ends_with("key") && element.size() == 1 => "bytesize",
-                    None if COUNT.is_match(field) => "len",
+                    None if counter(record) == Some(field) => "len",
                     _ => return self.network_integer(field, *size, member.is_big_endian),
                 };
                 Some(format!("{measure}[{array}, int{}]", size * 8))
             }
-            (CType::Integer(size), _) => self.network_integer(field, *size, member.is_big_endian),
+            // In a struct, no device often stands for all devices.
+            (CType::Integer(size), _) => match self.network_integer(field, *size, member.is_big_endian)? {
+                ty if ty == "device_index" => Some(format!("or_zero[int32, {ty}]")),
+                ty => Some(ty),
+            },
             _ => None,
         }
     }

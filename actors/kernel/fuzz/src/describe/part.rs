@@ -97,6 +97,7 @@ impl Part {
         netlink::describe(&mut writer);
         ethtool::describe(&mut writer);
         mounts::describe(&mut writer);
+        traffic::proc_files(&mut writer);
         // Packets are a way in to a whole subsystem. Single files are better served by its calls.
         if is_network && (writer.has_calls() || !self.paths[0].ends_with(".c")) {
             traffic::describe(&mut writer);

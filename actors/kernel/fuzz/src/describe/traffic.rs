@@ -1,7 +1,7 @@
 //! Companions of network code: packets that pass through what a program has configured, and
 //! devices and addresses that come and go.
 
-use super::{COMPANION, netlink, types::Writer};
+use super::{COMPANION, netlink, types::{Writer, literal}};
 
 /// It takes both IPv4 and IPv6 addresses, and serves for the ioctls of devices too.
 pub(super) fn udp_socket(writer: &mut Writer<'_>) -> String {
@@ -46,4 +46,24 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
         writer.pseudo_call(call, &format!("{variant}_{COMPANION}"), rest);
     }
     netlink::describe_companions(writer);
+}
+
+/// The files under /proc/net, which differ from one network namespace to the next.
+pub(super) fn proc_files(writer: &mut Writer<'_>) {
+    let source = writer.source;
+    let mut named = |callee: &str, position: usize| {
+        let calls = source.calls().filter(|(_, call)| call.callee.starts_with(callee));
+        Vec::from_iter(calls.filter_map(|(scope, call)| writer.compiler.text(scope.unit, call.arguments.get(position)?)))
+    };
+    let (names, directories) = (named("proc_create_net", 0), named("proc_net_mkdir", 1));
+    let directories = directories.iter().map(|it| format!("net/{it}")).chain(["net".into()]);
+    let paths = directories.flat_map(|directory| names.iter().map(move |it| literal(&format!("{directory}/{it}"))));
+    let paths = Vec::from_iter(paths);
+    if paths.is_empty() {
+        return;
+    }
+    let (paths, fd) = (writer.set("proc_net_files", &paths), writer.resource("fd_proc_net", "fd"));
+    writer.pseudo_call("syz_open_procfs", "net", format!("(pid const[0], path ptr[in, string[{paths}]]) {fd}"));
+    let room = writer.network("padded[2048]");
+    writer.call("read", "proc_net", format!("(fd {fd}, data ptr[out, {room}], size bytesize[data])"));
 }

@@ -306,7 +306,7 @@ impl<'a> Writer<'a> {
                 .get(&format!("{owner}.{field}"))
                 .map(|it| (format!("{owner}_{field}"), it));
             let tested = own.or(usage.constants.get(field).map(|it| (field.into(), it)));
-            tested.and_then(|(name, it)| self.flags_of(&name, it.clone(), &plain)).unwrap_or(plain)
+            tested.and_then(|(name, it)| self.tested_integer(&name, it.clone(), &plain)).unwrap_or(plain)
         }
     }
 

@@ -101,7 +101,9 @@ impl Fuzzer<'_> {
             let reached = self.features_in(&call.name, trace);
             features.extend_from_slice(&reached);
             is_new |= !self.coverage.add(reached).is_empty();
-            if trace.errno == 0 {
+            // A message that is too broken to be looked at gives no error either.
+            let is_heeded = !trace.blocks.is_empty() || self.generator.choice.makes_descriptor(&call.name);
+            if trace.errno == 0 && is_heeded {
                 self.generator.remember_accepted(call);
                 accepted.insert(&call.name);
             }

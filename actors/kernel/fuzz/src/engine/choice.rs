@@ -155,6 +155,13 @@ impl<'a> Choice<'a> {
         made.filter(|made| self.descriptions.is_kind_of(**made, wanted)).count()
     }
 
+    /// Whether one of the calls is passed a descriptor of a kind that none before it makes.
+    pub(crate) fn lacks_resource(&self, calls: &[Invocation]) -> bool {
+        let passed = |at: usize| self.descriptions.named.get(&calls[at].name).into_iter().flat_map(|it| &self.traffic[*it].passed);
+        let is_descriptor = |it: &&ResourceId| **it != ResourceId::FD && self.descriptions.is_kind_of(**it, ResourceId::FD);
+        (0..calls.len()).any(|at| passed(at).filter(is_descriptor).any(|it| self.made(*it, &calls[..at]) == 0))
+    }
+
     /// Whether a call can be made many times over without leaving descriptors behind.
     pub(crate) fn may_repeat(&self, name: &str) -> bool {
         !self.makes_descriptor(name) && !name.starts_with("nanosleep")

@@ -86,9 +86,10 @@ impl Coverage {
         features
     }
 
-    /// The areas that some features are in. One may be given more than once.
+    /// The areas that some features are in.
     pub(super) fn areas(&self, features: &[Feature]) -> Vec<usize> {
         let mut areas: Vec<usize> = features.iter().map(|it| self.edges[it.0 as usize].place.area).collect();
+        areas.sort_unstable();
         areas.dedup();
         areas
     }
@@ -111,7 +112,7 @@ impl Coverage {
         let mut edges: Vec<u32> = features.iter().map(|(edge, _)| *edge).collect();
         edges.sort_unstable();
         edges.dedup();
-        let mut worth = crate::knob("DEPTH", 2.0).powi(depth.min(DEEPEST) as i32) / time.max(FREE_TIME).as_secs_f64();
+        let mut worth = crate::knob("DEPTH", 1.6).powi(depth.min(DEEPEST) as i32) / time.max(FREE_TIME).as_secs_f64();
         if edges.iter().any(|edge| self.edges[*edge as usize].place.has_changed) {
             worth *= FAVOUR;
         }

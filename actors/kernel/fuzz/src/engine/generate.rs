@@ -125,6 +125,25 @@ impl<'a> Generator<'a> {
         }
     }
 
+    /// Adds the calls that make what the program's other calls refer to, where those have been lost.
+    pub(crate) fn mend(&mut self, program: &mut Program) {
+        let descriptions = self.descriptions;
+        for mut call in std::mem::take(&mut program.calls) {
+            descriptions.walk(&mut call, &mut |ty, _, argument| {
+                let wanted = match (descriptions.ty(ty), &argument) {
+                    (Type::Integer { meaning: Meaning::Resource(it), .. }, Argument::Result(_)) => *it,
+                    (Type::Integer { meaning: Meaning::Chosen { resource, .. }, .. }, Argument::Result(_)) if self.choice.must_be_made(*resource) => *resource,
+                    _ => return,
+                };
+                if self.choice.made(wanted, &program.calls) == 0 {
+                    self.begin_call(&mut program.calls);
+                    *argument = self.resource(wanted, &mut program.calls, 0);
+                }
+            });
+            program.calls.push(call);
+        }
+    }
+
     /// A record as an earlier call of the program has it, so that the two are about one thing, or
     /// as the kernel accepted it in any call.
     fn repeated(&mut self, ty: TypeId, before: &mut Before, depth: usize) -> Option<Argument> {

@@ -1,15 +1,18 @@
 //! Programs in which a value that the kernel compared is what it was compared with.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{collections::{BTreeSet, VecDeque}, ops::Range};
 
 use abaci_guest::{Comparison, Trace};
 use rand::{Rng, seq::IndexedRandom};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::program::{Argument, Program};
+use super::program::{Argument, Invocation, Program};
 use crate::syzlang::{Content, Descriptions, Direction, Type};
 
-const MOST_PER_PROGRAM: usize = 48;
+const MOST_PER_PROGRAM: usize = 24;
+const PROGRAMS_PER_COMPARISON: u32 = 3;
+const MOST_VARIANTS: usize = 96;
+const VARIANTS_PER_PROGRAM: usize = 12;
 const MOST_CONSTANTS_PER_RUN: usize = 16;
 const MOST_WAITING: usize = 5000;
 /// How many programs are spent on a constant that nothing has equalled.
@@ -24,6 +27,13 @@ pub(super) struct Hints {
     waiting: VecDeque<Program>,
     /// How many programs each constant at each place in the kernel may still have.
     allowance: FxHashMap<(u32, u64), usize>,
+    /// How many programs of the corpus have made each comparison.
+    followed: FxHashMap<(u32, u64), u32>,
+}
+
+/// Its place in the kernel, and its constant if it has one.
+fn key(comparison: &Comparison) -> (u32, u64) {
+    (comparison.site, if comparison.is_constant { comparison.left } else { 0 })
 }
 
 impl Hints {
@@ -47,7 +57,8 @@ impl Hints {
         is_first
     }
 
-    /// Follows every comparison of a program that is new to the corpus.
+    /// Follows the comparisons of a program that is new to the corpus, but for those that several
+    /// programs have been followed from.
     pub(super) fn add_all(
         &mut self,
         descriptions: &Descriptions,
@@ -55,9 +66,23 @@ impl Hints {
         traces: &[Trace],
         rng: &mut impl Rng,
     ) {
-        let comparisons =
-            self.read(traces).into_iter().map(|it| Comparison { site: 0, ..it }).collect();
-        self.add(descriptions, program, changes(descriptions, program, &comparisons), rng);
+        let mut fresh = self.read(traces);
+        let keys = BTreeSet::from_iter(fresh.iter().map(key));
+        keys.into_iter().for_each(|key| *self.followed.entry(key).or_default() += 1);
+        fresh.retain(|it| self.followed[&key(it)] <= PROGRAMS_PER_COMPARISON);
+        let anywhere = |it: &Comparison| Comparison { site: 0, ..*it };
+        let all = fresh.iter().map(anywhere).collect();
+        self.add(descriptions, program, changes(descriptions, program, 0..program.calls.len(), &all), rng);
+
+        // A call that was refused has changed nothing, so one program can try many of its variants.
+        for (at, trace) in traces.iter().enumerate().filter(|(_, trace)| trace.errno != 0) {
+            let own = trace.comparisons.iter().filter(|it| fresh.contains(it)).map(anywhere).collect();
+            let changes = changes(descriptions, program, at..at + 1, &own);
+            let variants = changes.sample(rng, MOST_VARIANTS).map(|it| it.applied(descriptions, &program.calls[at]));
+            for variants in Vec::from_iter(variants).chunks(VARIANTS_PER_PROGRAM) {
+                self.waiting.push_back(Program { calls: [&program.calls[..at], variants].concat() });
+            }
+        }
     }
 
     /// Follows only the unmet constants. A program of the corpus is too short to show that one call
@@ -76,7 +101,7 @@ impl Hints {
             |it: &Comparison| self.allowance.get(&(it.site, it.left)).is_some_and(|it| *it > 0);
         let open: Vec<Comparison> = comparisons.filter(is_open).collect();
         for comparison in open.sample(rng, MOST_CONSTANTS_PER_RUN) {
-            let changes = changes(descriptions, program, &[*comparison].into());
+            let changes = changes(descriptions, program, 0..program.calls.len(), &[*comparison].into());
             let left = self.allowance.entry((comparison.site, comparison.left)).or_default();
             *left = left.saturating_sub(changes.len().clamp(1, MOST_PER_PROGRAM));
             self.add(descriptions, program, changes, rng);
@@ -106,7 +131,11 @@ impl Hints {
         rng: &mut impl Rng,
     ) {
         let chosen = changes.sample(rng, MOST_PER_PROGRAM);
-        self.waiting.extend(chosen.map(|change| change.applied(descriptions, program)));
+        self.waiting.extend(chosen.map(|change| {
+            let mut changed = program.clone();
+            changed.calls[change.call] = change.applied(descriptions, &program.calls[change.call]);
+            changed
+        }));
         self.waiting.drain(..self.waiting.len().saturating_sub(MOST_WAITING));
     }
 }
@@ -120,9 +149,9 @@ struct Change {
 }
 
 impl Change {
-    fn applied(&self, descriptions: &Descriptions, program: &Program) -> Program {
-        let (mut changed, mut position) = (program.clone(), 0);
-        descriptions.walk(&mut changed.calls[self.call], &mut |_, _, argument| {
+    fn applied(&self, descriptions: &Descriptions, call: &Invocation) -> Invocation {
+        let (mut changed, mut position) = (call.clone(), 0);
+        descriptions.walk(&mut changed, &mut |_, _, argument| {
             if position == self.position {
                 *argument = self.new.clone();
             }
@@ -132,14 +161,15 @@ impl Change {
     }
 }
 
-/// Any call's arguments are tried, since a value is often stored by one call and tested by another.
+/// `calls` may be others than the one that compared, since one call often stores what another tests.
 fn changes(
     descriptions: &Descriptions,
     program: &Program,
+    calls: Range<usize>,
     comparisons: &BTreeSet<Comparison>,
 ) -> Vec<Change> {
     let (mut changes, mut seen) = (Vec::new(), FxHashSet::default());
-    for (call, invocation) in program.calls.iter().enumerate() {
+    for (call, invocation) in program.calls.iter().enumerate().take(calls.end).skip(calls.start) {
         let mut position = 0;
         descriptions.walk(&mut invocation.clone(), &mut |ty, direction, argument| {
             if direction != Direction::Out
@@ -167,6 +197,9 @@ fn replacements(
         let pairs = [Some((right, left)), (!is_constant).then_some((left, right))];
         for (old, new) in pairs.into_iter().flatten().filter(|(old, new)| old != new) {
             match (ty, argument) {
+                // A field cannot hold a larger number, nor is a wide one cut to a byte as a rule.
+                (Type::Integer { format, .. }, Argument::Integer(0))
+                    if format.size < size && new >> (8 * format.size) != 0 || format.size > size && size < 4 => {}
                 // The neighbours serve the comparisons that are not for equality.
                 (_, Argument::Integer(value)) if value & mask == old & mask => {
                     found.extend(
@@ -206,7 +239,7 @@ fn replacements(
 
 #[cfg(test)]
 mod tests {
-    use super::{super::program::Invocation, *};
+    use super::*;
 
     #[test]
     fn a_constant_is_newly_met_only_once() {
@@ -230,8 +263,8 @@ mod tests {
         };
         let seen = Comparison { size: 2, is_constant: true, left: 0x6968, right: 7, site: 1 };
         let first = program(7, b"x\x07\0");
-        let changes = changes(&descriptions, &first, &[seen].into());
-        let hinted: Vec<_> = changes.iter().map(|it| it.applied(&descriptions, &first)).collect();
+        let changes = changes(&descriptions, &first, 0..1, &[seen].into());
+        let hinted: Vec<_> = changes.iter().map(|it| Program { calls: vec![it.applied(&descriptions, &first.calls[0])] }).collect();
         assert!(hinted.contains(&program(0x6968, b"x\x07\0")));
         assert!(hinted.contains(&program(7, b"xhi")));
         assert_eq!(hinted.len(), 4);

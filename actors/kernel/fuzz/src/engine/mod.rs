@@ -18,13 +18,14 @@ mod program;
 mod recording;
 mod runs;
 mod steering;
+mod study;
 
 use std::{
     collections::{BTreeSet, VecDeque},
     time::{Duration, Instant},
 };
 
-use abaci_guest::{Collect, Guest, Manner, Script, Trace};
+use abaci_guest::{Collect, Guest, Script, Trace};
 use abaci_tree::Result;
 
 use crate::Descriptions;
@@ -39,24 +40,20 @@ use program::Program;
 pub use recording::{Recording, Replay};
 use runs::{History, Stepped, Stop};
 use steering::Steering;
+use study::Novelty;
 
 /// Crashes that are known may take one part in this many of the time.
 const SHARE_FOR_KNOWN_CRASHES: u32 = 16;
-/// So may shortening new programs. Past that they are kept as they are.
-const SHARE_FOR_SHORTENING: u32 = 5;
-const GRACE: Duration = Duration::from_secs(10);
 const MOST_PASSED_OVER: usize = 32;
 const RUNS_PER_COMPARISON_RUN: u32 = 10;
+/// While the corpus is smaller than this, there is time for what seldom pays.
+const SMALL_CORPUS: usize = 200;
 const RUNS_PER_RACE: u32 = 24;
 /// A batch is long enough to hide its round trip, and short enough that a crash wastes little.
-const BATCH_TIME: Duration = Duration::from_millis(40);
+const BATCH_TIME: Duration = Duration::from_millis(100);
 const LARGEST_BATCH: usize = 48;
 /// A batch's memory, in calls' bytes, that still fits the executor's request.
 const LARGEST_BATCH_WEIGHT: usize = 256 << 10;
-/// How many of a new program's allocations are each made to fail.
-const FAULTS_PER_PROGRAM: u32 = 12;
-/// In a larger corpus, a program whose novelty cannot be repeated needs a new edge to be kept.
-const SMALL_CORPUS: usize = 200;
 
 /// Since the fuzzer was made.
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,15 +73,6 @@ pub struct Found {
     pub log: Vec<u8>,
     /// What ran since the guest was clean.
     pub programs: Vec<Script>,
-}
-
-/// A program that reached something new, and has yet to be studied.
-struct Novelty {
-    program: Program,
-    features: Vec<Feature>,
-    /// The last of its calls to reach one of them.
-    last: usize,
-    has_new_edge: bool,
 }
 
 pub struct Fuzzer<'a> {
@@ -204,11 +192,11 @@ impl<'a> Fuzzer<'a> {
             let area = self.coverage.steering.next_area(&mut self.generator.rng);
             let (program, is_hinted) = self.next_worthwhile_program(area);
             weight += program.weight();
-            let compares = (is_hinted || self.generator.one_in(RUNS_PER_COMPARISON_RUN))
+            let compares = (is_hinted && self.seeds.len() < SMALL_CORPUS || self.generator.one_in(RUNS_PER_COMPARISON_RUN))
                 && self.hints.has_unmet();
-            programs.push((program, is_hinted, compares));
+            programs.push((program, area, is_hinted, compares));
         }
-        let runs = programs.iter().flat_map(|(program, _, compares)| {
+        let runs = programs.iter().flat_map(|(program, _, _, compares)| {
             [Some((program, Collect::Blocks)), compares.then_some((program, Collect::Comparisons))]
         });
         let (runs, start): (Vec<_>, _) = (runs.flatten().collect(), Instant::now());
@@ -220,8 +208,12 @@ impl<'a> Fuzzer<'a> {
         };
         self.batch_size = size.clamp(1, LARGEST_BATCH);
 
-        for (program, is_hinted, compares) in programs {
-            let is_new = self.notice(&program, &traces.next().unwrap_or_default());
+        for (program, area, is_hinted, compares) in programs {
+            let own = traces.next().unwrap_or_default();
+            if !is_hinted {
+                self.coverage.steering.charge(area, own.iter().map(|it| it.time).sum());
+            }
+            let is_new = self.notice(&program, &own);
             let Some(compared) = compares.then(|| traces.next()).flatten().filter(|_| !is_new)
             else {
                 continue;
@@ -236,14 +228,13 @@ impl<'a> Fuzzer<'a> {
         Ok(())
     }
 
-    /// Notes where a call leads, and charges that area with its time.
+    /// Notes which areas a call leads to.
     fn features_in(&mut self, name: &str, trace: &Trace) -> Vec<Feature> {
         let features = self.coverage.features(trace);
         // What ran in the background may be another call's doing.
         let own = &features[..features.len().saturating_sub(trace.background.len())];
         let areas = self.coverage.areas(own);
         areas.iter().for_each(|area| self.generator.choice.note_area(name, *area));
-        areas.last().into_iter().for_each(|area| self.coverage.steering.charge(*area, trace.time));
         self.generator.descriptions.named.get(name).map(|at| self.untried.remove(at));
         features
     }
@@ -251,6 +242,7 @@ impl<'a> Fuzzer<'a> {
     /// Counts what a program reached, and says whether any of that is new.
     fn notice(&mut self, program: &Program, traces: &[Trace]) -> bool {
         let (edges, mut features, mut last) = (self.coverage.edges(), Vec::new(), 0);
+        let mut useless = Vec::new();
         for (at, (call, trace)) in program.calls.iter().zip(traces).enumerate() {
             let reaches = !trace.blocks.is_empty() || at + 1 < traces.len() && !trace.background.is_empty();
             self.generator.choice.note(&call.name, reaches);
@@ -265,87 +257,18 @@ impl<'a> Fuzzer<'a> {
             let new = self.coverage.add(reached);
             self.costs.note(&call.name, trace, !new.is_empty());
             last = if new.is_empty() { last } else { at };
+            useless.extend((trace.errno != 0 && new.is_empty()).then_some(at));
             features.extend(new);
         }
         let (is_new, has_new_edge) = (!features.is_empty(), self.coverage.edges() > edges);
         self.novelties.extend(is_new.then(|| Novelty {
             program: program.clone(),
             features,
+            useless,
             last,
             has_new_edge,
         }));
         is_new
-    }
-
-    /// Cuts a new program down, keeps it, and follows its comparisons.
-    fn study(&mut self, guest: &mut Guest, novelty: Novelty) -> Stepped<()> {
-        let Novelty { mut program, mut features, last, has_new_edge } = novelty;
-        let whole = program.clone();
-        if program.calls.iter().all(|call| !call.manner.races) {
-            program.calls.truncate(last + 1);
-        }
-        let (again, all) = (self.features_of(guest, &program)?, features.len());
-        features.retain(|feature| again.binary_search(feature).is_ok());
-        let is_small = self.seeds.len() < SMALL_CORPUS;
-        if features.len() < all && is_small || features.is_empty() && has_new_edge {
-            // The first run changed the kernel's own state, so no run on this guest can show which
-            // calls that took.
-            program = whole;
-        } else if features.is_empty() {
-            return Ok(());
-        } else if self.spent_shortening * SHARE_FOR_SHORTENING < self.started.elapsed() + GRACE {
-            let start = Instant::now();
-            program = self.shorten(guest, program, &features)?;
-            self.spent_shortening += start.elapsed();
-        }
-        self.campaign.shared().corpus.programs.push(program.clone());
-        if self.campaign.injects_faults {
-            self.plan_faults(&program);
-        }
-        let traces = self.execute(guest, &program, Collect::Comparisons)?;
-        let Generator { descriptions, rng, .. } = &mut self.generator;
-        self.hints.add_all(descriptions, &program, &traces, rng);
-        Ok(())
-    }
-
-    /// In the last call, which made the program new, and in any of a kind that has had none.
-    fn plan_faults(&mut self, program: &Program) {
-        let mut plain = program.clone();
-        plain.calls.iter_mut().for_each(|call| call.manner = Manner::default());
-        for (at, call) in plain.calls.iter().enumerate() {
-            if self.faulted.insert(call.name.clone()) || at + 1 == plain.calls.len() {
-                self.planned.extend((1..=FAULTS_PER_PROGRAM).rev().map(|fail_nth| {
-                    let mut failing = plain.clone();
-                    failing.calls[at].manner.fail_nth = fail_nth;
-                    failing
-                }));
-            }
-        }
-    }
-
-    /// Drops runs of calls, and then single ones, for as long as `features` are still reached.
-    fn shorten(
-        &mut self,
-        guest: &mut Guest,
-        mut program: Program,
-        features: &[Feature],
-    ) -> Stepped<Program> {
-        for run in [program.calls.len() / 3, 1].into_iter().filter(|run| *run > 0) {
-            let mut end = program.calls.len().saturating_sub(1);
-            while end > 0 {
-                let (start, mut shorter) = (end.saturating_sub(run), program.clone());
-                shorter.calls.drain(start..end);
-                let reached = self.features_of(guest, &shorter)?;
-                if features.iter().all(|feature| reached.binary_search(feature).is_ok()) {
-                    program = shorter;
-                }
-                end = start;
-            }
-            if run == 1 {
-                break;
-            }
-        }
-        Ok(program)
     }
 
     /// With whether a comparison suggested it.
@@ -365,6 +288,7 @@ impl<'a> Fuzzer<'a> {
                 let mut program = self.seeds[chosen].clone();
                 let other = self.coverage.choose_seed(area, &mut self.generator.rng).unwrap_or(chosen);
                 self.generator.mutate(&mut program, &self.seeds[other..=other]);
+                self.generator.mend(&mut program);
                 program
             }
             _ => self.generator.program(),
@@ -395,14 +319,5 @@ impl<'a> Fuzzer<'a> {
             }
         }
         next
-    }
-
-    /// In order.
-    fn features_of(&mut self, guest: &mut Guest, program: &Program) -> Stepped<Vec<Feature>> {
-        let traces = self.execute(guest, program, Collect::Blocks)?;
-        let mut features: Vec<_> =
-            traces.iter().flat_map(|it| self.coverage.features(it)).collect();
-        features.sort_unstable();
-        Ok(features)
     }
 }

@@ -19,6 +19,9 @@ impl Generator<'_> {
         if is_slow != self.one_in(4) {
             program.calls.iter_mut().for_each(|call| call.manner = Manner::default());
         }
+        if self.one_in(4) && self.vary_last(program) {
+            return;
+        }
         loop {
             let calls = &mut program.calls;
             // State builds up along a program, so later places are the better ones.
@@ -32,7 +35,11 @@ impl Generator<'_> {
                     }
                     calls.extend(after);
                 }
-                9..=14 => self.change_argument(program),
+                9..=14 => {
+                    // What made a program new is mostly its last call.
+                    let at = self.below(calls.len()).max(self.below(calls.len()));
+                    self.change_argument(program, at);
+                }
                 15 if calls.len() > 1 => drop(calls.remove(self.below(calls.len()))),
                 // Queues and tables behave otherwise once they are full.
                 16 if at > 0 && self.choice.may_repeat(&calls[at - 1].name) && self.one_in(2) => {
@@ -79,10 +86,23 @@ impl Generator<'_> {
         calls[at + 1].manner = Manner { repeats, ..Manner::default() };
     }
 
-    fn change_argument(&mut self, program: &mut Program) {
+    /// Puts several variants of the last call in its place. A call that is refused changes nothing
+    /// and takes little time, so one program can try many ways past a check.
+    fn vary_last(&mut self, program: &mut Program) -> bool {
+        let Some(last) = program.calls.pop_if(|it| self.choice.may_repeat(&it.name)) else { return false };
+        for _ in 0..(4 + self.below(8)).min(MOST_CALLS.saturating_sub(program.calls.len()).max(1)) {
+            program.calls.push(last.clone());
+            for _ in 0..=self.below(3) {
+                self.change_argument(program, program.calls.len() - 1);
+            }
+        }
+        true
+    }
+
+    fn change_argument(&mut self, program: &mut Program, at: usize) {
         let descriptions = self.descriptions;
         // A wrong length is mostly refused at once, and a message has many.
-        let spares_lengths = !self.one_in(4);
+        let spares_lengths = !self.one_in(10);
         let is_open = |ty: TypeId, direction| match descriptions.ty(ty) {
             Type::Integer { meaning: Meaning::Length { .. }, .. } if spares_lengths => false,
             Type::Integer { meaning: Meaning::Constant(_), .. } | Type::Struct(_) => false,
@@ -94,8 +114,6 @@ impl Generator<'_> {
             }
             _ => true,
         };
-        // What made a program new is mostly its last call.
-        let at = self.below(program.calls.len()).max(self.below(program.calls.len()));
         let mut after = program.calls.split_off(at).into_iter();
         let Some(mut invocation) = after.next() else { return };
         self.begin_call(&mut program.calls);

@@ -14,7 +14,7 @@ use super::{Found, Fuzzer, lower::lower, program::Program};
 /// A crash comes with at most this many of the programs before it.
 const LONGEST_HISTORY: usize = 2000;
 /// Not all that a program changes in a network can be undone, so there the history is shorter.
-const LONGEST_HISTORY_IN_A_NETWORK: usize = 500;
+const LONGEST_HISTORY_IN_A_NETWORK: usize = 1200;
 /// Later crashes with one title come with only their last program.
 const CRASHES_WITH_HISTORY: u64 = 4;
 /// Waiting for the kernel to report a hang may take one part in this many of the time.
@@ -47,7 +47,7 @@ pub(super) struct History {
 
 impl History {
     pub(super) fn new(world: &World) -> Self {
-        let length = if world.has(Part::Namespace) { crate::knob("HIST", LONGEST_HISTORY_IN_A_NETWORK as f64) as usize } else { LONGEST_HISTORY };
+        let length = if world.has(Part::Namespace) { LONGEST_HISTORY_IN_A_NETWORK } else { LONGEST_HISTORY };
         Self { scripts: VecDeque::new(), length, since: Instant::now(), restore_time: Duration::ZERO }
     }
 

@@ -1,12 +1,19 @@
 //! Shares the time among the areas of a target, by how much of each is still uncovered. An area is
-//! a directory.
+//! a C file.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rand::{Rng, seq::IndexedRandom};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::BlockMap;
+
+/// What a program costs beside its calls' own time, roughly.
+const PROGRAM_OVERHEAD: Duration = Duration::from_millis(2);
+/// An area that has had this much time since its last new block gets half of its share.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Covered code has defects too, so this many covered blocks count as one that is not.
+const COVERED_PER_UNCOVERED: f64 = 4.0;
 
 /// Where a block is.
 #[derive(Clone, Copy, Default)]
@@ -18,10 +25,26 @@ pub(super) struct Place {
 
 #[derive(Default)]
 struct Area {
-    directory: String,
-    uncovered: u32,
-    calls: u32,
+    blocks: u32,
+    covered: u32,
+    /// Those that were made for it, and their time.
+    programs: u32,
     time: Duration,
+    fruitless_time: Duration,
+}
+
+impl Area {
+    /// An area whose programs are slow gets fewer of them, and so the same time. One that no
+    /// program has reached gets none of its own.
+    fn weight(&self) -> f64 {
+        if self.covered == 0 {
+            return 0.0;
+        }
+        let uncovered = f64::from(self.blocks.saturating_sub(self.covered));
+        let promise = uncovered + f64::from(self.covered) / COVERED_PER_UNCOVERED;
+        let cost = self.time / (self.programs + 1) + PROGRAM_OVERHEAD;
+        promise / cost.as_secs_f64() / (1.0 + self.fruitless_time.div_duration_f64(PATIENCE))
+    }
 }
 
 #[derive(Default)]
@@ -29,24 +52,20 @@ pub(super) struct Steering {
     map: Option<Arc<BlockMap>>,
     changed: BTreeSet<String>,
     areas: Vec<Area>,
+    /// The position of each file's area.
+    files: FxHashMap<String, usize>,
     reached: FxHashSet<u32>,
-}
-
-fn directory(file: &str) -> &str {
-    file.rsplit_once('/').map_or("", |(directory, _)| directory)
 }
 
 impl Steering {
     pub(super) fn new(map: Option<Arc<BlockMap>>, changed: BTreeSet<String>) -> Self {
-        let mut areas: Vec<Area> = Vec::new();
+        let (mut areas, mut files) = (Vec::<Area>::new(), FxHashMap::default());
         for symbol in map.iter().flat_map(|map| map.symbols()) {
-            let directory = directory(symbol.file);
-            match areas.iter_mut().find(|area| area.directory == directory) {
-                Some(area) => area.uncovered += symbol.blocks,
-                None => areas.push(Area { directory: directory.into(), uncovered: symbol.blocks, ..Area::default() }),
-            }
+            let at = *files.entry(symbol.file.to_owned()).or_insert(areas.len());
+            areas.resize_with(files.len(), Area::default);
+            areas[at].blocks += symbol.blocks;
         }
-        Self { map, changed, areas, reached: FxHashSet::default() }
+        Self { map, changed, areas, files, reached: FxHashSet::default() }
     }
 
     /// Without a map, all is one area.
@@ -59,29 +78,45 @@ impl Steering {
         let Some((symbol, _)) = self.map.as_ref().and_then(|map| map.symbol(block)) else {
             return Place::default();
         };
-        let area = self.areas.iter().position(|it| it.directory == directory(symbol.file)).unwrap_or(0);
-        let uncovered = &mut self.areas[area].uncovered;
-        *uncovered = uncovered.saturating_sub(self.reached.insert(block).into());
-        Place { area, has_changed: self.changed.contains(symbol.function()) }
+        let at = self.files[symbol.file];
+        if self.reached.insert(block) {
+            let area = &mut self.areas[at];
+            (area.covered, area.fruitless_time) = (area.covered + 1, Duration::ZERO);
+        }
+        Place { area: at, has_changed: self.changed.contains(symbol.function()) }
     }
 
-    /// Notes that a call spent its time in an area.
+    /// Notes the time of a program that was made for an area.
     pub(super) fn charge(&mut self, area: usize, time: Duration) {
         if let Some(area) = self.areas.get_mut(area) {
-            (area.calls, area.time) = (area.calls + 1, area.time + time);
+            area.programs += 1;
+            area.time += time;
+            area.fruitless_time += time + PROGRAM_OVERHEAD;
         }
     }
 
-    /// An area whose calls are slow gets fewer programs, and so the same time. One that no call has
-    /// reached gets none of its own.
     pub(super) fn next_area(&self, rng: &mut impl Rng) -> usize {
-        let weight = |at: &usize| {
-            let Area { uncovered, calls, time, .. } = self.areas[*at];
-            f64::from(uncovered + 1) * f64::from(calls) / (time + CALL_OVERHEAD * calls.max(1)).as_secs_f64()
-        };
-        Vec::from_iter(0..self.areas.len()).choose_weighted(rng, weight).map_or(0, |at| *at)
+        let all = Vec::from_iter(0..self.areas.len());
+        all.choose_weighted(rng, |at| self.areas[*at].weight()).map_or(0, |at| *at)
     }
 }
 
-/// What a call costs beside its own time, roughly.
-const CALL_OVERHEAD: Duration = Duration::from_micros(500);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_goes_to_what_is_uncovered_for_as_long_as_that_pays() {
+        let area = |covered, fruitless_time| Area { blocks: 100, covered, fruitless_time, ..Area::default() }.weight();
+        let [unreached, entered, done] = [0, 10, 100].map(|covered| area(covered, Duration::ZERO));
+        assert!(unreached == 0.0 && entered > 3.0 * done && done > 0.0);
+        assert!(area(10, 10 * PATIENCE) < done);
+    }
+
+    #[test]
+    fn a_block_of_a_changed_function_is_marked() {
+        let map = Arc::new(BlockMap::made_up(&[("old", 10), ("new", 10)]));
+        let mut steering = Steering::new(Some(map), ["new".to_owned()].into());
+        assert_eq!([1005, 1105].map(|block| steering.reach(block).has_changed), [false, true]);
+    }
+}

@@ -12,7 +12,6 @@ static struct {
 /* In rtnetlink, the type after each RTM_NEW is its RTM_DEL, which takes the same message. */
 static void plan_deletion(const struct nlmsghdr *request, size_t size)
 {
-	const struct ifinfomsg *link = NLMSG_DATA(request);
 	int type = request->nlmsg_type;
 	unsigned at = added.count;
 
@@ -20,8 +19,7 @@ static void plan_deletion(const struct nlmsghdr *request, size_t size)
 	if (type == RTM_NEWQDISC)
 		size = NLMSG_SPACE(sizeof(struct tcmsg));
 	if (type < RTM_BASE || type % 4 || type == RTM_NEWTCLASS || type == RTM_NEWTFILTER ||
-	    type == RTM_NEWCHAIN || (type == RTM_NEWLINK && link->ifi_index < FIRST_NEW) ||
-	    size > sizeof(added.deletions[0]) || at >= 32)
+	    type == RTM_NEWCHAIN || size > sizeof(added.deletions[0]) || at >= 32)
 		return;
 	memcpy(&added.deletions[at], request, size);
 	added.deletions[at].head = (struct nlmsghdr){
@@ -30,20 +28,32 @@ static void plan_deletion(const struct nlmsghdr *request, size_t size)
 	added.count = at + 1;
 }
 
+/* Whether the message could take away or spoil one of the world's own devices. */
+static int changes_world(const struct nlmsghdr *request)
+{
+	const struct ifinfomsg *link = NLMSG_DATA(request);
+	int type = request->nlmsg_type;
+
+	return (type == RTM_NEWLINK || type == RTM_DELLINK || type == RTM_SETLINK) &&
+	       link->ifi_index < FIRST_NEW;
+}
+
 /* As sendto on a netlink socket, but it reads the answers and fails if the request did. */
 static long netlink_request(const uint64_t *a)
 {
 	socklen_t size = sizeof(int);
-	int protocol = -1, error;
+	int protocol = -1, is_routing, error;
 
+	getsockopt(a[0], SOL_SOCKET, SO_PROTOCOL, &protocol, &size);
+	is_routing = protocol == NETLINK_ROUTE && is_data(a[1], a[2] + 64);
+	if (is_routing && own_namespace >= 0 && changes_world((struct nlmsghdr *)a[1]))
+		return refuse();
 	if (syscall(SYS_sendto, a[0], a[1], a[2], a[3], a[4], a[5]) < 0)
 		return -1;
 	error = read_answers(a[0]);
-	if (!error)
-		getsockopt(a[0], SOL_SOCKET, SO_PROTOCOL, &protocol, &size);
-	if (protocol == NETLINK_ROUTE && is_data(a[1], a[2] + 64))
+	if (!error && is_routing)
 		plan_deletion((struct nlmsghdr *)a[1], a[2]);
-	added.has_ipsec |= protocol == NETLINK_XFRM;
+	added.has_ipsec |= !error && protocol == NETLINK_XFRM;
 	added.has_nftables |= protocol == NETLINK_NETFILTER;
 	errno = error;
 	return error ? -1 : 0;

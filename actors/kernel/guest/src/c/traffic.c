@@ -33,7 +33,8 @@ static long connect_sockets(const uint64_t *a)
 	struct sockaddr *address = (struct sockaddr *)a[2];
 	int listens, accepted;
 
-	if (bind(a[0], address, a[3]))
+	/* Where there is no binding, both ends connect. */
+	if (bind(a[0], address, a[3]) && (errno != EOPNOTSUPP || connect(a[0], address, a[3])))
 		return -1;
 	listens = !listen(a[0], 4);
 	/* On a bus, the two meet by binding to one address. */

@@ -1,3 +1,4 @@
+#include <glob.h>
 #include <linux/if_tun.h>
 #include <linux/tipc_netlink.h>
 #include <linux/veth.h>
@@ -163,6 +164,25 @@ static void make_peer(void)
 	setns(peer_namespace, CLONE_NEWNET);
 	configure_device(VETH, "veth0", 2);
 	setns(own_namespace, CLONE_NEWNET);
+}
+
+static void enable_features_here(void)
+{
+	glob_t switches = { 0 };
+
+	glob("/proc/sys/net/*/*_enable", 0, NULL, &switches);
+	for (size_t at = 0; at < switches.gl_pathc; at++)
+		set_file(switches.gl_pathv[at], "1");
+	globfree(&switches);
+}
+
+/* Turns on the extensions of protocols that are off by default, in both hosts. */
+static void enable_features(void)
+{
+	if (!setns(peer_namespace, CLONE_NEWNET))
+		enable_features_here();
+	if (!setns(own_namespace, CLONE_NEWNET))
+		enable_features_here();
 }
 
 static void make_tap(void)

@@ -342,7 +342,7 @@ fn plain(rule: Rule<'_>, reading: &Reading<'_>, writer: &mut Writer<'_>) -> Valu
             // Many addresses are copied and never read as numbers, so their order is not known.
             let may_be_big_endian = is_big_endian || reading.integer.is_none();
             let known = writer.network_integer(rule.name, size, may_be_big_endian);
-            known.or_else(|| writer.flags_of(rule.name, reading.constants.clone(), &plain)).unwrap_or(plain)
+            known.or_else(|| writer.tested_integer(rule.name, reading.constants.clone(), &plain)).unwrap_or(plain)
         }
         (_, Some("FLAG")) => "void".into(),
         (_, Some("ETH_ADDR")) => writer.network("ether_address"),

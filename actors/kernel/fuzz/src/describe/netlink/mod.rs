@@ -1,6 +1,7 @@
 //! The netlink messages that the target answers.
 
 mod attributes;
+mod diagnosis;
 mod generic;
 mod ipsec;
 mod kinds;
@@ -95,6 +96,7 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     for subsystem in source.tables("struct nfnetlink_subsystem") {
         netfilter::describe(subsystem, &mut attributes, writer);
     }
+    diagnosis::describe(writer);
     routing::describe(&mut attributes, writer);
     if ipsec::describe(&mut attributes, writer).is_some() {
         return;

@@ -149,6 +149,12 @@ pub(in crate::describe) fn describe_companions(writer: &mut Writer<'_>) {
     let name = |what: &str| format!("{what}_{COMPANION}");
     let (device, info) = (writer.network("new_device_index"), link_info("dummy_link", "dummy", "void", writer));
     new_link(&name("new_link"), &device, &[("info", &info)], writer);
+    if writer.source.mentions("ARPHRD_CAN") {
+        let (bus, info) = (writer.network("new_can_device_index"), link_info("can_link", "vcan", "void", writer));
+        new_link(&name("new_bus"), &bus, &[("info", &info)], writer);
+        link_message(&name("delete_bus"), RTM_DELLINK, &bus, "void", writer);
+        link_message(&name("set_bus"), RTM_SETLINK, &bus, "void", writer);
+    }
     link_message(&name("delete_link"), RTM_DELLINK, &device, "void", writer);
     // These are IFLA_MTU and IFLA_TXQLEN.
     let [size, queue] = ["4", "13"].map(|kind| attribute(kind, false, "int32", writer));

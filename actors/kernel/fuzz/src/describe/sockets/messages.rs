@@ -14,28 +14,29 @@ use crate::describe::{
 static CONTROL_TYPE: LazyLock<Regex> = LazyLock::new(|| regex(r"CMSG_LEN\(sizeof\(([\w ]+)\)\)"));
 /// How far from the handler of `sendmsg` its data and control messages are looked for.
 const STEPS: usize = 3;
-/// `MSG_DONTWAIT` is always there. With it: out of band, peek, truncate, end of record, error
-/// queue, more, zero copy and fast open.
-const FLAGS: [&str; 11] =
-    ["0x40", "0x40", "0x40", "0x41", "0x42", "0x60", "0xc0", "0x2040", "0x8040", "0x4000040", "0x20000040"];
+/// Most protocols refuse most flags, so `MSG_DONTWAIT` is mostly alone.
+const USUAL_FLAGS: [&str; 16] = ["0x40"; 16];
+/// With it: out of band, peek, truncate, end of record, error queue, more, zero copy and fast open.
+const FLAGS: [&str; 8] =
+    ["0x41", "0x42", "0x60", "0xc0", "0x2040", "0x8040", "0x4000040", "0x20000040"];
 
 /// `fds` are any of its sockets, and those that are known to be connected.
 pub(super) fn describe<'a>(protocol: &Protocol<'a>, fds: [&str; 2], address: &str, writer: &mut Writer<'a>) {
     let (name, handlers) = (&protocol.name, protocol.handlers("sendmsg", writer));
     let reached: Vec<Scoped<'_>> = handlers.iter().flat_map(|it| writer.source.called(it.whole(), STEPS)).collect();
-    let (data, flags) = (data(name, &reached, writer), writer.set("message_flags", &FLAGS.map(String::from)));
+    let (data, flags) = (data(name, &reached, writer), writer.chosen("message_flags", "chosen32", &Vec::from_iter(USUAL_FLAGS.into_iter().chain(FLAGS).map(String::from))));
     let to = format!("ptr[in, {address}, opt]");
     let room = format!("ptr[out, {}]", writer.network("payload"));
     let received = message(&format!("{name}_received"), "ptr[out, padded[128], opt]", &room, "ptr[out, padded[512], opt]", writer);
     let controls = controls(name, &reached, writer).map(|it| format!("ptr[in, array[{it}, 1:3]]"));
     let sent = controls.map(|it| message(&format!("{name}_sent"), &to, &format!("ptr[in, {data}]"), &it, writer));
-    let sending = format!("data ptr[in, {data}], size bytesize[data], flags flags[{flags}]");
+    let sending = format!("data ptr[in, {data}], size bytesize[data], flags {flags}");
     for (fd, variant) in fds.into_iter().zip([name.clone(), format!("{name}_accepted")]) {
         writer.call("sendto", &variant, format!("(fd {fd}, {sending}, to {to}, to_size bytesize[to])"));
         writer.call("sendto", &format!("{variant}_on"), format!("(fd {fd}, {sending}, to const[0], to_size const[0])"));
         for (call, message) in [("recvmsg", Some(&received)), ("sendmsg", sent.as_ref())] {
             let Some(message) = message else { continue };
-            writer.call(call, &variant, format!("(fd {fd}, message ptr[in, {message}], flags flags[{flags}])"));
+            writer.call(call, &variant, format!("(fd {fd}, message ptr[in, {message}], flags {flags})"));
         }
     }
 }

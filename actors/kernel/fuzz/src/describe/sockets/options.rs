@@ -36,7 +36,7 @@ fn options<'a>(call: &str, handler: &'a Definition, fd: &str, writer: &mut Write
     let level = match &levels[..] {
         [] => "intptr".into(),
         [only] => format!("const[{only}]"),
-        _ => format!("flags[{}]", writer.set(&format!("{}_levels", identifier(&handler.name)), &levels)),
+        _ => writer.chosen(&format!("{}_level", identifier(&handler.name)), "chosen32", &levels),
     };
     for (owner, label) in command.labels() {
         let only = Only { command: &command, label };
