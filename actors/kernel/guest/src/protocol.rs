@@ -23,6 +23,8 @@ pub struct Trace {
     pub errno: u32,
     /// By the guest's clock.
     pub time: Duration,
+    /// For a script's last call, the time that it took to close the files and reset the world.
+    pub cleanup: Duration,
     /// The low halves of the addresses of the instrumented blocks, in the order that they ran.
     pub blocks: Vec<u32>,
     /// With [`Collect::Blocks`], those that softirqs and workers ran meanwhile, in no order. A
@@ -191,6 +193,7 @@ pub(crate) fn traces(mut body: &[u8], scripts: &[(&Script, Collect)]) -> Vec<Vec
         let blocks = entries.as_chunks().0.iter().copied().map(u32::from_le_bytes);
         if errno == IN_BACKGROUND {
             trace.background.extend(blocks);
+            trace.cleanup += Duration::from_micros(little_endian(&head[8..12]));
             continue;
         }
         trace.errno = errno;

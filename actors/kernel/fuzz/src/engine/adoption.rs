@@ -108,7 +108,7 @@ impl Fuzzer<'_> {
                 accepted.insert(&call.name);
             }
         }
-        let time = traces.into_iter().flatten().map(|trace| trace.time).sum();
+        let time = traces.into_iter().flatten().map(|trace| trace.time + trace.cleanup).sum();
         self.coverage.add_seed(&features, accepted.len(), time);
         let mut shared = self.campaign.shared();
         if self.seeds.len() < shared.inherited && !is_new && traces.is_some() {

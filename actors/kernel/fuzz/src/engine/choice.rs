@@ -5,7 +5,7 @@ use rand::{Rng, RngExt, seq::IndexedRandom};
 
 use super::program::Invocation;
 use crate::{
-    describe::COMPANION,
+    describe::{COMPANION, NETLINK_SOCKET},
     syzlang::{Descriptions, ResourceId, Syscall, Traffic},
 };
 
@@ -58,9 +58,13 @@ impl<'a> Choice<'a> {
         };
         let file_openers = (0..traffic.len()).filter(opens_file).collect();
         let fruitless_runs = vec![Some(0); traffic.len()];
+        let takes_netlink = |at: usize| {
+            let mut kinds = traffic[at].passed.iter().flat_map(|it| descriptions.kinds(*it));
+            kinds.any(|it| descriptions.resources[it.0].name == NETLINK_SOCKET)
+        };
         let is_traffic = |at: &usize| {
             let call = &descriptions.calls[*at];
-            descriptions.world.has(Part::Namespace) && call.name.ends_with(COMPANION) && call.returns.is_none()
+            descriptions.world.has(Part::Namespace) && call.name.ends_with(COMPANION) && call.returns.is_none() && !takes_netlink(*at)
         };
         let traffic_makers = (0..traffic.len()).filter(is_traffic).collect();
         let (reaching, focus) = Default::default();

@@ -5,11 +5,15 @@ use std::time::Duration;
 use abaci_guest::Trace;
 use rustc_hash::FxHashMap;
 
+use crate::describe::COMPANION;
+
 /// A call is slow if it takes this many times as long as the mean of all, and as the mean of those
 /// that reach the target. So a target's only way in is never slow.
 const SLOW: u64 = 3;
 /// Since it last reached something new, a slow call may take one part in this many of the time.
 const SHARE_FOR_A_SLOW_CALL: u32 = 24;
+/// One that is not the target's own may take one part in this many, whatever it reaches.
+const SHARE_FOR_A_SLOW_COMPANION: u32 = 200;
 
 #[derive(Default)]
 pub(super) struct Costs {
@@ -49,8 +53,11 @@ impl Costs {
     pub(super) fn has_had_its_share(&self, name: &str) -> bool {
         let usual = self.all.mean_nanoseconds().max(self.reaching.mean_nanoseconds());
         self.named.get(name).is_some_and(|cost| {
-            cost.mean_nanoseconds() > SLOW * usual
-                && cost.fruitless_time * SHARE_FOR_A_SLOW_CALL > self.all.time
+            let is_spent = match name.ends_with(COMPANION) {
+                true => cost.time * SHARE_FOR_A_SLOW_COMPANION > self.all.time,
+                false => cost.fruitless_time * SHARE_FOR_A_SLOW_CALL > self.all.time,
+            };
+            cost.mean_nanoseconds() > SLOW * usual && is_spent
         })
     }
 }

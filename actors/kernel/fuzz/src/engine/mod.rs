@@ -48,6 +48,7 @@ const MOST_PASSED_OVER: usize = 32;
 const RUNS_PER_COMPARISON_RUN: u32 = 10;
 /// While the corpus is smaller than this, there is time for what seldom pays.
 const SMALL_CORPUS: usize = 200;
+const LONGER_LOOPS_PER_KEPT: u32 = 6;
 const RUNS_PER_RACE: u32 = 24;
 /// A batch is long enough to hide its round trip, and short enough that a crash wastes little.
 const BATCH_TIME: Duration = Duration::from_millis(100);
@@ -211,7 +212,7 @@ impl<'a> Fuzzer<'a> {
         for (program, area, is_hinted, compares) in programs {
             let own = traces.next().unwrap_or_default();
             if !is_hinted {
-                self.coverage.steering.charge(area, own.iter().map(|it| it.time).sum());
+                self.coverage.steering.charge(area, own.iter().map(|it| it.time + it.cleanup).sum());
             }
             let is_new = self.notice(&program, &own);
             let Some(compared) = compares.then(|| traces.next()).flatten().filter(|_| !is_new)
@@ -254,13 +255,16 @@ impl<'a> Fuzzer<'a> {
                 self.generator.remember_accepted(call);
             }
             let reached = self.features_in(&call.name, trace);
-            let new = self.coverage.add(reached);
-            self.costs.note(&call.name, trace, !new.is_empty());
+            let (known, new) = (self.coverage.edges(), self.coverage.add(reached));
+            self.costs.note(&call.name, trace, self.coverage.edges() > known);
             last = if new.is_empty() { last } else { at };
             useless.extend((trace.errno != 0 && new.is_empty()).then_some(at));
             features.extend(new);
         }
-        let (is_new, has_new_edge) = (!features.is_empty(), self.coverage.edges() > edges);
+        let has_new_edge = self.coverage.edges() > edges;
+        // In a large target, most loops are longer only because a list has grown.
+        let is_new = has_new_edge
+            || !features.is_empty() && (self.seeds.len() < SMALL_CORPUS || self.generator.one_in(LONGER_LOOPS_PER_KEPT));
         self.novelties.extend(is_new.then(|| Novelty {
             program: program.clone(),
             features,

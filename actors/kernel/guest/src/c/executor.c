@@ -73,7 +73,7 @@ static void watch_background(int with_tasks)
 }
 
 /* Answers with what has been listed since, as a part of the call with that index. */
-static void report_background(uint32_t index)
+static void report_background(uint32_t index, uint32_t cleanup_time)
 {
 	uint32_t count, *out;
 
@@ -81,9 +81,10 @@ static void report_background(uint32_t index)
 		return;
 	background->epoch = 0;
 	count = background->count;
-	if (!count || count > BACKGROUND_BLOCKS || !(out = (uint32_t *)extend(16 + 4 * count)))
+	if (!(count || cleanup_time) || count > BACKGROUND_BLOCKS ||
+	    !(out = (uint32_t *)extend(16 + 4 * count)))
 		return;
-	memcpy(out, (uint32_t[]){ index, IN_BACKGROUND, 0, 4 * count }, 16);
+	memcpy(out, (uint32_t[]){ index, IN_BACKGROUND, cleanup_time, 4 * count }, 16);
 	memcpy(out + 4, (void *)background->blocks, 4 * count);
 }
 
@@ -257,7 +258,7 @@ static int start(const struct call *call)
 	if (call->fail_nth)
 		fail_nth(0);
 	report(thread);
-	report_background(call->index);
+	report_background(call->index, 0);
 	return thread->result != -1;
 }
 
@@ -306,7 +307,7 @@ static void run(const uint64_t *at, const uint64_t *end)
 	static void (*const resets[])(void) = { WORLD_RESETS };
 	int succeeded = 0, captures = 0;
 	uint32_t last_call = -1;
-	uint64_t value;
+	uint64_t value, since;
 
 	while (at < end) {
 		switch (*at++) {
@@ -353,6 +354,7 @@ static void run(const uint64_t *at, const uint64_t *end)
 			break;
 		case END:
 			finish_races();
+			since = microseconds();
 			/* Closing and removing run the target's code too. */
 			if (last_call != (uint32_t)-1)
 				watch_background(1);
@@ -363,7 +365,7 @@ static void run(const uint64_t *at, const uint64_t *end)
 			if (captures)
 				stop_capture();
 			call_each(resets, at[1]);
-			report_background(last_call);
+			report_background(last_call, microseconds() - since);
 			at += 2;
 			break;
 		default:
