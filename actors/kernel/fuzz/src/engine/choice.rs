@@ -29,6 +29,8 @@ pub(crate) struct Choice<'a> {
     pub(crate) focus: Option<usize>,
     /// The calls that send packets or let time pass, in a network. They serve every area.
     traffic_makers: Vec<usize>,
+    /// The calls that send a frame through the device of a certain object.
+    aimed_senders: Vec<usize>,
 }
 
 /// Closing a file, or opening it again, mostly ends or splits a sequence.
@@ -36,6 +38,11 @@ pub(crate) fn disrupts(name: &str, before: &[Invocation]) -> bool {
     let opens = ["open", "syz_open", "socket"].iter().any(|it| name.starts_with(it))
         || name.contains("_setup");
     name.starts_with("close") || opens && before.iter().any(|it| it.name == name)
+}
+
+fn takes_netlink(descriptions: &Descriptions, traffic: &Traffic) -> bool {
+    let mut kinds = traffic.passed.iter().flat_map(|it| descriptions.kinds(*it));
+    kinds.any(|it| descriptions.resources[it.0].name == NETLINK_SOCKET)
 }
 
 impl<'a> Choice<'a> {
@@ -58,17 +65,18 @@ impl<'a> Choice<'a> {
         };
         let file_openers = (0..traffic.len()).filter(opens_file).collect();
         let fruitless_runs = vec![Some(0); traffic.len()];
-        let takes_netlink = |at: usize| {
-            let mut kinds = traffic[at].passed.iter().flat_map(|it| descriptions.kinds(*it));
-            kinds.any(|it| descriptions.resources[it.0].name == NETLINK_SOCKET)
-        };
         let is_traffic = |at: &usize| {
             let call = &descriptions.calls[*at];
-            descriptions.world.has(Part::Namespace) && call.name.ends_with(COMPANION) && call.returns.is_none() && !takes_netlink(*at)
+            descriptions.world.has(Part::Namespace) && call.name.ends_with(COMPANION) && call.returns.is_none() && !takes_netlink(descriptions, &traffic[*at])
         };
         let traffic_makers = (0..traffic.len()).filter(is_traffic).collect();
+        let is_aimed = |at: &usize| {
+            let call = &descriptions.calls[*at];
+            call.system_call() == "syz_transmit_frame" && !call.name.ends_with(COMPANION)
+        };
+        let aimed_senders = (0..traffic.len()).filter(is_aimed).collect();
         let (reaching, focus) = Default::default();
-        Self { descriptions, fruitless_runs, traffic, makers, takers, file_openers, reaching, focus, traffic_makers }
+        Self { descriptions, fruitless_runs, traffic, makers, takers, file_openers, reaching, focus, traffic_makers, aimed_senders }
     }
 
     pub(crate) fn note_area(&mut self, name: &str, area: usize) {
@@ -124,6 +132,22 @@ impl<'a> Choice<'a> {
         };
         let count = self.descriptions.calls.len();
         likely.copied().or_else(|| (count > 0).then(|| rng.random_range(0..count)))
+    }
+
+    /// A call that sends a packet, and that can be aimed at what `before` has set up.
+    pub(crate) fn sender(&self, before: &[Invocation], rng: &mut impl Rng) -> Option<&'a Syscall> {
+        let is_ready = |at: &&usize| {
+            let mut named = self.traffic[**at].used.iter().filter(|it| self.descriptions.resources[it.0].is_chosen);
+            named.all(|it| !self.must_be_made(*it) || self.made(*it, before) > 0)
+        };
+        let aimed = Vec::from_iter(self.aimed_senders.iter().filter(is_ready).copied());
+        let senders = if aimed.is_empty() || rng.random_ratio(1, 4) { &self.traffic_makers } else { &aimed };
+        Some(&self.descriptions.calls[*senders.choose(rng)?])
+    }
+
+    /// Whether a call is a netlink request, which sets up what packets then pass through.
+    pub(crate) fn configures(&self, name: &str) -> bool {
+        self.descriptions.named.get(name).is_some_and(|at| takes_netlink(self.descriptions, &self.traffic[*at]))
     }
 
     /// A call that takes what an earlier one made.

@@ -15,7 +15,7 @@ use super::steering::{Place, Steering};
 const CHOICES_PER_WEIGHING: usize = 64;
 const DEEPEST: usize = 6;
 /// Up to this, a seed's running time is mostly the round trip, and is not held against it.
-const FREE_TIME: Duration = Duration::from_millis(8);
+const FREE_TIME: Duration = Duration::from_millis(5);
 
 /// An edge between two blocks, by the order in which edges were first seen, and roughly how often
 /// one call took it.

@@ -78,6 +78,17 @@ impl<'a> Generator<'a> {
         }
     }
 
+    /// Sends some packets, if the program runs in a network. A few are sent many times, to fill queues.
+    pub(crate) fn append_traffic(&mut self, before: &mut Before) {
+        for _ in 0..2 + self.below(3) {
+            let Some(sender) = self.choice.sender(before, &mut self.rng) else { return };
+            self.begin_call(before);
+            self.append(sender, before, 0);
+            let repeats = [0, 0, 0, 3, 3, 15][self.below(6)];
+            before.last_mut().into_iter().for_each(|call| call.manner.repeats = repeats);
+        }
+    }
+
     /// A program that ends in `call`.
     pub(crate) fn program_for(&mut self, call: &Syscall) -> Program {
         let mut calls = Vec::new();
@@ -339,6 +350,21 @@ impl<'a> Generator<'a> {
             12 => (1u64 << [7, 8, 12, 15, 16, 31, 32, 63][self.below(8)]) - self.below(2) as u64,
             13 => self.rng.random_range(1..=4u64).wrapping_neg(),
             _ => self.rng.random::<u64>() >> self.below(64),
+        }
+    }
+
+    /// One of `size` bytes that is large or near a limit, as sizes, shifts and sums seldom expect.
+    pub(crate) fn wild_integer(&mut self, size: u8) -> u64 {
+        let bits = 8 * u32::from(size.clamp(1, 8));
+        let (most, step) = (u64::MAX >> (64 - bits), self.below(2) as u64);
+        match self.below(8) {
+            0 => step,
+            1 => most - step,
+            2 => most / 2 + step,
+            3 => (1 << self.rng.random_range(0..bits)) - step,
+            4 => self.rng.random_range(16..=72),
+            5 => most - self.rng.random_range(0..=72),
+            _ => self.rng.random_range(0..=most),
         }
     }
 

@@ -19,14 +19,16 @@ impl Generator<'_> {
         if is_slow != self.one_in(4) {
             program.calls.iter_mut().for_each(|call| call.manner = Manner::default());
         }
-        if self.one_in(4) && self.vary_last(program) {
-            return;
+        match self.below(10) {
+            0..=1 if self.vary_last(program) => return,
+            2..=4 if self.scramble(program) => return,
+            _ => {}
         }
         loop {
             let calls = &mut program.calls;
             // State builds up along a program, so later places are the better ones.
             let at = self.below(calls.len() + 1).max(self.below(calls.len() + 1));
-            match self.below(22) {
+            match self.below(25) {
                 0..=8 => {
                     let after = calls.split_off(at);
                     // A run of calls holds many sequences, for the cost of one round trip.
@@ -59,6 +61,8 @@ impl Generator<'_> {
                         calls.extend_from_slice(&last);
                     }
                 }
+                22..=24 if calls.iter().any(|it| self.choice.configures(&it.name)) => self.append_traffic(calls),
+                22..=24 => self.append_call(calls),
                 _ => {
                     let other = corpus.choose(&mut self.rng).map_or(&[][..], |it| &it.calls);
                     let new = other.iter().filter(|it| !disrupts(&it.name, calls));
@@ -84,6 +88,33 @@ impl Generator<'_> {
         let repeats = [0, 3, 15, 63][self.below(4)];
         calls[at].manner = Manner { races: true, repeats, fail_nth: 0 };
         calls[at + 1].manner = Manner { repeats, ..Manner::default() };
+    }
+
+    /// Gives many numbers of one call new values at once. Most numbers are stored unchecked, and
+    /// show what they do only when later calls or packets use them.
+    fn scramble(&mut self, program: &mut Program) -> bool {
+        let descriptions = self.descriptions;
+        let size = |ty, direction| match descriptions.ty(ty) {
+            Type::Integer { meaning: Meaning::Any, format, .. } if direction != Direction::Out => Some(format.size),
+            _ => None,
+        };
+        let counted = program.calls.iter_mut().enumerate().map(|(at, call)| {
+            let mut count = 0;
+            descriptions.walk(call, &mut |ty, way, _| count += u32::from(size(ty, way).is_some()));
+            (at, count, count.min(if call.name.contains("_frame") { 2 } else { 12 }))
+        });
+        let counted = Vec::from_iter(counted);
+        let Ok(&(at, count, _)) = counted.choose_weighted(&mut self.rng, |it| it.2) else { return false };
+        let changed = [2, 4, 8][self.below(3)].min(count.div_ceil(2));
+        descriptions.walk(&mut program.calls[at], &mut |ty, way, argument| {
+            if let Some(size) = size(ty, way).filter(|_| self.rng.random_ratio(changed, count)) {
+                *argument = Argument::Integer(self.wild_integer(size));
+            }
+        });
+        if program.calls.last().is_some_and(|it| self.choice.configures(&it.name)) {
+            self.append_traffic(&mut program.calls);
+        }
+        true
     }
 
     /// Puts several variants of the last call in its place. A call that is refused changes nothing

@@ -56,6 +56,13 @@ impl Fuzzer<'_> {
             self.plan_faults(&program);
         }
         let traces = self.execute(guest, &program, Collect::Comparisons)?;
+        // Much of what netlink sets up runs only when a packet comes.
+        let last = program.calls.last().zip(traces.last());
+        if last.is_some_and(|(call, trace)| trace.errno == 0 && self.generator.choice.configures(&call.name)) {
+            let mut used = program.clone();
+            self.generator.append_traffic(&mut used.calls);
+            self.planned.push(used);
+        }
         let Generator { descriptions, rng, .. } = &mut self.generator;
         self.hints.add_all(descriptions, &program, &traces, rng);
         Ok(())

@@ -38,7 +38,8 @@ static long connect_sockets(const uint64_t *a)
 		return -1;
 	listens = !listen(a[0], 4);
 	/* On a bus, the two meet by binding to one address. */
-	if (connect(a[1], address, a[3]) && errno != EINPROGRESS && bind(a[1], address, a[3]))
+	if (connect(a[1], address, a[3]) && errno != EINPROGRESS && errno != EINTR &&
+	    (errno != EOPNOTSUPP || bind(a[1], address, a[3])))
 		return -1;
 	if (listens)
 		poll(&server, 1, 5);
