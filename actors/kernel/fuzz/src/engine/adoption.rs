@@ -97,8 +97,9 @@ impl Fuzzer<'_> {
     /// A program that now crashes still keeps its place.
     fn learn(&mut self, program: Program, traces: Option<&[Trace]>) {
         let (mut features, mut accepted, mut is_new) = (Vec::new(), BTreeSet::new(), false);
-        for (call, trace) in program.calls.iter().zip(traces.unwrap_or_default()) {
+        for (at, (call, trace)) in program.calls.iter().zip(traces.unwrap_or_default()).enumerate() {
             let reached = self.features_in(&call.name, trace);
+            self.refusals.note(&program, traces.unwrap_or_default(), at, reached.len().saturating_sub(trace.background.len()));
             features.extend_from_slice(&reached);
             is_new |= !self.coverage.add(reached).is_empty();
             // A message that is too broken to be looked at gives no error either.

@@ -111,7 +111,7 @@ impl<'a> Generator<'a> {
         }
     }
 
-    fn append(&mut self, call: &Syscall, before: &mut Before, depth: usize) {
+    pub(super) fn append(&mut self, call: &Syscall, before: &mut Before, depth: usize) {
         let accepted = self.accepted.call(&call.name, &mut self.rng);
         let Some(mut invocation) = accepted.cloned().filter(|_| !self.one_in(3)) else {
             let arguments = self.fields(&call.parameters, Direction::In, before, depth);

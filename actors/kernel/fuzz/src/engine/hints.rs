@@ -7,11 +7,11 @@ use rand::{Rng, seq::IndexedRandom};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::program::{Argument, Invocation, Program};
-use crate::syzlang::{Content, Descriptions, Direction, Type};
+use crate::syzlang::{Content, Descriptions, Direction, Meaning, Type};
 
-const MOST_PER_PROGRAM: usize = 24;
+const MOST_PER_PROGRAM: usize = 16;
 const PROGRAMS_PER_COMPARISON: u32 = 3;
-const MOST_VARIANTS: usize = 96;
+const MOST_VARIANTS: usize = 60;
 const VARIANTS_PER_PROGRAM: usize = 12;
 const MOST_CONSTANTS_PER_RUN: usize = 16;
 const MOST_WAITING: usize = 5000;
@@ -78,7 +78,7 @@ impl Hints {
         for (at, trace) in traces.iter().enumerate().filter(|(_, trace)| trace.errno != 0) {
             let own = trace.comparisons.iter().filter(|it| fresh.contains(it)).map(anywhere).collect();
             let changes = changes(descriptions, program, at..at + 1, &own);
-            let variants = changes.sample(rng, MOST_VARIANTS).map(|it| it.applied(descriptions, &program.calls[at]));
+            let variants = likeliest(&changes, MOST_VARIANTS, rng).into_iter().map(|it| it.applied(descriptions, &program.calls[at]));
             for variants in Vec::from_iter(variants).chunks(VARIANTS_PER_PROGRAM) {
                 self.waiting.push_back(Program { calls: [&program.calls[..at], variants].concat() });
             }
@@ -127,10 +127,10 @@ impl Hints {
         &mut self,
         descriptions: &Descriptions,
         program: &Program,
-        changes: Vec<Change>,
+        changes: Vec<(Change, f64)>,
         rng: &mut impl Rng,
     ) {
-        let chosen = changes.sample(rng, MOST_PER_PROGRAM);
+        let chosen = likeliest(&changes, MOST_PER_PROGRAM, rng).into_iter();
         self.waiting.extend(chosen.map(|change| {
             let mut changed = program.clone();
             changed.calls[change.call] = change.applied(descriptions, &program.calls[change.call]);
@@ -162,36 +162,54 @@ impl Change {
 }
 
 /// `calls` may be others than the one that compared, since one call often stores what another tests.
+/// Each change comes with how likely it is to matter.
 fn changes(
     descriptions: &Descriptions,
     program: &Program,
     calls: Range<usize>,
     comparisons: &BTreeSet<Comparison>,
-) -> Vec<Change> {
+) -> Vec<(Change, f64)> {
     let (mut changes, mut seen) = (Vec::new(), FxHashSet::default());
+    // A value that many arguments have says little about any of them.
+    let mut rivals = vec![0; comparisons.len()];
     for (call, invocation) in program.calls.iter().enumerate().take(calls.end).skip(calls.start) {
         let mut position = 0;
         descriptions.walk(&mut invocation.clone(), &mut |ty, direction, argument| {
-            if direction != Direction::Out
-                && matches!(argument, Argument::Integer(_) | Argument::Bytes(_))
-            {
-                let new = replacements(descriptions.ty(ty), argument, comparisons).into_iter();
-                let new = new.map(|new| Change { call, position, new });
-                changes.extend(new.filter(|change| seen.insert(change.clone())));
+            let (ty, is_read) = (descriptions.ty(ty), direction != Direction::Out);
+            let is_plain = is_read && matches!(argument, Argument::Integer(_) | Argument::Bytes(_));
+            for (from, comparison) in comparisons.iter().enumerate().filter(|_| is_plain) {
+                for new in replacements(ty, argument, comparison) {
+                    let (fit, change) = (fit(ty, &new, comparison), Change { call, position, new });
+                    rivals[from] += 1;
+                    changes.extend(seen.insert(change.clone()).then_some((change, fit, from)));
+                }
             }
             position += 1;
         });
     }
-    changes
+    changes.into_iter().map(|(change, fit, from)| (change, fit / f64::from(rivals[from]))).collect()
+}
+
+/// The likeliest is a value that the type lists, and then the very operand in a field of its size.
+fn fit(ty: &Type, new: &Argument, comparison: &Comparison) -> f64 {
+    let (Type::Integer { format, meaning }, Argument::Integer(value)) = (ty, new) else { return 1.0 };
+    let is_listed = matches!(meaning, Meaning::Flags(values) if values.contains(value));
+    let is_operand = [comparison.left, comparison.right].contains(value);
+    let signs = [(is_listed && is_operand, 16.0), (is_operand, 3.0), (format.size == comparison.size, 3.0)];
+    signs.iter().filter(|(holds, _)| *holds).map(|(_, factor)| factor).product()
+}
+
+fn likeliest<'c>(changes: &'c [(Change, f64)], most: usize, rng: &mut impl Rng) -> Vec<&'c Change> {
+    let chosen = changes.sample_weighted(rng, most.min(changes.len()), |(_, weight)| *weight);
+    chosen.into_iter().flatten().map(|(change, _)| change).collect()
 }
 
 fn replacements(
     ty: &Type,
     argument: &Argument,
-    comparisons: &BTreeSet<Comparison>,
+    comparison: &Comparison,
 ) -> Vec<Argument> {
-    let mut found = Vec::new();
-    for &Comparison { size, is_constant, left, right, .. } in comparisons {
+    let (mut found, &Comparison { size, is_constant, left, right, .. }) = (Vec::new(), comparison);
         let mask = u64::MAX >> (64 - 8 * u32::from(size));
         let swapped = |value: u64| value.swap_bytes() >> (64 - 8 * u32::from(size));
         let pairs = [Some((right, left)), (!is_constant).then_some((left, right))];
@@ -233,7 +251,6 @@ fn replacements(
                 _ => {}
             }
         }
-    }
     found
 }
 
@@ -264,7 +281,7 @@ mod tests {
         let seen = Comparison { size: 2, is_constant: true, left: 0x6968, right: 7, site: 1 };
         let first = program(7, b"x\x07\0");
         let changes = changes(&descriptions, &first, 0..1, &[seen].into());
-        let hinted: Vec<_> = changes.iter().map(|it| Program { calls: vec![it.applied(&descriptions, &first.calls[0])] }).collect();
+        let hinted: Vec<_> = changes.iter().map(|it| Program { calls: vec![it.0.applied(&descriptions, &first.calls[0])] }).collect();
         assert!(hinted.contains(&program(0x6968, b"x\x07\0")));
         assert!(hinted.contains(&program(7, b"xhi")));
         assert_eq!(hinted.len(), 4);

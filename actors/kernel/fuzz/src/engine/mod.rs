@@ -16,6 +16,7 @@ mod lower;
 mod mutate;
 mod program;
 mod recording;
+mod refusals;
 mod runs;
 mod steering;
 mod study;
@@ -38,6 +39,7 @@ use generate::Generator;
 use hints::Hints;
 use program::Program;
 pub use recording::{Recording, Replay};
+use refusals::Refusals;
 use runs::{History, Stepped, Stop};
 use steering::Steering;
 use study::Novelty;
@@ -91,6 +93,7 @@ pub struct Fuzzer<'a> {
     /// They ran together and one brought the guest down, so each is run alone.
     suspects: Vec<Program>,
     hints: Hints,
+    refusals: Refusals,
     coverage: Coverage,
     costs: Costs,
     history: History,
@@ -127,6 +130,7 @@ impl Campaign {
             faulted: BTreeSet::new(),
             suspects,
             hints,
+            refusals: Refusals::default(),
             coverage,
             costs: Costs::default(),
             history: History::new(&descriptions.world),
@@ -255,6 +259,7 @@ impl<'a> Fuzzer<'a> {
                 self.generator.remember_accepted(call);
             }
             let reached = self.features_in(&call.name, trace);
+            self.refusals.note(program, traces, at, reached.len().saturating_sub(trace.background.len()));
             let (known, new) = (self.coverage.edges(), self.coverage.add(reached));
             self.costs.note(&call.name, trace, self.coverage.edges() > known);
             last = if new.is_empty() { last } else { at };
@@ -275,7 +280,7 @@ impl<'a> Fuzzer<'a> {
         is_new
     }
 
-    /// With whether a comparison suggested it.
+    /// With whether it was made for a comparison or a refusal, and not for `area`.
     fn next_program(&mut self, area: usize) -> (Program, bool) {
         self.generator.choice.focus = (self.coverage.steering.areas() > 1).then_some(area);
         if let Some(planned) = self.planned.pop() {
@@ -286,6 +291,11 @@ impl<'a> Fuzzer<'a> {
             && let Some(hinted) = self.hints.next()
         {
             return (hinted, true);
+        } else if self.generator.one_in(5)
+            && let Some(mut refused) = self.refusals.next(&mut self.generator.rng)
+        {
+            self.generator.vary_last(&mut refused);
+            return (refused, true);
         }
         let mut program = match self.coverage.choose_seed(area, &mut self.generator.rng) {
             Some(chosen) if !self.generator.one_in(12) => {

@@ -119,9 +119,15 @@ impl Generator<'_> {
 
     /// Puts several variants of the last call in its place. A call that is refused changes nothing
     /// and takes little time, so one program can try many ways past a check.
-    fn vary_last(&mut self, program: &mut Program) -> bool {
-        let Some(last) = program.calls.pop_if(|it| self.choice.may_repeat(&it.name)) else { return false };
-        for _ in 0..(4 + self.below(8)).min(MOST_CALLS.saturating_sub(program.calls.len()).max(1)) {
+    pub(crate) fn vary_last(&mut self, program: &mut Program) -> bool {
+        let Some(last) = program.calls.pop() else { return false };
+        let copies = if self.choice.may_repeat(&last.name) { 4 + self.below(8) } else { 2 };
+        for _ in 0..copies.min(MOST_CALLS.saturating_sub(program.calls.len()).max(1)) {
+            if let Some(call) = self.descriptions.call(&last.name).filter(|_| self.one_in(4)) {
+                self.begin_call(&mut program.calls);
+                self.append(call, &mut program.calls, 0);
+                continue;
+            }
             program.calls.push(last.clone());
             for _ in 0..=self.below(3) {
                 self.change_argument(program, program.calls.len() - 1);

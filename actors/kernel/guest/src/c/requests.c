@@ -51,6 +51,9 @@ static long netlink_request(const uint64_t *a)
 	if (syscall(SYS_sendto, a[0], a[1], a[2], a[3], a[4], a[5]) < 0)
 		return -1;
 	error = read_answers(a[0]);
+	/* The kernel drops a message whose length is wrong without a word. */
+	if (!error && is_data(a[1], 4) && (*(uint32_t *)a[1] < NLMSG_HDRLEN || *(uint32_t *)a[1] > a[2]))
+		error = EINVAL;
 	if (!error && is_routing)
 		plan_deletion((struct nlmsghdr *)a[1], a[2]);
 	added.has_ipsec |= !error && protocol == NETLINK_XFRM;
