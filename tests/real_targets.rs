@@ -52,6 +52,15 @@ fn real_kernel_source_is_planned_and_described_and_left_as_it_was() {
         &["which do you mean", "io_uring"],
     );
 
+    for (sentence, cure) in [("fuzz ext4 overnight", "syzkaller"), ("test e1000e", "qemu_arguments")] {
+        assert!(plan(sentence)["obstacles"][0]["cure"].as_str().unwrap().contains(cure));
+    }
+    assert_eq!(ring["obstacles"], json!([]));
+    let ipsec = plan("test net/xfrm");
+    for option in ["VETH", "NET_NS", "INET_ESP", "CRYPTO_AES"] {
+        assert!(ipsec["config"].as_array().unwrap().contains(&format!("CONFIG_{option}").into()));
+    }
+
     let syzlang = home.text(&["describe", "--source", "a tree", "uinput", "--output", "out"]);
     for part in
         ["string[\"/dev/uinput\"]", "define UI_DEV_SETUP 0x405c5503", "\tname\tarray[int8, 80]"]
@@ -60,6 +69,10 @@ fn real_kernel_source_is_planned_and_described_and_left_as_it_was() {
     }
     let constants = fs::read_to_string(home.path("out/abaci_uinput.txt.const")).unwrap();
     assert!(constants.contains("__NR_ioctl = 16"));
+    let syzlang = home.text(&["describe", "--source", "a tree", "net/xfrm", "--output", "out"]);
+    for part in ["\theader\txfrm_usersa_info", "netlink_attribute[XFRMA_ALG_AEAD, 0, xfrm_algo_aead]"] {
+        assert!(syzlang.contains(part), "{part} is not in {syzlang}");
+    }
     assert!(listing(&home.path("a tree")) == before, "the source was changed");
 }
 

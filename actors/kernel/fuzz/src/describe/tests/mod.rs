@@ -1,5 +1,7 @@
 //! These compile small drivers with the host's gcc, under a saved command like kbuild's.
 
+mod network;
+
 use super::*;
 use crate::Descriptions;
 
@@ -15,15 +17,19 @@ struct miscdevice { const char *name; void *fops; };
 "#;
 
 fn described(driver: &str) -> std::result::Result<String, NothingToFuzz> {
+    described_in("thing", driver)
+}
+
+fn described_in(path: &str, driver: &str) -> std::result::Result<String, NothingToFuzz> {
     let root = tempfile::tempdir().unwrap();
-    let directory = root.path().join("thing");
-    fs::create_dir(&directory).unwrap();
+    let directory = root.path().join(path);
+    fs::create_dir_all(&directory).unwrap();
     fs::write(directory.join("prelude.h"), PRELUDE).unwrap();
     fs::write(directory.join("thing.c"), format!("#include \"prelude.h\"\n{driver}")).unwrap();
-    let command = "cmd_thing/thing.o := gcc -std=gnu89 -fsanitize=kernel-address -fasan-shadow-offset=0x1000 -DNAME='\"thing\"' -c -o thing/thing.o thing.c";
+    let command = format!("cmd_{path}/thing.o := gcc -std=gnu89 -fsanitize=kernel-address -fasan-shadow-offset=0x1000 -DNAME='\"thing\"' -c -o {path}/thing.o thing.c");
     fs::write(directory.join(".thing.o.cmd"), command).unwrap();
     let text =
-        describe(root.path(), root.path(), &["thing".into()], &Cancel::default(), &|_| ()).unwrap()?;
+        describe(root.path(), root.path(), &[path.into()], &Cancel::default(), &|_| ()).unwrap()?;
     Descriptions::parse(&text).unwrap_or_else(|error| panic!("{error} in\n{text}"));
     Ok(text)
 }
@@ -225,76 +231,9 @@ SYSCALL_DEFINE3(keyctl, int, option, unsigned long, a, unsigned long, b)
 }
 
 #[test]
-fn a_family_of_sockets_gets_its_address_and_its_options() {
-    let driver = r#"
-enum { PF_THING = 50, SOL_THING = 300, THING_WINDOW = 1 };
-struct net_proto_family { int family; };
-struct proto_ops { void *bind, *setsockopt; };
-struct sockaddr_thing { short family; short port; };
-static int bind_thing(void *socket, void *given) { struct sockaddr_thing *address = given; }
-static int set(void *socket, int level, int name, char __user *value, int size) {
-    long window;
-    if (level != SOL_THING) return -1;
-    switch (name) { case THING_WINDOW: return copy_from_user(&window, value, 8); }
-}
-static const struct proto_ops operations = { .bind = bind_thing, .setsockopt = set };
-static const struct net_proto_family thing = { .family = PF_THING };
-"#;
-    let parts = [
-        "socket$thing(family const[PF_THING]",
-        "\tfamily\tconst[PF_THING, int16]\n\tport\tint16",
-        "name const[THING_WINDOW], value ptr[inout, int64], size bytesize[value])",
-        "set_levels_values = 0, SOL_THING",
-    ];
-    check(driver, &parts);
-}
-
-#[test]
 fn code_with_no_way_in_is_said_to_have_none() {
     assert!(matches!(
         described("int add(int a) { return a + 1; }"),
         Err(NothingToFuzz::NoInterface(_))
     ));
-}
-
-#[test]
-fn netlink_commands_get_the_attributes_that_their_handlers_read() {
-    let driver = r#"
-enum { NLA_U32 = 3, NLA_STRING = 5, NLA_NESTED = 8 };
-enum { LAMP_NAME = 1, LAMP_LEVEL, LAMP_BULB, LAMP_UNUSED };
-enum { BULB_WATTS = 1 };
-enum { LAMP_SET = 7, RTM_NEWLAMP = 90 };
-struct nla_policy { int type; };
-struct genl_ops { int cmd; void *doit; };
-struct genl_family { const char *name; const void *policy, *ops; };
-struct lampmsg { char family, kind; };
-static const struct nla_policy bulbs[] = { [BULB_WATTS] = { .type = NLA_U32 } };
-static const struct nla_policy lamps[] = {
-    [LAMP_NAME] = { .type = NLA_STRING },
-    [LAMP_LEVEL] = { .type = NLA_U32 },
-    [LAMP_BULB] = { .type = NLA_NESTED },
-    [LAMP_UNUSED] = { .type = NLA_U32 },
-};
-static int set(void **given) {
-    return !given[LAMP_NAME] + nla_get_be32(given[LAMP_LEVEL]) + nla_parse_nested(0, 1, given[LAMP_BULB], bulbs);
-}
-static const struct genl_ops commands[] = { { .cmd = LAMP_SET, .doit = set } };
-static struct genl_family family = { .name = "lamp", .policy = lamps, .ops = commands };
-static int make(void *message) { struct lampmsg *head; return nlmsg_parse(message, sizeof(*head), 0, 1, bulbs); }
-int start(void) { return rtnl_register(2, RTM_NEWLAMP, make, 0, 0) + netlink_kernel_create(0, 31, 0); }
-"#;
-    check(
-        driver,
-        &[
-            "syz_genetlink_get_family_id$lamp(name ptr[in, string[\"lamp\"]], fd fd_netlink_16) lamp_family",
-            "\tkind\tlamp_family\n",
-            "\tcommand\tconst[LAMP_SET, int8]",
-            "netlink_attribute[LAMP_LEVEL, 0, int32be]",
-            "netlink_attribute[LAMP_BULB, 1, array[bulbs_1]]",
-            "sendto$RTM_NEWLAMP(fd fd_netlink_0,",
-            "\tfamily\tconst[2, int8]\n\tkind\tint8\n\trest\tarray[const[0, int8], 2]",
-            "protocol const[31]",
-        ],
-    );
-    assert!(!described(driver).unwrap().contains("LAMP_UNUSED"));
 }
