@@ -61,6 +61,10 @@ impl Writer<'_> {
         text.into()
     }
 
+    pub(super) fn is_about_can(&self) -> bool {
+        self.source.mentions("ARPHRD_CAN") && self.source.mentions("CAN_MTU")
+    }
+
     /// The type for an integer whose name tells what it holds.
     pub(super) fn network_integer(&mut self, name: &str, size: u64, is_big_endian: bool) -> Option<String> {
         let name = name.to_lowercase();
@@ -68,7 +72,7 @@ impl Writer<'_> {
             *own == size && (is_big_endian || !needs_order) && names.is_match(&name)
         };
         let (.., ty) = INTEGERS.iter().find(fits).filter(|_| self.is_network)?;
-        let is_can = *ty == "device_index" && self.source.mentions("ARPHRD_CAN");
+        let is_can = *ty == "device_index" && self.is_about_can();
         Some(self.network(if is_can { "can_device_index" } else { ty }))
     }
 
@@ -94,6 +98,7 @@ impl Writer<'_> {
         let is_ipv6 = |it: &Member| matches!(&it.ty, CType::Record(it) if it.name.as_deref() == Some("in6_addr"));
         let ty = match record.name.as_deref() {
             _ if !self.is_network => return None,
+            Some("sock_filter") => "classic_bpf",
             Some("in_addr") => "ipv4_address",
             Some("in6_addr") => "ipv6_address",
             Some("sockaddr_in") => "ipv4_endpoint",

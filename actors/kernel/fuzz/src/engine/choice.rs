@@ -136,13 +136,22 @@ impl<'a> Choice<'a> {
 
     /// A call that sends a packet, and that can be aimed at what `before` has set up.
     pub(crate) fn sender(&self, before: &[Invocation], rng: &mut impl Rng) -> Option<&'a Syscall> {
+        let aimed = self.aimed(before);
+        let senders = if aimed.is_empty() || rng.random_ratio(1, 4) { &self.traffic_makers } else { &aimed };
+        Some(&self.descriptions.calls[*senders.choose(rng)?])
+    }
+
+    pub(crate) fn can_aim(&self, before: &[Invocation]) -> bool {
+        !self.aimed(before).is_empty()
+    }
+
+    /// The senders whose object `before` makes.
+    fn aimed(&self, before: &[Invocation]) -> Vec<usize> {
         let is_ready = |at: &&usize| {
             let mut named = self.traffic[**at].used.iter().filter(|it| self.descriptions.resources[it.0].is_chosen);
             named.all(|it| !self.must_be_made(*it) || self.made(*it, before) > 0)
         };
-        let aimed = Vec::from_iter(self.aimed_senders.iter().filter(is_ready).copied());
-        let senders = if aimed.is_empty() || rng.random_ratio(1, 4) { &self.traffic_makers } else { &aimed };
-        Some(&self.descriptions.calls[*senders.choose(rng)?])
+        self.aimed_senders.iter().filter(is_ready).copied().collect()
     }
 
     /// Whether a call is a netlink request, which sets up what packets then pass through.

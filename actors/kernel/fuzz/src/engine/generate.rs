@@ -78,6 +78,13 @@ impl<'a> Generator<'a> {
         }
     }
 
+    /// Sends packets if the last call has set up something on a device that they can be aimed at.
+    pub(crate) fn exercise(&mut self, calls: &mut Before) {
+        if calls.last().is_some_and(|it| self.choice.configures(&it.name)) && self.choice.can_aim(calls) {
+            self.append_traffic(calls);
+        }
+    }
+
     /// Sends some packets, if the program runs in a network. A few are sent many times, to fill queues.
     pub(crate) fn append_traffic(&mut self, before: &mut Before) {
         for _ in 0..2 + self.below(3) {
@@ -94,6 +101,7 @@ impl<'a> Generator<'a> {
         let mut calls = Vec::new();
         self.begin_call(&mut calls);
         self.append(call, &mut calls, 0);
+        self.exercise(&mut calls);
         Program { calls }
     }
 

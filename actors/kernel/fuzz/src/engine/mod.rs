@@ -294,6 +294,11 @@ impl<'a> Fuzzer<'a> {
         } else if self.generator.one_in(5)
             && let Some(mut refused) = self.refusals.next(&mut self.generator.rng)
         {
+            // It may be refused for want of what other calls set up.
+            if self.generator.one_in(3) && let Some(last) = refused.calls.pop() {
+                (0..3).for_each(|_| self.generator.append_call(&mut refused.calls));
+                refused.calls.push(last);
+            }
             self.generator.vary_last(&mut refused);
             return (refused, true);
         }
@@ -307,6 +312,9 @@ impl<'a> Fuzzer<'a> {
             }
             _ => self.generator.program(),
         };
+        if self.generator.one_in(2) {
+            self.generator.exercise(&mut program.calls);
+        }
         if self.can_race && self.generator.one_in(RUNS_PER_RACE) {
             self.generator.race(&mut program);
         }

@@ -38,6 +38,13 @@ static int changes_world(const struct nlmsghdr *request)
 	       link->ifi_index < FIRST_NEW;
 }
 
+/* The kernel drops such a message without a word. */
+static int is_ignored(const struct nlmsghdr *request, size_t size)
+{
+	return !NLMSG_OK(request, size) || !(request->nlmsg_flags & NLM_F_REQUEST) ||
+	       request->nlmsg_type < NLMSG_MIN_TYPE;
+}
+
 /* As sendto on a netlink socket, but it reads the answers and fails if the request did. */
 static long netlink_request(const uint64_t *a)
 {
@@ -51,8 +58,7 @@ static long netlink_request(const uint64_t *a)
 	if (syscall(SYS_sendto, a[0], a[1], a[2], a[3], a[4], a[5]) < 0)
 		return -1;
 	error = read_answers(a[0]);
-	/* The kernel drops a message whose length is wrong without a word. */
-	if (!error && is_data(a[1], 4) && (*(uint32_t *)a[1] < NLMSG_HDRLEN || *(uint32_t *)a[1] > a[2]))
+	if (!error && is_data(a[1], NLMSG_HDRLEN) && is_ignored((struct nlmsghdr *)a[1], a[2]))
 		error = EINVAL;
 	if (!error && is_routing)
 		plan_deletion((struct nlmsghdr *)a[1], a[2]);

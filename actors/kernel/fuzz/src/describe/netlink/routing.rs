@@ -149,7 +149,7 @@ pub(in crate::describe) fn describe_companions(writer: &mut Writer<'_>) {
     let name = |what: &str| format!("{what}_{COMPANION}");
     let (device, info) = (writer.network("new_device_index"), link_info("dummy_link", "dummy", "void", writer));
     new_link(&name("new_link"), &device, &[("info", &info)], writer);
-    if writer.source.mentions("ARPHRD_CAN") {
+    if writer.is_about_can() {
         let (bus, info) = (writer.network("new_can_device_index"), link_info("can_link", "vcan", "void", writer));
         new_link(&name("new_bus"), &bus, &[("info", &info)], writer);
         link_message(&name("delete_bus"), RTM_DELLINK, &bus, "void", writer);

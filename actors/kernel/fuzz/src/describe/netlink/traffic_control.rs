@@ -17,6 +17,7 @@ const TCA_KIND: &str = "1";
 const TCA_OPTIONS: &str = "2";
 const TCA_ACT_TAB: &str = "1";
 const TCA_ACT_INDEX: &str = "3";
+const TCA_MATCHALL_ACT: &str = "2";
 const ZERO: &str = "const[0, int32]";
 
 /// An attribute of a filter that holds its actions, or its policer.
@@ -61,6 +62,11 @@ fn class_number(writer: &mut Writer<'_>) -> String {
     writer.chosen("class_number", "chosen16", &numbers(&["1", "1", "2", "3"]))
 }
 
+/// Any handle, a small one, a table of the u32 filter, and an entry of its first table.
+fn filter_handle(writer: &mut Writer<'_>) -> String {
+    writer.chosen("filter_handle", "chosen32", &numbers(&["0", "0", "1", "2", "0x100000", "0x80000800"]))
+}
+
 fn handle(minor: &str, major: &str, writer: &mut Writer<'_>) -> String {
     writer.fixed_record("tc_handle", &[("minor", minor), ("major", major)])
 }
@@ -78,6 +84,8 @@ pub(super) fn value<'a>(
     } else if name.ends_with("_CLASSID") {
         let ([_, qdisc], class) = (qdiscs(writer), class_number(writer));
         return Some(Value { ty: handle(&class, &qdisc, writer), is_nested: false });
+    } else if name.ends_with("_LINK") || name.ends_with("_HASH") && reading.integer.is_some() {
+        return Some(Value { ty: filter_handle(writer), is_nested: false });
     }
     let ty = match extensions(writer.source).find(|it| it.name == name) {
         Some(Extension { is_policer: true, .. }) => {
@@ -258,7 +266,7 @@ impl<'a> Request<'a, '_> {
         let ([_, qdisc], protocols) = (qdiscs(writer), numbers(&["3", "3", "3", "0x800", "0x86dd"]));
         // These are the qdisc itself, the two sides of clsact, and a class.
         let minor = writer.chosen("filter_place", "chosen16", &numbers(&["0", "0", "0", "0", "0xfff2", "0xfff3", "1"]));
-        let own = writer.chosen("filter_handle", "chosen32", &numbers(&["0", "0", "1", "1", "2", "0x100000", "0x80000800"]));
+        let own = filter_handle(writer) + if priority.ends_with("(inout)") { " (inout)" } else { "" };
         let protocol = writer.chosen("filter_protocol", "chosen16be", &protocols);
         let info = writer.fixed_record("filter_info", &[("protocol", &protocol), ("priority", priority)]);
         let parent = handle(&minor, &qdisc, writer);
@@ -274,6 +282,15 @@ impl<'a> Request<'a, '_> {
                 let header = self.filter_header(priority);
                 self.send_kind(&format!("{verb}_{filter}"), header, &kind, &options, &more);
             }
+        }
+        // An action runs only in a filter, and matchall gives it every packet.
+        for (kind, action) in self.attributes.each_kind(&ACTIONS, self.unit, self.writer) {
+            let filter = self.writer.chosen("filter_with_action", &any, &numbers(&["1", "2", "3", "4"]));
+            let (name, header) = (format!("filter_with_{kind}"), self.filter_header(&format!("{filter} (inout)")));
+            let list = actions(&format!("new_action_{kind}"), &action, self.unit, self.attributes, self.writer);
+            let options = attribute(TCA_OPTIONS, true, &attribute(TCA_MATCHALL_ACT, true, &list, self.writer), self.writer);
+            let key = attribute(TCA_KIND, false, "string[\"matchall\"]", self.writer);
+            self.send(&name, header, &[("kind", &key), ("options", &options)]);
         }
         // Filters too run only when a packet comes. It enters from the peer or leaves by the device.
         let rest = format!(

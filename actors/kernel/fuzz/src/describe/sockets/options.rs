@@ -51,13 +51,19 @@ fn options<'a>(call: &str, handler: &'a Definition, fd: &str, writer: &mut Write
             target = ty.map_or("int32".into(), |ty| writer.convert(&ty, label));
         }
         let Some(constant) = writer.constant(owner.unit, label) else { continue };
+        // GNU C lets one `case` stand for a range.
+        let after = owner.code.text.split_once(&format!("case {label} ... ")).and_then(|it| it.1.split_once(':'));
+        let name = match after.and_then(|(last, _)| writer.constant(owner.unit, last.trim())) {
+            Some(last) => format!("intptr[{constant}:{last}]"),
+            None => format!("const[{constant}]"),
+        };
         let is_setting = call == "setsockopt";
         // What is asked for may need more room than the question.
         let tail = if is_setting { "seldom[array[int32, 1:16]]" } else { "optional[padded[512]]" };
         let fields = [("value", &*target), ("more", &writer.network(tail))];
         let value = writer.fixed_record(&format!("{label}_value"), &fields);
         let size = if is_setting { "bytesize[value]" } else { "ptr[inout, bytesize[value, int32]]" };
-        let rest = format!("(fd {fd}, level {level}, name const[{constant}], value ptr[inout, {value}], size {size})");
+        let rest = format!("(fd {fd}, level {level}, name {name}, value ptr[inout, {value}], size {size})");
         writer.call(call, label, rest);
     }
 }
