@@ -86,6 +86,9 @@ pub struct Guests {
     pub count: u32,
     pub cpus: u32,
     pub memory_mb: u32,
+    /// How many more guests the built-in engine has, each with one CPU and that CPU's share of memory.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub small: u32,
 }
 
 /// The part of a plan that is about fuzzing.

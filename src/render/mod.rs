@@ -86,10 +86,11 @@ fn task(task: &Task) -> String {
     let campaign = &task.campaign;
     let tree = task.repo.as_ref().zip(task.commit.as_ref());
     let (built, reused) = (task.builds, task.reused_builds);
-    let guests = campaign.guests.map(|Guests { count: guests, cpus, memory_mb }| {
+    let guests = campaign.guests.map(|Guests { count: guests, cpus, memory_mb, small }| {
         let how = if campaign.kvm == Some(true) { "KVM" } else { "emulated" };
         let arch = campaign.arch.unwrap_or_default().name();
-        format!("{guests} with {} and {memory_mb} MB, {arch}, {how}", count(cpus as usize, "CPU"))
+        let more = if small > 0 { format!(", and {small} with 1 CPU") } else { String::new() };
+        format!("{guests} with {} and {memory_mb} MB{more}, {arch}, {how}", count(cpus as usize, "CPU"))
     });
     let for_syzkaller = campaign.syzkaller_descriptions.first().map(|saved| {
         format!("{} and its .const go in syzkaller's sys/linux", saved.path.display())

@@ -59,10 +59,13 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
         wished.cpus.or(usual.cpus),
         wished.memory_mb.or(usual.memory_mb),
     );
+    let kvm = guest.machine().accelerator == Accelerator::Kvm;
+    let is_sized = [wished, usual].iter().any(|it| it.count.or(it.cpus).is_some());
+    let small = if kvm || is_sized || !syzkaller_calls.is_empty() { 0 } else { share.small_guests() };
     Ok(Surveyed::Ready(Box::new(Readiness {
         boot_ms: guest.boot_time().as_millis() as u64,
-        kvm: guest.machine().accelerator == Accelerator::Kvm,
-        guests: Guests { count: share.guests, cpus: share.cpus, memory_mb: share.memory_mb },
+        kvm,
+        guests: Guests { count: share.guests, cpus: share.cpus, memory_mb: share.memory_mb, small },
         syzlang: job.put(own.text())?,
         blocks: job.write(&*map)?,
         unreached,

@@ -59,8 +59,9 @@ impl Machine {
 
     pub fn command_line(&self) -> String {
         let own = self.arch.either("console=ttyS0 tsc=reliable no_timer_check", "console=ttyAMA0");
-        let own = format!("{own} {}", std::env::var("KARGS").unwrap_or_default()); //LAB
-        format!("{own} {COMMAND_LINE}{}", if self.finds_leaks { " kmemleak=on" } else { "" })
+        let is_hosts_counter = self.arch == Arch::X86_64 && self.arch.is_native() && self.accelerator == Accelerator::Emulation;
+        let clock = counter_khz().filter(|_| is_hosts_counter).map(|khz| format!(" tsc_early_khz={khz}"));
+        format!("{own}{} {COMMAND_LINE}{}", clock.unwrap_or_default(), if self.finds_leaks { " kmemleak=on" } else { "" })
     }
 
     /// QEMU's arguments for the board, the CPUs and an empty disk that lives and dies with it.
@@ -82,6 +83,15 @@ impl Machine {
     }
 }
 
+/// The rate of an x86 host's time stamp counter, which an emulated guest reads too. On a busy host
+/// the guest fails to measure it, and then has no clock finer than its tick.
+fn counter_khz() -> Option<u64> {
+    let processors = fs::read_to_string("/proc/cpuinfo").ok()?;
+    let line = processors.lines().find_map(|line| line.strip_prefix("bogomips"))?;
+    let bogomips: f64 = line.split_once(':')?.1.trim().parse().ok()?;
+    Some((bogomips * 500.0) as u64)
+}
+
 /// How a host is divided among the guests that fuzz.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Share {
@@ -95,6 +105,18 @@ impl Share {
     pub fn of_host(guests: Option<u32>, cpus: Option<u32>, memory_mb: Option<u32>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         Self::of(cores, free_memory_mb().unwrap_or(2 * LEAST_MB), guests, cpus, memory_mb)
+    }
+
+    /// Programs run on one CPU and use the others only to race, so each guest leaves cores idle. This
+    /// many guests with one CPU fit on those, within half of the free memory.
+    pub fn small_guests(&self) -> u32 {
+        self.small_guests_in(free_memory_mb().unwrap_or(0))
+    }
+
+    fn small_guests_in(&self, free_mb: u32) -> u32 {
+        let room = (free_mb / 2).saturating_sub(self.guests * self.memory_mb);
+        let memory_mb = self.memory_mb / self.cpus;
+        if memory_mb < LEAST_MB { 0 } else { (self.guests * (self.cpus - 1)).min(room / memory_mb) }
     }
 
     /// Half of the memory is left for builds and reproduction.
@@ -138,5 +160,11 @@ mod tests {
         assert_eq!(share(2, 24_000, Some(2)), (2, 1, 1024));
         assert_eq!(share(8, 3000, None), (1, 4, 1472));
         assert_eq!(share(1, 300, None), (1, 1, 512));
+    }
+
+    #[test]
+    fn small_guests_take_the_idle_cores_while_memory_lasts() {
+        let small = |cores, free_mb| Share::of(cores, free_mb, None, None, None).small_guests_in(free_mb);
+        assert_eq!([small(1, 24_000), small(2, 24_000), small(2, 4000), small(32, 128_000)], [0, 1, 0, 24]);
     }
 }

@@ -38,9 +38,10 @@ const UNWANTED: &str = "KCOV_INSTRUMENT_ALL SLUB_TINY UBSAN_TRAP UBSAN_ALIGNMENT
     ARM64_64K_PAGES ARM64_VA_BITS_39 ARM64_VA_BITS_52 EFI_ZBOOT TRIM_UNUSED_KSYMS DEBUG_KMEMLEAK_AUTO_SCAN";
 
 /// With no base, what makes a kernel that builds quickly and runs ordinary C programs.
+/// Without `VMAP_STACK`, a stack that overflows shows as damage to some other code's memory.
 /// `DEBUG_SECTION_MISMATCH` keeps a static function out of its only caller, so stacks name it.
 const SMALL: &str = "EMBEDDED EXPERT SMP PRINTK_TIME MULTIUSER EPOLL EVENTFD POSIX_TIMERS SLUB \
-    KASAN_INLINE DEBUG_INFO_REDUCED DEBUG_SECTION_MISMATCH SECTION_MISMATCH_WARN_ONLY \
+    KASAN_INLINE KASAN_VMALLOC VMAP_STACK DEBUG_INFO_REDUCED DEBUG_SECTION_MISMATCH SECTION_MISMATCH_WARN_ONLY \
     UNWINDER_FRAME_POINTER CC_OPTIMIZE_FOR_SIZE HIGH_RES_TIMERS NO_HZ_IDLE";
 
 /// A base with more modules than this is a distribution's, whose modules would take hours to build.

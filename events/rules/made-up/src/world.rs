@@ -334,7 +334,7 @@ pub fn readiness(count: u32, is_described: bool) -> Readiness {
     Readiness {
         boot_ms: 1,
         kvm: false,
-        guests: Guests { count, cpus: 1, memory_mb: 1 },
+        guests: Guests { count, cpus: 1, memory_mb: 1, small: 0 },
         syzlang: token(0),
         blocks: token(0),
         unreached: None,
