@@ -152,7 +152,13 @@ struct Summary<'a> {
 impl Ended {
     pub fn print(&self, home: &Home) -> Result<()> {
         let Self { task, bugs } = self;
-        let summary = Summary { task: task.id, repo: &task.repo, status: task.status, bugs, reach: &task.campaign.reach };
+        let summary = Summary {
+            task: task.id,
+            repo: &task.repo,
+            status: task.status,
+            bugs,
+            reach: &task.campaign.reach,
+        };
         home.format.print(&summary, || render::summary(task, bugs))?;
         self.check()
     }

@@ -80,8 +80,12 @@ impl Progress {
                 if std::mem::replace(&mut self.has_told_reach, true) {
                     return;
                 }
-                let obstacles = reach.obstacles.iter().map(|it| ("Out of reach", Some(it.to_string())));
-                render::block("After the first slice of fuzzing".into(), render::reach(reach).into_iter().chain(obstacles))
+                let obstacles =
+                    reach.obstacles.iter().map(|it| ("Out of reach", Some(it.to_string())));
+                render::block(
+                    "After the first slice of fuzzing".into(),
+                    render::reach(reach).into_iter().chain(obstacles),
+                )
             }
             Some(Event::JobFinished { outcome, .. }) if !is_rounds => {
                 let lines = dropped(outcome).map(|line| format!("Kconfig dropped {line}"));

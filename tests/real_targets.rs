@@ -52,7 +52,9 @@ fn real_kernel_source_is_planned_and_described_and_left_as_it_was() {
         &["which do you mean", "io_uring"],
     );
 
-    for (sentence, cure) in [("fuzz ext4 overnight", "syzkaller"), ("test e1000e", "qemu_arguments")] {
+    for (sentence, cure) in
+        [("fuzz ext4 overnight", "syzkaller"), ("test e1000e", "qemu_arguments")]
+    {
         assert!(plan(sentence)["obstacles"][0]["cure"].as_str().unwrap().contains(cure));
     }
     assert_eq!(ring["obstacles"], json!([]));
@@ -70,7 +72,9 @@ fn real_kernel_source_is_planned_and_described_and_left_as_it_was() {
     let constants = fs::read_to_string(home.path("out/abaci_uinput.txt.const")).unwrap();
     assert!(constants.contains("__NR_ioctl = 16"));
     let syzlang = home.text(&["describe", "--source", "a tree", "net/xfrm", "--output", "out"]);
-    for part in ["\theader\txfrm_usersa_info", "netlink_attribute[XFRMA_ALG_AEAD, 0, xfrm_algo_aead]"] {
+    for part in
+        ["\theader\txfrm_usersa_info", "netlink_attribute[XFRMA_ALG_AEAD, 0, xfrm_algo_aead]"]
+    {
         assert!(syzlang.contains(part), "{part} is not in {syzlang}");
     }
     assert!(listing(&home.path("a tree")) == before, "the source was changed");

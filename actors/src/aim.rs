@@ -25,12 +25,19 @@ impl Aim {
     pub fn obstacles(&self, source: &Source<'_>) -> Vec<Obstacle> {
         let obstacle = |(lack, names): (Lack, Vec<String>)| match lack {
             Lack::FormattedDisk => Obstacle {
-                cause: format!("the built-in engine has no formatted disk, so it will not get past the mount of {}", abridged(&names)),
+                cause: format!(
+                    "the built-in engine has no formatted disk, so it will not get past the mount of {}",
+                    abridged(&names)
+                ),
                 cure: "use --engine syzkaller, which brings disk images of its own".into(),
             },
             Lack::Hardware => Obstacle {
-                cause: format!("a driver runs only with its device, and a guest has none by default for {}", abridged(&names)),
-                cure: "if QEMU emulates the device, add it with qemu_arguments in the settings".into(),
+                cause: format!(
+                    "a driver runs only with its device, and a guest has none by default for {}",
+                    abridged(&names)
+                ),
+                cure: "if QEMU emulates the device, add it with qemu_arguments in the settings"
+                    .into(),
             },
         };
         source.lacks(&self.target.paths).into_iter().map(obstacle).collect()

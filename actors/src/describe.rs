@@ -16,8 +16,11 @@ pub(crate) fn describe(job: &Job, work: &Describe, slot: &Slot<'_>) -> Result<De
     let unusable = |reason| {
         Ok(Described::Unusable(Unusable { step: UnusableStep::Target, reason, log: None }))
     };
-    let derive =
-        |paths: &[String]| abaci_fuzz::describe(&slot.source, &slot.objects, paths, &job.cancel, &|step| tracing::debug!("{step}"));
+    let derive = |paths: &[String]| {
+        abaci_fuzz::describe(&slot.source, &slot.objects, paths, &job.cancel, &|step| {
+            tracing::debug!("{step}")
+        })
+    };
     let mut derived = derive(&work.paths)?;
     // A part of a subsystem is reached through the interfaces of the whole.
     if let (Err(NothingToFuzz::NoInterface(_)), Some(whole)) = (&derived, enclosing(&work.paths)) {

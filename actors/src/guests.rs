@@ -49,7 +49,8 @@ impl Image {
 
     pub(crate) fn boot_all(&self, job: &Job, size: Guests) -> Result<Booted<Vec<Guest>>> {
         let (large, cancel) = (self.machine(size), &job.cancel);
-        let small = Machine { cpus: 1, memory_mb: size.memory_mb / size.cpus.max(1), ..large.clone() };
+        let small =
+            Machine { cpus: 1, memory_mb: size.memory_mb / size.cpus.max(1), ..large.clone() };
         let machines = (0..size.count).map(|_| &large).chain((0..size.small).map(|_| &small));
         let boots: Vec<_> = std::thread::scope(|scope| {
             let boots: Vec<_> =

@@ -1,6 +1,10 @@
 //! What a running job can do: use artifacts and the git store, and write to its own subject.
 
-use std::{cell::{Cell, RefCell}, path::PathBuf, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use abaci_events::{
     Artifact, CommitId, Event, Exchange, Head, JobId, Origin, Pinned, Sealed, Sequence, Subject,

@@ -24,7 +24,8 @@ impl Job {
     ) -> Result<()> {
         let Some(report) = abaci_report::parse(log).map(convert::report) else { return Ok(()) };
         let Strays(known) = &mut *self.strays.borrow_mut();
-        if known.len() < MOST_STRAYS && !known.iter().any(|it| same_after_reduction(&it.0, &report)) {
+        if known.len() < MOST_STRAYS && !known.iter().any(|it| same_after_reduction(&it.0, &report))
+        {
             known.push((report, Crash { log: self.put(log)?, trigger: trigger()?, met_on: None }));
         }
         Ok(())

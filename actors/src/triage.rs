@@ -32,9 +32,7 @@ impl Role for Triage {
             Work::Locate(work) => effect(move |job| locate(job, &work).map(Located)),
             Work::Trace(work) => effect(move |job| trace(job, &work).map(Traced)),
             Work::Reproduce(work) => effect(move |job| reproduce(job, &work)),
-            Work::Retest(work) => {
-                effect(move |job| reproduce(job, &work.0).map(Retested))
-            }
+            Work::Retest(work) => effect(move |job| reproduce(job, &work.0).map(Retested)),
             Work::Provoke(work) => effect(move |job| trial::provoke(job, &work).map(Provoked)),
             Work::CrossCheck(work) => effect(move |job| trial::run(job, &work.0).map(CrossChecked)),
             Work::Recheck(work) => effect(move |job| trial::run(job, &work.0).map(Rechecked)),

@@ -121,7 +121,8 @@ impl Gist {
     /// A slice's blocks hold those of the slices before it.
     fn fuzzed(&mut self, engine: Engine, fuzzed: &Fuzzed) {
         if let Fuzzed::Slice { reached: Some(reached), reach, .. } = fuzzed {
-            self.reach = self.reach.take().into_iter().chain(reach.clone()).max_by_key(|it| it.covered);
+            self.reach =
+                self.reach.take().into_iter().chain(reach.clone()).max_by_key(|it| it.covered);
             self.reached.insert(engine, reached.clone());
         }
     }

@@ -65,8 +65,13 @@ impl Describe {
         home.create()?;
         output::note("Configuring the tree and preparing its headers");
         let prepared = Prepared::new(&self.source, &home.cache, &wanted, &cancel)?;
-        let syzlang =
-            abaci_fuzz::describe(&prepared.source, &prepared.objects, &target.paths, &cancel, &output::note)?;
+        let syzlang = abaci_fuzz::describe(
+            &prepared.source,
+            &prepared.objects,
+            &target.paths,
+            &cancel,
+            &output::note,
+        )?;
         let syzlang = syzlang.map_err(|nothing| {
             Error::failed(nothing, "name code that has a device node, a debugfs, proc or sysfs file, a socket or a system call")
         })?;

@@ -146,8 +146,17 @@ impl Desk {
 
     /// A task of its own, for a crash that comes with more than its log.
     pub async fn analyse(&self, caller: &Caller, wanted: AnalysisWanted) -> Result<TaskId> {
-        let AnalysisWanted { log, reproducer, config, repo, commit, upstream, arch, compiler, targets } =
-            wanted;
+        let AnalysisWanted {
+            log,
+            reproducer,
+            config,
+            repo,
+            commit,
+            upstream,
+            arch,
+            compiler,
+            targets,
+        } = wanted;
         let is_trusting = reproducer.is_some() || config.is_some();
         self.look(caller, |sight| {
             sight.may_write().and(if is_trusting { sight.may_operate() } else { Ok(()) })

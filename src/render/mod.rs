@@ -72,7 +72,10 @@ fn fuzzing(engine: Engine, stats: &FuzzStats) -> String {
 
 pub fn reach(reach: &Reach) -> [Fact; 2] {
     let share = format!("{}% of the target's {} blocks", reach.percent(), reach.blocks);
-    [("Covered", Some(share)), ("Not reached", Some(reach.unreached_list()).filter(|it| !it.is_empty()))]
+    [
+        ("Covered", Some(share)),
+        ("Not reached", Some(reach.unreached_list()).filter(|it| !it.is_empty())),
+    ]
 }
 
 /// The first few, which are the target's own.
@@ -90,7 +93,10 @@ fn task(task: &Task) -> String {
         let how = if campaign.kvm == Some(true) { "KVM" } else { "emulated" };
         let arch = campaign.arch.unwrap_or_default().name();
         let more = if small > 0 { format!(", and {small} with 1 CPU") } else { String::new() };
-        format!("{guests} with {} and {memory_mb} MB{more}, {arch}, {how}", count(cpus as usize, "CPU"))
+        format!(
+            "{guests} with {} and {memory_mb} MB{more}, {arch}, {how}",
+            count(cpus as usize, "CPU")
+        )
     });
     let for_syzkaller = campaign.syzkaller_descriptions.first().map(|saved| {
         format!("{} and its .const go in syzkaller's sys/linux", saved.path.display())

@@ -27,8 +27,8 @@ pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
         setting.map(|it| job.read(&it.blocks, "the map of blocks").map(Arc::new)).transpose()?;
     campaign.injects_faults = setting.is_some_and(|setting| setting.fault_injection);
     let image = Image::of(job, &work.kernel, Vec::new())?;
-    let size =
-        setting.map_or(Guests { count: 1, cpus: 1, memory_mb: 512, small: 0 }, |setting| setting.guests);
+    let size = setting
+        .map_or(Guests { count: 1, cpus: 1, memory_mb: 512, small: 0 }, |setting| setting.guests);
     let guests = match image.boot_all(job, size)? {
         Ok(guests) => guests,
         Err(unusable) => return Ok(Fuzzed::Unusable(unusable)),

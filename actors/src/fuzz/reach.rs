@@ -11,7 +11,8 @@ const MOST_FILES: usize = 5;
 const LEAST_PERCENT: u32 = 10;
 
 pub(super) fn reach(files: &[Covered]) -> Reach {
-    let missed = |file: &Covered| Unreached { file: file.name.clone(), blocks: file.blocks - file.covered };
+    let missed =
+        |file: &Covered| Unreached { file: file.name.clone(), blocks: file.blocks - file.covered };
     let mut unreached = Vec::from_iter(files.iter().map(missed).filter(|it| it.blocks > 0));
     unreached.sort_by_key(|it| Reverse(it.blocks));
     unreached.truncate(MOST_FILES);
@@ -33,11 +34,13 @@ fn obstacles(files: &[Covered]) -> Vec<Obstacle> {
     directories.retain(|_, (covered, blocks)| 100 * *covered < LEAST_PERCENT * *blocks);
     let named = |is_entered: bool| {
         let matching = directories.iter().filter(|(_, (covered, _))| (*covered > 0) == is_entered);
-        Some(abridged(&Vec::from_iter(matching.map(|(name, _)| name.to_string())))).filter(|it| !it.is_empty())
+        Some(abridged(&Vec::from_iter(matching.map(|(name, _)| name.to_string()))))
+            .filter(|it| !it.is_empty())
     };
     let shut = named(false).map(|names| Obstacle {
         cause: format!("no program has entered {names}"),
-        cure: "name the subsystem that calls that code too, or describe its calls with --syzlang".into(),
+        cure: "name the subsystem that calls that code too, or describe its calls with --syzlang"
+            .into(),
     });
     let shallow = named(true).map(|names| Obstacle {
         cause: format!("programs stop at the first checks of {names}, and have run under {LEAST_PERCENT}% of that code"),
@@ -52,7 +55,13 @@ mod tests {
 
     #[test]
     fn the_largest_gaps_come_first_and_barely_entered_directories_are_named() {
-        let files = [("a/x.c", 90, 100), ("a/y.c", 0, 50), ("b/z.c", 9, 100), ("c/w.c", 0, 150), ("d/v.c", 100, 100)];
+        let files = [
+            ("a/x.c", 90, 100),
+            ("a/y.c", 0, 50),
+            ("b/z.c", 9, 100),
+            ("c/w.c", 0, 150),
+            ("d/v.c", 100, 100),
+        ];
         let reach = reach(&files.map(|(name, covered, blocks)| {
             let mut file = Covered::default();
             (file.name, file.covered, file.blocks) = (name.into(), covered, blocks);

@@ -38,7 +38,8 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
         Some(derived) => Some(narrowed(&convert::library(&job.get(derived)?)?, &mut guest)?),
         None => None,
     };
-    let unreached = unreached(job, &convert::loaded(&own)?, &convert::loaded(&all)?, &map, &mut guest)?;
+    let unreached =
+        unreached(job, &convert::loaded(&own)?, &convert::loaded(&all)?, &map, &mut guest)?;
 
     let name = work.paths.first().map_or("", String::as_str);
     let export = derived.as_ref().map(|it| it.export(name, convert::arch(work.kernel.arch)));
@@ -61,7 +62,8 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
     );
     let kvm = guest.machine().accelerator == Accelerator::Kvm;
     let is_sized = [wished, usual].iter().any(|it| it.count.or(it.cpus).is_some());
-    let small = if kvm || is_sized || !syzkaller_calls.is_empty() { 0 } else { share.small_guests() };
+    let small =
+        if kvm || is_sized || !syzkaller_calls.is_empty() { 0 } else { share.small_guests() };
     Ok(Surveyed::Ready(Box::new(Readiness {
         boot_ms: guest.boot_time().as_millis() as u64,
         kvm,

@@ -70,9 +70,14 @@ pub fn task(view: &View<'_>, task: &Task, heading: &str, locale: Locale) -> Mess
     };
     if let Some(reach) = &task.campaign.reach {
         let (percent, files) = (reach.percent(), reach.unreached_list());
-        conclusion += &say!(locale, "; {percent}% of the target's blocks ran", "；目标的基本块已运行 {percent}%");
+        conclusion += &say!(
+            locale,
+            "; {percent}% of the target's blocks ran",
+            "；目标的基本块已运行 {percent}%"
+        );
         if !files.is_empty() {
-            conclusion += &say!(locale, "; most not reached: {files}", "；未覆盖最多的文件：{files}");
+            conclusion +=
+                &say!(locale, "; most not reached: {files}", "；未覆盖最多的文件：{files}");
         }
     }
     let fix = match (&task.question, &task.failure) {

@@ -196,7 +196,8 @@ impl BlockMap {
     /// The bytes of code of each function, with its pieces and its namesakes.
     pub(crate) fn sizes(&self) -> BTreeMap<String, u32> {
         let mut sizes = BTreeMap::new();
-        self.symbols().for_each(|it| *sizes.entry(it.function().to_owned()).or_default() += it.size);
+        self.symbols()
+            .for_each(|it| *sizes.entry(it.function().to_owned()).or_default() += it.size);
         sizes
     }
 

@@ -15,6 +15,11 @@ pub use engine::{
 };
 pub use syzlang::{Descriptions, Export, FileError, LeftOut, Library, SyntaxError};
 
-pub(crate) fn knob(name: &str, usual: f64) -> f64 { std::env::var(name).map_or(usual, |it| it.parse().unwrap()) }
-pub static TALLY: std::sync::Mutex<std::collections::BTreeMap<String, (u64, std::time::Duration)>> = std::sync::Mutex::new(std::collections::BTreeMap::new());
-pub(crate) fn tally(name: &str, t: std::time::Duration) { let mut m = TALLY.lock().unwrap(); let e = m.entry(name.into()).or_default(); e.0 += 1; e.1 += t; }
+pub static TALLY: std::sync::Mutex<std::collections::BTreeMap<String, (u64, std::time::Duration)>> =
+    std::sync::Mutex::new(std::collections::BTreeMap::new());
+pub(crate) fn tally(name: &str, t: std::time::Duration) {
+    let mut m = TALLY.lock().unwrap();
+    let e = m.entry(name.into()).or_default();
+    e.0 += 1;
+    e.1 += t;
+}

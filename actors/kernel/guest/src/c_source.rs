@@ -231,9 +231,13 @@ mod tests {
                 arguments: vec![Value::Constant(0); arguments],
                 ..Call::default()
             };
-            let racing = Call { manner: Manner { races: true, ..Manner::default() }, ..call.clone() };
+            let racing =
+                Call { manner: Manner { races: true, ..Manner::default() }, ..call.clone() };
             let source = compiled(Script { calls: vec![call, racing], ..Script::default() });
-            assert_eq!(source.contains("ring_count"), function.starts_with("ring") || function.starts_with("copy"));
+            assert_eq!(
+                source.contains("ring_count"),
+                function.starts_with("ring") || function.starts_with("copy")
+            );
         }
     }
 }

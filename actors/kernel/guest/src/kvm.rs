@@ -47,7 +47,8 @@ impl Probe {
         let (stop, (sender, endings)) = (Cancel::default(), mpsc::channel());
         let probe = std::thread::scope(|scope| {
             for accelerator in [Accelerator::Kvm, Accelerator::Emulation] {
-                let (machine, sender) = (Machine { accelerator, ..machine.clone() }, sender.clone());
+                let (machine, sender) =
+                    (Machine { accelerator, ..machine.clone() }, sender.clone());
                 let stop = &stop;
                 scope.spawn(move || {
                     sender.send((accelerator, matches!(Guest::boot(&machine, stop), Ok(Ok(_)))))

@@ -15,8 +15,8 @@ mod world;
 
 pub use c_source::c_source;
 pub use guest::{Down, Guest, NoBoot, Patience};
-pub use leaks::Leak;
 pub use kvm::kvm_works;
+pub use leaks::Leak;
 pub use machine::{Accelerator, Machine, Share};
 pub use protocol::{Collect, Comparison, PROTOCOL, Trace};
 pub use qemu::is_emulators_crash;

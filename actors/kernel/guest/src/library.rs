@@ -40,7 +40,9 @@ impl<'a> Item<'a> {
         let outer = code.lines().filter(|line| !line.starts_with([' ', '\t']));
         let mut defines: Vec<String> = match code.trim_start().starts_with("enum") {
             true => uses.iter().cloned().collect(),
-            false => outer.flat_map(|it| DEFINED.captures_iter(it)).map(|it| it[1].into()).collect(),
+            false => {
+                outer.flat_map(|it| DEFINED.captures_iter(it)).map(|it| it[1].into()).collect()
+            }
         };
         defines.retain(|it| it != "struct" && it != "enum" && !it.starts_with(char::is_numeric));
         Self { text, defines, uses }

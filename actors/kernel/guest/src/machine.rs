@@ -59,9 +59,16 @@ impl Machine {
 
     pub fn command_line(&self) -> String {
         let own = self.arch.either("console=ttyS0 tsc=reliable no_timer_check", "console=ttyAMA0");
-        let is_hosts_counter = self.arch == Arch::X86_64 && self.arch.is_native() && self.accelerator == Accelerator::Emulation;
-        let clock = counter_khz().filter(|_| is_hosts_counter).map(|khz| format!(" tsc_early_khz={khz}"));
-        format!("{own}{} {COMMAND_LINE}{}", clock.unwrap_or_default(), if self.finds_leaks { " kmemleak=on" } else { "" })
+        let is_hosts_counter = self.arch == Arch::X86_64
+            && self.arch.is_native()
+            && self.accelerator == Accelerator::Emulation;
+        let clock =
+            counter_khz().filter(|_| is_hosts_counter).map(|khz| format!(" tsc_early_khz={khz}"));
+        format!(
+            "{own}{} {COMMAND_LINE}{}",
+            clock.unwrap_or_default(),
+            if self.finds_leaks { " kmemleak=on" } else { "" }
+        )
     }
 
     /// QEMU's arguments for the board, the CPUs and an empty disk that lives and dies with it.
@@ -164,7 +171,11 @@ mod tests {
 
     #[test]
     fn small_guests_take_the_idle_cores_while_memory_lasts() {
-        let small = |cores, free_mb| Share::of(cores, free_mb, None, None, None).small_guests_in(free_mb);
-        assert_eq!([small(1, 24_000), small(2, 24_000), small(2, 4000), small(32, 128_000)], [0, 1, 0, 24]);
+        let small =
+            |cores, free_mb| Share::of(cores, free_mb, None, None, None).small_guests_in(free_mb);
+        assert_eq!(
+            [small(1, 24_000), small(2, 24_000), small(2, 4000), small(32, 128_000)],
+            [0, 1, 0, 24]
+        );
     }
 }

@@ -18,7 +18,8 @@ pub fn reduce(
         programs.iter().map(|calls| Script { calls: calls.clone(), world: world.clone() }).collect()
     };
     let history: Vec<Vec<Call>> = history.iter().map(|script| script.calls.clone()).collect();
-    let reduced = reduce_programs(&history, MOST_TRIES, |programs| crashes(&scripts(programs, &world)))?;
+    let reduced =
+        reduce_programs(&history, MOST_TRIES, |programs| crashes(&scripts(programs, &world)))?;
     let Some(mut reduced) = reduced else { return Ok(None) };
     // A race or a fault that the crash does not need would only make its reproducer less sure.
     let mut plain = reduced.clone();

@@ -79,6 +79,7 @@ pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 17] = [
     ("syz_receive_frame", 2, "receive_frame"),
     ("syz_transmit_frame", 6, "transmit_frame"),
     ("syz_replay_frame", 5, "replay_frame"),
+    ("syz_pass_frame", 4, "pass_frame"),
 ];
 pub(crate) const FIRST_PSEUDO: u64 = 1 << 20;
 

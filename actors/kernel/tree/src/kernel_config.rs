@@ -152,7 +152,8 @@ impl Wanted<'_> {
                 Wanted { platform, fault_injection: true, syzkaller: true, ..Wanted::default() };
             all.fragment() + platform.target_flags()
         };
-        let lists = [Arch::ALL.map(of).concat(), UNCHECKED.concat(), DETECTORS.map(|it| it.0).concat()];
+        let lists =
+            [Arch::ALL.map(of).concat(), UNCHECKED.concat(), DETECTORS.map(|it| it.0).concat()];
         lists.concat() + BACKGROUND_COVERAGE
     }
 

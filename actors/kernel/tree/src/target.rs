@@ -156,7 +156,8 @@ impl Source<'_> {
             for directory in below.map(|file| split(file).0).collect::<BTreeSet<_>>() {
                 // An option that only sets compiler flags mostly turns debugging messages on.
                 let lines = self.makefile(directory).0.into_iter();
-                let own = lines.filter(|it| !it.list.ends_with("ccflags")).flat_map(|it| it.options);
+                let own =
+                    lines.filter(|it| !it.list.ends_with("ccflags")).flat_map(|it| it.options);
                 options.extend(own.filter(|it| !it.ends_with("_TEST") && !it.contains("KUNIT")));
             }
         }

@@ -163,7 +163,9 @@ impl Stage<'_> {
             Patience { running: Duration::from_secs(seconds), exited: Duration::from_millis(300) };
         let (how, output) = match guest.run_reproducer(patience)? {
             Some(Down::Crashed { report, log, .. }) => {
-                if *kernel == self.work.unpatched && !self.is_own(&convert::report((*report).clone())) {
+                if *kernel == self.work.unpatched
+                    && !self.is_own(&convert::report((*report).clone()))
+                {
                     self.job.note_stray(&log, || Ok(None))?;
                 }
                 (format!("crashes the kernel: {}", report.title), log)

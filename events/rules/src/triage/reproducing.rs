@@ -38,7 +38,8 @@ pub(super) fn reproduce(out: &mut Decisions<'_>, case: &Case) -> Option<()> {
         return give_up(out, "the task only fuzzes".into());
     }
     // Whoever sends a task on an errand waits for its own bug, which comes with a reproducer.
-    let is_stray = |at: &usize| matches!(task.crashes[*at].crash.trigger, Some(Trigger::Programs { .. }));
+    let is_stray =
+        |at: &usize| matches!(task.crashes[*at].crash.trigger, Some(Trigger::Programs { .. }));
     if task.errand().is_some() && case.attempts.first().is_some_and(is_stray) {
         let reason = "it was met while a patch for another bug was checked; fuzz its target to have it analysed";
         return give_up(out, reason.into());

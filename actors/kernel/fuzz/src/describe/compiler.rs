@@ -211,7 +211,8 @@ impl Sitting<'_> {
         });
         let object = if self.questions.is_empty() { Ok(Vec::new()) } else { self.put(directory)? };
         let rule = fs::read_to_string(directory.join(INPUTS_FILE)).unwrap_or_default();
-        let inputs = shlex::split(&rule.replace("\\\n", "")).unwrap_or_default().into_iter().skip(1);
+        let inputs =
+            shlex::split(&rule.replace("\\\n", "")).unwrap_or_default().into_iter().skip(1);
         Ok(Heard { inputs: inputs.map(|it| self.directory.join(it)).collect(), macros, object })
     }
 

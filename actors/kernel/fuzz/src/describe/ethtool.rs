@@ -17,7 +17,8 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     let functions = source.called(entry.whole(), 1).into_iter().map(|(function, _)| function);
     let cases = functions.flat_map(|it| it.cases.iter().map(move |case| (it, case)));
     // An earlier switch on the same commands only checks who may give them.
-    let served = cases.filter(|(_, it)| it.label.starts_with("ETHTOOL_") && !it.code.calls.is_empty());
+    let served =
+        cases.filter(|(_, it)| it.label.starts_with("ETHTOOL_") && !it.code.calls.is_empty());
     for (function, case) in served.filter(|(_, case)| case.is_label) {
         let Some(command) = writer.constant(function.unit, &case.label) else { continue };
         let copied = copied_type(&source.called((function, &case.code), DEPTH), writer);
@@ -28,7 +29,10 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
             fields.extend(own.into_iter().skip(1).filter(|_| starts_with_command));
         }
         fields.push(("more".into(), "array[int32, 0:16]".into()));
-        let data = format!("ptr[inout, {}]", writer.record(&case.label.to_lowercase(), Shape::Struct, &fields));
+        let data = format!(
+            "ptr[inout, {}]",
+            writer.record(&case.label.to_lowercase(), Shape::Struct, &fields)
+        );
         let fields = [("name", &*names), ("data", &data), ("rest", "array[const[0, int64], 2]")];
         let request = writer.fixed_record(&format!("{}_request", case.label), &fields);
         let rest = format!("(fd {fd}, command const[{SIOCETHTOOL}], request ptr[in, {request}])");

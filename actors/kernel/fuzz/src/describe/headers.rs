@@ -16,7 +16,9 @@ static DEFINE: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?m)^#\s*define\s+(\w+)(\()?((?:.*\\\n)*.*)"));
 /// The tag of a struct, the constants of an enum, or the name of a type.
 static DECLARED: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r"(?m)\b(?:struct|union)\s+(\w+)\s*\{|\benum\b([\s\w]*\{[^}]*)\}|^(?:typedef\b.*\W|\} *)(\w+);")
+    regex(
+        r"(?m)\b(?:struct|union)\s+(\w+)\s*\{|\benum\b([\s\w]*\{[^}]*)\}|^(?:typedef\b.*\W|\} *)(\w+);",
+    )
 });
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)/\*.*?\*/|//[^\n]*|\\\n"));
 static NAME: LazyLock<Regex> = LazyLock::new(|| regex(r#""[^"]*"|\b[A-Za-z_]\w*"#));
@@ -39,7 +41,8 @@ impl Headers {
             let beside = Some(file.with_file_name(name)).filter(|it| it.is_file());
             let header = beside.map_or(format!("<{name}>"), |it| format!("\"{}\"", it.display()));
             if self.seen.insert(header.clone()) {
-                self.includes += &format!("#if __has_include({header})\n#include {header}\n#endif\n");
+                self.includes +=
+                    &format!("#if __has_include({header})\n#include {header}\n#endif\n");
             }
         }
         let mut own = BTreeMap::new();

@@ -66,7 +66,12 @@ impl Writer<'_> {
     }
 
     /// The type for an integer whose name tells what it holds.
-    pub(super) fn network_integer(&mut self, name: &str, size: u64, is_big_endian: bool) -> Option<String> {
+    pub(super) fn network_integer(
+        &mut self,
+        name: &str,
+        size: u64,
+        is_big_endian: bool,
+    ) -> Option<String> {
         let name = name.to_lowercase();
         let fits = |(own, names, needs_order, _): &&(u64, Regex, bool, &str)| {
             *own == size && (is_big_endian || !needs_order) && names.is_match(&name)
@@ -77,16 +82,26 @@ impl Writer<'_> {
     }
 
     /// A field that is tested against `constants`. `base` is its plain type.
-    pub(super) fn tested_integer(&mut self, name: &str, constants: BTreeSet<(UnitId, String)>, base: &str) -> Option<String> {
+    pub(super) fn tested_integer(
+        &mut self,
+        name: &str,
+        constants: BTreeSet<(UnitId, String)>,
+        base: &str,
+    ) -> Option<String> {
         let flags = self.flags_of(name, constants, base)?;
-        Some(if self.is_network { self.network(&format!("or_any[{base}, {flags}]")) } else { flags })
+        Some(if self.is_network {
+            self.network(&format!("or_any[{base}, {flags}]"))
+        } else {
+            flags
+        })
     }
 
     /// The set of the names by which the target knows parts of itself, if it has any.
     pub(super) fn known_words(&mut self) -> Option<String> {
         let members = self.source.definitions().flat_map(|it| &it.members);
         let named = members.filter(|(member, _)| ["name", "kind", "id"].contains(&&**member));
-        let arrays = self.source.definitions().filter(|it| it.ty == "char" && it.parameters.is_empty());
+        let arrays =
+            self.source.definitions().filter(|it| it.ty == "char" && it.parameters.is_empty());
         let values = named.map(|(_, value)| value).chain(arrays.map(|it| &it.code.text));
         let words = values.filter_map(|it| it.strip_prefix('"')?.strip_suffix('"'));
         let words: BTreeSet<&str> = words.filter(|it| !it.contains([' ', '"', '\\'])).collect();
@@ -104,16 +119,25 @@ impl Writer<'_> {
             Some("sockaddr_in") => "ipv4_endpoint",
             Some("sockaddr_in6") => "ipv6_endpoint",
             Some("__kernel_sockaddr_storage") => "stored_endpoint",
-            _ if record.is_union && record.size == 16 && record.members.iter().any(is_ipv6) => "ip_address",
+            _ if record.is_union && record.size == 16 && record.members.iter().any(is_ipv6) => {
+                "ip_address"
+            }
             _ => return None,
         };
         Some(self.network(ty))
     }
 
-    pub(super) fn network_member(&mut self, record: &Record, member: &Member, field: &str) -> Option<String> {
+    pub(super) fn network_member(
+        &mut self,
+        record: &Record,
+        member: &Member,
+        field: &str,
+    ) -> Option<String> {
         let last = record.members.last().filter(|_| self.is_network)?;
         match (&member.ty, &last.ty) {
-            (CType::Array(element, Some(size @ 8..)), _) if element.size() == 1 && field.ends_with("name") => {
+            (CType::Array(element, Some(size @ 8..)), _)
+                if element.size() == 1 && field.ends_with("name") =>
+            {
                 let names = match field {
                     _ if is_device_name(field) => self.network("device_names"),
                     "alg_name" => self.network("algorithm_names"),
@@ -123,16 +147,28 @@ impl Writer<'_> {
             }
             // Keys come in these sizes.
             (CType::Array(element, None), _) if element.size() == 1 && field.ends_with("key") => {
-                let sizes = ["array[int8, 16]", "array[int8, 20]", "array[int8, 32]", "array[int8]"];
-                let options: Vec<_> = ["short", "salted", "long", "any"].into_iter().zip(sizes).collect();
+                let sizes =
+                    ["array[int8, 16]", "array[int8, 20]", "array[int8, 32]", "array[int8]"];
+                let options: Vec<_> =
+                    ["short", "salted", "long", "any"].into_iter().zip(sizes).collect();
                 Some(self.one_of("key_bytes", &options))
             }
-            (CType::Integer(size @ (1 | 2 | 4)), CType::Array(element, None)) if !record.is_union => {
+            (CType::Integer(size @ (1 | 2 | 4)), CType::Array(element, None))
+                if !record.is_union =>
+            {
                 let array = field_name(last.name.as_deref()?);
                 // The field that measures a flexible array is named after it, or is a count.
                 let measure = match field.strip_suffix("len").or(field.strip_suffix("length")) {
-                    Some(stem) if stem.trim_end_matches('_') == array && array.ends_with("alg_key") => "bitsize",
-                    Some(stem) if stem.len() > 1 && array.starts_with(stem.trim_end_matches('_')) => "len",
+                    Some(stem)
+                        if stem.trim_end_matches('_') == array && array.ends_with("alg_key") =>
+                    {
+                        "bitsize"
+                    }
+                    Some(stem)
+                        if stem.len() > 1 && array.starts_with(stem.trim_end_matches('_')) =>
+                    {
+                        "len"
+                    }
                     Some(stem) if stem.ends_with("key") && element.size() == 1 => "bytesize",
                     None if counter(record) == Some(field) => "len",
                     _ => return self.network_integer(field, *size, member.is_big_endian),
@@ -140,10 +176,12 @@ impl Writer<'_> {
                 Some(format!("{measure}[{array}, int{}]", size * 8))
             }
             // In a struct, no device often stands for all devices.
-            (CType::Integer(size), _) => match self.network_integer(field, *size, member.is_big_endian)? {
-                ty if ty == "device_index" => Some(format!("or_zero[int32, {ty}]")),
-                ty => Some(ty),
-            },
+            (CType::Integer(size), _) => {
+                match self.network_integer(field, *size, member.is_big_endian)? {
+                    ty if ty == "device_index" => Some(format!("or_zero[int32, {ty}]")),
+                    ty => Some(ty),
+                }
+            }
             _ => None,
         }
     }

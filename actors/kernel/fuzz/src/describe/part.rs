@@ -29,7 +29,12 @@ pub(super) struct Part {
 
 impl Part {
     /// Those that have compiled code.
-    pub(super) fn all(source: &Path, objects: &Path, paths: &[String], cancel: &Cancel) -> Vec<Self> {
+    pub(super) fn all(
+        source: &Path,
+        objects: &Path,
+        paths: &[String],
+        cancel: &Cancel,
+    ) -> Vec<Self> {
         let mut grouped: BTreeMap<Option<&str>, Vec<String>> = BTreeMap::new();
         for path in paths {
             let file = path.rsplit_once('/').filter(|_| path.ends_with(".c"));
@@ -37,7 +42,8 @@ impl Part {
             grouped.entry(subsystem).or_default().push(path.clone());
         }
         let part = |paths: Vec<String>| {
-            let (mut compiler, mut files) = (Compiler::new(objects, cancel), c_files(source, &paths));
+            let (mut compiler, mut files) =
+                (Compiler::new(objects, cancel), c_files(source, &paths));
             files.retain(|it| source.join(it).is_file() && compiler.add_unit(source, it.as_ref()));
             (!files.is_empty()).then_some(Self { paths, files, compiler })
         };

@@ -219,7 +219,9 @@ impl Definition {
     pub(super) fn entries(&self, starts: impl Fn(&str) -> bool + Copy) -> Vec<Entry<'_>> {
         let entries = self.members.chunk_by(|_, next| !starts(&next.0));
         let entries = entries.filter(|members| starts(&members[0].0));
-        entries.map(|members| Entry { name: &members[0].0, value: &members[0].1, members }).collect()
+        entries
+            .map(|members| Entry { name: &members[0].0, value: &members[0].1, members })
+            .collect()
     }
 
     pub(super) fn variable(&self, name: &str) -> Option<&Variable> {
@@ -262,7 +264,11 @@ impl<'a> Text<'a> {
         let mut cursor = list.walk();
         let arguments = list.named_children(&mut cursor).filter(|it| it.kind() != "comment");
         let arguments = arguments.map(|it| self.of(it).to_owned()).collect();
-        Some(Invocation { callee: self.field(call, "function").into(), arguments, at: call.start_byte() })
+        Some(Invocation {
+            callee: self.field(call, "function").into(),
+            arguments,
+            at: call.start_byte(),
+        })
     }
 
     fn code(self, node: Node<'_>) -> Code {
@@ -339,11 +345,14 @@ impl<'a> Text<'a> {
     /// Of `if (!a || b == NULL) return -EINVAL;`, these are `a` and `b`.
     fn needs(self, statement: Node<'a>) -> Vec<String> {
         let outcome = self.field(statement, "consequence");
-        if statement.kind() != "if_statement" || !["-E", "goto "].iter().any(|it| outcome.contains(it)) {
+        if statement.kind() != "if_statement"
+            || !["-E", "goto "].iter().any(|it| outcome.contains(it))
+        {
             return Vec::new();
         }
         let tests = self.field(statement, "condition").split("||");
-        let absent = tests.filter_map(|it| ABSENCE.captures(it.trim_matches(['(', ')', ' ', '\t', '\n'])));
+        let absent =
+            tests.filter_map(|it| ABSENCE.captures(it.trim_matches(['(', ')', ' ', '\t', '\n'])));
         absent.filter_map(|it| Some(it.iter().skip(1).flatten().next()?.as_str().into())).collect()
     }
 

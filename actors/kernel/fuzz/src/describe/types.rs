@@ -46,7 +46,8 @@ impl Written {
     pub(super) fn text(&self) -> Option<String> {
         let constants =
             self.constants.iter().map(|(name, value)| format!("define {name} {value:#x}\n"));
-        let resources = self.resources.iter().map(|(name, rest)| format!("resource {name}{rest}\n"));
+        let resources =
+            self.resources.iter().map(|(name, rest)| format!("resource {name}{rest}\n"));
         let calls = self.calls.iter().map(|(name, rest)| format!("{name}{rest}\n"));
         let types = self.types.values().map(|declaration| format!("{declaration}\n"));
         let mut parts: Vec<String> =
@@ -74,8 +75,13 @@ pub(crate) fn literal(text: &str) -> String {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(source: &'a Source, compiler: &'a mut Compiler, written: &'a mut Written) -> Self {
-        let ((outputs, handle_types, is_network), earlier_calls) = (Default::default(), written.calls.len());
+    pub(super) fn new(
+        source: &'a Source,
+        compiler: &'a mut Compiler,
+        written: &'a mut Written,
+    ) -> Self {
+        let ((outputs, handle_types, is_network), earlier_calls) =
+            (Default::default(), written.calls.len());
         Self { source, compiler, outputs, handle_types, is_network, written, earlier_calls }
     }
 
@@ -141,9 +147,12 @@ impl<'a> Writer<'a> {
 
     /// Two files may each have a struct or a set of one name.
     fn unique(&mut self, name: String, body: &str) -> String {
-        let names = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}_{number}")));
+        let names =
+            std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}_{number}")));
         let is_free = |name: &String| match self.written.types.get(name) {
-            Some(other) => other.strip_prefix(name.as_str()).is_some_and(|it| it.trim_start() == body),
+            Some(other) => {
+                other.strip_prefix(name.as_str()).is_some_and(|it| it.trim_start() == body)
+            }
             None => !super::network::declares(name),
         };
         let name = names.into_iter().find(is_free).unwrap_or_default();
@@ -306,7 +315,9 @@ impl<'a> Writer<'a> {
                 .get(&format!("{owner}.{field}"))
                 .map(|it| (format!("{owner}_{field}"), it));
             let tested = own.or(usage.constants.get(field).map(|it| (field.into(), it)));
-            tested.and_then(|(name, it)| self.tested_integer(&name, it.clone(), &plain)).unwrap_or(plain)
+            tested
+                .and_then(|(name, it)| self.tested_integer(&name, it.clone(), &plain))
+                .unwrap_or(plain)
         }
     }
 
@@ -333,10 +344,17 @@ impl<'a> Writer<'a> {
 
     /// Whether some call reads a descriptor of no particular kind.
     pub(super) fn takes_any_descriptor(&self) -> bool {
-        let in_calls = self.written.calls
+        let in_calls = self
+            .written
+            .calls
             .iter()
             .any(|(_, rest)| [" fd,", " fd)", "[fd]"].iter().any(|it| rest.contains(it)));
-        in_calls || self.written.types.values().any(|it| it.contains("\tfd (in)") || it.contains("\tfd\n"))
+        in_calls
+            || self
+                .written
+                .types
+                .values()
+                .any(|it| it.contains("\tfd (in)") || it.contains("\tfd\n"))
     }
 
     pub(super) fn has_calls(&self) -> bool {

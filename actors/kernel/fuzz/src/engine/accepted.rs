@@ -21,7 +21,12 @@ pub(super) struct Accepted {
 }
 
 /// Says whether it was new.
-fn keep<T: Clone + PartialEq>(known: &mut Vec<T>, new: &T, most: usize, rng: &mut impl Rng) -> bool {
+fn keep<T: Clone + PartialEq>(
+    known: &mut Vec<T>,
+    new: &T,
+    most: usize,
+    rng: &mut impl Rng,
+) -> bool {
     if known.contains(new) {
         return false;
     } else if known.len() == most {
@@ -32,7 +37,12 @@ fn keep<T: Clone + PartialEq>(known: &mut Vec<T>, new: &T, most: usize, rng: &mu
 }
 
 impl Accepted {
-    pub(super) fn add(&mut self, descriptions: &Descriptions, call: &Invocation, rng: &mut impl Rng) {
+    pub(super) fn add(
+        &mut self,
+        descriptions: &Descriptions,
+        call: &Invocation,
+        rng: &mut impl Rng,
+    ) {
         let mut plain = Invocation::new(&call.name, call.arguments.clone());
         if !keep(self.calls.entry(call.name.clone()).or_default(), &plain, MOST_CALLS, rng) {
             return;

@@ -25,7 +25,10 @@ pub(super) struct Runs {
 enum Run {
     Running,
     /// A program that brought its guest down has no traces.
-    Done { traces: Option<Arc<Vec<Trace>>>, readers: usize },
+    Done {
+        traces: Option<Arc<Vec<Trace>>>,
+        readers: usize,
+    },
 }
 
 impl Runs {
@@ -62,20 +65,27 @@ impl Fuzzer<'_> {
             self.learn(program, traces.as_deref().map(Vec::as_slice));
             return Ok(());
         }
-        let (end, most) =
-            (shared.corpus.programs.len(), if next < self.careful_until { 1 } else { LARGEST_BATCH });
+        let (end, most) = (
+            shared.corpus.programs.len(),
+            if next < self.careful_until { 1 } else { LARGEST_BATCH },
+        );
         let claimed = shared.runs.claim(next..end, most);
-        let programs = Vec::from_iter(claimed.iter().map(|at| self.described(&shared.corpus.programs[*at])));
+        let programs =
+            Vec::from_iter(claimed.iter().map(|at| self.described(&shared.corpus.programs[*at])));
         drop(shared);
         let Some(&last) = claimed.last() else {
             std::thread::sleep(WAIT);
             return Ok(());
         };
-        let ran = self.execute_all(guest, &Vec::from_iter(programs.iter().map(|it| (it, Collect::Blocks))));
+        let ran = self
+            .execute_all(guest, &Vec::from_iter(programs.iter().map(|it| (it, Collect::Blocks))));
         let runs = &mut campaign.shared().runs;
         match ran {
             Ok(traces) => {
-                claimed.into_iter().zip(traces).for_each(|(at, traces)| runs.finish(at, Some(traces)));
+                claimed
+                    .into_iter()
+                    .zip(traces)
+                    .for_each(|(at, traces)| runs.finish(at, Some(traces)));
                 return Ok(());
             }
             Err(_) if claimed.len() == 1 => runs.finish(last, None),
@@ -97,13 +107,20 @@ impl Fuzzer<'_> {
     /// A program that now crashes still keeps its place.
     fn learn(&mut self, program: Program, traces: Option<&[Trace]>) {
         let (mut features, mut accepted, mut is_new) = (Vec::new(), BTreeSet::new(), false);
-        for (at, (call, trace)) in program.calls.iter().zip(traces.unwrap_or_default()).enumerate() {
+        for (at, (call, trace)) in program.calls.iter().zip(traces.unwrap_or_default()).enumerate()
+        {
             let reached = self.features_in(&call.name, trace);
-            self.refusals.note(&program, traces.unwrap_or_default(), at, reached.len().saturating_sub(trace.background.len()));
+            self.refusals.note(
+                &program,
+                traces.unwrap_or_default(),
+                at,
+                reached.len().saturating_sub(trace.background.len()),
+            );
             features.extend_from_slice(&reached);
             is_new |= !self.coverage.add(reached).is_empty();
             // A message that is too broken to be looked at gives no error either.
-            let is_heeded = !trace.blocks.is_empty() || self.generator.choice.makes_descriptor(&call.name);
+            let is_heeded =
+                !trace.blocks.is_empty() || self.generator.choice.makes_descriptor(&call.name);
             if trace.errno == 0 && is_heeded {
                 self.generator.remember_accepted(call);
                 accepted.insert(&call.name);

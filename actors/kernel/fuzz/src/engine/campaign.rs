@@ -72,7 +72,11 @@ impl Campaign {
     /// Starts from another task's corpus. Its crashes are news again, and the programs that reach
     /// nothing in this kernel are dropped.
     pub fn inheriting(corpus: Corpus) -> Self {
-        let campaign = Self::new(Corpus { programs: corpus.programs, sizes: corpus.sizes, ..Corpus::default() });
+        let campaign = Self::new(Corpus {
+            programs: corpus.programs,
+            sizes: corpus.sizes,
+            ..Corpus::default()
+        });
         let inherited = campaign.shared().corpus.programs.len();
         campaign.shared().inherited = inherited;
         campaign
@@ -87,14 +91,23 @@ impl Campaign {
         let programs = shared.corpus.programs.iter().enumerate();
         let programs = programs.filter(|(at, _)| !shared.stale.contains(at)).map(|it| it.1.clone());
         let Corpus { crashes, sizes, changed, .. } = &shared.corpus;
-        Corpus { programs: programs.collect(), crashes: crashes.clone(), sizes: sizes.clone(), changed: changed.clone() }
+        Corpus {
+            programs: programs.collect(),
+            crashes: crashes.clone(),
+            sizes: sizes.clone(),
+            changed: changed.clone(),
+        }
     }
 
     /// The functions that have changed since the corpus was last run on another kernel.
     pub(super) fn changed_functions(&self) -> BTreeSet<String> {
         let corpus = &mut self.shared().corpus;
-        if let Some(sizes) = self.map.as_ref().map(|map| map.sizes()).filter(|it| *it != corpus.sizes) {
-            let differs = |it: &(&String, &u32)| !corpus.sizes.is_empty() && corpus.sizes.get(it.0) != Some(it.1);
+        if let Some(sizes) =
+            self.map.as_ref().map(|map| map.sizes()).filter(|it| *it != corpus.sizes)
+        {
+            let differs = |it: &(&String, &u32)| {
+                !corpus.sizes.is_empty() && corpus.sizes.get(it.0) != Some(it.1)
+            };
             corpus.changed = sizes.iter().filter(differs).map(|(name, _)| name.clone()).collect();
             corpus.sizes = sizes;
         }

@@ -67,16 +67,30 @@ impl<'a> Choice<'a> {
         let fruitless_runs = vec![Some(0); traffic.len()];
         let is_traffic = |at: &usize| {
             let call = &descriptions.calls[*at];
-            descriptions.world.has(Part::Namespace) && call.name.ends_with(COMPANION) && call.returns.is_none() && !takes_netlink(descriptions, &traffic[*at])
+            descriptions.world.has(Part::Namespace)
+                && call.name.ends_with(COMPANION)
+                && call.returns.is_none()
+                && !takes_netlink(descriptions, &traffic[*at])
         };
         let traffic_makers = (0..traffic.len()).filter(is_traffic).collect();
         let is_aimed = |at: &usize| {
             let call = &descriptions.calls[*at];
-            call.system_call() == "syz_transmit_frame" && !call.name.ends_with(COMPANION)
+            call.system_call().ends_with("_frame") && !call.name.ends_with(COMPANION)
         };
         let aimed_senders = (0..traffic.len()).filter(is_aimed).collect();
         let (reaching, focus) = Default::default();
-        Self { descriptions, fruitless_runs, traffic, makers, takers, file_openers, reaching, focus, traffic_makers, aimed_senders }
+        Self {
+            descriptions,
+            fruitless_runs,
+            traffic,
+            makers,
+            takers,
+            file_openers,
+            reaching,
+            focus,
+            traffic_makers,
+            aimed_senders,
+        }
     }
 
     pub(crate) fn note_area(&mut self, name: &str, area: usize) {
@@ -136,27 +150,49 @@ impl<'a> Choice<'a> {
 
     /// A call that sends a packet, and that can be aimed at what `before` has set up.
     pub(crate) fn sender(&self, before: &[Invocation], rng: &mut impl Rng) -> Option<&'a Syscall> {
-        let aimed = self.aimed(before);
-        let senders = if aimed.is_empty() || rng.random_ratio(1, 4) { &self.traffic_makers } else { &aimed };
-        Some(&self.descriptions.calls[*senders.choose(rng)?])
+        let (calls, aimed) = (&self.descriptions.calls, self.aimed(before));
+        let chosen = match rng.random_range(0..6) {
+            0..=2 if !aimed.is_empty() => aimed.last(),
+            3..=4 if !aimed.is_empty() => aimed.choose(rng),
+            // A datagram takes the whole way through routing, IPsec and netfilter.
+            0..=2 => self.traffic_makers.iter().find(|at| calls[**at].system_call() == "sendto"),
+            _ => self.traffic_makers.choose(rng),
+        };
+        Some(&calls[*chosen?])
     }
 
     pub(crate) fn can_aim(&self, before: &[Invocation]) -> bool {
         !self.aimed(before).is_empty()
     }
 
-    /// The senders whose object `before` makes.
+    /// The senders whose object `before` makes. That of the latest object comes last.
     fn aimed(&self, before: &[Invocation]) -> Vec<usize> {
         let is_ready = |at: &&usize| {
-            let mut named = self.traffic[**at].used.iter().filter(|it| self.descriptions.resources[it.0].is_chosen);
+            let mut named = self.traffic[**at]
+                .used
+                .iter()
+                .filter(|it| self.descriptions.resources[it.0].is_chosen);
             named.all(|it| !self.must_be_made(*it) || self.made(*it, before) > 0)
         };
-        self.aimed_senders.iter().filter(is_ready).copied().collect()
+        let mut aimed = Vec::from_iter(self.aimed_senders.iter().filter(is_ready).copied());
+        aimed.sort_by_key(|at| {
+            let makes = |call| {
+                self.traffic[*at]
+                    .used
+                    .iter()
+                    .any(|it| self.made(*it, std::slice::from_ref(call)) > 0)
+            };
+            before.iter().rposition(makes)
+        });
+        aimed
     }
 
     /// Whether a call is a netlink request, which sets up what packets then pass through.
     pub(crate) fn configures(&self, name: &str) -> bool {
-        self.descriptions.named.get(name).is_some_and(|at| takes_netlink(self.descriptions, &self.traffic[*at]))
+        self.descriptions
+            .named
+            .get(name)
+            .is_some_and(|at| takes_netlink(self.descriptions, &self.traffic[*at]))
     }
 
     /// A call that takes what an earlier one made.
@@ -194,9 +230,18 @@ impl<'a> Choice<'a> {
 
     /// Whether one of the calls is passed a descriptor of a kind that none before it makes.
     pub(crate) fn lacks_resource(&self, calls: &[Invocation]) -> bool {
-        let passed = |at: usize| self.descriptions.named.get(&calls[at].name).into_iter().flat_map(|it| &self.traffic[*it].passed);
-        let is_descriptor = |it: &&ResourceId| **it != ResourceId::FD && self.descriptions.is_kind_of(**it, ResourceId::FD);
-        (0..calls.len()).any(|at| passed(at).filter(is_descriptor).any(|it| self.made(*it, &calls[..at]) == 0))
+        let passed = |at: usize| {
+            self.descriptions
+                .named
+                .get(&calls[at].name)
+                .into_iter()
+                .flat_map(|it| &self.traffic[*it].passed)
+        };
+        let is_descriptor = |it: &&ResourceId| {
+            **it != ResourceId::FD && self.descriptions.is_kind_of(**it, ResourceId::FD)
+        };
+        (0..calls.len())
+            .any(|at| passed(at).filter(is_descriptor).any(|it| self.made(*it, &calls[..at]) == 0))
     }
 
     /// Whether a call can be made many times over without leaving descriptors behind.
@@ -207,7 +252,8 @@ impl<'a> Choice<'a> {
     /// Whether a call can be left to another thread, which loses what it makes.
     pub(crate) fn may_race(&self, name: &str) -> bool {
         // The executor's own calls keep state, apart from those that only pass a frame on.
-        let is_safe = !name.starts_with("syz_") || name.contains("transmit_frame") || name.contains("receive_frame");
+        let is_safe =
+            !name.starts_with("syz_") || name.contains("_frame") && !name.contains("replay");
         let at = self.descriptions.named.get(name).filter(|_| is_safe);
         at.is_some_and(|at| !self.traffic[*at].used.is_empty() || self.traffic[*at].made.is_empty())
     }

@@ -13,6 +13,8 @@ use super::steering::{Place, Steering};
 
 /// How many choices are made with one set of weights, at least.
 const CHOICES_PER_WEIGHING: usize = 64;
+/// Each different call that the kernel accepted, up to `DEEPEST`, multiplies the worth of a seed by this.
+const WORTH_OF_A_CALL: f64 = 1.6;
 const DEEPEST: usize = 6;
 /// Up to this, a seed's running time is mostly the round trip, and is not held against it.
 const FREE_TIME: Duration = Duration::from_millis(5);
@@ -88,7 +90,8 @@ impl Coverage {
 
     /// The areas that some features are in.
     pub(super) fn areas(&self, features: &[Feature]) -> Vec<usize> {
-        let mut areas: Vec<usize> = features.iter().map(|it| self.edges[it.0 as usize].place.area).collect();
+        let mut areas: Vec<usize> =
+            features.iter().map(|it| self.edges[it.0 as usize].place.area).collect();
         areas.sort_unstable();
         areas.dedup();
         areas
@@ -112,7 +115,8 @@ impl Coverage {
         let mut edges: Vec<u32> = features.iter().map(|(edge, _)| *edge).collect();
         edges.sort_unstable();
         edges.dedup();
-        let mut worth = crate::knob("DEPTH", 1.6).powi(depth.min(DEEPEST) as i32) / time.max(FREE_TIME).as_secs_f64();
+        let mut worth =
+            WORTH_OF_A_CALL.powi(depth.min(DEEPEST) as i32) / time.max(FREE_TIME).as_secs_f64();
         if edges.iter().any(|edge| self.edges[*edge as usize].place.has_changed) {
             worth *= FAVOUR;
         }

@@ -48,7 +48,16 @@ impl<'a> Generator<'a> {
     pub(crate) fn new(descriptions: &'a Descriptions, seed: u64) -> Self {
         let (rng, choice) = (StdRng::seed_from_u64(seed), Choice::new(descriptions));
         let (files, accepted, earlier, sparseness) = Default::default();
-        Self { descriptions, rng, files, choice, accepted, earlier, sparseness, room: MOST_ARGUMENTS }
+        Self {
+            descriptions,
+            rng,
+            files,
+            choice,
+            accepted,
+            earlier,
+            sparseness,
+            room: MOST_ARGUMENTS,
+        }
     }
 
     pub(crate) fn remember_accepted(&mut self, invocation: &Invocation) {
@@ -78,9 +87,11 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// Sends packets if the last call has set up something on a device that they can be aimed at.
+    /// Sends packets after a netlink request: always if they can be aimed at what it has set up.
     pub(crate) fn exercise(&mut self, calls: &mut Before) {
-        if calls.last().is_some_and(|it| self.choice.configures(&it.name)) && self.choice.can_aim(calls) {
+        if calls.last().is_some_and(|it| self.choice.configures(&it.name))
+            && (self.choice.can_aim(calls) || self.one_in(3))
+        {
             self.append_traffic(calls);
         }
     }
@@ -132,7 +143,9 @@ impl<'a> Generator<'a> {
 
     /// Makes an argument that comes from another program refer to a resource of this one.
     fn rebind(&mut self, ty: TypeId, argument: &mut Argument, before: &mut Before, depth: usize) {
-        let (Argument::Result(_), Type::Integer { meaning, .. }) = (&argument, self.descriptions.ty(ty)) else {
+        let (Argument::Result(_), Type::Integer { meaning, .. }) =
+            (&argument, self.descriptions.ty(ty))
+        else {
             return;
         };
         match meaning {
@@ -150,8 +163,13 @@ impl<'a> Generator<'a> {
         for mut call in std::mem::take(&mut program.calls) {
             descriptions.walk(&mut call, &mut |ty, _, argument| {
                 let wanted = match (descriptions.ty(ty), &argument) {
-                    (Type::Integer { meaning: Meaning::Resource(it), .. }, Argument::Result(_)) => *it,
-                    (Type::Integer { meaning: Meaning::Chosen { resource, .. }, .. }, Argument::Result(_)) if self.choice.must_be_made(*resource) => *resource,
+                    (Type::Integer { meaning: Meaning::Resource(it), .. }, Argument::Result(_)) => {
+                        *it
+                    }
+                    (
+                        Type::Integer { meaning: Meaning::Chosen { resource, .. }, .. },
+                        Argument::Result(_),
+                    ) if self.choice.must_be_made(*resource) => *resource,
                     _ => return,
                 };
                 if self.choice.made(wanted, &program.calls) == 0 {
@@ -184,8 +202,15 @@ impl<'a> Generator<'a> {
         Some(part)
     }
 
-    fn chosen(&mut self, resource: ResourceId, creates: bool, before: &mut Before, depth: usize) -> Argument {
-        let special = self.descriptions.resources[resource.0].special.choose(&mut self.rng).copied();
+    fn chosen(
+        &mut self,
+        resource: ResourceId,
+        creates: bool,
+        before: &mut Before,
+        depth: usize,
+    ) -> Argument {
+        let special =
+            self.descriptions.resources[resource.0].special.choose(&mut self.rng).copied();
         let must_be_made = self.choice.must_be_made(resource);
         match special {
             _ if self.one_in(32) => Argument::Integer(self.integer()),
@@ -196,7 +221,9 @@ impl<'a> Generator<'a> {
     }
 
     fn option(&mut self, union: &Record) -> usize {
-        if union.name == "optional" && self.rng.random_bool(self.sparseness) {
+        let is_optional =
+            union.name == "optional" || union.fields.last().is_some_and(|it| it.name == "zero");
+        if is_optional && self.rng.random_bool(self.sparseness) {
             return union.fields.len() - 1;
         }
         loop {
@@ -331,7 +358,9 @@ impl<'a> Generator<'a> {
             Meaning::Flags(values) if !self.one_in(8) => {
                 // Values that share bits are mostly not meant to be combined.
                 let bits = values.iter().fold(0, |all, value| all | value).count_ones();
-                if values.iter().map(|value| value.count_ones()).sum::<u32>() > bits && self.one_in(2) {
+                if values.iter().map(|value| value.count_ones()).sum::<u32>() > bits
+                    && self.one_in(2)
+                {
                     return values.choose(&mut self.rng).copied().unwrap_or(0);
                 }
                 let count = [0, 1, 1, 1, 2, 3][self.below(6)];

@@ -1,6 +1,9 @@
 //! Programs in which a value that the kernel compared is what it was compared with.
 
-use std::{collections::{BTreeSet, VecDeque}, ops::Range};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    ops::Range,
+};
 
 use abaci_guest::{Comparison, Trace};
 use rand::{Rng, seq::IndexedRandom};
@@ -72,15 +75,24 @@ impl Hints {
         fresh.retain(|it| self.followed[&key(it)] <= PROGRAMS_PER_COMPARISON);
         let anywhere = |it: &Comparison| Comparison { site: 0, ..*it };
         let all = fresh.iter().map(anywhere).collect();
-        self.add(descriptions, program, changes(descriptions, program, 0..program.calls.len(), &all), rng);
+        self.add(
+            descriptions,
+            program,
+            changes(descriptions, program, 0..program.calls.len(), &all),
+            rng,
+        );
 
         // A call that was refused has changed nothing, so one program can try many of its variants.
         for (at, trace) in traces.iter().enumerate().filter(|(_, trace)| trace.errno != 0) {
-            let own = trace.comparisons.iter().filter(|it| fresh.contains(it)).map(anywhere).collect();
+            let own =
+                trace.comparisons.iter().filter(|it| fresh.contains(it)).map(anywhere).collect();
             let changes = changes(descriptions, program, at..at + 1, &own);
-            let variants = likeliest(&changes, MOST_VARIANTS, rng).into_iter().map(|it| it.applied(descriptions, &program.calls[at]));
+            let variants = likeliest(&changes, MOST_VARIANTS, rng)
+                .into_iter()
+                .map(|it| it.applied(descriptions, &program.calls[at]));
             for variants in Vec::from_iter(variants).chunks(VARIANTS_PER_PROGRAM) {
-                self.waiting.push_back(Program { calls: [&program.calls[..at], variants].concat() });
+                self.waiting
+                    .push_back(Program { calls: [&program.calls[..at], variants].concat() });
             }
         }
     }
@@ -101,7 +113,8 @@ impl Hints {
             |it: &Comparison| self.allowance.get(&(it.site, it.left)).is_some_and(|it| *it > 0);
         let open: Vec<Comparison> = comparisons.filter(is_open).collect();
         for comparison in open.sample(rng, MOST_CONSTANTS_PER_RUN) {
-            let changes = changes(descriptions, program, 0..program.calls.len(), &[*comparison].into());
+            let changes =
+                changes(descriptions, program, 0..program.calls.len(), &[*comparison].into());
             let left = self.allowance.entry((comparison.site, comparison.left)).or_default();
             *left = left.saturating_sub(changes.len().clamp(1, MOST_PER_PROGRAM));
             self.add(descriptions, program, changes, rng);
@@ -192,10 +205,13 @@ fn changes(
 
 /// The likeliest is a value that the type lists, and then the very operand in a field of its size.
 fn fit(ty: &Type, new: &Argument, comparison: &Comparison) -> f64 {
-    let (Type::Integer { format, meaning }, Argument::Integer(value)) = (ty, new) else { return 1.0 };
+    let (Type::Integer { format, meaning }, Argument::Integer(value)) = (ty, new) else {
+        return 1.0;
+    };
     let is_listed = matches!(meaning, Meaning::Flags(values) if values.contains(value));
     let is_operand = [comparison.left, comparison.right].contains(value);
-    let signs = [(is_listed && is_operand, 16.0), (is_operand, 3.0), (format.size == comparison.size, 3.0)];
+    let signs =
+        [(is_listed && is_operand, 16.0), (is_operand, 3.0), (format.size == comparison.size, 3.0)];
     signs.iter().filter(|(holds, _)| *holds).map(|(_, factor)| factor).product()
 }
 
@@ -204,53 +220,47 @@ fn likeliest<'c>(changes: &'c [(Change, f64)], most: usize, rng: &mut impl Rng) 
     chosen.into_iter().flatten().map(|(change, _)| change).collect()
 }
 
-fn replacements(
-    ty: &Type,
-    argument: &Argument,
-    comparison: &Comparison,
-) -> Vec<Argument> {
+fn replacements(ty: &Type, argument: &Argument, comparison: &Comparison) -> Vec<Argument> {
     let (mut found, &Comparison { size, is_constant, left, right, .. }) = (Vec::new(), comparison);
-        let mask = u64::MAX >> (64 - 8 * u32::from(size));
-        let swapped = |value: u64| value.swap_bytes() >> (64 - 8 * u32::from(size));
-        let pairs = [Some((right, left)), (!is_constant).then_some((left, right))];
-        for (old, new) in pairs.into_iter().flatten().filter(|(old, new)| old != new) {
-            match (ty, argument) {
-                // A field cannot hold a larger number, nor is a wide one cut to a byte as a rule.
-                (Type::Integer { format, .. }, Argument::Integer(0))
-                    if format.size < size && new >> (8 * format.size) != 0 || format.size > size && size < 4 => {}
-                // The neighbours serve the comparisons that are not for equality.
-                (_, Argument::Integer(value)) if value & mask == old & mask => {
-                    found.extend(
-                        [0, 1, u64::MAX].map(|step| Argument::Integer(new.wrapping_add(step))),
-                    );
-                }
-                // The kernel may compare a number from the wire as it lies in memory.
-                (Type::Integer { format, .. }, Argument::Integer(value))
-                    if format.is_big_endian && format.size == size && swapped(*value) == old =>
-                {
-                    found.push(Argument::Integer(swapped(new)));
-                }
-                (
-                    Type::Bytes { content: Content::Any | Content::Text { .. }, length },
-                    Argument::Bytes(bytes),
-                ) => {
-                    if old == bytes.len() as u64 && new <= LONGEST_RESIZED && length.contains(&new) {
-                        let resized = bytes.iter().copied().chain(std::iter::repeat(0));
-                        found.push(Argument::Bytes(resized.take(new as usize).collect()));
-                    }
-                    let (old, new, size) =
-                        (old.to_le_bytes(), new.to_le_bytes(), usize::from(size));
-                    let places =
-                        bytes.windows(size).enumerate().filter(|(_, it)| *it == &old[..size]);
-                    for (at, _) in places.take(PLACES_IN_BYTES) {
-                        found.push(Argument::Bytes(
-                            [&bytes[..at], &new[..size], &bytes[at + size..]].concat(),
-                        ));
-                    }
-                }
-                _ => {}
+    let mask = u64::MAX >> (64 - 8 * u32::from(size));
+    let swapped = |value: u64| value.swap_bytes() >> (64 - 8 * u32::from(size));
+    let pairs = [Some((right, left)), (!is_constant).then_some((left, right))];
+    for (old, new) in pairs.into_iter().flatten().filter(|(old, new)| old != new) {
+        match (ty, argument) {
+            // A field cannot hold a larger number, nor is a wide one cut to a byte as a rule.
+            (Type::Integer { format, .. }, Argument::Integer(0))
+                if format.size < size && new >> (8 * format.size) != 0
+                    || format.size > size && size < 4 => {}
+            // The neighbours serve the comparisons that are not for equality.
+            (_, Argument::Integer(value)) if value & mask == old & mask => {
+                found
+                    .extend([0, 1, u64::MAX].map(|step| Argument::Integer(new.wrapping_add(step))));
             }
+            // The kernel may compare a number from the wire as it lies in memory.
+            (Type::Integer { format, .. }, Argument::Integer(value))
+                if format.is_big_endian && format.size == size && swapped(*value) == old =>
+            {
+                found.push(Argument::Integer(swapped(new)));
+            }
+            (
+                Type::Bytes { content: Content::Any | Content::Text { .. }, length },
+                Argument::Bytes(bytes),
+            ) => {
+                if old == bytes.len() as u64 && new <= LONGEST_RESIZED && length.contains(&new) {
+                    let resized = bytes.iter().copied().chain(std::iter::repeat(0));
+                    found.push(Argument::Bytes(resized.take(new as usize).collect()));
+                }
+                let (old, new, size) = (old.to_le_bytes(), new.to_le_bytes(), usize::from(size));
+                let places = bytes.windows(size).enumerate().filter(|(_, it)| *it == &old[..size]);
+                for (at, _) in places.take(PLACES_IN_BYTES) {
+                    found.push(Argument::Bytes(
+                        [&bytes[..at], &new[..size], &bytes[at + size..]].concat(),
+                    ));
+                }
+            }
+            _ => {}
         }
+    }
     found
 }
 
@@ -281,7 +291,10 @@ mod tests {
         let seen = Comparison { size: 2, is_constant: true, left: 0x6968, right: 7, site: 1 };
         let first = program(7, b"x\x07\0");
         let changes = changes(&descriptions, &first, 0..1, &[seen].into());
-        let hinted: Vec<_> = changes.iter().map(|it| Program { calls: vec![it.0.applied(&descriptions, &first.calls[0])] }).collect();
+        let hinted: Vec<_> = changes
+            .iter()
+            .map(|it| Program { calls: vec![it.0.applied(&descriptions, &first.calls[0])] })
+            .collect();
         assert!(hinted.contains(&program(0x6968, b"x\x07\0")));
         assert!(hinted.contains(&program(7, b"xhi")));
         assert_eq!(hinted.len(), 4);

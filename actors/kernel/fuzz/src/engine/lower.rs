@@ -224,7 +224,8 @@ mod tests {
     fn later_arguments_agree_with_what_the_program_chose() {
         let text = "define __NR_f 1\nresource chosen16be[int16be]\nresource port[chosen16be]: 1, 2, 3\n\
                     f(a ptr[in, port])";
-        let chosen = [Argument::Result(1), Argument::Result(2), Argument::Integer(7), Argument::Result(1)];
+        let chosen =
+            [Argument::Result(1), Argument::Result(2), Argument::Integer(7), Argument::Result(1)];
         let program = Program { calls: chosen.map(|it| call("f", it)).into() };
         let script = lower(&Descriptions::parse(text).unwrap(), &program);
         let stored = script.calls.iter().map(|call| match call.stores[..] {

@@ -197,7 +197,8 @@ impl<'a> Fuzzer<'a> {
             let area = self.coverage.steering.next_area(&mut self.generator.rng);
             let (program, is_hinted) = self.next_worthwhile_program(area);
             weight += program.weight();
-            let compares = (is_hinted && self.seeds.len() < SMALL_CORPUS || self.generator.one_in(RUNS_PER_COMPARISON_RUN))
+            let compares = (is_hinted && self.seeds.len() < SMALL_CORPUS
+                || self.generator.one_in(RUNS_PER_COMPARISON_RUN))
                 && self.hints.has_unmet();
             programs.push((program, area, is_hinted, compares));
         }
@@ -216,7 +217,9 @@ impl<'a> Fuzzer<'a> {
         for (program, area, is_hinted, compares) in programs {
             let own = traces.next().unwrap_or_default();
             if !is_hinted {
-                self.coverage.steering.charge(area, own.iter().map(|it| it.time + it.cleanup).sum());
+                self.coverage
+                    .steering
+                    .charge(area, own.iter().map(|it| it.time + it.cleanup).sum());
             }
             let is_new = self.notice(&program, &own);
             let Some(compared) = compares.then(|| traces.next()).flatten().filter(|_| !is_new)
@@ -249,7 +252,8 @@ impl<'a> Fuzzer<'a> {
         let (edges, mut features, mut last) = (self.coverage.edges(), Vec::new(), 0);
         let mut useless = Vec::new();
         for (at, (call, trace)) in program.calls.iter().zip(traces).enumerate() {
-            let reaches = !trace.blocks.is_empty() || at + 1 < traces.len() && !trace.background.is_empty();
+            let reaches =
+                !trace.blocks.is_empty() || at + 1 < traces.len() && !trace.background.is_empty();
             self.generator.choice.note(&call.name, reaches);
             // Opening some other file reaches nothing, so the corpus cannot teach how it is done.
             if trace.errno == 0
@@ -259,7 +263,12 @@ impl<'a> Fuzzer<'a> {
                 self.generator.remember_accepted(call);
             }
             let reached = self.features_in(&call.name, trace);
-            self.refusals.note(program, traces, at, reached.len().saturating_sub(trace.background.len()));
+            self.refusals.note(
+                program,
+                traces,
+                at,
+                reached.len().saturating_sub(trace.background.len()),
+            );
             let (known, new) = (self.coverage.edges(), self.coverage.add(reached));
             self.costs.note(&call.name, trace, self.coverage.edges() > known);
             last = if new.is_empty() { last } else { at };
@@ -269,7 +278,9 @@ impl<'a> Fuzzer<'a> {
         let has_new_edge = self.coverage.edges() > edges;
         // In a large target, most loops are longer only because a list has grown.
         let is_new = has_new_edge
-            || !features.is_empty() && (self.seeds.len() < SMALL_CORPUS || self.generator.one_in(LONGER_LOOPS_PER_KEPT));
+            || !features.is_empty()
+                && (self.seeds.len() < SMALL_CORPUS
+                    || self.generator.one_in(LONGER_LOOPS_PER_KEPT));
         self.novelties.extend(is_new.then(|| Novelty {
             program: program.clone(),
             features,
@@ -295,7 +306,9 @@ impl<'a> Fuzzer<'a> {
             && let Some(mut refused) = self.refusals.next(&mut self.generator.rng)
         {
             // It may be refused for want of what other calls set up.
-            if self.generator.one_in(3) && let Some(last) = refused.calls.pop() {
+            if self.generator.one_in(3)
+                && let Some(last) = refused.calls.pop()
+            {
                 (0..3).for_each(|_| self.generator.append_call(&mut refused.calls));
                 refused.calls.push(last);
             }
@@ -305,7 +318,8 @@ impl<'a> Fuzzer<'a> {
         let mut program = match self.coverage.choose_seed(area, &mut self.generator.rng) {
             Some(chosen) if !self.generator.one_in(12) => {
                 let mut program = self.seeds[chosen].clone();
-                let other = self.coverage.choose_seed(area, &mut self.generator.rng).unwrap_or(chosen);
+                let other =
+                    self.coverage.choose_seed(area, &mut self.generator.rng).unwrap_or(chosen);
                 self.generator.mutate(&mut program, &self.seeds[other..=other]);
                 self.generator.mend(&mut program);
                 program

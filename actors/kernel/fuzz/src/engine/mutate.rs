@@ -55,13 +55,16 @@ impl Generator<'_> {
                 // What worked before something was changed or taken away may still count on it.
                 20..=21 => {
                     let last = calls.iter().rev().take(1 + self.below(2)).rev();
-                    let last = Vec::from_iter(last.filter(|it| self.choice.may_repeat(&it.name)).cloned());
+                    let last =
+                        Vec::from_iter(last.filter(|it| self.choice.may_repeat(&it.name)).cloned());
                     for _ in 0..=self.below(3) {
                         self.append_call(calls);
                         calls.extend_from_slice(&last);
                     }
                 }
-                22..=24 if calls.iter().any(|it| self.choice.configures(&it.name)) => self.append_traffic(calls),
+                22..=24 if calls.iter().any(|it| self.choice.configures(&it.name)) => {
+                    self.append_traffic(calls)
+                }
                 22..=24 => self.append_call(calls),
                 _ => {
                     let other = corpus.choose(&mut self.rng).map_or(&[][..], |it| &it.calls);
@@ -95,7 +98,9 @@ impl Generator<'_> {
     fn scramble(&mut self, program: &mut Program) -> bool {
         let descriptions = self.descriptions;
         let size = |ty, direction| match descriptions.ty(ty) {
-            Type::Integer { meaning: Meaning::Any, format, .. } if direction != Direction::Out => Some(format.size),
+            Type::Integer { meaning: Meaning::Any, format, .. } if direction != Direction::Out => {
+                Some(format.size)
+            }
             _ => None,
         };
         let counted = program.calls.iter_mut().enumerate().map(|(at, call)| {
@@ -104,7 +109,9 @@ impl Generator<'_> {
             (at, count, count.min(if call.name.contains("_frame") { 2 } else { 12 }))
         });
         let counted = Vec::from_iter(counted);
-        let Ok(&(at, count, _)) = counted.choose_weighted(&mut self.rng, |it| it.2) else { return false };
+        let Ok(&(at, count, _)) = counted.choose_weighted(&mut self.rng, |it| it.2) else {
+            return false;
+        };
         let changed = [2, 4, 8][self.below(3)].min(count.div_ceil(2));
         descriptions.walk(&mut program.calls[at], &mut |ty, way, argument| {
             if let Some(size) = size(ty, way).filter(|_| self.rng.random_ratio(changed, count)) {
@@ -146,9 +153,10 @@ impl Generator<'_> {
             Type::Bytes { content: Content::OneOf(values), .. } => values.len() > 1,
             Type::Integer { .. } => direction != Direction::Out,
             Type::Bytes { length, .. } => *length.end() > 0,
-            Type::Array { element, length } if length.start() == length.end() => {
-                !matches!(descriptions.ty(*element), Type::Integer { meaning: Meaning::Constant(_), .. })
-            }
+            Type::Array { element, length } if length.start() == length.end() => !matches!(
+                descriptions.ty(*element),
+                Type::Integer { meaning: Meaning::Constant(_), .. }
+            ),
             _ => true,
         };
         let mut after = program.calls.split_off(at).into_iter();

@@ -41,7 +41,8 @@ impl Refusals {
             return;
         }
         let furthest = (errno != 0).then(|| {
-            let passed = program.calls[..at].iter().zip(traces).filter(|(_, trace)| trace.errno == 0);
+            let passed =
+                program.calls[..at].iter().zip(traces).filter(|(_, trace)| trace.errno == 0);
             let calls = passed.map(|(call, _)| call).chain([&program.calls[at]]).cloned().collect();
             Furthest { program: Program { calls }, depth, errno, tries: 0 }
         });
@@ -57,7 +58,8 @@ impl Refusals {
         let mut open = Vec::from_iter(self.calls.values_mut().flatten());
         // The place after the last stands for trying none.
         let places = Vec::from_iter(0..=open.len());
-        let at = places.choose_weighted(rng, |at| open.get(*at).map_or(1.0, |it| weight(it))).ok()?;
+        let at =
+            places.choose_weighted(rng, |at| open.get(*at).map_or(1.0, |it| weight(it))).ok()?;
         let chosen = open.get_mut(*at)?;
         chosen.tries += 1;
         Some(chosen.program.clone())
@@ -74,8 +76,13 @@ mod tests {
     fn the_deepest_try_is_kept_until_the_call_is_accepted() {
         let (mut refusals, mut rng) = (Refusals::default(), StdRng::seed_from_u64(1));
         let mut after = |names: &[&str], errnos: &[u32], depth| {
-            let program = Program { calls: names.iter().map(|it| Invocation::new(it, Vec::new())).collect() };
-            let traces = Vec::from_iter(errnos.iter().map(|&errno| Trace { errno, blocks: vec![1], ..Trace::default() }));
+            let program =
+                Program { calls: names.iter().map(|it| Invocation::new(it, Vec::new())).collect() };
+            let traces = Vec::from_iter(errnos.iter().map(|&errno| Trace {
+                errno,
+                blocks: vec![1],
+                ..Trace::default()
+            }));
             refusals.note(&program, &traces, names.len() - 1, depth);
             let next = (0..50).find_map(|_| refusals.next(&mut rng));
             next.map(|it| String::from_iter(it.calls.into_iter().map(|call| call.name)))

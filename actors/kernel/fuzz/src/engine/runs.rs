@@ -47,8 +47,14 @@ pub(super) struct History {
 
 impl History {
     pub(super) fn new(world: &World) -> Self {
-        let length = if world.has(Part::Namespace) { LONGEST_HISTORY_IN_A_NETWORK } else { LONGEST_HISTORY };
-        Self { scripts: VecDeque::new(), length, since: Instant::now(), restore_time: Duration::ZERO }
+        let length =
+            if world.has(Part::Namespace) { LONGEST_HISTORY_IN_A_NETWORK } else { LONGEST_HISTORY };
+        Self {
+            scripts: VecDeque::new(),
+            length,
+            since: Instant::now(),
+            restore_time: Duration::ZERO,
+        }
     }
 
     pub(super) fn is_long(&self) -> bool {
@@ -93,7 +99,26 @@ impl Fuzzer<'_> {
         let down = match guest.run_all(&batch)? {
             Ok(mut traces) => {
                 crate::tally("WALL", start.elapsed()); //LAB
-                for (s, t) in batch.iter().zip(&traces) { crate::tally(&format!("P{:?}", s.1), t.iter().map(|it| it.time).sum()); if let Some(l) = t.last() { crate::tally("CLEANUP", l.cleanup); if l.cleanup.as_millis() > 8 { for n in s.0.calls.iter().map(|c| &c.name).collect::<std::collections::BTreeSet<_>>() { crate::tally(&format!("slowend-{n}"), l.cleanup) } } } for (c, t) in s.0.calls.iter().zip(t) { crate::tally(&c.name, t.time); crate::tally(&format!("errno {} {}", c.name, t.errno), Duration::ZERO) } } //LAB
+                for (s, t) in batch.iter().zip(&traces) {
+                    crate::tally(&format!("P{:?}", s.1), t.iter().map(|it| it.time).sum());
+                    if let Some(l) = t.last() {
+                        crate::tally("CLEANUP", l.cleanup);
+                        if l.cleanup.as_millis() > 8 {
+                            for n in
+                                s.0.calls
+                                    .iter()
+                                    .map(|c| &c.name)
+                                    .collect::<std::collections::BTreeSet<_>>()
+                            {
+                                crate::tally(&format!("slowend-{n}"), l.cleanup)
+                            }
+                        }
+                    }
+                    for (c, t) in s.0.calls.iter().zip(t) {
+                        crate::tally(&c.name, t.time);
+                        crate::tally(&format!("errno {} {}", c.name, t.errno), Duration::ZERO)
+                    }
+                } //LAB
                 self.history.add(scripts.into_iter());
                 self.counts.executions += programs.len() as u64;
                 for trace in traces.iter_mut().flatten() {

@@ -107,7 +107,9 @@ mod tests {
 
     #[test]
     fn time_goes_to_what_is_uncovered_for_as_long_as_that_pays() {
-        let area = |covered, fruitless_time| Area { blocks: 100, covered, fruitless_time, ..Area::default() }.weight();
+        let area = |covered, fruitless_time| {
+            Area { blocks: 100, covered, fruitless_time, ..Area::default() }.weight()
+        };
         let [unreached, entered, done] = [0, 10, 100].map(|covered| area(covered, Duration::ZERO));
         assert!(unreached == 0.0 && entered > 3.0 * done && done > 0.0);
         assert!(area(10, 10 * PATIENCE) < done);

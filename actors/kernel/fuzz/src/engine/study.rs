@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use abaci_guest::{Collect, Guest, Manner};
 
-use super::{Fuzzer, SMALL_CORPUS, coverage::Feature, generate::Generator, program::Program, runs::Stepped};
+use super::{
+    Fuzzer, SMALL_CORPUS, coverage::Feature, generate::Generator, program::Program, runs::Stepped,
+};
 
 /// Shortening new programs may take one part in this many of the time. Past that they lose only
 /// the calls that failed.
@@ -58,7 +60,9 @@ impl Fuzzer<'_> {
         let traces = self.execute(guest, &program, Collect::Comparisons)?;
         // Much of what netlink sets up runs only when a packet comes.
         let last = program.calls.last().zip(traces.last());
-        if last.is_some_and(|(call, trace)| trace.errno == 0 && self.generator.choice.configures(&call.name)) {
+        if last.is_some_and(|(call, trace)| {
+            trace.errno == 0 && self.generator.choice.configures(&call.name)
+        }) {
             let mut used = program.clone();
             self.generator.append_traffic(&mut used.calls);
             self.planned.push(used);
@@ -84,14 +88,20 @@ impl Fuzzer<'_> {
     }
 
     /// Drops runs of calls, and then single ones, for as long as `features` are still reached.
-    fn shorten(&mut self, guest: &mut Guest, mut program: Program, features: &[Feature]) -> Stepped<Program> {
+    fn shorten(
+        &mut self,
+        guest: &mut Guest,
+        mut program: Program,
+        features: &[Feature],
+    ) -> Stepped<Program> {
         for run in [program.calls.len() / 3, 1].into_iter().filter(|run| *run > 0) {
             let mut end = program.calls.len().saturating_sub(1);
             while end > 0 {
                 let (start, mut shorter) = (end.saturating_sub(run), program.clone());
                 shorter.calls.drain(start..end);
                 let choice = &self.generator.choice;
-                let is_broken = choice.lacks_resource(&shorter.calls) && !choice.lacks_resource(&program.calls);
+                let is_broken =
+                    choice.lacks_resource(&shorter.calls) && !choice.lacks_resource(&program.calls);
                 if !is_broken && has_all(&self.features_of(guest, &shorter)?, features) {
                     program = shorter;
                 }
@@ -107,7 +117,8 @@ impl Fuzzer<'_> {
     /// In order.
     fn features_of(&mut self, guest: &mut Guest, program: &Program) -> Stepped<Vec<Feature>> {
         let traces = self.execute(guest, program, Collect::Blocks)?;
-        let mut features: Vec<_> = traces.iter().flat_map(|it| self.coverage.features(it)).collect();
+        let mut features: Vec<_> =
+            traces.iter().flat_map(|it| self.coverage.features(it)).collect();
         features.sort_unstable();
         Ok(features)
     }

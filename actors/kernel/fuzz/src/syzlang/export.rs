@@ -94,10 +94,14 @@ impl Library {
             let kinds = resources.clone().filter(|(kind, _)| descriptions.is_kind_of(*kind, id));
             let values: BTreeSet<u64> = kinds.flat_map(|(_, it)| it.special.clone()).collect();
             let values = values.iter().chain(values.is_empty().then_some(&1));
-            let values: Vec<Term> = values.map(|value| Term::word(&format!("{value:#x}"))).collect();
+            let values: Vec<Term> =
+                values.map(|value| Term::word(&format!("{value:#x}"))).collect();
             let order = if resource.format.is_big_endian { "be" } else { "" };
             let arguments = [&resource.name, &format!("int{}{order}", 8 * resource.format.size)];
-            let flags = Term { arguments: arguments.map(|it| Term::word(it)).into(), ..Term::word("flags") };
+            let flags = Term {
+                arguments: arguments.map(|it| Term::word(it)).into(),
+                ..Term::word("flags")
+            };
             for declaration in &mut self.declarations {
                 if declaration.name.head == resource.name {
                     declaration.body = Body::Set(values.clone());

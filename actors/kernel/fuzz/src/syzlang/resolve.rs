@@ -189,8 +189,11 @@ impl<'a> Resolver<'a> {
 
     fn field(&mut self, member: &Member) -> Result<Field> {
         let condition = member.attributes.iter().find(|attribute| attribute.head == "if");
-        let (ty, direction) = (self.add(&member.ty)?, member.attributes.iter().find_map(Term::direction));
-        if let Type::Integer { meaning: Meaning::Chosen { creates, .. }, .. } = &mut self.done.types[ty.0] {
+        let (ty, direction) =
+            (self.add(&member.ty)?, member.attributes.iter().find_map(Term::direction));
+        if let Type::Integer { meaning: Meaning::Chosen { creates, .. }, .. } =
+            &mut self.done.types[ty.0]
+        {
             *creates = direction == Some(Direction::InOut);
         }
         Ok(Field {

@@ -225,7 +225,8 @@ impl Descriptions {
             let name = call.system_call();
             name.ends_with("_frame") || name.ends_with("socket") && !call.name.ends_with(COMPANION)
         };
-        let mut world = if self.calls.iter().any(is_network) { World::network() } else { World::default() };
+        let mut world =
+            if self.calls.iter().any(is_network) { World::network() } else { World::default() };
         let mounts = self.calls.iter().any(|call| call.system_call().ends_with("mount"));
         world.0.extend(mounts.then_some(Part::MountReset));
         world

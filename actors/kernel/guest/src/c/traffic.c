@@ -1,6 +1,5 @@
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
-#include <poll.h>
 
 static long socket_in(int namespace, const uint64_t *a)
 {
@@ -29,7 +28,6 @@ static long peer_socket(const uint64_t *a)
  */
 static long connect_sockets(const uint64_t *a)
 {
-	struct pollfd server = { a[0], POLLIN };
 	struct sockaddr *address = (struct sockaddr *)a[2];
 	int listens, accepted;
 
@@ -41,8 +39,7 @@ static long connect_sockets(const uint64_t *a)
 	if (connect(a[1], address, a[3]) && errno != EINPROGRESS && errno != EINTR &&
 	    (errno != EOPNOTSUPP || bind(a[1], address, a[3])))
 		return -1;
-	if (listens)
-		poll(&server, 1, 5);
+	/* If no connection is ready, the executor soon interrupts the wait. */
 	accepted = listens ? accept4(a[0], NULL, NULL, SOCK_NONBLOCK) : -1;
 	return accepted < 0 ? dup(a[0]) : accepted;
 }
@@ -150,6 +147,16 @@ static long transmit_frame(const uint64_t *a)
 	memcpy(&device.sll_protocol, (uint8_t *)a[1] + 12, 2);
 	setsockopt(*fd, SOL_SOCKET, SO_PRIORITY, &priority, sizeof(priority));
 	return sendto(*fd, (void *)a[1], a[2], 0, (struct sockaddr *)&device, sizeof(device));
+}
+
+/* As transmit_frame, and then the same device receives the frame, if it is one that can. */
+static long pass_frame(const uint64_t *a)
+{
+	long sent = transmit_frame((uint64_t[]){ a[0], a[1], a[2], 0, 0, 0 });
+
+	if (a[0] == VETH)
+		return transmit_frame((uint64_t[]){ a[0], a[1], a[2], 1, 0, 0 });
+	return a[0] == TAP ? receive_frame(a + 1) : sent;
 }
 
 /* The last frames that the namespace has sent or received since the program began. */

@@ -82,7 +82,12 @@ fn rules(policy: &Definition) -> impl Iterator<Item = Rule<'_>> {
     })
 }
 
-pub(super) fn attribute(kind: &str, is_nested: bool, value: &str, writer: &mut Writer<'_>) -> String {
+pub(super) fn attribute(
+    kind: &str,
+    is_nested: bool,
+    value: &str,
+    writer: &mut Writer<'_>,
+) -> String {
     writer.network(&format!("netlink_attribute[{kind}, {}, {value}]", u8::from(is_nested)))
 }
 
@@ -95,7 +100,8 @@ impl<'a> Attributes<'a> {
             }
             for case in function.cases.iter().filter(|case| is_constant(&case.label)) {
                 let Some(attribute) = typed(function, &case.subject) else { continue };
-                let site = Site { function, range: case.code.range.clone(), expression: attribute.into() };
+                let site =
+                    Site { function, range: case.code.range.clone(), expression: attribute.into() };
                 sites.entry(&case.label).or_default().push(site);
             }
         }
@@ -125,7 +131,8 @@ impl<'a> Attributes<'a> {
     ) -> String {
         let source = self.source;
         let reached = |steps| handlers.iter().flat_map(move |it| source.called(it.whole(), steps));
-        let mentioned: BTreeSet<&str> = reached(STEPS).flat_map(|it| &it.1.names).map(String::as_str).collect();
+        let mentioned: BTreeSet<&str> =
+            reached(STEPS).flat_map(|it| &it.1.names).map(String::as_str).collect();
         let table = Table { policy, prefix: None, readers: reached(1).map(|it| it.0).collect() };
         let mut rules = self.rules(&table);
         if rules.iter().any(|it| mentioned.contains(it.name)) {
@@ -137,7 +144,12 @@ impl<'a> Attributes<'a> {
         self.arranged(name, rules, &table, Some(name), writer)
     }
 
-    pub(super) fn list(&mut self, name: &str, table: &Table<'a>, writer: &mut Writer<'a>) -> String {
+    pub(super) fn list(
+        &mut self,
+        name: &str,
+        table: &Table<'a>,
+        writer: &mut Writer<'a>,
+    ) -> String {
         self.arranged(name, self.rules(table), table, None, writer)
     }
 
@@ -149,12 +161,22 @@ impl<'a> Attributes<'a> {
         let shared = stems.find(|stem| own.iter().all(|it| it.name.starts_with(stem)));
         if let Some(prefix) = table.prefix.or(shared).filter(|it| it.len() > 1) {
             let units: BTreeSet<UnitId> = table.readers.iter().map(|it| it.unit).collect();
-            let read = self.sites.iter().flat_map(|(name, sites)| sites.iter().map(|it| (*name, it.function.unit)));
-            let more = read.chain(traffic_control::extensions(self.source).map(|it| (it.name, it.unit)));
+            let read = self
+                .sites
+                .iter()
+                .flat_map(|(name, sites)| sites.iter().map(|it| (*name, it.function.unit)));
+            let more =
+                read.chain(traffic_control::extensions(self.source).map(|it| (it.name, it.unit)));
             let more = more.filter(|(name, unit)| {
-                name.starts_with(prefix) && units.contains(unit) && (table.policy.is_none() || !self.ruled.contains(name))
+                name.starts_with(prefix)
+                    && units.contains(unit)
+                    && (table.policy.is_none() || !self.ruled.contains(name))
             });
-            own.extend(BTreeMap::from_iter(more).into_iter().map(|(name, unit)| Rule { unit, name, text: "" }));
+            own.extend(BTreeMap::from_iter(more).into_iter().map(|(name, unit)| Rule {
+                unit,
+                name,
+                text: "",
+            }));
         }
         let mut seen = BTreeSet::new();
         own.retain(|it| {
@@ -199,8 +221,14 @@ impl<'a> Attributes<'a> {
                 None => self.value(rule, writer),
             };
             let Some(kind) = writer.constant(rule.unit, rule.name) else { continue };
-            let (field, ty) = (format!("a_{}", identifier(rule.name)), attribute(&kind, value.is_nested, &value.ty, writer));
-            if needed.contains(rule.name) || SUBJECT.is_match(rule.name) || object.and(message).is_some() {
+            let (field, ty) = (
+                format!("a_{}", identifier(rule.name)),
+                attribute(&kind, value.is_nested, &value.ty, writer),
+            );
+            if needed.contains(rule.name)
+                || SUBJECT.is_match(rule.name)
+                || object.and(message).is_some()
+            {
                 fields.push((field, format!("likely[{ty}]")));
             } else {
                 optional.push((field, ty));
@@ -210,7 +238,8 @@ impl<'a> Attributes<'a> {
             let any = writer.record(&format!("{name}_attribute"), Shape::Union(None), &optional);
             fields.push(("others".into(), format!("array[{any}]")));
         } else {
-            fields.extend(optional.into_iter().map(|(field, ty)| (field, format!("optional[{ty}]"))));
+            fields
+                .extend(optional.into_iter().map(|(field, ty)| (field, format!("optional[{ty}]"))));
         }
         if fields.is_empty() {
             return "array[int32]".into();
@@ -219,7 +248,12 @@ impl<'a> Attributes<'a> {
     }
 
     /// For each kind that is registered, its name and its options.
-    pub(super) fn each_kind(&mut self, registry: &kinds::Registry, unit: UnitId, writer: &mut Writer<'a>) -> Vec<(String, String)> {
+    pub(super) fn each_kind(
+        &mut self,
+        registry: &kinds::Registry,
+        unit: UnitId,
+        writer: &mut Writer<'a>,
+    ) -> Vec<(String, String)> {
         let numbers = registry.attributes.map(|name| writer.constant(unit, name));
         let mut each = Vec::new();
         for kind in registry.all(writer) {
@@ -228,12 +262,20 @@ impl<'a> Attributes<'a> {
             let key = attribute(key, false, &kind.key, writer);
             let options = format!("likely[{}]", attribute(data, true, &options, writer));
             let name = identifier(&kind.table.name);
-            each.push((identifier(&kind.name), writer.fixed_record(&name, &[("kind", &key), ("options", &options)])));
+            each.push((
+                identifier(&kind.name),
+                writer.fixed_record(&name, &[("kind", &key), ("options", &options)]),
+            ));
         }
         each
     }
 
-    pub(super) fn kinds(&mut self, registry: &kinds::Registry, unit: UnitId, writer: &mut Writer<'a>) -> Option<String> {
+    pub(super) fn kinds(
+        &mut self,
+        registry: &kinds::Registry,
+        unit: UnitId,
+        writer: &mut Writer<'a>,
+    ) -> Option<String> {
         let each = self.each_kind(registry, unit, writer).into_iter().enumerate();
         let options = Vec::from_iter(each.map(|(at, (name, ty))| (format!("k{at}_{name}"), ty)));
         let name = format!("any_{}", registry.attributes[0]);
@@ -241,7 +283,12 @@ impl<'a> Attributes<'a> {
     }
 
     /// The value of an attribute that no policy is at hand for.
-    pub(super) fn named(&mut self, unit: UnitId, name: &'a str, writer: &mut Writer<'a>) -> Option<String> {
+    pub(super) fn named(
+        &mut self,
+        unit: UnitId,
+        name: &'a str,
+        writer: &mut Writer<'a>,
+    ) -> Option<String> {
         let mut known = self.source.tables("struct nla_policy").flat_map(rules);
         let rule = known.find(|it| it.name == name).unwrap_or(Rule { unit, name, text: "" });
         let value = self.value(rule, writer);
@@ -257,15 +304,25 @@ impl<'a> Attributes<'a> {
         for site in self.sites.get(rule.name).into_iter().flatten() {
             reading.follow(self.source, site);
         }
-        let child = CHILD.captures(rule.text).and_then(|it| self.source.find(rule.unit, &it["policy"]));
-        if let Some(child) = child.filter(|_| !rule.text.contains("NESTED_ARRAY") || reading.element.is_none()) {
-            let table = reading.table.get_or_insert(Table { policy: None, prefix: None, readers: Vec::new() });
+        let child =
+            CHILD.captures(rule.text).and_then(|it| self.source.find(rule.unit, &it["policy"]));
+        if let Some(child) =
+            child.filter(|_| !rule.text.contains("NESTED_ARRAY") || reading.element.is_none())
+        {
+            let table = reading.table.get_or_insert(Table {
+                policy: None,
+                prefix: None,
+                readers: Vec::new(),
+            });
             table.policy = Some(child);
         }
         self.written.insert(rule.name, None);
         self.depth += 1;
         let mut value = traffic_control::value(rule.unit, rule.name, &reading, self, writer)
-            .or_else(|| self.structured(rule.name, &reading, writer).filter(|it| it.is_nested || !is_scalar(rule)))
+            .or_else(|| {
+                self.structured(rule.name, &reading, writer)
+                    .filter(|it| it.is_nested || !is_scalar(rule))
+            })
             .unwrap_or_else(|| plain(rule, &reading, writer));
         if rule.text.contains("NESTED_ARRAY") && reading.element.is_none() {
             value.ty = format!("array[{}]", attribute("1", true, &value.ty, writer));
@@ -276,7 +333,12 @@ impl<'a> Attributes<'a> {
     }
 
     /// The value of something that is read as a struct, as a table or as a list.
-    pub(super) fn structured(&mut self, name: &str, reading: &Reading<'a>, writer: &mut Writer<'a>) -> Option<Value> {
+    pub(super) fn structured(
+        &mut self,
+        name: &str,
+        reading: &Reading<'a>,
+        writer: &mut Writer<'a>,
+    ) -> Option<Value> {
         let data = reading.data.and_then(|(unit, ty)| {
             let ty = writer.compiler.ty(unit, ty)?;
             let (one, size) = (writer.convert(&ty, name), ty.size());
@@ -298,33 +360,50 @@ impl<'a> Attributes<'a> {
         Some(Value { ty: writer.fixed_record(name, &fields), is_nested: false })
     }
 
-    fn elements(&mut self, name: &str, list: &Reading<'a>, element: &Reading<'a>, writer: &mut Writer<'a>) -> String {
+    fn elements(
+        &mut self,
+        name: &str,
+        list: &Reading<'a>,
+        element: &Reading<'a>,
+        writer: &mut Writer<'a>,
+    ) -> String {
         let mut options = Vec::new();
         for &(unit, kind) in list.element_kinds.iter().filter(|_| list.element_kinds.len() > 1) {
             options.extend(self.named(unit, kind, writer).map(|ty| (format!("a_{kind}"), ty)));
         }
         if !options.is_empty() {
-            return format!("array[{}]", writer.record(&format!("{name}_element"), Shape::Union(None), &options));
+            return format!(
+                "array[{}]",
+                writer.record(&format!("{name}_element"), Shape::Union(None), &options)
+            );
         }
         let (unit, kind) = list.element_kinds.first().copied().unwrap_or((0, "1"));
         let value = self.structured(&format!("{name}_element"), element, writer);
-        let value = value.unwrap_or_else(|| plain(Rule { unit, name: kind, text: "" }, element, writer));
+        let value =
+            value.unwrap_or_else(|| plain(Rule { unit, name: kind, text: "" }, element, writer));
         let kind = writer.constant(unit, kind).unwrap_or("1".into());
         format!("array[{}, 1:6]", attribute(&kind, value.is_nested, &value.ty, writer))
     }
 }
 
 fn is_scalar(rule: Rule<'_>) -> bool {
-    KIND.captures(rule.text).is_some_and(|it| it.name("other").is_none_or(|it| it.as_str().contains("STRING")))
+    KIND.captures(rule.text)
+        .is_some_and(|it| it.name("other").is_none_or(|it| it.as_str().contains("STRING")))
 }
 
 /// Three letters and a zero, which the program passes on as it does a number.
 fn object_name(object: &str, creates: bool, writer: &mut Writer<'_>) -> String {
     let stem: Vec<u8> = object.to_lowercase().bytes().chain([b'_']).take(2).collect();
     let name = |digit| format!("{:#x}", u32::from_le_bytes([stem[0], stem[1], digit, 0]));
-    let name = writer.chosen(&format!("name_of_{}", object.to_lowercase()), "chosen32", &[b'0', b'1', b'2'].map(name));
+    let name = writer.chosen(
+        &format!("name_of_{}", object.to_lowercase()),
+        "chosen32",
+        &[b'0', b'1', b'2'].map(name),
+    );
     match creates {
-        true => writer.fixed_record(&format!("new_{name}"), &[("name", &format!("{name} (inout)"))]),
+        true => {
+            writer.fixed_record(&format!("new_{name}"), &[("name", &format!("{name} (inout)"))])
+        }
         false => name,
     }
 }
@@ -335,20 +414,25 @@ fn plain(rule: Rule<'_>, reading: &Reading<'_>, writer: &mut Writer<'_>) -> Valu
     let part = |name| Some(kind.as_ref()?.name(name)?.as_str());
     let declared = part("bits").or(part("big")).and_then(|bits| bits.parse::<u64>().ok());
     let is_big_endian = part("big").is_some() || reading.integer.is_some_and(|it| it.1);
-    let ty = match (declared.map(|bits| bits / 8).or(reading.integer.map(|it| it.0)), part("other")) {
+    let ty = match (declared.map(|bits| bits / 8).or(reading.integer.map(|it| it.0)), part("other"))
+    {
         (Some(size), _) => {
             let order = if is_big_endian && size > 1 { "be" } else { "" };
             let plain = format!("int{}{order}", size * 8);
             // Many addresses are copied and never read as numbers, so their order is not known.
             let may_be_big_endian = is_big_endian || reading.integer.is_none();
             let known = writer.network_integer(rule.name, size, may_be_big_endian);
-            known.or_else(|| writer.tested_integer(rule.name, reading.constants.clone(), &plain)).unwrap_or(plain)
+            known
+                .or_else(|| writer.tested_integer(rule.name, reading.constants.clone(), &plain))
+                .unwrap_or(plain)
         }
         (_, Some("FLAG")) => "void".into(),
         (_, Some("ETH_ADDR")) => writer.network("ether_address"),
         (_, Some("BITFIELD32")) => writer.network("masked_bits"),
         (_, Some("STRING" | "NUL_STRING")) => text(rule.name, writer),
-        (_, Some("NESTED" | "NESTED_ARRAY")) => return Value { ty: "array[int32]".into(), is_nested: true },
+        (_, Some("NESTED" | "NESTED_ARRAY")) => {
+            return Value { ty: "array[int32]".into(), is_nested: true };
+        }
         (_, Some(_)) => "int64".into(),
         _ if reading.is_text => text(rule.name, writer),
         _ => sized(rule, writer).unwrap_or_else(|| writer.network("any_value")),
@@ -365,7 +449,8 @@ fn text(name: &str, writer: &mut Writer<'_>) -> String {
     let mut options = vec![("chosen", "object_name"), ("rare_device", "string[device_names]")];
     options.extend(known.iter().map(|known| ("known", &**known)));
     if writer.source.mentions("TIPC_MAX_BEARER_NAME") {
-        options.extend([("bearer", "string[bearer_names]"), ("bearer_too", "string[bearer_names]")]);
+        options
+            .extend([("bearer", "string[bearer_names]"), ("bearer_too", "string[bearer_names]")]);
     }
     writer.one_of("netlink_text", &options)
 }
@@ -377,10 +462,13 @@ fn sized(rule: Rule<'_>, writer: &mut Writer<'_>) -> Option<String> {
         return Some(writer.convert(&ty, rule.name));
     }
     let length = writer.compiler.number(rule.unit, &size["length"])?;
-    let exact = format!("array[int8, {}]", Some(length).filter(|it| (1..=LONGEST_VALUE).contains(it))?);
+    let exact =
+        format!("array[int8, {}]", Some(length).filter(|it| (1..=LONGEST_VALUE).contains(it))?);
     // For binary data the length is only a limit.
     Some(match rule.text.contains("NLA_BINARY") {
-        true => writer.one_of(&format!("up_to_{length}"), &[("all", &exact), ("less", "any_value")]),
+        true => {
+            writer.one_of(&format!("up_to_{length}"), &[("all", &exact), ("less", "any_value")])
+        }
         false => exact,
     })
 }

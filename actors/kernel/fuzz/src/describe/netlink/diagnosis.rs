@@ -9,9 +9,13 @@ const KINDS: [&str; 3] = ["20", "20", "21"];
 
 pub(super) fn describe(writer: &mut Writer<'_>) {
     let source = writer.source;
-    for table in source.tables("struct sock_diag_handler").chain(source.tables("struct inet_diag_handler")) {
+    for table in
+        source.tables("struct sock_diag_handler").chain(source.tables("struct inet_diag_handler"))
+    {
         let [family, protocol] = ["family", "idiag_type"].map(|it| {
-            writer.constant(table.unit, table.member(it)?).map(|number| format!("const[{number}, int8]"))
+            writer
+                .constant(table.unit, table.member(it)?)
+                .map(|number| format!("const[{number}, int8]"))
         });
         let fields = [
             ("family", &*family.unwrap_or_else(|| writer.network("short_ip_family"))),

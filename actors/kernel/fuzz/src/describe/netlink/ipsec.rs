@@ -37,7 +37,12 @@ pub(super) fn describe<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<
             kind: format!("const[{kind}, int16]"),
             purpose: Purpose::of("", true, handlers[1].is_some()),
             header,
-            attributes: attributes.of_message(name, policy, &Vec::from_iter(handlers.into_iter().flatten()), writer),
+            attributes: attributes.of_message(
+                name,
+                policy,
+                &Vec::from_iter(handlers.into_iter().flatten()),
+                writer,
+            ),
         };
         message.send(name, NETLINK_XFRM, writer);
     }

@@ -108,7 +108,11 @@ pub(super) fn options_read_by<'a>(functions: &[&'a Definition], source: &'a Sour
 }
 
 impl<'a> Kind<'a> {
-    pub(super) fn options(&self, attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> String {
+    pub(super) fn options(
+        &self,
+        attributes: &mut Attributes<'a>,
+        writer: &mut Writer<'a>,
+    ) -> String {
         let name = format!("{}_options", identifier(&self.table.name));
         if let Some(policy) = writer.source.member_of(self.table, "policy") {
             let table = Table { policy: Some(policy), readers: self.readers.clone(), prefix: None };

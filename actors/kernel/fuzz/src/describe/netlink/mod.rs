@@ -48,13 +48,16 @@ impl Purpose {
 
     fn flags(self, writer: &mut Writer<'_>) -> String {
         let (name, usual, others): (_, _, &[&str]) = match self {
-            Self::Create => ("creating", "0x401", &["0x1", "0x101", "0x501", "0x601", "0xc01", "0x409"]),
+            Self::Create => {
+                ("creating", "0x401", &["0x1", "0x101", "0x501", "0x601", "0xc01", "0x409"])
+            }
             Self::Act => ("acting", "0x1", &["0x5", "0x9", "0x101", "0x401"]),
             Self::ActOrDump => ("getting", "0x1", &["0x301", "0x305"]),
             Self::Dump => return "const[0x301, int16]".into(),
         };
         let others = Vec::from_iter(others.iter().map(|it| it.to_string()));
-        let other = format!("flags[{}, int16]", writer.set(&format!("other_{name}_flags"), &others));
+        let other =
+            format!("flags[{}, int16]", writer.set(&format!("other_{name}_flags"), &others));
         let usual = format!("const[{usual}, int16]");
         let options = [("usual", &*usual), ("usual_too", &usual), ("other", &other)];
         writer.one_of(&format!("{name}_flags"), &options)
@@ -120,9 +123,17 @@ fn socket(protocol: u64, is_companion: bool, writer: &mut Writer<'_>) -> String 
     }
     writer.call("socket", &name, rest);
     // Much code runs only to tell those who listen.
-    let fields = [("family", "const[16, int32]"), ("port", "const[0, int32]"), ("groups", "const[-1, int32]")];
+    let fields = [
+        ("family", "const[16, int32]"),
+        ("port", "const[0, int32]"),
+        ("groups", "const[-1, int32]"),
+    ];
     let address = writer.fixed_record("netlink_listener", &fields);
-    writer.call("bind", &name, format!("(fd {fd}, address ptr[in, {address}], size bytesize[address])"));
+    writer.call(
+        "bind",
+        &name,
+        format!("(fd {fd}, address ptr[in, {address}], size bytesize[address])"),
+    );
     fd
 }
 
@@ -144,7 +155,9 @@ fn header(unit: UnitId, ty: &str, family: Option<u64>, writer: &mut Writer<'_>) 
         first.1 = format!("const[{family}, int8]");
     }
     let padding = header.size.next_multiple_of(4) - header.size;
-    fields.extend((padding > 0).then(|| ("rest".into(), format!("array[const[0, int8], {padding}]"))));
+    fields.extend(
+        (padding > 0).then(|| ("rest".into(), format!("array[const[0, int8], {padding}]"))),
+    );
     Some(writer.record(name, Shape::Struct, &fields))
 }
 
@@ -152,6 +165,7 @@ fn header(unit: UnitId, ty: &str, family: Option<u64>, writer: &mut Writer<'_>) 
 fn own_protocol(unit: UnitId, protocol: &str, writer: &mut Writer<'_>) -> Option<()> {
     let number = writer.compiler.number(unit, protocol)?;
     let (kind, header, attributes) = ("int16".into(), "void".into(), BYTES.into());
-    Message { kind, purpose: Purpose::ActOrDump, header, attributes }.send(protocol, number, writer);
+    Message { kind, purpose: Purpose::ActOrDump, header, attributes }
+        .send(protocol, number, writer);
     Some(())
 }

@@ -56,12 +56,14 @@ pub(super) fn describe<'a>(
         ];
         writer.fixed_record(&format!("netfilter_batch_{name}"), &fields)
     });
-    let options = Vec::from_iter(batched.iter().map(|(name, ty)| (format!("m_{name}"), ty.clone())));
+    let options =
+        Vec::from_iter(batched.iter().map(|(name, ty)| (format!("m_{name}"), ty.clone())));
     let any = writer.record(&format!("{id}_any_message"), Shape::Union(None), &options);
     batched.push((identifier(id), format!("array[{any}, 2:5]")));
     for (name, messages) in batched {
         // A batch without its end is aborted.
-        let fields = [("begin", &*begin), ("messages", &messages), ("end", &format!("likely[{end}]"))];
+        let fields =
+            [("begin", &*begin), ("messages", &messages), ("end", &format!("likely[{end}]"))];
         let batch = writer.fixed_record(&format!("{name}_batch"), &fields);
         send(&name, NETLINK_NETFILTER, &batch, writer);
     }

@@ -138,9 +138,14 @@ impl<'a> Reading<'a> {
             match (call.callee.as_str(), at) {
                 ("memcpy", 1) => self.copied_to(site, &call.arguments[0]),
                 ("strlen" | "strcmp" | "strscpy" | "strcpy", _) => self.is_text = true,
-                (name, _) if name.starts_with("nla_for_each") => self.list(source, site, call, depth),
+                (name, _) if name.starts_with("nla_for_each") => {
+                    self.list(source, site, call, depth)
+                }
                 _ if self.parsed(source, site, call) => {}
-                _ => site.passed(source, call, at).iter().for_each(|it| self.content(source, it, depth)),
+                _ => site
+                    .passed(source, call, at)
+                    .iter()
+                    .for_each(|it| self.content(source, it, depth)),
             }
         }
     }
@@ -183,7 +188,8 @@ impl<'a> Reading<'a> {
         self.constants.extend(tests.map(|(_, constant)| (function.unit, constant.clone())));
         for (variable, field) in places.iter().filter_map(|place| place.split_once("->")) {
             let owner = function.variable(variable).map(|it| it.ty.trim_start_matches("struct "));
-            let tested = source.usage.constants.get(&format!("{}.{field}", owner.unwrap_or_default()));
+            let tested =
+                source.usage.constants.get(&format!("{}.{field}", owner.unwrap_or_default()));
             self.constants.extend(tested.into_iter().flatten().cloned());
         }
     }

@@ -69,7 +69,8 @@ impl<'a> Handlers<'a> {
         let mut calls =
             reached.iter().flat_map(|(scope, code)| code.calls.iter().map(move |it| (*scope, it)));
         let (scope, parse) = calls.find(|(_, call)| call.callee.starts_with("nlmsg_parse"))?;
-        let measured = parse.arguments.get(1)?.trim_start_matches("sizeof").trim_matches(['(', ')', '*']);
+        let measured =
+            parse.arguments.get(1)?.trim_start_matches("sizeof").trim_matches(['(', ')', '*']);
         let policy = parse.arguments.get(4).and_then(|policy| source.find(scope.unit, policy));
         Some((scope.unit, scope.variable(measured).map_or(measured, |it| &it.ty), policy))
     }
@@ -78,7 +79,8 @@ impl<'a> Handlers<'a> {
         let family = writer.compiler.number(self.unit, self.family);
         let kind = writer.constant(self.unit, self.kind);
         // A dump that parses nothing takes just the family.
-        let (unit, ty, policy) = self.parsed(writer.source).unwrap_or((self.unit, "struct rtgenmsg", None));
+        let (unit, ty, policy) =
+            self.parsed(writer.source).unwrap_or((self.unit, "struct rtgenmsg", None));
         let header = header(unit, ty, Some(family?).filter(|it| *it != 0), writer)?;
         let handlers = Vec::from_iter(self.acting.into_iter().chain(self.dumping));
         let message = Message {
@@ -99,7 +101,8 @@ pub(super) fn describe<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<
         }
     }
     for kind in kinds::LINKS.all(writer) {
-        let (name, data) = (format!("link_{}", identifier(&kind.name)), kind.options(attributes, writer));
+        let (name, data) =
+            (format!("link_{}", identifier(&kind.name)), kind.options(attributes, writer));
         let info = link_info(&name, &kind.name, &data, writer);
         let device = writer.chosen(&name, "new_device_index", &["16", "17"].map(String::from));
         // IFLA_LINK is the device that it is stacked on.
@@ -121,11 +124,22 @@ fn link_info(name: &str, kind: &str, data: &str, writer: &mut Writer<'_>) -> Str
     attribute("18", true, &info, writer)
 }
 
-fn link_request(name: &str, kind: u64, purpose: Purpose, header: &[(&str, &str)], attributes: &str, writer: &mut Writer<'_>) {
+fn link_request(
+    name: &str,
+    kind: u64,
+    purpose: Purpose,
+    header: &[(&str, &str)],
+    attributes: &str,
+    writer: &mut Writer<'_>,
+) {
     let header = [&[("family", "const[0, int32]")], header].concat();
     let header = writer.fixed_record("link_header", &header);
     let kind = format!("const[{kind}, int16]");
-    Message { kind, purpose, header, attributes: attributes.into() }.send(name, NETLINK_ROUTE, writer);
+    Message { kind, purpose, header, attributes: attributes.into() }.send(
+        name,
+        NETLINK_ROUTE,
+        writer,
+    );
 }
 
 fn link_message(name: &str, kind: u64, device: &str, attributes: &str, writer: &mut Writer<'_>) {
@@ -147,10 +161,12 @@ fn new_link(name: &str, device: &str, more: &[(&str, &str)], writer: &mut Writer
 /// They change only devices that the program has made, so that the world's own stay as they are.
 pub(in crate::describe) fn describe_companions(writer: &mut Writer<'_>) {
     let name = |what: &str| format!("{what}_{COMPANION}");
-    let (device, info) = (writer.network("new_device_index"), link_info("dummy_link", "dummy", "void", writer));
+    let (device, info) =
+        (writer.network("new_device_index"), link_info("dummy_link", "dummy", "void", writer));
     new_link(&name("new_link"), &device, &[("info", &info)], writer);
     if writer.is_about_can() {
-        let (bus, info) = (writer.network("new_can_device_index"), link_info("can_link", "vcan", "void", writer));
+        let (bus, info) =
+            (writer.network("new_can_device_index"), link_info("can_link", "vcan", "void", writer));
         new_link(&name("new_bus"), &bus, &[("info", &info)], writer);
         link_message(&name("delete_bus"), RTM_DELLINK, &bus, "void", writer);
         link_message(&name("set_bus"), RTM_SETLINK, &bus, "void", writer);
@@ -158,10 +174,16 @@ pub(in crate::describe) fn describe_companions(writer: &mut Writer<'_>) {
     link_message(&name("delete_link"), RTM_DELLINK, &device, "void", writer);
     // These are IFLA_MTU and IFLA_TXQLEN.
     let [size, queue] = ["4", "13"].map(|kind| attribute(kind, false, "int32", writer));
-    let setting = writer.one_of("link_setting", &[("none", "void"), ("size", &size), ("queue", &queue)]);
+    let setting =
+        writer.one_of("link_setting", &[("none", "void"), ("size", &size), ("queue", &queue)]);
     link_message(&name("set_link"), RTM_SETLINK, &device, &setting, writer);
 
-    let header = [("family", "const[2, int8]"), ("prefix", "const[24, int8]"), ("spare", "const[0, int16]"), ("device", "device_index")];
+    let header = [
+        ("family", "const[2, int8]"),
+        ("prefix", "const[24, int8]"),
+        ("spare", "const[0, int16]"),
+        ("device", "device_index"),
+    ];
     let message = Message {
         kind: format!("const[{RTM_NEWADDR}, int16]"),
         purpose: Purpose::Create,

@@ -50,7 +50,8 @@ fn qdisc_of(kind: &Kind<'_>, writer: &mut Writer<'_>) -> String {
     let classes = writer.source.member_of(kind.table, "cl_ops");
     let takes_filters = classes.is_some_and(|it| it.member("tcf_block").is_some());
     let base = qdiscs(writer)[usize::from(takes_filters)].clone();
-    let values = if is_ingress(kind) { numbers(&["0xffff"]) } else { numbers(&["1", "2", "3", "4", "5"]) };
+    let values =
+        if is_ingress(kind) { numbers(&["0xffff"]) } else { numbers(&["1", "2", "3", "4", "5"]) };
     writer.chosen(&format!("qdisc_{}", kind.name), &base, &values)
 }
 
@@ -64,7 +65,11 @@ fn class_number(writer: &mut Writer<'_>) -> String {
 
 /// Any handle, a small one, a table of the u32 filter, and an entry of its first table.
 fn filter_handle(writer: &mut Writer<'_>) -> String {
-    writer.chosen("filter_handle", "chosen32", &numbers(&["0", "0", "1", "2", "0x100000", "0x80000800"]))
+    writer.chosen(
+        "filter_handle",
+        "chosen32",
+        &numbers(&["0", "0", "1", "2", "0x100000", "0x80000800"]),
+    )
 }
 
 fn handle(minor: &str, major: &str, writer: &mut Writer<'_>) -> String {
@@ -103,16 +108,37 @@ pub(super) fn value<'a>(
 }
 
 /// One action or two, numbered from 1.
-fn actions<'a>(name: &str, action: &str, unit: UnitId, attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> String {
-    let more = seldom("action", &["TCA_ACT_COOKIE", "TCA_ACT_FLAGS", "TCA_ACT_HW_STATS"], unit, attributes, writer);
-    let whole = writer.fixed_record(&format!("{name}_entry"), &[("action", action), ("more", &more)]);
+fn actions<'a>(
+    name: &str,
+    action: &str,
+    unit: UnitId,
+    attributes: &mut Attributes<'a>,
+    writer: &mut Writer<'a>,
+) -> String {
+    let more = seldom(
+        "action",
+        &["TCA_ACT_COOKIE", "TCA_ACT_FLAGS", "TCA_ACT_HW_STATS"],
+        unit,
+        attributes,
+        writer,
+    );
+    let whole =
+        writer.fixed_record(&format!("{name}_entry"), &[("action", action), ("more", &more)]);
     let [first, second] = ["1", "2"].map(|order| attribute(order, true, &whole, writer));
     writer.fixed_record(name, &[("first", &first), ("second", &format!("seldom[{second}]"))])
 }
 
 /// Now and then, one of these attributes.
-fn seldom<'a>(name: &str, names: &[&'a str], unit: UnitId, attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> String {
-    let known = names.iter().filter_map(|it| Some((format!("rare_{it}"), attributes.named(unit, it, writer)?)));
+fn seldom<'a>(
+    name: &str,
+    names: &[&'a str],
+    unit: UnitId,
+    attributes: &mut Attributes<'a>,
+    writer: &mut Writer<'a>,
+) -> String {
+    let known = names
+        .iter()
+        .filter_map(|it| Some((format!("rare_{it}"), attributes.named(unit, it, writer)?)));
     let options = Vec::from_iter([("none".into(), "void".into())].into_iter().chain(known));
     writer.record(&format!("{name}_extra"), Shape::Union(None), &options)
 }
@@ -122,15 +148,19 @@ fn matches<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> Opti
     let (source, mut options) = (writer.source, Vec::new());
     for table in source.tables("struct tcf_ematch_ops") {
         let mut reading = Reading::default();
-        let measured = table.member("datalen").and_then(|it| it.strip_prefix("sizeof(")?.strip_suffix(')'));
+        let measured =
+            table.member("datalen").and_then(|it| it.strip_prefix("sizeof(")?.strip_suffix(')'));
         reading.data = measured.map(|ty| (table.unit, ty));
         if let Some(change) = source.member_of(table, "change")
             && let Some(data) = change.parameters.get(1)
         {
             reading.follow_content(source, &Site::whole(change, data.name.clone()));
         }
-        let data = attributes.structured(&table.name, &reading, writer).map_or("void".into(), |it| it.ty);
-        let Some(kind) = table.member("kind").and_then(|it| writer.constant(table.unit, it)) else { continue };
+        let data =
+            attributes.structured(&table.name, &reading, writer).map_or("void".into(), |it| it.ty);
+        let Some(kind) = table.member("kind").and_then(|it| writer.constant(table.unit, it)) else {
+            continue;
+        };
         let kind = format!("const[{kind}, int16]");
         let fields = [
             ("id", "int16"),
@@ -139,7 +169,10 @@ fn matches<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> Opti
             ("data", &data),
             ("more", "optional[array[int32, 1:4]]"),
         ];
-        options.push((identifier(&table.name), writer.fixed_record(&format!("{}_match", table.name), &fields)));
+        options.push((
+            identifier(&table.name),
+            writer.fixed_record(&format!("{}_match", table.name), &fields),
+        ));
     }
     options.first()?;
     let any = writer.record("any_match", Shape::Union(None), &options);
@@ -163,12 +196,19 @@ struct Request<'a, 'w> {
 }
 
 /// Says whether the message is one of traffic control.
-pub(super) fn describe<'a>(handlers: &Handlers<'a>, attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> bool {
-    let Some((verb, object)) = handlers.kind.strip_prefix("RTM_").and_then(|it| it.split_at_checked(3)) else {
+pub(super) fn describe<'a>(
+    handlers: &Handlers<'a>,
+    attributes: &mut Attributes<'a>,
+    writer: &mut Writer<'a>,
+) -> bool {
+    let Some((verb, object)) =
+        handlers.kind.strip_prefix("RTM_").and_then(|it| it.split_at_checked(3))
+    else {
         return false;
     };
     let kind = writer.constant(handlers.unit, handlers.kind).unwrap_or("0".into());
-    let mut request = Request { kind, unit: handlers.unit, purpose: handlers.purpose(), attributes, writer };
+    let mut request =
+        Request { kind, unit: handlers.unit, purpose: handlers.purpose(), attributes, writer };
     match (verb, object) {
         ("NEW", "QDISC") => request.new_qdiscs(),
         ("NEW", "TCLASS") => request.new_classes(),
@@ -187,13 +227,27 @@ impl<'a> Request<'a, '_> {
     fn send(&mut self, name: &str, header: String, attributes: &[(&str, &str)]) {
         let attributes = self.writer.fixed_record(&format!("{name}_attributes"), attributes);
         let kind = format!("const[{}, int16]", self.kind);
-        Message { kind, purpose: self.purpose, header, attributes }.send(name, NETLINK_ROUTE, self.writer);
+        Message { kind, purpose: self.purpose, header, attributes }.send(
+            name,
+            NETLINK_ROUTE,
+            self.writer,
+        );
     }
 
     /// `struct tcmsg`.
     fn header(&mut self, handle: &str, parent: &str, info: &str) -> String {
-        let device = self.writer.network("device_index");
-        let fields = [("family", ZERO), ("device", &device), ("handle", handle), ("parent", parent), ("info", info)];
+        self.header_on("device_index", handle, parent, info)
+    }
+
+    fn header_on(&mut self, device: &str, handle: &str, parent: &str, info: &str) -> String {
+        let device = self.writer.network(device);
+        let fields = [
+            ("family", ZERO),
+            ("device", &device),
+            ("handle", handle),
+            ("parent", parent),
+            ("info", info),
+        ];
         self.writer.fixed_record("tc_header", &fields)
     }
 
@@ -201,7 +255,14 @@ impl<'a> Request<'a, '_> {
         seldom(name, names, self.unit, self.attributes, self.writer)
     }
 
-    fn send_kind(&mut self, name: &str, header: String, kind: &Kind<'a>, options: &str, more: &str) {
+    fn send_kind(
+        &mut self,
+        name: &str,
+        header: String,
+        kind: &Kind<'a>,
+        options: &str,
+        more: &str,
+    ) {
         let key = attribute(TCA_KIND, false, &kind.key, self.writer);
         let options = format!("likely[{}]", attribute(TCA_OPTIONS, true, options, self.writer));
         self.send(name, header, &[("kind", &key), ("options", &options), ("more", more)]);
@@ -215,12 +276,17 @@ impl<'a> Request<'a, '_> {
     }
 
     fn new_qdiscs(&mut self) {
-        let more = self.seldom("qdisc", &["TCA_RATE", "TCA_STAB", "TCA_INGRESS_BLOCK", "TCA_EGRESS_BLOCK"]);
+        let more = self
+            .seldom("qdisc", &["TCA_RATE", "TCA_STAB", "TCA_INGRESS_BLOCK", "TCA_EGRESS_BLOCK"]);
         for kind in QDISCS.all(self.writer) {
-            let (qdisc, options) = (qdisc_of(&kind, self.writer), kind.options(self.attributes, self.writer));
-            let [new, old] = [&format!("{qdisc} (inout)"), &qdisc].map(|it| handle("const[0, int16]", it, self.writer));
-            let place = if is_ingress(&kind) { "const[0xfffffff1, int32]".into() } else { self.place() };
-            let header = self.header(&new, &place, ZERO);
+            let (qdisc, options) =
+                (qdisc_of(&kind, self.writer), kind.options(self.attributes, self.writer));
+            let [new, old] = [&format!("{qdisc} (inout)"), &qdisc]
+                .map(|it| handle("const[0, int16]", it, self.writer));
+            let place =
+                if is_ingress(&kind) { "const[0xfffffff1, int32]".into() } else { self.place() };
+            let device = if is_ingress(&kind) { "receiving_device_index" } else { "device_index" };
+            let header = self.header_on(device, &new, &place, ZERO);
             self.send_kind(&format!("new_{qdisc}"), header, &kind, &options, &more);
             if kind.table.member("change").is_some() {
                 let header = self.header(&old, ZERO, ZERO);
@@ -239,7 +305,9 @@ impl<'a> Request<'a, '_> {
         let (source, more) = (self.writer.source, self.seldom("class", &["TCA_RATE"]));
         for kind in QDISCS.all(self.writer) {
             let classes = source.member_of(kind.table, "cl_ops");
-            let Some(change) = classes.and_then(|it| source.member_of(it, "change")) else { continue };
+            let Some(change) = classes.and_then(|it| source.member_of(it, "change")) else {
+                continue;
+            };
             let name = format!("class_of_{}", identifier(&kind.name));
             let reading = kinds::options_read_by(&[change], source);
             let options = self.attributes.structured(&name, &reading, self.writer);
@@ -263,20 +331,34 @@ impl<'a> Request<'a, '_> {
     /// A filter is known by its priority, among those of one qdisc or class.
     fn filter_header(&mut self, priority: &str) -> String {
         let writer = &mut *self.writer;
-        let ([_, qdisc], protocols) = (qdiscs(writer), numbers(&["3", "3", "3", "0x800", "0x86dd"]));
+        let ([_, qdisc], protocols) =
+            (qdiscs(writer), numbers(&["3", "3", "3", "3", "3", "3", "0x800", "0x86dd"]));
         // These are the qdisc itself, the two sides of clsact, and a class.
-        let minor = writer.chosen("filter_place", "chosen16", &numbers(&["0", "0", "0", "0", "0xfff2", "0xfff3", "1"]));
-        let own = filter_handle(writer) + if priority.ends_with("(inout)") { " (inout)" } else { "" };
+        let minor = writer.chosen(
+            "filter_place",
+            "chosen16",
+            &numbers(&["0", "0", "0", "0", "0xfff2", "0xfff3", "1"]),
+        );
+        let own =
+            filter_handle(writer) + if priority.ends_with("(inout)") { " (inout)" } else { "" };
         let protocol = writer.chosen("filter_protocol", "chosen16be", &protocols);
-        let info = writer.fixed_record("filter_info", &[("protocol", &protocol), ("priority", priority)]);
+        let info =
+            writer.fixed_record("filter_info", &[("protocol", &protocol), ("priority", priority)]);
         let parent = handle(&minor, &qdisc, writer);
         self.header(&own, &parent, &info)
     }
 
     fn new_filters(&mut self) {
-        let (any, more) = (self.writer.chosen("filter", "chosen16", &[]), self.seldom("filter", &["TCA_RATE", "TCA_CHAIN"]));
+        let (any, more) = (
+            self.writer.chosen("filter", "chosen16", &[]),
+            self.seldom("filter", &["TCA_RATE", "TCA_CHAIN"]),
+        );
         for kind in FILTERS.all(self.writer) {
-            let filter = self.writer.chosen(&format!("filter_{}", kind.name), &any, &numbers(&["1", "2", "3", "4"]));
+            let filter = self.writer.chosen(
+                &format!("filter_{}", kind.name),
+                &any,
+                &numbers(&["1", "2", "3", "4"]),
+            );
             let options = kind.options(self.attributes, self.writer);
             for (verb, priority) in [("new", &format!("{filter} (inout)")), ("change", &filter)] {
                 let header = self.filter_header(priority);
@@ -285,30 +367,53 @@ impl<'a> Request<'a, '_> {
         }
         // An action runs only in a filter, and matchall gives it every packet.
         for (kind, action) in self.attributes.each_kind(&ACTIONS, self.unit, self.writer) {
-            let filter = self.writer.chosen("filter_with_action", &any, &numbers(&["1", "2", "3", "4"]));
-            let (name, header) = (format!("filter_with_{kind}"), self.filter_header(&format!("{filter} (inout)")));
-            let list = actions(&format!("new_action_{kind}"), &action, self.unit, self.attributes, self.writer);
-            let options = attribute(TCA_OPTIONS, true, &attribute(TCA_MATCHALL_ACT, true, &list, self.writer), self.writer);
+            let filter =
+                self.writer.chosen("filter_with_action", &any, &numbers(&["1", "2", "3", "4"]));
+            let (name, header) =
+                (format!("filter_with_{kind}"), self.filter_header(&format!("{filter} (inout)")));
+            let list = actions(
+                &format!("new_action_{kind}"),
+                &action,
+                self.unit,
+                self.attributes,
+                self.writer,
+            );
+            let options = attribute(
+                TCA_OPTIONS,
+                true,
+                &attribute(TCA_MATCHALL_ACT, true, &list, self.writer),
+                self.writer,
+            );
             let key = attribute(TCA_KIND, false, "string[\"matchall\"]", self.writer);
             self.send(&name, header, &[("kind", &key), ("options", &options)]);
         }
-        // Filters too run only when a packet comes. It enters from the peer or leaves by the device.
+        // Filters too run only when a packet comes. The last argument only makes a program have one.
         let rest = format!(
-            "(device device_index, frame ptr[in, ether_frame], size bytesize[frame], by_peer intptr[0:1], minor {any}, major const[0])"
+            "(device device_index, frame ptr[in, ether_frame], size bytesize[frame], filter {any})"
         );
-        self.writer.pseudo_call("syz_transmit_frame", "through_filter", rest);
+        self.writer.pseudo_call("syz_pass_frame", "through_filter", rest);
     }
 
     fn chain(&mut self) -> String {
-        self.attributes.named(self.unit, "TCA_CHAIN", self.writer).map_or("void".into(), |it| format!("optional[{it}]"))
+        self.attributes
+            .named(self.unit, "TCA_CHAIN", self.writer)
+            .map_or("void".into(), |it| format!("optional[{it}]"))
     }
 
     fn new_chains(&mut self) {
         let (header, chain) = (self.filter_header("const[0, int16]"), self.chain());
         self.send("new_chain", header.clone(), &[("chain", &chain)]);
-        for kind in FILTERS.all(self.writer).iter().filter(|it| it.table.member("tmplt_create").is_some()) {
+        for kind in
+            FILTERS.all(self.writer).iter().filter(|it| it.table.member("tmplt_create").is_some())
+        {
             let options = kind.options(self.attributes, self.writer);
-            self.send_kind(&format!("new_chain_{}", kind.name), header.clone(), kind, &options, &chain);
+            self.send_kind(
+                &format!("new_chain_{}", kind.name),
+                header.clone(),
+                kind,
+                &options,
+                &chain,
+            );
         }
     }
 
@@ -316,7 +421,8 @@ impl<'a> Request<'a, '_> {
         let any = self.writer.chosen("filter", "chosen16", &[]);
         let header = self.filter_header(&format!("likely_zero[int16, {any}]"));
         let own = self.filter_header(&any);
-        let header = self.writer.one_of("old_filter", &[("one", &own), ("one_too", &own), ("all", &header)]);
+        let header =
+            self.writer.one_of("old_filter", &[("one", &own), ("one_too", &own), ("all", &header)]);
         let more = self.seldom("old_filter", &["TCA_CHAIN", "TCA_DUMP_FLAGS"]);
         self.send(name, header, &[("more", &more)]);
     }
@@ -337,9 +443,11 @@ impl<'a> Request<'a, '_> {
             return;
         }
         let kind = format!("string[{}]", self.writer.set("action_kinds", &kinds));
-        let [kind, index] = [(TCA_KIND, &*kind), (TCA_ACT_INDEX, "int32[0:4]")].map(|(number, ty)| attribute(number, false, ty, self.writer));
+        let [kind, index] = [(TCA_KIND, &*kind), (TCA_ACT_INDEX, "int32[0:4]")]
+            .map(|(number, ty)| attribute(number, false, ty, self.writer));
         let action = self.writer.fixed_record("old_action", &[("kind", &kind), ("index", &index)]);
-        let list = attribute(TCA_ACT_TAB, true, &attribute("1", true, &action, self.writer), self.writer);
+        let list =
+            attribute(TCA_ACT_TAB, true, &attribute("1", true, &action, self.writer), self.writer);
         let more = self.seldom("old_action", &["TCA_ROOT_FLAGS", "TCA_ROOT_TIME_DELTA"]);
         self.send(name, ZERO.into(), &[("actions", &list), ("more", &more)]);
     }

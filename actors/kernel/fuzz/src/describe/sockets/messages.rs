@@ -21,29 +21,70 @@ const FLAGS: [&str; 8] =
     ["0x41", "0x42", "0x60", "0xc0", "0x2040", "0x8040", "0x4000040", "0x20000040"];
 
 /// `fds` are any of its sockets, and those that are known to be connected.
-pub(super) fn describe<'a>(protocol: &Protocol<'a>, fds: [&str; 2], address: &str, writer: &mut Writer<'a>) {
+pub(super) fn describe<'a>(
+    protocol: &Protocol<'a>,
+    fds: [&str; 2],
+    address: &str,
+    writer: &mut Writer<'a>,
+) {
     let (name, handlers) = (&protocol.name, protocol.handlers("sendmsg", writer));
-    let reached: Vec<Scoped<'_>> = handlers.iter().flat_map(|it| writer.source.called(it.whole(), STEPS)).collect();
-    let (data, flags) = (data(name, &reached, writer), writer.chosen("message_flags", "chosen32", &Vec::from_iter(USUAL_FLAGS.into_iter().chain(FLAGS).map(String::from))));
+    let reached: Vec<Scoped<'_>> =
+        handlers.iter().flat_map(|it| writer.source.called(it.whole(), STEPS)).collect();
+    let (data, flags) = (
+        data(name, &reached, writer),
+        writer.chosen(
+            "message_flags",
+            "chosen32",
+            &Vec::from_iter(USUAL_FLAGS.into_iter().chain(FLAGS).map(String::from)),
+        ),
+    );
     let to = format!("ptr[in, {address}, opt]");
     let room = format!("ptr[out, {}]", writer.network("payload"));
-    let received = message(&format!("{name}_received"), "ptr[out, padded[128], opt]", &room, "ptr[out, padded[512], opt]", writer);
+    let received = message(
+        &format!("{name}_received"),
+        "ptr[out, padded[128], opt]",
+        &room,
+        "ptr[out, padded[512], opt]",
+        writer,
+    );
     let controls = controls(name, &reached, writer).map(|it| format!("ptr[in, array[{it}, 1:3]]"));
-    let sent = controls.map(|it| message(&format!("{name}_sent"), &to, &format!("ptr[in, {data}]"), &it, writer));
+    let sent = controls
+        .map(|it| message(&format!("{name}_sent"), &to, &format!("ptr[in, {data}]"), &it, writer));
     let sending = format!("data ptr[in, {data}], size bytesize[data], flags {flags}");
     for (fd, variant) in fds.into_iter().zip([name.clone(), format!("{name}_accepted")]) {
-        writer.call("sendto", &variant, format!("(fd {fd}, {sending}, to {to}, to_size bytesize[to])"));
-        writer.call("sendto", &format!("{variant}_on"), format!("(fd {fd}, {sending}, to const[0], to_size const[0])"));
+        writer.call(
+            "sendto",
+            &variant,
+            format!("(fd {fd}, {sending}, to {to}, to_size bytesize[to])"),
+        );
+        writer.call(
+            "sendto",
+            &format!("{variant}_on"),
+            format!("(fd {fd}, {sending}, to const[0], to_size const[0])"),
+        );
         for (call, message) in [("recvmsg", Some(&received)), ("sendmsg", sent.as_ref())] {
             let Some(message) = message else { continue };
-            writer.call(call, &variant, format!("(fd {fd}, message ptr[in, {message}], flags {flags})"));
+            writer.call(
+                call,
+                &variant,
+                format!("(fd {fd}, message ptr[in, {message}], flags {flags})"),
+            );
         }
     }
 }
 
 /// `struct msghdr` with one buffer.
-fn message(name: &str, address: &str, data: &str, control: &str, writer: &mut Writer<'_>) -> String {
-    let buffer = writer.fixed_record(&format!("{name}_buffer"), &[("base", data), ("size", "bytesize[base, int64]")]);
+fn message(
+    name: &str,
+    address: &str,
+    data: &str,
+    control: &str,
+    writer: &mut Writer<'_>,
+) -> String {
+    let buffer = writer.fixed_record(
+        &format!("{name}_buffer"),
+        &[("base", data), ("size", "bytesize[base, int64]")],
+    );
     let fields = [
         ("address", address),
         ("address_size", "bytesize[address, int64]"),
@@ -75,16 +116,25 @@ fn controls<'a>(name: &str, code: &[Scoped<'a>], writer: &mut Writer<'a>) -> Opt
     for (function, _) in code {
         for case in function.cases.iter().filter(|it| it.subject.ends_with("cmsg_type")) {
             let mut reached = writer.source.called((function, &case.code), 1).into_iter();
-            let ty = reached.find_map(|(scope, code)| Some((scope.unit, CONTROL_TYPE.captures(&code.text)?)));
+            let ty = reached
+                .find_map(|(scope, code)| Some((scope.unit, CONTROL_TYPE.captures(&code.text)?)));
             let ty = ty.and_then(|(unit, found)| writer.compiler.ty(unit, &found[1]));
-            let value = ty.map_or_else(|| "any_value".into(), |ty| writer.convert(&ty, &case.label));
-            let (level, kind) = (level(function, writer), writer.constant(function.unit, &case.label));
+            let value =
+                ty.map_or_else(|| "any_value".into(), |ty| writer.convert(&ty, &case.label));
+            let (level, kind) =
+                (level(function, writer), writer.constant(function.unit, &case.label));
             let option = format!("c_{}", case.label);
-            let Some(kind) = kind.filter(|_| options.iter().all(|it| it.0 != option)) else { continue };
-            options.push((option, writer.network(&format!("control_message[{level}, {kind}, {value}]"))));
+            let Some(kind) = kind.filter(|_| options.iter().all(|it| it.0 != option)) else {
+                continue;
+            };
+            options.push((
+                option,
+                writer.network(&format!("control_message[{level}, {kind}, {value}]")),
+            ));
         }
     }
-    (!options.is_empty()).then(|| writer.record(&format!("{name}_control"), Shape::Union(None), &options))
+    (!options.is_empty())
+        .then(|| writer.record(&format!("{name}_control"), Shape::Union(None), &options))
 }
 
 fn level(function: &Definition, writer: &mut Writer<'_>) -> String {

@@ -69,8 +69,13 @@ fn registered<'a>(writer: &mut Writer<'a>) -> Vec<Protocol<'a>> {
     protocols
 }
 
-fn registered_maker(table: &Definition, entry: &Entry<'_>, writer: &mut Writer<'_>) -> Option<(String, Maker)> {
-    let (unit, operations, protocol) = (table.unit, entry.member("ops")?, entry.member("protocol")?);
+fn registered_maker(
+    table: &Definition,
+    entry: &Entry<'_>,
+    writer: &mut Writer<'_>,
+) -> Option<(String, Maker)> {
+    let (unit, operations, protocol) =
+        (table.unit, entry.member("ops")?, entry.member("protocol")?);
     let [kind, number] = [entry.value, protocol].map(|it| writer.constant(unit, it));
     let family = match writer.source.find(unit, operations) {
         Some(own) => writer.compiler.number(own.unit, own.member("family")?)?,
@@ -83,7 +88,11 @@ fn registered_maker(table: &Definition, entry: &Entry<'_>, writer: &mut Writer<'
 }
 
 /// The family's own operations are those that none of its `protocols` has.
-fn of_family<'a>(family: &'a Definition, protocols: &[Protocol<'a>], writer: &mut Writer<'a>) -> Option<Protocol<'a>> {
+fn of_family<'a>(
+    family: &'a Definition,
+    protocols: &[Protocol<'a>],
+    writer: &mut Writer<'a>,
+) -> Option<Protocol<'a>> {
     let (source, create) = (writer.source, writer.source.member_of(family, "create"));
     let named = family.member("family")?;
     let name = identifier(named.trim_start_matches("PF_").trim_start_matches("AF_")).to_lowercase();
@@ -91,18 +100,27 @@ fn of_family<'a>(family: &'a Definition, protocols: &[Protocol<'a>], writer: &mu
     let reached = create.map_or(Vec::new(), |it| source.called(it.whole(), 1));
     let tests = reached.iter().flat_map(|(it, _)| it.tests.iter().map(|test| (it.unit, test)));
     let kinds = tests.filter(|(_, (subject, _))| subject.ends_with("type"));
-    let kinds = values(kinds.map(|(unit, (_, kind))| (unit, &**kind)).filter(|it| it.1.starts_with("SOCK_")), writer);
+    let kinds = values(
+        kinds.map(|(unit, (_, kind))| (unit, &**kind)).filter(|it| it.1.starts_with("SOCK_")),
+        writer,
+    );
     let kinds = if kinds.is_empty() { KINDS.map(String::from).into() } else { kinds };
     let flow = create.and_then(|it| Some(Flow::of(source, it, it.parameters.get(2)?, None)));
-    let mut numbers = values(flow.iter().flat_map(Flow::constants).map(|(it, name)| (it.unit, name)), writer);
-    let mentions = |name: &str| reached.iter().any(|(_, code)| code.names.iter().any(|it| it == name));
+    let mut numbers =
+        values(flow.iter().flat_map(Flow::constants).map(|(it, name)| (it.unit, name)), writer);
+    let mentions =
+        |name: &str| reached.iter().any(|(_, code)| code.names.iter().any(|it| it == name));
     // A family that loads a module for each protocol numbers them from 0.
     let small = if mentions("request_module") { [0, 1, 2, 3, 4, 5, 6] } else { [0; 7] };
     numbers.extend(small.map(|it| it.to_string()));
 
-    let is_taken = |table: &Definition| protocols.iter().flat_map(|it| &it.tables).any(|it| std::ptr::eq(*it, table));
+    let is_taken = |table: &Definition| {
+        protocols.iter().flat_map(|it| &it.tables).any(|it| std::ptr::eq(*it, table))
+    };
     let mut tables: Vec<_> = source.tables("struct proto_ops").collect();
-    tables.retain(|it| it.member("family").is_some_and(|own| writer.compiler.number(it.unit, own) == number));
+    tables.retain(|it| {
+        it.member("family").is_some_and(|own| writer.compiler.number(it.unit, own) == number)
+    });
     tables.extend(source.tables("struct proto"));
     tables.retain(|table| !is_taken(table));
     let maker = Maker {
@@ -111,12 +129,21 @@ fn of_family<'a>(family: &'a Definition, protocols: &[Protocol<'a>], writer: &mu
         kind: writer.chosen(&format!("{name}_socket_kind"), "chosen32", &kinds),
         protocol: writer.chosen(&format!("{name}_socket_protocol"), "chosen32", &numbers),
     };
-    Some(Protocol { name, makers: vec![maker], tables, needs_first_namespace: mentions("init_net") })
+    Some(Protocol {
+        name,
+        makers: vec![maker],
+        tables,
+        needs_first_namespace: mentions("init_net"),
+    })
 }
 
 /// Those of the constants that the compiler knows, each once.
-fn values<'c>(constants: impl Iterator<Item = (UnitId, &'c str)>, writer: &mut Writer<'_>) -> Vec<String> {
-    let mut values: Vec<String> = constants.filter_map(|(unit, name)| writer.constant(unit, name)).collect();
+fn values<'c>(
+    constants: impl Iterator<Item = (UnitId, &'c str)>,
+    writer: &mut Writer<'_>,
+) -> Vec<String> {
+    let mut values: Vec<String> =
+        constants.filter_map(|(unit, name)| writer.constant(unit, name)).collect();
     values.sort();
     values.dedup();
     values
@@ -125,7 +152,8 @@ fn values<'c>(constants: impl Iterator<Item = (UnitId, &'c str)>, writer: &mut W
 impl<'a> Protocol<'a> {
     /// The target's own functions that serve one operation.
     fn handlers(&self, member: &str, writer: &Writer<'a>) -> Vec<&'a Definition> {
-        let mut handlers: Vec<_> = self.tables.iter().filter_map(|it| writer.source.member_of(it, member)).collect();
+        let mut handlers: Vec<_> =
+            self.tables.iter().filter_map(|it| writer.source.member_of(it, member)).collect();
         handlers.sort_by_key(|it| &it.name);
         handlers.dedup_by_key(|it| &it.name);
         handlers
@@ -133,13 +161,17 @@ impl<'a> Protocol<'a> {
 
     fn describe(&self, writer: &mut Writer<'a>) {
         let (name, fd) = (&self.name, writer.resource(&format!("fd_{}", self.name), "fd"));
-        let [client, server, accepted] =
-            ["client", "server", "accepted"].map(|role| writer.resource(&format!("{fd}_{role}"), &fd));
+        let [client, server, accepted] = ["client", "server", "accepted"]
+            .map(|role| writer.resource(&format!("{fd}_{role}"), &fd));
         for Maker { name, family, kind, protocol } in &self.makers {
             let head = format!("family const[{family}], kind {kind}, protocol {protocol}");
             for (variant, made) in [(name, &client), (&format!("{name}_server"), &server)] {
                 match self.needs_first_namespace {
-                    true => writer.pseudo_call("syz_init_net_socket", variant, format!("({head}) {made}")),
+                    true => writer.pseudo_call(
+                        "syz_init_net_socket",
+                        variant,
+                        format!("({head}) {made}"),
+                    ),
                     false => writer.call("socket", variant, format!("({head}) {made}")),
                 }
             }
@@ -147,7 +179,8 @@ impl<'a> Protocol<'a> {
                 writer.pseudo_call("syz_peer_socket", name, format!("({head}) {server}"));
             }
             if !self.handlers("socketpair", writer).is_empty() {
-                let pair = writer.fixed_record("socket_pair", &[("first", &client), ("second", &accepted)]);
+                let pair = writer
+                    .fixed_record("socket_pair", &[("first", &client), ("second", &accepted)]);
                 writer.call("socketpair", name, format!("({head}, ends ptr[out, {pair}])"));
             }
         }
@@ -156,7 +189,11 @@ impl<'a> Protocol<'a> {
         }
         let address = self.address(writer);
         let to = format!("to ptr[in, {address}], to_size bytesize[to]");
-        writer.pseudo_call("syz_connect_sockets", name, format!("(server {server}, client {client}, {to}) {accepted}"));
+        writer.pseudo_call(
+            "syz_connect_sockets",
+            name,
+            format!("(server {server}, client {client}, {to}) {accepted}"),
+        );
         let own = "own ptr[out, array[int8, 128]], size ptr[inout, len[own, int32]])";
         let calls = [
             ("bind", format!("{to})")),
@@ -171,9 +208,21 @@ impl<'a> Protocol<'a> {
         for (call, rest) in calls {
             writer.call(call, name, format!("(fd {fd}, {rest}").replace(", )", ")"));
         }
-        let polled = writer.fixed_record(&format!("{name}_polled"), &[("fd", &fd), ("events", "const[0x7fff, int32]")]);
-        let time = format!("ptr[in, {}]", writer.fixed_record("no_time", &[("zeroes", "array[const[0, int64], 2]")]));
-        writer.call("ppoll", name, format!("(fds ptr[in, {polled}], count const[1], time {time}, mask const[0], size const[0])"));
+        let polled = writer.fixed_record(
+            &format!("{name}_polled"),
+            &[("fd", &fd), ("events", "const[0x7fff, int32]")],
+        );
+        let time = format!(
+            "ptr[in, {}]",
+            writer.fixed_record("no_time", &[("zeroes", "array[const[0, int64], 2]")])
+        );
+        writer.call(
+            "ppoll",
+            name,
+            format!(
+                "(fds ptr[in, {polled}], count const[1], time {time}, mask const[0], size const[0])"
+            ),
+        );
         messages::describe(self, [&fd, &accepted], &address, writer);
         options::describe(self, &fd, writer);
         for handler in self.handlers("ioctl", writer) {
@@ -189,15 +238,22 @@ impl<'a> Protocol<'a> {
         }
         let handlers = ["bind", "connect"].into_iter().flat_map(|it| self.handlers(it, writer));
         let functions: Vec<_> = handlers.flat_map(|it| source.called(it.whole(), STEPS)).collect();
-        let variables = functions.iter().flat_map(|(it, _)| it.locals.iter().map(|local| (it.unit, &local.ty)));
+        let variables =
+            functions.iter().flat_map(|(it, _)| it.locals.iter().map(|local| (it.unit, &local.ty)));
         let mut options: Vec<(String, String)> = Vec::new();
         for (unit, ty) in variables {
-            let Some(name) = ty.strip_prefix("struct sockaddr_").filter(|it| *it != "storage") else { continue };
+            let Some(name) = ty.strip_prefix("struct sockaddr_").filter(|it| *it != "storage")
+            else {
+                continue;
+            };
             let ty = writer.compiler.ty(unit, ty);
             let Some(CType::Record(record)) = ty.as_deref() else { continue };
             let converted = writer.address_record(record).unwrap_or_else(|| {
                 let mut fields = writer.fields(record, &format!("sockaddr_{name}"));
-                fields.splice(..fields.len().min(1), [("family".to_owned(), format!("const[{family}, int16]"))]);
+                fields.splice(
+                    ..fields.len().min(1),
+                    [("family".to_owned(), format!("const[{family}, int16]"))],
+                );
                 writer.record(&format!("sockaddr_{name}"), Shape::Struct, &fields)
             });
             if options.iter().all(|(_, known)| *known != converted) {

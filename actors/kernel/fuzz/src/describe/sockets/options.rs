@@ -25,7 +25,9 @@ pub(super) fn describe<'a>(protocol: &Protocol<'a>, fd: &str, writer: &mut Write
         }
     }
     let names = writer.set("socket_options", &SOCKET_OPTIONS.map(String::from));
-    let rest = format!("(fd {fd}, level const[1], name flags[{names}], value ptr[in, array[int32, 2]], size bytesize[value])");
+    let rest = format!(
+        "(fd {fd}, level const[1], name flags[{names}], value ptr[in, array[int32, 2]], size bytesize[value])"
+    );
     writer.call("setsockopt", &format!("{}_socket", protocol.name), rest);
 }
 
@@ -52,7 +54,11 @@ fn options<'a>(call: &str, handler: &'a Definition, fd: &str, writer: &mut Write
         }
         let Some(constant) = writer.constant(owner.unit, label) else { continue };
         // GNU C lets one `case` stand for a range.
-        let after = owner.code.text.split_once(&format!("case {label} ... ")).and_then(|it| it.1.split_once(':'));
+        let after = owner
+            .code
+            .text
+            .split_once(&format!("case {label} ... "))
+            .and_then(|it| it.1.split_once(':'));
         let name = match after.and_then(|(last, _)| writer.constant(owner.unit, last.trim())) {
             Some(last) => format!("intptr[{constant}:{last}]"),
             None => format!("const[{constant}]"),
@@ -62,8 +68,11 @@ fn options<'a>(call: &str, handler: &'a Definition, fd: &str, writer: &mut Write
         let tail = if is_setting { "seldom[array[int32, 1:16]]" } else { "optional[padded[512]]" };
         let fields = [("value", &*target), ("more", &writer.network(tail))];
         let value = writer.fixed_record(&format!("{label}_value"), &fields);
-        let size = if is_setting { "bytesize[value]" } else { "ptr[inout, bytesize[value, int32]]" };
-        let rest = format!("(fd {fd}, level {level}, name {name}, value ptr[inout, {value}], size {size})");
+        let size =
+            if is_setting { "bytesize[value]" } else { "ptr[inout, bytesize[value, int32]]" };
+        let rest = format!(
+            "(fd {fd}, level {level}, name {name}, value ptr[inout, {value}], size {size})"
+        );
         writer.call(call, label, rest);
     }
 }

@@ -26,7 +26,9 @@ fn described_in(path: &str, driver: &str) -> std::result::Result<String, Nothing
     fs::create_dir_all(&directory).unwrap();
     fs::write(directory.join("prelude.h"), PRELUDE).unwrap();
     fs::write(directory.join("thing.c"), format!("#include \"prelude.h\"\n{driver}")).unwrap();
-    let command = format!("cmd_{path}/thing.o := gcc -std=gnu89 -fsanitize=kernel-address -fasan-shadow-offset=0x1000 -DNAME='\"thing\"' -c -o {path}/thing.o thing.c");
+    let command = format!(
+        "cmd_{path}/thing.o := gcc -std=gnu89 -fsanitize=kernel-address -fasan-shadow-offset=0x1000 -DNAME='\"thing\"' -c -o {path}/thing.o thing.c"
+    );
     fs::write(directory.join(".thing.o.cmd"), command).unwrap();
     let text =
         describe(root.path(), root.path(), &[path.into()], &Cancel::default(), &|_| ()).unwrap()?;
