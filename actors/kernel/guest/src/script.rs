@@ -61,7 +61,7 @@ impl Manner {
 
 /// Calls that syzlang names and the kernel lacks: the name, the number of arguments, and the
 /// function in the guest's C. A script stores the position, so the list only grows.
-pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 17] = [
+pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 18] = [
     ("syz_open_dev", 3, "open_device"),
     ("syz_open_procfs", 2, "open_own_proc_file"),
     ("syz_init_net_socket", 3, "first_namespace_socket"),

@@ -110,7 +110,7 @@ fn of_family<'a>(
         values(flow.iter().flat_map(Flow::constants).map(|(it, name)| (it.unit, name)), writer);
     let mentions =
         |name: &str| reached.iter().any(|(_, code)| code.names.iter().any(|it| it == name));
-    // A family that loads a module for each protocol numbers them from 0.
+    // A family that loads a module for each protocol numbers them from 0. Any other mostly takes 0.
     let small = if mentions("request_module") { [0, 1, 2, 3, 4, 5, 6] } else { [0; 7] };
     numbers.extend(small.map(|it| it.to_string()));
 
@@ -119,7 +119,7 @@ fn of_family<'a>(
     };
     let mut tables: Vec<_> = source.tables("struct proto_ops").collect();
     tables.retain(|it| {
-        it.member("family").is_some_and(|own| writer.compiler.number(it.unit, own) == number)
+        it.member("family").is_none_or(|own| writer.compiler.number(it.unit, own) == number)
     });
     tables.extend(source.tables("struct proto"));
     tables.retain(|table| !is_taken(table));

@@ -154,10 +154,10 @@ static long entry(void *file, unsigned command, long argument) {
 }
 static const struct file_operations operations = { .unlocked_ioctl = entry };
 "#;
-    let (make, take) = ("request {\n\tid\thandle (out)", "request_ {\n\tid\thandle (in)");
+    let (make, take) = ("request {\n\tid\thandle (out)", "request_2 {\n\tid\thandle (in)");
     check(
         driver,
-        &[make, take, "const[0x2], argument ptr[inout, request_])", "nanosleep$companion("],
+        &[make, take, "const[0x2], argument ptr[inout, request_2])", "nanosleep$companion("],
     );
 }
 

@@ -27,10 +27,10 @@ static const struct proto_ops operations = { .bind = bind_thing, .setsockopt = s
 static const struct net_proto_family thing = { .family = PF_THING };
 "#;
     let parts = [
-        "socket$thing(family const[PF_THING]",
-        "\tfamily\tconst[PF_THING, int16]\n\tport\tint16",
-        "name const[THING_WINDOW], value ptr[inout, int64], size bytesize[value])",
-        "set_levels_values = 0, SOL_THING",
+        "socket$thing(family const[50]",
+        "\tfamily\tconst[50, int16]\n\tport\tint16",
+        "level const[SOL_THING], name const[THING_WINDOW], value ptr[inout, THING_WINDOW_value]",
+        "THING_WINDOW_value {\n\tvalue\tint64",
     ];
     check(driver, &parts);
 }
@@ -68,7 +68,8 @@ int start(void) { return rtnl_register(2, RTM_NEWLAMP, make, 0, 0) + netlink_ker
             "\tkind\tlamp_family\n",
             "\tcommand\tconst[LAMP_SET, int8]",
             "netlink_attribute[LAMP_LEVEL, 0, int32be]",
-            "netlink_attribute[LAMP_BULB, 1, array[bulbs_1]]",
+            "netlink_attribute[LAMP_BULB, 1, LAMP_BULB_attributes]",
+            "LAMP_BULB_attributes {\n\ta_BULB_WATTS",
             "sendto$RTM_NEWLAMP(fd fd_netlink_0,",
             "\tfamily\tconst[2, int8]\n\tkind\tint8\n\trest\tarray[const[0, int8], 2]",
             "protocol const[31]",
