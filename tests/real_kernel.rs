@@ -116,6 +116,9 @@ fn the_demo_survives_sigkill_and_its_log_alone_holds_the_answers() {
     let summary = home.json(&["demo"]);
     assert_eq!(home.json(&["tasks"])["tasks"].as_array().unwrap().len(), 1);
     check_answers(&home, &scenario, &planted, &summary["bugs"]);
+    let blocks = |name: &str| summary["reach"][name].as_u64().unwrap();
+    assert!(2 * blocks("covered") > blocks("blocks"), "{summary:#}");
+    assert_eq!(summary["reach"]["obstacles"], json!([]));
     let events = home.events();
     let requests = events.iter().filter(|event| event["type"] == "abaci.job.requested");
     let spec = |built: &Value| {

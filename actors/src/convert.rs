@@ -30,6 +30,7 @@ pub fn report(report: abaci_report::Report) -> Report {
         report;
     let spot = |it: abaci_report::Spot| Spot { offset: it.offset, size: it.size };
     let clues = Clues {
+        is_loop: false,
         damage: damage(clues.damage),
         writes: clues.writes,
         has_kasan: clues.has_kasan,

@@ -10,7 +10,7 @@ use abaci_guest::{
     Collect, Down, Guest, Patience, Script, c_source, image, reduce, reduce_programs,
 };
 use abaci_rules::{
-    identity::{same_after_reduction, same_reproduction},
+    identity::{are_lockups, common_loop, same_after_reduction, same_reproduction},
     needs_another_run,
 };
 use abaci_syzkaller::programs::{self, Manner};
@@ -92,7 +92,9 @@ impl Attempt<'_> {
             Some(Down::Hung { .. }) => Ok(abaci_report::is_hang(&self.work.report.kind)),
             Some(Down::Crashed { report, log, .. }) => {
                 let report = convert::report(*report);
-                let is_alike = same_after_reduction(&report, &self.work.report);
+                let wanted = &self.work.report;
+                let is_alike =
+                    are_lockups(&report, wanted) || same_after_reduction(&report, wanted);
                 if !is_alike {
                     self.job.note_stray(&log, || trigger(self.job).map(Some))?;
                 }
@@ -205,6 +207,7 @@ impl Attempt<'_> {
         };
         let (mut tally, started) = (Tally::default(), Instant::now());
         let (mut slowest, mut first, mut reason) = (None, None, None);
+        let mut later = Vec::new();
         let (mut others, is_given) = (0, work.trigger.is_reproducer() && language == Language::C);
         while needs_another_run(tally, others, is_given) && started.elapsed() < TIME_TO_MEASURE {
             tally.runs += 1;
@@ -219,7 +222,10 @@ impl Attempt<'_> {
                     if self.is_wanted(&report) {
                         tally.crashes += 1;
                         slowest = slowest.max(Some(after));
-                        first.get_or_insert((report, log));
+                        match first {
+                            None => first = Some((report, log)),
+                            Some(_) => later.push(report),
+                        }
                     } else {
                         others += 1;
                         reason =
@@ -236,6 +242,7 @@ impl Attempt<'_> {
         };
         let (source, log, slowest_ms) =
             (job.put(source)?, job.put(log)?, slowest.as_millis() as u64);
+        let report = common_loop(report, &later);
         let reproducer = Reproducer { source, tally, slowest_ms, report, log, language, syz: None };
         Ok(Reproduced::Confirmed { reproducer })
     }
@@ -245,7 +252,9 @@ impl Attempt<'_> {
         let wanted = &self.work.report;
         let is_foreign = self.work.trigger.is_reproducer()
             && (wanted.clues.build.is_none() || wanted.clues.build != report.clues.build);
-        if is_foreign {
+        if are_lockups(report, wanted) {
+            true
+        } else if is_foreign {
             same_reproduction(report, wanted)
         } else {
             same_after_reduction(report, wanted)

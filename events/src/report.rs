@@ -96,6 +96,10 @@ pub struct Clues {
     /// The stack that queued the object's last work or RCU callback.
     #[serde(skip_serializing_if = "is_default")]
     pub queued: Vec<String>,
+    /// Whether the stack is what several lock-ups from one program have in common, so that its
+    /// first function is the one that loops.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_loop: bool,
 }
 
 /// Where an instruction is in the machine code of its function.

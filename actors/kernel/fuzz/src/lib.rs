@@ -14,12 +14,3 @@ pub use engine::{
     Results, find_files,
 };
 pub use syzlang::{Descriptions, Export, FileError, LeftOut, Library, SyntaxError};
-
-pub static TALLY: std::sync::Mutex<std::collections::BTreeMap<String, (u64, std::time::Duration)>> =
-    std::sync::Mutex::new(std::collections::BTreeMap::new());
-pub(crate) fn tally(name: &str, t: std::time::Duration) {
-    let mut m = TALLY.lock().unwrap();
-    let e = m.entry(name.into()).or_default();
-    e.0 += 1;
-    e.1 += t;
-}

@@ -3,6 +3,7 @@
 //! The rules go from the strongest evidence to the weakest: who freed the object, who takes part in
 //! a race or a cycle of locks, and last the place of the fault, which is all that a title has.
 
+mod loops;
 mod objects;
 mod path;
 mod places;
@@ -10,6 +11,7 @@ mod places;
 pub(crate) mod tests;
 
 use abaci_events::{Clues, Damage, DecidedBy, GuiseId, Judgement, Likeness, Report, Spot};
+pub use loops::{are_lockups, common_loop};
 use path::Path;
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +100,7 @@ fn judged(verdict: Likeness, reason: impl Into<String>) -> Judgement {
 pub fn compare(a: &Report, b: &Report) -> Judgement {
     let pair = Pair::of(a, b);
     let known = objects::by_free(&pair).or_else(|| objects::by_parties(&pair));
+    let known = known.or_else(|| loops::by_loop(&pair));
     known.unwrap_or_else(|| places::by_place(&pair))
 }
 

@@ -111,6 +111,14 @@ fn search(
     crash: &CrashState,
     report: &Report,
 ) -> Option<Match> {
+    // A reproducer shows which function loops, and no single crash does.
+    for case in &out.task.cases {
+        let known = case.reproducer.as_ref().map(|it| &it.report).filter(|it| it.clues.is_loop);
+        let judgement = known.map(|known| identity::compare(known, report));
+        if let Some(same) = judgement.filter(|it| it.verdict == Likeness::Same) {
+            return Some(Match::Known(case.bug, Some(same)));
+        }
+    }
     let similar = registry.similar(&scope(out.task), report).into_iter();
     let judged: Vec<(BugId, &Guise, Judgement)> = similar
         .map(|(bug, guise)| (bug, guise, identity::compare(&guise.report, report)))

@@ -66,7 +66,6 @@ impl History {
     pub(super) fn restore(&mut self, guest: &mut Guest) -> Result<Vec<Script>> {
         let start = Instant::now();
         guest.restore()?;
-        crate::tally("RESTORE", start.elapsed()); //LAB
         (self.restore_time, self.since) = (start.elapsed(), Instant::now());
         Ok(std::mem::take(&mut self.scripts).into())
     }
@@ -98,27 +97,6 @@ impl Fuzzer<'_> {
             scripts.iter().zip(programs).map(|(script, it)| (script, it.1)).collect();
         let down = match guest.run_all(&batch)? {
             Ok(mut traces) => {
-                crate::tally("WALL", start.elapsed()); //LAB
-                for (s, t) in batch.iter().zip(&traces) {
-                    crate::tally(&format!("P{:?}", s.1), t.iter().map(|it| it.time).sum());
-                    if let Some(l) = t.last() {
-                        crate::tally("CLEANUP", l.cleanup);
-                        if l.cleanup.as_millis() > 8 {
-                            for n in
-                                s.0.calls
-                                    .iter()
-                                    .map(|c| &c.name)
-                                    .collect::<std::collections::BTreeSet<_>>()
-                            {
-                                crate::tally(&format!("slowend-{n}"), l.cleanup)
-                            }
-                        }
-                    }
-                    for (c, t) in s.0.calls.iter().zip(t) {
-                        crate::tally(&c.name, t.time);
-                        crate::tally(&format!("errno {} {}", c.name, t.errno), Duration::ZERO)
-                    }
-                } //LAB
                 self.history.add(scripts.into_iter());
                 self.counts.executions += programs.len() as u64;
                 for trace in traces.iter_mut().flatten() {

@@ -1,0 +1,77 @@
+//! Lock-ups. Where the watchdog interrupts a spinning CPU is chance, so one loop has many titles.
+
+use abaci_events::{Damage, Judgement, Likeness, Report};
+
+use super::{Pair, judged};
+
+/// Whether both are lock-ups. One program seldom spins in two loops, since it never leaves the first.
+pub fn are_lockups(a: &Report, b: &Report) -> bool {
+    [a, b].iter().all(|it| it.clues.damage == Damage::Lockup && !it.frames.is_empty())
+}
+
+/// The first lock-up, from the innermost function on that is in the stacks of all the `others` too.
+pub fn common_loop(mut first: Report, others: &[Report]) -> Report {
+    let is_common = |name: &String| others.iter().all(|it| it.frames.contains(name));
+    let is_sampled = !others.is_empty() && others.iter().all(|it| are_lockups(&first, it));
+    let Some(at) = first.frames.iter().position(is_common).filter(|_| is_sampled) else {
+        return first;
+    };
+    first.frames.drain(..at);
+    first.title = format!("{} in {}", first.kind, first.frames[0]);
+    let clues = &mut first.clues;
+    (clues.spots, clues.is_loop) = (clues.spots.iter().skip(at).copied().collect(), true);
+    first
+}
+
+/// Gives nothing unless the function that loops is known for one of the two.
+pub(super) fn by_loop(Pair { a, b, .. }: &Pair<'_>) -> Option<Judgement> {
+    let (a, b) = (a.report, b.report);
+    if !are_lockups(a, b) || !a.clues.is_loop && !b.clues.is_loop {
+        return None;
+    }
+    let has_loop = |known: &Report, other: &Report| {
+        known.clues.is_loop && other.frames.contains(&known.frames[0])
+    };
+    Some(match has_loop(a, b) || has_loop(b, a) {
+        true => judged(
+            Likeness::Same,
+            "one spins inside the function that is known to loop in the other",
+        ),
+        false => judged(
+            Likeness::Unsure,
+            "both spin, and the loop may be further out than the samples showed",
+        ),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{compare, tests::report},
+        *,
+    };
+
+    #[test]
+    fn the_loop_is_what_all_the_samples_share_and_later_samples_are_matched_with_it() {
+        let [first, second, third, later, elsewhere] = [
+            "a_lock a_find a_new a_serve",
+            "a_put a_new a_serve",
+            "a_find a_new a_serve",
+            "a_free a_drop a_end a_new a_serve",
+            "b_spin b_serve",
+        ]
+        .map(|frames| report(Damage::Lockup, frames));
+        assert_eq!(compare(&first, &later).verdict, Likeness::Different);
+        let found = common_loop(first, &[second, third]);
+        assert_eq!(found.title, "Lockup in a_new");
+        let verdicts = [&later, &elsewhere].map(|it| compare(it, &found).verdict);
+        assert_eq!(verdicts, [Likeness::Same, Likeness::Unsure]);
+    }
+
+    #[test]
+    fn other_crashes_keep_their_stacks() {
+        let [first, second] =
+            ["a_get a_serve", "a_set a_serve"].map(|it| report(Damage::NullDereference, it));
+        assert_eq!(common_loop(first.clone(), &[second]), first);
+    }
+}
