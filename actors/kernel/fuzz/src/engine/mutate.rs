@@ -11,6 +11,8 @@ use super::{
 use crate::syzlang::{Content, Direction, Meaning, Type, TypeId};
 
 pub(crate) const MOST_CALLS: usize = 24;
+/// Of one call, with the fields and records inside them.
+const MANY_ARGUMENTS: usize = 12;
 
 impl Generator<'_> {
     pub(crate) fn mutate(&mut self, program: &mut Program, corpus: &[Program]) {
@@ -19,9 +21,15 @@ impl Generator<'_> {
         if is_slow != self.one_in(4) {
             program.calls.iter_mut().for_each(|call| call.manner = Manner::default());
         }
+        // With few arguments, it is the order of the calls that has most to show.
+        let has_many_arguments = program.calls.iter_mut().any(|call| {
+            let mut count = 0;
+            self.descriptions.walk(call, &mut |_, _, _| count += 1);
+            count >= MANY_ARGUMENTS
+        });
         match self.below(10) {
-            0..=1 if self.vary_last(program) => return,
-            2..=4 if self.scramble(program) => return,
+            0..=1 if has_many_arguments && self.vary_last(program) => return,
+            2..=4 if has_many_arguments && self.scramble(program) => return,
             _ => {}
         }
         loop {

@@ -3,9 +3,11 @@
 use std::time::{Duration, Instant};
 
 use abaci_guest::{Collect, Guest, Manner};
+use rand::seq::IndexedRandom;
 
 use super::{
-    Fuzzer, SMALL_CORPUS, coverage::Feature, generate::Generator, program::Program, runs::Stepped,
+    Fuzzer, SMALL_CORPUS, choice::disrupts, coverage::Feature, generate::Generator,
+    program::Program, runs::Stepped,
 };
 
 /// Shortening new programs may take one part in this many of the time. Past that they lose only
@@ -14,6 +16,11 @@ const SHARE_FOR_SHORTENING: u32 = 6;
 const GRACE: Duration = Duration::from_secs(10);
 /// How many of a new program's allocations are each made to fail.
 const FAULTS_PER_PROGRAM: u32 = 12;
+/// With up to this many calls, there is time to try each of them after every new program.
+const SMALL_INTERFACE: usize = 32;
+/// Each sequel picks its own objects among the program's.
+const SEQUELS_PER_CALL: usize = 6;
+const CALLS_PER_SEQUEL: usize = 4;
 
 /// A program that reached something new, and has yet to be studied.
 pub(super) struct Novelty {
@@ -67,9 +74,34 @@ impl Fuzzer<'_> {
             self.generator.append_traffic(&mut used.calls);
             self.planned.push(used);
         }
+        if is_small && traces.last().is_some_and(|trace| trace.errno == 0) {
+            self.plan_sequels(&program);
+        }
         let Generator { descriptions, rng, .. } = &mut self.generator;
         self.hints.add_all(descriptions, &program, &traces, rng);
         Ok(())
+    }
+
+    /// Follows the program with each call of a small interface, and that with some of the others,
+    /// which may count on what it has changed or freed. No new edge leads to such an order.
+    fn plan_sequels(&mut self, program: &Program) {
+        let all = &self.generator.descriptions.calls;
+        if all.len() > SMALL_INTERFACE {
+            return;
+        }
+        let is_useful =
+            |name: &str| !disrupts(name, &program.calls) && !self.costs.has_had_its_share(name);
+        let useful = Vec::from_iter(all.iter().filter(|call| is_useful(&call.name)));
+        for first in useful.iter().cycle().take(SEQUELS_PER_CALL * useful.len()) {
+            let others = useful.sample(&mut self.generator.rng, CALLS_PER_SEQUEL);
+            let others = Vec::from_iter(others.filter(|it| it.name != first.name));
+            let mut calls = program.calls.clone();
+            for call in [first].into_iter().chain(others.iter().chain(&others).copied()) {
+                self.generator.begin_call(&mut calls);
+                self.generator.append(call, &mut calls, 0);
+            }
+            self.planned.push(Program { calls });
+        }
     }
 
     /// In the last call, which made the program new, and in any of a kind that has had none.
