@@ -9,7 +9,7 @@ pub fn are_lockups(a: &Report, b: &Report) -> bool {
     [a, b].iter().all(|it| it.clues.damage == Damage::Lockup && !it.frames.is_empty())
 }
 
-/// The first lock-up, from the innermost function on that is in the stacks of all the `others` too.
+/// Cuts the stack of `first` so that it starts at the innermost function that all `others` have too.
 pub fn common_loop(mut first: Report, others: &[Report]) -> Report {
     let is_common = |name: &String| others.iter().all(|it| it.frames.contains(name));
     let is_sampled = !others.is_empty() && others.iter().all(|it| are_lockups(&first, it));

@@ -8,14 +8,14 @@ use rand::{Rng, seq::IndexedRandom};
 
 use super::program::Program;
 
-/// After this many programs without getting further, a call has half of its share.
+/// After this many programs without getting further, a call has a quarter of its share.
 const PATIENCE: f64 = 4.0;
 /// The guest's kernel lacks what the call is about, whatever its arguments.
 const EOPNOTSUPP: u32 = 95;
 
 #[derive(Default)]
 pub(super) struct Refusals {
-    /// One that has been accepted has nothing.
+    /// By the call's name. The value is `None` once the call has been accepted.
     calls: BTreeMap<String, Option<Furthest>>,
 }
 
