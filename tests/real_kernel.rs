@@ -162,7 +162,9 @@ fn the_demo_survives_sigkill_and_its_log_alone_holds_the_answers() {
     for field in ["id", "cause", "fix", "patch", "verified"] {
         assert_eq!(submitted[field], bug[field], "{submitted:#}");
     }
-    assert_eq!(home.json(&["tasks"])["tasks"].as_array().unwrap().last().unwrap()["builds"], 0);
+    let builds =
+        &home.json(&["tasks"])["tasks"].as_array().unwrap().last().unwrap()["builds"].clone();
+    assert_eq!(builds, 0, "{}", Value::from(home.events().split_off(events.len())));
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::{
 };
 
 use abaci_events::{
-    Artifact, CommitId, Event, Exchange, Head, JobId, Origin, Pinned, Sealed, Sequence, Subject,
-    TaskId,
+    Artifact, CommitId, Event, Exchange, Head, JobId, Origin, Pinned, Sealed, Sequence, Stage,
+    Subject, TaskId,
 };
 use abaci_log::Appended;
 use abaci_rules::RULES_VERSION;
@@ -21,6 +21,7 @@ use crate::{Host, Journal, Transcript, convert, crew::Shift, runtime::Standing, 
 /// Apart from `append`, its methods block.
 pub(crate) struct Job {
     pub(crate) id: JobId,
+    pub(crate) stage: Stage,
     pub(crate) host: Arc<Host>,
     pub(crate) cancel: Cancel,
     shift: Shift,
@@ -48,6 +49,7 @@ impl Job {
         let stage = standing.job.work.stage();
         Self {
             id,
+            stage,
             host: shift.host.clone(),
             cancel,
             shift: shift.clone(),

@@ -92,9 +92,7 @@ impl Attempt<'_> {
             Some(Down::Hung { .. }) => Ok(abaci_report::is_hang(&self.work.report.kind)),
             Some(Down::Crashed { report, log, .. }) => {
                 let report = convert::report(*report);
-                let wanted = &self.work.report;
-                let is_alike =
-                    are_lockups(&report, wanted) || same_after_reduction(&report, wanted);
+                let is_alike = same_after_reduction(&report, &self.work.report);
                 if !is_alike {
                     self.job.note_stray(&log, || trigger(self.job).map(Some))?;
                 }
@@ -252,9 +250,7 @@ impl Attempt<'_> {
         let wanted = &self.work.report;
         let is_foreign = self.work.trigger.is_reproducer()
             && (wanted.clues.build.is_none() || wanted.clues.build != report.clues.build);
-        if are_lockups(report, wanted) {
-            true
-        } else if is_foreign {
+        if is_foreign && !are_lockups(report, wanted) {
             same_reproduction(report, wanted)
         } else {
             same_after_reduction(report, wanted)

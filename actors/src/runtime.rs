@@ -54,8 +54,12 @@ pub(crate) fn effect<O: Into<Outcome>>(
     work: impl FnOnce(&mut Job) -> abaci_tree::Result<O> + Send + 'static,
 ) -> Option<Effect> {
     Some(Box::new(|job| {
-        let outcome = work(job)?;
-        job.publish_strays().map(|()| outcome.into())
+        let outcome = work(job);
+        // A job that has failed has met its crashes all the same. One that is over can write nothing.
+        if outcome.is_ok() || job.go_on().is_ok() {
+            job.publish_strays()?;
+        }
+        outcome.map(Into::into)
     }))
 }
 

@@ -1,6 +1,6 @@
 //! Crashes that a job meets while it is after something else. They are filed when the job ends.
 
-use abaci_events::{Crash, Event, Report, Trigger};
+use abaci_events::{Crash, Event, Report, Stage, Trigger};
 use abaci_fuzz::Found;
 use abaci_guest::Script;
 use abaci_rules::identity::same_after_reduction;
@@ -26,7 +26,9 @@ impl Job {
         let Strays(known) = &mut *self.strays.borrow_mut();
         if known.len() < MOST_STRAYS && !known.iter().any(|it| same_after_reduction(&it.0, &report))
         {
-            known.push((report, Crash { log: self.put(log)?, trigger: trigger()?, met_on: None }));
+            // What a reproducer does instead is a part of the answer about that reproducer.
+            let is_incidental = self.stage != Stage::Reproduce;
+            known.push((report, Crash { is_incidental, ..Crash::new(self.put(log)?, trigger()?) }));
         }
         Ok(())
     }

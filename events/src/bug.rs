@@ -14,6 +14,16 @@ pub struct Crash {
     /// The commit whose kernel crashed, if that is not the one under test.
     #[serde(default, skip_serializing_if = "is_default")]
     pub met_on: Option<CommitId>,
+    /// Whether a job met it that was there for something else, such as the check of a patch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_incidental: bool,
+}
+
+impl Crash {
+    /// One of the kernel under test, which its task was looking for.
+    pub fn new(log: Artifact, trigger: Option<Trigger>) -> Self {
+        Self { log, trigger, met_on: None, is_incidental: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -123,7 +123,7 @@ impl Desk {
         let (log, title) = read(body, caller.locale).await?;
         let mut request = self.request(caller, &log, whence, None).await?;
         request.options.collects = true;
-        let crash = Crash { log: abaci_events::Artifact::of(&log), trigger: None, met_on: None };
+        let crash = Crash::new(abaci_events::Artifact::of(&log), None);
         let has_room = |it: &&TaskState| {
             let is_alike =
                 (&it.request.repo, &it.request.revision) == (&request.repo, &request.revision);

@@ -54,9 +54,7 @@ pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
         let event = match news {
             News::Crash(found) => {
                 let trigger = Some(Trigger::Programs { programs: job.write(&found.programs)? });
-                Event::CrashObserved {
-                    crash: Crash { log: job.put(found.log)?, trigger, met_on: None },
-                }
+                Event::CrashObserved { crash: Crash::new(job.put(found.log)?, trigger) }
             }
             _ => Event::FuzzProgressed { stats: stats(), engine: Engine::Builtin },
         };

@@ -135,8 +135,7 @@ impl Watch {
                 let (language, text) = convert::trigger(trigger);
                 job.put(text).map(|text| Trigger::of(language, text))
             });
-            let crash =
-                Crash { log: job.put(found.console)?, trigger: trigger.transpose()?, met_on: None };
+            let crash = Crash::new(job.put(found.console)?, trigger.transpose()?);
             self.stats.crashes += 1;
             job.publish(&Event::CrashObserved { crash })?;
         }

@@ -106,11 +106,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 if is_new { defects } else { rng.random_range(1..=defects) },
                 rng.random_range(0..3),
             );
-            let crash = Crash {
-                log: Artifact::of(&rng.random::<u64>().to_le_bytes()),
-                trigger: None,
-                met_on: None,
-            };
+            let crash = Crash::new(Artifact::of(&rng.random::<u64>().to_le_bytes()), None);
             actors.append(Subject::task(task), Event::CrashObserved { crash });
             actors.settle(&report);
         }

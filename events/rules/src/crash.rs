@@ -23,29 +23,30 @@ struct Row(
     Option<(Option<Language>, Digest, u64)>,
     Option<CommitId>,
     bool,
+    bool,
     Option<BugId>,
     Option<GuiseId>,
 );
 
 impl From<CrashState> for Row {
-    fn from(
-        CrashState { id, crash: Crash { log, trigger, met_on }, triaged, bug, guise }: CrashState,
-    ) -> Self {
+    fn from(CrashState { id, crash, triaged, bug, guise }: CrashState) -> Self {
+        let Crash { log, trigger, met_on, is_incidental } = crash;
         let trigger =
             trigger.map(Trigger::into_parts).map(|(language, it)| (language, it.sha256, it.size));
-        Self(id, (log.sha256, log.size), trigger, met_on, triaged, bug, guise)
+        Self(id, (log.sha256, log.size), trigger, met_on, is_incidental, triaged, bug, guise)
     }
 }
 
 impl From<Row> for CrashState {
-    fn from(Row(id, (sha256, size), trigger, met_on, triaged, bug, guise): Row) -> Self {
+    fn from(row: Row) -> Self {
+        let Row(id, (sha256, size), trigger, met_on, is_incidental, triaged, bug, guise) = row;
         let trigger = trigger.map(|(language, sha256, size)| match language {
             Some(language) => Trigger::of(language, Artifact { sha256, size }),
             None => Trigger::Programs { programs: Artifact { sha256, size } },
         });
         Self {
             id,
-            crash: Crash { log: Artifact { sha256, size }, trigger, met_on },
+            crash: Crash { log: Artifact { sha256, size }, trigger, met_on, is_incidental },
             triaged,
             bug,
             guise,

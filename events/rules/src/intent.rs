@@ -58,9 +58,7 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         && !task.collects
     {
         let trigger = reproducer.clone().map(|text| Trigger::of(*language, text));
-        out.on_task(Event::CrashObserved {
-            crash: Crash { log: log.clone(), trigger, met_on: None },
-        });
+        out.on_task(Event::CrashObserved { crash: Crash::new(log.clone(), trigger) });
     } else if let Goal::Provoke { reproducer, language } = &task.request.goal
         && task.crashes.is_empty()
     {
@@ -83,7 +81,7 @@ fn provoked(out: &mut Decisions<'_>, work: Provoke) -> Option<Event> {
     let trigger = Some(Trigger::of(work.language, work.source.clone()));
     let (cause, log) = match &out.ask(work)?.0 {
         TrialResult::Crashed { log, .. } => {
-            let crash = Crash { log: log.clone(), trigger, met_on: None };
+            let crash = Crash::new(log.clone(), trigger);
             return Some(Event::CrashObserved { crash });
         }
         TrialResult::Unusable(unusable) => return out.fail(Stage::Reproduce, unusable),

@@ -58,9 +58,7 @@ impl Log {
         append(Event::TaskPlanned {
             plan: Plan { tree, duration_secs: Some(1), ..Plan::default() },
         });
-        let crash = append(Event::CrashObserved {
-            crash: Crash { log: token(0), trigger: None, met_on: None },
-        });
+        let crash = append(Event::CrashObserved { crash: Crash::new(token(0), None) });
         append(Event::CrashFiled { bug, crash, title: String::new(), filing: None });
         let (stack, guilty, own, language, syz) = Default::default();
         append(Event::BugLocated {

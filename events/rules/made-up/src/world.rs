@@ -49,6 +49,8 @@ pub struct World {
     pub progress_ms: Option<u64>,
     /// The tree's name, if not the usual one. One fix joins no bugs of two trees.
     pub repo: Option<String>,
+    /// Whether the first of `crashes` is handed in. The check of each patch then meets the others.
+    pub is_submitted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -96,7 +98,9 @@ impl World {
 
     fn reproduce(&self, work: &Reproduce) -> Reproduced {
         match &work.trigger {
-            Trigger::Programs { programs } if self.crashes(&work.kernel, programs) => {
+            Trigger::Programs { programs } | Trigger::C { source: programs }
+                if self.crashes(&work.kernel, programs) =>
+            {
                 let (source, log, tally) =
                     (programs.clone(), token(0), Tally { runs: 10, crashes: 10 });
                 let (report, language) = (work.report.clone(), Language::C);
@@ -159,6 +163,12 @@ impl World {
     /// The job's events, after its start.
     pub fn perform(&self, job: JobId, work: &Work) -> Vec<Event> {
         let mut events = Vec::new();
+        if self.is_submitted && matches!(work, Work::Regress(_)) {
+            events.extend((1..self.crashes.len() as u32).map(|at| {
+                let crash = Crash::new(token(at), Some(Trigger::Programs { programs: token(at) }));
+                Event::CrashObserved { crash: Crash { is_incidental: true, ..crash } }
+            }));
+        }
         let outcome = match work {
             Work::MakePlan(work) if let Some(round) = &work.request.options.round => {
                 let (mut plan, tip) = (
@@ -179,6 +189,7 @@ impl World {
                     tree.tip.repo = repo;
                 }
                 plan.campaign.iter_mut().for_each(|it| it.refines = self.refines);
+                plan.duration_secs.take_if(|_| self.is_submitted);
                 Planned { plan: Plan { repair: self.workshop.policy, ..plan }, question: None }
                     .into()
             }
@@ -198,9 +209,7 @@ impl World {
                     all.filter(|at| !self.is_faithful || self.crashes(&work.kernel, &token(*at)))
                         .map(|at| {
                             let trigger = Some(Trigger::Programs { programs: token(at) });
-                            Event::CrashObserved {
-                                crash: Crash { log: token(at), trigger, met_on: None },
-                            }
+                            Event::CrashObserved { crash: Crash::new(token(at), trigger) }
                         }),
                 );
                 let steps = self

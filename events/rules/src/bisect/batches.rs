@@ -66,7 +66,7 @@ fn run(
             if is_new {
                 // The reproducer was measured on the kernel under test, so it is no trigger there.
                 let met_on = Some(batch.specimen.commit.clone());
-                let crash = Crash { log: log.clone(), trigger: None, met_on };
+                let crash = Crash { met_on, ..Crash::new(log.clone(), None) };
                 out.on_task(Event::CrashObserved { crash });
                 return None;
             }

@@ -116,6 +116,7 @@ pub fn same_after_reduction(a: &Report, b: &Report) -> bool {
     let is_heap =
         |it: &Side<'_>| it.report.kind.starts_with("KASAN") && !it.report.allocated.is_empty();
     match compare(a, b).verdict {
+        _ if loops::are_lockups(a, b) => true,
         Likeness::Same => true,
         Likeness::Unsure => pair.has_one_top(),
         Likeness::Different => {

@@ -53,7 +53,12 @@ impl Simulation {
     /// Runs a task until nothing is due, cancelling it once the log has `cancel_at` events.
     fn run(&mut self, world: &World, seed: u64, cancel_at: u64) -> TaskState {
         let (id, mut rng) = (TaskId::derive(&[&seed.to_string()]), StdRng::seed_from_u64(seed));
-        let goal = Goal::Fuzz { sentence: String::new(), duration_secs: None };
+        let goal = match world.is_submitted {
+            true => {
+                Goal::Analyse { log: token(0), reproducer: Some(token(0)), language: Language::C }
+            }
+            false => Goal::Fuzz { sentence: String::new(), duration_secs: None },
+        };
         let (repo, revision, upstream, config, options) = Default::default();
         let request = Request { goal, repo, revision, upstream, config, options };
         self.append(id, Subject::task(id), &Event::TaskRequested { request });

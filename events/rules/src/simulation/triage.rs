@@ -72,3 +72,14 @@ fn slow_reproduction_waits_for_fuzzing_and_still_gets_its_turn() {
         simulation.turns
     );
 }
+
+#[test]
+fn a_crash_that_the_check_of_a_submitted_bugs_patch_meets_is_filed_and_not_analysed() {
+    let crashes = [("a_get a_ioctl", true), ("b_put b_write", false)];
+    let task =
+        Simulation::default().run(&World { is_submitted: true, ..world(&crashes) }, 1, u64::MAX);
+    assert_eq!(task.ending, Some(Ending::Finished));
+    let [own, other] = &task.cases[..] else { panic!("{} bugs", task.cases.len()) };
+    assert!(own.verified_fix().is_some() && other.reproducer.is_none());
+    assert!(other.unreproduced.as_ref().unwrap().contains("while a patch for another bug"));
+}

@@ -1,7 +1,7 @@
 //! Gets a reproducer for each bug, within a budget and without starving the fuzzers.
 
 use abaci_events::{
-    Event, Instance, Stage, Trigger,
+    Event, Instance, Stage,
     job::{Job, ReadReport, Reproduce, Reproduced},
 };
 
@@ -37,10 +37,9 @@ pub(super) fn reproduce(out: &mut Decisions<'_>, case: &Case) -> Option<()> {
     if task.request.options.no_analysis {
         return give_up(out, "the task only fuzzes".into());
     }
-    // Whoever sends a task on an errand waits for its own bug, which comes with a reproducer.
-    let is_stray =
-        |at: &usize| matches!(task.crashes[*at].crash.trigger, Some(Trigger::Programs { .. }));
-    if task.errand().is_some() && case.attempts.first().is_some_and(is_stray) {
+    // Whoever hands in a bug waits for that one alone.
+    let is_incidental = |at: &usize| task.crashes[*at].crash.is_incidental;
+    if !task.fuzzes() && case.attempts.first().is_some_and(is_incidental) {
         let reason = "it was met while a patch for another bug was checked; fuzz its target to have it analysed";
         return give_up(out, reason.into());
     }
