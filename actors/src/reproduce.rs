@@ -26,6 +26,8 @@ use crate::{
 /// Past the first, what is left of the programs is taken as it is. Past the second, the runs so far are.
 const TIME_TO_REDUCE: Duration = Duration::from_secs(3 * 60);
 const TIME_TO_MEASURE: Duration = Duration::from_secs(5 * 60);
+/// A crash that comes every time and takes long, as a lock-up does, is measured no further than this.
+const ENOUGH_OF_A_SLOW_CRASH: (u32, Duration) = (4, Duration::from_secs(60));
 /// How long to wait after the programs: not at all, and failing that for a timer or a worker.
 const LINGERS: [Duration; 2] = [Duration::ZERO, Duration::from_secs(1)];
 /// How often programs with a race are run in one try.
@@ -113,6 +115,7 @@ impl Attempt<'_> {
                 Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
             };
         history.last().map_or(Ok(()), |script| guest.settle(&script.world))?;
+        guest.expects_hang = abaci_report::is_hang(&self.work.report.kind);
         for linger in LINGERS {
             let crashes = |scripts: &[Script]| {
                 if !self.may_reduce() {
@@ -207,7 +210,12 @@ impl Attempt<'_> {
         let (mut slowest, mut first, mut reason) = (None, None, None);
         let mut later = Vec::new();
         let (mut others, is_given) = (0, work.trigger.is_reproducer() && language == Language::C);
-        while needs_another_run(tally, others, is_given) && started.elapsed() < TIME_TO_MEASURE {
+        let has_time = |tally: Tally| {
+            let (crashes, time) = ENOUGH_OF_A_SLOW_CRASH;
+            let is_sure = tally.crashes == tally.runs && tally.crashes >= crashes;
+            started.elapsed() < if is_sure { time } else { TIME_TO_MEASURE }
+        };
+        while needs_another_run(tally, others, is_given) && has_time(tally) {
             tally.runs += 1;
             match loaded.run(slowest)? {
                 None => {}

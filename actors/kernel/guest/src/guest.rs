@@ -18,6 +18,9 @@ use crate::{
 const BOOT_PATIENCE: Duration = Duration::from_secs(300);
 /// The other time-outs are multiples of the boot's time, and no less than these.
 const LEAST_ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE_FOR_A_KNOWN_HANG: Duration = Duration::from_secs(3);
+const SAMPLES: usize = 200;
+const SAMPLING_PERIOD: Duration = Duration::from_micros(500);
 const LEAST_DETECTOR_TIME: Duration = Duration::from_secs(14);
 /// For the kernel to finish its grace periods and go idle before the snapshot.
 const TIME_TO_SETTLE: Duration = Duration::from_millis(60);
@@ -79,6 +82,8 @@ pub struct Guest {
     boot_time: Duration,
     /// The one that the snapshot has.
     world: World,
+    /// Whether its scripts are known to hang, so that a short silence is enough to tell.
+    pub expects_hang: bool,
 }
 
 /// What a wait ended with.
@@ -98,6 +103,7 @@ impl Guest {
             qemu: Qemu::start(machine, cancel)?,
             console: Vec::new(),
             scanned: 0,
+            expects_hang: false,
             received: Vec::new(),
             requests: 0,
             is_clean: true,
@@ -284,16 +290,35 @@ impl Guest {
     ) -> Result<std::result::Result<Vec<Vec<Trace>>, Down>> {
         self.is_clean = false;
         let (start, id) = (Instant::now(), self.send(&Request::Run(scripts)));
-        match self.listen(Some(id), abaci_report::starts_report, self.answer_patience())? {
+        // Making another world takes seconds.
+        let is_quick = self.expects_hang && scripts.iter().all(|it| it.0.world == self.world);
+        let patience = if is_quick { PATIENCE_FOR_A_KNOWN_HANG } else { self.answer_patience() };
+        match self.listen(Some(id), abaci_report::starts_report, patience)? {
             Heard::Reply(body) => Ok(Ok(protocol::traces(&body, scripts))),
             heard => self.down(&heard, start).map(Err),
         }
     }
 
-    /// After a silent hang, waits for the kernel's own detectors to say where it is stuck.
+    /// After a silent hang, waits for the kernel's own detectors to say where it is stuck. It gives
+    /// up if the scripts end after all.
     pub fn diagnose(&mut self) -> Result<Option<Down>> {
-        let down = self.linger(self.detector_time() + Duration::from_secs(4))?;
-        Ok(down.filter(|down| matches!(down, Down::Crashed { .. })))
+        let (start, time) = (Instant::now(), self.detector_time() + self.answer_patience());
+        Ok(match self.listen(Some(self.last_id()), abaci_report::starts_report, time)? {
+            Heard::Nothing | Heard::Reply(_) => None,
+            heard => {
+                Some(self.down(&heard, start)?).filter(|it| matches!(it, Down::Crashed { .. }))
+            }
+        })
+    }
+
+    /// The addresses at which its CPUs are found in a number of looks. They tell one endless loop
+    /// from another long before the kernel reports either.
+    pub fn sample(&mut self) -> Vec<u64> {
+        let look = |_| {
+            std::thread::sleep(SAMPLING_PERIOD);
+            self.qemu.program_counters().ok()
+        };
+        (0..SAMPLES).map_while(look).flatten().collect()
     }
 
     /// The files under `/dev`, `/proc` and `/sys`, or none if listing them stops the guest.
@@ -360,10 +385,14 @@ impl Guest {
         })
     }
 
+    /// The high bits make an id unlike anything else in the stream.
+    fn last_id(&self) -> u64 {
+        0xabac_1e5e << 32 | self.requests
+    }
+
     fn send(&mut self, request: &Request<'_>) -> u64 {
         self.requests += 1;
-        // The high bits make an id unlike anything else in the stream.
-        let id = 0xabac_1e5e << 32 | self.requests;
+        let id = self.last_id();
         // A guest that does not take the request does not answer it either.
         let _ = self.qemu.port.write_all(&request.encode(id));
         id

@@ -77,35 +77,50 @@ impl Qemu {
 
     /// The monitor takes no other command before this.
     pub(crate) fn greet(&mut self) -> io::Result<()> {
-        self.execute(r#"{"execute": "qmp_capabilities"}"#)
+        self.execute(r#"{"execute": "qmp_capabilities"}"#).map(drop)
     }
 
     /// It replaces the last snapshot.
     pub(crate) fn save(&mut self) -> io::Result<()> {
-        self.human("savevm clean")
+        self.silently("savevm clean")
     }
 
     pub(crate) fn load(&mut self) -> io::Result<()> {
-        self.human("loadvm clean")
+        self.silently("loadvm clean")
     }
 
-    fn human(&mut self, line: &str) -> io::Result<()> {
+    /// Where each CPU is at this moment.
+    pub(crate) fn program_counters(&mut self) -> io::Result<Vec<u64>> {
+        let registers = self.human("info registers -a")?;
+        let values = registers
+            .split_whitespace()
+            .filter_map(|it| it.strip_prefix("RIP=").or(it.strip_prefix("PC=")));
+        Ok(values.filter_map(|it| u64::from_str_radix(it, 16).ok()).collect())
+    }
+
+    /// For a command that says nothing when it succeeds.
+    fn silently(&mut self, line: &str) -> io::Result<()> {
+        let said = self.human(line)?;
+        if said.is_empty() { Ok(()) } else { Err(io::Error::other(said)) }
+    }
+
+    fn human(&mut self, line: &str) -> io::Result<String> {
         let command = serde_json::json!({"execute": "human-monitor-command", "arguments": {"command-line": line}});
         self.execute(&command.to_string())
     }
 
-    fn execute(&mut self, command: &str) -> io::Result<()> {
+    fn execute(&mut self, command: &str) -> io::Result<String> {
         writeln!(self.monitor.get_mut(), "{command}")?;
         loop {
             self.await_monitor()?;
             let line =
                 self.monitor.by_ref().lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
             let answer: Answer = serde_json::from_str(&line)?;
-            let Some(said) = answer.error.as_ref().or(answer.returned.as_ref()) else { continue };
-            // These commands say nothing when they succeed.
-            let failed =
-                answer.error.is_some() || said.as_str().is_some_and(|text| !text.is_empty());
-            return if failed { Err(io::Error::other(said.to_string())) } else { Ok(()) };
+            if let Some(error) = answer.error {
+                return Err(io::Error::other(error.to_string()));
+            } else if let Some(said) = answer.returned {
+                return Ok(said.as_str().unwrap_or_default().into());
+            }
         }
     }
 

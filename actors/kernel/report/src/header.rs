@@ -46,8 +46,9 @@ pub(crate) const WARNING: &str = "WARNING";
 pub(crate) const BUG: &str = "kernel BUG";
 pub(crate) const USERCOPY: &str = "BUG: bad usercopy";
 pub(crate) const RCU_STALL: &str = "INFO: rcu detected stall";
-pub(crate) const HANGS: [&str; 4] =
-    ["INFO: task hung", "BUG: soft lockup", "BUG: hard lockup", RCU_STALL];
+pub(crate) const HANGS: [&str; 5] =
+    ["INFO: task hung", "BUG: soft lockup", "BUG: hard lockup", RCU_STALL, DEVICE_IN_USE];
+const DEVICE_IN_USE: &str = "unregister_netdevice: waiting for DEV to become free";
 const NULL: &str = "BUG: unable to handle kernel NULL pointer dereference";
 const PAGING: &str = "BUG: unable to handle kernel paging request";
 
@@ -122,7 +123,7 @@ const FORMS: &[Form] = &[
     form(r"Watchdog detected hard LOCKUP on", HANGS[2], Lockup, Interrupted),
     form(r"INFO: rcu_\w+ (?:self-)?detected (?:expedited )?stall", RCU_STALL, Lockup, Interrupted),
     form(r"BUG: workqueue lockup - ", "BUG: workqueue lockup", Lockup, Absent),
-    form(r"unregister_netdevice: waiting for \S+ to become free\.", "unregister_netdevice: waiting for DEV to become free", Leak, Absent),
+    form(r"unregister_netdevice: waiting for \S+ to become free\.", DEVICE_IN_USE, Leak, Absent),
 
     form(r"BUG: Bad page (state|cache) in process", "BUG: Bad page $1", Corruption, Trace),
     form(r"BUG: Bad page map in process", "BUG: Bad page map", Corruption, Unnamed),

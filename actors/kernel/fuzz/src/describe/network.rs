@@ -175,6 +175,13 @@ impl Writer<'_> {
                 };
                 Some(format!("{measure}[{array}, int{}]", size * 8))
             }
+            // Each kind of action has a struct of its own, and all start alike.
+            (CType::Integer(4), _)
+                if field == "index"
+                    && record.members.iter().any(|it| it.name.as_deref() == Some("bindcnt")) =>
+            {
+                Some(self.network("or_zero[int32, action_index]"))
+            }
             // In a struct, no device often stands for all devices.
             (CType::Integer(size), _) => {
                 match self.network_integer(field, *size, member.is_big_endian)? {

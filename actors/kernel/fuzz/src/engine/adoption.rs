@@ -109,13 +109,7 @@ impl Fuzzer<'_> {
         let (mut features, mut accepted, mut is_new) = (Vec::new(), BTreeSet::new(), false);
         for (at, (call, trace)) in program.calls.iter().zip(traces.unwrap_or_default()).enumerate()
         {
-            let reached = self.features_in(&call.name, trace);
-            self.refusals.note(
-                &program,
-                traces.unwrap_or_default(),
-                at,
-                reached.len().saturating_sub(trace.background.len()),
-            );
+            let reached = self.features_in(&program, traces.unwrap_or_default(), at);
             features.extend_from_slice(&reached);
             is_new |= !self.coverage.add(reached).is_empty();
             // A message that is too broken to be looked at gives no error either.

@@ -1,7 +1,10 @@
 //! Which call to make next: one that works on what the program has, and that gets somewhere.
 
 use abaci_guest::Part;
-use rand::{Rng, RngExt, seq::IndexedRandom};
+use rand::{
+    Rng, RngExt,
+    seq::{IndexedRandom, IteratorRandom},
+};
 
 use super::program::Invocation;
 use crate::{
@@ -31,6 +34,19 @@ pub(crate) struct Choice<'a> {
     traffic_makers: Vec<usize>,
     /// The calls that send a frame through the device of a certain object.
     aimed_senders: Vec<usize>,
+}
+
+/// A kind of device that companions make and delete.
+#[derive(Clone, Copy)]
+pub(super) struct RemovableDevice<'a> {
+    pub(super) index: ResourceId,
+    pub(super) maker: &'a Syscall,
+    pub(super) remover: &'a Syscall,
+}
+
+/// Whether a call is one of the executor's own that send or receive a frame.
+pub(super) fn passes_frame(name: &str) -> bool {
+    name.split('$').next().is_some_and(|it| it.starts_with("syz_") && it.ends_with("_frame"))
 }
 
 /// Closing a file, or opening it again, mostly ends or splits a sequence.
@@ -75,7 +91,7 @@ impl<'a> Choice<'a> {
         let traffic_makers = (0..traffic.len()).filter(is_traffic).collect();
         let is_aimed = |at: &usize| {
             let call = &descriptions.calls[*at];
-            call.system_call().ends_with("_frame") && !call.name.ends_with(COMPANION)
+            passes_frame(&call.name) && !call.name.ends_with(COMPANION)
         };
         let aimed_senders = (0..traffic.len()).filter(is_aimed).collect();
         let (reaching, focus) = Default::default();
@@ -100,6 +116,13 @@ impl<'a> Choice<'a> {
         {
             self.reaching[area].insert(place, *at);
         }
+    }
+
+    /// One of the areas that a call has reached.
+    pub(super) fn area_of(&self, name: &str, rng: &mut impl Rng) -> Option<usize> {
+        let at = self.descriptions.named.get(name)?;
+        let reached = |area: &usize| self.reaching[*area].binary_search(at).is_ok();
+        (0..self.reaching.len()).filter(reached).choose(rng)
     }
 
     /// Whether a chosen resource names an object that some call has to create first.
@@ -187,6 +210,18 @@ impl<'a> Choice<'a> {
         aimed
     }
 
+    /// A companion called `new_NAME` makes such a device, and `delete_NAME` deletes it.
+    pub(super) fn removable_devices(&self) -> Vec<RemovableDevice<'a>> {
+        let descriptions = self.descriptions;
+        let device = |(maker, traffic): (&'a Syscall, &Traffic)| {
+            let name =
+                maker.name.strip_prefix("sendto$new_").filter(|it| it.ends_with(COMPANION))?;
+            let remover = descriptions.call(&format!("sendto$delete_{name}"))?;
+            Some(RemovableDevice { index: *traffic.made.first()?, maker, remover })
+        };
+        descriptions.calls.iter().zip(&self.traffic).filter_map(device).collect()
+    }
+
     /// Whether a call is a netlink request, which sets up what packets then pass through.
     pub(crate) fn configures(&self, name: &str) -> bool {
         self.descriptions
@@ -252,8 +287,7 @@ impl<'a> Choice<'a> {
     /// Whether a call can be left to another thread, which loses what it makes.
     pub(crate) fn may_race(&self, name: &str) -> bool {
         // The executor's own calls keep state, apart from those that only pass a frame on.
-        let is_safe =
-            !name.starts_with("syz_") || name.contains("_frame") && !name.contains("replay");
+        let is_safe = !name.starts_with("syz_") || passes_frame(name) && !name.contains("replay");
         let at = self.descriptions.named.get(name).filter(|_| is_safe);
         at.is_some_and(|at| !self.traffic[*at].used.is_empty() || self.traffic[*at].made.is_empty())
     }

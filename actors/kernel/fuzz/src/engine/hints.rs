@@ -121,6 +121,33 @@ impl Hints {
         }
     }
 
+    /// Follows the unmet constants of the program's refused calls. One of them is likely to be the
+    /// check that stopped the call.
+    pub(super) fn add_refused(
+        &mut self,
+        descriptions: &Descriptions,
+        program: &Program,
+        traces: &[Trace],
+        rng: &mut impl Rng,
+    ) {
+        self.read(traces);
+        let mut all = Vec::new();
+        for (at, trace) in traces.iter().enumerate().filter(|(_, trace)| trace.errno != 0) {
+            let mut open = BTreeSet::from_iter(trace.comparisons.iter().copied());
+            open.retain(|it| {
+                let left =
+                    self.allowance.get_mut(&key(it)).filter(|left| it.is_constant && **left > 0);
+                left.map(|left| *left -= 1).is_some()
+            });
+            all.extend(changes(descriptions, program, at..at + 1, &open));
+        }
+        let Some(first) = traces.iter().position(|trace| trace.errno != 0) else { return };
+        let variants = likeliest(&all, VARIANTS_PER_PROGRAM, rng).into_iter();
+        let variants = variants.map(|it| it.applied(descriptions, &program.calls[it.call]));
+        let calls = program.calls[..first].iter().cloned().chain(variants).collect();
+        self.waiting.extend((!all.is_empty()).then_some(Program { calls }));
+    }
+
     fn read(&mut self, traces: &[Trace]) -> BTreeSet<Comparison> {
         let comparisons: BTreeSet<Comparison> =
             traces.iter().flat_map(|it| &it.comparisons).copied().collect();

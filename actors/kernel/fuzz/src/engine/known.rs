@@ -28,6 +28,9 @@ struct Known {
     /// The first few of those programs, for a patch to be tried with.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     examples: Vec<Program>,
+    /// Of a lock-up, how often its CPU was found in each of the target's functions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    spins_in: BTreeMap<String, usize>,
 }
 
 impl Known {
@@ -88,6 +91,27 @@ impl KnownCrashes {
         known.count
     }
 
+    pub(super) fn note_loop(&mut self, title: &str, samples: Vec<String>) {
+        let Some(known) = self.0.get_mut(title) else { return };
+        samples.into_iter().for_each(|it| *known.spins_in.entry(it).or_default() += 1);
+    }
+
+    pub(super) fn has_loops(&self) -> bool {
+        self.0.values().any(|known| !known.spins_in.is_empty())
+    }
+
+    /// The lock-up that these samples of a silent guest are like. A long loop may pass through all
+    /// the functions of a short one, so the likeness must hold both ways.
+    pub(super) fn loop_of(&self, samples: &[String]) -> Option<String> {
+        let is_alike = |Known { spins_in, .. }: &Known| {
+            let seen_before = samples.iter().filter(|it| spins_in.contains_key(*it)).count();
+            let seen_again = spins_in.iter().filter(|it| samples.contains(it.0)).map(|it| it.1);
+            2 * seen_before > samples.len()
+                && 3 * seen_again.sum::<usize>() > spins_in.values().sum()
+        };
+        self.0.iter().find(|(_, known)| is_alike(known)).map(|(title, _)| title.clone())
+    }
+
     /// Not those of hangs, which cost too much time.
     pub(super) fn examples(&self) -> impl Iterator<Item = &Program> {
         self.0.iter().filter(|(key, _)| !key.is_empty()).flat_map(|(_, known)| &known.examples)
@@ -128,6 +152,18 @@ mod tests {
         assert_eq!(known.add("title".into(), &descriptions, Some(&program(&[[1, 8], [3, 9]]))), 2);
         assert!(known.may_repeat(&descriptions, &program(&[[1, 0], [4, 0], [3, 0]])));
         assert!(!known.may_repeat(&descriptions, &program(&[[1, 5], [2, 6]])));
+    }
+
+    #[test]
+    fn a_silent_guest_is_known_by_where_most_of_its_samples_are() {
+        let samples = |names: &str| Vec::from_iter(names.split_whitespace().map(String::from));
+        let (descriptions, mut known) = (Descriptions::parse("").unwrap(), KnownCrashes::default());
+        known.add("lock-up".into(), &descriptions, None);
+        assert!(!known.has_loops());
+        known.note_loop("lock-up", samples("find find walk helper"));
+        let found = ["walk find other", "helper spin spin", "helper helper", ""]
+            .map(|it| known.loop_of(&samples(it)));
+        assert_eq!(found, [Some("lock-up".into()), None, None, None]);
     }
 
     #[test]

@@ -14,12 +14,14 @@ mod known;
 mod layout;
 mod lower;
 mod mutate;
+mod network;
 mod program;
 mod recording;
 mod refusals;
 mod runs;
 mod steering;
 mod study;
+mod values;
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -48,6 +50,7 @@ use study::Novelty;
 const SHARE_FOR_KNOWN_CRASHES: u32 = 16;
 const MOST_PASSED_OVER: usize = 32;
 const RUNS_PER_COMPARISON_RUN: u32 = 10;
+const REFUSALS_PER_COMPARISON_RUN: u32 = 2;
 /// While the corpus is smaller than this, there is time for what seldom pays.
 const SMALL_CORPUS: usize = 200;
 const LONGER_LOOPS_PER_KEPT: u32 = 6;
@@ -78,6 +81,15 @@ pub struct Found {
     pub programs: Vec<Script>,
 }
 
+/// What a program was made for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Aim {
+    Area,
+    Comparison,
+    /// To get a call accepted that has always been refused.
+    Refusal,
+}
+
 pub struct Fuzzer<'a> {
     campaign: Campaign,
     generator: Generator<'a>,
@@ -90,6 +102,8 @@ pub struct Fuzzer<'a> {
     untried: BTreeSet<usize>,
     /// The calls whose allocations have been made to fail.
     faulted: BTreeSet<String>,
+    /// The calls that have been made on a device which was then deleted.
+    tried_with_removal: BTreeSet<String>,
     /// They ran together and one brought the guest down, so each is run alone.
     suspects: Vec<Program>,
     hints: Hints,
@@ -128,6 +142,7 @@ impl Campaign {
             planned,
             untried: (0..descriptions.calls.len()).collect(),
             faulted: BTreeSet::new(),
+            tried_with_removal: BTreeSet::new(),
             suspects,
             hints,
             refusals: Refusals::default(),
@@ -195,12 +210,15 @@ impl<'a> Fuzzer<'a> {
         let (mut programs, mut weight) = (Vec::new(), 0);
         while programs.len() < self.batch_size && weight < LARGEST_BATCH_WEIGHT {
             let area = self.coverage.steering.next_area(&mut self.generator.rng);
-            let (program, is_hinted) = self.next_worthwhile_program(area);
+            let (program, aim) = self.next_worthwhile_program(area);
             weight += program.weight();
-            let compares = (is_hinted && self.seeds.len() < SMALL_CORPUS
-                || self.generator.one_in(RUNS_PER_COMPARISON_RUN))
-                && self.hints.has_unmet();
-            programs.push((program, area, is_hinted, compares));
+            let runs = match aim {
+                Aim::Comparison | Aim::Refusal if self.seeds.len() < SMALL_CORPUS => 1,
+                Aim::Refusal => REFUSALS_PER_COMPARISON_RUN,
+                _ => RUNS_PER_COMPARISON_RUN,
+            };
+            let compares = self.generator.one_in(runs) && self.hints.has_unmet();
+            programs.push((program, area, aim, compares));
         }
         let runs = programs.iter().flat_map(|(program, _, _, compares)| {
             [Some((program, Collect::Blocks)), compares.then_some((program, Collect::Comparisons))]
@@ -214,9 +232,9 @@ impl<'a> Fuzzer<'a> {
         };
         self.batch_size = size.clamp(1, LARGEST_BATCH);
 
-        for (program, area, is_hinted, compares) in programs {
+        for (program, area, aim, compares) in programs {
             let own = traces.next().unwrap_or_default();
-            if !is_hinted {
+            if aim == Aim::Area {
                 self.coverage
                     .steering
                     .charge(area, own.iter().map(|it| it.time + it.cleanup).sum());
@@ -226,21 +244,25 @@ impl<'a> Fuzzer<'a> {
             else {
                 continue;
             };
+            let Generator { descriptions, rng, .. } = &mut self.generator;
             if self.hints.meets_new(&compared) {
                 self.campaign.shared().corpus.programs.push(program);
-            } else if !is_hinted {
-                let Generator { descriptions, rng, .. } = &mut self.generator;
+            } else if aim == Aim::Area {
                 self.hints.add_unmet(descriptions, &program, &compared, rng);
+            } else if aim == Aim::Refusal {
+                self.hints.add_refused(descriptions, &program, &compared, rng);
             }
         }
         Ok(())
     }
 
-    /// Notes which areas a call leads to.
-    fn features_in(&mut self, name: &str, trace: &Trace) -> Vec<Feature> {
+    /// Notes which areas the call at `at` leads to, and how far it got if it was refused.
+    fn features_in(&mut self, program: &Program, traces: &[Trace], at: usize) -> Vec<Feature> {
+        let (name, trace) = (&program.calls[at].name, &traces[at]);
         let features = self.coverage.features(trace);
         // What ran in the background may be another call's doing.
         let own = &features[..features.len().saturating_sub(trace.background.len())];
+        self.refusals.note(program, traces, at, own.len());
         let areas = self.coverage.areas(own);
         areas.iter().for_each(|area| self.generator.choice.note_area(name, *area));
         self.generator.descriptions.named.get(name).map(|at| self.untried.remove(at));
@@ -262,13 +284,7 @@ impl<'a> Fuzzer<'a> {
             {
                 self.generator.remember_accepted(call);
             }
-            let reached = self.features_in(&call.name, trace);
-            self.refusals.note(
-                program,
-                traces,
-                at,
-                reached.len().saturating_sub(trace.background.len()),
-            );
+            let reached = self.features_in(program, traces, at);
             let (known, new) = (self.coverage.edges(), self.coverage.add(reached));
             self.costs.note(&call.name, trace, self.coverage.edges() > known);
             last = if new.is_empty() { last } else { at };
@@ -291,29 +307,20 @@ impl<'a> Fuzzer<'a> {
         is_new
     }
 
-    /// With whether it was made for a comparison or a refusal, and not for `area`.
-    fn next_program(&mut self, area: usize) -> (Program, bool) {
+    fn next_program(&mut self, area: usize) -> (Program, Aim) {
         self.generator.choice.focus = (self.coverage.steering.areas() > 1).then_some(area);
         if let Some(planned) = self.planned.pop() {
-            return (planned, false);
+            return (planned, Aim::Area);
         } else if let Some(at) = self.untried.pop_first() {
-            return (self.generator.program_for(&self.generator.descriptions.calls[at]), false);
+            return (self.generator.program_for(&self.generator.descriptions.calls[at]), Aim::Area);
         } else if self.generator.one_in(3)
             && let Some(hinted) = self.hints.next()
         {
-            return (hinted, true);
+            return (hinted, Aim::Comparison);
         } else if self.generator.one_in(5)
-            && let Some(mut refused) = self.refusals.next(&mut self.generator.rng)
+            && let Some(refused) = self.refusals.next(&mut self.generator.rng)
         {
-            // It may be refused for want of what other calls set up.
-            if self.generator.one_in(3)
-                && let Some(last) = refused.calls.pop()
-            {
-                (0..3).for_each(|_| self.generator.append_call(&mut refused.calls));
-                refused.calls.push(last);
-            }
-            self.generator.vary_last(&mut refused);
-            return (refused, true);
+            return (self.retried(refused), Aim::Refusal);
         }
         let mut program = match self.coverage.choose_seed(area, &mut self.generator.rng) {
             Some(chosen) if !self.generator.one_in(12) => {
@@ -338,12 +345,30 @@ impl<'a> Fuzzer<'a> {
                 && (!self.costs.has_had_its_share(&call.name)
                     || choice.makes_descriptor(&call.name))
         });
-        (program, false)
+        (program, Aim::Area)
+    }
+
+    /// Variants of the program's last call. It may be refused for want of what other calls set up,
+    /// so they also come after new calls, or after a program of the corpus that works nearby.
+    fn retried(&mut self, mut refused: Program) -> Program {
+        let Some(last) = refused.calls.pop() else { return refused };
+        let Generator { choice, rng, .. } = &mut self.generator;
+        let nearby =
+            choice.area_of(&last.name, rng).and_then(|it| self.coverage.choose_seed(it, rng));
+        match (self.generator.below(6), nearby) {
+            (0, _) => (0..3).for_each(|_| self.generator.append_call(&mut refused.calls)),
+            (1..=2, Some(seed)) => refused = self.seeds[seed].clone(),
+            _ => {}
+        }
+        refused.calls.push(last);
+        self.generator.mend(&mut refused);
+        self.generator.vary_last(&mut refused);
+        refused
     }
 
     /// A shallow defect would otherwise take all the time, and hide the deep ones. If every program
     /// looks like it, crashing is still better than idling.
-    fn next_worthwhile_program(&mut self, area: usize) -> (Program, bool) {
+    fn next_worthwhile_program(&mut self, area: usize) -> (Program, Aim) {
         let mut next = self.next_program(area);
         if self.lost_to_crashes * SHARE_FOR_KNOWN_CRASHES > self.started.elapsed() {
             for _ in 0..MOST_PASSED_OVER {

@@ -1,14 +1,17 @@
 //! Changes programs: at random, and by what the kernel was seen to compare.
 
 use abaci_guest::Manner;
-use rand::{RngExt, seq::IndexedRandom};
+use rand::{
+    RngExt,
+    seq::{IndexedRandom, IteratorRandom},
+};
 
 use super::{
-    choice::disrupts,
+    choice::{disrupts, passes_frame},
     generate::{Before, Generator, MOST_ELEMENTS},
-    program::{Argument, Program},
+    program::{Argument, Invocation, Program},
 };
-use crate::syzlang::{Content, Direction, Meaning, Type, TypeId};
+use crate::syzlang::{Content, Direction, Field, Meaning, Type, TypeId};
 
 pub(crate) const MOST_CALLS: usize = 24;
 /// Of one call, with the fields and records inside them.
@@ -114,12 +117,20 @@ impl Generator<'_> {
         let counted = program.calls.iter_mut().enumerate().map(|(at, call)| {
             let mut count = 0;
             descriptions.walk(call, &mut |ty, way, _| count += u32::from(size(ty, way).is_some()));
-            (at, count, count.min(if call.name.contains("_frame") { 2 } else { 12 }))
+            // A netlink request with no numbers yet may be given some.
+            let least = if self.choice.configures(&call.name) { 4 } else { 0 };
+            (at, count.max(1), count.max(least).min(if passes_frame(&call.name) { 2 } else { 12 }))
         });
         let counted = Vec::from_iter(counted);
-        let Ok(&(at, count, _)) = counted.choose_weighted(&mut self.rng, |it| it.2) else {
+        let Ok(&(mut at, count, _)) = counted.choose_weighted(&mut self.rng, |it| it.2) else {
             return false;
         };
+        for _ in 0..self.below(3) {
+            // The new part may bring calls that it needs, which come before this one.
+            let from_end = program.calls.len() - at;
+            self.add_option(program, at);
+            at = program.calls.len() - from_end;
+        }
         let changed = [2, 4, 8][self.below(3)].min(count.div_ceil(2));
         descriptions.walk(&mut program.calls[at], &mut |ty, way, argument| {
             if let Some(size) = size(ty, way).filter(|_| self.rng.random_ratio(changed, count)) {
@@ -144,6 +155,12 @@ impl Generator<'_> {
                 continue;
             }
             program.calls.push(last.clone());
+            // Any optional part may be the one that is refused, or the one that is missed.
+            if self.one_in(3) {
+                program.calls.last_mut().into_iter().for_each(|call| self.drop_options(call));
+            } else if self.one_in(4) {
+                self.add_option(program, program.calls.len() - 1);
+            }
             for _ in 0..=self.below(3) {
                 self.change_argument(program, program.calls.len() - 1);
             }
@@ -167,21 +184,70 @@ impl Generator<'_> {
             ),
             _ => true,
         };
-        let mut after = program.calls.split_off(at).into_iter();
+        self.change_one(
+            program,
+            at,
+            |ty, way, _| is_open(ty, way),
+            |this, ty, way, argument, before| {
+                if !this.resize(ty, way, argument, before)
+                    && (this.one_in(2) || !this.nudge(ty, argument))
+                {
+                    *argument = this.argument(ty, way, before, 0);
+                }
+            },
+        );
+    }
+
+    /// Leaves out about half of a call's optional parts.
+    fn drop_options(&mut self, call: &mut Invocation) {
+        let descriptions = self.descriptions;
+        descriptions.walk(call, &mut |ty, _, argument| {
+            if matches!(descriptions.ty(ty), Type::Union(it) if it.name == "optional")
+                && self.one_in(2)
+            {
+                *argument = Argument::Choice(1, Box::new(Argument::Bytes(Vec::new())));
+            }
+        });
+    }
+
+    /// Fills in one of the optional parts that a call lacks, however rare.
+    fn add_option(&mut self, program: &mut Program, at: usize) {
+        let descriptions = self.descriptions;
+        let options = |ty| match descriptions.ty(ty) {
+            Type::Union(union) => &union.fields[..],
+            _ => &[],
+        };
+        let is_empty = |option: &Field| matches!(descriptions.ty(option.ty), Type::Bytes { length, .. } if *length.end() == 0);
+        let is_lacking = |ty, _, argument: &Argument| matches!(argument, Argument::Choice(at, _) if options(ty).get(*at).is_some_and(is_empty));
+        self.change_one(program, at, is_lacking, |this, ty, way, argument, before| {
+            let others = options(ty).iter().enumerate().filter(|(_, it)| !is_empty(it));
+            if let Some((at, option)) = others.choose(&mut this.rng) {
+                let inner = this.fields(std::slice::from_ref(option), way, before, 0).remove(0);
+                *argument = Argument::Choice(at, Box::new(inner));
+            }
+        });
+    }
+
+    /// Applies `change` to one of the arguments of the call at `at` that are open to it.
+    fn change_one(
+        &mut self,
+        program: &mut Program,
+        at: usize,
+        is_open: impl Fn(TypeId, Direction, &Argument) -> bool,
+        change: impl Fn(&mut Self, TypeId, Direction, &mut Argument, &mut Before),
+    ) {
+        let (descriptions, mut after) =
+            (self.descriptions, program.calls.split_off(at).into_iter());
         let Some(mut invocation) = after.next() else { return };
         self.begin_call(&mut program.calls);
         let mut count = 0;
         descriptions
-            .walk(&mut invocation, &mut |ty, way, _| count += usize::from(is_open(ty, way)));
+            .walk(&mut invocation, &mut |ty, way, it| count += usize::from(is_open(ty, way, it)));
         let (chosen, mut seen) = (self.below(count), 0);
-        descriptions.walk(&mut invocation, &mut |ty, direction, argument| {
-            if is_open(ty, direction) {
-                let before = &mut program.calls;
-                if seen == chosen
-                    && !self.resize(ty, direction, argument, before)
-                    && (self.one_in(2) || !self.nudge(ty, argument))
-                {
-                    *argument = self.argument(ty, direction, before, 0);
+        descriptions.walk(&mut invocation, &mut |ty, way, argument| {
+            if is_open(ty, way, argument) {
+                if seen == chosen {
+                    change(self, ty, way, argument, &mut program.calls);
                 }
                 seen += 1;
             }
@@ -206,7 +272,9 @@ impl Generator<'_> {
         let count = elements.len() as u64;
         match self.below(4) {
             0 | 1 if count < *length.end() && elements.len() < MOST_ELEMENTS => {
-                let new = self.argument(*element, direction, before, 0);
+                // Code that takes a list seldom expects one thing to be in it twice.
+                let twin = elements.choose(&mut self.rng).cloned().filter(|_| self.one_in(3));
+                let new = twin.unwrap_or_else(|| self.argument(*element, direction, before, 0));
                 elements.insert(self.below(elements.len() + 1), new);
             }
             2 if count > *length.start() => drop(elements.remove(self.below(elements.len()))),

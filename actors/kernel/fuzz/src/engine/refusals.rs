@@ -13,6 +13,13 @@ const PATIENCE: f64 = 4.0;
 /// The guest's kernel lacks what the call is about, whatever its arguments.
 const EOPNOTSUPP: u32 = 95;
 
+/// Many other calls are refused for as long as one that creates their object is.
+const WORTH_OF_CREATING: f64 = 8.0;
+
+fn creates_object(name: &str) -> bool {
+    ["NEW", "$new_", "bind$"].iter().any(|it| name.contains(it))
+}
+
 #[derive(Default)]
 pub(super) struct Refusals {
     /// By the call's name. The value is `None` once the call has been accepted.
@@ -53,6 +60,8 @@ impl Refusals {
     pub(super) fn next(&mut self, rng: &mut impl Rng) -> Option<Program> {
         let weight = |it: &Furthest| {
             let hope = if it.errno == EOPNOTSUPP { 0.2 } else { 1.0 };
+            let name = it.program.calls.last().map_or("", |call| &call.name);
+            let hope = if creates_object(name) { hope * WORTH_OF_CREATING } else { hope };
             hope / (1.0 + f64::from(it.tries) / PATIENCE).powi(2)
         };
         let mut open = Vec::from_iter(self.calls.values_mut().flatten());

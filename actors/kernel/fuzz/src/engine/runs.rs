@@ -19,6 +19,10 @@ const LONGEST_HISTORY_IN_A_NETWORK: usize = 1200;
 const CRASHES_WITH_HISTORY: u64 = 4;
 /// Waiting for the kernel to report a hang may take one part in this many of the time.
 const SHARE_FOR_DIAGNOSES: u32 = 10;
+/// The same for a CPU that spins in the target, where no known lock-up does.
+const SHARE_FOR_NEW_LOOPS: u32 = 3;
+/// With fewer samples in the target, a CPU is not taken to spin there.
+const LEAST_SAMPLES: usize = 4;
 /// Once the history is full the guest is made clean, in up to one part in this many of the time.
 const SHARE_FOR_RESTORES: u32 = 12;
 
@@ -95,7 +99,10 @@ impl Fuzzer<'_> {
         let scripts: Vec<Script> = programs.iter().map(|it| lower(descriptions, it.0)).collect();
         let batch: Vec<_> =
             scripts.iter().zip(programs).map(|(script, it)| (script, it.1)).collect();
-        let down = match guest.run_all(&batch)? {
+        guest.expects_hang = self.campaign.shared().corpus.crashes.has_loops();
+        let ran = guest.run_all(&batch);
+        guest.expects_hang = false;
+        let down = match ran? {
             Ok(mut traces) => {
                 self.history.add(scripts.into_iter());
                 self.counts.executions += programs.len() as u64;
@@ -113,6 +120,15 @@ impl Fuzzer<'_> {
         Err(Stop::Down(found))
     }
 
+    /// The target's function for each time that a silent guest's CPU is found in one.
+    fn sample(&self, guest: &mut Guest) -> Vec<String> {
+        let Some(map) = &self.campaign.map else { return Vec::new() };
+        let symbols =
+            guest.sample().into_iter().filter_map(|it| map.symbol((it as u32).wrapping_add(1)));
+        let names = Vec::from_iter(symbols.map(|(it, _)| format!("{} {}", it.file, it.function())));
+        if names.len() < LEAST_SAMPLES { Vec::new() } else { names }
+    }
+
     fn recover(
         &mut self,
         guest: &mut Guest,
@@ -120,8 +136,13 @@ impl Fuzzer<'_> {
         programs: &[(&Program, Collect)],
         scripts: Vec<Script>,
     ) -> Result<Option<Found>> {
-        if let Down::Hung { .. } = down
-            && self.spent_diagnosing * SHARE_FOR_DIAGNOSES <= self.started.elapsed()
+        let is_silent = matches!(down, Down::Hung { .. });
+        let samples = if is_silent { self.sample(guest) } else { Vec::new() };
+        let known_loop = self.campaign.shared().corpus.crashes.loop_of(&samples);
+        let share = if samples.is_empty() { SHARE_FOR_DIAGNOSES } else { SHARE_FOR_NEW_LOOPS };
+        if is_silent
+            && known_loop.is_none()
+            && self.spent_diagnosing * share <= self.started.elapsed()
         {
             let start = Instant::now();
             down = guest.diagnose()?.unwrap_or(down);
@@ -149,8 +170,14 @@ impl Fuzzer<'_> {
 
         let (descriptions, program) =
             (self.generator.descriptions, culprit.map(|at| programs[at].0));
-        let count = self.campaign.shared().corpus.crashes.add(title, descriptions, program);
-        if culprit.is_none() && count <= CRASHES_WITH_HISTORY {
+        let mut shared = self.campaign.shared();
+        let (crashes, title) = (&mut shared.corpus.crashes, known_loop.clone().unwrap_or(title));
+        let count = crashes.add(title.clone(), descriptions, program);
+        if !title.is_empty() {
+            crashes.note_loop(&title, samples);
+        }
+        drop(shared);
+        if culprit.is_none() && known_loop.is_none() && count <= CRASHES_WITH_HISTORY {
             self.suspects.extend(programs.iter().map(|(program, _)| (*program).clone()));
         }
         if count > CRASHES_WITH_HISTORY {

@@ -74,6 +74,13 @@ impl Fuzzer<'_> {
             self.generator.append_traffic(&mut used.calls);
             self.planned.push(used);
         }
+        if let Some((call, _)) = last.filter(|(_, trace)| trace.errno == 0)
+            && !self.tried_with_removal.contains(&call.name)
+        {
+            let programs = self.generator.on_vanishing_devices(&program);
+            self.tried_with_removal.extend((!programs.is_empty()).then(|| call.name.clone()));
+            self.planned.extend(programs);
+        }
         if is_small && traces.last().is_some_and(|trace| trace.errno == 0) {
             self.plan_sequels(&program);
         }

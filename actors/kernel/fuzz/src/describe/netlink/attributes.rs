@@ -196,13 +196,23 @@ impl<'a> Attributes<'a> {
         message: Option<&str>,
         writer: &mut Writer<'a>,
     ) -> String {
-        let needs = table.readers.iter().flat_map(|function| {
+        // A function that is handed the parsed attributes may check for them in its caller's place.
+        let takes_table = |it: &&Definition| {
+            it.parameters.iter().any(|it| it.ty == "struct nlattr" && it.pointers > 1)
+        };
+        let helpers = table.readers.iter().filter_map(|reader| {
+            let called = self.source.called(reader.whole(), 1).into_iter().skip(1);
+            let helpers = Vec::from_iter(called.map(|it| it.0).filter(takes_table));
+            // Of several, each may serve another case.
+            helpers.first().copied().filter(|_| helpers.len() == 1 && message.is_none())
+        });
+        let needs = table.readers.iter().copied().chain(helpers).flat_map(|function| {
             let value = |need| function.code.copies.iter().find(|it| it.place == need);
             function.needs.iter().map(move |need| value(need.as_str()).map_or(need, |it| &it.value))
         });
         let needed: BTreeSet<&str> =
             needs.filter_map(|it| it.trim_end_matches(']').rsplit('[').next()).collect();
-        let (mut fields, mut optional) = (Vec::new(), Vec::new());
+        let (mut fields, mut optional) = (Vec::new(), Vec::<(String, String)>::new());
         for registry in &kinds::NESTED {
             if registry.attributes.iter().all(|name| rules.iter().any(|it| it.name == *name))
                 && let Some(kinds) = self.kinds(registry, rules[0].unit, writer)
@@ -230,6 +240,12 @@ impl<'a> Attributes<'a> {
                 || object.and(message).is_some()
             {
                 fields.push((field, format!("likely[{ty}]")));
+            } else if rule.name.ends_with("_FD") {
+                // It would have to be a descriptor of some other subsystem.
+                fields.push((field, format!("seldom[{ty}]")));
+            } else if let Some((_, length)) = optional.pop_if(|it| it.0 == format!("{field}_LEN")) {
+                let parts = [("length", &*length), ("value", &*ty)];
+                optional.push((field, writer.fixed_record(rule.name, &parts)));
             } else {
                 optional.push((field, ty));
             }
@@ -413,6 +429,9 @@ fn plain(rule: Rule<'_>, reading: &Reading<'_>, writer: &mut Writer<'_>) -> Valu
     let kind = KIND.captures(rule.text);
     let part = |name| Some(kind.as_ref()?.name(name)?.as_str());
     let declared = part("bits").or(part("big")).and_then(|bits| bits.parse::<u64>().ok());
+    if rule.name.ends_with("BPF_OPS_LEN") {
+        return Value { ty: writer.network("classic_bpf_length"), is_nested: false };
+    }
     let is_big_endian = part("big").is_some() || reading.integer.is_some_and(|it| it.1);
     let ty = match (declared.map(|bits| bits / 8).or(reading.integer.map(|it| it.0)), part("other"))
     {

@@ -24,7 +24,7 @@ pub(super) const QDISCS: Registry = Registry {
     table: "struct Qdisc_ops",
     member: "id",
     attributes: ["TCA_KIND", "TCA_OPTIONS"],
-    readers: &["init", "change"],
+    readers: &["init"],
 };
 pub(super) const FILTERS: Registry = Registry {
     table: "struct tcf_proto_ops",
@@ -108,6 +108,12 @@ pub(super) fn options_read_by<'a>(functions: &[&'a Definition], source: &'a Sour
 }
 
 impl<'a> Kind<'a> {
+    /// The same kind, with the options that it takes when it is changed, if it can be.
+    pub(super) fn changed(&self, source: &'a Source) -> Option<Self> {
+        let readers = vec![source.member_of(self.table, "change")?];
+        Some(Self { table: self.table, name: self.name.clone(), key: self.key.clone(), readers })
+    }
+
     pub(super) fn options(
         &self,
         attributes: &mut Attributes<'a>,

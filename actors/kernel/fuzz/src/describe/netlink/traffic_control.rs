@@ -72,6 +72,10 @@ fn filter_handle(writer: &mut Writer<'_>) -> String {
     )
 }
 
+fn action_of(kind: &str, writer: &mut Writer<'_>) -> String {
+    writer.chosen(&format!("action_{kind}"), "action_index", &numbers(&["1", "2"]))
+}
+
 fn handle(minor: &str, major: &str, writer: &mut Writer<'_>) -> String {
     writer.fixed_record("tc_handle", &[("minor", minor), ("major", major)])
 }
@@ -288,8 +292,9 @@ impl<'a> Request<'a, '_> {
             let device = if is_ingress(&kind) { "receiving_device_index" } else { "device_index" };
             let header = self.header_on(device, &new, &place, ZERO);
             self.send_kind(&format!("new_{qdisc}"), header, &kind, &options, &more);
-            if kind.table.member("change").is_some() {
-                let header = self.header(&old, ZERO, ZERO);
+            if let Some(kind) = kind.changed(self.writer.source) {
+                let (header, options) =
+                    (self.header(&old, ZERO, ZERO), kind.options(self.attributes, self.writer));
                 self.send_kind(&format!("change_{qdisc}"), header, &kind, &options, &more);
             }
         }
@@ -429,6 +434,12 @@ impl<'a> Request<'a, '_> {
 
     fn new_actions(&mut self) {
         for (kind, action) in self.attributes.each_kind(&ACTIONS, self.unit, self.writer) {
+            // The kernel ignores this attribute here. It comes first, so the options then agree with it.
+            let index = format!("{} (inout)", action_of(&kind, self.writer));
+            let index = self.writer.fixed_record("new_action_index", &[("index", &index)]);
+            let index = attribute(TCA_ACT_INDEX, false, &index, self.writer);
+            let name = format!("lone_action_{kind}");
+            let action = self.writer.fixed_record(&name, &[("index", &index), ("action", &action)]);
             let name = format!("new_action_{kind}");
             let list = actions(&name, &action, self.unit, self.attributes, self.writer);
             let list = attribute(TCA_ACT_TAB, true, &list, self.writer);
@@ -437,17 +448,23 @@ impl<'a> Request<'a, '_> {
     }
 
     fn old_action(&mut self, name: &str) {
-        let kinds = ACTIONS.all(self.writer).into_iter();
-        let kinds = Vec::from_iter(kinds.map(|it| crate::describe::literal(&it.name)));
-        if kinds.is_empty() {
+        let mut lists = Vec::new();
+        for kind in ACTIONS.all(self.writer) {
+            let (name, writer) = (identifier(&kind.name), &mut *self.writer);
+            let key = attribute(TCA_KIND, false, &kind.key, writer);
+            let index = attribute(TCA_ACT_INDEX, false, &action_of(&name, writer), writer);
+            let action = writer.fixed_record("old_action", &[("kind", &key), ("index", &index)]);
+            let [first, second, third] =
+                ["1", "2", "3"].map(|order| attribute(order, true, &action, writer));
+            let [second, third] = [second, third].map(|it| format!("optional[{it}]"));
+            let all = [("first", &*first), ("second", &second), ("third", &third)];
+            lists.push((format!("of_{name}"), writer.fixed_record("old_actions", &all)));
+        }
+        if lists.is_empty() {
             return;
         }
-        let kind = format!("string[{}]", self.writer.set("action_kinds", &kinds));
-        let [kind, index] = [(TCA_KIND, &*kind), (TCA_ACT_INDEX, "int32[0:4]")]
-            .map(|(number, ty)| attribute(number, false, ty, self.writer));
-        let action = self.writer.fixed_record("old_action", &[("kind", &kind), ("index", &index)]);
-        let list =
-            attribute(TCA_ACT_TAB, true, &attribute("1", true, &action, self.writer), self.writer);
+        let list = self.writer.record("old_actions_of_a_kind", Shape::Union(None), &lists);
+        let list = attribute(TCA_ACT_TAB, true, &list, self.writer);
         let more = self.seldom("old_action", &["TCA_ROOT_FLAGS", "TCA_ROOT_TIME_DELTA"]);
         self.send(name, ZERO.into(), &[("actions", &list), ("more", &more)]);
     }

@@ -50,6 +50,19 @@ pub(super) fn describe<'a>(
     let controls = controls(name, &reached, writer).map(|it| format!("ptr[in, array[{it}, 1:3]]"));
     let sent = controls
         .map(|it| message(&format!("{name}_sent"), &to, &format!("ptr[in, {data}]"), &it, writer));
+    if reached.iter().any(|(_, code)| code.names.iter().any(|it| it == "MSG_ZEROCOPY")) {
+        let plain = || {
+            message(
+                &format!("{name}_sent"),
+                &to,
+                &format!("ptr[in, {data}]"),
+                "ptr[in, void, opt]",
+                writer,
+            )
+        };
+        let sent = sent.clone().unwrap_or_else(plain);
+        without_copying(name, fds[0], &sent, writer);
+    }
     let sending = format!("data ptr[in, {data}], size bytesize[data], flags {flags}");
     for (fd, variant) in fds.into_iter().zip([name.clone(), format!("{name}_accepted")]) {
         writer.call(
@@ -71,6 +84,20 @@ pub(super) fn describe<'a>(
             );
         }
     }
+}
+
+/// `MSG_ZEROCOPY` is heeded only after `SO_ZEROCOPY`, which runs none of the target's code. The
+/// last argument of `sendmsg` only makes a program set that option.
+fn without_copying(name: &str, fd: &str, message: &str, writer: &mut Writer<'_>) {
+    let (variant, on) = (format!("{name}_zerocopy"), ["1".to_owned()]);
+    let on = writer.chosen(&format!("{variant}_on"), "chosen32", &on);
+    let value = writer.fixed_record(&variant, &[("on", &format!("{on} (inout)"))]);
+    let option =
+        format!("level const[1], name const[60], value ptr[in, {value}], size bytesize[value]");
+    writer.call("setsockopt", &variant, format!("(fd {fd}, {option})"));
+    let rest =
+        format!("(fd {fd}, message ptr[in, {message}], flags const[0x4000040], option {on})");
+    writer.call("sendmsg", &variant, rest);
 }
 
 /// `struct msghdr` with one buffer.
