@@ -196,3 +196,21 @@ fn real_kernel_is_fuzzed_by_an_installed_syzkaller() {
     assert!(task["syzkaller_calls"].as_array().unwrap().contains(&json!("epoll_create1")));
     assert!(task["engines"]["syzkaller"]["blocks"].as_u64() > Some(0), "{task:#}");
 }
+
+#[test]
+fn real_kernel_packets_pass_through_what_programs_set_up() {
+    let Some((home, _cores)) = slow_home() else { return };
+    let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
+    let sentence = "test net/sched and security/keys and net/tipc and net/sctp and net/can \
+                    and net/rds and net/xfrm and net/ethtool for 3 minutes";
+    let run = home.json(&["run", sentence, "--repo", repo.to_str().unwrap(), "--no-analysis"]);
+    let coverage = home.json(&["coverage", run["task"].as_str().unwrap()]);
+    let files = coverage["files"].as_array().unwrap().iter();
+    let functions = files.flat_map(|file| file["functions"].as_array().unwrap());
+    let entered = Vec::from_iter(functions.filter(|it| it["covered"] != 0).map(|it| &it["name"]));
+    // Each runs only for a packet, and the last three only in a softirq.
+    for function in ["fq_codel_enqueue", "mall_classify", "sctp_rcv", "tipc_rcv", "can_rcv"] {
+        assert!(entered.contains(&&json!(function)), "no program entered {function}");
+    }
+    assert!(coverage["covered"].as_u64().unwrap() * 4 > coverage["blocks"].as_u64().unwrap());
+}

@@ -22,6 +22,7 @@ mod syscalls;
 mod traffic;
 mod types;
 mod usage;
+mod usual;
 mod write;
 
 use std::{

@@ -241,7 +241,7 @@ impl<'a> Writer<'a> {
         match record.is_union {
             _ if fields.is_empty() => format!("array[int8, {}]", record.size.clamp(1, LONGEST)),
             true => self.record(name, Shape::Union(Some(record.size.min(LONGEST))), &fields),
-            false => self.record(name, Shape::Struct, &fields),
+            false => self.usual_record(record, name, &fields),
         }
     }
 

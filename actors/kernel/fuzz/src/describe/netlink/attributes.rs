@@ -9,7 +9,7 @@ use std::{
 use regex::Regex;
 
 use super::{
-    kinds,
+    kinds, nftables,
     reading::{Reading, Site, typed},
     traffic_control,
 };
@@ -39,6 +39,8 @@ static SIZE: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// Without one of these, a message is about nothing.
 static SUBJECT: LazyLock<Regex> = LazyLock::new(|| regex(r"_HEADER$|DEV_INDEX$|_IFINDEX$"));
+/// These find an object in place of its name.
+static OTHER_NAME: LazyLock<Regex> = LazyLock::new(|| regex(r"_(?:HANDLE|POSITION|ID)$"));
 
 /// What is known of the attributes that may stand side by side.
 pub(super) struct Table<'a> {
@@ -240,8 +242,11 @@ impl<'a> Attributes<'a> {
                 || object.and(message).is_some()
             {
                 fields.push((field, format!("likely[{ty}]")));
-            } else if rule.name.ends_with("_FD") {
-                // It would have to be a descriptor of some other subsystem.
+            } else if rule.name.ends_with("_FD")
+                || !self.objects.is_empty() && OTHER_NAME.is_match(rule.name)
+            {
+                // It would have to be a descriptor of some other subsystem, or a number that the
+                // kernel has given to an object.
                 fields.push((field, format!("seldom[{ty}]")));
             } else if let Some((_, length)) = optional.pop_if(|it| it.0 == format!("{field}_LEN")) {
                 let parts = [("length", &*length), ("value", &*ty)];
@@ -335,6 +340,7 @@ impl<'a> Attributes<'a> {
         self.written.insert(rule.name, None);
         self.depth += 1;
         let mut value = traffic_control::value(rule.unit, rule.name, &reading, self, writer)
+            .or_else(|| nftables::value(rule.unit, rule.name, &reading, self, writer))
             .or_else(|| {
                 self.structured(rule.name, &reading, writer)
                     .filter(|it| it.is_nested || !is_scalar(rule))
@@ -408,14 +414,18 @@ fn is_scalar(rule: Rule<'_>) -> bool {
 }
 
 /// Three letters and a zero, which the program passes on as it does a number.
-fn object_name(object: &str, creates: bool, writer: &mut Writer<'_>) -> String {
+pub(super) fn object_kind(object: &str, writer: &mut Writer<'_>) -> String {
     let stem: Vec<u8> = object.to_lowercase().bytes().chain([b'_']).take(2).collect();
     let name = |digit| format!("{:#x}", u32::from_le_bytes([stem[0], stem[1], digit, 0]));
-    let name = writer.chosen(
+    writer.chosen(
         &format!("name_of_{}", object.to_lowercase()),
         "chosen32",
         &[b'0', b'1', b'2'].map(name),
-    );
+    )
+}
+
+fn object_name(object: &str, creates: bool, writer: &mut Writer<'_>) -> String {
+    let name = object_kind(object, writer);
     match creates {
         true => {
             writer.fixed_record(&format!("new_{name}"), &[("name", &format!("{name} (inout)"))])

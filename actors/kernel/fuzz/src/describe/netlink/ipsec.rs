@@ -33,16 +33,19 @@ pub(super) fn describe<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<
         let Some((kind, header)) = writer.constant(table.unit, name).zip(header) else { continue };
         let handlers = ["doit", "dump"].map(|it| source.find(table.unit, entry.member(it)?));
         let policy = source.find(table.unit, entry.member("nla_pol").unwrap_or("xfrma_policy"));
+        let present = Vec::from_iter(handlers.into_iter().flatten());
+        let mut own = attributes.of_message(name, policy, &present, writer);
+        // A state is refused unless its algorithms suit its protocol, and their keys suit them.
+        if name.ends_with("_NEWSA") || name.ends_with("_UPDSA") {
+            let algorithms = writer.network("likely[security_algorithms]");
+            let fields = [("algorithms", &*algorithms), ("others", &format!("optional[{own}]"))];
+            own = writer.fixed_record(name, &fields);
+        }
         let message = Message {
             kind: format!("const[{kind}, int16]"),
             purpose: Purpose::of("", true, handlers[1].is_some()),
             header,
-            attributes: attributes.of_message(
-                name,
-                policy,
-                &Vec::from_iter(handlers.into_iter().flatten()),
-                writer,
-            ),
+            attributes: own,
         };
         message.send(name, NETLINK_XFRM, writer);
     }

@@ -44,16 +44,17 @@ pub(super) const LINKS: Registry = Registry {
     attributes: ["IFLA_INFO_KIND", "IFLA_INFO_DATA"],
     readers: &["validate", "newlink"],
 };
+pub(super) const EXPRESSIONS: Registry = Registry {
+    table: "struct nft_expr_type",
+    member: "name",
+    attributes: ["NFTA_EXPR_NAME", "NFTA_EXPR_DATA"],
+    readers: &["select_ops", "ops"],
+};
 /// Those whose two attributes may be met in any policy.
 pub(super) const NESTED: [Registry; 4] = [
     ACTIONS,
     LINKS,
-    Registry {
-        table: "struct nft_expr_type",
-        member: "name",
-        attributes: ["NFTA_EXPR_NAME", "NFTA_EXPR_DATA"],
-        readers: &["select_ops", "ops"],
-    },
+    EXPRESSIONS,
     Registry {
         table: "struct nft_object_type",
         member: "type",

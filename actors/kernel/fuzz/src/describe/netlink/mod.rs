@@ -6,6 +6,7 @@ mod generic;
 mod ipsec;
 mod kinds;
 mod netfilter;
+mod nftables;
 mod reading;
 mod routing;
 mod traffic_control;
@@ -16,7 +17,7 @@ pub(super) use routing::describe_companions;
 use super::{
     dwarf::CType,
     source::UnitId,
-    types::{BYTES, Shape, Writer},
+    types::{BYTES, Writer},
 };
 use attributes::Attributes;
 
@@ -158,7 +159,7 @@ fn header(unit: UnitId, ty: &str, family: Option<u64>, writer: &mut Writer<'_>) 
     fields.extend(
         (padding > 0).then(|| ("rest".into(), format!("array[const[0, int8], {padding}]"))),
     );
-    Some(writer.record(name, Shape::Struct, &fields))
+    Some(writer.usual_record(header, name, &fields))
 }
 
 /// Nothing says what its messages hold, so that is left to comparisons.

@@ -1,6 +1,6 @@
 //! The messages of a subsystem of nfnetlink, alone and in batches.
 
-use super::{Attributes, Message, Purpose, send};
+use super::{Attributes, Message, Purpose, nftables, send};
 use crate::describe::{
     source::Definition,
     types::{Shape, Writer, identifier},
@@ -32,16 +32,24 @@ pub(super) fn describe<'a>(
             handlers.filter_map(|it| source.find(table.unit, entry.member(it)?)).collect();
         let policy = entry.member("policy").and_then(|it| source.find(table.unit, it));
         let dumps = handlers.iter().any(|it| it.code.text.contains("dump_start"));
-        let message = Message {
-            kind: format!("const[{kind}, int16]"),
-            purpose: Purpose::of(name, true, dumps),
-            header: writer.fixed_record("netfilter_header", &header),
-            attributes: attributes.of_message(name, policy, &handlers, writer),
-        };
-        if entry.member("type") == Some("NFNL_CB_BATCH") || entry.member("call_batch").is_some() {
-            batched.push((name.to_owned(), message.record(name, writer)));
-        } else {
-            message.send(name, NETLINK_NETFILTER, writer);
+        let is_batched =
+            entry.member("type") == Some("NFNL_CB_BATCH") || entry.member("call_batch").is_some();
+        let derived = attributes.of_message(name, policy, &handlers, writer);
+        let derived = nftables::Variant { name: name.into(), attributes: derived };
+        let variants = nftables::variants(table.unit, name, attributes, writer);
+        for variant in [derived].into_iter().chain(variants) {
+            let message = Message {
+                kind: format!("const[{kind}, int16]"),
+                purpose: Purpose::of(name, true, dumps),
+                header: writer.fixed_record("netfilter_header", &header),
+                attributes: variant.attributes,
+            };
+            if is_batched {
+                let record = message.record(&variant.name, writer);
+                batched.push((variant.name, record));
+            } else {
+                message.send(&variant.name, NETLINK_NETFILTER, writer);
+            }
         }
     }
     let number = writer.constant(subsystem.unit, id).filter(|_| !batched.is_empty())?;

@@ -184,3 +184,68 @@ static struct inet_protosw thing = { .type = SOCK_STREAM, .protocol = IPPROTO_TH
         ],
     );
 }
+
+#[test]
+fn each_expression_gets_a_rule_in_a_chain_that_packets_pass() {
+    let code = r#"
+enum { NLA_U32 = 3, NLA_STRING = 5, NLA_NESTED = 8, NFNL_CB_BATCH = 2, SUBSYS = 10 };
+enum { NFT_MSG_NEWTABLE, NFT_MSG_NEWCHAIN, NFT_MSG_NEWRULE };
+enum { NFTA_CHAIN_TABLE = 1, NFTA_CHAIN_NAME, NFTA_CHAIN_HOOK };
+enum { NFTA_RULE_TABLE = 1, NFTA_RULE_CHAIN, NFTA_RULE_EXPRESSIONS };
+enum { NFTA_EXPR_NAME = 1, NFTA_EXPR_DATA };
+enum { NFTA_IMMEDIATE_DREG = 1, NFTA_IMMEDIATE_DATA };
+enum { NFTA_DYE_SREG = 1, NFTA_DYE_HANDLE };
+struct nla_policy { int type; };
+struct nft_expr_type { const char *name; const void *policy; };
+struct nfnl_callback { void *call; int type; };
+struct nfnetlink_subsystem { int subsys_id; const void *cb; };
+static const struct nla_policy dyes[] = {
+    [NFTA_DYE_SREG] = { .type = NLA_U32 },
+    [NFTA_DYE_HANDLE] = { .type = NLA_U32 },
+};
+static struct nft_expr_type dye = { .name = "dye", .policy = dyes };
+static int make(void **given) { return 0; }
+static const struct nfnl_callback callbacks[] = {
+    [NFT_MSG_NEWTABLE] = { .call = make, .type = NFNL_CB_BATCH },
+    [NFT_MSG_NEWCHAIN] = { .call = make, .type = NFNL_CB_BATCH },
+    [NFT_MSG_NEWRULE] = { .call = make, .type = NFNL_CB_BATCH },
+};
+static const struct nfnetlink_subsystem tables = { .subsys_id = SUBSYS, .cb = callbacks };
+"#;
+    check_in_network(
+        code,
+        &[
+            "sendto$rule_with_dye(",
+            "netlink_attribute[NFTA_RULE_CHAIN, 0, name_of_base_chain]",
+            "\tname\tname_of_base_chain (inout)",
+            "netlink_attribute[NFTA_DYE_SREG, 0, filter_register]",
+            "seldom[netlink_attribute[NFTA_DYE_HANDLE, 0, int32]]",
+            "syz_pass_frame$through_chain(",
+        ],
+    );
+}
+
+#[test]
+fn a_struct_whose_fields_must_agree_has_a_usual_form_beside_any_other() {
+    let code = r#"
+enum { RTM_NEWQDISC = 36 };
+struct nlattr;
+struct Qdisc_ops { const char *id; void *init; };
+struct tc_mqprio_qopt { char num_tc, prio_tc_map[16], hw; short count[16], offset[16]; };
+static int init(void *qdisc, struct nlattr *given) {
+    struct tc_mqprio_qopt *options = nla_data(given);
+    return options->hw;
+}
+static struct Qdisc_ops sorter = { .id = "sorter", .init = init };
+static int make(void *message) { return 0; }
+int start(void) { return rtnl_register(0, RTM_NEWQDISC, make, 0, 0); }
+"#;
+    check_in_network(
+        code,
+        &[
+            "usual_tc_mqprio_qopt {\n\tnum_tc\tconst[2, int8]",
+            "\ntc_mqprio_qopt {\n\tnum_tc\tint8",
+            "\trare_any\ttc_mqprio_qopt\n] [size[82]]",
+        ],
+    );
+}
