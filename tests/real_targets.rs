@@ -143,7 +143,7 @@ fn real_kernel_on_arm64_a_modules_race_and_failed_allocation_are_found_and_repro
     assert_eq!((&task["builds"], &task["guests"]["count"]), (&json!(0), &json!(2)));
     assert!(task["fuzzing"]["calls"].as_u64() > Some(0));
 
-    let third = run(&["--for", "5s", "--no-analysis"]);
+    let third = run(&["--for", "1s", "--no-analysis"]);
     let inherits = |task| first_slice(&home, task)["setting"]["is_inherited"].clone();
     assert_eq!([&first, &second, &third].map(inherits), [false, false, true]);
 }

@@ -19,6 +19,7 @@ use super::{Counts, Found, Fuzzer, adoption::Runs, known::KnownCrashes, program:
 use crate::{BlockMap, Descriptions};
 
 const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
+const TIME_TO_REACH_TARGET: Duration = Duration::from_secs(10);
 
 /// What one slice of fuzzing leaves for the next. It is stored, so its format only grows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -59,6 +60,16 @@ pub struct Campaign {
 pub enum News {
     Crash(Found),
     Progress,
+}
+
+impl Fuzzer<'_> {
+    /// Setting a guest up can take all of a short run, which then says nothing about the target.
+    fn end_of_run(&self, wanted: Instant) -> Instant {
+        match self.coverage.edges() {
+            0 => wanted.max(self.started + TIME_TO_REACH_TARGET),
+            _ => wanted,
+        }
+    }
 }
 
 impl Campaign {
@@ -151,7 +162,7 @@ impl Campaign {
         let fuzz = |number: u64, mut guest: Guest, sender: &mpsc::Sender<Result<News>>| {
             let mut fuzzer = self.fuzzer(descriptions, seed.wrapping_add(number), &mut guest)?;
             let mut collected = Instant::now();
-            while Instant::now() < end && !is_over.load(Ordering::Relaxed) {
+            while Instant::now() < fuzzer.end_of_run(end) && !is_over.load(Ordering::Relaxed) {
                 if let Some(found) = fuzzer.step(&mut guest)? {
                     let _ = sender.send(Ok(News::Crash(found)));
                 }

@@ -7,6 +7,7 @@ mod ipsec;
 mod kinds;
 mod netfilter;
 mod nftables;
+mod plain;
 mod reading;
 mod routing;
 mod traffic_control;

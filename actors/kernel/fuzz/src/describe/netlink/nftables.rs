@@ -3,8 +3,9 @@
 
 use super::{
     Attributes,
-    attributes::{Value, attribute, object_kind},
+    attributes::{Value, attribute},
     kinds::EXPRESSIONS,
+    plain::object_kind,
     reading::Reading,
 };
 use crate::describe::{

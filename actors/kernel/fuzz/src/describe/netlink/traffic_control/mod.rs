@@ -1,16 +1,24 @@
 //! Qdiscs, classes, filters and actions: a message for each kind, tied to the others by handles.
 
+mod handles;
+mod options;
+
+pub(super) use options::{extensions, value};
+
 use super::{
     Attributes, Message, NETLINK_ROUTE, Purpose,
-    attributes::{Value, attribute},
+    attributes::attribute,
     kinds::{self, ACTIONS, FILTERS, Kind, QDISCS},
-    reading::{Reading, Site},
     routing::Handlers,
 };
 use crate::describe::{
-    source::{Source, UnitId, is_constant},
+    source::UnitId,
     types::{Shape, Writer, identifier},
 };
+use handles::{
+    action_of, class_number, filter_handle, handle, is_ingress, numbers, qdisc_of, qdiscs,
+};
+use options::{actions, seldom};
 
 /// These are fixed by the kernel's interface to programs.
 const TCA_KIND: &str = "1";
@@ -19,176 +27,6 @@ const TCA_ACT_TAB: &str = "1";
 const TCA_ACT_INDEX: &str = "3";
 const TCA_MATCHALL_ACT: &str = "2";
 const ZERO: &str = "const[0, int32]";
-
-/// An attribute of a filter that holds its actions, or its policer.
-pub(super) struct Extension<'a> {
-    pub(super) unit: UnitId,
-    pub(super) name: &'a str,
-    is_policer: bool,
-}
-
-/// Each filter names them once: `tcf_exts_init(exts, net, ACTIONS, POLICER)`.
-pub(super) fn extensions(source: &Source) -> impl Iterator<Item = Extension<'_>> {
-    let calls = source.calls().filter(|(_, call)| call.callee.starts_with("tcf_exts_init"));
-    calls.flat_map(|(scope, call)| {
-        let names = call.arguments.iter().filter(|it| is_constant(it)).enumerate();
-        names.map(|(at, name)| Extension { unit: scope.unit, name, is_policer: at == 1 })
-    })
-}
-
-fn numbers(values: &[&str]) -> Vec<String> {
-    values.iter().map(|it| it.to_string()).collect()
-}
-
-/// The high half of a handle, for any qdisc and for those that take filters.
-fn qdiscs(writer: &mut Writer<'_>) -> [String; 2] {
-    let any = writer.chosen("qdisc", "chosen16", &[]);
-    [any.clone(), writer.chosen("qdisc_with_filters", &any, &[])]
-}
-
-fn qdisc_of(kind: &Kind<'_>, writer: &mut Writer<'_>) -> String {
-    let classes = writer.source.member_of(kind.table, "cl_ops");
-    let takes_filters = classes.is_some_and(|it| it.member("tcf_block").is_some());
-    let base = qdiscs(writer)[usize::from(takes_filters)].clone();
-    let values =
-        if is_ingress(kind) { numbers(&["0xffff"]) } else { numbers(&["1", "2", "3", "4", "5"]) };
-    writer.chosen(&format!("qdisc_{}", kind.name), &base, &values)
-}
-
-fn is_ingress(kind: &Kind<'_>) -> bool {
-    kind.table.member("ingress_block_set").is_some()
-}
-
-fn class_number(writer: &mut Writer<'_>) -> String {
-    writer.chosen("class_number", "chosen16", &numbers(&["1", "1", "2", "3"]))
-}
-
-/// Any handle, a small one, a table of the u32 filter, and an entry of its first table.
-fn filter_handle(writer: &mut Writer<'_>) -> String {
-    writer.chosen(
-        "filter_handle",
-        "chosen32",
-        &numbers(&["0", "0", "1", "2", "0x100000", "0x80000800"]),
-    )
-}
-
-fn action_of(kind: &str, writer: &mut Writer<'_>) -> String {
-    writer.chosen(&format!("action_{kind}"), "action_index", &numbers(&["1", "2"]))
-}
-
-fn handle(minor: &str, major: &str, writer: &mut Writer<'_>) -> String {
-    writer.fixed_record("tc_handle", &[("minor", minor), ("major", major)])
-}
-
-/// The value of an attribute that the core of traffic control reads in a way of its own.
-pub(super) fn value<'a>(
-    unit: UnitId,
-    name: &str,
-    reading: &Reading<'a>,
-    attributes: &mut Attributes<'a>,
-    writer: &mut Writer<'a>,
-) -> Option<Value> {
-    if !name.starts_with("TCA_") {
-        return None;
-    } else if name.ends_with("_CLASSID") {
-        let ([_, qdisc], class) = (qdiscs(writer), class_number(writer));
-        return Some(Value { ty: handle(&class, &qdisc, writer), is_nested: false });
-    } else if name.ends_with("_LINK") || name.ends_with("_HASH") && reading.integer.is_some() {
-        return Some(Value { ty: filter_handle(writer), is_nested: false });
-    }
-    let ty = match extensions(writer.source).find(|it| it.name == name) {
-        Some(Extension { is_policer: true, .. }) => {
-            let policer = ACTIONS.all(writer).into_iter().find(|it| it.name == "police")?;
-            policer.options(attributes, writer)
-        }
-        Some(_) => {
-            let any = attributes.kinds(&ACTIONS, unit, writer)?;
-            actions("actions", &any, unit, attributes, writer)
-        }
-        None if reading.callees.contains("tcf_em_tree_validate") => matches(attributes, writer)?,
-        None => return None,
-    };
-    Some(Value { ty, is_nested: true })
-}
-
-/// One action or two, numbered from 1.
-fn actions<'a>(
-    name: &str,
-    action: &str,
-    unit: UnitId,
-    attributes: &mut Attributes<'a>,
-    writer: &mut Writer<'a>,
-) -> String {
-    let more = seldom(
-        "action",
-        &["TCA_ACT_COOKIE", "TCA_ACT_FLAGS", "TCA_ACT_HW_STATS"],
-        unit,
-        attributes,
-        writer,
-    );
-    let whole =
-        writer.fixed_record(&format!("{name}_entry"), &[("action", action), ("more", &more)]);
-    let [first, second] = ["1", "2"].map(|order| attribute(order, true, &whole, writer));
-    writer.fixed_record(name, &[("first", &first), ("second", &format!("seldom[{second}]"))])
-}
-
-/// Now and then, one of these attributes.
-fn seldom<'a>(
-    name: &str,
-    names: &[&'a str],
-    unit: UnitId,
-    attributes: &mut Attributes<'a>,
-    writer: &mut Writer<'a>,
-) -> String {
-    let known = names
-        .iter()
-        .filter_map(|it| Some((format!("rare_{it}"), attributes.named(unit, it, writer)?)));
-    let options = Vec::from_iter([("none".into(), "void".into())].into_iter().chain(known));
-    writer.record(&format!("{name}_extra"), Shape::Union(None), &options)
-}
-
-/// A tree of extended matches. Each has a header, and then what its kind's `change` is given.
-fn matches<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> Option<String> {
-    let (source, mut options) = (writer.source, Vec::new());
-    for table in source.tables("struct tcf_ematch_ops") {
-        let mut reading = Reading::default();
-        let measured =
-            table.member("datalen").and_then(|it| it.strip_prefix("sizeof(")?.strip_suffix(')'));
-        reading.data = measured.map(|ty| (table.unit, ty));
-        if let Some(change) = source.member_of(table, "change")
-            && let Some(data) = change.parameters.get(1)
-        {
-            reading.follow_content(source, &Site::whole(change, data.name.clone()));
-        }
-        let data =
-            attributes.structured(&table.name, &reading, writer).map_or("void".into(), |it| it.ty);
-        let Some(kind) = table.member("kind").and_then(|it| writer.constant(table.unit, it)) else {
-            continue;
-        };
-        let kind = format!("const[{kind}, int16]");
-        let fields = [
-            ("id", "int16"),
-            ("kind", &kind),
-            ("flags", "int32[0:7]"),
-            ("data", &data),
-            ("more", "optional[array[int32, 1:4]]"),
-        ];
-        options.push((
-            identifier(&table.name),
-            writer.fixed_record(&format!("{}_match", table.name), &fields),
-        ));
-    }
-    options.first()?;
-    let any = writer.record("any_match", Shape::Union(None), &options);
-    let [first, second] = ["1", "2"].map(|order| attribute(order, false, &any, writer));
-    let both = writer.fixed_record("two_matches", &[("first", &first), ("second", &second)]);
-    let [one, two] = [(1, first), (2, both)].map(|(count, list)| {
-        let header = attribute("1", false, &format!("const[{count}, int32]"), writer);
-        let list = attribute("2", true, &list, writer);
-        writer.fixed_record("match_tree", &[("header", &header), ("list", &list)])
-    });
-    Some(writer.one_of("matches", &[("one", &one), ("two", &two)]))
-}
 
 /// One type of message, with what its variants have in common.
 struct Request<'a, 'w> {
