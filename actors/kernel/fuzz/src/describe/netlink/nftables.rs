@@ -21,6 +21,12 @@ const NFT_SET_MAP: u32 = 0x8;
 const NFT_SET_TIMEOUT: u32 = 0x10;
 const NFT_SET_EVAL: u32 = 0x20;
 const NFT_SET_CONCAT: u32 = 0x80;
+/// The attributes without which some variant cannot be written.
+const NEEDED: &str = "CHAIN_TABLE CHAIN_NAME CHAIN_HOOK RULE_TABLE RULE_CHAIN RULE_EXPRESSIONS \
+    EXPR_NAME EXPR_DATA IMMEDIATE_DREG IMMEDIATE_DATA SET_TABLE SET_NAME SET_ID SET_KEY_LEN \
+    SET_FLAGS SET_DATA_TYPE SET_DATA_LEN SET_DESC SET_DESC_SIZE SET_DESC_CONCAT SET_FIELD_LEN \
+    SET_ELEM_LIST_TABLE SET_ELEM_LIST_SET SET_ELEM_LIST_ELEMENTS SET_ELEM_KEY SET_ELEM_KEY_END \
+    SET_ELEM_DATA";
 /// Few keys, so that elements meet each other and the values in registers.
 const WORD: &str = "int32be[0:7]";
 
@@ -97,9 +103,14 @@ pub(super) fn variants<'a>(
     attributes: &mut Attributes<'a>,
     writer: &mut Writer<'a>,
 ) -> Vec<Variant> {
+    let Some(message) = message.strip_prefix("NFT_MSG_") else { return Vec::new() };
+    // The compiler answers in a few rounds, so all the numbers are asked for in the first.
+    for name in NEEDED.split_whitespace() {
+        writer.compiler.number(unit, &format!("NFTA_{name}"));
+    }
     let mut variants = Variants { unit, attributes, writer };
     let shapes = SET_SHAPES.iter();
-    match message.strip_prefix("NFT_MSG_").unwrap_or_default() {
+    match message {
         "NEWCHAIN" => Vec::from_iter(variants.base_chain()),
         "NEWRULE" => variants.rules().unwrap_or_default(),
         "NEWSET" => shapes.filter_map(|shape| variants.set(shape)).collect(),
