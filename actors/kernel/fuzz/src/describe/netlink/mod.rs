@@ -8,6 +8,7 @@ mod kinds;
 mod netfilter;
 mod nftables;
 mod plain;
+mod ports;
 mod reading;
 mod routing;
 mod traffic_control;

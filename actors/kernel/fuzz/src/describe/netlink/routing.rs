@@ -1,21 +1,28 @@
 //! The messages of rtnetlink that the target registers, and those that make network devices.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::{
-    Attributes, Message, NETLINK_ROUTE, Purpose, attributes::attribute, header, kinds,
+    Attributes, Message, NETLINK_ROUTE, Purpose, attributes::attribute, header, kinds, ports,
     traffic_control,
 };
 use crate::describe::{
-    COMPANION,
+    COMPANION, regex,
     source::{Definition, Source, UnitId},
     types::{Writer, identifier, literal},
 };
 
-const RTM_NEWLINK: u64 = 16;
+pub(super) const RTM_NEWLINK: u64 = 16;
 const RTM_DELLINK: u64 = 17;
 const RTM_SETLINK: u64 = 19;
 const RTM_NEWADDR: u64 = 20;
 /// How far from a handler its message is parsed.
 const STEPS: usize = 2;
+/// An entry of a table of handlers that gives its members in order, after the module.
+static UNNAMED_MEMBERS: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\{\s*\w+,\s*(\w+),\s*(RTM_\w+),\s*(\w+),\s*(\w+)"));
 
 /// The handlers that are registered for one type of message.
 pub(super) struct Handlers<'a> {
@@ -47,6 +54,12 @@ impl<'a> Handlers<'a> {
                     }
                     _ => {}
                 }
+            }
+        }
+        for table in source.tables("struct rtnl_msg_handler") {
+            for found in UNNAMED_MEMBERS.captures_iter(&table.code.text) {
+                let (_, [family, kind, acting, dumping]) = found.extract();
+                add(table.unit, family, kind, [Some(acting), Some(dumping)]);
             }
         }
         for (scope, call) in source.calls() {
@@ -113,6 +126,7 @@ pub(super) fn describe<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<
         let master = attribute("10", false, &device, writer);
         let fields = [("device", "new_device_index"), ("flags", "const[0, int64]")];
         link_request(&format!("join_{name}"), RTM_SETLINK, Purpose::Act, &fields, &master, writer);
+        ports::describe(&kind, &device, attributes, writer);
     }
 }
 
@@ -142,7 +156,13 @@ fn link_request(
     );
 }
 
-fn link_message(name: &str, kind: u64, device: &str, attributes: &str, writer: &mut Writer<'_>) {
+pub(super) fn link_message(
+    name: &str,
+    kind: u64,
+    device: &str,
+    attributes: &str,
+    writer: &mut Writer<'_>,
+) {
     let header = [("device", device), ("is_up", "int32[0:1]"), ("mask", "int32[0:1]")];
     link_request(name, kind, Purpose::Act, &header, attributes, writer);
 }

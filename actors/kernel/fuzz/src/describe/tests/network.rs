@@ -249,3 +249,30 @@ int start(void) { return rtnl_register(0, RTM_NEWQDISC, make, 0, 0); }
         ],
     );
 }
+
+#[test]
+fn a_device_that_takes_ports_gets_some_with_their_traffic_and_options() {
+    let code = r#"
+enum { NLA_U32 = 3, HUB_PORT_SPEED = 1, PF_HUB = 50, RTM_NEWHUB = 92 };
+struct nla_policy { int type; };
+struct rtnl_link_ops { const char *kind; const void *slave_policy; };
+struct net_device_ops { void *ndo_add_slave, *ndo_fdb_add; };
+struct rtnl_msg_handler { void *owner; int protocol, msgtype; void *doit, *dumpit; };
+struct rtgenmsg { char family; };
+static int act(void *message) { return 0; }
+static const struct nla_policy ports[] = { [HUB_PORT_SPEED] = { .type = NLA_U32 } };
+static const struct net_device_ops operations = { .ndo_add_slave = act, .ndo_fdb_add = act };
+static struct rtnl_link_ops hub = { .kind = "hub", .slave_policy = ports };
+static const struct rtnl_msg_handler handlers[] = { { 0, PF_HUB, RTM_NEWHUB, act, 0 } };
+"#;
+    check_in_network(
+        code,
+        &[
+            "ptr[in, new_port[port_of_hub_20, 22, link_hub]]",
+            "syz_pass_frame$into_port_of_hub_20(device const[22]",
+            "netlink_attribute[HUB_PORT_SPEED, 0, int32]",
+            "\theader\tforwarding_entry[link_hub, port_of_hub]",
+            "sendto$RTM_NEWHUB(",
+        ],
+    );
+}
