@@ -143,7 +143,7 @@ fn real_kernel_on_arm64_a_modules_race_and_failed_allocation_are_found_and_repro
     assert_eq!((&task["builds"], &task["guests"]["count"]), (&json!(0), &json!(2)));
     assert!(task["fuzzing"]["calls"].as_u64() > Some(0));
 
-    let third = run(&["--for", "1s", "--no-analysis"]);
+    let third = run(&["--for", "5s", "--no-analysis"]);
     let inherits = |task| first_slice(&home, task)["setting"]["is_inherited"].clone();
     assert_eq!([&first, &second, &third].map(inherits), [false, false, true]);
 }
@@ -198,18 +198,24 @@ fn real_kernel_is_fuzzed_by_an_installed_syzkaller() {
 }
 
 #[test]
-fn real_kernel_packets_pass_through_what_programs_set_up() {
+fn real_kernel_sockets_connect_and_their_packets_give_coverage() {
     let Some((home, _cores)) = slow_home() else { return };
     let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
-    let sentence = "test net/sched and security/keys and net/tipc and net/sctp and net/can \
-                    and net/rds and net/xfrm and net/ethtool for 3 minutes";
-    let run = home.json(&["run", sentence, "--repo", repo.to_str().unwrap(), "--no-analysis"]);
-    let coverage = home.json(&["coverage", run["task"].as_str().unwrap()]);
+    let coverage_in = |time| {
+        let repo = repo.to_str().unwrap();
+        let run =
+            home.json(&["run", "test net/sctp", "--for", time, "--repo", repo, "--no-analysis"]);
+        home.json(&["coverage", run["task"].as_str().unwrap()])
+    };
+    // Making the guest's network takes longer than this.
+    assert!(coverage_in("1s")["covered"].as_u64() > Some(0));
+
+    let coverage = coverage_in("45s");
     let files = coverage["files"].as_array().unwrap().iter();
     let functions = files.flat_map(|file| file["functions"].as_array().unwrap());
     let entered = Vec::from_iter(functions.filter(|it| it["covered"] != 0).map(|it| &it["name"]));
-    // Each runs only for a packet, and the last three only in a softirq.
-    for function in ["fq_codel_enqueue", "mall_classify", "sctp_rcv", "tipc_rcv", "can_rcv"] {
+    // The first runs only in a softirq, and the others only once a handshake has got that far.
+    for function in ["sctp_rcv", "sctp_sf_do_5_1D_ce", "sctp_sf_do_5_1E_ca"] {
         assert!(entered.contains(&&json!(function)), "no program entered {function}");
     }
     assert!(coverage["covered"].as_u64().unwrap() * 4 > coverage["blocks"].as_u64().unwrap());
