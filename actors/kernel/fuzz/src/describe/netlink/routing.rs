@@ -56,7 +56,7 @@ impl<'a> Handlers<'a> {
                 }
             }
         }
-        for table in source.tables("struct rtnl_msg_handler") {
+        for table in source.definitions().filter(|it| it.ty == "struct rtnl_msg_handler") {
             for found in UNNAMED_MEMBERS.captures_iter(&table.code.text) {
                 let (_, [family, kind, acting, dumping]) = found.extract();
                 add(table.unit, family, kind, [Some(acting), Some(dumping)]);
