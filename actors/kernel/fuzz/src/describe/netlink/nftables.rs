@@ -5,7 +5,7 @@ use super::{
     Attributes,
     attributes::{Value, attribute},
     kinds::EXPRESSIONS,
-    plain::object_kind,
+    plain::{object_kind, reference},
     reading::Reading,
 };
 use crate::describe::{
@@ -58,7 +58,8 @@ pub(super) struct Variant {
     pub(super) attributes: String,
 }
 
-/// The value of an attribute whose meaning the code leaves to helpers that serve many.
+/// The value of an attribute such as a register or a verdict. Shared helper functions read those, so
+/// the code of an expression does not show which values they take.
 pub(super) fn value<'a>(
     unit: UnitId,
     name: &str,
@@ -134,7 +135,7 @@ impl<'a> Variants<'a, '_> {
         self.plain(name, &format!("const[{value}, int32be]"))
     }
 
-    /// One of the attributes as they are derived, or as likely none.
+    /// Half of the time one of these attributes, with its derived value, and otherwise none.
     fn maybe_one_of(&mut self, name: &str, names: &[&'a str]) -> String {
         let known = names.iter().filter_map(|it| {
             Some((format!("a_{it}"), self.attributes.named(self.unit, it, self.writer)?))
@@ -149,10 +150,7 @@ impl<'a> Variants<'a, '_> {
     /// The attributes that name a table, and an object in it.
     fn place(&mut self, names: [&str; 2], object: &str, creates: bool) -> Option<String> {
         let table = object_kind("TABLE", self.writer);
-        let object = match creates {
-            true => self.writer.fixed_record("new_name", &[("name", &format!("{object} (inout)"))]),
-            false => object.to_owned(),
-        };
+        let object = reference(object.into(), creates, self.writer);
         let (table, object) = (self.plain(names[0], &table)?, self.plain(names[1], &object)?);
         Some(self.writer.fixed_record("place", &[("table", &table), ("object", &object)]))
     }
@@ -240,7 +238,7 @@ impl<'a> Variants<'a, '_> {
             ("flags", self.plain("NFTA_SET_FLAGS", &flags)?),
         ];
         if shape.flags & NFT_SET_MAP != 0 {
-            // The other type stands for verdicts.
+            // 0xffffff00 is NFT_DATA_VERDICT. Any small number means plain data.
             let types = [("word", "const[1, int32be]"), ("verdict", "const[0xffffff00, int32be]")];
             let types = self.writer.one_of("map_data_type", &types);
             fields.push(("data_type", self.plain("NFTA_SET_DATA_TYPE", &types)?));

@@ -39,6 +39,11 @@ pub(super) fn object_kind(object: &str, writer: &mut Writer<'_>) -> String {
 
 pub(super) fn object_name(object: &str, creates: bool, writer: &mut Writer<'_>) -> String {
     let name = object_kind(object, writer);
+    reference(name, creates, writer)
+}
+
+/// The value of an attribute that holds `name`, which is a resource for the names of some objects.
+pub(super) fn reference(name: String, creates: bool, writer: &mut Writer<'_>) -> String {
     match creates {
         true => {
             writer.fixed_record(&format!("new_{name}"), &[("name", &format!("{name} (inout)"))])

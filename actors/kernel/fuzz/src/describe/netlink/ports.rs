@@ -12,18 +12,19 @@ use crate::describe::types::{Writer, identifier};
 
 /// The index of each port, and of the other end of its veth pair.
 const PORTS: [(u32, u32); 2] = [(20, 22), (21, 23)];
-/// For an operation of a device: the message that calls it, and its type in network.txt.
-const OPERATIONS: [(&str, u64, &str); 10] = [
-    ("ndo_fdb_add", 28, "forwarding_entry"),
-    ("ndo_fdb_del", 29, "forwarding_entry"),
-    ("ndo_fdb_get", 30, "forwarding_entry"),
-    ("ndo_bridge_dellink", 17, "port_vlans"),
-    ("ndo_bridge_getlink", 18, "port_vlans"),
-    ("ndo_bridge_setlink", 19, "port_vlans"),
-    ("ndo_mdb_add", 84, "group_entry"),
-    ("ndo_mdb_del", 85, "group_entry"),
-    ("ndo_mdb_get", 86, "group_entry"),
-    ("ndo_fdb_dump", 30, "forwarding_entry"),
+/// For an operation of a device: the number and the purpose of the message that calls it, and the
+/// type of its body in network.txt.
+const OPERATIONS: [(&str, u64, Purpose, &str); 10] = [
+    ("ndo_fdb_add", 28, Purpose::Create, "forwarding_entry"),
+    ("ndo_fdb_del", 29, Purpose::Act, "forwarding_entry"),
+    ("ndo_fdb_get", 30, Purpose::ActOrDump, "forwarding_entry"),
+    ("ndo_bridge_dellink", 17, Purpose::Act, "port_vlans"),
+    ("ndo_bridge_getlink", 18, Purpose::Dump, "port_vlans"),
+    ("ndo_bridge_setlink", 19, Purpose::Act, "port_vlans"),
+    ("ndo_mdb_add", 84, Purpose::Create, "group_entry"),
+    ("ndo_mdb_del", 85, Purpose::Act, "group_entry"),
+    ("ndo_mdb_get", 86, Purpose::ActOrDump, "group_entry"),
+    ("ndo_fdb_dump", 30, Purpose::Dump, "forwarding_entry"),
 ];
 
 /// `master` is the resource for the index of a device of this kind.
@@ -51,13 +52,7 @@ pub(super) fn describe<'a>(
         let info = attribute("18", true, &attribute("5", true, &options, writer), writer);
         link_message(&format!("change_{port}"), RTM_NEWLINK, &port, &info, writer);
     }
-    for (operation, number, body) in OPERATIONS.into_iter().filter(|it| has(it.0)) {
-        let purpose = match operation.rsplit('_').next() {
-            Some("add") => Purpose::Create,
-            Some("dump" | "getlink") => Purpose::Dump,
-            Some("get") => Purpose::ActOrDump,
-            _ => Purpose::Act,
-        };
+    for (operation, number, purpose, body) in OPERATIONS.into_iter().filter(|it| has(it.0)) {
         let header = writer.network(&format!("{body}[{master}, {port}]"));
         let message = Message {
             kind: format!("const[{number}, int16]"),
