@@ -13,9 +13,10 @@ use serde_json::Value;
 use tower::ServiceExt;
 
 use crate::{
+    connection::Connection,
     desk::{Desk, Ground, Refusal},
     error::{Error, Result},
-    home::{self, Connection, Home},
+    home::{self, Home},
     output::{self, Format},
     server::{API, App},
 };
@@ -74,6 +75,19 @@ pub fn segment(typed: &str) -> Result<&str> {
 
 impl Client {
     pub async fn open(home: &Home) -> Result<Self> {
+        Self::with(home, home.connect()).await
+    }
+
+    /// For a command that can be the first one in a home.
+    pub async fn open_or_create(home: &Home) -> Result<Self> {
+        Self::with(home, home.connect_or_create()).await
+    }
+
+    /// `connecting` is awaited only if there is no server to ask.
+    async fn with(
+        home: &Home,
+        connecting: impl Future<Output = Result<Connection>>,
+    ) -> Result<Self> {
         let way = match &home.server {
             Some(url) => {
                 let url = http::origin(url).ok_or_else(|| {
@@ -91,10 +105,10 @@ impl Client {
                 Way::Remote { client: http::client(PATIENCE)?, url, token }
             }
             None => {
-                let (settings, connection) = (home.settings()?, home.connect().await?);
+                let (settings, connection) = (home.settings()?, connecting.await?);
                 let mirror = Mirror::open(connection.log.clone(), home.results()).await?;
                 let app = App::in_process(
-                    Desk::new(mirror, settings.trees, settings.targets),
+                    Desk::new(mirror, settings.trees, settings.targets, settings.storage),
                     home::user(),
                 );
                 Way::Local { router: app.router(), _connection: connection.into() }

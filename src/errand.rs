@@ -4,10 +4,11 @@ use abaci_events::{Errand, Goal, Options, Remote, Request};
 use abaci_replay::{Bug, State};
 
 use crate::{
+    connection::Connection,
     correction,
     error::{Error, Result},
     follow::{self, Ended},
-    home::{Connection, Home},
+    home::Home,
 };
 
 /// It takes up the kernel, reproducer, corpus and cause of the task that got furthest with the bug.

@@ -11,14 +11,17 @@ use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
+    connection::Connection,
     error::{Error, Result},
-    home::{self, Connection, Home},
+    home::{self, Home},
     output,
     progress::Progress,
     render,
+    webhook::Webhook,
 };
 
 const QUIET_TICKS: u32 = 10;
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// How a task ended. The files that it names have been written.
 pub struct Ended {
@@ -37,6 +40,7 @@ pub async fn start(connection: &Connection, request: Request) -> Result<TaskId> 
         ));
         return Ok(*id);
     }
+    connection.log.check_room_for_work(0)?;
     let task = TaskId::generate();
     let appended = connection.append(&state, task, &Event::TaskRequested { request }).await;
     appended.map_err(|error| error.in_stage("start-up"))?;
@@ -67,8 +71,7 @@ pub async fn interruption() {
 
 /// Fails if all that the task has left to do waits for a person.
 pub fn check_parked(task: Option<&TaskState>) -> Result<()> {
-    let stuck =
-        task.filter(|it| it.ending.is_none() && it.parked().count() == it.open_jobs().count());
+    let stuck = task.filter(|it| it.is_parked());
     let Some((task, (_, failure))) = stuck.and_then(|task| Some((task.id, task.parked().next()?)))
     else {
         return Ok(());
@@ -84,15 +87,30 @@ pub async fn stop(crew: Crew) {
         () = crew.stop() => {}
         // A job may be waiting for a server that has gone. Children end when this process does.
         () = interruption() => std::process::exit(1),
+        () = tokio::time::sleep(STOP_PATIENCE) => {
+            output::note("warning: the log does not answer, so the jobs that were running are not given back");
+            std::process::exit(1)
+        }
     }
 }
 
 pub async fn follow(host: Host, connection: &Connection, task: TaskId) -> Result<Ended> {
-    let mut state = connection.state().await?;
+    connection.directories.create()?;
+    let (mut state, target) = (connection.state().await?, host.webhook.clone());
     let mut crew = Crew::start(connection.log.clone(), host, task).await?;
-    let watched = watch(connection, &mut crew, &mut state, task).await;
+    let watched = async {
+        let Some(target) = target else {
+            return watch(connection, &mut crew, &mut state, task).await;
+        };
+        let (webhook, courier) = Webhook::open(&connection.log, &target).await?;
+        crew.deliver(courier);
+        watch(connection, &mut crew, &mut state, task).await?;
+        webhook.finish().await
+    };
+    let watched = watched.await;
     stop(crew).await;
     watched?;
+    connection.log.sync().await?;
     connection.log.close_queues(task).await;
 
     let lost = || Error::failed(format!("task {task} is not in the log"), "run the command again");
@@ -129,6 +147,7 @@ async fn watch(
                 check_parked(state.board().task(task).filter(|_| quiet > QUIET_TICKS))?;
                 progress.show(state, task);
             }
+            error = connection.log.damaged() => return Err(error.into()),
             failure = crew.fault() => {
                 return Err(Error::failed(&failure, format!("{}; the task can be resumed", failure.cure)));
             }

@@ -7,20 +7,18 @@ use std::{
     time::Duration,
 };
 
-use abaci_actors::{Host, Model, ModelSettings, Webhook};
-use abaci_events::{
-    Artifact, BugId, Event, GuestWishes, Origin, Sealed, Source, Subject, TaskId, UserId,
-};
-use abaci_log::{Appended, Log, PrivateServer, Server};
-use abaci_replay::{Saved, State};
-use abaci_rules::RULES_VERSION;
+use abaci_actors::{Host, Model, ModelSettings, TargetSettings};
+use abaci_events::{GuestWishes, TaskId, UserId};
+use abaci_log::{Log, PrivateServer, Server};
+use abaci_replay::State;
 use abaci_syzkaller::Installation;
 use abaci_tree::tools;
 use nix::unistd::{Uid, User};
 
 use crate::{
+    connection::Connection,
     error::{Error, Result},
-    output::{self, Format},
+    output::Format,
     settings::Settings,
 };
 
@@ -81,12 +79,6 @@ pub struct Home {
     model: Option<String>,
 }
 
-pub struct Connection {
-    pub log: Log,
-    results: PathBuf,
-    _server: Option<PrivateServer>,
-}
-
 impl Home {
     /// Touches nothing on disk.
     pub fn new(options: Options) -> Result<Self> {
@@ -141,8 +133,12 @@ impl Home {
 
     pub fn host(&self) -> Result<Host> {
         let mut host = Host::new(self.cache.clone());
-        host.webhook =
-            self.webhook.as_deref().map(Webhook::at).transpose().map_err(Error::of_flag)?;
+        host.webhook = self
+            .webhook
+            .as_deref()
+            .map(TargetSettings::of_webhook_flag)
+            .transpose()
+            .map_err(Error::of_flag)?;
         let Settings {
             trees,
             mut model,
@@ -178,112 +174,107 @@ impl Home {
         Ok(host)
     }
 
-    /// Crashes and reproducers are not for other users of the host, even in a home that they can enter.
+    fn directories(&self) -> Directories {
+        Directories { root: self.root.clone(), results: self.results(), cache: self.cache.clone() }
+    }
+
     pub fn create(&self) -> Result<()> {
-        for directory in [&self.root, &self.results(), &self.cache] {
-            let created = DirBuilder::new().recursive(true).mode(0o700).create(directory);
-            created.map_err(abaci_tree::Error::file(directory))?;
-        }
-        Ok(())
+        self.directories().create()
     }
 
+    /// Where the private server keeps the log and the artifacts.
+    pub fn store(&self) -> PathBuf {
+        self.root.join("nats")
+    }
+
+    /// Whether there is a log to connect to. A mistyped home has none.
+    pub fn has_log(&self) -> bool {
+        !self.has_own_server() || PrivateServer::has_log(&self.store())
+    }
+
+    /// For a command that needs a log that is there already. It creates no home.
     pub async fn connect(&self) -> Result<Connection> {
-        self.try_connect().await.map_err(|error| error.in_stage("start-up"))
+        self.connect_even_if_damaged().await?.undamaged()
     }
 
-    async fn try_connect(&self) -> Result<Connection> {
+    /// For a command that can be the first one in a home.
+    pub async fn connect_or_create(&self) -> Result<Connection> {
+        let server = self.given_server()?;
+        self.create().map_err(|error| error.in_stage("start-up"))?;
+        self.open(server, &self.store()).await?.undamaged()
+    }
+
+    /// For a command that reads what is left of the log.
+    pub async fn connect_even_if_damaged(&self) -> Result<Connection> {
+        let server = self.given_server()?;
+        if !self.has_log() {
+            return Err(Error::failed(
+                format!("there is no log in {}", self.root.display()),
+                "check --home or ABACI_HOME; a home gets its log from the first `run`, `submit`, `serve` or `import`",
+            ));
+        }
+        self.open(server, &self.store()).await
+    }
+
+    /// To a private server other than the home's own, which keeps its files in `store`.
+    pub async fn connect_to_private(&self, store: &Path) -> Result<Connection> {
+        self.open(None, store).await
+    }
+
+    /// The one that `--nats` names.
+    fn given_server(&self) -> Result<Option<Server>> {
         if self.server.is_some() {
             let cure = "run it where the log is, without --server or ABACI_SERVER";
             return Err(Error::usage("this command does not work through a server", cure));
         }
-        let given = self.nats.as_deref().map(Server::at).transpose();
-        let given = given.map_err(|error| Error::usage(error.cause, error.cure))?;
-        self.create()?;
-        let (server, private) = match given {
-            Some(server) => (server.with_access(self.settings()?.nats), None),
-            None => {
-                tools::FLOCK.locate()?;
-                let private =
-                    PrivateServer::join(&self.root.join("nats"), &tools::NATS.locate()?).await?;
-                (private.server().clone(), Some(private))
-            }
+        let Some(urls) = &self.nats else { return Ok(None) };
+        let server = Server::at(urls).map_err(|error| Error::usage(error.cause, error.cure))?;
+        Ok(Some(server.with_access(self.settings()?.nats)))
+    }
+
+    async fn open(&self, given: Option<Server>, store: &Path) -> Result<Connection> {
+        let opened = async {
+            let (server, private) = match given {
+                Some(server) => (server, None),
+                None => {
+                    tools::FLOCK.locate()?;
+                    let private = PrivateServer::join(store, &tools::NATS.locate()?).await?;
+                    (private.server().clone(), Some(private))
+                }
+            };
+            Ok((Log::open(&server, self.cache.join("artifacts")).await?, private))
         };
-        let log = Log::open(&server, self.cache.join("artifacts")).await?;
+        let (log, private) = opened.await.map_err(|error: Error| error.in_stage("start-up"))?;
         // A command that runs jobs has already refused settings that cannot be read.
         let lease = Duration::from_secs(self.settings().unwrap_or_default().worker.lease_secs);
-        let log = log.with_lease(lease).with_snapshots(self.root.join("snapshots"));
-        Ok(Connection { log, results: self.results(), _server: private })
+        let mut log = log.with_lease(lease);
+        if self.root.exists() {
+            log = log.with_snapshots(self.root.join("snapshots"));
+        }
+        Ok(Connection::new(log, self.directories(), private))
+    }
+}
+
+pub struct Directories {
+    root: PathBuf,
+    pub results: PathBuf,
+    cache: PathBuf,
+}
+
+impl Directories {
+    /// Crashes and reproducers are not for other users of the host, even in a home that they can enter.
+    pub fn create(&self) -> Result<()> {
+        for directory in [&self.root, &self.results, &self.cache] {
+            let created = DirBuilder::new().recursive(true).mode(0o700).create(directory);
+            created.map_err(abaci_tree::Error::file(directory))?;
+        }
+        Ok(())
     }
 }
 
 pub fn user() -> UserId {
     let uid = Uid::current();
     UserId(User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name))
-}
-
-impl Connection {
-    /// Folds the log so far.
-    pub async fn state(&self) -> Result<State> {
-        Ok(abaci_actors::state(&self.log, output::skipped)
-            .await?
-            .with_results(self.results.clone()))
-    }
-
-    pub async fn put(&self, bytes: Option<Vec<u8>>) -> Result<Option<Artifact>> {
-        let Some(bytes) = bytes else { return Ok(None) };
-        self.put_one(&bytes).await.map(Some)
-    }
-
-    pub async fn put_one(&self, bytes: &[u8]) -> Result<Artifact> {
-        self.log
-            .artifacts()
-            .put(bytes)
-            .await
-            .map_err(|error| Error::from(error).in_stage("start-up"))
-    }
-
-    /// Writes each file that is not there, so that every path that is printed can be opened.
-    pub async fn save(&self, files: impl Iterator<Item = &Saved>) -> Result<()> {
-        let (artifacts, mut missing) = (self.log.artifacts(), 0);
-        for file in files.filter(|file| !file.path.exists()) {
-            match artifacts.has(&file.artifact).await? {
-                true => artifacts.save(&file.artifact, &file.path).await?,
-                false => missing += 1,
-            }
-        }
-        if missing > 0 {
-            let files = crate::render::count(missing, "file");
-            output::note(&format!(
-                "warning: the store lacks {files}; `abaci import --artifacts` puts them back"
-            ));
-        }
-        Ok(())
-    }
-
-    /// Appends what the user does to a task. It is false if `state` was out of date.
-    pub async fn append(&self, state: &State, task: TaskId, event: &Event) -> Result<bool> {
-        self.append_on(state, task, Subject::task(task), event).await
-    }
-
-    /// The same for a bug, whose event goes under the task that opened it.
-    pub async fn append_to_bug(&self, state: &State, bug: BugId, event: &Event) -> Result<bool> {
-        let Some(entry) = state.registry().entry(bug) else { return Ok(false) };
-        self.append_on(state, entry.task, Subject::bug(bug), event).await
-    }
-
-    async fn append_on(
-        &self,
-        state: &State,
-        task: TaskId,
-        subject: Subject,
-        event: &Event,
-    ) -> Result<bool> {
-        let owner = state.board().task(task).map_or_else(user, |task| task.owner.clone());
-        let (source, rules_version) = (Source::Cli, RULES_VERSION);
-        let origin = Origin { source, task, owner, cause: None, basis: None, rules_version };
-        let sealed = Sealed::new(origin, subject.clone(), state.board().head(&subject), event);
-        Ok(self.log.append(&sealed).await? != Appended::Conflict)
-    }
 }
 
 /// The one of `things` whose id is, or starts with, what the user typed.

@@ -26,8 +26,15 @@ pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
     }
 }
 
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
+/// The most that these bytes can unpack to. Deflate packs no more than 1,032 bytes into one.
+pub fn largest_unpacked(bytes: &[u8]) -> usize {
+    bytes.len().saturating_mul(if bytes.starts_with(&GZIP) { 1032 } else { 1 })
+}
+
 fn unpacking<'a>(mut file: impl BufRead + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
-    Ok(match file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+    Ok(match file.fill_buf()?.starts_with(&GZIP) {
         true => Box::new(BufReader::new(MultiGzDecoder::new(file))),
         false => Box::new(file),
     })

@@ -4,6 +4,7 @@ mod bisector;
 mod chat;
 mod client;
 mod commands;
+mod connection;
 mod correction;
 mod desk;
 mod errand;
@@ -17,8 +18,10 @@ mod progress;
 mod remote;
 mod render;
 mod request;
+mod restore;
 mod server;
 mod settings;
+mod webhook;
 
 use std::{io::IsTerminal, process::ExitCode};
 
@@ -73,6 +76,8 @@ enum Command {
     Serve(serve::Serve),
     /// Print a new token for a user, or list or revoke tokens
     Token(token::Token),
+    /// End a person's tokens, chat, subscriptions and invitations
+    RemoveUser(remove_user::RemoveUser),
     /// Let a colleague read and discuss a task or a bug
     Invite(invite::Invite),
     /// Add to the discussion of a task or a bug, or print it
@@ -101,6 +106,8 @@ enum Command {
     Export(export::Export),
     /// Put an export into an empty server
     Import(import::Import),
+    /// Go on with what is left of a damaged store
+    Salvage,
     /// Check a history, and make each of its decisions again
     Audit(audit::Audit),
     /// Show the causes of a bug's results, a task or an event
@@ -159,6 +166,8 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
         Command::Score(command) => command.run(home).await,
         Command::Serve(command) => command.run(home).await,
         Command::Token(command) => command.run(home).await,
+        Command::RemoveUser(command) => command.run(home).await,
+        Command::Salvage => salvage::run(home).await,
         Command::Invite(command) => command.run(home).await,
         Command::Comment(command) => command.run(home).await,
         Command::Subscribe(command) => command.run(home).await,
@@ -178,8 +187,10 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let usual =
-        if matches!(arguments.command, Command::Serve(_)) { "abaci_actors=warn" } else { "off" };
+    let usual = match arguments.command {
+        Command::Serve(_) => "abaci_actors=warn",
+        _ => "abaci_actors::courier=warn",
+    };
     let filter = EnvFilter::try_from_env("ABACI_LOG").unwrap_or_else(|_| EnvFilter::new(usual));
     let is_terminal = std::io::stderr().is_terminal();
     tracing_subscriber::fmt()

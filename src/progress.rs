@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use abaci_events::{
     Event, Reach, Record, TaskId,
-    job::{Delivered, Described, Fuzzed, Outcome},
+    job::{Described, Fuzzed, Outcome},
 };
 use abaci_replay::State;
 use abaci_rules::{Progress as JobProgress, TaskState};
@@ -67,14 +67,6 @@ impl Progress {
             },
             Some(Event::BugUnreproduced { bug, reason }) => {
                 format!("Bug {bug} has no reproducer: {reason}")
-            }
-            Some(Event::JobFinished { outcome: Outcome::Deliver(delivered), .. }) => {
-                match &**delivered {
-                    Delivered::Refused { reason } => {
-                        format!("warning: the webhook did not take a card: {reason}")
-                    }
-                    _ => return,
-                }
             }
             Some(Event::JobFinished { outcome, .. }) if let Some(reach) = reach(outcome) => {
                 if std::mem::replace(&mut self.has_told_reach, true) {

@@ -39,9 +39,7 @@ impl Agenda {
         for stage in stages {
             let open = task.open_jobs().map(|(_, job)| job);
             let mut open = open
-                .filter(|job| {
-                    task.ending.is_none() && job.work.stage() == stage && job.parked.is_none()
-                })
+                .filter(|job| task.wants(job) && job.work.stage() == stage && job.parked.is_none())
                 .peekable();
             if open.peek().is_none() {
                 is_changed |= self.queues.remove(&(stage, task.id)).is_some();

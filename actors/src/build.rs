@@ -43,11 +43,7 @@ impl Role for Build {
             Work::KeepSymbols(work) => {
                 let known = self.symbols(&work.kernel);
                 effect(move |job| match known {
-                    Some(known)
-                        if known.files.first().map_or(Ok(true), |it| job.has(&it.elf))? =>
-                    {
-                        Ok(known)
-                    }
+                    Some(known) if job.claim_all(&known)? => Ok(known),
                     _ => keep_symbols(job, &work),
                 })
             }
@@ -98,7 +94,7 @@ fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Resul
             .describe(platform.compiler_name(), &job.cancel)?;
     }
     if let Some(kernel) = known.get(&toolchain)
-        && job.has(&kernel.image)?
+        && job.claim_all(kernel)?
     {
         return Ok(Built::Kernel { kernel: kernel.clone(), toolchain, reused: true });
     }

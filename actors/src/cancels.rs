@@ -47,8 +47,9 @@ impl Cancels {
         Hold { cancels: self.clone(), number, cancel }
     }
 
-    pub(crate) fn end(&self, task: TaskId) {
-        self.cancel(|held| held.task == task);
+    /// The task has ended, and these of its jobs are still to be done.
+    pub(crate) fn end(&self, task: TaskId, is_wanted: impl Fn(JobId) -> bool) {
+        self.cancel(|held| held.task == task && !is_wanted(held.job));
     }
 
     /// Some worker has started the job at `at`.

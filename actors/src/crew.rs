@@ -1,9 +1,14 @@
 //! Starts the actors, on one task or on all, and stops them.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    rc::Rc,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
 
 use abaci_events::{Failure, Sealed, Sequence, Source, Stage, TaskId};
-use abaci_log::{Appended, Log};
+use abaci_log::{Appended, Error, Log};
 use abaci_rules::{ACTORS, TaskState};
 use actix::Recipient;
 use tokio::{
@@ -30,7 +35,11 @@ use crate::{
 };
 
 /// After an error of the log, before the next try.
-const BREATH: Duration = Duration::from_secs(1);
+pub(crate) const BREATH: Duration = Duration::from_secs(1);
+/// Results of jobs are synced this often. What a person or the outside is told of is synced at once.
+const SYNC_PERIOD: Duration = Duration::from_secs(1);
+/// A server repeats one warning about the log no more often than this.
+const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Phase {
@@ -50,6 +59,8 @@ pub(crate) struct Shift {
     pub(crate) cancels: Cancels,
     phase: watch::Receiver<Phase>,
     faults: mpsc::UnboundedSender<Failure>,
+    /// When the last warning with each cure was given. The causes have figures that keep changing.
+    warned: Arc<Mutex<BTreeMap<String, Instant>>>,
 }
 
 impl Shift {
@@ -59,15 +70,25 @@ impl Shift {
     }
 
     /// Tells that the log is out of reach, which no event can.
-    pub(crate) fn report(&self, stage: Stage, abaci_log::Error { cause, cure }: abaci_log::Error) {
-        match self.is_lasting() {
-            true => tracing::warn!(stage = stage.name(), cure, "{cause}"),
-            false => drop(self.faults.send(Failure { stage, cause, cure, log: None })),
+    pub(crate) fn report(&self, stage: Stage, error: Error) {
+        if self.is_lasting() {
+            return self.warn(&error);
         }
+        let _ =
+            self.faults.send(Failure { stage, cause: error.cause, cure: error.cure, log: None });
+    }
+
+    pub(crate) fn warn(&self, error: &Error) {
+        let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
+        warned.retain(|_, at| at.elapsed() < WARNING_PERIOD);
+        warned.entry(error.cure.clone()).or_insert_with(|| {
+            tracing::warn!(cure = error.cure, "{error}");
+            Instant::now()
+        });
     }
 
     /// Reports an error, and says after a pause whether to go on.
-    pub(crate) async fn outlast(&self, stage: Stage, error: abaci_log::Error) -> bool {
+    pub(crate) async fn outlast(&self, stage: Stage, error: Error) -> bool {
         self.report(stage, error);
         self.is_lasting() && tokio::time::timeout(BREATH, self.stopped()).await.is_err()
     }
@@ -78,7 +99,8 @@ impl Shift {
         loop {
             match self.log.append(event).await {
                 Err(error) if self.is_lasting() && !self.is_stopping() => {
-                    tracing::warn!(cure = error.cure, "{error}")
+                    self.warn(&error);
+                    let _ = tokio::time::timeout(BREATH, self.stopped()).await;
                 }
                 Ok(Appended::At(head)) => {
                     tracing::trace!(acknowledged = %event.id, sequence = head.sequence.0);
@@ -155,7 +177,8 @@ impl Crew {
         let (phase, told) = watch::channel(Phase::Working);
         let (report, faults) = mpsc::unbounded_channel();
         let (host, cancels) = (Arc::new(host), Cancels::default());
-        let shift = Shift { log, host, only, cancels, phase: told, faults: report };
+        let shift =
+            Shift { log, host, only, cancels, phase: told, faults: report, warned: Arc::default() };
         let (feed, actors, workers, positions) = Default::default();
         Ok(Self { shift, horizon, feed, phase, faults, actors, workers, positions })
     }
@@ -175,6 +198,7 @@ impl Crew {
             }
         }
         self.begin();
+        actix::spawn(keep_synced(self.shift.clone()));
         actix::spawn(housekeeping::run(self.shift.clone(), actors.contains(&Source::Intent)));
     }
 
@@ -254,6 +278,17 @@ impl Crew {
         self.shift.cancels.end_all();
         for actor in &self.actors {
             actor.do_send(Stop);
+        }
+    }
+}
+
+async fn keep_synced(shift: Shift) {
+    while tokio::time::timeout(SYNC_PERIOD, shift.stopped()).await.is_err() {
+        // It also notices a disk that is full while no job runs.
+        let synced =
+            shift.log.sync_if_behind().await.and_then(|()| shift.log.check_room_for_work(0));
+        if let (Err(error), true) = (synced, shift.is_lasting()) {
+            shift.warn(&error);
         }
     }
 }

@@ -12,7 +12,7 @@ use abaci_tree::{Arch, BuildRule, Error, Result};
 
 use serde::Deserialize;
 
-use crate::{Model, RepairSettings, StorageSettings, Webhook};
+use crate::{Model, RepairSettings, StorageSettings, TargetSettings};
 
 /// Answers a job in place of the host: with the events on its way, and its outcome.
 pub type StandIn = Arc<dyn Fn(JobId, &Work) -> (Vec<Event>, Outcome) + Send + Sync>;
@@ -47,7 +47,8 @@ pub struct Host {
     pub name: String,
     /// Holds the git store, the work tree and its objects. Deleting it loses nothing.
     pub cache: PathBuf,
-    pub webhook: Option<Webhook>,
+    /// The target that `--webhook` gives.
+    pub webhook: Option<TargetSettings>,
     pub trees: Vec<NamedTree>,
     pub model: Option<Model>,
     pub syzkaller: Option<Installation>,

@@ -7,23 +7,15 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use abaci_events::{Artifact, Event, Origin, Sealed, Sequence, Source, Subject, TaskId, UserId};
-use abaci_log::{Appended, Log, Result};
-use abaci_replay::Holdings;
-use abaci_rules::RULES_VERSION;
-use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use crate::{crew::Shift, folding};
+use crate::{collect_artifacts, crew::Shift};
 
 const PERIOD: Duration = Duration::from_secs(300);
 /// It rests so many times as long as it has worked.
 const REST: u32 = 20;
 /// A file that a job has asked for may be in use for this long.
 const IN_USE: Duration = Duration::from_secs(2 * 3600);
-/// By then an artifact that no event names is one that a killed job left.
-const ORPHANED: Duration = Duration::from_secs(24 * 3600);
-const MOST_IN_AN_EVENT: usize = 2000;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -31,11 +23,19 @@ const MOST_IN_AN_EVENT: usize = 2000;
 pub struct StorageSettings {
     pub cache_mb: u64,
     pub artifacts_mb: u64,
+    /// For the logs that one user submits to a server.
+    pub user_mb: u64,
+}
+
+impl StorageSettings {
+    pub fn user_bytes(&self) -> u64 {
+        self.user_mb.saturating_mul(1 << 20)
+    }
 }
 
 impl Default for StorageSettings {
     fn default() -> Self {
-        Self { cache_mb: 30_000, artifacts_mb: 20_000 }
+        Self { cache_mb: 30_000, artifacts_mb: 20_000, user_mb: 1000 }
     }
 }
 
@@ -50,7 +50,7 @@ pub struct Collected {
 }
 
 impl Collected {
-    fn of(before: u64, quota_mb: u64) -> Self {
+    pub(crate) fn of(before: u64, quota_mb: u64) -> Self {
         Self { quota: quota_mb.saturating_mul(1 << 20), before, ..Self::default() }
     }
 
@@ -59,12 +59,12 @@ impl Collected {
     }
 
     /// Once it has begun it frees a tenth more, so that it need not soon begin again.
-    fn take(&mut self, size: u64) -> bool {
-        let goes = self.before > self.quota
-            && self.before.saturating_sub(self.freed) > self.quota / 10 * 9;
-        (self.freed, self.removed) =
-            (self.freed + if goes { size } else { 0 }, self.removed + usize::from(goes));
-        goes
+    pub(crate) fn wants_more(&self) -> bool {
+        self.before > self.quota && self.before.saturating_sub(self.freed) > self.quota / 10 * 9
+    }
+
+    pub(crate) fn count(&mut self, size: u64) {
+        (self.freed, self.removed) = (self.freed + size, self.removed + 1);
     }
 }
 
@@ -79,7 +79,7 @@ pub(crate) async fn run(shift: Shift, minds_artifacts: bool) {
         std::thread::spawn(move || {
             let (cache, quotas) = (&own.host.cache, own.host.storage);
             let artifacts = minds_artifacts
-                .then(|| runtime.block_on(collect_artifacts(&own.log, quotas.artifacts_mb, false)));
+                .then(|| runtime.block_on(collect_artifacts(&own.log, quotas, false)));
             let _ = tell.send([
                 ("cache", Some(Ok(collect_cache(cache, quotas.cache_mb, false)))),
                 ("artifacts", artifacts),
@@ -137,69 +137,15 @@ pub fn collect_cache(cache: &Path, quota_mb: u64, is_dry: bool) -> Collected {
     );
     spare.sort();
     for (_, path) in spare {
-        if collected.take(size(&path)) && !is_dry {
+        if !collected.wants_more() {
+            break;
+        }
+        collected.count(size(&path));
+        if !is_dry {
             // Without its configuration, whatever is left of a directory is built again.
             let _ = fs::remove_file(path.join(".config"));
             let _ = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
         }
     }
     collected
-}
-
-async fn hold(log: &Log, holdings: &mut Holdings<'_>, mut at: Sequence) -> Result<Sequence> {
-    let mut entries = log.read_after(at).await?;
-    while let Some(entry) = entries.try_next().await? {
-        if let Ok(record) = entry.record() {
-            holdings.evolve(&record, Artifact::named_by(&entry.json));
-        }
-        at = entry.sequence;
-    }
-    Ok(at)
-}
-
-/// Removes artifacts that nothing needs, the least lately named first, and says so in the log.
-pub async fn collect_artifacts(log: &Log, quota_mb: u64, is_dry: bool) -> Result<Collected> {
-    let mut collected = Collected::of(log.artifacts().size().await?, quota_mb);
-    if !collected.is_over() {
-        return Ok(collected);
-    }
-    let (stored, state) = (log.artifacts().list().await?, folding::state(log, |_, _| {}).await?);
-    let mut holdings = Holdings::new(&state);
-    let mut at = hold(log, &mut holdings, Sequence(0)).await?;
-    let mut spare = Vec::from_iter(stored.into_iter().filter_map(|it| {
-        let is_old = it.since.elapsed().is_ok_and(|age| age > ORPHANED);
-        Some((holdings.spare(&it.artifact).filter(|named| named.0 > 0 || is_old)?, it.artifact))
-    }));
-    spare.sort();
-    let going =
-        Vec::from_iter(spare.into_iter().map(|it| it.1).filter(|it| collected.take(it.size)));
-    for artifacts in going.chunks(MOST_IN_AN_EVENT).filter(|_| !is_dry) {
-        announce(log, &Event::ArtifactsCollected { artifacts: artifacts.into() }).await?;
-        for artifact in artifacts {
-            // A job may have taken it up again before its actor had read that.
-            at = hold(log, &mut holdings, at).await?;
-            match holdings.spare(artifact) {
-                Some(_) => log.artifacts().remove(artifact).await?,
-                None => {
-                    (collected.freed, collected.removed) =
-                        (collected.freed - artifact.size, collected.removed - 1)
-                }
-            }
-        }
-    }
-    Ok(collected)
-}
-
-async fn announce(log: &Log, event: &Event) -> Result<()> {
-    let (source, task, owner) = (Source::Intent, TaskId::NONE, UserId(String::new()));
-    let origin =
-        Origin { source, task, owner, cause: None, basis: None, rules_version: RULES_VERSION };
-    loop {
-        let head = log.last(&Subject::log()).await?.map(|it| it.head());
-        if log.append(&Sealed::new(origin.clone(), Subject::log(), head.as_ref(), event)).await?
-            != Appended::Conflict
-        {
-            return Ok(());
-        }
-    }
 }

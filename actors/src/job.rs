@@ -10,13 +10,18 @@ use abaci_events::{
     Artifact, CommitId, Event, Exchange, Head, JobId, Origin, Pinned, Sealed, Sequence, Stage,
     Subject, TaskId,
 };
-use abaci_log::Appended;
+use abaci_log::{Appended, ErrorKind};
 use abaci_rules::RULES_VERSION;
 use abaci_tree::{Error, Hash, Result, Store, process::Cancel};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::runtime::Handle;
 
-use crate::{Host, Journal, Transcript, convert, crew::Shift, runtime::Standing, strays::Strays};
+use crate::{
+    Host, Journal, Transcript, convert,
+    crew::{BREATH, Shift},
+    runtime::Standing,
+    strays::Strays,
+};
 
 /// Apart from `append`, its methods block.
 pub(crate) struct Job {
@@ -119,16 +124,35 @@ impl Job {
     }
 
     pub(crate) fn put(&self, bytes: impl AsRef<[u8]>) -> Result<Artifact> {
-        self.wait(self.shift.log.artifacts().put(bytes.as_ref()))
-            .map_err(|error| self.of_log(error))
+        loop {
+            match self.wait(self.shift.log.artifacts().put(bytes.as_ref())) {
+                // A server's job keeps its result until there is room for it.
+                Err(error) if error.kind == ErrorKind::DiskFull && self.shift.is_lasting() => {
+                    self.cancel.check()?;
+                    std::thread::sleep(BREATH);
+                }
+                stored => return stored.map_err(|error| self.of_log(error)),
+            }
+        }
+    }
+
+    /// Whether the store has every artifact that `result` names. It then keeps them for this job's outcome.
+    pub(crate) fn claim_all(&self, result: &impl Serialize) -> Result<bool> {
+        for artifact in Artifact::all_in(&serde_json::json!(result)) {
+            let claimed = self.wait(self.shift.log.artifacts().claim(&artifact));
+            if !claimed.map_err(|error| self.of_log(error))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.wait(self.shift.log.sync()).map_err(|error| self.of_log(error))
     }
 
     pub(crate) fn get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
         self.wait(self.shift.log.artifacts().get(artifact)).map_err(|error| self.of_log(error))
-    }
-
-    pub(crate) fn has(&self, artifact: &Artifact) -> Result<bool> {
-        self.wait(self.shift.log.artifacts().has(artifact)).map_err(|error| self.of_log(error))
     }
 
     pub(crate) fn write(&self, value: &impl Serialize) -> Result<Artifact> {
@@ -146,8 +170,9 @@ impl Job {
 
     fn of_log(&self, error: abaci_log::Error) -> Error {
         // If the server answers, what failed was this job's own artifact or cache.
+        let is_artifacts = matches!(error.kind, ErrorKind::Missing | ErrorKind::Damaged);
         self.lost_the_log.set(
-            !self.shift.is_lasting() && !error.is_missing()
+            !self.shift.is_lasting() && !is_artifacts
                 || self.wait(self.shift.log.try_end()).is_err(),
         );
         Error::new(error.cause, error.cure)

@@ -10,9 +10,10 @@ use abaci_events::{
     Event, EventId, Head, Origin, Person, Record, Sealed, Sequence, Source, Subject, TaskId, UserId,
 };
 use abaci_log::{Appended, Error, Log, Result, Snapshot, decoded};
-use abaci_replay::Live;
+use abaci_replay::{Live, Viewer};
 use abaci_rules::RULES_VERSION;
 use futures::StreamExt;
+use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::folding;
@@ -95,10 +96,28 @@ impl Mirror {
     /// Waits until the event at `sequence` has been written and folded.
     pub async fn reach(&self, sequence: Sequence) -> Result<()> {
         let mut position = self.position.clone();
-        position.wait_for(|it| *it >= sequence).await.map(drop).map_err(|_| Error {
-            cause: "the log can no longer be read".into(),
-            cure: "check the NATS server, and start ABACI again".into(),
-        })
+        tokio::select! {
+            biased;
+            reached = position.wait_for(|it| *it >= sequence) => reached.map(drop).map_err(|_| {
+                Error::new("the log can no longer be read", "check the NATS server, and start ABACI again")
+            }),
+            error = self.log.damaged() => Err(error),
+        }
+    }
+
+    /// An event that the viewer may see, and its JSON as `abaci events` prints it. What it says of bugs
+    /// that they may not see is masked in both.
+    pub async fn event(&self, at: Sequence, viewer: &Viewer) -> Result<Option<(Record, Value)>> {
+        let entry = self.log.entry(at).await?;
+        let read = entry.record().ok().zip(serde_json::from_slice::<Value>(&entry.json).ok());
+        let Some((mut record, mut json)) = read else { return Ok(None) };
+        json["sequence"] = String::from(at).into();
+        if self.read().state.view(viewer).mask(&record.envelope.owner, &mut json["data"]) {
+            json["masked"] = true.into();
+            record.event = serde_json::from_value(json.clone()).ok();
+        }
+        json.sort_all_objects();
+        Ok(Some((record, json)))
     }
 
     /// Takes in all that anybody has written so far.
@@ -107,16 +126,13 @@ impl Mirror {
     }
 
     /// Gives the event's id if the draft was written. Either way, whatever took its place has been
-    /// folded.
+    /// folded. It is not yet synced.
     pub async fn write(&self, draft: Draft) -> Result<Option<EventId>> {
         let Draft { origin, person, subject, head, event } = draft;
         let sealed = Sealed::by(person.as_ref(), origin, subject, head.as_ref(), &event);
         match self.log.append(&sealed).await? {
             Appended::At(head) => self.reach(head.sequence).await.map(|()| Some(sealed.id)),
-            Appended::Conflict => {
-                let last = self.log.last(&sealed.subject).await?;
-                self.reach(last.map(|it| it.sequence).unwrap_or_default()).await.map(|()| None)
-            }
+            Appended::Conflict => self.reach(self.log.end().await?).await.map(|()| None),
         }
     }
 }

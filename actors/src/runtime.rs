@@ -92,7 +92,7 @@ pub(crate) struct Outlook {
 #[rtype(result = "Option<Standing>")]
 pub(crate) struct LookUp(pub(crate) TaskId, pub(crate) JobId);
 
-/// A job that is open in a task that has not ended.
+/// A job that is open, and that its task still wants.
 pub(crate) struct Standing {
     pub(crate) job: JobState,
     pub(crate) owner: UserId,
@@ -162,7 +162,9 @@ impl<R: Role> Runtime<R> {
         let Some(task) = self.board.task(task).filter(|it| self.shift.serves(it)) else { return };
         self.stirred.insert(task.id);
         if task.ending.is_some() {
-            self.shift.cancels.end(task.id);
+            // A worker may hold a job whose request this actor has not read yet. It looks that up first.
+            let is_wanted = |id| task.jobs.get(&id).map_or(!task.is_over(), |job| task.wants(job));
+            self.shift.cancels.end(task.id, is_wanted);
         }
         // A command has nobody to leave its task's jobs to.
         let has_rivals = self.shift.is_lasting() && self.shift.host.stand_in.is_none();
@@ -295,9 +297,10 @@ impl<R: Role> Handler<LookUp> for Runtime<R> {
     type Result = Option<Standing>;
 
     fn handle(&mut self, LookUp(task, id): LookUp, _: &mut Context<Self>) -> Option<Standing> {
-        let task = self.board.task(task).filter(|task| task.ending.is_none())?;
-        let job =
-            task.jobs.get(&id).filter(|job| job.progress.is_open() && job.parked.is_none())?;
+        let task = self.board.task(task)?;
+        let is_due =
+            |job: &&JobState| job.progress.is_open() && job.parked.is_none() && task.wants(job);
+        let job = task.jobs.get(&id).filter(is_due)?;
         let head = self.board.head(&Subject::job(job.work.stage(), task.id, id))?.clone();
         Some(Standing {
             job: job.clone(),

@@ -99,6 +99,10 @@ impl<R: Role> Worker<R> {
                 return Ok(());
             }
         };
+        // A job would only fill the disk further. A command goes on until a write is refused.
+        if shift.is_lasting() {
+            shift.log.check_room_for_work(0)?;
+        }
         let pulled = tokio::select! {
             pulled = self.pull(task) => pulled,
             () = shift.stopped() => return Ok(()),
@@ -234,7 +238,7 @@ impl<R: Role> Worker<R> {
         };
         let Error { cause, cure } = error;
         if job.lost_the_log.get() {
-            return Err(abaci_log::Error { cause, cure });
+            return Err(abaci_log::Error::new(cause, cure));
         } else if job.cancel.check().is_err() && !job.is_overdue {
             // The jobs of a task that has ended are abandoned, and that of a rival is not ours to give.
             let released = Event::JobReleased { job: id, failure: None };
@@ -248,6 +252,10 @@ impl<R: Role> Worker<R> {
         let failure =
             Failure { stage: self.stage, cause: cause.clone(), cure: cure.clone(), log: None };
         let ending = match standing.job.failures + 1 {
+            // The job is tried again once there is room, and needs nobody to ask for that.
+            _ if self.shift.is_lasting() && self.shift.log.check_room_for_work(0).is_err() => {
+                Event::JobReleased { job: id, failure: None }
+            }
             // A command's user is there to be told, and a plan fails by what it was asked for.
             _ if !self.shift.is_lasting() || self.stage == Stage::Plan => {
                 Event::JobFailed { job: id, failure }
@@ -256,7 +264,7 @@ impl<R: Role> Worker<R> {
             _ => Event::JobReleased { job: id, failure: Some(failure) },
         };
         // With a full disk the log may take no more, and then this is the better message.
-        self.end(&mut job, ending).await.map_err(|_| abaci_log::Error { cause, cure })
+        self.end(&mut job, ending).await.map_err(|_| abaci_log::Error::new(cause, cure))
     }
 
     /// Nobody need retry a round's job, since the next round does.

@@ -56,6 +56,10 @@ pub struct Options {
     /// Take more submitted crashes until the task is closed.
     #[serde(skip_serializing_if = "is_default")]
     pub collects: bool,
+    /// The repository that a server found for the name in the request. Submitted crashes are filed
+    /// under it, even if the plan fails.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resolved_repo: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub conversation: Option<Conversation>,
     /// Fuzz in rounds, each on the branch's newest commit, for as long as the request says or for ever.

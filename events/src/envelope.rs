@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{Digest, Event, EventId, Person, Source, Subject, TaskId, UserId};
+use crate::{Digest, Event, EventId, IdempotencyKey, Person, Source, Subject, TaskId, UserId};
 
 /// The version of the stored format that this release writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -33,6 +33,9 @@ pub struct Envelope {
     /// The digest of the subject's previous event.
     #[serde(default, rename = "prevdigest", skip_serializing_if = "Option::is_none")]
     pub previous: Option<Digest>,
+    /// Present if the person's request came with a key, by which its repeat is known.
+    #[serde(default, rename = "idempotencykey", skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<IdempotencyKey>,
 }
 
 /// A place in the log. The first event is at 1.
@@ -83,6 +86,7 @@ pub struct Sealed {
     /// The sequence of the subject's last event, or zero if this is to be its first.
     pub after: Sequence,
     pub digest: Digest,
+    pub idempotency_key: Option<IdempotencyKey>,
     pub json: Vec<u8>,
 }
 
@@ -123,6 +127,7 @@ impl Sealed {
             format_version: FORMAT_VERSION,
             rules_version: origin.rules_version,
             previous: head.map(|head| head.digest.clone()),
+            idempotency_key: person.and_then(|it| it.idempotency_key.clone()),
         };
         let constants = json!({"specversion": "1.0", "datacontenttype": "application/json"});
         let mut fields = Map::new();
@@ -139,6 +144,7 @@ impl Sealed {
             subject: envelope.subject,
             after: head.map(|head| head.sequence).unwrap_or_default(),
             digest,
+            idempotency_key: envelope.idempotency_key,
             json: canonical(fields).into_bytes(),
         }
     }

@@ -205,10 +205,23 @@ pub enum Event {
     /// It also changes a user's role.
     #[serde(rename = "abaci.user.enrolled")]
     UserEnrolled { user: UserId, role: Role },
+    /// It ends their tokens, subscriptions, invitations and chat, until they are enrolled again.
+    #[serde(rename = "abaci.user.removed")]
+    UserRemoved { user: UserId },
     #[serde(rename = "abaci.token.issued")]
-    TokenIssued { token: Token },
+    TokenIssued {
+        token: Token,
+        /// The role that its user has. Rules 5 did not record it.
+        #[serde(default)]
+        role: Option<Role>,
+    },
     #[serde(rename = "abaci.token.revoked")]
-    TokenRevoked { token: TokenId },
+    TokenRevoked {
+        token: TokenId,
+        /// Whose it was. Rules 5 did not record it.
+        #[serde(default)]
+        user: Option<UserId>,
+    },
     #[serde(rename = "abaci.invitation.made")]
     InvitationMade { to: Thing, invitee: Invitee, by: UserId },
     #[serde(rename = "abaci.invitation.withdrawn")]
@@ -238,6 +251,9 @@ pub enum Event {
     /// What waited to be sent when the log was exported may have gone since, so it never goes.
     #[serde(rename = "abaci.log.imported")]
     LogImported { digest: Digest },
+    /// A person goes on with a log that has lost events or artifacts, or that fails its audit.
+    #[serde(rename = "abaci.log.salvaged")]
+    LogSalvaged { finding: String, lost_artifacts: Vec<Digest> },
     /// Only in an export, where it keeps the place of a message that is no event.
     #[serde(rename = "abaci.export.unreadable")]
     ExportUnreadable { subject: Subject, base64: String },

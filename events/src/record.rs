@@ -5,9 +5,10 @@ use serde::{Deserialize, de::value::MapDeserializer};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::{
-    Digest, Envelope, Event, EventId, FORMAT_VERSION, Head, Sequence, Source, Subject, TaskId,
-    UserId,
+    Digest, Envelope, Event, EventId, FORMAT_VERSION, Head, IdempotencyKey, Sequence, Source,
+    Subject, TaskId, UserId,
     envelope::{canonical, digest_of},
+    unique_keys::UniqueKeys,
 };
 
 /// Why stored bytes are not an event.
@@ -17,6 +18,8 @@ pub enum Unreadable {
     Malformed(#[from] serde_json::Error),
     #[error("its content does not match its digest")]
     Altered,
+    #[error("{0}")]
+    DuplicateKey(serde_json::Error),
     #[error("it is in format {0}, and this release reads formats up to {FORMAT_VERSION}")]
     NewerFormat(u32),
 }
@@ -35,17 +38,27 @@ impl Record {
     /// Reads stored bytes and checks their digest.
     pub fn decode(sequence: Sequence, json: &[u8]) -> Result<Self, Unreadable> {
         let plain = str::from_utf8(json).ok().and_then(|it| Plain::read(it, Some(sequence)));
-        plain.map_or_else(|| Self::from_fields(sequence, serde_json::from_slice(json)?), Ok)
+        plain.map_or_else(|| Self::from_json(Some(sequence), json), Ok)
     }
 
     /// Reads a line that [`Record::line`] made.
     pub fn from_line(line: &str) -> Result<Self, Unreadable> {
-        if let Some(record) = Plain::read(line, None) {
-            return Ok(record);
-        }
-        let fields: Map<String, Value> = serde_json::from_str(line)?;
-        let sequence = Sequence::deserialize(fields.get("sequence").unwrap_or(&Value::Null))?;
-        Self::from_fields(sequence, fields)
+        Plain::read(line, None).map_or_else(|| Self::from_line_strictly(line), Ok)
+    }
+
+    /// The same for a line that may be forged. It does not trust that the digest was made from JSON in
+    /// the one form that ABACI writes, and so it is slower.
+    pub fn from_line_strictly(line: &str) -> Result<Self, Unreadable> {
+        Self::from_json(None, line.as_bytes())
+    }
+
+    /// With no sequence given, the JSON must have one.
+    fn from_json(sequence: Option<Sequence>, json: &[u8]) -> Result<Self, Unreadable> {
+        let fields: Map<String, Value> = serde_json::from_slice(json)?;
+        let own = || Sequence::deserialize(fields.get("sequence").unwrap_or(&Value::Null));
+        let record = Self::from_fields(sequence.map_or_else(own, Ok)?, fields)?;
+        serde_json::from_slice::<UniqueKeys>(json).map_err(Unreadable::DuplicateKey)?;
+        Ok(record)
     }
 
     /// Stored bytes as one line of JSON that also gives their place in the log.
@@ -113,6 +126,7 @@ struct Plain<'a> {
     formatversion: u32,
     rulesversion: u32,
     prevdigest: Option<Digest>,
+    idempotencykey: Option<IdempotencyKey>,
 }
 
 impl Plain<'_> {
@@ -157,6 +171,7 @@ impl Plain<'_> {
                 format_version: plain.formatversion,
                 rules_version: plain.rulesversion,
                 previous: plain.prevdigest,
+                idempotency_key: plain.idempotencykey,
             },
         })
     }

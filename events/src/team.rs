@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BugId, Digest, GroupId, TaskId, TokenId, UserId};
+use crate::{BugId, Digest, GroupId, IdempotencyKey, TaskId, TokenId, UserId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -85,4 +85,13 @@ pub struct Person {
     #[serde(rename = "person")]
     pub user: UserId,
     pub door: Door,
+    /// It is stored in the envelope.
+    #[serde(skip)]
+    pub idempotency_key: Option<IdempotencyKey>,
+}
+
+impl Person {
+    pub fn new(user: UserId, door: Door) -> Self {
+        Self { user, door, idempotency_key: None }
+    }
 }

@@ -1,11 +1,12 @@
 //! Which artifacts nothing needs any more.
 //!
 //! That is those which only the jobs of tasks that are over have named: kernels, symbols, old corpora,
-//! and the logs of crashes that were met before. Whatever a person gave, a model saw or said, a bug
-//! or a task is shown with, or an open bug's repair would take up, is needed for good.
+//! and the logs of crashes that were met before, also if they were posted to the server. Whatever else a
+//! person gave, a model saw or said, a bug or a task is shown with, or an open bug's repair would take
+//! up, is needed for good.
 
 use abaci_events::{Artifact, Digest, Event, Record, Sequence, job::Work};
-use abaci_rules::{Rules, fuzz::Fuzz};
+use abaci_rules::{Progress, Rules, fuzz::Fuzz};
 use rustc_hash::FxHashMap;
 
 use crate::{Bug, State, Task};
@@ -28,6 +29,7 @@ impl<'a> Holdings<'a> {
             holdings.need(coverage.reached.iter().chain([&coverage.map]));
         }
         for task in state.board.tasks() {
+            holdings.need(task.crashes.iter().filter(|it| !it.triaged).map(|it| &it.crash.log));
             let is_open = |case: &abaci_rules::Case| {
                 case.reproducer.is_some() && !state.registry.is_fixed(case.bug)
             };
@@ -44,8 +46,10 @@ impl<'a> Holdings<'a> {
     /// `named` are the artifacts that the record names.
     pub fn evolve(&mut self, record: &Record, named: Vec<Artifact>) {
         self.fuzz.evolve(record);
+        let task = self.state.board.task(record.envelope.task);
         let is_over =
-            self.state.board.task(record.envelope.task).is_some_and(|task| task.is_over());
+            task.is_some_and(|it| it.is_over()) && record.sequence <= self.state.position();
+        let is_batch = task.is_some_and(|it| it.request.options.collects);
         let is_needed = match &record.event {
             Some(Event::ArtifactsCollected { .. }) => return,
             None | Some(Event::ModelExchanged { .. }) => true,
@@ -54,16 +58,27 @@ impl<'a> Holdings<'a> {
             {
                 true
             }
-            _ => {
-                !is_over
-                    || record.envelope.subject.as_job().is_none()
-                    || record.sequence > self.state.position()
-            }
+            // A bug is shown with its report, and with the first log of each guise.
+            Some(
+                Event::TaskRequested { .. }
+                | Event::CrashObserved { .. }
+                | Event::BugLocated { .. },
+            ) if is_batch => !is_over,
+            _ => !is_over || record.envelope.subject.as_job().is_none(),
         };
         for artifact in named {
             let last = self.named.entry(artifact.sha256).or_insert(Some(record.sequence));
             *last = last.and(Some(record.sequence)).filter(|_| !is_needed);
         }
+    }
+
+    /// Where the log stood when the oldest job that is running was started. A job may name at its end
+    /// any artifact that it has claimed since.
+    pub fn oldest_start(&self) -> Option<Sequence> {
+        let jobs = self.state.board.tasks().flat_map(|task| task.open_jobs());
+        jobs.filter(|(_, job)| matches!(job.progress, Progress::Running))
+            .map(|(_, job)| job.started)
+            .min()
     }
 
     /// Where an artifact that can go was last named; 0 if no event names it.

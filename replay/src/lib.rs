@@ -9,8 +9,10 @@ mod gist;
 mod grouping;
 pub mod history;
 mod holdings;
+mod idempotency;
 mod live;
 mod load;
+mod masking;
 mod meters;
 pub mod outbox;
 mod repair;
@@ -18,6 +20,7 @@ mod task;
 mod team;
 pub mod telling;
 mod timeline;
+mod uploads;
 mod view;
 
 use std::{
@@ -39,6 +42,7 @@ pub use cycle::{Cycle, Tested, Waiting};
 pub use gist::Listing;
 pub use grouping::{Grouping, Guise, Related};
 pub use holdings::Holdings;
+pub use idempotency::{KeyedRequest, KeyedRequests};
 pub use live::Live;
 pub use load::{ChannelLoad, Load, Queue, Running, Worker};
 pub use meters::{JobTimes, Meters};
@@ -46,6 +50,7 @@ pub use repair::{Attempt, Checked, Repair, SimilarFix};
 pub use task::{Parked, Purpose, Task, TaskStatus};
 pub use team::{Comment, Invitation, IssuedToken, Member, Team};
 pub use timeline::{Moment, Sample, Timeline};
+pub use uploads::Uploads;
 pub use view::{Denial, Right, View, Viewer};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -58,6 +63,7 @@ pub struct State {
     meters: Meters,
     registry: Registry,
     team: Team,
+    uploads: Uploads,
     /// The tasks that may have a case of each bug.
     met: BTreeMap<BugId, BTreeSet<TaskId>>,
     /// Those that have asked for a pull request.
@@ -84,6 +90,7 @@ impl State {
         self.board.evolve(record);
         self.registry.evolve(record);
         self.team.evolve(record);
+        self.uploads.evolve(record);
         self.now_ms = record.envelope.time.timestamp_millis();
         let task = record.envelope.task;
         match &record.event {
@@ -133,6 +140,10 @@ impl State {
 
     pub fn team(&self) -> &Team {
         &self.team
+    }
+
+    pub fn uploads(&self) -> &Uploads {
+        &self.uploads
     }
 
     pub fn registry(&self) -> &Registry {

@@ -3,7 +3,7 @@
 use abaci_events::{Event, FuzzStats, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::{Sample, State, Timeline, outbox::Outbox};
+use crate::{KeyedRequests, Sample, State, Timeline, outbox::Outbox};
 
 #[derive(Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -11,12 +11,14 @@ pub struct Live {
     pub state: State,
     pub timeline: Timeline,
     pub outbox: Outbox,
+    pub keyed_requests: KeyedRequests,
 }
 
 impl Live {
     /// `kind` is the event's type.
     pub fn evolve(&mut self, record: &Record, kind: &str) {
         self.state.evolve(record);
+        self.keyed_requests.evolve(record);
         self.outbox.evolve(&self.state, record, &self.timeline.add(record, kind));
         let task = self.state.board().task(record.envelope.task);
         let Some(task) = task.filter(|_| {

@@ -86,8 +86,8 @@ impl View<'_> {
             for queue in &mut queues {
                 let (finished, failed) = gist.ended.get(&queue.stage).copied().unwrap_or_default();
                 (queue.finished, queue.failed) = (queue.finished + finished, queue.failed + failed);
-                for (_, job) in task.open_jobs().filter(|(_, job)| job.work.stage() == queue.stage)
-                {
+                let open = task.open_jobs().map(|(_, job)| job);
+                for job in open.filter(|job| job.work.stage() == queue.stage && task.wants(job)) {
                     match job.progress {
                         _ if job.parked.is_some() => queue.parked += 1,
                         Progress::Running => {

@@ -33,6 +33,8 @@ pub struct Task {
     pub builds: usize,
     pub reused_builds: usize,
     pub bugs: Vec<BugId>,
+    /// The crashes that it has met or was given, and that are under no bug yet.
+    pub unfiled_crashes: usize,
     pub failure: Option<Failure>,
     pub failure_log: Option<Saved>,
     /// What the user must settle, if that is why it failed.
@@ -132,18 +134,24 @@ impl Task {
             builds: gists.iter().map(|it| it.builds).sum(),
             reused_builds: gists.iter().map(|it| it.reused_builds).sum(),
             bugs: state.roots(task),
+            unfiled_crashes: parts
+                .clone()
+                .flat_map(|it| &it.crashes)
+                .filter(|it| !it.triaged)
+                .count(),
             failure_log: log.map(|log| Saved::new(&directory, "failure", "log", log)),
             failure,
             question: own.question.clone(),
             proposed_plan: task.proposed_plan().cloned(),
             queued: parts
                 .clone()
-                .flat_map(TaskState::open_jobs)
+                .flat_map(|part| part.open_jobs().filter(|(_, job)| part.wants(job)))
                 .filter(|(_, job)| matches!(job.progress, Progress::Queued) && job.parked.is_none())
                 .map(|(_, job)| job.work.stage())
                 .collect(),
             parked: parts
                 .clone()
+                .filter(|part| part.ending.is_none())
                 .flat_map(TaskState::parked)
                 .map(|(job, it)| Parked { job, failure: it.clone() })
                 .collect(),

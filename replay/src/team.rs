@@ -28,6 +28,10 @@ pub struct Member {
     pub role: Role,
     /// Known once they have written to the bot.
     pub staff: Option<StaffId>,
+    /// Whether they have ever had a token. One who has not may be a login on the server's own host.
+    has_had_token: bool,
+    /// From their removal until an operator issues a token to them again.
+    pub is_removed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +70,24 @@ impl Team {
 
     pub fn role(&self, user: &UserId) -> Role {
         self.member(user).map(|member| member.role).unwrap_or_default()
+    }
+
+    pub fn is_removed(&self, user: &UserId) -> bool {
+        self.member(user).is_some_and(|member| member.is_removed)
+    }
+
+    /// Whether the user has lost every way to sign in. Nothing is then sent in their name.
+    pub fn is_locked_out(&self, user: &UserId) -> bool {
+        self.member(user).is_some_and(|member| {
+            let has_token = || self.tokens().any(|token| token.user == *user);
+            member.is_removed || member.has_had_token && member.staff.is_none() && !has_token()
+        })
+    }
+
+    /// The invitations that this user has to tasks and bugs.
+    pub fn invitations_of(&self, user: &UserId) -> usize {
+        let invitee = Invitee::User(user.clone());
+        self.invitations.values().flatten().filter(|it| it.invitee == invitee).count()
     }
 
     /// The token with this text, unless it is revoked.
@@ -107,13 +129,16 @@ impl Team {
         let time = envelope.time;
         match event {
             Event::UserEnrolled { user, role } => {
-                self.members.entry(user.clone()).or_default().role = *role;
+                let member = self.members.entry(user.clone()).or_default();
+                (member.role, member.is_removed) = (*role, false);
             }
-            Event::TokenIssued { token } => {
+            Event::UserRemoved { user } => self.remove(user),
+            Event::TokenIssued { token, .. } => {
+                self.members.entry(token.user.clone()).or_default().has_had_token = true;
                 let issued = IssuedToken { id: token.id, user: token.user.clone(), issued: time };
                 self.tokens.insert(token.hash.clone(), issued);
             }
-            Event::TokenRevoked { token } => self.tokens.retain(|_, it| it.id != *token),
+            Event::TokenRevoked { token, .. } => self.tokens.retain(|_, it| it.id != *token),
             Event::TaskRequested { request } => {
                 let channel = request.options.conversation.as_ref().map(|it| &it.channel);
                 if let Some(Channel::Group(group)) = channel {
@@ -137,7 +162,9 @@ impl Team {
                 self.comments.entry(*on).or_default().push(comment);
             }
             Event::ChatReceived { utterance } => {
-                if let Some(sender) = &utterance.sender {
+                if let Some(sender) = &utterance.sender
+                    && !self.is_removed(&sender.user)
+                {
                     let member = self.members.entry(sender.user.clone()).or_default();
                     member.staff = Some(sender.staff.clone());
                     let direct = Channel::Direct(sender.staff.clone());
@@ -161,6 +188,14 @@ impl Team {
             }
             _ => {}
         }
+    }
+
+    fn remove(&mut self, user: &UserId) {
+        self.members.insert(user.clone(), Member { is_removed: true, ..Member::default() });
+        self.tokens.retain(|_, it| it.user != *user);
+        self.subscriptions.retain(|_, it| it.user != *user);
+        let invitee = Invitee::User(user.clone());
+        self.invitations.values_mut().for_each(|all| all.retain(|it| it.invitee != invitee));
     }
 
     fn invite(&mut self, invitation: Invitation) {

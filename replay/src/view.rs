@@ -88,6 +88,16 @@ impl<'a> View<'a> {
         self.viewer.group.is_none() && matches!(self.role(), Role::Operator | Role::Auditor)
     }
 
+    /// Whether the viewer is a user who has no way left to sign in.
+    pub(crate) fn is_locked_out(&self) -> bool {
+        self.viewer.user.as_ref().is_some_and(|user| self.state.team.is_locked_out(user))
+    }
+
+    /// Whether each of the owner's tasks and bugs is shown, and not only those that are shared.
+    pub fn sees_all_of(&self, owner: &UserId) -> bool {
+        self.sees_all() || self.viewer.group.is_none() && self.is(owner)
+    }
+
     /// For starting a task, submitting a crash and subscribing.
     pub fn may_write(&self) -> Result<(), Denial> {
         if self.role() == Role::Auditor { Err(Denial::ReadOnly) } else { Ok(()) }
@@ -146,11 +156,8 @@ impl<'a> View<'a> {
 
     /// Whether all of it is shown. Of a bug in a shared task, only that task's findings are.
     fn shows_whole(&self, thing: Thing) -> bool {
-        self.origin(thing).is_some_and(|(owner, _)| {
-            self.sees_all()
-                || self.viewer.group.is_none() && self.is(owner)
-                || self.is_invited(thing)
-        })
+        self.origin(thing)
+            .is_some_and(|(owner, _)| self.sees_all_of(owner) || self.is_invited(thing))
     }
 
     pub fn shows(&self, thing: Thing) -> bool {
@@ -267,7 +274,12 @@ impl<'a> View<'a> {
     /// With `only`, as that task has it.
     pub fn bug_in(&self, id: BugId, only: Option<TaskId>) -> Option<Bug> {
         let id = self.state.registry.root(id);
-        let mut bug = Bug::of(self.state, id, &self.cases(id), only, self.results)?;
+        let (cases, (owner, _)) = (self.cases(id), self.origin(Thing::Bug(id))?);
+        let masked = Vec::from_iter(cases.iter().map(|(_, case)| self.masked_case(owner, case)));
+        let cases =
+            cases.iter().zip(&masked).map(|((task, _), case)| Some((*task, case.as_deref()?)));
+        let mut bug = Bug::of(self.state, id, &cases.flatten().collect(), only, self.results)?;
+        self.mask_relations(owner, &mut bug.details.grouping);
         bug.details.tasks.retain(|task| self.shows(Thing::Task(*task)));
         Some(bug)
     }

@@ -45,6 +45,14 @@ async fn act(desk: &Desk, id: EventId, utterance: &Utterance) -> Result<Message>
             ],
         ));
     };
+    if desk.mirror.read().state.team().is_removed(&sender.user) {
+        let cause = ["an operator has removed you", "管理员已移除你的账号"];
+        return Err(unclear(
+            locale,
+            cause,
+            ["ask an operator for a new token", "请联系管理员重新签发令牌"],
+        ));
+    }
     if text.chars().count() > LONGEST_MESSAGE {
         let cause = say!(
             locale,

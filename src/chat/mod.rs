@@ -33,8 +33,13 @@ impl Chat {
         }
     }
 
-    /// The message is in the log when this returns.
+    /// The message is in the log, and on the disk, when this returns.
     pub async fn store(&self, inbound: Inbound) -> desk::Result<()> {
+        self.append(inbound).await?;
+        Ok(self.desk.mirror.log().sync().await?)
+    }
+
+    async fn append(&self, inbound: Inbound) -> desk::Result<()> {
         let Inbound { id, channel, sender, text, mentions, .. } = inbound;
         let draft = {
             let (live, subject) = (self.desk.mirror.read(), Subject::chat(&id));
@@ -47,8 +52,7 @@ impl Chat {
             let text = String::from_iter(redacted(text.trim()).chars().take(LONGEST_MESSAGE + 1));
             let locale =
                 intent::language(&text).or(live.state.team().locale(&channel)).unwrap_or_default();
-            let person =
-                sender.as_ref().map(|it| Person { user: it.user.clone(), door: Door::Chat });
+            let person = sender.as_ref().map(|it| Person::new(it.user.clone(), Door::Chat));
             let utterance = Utterance { id, channel, sender, locale, text, mentions };
             let draft = Draft::new(&live, subject, Event::ChatReceived { utterance });
             person.into_iter().fold(draft, Draft::by)

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use abaci_events::{Artifact, Digest};
-use abaci_replay::history::{self, Divergence};
-use abaci_rules::RULES_VERSION;
+use abaci_replay::history::{self, Divergence, Lost, Salvage};
 use serde::Serialize;
 
 use crate::{
@@ -42,6 +41,11 @@ struct Verdict {
     decisions_not_recomputed: BTreeMap<u32, u64>,
     unreadable: Vec<u64>,
     unknown: Vec<u64>,
+    lost: Vec<Lost>,
+    salvages: Vec<Salvage>,
+    unfiled_crashes: u64,
+    /// Everything that makes it fail.
+    findings: Vec<String>,
     artifacts: Artifacts,
     divergence: Option<Divergence>,
 }
@@ -51,6 +55,9 @@ struct Artifacts {
     checked: usize,
     /// Those that are absent, as the log says they may be.
     collected: usize,
+    /// Those that a salvage went on without.
+    lost: usize,
+    /// Those that were not to be had. If any artifacts were given, the audit fails for these.
     unchecked: Vec<Digest>,
     changed: Vec<Digest>,
 }
@@ -60,12 +67,7 @@ impl Audit {
         let history = self.whence.open(home).await?;
         let audit = history::audit(|| history.open(), self.expect.as_ref())
             .map_err(history.unreadable())?;
-        let (mut artifacts, mut faults) = (
-            Artifacts::default(),
-            Vec::from_iter(
-                audit.divergence.iter().map(|it| format!("the history diverges at {it}")),
-            ),
-        );
+        let (mut artifacts, mut faults) = (Artifacts::default(), Vec::from_iter(audit.fault()));
         for (artifact, sequence) in &audit.artifacts {
             match history.artifact(artifact).await? {
                 Some(bytes) if Artifact::of(&bytes) == *artifact => artifacts.checked += 1,
@@ -77,16 +79,20 @@ impl Audit {
                     artifacts.changed.push(artifact.sha256.clone());
                 }
                 None if audit.collected.contains(artifact) => artifacts.collected += 1,
+                None if audit.excuses(artifact) => artifacts.lost += 1,
                 None => artifacts.unchecked.push(artifact.sha256.clone()),
             }
         }
+        if let (missing @ 1.., true) = (artifacts.unchecked.len(), history.has_artifacts()) {
+            faults.push(format!(
+                "the events name {} that cannot be found",
+                count(missing, "artifact")
+            ));
+        }
+        faults.extend(history.damage());
         if self.expect.is_some() && audit.kept_at.is_none() {
             faults.push("no start of this history has the expected digest, so it was rewritten or cut back, or is another".into());
         }
-        let newer = audit.not_recomputed.keys().find(|version| **version > RULES_VERSION);
-        faults.extend(newer.map(|it| {
-            format!("some decisions were made under rules {it}, which only a later release has")
-        }));
         let verdict = Verdict {
             ok: faults.is_empty(),
             events: audit.events,
@@ -96,12 +102,16 @@ impl Audit {
             decisions_not_recomputed: audit.not_recomputed,
             unreadable: audit.unreadable,
             unknown: audit.unknown,
+            lost: audit.lost,
+            salvages: audit.salvages,
+            unfiled_crashes: audit.unfiled_crashes,
+            findings: faults,
             artifacts,
             divergence: audit.divergence,
         };
         home.format.print(&verdict, || verdict.text())?;
         let cure = "compare it with a copy that was kept elsewhere; docs/audit.md says what each finding means";
-        faults.first().map_or(Ok(()), |fault| Err(Error::failed(fault, cure)))
+        verdict.findings.first().map_or(Ok(()), |fault| Err(Error::failed(fault, cure)))
     }
 }
 
@@ -115,14 +125,19 @@ fn listed(items: &[impl ToString]) -> impl Iterator<Item = String> {
 
 impl Verdict {
     fn text(&self) -> String {
-        let Artifacts { checked, collected, unchecked, changed } = &self.artifacts;
+        let Artifacts { checked, collected, lost, unchecked, changed } = &self.artifacts;
         let sequences =
             |all: &[u64]| (!all.is_empty()).then(|| Vec::from_iter(listed(all)).join(", "));
-        let mut facts = vec![
+        let mut facts = Vec::from_iter(render::listed("Findings", listed(&self.findings)));
+        facts.extend([
             ("Diverges", self.divergence.as_ref().map(ToString::to_string)),
             ("Events", Some(self.events.to_string())),
             ("Decisions", Some(format!("{} made again, with the same result", self.decisions))),
-        ];
+        ]);
+        facts.extend(render::listed("Lost", listed(&self.lost)));
+        facts.extend(self.salvages.iter().map(|Salvage { sequence, by, finding }| {
+            ("Salvaged", Some(format!("by {by} at event {sequence}, after {finding}")))
+        }));
         let older = self.decisions_not_recomputed.iter();
         facts.extend(older.map(|(version, number)| {
             ("", Some(format!("{number} NOT made again: this release lacks rules {version}")))
@@ -130,10 +145,11 @@ impl Verdict {
         facts.extend([
             ("No events", sequences(&self.unreadable)),
             ("Unknown", sequences(&self.unknown)),
+            ("Unfiled", (self.unfiled_crashes > 0).then(|| format!("{} of the crashes", self.unfiled_crashes))),
             (
                 "Artifacts",
                 Some(format!(
-                    "{checked} checked, {collected} collected, {} changed, {} not to be had",
+                    "{checked} checked, {collected} collected, {lost} lost, {} changed, {} not to be had",
                     changed.len(),
                     unchecked.len()
                 )),
@@ -149,11 +165,19 @@ impl Verdict {
                 .map(|it| format!("it is the digest of the first {}", count(it as usize, "event"))),
         ));
         facts.push(("Digest", self.ok.then(|| self.digest.to_string())));
-        let heading = if self.ok {
-            "The audit passes. Keep the digest elsewhere, for a later --expect."
+        let scope = if !self.salvages.is_empty() {
+            " for what is left of the history"
+        } else if !unchecked.is_empty() {
+            " for the events; no artifacts were given"
         } else {
-            "The audit fails."
+            ""
         };
-        render::block(heading.into(), facts)
+        let heading = match self.ok {
+            true => {
+                format!("The audit passes{scope}. Keep the digest elsewhere, for a later --expect.")
+            }
+            false => "The audit fails.".into(),
+        };
+        render::block(heading, facts)
     }
 }

@@ -23,8 +23,7 @@ impl Collect {
         let (quotas, connection) = (home.settings()?.storage, home.connect().await?);
         let both = Both {
             cache: collect_cache(&home.cache, quotas.cache_mb, self.dry_run),
-            artifacts: collect_artifacts(&connection.log, quotas.artifacts_mb, self.dry_run)
-                .await?,
+            artifacts: collect_artifacts(&connection.log, quotas, self.dry_run).await?,
         };
         let line = |it: &Collected| {
             let [before, quota, freed] = [it.before, it.quota, it.freed].map(|it| it >> 20);

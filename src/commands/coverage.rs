@@ -7,8 +7,9 @@ use abaci_fuzz::{BlockMap, Covered};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
+    connection::Connection,
     error::{Error, Result},
-    home::{self, Connection, Home},
+    home::{self, Home},
 };
 
 #[derive(clap::Args)]

@@ -73,7 +73,12 @@ pub async fn run(home: &Home) -> Result<()> {
     let mut checks: Vec<Check> = needed.map(located).collect();
     checks.push(Check::of("guest image", guest_image()));
     checks.push(Check::of("disk", disk(home)));
-    let connection = home.connect().await;
+    // Where there is no log yet, a scratch one shows that a server can start.
+    let scratch = tempfile::tempdir().map_err(abaci_tree::Error::file(&std::env::temp_dir()))?;
+    let connection = match home.has_log() || home.server.is_some() {
+        true => home.connect().await,
+        false => home.connect_to_private(scratch.path()).await,
+    };
     let server = connection.as_ref().ok().map(|it| (it.log.release(), it.log.replicas()));
     checks.push(Check::of("log", async { log(&connection?.log).await }.await));
     let host = home.host();
@@ -178,6 +183,8 @@ fn disk(home: &Home) -> Result<String> {
 }
 
 async fn log(log: &Log) -> Result<String> {
+    log.check_room_for_work(0)?;
+    log.scrub().await?;
     let (release, events) = (log.release(), render::count(log.end().await?.0 as usize, "event"));
     if release < Release::OLDEST {
         return Err(Error::failed(
@@ -191,9 +198,9 @@ async fn log(log: &Log) -> Result<String> {
 fn syncing(home: &Home, release: Release) -> Result<String> {
     let risk = "a power cut or a crash of the host may lose the last two minutes of events";
     match (release >= Release::SYNCING, home.has_own_server()) {
-        (true, true) => Ok("the private server syncs before it answers".into()),
+        (_, true) => Ok("ABACI syncs the private server's files before it answers".into()),
         (true, false) => Ok("the server can, and does not tell clients if it does: check for `sync_interval: always` in its jetstream block".into()),
-        (false, _) => Err(Error::failed(format!("nats-server {release} cannot sync before it answers: {risk}"), format!("install {} or later", Release::SYNCING))),
+        (false, false) => Err(Error::failed(format!("nats-server {release} cannot sync before it answers: {risk}"), format!("install {} or later", Release::SYNCING))),
     }
 }
 

@@ -17,6 +17,12 @@ impl Events {
         if home.server.is_some() {
             return remote::events(&Client::open(home).await?, self.follow).await;
         }
+        if self.follow && !home.has_log() {
+            output::note(&format!("Waiting for a log in {}", home.root.display()));
+            while !home.has_log() {
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            }
+        }
         let connection = home.connect().await?;
         let mut entries = match self.follow {
             true => connection.log.follow().await?.take_until(follow::interruption()).boxed(),

@@ -12,8 +12,9 @@ use futures::TryStreamExt;
 use serde::Serialize;
 
 use crate::{
+    connection::Connection,
     error::{Error, Result},
-    home::{Connection, Home},
+    home::Home,
     input, output, render,
 };
 

@@ -108,7 +108,7 @@ impl Run {
             host.syzkaller().map_err(Error::of_flag)?;
         }
 
-        let connection = home.connect().await?;
+        let connection = home.connect_or_create().await?;
         request.config = connection.put(config).await?;
         let options = &mut request.options;
         options.syzlang =

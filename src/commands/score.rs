@@ -15,9 +15,10 @@ use serde::Serialize;
 
 use super::{demo, doctor};
 use crate::{
+    connection::Connection,
     errand,
     error::{Error, Result},
-    home::{Connection, Home},
+    home::Home,
     output, render,
 };
 
@@ -65,7 +66,7 @@ impl Score {
         let generated = demo::generate(home, suite::scenario, self.tarball)
             .await
             .map_err(|error| error.in_stage("set-up"))?;
-        let (connection, mut defects) = (home.connect().await?, Vec::new());
+        let (connection, mut defects) = (home.connect_or_create().await?, Vec::new());
         for exercise in suite::EXERCISES
             .iter()
             .filter(|it| self.only.is_empty() || self.only.iter().any(|name| name == it.defect))

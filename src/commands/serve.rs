@@ -4,7 +4,8 @@ use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use abaci_actors::{ACTORS, Courier, Crew, Mirror, Robot, RobotMode};
 use abaci_events::Source;
-use axum::{Router, serve::ListenerExt};
+use abaci_log::Log;
+use axum::Router;
 use serde_json::json;
 use tokio::{net::TcpListener, task::JoinSet};
 
@@ -16,7 +17,7 @@ use crate::{
     home::Home,
     output, render,
     request::ArchName,
-    server::{App, porch},
+    server::{App, connections, porch},
     settings::{self, Settings},
 };
 
@@ -87,7 +88,7 @@ impl Serve {
         } else {
             None
         };
-        let (listener, connection) = (self.bind().await?, home.connect().await?);
+        let (listener, connection) = (self.bind().await?, home.connect_or_create().await?);
         let address = listener.as_ref().and_then(|it| it.local_addr().ok());
         let url = address.map(|it| format!("http://{it}"));
         let (porch, open) = porch(connection.log.clone());
@@ -97,10 +98,11 @@ impl Serve {
         let mirror = Mirror::open(connection.log.clone(), home.results()).await?;
         let base = server.url.clone().or(url.clone()).unwrap_or(format!("http://{USUAL_ADDRESS}"));
         let digest = Duration::from_secs(server.digest_secs);
+        let receivers = Vec::from_iter(targets.iter().chain(&host.webhook).cloned());
         let courier =
-            notifies.then(|| Courier::new(mirror.clone(), &targets, robot.clone(), base, digest));
+            notifies.then(|| Courier::new(mirror.clone(), &receivers, robot.clone(), base, digest));
         let courier = courier.transpose().map_err(Error::of_flag)?;
-        let desk = Arc::new(Desk::new(mirror, trees, targets));
+        let desk = Arc::new(Desk::new(mirror, trees, targets, host.storage));
         let chat = robot.map(|robot| Arc::new(Chat::new(robot, desk.clone())));
         let mut crew = Crew::serve(connection.log.clone(), host, &actors).await?;
         if let Some(courier) = courier {
@@ -140,6 +142,7 @@ impl Serve {
             biased;
             () = work => Ok(()),
             Err::<Infallible, _>(error) = announce => Err(error),
+            error = find_damage(&connection.log) => Err(error.into()),
             never = persist(|| desk.close_batches()) => match never {},
             never = converse(chat.as_deref()) => match never {},
             _ = answering.join_next() => Ok(()),
@@ -147,6 +150,20 @@ impl Serve {
         drop(answering);
         follow::stop(crew).await;
         ended
+    }
+}
+
+/// Reads the whole log once, and ends if that or anything later finds the store damaged.
+async fn find_damage(log: &Log) -> abaci_log::Error {
+    let scrubbing = async {
+        while log.scrub().await.is_err() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        pending().await
+    };
+    tokio::select! {
+        error = log.damaged() => error,
+        error = scrubbing => error,
     }
 }
 
@@ -166,7 +183,7 @@ async fn persist<T, E: Into<Error>, F: Future<Output = std::result::Result<T, E>
 
 async fn answer(listener: Option<TcpListener>, router: Router) {
     let Some(listener) = listener else { return pending().await };
-    let _ = axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), router).await;
+    match connections::serve(listener, router).await {}
 }
 
 async fn converse(chat: Option<&Chat>) -> Infallible {

@@ -10,10 +10,11 @@ use serde::Serialize;
 
 use crate::{
     client::{Ask, Client},
+    connection::Connection,
     desk::AnalysisWanted,
     error::{Error, Result},
     follow::{self, Ended},
-    home::{Connection, Home},
+    home::Home,
     input::{self, LARGEST_LOG, TreeFlags},
     output, remote, render,
     request::PlatformFlags,
@@ -72,7 +73,7 @@ impl Submit {
             reproducer.or_else(|| has_programs.then(|| (Language::SyzLog, log.clone())));
         let (request, config) = (self.request()?, self.tree.config()?);
 
-        let connection = home.connect().await?;
+        let connection = home.connect_or_create().await?;
         let request = Request { config: connection.put(config).await?, ..request };
         let (ended, bug) =
             analyse(home, &connection, request, Submission { log, reproducer }).await?;
@@ -122,7 +123,7 @@ impl Submit {
             return Err(Error::failed(format!("{} has no crashes", directory.display()), cure));
         }
         let (request, config, host) = (self.request()?, self.tree.config()?, home.host()?);
-        let connection = home.connect().await?;
+        let connection = home.connect_or_create().await?;
         let request = Request { config: connection.put(config).await?, ..request };
         let (mut taken, mut outcome) = (Taken { bugs: Vec::new() }, Ok(()));
         for entry in entries {

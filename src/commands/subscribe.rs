@@ -62,6 +62,10 @@ impl Subscribe {
         });
         let language =
             self.language.map(|it| if let LanguageName::Zh = it { Locale::Zh } else { Locale::En });
+        let client = match self.target {
+            Some(_) => Client::open_or_create(home).await?,
+            None => Client::open(home).await?,
+        };
         let ask = match (self.target, self.end) {
             (Some(target), _) => {
                 let user = self.user.map(UserId);
@@ -73,6 +77,6 @@ impl Subscribe {
             (_, Some(id)) => Ask::delete(format!("/subscriptions/{}", segment(&id)?)),
             _ => Ask::get("/subscriptions"),
         };
-        Client::open(home).await?.print(&ask).await
+        client.print(&ask).await
     }
 }

@@ -9,9 +9,10 @@ use clap::ArgGroup;
 use serde::Serialize;
 
 use crate::{
+    connection::Connection,
     errand,
     error::{Error, Result},
-    home::{Connection, Home},
+    home::Home,
     input::{self, LARGEST_LOG, TreeFlags},
     render,
     request::PlatformFlags,

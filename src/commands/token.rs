@@ -5,9 +5,10 @@ use clap::{ArgGroup, ValueEnum};
 
 use crate::{
     client::{Ask, Client, segment},
-    desk::TokenWanted,
+    desk::{Issued, TokenWanted},
     error::Result,
     home::Home,
+    output, render,
 };
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -22,7 +23,7 @@ enum RoleName {
 pub struct Token {
     /// Whose new token to print
     user: Option<String>,
-    /// Also give the user this role [default: the one they have, or user]
+    /// Also give the user this role, for all their tokens and in chat [default: the one they have, or user]
     #[arg(long, conflicts_with_all = ["list", "revoke"])]
     role: Option<RoleName>,
     /// List the tokens' ids
@@ -41,10 +42,25 @@ impl Token {
             RoleName::Operator => Role::Operator,
         });
         let ask = match (self.user, self.revoke) {
-            (Some(user), _) => Ask::post("/tokens", &TokenWanted { user: UserId(user), role }),
+            (Some(user), _) => return issue(home, TokenWanted { user: UserId(user), role }).await,
             (_, Some(id)) => Ask::delete(format!("/tokens/{}", segment(&id)?)),
             _ => Ask::get("/tokens"),
         };
         Client::open(home).await?.print(&ask).await
     }
+}
+
+async fn issue(home: &Home, wanted: TokenWanted) -> Result<()> {
+    let client = Client::open_or_create(home).await?;
+    let issued: Issued = client.json(&Ask::post("/tokens", &wanted)).await?;
+    if let Some(previous) = issued.previous_role {
+        output::note(&format!(
+            "The role of {} has changed from {} to {}. That also holds in chat, and for the {} that they had.",
+            issued.user,
+            render::name(previous),
+            render::name(issued.role),
+            render::count(issued.other_tokens, "token")
+        ));
+    }
+    home.format.print(&issued, || issued.token.clone())
 }

@@ -1,7 +1,7 @@
 //! The events that a caller may see, their causes, and the artifacts that they name.
 
-use abaci_events::{Artifact, Event, Record, Sequence, Thing};
-use abaci_replay::{Moment, Right, outbox::covers};
+use abaci_events::{Artifact, Envelope, Event, Record, Sequence, Thing};
+use abaci_replay::{Bug, Moment, Right, Task, outbox::covers};
 use futures::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ pub struct EventQuery {
 
 pub struct Happening {
     pub record: Record,
-    /// As `abaci events` prints it.
+    /// As `abaci events` prints it, apart from what is masked for an invitee.
     pub json: Value,
     /// The place of its cause, if the caller may see that.
     pub cause: Option<Sequence>,
@@ -77,10 +77,8 @@ impl Sight<'_> {
 
 impl Desk {
     async fn happening(&self, caller: &Caller, sequence: Sequence) -> Result<Happening> {
-        let entry = self.mirror.log().entry(sequence).await?;
-        let read = entry.record().ok().zip(serde_json::from_slice::<Value>(&entry.json).ok());
-        let (record, mut json) = read.ok_or_else(|| Refusal::unknown(caller.locale))?;
-        json["sequence"] = String::from(sequence).into();
+        let read = self.mirror.event(sequence, &caller.viewer).await?;
+        let (record, json) = read.ok_or_else(|| Refusal::unknown(caller.locale))?;
         let cause = self.look(caller, |sight| {
             sight.shown(sight.live.timeline.of(record.envelope.cause?, Some(sequence)))
         });
@@ -126,11 +124,26 @@ impl Desk {
         Ok(chain)
     }
 
+    /// A job may have read the logs and reproducers of the owner's other bugs. So of what a job names,
+    /// an invitee gets only the files that the task or one of its bugs is shown with.
     pub async fn artifact(&self, caller: &Caller, event: &str, digest: &str) -> Result<Artifact> {
-        let named = Artifact::all_in(&self.event(caller, event).await?.json["data"]);
-        named
+        let Happening { record, json, .. } = self.event(caller, event).await?;
+        let Envelope { subject, owner, task, .. } = &record.envelope;
+        let is_about_others = subject.as_job().is_some()
+            || matches!(record.event, Some(Event::RechecksListed { .. }));
+        let is_shown = |artifact: &Artifact| {
+            self.look(caller, |Sight { view, .. }| {
+                !is_about_others || view.sees_all_of(owner) || {
+                    let (bugs, task) = (view.bugs_of(*task), view.task(*task));
+                    let mut files =
+                        task.iter().flat_map(Task::files).chain(bugs.iter().flat_map(Bug::files));
+                    files.any(|file| file.artifact == *artifact)
+                }
+            })
+        };
+        Artifact::all_in(&json["data"])
             .into_iter()
-            .find(|it| it.sha256.as_str() == digest)
+            .find(|it| it.sha256.as_str() == digest && is_shown(it))
             .ok_or_else(|| Refusal::unknown(caller.locale))
     }
 }

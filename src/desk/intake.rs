@@ -9,14 +9,14 @@ use std::{
 
 use abaci_actors::{Draft, convert};
 use abaci_events::{
-    Arch, Compiler, Crash, Event, EventId, Goal, Language, Locale, Options, Remote, Request,
-    Subject, TaskId,
+    Arch, Artifact, Compiler, Crash, Event, EventId, Goal, Language, Locale, Options, Remote,
+    Request, Subject, TaskId, say,
 };
 use abaci_rules::TaskState;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Desk, Ground, Refusal, Result};
+use super::{Caller, Desk, Ground, Refusal, Result, Share, Sight, Step};
 use crate::input;
 
 pub const LARGEST_CRASH: usize = 16 << 20;
@@ -60,9 +60,17 @@ pub struct AnalysisWanted {
     pub targets: Vec<String>,
 }
 
-/// The log as it is stored, and the title of its crash.
-async fn read(body: Vec<u8>, locale: Locale) -> Result<(Vec<u8>, String)> {
-    let read = move || {
+/// A log as it is stored. It counts against its sender's share of memory for as long as it is held.
+struct Upload {
+    log: Vec<u8>,
+    artifact: Artifact,
+    title: String,
+    _share: Share,
+}
+
+impl Upload {
+    /// It blocks.
+    fn read(body: Vec<u8>, locale: Locale, _share: Share) -> Result<Self> {
         let log = input::unpacked(&body[..], LARGEST_CRASH as u64).map_err(|error| {
             Refusal::new(
                 Ground::Malformed,
@@ -84,17 +92,44 @@ async fn read(body: Vec<u8>, locale: Locale) -> Result<(Vec<u8>, String)> {
                 ),
             )
         })?;
-        Ok((log, report.title))
-    };
-    tokio::task::spawn_blocking(read).await?
+        Ok(Self { artifact: Artifact::of(&log), log, title: report.title, _share })
+    }
 }
 
 impl Desk {
-    /// The log's own bytes are stored only once the request is admitted.
+    async fn read(&self, caller: &Caller, body: Vec<u8>) -> Result<Upload> {
+        let size = input::largest_unpacked(&body).min(LARGEST_CRASH);
+        let (share, locale) = (self.unpacking.take(caller, size).await?, caller.locale);
+        tokio::task::spawn_blocking(move || Upload::read(body, locale, share)).await?
+    }
+
+    /// What the user has stored already takes no more room.
+    fn check_room(&self, caller: &Caller, artifact: &Artifact) -> Result<()> {
+        let (user, locale, live) = (caller.user(), caller.locale, self.mirror.read());
+        let uploads = live.state.uploads();
+        let new = if uploads.has(user, artifact) { 0 } else { artifact.size };
+        let (used, quota) = (uploads.bytes(user) >> 20, self.storage.user_mb);
+        if new > 0 && uploads.bytes(user) + new > self.storage.user_bytes() {
+            return Err(Refusal::new(
+                Ground::NoRoom,
+                say!(
+                    locale,
+                    "your logs take {used} MB, and this one would pass your quota of {quota} MB",
+                    "你提交的日志已占用 {used} MB，这份日志会超出 {quota} MB 的配额"
+                ),
+                locale.pick(
+                    "send it again after a few minutes, when the logs of repeated crashes have been collected, or ask the operator to raise storage.user_mb",
+                    "重复崩溃的日志会在几分钟内回收，请稍后重试，或请管理员调高 storage.user_mb",
+                ),
+            ));
+        }
+        Ok(self.mirror.log().check_room_for_work(new)?)
+    }
+
     async fn request(
         &self,
         caller: &Caller,
-        log: &[u8],
+        upload: &Upload,
         whence: Whence,
         upstream: Option<Remote>,
     ) -> Result<Request> {
@@ -102,17 +137,29 @@ impl Desk {
             let cause = "a commit or an upstream is given, and no repository";
             return Err(Refusal::new(Ground::Malformed, cause, "give repo too"));
         }
-        let artifact = abaci_events::Artifact::of(log);
-        let goal = Goal::Analyse { log: artifact, reproducer: None, language: Language::default() };
+        let log = upload.artifact.clone();
+        let goal = Goal::Analyse { log, reproducer: None, language: Language::default() };
         let (repo, revision, options) = (whence.repo, whence.commit, Options::default());
-        let request = self
-            .admitted(caller, Request { goal, repo, revision, upstream, config: None, options })
-            .await?;
-        self.mirror.log().artifacts().put(log).await?;
-        Ok(request)
+        let request = Request { goal, repo, revision, upstream, config: None, options };
+        self.admitted(caller, request).await
     }
 
-    /// The crash is in the log when this returns.
+    /// `would_write` is the step that follows. Nothing is stored if that is refused, or is a repeat,
+    /// because no event would name the log and no quota would count it.
+    async fn store<T>(
+        &self,
+        caller: &Caller,
+        upload: &Upload,
+        would_write: impl Fn(&Sight<'_>) -> Result<Step<T>>,
+    ) -> Result<()> {
+        if self.look(caller, would_write)?.0.is_some() {
+            self.check_room(caller, &upload.artifact)?;
+            self.mirror.log().artifacts().put(&upload.log).await?;
+        }
+        Ok(())
+    }
+
+    /// The crash is in the log, and on the disk, when this returns.
     pub async fn take_crash(
         &self,
         caller: &Caller,
@@ -120,26 +167,31 @@ impl Desk {
         body: Vec<u8>,
     ) -> Result<CrashTaken> {
         self.look(caller, |sight| sight.may_write())?;
-        let (log, title) = read(body, caller.locale).await?;
-        let mut request = self.request(caller, &log, whence, None).await?;
+        let upload = self.read(caller, body).await?;
+        let mut request = self.request(caller, &upload, whence, None).await?;
         request.options.collects = true;
-        let crash = Crash::new(abaci_events::Artifact::of(&log), None);
         let has_room = |it: &&TaskState| {
-            let is_alike =
-                (&it.request.repo, &it.request.revision) == (&request.repo, &request.revision);
+            let is_alike = (&it.request.repo, &it.request.revision, &it.request.options)
+                == (&request.repo, &request.revision, &request.options);
             it.collects && it.ending.is_none() && it.crashes.len() < MOST_IN_A_TASK && is_alike
         };
+        // It gives the task and the event of a repeat, or nothing if a task has to be opened first.
+        let step = |sight: &Sight<'_>| {
+            if let Some(first) = sight.repeated()? {
+                return Ok((None, Some((first.task, Some(first.event)))));
+            }
+            let Some(task) = sight.view.own_tasks().rfind(has_room) else {
+                return Ok((sight.open_task(request.clone())?.0, None));
+            };
+            let crash = Crash::new(upload.artifact.clone(), None);
+            let (draft, task) = sight.on_task(task.id, Event::CrashObserved { crash });
+            Ok((draft.map(|it| sight.keyed(it)), Some((task, None))))
+        };
+        self.store(caller, &upload, step).await?;
         loop {
-            let written =
-                self.write(caller, |sight| match sight.view.own_tasks().rfind(has_room) {
-                    Some(task) => Ok((
-                        sight.on_task(task.id, Event::CrashObserved { crash: crash.clone() }).0,
-                        Some(task.id),
-                    )),
-                    None => Ok((sight.open_task(request.clone())?.0, None)),
-                });
-            if let (crash, Some(task)) = written.await? {
-                return Ok(CrashTaken { crash, task, title });
+            if let (new, Some((task, earlier))) = self.write_unsynced(caller, step).await? {
+                self.mirror.log().sync().await?;
+                return Ok(CrashTaken { crash: new.or(earlier), task, title: upload.title });
             }
         }
     }
@@ -161,7 +213,7 @@ impl Desk {
         self.look(caller, |sight| {
             sight.may_write().and(if is_trusting { sight.may_operate() } else { Ok(()) })
         })?;
-        let (log, _) = read(log.into(), caller.locale).await?;
+        let upload = self.read(caller, log.into()).await?;
         let config =
             config.map(|it| input::config(Path::new("config"), it.as_bytes())).transpose()?;
         let check = move |text: String| {
@@ -175,11 +227,12 @@ impl Desk {
             tokio::task::spawn_blocking(move || reproducer.map(check).transpose()).await??;
 
         let (mut request, artifacts) = (
-            self.request(caller, &log, Whence { repo, commit }, upstream).await?,
+            self.request(caller, &upload, Whence { repo, commit }, upstream).await?,
             self.mirror.log().artifacts(),
         );
         (request.options.arch, request.options.compiler) = (arch, compiler);
         request.options.targets = targets;
+        self.store(caller, &upload, |sight| sight.open_task(request.clone())).await?;
         if let (Goal::Analyse { reproducer, language, .. }, Some((given, text))) =
             (&mut request.goal, program)
         {
@@ -209,7 +262,8 @@ impl Desk {
                     let (count, since) =
                         same.copied().unwrap_or((task.crashes.len(), Instant::now()));
                     seen.insert(task.id, (count, since));
-                    if since.elapsed() >= QUIET {
+                    // While a fetch hangs, further crashes join the task, and start no new ones.
+                    if since.elapsed() >= QUIET && !task.awaits_plan() {
                         let draft = Draft::new(&live, Subject::task(task.id), Event::TaskClosed {});
                         quiet.push(draft.under(&task.owner, task.id).because(Some(task.requested)));
                     }

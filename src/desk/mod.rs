@@ -3,7 +3,9 @@
 
 mod accounts;
 mod approval;
+mod budget;
 mod history;
+mod idempotency;
 mod intake;
 mod listing;
 mod muting;
@@ -15,12 +17,16 @@ mod tasks;
 
 use std::path::PathBuf;
 
-use abaci_actors::{Draft, Mirror, TargetSettings};
-use abaci_events::{Channel, Door, Event, EventId, Locale, Person, Subject, Thing, UserId};
+use abaci_actors::{Draft, Mirror, StorageSettings, TargetSettings};
+use abaci_events::{
+    Artifact, Channel, Door, Event, EventId, IdempotencyKey, Locale, Person, Subject, Thing, UserId,
+};
 use abaci_replay::{Live, Right, View, Viewer};
 use abaci_rules::sentence::NamedTree;
-pub use accounts::{Issued, TokenWanted};
+pub use accounts::{Issued, Removed, Revoked, TokenWanted};
 pub use approval::{Approval, ApprovalWanted, Approving};
+pub use budget::{Budget, Share};
+use bytes::Bytes;
 pub use history::{EventQuery, Happening};
 pub use intake::{AnalysisWanted, CrashTaken, LARGEST_CRASH, Whence};
 pub use listing::{BugQuery, Page, Paging};
@@ -36,6 +42,10 @@ pub struct Desk {
     /// The only repositories that a caller may name.
     pub trees: Vec<NamedTree>,
     pub targets: Vec<TargetSettings>,
+    storage: StorageSettings,
+    /// The bytes of logs that are being unpacked and stored, and of files that are being sent.
+    unpacking: Budget,
+    downloads: Budget,
     /// Writers take turns, so that a burst does not come down to retries, nor slip past a limit.
     pen: tokio::sync::Mutex<()>,
 }
@@ -49,6 +59,8 @@ pub struct Caller {
     pub chat: Option<(Channel, EventId)>,
     /// What the addresses of files start with.
     pub files: PathBuf,
+    /// Of the request, if it has one.
+    pub idempotency_key: Option<IdempotencyKey>,
 }
 
 /// Which things an id may name.
@@ -62,7 +74,14 @@ pub enum Kind {
 impl Caller {
     pub fn new(user: UserId, door: Door, locale: Locale) -> Self {
         let viewer = Viewer::user(user.clone());
-        Self { person: Person { user, door }, viewer, locale, chat: None, files: FILES.into() }
+        Self {
+            person: Person::new(user, door),
+            viewer,
+            locale,
+            chat: None,
+            files: FILES.into(),
+            idempotency_key: None,
+        }
     }
 
     pub fn user(&self) -> &UserId {
@@ -88,8 +107,27 @@ pub struct Sight<'a> {
 type Step<T> = (Option<Draft>, T);
 
 impl Desk {
-    pub fn new(mirror: Mirror, trees: Vec<NamedTree>, targets: Vec<TargetSettings>) -> Self {
-        Self { mirror, trees, targets, pen: Default::default() }
+    pub fn new(
+        mirror: Mirror,
+        trees: Vec<NamedTree>,
+        targets: Vec<TargetSettings>,
+        storage: StorageSettings,
+    ) -> Self {
+        let unpacking = Budget::new(4 * LARGEST_CRASH, 2 * LARGEST_CRASH);
+        let downloads = Budget::new(256 << 20, 64 << 20);
+        Self { mirror, trees, targets, storage, unpacking, downloads, pen: Default::default() }
+    }
+
+    /// The bytes count against the caller's share until they have been sent.
+    pub async fn download(&self, caller: &Caller, artifact: &Artifact) -> Result<Bytes> {
+        struct Download(Vec<u8>, #[expect(dead_code, reason = "it is only held")] Share);
+        impl AsRef<[u8]> for Download {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        let share = self.downloads.take(caller, artifact.size as usize).await?;
+        Ok(Bytes::from_owner(Download(self.mirror.log().artifacts().get(artifact).await?, share)))
     }
 
     pub fn tree_names(&self) -> Vec<String> {
@@ -102,8 +140,19 @@ impl Desk {
         read(&Sight { live: &live, view, caller })
     }
 
-    /// Decides again whenever someone else has written to the subject first.
+    /// What the answer rests on is synced when this returns, also if someone else wrote it.
     async fn write<T>(
+        &self,
+        caller: &Caller,
+        decide: impl Fn(&Sight<'_>) -> Result<Step<T>>,
+    ) -> Result<(Option<EventId>, T)> {
+        let written = self.write_unsynced(caller, decide).await?;
+        self.mirror.log().sync().await?;
+        Ok(written)
+    }
+
+    /// Decides again whenever someone else has written to the subject first.
+    async fn write_unsynced<T>(
         &self,
         caller: &Caller,
         decide: impl Fn(&Sight<'_>) -> Result<Step<T>>,

@@ -31,6 +31,8 @@ pub enum Ground {
     Conflict,
     TooLarge,
     TooFrequent,
+    /// The user's quota is used, or the server's disk is full.
+    NoRoom,
     #[serde(other)]
     Unavailable,
 }
@@ -89,7 +91,12 @@ impl Refusal {
 
 impl From<abaci_log::Error> for Refusal {
     fn from(error: abaci_log::Error) -> Self {
-        Self::new(Ground::Unavailable, error.cause, error.cure)
+        let is_full = error.kind == abaci_log::ErrorKind::DiskFull;
+        Self::new(
+            if is_full { Ground::NoRoom } else { Ground::Unavailable },
+            error.cause,
+            error.cure,
+        )
     }
 }
 

@@ -82,7 +82,7 @@ impl Desk {
         })
     }
 
-    /// Gives the comment's id, unless this very message had made it already.
+    /// Gives the comment's id, unless this very chat message had made it already.
     pub async fn comment(
         &self,
         caller: &Caller,
@@ -91,8 +91,12 @@ impl Desk {
         text: &str,
     ) -> Result<(Option<EventId>, Thing)> {
         let (locale, text) = (caller.locale, redacted(text.trim()).replace("\r\n", "\n"));
-        self.write(caller, |sight| {
+        self.mirror.log().check_room_for_work(0)?;
+        let written = self.write(caller, |sight| {
             let on = sight.find(typed, kind, Right::Discuss)?;
+            if let Some(first) = sight.repeated()? {
+                return Ok((None, (Some(first.event), on)));
+            }
             let (length, comments) = (text.chars().count(), sight.view.comments(on));
             if !(1..=LONGEST_COMMENT).contains(&length) {
                 return Err(Refusal::new(
@@ -105,7 +109,7 @@ impl Desk {
                     ),
                 ));
             } else if comments.iter().any(|it| it.cause.is_some() && it.cause == caller.cause()) {
-                return Ok((None, on));
+                return Ok((None, (None, on)));
             } else if comments.len() >= MOST_COMMENTS {
                 return Err(Refusal::new(
                     Ground::Conflict,
@@ -119,8 +123,10 @@ impl Desk {
             }
             let (author, channel) = (caller.user().clone(), caller.chat.clone().map(|it| it.0));
             let event = Event::CommentAdded { on, author, text: text.clone(), channel };
-            Ok((sight.draft_on(on, Subject::discussion(on), event), on))
-        })
-        .await
+            let draft = sight.draft_on(on, Subject::discussion(on), event);
+            Ok((draft.map(|it| sight.keyed(it)), (None, on)))
+        });
+        let (new, (earlier, on)) = written.await?;
+        Ok((new.or(earlier), on))
     }
 }

@@ -163,6 +163,7 @@ pub(super) fn admit(mut request: Request, trees: &[NamedTree], locale: Locale) -
             locale.pick("push it to a branch, and name that", "请先推送到分支，再指定该分支"),
         ));
     }
+    request.options.resolved_repo = wishes.repo.filter(|_| !fuzzes);
     Ok(request)
 }
 
@@ -178,9 +179,14 @@ fn is_own_revision(revision: &str) -> bool {
 }
 
 impl Sight<'_> {
-    /// One message in a chat makes one task, however often it is acted on.
+    /// One message in a chat, or one idempotency key, makes one task however often it is acted on.
     pub(super) fn open_task(&self, request: Request) -> Result<Step<TaskId>> {
         let (user, locale) = (self.caller.user(), self.caller.locale);
+        // The key of a posted crash goes with the crash, and not with the task that collects it.
+        let is_keyed = !request.options.collects;
+        if let Some(first) = self.repeated()?.filter(|_| is_keyed) {
+            return Ok((None, first.task));
+        }
         let task = self.caller.cause().map_or_else(TaskId::generate, TaskId::asked_by);
         if self.view.origin(Thing::Task(task)).is_some() {
             return Ok((None, task));
@@ -199,7 +205,11 @@ impl Sight<'_> {
             return Ok((None, open.id));
         }
         let is_alike = |it: &&TaskState| {
-            it.ending.is_none() && it.request.options.collects == request.options.collects
+            // A batch whose crashes are filed may wait long for a parked job, and must hold up no other.
+            let is_set_aside = it.request.options.collects && it.is_parked() && !it.collects;
+            it.ending.is_none()
+                && it.request.options.collects == request.options.collects
+                && !is_set_aside
         };
         if self.view.own_tasks().filter(is_alike).count() >= MOST_OPEN {
             return Err(Refusal::new(
@@ -213,7 +223,8 @@ impl Sight<'_> {
             ));
         }
         let draft = self.draft(Subject::task(task), Event::TaskRequested { request });
-        Ok((Some(draft.under(user, task)), task))
+        let draft = draft.under(user, task);
+        Ok((Some(if is_keyed { self.keyed(draft) } else { draft }), task))
     }
 
     /// A task that the caller controls. It need not be shown where they ask.
@@ -233,6 +244,7 @@ impl Sight<'_> {
 impl Desk {
     pub async fn start(&self, caller: &Caller, wanted: TaskWanted) -> Result<TaskId> {
         self.look(caller, |sight| sight.may_write())?;
+        self.mirror.log().check_room_for_work(0)?;
         let request = self.admitted(caller, wanted.request(caller)?).await?;
         self.act(caller, |sight| sight.open_task(request.clone())).await
     }

@@ -42,6 +42,17 @@ pub fn gist(event: &Event) -> Option<String> {
         Event::RoundScheduled { number, at } => format!("round {number} at {}", super::time(*at)),
         Event::BugRechecked { checkup: it, .. } => checkup(it),
         Event::BugFixed { commit, .. } => commit.as_ref()?.to_string(),
+        Event::UserEnrolled { user, role } => format!("{user} has the role {}", super::name(role)),
+        Event::UserRemoved { user } => user.to_string(),
+        Event::TokenIssued { token, role } => {
+            let role =
+                role.map_or(String::new(), |it| format!(", who has the role {}", super::name(it)));
+            format!("{} for {}{role}", token.id, token.user)
+        }
+        Event::TokenRevoked { token, user } => {
+            user.as_ref().map_or(token.to_string(), |user| format!("{token} of {user}"))
+        }
+        Event::LogSalvaged { finding, .. } => finding.clone(),
         Event::ModelExchanged { exchange, .. } => {
             format!("{}: {}", exchange.model, exchange.purpose)
         }

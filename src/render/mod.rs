@@ -154,6 +154,8 @@ fn task(task: &Task) -> String {
             .map(|it| ("Parked", Some(format!("{}; {}", it.failure, it.failure.cure)))),
     );
     facts.push(("", (!task.parked.is_empty()).then(|| format!("then: abaci retry {}", task.id))));
+    let unfiled = task.unfiled_crashes;
+    facts.push(("Unfiled", (unfiled > 0).then(|| format!("{unfiled} of its crashes"))));
     facts.push(("Failure", task.failure.as_ref().map(|failure| failure.to_string())));
     facts.push(("Output", path(&task.failure_log)));
     block(

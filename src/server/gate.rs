@@ -12,7 +12,9 @@ use axum::{
 };
 
 use super::{
-    API, App, pages,
+    API, App,
+    connections::Activity,
+    pages,
     reading::{cookie, locale, text},
 };
 use crate::desk::{Caller, FILES, Ground, Refusal, Result};
@@ -44,8 +46,13 @@ fn is_api(parts: &Parts) -> bool {
 
 pub async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
-    match pass(&app, &parts).await {
-        Ok(pass) => {
+    let admitted = async {
+        let pass = pass(&app, &parts).await?;
+        Ok((app.requests.take_at_once(&pass.caller, 1).await?, pass))
+    };
+    match admitted.await {
+        Ok((_share, pass)) => {
+            let _busy = parts.extensions.get().map(Activity::answer_user);
             parts.extensions.insert(pass);
             next.run(Request::from_parts(parts, body)).await
         }

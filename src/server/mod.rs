@@ -2,6 +2,7 @@
 
 mod api;
 mod callback;
+pub mod connections;
 mod gate;
 mod metrics;
 mod openapi;
@@ -13,6 +14,7 @@ mod routes;
 use std::{num::NonZeroU32, sync::Arc};
 
 use abaci_events::UserId;
+use abaci_log::ErrorKind;
 pub use api::{Invited, Remark};
 use axum::{
     Json, Router,
@@ -30,7 +32,7 @@ use serde_json::json;
 
 use crate::{
     chat::Chat,
-    desk::{Desk, Ground, Refusal},
+    desk::{Budget, Desk, Ground, Refusal},
     settings::ServerSettings,
 };
 
@@ -40,6 +42,9 @@ pub struct App {
     /// Where people reach it, if the operator has said.
     url: Option<String>,
     rate: DefaultKeyedRateLimiter<UserId>,
+    /// The requests that are being answered, and the bytes of their bodies.
+    requests: Budget,
+    bodies: Budget,
     /// For the requests that a command makes of itself, which need no token.
     operator: Option<UserId>,
     is_ready: Box<dyn Fn() -> bool + Send + Sync>,
@@ -50,7 +55,10 @@ impl App {
         let [rate, burst] = [settings.requests_per_second, settings.burst]
             .map(|it| NonZeroU32::new(it).unwrap_or(NonZeroU32::MIN));
         let rate = DefaultKeyedRateLimiter::keyed(Quota::per_second(rate).allow_burst(burst));
+        let connections = connections::most_connections();
         Self {
+            requests: Budget::new(connections, connections / 2),
+            bodies: Budget::new(128 << 20, 32 << 20),
             desk,
             chat,
             url: settings.url.clone(),
@@ -107,22 +115,27 @@ async fn health(State(app): State<Arc<App>>) -> Response {
 async fn health_of(log: &abaci_log::Log) -> Response {
     match log.try_end().await {
         Ok(_) => Json(json!({"status": "ok"})).into_response(),
-        Err(_) => {
-            (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "no log"}))).into_response()
-        }
+        Err(error) if error.kind == ErrorKind::Damaged => unavailable("the store is damaged"),
+        Err(_) => unavailable("no log"),
     }
 }
 
 async fn readiness(State(app): State<Arc<App>>) -> Response {
     match (app.is_ready)() {
-        true => health(State(app)).await,
+        true => match app.desk.mirror.log().check_room_for_work(0) {
+            Err(error) if error.kind == ErrorKind::DiskFull => unavailable("the disk is full"),
+            _ => health(State(app)).await,
+        },
         false => unready(),
     }
 }
 
 fn unready() -> Response {
-    (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "starting or draining"})))
-        .into_response()
+    unavailable("starting or draining")
+}
+
+fn unavailable(status: &str) -> Response {
+    (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": status}))).into_response()
 }
 
 async fn harden(mut response: Response) -> Response {
@@ -156,6 +169,7 @@ fn refused(ground: Ground, body: impl IntoResponse) -> Response {
             return (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "1")], body)
                 .into_response();
         }
+        Ground::NoRoom => StatusCode::INSUFFICIENT_STORAGE,
         Ground::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
     };
     (status, body).into_response()

@@ -30,6 +30,12 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
             .flatten()
             .map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})),
     );
+    if body.is_some() {
+        let description =
+            "With it, the same request within 24 hours starts, posts or adds nothing a second time";
+        let schema = json!({"type": "string", "minLength": 1, "maxLength": 255});
+        parameters.push(json!({"name": "Idempotency-Key", "in": "header", "description": description, "schema": schema}));
+    }
     let content = match (route.output)(generator) {
         Some(schema) => json!({"application/json": {"schema": schema}, "text/plain": text}),
         None => json!({"text/plain": text, "application/octet-stream": {}}),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use abaci_events::Locale;
+use abaci_events::{Digest, IdempotencyKey, Locale, UserId};
 use axum::{
     body::Body,
     extract::{FromRequestParts, RawPathParams},
@@ -17,6 +17,8 @@ use crate::desk::{Ground, Refusal, Result, redacted};
 pub const LARGEST_BODY: usize = 64 << 10;
 const LONGEST_QUERY: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(60);
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+const LONGEST_KEY: usize = 255;
 pub const LANGUAGE_COOKIE: &str = "abaci_language";
 
 /// Empty if the header is absent or no text.
@@ -36,6 +38,33 @@ pub fn cookie<'a>(parts: &'a Parts, name: &str) -> Option<&'a str> {
 pub fn locale(parts: &Parts) -> Locale {
     let wanted = cookie(parts, LANGUAGE_COOKIE).unwrap_or(text(parts, header::ACCEPT_LANGUAGE));
     if wanted.starts_with("zh") { Locale::Zh } else { Locale::En }
+}
+
+/// What a request asks for, as one digest.
+pub fn fingerprint(parts: &Parts, body: &[u8]) -> Digest {
+    Digest::of_parts(&[format!("{} {}\n", parts.method, parts.uri).as_bytes(), body])
+}
+
+/// From the request's `Idempotency-Key` header, if it has one.
+pub fn idempotency_key(
+    parts: &Parts,
+    user: &UserId,
+    body: &[u8],
+) -> Result<Option<IdempotencyKey>> {
+    let Some(key) = parts.headers.get(IDEMPOTENCY_KEY) else { return Ok(None) };
+    if !(1..=LONGEST_KEY).contains(&key.len()) {
+        let cause = format!("the Idempotency-Key is empty or longer than {LONGEST_KEY} bytes");
+        return Err(Refusal::new(Ground::Malformed, cause, "give a UUID, or leave the header out"));
+    }
+    Ok(Some(IdempotencyKey::new(user, key.as_bytes(), &fingerprint(parts, body))))
+}
+
+/// How many bytes reading the body can take. It is zero for one that is refused unread.
+pub fn expected_size(parts: &Parts, largest: usize) -> usize {
+    match text(parts, header::CONTENT_LENGTH).parse() {
+        Ok(size) if size > largest => 0,
+        size => size.unwrap_or(largest),
+    }
 }
 
 /// A body that says it is too large is refused unread.

@@ -17,7 +17,7 @@ use super::{
     gate::{self, Pass},
     reading::{self, Fields, LARGEST_BODY},
 };
-use crate::desk::{Caller, Desk, Result, Sight};
+use crate::desk::{Caller, Desk, Result, Share, Sight};
 
 pub const API: &str = "/api/v1";
 
@@ -89,7 +89,7 @@ impl<A: Answer> Reply for A {
 }
 
 /// Whatever it holds, a browser is never to take it for a page.
-pub struct File(pub Vec<u8>);
+pub struct File(pub bytes::Bytes);
 
 impl Reply for File {
     fn response(self, _: bool) -> Response {
@@ -131,7 +131,7 @@ impl Routes {
         let serve = move |State(app): State<Arc<App>>, request: Request| async move {
             let wants_text =
                 request.headers().get(header::ACCEPT).is_some_and(|it| it == "text/plain");
-            let call = read(&app, verb, request).await?;
+            let (call, _share) = read(&app, verb, request).await?;
             handle(call).await.map(|reply| reply.response(wants_text))
         };
         let filter = MethodFilter::try_from(verb.method()).unwrap_or(MethodFilter::GET);
@@ -153,20 +153,32 @@ impl Routes {
     }
 }
 
-async fn read<I: DeserializeOwned>(app: &App, verb: Verb, request: Request) -> Result<Call<I>> {
+/// The share stands for the memory of the body, and is held until the request is answered.
+async fn read<I: DeserializeOwned>(
+    app: &App,
+    verb: Verb,
+    request: Request,
+) -> Result<(Call<I>, Option<Share>)> {
     let (mut parts, body) = request.into_parts();
-    let Pass { caller, .. } =
+    let Pass { mut caller, .. } =
         parts.extensions.remove().ok_or_else(|| gate::unauthenticated(Default::default()))?;
     let (id, name) = reading::place(&mut parts).await?;
-    let log = match verb {
+    let (log, share) = match verb {
         Verb::Post(largest) | Verb::PostLog(largest) => {
-            reading::body(&parts, body, largest).await?
+            // Small bodies are bounded by the number of requests, and wait behind no large one.
+            let share = match reading::expected_size(&parts, largest) {
+                ..=LARGEST_BODY => None,
+                size => Some(app.bodies.take(&caller, size).await?),
+            };
+            let body = reading::body(&parts, body, largest).await?;
+            caller.idempotency_key = reading::idempotency_key(&parts, caller.user(), &body)?;
+            (body, share)
         }
-        Verb::Get | Verb::Delete => Vec::new(),
+        Verb::Get | Verb::Delete => (Vec::new(), None),
     };
     let (input, log) = match verb {
         Verb::Post(_) => (reading::json(&log)?, Vec::new()),
         _ => (Fields::of_query(&parts)?.read()?, log),
     };
-    Ok(Call { desk: app.desk.clone(), caller, id, name, input, log })
+    Ok((Call { desk: app.desk.clone(), caller, id, name, input, log }, share))
 }

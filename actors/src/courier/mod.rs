@@ -11,9 +11,9 @@ use std::{
     time::Duration,
 };
 
-use abaci_events::{Channel, Event, EventId, Parcel, Receipt, Record, Sequence, Stage, Subject};
+use abaci_events::{Channel, Event, EventId, Parcel, Receipt, Sequence, Stage, Subject};
 use abaci_replay::{
-    Live,
+    Live, Viewer,
     outbox::{Due, News, Pace, Post},
     telling,
 };
@@ -21,7 +21,7 @@ use chrono::Utc;
 use exchange::{Mishap, Sent};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use reqwest::Client;
-use target::{Load, Target};
+use target::{IssuedCard, Load, Target};
 pub use target::{TargetKind, TargetSettings};
 
 use crate::{Draft, Mirror, Robot, crew::Shift, dingtalk, http};
@@ -53,8 +53,9 @@ struct Errand {
 }
 
 enum Content {
-    Event(Sequence),
-    Card(abaci_events::Message),
+    /// It is read from the log, and then masked for this viewer.
+    Event(Sequence, Viewer),
+    Ready(Load),
 }
 
 impl Courier {
@@ -116,8 +117,16 @@ impl Courier {
             items.iter().filter_map(|it| Some((*it, it.addressee(&live.state, channel, is_let)?)));
         let allowed = Vec::from_iter(allowed);
         let content = match allowed.first() {
-            Some((item, _)) if item.news == News::Event => Some(Content::Event(item.sequence)),
-            _ => telling::parcel(&live.state, parcel.lane, &allowed).map(Content::Card),
+            Some((item, to)) if item.news == News::Event => {
+                Some(Content::Event(item.sequence, to.viewer.clone()))
+            }
+            Some((item, _)) if let News::Card(id, card) = &item.news => {
+                let card = IssuedCard { id: *id, task: item.task, card: card.clone() };
+                Some(Content::Ready(Load::IssuedCard(card)))
+            }
+            _ => telling::parcel(&live.state, parcel.lane, &allowed)
+                .map(Load::Card)
+                .map(Content::Ready),
         };
         let claim = draft(live, &parcel, Event::DeliveryStarted { parcel: parcel.clone() });
         let is_stale = items.first().is_some_and(|it| now_ms - it.time_ms > PERSISTENCE_MS);
@@ -129,11 +138,13 @@ impl Courier {
         if self.mirror.write(claim).await?.is_none() {
             return Ok(());
         }
+        // Nobody is told of what a power cut could still take back.
+        self.mirror.log().sync().await?;
         let load = match content {
-            Some(Content::Card(card)) => Some(Load::Card(card)),
-            Some(Content::Event(sequence)) => {
-                let entry = self.mirror.log().entry(sequence).await?;
-                Record::line(sequence, &entry.json).ok().map(Load::Event)
+            Some(Content::Ready(load)) => Some(load),
+            Some(Content::Event(sequence, viewer)) => {
+                let shown = self.mirror.event(sequence, &viewer).await?;
+                shown.map(|(_, json)| Load::Event(json.to_string()))
             }
             None => None,
         };
@@ -152,6 +163,7 @@ impl Courier {
                 }
             },
         };
+        warn(&parcel.channel, &receipt, failures);
         let finished = Event::DeliveryFinished { parcel: parcel.clone(), receipt };
         let finished = draft(&self.mirror.read(), &parcel, finished);
         self.mirror.write(finished).await.map(drop)
@@ -163,6 +175,25 @@ impl Courier {
             (_, Some(robot), Load::Card(card)) => robot.send(parcel, card, &self.base).await,
             _ => Err(Mishap::Lasting("a chat takes no events".into())),
         }
+    }
+}
+
+/// Of an outage, only the first failure is told.
+fn warn(channel: &Channel, receipt: &Receipt, failures: u32) {
+    let name = if let Channel::Target(name) = channel { name } else { "a chat" };
+    match receipt {
+        Receipt::Deferred { reason, .. } if failures == 0 => {
+            tracing::warn!(
+                "{name} did not take a delivery, which waits and is tried again: {reason}"
+            )
+        }
+        Receipt::Refused { reason } => {
+            tracing::warn!("{name} refused a delivery for good: {reason}")
+        }
+        Receipt::Gone => {
+            tracing::warn!("{name} says that it is gone, so what waited for it is dropped")
+        }
+        _ => {}
     }
 }
 

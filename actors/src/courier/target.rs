@@ -1,11 +1,11 @@
 //! The operator's targets: webhooks, Slack, Feishu and DingTalk's custom robots.
 
-use abaci_events::{Form, Locale, Message, ParcelId, UserId};
+use abaci_events::{Card, Digest, Form, JobId, Locale, Message, ParcelId, TaskId, UserId};
 use abaci_tree::{Error, Result};
 use chrono::Utc;
 use reqwest::{Client, Url, header::CONTENT_TYPE};
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
@@ -22,6 +22,9 @@ pub enum TargetKind {
     Slack,
     Feishu,
     DingTalk,
+    /// The address that `--webhook` gives, which takes cards as JSON.
+    #[serde(skip)]
+    CardWebhook,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -42,6 +45,23 @@ pub struct TargetSettings {
 }
 
 impl TargetSettings {
+    /// Its name is made from its address, so cards that wait for one receiver never go to another.
+    pub fn of_webhook_flag(url: &str) -> Result<Self> {
+        if !http::is_url(url) {
+            let cure = "write it as https://HOST/PATH";
+            return Err(Error::new("the webhook's address is not an HTTP URL", cure));
+        }
+        Ok(Self {
+            name: format!("webhook:{:.8}", Digest::of(url.as_bytes())),
+            kind: TargetKind::CardWebhook,
+            url: Some(url.into()),
+            url_variable: None,
+            secret_variable: None,
+            users: Vec::new(),
+            language: Locale::default(),
+        })
+    }
+
     pub fn form(&self) -> Form {
         if self.kind == TargetKind::Webhook { Form::Events } else { Form::Cards }
     }
@@ -66,6 +86,16 @@ pub(super) struct Target {
 pub(super) enum Load {
     Event(String),
     Card(Message),
+    IssuedCard(IssuedCard),
+}
+
+#[derive(Serialize)]
+pub(super) struct IssuedCard {
+    /// The same each time that one card is sent.
+    pub(super) id: JobId,
+    pub(super) task: TaskId,
+    #[serde(flatten)]
+    pub(super) card: Card,
 }
 
 impl Target {
@@ -91,7 +121,7 @@ impl Target {
     /// At most so many requests in so many milliseconds.
     pub(super) fn windows(&self) -> &'static [(usize, i64)] {
         match self.settings.kind {
-            TargetKind::Webhook => &[],
+            TargetKind::Webhook | TargetKind::CardWebhook => &[],
             TargetKind::Slack => &[(1, 1000)],
             TargetKind::Feishu => &[(4, 1000), (90, 60_000)],
             TargetKind::DingTalk => dingtalk::WINDOWS,
@@ -119,6 +149,9 @@ impl Target {
                     .header("webhook-timestamp", time)
                     .header("webhook-id", id);
                 exchange::send(request.body(body.clone())).await?.accepted().map(drop)
+            }
+            (TargetKind::CardWebhook, Load::IssuedCard(card)) => {
+                post(json!(card)).await?.accepted().map(drop)
             }
             (TargetKind::Slack, Load::Card(card)) => {
                 post(markup::slack(card, base)).await?.accepted().map(drop)

@@ -3,21 +3,25 @@
 use std::{convert::Infallible, time::Duration};
 
 use futures::{SinkExt, StreamExt};
-use reqwest::Url;
+use reqwest::{StatusCode, Upgraded, Url, header};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::{
-    net::TcpStream,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_tungstenite::{
-    MaybeTlsStream, WebSocketStream,
-    tungstenite::{Message, protocol::WebSocketConfig},
+    WebSocketStream,
+    tungstenite::{
+        Message,
+        handshake::{client::generate_key, derive_accept_key},
+        protocol::{Role, WebSocketConfig},
+    },
 };
 
 use super::{Inbound, LARGEST_MESSAGE, Robot, sending};
-use crate::courier::exchange::{self, Mishap, PATIENCE};
+use crate::{
+    courier::exchange::{self, Mishap},
+    http,
+};
 
 const MESSAGES: &str = "/v1.0/im/bot/messages/get";
 /// After this much silence the socket is pinged, and after as much again it is given up.
@@ -25,7 +29,7 @@ const SILENCE: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
+type Socket = WebSocketStream<Upgraded>;
 
 #[derive(Deserialize)]
 struct Ticket {
@@ -101,17 +105,33 @@ impl Robot {
         })?;
         let url =
             Url::parse_with_params(&endpoint, [("ticket", ticket)]).map_err(|it| it.to_string())?;
-        let config = WebSocketConfig::default().max_message_size(Some(4 * LARGEST_MESSAGE));
-        let connecting =
-            tokio_tungstenite::connect_async_with_config(url.as_str(), Some(config), true);
-        match timeout(PATIENCE, connecting).await {
-            Ok(Ok((socket, _))) => Ok(socket),
-            // The error may quote the URL, and with it the ticket.
-            _ => Err(format!(
-                "no WebSocket could be opened to {}",
-                url.host_str().unwrap_or_default()
-            )),
+        let host = url.host_str().unwrap_or_default().to_owned();
+        let opened = self.open_socket(url).await;
+        opened.map_err(|why| format!("no WebSocket could be opened to {host}: {why}"))
+    }
+
+    /// The HTTP client makes the handshake, so it takes the same proxy as every other request.
+    async fn open_socket(&self, mut url: Url) -> Result<Socket, String> {
+        // An error would quote the URL, and with it the ticket.
+        let failed = |error: reqwest::Error| http::root_cause(&error.without_url());
+        let (scheme, key) = (url.scheme().replacen("ws", "http", 1), generate_key());
+        url.set_scheme(&scheme).map_err(|()| "its address is not that of a WebSocket")?;
+        let request = self
+            .client
+            .get(url)
+            .header(header::CONNECTION, "Upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_VERSION, "13")
+            .header(header::SEC_WEBSOCKET_KEY, &key);
+        let response = request.send().await.map_err(failed)?;
+        let accept = response.headers().get(header::SEC_WEBSOCKET_ACCEPT);
+        let is_accepted = accept.is_some_and(|it| *it == derive_accept_key(key.as_bytes()));
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS || !is_accepted {
+            return Err(format!("it answered {}", response.status()));
         }
+        let config = WebSocketConfig::default().max_message_size(Some(4 * LARGEST_MESSAGE));
+        let upgraded = response.upgrade().await.map_err(failed)?;
+        Ok(WebSocketStream::from_raw_socket(upgraded, Role::Client, Some(config)).await)
     }
 
     /// Ends without an error if DingTalk asks for a new connection.

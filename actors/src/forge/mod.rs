@@ -1,12 +1,13 @@
 //! Opens a pull request on GitHub, Gitee or GitLab, once however often it is asked to.
 //!
-//! The branch is named after the bug and the change, so every try finds what an earlier one made.
+//! The branch is named after the change and the branch to merge into. So every try finds what an
+//! earlier one made, also if that was for another user's bug.
 
 mod wire;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use abaci_events::{Proposal, PullRequest, job::Published};
+use abaci_events::{Digest, Proposal, PullRequest, job::Published};
 use abaci_tree::{Error, Refusal, Result};
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -70,8 +71,15 @@ impl ForgeSettings {
 }
 
 /// What the forge or the remote refuses is an outcome, since the patch is as good as it was.
-pub(crate) fn publish(job: &Job, proposal: &Proposal) -> Result<Published> {
-    Ok(match open(job, proposal)? {
+/// `known` are the branches of the pull requests that the log has for this revision.
+pub(crate) fn publish(
+    job: &Job,
+    proposal: &Proposal,
+    known: &BTreeSet<String>,
+) -> Result<Published> {
+    // A power cut must not leave a pull request that the log has no approval for.
+    job.sync()?;
+    Ok(match open(job, proposal, known)? {
         Ok(pull_request) => Published::Opened(pull_request),
         Err(Error { cause, cure }) => {
             Published::Refused { cause, cure: format!("{cure}; {AGAIN}") }
@@ -79,8 +87,8 @@ pub(crate) fn publish(job: &Job, proposal: &Proposal) -> Result<Published> {
     })
 }
 
-fn open(job: &Job, proposal: &Proposal) -> Result<Result<PullRequest>> {
-    let (Proposal { bug, onto, mail, title, body }, refuse) =
+fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Result<PullRequest>> {
+    let (Proposal { onto, mail, title, body, .. }, refuse) =
         (proposal, |cause: String, cure: &str| Ok(Err(Error::new(cause, cure))));
     let Some(forge) = job.host.repair.tree(&onto.repo).and_then(|tree| tree.forge.as_ref()) else {
         return refuse(
@@ -108,7 +116,9 @@ fn open(job: &Job, proposal: &Proposal) -> Result<Result<PullRequest>> {
             "name the branch to merge into as the forge's base",
         );
     };
-    let branch = format!("abaci/{}-{:.12}", bug.to_string().to_lowercase(), store.patch_id(&text)?);
+    let change = format!("-{:.12}", store.patch_id(&text)?);
+    let named = || format!("abaci/{:.8}{change}", Digest::of(base.as_bytes()));
+    let branch = known.iter().find(|it| it.ends_with(&change)).cloned().unwrap_or_else(named);
     let api = Api { forge, client: http::client(PATIENCE)?, token: SecretString::from(token) };
     let wanted = Wanted { branch: &branch, base: &base, title, body };
     let opened = |url, was_open| {

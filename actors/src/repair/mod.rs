@@ -42,10 +42,16 @@ impl Role for Repair {
             Work::Verify(work) => effect(move |job| trial::run(job, &work.0).map(Verified)),
             Work::RecordBaseline(work) => {
                 let known = self.baseline(&work).cloned();
-                effect(move |job| known.map_or_else(|| regression::record(job, &work), Ok))
+                effect(move |job| match known {
+                    Some(known) if job.claim_all(&known)? => Ok(known),
+                    _ => regression::record(job, &work),
+                })
             }
             Work::Regress(work) => effect(move |job| regression::regress(job, &work)),
-            Work::OpenPullRequest(work) => effect(move |job| forge::publish(job, &work.0)),
+            Work::OpenPullRequest(work) => {
+                let known = self.branches(&work.0.onto);
+                effect(move |job| forge::publish(job, &work.0, &known))
+            }
             _ => None,
         }
     }

@@ -1,114 +1,76 @@
 //! Large things, named by digest: in the server's object store, and cached as local files.
 
 use std::{
-    io::Write,
+    fs::{self, File},
+    io::{Read, Write},
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use abaci_events::Artifact;
-use async_nats::jetstream::{
-    Context,
-    object_store::{Config, InfoErrorKind, ObjectStore},
-};
+use abaci_events::{Artifact, Sequence};
+use async_nats::jetstream::object_store::ObjectMetadata;
 use backon::Retryable;
-use futures::TryStreamExt;
 use tokio::io::AsyncReadExt;
 
-use crate::{Error, MISSING, Result, patience};
+use crate::{
+    Error, ErrorKind, Result,
+    claims::{chunk_subject, claim_at},
+    patience,
+    store::Store,
+};
 
-const BUCKET: &str = "abaci-artifacts";
-const SILENCE: Duration = Duration::from_secs(10);
+/// A server that cannot read a piece of an object, or that goes away in the middle, says nothing.
+const SILENCE: Duration = Duration::from_secs(2);
+const REPLICA_LAG: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub struct Artifacts {
-    context: Context,
-    store: ObjectStore,
-    cache: PathBuf,
-    is_replicated: bool,
-}
-
-/// An artifact that the store has.
-#[non_exhaustive]
-pub struct Stored {
-    pub artifact: Artifact,
-    pub since: SystemTime,
+    pub(crate) store: Arc<Store>,
+    pub(crate) cache: PathBuf,
 }
 
 impl Artifacts {
-    pub(crate) async fn open(context: &Context, cache: PathBuf, replicas: usize) -> Result<Self> {
-        let store = match context.get_object_store(BUCKET).await {
-            Ok(store) => store,
-            Err(_) => context
-                .create_object_store(Config {
-                    bucket: BUCKET.into(),
-                    num_replicas: replicas,
-                    ..Default::default()
-                })
-                .await
-                .map_err(Error::nats("open the artifact store"))?,
-        };
-        Ok(Self { context: context.clone(), store, cache, is_replicated: replicas > 1 })
-    }
-
+    /// The artifact is synced when this returns, so no event can outlast it in a power cut.
     pub async fn put(&self, bytes: &[u8]) -> Result<Artifact> {
-        (|| self.try_put(bytes)).retry(patience()).await
+        let artifact = Artifact::of(bytes);
+        let put = || async {
+            let end = self.store.end().await?;
+            // Writing an object again would purge the chunks that someone may be reading.
+            match self.try_claim(&artifact, end).await? {
+                true => Ok(()),
+                false => self.write(&artifact, bytes, end).await,
+            }
+        };
+        put.retry(patience()).when(Error::may_pass).await?;
+        self.store.sync().await.map(|()| artifact)
     }
 
-    async fn try_put(&self, bytes: &[u8]) -> Result<Artifact> {
-        let artifact = Artifact::of(bytes);
-        let name = artifact.sha256.as_str();
-        // Writing an object again would purge the chunks that someone may be reading.
-        if !self.try_has(&artifact).await? {
-            self.store.put(name, &mut &*bytes).await.map_err(Error::nats("store an artifact"))?;
+    /// Stores an artifact from a backup, also in the place of a damaged copy. The caller syncs.
+    pub async fn restore(&self, artifact: &Artifact, bytes: &[u8]) -> Result<()> {
+        if self.unchecked(artifact).await?.as_deref() == Some(bytes) {
+            return Ok(());
         }
-        Ok(artifact)
+        let write = || self.write(artifact, bytes, Sequence(0));
+        write.retry(patience()).when(Error::may_pass).await
+    }
+
+    async fn write(&self, artifact: &Artifact, bytes: &[u8], end: Sequence) -> Result<()> {
+        let _room = self.store.reserve(artifact.size)?;
+        let metadata =
+            ObjectMetadata { metadata: claim_at(end), ..artifact.sha256.as_str().into() };
+        let stored = self.store.bucket.put(metadata, &mut &*bytes).await;
+        stored.map(drop).map_err(Error::nats("store an artifact"))
     }
 
     /// It has not if the artifact was collected, or the log was imported without it.
     pub async fn has(&self, artifact: &Artifact) -> Result<bool> {
-        Ok(artifact.size == 0 || (|| self.try_has(artifact)).retry(patience()).await?)
-    }
-
-    async fn try_has(&self, artifact: &Artifact) -> Result<bool> {
-        match self.store.info(artifact.sha256.as_str()).await {
-            Ok(info) => Ok(!info.deleted),
-            Err(error) if error.kind() == InfoErrorKind::NotFound => Ok(false),
-            Err(error) => Err(Error::nats("look for an artifact")(error)),
-        }
+        Ok(artifact.size == 0 || (|| self.revision(artifact)).retry(patience()).await?.is_some())
     }
 
     /// The bytes that the store takes on each server.
     pub async fn size(&self) -> Result<u64> {
-        let stream = self.context.get_stream(format!("OBJ_{BUCKET}")).await;
-        Ok(stream.map_err(Error::nats("measure the artifacts"))?.cached_info().state.bytes)
-    }
-
-    pub async fn list(&self) -> Result<Vec<Stored>> {
-        let doing = "list the artifacts";
-        let (mut objects, mut all) =
-            (self.store.list().await.map_err(Error::nats(doing))?, Vec::new());
-        loop {
-            let next = tokio::time::timeout(SILENCE, objects.try_next())
-                .await
-                .map_err(Error::nats(doing))?;
-            let Some(info) = next.map_err(Error::nats(doing))? else { return Ok(all) };
-            let (size, since) =
-                (info.size as u64, info.modified.map_or(SystemTime::now(), Into::into));
-            all.extend(
-                info.name
-                    .parse()
-                    .ok()
-                    .map(|sha256| Stored { artifact: Artifact { sha256, size }, since }),
-            );
-        }
-    }
-
-    pub async fn remove(&self, artifact: &Artifact) -> Result<()> {
-        self.store.delete(artifact.sha256.as_str()).await.map_err(|error| Error {
-            cure: format!("check that this NATS user may purge the stream OBJ_{BUCKET}"),
-            ..Error::nats("remove an artifact")(error)
-        })
+        Ok(self.store.artifacts.state().await?.bytes)
     }
 
     pub async fn get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
@@ -116,75 +78,82 @@ impl Artifacts {
         match self.unchecked(artifact).await? {
             Some(bytes) if Artifact::of(&bytes) == *artifact => Ok(bytes),
             Some(_) => Err(Error::new(
-                format!("the artifact {name} does not match its digest"),
-                "restore the server's store from a backup",
-            )),
+                format!("the store is damaged: the artifact {name} does not match its digest"),
+                "check the disk, and put it back from a backup with `abaci import --artifacts`",
+            )
+            .of_kind(ErrorKind::Damaged)),
             None => Err(Error::new(
-                format!("the artifact {name} {MISSING}"),
+                format!("the artifact {name} is not in the store"),
                 "it was collected, or left out of an import: put it back with `abaci import --artifacts`, or start a new task",
-            )),
+            )
+            .of_kind(ErrorKind::Missing)),
         }
     }
 
-    /// Whatever the store has under the artifact's name.
+    /// Whatever the store has under the artifact's name. Of a damaged artifact, that may be a part.
     pub async fn unchecked(&self, artifact: &Artifact) -> Result<Option<Vec<u8>>> {
-        if let Ok(bytes) = self.try_get(artifact).await {
+        if artifact.size == 0 {
+            return Ok(Some(Vec::new()));
+        } else if let Some(bytes) = self.read_streaming(artifact).await {
             return Ok(Some(bytes));
+        } else if self.store.replicas() > 1 && !self.has(artifact).await? {
+            tokio::time::sleep(REPLICA_LAG).await;
         }
-        // A replica may be a moment behind.
-        if !self.has(artifact).await? && self.is_replicated {
-            tokio::time::sleep(SILENCE / 50).await;
-        }
-        match self.has(artifact).await? {
-            true => (|| self.try_get(artifact)).retry(patience()).await.map(Some),
-            false => Ok(None),
-        }
+        (|| self.read_piece_by_piece(artifact)).retry(patience()).await
     }
 
-    async fn try_get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
-        if artifact.size == 0 {
-            return Ok(Vec::new());
-        }
-        let name = artifact.sha256.as_str();
-        let doing = format!("read the artifact {name}");
-        let mut object = self.store.get(name).await.map_err(Error::nats(&doing))?;
+    async fn read_streaming(&self, artifact: &Artifact) -> Option<Vec<u8>> {
+        let mut object = self.store.bucket.get(artifact.sha256.as_str()).await.ok()?;
         let mut bytes = Vec::with_capacity(1 << 16);
-        // A server that goes away in the middle of an object says nothing.
-        loop {
-            let read = tokio::time::timeout(SILENCE, object.read_buf(&mut bytes)).await;
-            match read.map_err(Error::nats(&doing))? {
-                Ok(0) => break,
-                Ok(_) => {}
-                // The store's own check has failed, so that of the digest will.
-                Err(_) if bytes.len() as u64 >= artifact.size => break,
-                Err(error) => return Err(Error::nats(&doing)(error)),
-            }
+        while tokio::time::timeout(SILENCE, object.read_buf(&mut bytes)).await.ok()?.ok()? > 0 {}
+        Some(bytes)
+    }
+
+    /// This is slower, but the server answers each request, so a lost piece can be told from an outage.
+    async fn read_piece_by_piece(&self, artifact: &Artifact) -> Result<Option<Vec<u8>>> {
+        let Some(revision) = self.revision(artifact).await? else { return Ok(None) };
+        let (subject, mut bytes, mut after) = (chunk_subject(&revision.info), Vec::new(), 0);
+        while let Some(piece) = self.store.artifacts.next_on(&subject, after).await? {
+            bytes.extend_from_slice(&piece.payload);
+            after = piece.sequence;
         }
-        Ok(bytes)
+        match self.revision(artifact).await? {
+            Some(now) if now.info.nuid == revision.info.nuid => Ok(Some(bytes)),
+            _ => Err(Error::nats("read an artifact")("it was replaced meanwhile")),
+        }
     }
 
     /// The artifact as a file in the cache, for programs that want a path.
     pub async fn file(&self, artifact: &Artifact) -> Result<PathBuf> {
         let path = self.cache.join(artifact.sha256.as_str());
         // The cache gives up first what has gone unused for longest.
-        let _ = std::fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+        let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         self.save(artifact, &path).await?;
         Ok(path)
     }
 
-    /// Writes the artifact to `path`, whole or not at all, unless a file is there.
+    /// Writes the artifact to `path`, whole or not at all. A file that is there stays only if it
+    /// matches the digest.
     pub async fn save(&self, artifact: &Artifact, path: &Path) -> Result<()> {
-        if path.exists() {
+        if read_copy(artifact, path).is_ok_and(|bytes| Artifact::of(&bytes) == *artifact) {
             return Ok(());
         }
         let bytes = self.get(artifact).await?;
         let directory = path.parent().unwrap_or(Path::new("."));
         let write = || {
-            std::fs::create_dir_all(directory)?;
+            fs::create_dir_all(directory)?;
             let mut file = tempfile::NamedTempFile::new_in(directory)?;
             file.write_all(&bytes)?;
+            file.as_file().sync_data()?;
             file.persist(path).map(drop).map_err(|error| error.error)
         };
         write().map_err(Error::file(path))
     }
+}
+
+/// Reads a file that should be a copy of the artifact, and at most one byte more than that has.
+pub fn read_copy(artifact: &Artifact, path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(artifact.size.saturating_add(1)).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

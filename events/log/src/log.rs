@@ -1,22 +1,20 @@
 //! Appending to the stream, and getting single entries of it.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use abaci_events::{Event, Head, Record, Sealed, Sequence, Stage, Subject, TaskId, Unreadable};
 use async_nats::jetstream::{
-    self,
     context::PublishErrorKind,
     message::{PublishMessage, StreamMessage},
-    stream::{self, RawMessageError, RawMessageErrorKind},
 };
 use backon::Retryable;
 use bytes::Bytes;
 
-use crate::{Artifacts, Error, Queue, Release, Result, Server, patience, queue::USUAL_LEASE};
+use crate::{
+    Artifacts, Error, ErrorKind, Queue, Release, Result, Server, patience, queue::USUAL_LEASE,
+    space::Write, store::Store,
+};
 
-const STREAM: &str = "ABACI";
-/// A request that a leader took with it is made again after this.
-const ANSWER: Duration = Duration::from_secs(5);
 /// What the headers of a message may take.
 const HEADERS: usize = 256;
 
@@ -62,8 +60,7 @@ impl Entry {
 
 #[derive(Clone)]
 pub struct Log {
-    context: jetstream::Context,
-    pub(crate) stream: stream::Stream,
+    pub(crate) store: Arc<Store>,
     artifacts: Artifacts,
     lease: Duration,
     pub(crate) snapshots: Option<PathBuf>,
@@ -71,30 +68,16 @@ pub struct Log {
 
 impl Log {
     /// Connects, and creates the stream if it is new. Artifacts are cached in `artifact_cache`.
+    /// A damaged log opens too; see [`Log::check_undamaged`].
     pub async fn open(server: &Server, artifact_cache: PathBuf) -> Result<Self> {
-        let client = server.connect().await?;
-        let is_clustered = client.server_info().cluster.is_some();
-        let replicas = server.access.replicas.unwrap_or(if is_clustered { 3 } else { 1 });
-        let mut context = jetstream::new(client);
-        context.set_timeout(ANSWER);
-        let config = stream::Config {
-            name: STREAM.into(),
-            subjects: vec![Subject::ALL.into()],
-            storage: stream::StorageType::File,
-            discard: stream::DiscardPolicy::New,
-            deny_delete: true,
-            deny_purge: true,
-            num_replicas: replicas,
-            ..Default::default()
-        };
-        let open = || async {
-            let stream = context.get_or_create_stream(config.clone()).await;
-            let stream = stream.map_err(Error::nats("open the log"))?;
-            Ok((stream, Artifacts::open(&context, artifact_cache.clone(), replicas).await?))
-        };
-        let tries = if is_clustered { patience() } else { patience().with_max_times(2) };
-        let (stream, artifacts) = open.retry(tries).await?;
-        Ok(Self { context, stream, artifacts, lease: USUAL_LEASE, snapshots: None })
+        let store = Arc::new(Store::open(server).await?);
+        let verify = || async { store.verify_once(&mut *store.sync.lock().await).await };
+        match verify.retry(patience()).when(Error::may_pass).await {
+            Err(error) if error.kind != ErrorKind::Damaged => return Err(error),
+            _ => {}
+        }
+        let artifacts = Artifacts { store: store.clone(), cache: artifact_cache };
+        Ok(Self { store, artifacts, lease: USUAL_LEASE, snapshots: None })
     }
 
     /// For the queues that it makes: how long a worker may be silent before its job goes to another.
@@ -113,11 +96,11 @@ impl Log {
 
     /// Of the server that it is connected to.
     pub fn release(&self) -> Release {
-        Release::read(&self.context.client().server_info().version)
+        Release::read(&self.store.context.client().server_info().version)
     }
 
     pub fn replicas(&self) -> usize {
-        self.stream.cached_info().config.num_replicas
+        self.store.replicas()
     }
 
     pub fn artifacts(&self) -> &Artifacts {
@@ -125,7 +108,7 @@ impl Log {
     }
 
     pub async fn queue(&self, stage: Stage, task: TaskId) -> Result<Queue> {
-        Queue::open(&self.stream, stage, task, self.lease).await
+        Queue::open(&self.store.events.stream, stage, task, self.lease).await
     }
 
     /// Removes the queues of a task that has ended. They hold no events.
@@ -137,12 +120,12 @@ impl Log {
 
     pub async fn close_queue(&self, stage: Stage, task: TaskId) {
         // A queue that is left behind expires by itself.
-        let _ = self.stream.delete_consumer(&Queue::name(stage, task)).await;
+        let _ = self.store.events.stream.delete_consumer(&Queue::name(stage, task)).await;
     }
 
     /// Fails for an event that is larger than the server takes, which no retry mends.
     pub fn admit(&self, event: &Sealed) -> Result<()> {
-        let (size, most) = (event.json.len() + HEADERS, self.context.client().max_payload());
+        let (size, most) = (event.json.len() + HEADERS, self.store.context.client().max_payload());
         let cause =
             || format!("an event of {size} bytes is larger than the {most} that NATS takes");
         (size <= most)
@@ -154,22 +137,38 @@ impl Log {
     /// place takes one event.
     pub async fn append(&self, event: &Sealed) -> Result<Appended> {
         self.admit(event)?;
-        (|| self.try_append(event)).retry(patience()).await
+        (|| self.try_append(event)).retry(patience()).when(Error::may_pass).await
     }
 
     async fn try_append(&self, event: &Sealed) -> Result<Appended> {
-        let at = |sequence| Ok(Appended::At(Head { sequence, digest: event.digest.clone() }));
+        self.store.check_room(Write::Event, event.json.len() as u64)?;
+        let at = |sequence: Sequence| {
+            self.store.events.has_reached(sequence.0);
+            Ok(Appended::At(Head { sequence, digest: event.digest.clone() }))
+        };
         let mut after = event.after;
         loop {
             // A cluster before 2.11 lets two writes that are on their way at once both pass the check
             // of the sequence. It does drop the second of one id, so the id names the place.
+            // A new subject has no rival for its place, but two servers may be given one request.
+            let id = match event
+                .idempotency_key
+                .as_ref()
+                .filter(|_| after.0 == 0 && event.subject.as_task().is_some())
+            {
+                Some(key) => key.to_string(),
+                None => format!("{}@{}", event.subject, after.0),
+            };
             let message = PublishMessage::build()
                 .payload(event.json.clone().into())
-                .message_id(format!("{}@{}", event.subject, after.0))
+                .message_id(id)
                 .expected_last_subject_sequence(after.0);
-            let sent = self.context.send_publish(event.subject.to_string(), message).await;
+            let sent = self.store.context.send_publish(event.subject.to_string(), message).await;
             let doubt = match sent.map_err(Error::nats("append to the log"))?.await {
                 Ok(ack) if !ack.duplicate => return at(Sequence(ack.sequence)),
+                Ok(ack) if self.is_on_another_subject(ack.sequence, event).await? => {
+                    return Ok(Appended::Conflict);
+                }
                 Ok(_) => {
                     "the server has taken an event for the place, and does not have it yet".into()
                 }
@@ -199,8 +198,14 @@ impl Log {
         }
     }
 
+    async fn is_on_another_subject(&self, sequence: u64, event: &Sealed) -> Result<bool> {
+        let entry = self.try_entry(Sequence(sequence)).await?;
+        Ok(entry.is_some_and(|it| it.subject.as_str() != event.subject.as_str()))
+    }
+
     /// Writes entries at their own sequences, which must be the next ones.
     pub async fn restore(&self, entries: &[Entry]) -> Result<()> {
+        self.store.check_room(Write::Event, entries.iter().map(|it| it.json.len() as u64).sum())?;
         let mut acks = Vec::new();
         for Entry { sequence, subject, json } in entries {
             // An export may be anyone's, and must not reach the server's own API.
@@ -215,7 +220,7 @@ impl Log {
             let message = PublishMessage::build()
                 .payload(json.clone())
                 .expected_last_sequence(sequence.0 - 1);
-            let sent = self.context.send_publish(subject.clone(), message).await;
+            let sent = self.store.context.send_publish(subject.clone(), message).await;
             acks.push((sent.map_err(Error::nats("import the log"))?, sequence));
         }
         for (ack, sequence) in acks {
@@ -230,7 +235,7 @@ impl Log {
     }
 
     async fn next(&self, subject: &Subject, after: Sequence) -> Result<Option<Entry>> {
-        found(self.stream.get_first_raw_message_by_subject(subject.as_str(), after.0 + 1).await)
+        Ok(self.store.events.next_on(subject.as_str(), after.0).await?.map(Entry::of))
     }
 
     /// The subject's last event.
@@ -239,7 +244,7 @@ impl Log {
     }
 
     async fn try_last(&self, subject: &Subject) -> Result<Option<Record>> {
-        let last = found(self.stream.get_last_raw_message_by_subject(subject.as_str()).await)?;
+        let last = self.store.events.last_on(subject.as_str()).await?.map(Entry::of);
         if let Ok(last) = last.map(|it| it.record()).transpose() {
             return Ok(last);
         }
@@ -253,30 +258,20 @@ impl Log {
     /// The entry at a sequence that the log has reached.
     pub async fn entry(&self, sequence: Sequence) -> Result<Entry> {
         let entry = (|| self.try_entry(sequence)).retry(patience()).await?;
-        entry
-            .ok_or_else(|| Error::nats("read the log")(format!("it has no message {}", sequence.0)))
+        entry.ok_or_else(|| self.store.record_damage(&format!("event {} is lost", sequence.0)))
     }
 
     pub(crate) async fn try_entry(&self, sequence: Sequence) -> Result<Option<Entry>> {
-        found(self.stream.get_raw_message(sequence.0).await)
+        Ok(self.store.events.message(sequence.0).await?.map(Entry::of))
     }
 
     /// The sequence of the last event so far.
     pub async fn end(&self) -> Result<Sequence> {
-        (|| self.try_end()).retry(patience()).await
+        (|| self.try_end()).retry(patience()).when(Error::may_pass).await
     }
 
     /// The same, with no second try.
     pub async fn try_end(&self) -> Result<Sequence> {
-        let info = self.stream.get_info().await.map_err(Error::nats("read the log"))?;
-        Ok(Sequence(info.state.last_sequence))
-    }
-}
-
-fn found(answer: std::result::Result<StreamMessage, RawMessageError>) -> Result<Option<Entry>> {
-    match answer {
-        Ok(message) => Ok(Some(Entry::of(message))),
-        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-        Err(error) => Err(Error::nats("read the log")(error)),
+        self.store.end().await
     }
 }

@@ -5,7 +5,7 @@
 //! listens on loopback and asks for a token that only the home's owner can read.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions},
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io,
     net::{Ipv4Addr, TcpListener},
     os::unix::{
@@ -17,16 +17,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
 use serde::{Deserialize, Serialize};
+use tokio::task::AbortHandle;
 
-use crate::{Error, Release, Result, Server};
+use crate::{
+    Error, Release, Result, Server,
+    mark::Mark,
+    space::{Write, check_room},
+    watchdog,
+};
 
 const START_PATIENCE: Duration = Duration::from_secs(30);
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+/// A supervisor kills its server sooner than this.
+const STOP_PATIENCE: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(20);
 
 /// The server's configuration file, for which JSON is a valid syntax.
@@ -61,33 +64,53 @@ pub struct PrivateServer {
     directory: PathBuf,
     users: File,
     server: Server,
+    watchdog: Option<AbortHandle>,
 }
 
 impl PrivateServer {
+    /// Whether a server has ever kept a log in `directory`.
+    pub fn has_log(directory: &Path) -> bool {
+        directory.join("store").exists() || Mark::path(directory).exists()
+    }
+
     /// Joins the server whose state is in `directory`, starting `program` if none runs.
     pub async fn join(directory: &Path, program: &Path) -> Result<Self> {
-        let claim = || Self::claim(directory, program).map_err(Error::file(directory));
-        let mut claimed = claim()?;
-        let deadline = Instant::now() + START_PATIENCE;
+        let (start, mut claimed) = (Instant::now(), None);
         loop {
-            let Err(error) = claimed.server.connect().await else { return Ok(claimed) };
-            let log = fs::read_to_string(directory.join("server.log")).unwrap_or_default();
-            let fatal = log.lines().rfind(|line| line.contains("[FTL]") || !line.starts_with('['));
-            if fatal.is_some() || Instant::now() > deadline {
-                return Err(Error::new(
-                    format!(
-                        "the private NATS server did not start: {}",
-                        fatal.unwrap_or(&error.cause)
-                    ),
-                    format!(
-                        "check the disk's free space, and see {}/server.log",
-                        directory.display()
-                    ),
-                ));
-            }
-            tokio::time::sleep(POLL).await;
             // What held the server's lock may have been a supervisor or a command on its way out.
-            claimed = claim()?;
+            let claim = Self::claim(directory, program).map_err(Error::file(directory));
+            // The new claim is made before the old one is dropped, so the server is not stopped.
+            let _old = std::mem::replace(&mut claimed, claim?);
+            let why = match claimed.take() {
+                Some(mut own) => match own.server.connect().await {
+                    Ok(client) => {
+                        let watching =
+                            watchdog::watch(client, own.server.clone(), directory.into());
+                        own.watchdog = Some(tokio::spawn(watching).abort_handle());
+                        return Ok(own);
+                    }
+                    Err(error) => {
+                        claimed = Some(own);
+                        check_room(directory, Write::Event, 0)?;
+                        fatal_line(directory).map_or(Ok(error.cause), Err)
+                    }
+                },
+                None => {
+                    if start.elapsed() > STOP_PATIENCE {
+                        watchdog::kill_server(directory);
+                    }
+                    Ok("another process holds users.lock, and does not let go".into())
+                }
+            };
+            match why {
+                Ok(_) if start.elapsed() < START_PATIENCE => tokio::time::sleep(POLL).await,
+                Ok(why) | Err(why) => {
+                    return Err(Error::new(
+                        format!("the private NATS server did not start: {why}"),
+                        format!("see {}/server.log", directory.display()),
+                    ));
+                }
+            }
         }
     }
 
@@ -95,12 +118,25 @@ impl PrivateServer {
         &self.server
     }
 
-    fn claim(directory: &Path, program: &Path) -> io::Result<Self> {
+    /// Keeps every command from using the server in `directory` for as long as the file is open.
+    pub fn lock_out(directory: &Path) -> Result<File> {
+        let running = lock_file(directory, "server.lock").map_err(Error::file(directory))?;
+        let users = lock_file(directory, "users.lock").map_err(Error::file(directory))?;
+        let is_free = users.try_lock().is_ok() && running.try_lock_shared().is_ok();
+        is_free.then_some(users).ok_or_else(|| {
+            Error::new("another command is using this home", "stop it, and run this one again")
+        })
+    }
+
+    /// It gives nothing while a supervisor is stopping its server.
+    fn claim(directory: &Path, program: &Path) -> io::Result<Option<Self>> {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         fs::set_permissions(directory, fs::Permissions::from_mode(0o700))?;
-        // This waits while a supervisor is stopping its server.
         let users = lock_file(directory, "users.lock")?;
-        users.lock_shared()?;
+        match users.try_lock_shared() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            locked => locked?,
+        }
         let starting = lock_file(directory, "start.lock")?;
         starting.lock()?;
 
@@ -127,8 +163,9 @@ impl PrivateServer {
             addresses: vec![address],
             token: Some(config.authorization.token),
             access: Default::default(),
+            directory: Some(directory.into()),
         };
-        Ok(Self { directory: directory.to_owned(), users, server })
+        Ok(Some(Self { directory: directory.to_owned(), users, server, watchdog: None }))
     }
 
     /// Waits until the server has stopped, unless another command is using it.
@@ -138,15 +175,14 @@ impl PrivateServer {
         let deadline = Instant::now() + STOP_PATIENCE;
         while running.try_lock_shared().is_err() {
             if self.users.try_lock().is_ok() {
-                // Nobody uses the server and nobody is stopping it: its supervisor was killed.
-                if Instant::now() > deadline {
-                    let pid = fs::read_to_string(self.directory.join("server.pid"))?;
-                    let pid = pid.trim().parse().map_err(io::Error::other)?;
-                    return Ok(kill(Pid::from_raw(pid), Signal::SIGTERM)?);
-                }
                 self.users.unlock()?;
             } else if self.users.try_lock_shared().is_ok() {
                 return self.users.unlock();
+            }
+            // Nobody uses the server, and it has not stopped: its supervisor was killed.
+            if Instant::now() > deadline {
+                watchdog::kill_server(&self.directory);
+                break;
             }
             std::thread::sleep(POLL);
         }
@@ -156,6 +192,7 @@ impl PrivateServer {
 
 impl Drop for PrivateServer {
     fn drop(&mut self) {
+        self.watchdog.iter().for_each(AbortHandle::abort);
         // The supervisor stops the server whether or not this wait succeeds.
         let _ = self.leave();
     }
@@ -179,6 +216,12 @@ impl Config {
             },
         })
     }
+}
+
+/// What the server or its supervisor has said about an error that ended it.
+fn fatal_line(directory: &Path) -> Option<String> {
+    let log = fs::read_to_string(directory.join("server.log")).ok()?;
+    log.lines().rfind(|line| line.contains("[FTL]") || !line.starts_with('[')).map(Into::into)
 }
 
 fn lock_file(directory: &Path, name: &str) -> io::Result<File> {

@@ -16,6 +16,8 @@ pub struct Server {
     pub(crate) addresses: Vec<ServerAddr>,
     pub(crate) token: Option<String>,
     pub(crate) access: Access,
+    /// Where its files are, if it is the private one.
+    pub(crate) directory: Option<PathBuf>,
 }
 
 /// What a URL cannot say.
@@ -74,7 +76,7 @@ impl Server {
             .filter(|it: &ServerAddr| it.password().is_some() && urls.matches("://").count() < 2);
         let addresses =
             whole.map_or_else(|| urls.split(',').map(address).collect(), |it| Ok(vec![it]))?;
-        Ok(Self { addresses, token: None, access: Access::default() })
+        Ok(Self { addresses, token: None, access: Access::default(), directory: None })
     }
 
     pub fn with_access(self, access: Access) -> Self {

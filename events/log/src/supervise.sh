@@ -1,14 +1,39 @@
 # Keeps the nats-server "$1" running in the current directory until no command holds users.lock.
 # Standard input is server.lock, already locked; it stays so while this script or its server lives.
 exec 8<&0 9>>users.lock </dev/null
+
+is_unused() {
+	flock --exclusive --wait 1 9
+}
+
+# The server writes files as it starts. This is the least room that space.rs ever leaves free.
+has_room() {
+	[ "$(stat --file-system --format=%b .)" = 0 ] ||
+		[ $(($(stat --file-system --format='%a * %S' .))) -ge 262144 ]
+}
+
+# A server that hangs ignores SIGTERM, so it is killed after 4 s. That loses nothing.
+stop() {
+	kill "$server"
+	tries=200
+	while kill -0 "$server" 2>/dev/null; do
+		tries=$((tries - 1))
+		[ $tries != 0 ] || kill -KILL "$server"
+		sleep 0.02
+	done
+	exit 0
+}
+
+# Job queues are made again from the log. After a power cut, the old ones may be ahead of it.
+rm -rf store/jetstream/*/streams/ABACI/obs/*
+
 while :; do
+	until has_room; do
+		! is_unused || exit 0
+	done
 	"$1" --config server.conf 9>&- &
 	server=$!
 	while kill -0 "$server" 2>/dev/null; do
-		if flock --exclusive --wait 1 9; then
-			kill "$server"
-			wait "$server"
-			exit 0
-		fi
+		! is_unused || stop
 	done
 done

@@ -16,6 +16,9 @@ pub trait Rules: Default {
 
     /// Says in `out` what is due for its task.
     fn decide(&self, out: &mut Decisions<'_>);
+
+    /// The same for a task that has ended, and still has crashes to file or cards to send.
+    fn wind_down(&self, _out: &mut Decisions<'_>) {}
 }
 
 /// An event that the rules want appended.
@@ -41,12 +44,16 @@ pub fn decide<R: Rules>(rules: &R, task: &TaskState) -> Vec<Decision> {
     if task.ending.is_none() {
         rules.decide(&mut out);
     } else {
-        for (id, job) in task.open_jobs() {
+        for (id, job) in task.open_jobs().filter(|(_, job)| !task.wants(job)) {
             let stage = job.work.stage();
-            if stage.actor() == R::ACTOR {
+            // The job's own actor may not be running anywhere.
+            if [stage.actor(), Source::Intent].contains(&R::ACTOR) {
                 out.because(job.latest);
                 out.publish(Subject::job(stage, task.id, id), Event::JobAbandoned { job: id });
             }
+        }
+        if task.has_crashes_or_cards_left() {
+            rules.wind_down(&mut out);
         }
     }
     out.list
@@ -121,6 +128,27 @@ impl<'a> Decisions<'a> {
             }
             _ => self.ask(job).map(Ok),
         }
+    }
+
+    /// Whether no outcome of the job will come without a person's help: it is parked or has failed, or
+    /// the task has ended first.
+    pub(crate) fn is_out_of_reach(&self, job: impl Job) -> bool {
+        let (task, work): (_, Work) = (self.task, job.into());
+        let is_cut_off = task.ending.is_some() && !task.outlasts_the_end(&work);
+        task.files_every_crash()
+            && match task.jobs.get(&jobs::id_of(task.id, &work)) {
+                Some(JobState { progress: Progress::Finished(_), .. }) => false,
+                Some(job) => is_cut_off || job.parked.is_some() || !job.progress.is_open(),
+                None => is_cut_off,
+            }
+    }
+
+    /// As [`Self::ask`], for a job that the rules can do without if it is out of reach.
+    pub(crate) fn ask_if_in_reach<J: Job + Clone>(
+        &mut self,
+        job: J,
+    ) -> Option<Option<&'a J::Output>> {
+        if self.is_out_of_reach(job.clone()) { Some(None) } else { self.ask(job).map(Some) }
     }
 
     /// Whether a job of the stage is open, or is about to be requested.

@@ -6,7 +6,7 @@ use abaci_events::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Decisions, Progress, Rules, notify, rounds};
+use crate::{Decisions, Progress, Rules, TaskState, notify, rounds};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Intent;
@@ -25,7 +25,7 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         && let Progress::Failed(failure) = &job.progress
     {
         out.because(job.latest);
-        out.on_task(Event::TaskFailed { failure: failure.clone() });
+        fail(out, failure.clone());
         return None;
     }
     if let Some(end) = task.orphaned {
@@ -44,21 +44,15 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         if task.request.options.confirm && planned.question.is_none() {
             out.because(task.confirmed?);
         }
-        out.on_task(match &planned.question {
-            None => Event::TaskPlanned { plan: planned.plan.clone() },
+        match &planned.question {
+            None => out.on_task(Event::TaskPlanned { plan: planned.plan.clone() }),
             Some(question) => {
                 let (cause, cure) = (question.text.clone(), question.cure());
-                Event::TaskFailed {
-                    failure: Failure { stage: Stage::Plan, cause, cure, log: None },
-                }
+                fail(out, Failure { stage: Stage::Plan, cause, cure, log: None });
             }
-        });
-    } else if let Goal::Analyse { log, reproducer, language } = &task.request.goal
-        && task.crashes.is_empty()
-        && !task.collects
-    {
-        let trigger = reproducer.clone().map(|text| Trigger::of(*language, text));
-        out.on_task(Event::CrashObserved { crash: Crash::new(log.clone(), trigger) });
+        }
+    } else if let Some(crash) = unobserved_crash(task) {
+        out.on_task(Event::CrashObserved { crash });
     } else if let Goal::Provoke { reproducer, language } = &task.request.goal
         && task.crashes.is_empty()
     {
@@ -75,6 +69,24 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         out.on_task(Event::TaskFinished {});
     }
     Some(())
+}
+
+/// The crash that came with the request, until the log has it as an event.
+fn unobserved_crash(task: &TaskState) -> Option<Crash> {
+    let Goal::Analyse { log, reproducer, language } = &task.request.goal else { return None };
+    let trigger = reproducer.clone().map(|text| Trigger::of(*language, text));
+    (task.lacks_the_requests_crash() && !task.collects).then(|| Crash::new(log.clone(), trigger))
+}
+
+/// A crash that a server has accepted is filed even so. A task that collects crashes fails only once it
+/// is closed, or else each further crash would start a task of its own.
+fn fail(out: &mut Decisions<'_>, failure: Failure) {
+    let task = out.task;
+    match unobserved_crash(task).filter(|_| task.request.options.resolved_repo.is_some()) {
+        Some(crash) => out.on_task(Event::CrashObserved { crash }),
+        None if task.collects && task.files_every_crash() => {}
+        None => out.on_task(Event::TaskFailed { failure }),
+    }
 }
 
 fn provoked(out: &mut Decisions<'_>, work: Provoke) -> Option<Event> {

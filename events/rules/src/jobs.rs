@@ -20,6 +20,8 @@ pub struct JobState {
     pub worker: Option<String>,
     /// When it was requested or last started, in milliseconds since 1970.
     pub started_ms: i64,
+    /// The same, as a place in the log.
+    pub started: Sequence,
     /// The event that asked for it.
     pub requested: EventId,
     /// Where it was requested or last retried, and how it has fared since.
@@ -62,6 +64,7 @@ impl JobState {
             elapsed_ms: 0,
             worker: None,
             started_ms: record.envelope.time.timestamp_millis(),
+            started: record.sequence,
             requested: record.envelope.id,
             opened: record.sequence,
             silences: 0,
@@ -91,7 +94,7 @@ impl JobState {
         match &record.event {
             // A second worker lists the history from its start.
             Some(Event::JobStarted { worker, .. }) => {
-                (self.history, self.started_ms) = (Vec::new(), now);
+                (self.history, self.started_ms, self.started) = (Vec::new(), now, record.sequence);
                 (self.worker, self.silences) = (Some(worker.clone()), self.silences + 1);
             }
             Some(Event::JobReleased { failure, .. }) => {

@@ -47,7 +47,7 @@ pub use task::{Ending, TaskState};
 pub use wishes::Wishes;
 
 /// Recorded in each event. It rises when a release would decide otherwise on the same facts.
-pub const RULES_VERSION: u32 = 5;
-/// The oldest version whose decisions these rules make again. A change that raises [`RULES_VERSION`]
-/// keeps the old way for the versions from here on, which the recorded histories hold it to.
+pub const RULES_VERSION: u32 = 6;
+/// The first version that was released. A task is decided under the version that it was requested
+/// under, which the recorded histories hold the rules to.
 pub const OLDEST_RULES: u32 = 5;

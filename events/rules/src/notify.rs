@@ -29,6 +29,10 @@ impl Rules for Notify {
             }
         }
     }
+
+    fn wind_down(&self, out: &mut Decisions<'_>) {
+        self.decide(out);
+    }
 }
 
 /// A card, with the job that delivers it.

@@ -28,6 +28,8 @@ pub struct Registry {
     guises: FxHashMap<(BugId, GuiseId), Guise>,
     indexes: FxHashMap<Scope, Index>,
     trees: FxHashMap<TaskId, Tree>,
+    /// The bugs that a task has met in its repository before its plan has named the commit.
+    met_before_plan: FxHashMap<TaskId, BTreeSet<BugId>>,
     /// What each case has learnt so far, of which a verified fix is made.
     cases: BTreeMap<BugId, BTreeMap<TaskId, Learnt>>,
     /// Where each guise went that was split from a bug.
@@ -220,6 +222,10 @@ impl Registry {
         let (task, Some(event)) = (record.envelope.task, &record.event) else { return };
         match event {
             Event::TaskPlanned { plan } => {
+                for bug in self.met_before_plan.remove(&task).unwrap_or_default() {
+                    let tip = plan.tree.as_ref().map(|tree| tree.tip.commit.clone());
+                    self.change(Some(bug), |entry| entry.tips.extend(tip));
+                }
                 self.trees.extend(plan.tree.clone().map(|tree| (task, tree)))
             }
             Event::BugOpened { bug, repo, report, judgement, regression_of }
@@ -243,6 +249,9 @@ impl Registry {
             }
             Event::CrashFiled { bug, crash, filing, .. } => {
                 let tip = self.trees.get(&task).map(|tree| tree.tip.commit.clone());
+                if tip.is_none() && self.entry(*bug).is_some_and(|it| it.scope.1.is_some()) {
+                    self.met_before_plan.entry(task).or_default().insert(*bug);
+                }
                 let tip = tip.filter(|_| filing.as_ref().is_none_or(|it| !it.is_elsewhere));
                 self.change(Some(*bug), |entry| entry.tips.extend(tip));
                 if let Some(filing) = filing

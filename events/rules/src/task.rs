@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use abaci_events::{
-    BugId, Card, Engine, Errand, Event, EventId, Failure, Filing, FuzzStats, GivenPatch, GuiseId,
-    JobId, OpenBug, Plan, Programs, PullRequest, Record, Request, Round, Sequence, SiteId, Split,
-    Stage, TaskId, Tree, UserId,
+    BugId, Card, Digest, Engine, Errand, Event, EventId, Failure, Filing, FuzzStats, GivenPatch,
+    GuiseId, JobId, OpenBug, Plan, Programs, PullRequest, Record, Request, Round, Sequence, SiteId,
+    Split, Stage, TaskId, Tree, UserId,
     job::{Deliver, Fuzzed, Outcome, Work},
 };
 use rustc_hash::FxHashMap;
@@ -23,6 +23,10 @@ pub struct TaskState {
     pub request: Request,
     pub requested: EventId,
     pub(crate) position: Sequence,
+    /// That of its request.
+    rules_version: u32,
+    /// Whether it is over, and its jobs have been dropped.
+    is_retired: bool,
     pub plan: Option<Plan>,
     pub planned: Option<EventId>,
     pub confirmed: Option<EventId>,
@@ -58,6 +62,8 @@ pub struct TaskState {
     /// In the order in which they were observed.
     pub crashes: Vec<CrashState>,
     untriaged: VecDeque<usize>,
+    /// The logs whose reading has failed for good. Their crashes stay unfiled, and nothing waits for them.
+    unreadable_logs: BTreeSet<Digest>,
     /// In the order in which they were opened.
     pub cases: Vec<Case>,
     positions: FxHashMap<BugId, usize>,
@@ -84,6 +90,8 @@ impl TaskState {
             request: request.clone(),
             requested: record.envelope.id,
             position: record.sequence,
+            rules_version: record.envelope.rules_version,
+            is_retired: false,
             plan: None,
             planned: None,
             confirmed: None,
@@ -107,6 +115,7 @@ impl TaskState {
             last_job: None,
             crashes: Vec::new(),
             untriaged: VecDeque::new(),
+            unreadable_logs: BTreeSet::new(),
             cases: Vec::new(),
             positions: FxHashMap::default(),
             busy: BTreeSet::new(),
@@ -135,9 +144,51 @@ impl TaskState {
         self.rounds.alarm().filter(|_| self.ending.is_none())
     }
 
-    /// Whether it has ended, and so has each of its jobs and rounds.
+    /// Whether it has ended, and so has each of its jobs and rounds, and it has nothing left to file.
     pub fn is_over(&self) -> bool {
-        self.ending.is_some() && self.open_jobs.is_empty() && self.rounds.open.is_empty()
+        self.ending.is_some()
+            && self.open_jobs.is_empty()
+            && self.rounds.open.is_empty()
+            && !self.has_crashes_or_cards_left()
+    }
+
+    /// From rules 6 on, each crash is filed and each card is sent, whatever becomes of the task or its plan.
+    pub(crate) fn files_every_crash(&self) -> bool {
+        self.rules_version >= 6
+    }
+
+    pub(crate) fn has_crashes_or_cards_left(&self) -> bool {
+        let has_cards = || {
+            self.planned.is_some() && !notify::is_announced(self)
+                || self.busy_cases().any(|case| notify::has_work(self, case))
+        };
+        self.files_every_crash() && !self.is_retired && (!self.untriaged.is_empty() || has_cards())
+    }
+
+    /// Whether one of its open jobs is still to be done. Any other is about to be abandoned.
+    pub fn wants(&self, job: &JobState) -> bool {
+        self.ending.is_none() || self.outlasts_the_end(&job.work) && job.parked.is_none()
+    }
+
+    pub fn outlasts_the_end(&self, work: &Work) -> bool {
+        self.files_every_crash() && matches!(work, Work::ReadReport(_) | Work::Deliver(_))
+    }
+
+    /// Whether it has no plan yet, and one may come without a person's help.
+    pub fn awaits_plan(&self) -> bool {
+        self.plan.is_none()
+            && self.ending.is_none()
+            && self.failed_job.is_none()
+            && self
+                .open_jobs()
+                .all(|(_, job)| job.work.stage() != Stage::Plan || job.parked.is_none())
+    }
+
+    /// Whether it has jobs, and each of them waits for a person to have it retried.
+    pub fn is_parked(&self) -> bool {
+        self.ending.is_none()
+            && !self.open_jobs.is_empty()
+            && self.parked().count() == self.open_jobs.len()
     }
 
     pub fn round(&self) -> Option<&Round> {
@@ -154,6 +205,7 @@ impl TaskState {
     }
 
     pub(crate) fn drop_jobs(&mut self) -> BTreeMap<JobId, JobState> {
+        self.is_retired = true;
         (self.failed_job, self.last_job, self.announcement, self.cards) = Default::default();
         self.cases.iter_mut().for_each(|case| case.cards = Vec::new());
         self.cases.shrink_to_fit();
@@ -220,8 +272,14 @@ impl TaskState {
     /// Whether every crash that the task will ever have is observed and triaged.
     pub fn crashes_are_settled(&self) -> bool {
         let all_observed =
-            if self.fuzzes() { self.fuzzing_finished } else { !self.crashes.is_empty() };
+            if self.fuzzes() { self.fuzzing_finished } else { !self.lacks_the_requests_crash() };
         all_observed && !self.collects && self.untriaged.is_empty()
+    }
+
+    /// A task that collects crashes is given each as an event. If its server was killed before the
+    /// first one, that was never acknowledged, and its sender will send it again.
+    pub(crate) fn lacks_the_requests_crash(&self) -> bool {
+        self.crashes.is_empty() && !(self.request.options.collects && self.files_every_crash())
     }
 
     pub(crate) fn evolve(&mut self, record: &Record, event: &Event) {
@@ -229,6 +287,10 @@ impl TaskState {
         match event {
             Event::TaskPlanned { plan } => {
                 (self.plan, self.planned) = (Some(plan.clone()), Some(id));
+                // A crash that was filed before the plan can now be found in the source.
+                if self.files_every_crash() {
+                    (0..self.cases.len()).for_each(|at| self.review(at));
+                }
                 self.rounds.evolve(record, event);
             }
             Event::RoundScheduled { .. } | Event::RoundDue { .. } => {
@@ -253,7 +315,9 @@ impl TaskState {
             }
             Event::FuzzFinished { stats } => (self.stats, self.fuzzing_finished) = (*stats, true),
             Event::CrashObserved { crash } => {
-                self.untriaged.push_back(self.crashes.len());
+                if !self.unreadable_logs.contains(&crash.log.sha256) {
+                    self.untriaged.push_back(self.crashes.len());
+                }
                 self.crashes.push(CrashState {
                     id,
                     crash: crash.clone(),
@@ -298,8 +362,16 @@ impl TaskState {
 
     fn evolve_job(&mut self, record: &Record, event: &Event) {
         let Some((id, progress)) = JobState::step(event) else { return };
+        let files_every_crash = self.files_every_crash();
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.progress.is_open()) else { return };
         job.evolve(record, progress);
+        if let (Work::ReadReport(read), Progress::Failed(_) | Progress::Abandoned) =
+            (&job.work, &job.progress)
+            && files_every_crash
+        {
+            self.untriaged.retain(|at| self.crashes[*at].crash.log != read.log);
+            self.unreadable_logs.insert(read.log.sha256.clone());
+        }
         if let (Work::FuzzSlice(work), Progress::Finished(Outcome::FuzzSlice(fuzzed))) =
             (&job.work, &job.progress)
             && let Fuzzed::Slice { corpus, .. } = &**fuzzed

@@ -251,7 +251,17 @@ pub struct Deliver {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Delivered {
-    Accepted { status: u16 },
-    Refused { reason: String },
+    /// The card waits for the webhook that has this name as a target.
+    Queued {
+        target: String,
+        card: crate::Card,
+    },
+    /// Under rules 5, the job itself posted the card.
+    Accepted {
+        status: u16,
+    },
+    Refused {
+        reason: String,
+    },
     NoWebhook,
 }

@@ -7,13 +7,17 @@ use std::{
 };
 
 use abaci_events::{
-    Artifact, Digest, Event, EventId, JobId, Record, Sequence, Source, Subject, TaskId,
+    Artifact, Digest, Event, EventId, JobId, Record, Sequence, Source, Subject, TaskId, UserId,
 };
 use abaci_rules::{OLDEST_RULES, Panel, RULES_VERSION};
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
 use serde_json::json;
 
-use super::{Chain, Divergence, Line, chain::was_altered, read};
+use super::{
+    Chain, Divergence, Line, authority::Authority, chain::was_altered, export::was_lost, read,
+    read_strictly,
+};
 
 /// What was found, up to the divergence if there is one.
 #[derive(Debug)]
@@ -24,7 +28,7 @@ pub struct Audit {
     /// How many events the history had when its digest was the one that was kept.
     pub kept_at: Option<u64>,
     pub recomputed: u64,
-    /// By their rules version, the decisions that this release has no rules to make again.
+    /// By their rules version, the decisions of a later release, which this one cannot make again.
     pub not_recomputed: BTreeMap<u32, u64>,
     /// The sequences of messages that are no events, and of events of a type that is not known.
     pub unreadable: Vec<u64>,
@@ -32,7 +36,54 @@ pub struct Audit {
     /// Each with the first event that names it.
     pub artifacts: BTreeMap<Artifact, u64>,
     pub collected: BTreeSet<Artifact>,
+    pub lost: Vec<Lost>,
+    pub salvages: Vec<Salvage>,
+    /// The artifacts that a salvage went on without.
+    pub lost_artifacts: BTreeSet<Digest>,
+    /// The crashes that are neither under a bug nor dismissed.
+    pub unfiled_crashes: u64,
     pub divergence: Option<Divergence>,
+}
+
+/// The sequences of a run of events that the store has lost.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Lost {
+    pub first: u64,
+    pub last: u64,
+}
+
+impl std::fmt::Display for Lost {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "events {} to {}", self.first, self.last)
+    }
+}
+
+/// A person has chosen to go on with a damaged log.
+#[derive(Clone, Debug, Serialize)]
+pub struct Salvage {
+    pub sequence: u64,
+    pub by: UserId,
+    pub finding: String,
+}
+
+impl Audit {
+    /// Whether the log itself says that the artifact may be absent.
+    pub fn excuses(&self, artifact: &Artifact) -> bool {
+        self.collected.contains(artifact) || self.lost_artifacts.contains(&artifact.sha256)
+    }
+
+    /// The first thing that is wrong with the events. A loss that a person has accepted is not wrong.
+    pub fn fault(&self) -> Option<String> {
+        let accepted = self.salvages.last().map_or(0, |it| it.sequence);
+        let lost = self.lost.iter().find(|it| it.last > accepted);
+        let lost = lost.map(|it| format!("{it} were lost from the store"));
+        let diverges = self.divergence.as_ref().map(|it| format!("the history diverges at {it}"));
+        let newer = self.not_recomputed.keys().next().map(|it| {
+            format!("some decisions were made under rules {it}, which only a later release has")
+        });
+        let empty = (self.events == 0).then(|| "the history has no events to check".into());
+        lost.or(diverges).or(newer).or(empty)
+    }
 }
 
 /// An event that says it was decided.
@@ -77,9 +128,13 @@ pub fn audit<R: Read>(
         unknown,
         artifacts,
         collected,
+        lost: Vec::new(),
+        salvages: Vec::new(),
+        lost_artifacts: BTreeSet::new(),
+        unfiled_crashes: 0,
         divergence: None,
     };
-    let broken = read(open()?, |line| {
+    let broken = read_strictly(open()?, |line| {
         let before = chain.count();
         let checked = chain.add(line).and_then(|record| {
             let found = match record {
@@ -87,6 +142,13 @@ pub fn audit<R: Read>(
                 None if chain.count() == before => Ok(()),
                 None if was_altered(line) => {
                     Err("the event was changed in the server's store".into())
+                }
+                None if was_lost(line) => {
+                    match audit.lost.last_mut().filter(|it| it.last == before) {
+                        Some(lost) => lost.last += 1,
+                        None => audit.lost.push(Lost { first: before + 1, last: before + 1 }),
+                    }
+                    Ok(())
                 }
                 None => {
                     audit.unreadable.push(chain.count());
@@ -101,16 +163,21 @@ pub fn audit<R: Read>(
     .or_else(as_end)?;
     (audit.events, audit.digest) = (chain.count(), chain.digest().clone());
     audit.divergence = broken.or(chain.finish().err());
-    drop(chain);
-    recompute(open()?, form.claims, &mut audit)?;
+    let claims = std::mem::take(&mut form.claims);
+    drop(form);
+    recompute(open()?, claims, &mut audit)?;
     Ok(audit)
 }
 
 /// What must hold of events whatever the rules are.
 #[derive(Default)]
 struct Form {
+    heads: FxHashMap<Subject, Digest>,
+    /// The highest version of the rules that an event has had.
+    version: u32,
+    authority: Authority,
     ids: FxHashSet<EventId>,
-    owners: FxHashMap<TaskId, abaci_events::UserId>,
+    owners: FxHashMap<TaskId, UserId>,
     open_jobs: FxHashSet<JobId>,
     claims: Vec<Claim>,
 }
@@ -120,6 +187,11 @@ impl Form {
         let (envelope, sequence) = (&record.envelope, record.sequence.0);
         let require =
             |holds: bool, otherwise: &str| holds.then_some(()).ok_or(otherwise.to_owned());
+        require(
+            self.heads.insert(envelope.subject.clone(), record.digest.clone()) == envelope.previous,
+            "the event before it on its subject was changed or removed",
+        )?;
+        self.check_version(record)?;
         require(
             envelope.cause.is_none_or(|it| self.ids.contains(&it)),
             "its cause is no earlier event",
@@ -134,8 +206,21 @@ impl Form {
             audit.unknown.push(sequence);
             return Ok(());
         };
-        if let Event::ArtifactsCollected { artifacts } = event {
-            audit.collected.extend(artifacts.iter().cloned());
+        self.authority.add(record, event, &line.text)?;
+        match event {
+            Event::ArtifactsCollected { artifacts } => {
+                audit.collected.extend(artifacts.iter().cloned())
+            }
+            Event::LogSalvaged { finding, lost_artifacts } => {
+                let (by, finding) = (envelope.owner.clone(), finding.clone());
+                audit.salvages.push(Salvage { sequence, by, finding });
+                audit.lost_artifacts.extend(lost_artifacts.iter().cloned());
+            }
+            Event::CrashObserved { .. } => audit.unfiled_crashes += 1,
+            Event::CrashFiled { .. } | Event::CrashDismissed { .. } => {
+                audit.unfiled_crashes = audit.unfiled_crashes.saturating_sub(1)
+            }
+            _ => {}
         }
         for artifact in Artifact::named_by(line.text.as_bytes()) {
             audit.artifacts.entry(artifact).or_insert(sequence);
@@ -185,6 +270,21 @@ impl Form {
         });
         Ok(())
     }
+
+    /// A worker of the release before may still report a job's result. It may not decide.
+    fn check_version(&mut self, record: &Record) -> Result<(), String> {
+        let (version, before) = (record.envelope.rules_version, self.version);
+        self.version = before.max(version);
+        if version < before && (version < OLDEST_RULES || record.envelope.basis.is_some()) {
+            Err(format!(
+                "it claims rules {version} after rules {before}, and versions never go backwards"
+            ))
+        } else if version < OLDEST_RULES {
+            Err(format!("it claims rules {version}, which no release has had"))
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// Whether an event is one that its writer may append with no decision behind it.
@@ -222,6 +322,7 @@ fn needs_no_rule(record: &Record, event: &Event) -> bool {
         | BugMuted { .. }
         | BugUnmuted { .. }
         | UserEnrolled { .. }
+        | UserRemoved { .. }
         | TokenIssued { .. }
         | TokenRevoked { .. }
         | InvitationMade { .. }
@@ -229,7 +330,8 @@ fn needs_no_rule(record: &Record, event: &Event) -> bool {
         | CommentAdded { .. }
         | SubscriptionMade { .. }
         | SubscriptionEnded { .. }
-        | LogImported { .. } => is_persons,
+        | LogImported { .. }
+        | LogSalvaged { .. } => is_persons,
         _ => false,
     }
 }
@@ -266,7 +368,7 @@ fn check(panel: &Panel, claim: &Claim, audit: &mut Audit) {
             == claim.content
     }) {
         audit.recomputed += 1;
-    } else if !(OLDEST_RULES..=RULES_VERSION).contains(&claim.version) {
+    } else if claim.version > RULES_VERSION {
         *audit.not_recomputed.entry(claim.version).or_default() += 1;
     } else if audit.divergence.as_ref().is_none_or(|it| it.line > claim.line) {
         let kinds = BTreeSet::from_iter(

@@ -1,7 +1,6 @@
 //! Whether each line of a history is the one that was written there, and whether it is all there.
 
-use abaci_events::{Digest, Event, EventId, Record, Sequence, Subject, Unreadable};
-use rustc_hash::FxHashMap;
+use abaci_events::{Digest, Event, EventId, Record, Sequence, Unreadable};
 use serde::Serialize;
 
 use super::{Line, export::Running, restored};
@@ -42,7 +41,6 @@ impl std::fmt::Display for Divergence {
 #[derive(Default)]
 pub struct Chain {
     running: Running,
-    heads: FxHashMap<Subject, Digest>,
     is_sealed: bool,
     lines: u64,
 }
@@ -75,22 +73,19 @@ impl Chain {
         match &record.event {
             Some(Event::ExportSealed { .. }) if record.digest == self.running.seal().digest => {
                 self.is_sealed = true;
-                return Ok(None);
+                Ok(None)
             }
             Some(Event::ExportSealed { .. }) => {
-                return wrong("the seal is not that of the lines before it");
+                wrong("the seal is not that of the lines before it")
             }
             Some(Event::ExportUnreadable { .. }) => {
                 self.running.add(record);
-                return restored(line).map_or(wrong("its content is not base64"), |_| Ok(None));
+                restored(line).map_or(wrong("its content is not base64"), |_| Ok(None))
             }
-            _ => self.running.add(record),
-        }
-        match self.heads.insert(record.envelope.subject.clone(), record.digest.clone())
-            == record.envelope.previous
-        {
-            true => Ok(Some(record)),
-            false => wrong("the event before it on its subject was changed or removed"),
+            _ => {
+                self.running.add(record);
+                Ok(Some(record))
+            }
         }
     }
 
@@ -110,6 +105,9 @@ impl Chain {
 /// Whether a message that the server could not read was an event until its bytes changed.
 pub(super) fn was_altered(line: &Line<'_>) -> bool {
     restored(line).is_some_and(|(_, bytes)| {
-        matches!(Record::decode(Sequence(0), &bytes), Err(Unreadable::Altered))
+        matches!(
+            Record::decode(Sequence(0), &bytes),
+            Err(Unreadable::Altered | Unreadable::DuplicateKey(_))
+        )
     })
 }

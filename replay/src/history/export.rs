@@ -55,16 +55,18 @@ impl Exporter {
         json: &[u8],
         record: Option<&Record>,
     ) -> Result<Vec<String>, Unreadable> {
-        let mut lines = Vec::new();
-        // A server that has lost a message keeps its number free.
-        while self.0.count + 1 < sequence.0 {
-            lines.push(self.unreadable(Subject::log().as_str(), b"")?);
-        }
+        let mut lines = self.lost_through(Sequence(sequence.0 - 1))?;
         lines.push(match record {
             Some(record) => Record::line(sequence, json).inspect(|_| self.0.add(record))?,
             None => self.unreadable(subject, json)?,
         });
         Ok(lines)
+    }
+
+    /// A line for each message up to `last` that has had none. The store has lost those, and an empty
+    /// message keeps the place of each.
+    pub fn lost_through(&mut self, last: Sequence) -> Result<Vec<String>, Unreadable> {
+        (self.0.count..last.0).map(|_| self.unreadable(Subject::log().as_str(), b"")).collect()
     }
 
     fn unreadable(&mut self, subject: &str, bytes: &[u8]) -> Result<String, Unreadable> {
@@ -82,6 +84,11 @@ impl Exporter {
         let line = Record::line(Sequence(self.0.count + 1), &self.0.seal().json)?;
         Ok((line, self.0.count, self.0.digest))
     }
+}
+
+/// Whether the line keeps the place of a message that was lost.
+pub fn was_lost(line: &Line<'_>) -> bool {
+    restored(line).is_some_and(|(subject, bytes)| subject == Subject::log() && bytes.is_empty())
 }
 
 /// The subject and the bytes that a line had in the log. A seal had none.

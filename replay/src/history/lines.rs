@@ -25,18 +25,36 @@ pub struct Line<'a> {
 /// Gives `each` every line that is not blank, until it has had enough.
 pub fn read<B>(
     file: impl Read,
+    each: impl FnMut(&Line<'_>) -> ControlFlow<B>,
+) -> io::Result<Option<B>> {
+    read_with(file, Record::from_line, each)
+}
+
+/// The same for a history that may be forged; see [`Record::from_line_strictly`].
+pub fn read_strictly<B>(
+    file: impl Read,
+    each: impl FnMut(&Line<'_>) -> ControlFlow<B>,
+) -> io::Result<Option<B>> {
+    read_with(file, Record::from_line_strictly, each)
+}
+
+type Decoder = fn(&str) -> Result<Record, Unreadable>;
+
+fn read_with<B>(
+    file: impl Read,
+    decoder: Decoder,
     mut each: impl FnMut(&Line<'_>) -> ControlFlow<B>,
 ) -> io::Result<Option<B>> {
     let file = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
     let mut blocks =
         Blocks { file, rest: Vec::new(), number: 1, follows_return: false, failure: None };
-    let mut ready = Block::default();
+    let (mut ready, mut blank_bytes) = (Block::default(), 0);
     loop {
         let mut next = blocks.next();
         // Other cores decode a block while this one hands over the one before.
         let flow = rayon::in_place_scope(|scope| {
             if let Ok(Some(next)) = &mut next {
-                scope.spawn(|_| next.decode());
+                scope.spawn(|_| next.decode(decoder));
             }
             ready.hand_over(&mut each)
         });
@@ -44,6 +62,11 @@ pub fn read<B>(
             return Ok(Some(reason));
         }
         let Some(next) = next? else { return Ok(None) };
+        blank_bytes = if next.lines.is_empty() { blank_bytes + next.bytes.len() } else { 0 };
+        if blank_bytes > LONGEST_LINE {
+            let most = LONGEST_LINE >> 20;
+            return Err(io::Error::other(format!("it has more than {most} MB of blank lines")));
+        }
         ready = next;
     }
 }
@@ -62,9 +85,8 @@ impl Block {
         str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed)
     }
 
-    fn decode(&mut self) {
-        self.records =
-            self.lines.par_iter().map(|it| Record::from_line(&self.text(&it.1))).collect();
+    fn decode(&mut self, decoder: Decoder) {
+        self.records = self.lines.par_iter().map(|it| decoder(&self.text(&it.1))).collect();
     }
 
     fn hand_over<B>(

@@ -1,13 +1,14 @@
 //! The log as a file: writing an export, reading one, auditing it, and asking it why.
 
 mod audit;
+mod authority;
 mod chain;
 mod export;
 mod lines;
 mod why;
 
-pub use audit::{Audit, audit};
+pub use audit::{Audit, Lost, Salvage, audit};
 pub use chain::{Chain, Divergence};
-pub use export::{Exporter, restored};
-pub use lines::{Line, read};
+pub use export::{Exporter, restored, was_lost};
+pub use lines::{Line, read, read_strictly};
 pub use why::{Act, Experiment, Question, Step, Told, Why, why};

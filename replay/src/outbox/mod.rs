@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use abaci_events::{
     CardKind, Channel, Event, Form, Invitee, Lane, Locale, Priority, Record, Sequence,
     SubscriptionId, TaskId, Thing, UserId,
+    job::{Delivered, Outcome},
 };
 pub use news::{News, covers, is_in};
 pub use post::{Due, Pace, Post};
@@ -21,7 +22,7 @@ use crate::{Moment, State, Viewer};
 /// In whose right an item is sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Reader {
-    /// An answer was made for its channel, and needs no more right.
+    /// An answer was made for its channel, and `--webhook` is an operator's. Neither needs more right.
     Asker,
     Invitee(Invitee),
     Subscription(SubscriptionId),
@@ -82,6 +83,12 @@ impl Outbox {
                 let answer = item(News::Answer(answer.clone()), None, vec![Reader::Asker]);
                 self.open(channel).push(Lane::Answer, answer);
             }
+            Some(Event::JobFinished { job, outcome: Outcome::Deliver(delivered) }) => {
+                if let Delivered::Queued { target, card } = &**delivered {
+                    let card = item(News::Card(*job, card.clone()), None, vec![Reader::Asker]);
+                    self.open(&Channel::Target(target.clone())).push(Lane::Urgent, card);
+                }
+            }
             _ => {}
         }
         let news = News::of(state, record);
@@ -101,8 +108,9 @@ impl Outbox {
                 }
                 _ => None,
             };
-            if let Some(readers) =
-                readers.filter(|_| news::wants_thing(filter, state, moment.about, moment.task))
+            if let Some(readers) = readers
+                && news::wants_thing(filter, state, moment.about, moment.task)
+                && !state.team.is_locked_out(&subscription.user)
             {
                 let channel = Channel::Target(subscription.target.clone());
                 readers.entry(channel).or_default().push(Reader::Subscription(subscription.id));
@@ -223,6 +231,9 @@ impl Item {
                 }
             };
             let view = state.view(&viewer);
+            if view.is_locked_out() {
+                return None;
+            }
             let is_shown = match &self.moment {
                 Some(moment) => view.shows_event(moment),
                 None => self.news.is_shown(&view, self.task),

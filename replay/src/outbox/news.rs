@@ -1,8 +1,8 @@
 //! What in the log is worth telling, and how much it matters.
 
 use abaci_events::{
-    BugId, CardKind, Event, EventId, Familiarity, Filter, Goal, Invitee, Message, Priority, Record,
-    TaskId, Thing, UserId,
+    BugId, Card, CardKind, Event, EventId, Familiarity, Filter, Goal, Invitee, JobId, Message,
+    Priority, Record, TaskId, Thing, UserId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,8 @@ pub enum News {
     /// The event itself, for a program.
     Event,
     Answer(Message),
+    /// A card as it was issued, for `--webhook`, with the job that queued it.
+    Card(JobId, Card),
     TaskStarted,
     TaskFinished,
     TaskFailed,
@@ -80,7 +82,7 @@ impl News {
     /// The type of event by which a subscriber asks for it.
     pub(super) fn kind(&self) -> &'static str {
         match self {
-            Self::Event | Self::Answer(_) => "",
+            Self::Event | Self::Answer(_) | Self::Card(..) => "",
             Self::TaskStarted => "abaci.task.planned",
             Self::TaskFinished => "abaci.task.finished",
             Self::TaskFailed => "abaci.task.failed",
@@ -108,7 +110,7 @@ impl News {
 
     pub(super) fn is_shown(&self, view: &View<'_>, task: TaskId) -> bool {
         match self {
-            Self::Answer(_) => true,
+            Self::Answer(_) | Self::Card(..) => true,
             _ if self.is_muted(view.state) => false,
             Self::Bug(bug, _) => view.cases(*bug).iter().any(|(own, _)| own.id == task),
             _ => view.shows(self.about(task)),

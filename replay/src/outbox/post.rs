@@ -81,7 +81,7 @@ impl Post {
         let first = items.front()?;
         if lane == Lane::Digest && first.time_ms > ripe_ms {
             return None;
-        } else if matches!(first.news, News::Event | News::Answer(_))
+        } else if matches!(first.news, News::Event | News::Answer(_) | News::Card(..))
             || lane == Lane::Urgent && items.len() <= MOST_CARDS
         {
             return Some(first.sequence);

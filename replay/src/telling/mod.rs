@@ -51,7 +51,7 @@ fn title(view: &View<'_>, thing: Thing, locale: Locale) -> Option<String> {
 
 fn heading(news: &News, locale: Locale) -> &'static str {
     match news {
-        News::Event | News::Answer(_) => "",
+        News::Event | News::Answer(_) | News::Card(..) => "",
         News::TaskStarted => words::card(CardKind::TaskStarted, locale),
         News::TaskFinished => locale.pick("Task finished", "任务已完成"),
         News::TaskFailed => locale.pick("Task failed", "任务失败"),

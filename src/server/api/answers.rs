@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    desk::{Approval, CrashTaken, Issued},
-    render::{self, time},
+    desk::{Approval, CrashTaken, Issued, Removed, Revoked},
+    render::{self, count, time},
     server::routes::Answer,
 };
 
@@ -141,9 +141,33 @@ impl Answer for Issued {
     }
 }
 
-impl Answer for IssuedToken {
+impl Answer for Revoked {
     fn text(&self) -> String {
-        format!("Token {} of {} is revoked.", self.id, self.user)
+        let revoked = format!("Token {} of {} is revoked.", self.token.id, self.token.user);
+        match self.stopped_subscriptions {
+            0 => revoked,
+            stopped => format!(
+                "{revoked} They cannot sign in now, so nothing is sent for their {} until they get a new token.",
+                count(stopped, "subscription")
+            ),
+        }
+    }
+}
+
+impl Answer for Removed {
+    fn text(&self) -> String {
+        let removed = format!(
+            "{} is removed. That has ended {}, {}, {} and their use of the chat bot.",
+            self.user,
+            count(self.tokens, "token"),
+            count(self.subscriptions, "subscription"),
+            count(self.invitations, "invitation")
+        );
+        let open = self
+            .open_tasks
+            .iter()
+            .map(|id| format!("\nTheir task {id} is still open; `abaci cancel {id}` ends it."));
+        removed + &String::from_iter(open)
     }
 }
 

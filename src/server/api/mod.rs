@@ -181,7 +181,7 @@ fn bugs(routes: &mut Routes) {
         "Get a file of a task or a bug",
         async |call: Call<Nothing>| {
             let artifact = call.look(|sight| sight.file(&call.id, &call.name))?;
-            Ok(File(call.desk.mirror.log().artifacts().get(&artifact).await?))
+            Ok(File(call.desk.download(&call.caller, &artifact).await?))
         },
     );
 }
@@ -255,7 +255,7 @@ fn history(routes: &mut Routes) {
     let summary = "Get an artifact that an event names, by its SHA-256";
     routes.add(Get, "/events/{id}/artifacts/{name}", summary, async |call: Call<Nothing>| {
         let artifact = call.desk.artifact(&call.caller, &call.id, &call.name).await?;
-        Ok(File(call.desk.mirror.log().artifacts().get(&artifact).await?))
+        Ok(File(call.desk.download(&call.caller, &artifact).await?))
     });
     routes.add(Get, "/schema.json", "The JSON Schema of events", async |_: Call<Nothing>| {
         Ok(Document(abaci_events::schema().into()))
@@ -297,6 +297,10 @@ fn people(routes: &mut Routes) {
     });
     routes.add(Delete, "/tokens/{id}", "Revoke a token", async |call: Call<Nothing>| {
         call.desk.revoke_token(&call.caller, &call.id).await
+    });
+    let summary = "End a user's tokens, chat, subscriptions and invitations; for operators";
+    routes.add(Delete, "/users/{id}", summary, async |call: Call<Nothing>| {
+        call.desk.remove_user(&call.caller, UserId(call.id.clone())).await
     });
     routes.add(Get, "/subscriptions", "List subscriptions", async |call: Call<Nothing>| {
         Ok(Subscriptions {

@@ -10,7 +10,7 @@ mod templates;
 
 use std::sync::Arc;
 
-use abaci_events::{Invitee, Thing};
+use abaci_events::{IdempotencyKey, Invitee, Thing};
 use abaci_replay::Right;
 use axum::{
     Router,
@@ -29,7 +29,7 @@ use super::{
     reading::{self, Fields, LARGEST_BODY},
     routes::Call,
 };
-use crate::desk::{Ground, Kind, Refusal, Result, Sight};
+use crate::desk::{Caller, Ground, Kind, Refusal, Result, Sight};
 
 enum Shown {
     /// A template, and what it is filled with.
@@ -84,13 +84,13 @@ where
     on(method, move |State(app): State<Arc<App>>, request: Request| async move {
         let ((mut parts, body), mut typed) = (request.into_parts(), None);
         let shown = async {
-            let fields = fields(&parts, body).await?;
+            let (fields, idempotency_key) = fields(&parts, body).await?;
             typed = fields.get("sentence").or(fields.get("text")).map(str::to_owned);
             let (caller, (id, name)) =
                 (pass(&parts)?.caller.clone(), reading::place(&mut parts).await?);
             handle(Call {
                 desk: app.desk.clone(),
-                caller,
+                caller: Caller { idempotency_key, ..caller },
                 id,
                 name,
                 input: fields.read()?,
@@ -110,7 +110,7 @@ fn pass(parts: &Parts) -> Result<&Pass> {
     parts.extensions.get().ok_or_else(|| gate::unauthenticated(reading::locale(parts)))
 }
 
-async fn fields(parts: &Parts, body: axum::body::Body) -> Result<Fields> {
+async fn fields(parts: &Parts, body: axum::body::Body) -> Result<(Fields, Option<IdempotencyKey>)> {
     if parts.method != Method::POST {
         let mut fields = Fields::of_query(parts)?;
         // Chat apps add their own to a link.
@@ -126,13 +126,19 @@ async fn fields(parts: &Parts, body: axum::body::Body) -> Result<Fields> {
             "type",
             "brief",
         ]);
-        return Ok(fields);
+        return Ok((fields, None));
     }
-    let (mut fields, pass) =
-        (Fields::of_form(&reading::body(parts, body, LARGEST_BODY).await?)?, pass(parts)?);
+    let (body, pass) = (reading::body(parts, body, LARGEST_BODY).await?, pass(parts)?);
+    let mut fields = Fields::of_form(&body)?;
+    // All forms of a page have one key, which is in the body. So after going back to the page, the
+    // same text is a repeat, and another text is a new request.
+    let key = fields.take("idempotency_key").map(|_| {
+        let request = reading::fingerprint(parts, &body);
+        IdempotencyKey::new(pass.caller.user(), request.as_str().as_bytes(), &request)
+    });
     let (given, locale) = (fields.take("form_key"), pass.caller.locale);
     match pass.form_key.is_none() || given == pass.form_key {
-        true => Ok(fields),
+        true => Ok((fields, key)),
         false => Err(Refusal::new(
             Ground::Forbidden,
             locale.pick(

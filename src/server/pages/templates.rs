@@ -95,7 +95,13 @@ pub fn here(parts: &Parts) -> &str {
 
 pub fn render(parts: &Parts, name: &str, filling: Value) -> Response {
     let pass = parts.extensions.get::<Pass>();
+    // A page that refreshes itself sends its key along, so that its forms do not change.
+    let idempotency_key = match reading::text(parts, reading::IDEMPOTENCY_KEY) {
+        "" => hex::encode(rand::random::<[u8; 16]>()),
+        own => own.into(),
+    };
     let filling = context! {
+        idempotency_key,
         language => if reading::locale(parts) == Locale::Zh { "zh" } else { "en" },
         user => pass.map(|it| it.caller.user()),
         form_key => pass.and_then(|it| it.form_key.as_ref()),

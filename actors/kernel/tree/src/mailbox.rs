@@ -230,7 +230,7 @@ impl Store {
         Ok(match self.branch_of(repo, branch)? {
             Ok(None) => {
                 let refspec = format!("{commit}:refs/heads/{branch}");
-                self.remotely(&[
+                let pushed = self.remotely(&[
                     "push",
                     "--quiet",
                     "--no-verify",
@@ -238,8 +238,12 @@ impl Store {
                     "--",
                     repo,
                     &refspec,
-                ])?
-                .map(drop)
+                ])?;
+                match pushed {
+                    // Another job may have made the branch meanwhile.
+                    Err(_) if matches!(self.branch_of(repo, branch)?, Ok(Some(_))) => Ok(()),
+                    pushed => pushed.map(drop),
+                }
             }
             found => found.map(drop),
         })

@@ -8,7 +8,7 @@ use std::{
 use abaci_events::{CheckKind, Grade, Report};
 use abaci_fuzz::{Campaign, Found};
 use abaci_guest::{Down, Guest, Script, reduce};
-use abaci_rules::{identity::same_after_reduction, notify::abridged};
+use abaci_rules::identity::same_after_reduction;
 use abaci_tree::Result;
 
 use super::{Stage, has_fuzzed};
@@ -62,7 +62,8 @@ impl Stage<'_> {
         };
         let mut said = format!("no new crash in {} programs, {lockdep} lockdep", counts.executions);
         if !others.is_empty() {
-            said += &format!("; not laid to the patch: {}", abridged(&Vec::from_iter(others)));
+            // This text goes into a pull request, and those crashes may not be public.
+            said += &format!("; other crashes, which the patch did not bring: {}", others.len());
         }
         if counts.hangs > 0 {
             said += &format!("; the guest went silent {} times", counts.hangs);

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Artifact, BugId, Commit, CommitId, Digest, Event, JobId, PullRequest, Record, Report,
-    job::{Baseline, Outcome, RecordBaseline, Work},
+    Artifact, BugId, Commit, CommitId, Digest, Event, JobId, Pinned, PullRequest, Record, Report,
+    job::{Baseline, Outcome, Published, RecordBaseline, Work},
 };
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,10 @@ pub struct Repair {
     /// A request for a stopgap does not stand for a fix.
     unverified: BTreeSet<Digest>,
     pull_requests: BTreeMap<BugId, PullRequest>,
+    /// The repository and the revision of each pull request that is being opened.
+    opening: BTreeMap<JobId, (String, String)>,
+    /// The branches of the pull requests that were opened for each, by any user.
+    branches: BTreeMap<(String, String), BTreeSet<String>>,
 }
 
 /// A verified patch, and the crash that it ends.
@@ -48,6 +52,11 @@ impl Repair {
         self.merged.iter().filter_map(|bug| self.verified.get(bug))
     }
 
+    /// The branches of the pull requests that were opened for this revision of this repository.
+    pub fn branches(&self, onto: &Pinned) -> BTreeSet<String> {
+        self.branches.get(&(onto.repo.clone(), onto.revision.clone())).cloned().unwrap_or_default()
+    }
+
     pub(super) fn pull_request(&self, bug: BugId) -> Option<&PullRequest> {
         self.pull_requests.get(&bug)
     }
@@ -71,6 +80,17 @@ impl Repair {
                 if let Some(fix) = self.sought.remove(job).filter(|_| found.commit.is_some()) {
                     let fixed = self.verified.iter().filter(|it| it.1.commit.commit == fix);
                     self.merged.extend(fixed.map(|(bug, _)| *bug));
+                }
+            }
+            Some(Event::JobRequested { job, work: Work::OpenPullRequest(work) }) => {
+                let onto = &work.0.onto;
+                self.opening.insert(*job, (onto.repo.clone(), onto.revision.clone()));
+            }
+            Some(Event::JobFinished { job, outcome: Outcome::OpenPullRequest(published) }) => {
+                if let (Some(onto), Published::Opened(opened)) =
+                    (self.opening.remove(job), &**published)
+                {
+                    self.branches.entry(onto).or_default().insert(opened.branch.clone());
                 }
             }
             Some(Event::ArtifactsCollected { .. }) => self.baselines.clear(),

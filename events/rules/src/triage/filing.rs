@@ -2,12 +2,14 @@
 
 use abaci_events::{
     BugId, CommitId, Event, Familiarity, Filing, FirstOfGuise, Judgement, Likeness, Report,
-    job::{FindFix, Judge},
+    job::{FindFix, Judge, ReadReport},
 };
 
 use super::{Triage, scope};
 use crate::{CrashState, Decisions, Guise, Registry, identity, registry::Standing};
 
+/// How many crashes' logs are read at a time, with the one that is being filed.
+const READ_AHEAD: usize = 4;
 /// How many of the bugs that the rules are unsure of are put to the model.
 const MOST_QUESTIONS: usize = 2;
 
@@ -24,17 +26,44 @@ enum Fixed {
     By(CommitId),
     /// It was called so, by no commit that the tree has.
     Reportedly,
+    /// Only the commit that crashed can tell, and the plan has not named it yet.
+    NotKnownYet,
 }
 
-pub(super) fn file(
+/// How far the filing of a crash has got, unless it waits for a job of its own.
+#[derive(PartialEq)]
+enum Step {
+    Decided,
+    WaitsForPlan,
+}
+
+/// Crashes are filed one at a time and in order, since the bug that one opens may be the next one's
+/// too. A crash that waits for a parked job or for the plan lets the others pass.
+pub(super) fn file_next(triage: &Triage, out: &mut Decisions<'_>) {
+    let (mut reading, has_parked) = (0, out.task.parked().next().is_some());
+    for crash in out.task.untriaged() {
+        let read = ReadReport { log: crash.crash.log.clone() };
+        if reading == READ_AHEAD {
+            break;
+        } else if has_parked && out.is_out_of_reach(read.clone()) {
+            continue;
+        }
+        out.because(crash.id);
+        let read = out.ask(read).filter(|_| reading == 0);
+        let step = read.and_then(|read| file(triage, out, crash, read.report.as_ref()));
+        reading += usize::from(step != Some(Step::WaitsForPlan));
+    }
+}
+
+fn file(
     triage @ Triage { registry, ledger }: &Triage,
     out: &mut Decisions<'_>,
     crash: &CrashState,
     report: Option<&Report>,
-) -> Option<()> {
+) -> Option<Step> {
     let Some(report) = report else {
         out.on_task(Event::CrashDismissed { crash: crash.id });
-        return Some(());
+        return Some(Step::Decided);
     };
     let (task, scope, guise) = (out.task, scope(out.task), identity::guise(report));
     let open = |out: &mut Decisions<'_>, judgement, regression_of| {
@@ -43,7 +72,7 @@ pub(super) fn file(
             bug,
             Event::BugOpened { bug, repo, report: report.clone(), judgement, regression_of },
         );
-        Some(())
+        Some(Step::Decided)
     };
     let found = match registry.exact(&scope, guise) {
         Some(bug) => Match::Known(bug, None),
@@ -63,6 +92,7 @@ pub(super) fn file(
             Fixed::No => break,
             Fixed::By(commit) => Some(commit),
             Fixed::Reportedly => None,
+            Fixed::NotKnownYet => return Some(Step::WaitsForPlan),
         };
         match registry.standing(bug).returned_as {
             Some(later) => bug = registry.holder(later, guise),
@@ -74,9 +104,12 @@ pub(super) fn file(
         && fixed_in.is_none()
         && !is_elsewhere
         && task.case(bug).is_none()
-        && let Fixed::By(commit) = fixed(triage, out, old)?
     {
-        fixed_in = Some(commit);
+        match fixed(triage, out, old)? {
+            Fixed::By(commit) => fixed_in = Some(commit),
+            Fixed::NotKnownYet => return Some(Step::WaitsForPlan),
+            Fixed::No | Fixed::Reportedly => {}
+        }
     }
     let known = registry.guise(bug, guise);
     let first = known.is_none_or(|it| it.first.is_none()).then(|| FirstOfGuise {
@@ -102,7 +135,7 @@ pub(super) fn file(
     };
     let filing = Some(Filing { guise, first, analysed_as, fixed_in, is_elsewhere, familiarity });
     out.on_bug(bug, Event::CrashFiled { bug, crash: crash.id, title, filing });
-    Some(())
+    Some(Step::Decided)
 }
 
 fn search(
@@ -148,7 +181,7 @@ fn search(
                     tip: tree.map(|tree| tree.tip.clone()),
                     arch: tree.map(|tree| tree.recipe.arch).unwrap_or_default(),
                 };
-                out.ask(question)?.judgement.as_ref()
+                out.ask_if_in_reach(question)?.and_then(|it| it.judgement.as_ref())
             }
             _ => None,
         };
@@ -181,18 +214,27 @@ fn fixed(
         return Some(Fixed::No);
     }
     let Standing { marked, fixes, .. } = registry.standing(bug);
+    let has_repo = out.task.request.options.resolved_repo.is_some();
+    if has_repo && out.task.awaits_plan() && (marked.is_some() || !fixes.is_empty()) {
+        return Some(Fixed::NotKnownYet);
+    }
     if let Some(tip) = tip {
+        let mut was_searched = true;
         let named = marked.and_then(|(_, commit)| Some((commit.as_ref()?, &tip.repo)));
         let verified = fixes.iter().map(|fix| (&fix.commit.commit, &fix.repo));
         for (fix, repo) in named.into_iter().chain(verified) {
-            if let Some(commit) =
-                &out.ask(FindFix { tip: tip.clone(), repo: repo.clone(), fix: fix.clone() })?.commit
-            {
-                return Some(Fixed::By(commit.clone()));
+            let search = FindFix { tip: tip.clone(), repo: repo.clone(), fix: fix.clone() };
+            match out.ask_if_in_reach(search)?.map(|found| &found.commit) {
+                Some(Some(commit)) => return Some(Fixed::By(commit.clone())),
+                Some(None) => {}
+                None => was_searched = false,
             }
         }
         // A branch that is rebased loses the commit on which the bug was seen to be gone.
-        if named.is_some() && !ledger.was_gone(&out.task.owner, out.task.tree()?, &family) {
+        if named.is_some()
+            && was_searched
+            && !ledger.was_gone(&out.task.owner, out.task.tree()?, &family)
+        {
             return Some(Fixed::No);
         }
     }

@@ -8,14 +8,11 @@ mod locating;
 mod rechecking;
 mod reproducing;
 
-use abaci_events::{Record, Source, job::ReadReport};
+use abaci_events::{Record, Source};
 use serde::{Deserialize, Serialize};
 
 use crate::{Case, Decisions, Registry, Rules, Scope, TaskState};
 pub(crate) use locating::location;
-
-/// How many crashes' logs are read ahead of the one that is being filed.
-const READ_AHEAD: usize = 4;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Triage {
@@ -32,13 +29,7 @@ impl Rules for Triage {
     }
 
     fn decide(&self, out: &mut Decisions<'_>) {
-        // Crashes are filed in order, since the bug that one opens may be the next one's too.
-        for (at, crash) in out.task.untriaged().take(READ_AHEAD).enumerate() {
-            out.because(crash.id);
-            if let (0, Some(read)) = (at, out.ask(ReadReport { log: crash.crash.log.clone() })) {
-                filing::file(self, out, crash, read.report.as_ref());
-            }
-        }
+        filing::file_next(self, out);
         for case in out.task.busy_cases() {
             out.because(case.latest);
             locating::locate(out, case);
@@ -51,6 +42,10 @@ impl Rules for Triage {
         }
         rechecking::recheck(self, out);
     }
+
+    fn wind_down(&self, out: &mut Decisions<'_>) {
+        filing::file_next(self, out);
+    }
 }
 
 /// Whether the case is open, or triage has yet to do something for it.
@@ -59,5 +54,6 @@ pub(crate) fn has_work(task: &TaskState, case: &Case) -> bool {
 }
 
 fn scope(task: &TaskState) -> Scope {
-    (task.owner.clone(), task.tree().map(|tree| tree.tip.repo.clone()))
+    let planned = || task.tree().map(|tree| tree.tip.repo.clone());
+    (task.owner.clone(), task.request.options.resolved_repo.clone().or_else(planned))
 }

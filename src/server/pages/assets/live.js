@@ -20,7 +20,8 @@ function localiseTimes(root) {
 
 /** @returns {Promise<void>} */
 async function refresh() {
-  const answer = await fetch(location.href, { headers: { Accept: "text/html" } });
+  const key = document.querySelector("[name=idempotency_key]")?.getAttribute("value") ?? "";
+  const answer = await fetch(location.href, { headers: { Accept: "text/html", "Idempotency-Key": key } });
   if (answer.status === 401 || answer.status === 404) return location.reload();
   if (!answer.ok) return;
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");

@@ -1,0 +1,70 @@
+//! Keeps the private server's disk from filling up, because nats-server 2.9 hangs if a write fails.
+//!
+//! New work is refused first, then artifacts, and events last. So work that was accepted can still
+//! record its results, and a person can still cancel a task or collect artifacts.
+
+use std::{path::Path, sync::atomic::Ordering};
+
+use crate::{Error, ErrorKind, Log, Result, store::Store};
+
+/// The reserve is a tenth of the file system, within these bounds.
+const SMALLEST_RESERVE: u64 = 1 << 20;
+const LARGEST_RESERVE: u64 = 256 << 20;
+
+/// What is to be written. The value is how many quarters of the reserve it must leave free.
+#[derive(Clone, Copy)]
+pub(crate) enum Write {
+    NewWork = 4,
+    Artifact = 2,
+    Event = 1,
+}
+
+pub(crate) fn check_room(directory: &Path, write: Write, bytes: u64) -> Result<()> {
+    let disk = nix::sys::statvfs::statvfs(directory)
+        .map_err(|errno| Error::file(directory)(errno.into()))?;
+    let [size, free] = [disk.blocks(), disk.blocks_available()].map(|it| it * disk.fragment_size());
+    let needed = bytes + (size / 10).clamp(SMALLEST_RESERVE, LARGEST_RESERVE) / 4 * write as u64;
+    // Some network file systems give no figures.
+    if free >= needed || size == 0 {
+        return Ok(());
+    }
+    let [free, needed] = [free, needed].map(|it| it as f64 / f64::from(1 << 20));
+    let cause = format!(
+        "the disk that holds the log is full: {free:.1} MB are free, and {needed:.1} MB are needed"
+    );
+    let cure =
+        "free some space on it, for example with `abaci collect`; a server then goes on by itself";
+    Err(Error::new(cause, cure).of_kind(ErrorKind::DiskFull))
+}
+
+/// Room that is promised to an artifact while it is being written.
+pub(crate) struct Reservation<'a> {
+    store: &'a Store,
+    bytes: u64,
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.store.bytes_in_flight.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+impl Store {
+    pub(crate) fn check_room(&self, write: Write, bytes: u64) -> Result<()> {
+        self.check_undamaged()?;
+        self.directory.as_ref().map_or(Ok(()), |it| check_room(it, write, bytes))
+    }
+
+    pub(crate) fn reserve(&self, bytes: u64) -> Result<Reservation<'_>> {
+        let others = self.bytes_in_flight.fetch_add(bytes, Ordering::Relaxed);
+        let reservation = Reservation { store: self, bytes };
+        self.check_room(Write::Artifact, others + bytes).map(|()| reservation)
+    }
+}
+
+impl Log {
+    /// Fails if the disk is too full to accept new work that stores so many bytes.
+    pub fn check_room_for_work(&self, bytes: u64) -> Result<()> {
+        self.store.check_room(Write::NewWork, bytes)
+    }
+}
