@@ -65,7 +65,7 @@ pub fn generate(scenario: &Scenario) -> Generated {
 }
 
 /// Every planted defect has its cause, its fix and a patch that `git am` takes, and there is no other.
-fn check_answers(home: &Home, scenario: &Scenario, planted: &Generated, bugs: &Value) {
+pub fn check_answers(home: &Home, scenario: &Scenario, planted: &Generated, bugs: &Value) {
     let hash = |feature: &String| planted.commits[feature].to_string();
     let (bugs, clone) = (bugs.as_array().unwrap(), home.path("clone"));
     git(

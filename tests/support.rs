@@ -39,13 +39,25 @@ pub fn skip(why: &str) {
 pub struct Home {
     directory: tempfile::TempDir,
     pub environment: Vec<(&'static str, String)>,
+    /// Whether its history must pass an audit in the end. Only one that a test has damaged need not.
+    pub is_audited: bool,
+    /// Whether its history is a made-up one, or was imported without its artifacts.
+    pub lacks_artifacts: bool,
+    /// A shell command that sets the limits of each of its commands.
+    pub limits: Option<&'static str>,
 }
 
 impl Home {
     pub fn new() -> Self {
         let mut directory = tempfile::tempdir().unwrap();
         directory.disable_cleanup(std::env::var_os("ABACI_TEST_KEEP").is_some());
-        Self { directory, environment: Vec::new() }
+        Self {
+            directory,
+            environment: Vec::new(),
+            is_audited: true,
+            lacks_artifacts: false,
+            limits: None,
+        }
     }
 
     /// Where commands run. The home itself is `home` in it.
@@ -59,7 +71,10 @@ impl Home {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        self.program(env!("CARGO_BIN_EXE_abaci").as_ref(), arguments)
+        let abaci = env!("CARGO_BIN_EXE_abaci");
+        let Some(limits) = self.limits else { return self.program(abaci.as_ref(), arguments) };
+        let script = format!("{limits} && exec \"$0\" \"$@\"");
+        self.program("sh".as_ref(), &[&["-c", &script, abaci], arguments].concat())
     }
 
     pub fn example(&self, name: &str, arguments: &[&str]) -> Option<Command> {
@@ -70,7 +85,7 @@ impl Home {
         example.exists().then(|| self.program(&example, arguments))
     }
 
-    fn program(&self, program: &Path, arguments: &[&str]) -> Command {
+    pub fn program(&self, program: &Path, arguments: &[&str]) -> Command {
         let mut command = Command::new(program);
         for name in std::env::vars_os().map(|(name, _)| name) {
             if name.as_encoded_bytes().starts_with(b"ABACI_") {
@@ -111,6 +126,16 @@ impl Home {
         self.text(&["events"]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// The verdict of an audit that passes. It takes in the artifacts, if the home has them.
+    #[track_caller]
+    pub fn audit(&self) -> Value {
+        if !self.lacks_artifacts {
+            return self.json(&["audit"]);
+        }
+        self.write("audited", self.text(&["export"]));
+        self.json(&["audit", "--file", "audited"])
+    }
+
     /// Follows the log until `is_enough` says so of an event, or `running` exits.
     pub fn follow(&self, running: &mut Child, mut is_enough: impl FnMut(&Value) -> bool + Send) {
         let mut follower = self.spawn(&["events", "--follow"]);
@@ -134,11 +159,28 @@ impl Home {
 
     /// The command lines of the processes that work in, or on, this test's directory.
     pub fn processes(&self) -> Vec<String> {
+        self.pids_and_command_lines().into_iter().map(|it| it.1).collect()
+    }
+
+    /// Kills all of those with SIGKILL.
+    pub fn kill_all(&self) {
+        wait_until(|| {
+            let running = self.pids_and_command_lines();
+            for (pid, _) in &running {
+                // It may have ended meanwhile.
+                let _ = kill(*pid, Signal::SIGKILL);
+            }
+            running.is_empty()
+        });
+    }
+
+    fn pids_and_command_lines(&self) -> Vec<(Pid, String)> {
         let root = self.path("");
         let line = |process: fs::DirEntry| {
             let line = fs::read_to_string(process.path().join("cmdline")).ok()?.replace('\0', " ");
             let is_inside = fs::read_link(process.path().join("cwd")).ok()?.starts_with(&root);
-            (is_inside || line.contains(root.to_str()?)).then_some(line)
+            let pid = Pid::from_raw(process.file_name().to_str()?.parse().ok()?);
+            (is_inside || line.contains(root.to_str()?)).then_some((pid, line))
         };
         fs::read_dir("/proc").unwrap().flatten().filter_map(line).collect()
     }
@@ -158,9 +200,9 @@ impl Home {
 /// Whatever a test has had ABACI do, its history must pass an audit.
 impl Drop for Home {
     fn drop(&mut self) {
-        if !std::thread::panicking() && self.path("home/nats/store").exists() {
-            self.environment.clear();
-            self.text(&["audit", "--settings", "/dev/null"]);
+        if self.is_audited && !std::thread::panicking() && self.path("home/nats/synced").exists() {
+            self.environment = vec![("ABACI_SETTINGS", "/dev/null".into())];
+            self.audit();
         }
     }
 }
@@ -197,14 +239,20 @@ pub fn check_failure(output: &Output, code: i32, parts: &[&str]) {
     }
 }
 
+/// Gives the standard output of a command that succeeds.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into()
+}
+
 #[track_caller]
 pub fn git(directory: &Path, arguments: &[&str]) -> String {
     let mut git = Command::new("git");
     git.current_dir(directory).env("GIT_CONFIG_GLOBAL", "/dev/null");
     git.args(["-c", "user.name=test", "-c", "user.email=test@localhost"]).args(arguments);
-    let output = git.output().unwrap();
-    assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).trim().into()
+    run(&mut git).trim().into()
 }
 
 pub fn signal(child: &Child, signal: Signal) {

@@ -1,14 +1,22 @@
 //! What an auditor can tell from an export alone.
 
-use std::{collections::BTreeMap, fs, io::Write};
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::Write,
+    process::{Command, Stdio},
+};
 
-use abaci_events::{Event, Head, Origin, Record, Sealed, Sequence, UserId};
+use abaci_events::{
+    Door, Event, EventId, Goal, Head, Origin, Person, Pinned, Proposal, Record, Request, Role,
+    Sealed, Sequence, Subject, TaskId, UserId,
+};
 use abaci_made_up::{Rehearsal, TIP, World, request};
 use abaci_replay::history::Exporter;
 use flate2::write::GzEncoder;
 use serde_json::Value;
 
-use crate::support::{CRASH, Home, check_failure};
+use crate::support::{CRASH, Home, Running, check_failure};
 
 /// Of tasks that each take a defect to its fix.
 pub fn records(tasks: usize) -> Vec<Record> {
@@ -22,6 +30,11 @@ pub fn records(tasks: usize) -> Vec<Record> {
 
 /// The lines of an export. Every digest is made anew, as a forger would.
 pub fn export(records: &[Record]) -> Vec<String> {
+    export_by(records, &BTreeMap::new())
+}
+
+/// The same, with the people who did some of the events.
+fn export_by(records: &[Record], people: &BTreeMap<EventId, Person>) -> Vec<String> {
     let (mut exporter, mut heads, mut lines) =
         (Exporter::default(), BTreeMap::<_, Head>::new(), Vec::new());
     for (sequence, Record { envelope: it, event, .. }) in (1..).map(Sequence).zip(records) {
@@ -35,7 +48,7 @@ pub fn export(records: &[Record]) -> Vec<String> {
         };
         let sealed = Sealed::stamped(
             (it.id, it.time),
-            None,
+            people.get(&it.id),
             origin,
             it.subject.clone(),
             heads.get(it.subject.as_str()),
@@ -155,19 +168,19 @@ fn a_rewritten_history_shows_by_its_decisions_or_by_the_digest_that_was_kept() {
     if let Some(Event::FixFound { fix, .. }) = &mut forged[at].event {
         fix.commit = abaci_made_up::commit(81);
     }
-    diverges(&export(&forged), at + 1, "rules 5 decide another abaci.fix.found");
+    diverges(&export(&forged), at + 1, "rules 6 decide another abaci.fix.found");
     forged[at].envelope.basis = None;
     diverges(&export(&forged), at + 1, "names no basis");
     let mut again = honest[at].clone();
-    again.envelope.id = abaci_events::EventId::generate();
+    again.envelope.id = EventId::generate();
     diverges(
         &export(&[&honest[..], &[again]].concat()),
         honest.len() + 1,
-        "rules 5 decide another",
+        "rules 6 decide another",
     );
     let ended = &honest[place(&honest, |it| matches!(it, Event::JobFinished { .. }))];
     let mut twice = ended.clone();
-    twice.envelope.id = abaci_events::EventId::generate();
+    twice.envelope.id = EventId::generate();
     diverges(
         &export(&[&honest[..], &[twice]].concat()),
         honest.len() + 1,
@@ -189,7 +202,7 @@ fn a_rewritten_history_shows_by_its_decisions_or_by_the_digest_that_was_kept() {
 }
 
 #[test]
-fn a_changed_artifact_is_found_and_a_missing_one_is_listed() {
+fn a_changed_or_missing_artifact_is_found() {
     let home = Home::new();
     home.write("crash.log", CRASH);
     home.json(&["submit", "--log", "crash.log"]);
@@ -200,5 +213,113 @@ fn a_changed_artifact_is_found_and_a_missing_one_is_listed() {
     home.write(&format!("shelf/{digest}"), CRASH.replace("thing", "other"));
     home.fails(&audit, 1, &[&digest, "which event 1 names, was changed"]);
     fs::remove_file(home.path(&format!("shelf/{digest}"))).unwrap();
-    assert_eq!(home.json(&audit)["artifacts"]["unchecked"][0], digest);
+    home.fails(&audit, 1, &["1 artifact that cannot be found"]);
+    assert_eq!(home.json(&audit[..3])["artifacts"]["unchecked"][0], digest);
+    assert!(home.text(&audit[..3]).contains("no artifacts were given"));
+    std::os::unix::fs::symlink("/dev/zero", home.path(&format!("shelf/{digest}"))).unwrap();
+    home.fails(&audit, 1, &["was changed"]);
+}
+
+/// Both `audit` and `import` refuse it, and the import creates no home.
+#[track_caller]
+fn is_refused(lines: &[String], line: usize, reason: &str) {
+    diverges(lines, line, reason);
+    let home = auditor(lines);
+    home.fails(&["import", "history"], 1, &["is not imported", reason]);
+    assert!(!home.path("home").exists());
+}
+
+#[test]
+fn a_decision_cannot_hide_behind_another_version_of_the_rules() {
+    let honest = records(1);
+    let mut forged = honest[place(&honest, |it| matches!(it, Event::PatchProposed { .. }))].clone();
+    forged.envelope.id = EventId::generate();
+    if let Some(Event::PatchProposed { patch, .. }) = &mut forged.event {
+        patch.mail = abaci_made_up::token(7);
+    }
+    let appended = |version| {
+        let mut forged = forged.clone();
+        forged.envelope.rules_version = version;
+        export(&[&honest[..], &[forged]].concat())
+    };
+    for version in [0, 4, 5] {
+        is_refused(&appended(version), honest.len() + 1, "versions never go backwards");
+    }
+    for command in [&["audit", "--file", "history"][..], &["import", "history"]] {
+        auditor(&appended(99)).fails(command, 1, &["only a later release has"]);
+    }
+    let mut unreleased = honest.clone();
+    unreleased.iter_mut().for_each(|it| it.envelope.rules_version = 4);
+    is_refused(&export(&unreleased), 1, "which no release has had");
+}
+
+#[test]
+fn a_key_that_stands_twice_is_refused_at_any_depth() {
+    let lines = export(&records(1));
+    for (field, twice) in [
+        ("\"owner\":", "\"owner\":\"other\",\"owner\":"),
+        ("\"sentence\":", "\"sent\\u0065nce\":\"other\",\"sentence\":"),
+    ] {
+        let mut lines = lines.clone();
+        lines[0] = lines[0].replacen(field, twice, 1);
+        is_refused(&lines, 1, "stands twice");
+    }
+}
+
+#[test]
+fn an_act_of_someone_who_has_no_right_to_it_is_refused() {
+    let honest = records(1);
+    let proposed = &honest[place(&honest, |it| matches!(it, Event::PatchProposed { .. }))];
+    let Some(Event::PatchProposed { bug, patch }) = proposed.event.clone() else { unreachable!() };
+    let onto = Pinned {
+        repo: "repo".into(),
+        revision: "main".into(),
+        commit: abaci_made_up::commit_id(TIP),
+    };
+    let proposal =
+        Proposal { bug, onto, mail: patch.mail, title: String::new(), body: String::new() };
+    let approval = Event::TaskRequested {
+        request: Request { goal: Goal::Publish { proposal }, ..request(TIP) },
+    };
+    let enrolment = |role| Event::UserEnrolled { user: UserId("user".into()), role };
+    // Each act is an event of a task of its own, by a person and under an owner.
+    let with = |acts: &[(&str, Door, &str, &Event)]| {
+        let (mut records, mut people) = (honest.clone(), BTreeMap::new());
+        for (person, door, owner, event) in acts {
+            let (mut act, task) = (honest[0].clone(), TaskId::generate());
+            let envelope = &mut act.envelope;
+            (envelope.id, envelope.task) = (EventId::generate(), task);
+            (envelope.subject, envelope.owner) = (Subject::task(task), UserId((*owner).into()));
+            people.insert(envelope.id, Person::new(UserId((*person).into()), *door));
+            records.push(Record { event: Some((*event).clone()), ..act });
+        }
+        export_by(&records, &people)
+    };
+    let (own, next) = (("user", Door::Api, "user", &approval), honest.len() + 1);
+    assert_eq!(auditor(&with(&[own])).json(&["audit", "--file", "history"])["ok"], true);
+    is_refused(&with(&[("other", Door::Api, "user", &approval)]), next, "other may not approve");
+    is_refused(&with(&[("other", Door::Cli, "other", &approval)]), next, "other may not approve");
+    let demotion = ("root", Door::Cli, "root", &enrolment(Role::Auditor));
+    is_refused(&with(&[demotion, own]), next + 1, "user had no right");
+    is_refused(
+        &with(&[("user", Door::Page, "user", &enrolment(Role::Operator))]),
+        next,
+        "had no right",
+    );
+}
+
+#[test]
+fn a_stream_with_no_end_is_not_copied_for_ever() {
+    let (mut home, first) = (Home::new(), export(&records(1)).remove(0));
+    home.limits = Some("ulimit -f 2000");
+    home.fails(&["audit", "--file", "/dev/zero"], 1, &["line 1 is longer than 96 MB"]);
+    for (line, reason) in
+        [("no event", "changed or cut"), (&first, "a line was removed, moved or added")]
+    {
+        let mut yes =
+            Running(Command::new("yes").arg(line).stdout(Stdio::piped()).spawn().unwrap());
+        let audit =
+            home.command(&["audit", "--file", "-"]).stdin(yes.0.stdout.take().unwrap()).output();
+        check_failure(&audit.unwrap(), 1, &[reason]);
+    }
 }

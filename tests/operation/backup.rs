@@ -43,6 +43,25 @@ fn an_import_gives_the_same_log_and_files_though_strangers_wrote_to_it() {
 }
 
 #[test]
+fn an_export_replaces_a_corrupt_file_on_its_shelf_and_fails_if_it_cannot() {
+    let mut new = Home::new();
+    let (old, digest) = (Home::new(), abaci_events::Artifact::of(CRASH.as_bytes()).sha256);
+    old.write("crash.log", CRASH);
+    old.json(&["submit", "--log", "crash.log"]);
+    let (file, export) = (format!("shelf/{digest}"), ["export", "--artifacts", "shelf"]);
+    old.write(&file, CRASH.replace("thing", "other"));
+    new.write("history", old.text(&export));
+    assert_eq!(fs::read_to_string(old.path(&file)).unwrap(), CRASH);
+
+    new.json(&["import", "history"]);
+    new.lacks_artifacts = true;
+    new.fails(&["audit"], 1, &["1 artifact that cannot be found"]);
+    new.fails(&export, 1, &["the store lacks the artifact"]);
+    new.write(&file, "");
+    new.fails(&export, 1, &["does not match its digest, and the store has no copy"]);
+}
+
+#[test]
 fn what_waited_to_be_sent_at_the_export_is_not_sent_after_the_import() {
     let (receiver, old, new) = (serve(ResponseTemplate::new(204)), Home::new(), Home::new());
     let settings =
@@ -53,8 +72,8 @@ fn what_waited_to_be_sent_at_the_export_is_not_sent_after_the_import() {
     old.json(&["subscribe", "room"]);
     old.write("crash.log", CRASH);
     old.json(&["submit", "--log", "crash.log"]);
-    new.write("history", old.text(&["export"]));
-    new.json(&["import", "history"]);
+    new.write("history", old.text(&["export", "--artifacts", "shelf"]));
+    new.json(&["import", "history", "--artifacts", old.path("shelf").to_str().unwrap()]);
 
     new.write("crash.log", CRASH.replace("thing_", "other_"));
     new.json(&["submit", "--log", "crash.log"]);

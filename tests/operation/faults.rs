@@ -80,6 +80,7 @@ fn busy_one(home: &Home, workers: &[usize]) -> usize {
 /// Every eighth kill is the leader's, and every other one looks for a worker with a job. Now and then a worker is also frozen until it has been given up for dead.
 fn survive(kills: usize) {
     let mut cluster = Cluster::start();
+    cluster.home.lacks_artifacts = true;
     let seed = std::env::var("ABACI_TEST_SEED").map_or(1, |it| it.parse().unwrap());
     let ask = |more: &[&str]| {
         rehearse(&cluster.home, "user", &[&["ask", "--at-once", "3"], &TIPS[..], more].concat())
@@ -151,7 +152,7 @@ fn survive(kills: usize) {
         [count("abaci.job.requested"); 2]
     );
     assert_eq!(results(&events), undisturbed);
-    assert_eq!(home.json(&["audit"])["events"], events.len());
+    assert_eq!(home.audit()["events"], events.len());
     let (tasks, again, late) = (
         count("abaci.task.finished"),
         count("abaci.job.started") - count("abaci.job.finished"),

@@ -31,7 +31,8 @@ fn each_recorded_history_passes_its_audit_and_gives_its_answers_after_an_import(
         }));
     assert!(!histories.is_empty());
     for name in histories {
-        let (home, history) = (Home::new(), format!("{name}.jsonl.gz"));
+        let (mut home, history) = (Home::new(), format!("{name}.jsonl.gz"));
+        home.lacks_artifacts = true;
         let expected: Value =
             serde_json::from_slice(&fs::read(format!("{name}.json")).unwrap()).unwrap();
         check_within(&expected["audit"], &home.json(&["audit", "--file", &history]));

@@ -4,11 +4,16 @@ mod access;
 mod audit;
 mod backup;
 mod cluster;
+mod damage;
+mod disk;
+mod durability;
 mod faults;
 mod histories;
 mod nats;
+mod pull_requests;
 mod real_workers;
 mod storage;
 mod workers;
 
-pub use nats::Nats;
+pub use audit::export;
+pub use nats::{Nats, certify};

@@ -2,12 +2,15 @@
 
 use std::fs;
 
+use abaci_log::{Log, Server};
+
 use super::audit::{export, records};
-use crate::support::{CRASH, Home};
+use crate::support::{CRASH, Home, block_on};
 
 #[test]
 fn a_snapshot_changes_no_answer_whether_it_is_old_damaged_or_another_logs() {
-    let (home, other, records) = (Home::new(), Home::new(), records(12));
+    let (mut home, other, records) = (Home::new(), Home::new(), records(12));
+    home.lacks_artifacts = true;
     assert!(records.len() > 1500);
     let check = |home: &Home| {
         let whole = home.json(&["replay"]);
@@ -34,6 +37,32 @@ fn a_snapshot_changes_no_answer_whether_it_is_old_damaged_or_another_logs() {
     bytes[middle] ^= 1;
     fs::write(&snapshot, bytes).unwrap();
     check(&home);
+}
+
+#[test]
+fn an_artifact_that_a_writer_has_claimed_is_not_collected() {
+    let mut home = Home::new();
+    let nats = super::Nats::start(&mut home);
+    home.stand_in_tree(
+        "mkdir -p $(O)/arch/x86/boot; head -c 3000000 /dev/zero > $(O)/arch/x86/boot/bzImage",
+    );
+    home.fails(&["run", "test thing", "--repo", "tree"], 1, &["stage failed"]);
+    home.write("home/settings.toml", "[storage]\nartifacts_mb = 1\n");
+    let freed =
+        |flags: &[&str]| home.json(&[&["collect"], flags].concat())["artifacts"]["freed"].as_u64();
+    assert!(freed(&["--dry-run"]) >= Some(3_000_000));
+    block_on(async {
+        let log = Log::open(&Server::at(&nats.url).unwrap(), Default::default()).await.unwrap();
+        let (artifacts, image) = (log.artifacts(), vec![0; 3_000_000]);
+        // The collector has chosen the kernel, and then a job stores the same one.
+        let listed = artifacts.list().await.unwrap();
+        let kernel = artifacts.put(&image).await.unwrap();
+        let chosen = listed.iter().find(|it| it.artifact == kernel).unwrap();
+        assert!(!artifacts.remove(chosen).await.unwrap());
+        // A collection that starts after the job has stored it, and before an event names it.
+        assert!(freed(&[]) < Some(3_000_000));
+        assert_eq!(artifacts.get(&kernel).await.unwrap(), image);
+    });
 }
 
 #[test]

@@ -59,6 +59,8 @@ pub struct World {
     /// Whether the reply URLs have stopped working before their time.
     pub has_expired: bool,
     pub connections: usize,
+    /// Where it says that the stream is, if not at its own address.
+    pub stream_url: Option<String>,
     /// The data of each acknowledgement, by its message's id.
     pub acks: BTreeMap<String, String>,
     frames: VecDeque<Value>,
@@ -167,7 +169,7 @@ async fn api(
             world.count += 1;
             let ticket = format!("hunter2 +/={}", world.count);
             world.tickets.insert(ticket.clone());
-            return Json(json!({"endpoint": format!("{}/connect", world.url.replace("http", "ws")), "ticket": ticket})).into_response();
+            return Json(json!({"endpoint": format!("{}/connect", world.stream_url.clone().unwrap_or(world.url.replace("http", "ws"))), "ticket": ticket})).into_response();
         }
         "oauth2/accessToken" if body["appKey"] == KEY && body["appSecret"] == SECRET => {
             return Json(json!({"accessToken": ACCESS, "expireIn": 7200})).into_response();

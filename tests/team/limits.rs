@@ -13,7 +13,7 @@ use super::{
     chat,
     server::{Server, crash_in, id, items},
 };
-use crate::support::{CRASH, Home, TITLE};
+use crate::support::{CRASH, Home, TITLE, wait_until};
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
@@ -87,6 +87,76 @@ fn one_users_flood_is_refused_and_holds_up_no_other() {
     assert!(refusal.headers.contains_key("retry-after"));
     (0..16).for_each(|_| drop(server.start_task(&calm, true)));
     server.post(&calm, "/tasks", json!({"sentence": "test thing"})).refused(429, "16 open tasks");
+}
+
+/// A log of this many MB that ends in a crash. Each `seed` gives another.
+fn long_log(megabytes: usize, seed: usize) -> Vec<u8> {
+    let line = format!("[    1.000000] {seed:04} {}\n", "-".repeat(1003));
+    (line.repeat(megabytes << 10) + CRASH).into()
+}
+
+#[test]
+fn many_logs_at_once_that_unpack_to_15_mb_do_not_end_the_server() {
+    let mut home = Home::new();
+    home.limits = Some("ulimit -d 1000000");
+    let server = Server::start(home, "");
+    let [noisy, calm] = ["noisy", "calm"].map(|it| server.token(it, "user"));
+    // It holds no crash, so that it is unpacked and read, and nothing is stored.
+    let packed = gzip(&long_log(15, 0)[..15 << 20]);
+    std::thread::scope(|scope| {
+        let posts = [(); 200]
+            .map(|()| scope.spawn(|| server.send(&noisy, "POST", "/api/v1/crashes", &packed)));
+        server.send(&calm, "POST", "/api/v1/crashes", CRASH).ok();
+        for reply in posts.map(|it| it.join().unwrap()) {
+            let (status, reason) =
+                if reply.status == 429 { (429, "at once") } else { (400, "no crash report") };
+            reply.refused(status, reason);
+        }
+    });
+    assert_eq!(server.send("", "GET", "/healthz", "").status, 200);
+}
+
+#[test]
+fn a_users_logs_are_kept_within_a_quota_and_those_of_repeated_crashes_are_collected() {
+    let server = Server::start(Home::new(), "[storage]\nuser_mb = 6\n");
+    let [noisy, calm] = ["noisy", "calm"].map(|it| server.token(it, "user"));
+    let post =
+        |token: &str, seed| server.send(token, "POST", "/api/v1/crashes", gzip(&long_log(1, seed)));
+    (0..5).for_each(|seed| drop(post(&noisy, seed).ok()));
+    post(&noisy, 5).refused(507, "quota of 6 MB");
+    let log = String::from_utf8(long_log(1, 5)).unwrap();
+    server.post(&noisy, "/analyses", json!({"log": log})).refused(507, "quota of 6 MB");
+    post(&noisy, 4).ok();
+    post(&calm, 6).ok();
+    wait_until(|| {
+        items(&server.home.json(&["tasks"])["tasks"]).iter().all(|it| it["status"] == "finished")
+    });
+    assert_eq!(server.home.json(&["collect"])["artifacts"]["removed"], 3);
+    post(&noisy, 5).ok();
+    let first = server.get(&noisy, "/bugs")["bugs"][0]["guises"][0]["log"]
+        .as_str()
+        .unwrap()
+        .replace(&server.url, "");
+    assert!(server.send(&noisy, "GET", &first, "").text.as_bytes() == long_log(1, 0));
+}
+
+#[test]
+fn idle_connections_keep_nobody_out() {
+    let mut home = Home::new();
+    home.limits = Some("ulimit -n 256");
+    let server = Server::start(home, "");
+    let (token, address) =
+        (&server.token("owner", "user"), server.url.trim_start_matches("http://"));
+    // A user's upload is under way all the while.
+    let mut upload = TcpStream::connect(address).unwrap();
+    write!(upload, "POST /api/v1/crashes HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n", CRASH.len()).unwrap();
+    let mut answers = BufReader::new(upload.try_clone().unwrap()).lines().map(Result::unwrap);
+    assert!(answers.next().unwrap().contains(" 100 "));
+    let mut idle = Vec::from_iter((0..300).map(|_| TcpStream::connect(address).unwrap()));
+    idle.iter_mut().step_by(2).for_each(|it| drop(it.write_all(b"GET /healthz HTT")));
+    assert_eq!(server.send("", "GET", "/healthz", "").status, 200);
+    upload.write_all(CRASH.as_bytes()).unwrap();
+    assert!(answers.nth(1).unwrap().contains(" 200 "));
 }
 
 #[test]

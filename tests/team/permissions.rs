@@ -140,6 +140,7 @@ fn every_route_of_the_api_keeps_to_each_callers_rights() {
     check("DELETE /tokens/{id}", spare, "", PERSONAL);
     check("DELETE /subscriptions/{id}", subscription, "", PERSONAL);
     check("POST /tokens", "", r#"{"user": "stranger", "role": "operator"}"#, OPERATE);
+    check("DELETE /users/{id}", "owner", "", OPERATE);
     check("POST /subscriptions", "", r#"{"target": "room", "user": "auditor"}"#, OPERATE);
     check("POST /subscriptions", "", r#"{"target": "room"}"#, WRITE);
     check("POST /tasks", "", r#"{"sentence": "test thing", "confirm": true}"#, WRITE);

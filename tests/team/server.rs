@@ -47,7 +47,17 @@ impl Reply {
     }
 }
 
+#[track_caller]
 pub fn request(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -> Reply {
+    try_request(method, url, headers, body).unwrap()
+}
+
+pub fn try_request(
+    method: &str,
+    url: &str,
+    headers: &[(&str, &str)],
+    body: &[u8],
+) -> Result<Reply, ureq::Error> {
     let config = Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None);
     let request =
         headers.iter().fold(Request::builder().method(method).uri(url), |it, (name, value)| {
@@ -59,10 +69,9 @@ pub fn request(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -
     } else {
         agent.run(request.body(()).unwrap())
     };
-    let (parts, mut body) = sent.unwrap().into_parts();
-    let text =
-        String::from_utf8_lossy(&body.with_config().limit(u64::MAX).read_to_vec().unwrap()).into();
-    Reply { status: parts.status.as_u16(), headers: parts.headers, text }
+    let (parts, mut body) = sent?.into_parts();
+    let text = String::from_utf8_lossy(&body.with_config().limit(u64::MAX).read_to_vec()?).into();
+    Ok(Reply { status: parts.status.as_u16(), headers: parts.headers, text })
 }
 
 #[track_caller]

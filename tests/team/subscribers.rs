@@ -25,13 +25,13 @@ const KEY: &[u8] = b"hunter2-hunter2-hunter2-hunter2";
 /// What a receiver answers, and each request with the status that it got.
 type Inbox = (u16, Vec<(u16, Request)>);
 
-struct Receiver {
+pub struct Receiver {
     server: MockServer,
     state: Arc<Mutex<Inbox>>,
 }
 
 impl Receiver {
-    fn start(status: u16) -> Self {
+    pub fn start(status: u16) -> Self {
         let state = Arc::new(Mutex::new((status, Vec::new())));
         let shared = state.clone();
         let server = serve(move |request: &Request| {
@@ -42,14 +42,22 @@ impl Receiver {
         Self { server, state }
     }
 
-    fn target(&self, name: &str, kind: &str) -> String {
+    pub fn url(&self) -> String {
+        self.server.uri()
+    }
+
+    pub fn answer(&self, status: u16) {
+        self.state.lock().unwrap().0 = status;
+    }
+
+    pub fn target(&self, name: &str, kind: &str) -> String {
         format!(
             "[[target]]\nname = '{name}'\nkind = '{kind}'\nurl = '{}/hunter2'\nsecret_variable = 'HOOK'\n",
             self.server.uri()
         )
     }
 
-    fn got(&self, status: u16) -> Vec<Request> {
+    pub fn got(&self, status: u16) -> Vec<Request> {
         self.state
             .lock()
             .unwrap()
@@ -61,19 +69,19 @@ impl Receiver {
     }
 
     #[track_caller]
-    fn taken(&self, count: usize) -> Vec<Value> {
+    pub fn taken(&self, count: usize) -> Vec<Value> {
         wait_until(|| self.got(200).len() >= count);
         self.got(200).iter().map(|it| it.body_json().unwrap()).collect()
     }
 }
 
-fn home() -> (Home, String) {
+pub fn home() -> (Home, String) {
     let (mut home, secret) = (Home::new(), format!("whsec_{}", BASE64_STANDARD.encode(KEY)));
     home.environment.extend([("HOOK", secret.clone()), ("ROBOT", ROBOT_SECRET.into())]);
     (home, secret)
 }
 
-fn titles(events: &[Value]) -> Vec<&str> {
+pub fn titles(events: &[Value]) -> Vec<&str> {
     events
         .iter()
         .map(|it| it["data"]["report"]["title"].as_str().unwrap().rsplit(' ').next().unwrap())
@@ -106,7 +114,7 @@ fn webhooks_are_signed_and_outlast_an_outage_and_a_kill_while_a_dead_one_holds_u
         !flaky.got(503).is_empty()
             && items(&server.get(&owner, "/subscriptions")["subscriptions"]).len() == 3
     });
-    server.restart(Signal::SIGKILL, |_| flaky.state.lock().unwrap().0 = 200);
+    server.restart(Signal::SIGKILL, |_| flaky.answer(200));
     assert_eq!(flaky.taken(2), well.taken(2)[..2]);
     assert_eq!(flaky.got(503)[0].headers["webhook-id"], flaky.got(200)[0].headers["webhook-id"]);
     assert_eq!(gone.got(410).len(), 1);

@@ -41,9 +41,11 @@ pub async fn list(call: Call<BugQuery>) -> Result<Shown> {
 
 async fn text(desk: &Desk, file: Option<&Saved>) -> Result<Option<String>> {
     let Some(file) = file.filter(|it| it.artifact.size <= LARGEST_SHOWN) else { return Ok(None) };
-    Ok(Some(
-        String::from_utf8_lossy(&desk.mirror.log().artifacts().get(&file.artifact).await?).into(),
-    ))
+    match desk.mirror.log().artifacts().get(&file.artifact).await {
+        // Its link says why it is gone, and the rest of the page is still of use.
+        Err(error) if error.kind == abaci_log::ErrorKind::Missing => Ok(None),
+        bytes => Ok(Some(String::from_utf8_lossy(&bytes?).into())),
+    }
 }
 
 /// Each line of a patch, after its class in the style sheet.

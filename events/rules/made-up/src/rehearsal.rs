@@ -117,7 +117,7 @@ struct Due {
 }
 
 fn job(task: &TaskState, world: &World, choice: usize) -> Option<Due> {
-    let open = Vec::from_iter(task.open_jobs().filter(|_| task.ending.is_none()));
+    let open = Vec::from_iter(task.open_jobs().filter(|(_, job)| task.wants(job)));
     let (job, state) = open[choice.checked_rem(open.len())?];
     let stage = state.work.stage();
     let mut events = vec![(Event::JobStarted { job, worker: "worker".into() }, 0)];

@@ -14,6 +14,8 @@ pub struct Workshop {
     pub replies: Vec<Option<u32>>,
     /// It fails for every patch.
     pub failing: Option<CheckKind>,
+    /// What that check says, if not the usual text.
+    pub failure: Option<String>,
     pub is_unexercised: bool,
 }
 
@@ -42,7 +44,10 @@ impl World {
             Work::Inspect(_) => Inspected::default().into(),
             Work::ReviewPatch(_) => PatchReviewed::default().into(),
             Work::Regress(_) => {
-                let failed = workshop.failing.map(|kind| Check::new(kind, Grade::Failed, "```no"));
+                let failed = workshop.failing.map(|kind| {
+                    let summary = workshop.failure.as_deref().unwrap_or("```no");
+                    Check::new(kind, Grade::Failed, summary).logged(Some(token(0)))
+                });
                 Regressed {
                     checks: Vec::from_iter(failed),
                     is_exercised: !workshop.is_unexercised,

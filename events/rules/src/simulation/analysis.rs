@@ -32,8 +32,9 @@ proptest! {
     }
 
     #[test]
-    fn every_job_of_a_cancelled_task_ends(cancel_at in 1..60u64, seed: u64) {
+    fn every_job_of_a_cancelled_task_ends_and_every_crash_is_filed(cancel_at in 1..60u64, seed: u64) {
         let task = Simulation::default().run(&World { cause: 20, ..World::default() }, seed, cancel_at);
+        prop_assert!(task.is_over() && task.crashes.iter().all(|crash| crash.bug.is_some()));
         prop_assert_eq!(task.ending, Some(Ending::Cancelled));
         prop_assert!(task.jobs.values().all(|job| !job.progress.is_open()));
     }

@@ -29,7 +29,8 @@ struct Simulation {
 impl Simulation {
     fn append(&mut self, task: TaskId, subject: Subject, event: &Event) {
         let (source, owner) = (Source::Cli, UserId("user".into()));
-        let origin = Origin { source, task, owner, cause: None, basis: None, rules_version: 1 };
+        let origin =
+            Origin { source, task, owner, cause: None, basis: None, rules_version: RULES_VERSION };
         let sealed = Sealed::new(origin, subject.clone(), self.board.head(&subject), event);
         let mut record = Record::decode(Sequence(self.board.position.0 + 1), &sealed.json).unwrap();
         record.envelope.time =
@@ -84,7 +85,7 @@ impl Simulation {
             let mut due: Vec<_> =
                 decisions.concat().into_iter().map(|it| (it.subject, vec![it.event])).collect();
             let open =
-                task.jobs.iter().filter(|(_, job)| job.progress.is_open() && task.ending.is_none());
+                task.jobs.iter().filter(|(_, job)| job.progress.is_open() && task.wants(job));
             due.extend(open.map(|(job, it)| {
                 (Subject::job(it.work.stage(), id, *job), world.perform(*job, &it.work))
             }));
