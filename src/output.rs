@@ -35,11 +35,18 @@ pub fn note(text: &str) {
 }
 
 pub fn skipped(entry: &Entry, why: &Unreadable) {
-    note(&format!("warning: skipped message {} of the log: {why}", entry.sequence.0));
+    warn_of_unreadable(entry, "was skipped", why);
 }
 
 pub fn kept_as_it_is(entry: &Entry, why: &Unreadable) {
-    note(&format!("warning: message {} of the log is kept as bytes: {why}", entry.sequence.0));
+    warn_of_unreadable(entry, "is kept as bytes", why);
+}
+
+/// A loss that a person has accepted gets no warning. The audit lists it.
+fn warn_of_unreadable(entry: &Entry, what_happens: &str, why: &Unreadable) {
+    if !entry.marks_a_loss() {
+        note(&format!("warning: message {} of the log {what_happens}: {why}", entry.sequence.0));
+    }
 }
 
 pub fn unwritable(error: io::Error) -> Error {

@@ -61,7 +61,7 @@ pub async fn run(home: &Home) -> Result<()> {
     home.format.print(&salvaged, || {
         let Salvaged { finding, restored, damaged } = &salvaged;
         format!(
-            "The damage: {finding}.\nThe home goes on without {} and {}, and its log says so.\nThe damaged store is kept in {}.",
+            "The finding was that {finding}.\nThe home goes on without {} and {}, and its log says so.\nThe damaged store is kept in {}.",
             count(restored.lost_events as usize, "event"),
             count(restored.missing_artifacts, "artifact"),
             damaged.display()

@@ -60,6 +60,9 @@ fn a_lost_tail_stops_every_command_and_a_salvage_goes_on_without_it() {
             json!([{"first": kept + 1, "last": events.len()}])
         );
         assert!(home.text(&["audit"]).contains("passes for what is left"));
+        for command in ["audit", "events", "replay"] {
+            assert_eq!(home.command(&[command]).output().unwrap().stderr, b"", "{command}");
+        }
     }
     assert_eq!(home.json(&["submit", "--log", "crash.log"])["crashes"], 1);
 }

@@ -49,6 +49,11 @@ impl Entry {
         Ok(record)
     }
 
+    /// Whether a salvage has put this in the place of an event that was lost.
+    pub fn marks_a_loss(&self) -> bool {
+        self.json.is_empty() && self.subject.as_str() == Subject::log().as_str()
+    }
+
     fn of(message: StreamMessage) -> Self {
         Self {
             sequence: Sequence(message.sequence),
