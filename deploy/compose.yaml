@@ -3,7 +3,7 @@
 #   docker compose up --build --detach --scale build=3
 #   docker compose exec server abaci token ops --role operator
 x-abaci: &abaci
-  build: { context: .., dockerfile: deploy/Dockerfile }
+  build: { context: .., dockerfile: deploy/packaging/Dockerfile }
   init: true
   restart: unless-stopped
   # Keep it above worker.drain_secs.

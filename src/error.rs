@@ -32,8 +32,11 @@ impl Error {
     }
 
     /// For `map_err` on an error that a flag's value is to blame for.
-    pub fn of_flag(error: abaci_tree::Error) -> Self {
-        Self::usage(error.cause, error.cure)
+    pub fn of_flag(error: impl Into<Self>) -> Self {
+        match error.into() {
+            Self::Failed { cause, cure } => Self::Usage { cause, cure },
+            other => other,
+        }
     }
 
     /// Names the stage of an error that happens before any job.
@@ -63,8 +66,20 @@ impl From<abaci_log::Error> for Error {
     }
 }
 
-impl From<abaci_tree::Error> for Error {
-    fn from(error: abaci_tree::Error) -> Self {
+impl From<abaci_process::Error> for Error {
+    fn from(error: abaci_process::Error) -> Self {
+        Self::failed(error.cause, error.cure)
+    }
+}
+
+impl From<abaci_clients::Error> for Error {
+    fn from(error: abaci_clients::Error) -> Self {
+        Self::failed(error.cause, error.cure)
+    }
+}
+
+impl From<abaci_runtime::Error> for Error {
+    fn from(error: abaci_runtime::Error) -> Self {
         Self::failed(error.cause, error.cure)
     }
 }

@@ -6,9 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use abaci_csource::Source;
 use abaci_events::{Language, Remote};
+use abaci_git::check_location;
+use abaci_kbuild::Wanted;
+use abaci_process::{Arch, Cancel};
 use abaci_report::Report;
-use abaci_tree::{Arch, Source, Wanted, check_location, process::Cancel};
 use encoding_rs::{Encoding, UTF_16LE};
 use flate2::bufread::MultiGzDecoder;
 
@@ -69,7 +72,7 @@ pub fn no_crash(path: &Path) -> Error {
 }
 
 /// A tree, or part of one, as the architecture of `report` builds it.
-pub fn source(root: &Path, report: &Report) -> abaci_tree::Result<Source<'static>> {
+pub fn source(root: &Path, report: &Report) -> abaci_process::Result<Source<'static>> {
     let arch = if report.text.contains("Call trace:") { Arch::Arm64 } else { Arch::X86_64 };
     Source::unlisted(root, arch, &Cancel::default())
 }
@@ -115,7 +118,7 @@ pub fn program(path: &Path, source: Vec<u8>, arch: Arch) -> Result<(Language, Ve
     if abaci_syzkaller::programs::is_program(&String::from_utf8_lossy(&source)) {
         return Ok((Language::Syz, source));
     }
-    abaci_guest::image::reproducer(arch, &source, &Cancel::default())?.map_err(|error| {
+    abaci_vm::image::reproducer(arch, &source, &Cancel::default())?.map_err(|error| {
         let cause = format!("{} does not compile: {}", path.display(), error.0);
         Error::failed(
             cause,

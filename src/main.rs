@@ -1,43 +1,29 @@
 //! The `abaci` command.
 
-mod bisector;
 mod chat;
-mod client;
-mod commands;
-mod connection;
-mod correction;
-mod desk;
-mod errand;
+mod cli;
 mod error;
-mod follow;
-mod history;
-mod home;
 mod input;
 mod output;
-mod progress;
-mod remote;
 mod render;
-mod request;
-mod restore;
+mod request_checks;
 mod server;
+mod service;
 mod settings;
-mod webhook;
 
 use std::{io::IsTerminal, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
-
-use commands::*;
+use cli::{commands::*, home::Home};
 use error::Result;
-use home::Home;
+use tracing_subscriber::EnvFilter;
 
 /// Takes a Linux kernel defect from one sentence to a verified fix.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
     #[command(flatten)]
-    options: home::Options,
+    options: cli::home::Options,
     #[command(subcommand)]
     command: Command,
 }
@@ -189,7 +175,7 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let usual = match arguments.command {
         Command::Serve(_) => "abaci_actors=warn",
-        _ => "abaci_actors::courier=warn",
+        _ => "abaci_actors::notify::courier=warn",
     };
     let filter = EnvFilter::try_from_env("ABACI_LOG").unwrap_or_else(|_| EnvFilter::new(usual));
     let is_terminal = std::io::stderr().is_terminal();

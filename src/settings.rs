@@ -6,13 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use abaci_actors::{
-    ModelSettings, RepairSettings, RobotSettings, StorageSettings, TargetSettings, TreeSettings,
-    WorkerSettings, http,
-};
+use abaci_actors::{RepairSettings, StorageSettings, TreeSettings};
+use abaci_clients::{ModelSettings, RobotSettings, TargetSettings, http};
 use abaci_events::Arch;
-use abaci_rules::sentence::{self, NamedTree};
-use abaci_tree::{Author, BuildRule};
+use abaci_git::Author;
+use abaci_kbuild::BuildRule;
+use abaci_rules::intent::sentence::{self, NamedTree};
+use abaci_runtime::WorkerSettings;
 use serde::Deserialize;
 
 use crate::{
@@ -115,10 +115,13 @@ impl Settings {
         }
         for tree in &mut settings.trees {
             for repo in [&mut tree.repo].into_iter().chain(&mut tree.upstream) {
-                abaci_tree::check_location(repo).map_err(|error| wrong(error.cause))?;
+                abaci_git::check_location(repo).map_err(|error| wrong(error.cause))?;
                 if !repo.contains(':')
-                    && abaci_rules::sentence::named(repo.split('#').next().unwrap_or_default(), &[])
-                        .is_none()
+                    && abaci_rules::intent::sentence::named(
+                        repo.split('#').next().unwrap_or_default(),
+                        &[],
+                    )
+                    .is_none()
                 {
                     *repo = beside(repo.as_ref()).to_string_lossy().into();
                 }
@@ -194,7 +197,7 @@ fn resolve(
 ) -> std::result::Result<(), String> {
     let push = tree.forge.as_mut().and_then(|forge| forge.push.as_mut());
     for repo in [&mut tree.repo].into_iter().chain(push) {
-        abaci_tree::check_location(repo).map_err(|error| error.cause)?;
+        abaci_git::check_location(repo).map_err(|error| error.cause)?;
         if let Some(own) = sentence::named(repo, named) {
             *repo = sentence::named(&own.repo, &[]).unwrap_or(own).repo;
         } else if !repo.contains(':') {

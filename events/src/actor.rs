@@ -1,92 +1,79 @@
-//! Who writes events, and the queues that they take jobs from.
+//! The list of actors, and the queues that they take jobs from.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The writer of an event: one of the eight actors, or a person, by whichever [`Door`](crate::Door).
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-pub enum Source {
-    #[serde(rename = "/abaci/cli")]
-    Cli,
-    #[serde(rename = "/abaci/intent")]
-    Intent,
-    #[serde(rename = "/abaci/build")]
-    Build,
-    #[serde(rename = "/abaci/fuzz")]
-    Fuzz,
-    #[serde(rename = "/abaci/triage")]
-    Triage,
-    #[serde(rename = "/abaci/bisect")]
-    Bisect,
-    #[serde(rename = "/abaci/fixmatch")]
-    FixMatch,
-    #[serde(rename = "/abaci/repair")]
-    Repair,
-    #[serde(rename = "/abaci/notify")]
-    Notify,
-    /// A writer that a later release added.
-    #[serde(other, rename = "/abaci/unknown")]
-    Unknown,
-}
-
-/// A stage of the work. Each has a queue of jobs, which one actor serves.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Stage {
-    Plan,
-    Build,
-    Fuzz,
-    /// Apart from `Reproduce`, so that a new crash is titled while an old one is being reduced.
-    Triage,
-    Reproduce,
-    Bisect,
-    FixMatch,
-    Repair,
-    Notify,
-}
-
-impl Stage {
-    pub const ALL: [Self; 9] = [
-        Self::Plan,
-        Self::Build,
-        Self::Fuzz,
-        Self::Triage,
-        Self::Reproduce,
-        Self::Bisect,
-        Self::FixMatch,
-        Self::Repair,
-        Self::Notify,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Plan => "plan",
-            Self::Build => "build",
-            Self::Fuzz => "fuzz",
-            Self::Triage => "triage",
-            Self::Reproduce => "reproduce",
-            Self::Bisect => "bisect",
-            Self::FixMatch => "fixmatch",
-            Self::Repair => "repair",
-            Self::Notify => "notify",
+/// The one list of actors, in the order in which work passes through them. It calls the macro that
+/// it is given with that list.
+///
+/// Each line has the actor's name, its folder in `abaci-rules` and `abaci-actors`, the `source` of its
+/// events, and the stages that it serves.
+#[macro_export]
+macro_rules! with_actors {
+    ($callback:ident) => {
+        $callback! {
+            Intent in intent as "/abaci/intent" serves Plan "plan";
+            Build in build as "/abaci/build" serves Build "build";
+            Fuzz in fuzz as "/abaci/fuzz" serves Fuzz "fuzz";
+            // It has two stages, so that a new crash gets its title while an old one is reduced.
+            Triage in triage as "/abaci/triage" serves Triage "triage", Reproduce "reproduce";
+            Bisect in bisect as "/abaci/bisect" serves Bisect "bisect";
+            FixMatch in fixmatch as "/abaci/fixmatch" serves FixMatch "fixmatch";
+            Repair in repair as "/abaci/repair" serves Repair "repair";
+            Notify in notify as "/abaci/notify" serves Notify "notify";
         }
-    }
-
-    /// The actor that serves this stage's queue.
-    pub fn actor(self) -> Source {
-        match self {
-            Self::Plan => Source::Intent,
-            Self::Build => Source::Build,
-            Self::Fuzz => Source::Fuzz,
-            Self::Triage | Self::Reproduce => Source::Triage,
-            Self::Bisect => Source::Bisect,
-            Self::FixMatch => Source::FixMatch,
-            Self::Repair => Source::Repair,
-            Self::Notify => Source::Notify,
-        }
-    }
+    };
 }
+
+macro_rules! define_sources_and_stages {
+    ($($actor:ident in $folder:ident as $source:literal serves $($stage:ident $name:literal),+;)*) => {
+        /// The writer of an event: an actor, or a person. [`Door`](crate::Door) says how a person came in.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        pub enum Source {
+            #[serde(rename = "/abaci/cli")]
+            Cli,
+            $(#[serde(rename = $source)] $actor,)*
+            /// A writer that a later release added.
+            #[serde(other, rename = "/abaci/unknown")]
+            Unknown,
+        }
+
+        /// In the order in which work passes through them.
+        pub const ACTORS: &[Source] = &[$(Source::$actor),*];
+
+        impl Source {
+            pub fn name(self) -> &'static str {
+                match self {
+                    Self::Cli => "cli",
+                    $(Self::$actor => stringify!($folder),)*
+                    Self::Unknown => "unknown",
+                }
+            }
+        }
+
+        /// A stage of the work. Each has a queue of jobs, which one actor serves.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        pub enum Stage {
+            $($(#[serde(rename = $name)] $stage,)+)*
+        }
+
+        impl Stage {
+            pub const ALL: &[Self] = &[$($(Self::$stage,)+)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $($(Self::$stage => $name,)+)*
+                }
+            }
+
+            /// The actor that serves this stage's queue.
+            pub const fn actor(self) -> Source {
+                match self {
+                    $($(Self::$stage)|+ => Source::$actor,)*
+                }
+            }
+        }
+    };
+}
+
+with_actors!(define_sources_and_stages);

@@ -28,7 +28,6 @@ impl Crash {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Trigger {
     /// The built-in engine's programs since the guest was last clean, in order.
     Programs { programs: Artifact },
@@ -43,7 +42,6 @@ pub enum Trigger {
 /// What a reproducer is written in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Language {
     #[default]
     C,

@@ -3,13 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Arch, Artifact, Compiler, Conversation, Errand, Following, Pinned, Round, is_default};
+use crate::{
+    Arch, Artifact, Compiler, Conversation, Following, Pinned, RepairInputs, Round, is_default,
+};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Engine {
     #[default]
     Builtin,
@@ -18,7 +19,6 @@ pub enum Engine {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum EngineChoice {
     /// syzkaller where it describes the target, with the built-in engine if there are guests enough.
     #[default]
@@ -31,7 +31,6 @@ pub enum EngineChoice {
 /// What a request's flags say beyond its tree. Each overrides the sentence.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Options {
     pub arch: Option<Arch>,
     pub compiler: Option<Compiler>,
@@ -49,7 +48,7 @@ pub struct Options {
     /// Group the crashes, and reproduce none.
     pub no_analysis: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub errand: Option<Box<Errand>>,
+    pub errand: Option<Box<RepairInputs>>,
     /// Once the plan is made, wait for a person to confirm it.
     #[serde(skip_serializing_if = "is_default")]
     pub confirm: bool,
@@ -98,7 +97,6 @@ pub struct Guests {
 /// The part of a plan that is about fuzzing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Campaign {
     pub engine: EngineChoice,
     /// Those that the target defines.
@@ -166,7 +164,6 @@ impl Reach {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Part {
     Repo,
     Branch,
@@ -178,7 +175,6 @@ pub enum Part {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum DecidedBy {
     #[default]
     Rules,

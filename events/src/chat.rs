@@ -7,7 +7,6 @@ use crate::{UserId, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Locale {
     Zh,
     #[default]
@@ -47,7 +46,6 @@ pub struct StaffId(pub String);
 /// Where messages go, one at a time and in order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Channel {
     Group(GroupId),
     /// A chat with one person.

@@ -9,7 +9,6 @@ use crate::{Channel, Locale, ParcelId, Sequence, SubscriptionId, UserId};
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Priority {
     Low,
     Normal,
@@ -43,7 +42,6 @@ pub struct Subscription {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Form {
     Events,
     Cards,
@@ -65,7 +63,6 @@ pub struct Filter {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Lane {
     Answer,
     Urgent,
@@ -84,7 +81,6 @@ pub struct Parcel {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Receipt {
     Delivered,
     /// It is tried again, and the channel gets nothing for `wait_secs`.

@@ -6,17 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Artifact, Attempt, Batch, Bisection, BugId, Card, Channel, Checkup, CommitId, Crash, Digest,
-    Dossier, Engine, EventId, Exchange, Failure, Filing, Fix, FixSearch, FuzzStats, GuiseId,
-    Instance, Invitee, JobId, Judgement, Location, Message, Observation, OpenBug, Parcel, Patch,
-    Plan, Provenance, PullRequest, Receipt, Rejection, Report, Reproducer, Request, Review, Role,
-    SiteId, Split, Subject, Subscription, SubscriptionId, TaggedFix, Thing, Token, TokenId, UserId,
-    Utterance, Workspace, is_default,
+    Dossier, Engine, EventId, Exchange, Failure, Filing, Fix, FixSearch, FuzzStats, Instance,
+    Invitee, JobId, Judgement, Location, Message, Observation, OpenBug, Parcel, Patch, Plan,
+    Provenance, PullRequest, Receipt, Rejection, Report, Reproducer, Request, Review, Role, SiteId,
+    Split, Subject, Subscription, SubscriptionId, TaggedFix, Thing, Token, TokenId, UserId,
+    Utterance, VariantId, Workspace, is_default,
     job::{HistoryCommit, Outcome, Work},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "data")]
-#[non_exhaustive]
 pub enum Event {
     #[serde(rename = "abaci.task.requested")]
     TaskRequested { request: Request },
@@ -128,7 +127,7 @@ pub enum Event {
     BugCompared { bug: BugId, with: BugId, judgement: Judgement },
     /// None of these guises was seen to outlast the bug's fix.
     #[serde(rename = "abaci.bug.retested")]
-    BugRetested { bug: BugId, guises: Vec<GuiseId> },
+    BugRetested { bug: BugId, guises: Vec<VariantId> },
     #[serde(rename = "abaci.bug.rechecked")]
     BugRechecked { bug: BugId, checkup: Checkup },
     /// Its crashes are still counted, and are neither analysed nor told of.

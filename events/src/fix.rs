@@ -76,7 +76,6 @@ pub struct Opinion {
 /// What a commit does to a defect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Effect {
     Fixes,
     Masks,

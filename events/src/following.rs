@@ -31,7 +31,6 @@ pub struct Round {
 /// Why a task does less for a bug than for one that it has just met.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Familiarity {
     #[default]
     New,

@@ -94,7 +94,7 @@ ulid_id! {
 }
 ulid_id! {
     /// One way in which a defect shows: the crashes whose reports no rule can tell apart.
-    GuiseId
+    VariantId
 }
 
 ulid_id! {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, BugId, CommitId, DecidedBy, EventId, GuiseId, Report, is_default};
+use crate::{Artifact, BugId, CommitId, DecidedBy, EventId, Report, VariantId, is_default};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -23,7 +23,7 @@ pub struct Judgement {
 /// How a crash belongs to its bug.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Filing {
-    pub guise: GuiseId,
+    pub guise: VariantId,
     /// Present for the bug's first crash in this guise.
     #[serde(default, skip_serializing_if = "is_default")]
     pub first: Option<FirstOfGuise>,
@@ -52,7 +52,7 @@ pub struct FirstOfGuise {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Instance {
     pub crash: EventId,
-    pub guise: GuiseId,
+    pub guise: VariantId,
 }
 
 /// Crashes that leave a bug for a new one.
@@ -60,7 +60,7 @@ pub struct Instance {
 pub struct Split {
     pub into: BugId,
     pub title: String,
-    pub guises: Vec<GuiseId>,
+    pub guises: Vec<VariantId>,
     /// If there are any, only these leave, and later crashes in their guises do not follow them.
     pub crashes: Vec<EventId>,
     pub judgement: Judgement,

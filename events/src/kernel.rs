@@ -8,7 +8,6 @@ use crate::{Artifact, CommitId, is_default};
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
-#[non_exhaustive]
 pub enum Arch {
     #[default]
     #[serde(rename = "x86_64")]
@@ -21,7 +20,6 @@ pub enum Arch {
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Compiler {
     #[default]
     Gcc,
@@ -137,7 +135,6 @@ pub struct Unusable {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum UnusableStep {
     Patch,
     Configure,

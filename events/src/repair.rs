@@ -8,7 +8,6 @@ use crate::{Artifact, Bisection, BugId, CommitId, PatchKind, Pinned, Tally, Tree
 /// The operator's limits, as they were when a task was planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct RepairPolicy {
     /// How often the model may try for one patch, and what it may use on one bug.
     pub attempts: u32,
@@ -24,7 +23,6 @@ impl Default for RepairPolicy {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Publishing {
     /// The tree has no forge.
     Never,
@@ -35,8 +33,7 @@ pub enum Publishing {
 /// What a task that is only to repair a bug, or to test patches for it, takes as known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
-pub struct Errand {
+pub struct RepairInputs {
     /// An earlier task's, so that its kernels serve again.
     pub tree: Option<Tree>,
     pub programs: Option<Programs>,
@@ -104,7 +101,6 @@ pub struct SimilarFix {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum CheckKind {
     /// The model's reply gives a patch.
     Answer,
@@ -137,7 +133,6 @@ impl CheckKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Grade {
     Passed,
     /// It found something that does not reject the patch.
@@ -147,7 +142,6 @@ pub enum Grade {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Check {
     pub kind: CheckKind,
     pub grade: Grade,

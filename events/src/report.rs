@@ -21,7 +21,6 @@ pub struct Report {
 /// What went wrong, whichever detector noticed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Damage {
     UseAfterFree,
     BadFree,
@@ -156,7 +155,6 @@ pub struct Location {
 /// How the guilty code is a downstream tree's own. Its commit is not a backport.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum OwnCode {
     /// The commit added the file.
     File { commit: Commit },
@@ -167,7 +165,6 @@ pub enum OwnCode {
 /// Where a commit of the tree under test comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Provenance {
     Upstream,
     Backport,

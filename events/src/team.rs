@@ -9,7 +9,6 @@ use crate::{BugId, Digest, GroupId, IdempotencyKey, TaskId, TokenId, UserId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Role {
     /// Sees and controls their own tasks, and discusses those that are shared with them.
     #[default]
@@ -51,7 +50,6 @@ impl fmt::Display for Thing {
 /// Whom a thing is shared with.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Invitee {
     User(UserId),
     Group(GroupId),
@@ -69,7 +67,6 @@ pub struct Token {
 /// The way by which a person reached ABACI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Door {
     Cli,
     Api,

@@ -8,17 +8,16 @@ use abaci_events::{
     TaskId,
 };
 use abaci_rules::{
-    Case,
-    priority::{self, Facts, Reason},
+    Case, Priority,
+    triage::priority::{self, Facts, Reason},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Cases, Grouping, Priority, Repair, State};
+use crate::{Cases, Grouping, Repair, State};
 
 /// A field that is not known is null.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Bug {
     pub id: BugId,
     pub title: String,
@@ -40,7 +39,6 @@ pub struct Bug {
 
 /// The evidence behind a bug's fields.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Details {
     pub kind: String,
     pub frames: Vec<String>,
@@ -103,7 +101,6 @@ pub struct Details {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum BugStatus {
     New,
     Unreproduced,
@@ -134,7 +131,6 @@ impl BugStatus {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct FixSummary {
     pub commit: CommitId,
     pub via: FixVia,
@@ -147,7 +143,6 @@ pub struct FixSummary {
 /// An artifact, and the file where users get it. In JSON it is the path.
 #[derive(Clone, Debug, JsonSchema)]
 #[schemars(with = "String", description = "The path of a file, or over HTTP its URL.")]
-#[non_exhaustive]
 pub struct Saved {
     pub artifact: Artifact,
     pub path: PathBuf,
@@ -171,7 +166,7 @@ impl Serialize for Saved {
     }
 }
 
-pub(crate) fn status(case: &Case) -> BugStatus {
+pub fn status(case: &Case) -> BugStatus {
     match &case.patch {
         Some(patch) if patch.is_verified() => BugStatus::FixVerified,
         _ if case.fix().is_some() => BugStatus::FixFound,
@@ -185,7 +180,7 @@ pub(crate) fn status(case: &Case) -> BugStatus {
 }
 
 /// A bug is shown by the case for which this is greatest.
-pub(crate) fn advance(case: &Case, root: BugId) -> impl Ord + use<> {
+pub fn advance(case: &Case, root: BugId) -> impl Ord + use<> {
     (status(case), !case.is_idle(), case.bug == root)
 }
 
@@ -197,7 +192,7 @@ fn tasks(cases: &Cases<'_>) -> Vec<TaskId> {
 }
 
 /// Why a bug matters. One that has just been opened has no case yet.
-pub(crate) fn reasons(state: &State, id: BugId, cases: &Cases<'_>) -> Vec<Reason> {
+pub fn reasons(state: &State, id: BugId, cases: &Cases<'_>) -> Vec<Reason> {
     let (registry, family) = (&state.registry, &state.registry.family(id));
     if registry.is_fixed(id) {
         return Vec::new();
@@ -213,7 +208,7 @@ pub(crate) fn reasons(state: &State, id: BugId, cases: &Cases<'_>) -> Vec<Reason
 impl Bug {
     /// `all` are the cases of `id` and of the bugs merged into it. With `only`, the rest count for
     /// its priority alone.
-    pub(crate) fn of(
+    pub fn of(
         state: &State,
         id: BugId,
         all: &Cases<'_>,

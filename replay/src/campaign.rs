@@ -13,7 +13,6 @@ use serde::Serialize;
 use crate::{Gist, Saved};
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Campaign {
     pub arch: Option<Arch>,
     pub engines: BTreeMap<Engine, FuzzStats>,
@@ -36,7 +35,6 @@ pub struct Campaign {
 
 /// What a report by file and function is made from.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Coverage {
     pub map: Artifact,
     /// By each engine.

@@ -9,7 +9,6 @@ use serde::Serialize;
 use crate::{Bug, BugStatus, Coverage, State};
 
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct Cycle {
     pub tasks: Vec<TaskId>,
     pub commits_tested: usize,
@@ -24,7 +23,6 @@ pub struct Cycle {
 
 /// One target, over the whole cycle.
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct Tested {
     pub paths: Vec<String>,
     pub arch: Arch,
@@ -39,7 +37,6 @@ pub struct Tested {
 
 /// A decision that only a person can make.
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct Waiting {
     #[serde(flatten)]
     pub on: Thing,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::note;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Gist {
+pub struct Gist {
     pub(crate) builds: usize,
     pub(crate) reused_builds: usize,
     pub(crate) question: Option<Question>,
@@ -25,11 +25,11 @@ pub(crate) struct Gist {
     pub(crate) reached: BTreeMap<Engine, Artifact>,
     /// That of the engine that has got furthest.
     pub(crate) reach: Option<Reach>,
-    pub(crate) listings: Vec<Listing>,
+    pub listings: Vec<Listing>,
     /// How many of each stage have finished, and how many have failed.
-    pub(crate) ended: BTreeMap<Stage, (usize, usize)>,
+    pub ended: BTreeMap<Stage, (usize, usize)>,
     /// How many each took, and when it was last heard from.
-    pub(crate) workers: BTreeMap<String, (usize, i64)>,
+    pub workers: BTreeMap<String, (usize, i64)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,7 +44,6 @@ pub(crate) struct Survey {
 
 /// The commits that a search chose among.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Listing {
     pub commits: usize,
     /// Of those that were tested or found, from 0 for the oldest.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use abaci_events::{BugId, EventId, GuiseId, Judgement};
+use abaci_events::{BugId, EventId, Judgement, VariantId};
 use abaci_rules::{Case, Entry, Registry, TaskState};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -13,10 +13,9 @@ use crate::Saved;
 const MOST_GUISES: usize = 50;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Grouping {
     /// The ways in which it shows, oldest first.
-    pub guises: Vec<Guise>,
+    pub guises: Vec<CrashVariant>,
     /// The bugs that are merged into it.
     pub merged: Vec<Related>,
     /// Why it is not the bug that it is most like, or that it was split from.
@@ -29,8 +28,7 @@ pub struct Grouping {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Guise {
+pub struct CrashVariant {
     /// The first crash in it, by which `abaci split` names it.
     pub crash: EventId,
     pub title: String,
@@ -41,7 +39,6 @@ pub struct Guise {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Related {
     pub bug: BugId,
     #[serde(flatten)]
@@ -56,8 +53,8 @@ impl Grouping {
         cases: &[(&TaskState, &Case)],
         directory: &Path,
     ) -> Self {
-        let mut guises: Vec<Guise> = Vec::new();
-        let mut positions: BTreeMap<(BugId, GuiseId), usize> = BTreeMap::new();
+        let mut guises: Vec<CrashVariant> = Vec::new();
+        let mut positions: BTreeMap<(BugId, VariantId), usize> = BTreeMap::new();
         for (task, case) in cases {
             let first = registry.entry(case.bug).and_then(|entry| entry.guises.first().copied());
             for crash in task.crashes_of(case.bug) {
@@ -68,7 +65,13 @@ impl Grouping {
                 let at = *positions.entry((case.bug, known.id)).or_insert_with(|| {
                     let log = Saved::new(directory, "console", "log", &crash.crash.log);
                     let (title, judgement) = (known.report.title.clone(), known.judgement.clone());
-                    guises.push(Guise { crash: crash.id, title, crashes: 0, log, judgement });
+                    guises.push(CrashVariant {
+                        crash: crash.id,
+                        title,
+                        crashes: 0,
+                        log,
+                        judgement,
+                    });
                     guises.len() - 1
                 });
                 guises[at].crashes += 1;

@@ -9,19 +9,12 @@ mod gist;
 mod grouping;
 pub mod history;
 mod holdings;
-mod idempotency;
-mod live;
-mod load;
-mod masking;
 mod meters;
-pub mod outbox;
 mod repair;
 mod task;
 mod team;
-pub mod telling;
 mod timeline;
 mod uploads;
-mod view;
 
 use std::{
     borrow::Cow,
@@ -35,23 +28,19 @@ use chrono::{DateTime, Utc};
 use gist::Gist;
 use serde::{Deserialize, Serialize};
 
-pub use abaci_rules::priority::Priority;
-pub use bug::{Bug, BugStatus, Details, FixSummary, Saved};
+pub use abaci_rules::triage::priority::Priority;
+pub use bug::{Bug, BugStatus, Details, FixSummary, Saved, advance, reasons, status};
 pub use campaign::{Campaign, Coverage, note};
 pub use cycle::{Cycle, Tested, Waiting};
 pub use gist::Listing;
-pub use grouping::{Grouping, Guise, Related};
+pub use grouping::{CrashVariant, Grouping, Related};
 pub use holdings::Holdings;
-pub use idempotency::{KeyedRequest, KeyedRequests};
-pub use live::Live;
-pub use load::{ChannelLoad, Load, Queue, Running, Worker};
 pub use meters::{JobTimes, Meters};
 pub use repair::{Attempt, Checked, Repair, SimilarFix};
 pub use task::{Parked, Purpose, Task, TaskStatus};
 pub use team::{Comment, Invitation, IssuedToken, Member, Team};
 pub use timeline::{Moment, Sample, Timeline};
 pub use uploads::Uploads;
-pub use view::{Denial, Right, View, Viewer};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
@@ -74,7 +63,7 @@ pub struct State {
 }
 
 /// The cases of a bug and of those merged into it, in the order of their tasks.
-type Cases<'a> = Vec<(&'a TaskState, &'a Case)>;
+pub type Cases<'a> = Vec<(&'a TaskState, &'a Case)>;
 
 impl State {
     pub fn new(results: PathBuf) -> Self {
@@ -117,7 +106,7 @@ impl State {
         }
     }
 
-    fn gist(&self, task: &TaskState) -> Cow<'_, Gist> {
+    pub fn gist(&self, task: &TaskState) -> Cow<'_, Gist> {
         self.gists.get(&task.id).map_or_else(|| Cow::Owned(Gist::of(task)), Cow::Borrowed)
     }
 
@@ -132,6 +121,20 @@ impl State {
     /// The task itself, or the one that it is a round of.
     pub fn leader(&self, task: TaskId) -> TaskId {
         self.board.task(task).map_or(task, TaskState::leader)
+    }
+
+    pub fn results(&self) -> &Path {
+        &self.results
+    }
+
+    /// The time of the last event, in milliseconds since 1970.
+    pub fn now_ms(&self) -> i64 {
+        self.now_ms
+    }
+
+    /// Whether any crash has been filed under the bug.
+    pub fn has_crashes(&self, bug: BugId) -> bool {
+        self.met.contains_key(&bug)
     }
 
     pub fn meters(&self) -> &Meters {
@@ -172,7 +175,7 @@ impl State {
         self.task_in(id, &self.results)
     }
 
-    fn task_in(&self, id: TaskId, results: &Path) -> Option<Task> {
+    pub fn task_in(&self, id: TaskId, results: &Path) -> Option<Task> {
         let task = self.board.task(id)?;
         Some(Task::of(self, task, *self.started.get(&id)?, results))
     }
@@ -219,7 +222,7 @@ impl State {
             .max_by_key(|it| it.is_ok())
     }
 
-    fn roots(&self, task: &TaskState) -> Vec<BugId> {
+    pub fn roots(&self, task: &TaskState) -> Vec<BugId> {
         let mut seen = BTreeSet::new();
         self.with_rounds(task)
             .flat_map(|task| &task.cases)
@@ -228,7 +231,7 @@ impl State {
             .collect()
     }
 
-    fn cases(&self, id: BugId) -> Cases<'_> {
+    pub fn cases(&self, id: BugId) -> Cases<'_> {
         let family = self.registry.family(id);
         let tasks = family.iter().filter_map(|entry| self.met.get(&entry.id)).flatten();
         let mut cases = Cases::new();

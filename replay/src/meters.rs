@@ -7,7 +7,6 @@ use abaci_rules::TaskState;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Meters {
     pub job_times: BTreeMap<Stage, JobTimes>,
     /// With those of slices that were lost and done again, so that it never falls.
@@ -20,7 +19,6 @@ pub struct Meters {
 
 /// Of the jobs that have finished.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct JobTimes {
     /// How many took more than the bound before and at most their own; the last has the rest.
     pub counts: [u64; JobTimes::BOUNDS_MS.len() + 1],

@@ -10,7 +10,6 @@ use serde::Serialize;
 use crate::Saved;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Repair {
     /// Who made the patch, and how far it is to be trusted.
     pub patch_summary: Option<String>,
@@ -27,7 +26,6 @@ pub struct Repair {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Checked {
     pub stage: u8,
     pub check: CheckKind,
@@ -37,7 +35,6 @@ pub struct Checked {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Attempt {
     pub name: String,
     pub kind: PatchKind,
@@ -52,7 +49,6 @@ pub struct Attempt {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct SimilarFix {
     pub commit: CommitId,
     pub subject: String,

@@ -14,7 +14,6 @@ use serde::Serialize;
 use crate::{Campaign, Saved, State};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Task {
     pub id: TaskId,
     pub owner: UserId,
@@ -58,7 +57,6 @@ pub struct Task {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Parked {
     pub job: JobId,
     pub failure: Failure,
@@ -66,7 +64,6 @@ pub struct Parked {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum TaskStatus {
     /// It is running, or waits to be resumed.
     Open,
@@ -77,7 +74,6 @@ pub enum TaskStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Purpose {
     Fuzz,
     Analyse,

@@ -23,7 +23,6 @@ pub struct Team {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Member {
     pub role: Role,
     /// Known once they have written to the bot.
@@ -35,7 +34,6 @@ pub struct Member {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct IssuedToken {
     pub id: TokenId,
     pub user: UserId,
@@ -43,7 +41,6 @@ pub struct IssuedToken {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Invitation {
     pub to: Thing,
     pub invitee: Invitee,
@@ -52,7 +49,6 @@ pub struct Invitation {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Comment {
     pub id: EventId,
     pub on: Thing,
@@ -95,23 +91,23 @@ impl Team {
         self.tokens.get(&Digest::of(text.as_bytes()))
     }
 
-    pub(crate) fn tokens(&self) -> impl Iterator<Item = &IssuedToken> {
+    pub fn tokens(&self) -> impl Iterator<Item = &IssuedToken> {
         self.tokens.values()
     }
 
-    pub(crate) fn invitations(&self, to: Thing) -> &[Invitation] {
+    pub fn invitations(&self, to: Thing) -> &[Invitation] {
         self.invitations.get(&to).map_or(&[], Vec::as_slice)
     }
 
-    pub(crate) fn comments(&self, on: Thing) -> &[Comment] {
+    pub fn comments(&self, on: Thing) -> &[Comment] {
         self.comments.get(&on).map_or(&[], Vec::as_slice)
     }
 
-    pub(crate) fn subscriptions(&self) -> impl Iterator<Item = &Subscription> {
+    pub fn subscriptions(&self) -> impl Iterator<Item = &Subscription> {
         self.subscriptions.values()
     }
 
-    pub(crate) fn subscription(&self, id: SubscriptionId) -> Option<&Subscription> {
+    pub fn subscription(&self, id: SubscriptionId) -> Option<&Subscription> {
         self.subscriptions.get(&id)
     }
 

@@ -13,7 +13,6 @@ const ROW: usize = 20;
 const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Moment {
     pub sequence: Sequence,
     pub id: EventId,
@@ -23,12 +22,11 @@ pub struct Moment {
     /// The bug that it concerns, or the thing that is discussed.
     pub about: Option<Thing>,
     /// Whether it is a comment or an invitation.
-    pub(crate) is_talk: bool,
+    pub is_talk: bool,
 }
 
 /// How far fuzzing had got.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
-#[non_exhaustive]
 pub struct Sample {
     pub elapsed_ms: u64,
     pub edges: u64,
@@ -96,7 +94,7 @@ impl Timeline {
         self.plots.get(&task).map_or(&[], |plot| &plot.samples)
     }
 
-    pub(crate) fn add(&mut self, record: &Record, kind: &str) -> Moment {
+    pub fn add(&mut self, record: &Record, kind: &str) -> Moment {
         let talk = match &record.event {
             Some(Event::CommentAdded { on: thing, .. })
             | Some(Event::InvitationMade { to: thing, .. })
@@ -131,7 +129,7 @@ impl Timeline {
     }
 
     /// `sample` is of `round`, which is the task itself unless that follows a branch.
-    pub(crate) fn sample(&mut self, task: TaskId, round: TaskId, mut sample: Sample) {
+    pub fn sample(&mut self, task: TaskId, round: TaskId, mut sample: Sample) {
         let Plot { samples, round: current } = self.plots.entry(task).or_default();
         current.take_if(|it| it.0 != round);
         let (_, before) =

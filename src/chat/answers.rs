@@ -1,25 +1,25 @@
 //! Does what a message asks, and words the answer.
 
+use abaci_actors::notify::cards::{cards, words};
 use abaci_events::{
     Channel, Door, EventId, Goal, Invitee, Locale, Message, Thing, UserId, Utterance, say,
 };
-use abaci_replay::{
-    Right, Viewer,
-    telling::{cards, words},
-};
+use abaci_team::{Right, Viewer};
 
 use super::{
     LONGEST_MESSAGE,
     intent::{self, Intent},
 };
-use crate::desk::{ApprovalWanted, Caller, Desk, Ground, Kind, Refusal, Result, Sight, TaskWanted};
+use crate::service::{
+    ApprovalWanted, Caller, Kind, Refusal, RefusalKind, Result, Service, Sight, TaskWanted,
+};
 
 const MOST_TASKS: usize = 4;
 const MOST_BUGS: usize = 10;
 
-pub async fn answer(desk: &Desk, id: EventId, utterance: &Utterance) -> Message {
+pub async fn answer(service: &Service, id: EventId, utterance: &Utterance) -> Message {
     let locale = utterance.locale;
-    act(desk, id, utterance).await.unwrap_or_else(|Refusal { cause, cure, .. }| {
+    act(service, id, utterance).await.unwrap_or_else(|Refusal { cause, cure, .. }| {
         Message::new(locale.pick("That cannot be done", "无法完成"))
             .fact(locale.pick("Why", "原因"), cause)
             .fact(locale.pick("What to do", "建议"), cure)
@@ -27,10 +27,14 @@ pub async fn answer(desk: &Desk, id: EventId, utterance: &Utterance) -> Message 
 }
 
 fn unclear(locale: Locale, cause: [&str; 2], cure: [&str; 2]) -> Refusal {
-    Refusal::new(Ground::Malformed, locale.pick(cause[0], cause[1]), locale.pick(cure[0], cure[1]))
+    Refusal::new(
+        RefusalKind::Malformed,
+        locale.pick(cause[0], cause[1]),
+        locale.pick(cure[0], cure[1]),
+    )
 }
 
-async fn act(desk: &Desk, id: EventId, utterance: &Utterance) -> Result<Message> {
+async fn act(service: &Service, id: EventId, utterance: &Utterance) -> Result<Message> {
     let Utterance { channel, sender, locale, text, mentions, .. } = utterance;
     let (locale, group) =
         (*locale, if let Channel::Group(group) = channel { Some(group) } else { None });
@@ -45,7 +49,7 @@ async fn act(desk: &Desk, id: EventId, utterance: &Utterance) -> Result<Message>
             ],
         ));
     };
-    if desk.mirror.read().state.team().is_removed(&sender.user) {
+    if service.mirror.read().state.team().is_removed(&sender.user) {
         let cause = ["an operator has removed you", "管理员已移除你的账号"];
         return Err(unclear(
             locale,
@@ -60,7 +64,7 @@ async fn act(desk: &Desk, id: EventId, utterance: &Utterance) -> Result<Message>
             "消息超过 {LONGEST_MESSAGE} 个字符"
         );
         return Err(Refusal::new(
-            Ground::TooLarge,
+            RefusalKind::TooLarge,
             cause,
             locale.pick("shorten it", "请缩短后重发"),
         ));
@@ -72,7 +76,7 @@ async fn act(desk: &Desk, id: EventId, utterance: &Utterance) -> Result<Message>
     }
     let caller = &*caller;
     let meant = |id: Option<String>, is_open| {
-        id.map_or_else(|| desk.look(caller, |it| only_task(it, is_open)), Ok)
+        id.map_or_else(|| service.look(caller, |it| only_task(it, is_open)), Ok)
     };
     let done = |heading: [&str; 2], thing: Thing| {
         Message::new(locale.pick(heading[0], heading[1])).text(thing.to_string()).to(thing.path())
@@ -82,27 +86,27 @@ async fn act(desk: &Desk, id: EventId, utterance: &Utterance) -> Result<Message>
         Intent::Unclear => {
             help(locale.pick("I am not sure what you mean", "我不确定你的意思"), locale)
         }
-        Intent::Report => desk.look(caller, |sight| report(sight, group.is_some())),
-        Intent::Show(id) => desk.look(caller, |sight| show(sight, &id))?,
+        Intent::Report => service.look(caller, |sight| report(sight, group.is_some())),
+        Intent::Show(id) => service.look(caller, |sight| show(sight, &id))?,
         Intent::Start => {
-            let task = desk
+            let task = service
                 .start(caller, TaskWanted { sentence: text.clone(), ..TaskWanted::default() })
                 .await?;
             done(["Task accepted; its plan follows", "任务已受理，计划随后发出"], Thing::Task(task))
         }
         Intent::Cancel(id) => done(
             ["Task cancelled", "任务已取消"],
-            Thing::Task(desk.cancel(caller, &meant(id, true)?).await?),
+            Thing::Task(service.cancel(caller, &meant(id, true)?).await?),
         ),
         Intent::Comment { id, text } => done(
             ["Comment added", "评论已添加"],
-            desk.comment(caller, &meant(id, false)?, Kind::Either, &text).await?.1,
+            service.comment(caller, &meant(id, false)?, Kind::Either, &text).await?.1,
         ),
         Intent::Approve { id, unverified, another } => {
             let cure = ["give the bug's id: approve ID", "请给出缺陷编号：批准 编号"];
             let id =
                 id.ok_or_else(|| unclear(locale, ["no bug is named", "没有指明缺陷"], cure))?;
-            let approval = desk
+            let approval = service
                 .approve(caller, &id, ApprovalWanted { unverified, another, dry_run: false })
                 .await?;
             done(
@@ -121,11 +125,11 @@ async fn act(desk: &Desk, id: EventId, utterance: &Utterance) -> Result<Message>
             match is_withdrawn {
                 false => done(
                     ["Shared with this group", "已共享到本群"],
-                    desk.invite(caller, &id, Kind::Either, invitee).await?,
+                    service.invite(caller, &id, Kind::Either, invitee).await?,
                 ),
                 true => done(
                     ["No longer shared with this group", "已取消在本群的共享"],
-                    desk.withdraw(caller, &id, Kind::Either, invitee).await?,
+                    service.withdraw(caller, &id, Kind::Either, invitee).await?,
                 ),
             }
         }
@@ -148,11 +152,11 @@ async fn act(desk: &Desk, id: EventId, utterance: &Utterance) -> Result<Message>
                 message = match is_withdrawn {
                     false => done(
                         ["Invited", "已邀请"],
-                        desk.invite(caller, &id, Kind::Either, invitee).await?,
+                        service.invite(caller, &id, Kind::Either, invitee).await?,
                     ),
                     true => done(
                         ["Invitation withdrawn", "已撤销邀请"],
-                        desk.withdraw(caller, &id, Kind::Either, invitee).await?,
+                        service.withdraw(caller, &id, Kind::Either, invitee).await?,
                     ),
                 };
             }

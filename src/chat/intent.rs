@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use abaci_events::{Locale, UserId};
-use abaci_rules::sentence::narrowed;
+use abaci_rules::intent::sentence::narrowed;
 use regex::Regex;
 
 /// Where an id is absent, the speaker's latest task is meant.

@@ -6,11 +6,12 @@ mod intent;
 
 use std::{convert::Infallible, num::NonZeroU32, sync::Arc, time::Duration};
 
-use abaci_actors::{Draft, Inbound, Robot};
+use abaci_actors::Draft;
+use abaci_clients::{Inbound, Robot};
 use abaci_events::{Channel, Door, Event, Person, StaffId, Subject, Utterance};
 use governor::{DefaultKeyedRateLimiter, Quota};
 
-use crate::desk::{self, Desk, Ground, LONGEST_COMMENT, Refusal, redacted};
+use crate::service::{self, LONGEST_COMMENT, Refusal, RefusalKind, Service, redacted};
 
 /// In characters: a comment, and the words before it.
 const LONGEST_MESSAGE: usize = LONGEST_COMMENT + 100;
@@ -20,34 +21,34 @@ const TICK: Duration = Duration::from_millis(50);
 
 pub struct Chat {
     pub robot: Arc<Robot>,
-    desk: Arc<Desk>,
+    service: Arc<Service>,
     rate: DefaultKeyedRateLimiter<Option<StaffId>>,
 }
 
 impl Chat {
-    pub fn new(robot: Arc<Robot>, desk: Arc<Desk>) -> Self {
+    pub fn new(robot: Arc<Robot>, service: Arc<Service>) -> Self {
         Self {
             robot,
-            desk,
+            service,
             rate: DefaultKeyedRateLimiter::keyed(Quota::per_minute(MESSAGES_A_MINUTE)),
         }
     }
 
     /// The message is in the log, and on the disk, when this returns.
-    pub async fn store(&self, inbound: Inbound) -> desk::Result<()> {
+    pub async fn store(&self, inbound: Inbound) -> service::Result<()> {
         self.append(inbound).await?;
-        Ok(self.desk.mirror.log().sync().await?)
+        Ok(self.service.mirror.log().sync().await?)
     }
 
-    async fn append(&self, inbound: Inbound) -> desk::Result<()> {
+    async fn append(&self, inbound: Inbound) -> service::Result<()> {
         let Inbound { id, channel, sender, text, mentions, .. } = inbound;
         let draft = {
-            let (live, subject) = (self.desk.mirror.read(), Subject::chat(&id));
+            let (live, subject) = (self.service.mirror.read(), Subject::chat(&id));
             if live.state.board().head(&subject).is_some() {
                 return Ok(());
             } else if self.rate.check_key(&sender.as_ref().map(|it| it.staff.clone())).is_err() {
                 let cause = format!("the sender has passed {MESSAGES_A_MINUTE} messages a minute");
-                return Err(Refusal::new(Ground::TooFrequent, cause, "send it again later"));
+                return Err(Refusal::new(RefusalKind::TooFrequent, cause, "send it again later"));
             }
             let text = String::from_iter(redacted(text.trim()).chars().take(LONGEST_MESSAGE + 1));
             let locale =
@@ -57,12 +58,12 @@ impl Chat {
             let draft = Draft::new(&live, subject, Event::ChatReceived { utterance });
             person.into_iter().fold(draft, Draft::by)
         };
-        self.desk.mirror.write(draft).await?;
+        self.service.mirror.write(draft).await?;
         Ok(())
     }
 
     pub async fn answer_all(&self) -> abaci_log::Result<Infallible> {
-        let mirror = &self.desk.mirror;
+        let mirror = &self.service.mirror;
         loop {
             let waiting = mirror.read().state.team().unanswered().cloned();
             let Some((id, utterance)) = waiting else {
@@ -71,7 +72,7 @@ impl Chat {
             };
             let (channel, subject): (Channel, _) =
                 (utterance.channel.clone(), Subject::chat(&utterance.id));
-            let answer = Some(answers::answer(&self.desk, id, &utterance).await);
+            let answer = Some(answers::answer(&self.service, id, &utterance).await);
             let draft = {
                 let live = mirror.read();
                 // Another server may have answered meanwhile.

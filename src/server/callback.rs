@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use abaci_actors::{LARGEST_MESSAGE, RobotMode};
+use abaci_clients::{LARGEST_MESSAGE, RobotMode};
 use axum::{
     Json,
     extract::{Request, State},
@@ -11,7 +11,7 @@ use axum::{
 use serde_json::{Value, json};
 
 use super::{App, reading};
-use crate::desk::{Ground, Refusal, Result};
+use crate::service::{Refusal, RefusalKind, Result};
 
 pub const PATH: &str = "/dingtalk";
 
@@ -19,7 +19,7 @@ pub async fn take(State(app): State<Arc<App>>, request: Request) -> Result<Json<
     let (parts, body) = request.into_parts();
     let unsigned = |cause| {
         Refusal::new(
-            Ground::Unauthenticated,
+            RefusalKind::Unauthenticated,
             cause,
             "check the robot's mode, its secret and the clock",
         )
@@ -32,7 +32,7 @@ pub async fn take(State(app): State<Arc<App>>, request: Request) -> Result<Json<
     let inbound =
         chat.robot.read(&reading::body(&parts, body, LARGEST_MESSAGE).await?).map_err(|why| {
             Refusal::new(
-                Ground::Malformed,
+                RefusalKind::Malformed,
                 format!("the message cannot be read: {why:.400}"),
                 "send it as DingTalk does",
             )

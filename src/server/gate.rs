@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use abaci_events::{Digest, Door, Locale};
-use abaci_replay::Viewer;
+use abaci_team::Viewer;
 use axum::{
     extract::{Request, State},
     http::{Method, header, request::Parts, uri::Authority},
@@ -17,7 +17,7 @@ use super::{
     pages,
     reading::{cookie, locale, text},
 };
-use crate::desk::{Caller, FILES, Ground, Refusal, Result};
+use crate::service::{Caller, FILES, Refusal, RefusalKind, Result};
 
 pub const TOKEN_COOKIE: &str = "abaci_token";
 
@@ -31,7 +31,7 @@ pub struct Pass {
 
 pub fn unauthenticated(locale: Locale) -> Refusal {
     Refusal::new(
-        Ground::Unauthenticated,
+        RefusalKind::Unauthenticated,
         locale.pick("the token is missing, wrong or revoked", "令牌缺失、错误或已被吊销"),
         locale.pick(
             "ask an operator for one; they run `abaci token USER`",
@@ -85,11 +85,11 @@ async fn pass(app: &App, parts: &Parts) -> Result<Pass> {
         cookie(parts, TOKEN_COOKIE).filter(|_| !is_api(parts) || parts.method == Method::GET);
     let token = bearer.or(kept).ok_or_else(|| unauthenticated(locale))?;
     // Another process may just have issued or revoked it.
-    app.desk.mirror.refresh().await?;
-    let user = app.desk.bearer(token).ok_or_else(|| unauthenticated(locale))?;
+    app.service.mirror.refresh().await?;
+    let user = app.service.bearer(token).ok_or_else(|| unauthenticated(locale))?;
     if app.rate.check_key(&user).is_err() {
         return Err(Refusal::new(
-            Ground::TooFrequent,
+            RefusalKind::TooFrequent,
             locale.pick("your requests come too fast", "请求过于频繁"),
             locale.pick("wait a second, and send it again", "请稍后重试"),
         ));

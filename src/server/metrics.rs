@@ -2,7 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
-use abaci_replay::{Denial, JobTimes, Load, Meters};
+use abaci_replay::{JobTimes, Meters};
+use abaci_team::{Denial, Load};
 use axum::{
     Extension,
     extract::State,
@@ -18,8 +19,8 @@ use prometheus_client::{
 
 use super::{App, gate::Pass};
 use crate::{
-    desk::{Refusal, Result},
     render,
+    service::{Refusal, Result},
 };
 
 pub const PATH: &str = "/metrics";
@@ -35,10 +36,10 @@ pub async fn scrape(
     State(app): State<Arc<App>>,
     Extension(Pass { caller, .. }): Extension<Pass>,
 ) -> Result<Response> {
-    let load = app.desk.look(&caller, |sight| sight.view.sees_all().then(|| sight.load()));
+    let load = app.service.look(&caller, |sight| sight.view.sees_all().then(|| sight.load()));
     let load = load.ok_or_else(|| Refusal::denied(Denial::OperatorsOnly, caller.locale))?;
     let (meters, events) =
-        (app.desk.mirror.read().state.meters().clone(), app.desk.mirror.position().0);
+        (app.service.mirror.read().state.meters().clone(), app.service.mirror.position().0);
     let (mut registry, mut text) = (Registry::with_prefix("abaci"), String::new());
     registry.register_collector(Box::new(Reading { load, meters, events }));
     // Writing to a string does not fail.

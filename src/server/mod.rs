@@ -7,15 +7,14 @@ mod gate;
 mod metrics;
 mod openapi;
 mod pages;
-mod porch;
 mod reading;
 mod routes;
+pub(crate) mod startup_probe;
 
 use std::{num::NonZeroU32, sync::Arc};
 
 use abaci_events::UserId;
 use abaci_log::ErrorKind;
-pub use api::{Invited, Remark};
 use axum::{
     Json, Router,
     extract::{Request, State},
@@ -25,19 +24,20 @@ use axum::{
     routing::{get, post},
 };
 use governor::{DefaultKeyedRateLimiter, Quota};
-pub use openapi::description;
-pub use porch::porch;
-pub use routes::API;
 use serde_json::json;
 
 use crate::{
     chat::Chat,
-    desk::{Budget, Desk, Ground, Refusal},
+    service::{Budget, Refusal, RefusalKind, Service},
     settings::ServerSettings,
 };
+pub use api::{Invited, Remark};
+pub use openapi::description;
+pub use routes::API;
+pub use startup_probe::startup_probe;
 
 pub struct App {
-    desk: Arc<Desk>,
+    service: Arc<Service>,
     chat: Option<Arc<Chat>>,
     /// Where people reach it, if the operator has said.
     url: Option<String>,
@@ -51,7 +51,7 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(desk: Arc<Desk>, chat: Option<Arc<Chat>>, settings: &ServerSettings) -> Self {
+    pub fn new(service: Arc<Service>, chat: Option<Arc<Chat>>, settings: &ServerSettings) -> Self {
         let [rate, burst] = [settings.requests_per_second, settings.burst]
             .map(|it| NonZeroU32::new(it).unwrap_or(NonZeroU32::MIN));
         let rate = DefaultKeyedRateLimiter::keyed(Quota::per_second(rate).allow_burst(burst));
@@ -59,7 +59,7 @@ impl App {
         Self {
             requests: Budget::new(connections, connections / 2),
             bodies: Budget::new(128 << 20, 32 << 20),
-            desk,
+            service,
             chat,
             url: settings.url.clone(),
             rate,
@@ -73,10 +73,10 @@ impl App {
     }
 
     /// Its router must not be put on a socket.
-    pub fn in_process(desk: Desk, operator: UserId) -> Self {
+    pub fn in_process(service: Service, operator: UserId) -> Self {
         Self {
             operator: Some(operator),
-            ..Self::new(desk.into(), None, &ServerSettings::default())
+            ..Self::new(service.into(), None, &ServerSettings::default())
         }
     }
 
@@ -87,10 +87,10 @@ impl App {
             .merge(pages::router())
             .route(metrics::PATH, get(metrics::scrape))
             .fallback(async |request: Request| {
-                gate::refuse(request, no_such(Ground::Unknown, "path"))
+                gate::refuse(request, no_such(RefusalKind::Unknown, "path"))
             })
             .method_not_allowed_fallback(async |request: Request| {
-                gate::refuse(request, no_such(Ground::WrongMethod, "method for that path"))
+                gate::refuse(request, no_such(RefusalKind::WrongMethod, "method for that path"))
             })
             .layer(middleware::from_fn_with_state(app.clone(), gate::admit));
         Router::new()
@@ -104,12 +104,12 @@ impl App {
     }
 }
 
-fn no_such(ground: Ground, what: &str) -> Refusal {
+fn no_such(ground: RefusalKind, what: &str) -> Refusal {
     Refusal::new(ground, format!("there is no such {what}"), format!("see {API}/openapi.json"))
 }
 
 async fn health(State(app): State<Arc<App>>) -> Response {
-    health_of(app.desk.mirror.log()).await
+    health_of(app.service.mirror.log()).await
 }
 
 async fn health_of(log: &abaci_log::Log) -> Response {
@@ -122,7 +122,7 @@ async fn health_of(log: &abaci_log::Log) -> Response {
 
 async fn readiness(State(app): State<Arc<App>>) -> Response {
     match (app.is_ready)() {
-        true => match app.desk.mirror.log().check_room_for_work(0) {
+        true => match app.service.mirror.log().check_room_for_work(0) {
             Err(error) if error.kind == ErrorKind::DiskFull => unavailable("the disk is full"),
             _ => health(State(app)).await,
         },
@@ -152,25 +152,25 @@ async fn harden(mut response: Response) -> Response {
 }
 
 /// With the status and the headers that go with the ground.
-fn refused(ground: Ground, body: impl IntoResponse) -> Response {
+fn refused(ground: RefusalKind, body: impl IntoResponse) -> Response {
     let status = match ground {
-        Ground::Malformed => StatusCode::BAD_REQUEST,
-        Ground::Unauthenticated => {
+        RefusalKind::Malformed => StatusCode::BAD_REQUEST,
+        RefusalKind::Unauthenticated => {
             return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], body)
                 .into_response();
         }
-        Ground::Forbidden => StatusCode::FORBIDDEN,
-        Ground::Unknown => StatusCode::NOT_FOUND,
-        Ground::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
-        Ground::TooSlow => StatusCode::REQUEST_TIMEOUT,
-        Ground::Conflict => StatusCode::CONFLICT,
-        Ground::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-        Ground::TooFrequent => {
+        RefusalKind::Forbidden => StatusCode::FORBIDDEN,
+        RefusalKind::Unknown => StatusCode::NOT_FOUND,
+        RefusalKind::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+        RefusalKind::TooSlow => StatusCode::REQUEST_TIMEOUT,
+        RefusalKind::Conflict => StatusCode::CONFLICT,
+        RefusalKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        RefusalKind::TooFrequent => {
             return (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "1")], body)
                 .into_response();
         }
-        Ground::NoRoom => StatusCode::INSUFFICIENT_STORAGE,
-        Ground::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        RefusalKind::NoRoom => StatusCode::INSUFFICIENT_STORAGE,
+        RefusalKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
     };
     (status, body).into_response()
 }

@@ -7,7 +7,7 @@ use super::{
     API, api, metrics,
     routes::{Route, Verb},
 };
-use crate::desk::Refusal;
+use crate::service::Refusal;
 
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     let names = route.path.split('/').filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));

@@ -11,7 +11,7 @@ use axum::{
 use futures::StreamExt;
 use serde::de::DeserializeOwned;
 
-use crate::desk::{Ground, Refusal, Result, redacted};
+use crate::service::{Refusal, RefusalKind, Result, redacted};
 
 /// For JSON and forms.
 pub const LARGEST_BODY: usize = 64 << 10;
@@ -54,7 +54,11 @@ pub fn idempotency_key(
     let Some(key) = parts.headers.get(IDEMPOTENCY_KEY) else { return Ok(None) };
     if !(1..=LONGEST_KEY).contains(&key.len()) {
         let cause = format!("the Idempotency-Key is empty or longer than {LONGEST_KEY} bytes");
-        return Err(Refusal::new(Ground::Malformed, cause, "give a UUID, or leave the header out"));
+        return Err(Refusal::new(
+            RefusalKind::Malformed,
+            cause,
+            "give a UUID, or leave the header out",
+        ));
     }
     Ok(Some(IdempotencyKey::new(user, key.as_bytes(), &fingerprint(parts, body))))
 }
@@ -75,7 +79,7 @@ pub async fn body(parts: &Parts, body: Body, largest: usize) -> Result<Vec<u8>> 
         } else {
             format!("{} KB", largest >> 10)
         };
-        Refusal::new(Ground::TooLarge, format!("the body is larger than {size}"), "send less")
+        Refusal::new(RefusalKind::TooLarge, format!("the body is larger than {size}"), "send less")
     };
     if text(parts, header::CONTENT_LENGTH).parse().is_ok_and(|size: u64| size > largest as u64) {
         return Err(too_large());
@@ -84,7 +88,7 @@ pub async fn body(parts: &Parts, body: Body, largest: usize) -> Result<Vec<u8>> 
         let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
         while let Some(chunk) = chunks.next().await {
             bytes.extend(chunk.map_err(|_| {
-                Refusal::new(Ground::Malformed, "the body is cut off", "send it again")
+                Refusal::new(RefusalKind::Malformed, "the body is cut off", "send it again")
             })?);
             if bytes.len() > largest {
                 return Err(too_large());
@@ -95,13 +99,13 @@ pub async fn body(parts: &Parts, body: Body, largest: usize) -> Result<Vec<u8>> 
     let cause = format!("the body took more than {} s", PATIENCE.as_secs());
     tokio::time::timeout(PATIENCE, read)
         .await
-        .map_err(|_| Refusal::new(Ground::TooSlow, cause, "send it again"))?
+        .map_err(|_| Refusal::new(RefusalKind::TooSlow, cause, "send it again"))?
 }
 
 fn malformed(what: &str, error: impl ToString) -> Refusal {
     let why = String::from_iter(redacted(&error.to_string()).chars().take(400));
     Refusal::new(
-        Ground::Malformed,
+        RefusalKind::Malformed,
         format!("{what} cannot be read: {why}"),
         format!("see {}/openapi.json", super::API),
     )
@@ -129,7 +133,7 @@ impl Fields {
         match parts.uri.query().unwrap_or_default() {
             query if query.len() <= LONGEST_QUERY => Self::of_form(query.as_bytes()),
             _ => Err(Refusal::new(
-                Ground::TooLarge,
+                RefusalKind::TooLarge,
                 format!("the query is longer than {LONGEST_QUERY} bytes"),
                 "shorten it",
             )),

@@ -17,13 +17,13 @@ use super::{
     gate::{self, Pass},
     reading::{self, Fields, LARGEST_BODY},
 };
-use crate::desk::{Caller, Desk, Result, Share, Sight};
+use crate::service::{Caller, Result, Service, Share, Sight};
 
 pub const API: &str = "/api/v1";
 
 /// One request, read and checked.
 pub struct Call<I> {
-    pub desk: Arc<Desk>,
+    pub service: Arc<Service>,
     pub caller: Caller,
     /// From the path.
     pub id: String,
@@ -36,7 +36,7 @@ pub struct Call<I> {
 
 impl<I> Call<I> {
     pub fn look<T>(&self, read: impl FnOnce(&Sight<'_>) -> T) -> T {
-        self.desk.look(&self.caller, read)
+        self.service.look(&self.caller, read)
     }
 }
 
@@ -180,5 +180,5 @@ async fn read<I: DeserializeOwned>(
         Verb::Post(_) => (reading::json(&log)?, Vec::new()),
         _ => (Fields::of_query(&parts)?.read()?, log),
     };
-    Ok((Call { desk: app.desk.clone(), caller, id, name, input, log }, share))
+    Ok((Call { service: app.service.clone(), caller, id, name, input, log }, share))
 }

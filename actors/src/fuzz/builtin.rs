@@ -9,10 +9,10 @@ use abaci_events::{
     Crash, Engine, Event, FuzzStats, Guests, Trigger, Unusable, UnusableStep,
     job::{FuzzSlice, Fuzzed},
 };
-use abaci_fuzz::{Campaign, Corpus, News};
-use abaci_tree::Result;
+use abaci_fuzzer::{Campaign, Corpus, News};
+use abaci_runtime::Result;
 
-use crate::{convert, guests::Image, job::Job};
+use crate::common::{convert, guests::Image, job::Job};
 
 pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
     let (descriptions, setting) =
@@ -58,7 +58,7 @@ pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
             }
             _ => Event::FuzzProgressed { stats: stats(), engine: Engine::Builtin },
         };
-        job.publish(&event)
+        Ok(job.publish(&event)?)
     })?;
     let stats = stats();
     if let FuzzStats { edges: 0, crashes: 0, executions, .. } = stats {

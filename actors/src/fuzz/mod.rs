@@ -8,36 +8,30 @@ mod syzkaller;
 
 use std::collections::BTreeSet;
 
-use abaci_events::{
-    Stage,
-    job::{Setting, SyzkallerRan, Work},
-};
+use abaci_events::job::{FuzzJob, Setting, SyzkallerRan};
 use abaci_rules::fuzz::Fuzz;
-use abaci_tree::Result;
+use abaci_runtime::Result;
 
-use crate::{
+use crate::common::{
     job::Job,
-    runtime::{Effect, Role, Runtime, effect},
+    runner::{ActorJobs, Effect, effect},
 };
 
-pub(crate) type FuzzActor = Runtime<Fuzz>;
-
-impl Role for Fuzz {
-    fn prepare(&self, work: Work) -> Option<Effect> {
-        match work {
-            Work::Survey(work) => effect(move |job| survey::survey(job, &work)),
-            Work::Refine(work) => effect(move |job| refine::refine(job, &work)),
-            Work::FuzzSlice(work) => effect(move |job| builtin::slice(job, &work)),
-            Work::SyzkallerSlice(work) => {
-                effect(move |job| syzkaller::slice(job, &work).map(SyzkallerRan))
-            }
-            _ => None,
-        }
-    }
+impl ActorJobs for Fuzz {
+    type Job = FuzzJob;
 
     /// One for each engine.
-    fn slots(_: Stage) -> usize {
-        2
+    const DEFAULT_SLOTS: usize = 2;
+
+    fn prepare(&self, work: FuzzJob) -> Effect {
+        match work {
+            FuzzJob::Survey(work) => effect(move |job| survey::survey(job, &work)),
+            FuzzJob::Refine(work) => effect(move |job| refine::refine(job, &work)),
+            FuzzJob::FuzzSlice(work) => effect(move |job| builtin::slice(job, &work)),
+            FuzzJob::SyzkallerSlice(work) => {
+                effect(move |job| syzkaller::slice(job, &work).map(SyzkallerRan))
+            }
+        }
     }
 }
 

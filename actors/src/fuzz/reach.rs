@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use abaci_events::{Obstacle, Reach, Unreached};
-use abaci_fuzz::Covered;
+use abaci_fuzzer::Covered;
 use abaci_rules::notify::abridged;
 
 const MOST_FILES: usize = 5;

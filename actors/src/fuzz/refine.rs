@@ -2,14 +2,17 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use abaci_clients::Prompt;
+use abaci_csource::Source;
 use abaci_events::job::{Refine, Refined};
-use abaci_fuzz::{BlockMap, Campaign, Library, News};
-use abaci_guest::Guest;
-use abaci_tree::{Result, Source};
+use abaci_fuzzer::{BlockMap, Campaign, News};
+use abaci_runtime::Result;
+use abaci_syzlang::Library;
+use abaci_vm::Guest;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{convert, guests::Image, job::Job, model::Prompt};
+use crate::common::{convert, guests::Image, job::Job};
 
 const TRIAL: Duration = Duration::from_secs(20);
 /// In bytes. Together they suit a model with a context of 16,000 tokens.
@@ -41,11 +44,7 @@ pub(super) fn refine(job: &mut Job, work: &Refine) -> Result<Refined> {
     let shown = &text[..text.floor_char_boundary(MOST_DESCRIPTIONS)];
     let material =
         format!("Descriptions:\n{shown}\n\nSource:\n{}", uncovered(job, work, &map, &before)?);
-    let prompt = Prompt {
-        instructions: include_str!("../../prompts/refine.txt"),
-        material,
-        most_tokens: 2000,
-    };
+    let prompt = Prompt { instructions: include_str!("refine.txt"), material, most_tokens: 2000 };
     let declarations = match model.ask::<Refinement>(&prompt, job, &cancel)? {
         Ok(refinement) => refinement.declarations.join("\n"),
         Err(why) => return rejected(why),
@@ -70,7 +69,7 @@ fn reach(job: &Job, library: &Library, map: &Arc<BlockMap>, guest: Guest) -> Res
     let mut campaign = Campaign::default();
     campaign.map = Some(map.clone());
     campaign.run(&convert::loaded(library)?, vec![guest], 0, TRIAL, |news| match news {
-        News::Crash(found) => job.note_found(&found),
+        News::Crash(found) => Ok(job.note_found(&found)?),
         _ => Ok(()),
     })?;
     Ok(campaign.blocks())
@@ -88,7 +87,7 @@ fn uncovered(job: &Job, work: &Refine, map: &BlockMap, reached: &BTreeSet<u32>) 
     let mut shown = String::new();
     for (file, function) in functions.into_iter().take(40) {
         let text = source.file(&file.name).unwrap_or_default();
-        let code = abaci_fuzz::function_source(&text, &function.name).unwrap_or_default();
+        let code = abaci_describe::function_source(&text, &function.name).unwrap_or_default();
         let code = &code[..code.floor_char_boundary(LONGEST_FUNCTION)];
         if shown.len() + code.len() < MOST_SOURCE {
             shown += &format!("{code}\n\n");

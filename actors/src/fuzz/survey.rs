@@ -7,13 +7,14 @@ use abaci_events::{
     Export, Guests,
     job::{Readiness, Survey, Surveyed},
 };
-use abaci_fuzz::{BlockMap, Campaign, Descriptions, Library};
-use abaci_guest::{Accelerator, Guest, Share};
+use abaci_fuzzer::{BlockMap, Campaign};
 use abaci_rules::notify::abridged;
+use abaci_runtime::Result;
 use abaci_syzkaller::Presence;
-use abaci_tree::Result;
+use abaci_syzlang::{Descriptions, Library};
+use abaci_vm::{Accelerator, Guest, Share};
 
-use crate::{convert, guests::Image, job::Job};
+use crate::common::{convert, guests::Image, job::Job};
 
 /// In units of the guest's own patience.
 const TIME_FOR_PROOF: u32 = 4;
@@ -50,9 +51,9 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
         }
         _ => (Vec::new(), None),
     };
-    let stored = |export: abaci_fuzz::Export| {
+    let stored = |export: abaci_syzlang::Export| {
         let (descriptions, constants) = (job.put(export.descriptions)?, job.put(export.constants)?);
-        Ok(Export { file_name: export.file_name, descriptions, constants })
+        Result::Ok(Export { file_name: export.file_name, descriptions, constants })
     };
     let (wished, usual) = (work.guests, job.host.guests);
     let share = Share::of_host(
@@ -78,7 +79,7 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
 }
 
 fn narrowed(library: &Library, guest: &mut Guest) -> Result<Library> {
-    Ok(library.narrowed(&abaci_fuzz::find_files(&convert::loaded(library)?, guest)?))
+    Ok(library.narrowed(&abaci_fuzzer::find_files(&convert::loaded(library)?, guest)?))
 }
 
 /// Runs programs until one reaches the target, and says why if none does.
@@ -115,7 +116,7 @@ fn for_syzkaller(
     job: &Job,
     work: &Survey,
     derived: Option<&Library>,
-    export: Option<&abaci_fuzz::Export>,
+    export: Option<&abaci_syzlang::Export>,
 ) -> Result<(Vec<String>, Option<String>)> {
     let (installation, arch) = (job.host.syzkaller()?, convert::arch(work.kernel.arch));
     let derived = derived.map(convert::loaded).transpose()?.unwrap_or_default();

@@ -10,11 +10,11 @@ use abaci_events::{
     Crash, Engine, Event, FuzzStats, Trigger, Unusable, UnusableStep,
     job::{Fuzzed, SyzkallerSlice},
 };
-use abaci_fuzz::BlockMap;
+use abaci_fuzzer::BlockMap;
+use abaci_runtime::Result;
 use abaci_syzkaller::{Login, Manager, Setup, workdir};
-use abaci_tree::{Error, Result};
 
-use crate::{convert, guests::Image, job::Job};
+use crate::common::{convert, guests::Image, job::Job};
 
 /// syz-manager's own statistics come this often.
 const PROGRESS_PERIOD: Duration = Duration::from_secs(10);
@@ -62,7 +62,8 @@ pub(super) fn slice(job: &mut Job, work: &SyzkallerSlice) -> Result<Fuzzed> {
         watch.publish_crashes(job, if is_over { Duration::ZERO } else { SETTLING })?;
         if let Some(exit) = watch.manager.exit() {
             let reason = format!("syz-manager ended with {exit}");
-            return Error::of_host(&reason).map_or_else(|| unusable(job, &watch, reason), Err);
+            return abaci_process::Error::of_host(&reason)
+                .map_or_else(|| unusable(job, &watch, reason), |error| Err(error.into()));
         }
         let Some(since) = fuzzing_since else {
             fuzzing_since = watch.manager.progress().is_fuzzing.then(Instant::now);

@@ -1,22 +1,25 @@
 //! What a patch's writer is shown: the code at fault, and similar fixes.
 
 use abaci_context::Hints;
+use abaci_csource::Source;
 use abaci_events::{
     FunctionName, Report, SimilarFix,
     job::{Assignment, Gathered, Retrieve, Retrieved},
 };
+use abaci_git::{Hash, Store};
 use abaci_patterns::{Day, Keys, Library, Pattern, Query, THRESHOLD};
 use abaci_rules::repair::Lesson;
-use abaci_tree::{Hash, Result, Source, Store};
+use abaci_runtime::Result;
 
 use super::writing::Window;
-use crate::{convert, job::Job};
+use crate::common::{convert, job::Job};
 
 const MOST_SIMILAR: usize = 3;
 
 /// The functions that a commit changes, each as its file and name.
 pub fn hints(store: &Store, commit: Hash) -> Result<Vec<(String, String)>> {
-    let changes = store.parent(commit)?.map(|parent| store.changes(parent, commit, &[]));
+    let changes =
+        store.parent(commit)?.map(|parent| abaci_csource::changes(&store, parent, commit, &[]));
     Ok(changes.transpose()?.unwrap_or_default().functions)
 }
 

@@ -4,9 +4,10 @@ use abaci_events::{
     FunctionName, PatchKind,
     job::{Changes, MakePatch, PatchMade, PatchRead, ReadPatch, Reading},
 };
-use abaci_tree::{Change, Needs, Refusal, Result};
+use abaci_git::{Change, Needs, Refusal};
+use abaci_runtime::Result;
 
-use crate::{convert, job::Job};
+use crate::common::{convert, job::Job};
 
 pub(super) fn pick(job: &Job, work: &MakePatch) -> Result<PatchMade> {
     let (_, onto) = job.fetch_pinned(&work.onto)?;
@@ -43,7 +44,7 @@ pub(super) fn read(job: &Job, work: &ReadPatch) -> Result<PatchRead> {
         Ok(applied) => applied,
         Err(Refusal(reason)) => return Ok(PatchRead::DoesNotApply { reason }),
     };
-    let found = store.changes(onto, made, &work.frames)?;
+    let found = abaci_csource::changes(&store, onto, made, &work.frames)?;
     let changes = Changes {
         files: found.files,
         functions: found

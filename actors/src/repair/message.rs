@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use abaci_events::Commit;
-use abaci_tree::Hash;
+use abaci_git::Hash;
 use regex::Regex;
 
 const WIDTH: usize = 72;

@@ -3,62 +3,57 @@
 mod gathering;
 mod mails;
 mod message;
+mod pull_request;
 mod regression;
-mod settings;
 mod writing;
 
 use abaci_events::{
-    Check, CheckKind, Effect as Verdict, Grade, Stage,
-    job::{PatchReviewed, ReviewPatch, Verified, Work},
+    Check, CheckKind, Effect as Verdict, Grade,
+    job::{PatchReviewed, RepairJob, ReviewPatch, Verified},
 };
 use abaci_rules::repair::Repair;
-use abaci_tree::Result;
+use abaci_runtime::Result;
 
-use crate::{
-    forge,
+use crate::common::{
     job::Job,
-    review::opinion,
-    runtime::{Effect, Role, Runtime, effect},
+    patch_opinion::opinion,
+    runner::{ActorJobs, Effect, effect},
     trial,
 };
 pub use gathering::hints;
-pub use settings::{GuestTest, RepairSettings, TreeSettings};
 pub use writing::Window;
 
-pub(crate) type RepairActor = Runtime<Repair>;
+impl ActorJobs for Repair {
+    type Job = RepairJob;
 
-impl Role for Repair {
-    fn prepare(&self, work: Work) -> Option<Effect> {
+    /// So that a model's answer is not waited for with the guests idle.
+    const DEFAULT_SLOTS: usize = 2;
+
+    fn prepare(&self, work: RepairJob) -> Effect {
         match work {
-            Work::MakePatch(work) => effect(move |job| mails::pick(job, &work)),
-            Work::Gather(work) => effect(move |job| gathering::gather(job, &work.0)),
-            Work::Retrieve(work) => {
+            RepairJob::MakePatch(work) => effect(move |job| mails::pick(job, &work)),
+            RepairJob::Gather(work) => effect(move |job| gathering::gather(job, &work.0)),
+            RepairJob::Retrieve(work) => {
                 let lessons = Vec::from_iter(self.lessons().cloned());
                 effect(move |job| gathering::retrieve(job, &work, &lessons))
             }
-            Work::WritePatch(work) => effect(move |job| writing::write(job, &work)),
-            Work::ReadPatch(work) => effect(move |job| mails::read(job, &work)),
-            Work::ReviewPatch(work) => effect(move |job| review(job, &work)),
-            Work::Verify(work) => effect(move |job| trial::run(job, &work.0).map(Verified)),
-            Work::RecordBaseline(work) => {
+            RepairJob::WritePatch(work) => effect(move |job| writing::write(job, &work)),
+            RepairJob::ReadPatch(work) => effect(move |job| mails::read(job, &work)),
+            RepairJob::ReviewPatch(work) => effect(move |job| review(job, &work)),
+            RepairJob::Verify(work) => effect(move |job| trial::run(job, &work.0).map(Verified)),
+            RepairJob::RecordBaseline(work) => {
                 let known = self.baseline(&work).cloned();
                 effect(move |job| match known {
                     Some(known) if job.claim_all(&known)? => Ok(known),
                     _ => regression::record(job, &work),
                 })
             }
-            Work::Regress(work) => effect(move |job| regression::regress(job, &work)),
-            Work::OpenPullRequest(work) => {
+            RepairJob::Regress(work) => effect(move |job| regression::regress(job, &work)),
+            RepairJob::OpenPullRequest(work) => {
                 let known = self.branches(&work.0.onto);
-                effect(move |job| forge::publish(job, &work.0, &known))
+                effect(move |job| pull_request::publish(job, &work.0, &known))
             }
-            _ => None,
         }
-    }
-
-    /// So that a model's answer is not waited for with the guests idle.
-    fn slots(_: Stage) -> usize {
-        2
     }
 }
 

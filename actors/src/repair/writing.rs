@@ -1,23 +1,25 @@
 //! Asks the model for whole functions, and has git make a patch of them.
 
+use abaci_clients::{BYTES_PER_TOKEN, Model, ModelSettings, NoAnswer, Prompt};
 use abaci_context::{Context, Edit, Header, splice};
+use abaci_csource::Source;
 use abaci_events::{
     Artifact, Attempt,
     job::{PatchWritten, Reply, WritePatch},
 };
-use abaci_tree::{Author, Refusal, Result, Source};
+use abaci_git::{Author, Refusal};
+use abaci_runtime::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{gathering::Ground, message};
 use crate::{
-    Host, Model, ModelSettings, convert,
-    job::Job,
-    model::{BYTES_PER_TOKEN, NoAnswer, Prompt},
+    common::{convert, job::Job},
+    host::Host,
 };
 
-const INSTRUCTIONS: &str = include_str!("../../prompts/repair.txt");
-const FOR_BACKPORTS: &str = include_str!("../../prompts/backport.txt");
+const INSTRUCTIONS: &str = include_str!("writing.txt");
+const FOR_BACKPORTS: &str = include_str!("writing_backport.txt");
 /// More only costs: the rest of a larger window is left unused.
 const LARGEST_WINDOW: u64 = 64_000;
 const LONGEST_ANSWER: u64 = 8192;
@@ -133,7 +135,7 @@ fn failures(job: &Job, earlier: &[Attempt], window: Window) -> Result<String> {
 fn material(job: &Job, work: &WritePatch, ground: &Ground, context: &Context) -> Result<String> {
     let (window, store, assignment) = (Window::of(&job.host), &ground.store, &work.assignment);
     let described = |commit| {
-        Ok::<_, abaci_tree::Error>(format!(
+        Ok::<_, abaci_process::Error>(format!(
             "{}\n{}",
             store.message(commit)?,
             store.diff(commit, 3)?

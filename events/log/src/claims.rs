@@ -27,7 +27,6 @@ const SILENCE: Duration = Duration::from_secs(10);
 
 /// An artifact that the store has.
 #[derive(Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Stored {
     pub artifact: Artifact,
     /// When it was stored or last claimed.

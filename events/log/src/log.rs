@@ -118,7 +118,7 @@ impl Log {
 
     /// Removes the queues of a task that has ended. They hold no events.
     pub async fn close_queues(&self, task: TaskId) {
-        for stage in Stage::ALL {
+        for &stage in Stage::ALL {
             self.close_queue(stage, task).await;
         }
     }

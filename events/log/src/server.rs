@@ -23,7 +23,6 @@ pub struct Server {
 /// What a URL cannot say.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Access {
     /// A `.creds` file.
     pub credentials: Option<PathBuf>,

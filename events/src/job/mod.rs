@@ -14,7 +14,7 @@ pub use triage::*;
 
 use crate::{
     Artifact, BugId, BuildSpec, Card, Commit, CommitId, Kernel, Language, PatchKind, Pinned, Plan,
-    Question, Report, Request, Stage, Unusable, is_default,
+    Question, Report, Request, Source, Stage, Unusable, is_default,
 };
 
 /// Ties a kind of job to its queue and to the type of its outcome.
@@ -24,18 +24,42 @@ pub trait Job: Into<Work> {
     fn output(outcome: &Outcome) -> Option<&Self::Output>;
 }
 
+/// Gives each actor an enum of its own jobs, so that the compiler names one that the actor does not do.
 macro_rules! jobs {
+    ($($actor:ident does $own:ident { $($job:ident on $stage:ident gives $output:ident;)* })*) => {
+        define_work! { $($($job on $stage gives $output;)*)* }
+
+        $(
+            pub enum $own {
+                $($job(Box<$job>),)*
+            }
+
+            impl TryFrom<Work> for $own {
+                type Error = Work;
+
+                fn try_from(work: Work) -> Result<Self, Work> {
+                    match work {
+                        $(Work::$job(job) => Ok(Self::$job(job)),)*
+                        other => Err(other),
+                    }
+                }
+            }
+
+            $(const _: () = assert!(matches!(Stage::$stage.actor(), Source::$actor));)*
+        )*
+    };
+}
+
+macro_rules! define_work {
     ($($job:ident on $stage:ident gives $output:ident;)*) => {
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "snake_case")]
-        #[non_exhaustive]
         pub enum Work {
             $($job(Box<$job>),)*
         }
 
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "snake_case")]
-        #[non_exhaustive]
         pub enum Outcome {
             $($job(Box<$output>),)*
         }
@@ -76,42 +100,58 @@ macro_rules! jobs {
 }
 
 jobs! {
-    MakePlan on Plan gives Planned;
-    Build on Build gives Built;
-    Describe on Build gives Described;
-    KeepSymbols on Build gives SymbolsKept;
-    Inspect on Build gives Inspected;
-    Survey on Fuzz gives Surveyed;
-    Refine on Fuzz gives Refined;
-    FuzzSlice on Fuzz gives Fuzzed;
-    SyzkallerSlice on Fuzz gives SyzkallerRan;
-    ReadReport on Triage gives ReportRead;
-    Judge on Triage gives Judged;
-    FindFix on Triage gives FixInTree;
-    Locate on Triage gives Located;
-    Trace on Triage gives Traced;
-    Reproduce on Reproduce gives Reproduced;
-    Provoke on Reproduce gives Provoked;
-    Retest on Reproduce gives Retested;
-    CrossCheck on Reproduce gives CrossChecked;
-    Recheck on Reproduce gives Rechecked;
-    ListLandmarks on Bisect gives Landmarks;
-    ListHistory on Bisect gives HistoryListed;
-    Probe on Bisect gives Probed;
-    LookUp on Bisect gives LookedUp;
-    SearchFixes on FixMatch gives FixesSearched;
-    ReviewFix on FixMatch gives FixReviewed;
-    MakePatch on Repair gives PatchMade;
-    Gather on Repair gives Gathered;
-    Retrieve on Repair gives Retrieved;
-    WritePatch on Repair gives PatchWritten;
-    ReadPatch on Repair gives PatchRead;
-    ReviewPatch on Repair gives PatchReviewed;
-    Verify on Repair gives Verified;
-    RecordBaseline on Repair gives Baseline;
-    Regress on Repair gives Regressed;
-    OpenPullRequest on Repair gives Published;
-    Deliver on Notify gives Delivered;
+    Intent does IntentJob {
+        MakePlan on Plan gives Planned;
+    }
+    Build does BuildJob {
+        Build on Build gives Built;
+        Describe on Build gives Described;
+        KeepSymbols on Build gives SymbolsKept;
+        Inspect on Build gives Inspected;
+    }
+    Fuzz does FuzzJob {
+        Survey on Fuzz gives Surveyed;
+        Refine on Fuzz gives Refined;
+        FuzzSlice on Fuzz gives Fuzzed;
+        SyzkallerSlice on Fuzz gives SyzkallerRan;
+    }
+    Triage does TriageJob {
+        ReadReport on Triage gives ReportRead;
+        Judge on Triage gives Judged;
+        FindFix on Triage gives FixInTree;
+        Locate on Triage gives Located;
+        Trace on Triage gives Traced;
+        Reproduce on Reproduce gives Reproduced;
+        Provoke on Reproduce gives Provoked;
+        Retest on Reproduce gives Retested;
+        CrossCheck on Reproduce gives CrossChecked;
+        Recheck on Reproduce gives Rechecked;
+    }
+    Bisect does BisectJob {
+        ListLandmarks on Bisect gives Landmarks;
+        ListHistory on Bisect gives HistoryListed;
+        Probe on Bisect gives Probed;
+        LookUp on Bisect gives LookedUp;
+    }
+    FixMatch does FixMatchJob {
+        SearchFixes on FixMatch gives FixesSearched;
+        ReviewFix on FixMatch gives FixReviewed;
+    }
+    Repair does RepairJob {
+        MakePatch on Repair gives PatchMade;
+        Gather on Repair gives Gathered;
+        Retrieve on Repair gives Retrieved;
+        WritePatch on Repair gives PatchWritten;
+        ReadPatch on Repair gives PatchRead;
+        ReviewPatch on Repair gives PatchReviewed;
+        Verify on Repair gives Verified;
+        RecordBaseline on Repair gives Baseline;
+        Regress on Repair gives Regressed;
+        OpenPullRequest on Repair gives Published;
+    }
+    Notify does NotifyJob {
+        Deliver on Notify gives Delivered;
+    }
 }
 
 impl Work {

@@ -9,7 +9,7 @@ use std::{
 use abaci_events::{
     Artifact, Digest, Event, EventId, JobId, Record, Sequence, Source, Subject, TaskId, UserId,
 };
-use abaci_rules::{OLDEST_RULES, Panel, RULES_VERSION};
+use abaci_rules::{AllRules, OLDEST_RULES, RULES_VERSION};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use serde_json::json;
@@ -21,7 +21,6 @@ use super::{
 
 /// What was found, up to the divergence if there is one.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Audit {
     pub events: u64,
     pub digest: Digest,
@@ -338,7 +337,7 @@ fn needs_no_rule(record: &Record, event: &Event) -> bool {
 
 fn recompute(file: impl Read, mut claims: Vec<Claim>, audit: &mut Audit) -> io::Result<()> {
     claims.sort_by_key(|claim| (claim.basis, claim.sequence));
-    let (mut claims, mut panel) = (claims.into_iter().peekable(), Panel::default());
+    let (mut claims, mut all_rules) = (claims.into_iter().peekable(), AllRules::default());
     read(file, |line| {
         // A claim's basis is before it, so none that is left can diverge earlier.
         let is_past = |number| audit.divergence.as_ref().is_some_and(|it| it.line < number);
@@ -346,9 +345,9 @@ fn recompute(file: impl Read, mut claims: Vec<Claim>, audit: &mut Audit) -> io::
             return ControlFlow::Break(());
         };
         while let Some(claim) = claims.next_if(|claim| claim.basis < record.sequence) {
-            check(&panel, &claim, audit);
+            check(&all_rules, &claim, audit);
         }
-        panel.evolve(record);
+        all_rules.evolve(record);
         ControlFlow::Continue(())
     })
     .or_else(as_end)
@@ -360,10 +359,10 @@ fn as_end<T>(error: io::Error) -> io::Result<Option<T>> {
     if error.kind() == io::ErrorKind::UnexpectedEof { Ok(None) } else { Err(error) }
 }
 
-fn check(panel: &Panel, claim: &Claim, audit: &mut Audit) {
-    let due = panel.decide(claim.actor, claim.task);
+fn check(all_rules: &AllRules, claim: &Claim, audit: &mut Audit) {
+    let due = all_rules.decide(claim.actor, claim.task);
     if due.iter().any(|it| {
-        let previous = panel.board().head(&it.subject).map(|head| &head.digest);
+        let previous = all_rules.board().head(&it.subject).map(|head| &head.digest);
         content((&it.subject, previous), it.task(claim.task), Some(it.cause), &it.event)
             == claim.content
     }) {

@@ -7,7 +7,6 @@ use super::{Line, export::Running, restored};
 
 /// The first place where a history is not what it should be.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Divergence {
     pub line: u64,
     pub sequence: Option<u64>,

@@ -14,7 +14,6 @@ const BLOCK: u64 = 1 << 20;
 /// NATS takes no message over 64 MB.
 const LONGEST_LINE: usize = 96 << 20;
 
-#[non_exhaustive]
 pub struct Line<'a> {
     /// From 1.
     pub number: u64,

@@ -17,7 +17,6 @@ use serde_json::Value;
 
 use super::{Line, read};
 
-#[non_exhaustive]
 pub enum Question {
     /// A bug, with those that are merged into it.
     Bug(Vec<BugId>),
@@ -26,7 +25,6 @@ pub enum Question {
 }
 
 #[derive(Default, Serialize)]
-#[non_exhaustive]
 pub struct Why {
     pub asked: Vec<Act>,
     /// Plans that were confirmed, and pull requests that were asked for.
@@ -40,7 +38,6 @@ pub struct Why {
 
 /// What a person did.
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct Act {
     pub sequence: u64,
     pub time: DateTime<Utc>,
@@ -50,7 +47,6 @@ pub struct Act {
 }
 
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct Experiment {
     pub sequence: u64,
     /// The commit that was built, with whatever was laid over it.
@@ -60,7 +56,6 @@ pub struct Experiment {
 
 /// What a model saw and said. The texts are there if the artifacts are.
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct Told {
     pub sequence: u64,
     #[serde(flatten)]
@@ -72,7 +67,6 @@ pub struct Told {
 /// In JSON it is the CloudEvent.
 #[derive(Serialize)]
 #[serde(transparent)]
-#[non_exhaustive]
 pub struct Step {
     pub json: Value,
     #[serde(skip)]

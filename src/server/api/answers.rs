@@ -1,15 +1,16 @@
 //! What the API answers, and how each answer reads as text.
 
 use abaci_events::{Invitee, Role, Subscription, UserId};
-use abaci_replay::{Bug, Comment, Invitation, IssuedToken, Load, Sample, Task};
+use abaci_replay::{Bug, Comment, Invitation, IssuedToken, Sample, Task};
+use abaci_team::Load;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    desk::{Approval, CrashTaken, Issued, Removed, Revoked},
     render::{self, count, time},
     server::routes::Answer,
+    service::{Approval, CrashTaken, Issued, Removed, Revoked},
 };
 
 #[derive(Serialize, JsonSchema)]

@@ -3,7 +3,7 @@
 mod answers;
 
 use abaci_events::{GroupId, Invitee, TaskId, UserId};
-use abaci_replay::Right;
+use abaci_team::Right;
 use answers::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,9 +12,9 @@ use super::routes::{
     Call, File, Nothing, POST, Routes,
     Verb::{Delete, Get, Post, PostLog},
 };
-use crate::desk::{
-    AnalysisWanted, ApprovalWanted, BugQuery, Caller, Desk, EventQuery, Ground, Kind,
-    LARGEST_CRASH, MuteWanted, Page, Paging, Refusal, Result, SubscriptionWanted, TaskWanted,
+use crate::service::{
+    AnalysisWanted, ApprovalWanted, BugQuery, Caller, EventQuery, Kind, LARGEST_CRASH, MuteWanted,
+    Page, Paging, Refusal, RefusalKind, Result, Service, SubscriptionWanted, TaskWanted,
     TokenWanted, Whence,
 };
 
@@ -44,7 +44,7 @@ impl Withdrawn {
             (Some(user), None) => Ok(Invitee::User(user.clone())),
             (None, Some(group)) => Ok(Invitee::Group(group.clone())),
             _ => Err(Refusal::new(
-                Ground::Malformed,
+                RefusalKind::Malformed,
                 "it is not clear whose invitation is meant",
                 "give user or group",
             )),
@@ -63,14 +63,14 @@ pub fn routes() -> Routes {
     routes
 }
 
-fn shown(desk: &Desk, caller: &Caller, typed: &str) -> Result<TaskShown> {
-    desk.look(caller, |sight| {
+fn shown(service: &Service, caller: &Caller, typed: &str) -> Result<TaskShown> {
+    service.look(caller, |sight| {
         sight.task(typed).map(|task| TaskShown { met: sight.view.bugs_of(task.id), task })
     })
 }
 
-fn after(desk: &Desk, caller: &Caller, task: TaskId) -> Result<TaskShown> {
-    shown(desk, caller, &task.to_string())
+fn after(service: &Service, caller: &Caller, task: TaskId) -> Result<TaskShown> {
+    shown(service, caller, &task.to_string())
 }
 
 fn tasks(routes: &mut Routes) {
@@ -82,12 +82,12 @@ fn tasks(routes: &mut Routes) {
         POST,
         "/tasks",
         "Start a task from a sentence",
-        async |Call { desk, caller, input, .. }: Call<TaskWanted>| {
-            after(&desk, &caller, desk.start(&caller, input).await?)
+        async |Call { service, caller, input, .. }: Call<TaskWanted>| {
+            after(&service, &caller, service.start(&caller, input).await?)
         },
     );
     routes.add(Get, "/tasks/{id}", "Show a task", async |call: Call<Nothing>| {
-        shown(&call.desk, &call.caller, &call.id)
+        shown(&call.service, &call.caller, &call.id)
     });
     routes.add(
         Get,
@@ -103,24 +103,24 @@ fn tasks(routes: &mut Routes) {
         POST,
         "/tasks/{id}/confirm",
         "Agree to a task's plan",
-        async |Call { desk, caller, id, .. }: Call<Nothing>| {
-            after(&desk, &caller, desk.confirm(&caller, &id).await?)
+        async |Call { service, caller, id, .. }: Call<Nothing>| {
+            after(&service, &caller, service.confirm(&caller, &id).await?)
         },
     );
     routes.add(
         POST,
         "/tasks/{id}/cancel",
         "End a task for good",
-        async |Call { desk, caller, id, .. }: Call<Nothing>| {
-            after(&desk, &caller, desk.cancel(&caller, &id).await?)
+        async |Call { service, caller, id, .. }: Call<Nothing>| {
+            after(&service, &caller, service.cancel(&caller, &id).await?)
         },
     );
     routes.add(
         POST,
         "/tasks/{id}/retry",
         "Have a task's parked jobs tried again",
-        async |Call { desk, caller, id, .. }: Call<Nothing>| {
-            after(&desk, &caller, desk.retry(&caller, &id).await?)
+        async |Call { service, caller, id, .. }: Call<Nothing>| {
+            after(&service, &caller, service.retry(&caller, &id).await?)
         },
     );
     routes.add(Get, "/workers", "Workers and queues", async |call: Call<Nothing>| {
@@ -131,15 +131,15 @@ fn tasks(routes: &mut Routes) {
 fn bugs(routes: &mut Routes) {
     let summary = "Submit a console log; it is in the log when this answers";
     routes.add(PostLog(LARGEST_CRASH), "/crashes", summary, async |call: Call<Whence>| {
-        call.desk.take_crash(&call.caller, call.input, call.log).await
+        call.service.take_crash(&call.caller, call.input, call.log).await
     });
     let summary = "Start a task that analyses one crash";
     routes.add(
         Post(LARGEST_CRASH),
         "/analyses",
         summary,
-        async |Call { desk, caller, input, .. }: Call<AnalysisWanted>| {
-            after(&desk, &caller, desk.analyse(&caller, input).await?)
+        async |Call { service, caller, input, .. }: Call<AnalysisWanted>| {
+            after(&service, &caller, service.analyse(&caller, input).await?)
         },
     );
     routes.add(Get, "/bugs", "List bugs, oldest first", async |call: Call<BugQuery>| {
@@ -154,25 +154,25 @@ fn bugs(routes: &mut Routes) {
         "/bugs/{id}/approve",
         "Open the pull request for a bug's patch",
         async |call: Call<ApprovalWanted>| {
-            call.desk.approve(&call.caller, &call.id, call.input).await
+            call.service.approve(&call.caller, &call.id, call.input).await
         },
     );
     routes.add(
         POST,
         "/bugs/{id}/mute",
         "Stop analysing and telling of a bug",
-        async |Call { desk, caller, id, input, .. }: Call<MuteWanted>| {
-            desk.mute(&caller, &id, Some(input)).await?;
-            desk.look(&caller, |sight| sight.bug(&id))
+        async |Call { service, caller, id, input, .. }: Call<MuteWanted>| {
+            service.mute(&caller, &id, Some(input)).await?;
+            service.look(&caller, |sight| sight.bug(&id))
         },
     );
     routes.add(
         Delete,
         "/bugs/{id}/mute",
         "Take that back",
-        async |Call { desk, caller, id, .. }: Call<Nothing>| {
-            desk.mute(&caller, &id, None).await?;
-            desk.look(&caller, |sight| sight.bug(&id))
+        async |Call { service, caller, id, .. }: Call<Nothing>| {
+            service.mute(&caller, &id, None).await?;
+            service.look(&caller, |sight| sight.bug(&id))
         },
     );
     routes.add(
@@ -181,7 +181,7 @@ fn bugs(routes: &mut Routes) {
         "Get a file of a task or a bug",
         async |call: Call<Nothing>| {
             let artifact = call.look(|sight| sight.file(&call.id, &call.name))?;
-            Ok(File(call.desk.download(&call.caller, &artifact).await?))
+            Ok(File(call.service.download(&call.caller, &artifact).await?))
         },
     );
 }
@@ -204,7 +204,8 @@ fn discussion(routes: &mut Routes, things: &str, kind: Kind) {
         })
     });
     routes.add(POST, path, "Add a comment", move |call: Call<Remark>| async move {
-        let (id, thing) = call.desk.comment(&call.caller, &call.id, kind, &call.input.text).await?;
+        let (id, thing) =
+            call.service.comment(&call.caller, &call.id, kind, &call.input.text).await?;
         let made = call.look(|sight| {
             sight.view.comments(thing).into_iter().rfind(|it| Some(it.id) == id).cloned()
         });
@@ -215,20 +216,20 @@ fn discussion(routes: &mut Routes, things: &str, kind: Kind) {
         invitations(&call, kind)
     });
     routes.add(POST, path, "Invite a colleague", move |call: Call<Invited>| async move {
-        call.desk
+        call.service
             .invite(&call.caller, &call.id, kind, Invitee::User(call.input.user.clone()))
             .await?;
         invitations(&call, kind)
     });
     routes.add(Delete, path, "Withdraw an invitation", move |call: Call<Withdrawn>| async move {
-        call.desk.withdraw(&call.caller, &call.id, kind, call.input.invitee()?).await?;
+        call.service.withdraw(&call.caller, &call.id, kind, call.input.invitee()?).await?;
         invitations(&call, kind)
     });
 }
 
 fn history(routes: &mut Routes) {
     routes.add(Get, "/events", "List events, oldest first", async |call: Call<EventQuery>| {
-        let Page { items, next } = call.desk.events(&call.caller, &call.input).await?;
+        let Page { items, next } = call.service.events(&call.caller, &call.input).await?;
         Ok(Events { events: items.into_iter().map(|it| Document(it.json)).collect(), next })
     });
     routes.add(
@@ -236,7 +237,7 @@ fn history(routes: &mut Routes) {
         "/events/{id}",
         "Show an event, by its id or sequence",
         async |call: Call<Nothing>| {
-            Ok(Document(call.desk.event(&call.caller, &call.id).await?.json))
+            Ok(Document(call.service.event(&call.caller, &call.id).await?.json))
         },
     );
     let summary = "What led to an event, the nearest first";
@@ -244,8 +245,8 @@ fn history(routes: &mut Routes) {
         Get,
         "/events/{id}/causes",
         summary,
-        async |Call { desk, caller, id, .. }: Call<Nothing>| {
-            let causes = desk.causes(&caller, &desk.event(&caller, &id).await?).await?;
+        async |Call { service, caller, id, .. }: Call<Nothing>| {
+            let causes = service.causes(&caller, &service.event(&caller, &id).await?).await?;
             Ok(Events {
                 events: causes.into_iter().map(|it| Document(it.json)).collect(),
                 next: None,
@@ -254,8 +255,8 @@ fn history(routes: &mut Routes) {
     );
     let summary = "Get an artifact that an event names, by its SHA-256";
     routes.add(Get, "/events/{id}/artifacts/{name}", summary, async |call: Call<Nothing>| {
-        let artifact = call.desk.artifact(&call.caller, &call.id, &call.name).await?;
-        Ok(File(call.desk.download(&call.caller, &artifact).await?))
+        let artifact = call.service.artifact(&call.caller, &call.id, &call.name).await?;
+        Ok(File(call.service.download(&call.caller, &artifact).await?))
     });
     routes.add(Get, "/schema.json", "The JSON Schema of events", async |_: Call<Nothing>| {
         Ok(Document(abaci_events::schema().into()))
@@ -271,13 +272,17 @@ fn people(routes: &mut Routes) {
         "/me",
         "Whose the token is, and what they may name",
         async |call: Call<Nothing>| {
-            let (user, desk) = (call.caller.user().clone(), &call.desk);
-            let targets =
-                desk.targets.iter().filter(|it| it.lets(&user)).map(|it| it.name.clone()).collect();
+            let (user, service) = (call.caller.user().clone(), &call.service);
+            let targets = service
+                .targets
+                .iter()
+                .filter(|it| it.lets(&user))
+                .map(|it| it.name.clone())
+                .collect();
             Ok(Me {
                 user,
                 role: call.look(|sight| sight.view.role()),
-                trees: desk.tree_names(),
+                trees: service.tree_names(),
                 targets,
             })
         },
@@ -293,14 +298,14 @@ fn people(routes: &mut Routes) {
         },
     );
     routes.add(POST, "/tokens", "Issue a token; for operators", async |call: Call<TokenWanted>| {
-        call.desk.issue_token(&call.caller, call.input).await
+        call.service.issue_token(&call.caller, call.input).await
     });
     routes.add(Delete, "/tokens/{id}", "Revoke a token", async |call: Call<Nothing>| {
-        call.desk.revoke_token(&call.caller, &call.id).await
+        call.service.revoke_token(&call.caller, &call.id).await
     });
     let summary = "End a user's tokens, chat, subscriptions and invitations; for operators";
     routes.add(Delete, "/users/{id}", summary, async |call: Call<Nothing>| {
-        call.desk.remove_user(&call.caller, UserId(call.id.clone())).await
+        call.service.remove_user(&call.caller, UserId(call.id.clone())).await
     });
     routes.add(Get, "/subscriptions", "List subscriptions", async |call: Call<Nothing>| {
         Ok(Subscriptions {
@@ -312,9 +317,11 @@ fn people(routes: &mut Routes) {
         POST,
         "/subscriptions",
         "Subscribe one of the operator's targets",
-        async |call: Call<SubscriptionWanted>| call.desk.subscribe(&call.caller, call.input).await,
+        async |call: Call<SubscriptionWanted>| {
+            call.service.subscribe(&call.caller, call.input).await
+        },
     );
     routes.add(Delete, "/subscriptions/{id}", "End a subscription", async |call: Call<Nothing>| {
-        call.desk.unsubscribe(&call.caller, &call.id).await
+        call.service.unsubscribe(&call.caller, &call.id).await
     });
 }

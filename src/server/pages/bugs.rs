@@ -1,16 +1,14 @@
 //! The list of bugs, and a bug's whole story.
 
+use abaci_actors::notify::cards::{cards, words};
 use abaci_events::{Locale, Thing};
-use abaci_replay::{
-    Bug, BugStatus, Saved,
-    telling::{cards, words},
-};
+use abaci_replay::{Bug, BugStatus, Saved};
 use minijinja::{Value, context};
 
 use super::{Shown, discussion, pictures};
 use crate::{
-    desk::{BugQuery, Desk, Result},
     server::routes::{Call, Nothing},
+    service::{BugQuery, Result, Service},
 };
 
 /// A larger file is linked and not shown.
@@ -39,9 +37,9 @@ pub async fn list(call: Call<BugQuery>) -> Result<Shown> {
     Ok(Shown::Page("bugs.html", filling))
 }
 
-async fn text(desk: &Desk, file: Option<&Saved>) -> Result<Option<String>> {
+async fn text(service: &Service, file: Option<&Saved>) -> Result<Option<String>> {
     let Some(file) = file.filter(|it| it.artifact.size <= LARGEST_SHOWN) else { return Ok(None) };
-    match desk.mirror.log().artifacts().get(&file.artifact).await {
+    match service.mirror.log().artifacts().get(&file.artifact).await {
         // Its link says why it is gone, and the rest of the page is still of use.
         Err(error) if error.kind == abaci_log::ErrorKind::Missing => Ok(None),
         bytes => Ok(Some(String::from_utf8_lossy(&bytes?).into())),
@@ -70,12 +68,12 @@ fn coloured(mail: &str) -> Vec<(&'static str, &str)> {
 
 pub async fn one(call: Call<Nothing>) -> Result<Shown> {
     let (bug, locale) = (call.look(|sight| sight.bug(&call.id))?, call.caller.locale);
-    let report = match text(&call.desk, bug.details.report.as_ref()).await? {
-        None => text(&call.desk, bug.details.log.as_ref()).await?,
+    let report = match text(&call.service, bug.details.report.as_ref()).await? {
+        None => text(&call.service, bug.details.log.as_ref()).await?,
         located => located,
     };
-    let reproducer = text(&call.desk, bug.reproducer.as_ref()).await?;
-    let mail = text(&call.desk, bug.patch.as_ref()).await?;
+    let reproducer = text(&call.service, bug.reproducer.as_ref()).await?;
+    let mail = text(&call.service, bug.patch.as_ref()).await?;
     let filling = call.look(|sight| {
         context! {
             bug => row(&bug, locale),

@@ -1,14 +1,14 @@
 //! The timeline, one event with its causes, and workers and queues.
 
+use abaci_actors::notify::cards::words;
 use abaci_events::{Channel, Stage};
-use abaci_replay::telling::words;
 use minijinja::{Value, context};
 
 use super::Shown;
 use crate::{
-    desk::{EventQuery, Happening, Result},
     render,
     server::routes::{Call, Nothing},
+    service::{EventQuery, Happening, Result},
 };
 
 fn row(Happening { record, json, cause }: &Happening) -> Value {
@@ -23,9 +23,9 @@ fn row(Happening { record, json, cause }: &Happening) -> Value {
     }
 }
 
-pub async fn list(Call { desk, caller, mut input, .. }: Call<EventQuery>) -> Result<Shown> {
+pub async fn list(Call { service, caller, mut input, .. }: Call<EventQuery>) -> Result<Shown> {
     input.brief.get_or_insert(true);
-    let page = desk.events(&caller, &input).await?;
+    let page = service.events(&caller, &input).await?;
     let later = |after: String| {
         serde_urlencoded::to_string(EventQuery { after: after.parse().ok(), ..input.clone() }).ok()
     };
@@ -33,10 +33,10 @@ pub async fn list(Call { desk, caller, mut input, .. }: Call<EventQuery>) -> Res
     Ok(Shown::Page("events.html", context! { events, next, query => input }))
 }
 
-pub async fn one(Call { desk, caller, id, .. }: Call<Nothing>) -> Result<Shown> {
-    let event = desk.event(&caller, &id).await?;
-    let causes = Vec::from_iter(desk.causes(&caller, &event).await?.iter().map(row));
-    let task = desk
+pub async fn one(Call { service, caller, id, .. }: Call<Nothing>) -> Result<Shown> {
+    let event = service.event(&caller, &id).await?;
+    let causes = Vec::from_iter(service.causes(&caller, &event).await?.iter().map(row));
+    let task = service
         .look(&caller, |sight| sight.view.task_state(event.record.envelope.task).map(|it| it.id));
     Ok(Shown::Page(
         "event.html",
@@ -51,11 +51,11 @@ pub async fn workers(call: Call<Nothing>) -> Result<Shown> {
             Channel::Group(group) => (locale.pick("group", "群聊"), group.0.as_str()),
             Channel::Direct(staff) => (locale.pick("direct", "私聊"), staff.0.as_str()),
             Channel::Target(name) => (locale.pick("target", "推送目标"), name.as_str()),
-            _ => ("", ""),
         };
         context! { kind, name, waiting => it.waiting, failures => it.failures, last => it.last.as_ref().map(render::receipt) }
     }));
-    let stages = Value::from_iter(Stage::ALL.map(|it| (it.name(), words::stage(it, locale))));
+    let stages =
+        Value::from_iter(Stage::ALL.iter().map(|&it| (it.name(), words::stage(it, locale))));
     Ok(Shown::Page(
         "workers.html",
         context! { queues => load.queues, workers => load.workers, channels, stages },

@@ -11,7 +11,7 @@ mod templates;
 use std::sync::Arc;
 
 use abaci_events::{IdempotencyKey, Invitee, Thing};
-use abaci_replay::Right;
+use abaci_team::Right;
 use axum::{
     Router,
     extract::{Request, State},
@@ -21,7 +21,6 @@ use axum::{
 };
 use minijinja::{Value, context};
 use serde::de::DeserializeOwned;
-pub use templates::policy;
 
 use super::{
     App,
@@ -29,7 +28,8 @@ use super::{
     reading::{self, Fields, LARGEST_BODY},
     routes::Call,
 };
-use crate::desk::{Caller, Ground, Kind, Refusal, Result, Sight};
+use crate::service::{Caller, Kind, Refusal, RefusalKind, Result, Sight};
+pub use templates::policy;
 
 enum Shown {
     /// A template, and what it is filled with.
@@ -89,7 +89,7 @@ where
             let (caller, (id, name)) =
                 (pass(&parts)?.caller.clone(), reading::place(&mut parts).await?);
             handle(Call {
-                desk: app.desk.clone(),
+                service: app.service.clone(),
                 caller: Caller { idempotency_key, ..caller },
                 id,
                 name,
@@ -140,7 +140,7 @@ async fn fields(parts: &Parts, body: axum::body::Body) -> Result<(Fields, Option
     match pass.form_key.is_none() || given == pass.form_key {
         true => Ok((fields, key)),
         false => Err(Refusal::new(
-            Ground::Forbidden,
+            RefusalKind::Forbidden,
             locale.pick(
                 "the form is from another site, or from before you signed in",
                 "表单来自其他网站，或者已经过期",
@@ -153,7 +153,7 @@ async fn fields(parts: &Parts, body: axum::body::Body) -> Result<(Fields, Option
 /// `typed` is shown again, so that it is not lost.
 pub fn refusal(parts: &Parts, refusal: Refusal, typed: Option<String>) -> Response {
     let page = match refusal.ground {
-        Ground::Unauthenticated => signing::page(parts, templates::here(parts), None),
+        RefusalKind::Unauthenticated => signing::page(parts, templates::here(parts), None),
         _ => {
             let is_sentence = parts.uri.path() == "/tasks";
             templates::render(parts, "refusal.html", context! { refusal, typed, is_sentence })
@@ -167,7 +167,6 @@ fn discussion(sight: &Sight<'_>, thing: Thing) -> Value {
     let invitations = sight.view.invitations(thing).into_iter().map(|it| match &it.invitee {
         Invitee::Group(group) => context! { field => "group", name => group },
         Invitee::User(user) => context! { field => "user", name => user },
-        _ => context! {},
     });
     context! {
         path => thing.path(),

@@ -1,7 +1,8 @@
 //! The geometry of the plots and of a bisection's picture.
 
 use abaci_events::{CommitId, Experiment, Verdict};
-use abaci_replay::{Bug, Listing, Sample, View};
+use abaci_replay::{Bug, Listing, Sample};
+use abaci_team::View;
 use serde::Serialize;
 
 use super::templates::span;

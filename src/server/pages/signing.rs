@@ -11,13 +11,13 @@ use minijinja::context;
 
 use super::templates;
 use crate::{
-    desk::{Ground, Refusal, Result},
     server::{
         App,
         gate::{self, TOKEN_COOKIE},
         reading::{self, Fields, LANGUAGE_COOKIE, LARGEST_BODY},
         refused,
     },
+    service::{Refusal, RefusalKind, Result},
 };
 
 const KEPT_SECS: u32 = 30 * 24 * 3600;
@@ -41,7 +41,7 @@ fn setting(app: &App, name: &str, value: &str, next: Option<&str>) -> Response {
 }
 
 pub async fn form(request: Request) -> Response {
-    refused(Ground::Unauthenticated, page(&request.into_parts().0, "/", None))
+    refused(RefusalKind::Unauthenticated, page(&request.into_parts().0, "/", None))
 }
 
 pub async fn sign_in(State(app): State<Arc<App>>, request: Request) -> Response {
@@ -49,14 +49,14 @@ pub async fn sign_in(State(app): State<Arc<App>>, request: Request) -> Response 
     let token = async {
         let mut fields = Fields::of_form(&reading::body(&parts, body, LARGEST_BODY).await?)?;
         next = fields.take("next");
-        app.desk.mirror.refresh().await?;
+        app.service.mirror.refresh().await?;
         // Another site must not sign a browser in as someone else.
         let is_foreign =
             reading::text(&parts, HeaderName::from_static("sec-fetch-site")).ends_with("-site");
         let token = fields
             .get("token")
             .map(str::trim)
-            .filter(|it| !is_foreign && app.desk.bearer(it).is_some());
+            .filter(|it| !is_foreign && app.service.bearer(it).is_some());
         token.map(str::to_owned).ok_or_else(|| gate::unauthenticated(reading::locale(&parts)))
     };
     match token.await {

@@ -1,14 +1,15 @@
 //! The page that starts tasks and lists them, and a task's own.
 
+use abaci_actors::notify::cards::words;
 use abaci_events::{Goal, Locale, Thing};
-use abaci_replay::{Task, telling::words};
+use abaci_replay::Task;
 use abaci_rules::{Progress, TaskState};
 use minijinja::{Value, context};
 
 use super::{Shown, bugs, discussion, pictures};
 use crate::{
-    desk::{Paging, Result, Sight},
     server::routes::{Call, Nothing},
+    service::{Paging, Result, Sight},
 };
 
 const PAGE: usize = 30;
@@ -36,7 +37,7 @@ pub async fn list(call: Call<Paging>) -> Result<Shown> {
         let page =
             sight.tasks(&Paging { limit: Some(PAGE), after: call.input.after.clone() }, true)?;
         let tasks = Vec::from_iter(page.items.iter().map(|task| row(sight, task)));
-        let (trees, may_start) = (call.desk.tree_names(), sight.view.may_write().is_ok());
+        let (trees, may_start) = (call.service.tree_names(), sight.view.may_write().is_ok());
         Ok(Shown::Page("tasks.html", context! { tasks, next => page.next, trees, may_start }))
     })
 }

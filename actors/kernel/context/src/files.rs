@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
-use abaci_tree::{Item, Kind, Source, outline, words};
+use abaci_csource::{Item, Kind, Source, outline, words};
 
 use crate::Piece;
 

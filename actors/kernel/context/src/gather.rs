@@ -1,7 +1,8 @@
 //! Fills a budget with the suspects and what they need, the most telling first.
 
+use abaci_csource::{Kind, Source};
+use abaci_process::Result;
 use abaci_report::Report;
-use abaci_tree::{Kind, Result, Source};
 
 use crate::{
     Context, Includes,
@@ -20,7 +21,6 @@ const HEADING: usize = 110;
 
 /// The functions that commits change, each as its file and name.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct Hints {
     pub cause: Vec<(String, String)>,
     /// Of a fix that is to be adapted to this tree.

@@ -18,7 +18,6 @@ pub use gather::{Hints, gather};
 pub use splice::{Edit, Header, splice};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Context {
     /// The likeliest culprit first. Callers and neighbours come after all those of the report.
     pub functions: Vec<Piece>,
@@ -30,7 +29,6 @@ pub struct Context {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Piece {
     pub name: String,
     pub file: String,
@@ -44,7 +42,6 @@ pub struct Piece {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Includes {
     pub file: String,
     pub headers: Vec<String>,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use abaci_tree::Kind;
+use abaci_csource::Kind;
 
 use crate::files::{File, Files, Found, directory};
 

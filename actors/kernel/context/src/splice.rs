@@ -8,7 +8,7 @@ use std::{
     ops::Range,
 };
 
-use abaci_tree::{Kind, Source, outline, source_name, words};
+use abaci_csource::{Kind, Source, outline, source_name, words};
 
 use crate::{Context, Piece, files::Files};
 
@@ -128,7 +128,7 @@ fn checked(piece: &Piece, text: &str) -> Result<String, String> {
         text = inner.trim();
     }
     let (old, new) = (outline(piece.source.as_bytes()), outline(text.as_bytes()));
-    let is_there = |old: &abaci_tree::Item| {
+    let is_there = |old: &abaci_csource::Item| {
         new.items.iter().any(|it| (it.kind, &it.name) == (old.kind, &old.name))
     };
     let reach = |text: &str| {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use abaci_csource::{Kind, source_name};
+use abaci_process::Result;
 use abaci_report::{Place, Report, is_helper};
-use abaci_tree::{Kind, Result, source_name};
 
 use crate::{
     Hints,

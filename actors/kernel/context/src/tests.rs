@@ -1,6 +1,7 @@
 use std::{fs, path::Path, process::Command};
 
-use abaci_tree::{Arch, Kind, Source, outline, process::Cancel};
+use abaci_csource::{Kind, Source, outline};
+use abaci_process::{Arch, Cancel};
 
 use crate::{files::Files, *};
 
@@ -181,7 +182,7 @@ fn real_linux_functions_agree_with_ctags_and_splice_back_to_the_same_bytes() {
         let (path, files) = (tags[0][0], Files::new(&source));
         let functions = Vec::from_iter(files.get(path).unwrap().each(Kind::Function));
         ours += functions.len();
-        let agrees = |tag: &[&str], item: &abaci_tree::Item| {
+        let agrees = |tag: &[&str], item: &abaci_csource::Item| {
             let is_made = !tag[1].contains(char::is_lowercase);
             item.lines.contains(&tag[2].parse().unwrap())
                 && item.lines.end().to_string() == tag[3]

@@ -6,7 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use abaci_tree::{Error, Hash, Result, lock, process::Cancel};
+use abaci_git::{Hash, lock};
+use abaci_process::{Cancel, Error, Result};
 use tantivy::{
     Index, IndexWriter, ReloadPolicy, Searcher, TantivyDocument, Term,
     directory::MmapDirectory,

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use abaci_csource::source_name;
+use abaci_git::Hash;
 use abaci_report::{Damage, Report};
-use abaci_tree::{Hash, source_name};
 use serde::{Deserialize, Serialize};
 
 use crate::Pattern;
@@ -30,7 +31,6 @@ pub(crate) const PHRASES: [(Damage, &[&str]); 15] = [
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Keys {
     /// For a crash, the likeliest to be at fault first.
     pub functions: Vec<String>,

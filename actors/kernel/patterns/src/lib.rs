@@ -20,7 +20,6 @@ pub use search::{Match, Query, THRESHOLD};
 
 /// It is stored, so its format only grows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Pattern {
     pub commit: String,
     pub subject: String,

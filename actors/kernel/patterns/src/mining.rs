@@ -1,6 +1,7 @@
 //! Takes the fixes of a history into the library.
 
-use abaci_tree::{Hash, Mined, Result, Store, process::Cancel};
+use abaci_git::{Hash, Mined, Store};
+use abaci_process::{Cancel, Result};
 use serde::Serialize;
 
 use crate::{Library, Pattern, keys::PHRASES};
@@ -11,7 +12,6 @@ const LARGEST_PATCH: usize = 8 << 10;
 const MOST_FOLLOWED: usize = 20_000;
 
 #[derive(Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Update {
     /// The new commits whose message speaks of a fix, and those of them that were taken.
     pub read: usize,

@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use abaci_tree::Result;
+use abaci_process::Result;
 use tantivy::{
     TantivyDocument, Term,
     collector::TopDocs,
@@ -32,7 +32,6 @@ pub struct Query<'a> {
 }
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Match {
     pub similarity: f32,
     pub pattern: Pattern,

@@ -1,4 +1,5 @@
-use abaci_tree::{Hash, process::Cancel};
+use abaci_git::Hash;
+use abaci_process::Cancel;
 
 use crate::*;
 

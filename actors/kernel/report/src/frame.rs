@@ -39,7 +39,6 @@ pub struct Spot {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Frame {
     /// Without a compiler's suffix.
     pub function: String,
@@ -51,7 +50,6 @@ pub struct Frame {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Inlined {
     /// `decode_stacktrace.sh` does not give it.
     pub function: Option<String>,

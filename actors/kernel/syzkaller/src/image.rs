@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use abaci_tree::{
+use abaci_process::{
     Arch, Error, Result,
     tools::{Tool, tool},
 };
@@ -124,7 +124,7 @@ impl Login {
             ("root/.ssh/authorized_keys", public_key),
         ];
         self.files.extend(files.map(|(path, bytes)| (path.to_owned(), bytes)));
-        abaci_guest::image::archive(self.files)
+        abaci_vm::image::archive(self.files)
     }
 }
 

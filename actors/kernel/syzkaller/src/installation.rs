@@ -6,8 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use abaci_fuzz::{Descriptions, Export, Library};
-use abaci_tree::{Arch, Error, Result, tools};
+use abaci_process::{Arch, Error, Result, tools};
+use abaci_syzlang::{Descriptions, Export, Library};
 
 pub const SETUP_GUIDE: &str = "https://github.com/google/syzkaller/blob/master/docs/linux/setup.md";
 

@@ -9,11 +9,8 @@ use std::{
     time::Duration,
 };
 
-use abaci_guest::Machine;
-use abaci_tree::{
-    Arch, Error, Result,
-    process::{Cancel, Group, run},
-};
+use abaci_process::{Arch, Cancel, Error, Group, Result, run};
+use abaci_vm::Machine;
 use serde::{Deserialize, Serialize};
 
 use crate::{Installation, LOGIN_TOOLS, Login};
@@ -71,7 +68,6 @@ struct Guests<'a> {
 
 /// Since the manager started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Progress {
     pub executions: u64,
     pub corpus: u64,

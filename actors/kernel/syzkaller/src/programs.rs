@@ -2,11 +2,8 @@
 
 use std::{fs, process::Command, sync::LazyLock};
 
-use abaci_guest::image::File;
-use abaci_tree::{
-    Arch, Error, Result,
-    process::{Cancel, run},
-};
+use abaci_process::{Arch, Cancel, Error, Result, run};
+use abaci_vm::image::File;
 use regex::Regex;
 
 use crate::Installation;

@@ -7,7 +7,7 @@ use std::{
     time::SystemTime,
 };
 
-use abaci_tree::{Error, Result};
+use abaci_process::{Error, Result};
 
 const LARGEST_FILE: u64 = 64 << 20;
 

@@ -1,10 +1,10 @@
 //! Replays the recorded programs, and compares their results and their coverage.
 
 use abaci_events::{CheckKind, Grade};
-use abaci_fuzz::{Broken, Comparison, Reach, Recording, Results};
-use abaci_guest::{Guest, Trace, c_source};
+use abaci_fuzzer::{Broken, Comparison, Reach, Recording, Results};
 use abaci_rules::notify::abridged;
-use abaci_tree::Result;
+use abaci_runtime::Result;
+use abaci_vm::{Guest, Trace, c_source};
 use nix::errno::Errno;
 
 use super::{Before, Stage, Steady, again};
@@ -56,7 +56,7 @@ impl Stage<'_> {
                 return Ok(());
             }
         }
-        let faulting = work.report.frames.first().map_or("", |it| abaci_tree::source_name(it));
+        let faulting = work.report.frames.first().map_or("", |it| abaci_csource::source_name(it));
         let compare = |it: Comparison<'_>| {
             (
                 it.results(&replay, descriptions, faulting),

@@ -6,19 +6,19 @@ use std::{
 };
 
 use abaci_events::{CheckKind, Grade, Report};
-use abaci_fuzz::{Campaign, Found};
-use abaci_guest::{Down, Guest, Script, reduce};
+use abaci_fuzzer::{Campaign, Found};
 use abaci_rules::identity::same_after_reduction;
-use abaci_tree::Result;
+use abaci_runtime::Result;
+use abaci_vm::{Down, Guest, Script, reduce};
 
 use super::{Stage, has_fuzzed};
-use crate::{convert, reproduce};
+use crate::common::{convert, guests::run_scripts};
 
 const TIME_TO_REDUCE: Duration = Duration::from_secs(45);
 const ROUNDS_OF_A_RACE: usize = 200;
 
 fn crash(guest: &mut Guest, scripts: &[Script]) -> Result<Option<Report>> {
-    Ok(match reproduce::run(guest, scripts.iter(), Duration::ZERO)? {
+    Ok(match run_scripts(guest, scripts.iter(), Duration::ZERO)? {
         Some(Down::Crashed { report, .. }) => Some(convert::report(*report)),
         _ => None,
     })

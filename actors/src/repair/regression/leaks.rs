@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use abaci_events::{CheckKind, Grade, Language};
-use abaci_guest::{Collect, Down, Guest, Leak, Patience, Script, image};
-use abaci_tree::Result;
+use abaci_runtime::Result;
+use abaci_vm::{Collect, Down, Guest, Leak, Patience, Script, image};
 
 use super::Stage;
-use crate::convert;
+use crate::common::convert;
 
 const MOST_PROGRAMS: usize = 120;
 const BATCH: usize = 8;
@@ -45,7 +45,7 @@ fn lost(
             return Ok(Err(down));
         }
     }
-    guest.leaks()
+    Ok(guest.leaks()?)
 }
 
 fn objects(leaks: &[Leak], like: &Leak) -> u32 {

@@ -14,12 +14,13 @@ use abaci_events::{
     Check, CheckKind, Grade, Kernel, Likeness, Report,
     job::{Baseline, RecordBaseline, Regress, Regressed},
 };
-use abaci_fuzz::{BlockMap, Campaign, Comparison, Corpus, Descriptions, Recording};
-use abaci_guest::{Down, Guest, Script};
+use abaci_fuzzer::{BlockMap, Campaign, Comparison, Corpus, Recording};
 use abaci_rules::identity;
-use abaci_tree::{Error, Result};
+use abaci_runtime::{Error, Result};
+use abaci_syzlang::Descriptions;
+use abaci_vm::{Down, Guest, Script};
 
-use crate::{
+use crate::common::{
     convert,
     guests::{Booted, Image},
     job::Job,

@@ -8,11 +8,16 @@ use std::{
 };
 
 use abaci_events::{Check, CheckKind, Digest, Grade, Kernel};
-use abaci_guest::{Down, Patience, image};
-use abaci_tree::{Error, Result, WorkTree, lock, process::run};
+use abaci_git::{WorkTree, lock};
+use abaci_process::run;
+use abaci_runtime::{Error, Result};
+use abaci_vm::{Down, Patience, image};
 
 use super::{Stage, again};
-use crate::{GuestTest, convert, guests::Image, trial::CPUS_FOR_RACES};
+use crate::{
+    common::{convert, guests::Image, trial::CPUS_FOR_RACES},
+    host::repair_settings::GuestTest,
+};
 
 const USUAL_TIMEOUT_SECS: u64 = 300;
 const LARGEST_FILES: u64 = 256 << 20;
@@ -61,7 +66,7 @@ impl Stage<'_> {
             }
             let check = match self.files(test) {
                 Ok(files) => self.check(test, files)?,
-                Err(Error { cause, cure }) => {
+                Err(Error { cause, cure, .. }) => {
                     job.go_on()?;
                     self.done.doubt = Some(format!("{} could not be run", test.run));
                     Check::new(CheckKind::Test, Grade::Skipped, format!("{cause}; {cure}"))

@@ -7,13 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use abaci_csource::{integer, words};
 use abaci_events::{CheckKind, Grade, Language, Trigger};
-use abaci_guest::{Down, image};
-use abaci_tree::{Result, integer, words};
+use abaci_runtime::Result;
+use abaci_vm::{Down, image};
 use regex::{Captures, Regex};
 
 use super::Stage;
-use crate::{convert, reproduce, trial::Loaded};
+use crate::common::{convert, guests::run_scripts, trial::Loaded};
 
 const MOST_CONSTANTS: usize = 3;
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b[0-9]\w*").expect("valid"));
@@ -60,8 +61,7 @@ impl Stage<'_> {
     fn other_programs(&mut self, loaded: &mut Loaded) -> Result<Option<usize>> {
         let scripts = self.own_scripts();
         for script in scripts.chunks(1) {
-            let Some(down) = reproduce::run(&mut loaded.guest, script.iter(), Duration::ZERO)?
-            else {
+            let Some(down) = run_scripts(&mut loaded.guest, script.iter(), Duration::ZERO)? else {
                 continue;
             };
             // Past the bug, a long program may go on to another defect.

@@ -1,0 +1,225 @@
+//! The three forges' requests and replies.
+
+use std::time::Duration;
+
+use reqwest::{Client, RequestBuilder, Url, header::RETRY_AFTER};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{ForgeKind, ForgeSettings, TRIES};
+use crate::http;
+
+const LARGEST_REPLY: usize = 8 << 20;
+
+pub struct Api<'a> {
+    pub forge: &'a ForgeSettings,
+    pub client: Client,
+    pub token: SecretString,
+}
+
+pub struct Wanted<'a> {
+    pub branch: &'a str,
+    pub base: &'a str,
+    pub title: &'a str,
+    pub body: &'a str,
+}
+
+pub struct Problem {
+    pub cause: String,
+    /// How many tries in all it is worth, and the pause that the forge asks for.
+    pub tries: u32,
+    pub pause: Option<Duration>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum New<'a> {
+    Pull {
+        title: &'a str,
+        head: String,
+        base: &'a str,
+        body: &'a str,
+    },
+    Merge {
+        title: &'a str,
+        source_branch: &'a str,
+        target_branch: &'a str,
+        description: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        target_project_id: Option<u64>,
+    },
+}
+
+#[derive(Deserialize)]
+struct Made {
+    #[serde(alias = "web_url")]
+    html_url: String,
+    head: Option<Head>,
+    source_branch: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    #[serde(rename = "ref")]
+    branch: String,
+}
+
+#[derive(Deserialize)]
+struct Project {
+    id: u64,
+}
+
+pub(super) fn root(forge: &ForgeSettings) -> Option<Url> {
+    let public = match forge.kind {
+        ForgeKind::GitHub => "https://api.github.com",
+        ForgeKind::Gitee => "https://gitee.com/api/v5",
+        ForgeKind::GitLab => "https://gitlab.com/api/v4",
+    };
+    let url = Url::parse(forge.api.as_deref().unwrap_or(public)).ok()?;
+    (matches!(url.scheme(), "http" | "https") && url.password().is_none() && url.query().is_none())
+        .then_some(url)
+}
+
+impl Api<'_> {
+    /// Of `project`, or with `requests` of its pull requests.
+    fn url(&self, project: &str, requests: bool) -> Result<Url, Problem> {
+        let mut url = root(self.forge)
+            .ok_or_else(|| self.problem("the forge's api is not an HTTP URL".into(), 1))?;
+        if let Ok(mut path) = url.path_segments_mut() {
+            match self.forge.kind {
+                ForgeKind::GitLab => path
+                    .pop_if_empty()
+                    .extend(["projects", project])
+                    .extend(requests.then_some("merge_requests")),
+                _ => path
+                    .pop_if_empty()
+                    .push("repos")
+                    .extend(project.split('/'))
+                    .extend(requests.then_some("pulls")),
+            };
+        }
+        Ok(url)
+    }
+
+    fn head(&self, branch: &str) -> String {
+        let ForgeSettings { kind, project, fork, .. } = self.forge;
+        match (kind, fork) {
+            (ForgeKind::GitHub, _) => format!(
+                "{}:{branch}",
+                fork.as_ref().unwrap_or(project).split('/').next().unwrap_or_default()
+            ),
+            (ForgeKind::Gitee, Some(fork)) => format!("{fork}:{branch}"),
+            _ => branch.into(),
+        }
+    }
+
+    /// The address of the branch's request, be it open, merged or closed.
+    pub async fn find(&self, wanted: &Wanted<'_>) -> Result<Option<String>, Problem> {
+        let (mut url, branch) = (self.url(&self.forge.project, true)?, wanted.branch);
+        let filter = match self.forge.kind {
+            ForgeKind::GitLab => ("source_branch", branch.into()),
+            // Its list takes a fork's owner where its creation takes the whole path.
+            ForgeKind::Gitee => (
+                "head",
+                self.forge
+                    .fork
+                    .iter()
+                    .flat_map(|it| it.split('/').next())
+                    .chain([branch])
+                    .collect::<Vec<_>>()
+                    .join(":"),
+            ),
+            _ => ("head", self.head(branch)),
+        };
+        url.query_pairs_mut().extend_pairs([
+            ("state", "all"),
+            ("per_page", "100"),
+            (filter.0, &filter.1),
+        ]);
+        let is_ours = |it: &Made| {
+            it.head
+                .as_ref()
+                .map(|head| &head.branch)
+                .or(it.source_branch.as_ref())
+                .is_some_and(|it| it == branch)
+        };
+        Ok(self
+            .send::<Vec<Made>>(self.client.get(url))
+            .await?
+            .into_iter()
+            .find(is_ours)
+            .map(|it| it.html_url))
+    }
+
+    pub async fn create(
+        &self,
+        &Wanted { branch, base, title, body }: &Wanted<'_>,
+    ) -> Result<String, Problem> {
+        let ForgeSettings { kind, project, fork, .. } = self.forge;
+        let (at, new) = match kind {
+            ForgeKind::GitLab => {
+                let target_project_id = match fork {
+                    Some(_) => Some(
+                        self.send::<Project>(self.client.get(self.url(project, false)?)).await?.id,
+                    ),
+                    None => None,
+                };
+                let new = New::Merge {
+                    title,
+                    source_branch: branch,
+                    target_branch: base,
+                    description: body,
+                    target_project_id,
+                };
+                (fork.as_ref().unwrap_or(project), new)
+            }
+            _ => (project, New::Pull { title, head: self.head(branch), base, body }),
+        };
+        let request =
+            self.client.post(self.url(at, true)?).header("content-type", "application/json");
+        Ok(self.send::<Made>(request.body(serde_json::json!(new).to_string())).await?.html_url)
+    }
+
+    /// A forge may quote the token that it refuses.
+    fn problem(&self, cause: String, tries: u32) -> Problem {
+        let cause =
+            cause.replace(self.token.expose_secret(), "[token]").replace(char::is_control, " ");
+        Problem { cause: cause.chars().take(400).collect(), tries, pause: None }
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Problem> {
+        let failed = |error: reqwest::Error| {
+            self.problem(
+                format!("the forge cannot be reached: {}", http::root_cause(&error.without_url())),
+                TRIES,
+            )
+        };
+        let request = request
+            .bearer_auth(self.token.expose_secret())
+            .header("user-agent", "abaci")
+            .header("accept", "application/json");
+        let mut response = request.send().await.map_err(failed)?;
+        let pause =
+            response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        let (status, mut body) = (response.status(), Vec::new());
+        while let Some(chunk) =
+            response.chunk().await.map_err(failed)?.filter(|_| body.len() < LARGEST_REPLY)
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let tries = match status.as_u16() {
+            200..300 => {
+                return serde_json::from_slice(&body).map_err(|_| {
+                    self.problem("the forge's reply is not that of its API".into(), 2)
+                });
+            }
+            408 | 429 | 500.. => TRIES,
+            _ if pause.is_some() => TRIES,
+            // Each forge says in one of these ways that it has the request, which the next try finds.
+            400 | 409 | 422 => 2,
+            _ => 1,
+        };
+        let cause = format!("the forge answered {status}: {}", String::from_utf8_lossy(&body));
+        Err(Problem { pause: pause.map(Duration::from_secs), ..self.problem(cause, tries) })
+    }
+}

@@ -1,0 +1,15 @@
+//! Reads a kernel's source without compiling it: C definitions, diffs and MAINTAINERS.
+
+mod changes;
+mod functions;
+pub mod maintainers;
+mod masking;
+mod outline;
+pub mod source;
+
+pub use changes::{Changes, changes, integer};
+pub use functions::Definition;
+pub use maintainers::Entry;
+pub use masking::masking;
+pub use outline::{Item, Kind, Outline, outline, source_name, words};
+pub use source::{Source, text};

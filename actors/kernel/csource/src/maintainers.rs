@@ -1,0 +1,165 @@
+//! Reads from MAINTAINERS which files each subsystem has, and who answers for a file.
+
+use globset::{GlobBuilder, GlobMatcher};
+use regex::Regex;
+
+use crate::Source;
+
+#[derive(Default)]
+pub struct Entry {
+    pub title: String,
+    /// Its `F:`, `X:` and `N:` lines.
+    pub patterns: Vec<String>,
+    excluded: Vec<String>,
+    expressions: Vec<String>,
+    maintainers: Vec<String>,
+    lists: Vec<String>,
+}
+
+/// Who answers for a file.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Upkeep {
+    /// The title of the entry that names it most closely.
+    pub subsystem: Option<String>,
+    /// Of each entry that has it, the closest first.
+    pub maintainers: Vec<String>,
+    pub lists: Vec<String>,
+}
+
+pub fn parse(text: &str) -> Vec<Entry> {
+    let mut entries: Vec<Entry> = Vec::new();
+    let mut is_in_entry = false;
+    for line in text.lines().map(str::trim_end) {
+        match (line.as_bytes(), entries.last_mut().filter(|_| is_in_entry)) {
+            ([], _) => is_in_entry = false,
+            ([letter @ b'A'..=b'Z', b':', ..], Some(entry)) => {
+                let value = line[2..].trim();
+                match letter {
+                    b'F' => entry.patterns.push(value.into()),
+                    b'X' => entry.excluded.push(value.into()),
+                    b'N' => entry.expressions.push(value.into()),
+                    b'M' => entry.maintainers.push(value.into()),
+                    // A remark such as "(moderated)" may follow the address.
+                    b'L' => entry.lists.extend(value.split_whitespace().next().map(Into::into)),
+                    _ => {}
+                }
+            }
+            ([b'A'..=b'Z', b':', ..], None) | (_, Some(_)) => {}
+            (_, None) => {
+                entries.push(Entry { title: line.trim().into(), ..Entry::default() });
+                is_in_entry = true;
+            }
+        }
+    }
+    entries.retain(|entry| !entry.patterns.is_empty() || !entry.expressions.is_empty());
+    entries
+}
+
+fn glob(pattern: &str) -> Option<GlobMatcher> {
+    let glob = GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).build();
+    Some(glob.ok()?.compile_matcher())
+}
+
+fn fixed_start(pattern: &str) -> &str {
+    pattern.split(['*', '?', '[']).next().unwrap_or_default()
+}
+
+/// The file, or the directory above it, that a pattern names.
+fn named<'a>(pattern: &str, glob: &GlobMatcher, file: &'a str) -> Option<&'a str> {
+    let depth = pattern.trim_end_matches('/').matches('/').count();
+    let end = file.match_indices('/').nth(depth).map_or(file.len(), |(at, _)| at);
+    let is_shallow = pattern.ends_with('*') && end < file.len();
+    (!is_shallow && glob.is_match(&file[..end])).then_some(&file[..end])
+}
+
+fn upkeep(text: &str, file: &str) -> Upkeep {
+    let entries = parse(text);
+    let mut holders: Vec<_> =
+        entries.iter().filter_map(|it| Some((it.closeness(file)?, it))).collect();
+    holders.sort_by_key(|(closeness, _)| std::cmp::Reverse(*closeness));
+    let subsystem = holders.first().map(|(_, entry)| entry.title.clone());
+    let mut upkeep = Upkeep { subsystem, ..Upkeep::default() };
+    let add = |to: &mut Vec<String>, more: &[String]| {
+        let new: Vec<String> = more.iter().filter(|it| !to.contains(it)).cloned().collect();
+        to.extend(new);
+    };
+    for (closeness, entry) in holders {
+        // Whoever has every file is written to only about those that nobody else has.
+        if closeness > (0, 0) || upkeep.maintainers.is_empty() {
+            add(&mut upkeep.maintainers, &entry.maintainers);
+        }
+        add(&mut upkeep.lists, &entry.lists);
+    }
+    upkeep
+}
+
+impl Source<'_> {
+    pub fn upkeep(&self, file: &str) -> Upkeep {
+        upkeep(&self.file("MAINTAINERS").unwrap_or_default(), file)
+    }
+}
+
+impl Entry {
+    /// How deep and how long its best pattern for the file is.
+    fn closeness(&self, file: &str) -> Option<(usize, usize)> {
+        let has = |pattern: &&String| {
+            file.starts_with(fixed_start(pattern))
+                && glob(pattern).is_some_and(|glob| named(pattern, &glob, file).is_some())
+        };
+        let closeness = |pattern: &String| {
+            (fixed_start(pattern).matches('/').count(), fixed_start(pattern).len())
+        };
+        let is_found =
+            self.expressions.iter().any(|it| Regex::new(it).is_ok_and(|it| it.is_match(file)));
+        let best =
+            self.patterns.iter().filter(has).map(closeness).max().or(is_found.then_some((0, 1)));
+        best.filter(|_| !self.excluded.iter().any(|it| has(&it)))
+    }
+
+    /// The directories and C files that it names, of a tree with these C files.
+    pub fn paths(&self, c_files: &[String]) -> Vec<String> {
+        let mut paths = Vec::new();
+        // The last entry has every file.
+        for pattern in self.patterns.iter().filter(|pattern| !pattern.starts_with('*')) {
+            let fixed = fixed_start(pattern);
+            let from = &c_files[c_files.partition_point(|file| file.as_str() < fixed)..];
+            let Some(glob) = glob(pattern) else { continue };
+            let files = from.iter().take_while(|file| file.starts_with(fixed));
+            paths.extend(files.filter_map(|file| named(pattern, &glob, file)).map(str::to_owned));
+            paths.dedup();
+        }
+        paths
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_name_directories_files_and_one_level() {
+        let text = "Preface\n\tF: *Files* and directories\n\nTHING\nM:\tSomeone\nF:\tlib/thing/\n\
+                    F:\tinclude/thing.h\nF:\tfs/thing-*\nF:\tnet/*\n\nNO FILES\nS:\tOdd\n";
+        let files = ["fs/other.c", "fs/thing-a.c", "lib/thing/a/b.c", "net/a.c", "net/b/c.c"];
+        let entries = parse(text);
+        assert_eq!((entries.len(), entries[0].title.as_str()), (1, "THING"));
+        assert_eq!(
+            entries[0].paths(&files.map(String::from)),
+            ["lib/thing", "fs/thing-a.c", "net/a.c"]
+        );
+    }
+
+    #[test]
+    fn the_closest_entry_names_a_files_subsystem() {
+        let text = "NET\nM:\tn\nL:\tnet@localhost (moderated)\nF:\tnet/\nX:\tnet/radio/\n\n\
+                    WIRE\nM:\tw\nF:\tnet/wire*.c\n\nBOARD\nM:\tb\nN:\tboard\n\n\
+                    THE REST\nM:\tr\nL:\tall@localhost\nF:\t*\nF:\t*/\n";
+        let of = |file| {
+            let Upkeep { subsystem, maintainers, lists } = upkeep(text, file);
+            format!("{}: {} {}", subsystem.unwrap(), maintainers.concat(), lists.join(" "))
+        };
+        assert_eq!(of("net/wire_a.c"), "WIRE: wn net@localhost all@localhost");
+        assert_eq!(of("net/radio/a.c"), "THE REST: r all@localhost");
+        assert_eq!(of("drivers/board_a.c"), "BOARD: b all@localhost");
+    }
+}

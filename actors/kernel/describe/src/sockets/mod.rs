@@ -1,0 +1,269 @@
+//! The sockets of each address family or protocol that the target registers.
+
+mod messages;
+mod options;
+
+use abaci_syzlang::identifier;
+
+use super::{
+    dwarf::CType,
+    flow::Flow,
+    source::{Definition, Entry, UnitId},
+    types::{BYTES, Shape, Writer},
+};
+
+const AF_INET: u64 = 2;
+const AF_INET6: u64 = 10;
+/// `SOCK_STREAM`, `SOCK_DGRAM`, `SOCK_RAW`, `SOCK_RDM` and `SOCK_SEQPACKET`.
+const KINDS: [&str; 5] = ["1", "2", "3", "4", "5"];
+/// How far from a handler its address and its tests are looked for.
+const STEPS: usize = 2;
+
+/// One way to call `socket`. The fields but the first two are syzlang types.
+struct Maker {
+    name: String,
+    family: u64,
+    kind: String,
+    protocol: String,
+}
+
+/// Sockets that take the same calls.
+struct Protocol<'a> {
+    name: String,
+    makers: Vec<Maker>,
+    /// Its `proto_ops` and `proto`.
+    tables: Vec<&'a Definition>,
+    /// Whether it refuses any other network namespace.
+    needs_first_namespace: bool,
+}
+
+pub(super) fn describe(writer: &mut Writer<'_>) {
+    let mut protocols = registered(writer);
+    for family in writer.source.tables("struct net_proto_family") {
+        let protocol = of_family(family, &protocols, writer);
+        protocols.extend(protocol);
+    }
+    for protocol in &protocols {
+        protocol.describe(writer);
+    }
+}
+
+/// Those with a table such as `inet_protosw`, which has a type, a protocol and operations.
+fn registered<'a>(writer: &mut Writer<'a>) -> Vec<Protocol<'a>> {
+    let (source, mut protocols) = (writer.source, Vec::<Protocol<'_>>::new());
+    for table in source.definitions() {
+        let mut entries = table.entries(|member| member == "type");
+        if let [only] = &mut entries[..] {
+            only.members = &table.members;
+        }
+        for entry in entries.iter().filter(|entry| entry.value.starts_with("SOCK_")) {
+            let Some((name, maker)) = registered_maker(table, entry, writer) else { continue };
+            let at = protocols.iter().position(|it| it.name == name).unwrap_or_else(|| {
+                let (makers, tables, needs_first_namespace) = Default::default();
+                protocols.push(Protocol { name, makers, tables, needs_first_namespace });
+                protocols.len() - 1
+            });
+            let tables = ["ops", "prot"].map(|it| source.find(table.unit, entry.member(it)?));
+            protocols[at].tables.extend(tables.into_iter().flatten());
+            protocols[at].makers.push(maker);
+        }
+    }
+    protocols
+}
+
+fn registered_maker(
+    table: &Definition,
+    entry: &Entry<'_>,
+    writer: &mut Writer<'_>,
+) -> Option<(String, Maker)> {
+    let (unit, operations, protocol) =
+        (table.unit, entry.member("ops")?, entry.member("protocol")?);
+    let [kind, number] = [entry.value, protocol].map(|it| writer.constant(unit, it));
+    let family = match writer.source.find(unit, operations) {
+        Some(own) => writer.compiler.number(own.unit, own.member("family")?)?,
+        None if operations.contains("inet6") => AF_INET6,
+        None => AF_INET,
+    };
+    let (kind, number) = (format!("const[{}]", kind?), format!("const[{}]", number?));
+    let name = identifier(protocol.trim_start_matches("IPPROTO_")).to_lowercase();
+    Some((name, Maker { name: table.name.clone(), family, kind, protocol: number }))
+}
+
+/// The family's own operations are those that none of its `protocols` has.
+fn of_family<'a>(
+    family: &'a Definition,
+    protocols: &[Protocol<'a>],
+    writer: &mut Writer<'a>,
+) -> Option<Protocol<'a>> {
+    let (source, create) = (writer.source, writer.source.member_of(family, "create"));
+    let named = family.member("family")?;
+    let name = identifier(named.trim_start_matches("PF_").trim_start_matches("AF_")).to_lowercase();
+    let number = writer.compiler.number(family.unit, named);
+    let reached = create.map_or(Vec::new(), |it| source.called(it.whole(), 1));
+    let tests = reached.iter().flat_map(|(it, _)| it.tests.iter().map(|test| (it.unit, test)));
+    let kinds = tests.filter(|(_, (subject, _))| subject.ends_with("type"));
+    let kinds = values(
+        kinds.map(|(unit, (_, kind))| (unit, &**kind)).filter(|it| it.1.starts_with("SOCK_")),
+        writer,
+    );
+    let kinds = if kinds.is_empty() { KINDS.map(String::from).into() } else { kinds };
+    let flow = create.and_then(|it| Some(Flow::of(source, it, it.parameters.get(2)?, None)));
+    let mut numbers =
+        values(flow.iter().flat_map(Flow::constants).map(|(it, name)| (it.unit, name)), writer);
+    let mentions =
+        |name: &str| reached.iter().any(|(_, code)| code.names.iter().any(|it| it == name));
+    // A family that loads a module for each protocol numbers them from 0. Any other mostly takes 0.
+    let small = if mentions("request_module") { [0, 1, 2, 3, 4, 5, 6] } else { [0; 7] };
+    numbers.extend(small.map(|it| it.to_string()));
+
+    let is_taken = |table: &Definition| {
+        protocols.iter().flat_map(|it| &it.tables).any(|it| std::ptr::eq(*it, table))
+    };
+    let mut tables: Vec<_> = source.tables("struct proto_ops").collect();
+    tables.retain(|it| {
+        it.member("family").is_none_or(|own| writer.compiler.number(it.unit, own) == number)
+    });
+    tables.extend(source.tables("struct proto"));
+    tables.retain(|table| !is_taken(table));
+    let maker = Maker {
+        name: family.name.clone(),
+        family: number?,
+        kind: writer.chosen(&format!("{name}_socket_kind"), "chosen32", &kinds),
+        protocol: writer.chosen(&format!("{name}_socket_protocol"), "chosen32", &numbers),
+    };
+    Some(Protocol {
+        name,
+        makers: vec![maker],
+        tables,
+        needs_first_namespace: mentions("init_net"),
+    })
+}
+
+/// Those of the constants that the compiler knows, each once.
+fn values<'c>(
+    constants: impl Iterator<Item = (UnitId, &'c str)>,
+    writer: &mut Writer<'_>,
+) -> Vec<String> {
+    let mut values: Vec<String> =
+        constants.filter_map(|(unit, name)| writer.constant(unit, name)).collect();
+    values.sort();
+    values.dedup();
+    values
+}
+
+impl<'a> Protocol<'a> {
+    /// The target's own functions that serve one operation.
+    fn handlers(&self, member: &str, writer: &Writer<'a>) -> Vec<&'a Definition> {
+        let mut handlers: Vec<_> =
+            self.tables.iter().filter_map(|it| writer.source.member_of(it, member)).collect();
+        handlers.sort_by_key(|it| &it.name);
+        handlers.dedup_by_key(|it| &it.name);
+        handlers
+    }
+
+    fn describe(&self, writer: &mut Writer<'a>) {
+        let (name, fd) = (&self.name, writer.resource(&format!("fd_{}", self.name), "fd"));
+        let [client, server, accepted] = ["client", "server", "accepted"]
+            .map(|role| writer.resource(&format!("{fd}_{role}"), &fd));
+        for Maker { name, family, kind, protocol } in &self.makers {
+            let head = format!("family const[{family}], kind {kind}, protocol {protocol}");
+            for (variant, made) in [(name, &client), (&format!("{name}_server"), &server)] {
+                match self.needs_first_namespace {
+                    true => writer.pseudo_call(
+                        "syz_init_net_socket",
+                        variant,
+                        format!("({head}) {made}"),
+                    ),
+                    false => writer.call("socket", variant, format!("({head}) {made}")),
+                }
+            }
+            if writer.is_network && !self.needs_first_namespace {
+                writer.pseudo_call("syz_peer_socket", name, format!("({head}) {server}"));
+            }
+            if !self.handlers("socketpair", writer).is_empty() {
+                let pair = writer
+                    .fixed_record("socket_pair", &[("first", &client), ("second", &accepted)]);
+                writer.call("socketpair", name, format!("({head}, ends ptr[out, {pair}])"));
+            }
+        }
+        if self.tables.is_empty() {
+            return;
+        }
+        let address = self.address(writer);
+        let to = format!("to ptr[in, {address}], to_size bytesize[to]");
+        writer.pseudo_call(
+            "syz_connect_sockets",
+            name,
+            format!("(server {server}, client {client}, {to}) {accepted}"),
+        );
+        let own = "own ptr[out, array[int8, 128]], size ptr[inout, len[own, int32]])";
+        let calls = [
+            ("bind", format!("{to})")),
+            ("connect", format!("{to})")),
+            ("listen", "backlog intptr)".into()),
+            ("accept4", format!("from const[0], size const[0], flags const[0x800]) {accepted}")),
+            ("getsockname", own.into()),
+            ("getpeername", own.into()),
+            ("shutdown", "how intptr[0:2])".into()),
+            ("close", ")".into()),
+        ];
+        for (call, rest) in calls {
+            writer.call(call, name, format!("(fd {fd}, {rest}").replace(", )", ")"));
+        }
+        let polled = writer.fixed_record(
+            &format!("{name}_polled"),
+            &[("fd", &fd), ("events", "const[0x7fff, int32]")],
+        );
+        let time = format!(
+            "ptr[in, {}]",
+            writer.fixed_record("no_time", &[("zeroes", "array[const[0, int64], 2]")])
+        );
+        writer.call(
+            "ppoll",
+            name,
+            format!(
+                "(fds ptr[in, {polled}], count const[1], time {time}, mask const[0], size const[0])"
+            ),
+        );
+        messages::describe(self, [&fd, &accepted], &address, writer);
+        options::describe(self, &fd, writer);
+        for handler in self.handlers("ioctl", writer) {
+            super::ioctl::describe_handler(handler, &fd, &[], writer);
+        }
+    }
+
+    /// Any of the structs that its handlers cast an address to, with the family filled in.
+    fn address(&self, writer: &mut Writer<'a>) -> String {
+        let (source, family) = (writer.source, self.makers[0].family);
+        if [AF_INET, AF_INET6].contains(&family) {
+            return writer.network("ip_endpoint");
+        }
+        let handlers = ["bind", "connect"].into_iter().flat_map(|it| self.handlers(it, writer));
+        let functions: Vec<_> = handlers.flat_map(|it| source.called(it.whole(), STEPS)).collect();
+        let variables =
+            functions.iter().flat_map(|(it, _)| it.locals.iter().map(|local| (it.unit, &local.ty)));
+        let mut options: Vec<(String, String)> = Vec::new();
+        for (unit, ty) in variables {
+            let Some(name) = ty.strip_prefix("struct sockaddr_").filter(|it| *it != "storage")
+            else {
+                continue;
+            };
+            let ty = writer.compiler.ty(unit, ty);
+            let Some(CType::Record(record)) = ty.as_deref() else { continue };
+            let converted = writer.address_record(record).unwrap_or_else(|| {
+                let mut fields = writer.fields(record, &format!("sockaddr_{name}"));
+                fields.splice(
+                    ..fields.len().min(1),
+                    [("family".to_owned(), format!("const[{family}, int16]"))],
+                );
+                writer.record(&format!("sockaddr_{name}"), Shape::Struct, &fields)
+            });
+            if options.iter().all(|(_, known)| *known != converted) {
+                options.push((format!("as_{name}"), converted));
+            }
+        }
+        let fields = [("family", &*format!("const[{family}, int16]")), ("rest", BYTES)];
+        options.push(("rare_bytes".into(), writer.fixed_record("raw_address", &fields)));
+        writer.record(&format!("{}_address", self.name), Shape::Union(None), &options)
+    }
+}

@@ -1,0 +1,79 @@
+//! The options of a protocol's sockets, each with the type that its own code takes.
+
+use std::sync::LazyLock;
+
+use abaci_syzlang::identifier;
+use regex::Regex;
+
+use super::{Protocol, values};
+use crate::{
+    flow::{Flow, Only},
+    parameters::Kind,
+    regex,
+    source::Definition,
+    types::{BYTES, Writer},
+};
+
+static MEASURED: LazyLock<Regex> = LazyLock::new(|| regex(r"sizeof\((struct \w+)\)"));
+/// Reuse, buffers, keep-alive, priority, lingering, marks, time stamps and zero copy.
+const SOCKET_OPTIONS: [&str; 14] =
+    ["2", "6", "7", "8", "9", "12", "13", "15", "18", "29", "36", "37", "40", "60"];
+
+pub(super) fn describe<'a>(protocol: &Protocol<'a>, fd: &str, writer: &mut Writer<'a>) {
+    for call in ["setsockopt", "getsockopt"] {
+        for handler in protocol.handlers(call, writer) {
+            options(call, handler, fd, writer);
+        }
+    }
+    let names = writer.set("socket_options", &SOCKET_OPTIONS.map(String::from));
+    let rest = format!(
+        "(fd {fd}, level const[1], name flags[{names}], value ptr[in, array[int32, 2]], size bytesize[value])"
+    );
+    writer.call("setsockopt", &format!("{}_socket", protocol.name), rest);
+}
+
+fn options<'a>(call: &str, handler: &'a Definition, fd: &str, writer: &mut Writer<'a>) {
+    let [_, level, name, value, _] = &handler.parameters[..] else { return };
+    let [level, command] = [level, name].map(|it| Flow::of(writer.source, handler, it, None));
+    let levels = values(level.constants().map(|(function, it)| (function.unit, it)), writer);
+    let level = match &levels[..] {
+        [] => "intptr".into(),
+        [only] => format!("const[{only}]"),
+        _ => writer.chosen(&format!("{}_level", identifier(&handler.name)), "chosen32", &levels),
+    };
+    for (owner, label) in command.labels() {
+        let only = Only { command: &command, label };
+        let flow = Flow::of(writer.source, handler, value, Some(only));
+        let Kind::Pointer { mut target, .. } = flow.kind(writer) else { continue };
+        if flow.names.iter().any(|(_, it)| it.ty == "struct sockaddr") {
+            target = writer.network("array[ip_endpoint, 1:4]");
+        } else if target == BYTES {
+            // A value that is copied straight into a field is known by the check of its size.
+            let measured = only.code(owner).into_iter().find_map(|it| MEASURED.captures(&it.text));
+            let ty = measured.and_then(|found| writer.compiler.ty(owner.unit, &found[1]));
+            target = ty.map_or("int32".into(), |ty| writer.convert(&ty, label));
+        }
+        let Some(constant) = writer.constant(owner.unit, label) else { continue };
+        // GNU C lets one `case` stand for a range.
+        let after = owner
+            .code
+            .text
+            .split_once(&format!("case {label} ... "))
+            .and_then(|it| it.1.split_once(':'));
+        let name = match after.and_then(|(last, _)| writer.constant(owner.unit, last.trim())) {
+            Some(last) => format!("intptr[{constant}:{last}]"),
+            None => format!("const[{constant}]"),
+        };
+        let is_setting = call == "setsockopt";
+        // What is asked for may need more room than the question.
+        let tail = if is_setting { "seldom[array[int32, 1:16]]" } else { "optional[padded[512]]" };
+        let fields = [("value", &*target), ("more", &writer.network(tail))];
+        let value = writer.fixed_record(&format!("{label}_value"), &fields);
+        let size =
+            if is_setting { "bytesize[value]" } else { "ptr[inout, bytesize[value, int32]]" };
+        let rest = format!(
+            "(fd {fd}, level {level}, name {name}, value ptr[inout, {value}], size {size})"
+        );
+        writer.call(call, label, rest);
+    }
+}

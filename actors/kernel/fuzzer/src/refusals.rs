@@ -1,0 +1,105 @@
+//! The calls that the target has always refused, each with the try that got furthest. All that a
+//! call sets up is out of reach until one try passes every check.
+
+use std::collections::BTreeMap;
+
+use abaci_vm::Trace;
+use rand::{Rng, seq::IndexedRandom};
+
+use super::program::Program;
+
+/// After this many programs without getting further, a call has a quarter of its share.
+const PATIENCE: f64 = 4.0;
+/// The guest's kernel lacks what the call is about, whatever its arguments.
+const EOPNOTSUPP: u32 = 95;
+
+/// Many other calls are refused for as long as one that creates their object is.
+const WORTH_OF_CREATING: f64 = 8.0;
+
+fn creates_object(name: &str) -> bool {
+    ["NEW", "$new_", "bind$"].iter().any(|it| name.contains(it))
+}
+
+#[derive(Default)]
+pub(super) struct Refusals {
+    /// By the call's name. The value is `None` once the call has been accepted.
+    calls: BTreeMap<String, Option<Furthest>>,
+}
+
+struct Furthest {
+    /// It ends in the call.
+    program: Program,
+    /// How many different edges the call took.
+    depth: usize,
+    errno: u32,
+    tries: u32,
+}
+
+impl Refusals {
+    /// Notes what the call at `at` did, which took `depth` different edges of the target.
+    pub(super) fn note(&mut self, program: &Program, traces: &[Trace], at: usize, depth: usize) {
+        let (name, errno) = (&program.calls[at].name, traces[at].errno);
+        let is_further = match self.calls.get(name) {
+            Some(None) => false,
+            Some(Some(known)) => errno == 0 || depth > known.depth,
+            None => true,
+        };
+        if !is_further || traces[at].blocks.is_empty() {
+            return;
+        }
+        let furthest = (errno != 0).then(|| {
+            let passed =
+                program.calls[..at].iter().zip(traces).filter(|(_, trace)| trace.errno == 0);
+            let calls = passed.map(|(call, _)| call).chain([&program.calls[at]]).cloned().collect();
+            Furthest { program: Program { calls }, depth, errno, tries: 0 }
+        });
+        self.calls.insert(name.clone(), furthest);
+    }
+
+    /// A program whose last call is worth varying, unless all have been tried to little effect.
+    pub(super) fn next(&mut self, rng: &mut impl Rng) -> Option<Program> {
+        let weight = |it: &Furthest| {
+            let hope = if it.errno == EOPNOTSUPP { 0.2 } else { 1.0 };
+            let name = it.program.calls.last().map_or("", |call| &call.name);
+            let hope = if creates_object(name) { hope * WORTH_OF_CREATING } else { hope };
+            hope / (1.0 + f64::from(it.tries) / PATIENCE).powi(2)
+        };
+        let mut open = Vec::from_iter(self.calls.values_mut().flatten());
+        // The place after the last stands for trying none.
+        let places = Vec::from_iter(0..=open.len());
+        let at =
+            places.choose_weighted(rng, |at| open.get(*at).map_or(1.0, |it| weight(it))).ok()?;
+        let chosen = open.get_mut(*at)?;
+        chosen.tries += 1;
+        Some(chosen.program.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{SeedableRng, rngs::StdRng};
+
+    use super::{super::program::Invocation, *};
+
+    #[test]
+    fn the_deepest_try_is_kept_until_the_call_is_accepted() {
+        let (mut refusals, mut rng) = (Refusals::default(), StdRng::seed_from_u64(1));
+        let mut after = |names: &[&str], errnos: &[u32], depth| {
+            let program =
+                Program { calls: names.iter().map(|it| Invocation::new(it, Vec::new())).collect() };
+            let traces = Vec::from_iter(errnos.iter().map(|&errno| Trace {
+                errno,
+                blocks: vec![1],
+                ..Trace::default()
+            }));
+            refusals.note(&program, &traces, names.len() - 1, depth);
+            let next = (0..50).find_map(|_| refusals.next(&mut rng));
+            next.map(|it| String::from_iter(it.calls.into_iter().map(|call| call.name)))
+        };
+        assert_eq!(after(&["a", "b", "f"], &[0, 22, 22], 5).unwrap(), "af");
+        assert_eq!(after(&["c", "f"], &[0, 22], 4).unwrap(), "af");
+        assert_eq!(after(&["d", "f"], &[0, 22], 6).unwrap(), "df");
+        assert_eq!(after(&["f"], &[0], 3), None);
+        assert_eq!(after(&["f"], &[22], 9), None);
+    }
+}

@@ -1,0 +1,201 @@
+//! Everything in a tree that goes by one name, and how strongly each is called that.
+
+use std::collections::BTreeSet;
+
+use abaci_git::split;
+use abaci_kbuild::read_makefile;
+use abaci_process::Result;
+
+use super::{Names, plain, words};
+use crate::target::{SYSCALL, outermost, source_of};
+
+/// People call a subsystem what its maintainers, its option or its system calls are called. Many
+/// directories and files share a name by chance.
+const PATH: u32 = 100;
+pub(super) const TITLE: u32 = 5;
+const OPTION: u32 = 4;
+const SYSTEM_CALL: u32 = 4;
+const DEVICE: u32 = 3;
+const DIRECTORY: u32 = 3;
+const MODULE: u32 = 2;
+const FILE: u32 = 1;
+const PROMPT_OF_ONE_WORD: u32 = 1;
+/// One file of a module with another name is too little to go on without asking.
+const PART: u32 = 0;
+
+/// System calls are defined outside the drivers, bar a few.
+const HAS_SYSTEM_CALLS: [&str; 4] = ["*.c", ":!drivers/[!c]*", ":!sound", ":!tools"];
+
+pub(super) struct Evidence {
+    pub(super) paths: Vec<String>,
+    pub(super) weight: u32,
+}
+
+fn evidence(paths: Vec<String>, weight: u32) -> Option<Evidence> {
+    (!paths.is_empty()).then(|| Evidence { paths: outermost(paths), weight })
+}
+
+/// Whether a title is `name`, apart from words such as "driver", or has it as its abbreviation:
+/// before a colon or in brackets.
+fn is_called(title: &str, name: &str) -> bool {
+    let whole = title.split(['(', '[']).next().unwrap_or_default();
+    let short = [title.split_once(':').map(|it| it.0), title.split(['(', ')', '[', ']']).nth(1)];
+    let mut forms = [whole].into_iter().chain(short.into_iter().flatten());
+    let name = words(name);
+    !name.is_empty()
+        && forms.any(|form| words(form) == name || form.split('/').any(|it| words(it) == name))
+}
+
+impl Names<'_> {
+    /// Of the word as it is, or else of its singular, or else of the option whose prompt it is.
+    pub(super) fn evidence(&self, word: &str) -> Result<Vec<Evidence>> {
+        let singulars = ["s", "es"].into_iter().filter_map(|ending| word.strip_suffix(ending));
+        for form in [word].into_iter().chain(singulars.filter(|it| it.len() > 3)) {
+            let found = self.by_name(form)?;
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        let prompts = self.kconfig.symbols.iter().filter_map(|(option, symbol)| {
+            (words(symbol.prompt.as_ref()?) == words(word)).then_some(option.as_str())
+        });
+        let mut found = Vec::new();
+        for option in prompts.filter(|_| !words(word).is_empty()).collect::<Vec<_>>() {
+            found.extend(evidence(self.built_by(&[option])?, PROMPT_OF_ONE_WORD));
+        }
+        Ok(found)
+    }
+
+    fn by_name(&self, word: &str) -> Result<Vec<Evidence>> {
+        let mut found = self.by_path(word);
+        if found.iter().any(|it| it.weight == PATH) {
+            return Ok(found);
+        }
+        let titled = self.maintainers.iter().filter(|entry| is_called(&entry.title, word));
+        let titled: Vec<String> = titled.flat_map(|it| it.paths(&self.source.c_files)).collect();
+        found.extend(evidence(titled, TITLE));
+        found.extend(self.by_option(word)?);
+        found.extend(self.by_system_call(word)?);
+        Ok(found)
+    }
+
+    /// The directories and C files whose path ends in `word`.
+    fn by_path(&self, word: &str) -> Vec<Evidence> {
+        let word = plain(word.trim_start_matches("./").trim_end_matches('/'));
+        let ends = |path: &str, end: &str| {
+            let before = path.len().checked_sub(end.len()).and_then(|at| path.split_at_checked(at));
+            before.is_some_and(|(before, last)| {
+                (before.is_empty() || before.ends_with('/')) && plain(last) == end
+            })
+        };
+        let file = format!("{}.c", word.trim_end_matches(".c"));
+        let directories = self.directories.iter().copied().filter(|it| ends(it, &word));
+        let files = self.source.c_files.iter().map(String::as_str).filter(|it| ends(it, &file));
+        let paths: Vec<&str> = directories.chain(files).collect();
+        if let Some(whole) = paths.iter().find(|it| it.len() == word.len() || plain(it) == file) {
+            return Vec::from_iter(evidence(crate::target::whole(self.source, whole), PATH));
+        }
+        let weigh = |path: &&str| {
+            let whole = crate::target::whole(self.source, path);
+            let weight = match path.ends_with(".c") {
+                false => DIRECTORY,
+                true if whole == [*path] || word.contains(['.', '/']) => FILE,
+                true => PART,
+            };
+            evidence(whole, weight)
+        };
+        paths.iter().filter_map(weigh).collect()
+    }
+
+    /// What the Kconfig option or the module called `word` builds.
+    fn by_option(&self, word: &str) -> Result<Vec<Evidence>> {
+        let name = plain(word.trim_start_matches("CONFIG_")).to_ascii_uppercase();
+        let is_meant = |option: &str, prompt: Option<&str>| {
+            option.bytes().filter(|it| *it != b'_').eq(name.bytes().filter(|it| *it != b'_'))
+                || option.strip_suffix("_FS") == Some(&name)
+                || word.contains(' ')
+                    && prompt.is_some_and(|prompt| is_called(&prompt.replace('/', " "), word))
+        };
+        let symbols = self.kconfig.symbols.iter();
+        let options = symbols.filter(|(option, it)| is_meant(option, it.prompt.as_deref()));
+        let options: Vec<&str> = options.map(|(option, _)| option.as_str()).collect();
+        let mut found = Vec::from_iter(evidence(self.built_by(&options)?, OPTION));
+
+        let object = format!("{}.o", plain(word));
+        let has_object = |line: &str| line.split_whitespace().any(|it| plain(it) == object);
+        for directory in self.directories_with(has_object)? {
+            let makefile = read_makefile(self.source, directory);
+            let members =
+                makefile.0.iter().filter(|it| it.list == "obj").flat_map(|it| &it.members);
+            let parts =
+                members.filter(|it| plain(it) == object).flat_map(|it| makefile.parts_of(it));
+            found.extend(evidence(self.sources(directory, parts), MODULE));
+        }
+        Ok(found)
+    }
+
+    /// The code that these options turn on.
+    pub(super) fn built_by(&self, options: &[&str]) -> Result<Vec<String>> {
+        let marks: Vec<String> = options.iter().map(|it| format!("(CONFIG_{it})")).collect();
+        let mut paths = Vec::new();
+        for directory in self.directories_with(|line| marks.iter().any(|it| line.contains(it)))? {
+            let makefile = read_makefile(self.source, directory);
+            let is_own = |option: &String| options.contains(&option.as_str());
+            let lines = makefile.0.iter().filter(|line| line.options.last().is_some_and(is_own));
+            let parts = lines.filter(|line| line.list == "obj").flat_map(|line| &line.members);
+            paths.extend(self.sources(directory, parts.flat_map(|it| makefile.parts_of(it))));
+        }
+        Ok(outermost(paths))
+    }
+
+    fn sources<'p>(&self, directory: &str, parts: impl Iterator<Item = &'p str>) -> Vec<String> {
+        let paths = parts.map(|part| source_of(directory, part));
+        let paths: Vec<String> =
+            paths.filter(|path| self.source.c_files_under(path).next().is_some()).collect();
+        let is_all =
+            self.source.c_files_under(directory).all(|it| paths.iter().any(|path| path == it));
+        if is_all && !paths.is_empty() && !directory.is_empty() {
+            vec![directory.into()]
+        } else {
+            paths
+        }
+    }
+
+    /// The directories whose Makefile has such an `obj-` line.
+    fn directories_with(&self, is_wanted: impl Fn(&str) -> bool) -> Result<BTreeSet<&str>> {
+        if self.object_lines.get().is_none() {
+            let lines = self.source.grep("^obj-", &["*Makefile", "*Kbuild"])?;
+            self.object_lines.get_or_init(|| lines);
+        }
+        let lines = self.object_lines.get().into_iter().flatten();
+        Ok(lines.filter(|(_, line)| is_wanted(line)).map(|(file, _)| split(file).0).collect())
+    }
+
+    /// The code that defines the system call `word`, or those whose names start with it.
+    fn by_system_call(&self, word: &str) -> Result<Option<Evidence>> {
+        let word = plain(word);
+        let is_meant = |name: &str| name == word || name.starts_with(&format!("{word}_"));
+        if self.syscalls.as_ref().is_some_and(|table| !table.iter().any(|name| is_meant(name))) {
+            return Ok(None);
+        }
+        let lines = self.source.grep("^SYSCALL_DEFINE", &HAS_SYSTEM_CALLS)?;
+        let defines = |line: &str| SYSCALL.captures(line).is_some_and(|found| is_meant(&found[1]));
+        let files = lines.iter().filter(|(_, line)| defines(line));
+        Ok(evidence(
+            files.flat_map(|(file, _)| crate::target::whole(self.source, file)).collect(),
+            SYSTEM_CALL,
+        ))
+    }
+
+    /// The drivers that register a device called `word`. This reads the whole tree.
+    pub(super) fn by_device(&self, word: &str) -> Result<Vec<Evidence>> {
+        let name = word.replace('\\', "");
+        let pattern = format!(r#"(\.(node)?name\s*=|#define\s+\w*NAME\w*)\s*"\Q{name}\E""#);
+        let files = self.source.grep(&pattern, &["*.c"])?.into_iter().map(|(file, _)| file);
+        let is_device = |text: String| text.contains("misc_") || text.contains("chrdev");
+        let files = files.filter(|file| self.source.file(file).is_some_and(is_device));
+        Ok(files
+            .filter_map(|file| evidence(crate::target::whole(self.source, &file), DEVICE))
+            .collect())
+    }
+}

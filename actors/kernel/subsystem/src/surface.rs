@@ -1,0 +1,94 @@
+//! What a target works on, judged by its source. With these options in the kernel, and a disk and
+//! network devices in the guest, its calls get past their first checks.
+
+use std::sync::LazyLock;
+
+use abaci_git::is_under;
+use abaci_kbuild::Kconfig;
+use regex::Regex;
+
+/// What a C file says, and the options that give programs something of that kind to pass in.
+const FACILITIES: [(&str, &str); 5] = [
+    ("<linux/blkdev.h>", DISKS),
+    ("<linux/blk-mq.h>", DISKS),
+    ("<linux/file.h>", "TMPFS EVENTFD EPOLL TIMERFD"),
+    ("<net/sock.h>", SOCKETS),
+    ("<linux/netdevice.h>", SOCKETS),
+];
+const DISKS: &str = "BLK_DEV_LOOP VIRTIO_BLK TMPFS";
+const SOCKETS: &str = "UNIX INET";
+
+/// The directories whose code is tested with devices, addresses and a peer.
+const NETWORK_DIRECTORIES: [&str; 2] = ["net", "drivers/net"];
+const NETWORK: &str = "UNIX INET IPV6 IP_MULTICAST PACKET TUN VETH DUMMY NET_NS DEBUG_NET";
+/// The same as [`FACILITIES`], for network code: the virtual devices that have the operations which
+/// it calls, and the code that feeds it.
+const NETWORK_FACILITIES: [(&str, &str); 10] = [
+    ("ethtool_ops->", "NETDEVSIM ETHTOOL_NETLINK"),
+    ("->ndo_setup_tc", "NETDEVSIM"),
+    ("struct tcf_proto_ops", "NET_SCH_INGRESS NET_SCH_PRIO NET_CLS_ACT"),
+    ("struct tc_action_ops", "NET_SCH_INGRESS NET_CLS_MATCHALL"),
+    ("->xdo_dev_", "NETDEVSIM INET_ESP_OFFLOAD"),
+    ("<net/devlink.h>", "NETDEVSIM"),
+    ("ARPHRD_CAN", "CAN_DEV CAN_VCAN CAN_VXCAN CAN_RAW"),
+    ("->type->output", IPSEC),
+    ("nft_register_expr", NFTABLES),
+    ("nf_ct_get(", "NF_CONNTRACK"),
+];
+const IPSEC: &str = "XFRM_USER INET_ESP INET_AH INET_IPCOMP INET6_ESP INET6_AH INET6_IPCOMP \
+    CRYPTO_AES CRYPTO_CBC CRYPTO_GCM CRYPTO_HMAC CRYPTO_SHA1 CRYPTO_SHA256";
+const NFTABLES: &str = "NF_TABLES_INET NF_TABLES_NETDEV NETFILTER_INGRESS NETFILTER_EGRESS \
+    NF_FLOW_TABLE NF_FLOW_TABLE_INET NFT_CT NFT_LIMIT NFT_QUOTA";
+
+/// An option that turns some of a file's code on.
+static CONDITION: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?:ifdef\s+|defined\s*\(?|IS_(?:ENABLED|BUILTIN|REACHABLE)\()CONFIG_(\w+)")
+        .expect("valid")
+});
+
+/// Whether programs for the code at `path` run among network devices.
+pub fn is_network(path: &str) -> bool {
+    NETWORK_DIRECTORIES.iter().any(|directory| is_under(path, directory))
+}
+
+/// The options that widen the surface of the C file at `path`.
+pub(crate) fn options(path: &str, code: &str, kconfig: &Kconfig) -> Vec<String> {
+    let is_network = is_network(path);
+    let facilities = FACILITIES.iter().chain(NETWORK_FACILITIES.iter().filter(|_| is_network));
+    let lists = facilities.filter(|(sign, _)| code.contains(sign)).map(|(_, options)| *options);
+    let listed = lists.chain(is_network.then_some(NETWORK)).flat_map(str::split_whitespace);
+
+    // Debugging options mostly print, and a driver's option needs its hardware.
+    let is_feature = |name: &&str| {
+        let symbol = kconfig.symbols.get(*name);
+        symbol.is_some_and(|it| it.prompt.is_some() && !it.is_choice && is_under(&it.file, "net"))
+            && !["DEBUG", "DBG", "TEST"].iter().any(|word| name.contains(word))
+    };
+    let conditions = CONDITION.captures_iter(code).filter_map(|it| Some(it.get(1)?.as_str()));
+    let features = conditions.filter(|_| is_network).filter(is_feature);
+    listed.chain(features).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use abaci_process::Arch;
+
+    use super::*;
+
+    #[test]
+    fn network_code_gets_devices_and_the_features_that_it_is_written_for() {
+        let file = |path: &str| {
+            Some(match path {
+                "Kconfig" => "config RADIO\n\tbool \"R\"\nsource \"net/Kconfig\"\n".to_owned(),
+                _ => "config MARKS\n\tbool \"M\"\nconfig MARKS_DEBUG\n\tbool \"D\"\n".to_owned(),
+            })
+        };
+        let kconfig = Kconfig::read(Arch::X86_64, &file);
+        let code = "#ifdef CONFIG_MARKS\n#if IS_ENABLED(CONFIG_RADIO) || defined(CONFIG_MARKS_DEBUG)\n\
+                    dev->ethtool_ops->get_link(dev);";
+        let has = |path, option: &str| options(path, code, &kconfig).contains(&option.to_owned());
+        let names = ["VETH", "NETDEVSIM", "MARKS", "RADIO", "MARKS_DEBUG"];
+        assert_eq!(names.map(|it| has("net/a/b.c", it)), [true, true, true, false, false]);
+        assert_eq!(names.map(|it| has("fs/b.c", it)), [false; 5]);
+    }
+}

@@ -1,0 +1,345 @@
+//! From declarations to calls and records, with every name looked up.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use abaci_vm::pseudo_call;
+
+use super::{
+    Condition, Descriptions, Direction, Field, Meaning, Record, Resource, ResourceId, SyntaxError,
+    Syscall, Type, TypeId,
+    parse::{Body, Declaration, Member, Term},
+};
+use crate::{constants::literal, names::NETLINK_SOCKET};
+
+const DEEPEST_RECORD: usize = 200;
+/// Programs choose the values of a resource whose name starts so, and of all its kinds.
+const CHOSEN: &str = "chosen";
+const MOST_PARAMETERS: usize = 6;
+/// Templates can multiply without end. All of syzkaller's descriptions have a fifth of this.
+const MOST_TYPES: usize = 1 << 20;
+const LONGEST_INSTANCE_NAME: usize = 4096;
+
+/// Why a call cannot be used.
+#[derive(Clone, Debug)]
+pub(super) struct Problem {
+    pub(super) error: SyntaxError,
+    /// The text is sound, but this kernel or engine lacks something that it names.
+    pub(super) is_absence: bool,
+}
+
+pub(super) type Result<T> = std::result::Result<T, Problem>;
+
+impl Term {
+    pub(super) fn error<T>(&self, problem: impl Into<String>) -> Result<T> {
+        let error = SyntaxError { line: self.line, problem: problem.into() };
+        Err(Problem { error, is_absence: false })
+    }
+
+    pub(super) fn absent<T>(&self, problem: String) -> Result<T> {
+        self.error(problem).map_err(|problem| Problem { is_absence: true, ..problem })
+    }
+
+    pub(super) fn argument(&self, at: usize) -> Result<&Term> {
+        let missing = || self.error(format!("{} needs {} arguments", self.head, at + 1));
+        self.arguments.get(at).map_or_else(missing, Ok)
+    }
+
+    pub(super) fn direction(&self) -> Option<Direction> {
+        match self.head.as_str() {
+            "in" => Some(Direction::In),
+            "out" => Some(Direction::Out),
+            "inout" => Some(Direction::InOut),
+            _ => None,
+        }
+    }
+
+    pub(super) fn path(&self) -> Vec<String> {
+        [&self.head].into_iter().chain(&self.colons).cloned().collect()
+    }
+
+    /// This, with each of a template's parameters replaced by what it was given.
+    fn instance(&self, template: &Term, given: &Term) -> Self {
+        let value = |name: &String| {
+            given.arguments.get(template.arguments.iter().position(|it| it.head == *name)?)
+        };
+        let mut term = value(&self.head)
+            .cloned()
+            .unwrap_or(Term { line: self.line, ..Term::word(&self.head) });
+        term.colons
+            .extend(self.colons.iter().map(|it| value(it).map_or(it, |it| &it.head).clone()));
+        term.arguments.extend(self.arguments.iter().map(|it| it.instance(template, given)));
+        term
+    }
+}
+
+pub(super) struct Resolver<'a> {
+    pub(super) done: Descriptions,
+    declared: BTreeMap<&'a str, &'a Declaration>,
+    /// Whether a flag or a union's option that names something absent is left out.
+    pub(super) is_lenient: bool,
+    resources: BTreeMap<String, ResourceId>,
+    records: BTreeMap<String, Result<TypeId>>,
+    /// The records that were named while they were still being resolved.
+    unfinished_uses: BTreeSet<TypeId>,
+    /// The records and aliases being resolved, with `None` for each pointer on the way.
+    pub(super) path: Vec<Option<String>>,
+}
+
+impl<'a> Resolver<'a> {
+    /// Of two declarations of one name, the later stands.
+    pub(super) fn new(
+        declarations: impl Iterator<Item = &'a Declaration>,
+        constants: BTreeMap<String, u64>,
+        is_lenient: bool,
+    ) -> Self {
+        let is_type = |it: &&Declaration| {
+            !matches!(it.body, Body::Call { .. } | Body::Define(_) | Body::Include | Body::Meta)
+        };
+        let declared = declarations.filter(is_type).map(|it| (it.name.head.as_str(), it)).collect();
+        let (resources, records, unfinished_uses, path) = Default::default();
+        let done = Descriptions { constants, ..Descriptions::default() };
+        let mut resolver =
+            Self { done, declared, is_lenient, resources, records, unfinished_uses, path };
+        // This makes it `ResourceId::FD`.
+        let _ = resolver.resource(&Term::word("fd"));
+        resolver
+    }
+
+    pub(super) fn declaration(&self, name: &str) -> Option<&'a Declaration> {
+        self.declared.get(name).copied()
+    }
+
+    pub(super) fn resource(&mut self, name: &Term) -> Result<Option<ResourceId>> {
+        let Some(Declaration { body: Body::Resource { base, special }, .. }) =
+            self.declaration(&name.head)
+        else {
+            return Ok(None);
+        };
+        if let Some(id) = self.resources.get(&name.head) {
+            return Ok(Some(*id));
+        }
+        let parent = self.within(name, name.head.clone(), |it| it.resource(base))?;
+        let mut special: Vec<u64> =
+            special.iter().filter_map(|it| self.number(it, &it.head).ok()).collect();
+        let (format, is_chosen) = match parent.map(|parent| &self.done.resources[parent.0]) {
+            Some(parent) => {
+                special.extend(parent.special.iter().filter(|_| !parent.is_chosen));
+                (parent.format, parent.is_chosen)
+            }
+            None => (self.format(base)?, name.head.starts_with(CHOSEN)),
+        };
+        let id = ResourceId(self.done.resources.len());
+        let resource = Resource { name: name.head.clone(), parent, format, special, is_chosen };
+        self.done.resources.push(resource);
+        self.resources.insert(name.head.clone(), id);
+        Ok(Some(id))
+    }
+
+    /// A pseudo-call that the executor lacks has no number.
+    pub(super) fn call(&mut self, call: &Declaration) -> Result<Option<Syscall>> {
+        let Declaration { name, body: Body::Call { parameters, returns, attributes } } = call
+        else {
+            return Ok(None);
+        };
+        if attributes.iter().any(|it| ["disabled", "automatic"].contains(&it.head.as_str())) {
+            return Ok(None);
+        }
+        self.path.clear();
+        let fields = self.fields(parameters)?;
+        let fits = |it: &Field| {
+            matches!(
+                self.done.ty(it.ty),
+                Type::Integer { .. } | Type::Pointer { .. } | Type::Pages(_)
+            )
+        };
+        let system_call = name.head.split('$').next().unwrap_or_default();
+        let is_pseudo = system_call.starts_with("syz_");
+        if fields.len() > MOST_PARAMETERS && !is_pseudo || !fields.iter().all(fits) {
+            return name
+                .error(format!("a call takes up to {MOST_PARAMETERS} integers or pointers"));
+        }
+        for (field, member) in fields.iter().zip(parameters) {
+            if let Type::Integer { meaning: Meaning::Length { of, .. }, .. } =
+                self.done.ty(field.ty)
+                && fields.iter().all(|other| other.name != of[0])
+            {
+                return member.ty.error(format!("there is no field {} to be the length of", of[0]));
+            }
+        }
+        let returns = match returns {
+            Some(term) => match self.add(term).map(|ty| self.done.ty(ty)) {
+                Ok(Type::Integer { meaning: Meaning::Resource(made), .. }) => Some(*made),
+                _ => return term.error(format!("there is no resource {}", term.head)),
+            },
+            None => None,
+        };
+        let first = fields.first().map(|field| self.done.ty(field.ty));
+        let is_netlink = matches!(first, Some(Type::Integer { meaning: Meaning::Resource(fd), .. })
+            if self.done.kinds(*fd).any(|kind| self.done.resources[kind.0].name == NETLINK_SOCKET));
+        let number = match is_pseudo {
+            true => pseudo_call(system_call, fields.len()),
+            false if is_netlink && system_call == "sendto" && fields.len() == MOST_PARAMETERS => {
+                pseudo_call("syz_netlink_request", MOST_PARAMETERS)
+            }
+            false => Some(self.number(name, &format!("__NR_{system_call}"))?),
+        };
+        Ok(Some(Syscall { name: name.head.clone(), number, parameters: fields, returns }))
+    }
+
+    fn field(&mut self, member: &Member) -> Result<Field> {
+        let condition = member.attributes.iter().find(|attribute| attribute.head == "if");
+        let (ty, direction) =
+            (self.add(&member.ty)?, member.attributes.iter().find_map(Term::direction));
+        if let Type::Integer { meaning: Meaning::Chosen { creates, .. }, .. } =
+            &mut self.done.types[ty.0]
+        {
+            *creates = direction == Some(Direction::InOut);
+        }
+        Ok(Field {
+            name: member.name.clone(),
+            ty,
+            direction,
+            condition: condition.map(|it| self.condition(it.argument(0)?)).transpose()?,
+        })
+    }
+
+    fn fields(&mut self, members: &[Member]) -> Result<Vec<Field>> {
+        members.iter().map(|member| self.field(member)).collect()
+    }
+
+    fn condition(&self, term: &Term) -> Result<Condition> {
+        let operate: fn(u64, u64) -> u64 = match term.head.as_str() {
+            "value" => return Ok(Condition::Field(term.argument(0)?.path())),
+            "==" => |left, right| u64::from(left == right),
+            "!=" => |left, right| u64::from(left != right),
+            "||" => |left, right| left | right,
+            "&" => |left, right| left & right,
+            _ => return self.number(term, &term.head).map(Condition::Constant),
+        };
+        let operands = [self.condition(term.argument(0)?)?, self.condition(term.argument(1)?)?];
+        Ok(Condition::Operation(operate, Box::new(operands)))
+    }
+
+    pub(super) fn number(&self, at: &Term, text: &str) -> Result<u64> {
+        let value = literal(text).or_else(|| self.done.constants.get(text).copied());
+        let value = value.or((text == "PTR_SIZE").then_some(8));
+        value.map_or_else(|| at.absent(format!("there is no constant {text}")), Ok)
+    }
+
+    pub(super) fn keep(&mut self, ty: Type) -> TypeId {
+        self.done.alignments.push(self.done.alignment_of(&ty));
+        self.done.types.push(ty);
+        TypeId(self.done.types.len() - 1)
+    }
+
+    pub(super) fn within<T>(
+        &mut self,
+        term: &Term,
+        name: String,
+        resolve: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        if self.path.iter().rev().map_while(Option::as_ref).any(|outer| *outer == name) {
+            return term.error(format!("{} contains itself", term.head));
+        } else if self.path.len() > DEEPEST_RECORD || name.len() > LONGEST_INSTANCE_NAME {
+            return term.error(format!("types are nested more than {DEEPEST_RECORD} deep"));
+        } else if self.done.types.len() > MOST_TYPES {
+            return term.error(format!("the templates give more than {MOST_TYPES} types"));
+        }
+        self.path.push(Some(name));
+        let resolved = resolve(self);
+        self.path.pop();
+        resolved
+    }
+
+    /// What an alias stands for, or else the term itself.
+    pub(super) fn unaliased(&self, term: &Term) -> Option<Term> {
+        let Declaration { name, body: Body::Alias(meaning) } = self.declaration(&term.head)? else {
+            return None;
+        };
+        let mut given = term.clone();
+        // A parameter of a call may leave out the type of integer.
+        if name.arguments.get(given.arguments.len()).is_some_and(|it| it.head == "BASE") {
+            given.arguments.push(Term::word("intptr"));
+        }
+        let mut meaning = meaning.instance(name, &given);
+        meaning.colons.extend_from_slice(&term.colons);
+        meaning.arguments.extend(term.arguments.iter().skip(name.arguments.len()).cloned());
+        Some(meaning)
+    }
+
+    pub(super) fn add(&mut self, term: &Term) -> Result<TypeId> {
+        if let Some(meaning) = self.unaliased(term) {
+            return self.within(term, term.to_string(), |it| it.add(&meaning));
+        }
+        match self.declaration(&term.head) {
+            Some(declaration @ Declaration { body: Body::Record { .. }, .. }) => {
+                let name = term.to_string();
+                let id = self
+                    .within(term, name.clone(), |it| it.record(name.clone(), term, declaration));
+                id.inspect_err(|problem| drop(self.records.insert(name, Err(problem.clone()))))
+            }
+            _ => self.built_in(term).map(|ty| self.keep(ty)),
+        }
+    }
+
+    fn record(&mut self, key: String, given: &Term, declaration: &Declaration) -> Result<TypeId> {
+        let Declaration { name, body: Body::Record { is_union, members, attributes } } =
+            declaration
+        else {
+            return given.error(format!("there is no type {}", given.head));
+        };
+        if let Some(known) = self.records.get(&key) {
+            self.unfinished_uses
+                .extend(known.iter().filter(|id| matches!(self.done.ty(**id), Type::Bytes { .. })));
+            return known.clone();
+        } else if members.is_empty() {
+            return given.error(format!("{} has no fields", name.head));
+        } else if let Some(last) = name.arguments.len().checked_sub(1) {
+            given.argument(last)?;
+        }
+        let id = self.keep(Type::VOID);
+        self.records.insert(key, Ok(id));
+        let instances = |terms: &[Term]| -> Vec<Term> {
+            terms.iter().map(|term| term.instance(name, given)).collect()
+        };
+        let (mut fields, mut absence) = (Vec::new(), None);
+        for Member { name: field, ty, attributes } in members {
+            let (ty, attributes) = (ty.instance(name, given), instances(attributes));
+            match self.field(&Member { name: field.clone(), ty, attributes }) {
+                Ok(field) => fields.push(field),
+                Err(it) if it.is_absence && *is_union && self.is_lenient => absence = Some(it),
+                Err(problem) => return Err(problem),
+            }
+        }
+        if let Some(absence) = absence.filter(|_| fields.is_empty()) {
+            return Err(absence);
+        }
+        let attributes = instances(attributes);
+        let attribute = |wanted| attributes.iter().find(|attribute| attribute.head == wanted);
+        let number = |wanted| {
+            let range = attribute(wanted).map(|it| self.length(Some(it.argument(0)?)));
+            range.transpose().map(|range| range.map(|range| *range.start()))
+        };
+        let (size, alignment) = (number("size")?, number("align")?.filter(|it| *it > 0));
+        let is_overlay = |it: &Member| it.attributes.iter().any(|it| it.head == "out_overlay");
+        let overlay = members.iter().position(is_overlay).filter(|_| !is_union);
+        for field in fields.iter_mut().skip(overlay.unwrap_or(usize::MAX)) {
+            field.direction = Some(Direction::Out);
+        }
+        let (packed, name) = (attribute("packed").is_some(), name.head.clone());
+        let mut record = Record { name, fields, packed, size, alignment, overlay };
+        if *is_union && attribute("varlen").is_none() {
+            let sizes = record.fields.iter().filter_map(|field| self.done.fixed_size(field.ty));
+            record.size = size.or(sizes.max());
+        }
+        let ty = if *is_union { Type::Union(record) } else { Type::Struct(record) };
+        self.done.alignments[id.0] = self.done.alignment_of(&ty);
+        self.done.types[id.0] = ty;
+        // A record that was first met behind a pointer may hold this one by value.
+        if self.unfinished_uses.remove(&id) && self.done.holds_itself(id) {
+            self.done.types[id.0] = Type::VOID;
+            return given.error(format!("{} contains itself", given.head));
+        }
+        Ok(id)
+    }
+}

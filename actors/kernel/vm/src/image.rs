@@ -1,0 +1,112 @@
+//! The guest's file system: an initramfs with the executor, and perhaps a reproducer.
+
+use std::{collections::BTreeSet, fs, io::Cursor, process::Command};
+
+use abaci_process::{Arch, Cancel, Error, Result, run};
+
+use crate::{
+    DATA, DATA_SIZE, MAPS_SIZE, Part, SLOTS, library,
+    protocol::IN_BACKGROUND,
+    script::{FIRST_PSEUDO, PSEUDO_CALLS},
+};
+
+/// How often a timer ends a blocking call, in microseconds.
+pub(crate) const INTERRUPT_US: u32 = 20_000;
+/// Reproducers start with this too.
+pub(crate) const COMMON: &str = include_str!("c/common.h");
+
+/// A path from the root of an image, and its content.
+pub type File = (String, Vec<u8>);
+
+/// Why some C gives no program.
+#[derive(Debug)]
+pub struct DoesNotCompile(pub String);
+
+pub(crate) fn memory_layout() -> String {
+    format!(
+        "#define DATA {DATA:#x}ul\n#define DATA_SIZE {DATA_SIZE:#x}\n#define MAPS_SIZE {MAPS_SIZE:#x}\n"
+    )
+}
+
+/// The image for x86_64.
+pub fn initramfs(cancel: &Cancel) -> Result<Vec<u8>> {
+    initramfs_for(Arch::X86_64, cancel)
+}
+
+pub fn initramfs_for(arch: Arch, cancel: &Cancel) -> Result<Vec<u8>> {
+    let constants = format!(
+        "#define SLOTS {SLOTS}\n#define INTERRUPT_US {INTERRUPT_US}\n\
+         #define FIRST_PSEUDO {FIRST_PSEUDO}\n#define PSEUDO_CALLS {}\n\
+         #define IN_BACKGROUND {IN_BACKGROUND}\n#define WORLD_MAKERS {}\n#define WORLD_RESETS {}\n",
+        PSEUDO_CALLS.map(|(_, _, function)| function).join(", "),
+        Part::MADE.map(|(_, function)| function).join(", "),
+        Part::RESETS.map(|(_, function)| function).join(", "),
+    );
+    let own = [include_str!("c/shared.h"), include_str!("c/executor.c"), include_str!("c/init.c")];
+    let library = library::FILES.concat();
+    let source = [COMMON, &memory_layout(), &constants, &library, &own.concat()].concat();
+    let executor = compile(arch, source.as_bytes(), "-O2", cancel)?.map_err(|error| {
+        let cause = format!("the guest's executor does not compile: {}", error.0);
+        let package = if arch.is_native() { "libc6-dev" } else { arch.gcc().package };
+        Error::new(
+            cause,
+            format!("install the static C library; on Debian: apt-get install {package}"),
+        )
+    })?;
+    archive([("init".to_owned(), executor)])
+}
+
+/// `initramfs` with `source` compiled for x86_64 as `/reproducer`.
+pub fn with_reproducer(
+    initramfs: &[u8],
+    source: &[u8],
+    cancel: &Cancel,
+) -> Result<std::result::Result<Vec<u8>, DoesNotCompile>> {
+    Ok(match reproducer(Arch::X86_64, source, cancel)? {
+        Ok(program) => Ok([initramfs, &archive([("reproducer".to_owned(), program)])?].concat()),
+        Err(error) => Err(error),
+    })
+}
+
+/// A static program for a guest. It is never run on the host.
+pub fn reproducer(
+    arch: Arch,
+    source: &[u8],
+    cancel: &Cancel,
+) -> Result<std::result::Result<Vec<u8>, DoesNotCompile>> {
+    compile(arch, source, "-w", cancel)
+}
+
+fn compile(
+    arch: Arch,
+    source: &[u8],
+    option: &str,
+    cancel: &Cancel,
+) -> Result<std::result::Result<Vec<u8>, DoesNotCompile>> {
+    let directory = tempfile::tempdir().map_err(Error::file(&std::env::temp_dir()))?;
+    let program = directory.path().join("program");
+    let mut gcc = Command::new(arch.gcc().name);
+    gcc.current_dir(&directory).args(["-static", "-s", "-pthread", option, "-xc", "-", "-o"]);
+    let output = run(gcc.arg(&program), source, cancel)?;
+    if !output.status.success() {
+        return Ok(Err(DoesNotCompile(output.complaint().replace("<stdin>:", "line "))));
+    }
+    fs::read(&program).map(Ok).map_err(Error::file(&program))
+}
+
+/// The kernel unpacks archives that follow one another, and
+/// the executor loads each `/*.ko` in order of name.
+pub fn archive(files: impl IntoIterator<Item = File>) -> Result<Vec<u8>> {
+    let (mut entries, mut directories) = (Vec::new(), BTreeSet::new());
+    let entry =
+        |path: &str, mode, bytes| (cpio::NewcBuilder::new(path).mode(mode), Cursor::new(bytes));
+    for (path, bytes) in files {
+        for (at, _) in path.match_indices('/') {
+            if directories.insert(path[..at].to_owned()) {
+                entries.push(entry(&path[..at], 0o40755, Vec::new()));
+            }
+        }
+        entries.push(entry(&path, 0o100755, bytes));
+    }
+    cpio::write_cpio(entries.into_iter(), Vec::new()).map_err(Error::file("initramfs".as_ref()))
+}

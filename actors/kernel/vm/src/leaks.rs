@@ -1,0 +1,67 @@
+//! Asks kmemleak what a guest has lost.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use abaci_process::Result;
+
+use crate::{Down, Guest};
+
+const CONTROL: &str = "/sys/kernel/debug/kmemleak";
+/// kmemleak reports no object that is younger than five seconds.
+const TIME_TO_AGE: Duration = Duration::from_millis(5200);
+
+/// The lost objects that one piece of code allocated.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leak {
+    /// Innermost first, without the allocator's own functions.
+    pub stack: Vec<String>,
+    pub objects: u32,
+    pub bytes: u64,
+}
+
+impl Guest {
+    /// What has been lost since the boot. It is absent unless the machine finds leaks and its kernel
+    /// has kmemleak.
+    pub fn leaks(&mut self) -> Result<std::result::Result<Option<Vec<Leak>>, Down>> {
+        let aged = Instant::now() + TIME_TO_AGE;
+        // An object counts once two scans have seen the same content in it.
+        if !self.put(CONTROL, b"scan")? {
+            return Ok(Ok(None));
+        } else if let Some(down) = self.linger(aged.saturating_duration_since(Instant::now()))? {
+            return Ok(Err(down));
+        }
+        let text = self.put(CONTROL, b"scan")?.then(|| self.get(CONTROL)).transpose()?;
+        Ok(Ok(text.map(|text| parse(&String::from_utf8_lossy(&text)))))
+    }
+}
+
+fn parse(text: &str) -> Vec<Leak> {
+    let mut leaks: BTreeMap<Vec<String>, (u32, u64)> = BTreeMap::new();
+    for entry in text.split("unreferenced object ").skip(1) {
+        let size = entry.split_once("(size ").and_then(|it| it.1.split(')').next()?.parse().ok());
+        let frames = entry.lines().skip_while(|line| !line.trim_start().starts_with("backtrace"));
+        let names = frames.filter_map(|line| line.split_once("+0x")?.0.split_whitespace().last());
+        let names = names.filter_map(|name| name.split('.').next());
+        let stack = names.skip_while(|name| abaci_report::is_helper(name)).map(str::to_owned);
+        let (objects, bytes) = leaks.entry(stack.collect()).or_default();
+        (*objects, *bytes) = (*objects + 1, *bytes + size.unwrap_or(0));
+    }
+    leaks.into_iter().map(|(stack, (objects, bytes))| Leak { stack, objects, bytes }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn objects_are_counted_by_who_allocated_them_in_old_and_new_forms() {
+        let text = "unreferenced object 0xffff888001 (size 64):\n  comm \"init\", pid 9\n  backtrace:\n    \
+                    [<(____ptrval____)>] kmalloc_trace+0x1/0x9\n    [<00000000aa>] dev_make.isra.0+0x2/0x9\n\
+                    unreferenced object 0xffff888002 (size 32):\n  backtrace (crc 1f):\n    \
+                    __kmalloc+0x1/0x9\n    dev_make+0x2/0x9 [dev]\n";
+        assert_eq!(parse(text), [Leak { stack: vec!["dev_make".into()], objects: 2, bytes: 96 }]);
+    }
+}

@@ -1,0 +1,181 @@
+//! What a guest is made of, and how many of them a host has room for.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use abaci_process::Arch;
+
+/// Addresses are not random, so that blocks are the same in every guest, and so that a reproducer
+/// which maps a fixed address never covers its own heap by chance.
+const COMMAND_LINE: &str = "loglevel=5 nokaslr norandmaps oops=panic kasan_multi_shot \
+    mitigations=off rcupdate.rcu_expedited=1 rdinit=/init";
+/// A kernel with a larger image than this is a distribution's, and needs more memory.
+const SMALL_IMAGE: u64 = 12 << 20;
+
+const MOST_CPUS: u32 = 4;
+const MB_PER_CPU: u32 = 1024;
+const LEAST_MB: u32 = 512;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Accelerator {
+    #[default]
+    Emulation,
+    Kvm,
+}
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub kernel: PathBuf,
+    pub initramfs: PathBuf,
+    pub cpus: u32,
+    pub memory_mb: u32,
+    pub arch: Arch,
+    pub accelerator: Accelerator,
+    /// The operator's, such as a device that the target drives.
+    pub qemu_arguments: Vec<String>,
+    /// Whether kmemleak is on, which slows every allocation.
+    pub finds_leaks: bool,
+}
+
+impl Machine {
+    /// The least that boots the kernel, which is also the quickest to restore.
+    pub fn smallest(arch: Arch, kernel: PathBuf, initramfs: PathBuf) -> Self {
+        let size = |file: &Path| file.metadata().map_or(0, |file| file.len());
+        let memory_mb = if size(&kernel) + size(&initramfs) > SMALL_IMAGE { 2048 } else { 384 };
+        let (accelerator, qemu_arguments, finds_leaks) = Default::default();
+        Self {
+            kernel,
+            initramfs,
+            cpus: 1,
+            memory_mb,
+            arch,
+            accelerator,
+            qemu_arguments,
+            finds_leaks,
+        }
+    }
+
+    pub fn command_line(&self) -> String {
+        let own = self.arch.either("console=ttyS0 tsc=reliable no_timer_check", "console=ttyAMA0");
+        let is_hosts_counter = self.arch == Arch::X86_64
+            && self.arch.is_native()
+            && self.accelerator == Accelerator::Emulation;
+        let clock =
+            counter_khz().filter(|_| is_hosts_counter).map(|khz| format!(" tsc_early_khz={khz}"));
+        format!(
+            "{own}{} {COMMAND_LINE}{}",
+            clock.unwrap_or_default(),
+            if self.finds_leaks { " kmemleak=on" } else { "" }
+        )
+    }
+
+    /// QEMU's arguments for the board, the CPUs and an empty disk that lives and dies with it.
+    pub fn hardware(&self) -> Vec<String> {
+        let processor = match (self.accelerator, self.arch) {
+            (Accelerator::Kvm, Arch::Arm64) => "-machine virt,accel=kvm,gic-version=max -cpu host",
+            (Accelerator::Kvm, _) => "-machine accel=kvm -cpu host",
+            (_, Arch::Arm64) => "-machine virt,accel=tcg -cpu cortex-a57",
+            _ => "-machine accel=tcg",
+        };
+        // Without ACPI, Linux sees only the first core of each socket.
+        let arguments = format!(
+            "{processor} -smp {0},sockets={0} \
+             -drive if=none,id=disk,driver=null-co,read-zeroes=on,size=64M,snapshot=on \
+             -device virtio-blk-pci,drive=disk",
+            self.cpus
+        );
+        arguments.split(' ').map(str::to_owned).chain(self.qemu_arguments.clone()).collect()
+    }
+}
+
+/// The rate of an x86 host's time stamp counter, which an emulated guest reads too. On a busy host
+/// the guest fails to measure it, and then has no clock finer than its tick.
+fn counter_khz() -> Option<u64> {
+    let processors = fs::read_to_string("/proc/cpuinfo").ok()?;
+    let line = processors.lines().find_map(|line| line.strip_prefix("bogomips"))?;
+    let bogomips: f64 = line.split_once(':')?.1.trim().parse().ok()?;
+    Some((bogomips * 500.0) as u64)
+}
+
+/// How a host is divided among the guests that fuzz.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub guests: u32,
+    pub cpus: u32,
+    pub memory_mb: u32,
+}
+
+impl Share {
+    /// Fills in what is not given, from this host's cores and free memory.
+    pub fn of_host(guests: Option<u32>, cpus: Option<u32>, memory_mb: Option<u32>) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        Self::of(cores, free_memory_mb().unwrap_or(2 * LEAST_MB), guests, cpus, memory_mb)
+    }
+
+    /// Programs run on one CPU and use the others only to race, so each guest leaves cores idle. This
+    /// many guests with one CPU fit on those, within half of the free memory.
+    pub fn small_guests(&self) -> u32 {
+        self.small_guests_in(free_memory_mb().unwrap_or(0))
+    }
+
+    fn small_guests_in(&self, free_mb: u32) -> u32 {
+        let room = (free_mb / 2).saturating_sub(self.guests * self.memory_mb);
+        let memory_mb = self.memory_mb / self.cpus;
+        if memory_mb < LEAST_MB { 0 } else { (self.guests * (self.cpus - 1)).min(room / memory_mb) }
+    }
+
+    /// Half of the memory is left for builds and reproduction.
+    fn of(
+        cores: u32,
+        free_mb: u32,
+        guests: Option<u32>,
+        cpus: Option<u32>,
+        memory_mb: Option<u32>,
+    ) -> Self {
+        let cpus = cpus.unwrap_or((cores / guests.unwrap_or(1)).clamp(1, MOST_CPUS));
+        let usual = memory_mb.unwrap_or(cpus.min(MOST_CPUS) * MB_PER_CPU);
+        let guests = guests.unwrap_or((cores / cpus).min(free_mb / 2 / usual).max(1));
+        let fitting = (free_mb / 2 / guests).clamp(LEAST_MB.min(usual), usual);
+        Self { guests, cpus, memory_mb: memory_mb.unwrap_or(fitting / 64 * 64) }
+    }
+}
+
+/// What the host has free, or less if a container's limit says so.
+fn free_memory_mb() -> Option<u32> {
+    let host = fs::read_to_string("/proc/meminfo").ok()?;
+    let line = host.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    let free: u64 = line.trim_end_matches("kB").trim().parse().ok()?;
+    let limit = fs::read_to_string("/sys/fs/cgroup/memory.max").unwrap_or_default();
+    Some(((free << 10).min(limit.trim().parse().unwrap_or(u64::MAX)) >> 20) as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn guests_get_four_cpus_and_four_gigabytes_where_there_is_room() {
+        let share = |cores, free_mb, guests| {
+            let Share { guests, cpus, memory_mb } = Share::of(cores, free_mb, guests, None, None);
+            (guests, cpus, memory_mb)
+        };
+        assert_eq!(share(32, 128_000, None), (8, 4, 4096));
+        assert_eq!(share(32, 20_000, None), (2, 4, 4096));
+        assert_eq!(share(2, 24_000, None), (1, 2, 2048));
+        assert_eq!(share(2, 24_000, Some(2)), (2, 1, 1024));
+        assert_eq!(share(8, 3000, None), (1, 4, 1472));
+        assert_eq!(share(1, 300, None), (1, 1, 512));
+    }
+
+    #[test]
+    fn small_guests_take_the_idle_cores_while_memory_lasts() {
+        let small =
+            |cores, free_mb| Share::of(cores, free_mb, None, None, None).small_guests_in(free_mb);
+        assert_eq!(
+            [small(1, 24_000), small(2, 24_000), small(2, 4000), small(32, 128_000)],
+            [0, 1, 0, 24]
+        );
+    }
+}

@@ -1,0 +1,132 @@
+//! Shrinks the programs that ran before a crash to the few calls that it needs.
+
+use abaci_process::Result;
+
+use crate::{Call, Manner, Part, Script, World};
+
+/// The most tries for one crash. When they are used up, what is left is the answer.
+const MOST_TRIES: u32 = 250;
+
+/// The least part of `history` for which `crashes` holds, or `None` if it does not for the whole.
+pub fn reduce(
+    history: &[Script],
+    mut crashes: impl FnMut(&[Script]) -> Result<bool>,
+) -> Result<Option<Vec<Script>>> {
+    // The programs of one fuzzer all have one world.
+    let mut world = history.last().map(|script| script.world.clone()).unwrap_or_default();
+    let scripts = |programs: &[Vec<Call>], world: &World| -> Vec<Script> {
+        programs.iter().map(|calls| Script { calls: calls.clone(), world: world.clone() }).collect()
+    };
+    let history: Vec<Vec<Call>> = history.iter().map(|script| script.calls.clone()).collect();
+    let reduced =
+        reduce_programs(&history, MOST_TRIES, |programs| crashes(&scripts(programs, &world)))?;
+    let Some(mut reduced) = reduced else { return Ok(None) };
+    // A race or a fault that the crash does not need would only make its reproducer less sure.
+    let mut plain = reduced.clone();
+    plain.iter_mut().flatten().for_each(|call| call.manner = Manner::default());
+    if plain != reduced && crashes(&scripts(&plain, &world))? {
+        reduced = plain;
+    }
+    // The namespace stays, so that a reproducer does not meet the devices of the machine it is on.
+    for part in world.0.clone().into_iter().rev().filter(|part| *part != Part::Namespace) {
+        world.0.remove(&part);
+        if !crashes(&scripts(&reduced, &world))? {
+            world.0.insert(part);
+        }
+    }
+    Ok(Some(scripts(&reduced, &world)))
+}
+
+/// As [`reduce`], for programs whose calls have any form.
+pub fn reduce_programs<C: Clone>(
+    history: &[Vec<C>],
+    most_tries: u32,
+    mut crashes: impl FnMut(&[Vec<C>]) -> Result<bool>,
+) -> Result<Option<Vec<Vec<C>>>> {
+    let mut tries = 0;
+    let mut crashes = |scripts: &[Vec<C>]| {
+        tries += 1;
+        Ok(tries <= most_tries && crashes(scripts)?)
+    };
+    // Most crashes need only the last program.
+    let mut length = 1;
+    let suffix = loop {
+        let suffix = &history[history.len().saturating_sub(length)..];
+        if crashes(suffix)? {
+            break suffix;
+        } else if length >= history.len() {
+            return Ok(None);
+        }
+        length *= 8;
+    };
+    let mut scripts = shrink(suffix.to_vec(), &mut crashes)?;
+
+    for at in 0..scripts.len() {
+        let with = |calls: &[C]| {
+            let mut scripts = scripts.clone();
+            scripts[at] = calls.to_vec();
+            scripts
+        };
+        let calls = shrink(scripts[at].clone(), &mut |calls| crashes(&with(calls)))?;
+        scripts[at] = calls;
+    }
+    Ok(Some(scripts))
+}
+
+/// Removes ever smaller runs of items, from the end, for as long as what is left still `holds`.
+fn shrink<T: Clone>(
+    mut items: Vec<T>,
+    holds: &mut impl FnMut(&[T]) -> Result<bool>,
+) -> Result<Vec<T>> {
+    let mut run = (items.len() / 3).max(1);
+    loop {
+        let mut end = items.len();
+        while end > 0 {
+            let start = end.saturating_sub(run);
+            let rest = [&items[..start], &items[end..]].concat();
+            if !rest.is_empty() && holds(&rest)? {
+                items = rest;
+            }
+            end = start;
+        }
+        if run == 1 {
+            return Ok(items);
+        }
+        run = (run / 2).min(items.len() / 2).max(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn script(numbers: impl IntoIterator<Item = u64>) -> Script {
+        Script {
+            calls: numbers.into_iter().map(|number| Call { number, ..Call::default() }).collect(),
+            world: World::default(),
+        }
+    }
+
+    #[test]
+    fn it_keeps_only_the_parts_of_the_world_that_are_needed() {
+        let history = [Script { world: World::network(), ..script([1, 2]) }];
+        let reduced = reduce(&history, |scripts| Ok(scripts[0].world.has(Part::Tap))).unwrap();
+        assert_eq!(reduced.unwrap()[0].world, World([Part::Namespace, Part::Tap].into()));
+    }
+
+    #[test]
+    fn it_keeps_just_the_calls_that_are_needed_even_from_an_early_program() {
+        let history: Vec<Script> = (0..500).map(|at| script(at * 10..at * 10 + 10)).collect();
+        let needs = |needed: [u64; 3]| {
+            move |scripts: &[Script]| {
+                let has = |it: &u64| {
+                    scripts.iter().flat_map(|script| &script.calls).any(|call| call.number == *it)
+                };
+                Ok(needed.iter().all(has))
+            }
+        };
+        let reduced = reduce(&history, needs([123, 4992, 4997])).unwrap();
+        assert_eq!(reduced, Some(vec![script([123]), script([4992, 4997])]));
+        assert_eq!(reduce(&history, needs([1, 2, 5000])).unwrap(), None);
+    }
+}

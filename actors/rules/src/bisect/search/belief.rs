@@ -1,0 +1,127 @@
+//! The chance of each answer and each behaviour of the test, given every run so far.
+
+use std::collections::BTreeMap;
+
+use abaci_events::Tally;
+
+use super::{
+    CONFIDENCE, Position, Search,
+    graph::Graph,
+    rates::{self, Behaviour, Spread, likelihood},
+};
+use crate::state::experiments::Tried;
+
+/// No one commit's runs make an answer less likely by more than this, so none is ever ruled out.
+const LEAST_LIKELIHOOD: f64 = 1e-9;
+
+pub(super) struct Belief {
+    /// Of each answer.
+    pub(super) chances: Vec<f64>,
+    behaviours: Vec<Behaviour>,
+    tallies: Vec<(Position, Tally)>,
+    /// For each answer, a bit for each of `tallies` that then has the defect.
+    keys: Vec<u64>,
+    /// The answers with one key are a group. Its chance together with each behaviour.
+    groups: BTreeMap<u64, Vec<f64>>,
+}
+
+impl Belief {
+    pub(super) fn of(search: &Search<'_>, graph: &Graph<'_>) -> Self {
+        let tallies: Vec<(Position, Tally)> = search.tallies().take(64).collect();
+        let keys = graph.defective(&Vec::from_iter(tallies.iter().map(|it| it.0)));
+        let measured = match search.tried.get(&search.known()) {
+            Some(Tried::Ran(more)) => search.measured + *more,
+            _ => search.measured,
+        };
+        let (behaviours, start): (Vec<_>, Vec<_>) = rates::behaviours(measured).into_iter().unzip();
+        let explains = |&(_, tally): &(Position, Tally)| {
+            let without = |it: &Behaviour| likelihood(it.noise, tally);
+            let with = |it: &Behaviour| it.rates(tally).iter().map(|it| it.1).sum();
+            let both = behaviours.iter().map(|it| [without(it), with(it)]);
+            Vec::from_iter(both.map(|it| it.map(|it: f64| it.max(LEAST_LIKELIHOOD))))
+        };
+        let explained: Vec<Vec<[f64; 2]>> = tallies.iter().map(explains).collect();
+
+        let mut chances = graph.prior(search.outside);
+        let mut priors = BTreeMap::<u64, f64>::new();
+        for (key, run) in runs_of(&keys) {
+            *priors.entry(key).or_default() += chances[run].iter().sum::<f64>();
+        }
+        let joint = |(&key, prior): (&u64, &f64)| {
+            let mut joint = Vec::from_iter(start.iter().map(|chance| chance * prior));
+            for (bit, explained) in explained.iter().enumerate() {
+                let side = (key >> bit & 1) as usize;
+                joint.iter_mut().zip(explained).for_each(|(chance, by)| *chance *= by[side]);
+            }
+            (key, joint)
+        };
+        let mut groups: BTreeMap<u64, Vec<f64>> = priors.iter().map(joint).collect();
+        let total = groups.values().flatten().sum::<f64>().max(f64::MIN_POSITIVE);
+        groups.values_mut().flatten().for_each(|chance| *chance /= total);
+        for (key, prior) in &mut priors {
+            *prior = groups[key].iter().sum::<f64>() / prior.max(f64::MIN_POSITIVE);
+        }
+        for (key, run) in runs_of(&keys) {
+            let scale = priors[&key];
+            chances[run].iter_mut().for_each(|chance| *chance *= scale);
+        }
+        Self { chances, behaviours, tallies, keys, groups }
+    }
+
+    /// The answers of the group that is likely enough to end the search, the likeliest first.
+    pub(super) fn settled(&self) -> Option<Vec<Position>> {
+        let (key, _) = self.groups.iter().find(|it| it.1.iter().sum::<f64>() >= CONFIDENCE)?;
+        Some(self.ranked((0..self.keys.len()).filter(|at| self.keys[*at] == *key)))
+    }
+
+    /// The fewest answers that together are likely enough.
+    pub(super) fn likeliest(&self) -> Vec<Position> {
+        let (mut ranked, mut sum) = (self.ranked(0..self.keys.len()), 0.0);
+        ranked.retain(|at| {
+            sum += self.chances[*at];
+            sum - self.chances[*at] < CONFIDENCE
+        });
+        ranked
+    }
+
+    fn ranked(&self, answers: impl Iterator<Item = Position>) -> Vec<Position> {
+        let mut ranked = Vec::from_iter(answers);
+        ranked.sort_by(|a, b| self.chances[*b].total_cmp(&self.chances[*a]).then(b.cmp(a)));
+        ranked
+    }
+
+    /// Of a new commit that has the defect.
+    pub(super) fn rates(&self) -> Spread {
+        let [_, with] = self.spreads(None);
+        with
+    }
+
+    /// The rates of a commit if it lacks the defect, and if it has it.
+    pub(super) fn spreads(&self, commit: Option<Position>) -> [Spread; 2] {
+        let bit = self.tallies.iter().position(|it| Some(it.0) == commit);
+        let tally = bit.map_or(Tally::default(), |bit| self.tallies[bit].1);
+        let [mut without, mut with] = [Spread::default(), Spread::default()];
+        for (at, behaviour) in self.behaviours.iter().enumerate() {
+            let chance = |side| {
+                let groups = self.groups.iter();
+                let groups = groups.filter(|it| bit.is_none_or(|bit| it.0 >> bit & 1 == side));
+                groups.map(|it| it.1[at]).sum::<f64>()
+            };
+            without.add(behaviour.noise, chance(0));
+            let (rates, chance) = (behaviour.rates(tally), chance(1));
+            let total = (rates[0].1 + rates[1].1).max(f64::MIN_POSITIVE);
+            rates.iter().for_each(|(rate, weight)| with.add(*rate, chance * (weight / total)));
+        }
+        [without, with]
+    }
+}
+
+/// Neighbours in a history mostly have one key, so they are taken together.
+pub(super) fn runs_of<K: Copy + PartialEq>(
+    keys: &[K],
+) -> impl Iterator<Item = (K, std::ops::Range<usize>)> {
+    keys.chunk_by(K::eq).scan(0, |start, run| {
+        *start += run.len();
+        Some((run[0], *start - run.len()..*start))
+    })
+}

@@ -1,0 +1,132 @@
+//! FixMatchActor: offers upstream's fixes one at a time, tagged ones first, until Repair accepts
+//! one or none is left.
+
+use abaci_events::{
+    Commit, Event, Finding, Fix, FixSearch, FixVia, Source, TaggedFix,
+    job::{FixesSearched, ReviewFix, SearchFixes},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Decisions, Rules, state::case::Case};
+
+/// Each costs a build. Past these, bisection is the cheaper way.
+const MOST_TAGGED_TRIED: usize = 8;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct FixMatch;
+
+impl Rules for FixMatch {
+    const ACTOR: Source = Source::FixMatch;
+
+    fn decide(&self, out: &mut Decisions<'_>) {
+        if !out.task.given_patches().is_empty() {
+            return;
+        }
+        out.for_open_cases(|out, case| {
+            if case.cause.is_some() && case.exhausted.is_none() && case.untried_fix().is_none() {
+                let event = next_offer(out, case)?;
+                out.on_bug(case.bug, event);
+            }
+            Some(())
+        });
+    }
+}
+
+fn next_offer(out: &mut Decisions<'_>, case: &Case) -> Option<Event> {
+    let (tree, bug) = (out.task.tree()?, case.bug);
+    let Some(upstream) = tree.upstream.clone() else {
+        return exhausted(case, "no upstream was named");
+    };
+    let cause = case.cause_commit().map(|cause| cause.commit.clone());
+    let found = out.ask(SearchFixes { tip: tree.tip.clone(), upstream, cause })?;
+    if case.tagged.is_none() {
+        return Some(Event::FixesListed { bug, fixes: found.chain.clone() });
+    }
+    out.because(case.latest);
+
+    if let Some(commit) = found.tagged.iter().take(MOST_TAGGED_TRIED).find(|it| is_new(case, it)) {
+        let prerequisites = unapplied_forerunners(&found.chain, commit);
+        let fix = Fix { commit: commit.clone(), via: FixVia::FixesTag, prerequisites };
+        return review(out, case, commit)?.or(Some(Event::FixFound { bug, fix }));
+    }
+    match case.fix_bisection.as_ref().map(|bisection| &bisection.finding) {
+        Some(Finding::Commit { commit, .. }) => {
+            review(out, case, commit)?.or_else(|| bisected(case, found, commit))
+        }
+        Some(Finding::Unknown { reason, .. }) => exhausted(case, reason),
+        None if case.fix_search.is_some() => None,
+        None => {
+            let Some(since) = found.origin.clone().or(found.merge_base.clone()) else {
+                return exhausted(case, "upstream shares no history with this tree");
+            };
+            let is_own = case.cause_commit().is_some() && found.origin.is_none();
+            let search =
+                FixSearch { since, merge_base: found.merge_base.clone(), is_own, unmasking: false };
+            Some(Event::FixBisectionRequested { bug, search })
+        }
+    }
+}
+
+fn exhausted(case: &Case, reason: &str) -> Option<Event> {
+    Some(Event::FixesExhausted { bug: case.bug, reason: reason.into() })
+}
+
+fn is_new(case: &Case, commit: &Commit) -> bool {
+    case.fixes.iter().all(|fix| fix.commit != *commit)
+}
+
+/// The event that records the commit's review, unless the case has one.
+fn review(out: &mut Decisions<'_>, case: &Case, commit: &Commit) -> Option<Option<Event>> {
+    if case.review(&commit.commit).is_some() {
+        return Some(None);
+    }
+    let (tree, log) = (out.task.tree()?, case.reproducer.as_ref()?.log.clone());
+    let (tip, upstream) = (tree.tip.clone(), tree.upstream.clone()?);
+    let review =
+        out.ask(ReviewFix { commit: commit.commit.clone(), tip, upstream, log })?.0.clone();
+    Some(Some(Event::FixReviewed { bug: case.bug, review }))
+}
+
+/// The fixes that this one fixes in turn and that the tree lacks, oldest first.
+fn unapplied_forerunners(chain: &[TaggedFix], fix: &Commit) -> Vec<Commit> {
+    let (mut wanted, mut found) = (Some(&fix.commit), Vec::new());
+    for link in chain.iter().rev() {
+        if Some(&link.commit.commit) == wanted {
+            wanted = link.follows.as_ref();
+            found.extend((!link.applied && link.commit != *fix).then(|| link.commit.clone()));
+        }
+    }
+    found.reverse();
+    found
+}
+
+fn bisected(case: &Case, found: &FixesSearched, commit: &Commit) -> Option<Event> {
+    let bug = case.bug;
+    if case.maskings().any(|review| review.commit == *commit) {
+        // A true fix may come later. It shows once the mask is taken off.
+        if case.fix_bisection.as_ref()?.overlay.is_some() {
+            return exhausted(case, "upstream only masks the crash");
+        }
+        let search = FixSearch {
+            since: commit.commit.clone(),
+            merge_base: None,
+            is_own: false,
+            unmasking: true,
+        };
+        return Some(Event::FixBisectionRequested { bug, search });
+    }
+    // It may be the last part of a fix whose earlier parts were not enough by themselves.
+    let parts = found.tagged.iter().take(MOST_TAGGED_TRIED).take_while(|it| *it != commit);
+    let own = Vec::from_iter(case.offers().filter(|(fix, _)| fix.commit == *commit));
+    let prerequisites = match own[..] {
+        [] => Vec::new(),
+        [(fix, Some(rejection))]
+            if rejection.still_crashes && parts.clone().count() > fix.prerequisites.len() =>
+        {
+            parts.cloned().collect()
+        }
+        _ => return exhausted(case, "upstream's fix does not work here by itself"),
+    };
+    let via = own.first().map_or(FixVia::Bisect, |(fix, _)| fix.via);
+    Some(Event::FixFound { bug, fix: Fix { commit: commit.clone(), via, prerequisites } })
+}

@@ -1,0 +1,356 @@
+//! FuzzActor: gets a kernel and descriptions, chooses the engines, and fuzzes in slices until the
+//! time is used. It remembers each target's corpus for the next task.
+
+use std::collections::BTreeMap;
+
+use abaci_events::{
+    Arch, Artifact, Campaign, Engine, EngineChoice, Event, FuzzStats, Guests, Kernel, Options,
+    Record, Source, Stage, TaskId, Unusable, UnusableStep, UserId,
+    job::{
+        Described, FuzzSlice, Fuzzed, Outcome, Readiness, Refine, Refined, Setting, Survey,
+        Surveyed, SyzkallerSlice, TargetFacts, Work,
+    },
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Decisions, Rules, shared_steps::described};
+
+/// A killed worker loses its slice, and each slice begins with a boot and a run of the corpus. So
+/// the first are short, and they grow with the corpus.
+const FIRST_SLICE_MS: u64 = 60_000;
+const LONGEST_SLICE_MS: u64 = 600_000;
+/// syz-manager takes minutes to check its machine and to triage its corpus again.
+const SYZKALLER_SLICE_MS: u64 = 3_600_000;
+
+/// What tasks that share a corpus have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Clone, Serialize, Deserialize)]
+struct Lineage {
+    owner: UserId,
+    repo: String,
+    arch: Arch,
+    paths: Vec<String>,
+    /// The descriptions that they were given.
+    syzlang: Option<Artifact>,
+    /// The rounds of a task that began afresh share a corpus of their own.
+    rounds_of: Option<TaskId>,
+}
+
+type Corpora = BTreeMap<Engine, Artifact>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Fuzz {
+    latest: BTreeMap<Lineage, Corpora>,
+    unplanned: BTreeMap<TaskId, Options>,
+    /// Each task's lineage, with the corpora as they were when it was planned.
+    tasks: BTreeMap<TaskId, (Lineage, Corpora)>,
+    /// By each open round, the task that follows; and by that, what a model last made of its descriptions.
+    leaders: BTreeMap<TaskId, TaskId>,
+    refinements: BTreeMap<TaskId, Refinement>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Refinement {
+    of: Artifact,
+    result: Option<Artifact>,
+}
+
+impl Rules for Fuzz {
+    const ACTOR: Source = Source::Fuzz;
+
+    fn evolve(&mut self, record: &Record) {
+        let (task, owner) = (record.envelope.task, &record.envelope.owner);
+        let (engine, fuzzed) = match &record.event {
+            Some(Event::TaskRequested { request }) => {
+                self.leaders.extend(request.options.round.as_ref().map(|round| (task, round.of)));
+                return drop(self.unplanned.insert(task, request.options.clone()));
+            }
+            Some(Event::TaskPlanned { plan }) => {
+                let (Some(options), Some(tree)) = (self.unplanned.remove(&task), &plan.tree) else {
+                    return;
+                };
+                let own = self.leaders.get(&task).copied().filter(|_| options.fresh);
+                let lineage = Lineage {
+                    owner: owner.clone(),
+                    repo: tree.tip.repo.clone(),
+                    arch: tree.recipe.arch,
+                    paths: tree.paths.clone(),
+                    syzlang: options.syzlang,
+                    rounds_of: own,
+                };
+                let corpora = self.latest.get(&lineage).cloned().unwrap_or_default();
+                // A fresh start takes no corpus, and so must not replace one.
+                if !options.fresh || own.is_some() || corpora.is_empty() {
+                    self.tasks.insert(task, (lineage, corpora));
+                }
+                return;
+            }
+            Some(Event::TaskFinished {} | Event::TaskFailed { .. } | Event::TaskCancelled {}) => {
+                self.unplanned.remove(&task);
+                self.leaders.remove(&task);
+                self.refinements.remove(&task);
+                self.latest.retain(|lineage, _| lineage.rounds_of != Some(task));
+                return drop(self.tasks.remove(&task));
+            }
+            Some(Event::JobRequested { work: Work::Refine(work), .. }) => {
+                let asked = Refinement { of: work.syzlang.clone(), result: None };
+                return self
+                    .refinements
+                    .extend(self.leaders.get(&task).map(|leader| (*leader, asked)));
+            }
+            Some(Event::JobFinished { outcome: Outcome::Refine(refined), .. }) => {
+                if let Some(it) =
+                    self.leaders.get(&task).and_then(|leader| self.refinements.get_mut(leader))
+                {
+                    it.result = Some(kept(refined, &it.of));
+                }
+                return;
+            }
+            Some(Event::JobFinished { outcome: Outcome::FuzzSlice(it), .. }) => {
+                (Engine::Builtin, &**it)
+            }
+            Some(Event::JobFinished { outcome: Outcome::SyzkallerSlice(it), .. }) => {
+                (Engine::Syzkaller, &it.0)
+            }
+            _ => return,
+        };
+        if let (Fuzzed::Slice { corpus, .. }, Some((lineage, _))) = (fuzzed, self.tasks.get(&task))
+        {
+            self.latest.entry(lineage.clone()).or_default().insert(engine, corpus.clone());
+        }
+    }
+
+    fn decide(&self, out: &mut Decisions<'_>) {
+        if !out.task.fuzzing_finished && out.task.request.options.following.is_none() {
+            self.fuzz(out);
+        }
+    }
+}
+
+/// An engine's totals, and why it stopped early if it did.
+type Ran<'a> = (FuzzStats, Option<&'a Unusable>);
+
+/// What all of one engine's slices have in common.
+struct Series<'a> {
+    kernel: &'a Kernel,
+    length_ms: u64,
+    corpus: Option<Artifact>,
+    setting: Option<Setting>,
+}
+
+impl Fuzz {
+    /// The corpora and descriptions that a task has been given, or that the next one will be.
+    pub fn heirlooms(&self) -> impl Iterator<Item = &Artifact> {
+        let corpora = self.latest.values().chain(self.tasks.values().map(|it| &it.1));
+        corpora.flat_map(Corpora::values).chain(self.refinements.values().flat_map(|it| &it.result))
+    }
+
+    fn fuzz(&self, out: &mut Decisions<'_>) -> Option<()> {
+        let plan = out.task.plan.as_ref()?;
+        let length_ms = plan.duration_secs?.saturating_mul(1000);
+        let kernel = out.tip_kernel()?;
+        let (syzlang, target) = match described(out)? {
+            Described::Syzlang { syzlang, target, .. } => (syzlang, target),
+            Described::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
+        };
+        let series = Series { kernel, length_ms, corpus: None, setting: None };
+        let stats = match &plan.campaign {
+            Some(campaign) => self.campaign(out, campaign, syzlang, target, series)?,
+            None => builtin(out, syzlang, series)?,
+        };
+        out.on_task(Event::FuzzFinished { stats });
+        Some(())
+    }
+
+    fn campaign(
+        &self,
+        out: &mut Decisions<'_>,
+        campaign: &Campaign,
+        syzlang: &Artifact,
+        target: &TargetFacts,
+        Series { kernel, length_ms, .. }: Series<'_>,
+    ) -> Option<FuzzStats> {
+        let (tree, options) = (out.task.tree()?, &out.task.request.options);
+        let survey = Survey {
+            kernel: kernel.clone(),
+            syzlang: syzlang.clone(),
+            derived: target.derived.clone(),
+            blocks: target.blocks.clone(),
+            paths: tree.paths.clone(),
+            syscalls: campaign.syscalls.clone(),
+            guests: options.guests,
+            with_syzkaller: tree.recipe.syzkaller,
+        };
+        let ready = match out.ask(survey)? {
+            Surveyed::Ready(ready) => ready,
+            Surveyed::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
+        };
+        let engines = match engines(campaign.engine, ready) {
+            Ok(engines) => engines,
+            Err(unusable) => return out.fail(Stage::Fuzz, &unusable),
+        };
+        let inherited = self.tasks.get(&out.task.id).map(|(_, corpora)| corpora);
+        let series = |engine, count, length_ms| {
+            let given = options.syzkaller_corpus.as_ref().filter(|_| engine == Engine::Syzkaller);
+            let corpus = given.or(inherited.and_then(|corpora| corpora.get(&engine))).cloned();
+            let setting = Some(Setting {
+                guests: Guests { count, ..ready.guests },
+                blocks: ready.blocks.clone(),
+                reached: None,
+                is_inherited: corpus.is_some(),
+                fault_injection: tree.recipe.fault_injection,
+            });
+            Series { kernel, length_ms, corpus, setting }
+        };
+        let own = |out: &mut Decisions<'_>, count, length_ms| {
+            let known =
+                self.refinements.get(&out.task.leader()).filter(|it| it.of == ready.syzlang);
+            let known = known.and_then(|it| it.result.clone());
+            let syzlang = known.or_else(|| refined(out, campaign, kernel, ready))?;
+            builtin(out, &syzlang, series(Engine::Builtin, count, length_ms))
+        };
+        let may_stand_in = campaign.engine == EngineChoice::Auto && ready.unreached.is_none();
+        let mut each = Vec::new();
+        for &(engine, count) in &engines {
+            if engine == Engine::Builtin {
+                each.push(own(out, count, length_ms));
+                continue;
+            }
+            each.push(
+                match syzkaller(
+                    out,
+                    target.vmlinux.as_ref()?,
+                    ready,
+                    series(engine, count, length_ms),
+                ) {
+                    Some((_, Some(unusable))) if !may_stand_in => {
+                        return out.fail(Stage::Fuzz, unusable);
+                    }
+                    Some((stats, Some(_))) if engines.len() == 1 => {
+                        own(out, count, length_ms.saturating_sub(stats.elapsed_ms))
+                            .map(|it| it.beside(stats))
+                    }
+                    ran => ran.map(|(stats, _)| stats),
+                },
+            );
+        }
+        each.into_iter().try_fold(FuzzStats::default(), |sum, stats| Some(sum.beside(stats?)))
+    }
+}
+
+/// The engines that a task fuzzes with, each with its number of guests.
+pub fn engines(choice: EngineChoice, ready: &Readiness) -> Result<Vec<(Engine, u32)>, Unusable> {
+    let count = ready.guests.count;
+    let lacking = |step, reason: Option<&String>| Unusable {
+        step,
+        reason: reason.map_or("no syzkaller installation is known".into(), String::clone),
+        log: None,
+    };
+    let (is_described, is_reached) = (!ready.syzkaller_calls.is_empty(), ready.unreached.is_none());
+    let (builtin, syzkaller) = match choice {
+        EngineChoice::Builtin => (true, false),
+        EngineChoice::Syzkaller => (false, true),
+        EngineChoice::Both => (true, true),
+        _ => (!is_described || is_reached && count > 1, is_described),
+    };
+    if syzkaller && !is_described {
+        return Err(lacking(UnusableStep::Engine, ready.syzkaller_note.as_ref()));
+    } else if builtin && !is_reached {
+        return Err(lacking(UnusableStep::Target, ready.unreached.as_ref()));
+    }
+    Ok(match (builtin, syzkaller) {
+        (true, true) => {
+            vec![(Engine::Builtin, (count / 2).max(1)), (Engine::Syzkaller, count.div_ceil(2))]
+        }
+        (true, false) => vec![(Engine::Builtin, count)],
+        _ => vec![(Engine::Syzkaller, count)],
+    })
+}
+
+fn refined(
+    out: &mut Decisions<'_>,
+    campaign: &Campaign,
+    kernel: &Kernel,
+    ready: &Readiness,
+) -> Option<Artifact> {
+    if !campaign.refines {
+        return Some(ready.syzlang.clone());
+    }
+    let tree = out.task.tree()?;
+    let refine = Refine {
+        spec: tree.tip_build(),
+        paths: tree.paths.clone(),
+        kernel: kernel.clone(),
+        syzlang: ready.syzlang.clone(),
+        blocks: ready.blocks.clone(),
+    };
+    Some(kept(out.ask(refine)?, &ready.syzlang))
+}
+
+fn kept(refined: &Refined, original: &Artifact) -> Artifact {
+    match refined {
+        Refined::Kept { syzlang, .. } => syzlang.clone(),
+        Refined::Rejected { .. } => original.clone(),
+    }
+}
+
+fn builtin(out: &mut Decisions<'_>, syzlang: &Artifact, series: Series<'_>) -> Option<FuzzStats> {
+    let grows = series.setting.is_some();
+    let length = |done: u64| {
+        if grows { done.clamp(FIRST_SLICE_MS, LONGEST_SLICE_MS) } else { FIRST_SLICE_MS }
+    };
+    let (stats, unusable) = slices(out, series, length, |out, series, so_far, duration_ms| {
+        let (kernel, syzlang) = (series.kernel.clone(), syzlang.clone());
+        let (corpus, setting) = (series.corpus.clone(), series.setting.clone());
+        out.ask(FuzzSlice { kernel, syzlang, corpus, so_far, duration_ms, setting })
+    })?;
+    unusable.map_or(Some(stats), |unusable| out.fail(Stage::Fuzz, unusable))
+}
+
+fn syzkaller<'a>(
+    out: &mut Decisions<'a>,
+    vmlinux: &Artifact,
+    ready: &Readiness,
+    series: Series<'_>,
+) -> Option<Ran<'a>> {
+    slices(
+        out,
+        series,
+        |_| SYZKALLER_SLICE_MS,
+        |out, series, so_far, duration_ms| {
+            let slice = SyzkallerSlice {
+                kernel: series.kernel.clone(),
+                vmlinux: vmlinux.clone(),
+                calls: ready.syzkaller_calls.clone(),
+                corpus: series.corpus.clone(),
+                so_far,
+                duration_ms,
+                setting: series.setting.clone()?,
+            };
+            Some(&out.ask(slice)?.0)
+        },
+    )
+}
+
+/// `length` gives that of the next slice from the time that is used.
+fn slices<'a>(
+    out: &mut Decisions<'a>,
+    mut series: Series<'_>,
+    length: impl Fn(u64) -> u64,
+    ask: impl Fn(&mut Decisions<'a>, &Series<'_>, FuzzStats, u64) -> Option<&'a Fuzzed>,
+) -> Option<Ran<'a>> {
+    let (mut done_ms, mut so_far) = (0, FuzzStats::default());
+    while done_ms < series.length_ms {
+        let duration_ms = length(done_ms).min(series.length_ms - done_ms);
+        match ask(out, &series, so_far, duration_ms)? {
+            Fuzzed::Slice { corpus, stats, reached, .. } => {
+                (series.corpus, so_far) = (Some(corpus.clone()), *stats);
+                if let Some(setting) = &mut series.setting {
+                    (setting.reached, setting.is_inherited) = (reached.clone(), false);
+                }
+            }
+            Fuzzed::Unusable(unusable) => return Some((so_far, Some(unusable))),
+        }
+        done_ms += duration_ms;
+    }
+    Some((so_far, None))
+}

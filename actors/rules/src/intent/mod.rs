@@ -1,0 +1,121 @@
+//! IntentActor: makes the plan, and ends the task when nothing is left to do.
+
+pub(crate) mod request;
+pub(crate) mod scheduling;
+pub mod sentence;
+
+use abaci_events::{
+    Crash, Event, Failure, Goal, Source, Stage, Subject, Trigger,
+    job::{MakePlan, Provoke, TrialResult},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Decisions, Rules,
+    decide::Decision,
+    state::{jobs::Progress, pending, task::TaskState},
+};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Intent;
+
+impl Rules for Intent {
+    const ACTOR: Source = Source::Intent;
+
+    fn decide(&self, out: &mut Decisions<'_>) {
+        next_step(out);
+    }
+
+    fn timer(task: &TaskState) -> Option<(i64, Decision)> {
+        let (at_ms, number, cause) = task.alarm()?;
+        let (subject, event) = (Subject::task(task.id), Event::RoundDue { number });
+        Some((at_ms, Decision { subject, cause, event }))
+    }
+}
+
+fn next_step(out: &mut Decisions<'_>) -> Option<()> {
+    let task = out.task;
+    if let Some(job) = task.failed_job.map(|id| &task.jobs[&id])
+        && let Progress::Failed(failure) = &job.progress
+    {
+        out.because(job.latest);
+        fail(out, failure.clone());
+        return None;
+    }
+    if let Some(end) = task.orphaned {
+        out.because(end);
+        out.on_task(Event::TaskCancelled {});
+    } else if let Some(following) = task.request.options.following.filter(|_| task.plan.is_some()) {
+        scheduling::decide(out, following)?;
+    } else if let Goal::Publish { proposal } = &task.request.goal {
+        out.because(task.jobs[&task.last_job?].latest);
+        out.on_task(match task.published.get(&proposal.bug)? {
+            Ok(_) => Event::TaskFinished {},
+            Err(failure) => Event::TaskFailed { failure: failure.clone() },
+        });
+    } else if task.plan.is_none() {
+        let planned = out.ask(MakePlan { request: task.request.clone() })?;
+        if task.request.options.confirm && planned.question.is_none() {
+            out.because(task.confirmed?);
+        }
+        match &planned.question {
+            None => out.on_task(Event::TaskPlanned { plan: planned.plan.clone() }),
+            Some(question) => {
+                let (cause, cure) = (question.text.clone(), question.cure());
+                fail(out, Failure { stage: Stage::Plan, cause, cure, log: None });
+            }
+        }
+    } else if let Some(crash) = unobserved_crash(task) {
+        out.on_task(Event::CrashObserved { crash });
+    } else if let Goal::Provoke { reproducer, language } = &task.request.goal
+        && task.crashes.is_empty()
+    {
+        let (kernel, source) = (out.tip_kernel()?.clone(), reproducer.clone());
+        let event = provoked(out, Provoke { kernel, source, language: *language })?;
+        out.on_task(event);
+    } else if task.crashes_are_settled()
+        && task.busy_cases().next().is_none()
+        && task.open_jobs().next().is_none()
+        && (task.round().is_none() || task.rechecks.as_ref().is_some_and(Vec::is_empty))
+        && pending::is_announced(task)
+    {
+        out.because(task.jobs[&task.last_job?].latest);
+        out.on_task(Event::TaskFinished {});
+    }
+    Some(())
+}
+
+/// The crash that came with the request, until the log has it as an event.
+fn unobserved_crash(task: &TaskState) -> Option<Crash> {
+    let Goal::Analyse { log, reproducer, language } = &task.request.goal else { return None };
+    let trigger = reproducer.clone().map(|text| Trigger::of(*language, text));
+    (task.lacks_the_requests_crash() && !task.collects).then(|| Crash::new(log.clone(), trigger))
+}
+
+/// A crash that a server has accepted is filed even so. A task that collects crashes fails only once it
+/// is closed, or else each further crash would start a task of its own.
+fn fail(out: &mut Decisions<'_>, failure: Failure) {
+    let task = out.task;
+    match unobserved_crash(task).filter(|_| task.request.options.resolved_repo.is_some()) {
+        Some(crash) => out.on_task(Event::CrashObserved { crash }),
+        None if task.collects && task.files_every_crash() => {}
+        None => out.on_task(Event::TaskFailed { failure }),
+    }
+}
+
+fn provoked(out: &mut Decisions<'_>, work: Provoke) -> Option<Event> {
+    let trigger = Some(Trigger::of(work.language, work.source.clone()));
+    let (cause, log) = match &out.ask(work)?.0 {
+        TrialResult::Crashed { log, .. } => {
+            let crash = Crash::new(log.clone(), trigger);
+            return Some(Event::CrashObserved { crash });
+        }
+        TrialResult::Unusable(unusable) => return out.fail(Stage::Reproduce, unusable),
+        TrialResult::Clean { runs } => (format!("the program gave no crash in {runs} runs"), None),
+        TrialResult::Hung { log, .. } => {
+            ("the guest hung with no report".into(), Some(log.clone()))
+        }
+    };
+    let cure = "check that the target is the code that the program uses, and the revision".into();
+    Some(Event::TaskFailed { failure: Failure { stage: Stage::Reproduce, cause, cure, log } })
+}

@@ -1,0 +1,145 @@
+//! The kernel trees that people call by name, and what a version means in each.
+
+use serde::Deserialize;
+
+use super::{Misread, Rest, regex, word};
+
+const KERNEL_ORG: &str = "https://git.kernel.org/pub/scm/linux/kernel/git";
+
+/// A tree with a name. Operators add their own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NamedTree {
+    pub names: Vec<String>,
+    /// A URL or a path.
+    pub repo: String,
+    /// The repository's `HEAD` if absent.
+    pub branch: Option<String>,
+    /// The branch of a series such as 6.6, for which `{}` stands.
+    pub series_branch: Option<String>,
+    /// Where its fixes are sought, as `URL#REF`.
+    pub upstream: Option<String>,
+}
+
+/// Each one's names, path, branch, and branch for a series. A name with a dash may have a space.
+const USUAL: [(&str, &str, &str, &str); 8] = [
+    ("net-next", "/netdev/net-next.git", "main", ""),
+    ("bpf-next", "/bpf/bpf-next.git", "master", ""),
+    ("linux-next next-tree next-branch", "/next/linux-next.git", "master", ""),
+    (
+        "anolis-cloud-kernel openanolis anolis anck cloud-kernel 龙蜥云内核 龙蜥",
+        "https://gitee.com/anolis/cloud-kernel.git",
+        "devel-6.6",
+        "devel-{}",
+    ),
+    (
+        "linux-stable stable lts 稳定版 稳定",
+        "/stable/linux.git",
+        "linux-rolling-stable",
+        "linux-{}.y",
+    ),
+    ("mainline torvalds linus's linus 主线", "/torvalds/linux.git", "master", ""),
+    ("net", "/netdev/net.git", "main", ""),
+    ("bpf", "/bpf/bpf.git", "master", ""),
+];
+/// These are subsystems too, and name a tree only where the sentence says so.
+const ALSO_SUBSYSTEMS: [&str; 2] = ["net", "bpf"];
+
+pub(super) fn usual(name: &str) -> Option<NamedTree> {
+    named(name, &[])
+}
+
+fn all(own: &[NamedTree]) -> impl Iterator<Item = NamedTree> {
+    let usual = USUAL.into_iter().map(|(names, path, branch, series)| NamedTree {
+        names: names.split(' ').map(str::to_owned).collect(),
+        repo: if path.starts_with('/') { format!("{KERNEL_ORG}{path}") } else { path.into() },
+        branch: Some(branch.into()),
+        series_branch: (!series.is_empty()).then(|| series.into()),
+        upstream: None,
+    });
+    own.iter().cloned().chain(usual)
+}
+
+/// The tree that is called `name`. The operator's come first.
+pub fn named(name: &str, own: &[NamedTree]) -> Option<NamedTree> {
+    all(own).find(|tree| tree.names.iter().any(|known| known.eq_ignore_ascii_case(name)))
+}
+
+/// Parts a tree's name from a version or a branch that is joined to it.
+pub(super) fn set_apart(rest: &mut Rest) {
+    let joints = [
+        (r"(?i)(?-u:\b)(stable|lts|mainline|anolis|anck)-(v?\d+\.\d)", "$1 $2"),
+        (r"(?i)(\d\.\d+(?:\.y)?)-(stable|lts)(?-u:\b)", "$1 $2"),
+        (r"(?i)(?-u:\b)((?:linux|net|bpf)-next|mainline|stable)/", "$1 branch "),
+        (r"(?i)(?-u:\b)on (?:the )?(?:latest )?-?next($|[ ,.])", "on linux-next$1"),
+    ];
+    for (pattern, parted) in joints {
+        rest.0 = regex(pattern).replace_all(&rest.0, parted).into_owned();
+    }
+}
+
+/// Takes the name of a tree out of `rest`.
+pub(super) fn take(rest: &mut Rest, own: &[NamedTree]) -> Result<Option<NamedTree>, Misread> {
+    let mut found: Vec<NamedTree> = Vec::new();
+    for (at, tree) in all(own).enumerate() {
+        for name in tree.names.iter().filter(|name| !name.trim().is_empty()) {
+            let plain = regex::escape(name).replace(r"\-", "[-_ ]?");
+            let pattern = match at >= own.len() && ALSO_SUBSYSTEMS.contains(&name.as_str()) {
+                false => format!(r"{plain}(?:\.git)?"),
+                true if !found.is_empty() => continue,
+                true => {
+                    format!(r"{plain}(?:\.git|\s*(?:tree|branch|repo|repository|树|仓库|分支))")
+                }
+            };
+            if rest.take(&word(&pattern, "./_-", "/_-")).is_some() && !found.contains(&tree) {
+                found.push(tree.clone());
+            }
+        }
+    }
+    match &found[..] {
+        [] => Ok(beside_a_target(rest)),
+        [tree] => Ok(Some(tree.clone())),
+        [first, second, ..] => Err(Misread {
+            cause: format!("the sentence names both {} and {}", first.names[0], second.names[0]),
+            cure: "which tree do you mean? Name one, and give the other with --upstream if fixes come from it",
+        }),
+    }
+}
+
+/// In "test tun on net" the tree is meant, since something else is left to test.
+fn beside_a_target(rest: &mut Rest) -> Option<NamedTree> {
+    let place = regex(
+        r"(?i)(?-u:\b)(?:on|against)\s+(?:the\s+)?(?:latest\s+)?(net|bpf)(?:$|[\s,.;])|在\s*(?:最新的?\s*)?(net|bpf)\s*上",
+    );
+    let found = place.captures(&rest.0)?;
+    let tree = usual(found.get(1).or(found.get(2))?.as_str());
+    let without = Rest(place.replace(&rest.0, " the ").into_owned());
+    if super::subjects::read(&without).is_empty() {
+        return None;
+    }
+    *rest = without;
+    tree
+}
+
+impl NamedTree {
+    /// The branch or tag of a version such as `6.6`, `6.6.y`, `6.6.30` or `6.13-rc2`.
+    pub(super) fn revision_of(tree: Option<&Self>, version: &str) -> String {
+        let series = version.trim_end_matches(".y");
+        let is_series = series.matches('.').count() == 1 && !series.contains('-');
+        match tree.and_then(|tree| tree.series_branch.as_ref()).filter(|_| is_series) {
+            Some(branch) => branch.replace("{}", series),
+            None if series != version => format!("linux-{version}"),
+            None => format!("v{version}"),
+        }
+    }
+
+    /// The usual tree that a revision's name gives away.
+    pub(super) fn implied_by(revision: &str) -> Option<Self> {
+        let patterns = [
+            (r"^next-\d{8}$", "linux-next"),
+            (r"^(?:linux-\d+\.\d+\.y|v\d+\.\d+\.\d+)$", "stable"),
+            (r"^v\d+\.\d+(?:-rc\d+)?$", "mainline"),
+        ];
+        usual(patterns.into_iter().find(|(pattern, _)| regex(pattern).is_match(revision))?.1)
+    }
+}

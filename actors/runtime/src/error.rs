@@ -1,0 +1,48 @@
+//! Why a job could not be done. It says nothing about the kernel.
+
+use std::{io, path::Path};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Error {
+    pub cause: String,
+    pub cure: String,
+    /// Whether the job is worth starting again at once, as it is after QEMU itself has crashed.
+    pub is_transient: bool,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { cause: cause.into(), cure: cure.into(), is_transient: false }
+    }
+
+    pub fn cancelled() -> Self {
+        abaci_process::Error::cancelled().into()
+    }
+
+    /// For `map_err` on work with the file or directory at `path`.
+    pub fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |error| abaci_process::Error::file(path)(error).into()
+    }
+}
+
+impl From<abaci_process::Error> for Error {
+    fn from(abaci_process::Error { cause, cure, is_transient }: abaci_process::Error) -> Self {
+        Self { cause, cure, is_transient }
+    }
+}
+
+/// A kernel crate may call back into a job, and then passes the job's error on as its own.
+impl From<Error> for abaci_process::Error {
+    fn from(Error { cause, cure, is_transient }: Error) -> Self {
+        Self { cause, cure, is_transient }
+    }
+}
+
+impl From<abaci_log::Error> for Error {
+    fn from(error: abaci_log::Error) -> Self {
+        Self::new(error.cause, error.cure)
+    }
+}

@@ -1,0 +1,25 @@
+//! The loop that every actor runs, with its workers, queues and leases.
+//!
+//! It knows no particular actor. An actor gives it a [`JobRunner`], which names the actor's rules and
+//! does its jobs.
+
+mod actor;
+mod cancels;
+mod context;
+mod error;
+mod job;
+mod log_feed;
+mod open_jobs;
+mod presence;
+mod runner;
+mod settings;
+mod supervisor;
+mod turns;
+mod worker;
+
+pub use context::{ActorContext, WorkerIdentity};
+pub use error::{Error, Result};
+pub use job::RunningJob;
+pub use runner::{Effect, JobRunner};
+pub use settings::WorkerSettings;
+pub use supervisor::Supervisor;

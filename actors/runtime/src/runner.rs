@@ -1,0 +1,44 @@
+//! What an actor gives the runtime: its rules, and the means to do its jobs.
+
+use std::path::PathBuf;
+
+use abaci_events::{
+    Arch, Stage,
+    job::{Outcome, Work},
+};
+use abaci_rules::{Rules, TaskState};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Result, RunningJob};
+
+/// The work of one job. It blocks, so it runs on a thread of its own.
+pub type Effect = Box<dyn FnOnce(RunningJob) -> Result<Outcome> + Send>;
+
+pub trait JobRunner: Clone + Unpin + 'static {
+    type Rules: Rules + Serialize + DeserializeOwned + Unpin + 'static;
+
+    /// How many jobs of each stage it does at once, unless the operator sets that.
+    const DEFAULT_SLOTS: usize = 1;
+    /// Whether a server tries a failed job again and then parks it. If not, the job fails at once.
+    const RETRIES_FAILED_JOBS: bool = true;
+    /// Whether its workers tell each task that they serve it.
+    const ANNOUNCES_PRESENCE: bool = false;
+
+    /// How to do `work`, or `None` if it is another actor's.
+    fn prepare(&self, rules: &Self::Rules, task: &TaskState, work: Work) -> Option<Effect>;
+
+    /// Whether this host takes the stage's jobs for a kernel of that architecture.
+    fn takes(&self, _stage: Stage, _arch: Option<Arch>) -> bool {
+        true
+    }
+
+    /// If some worker may have cached what makes the task's jobs quick, the file that such a worker
+    /// has. A worker without that file leaves the jobs to others for a while.
+    fn cache_marker(&self, _rules: &Self::Rules, _task: &TaskState) -> Option<PathBuf> {
+        None
+    }
+
+    fn stages() -> impl Iterator<Item = Stage> {
+        Stage::ALL.iter().copied().filter(|stage| stage.actor() == Self::Rules::ACTOR)
+    }
+}

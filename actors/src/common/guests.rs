@@ -1,0 +1,105 @@
+//! Boots a job's kernel in guests of this host.
+
+use std::{
+    collections::BTreeMap,
+    io::Write,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use abaci_events::{Guests, Kernel, Unusable, UnusableStep};
+use abaci_process::Arch;
+use abaci_runtime::{Error, Result};
+use abaci_vm::{Collect, Down, Guest, Machine, PROTOCOL, Script, image};
+use tempfile::NamedTempFile;
+
+use crate::common::{convert, job::Job};
+
+pub(crate) type Booted<T> = std::result::Result<T, Unusable>;
+
+/// It must outlive its guests, since one that cannot be restored is booted again.
+pub(crate) struct Image {
+    smallest: Machine,
+    _initramfs: NamedTempFile,
+}
+
+impl Image {
+    /// `files` are added to the kernel's initramfs.
+    pub(crate) fn of(job: &Job, kernel: &Kernel, files: Vec<image::File>) -> Result<Self> {
+        let arch = convert::arch(kernel.arch);
+        // A later file replaces an earlier, which lets an earlier release's kernel run.
+        let executor = if kernel.protocol == PROTOCOL { Vec::new() } else { executor(job, arch)? };
+        let bytes = [job.get(&kernel.initramfs)?, executor, image::archive(files)?].concat();
+        let written =
+            NamedTempFile::new().and_then(|mut file| file.write_all(&bytes).map(|()| file));
+        let file = written.map_err(Error::file(&std::env::temp_dir()))?;
+        let mut machine = Machine::smallest(arch, job.file(&kernel.image)?, file.path().into());
+        machine.qemu_arguments = job.host.qemu_arguments.clone();
+        Ok(Self { smallest: machine.accelerated(&job.host.cache, &job.cancel)?, _initramfs: file })
+    }
+
+    pub(crate) fn machine(&self, size: Guests) -> Machine {
+        Machine { cpus: size.cpus, memory_mb: size.memory_mb, ..self.smallest.clone() }
+    }
+
+    /// With the least memory, which makes it the quickest to restore.
+    pub(crate) fn boot(&self, job: &Job, cpus: u32) -> Result<Booted<Guest>> {
+        booted(job, Guest::boot(&Machine { cpus, ..self.smallest.clone() }, &job.cancel)?)
+    }
+
+    pub(crate) fn finding_leaks(mut self) -> Self {
+        self.smallest.finds_leaks = true;
+        self
+    }
+
+    pub(crate) fn boot_all(&self, job: &Job, size: Guests) -> Result<Booted<Vec<Guest>>> {
+        let (large, cancel) = (self.machine(size), &job.cancel);
+        let small =
+            Machine { cpus: 1, memory_mb: size.memory_mb / size.cpus.max(1), ..large.clone() };
+        let machines = (0..size.count).map(|_| &large).chain((0..size.small).map(|_| &small));
+        let boots: Vec<_> = std::thread::scope(|scope| {
+            let boots: Vec<_> =
+                machines.map(|machine| scope.spawn(|| Guest::boot(machine, cancel))).collect();
+            boots
+                .into_iter()
+                .map(|boot| boot.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        });
+        boots.into_iter().map(|boot| booted(job, boot?)).collect()
+    }
+}
+
+fn booted(job: &Job, boot: std::result::Result<Guest, abaci_vm::NoBoot>) -> Result<Booted<Guest>> {
+    Ok(match boot {
+        Ok(guest) => Ok(guest),
+        Err(failed) => {
+            let log = (!failed.log.is_empty()).then(|| job.put(failed.log)).transpose()?;
+            Err(Unusable { step: UnusableStep::Boot, reason: failed.reason, log })
+        }
+    })
+}
+
+/// An archive with the executor, which is compiled once for each architecture.
+pub(crate) fn executor(job: &Job, arch: Arch) -> Result<Vec<u8>> {
+    static COMPILED: Mutex<BTreeMap<Arch, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    let archive =
+        compiled.get(&arch).cloned().map_or_else(|| image::initramfs_for(arch, &job.cancel), Ok)?;
+    Ok(compiled.entry(arch).or_insert(archive).clone())
+}
+
+/// From a clean guest, and no further than the first crash.
+/// Runs the scripts in a restored guest, and says how it went down, if it did.
+pub(crate) fn run_scripts<'a>(
+    guest: &mut Guest,
+    scripts: impl Iterator<Item = &'a Script>,
+    linger: Duration,
+) -> Result<Option<Down>> {
+    guest.restore()?;
+    for script in scripts {
+        if let Err(down) = guest.run(script, Collect::Nothing)? {
+            return Ok(Some(down));
+        }
+    }
+    Ok(guest.linger(linger)?)
+}

@@ -1,0 +1,127 @@
+//! Asks a model whether a change fixes a crash or only hides it.
+
+use abaci_clients::{Journal, Model, Prompt};
+use abaci_events::{Effect, Opinion};
+use abaci_process::Cancel;
+use abaci_report::Report;
+use abaci_runtime::Result;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::common::model_text::{brief, one_line};
+
+/// In lines. With the report they keep a question near 6,000 tokens.
+const LONGEST_MESSAGE: usize = 60;
+
+const LONGEST_DIFF: usize = 300;
+
+/// The reason comes first, so that the verdict follows from it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct FixReview {
+    #[schemars(length(max = 400))]
+    reason: String,
+    effect: Answer,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum Answer {
+    Fixes,
+    Masks,
+    Unrelated,
+    Unsure,
+}
+
+pub(crate) fn opinion(
+    model: &Model,
+    journal: &mut dyn Journal,
+    cancel: &Cancel,
+    report: &Report,
+    [message, diff]: [&str; 2],
+) -> Result<Option<Opinion>> {
+    let cut = |text: &str, lines| {
+        String::from_iter(
+            text.lines().take(lines).flat_map(|line| line.chars().take(200).chain(['\n'])),
+        )
+    };
+    let material = format!(
+        "Report:\n{}\n\nCommit:\n{}\n{}",
+        brief(report),
+        cut(message, LONGEST_MESSAGE),
+        cut(diff, LONGEST_DIFF)
+    );
+    let prompt =
+        Prompt { instructions: include_str!("patch_opinion.txt"), material, most_tokens: 600 };
+    let files = diff.lines().filter_map(|line| line.strip_prefix("+++ b/")?.rsplit('/').next());
+    let headings = diff
+        .lines()
+        .filter_map(|line| line.strip_prefix("@@")?.split_once('(')?.0.rsplit([' ', '*']).next());
+    let stacks = [&report.frames, &report.freed, &report.allocated]
+        .into_iter()
+        .flatten()
+        .map(String::as_str);
+    let names = Vec::from_iter(stacks.chain(files).chain(headings).filter(|it| !it.is_empty()));
+    let answer = model.ask::<FixReview>(&prompt, journal, cancel)?.ok();
+    Ok(answer.filter(|it| names.iter().any(|name| it.reason.contains(name))).map(|answer| {
+        let effect = match answer.effect {
+            Answer::Fixes => Effect::Fixes,
+            Answer::Masks => Effect::Masks,
+            Answer::Unrelated => Effect::Unrelated,
+            Answer::Unsure => Effect::Unsure,
+        };
+        Opinion { effect, reason: one_line(&answer.reason) }
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use abaci_clients::{ModelSettings, Unlogged};
+    use serde_json::json;
+    use wiremock::{Mock, MockServer, ResponseTemplate, matchers::body_string_contains};
+
+    use super::*;
+
+    /// The server is a stand-in, and answers only a question that has the crash and the commit.
+    #[tokio::test]
+    async fn an_opinion_counts_only_if_its_reason_is_about_the_crash_or_the_diff() {
+        for (reason, effect) in [
+            ("dev_use still reads the freed object.", Some(Effect::Masks)),
+            ("dev_check only returns early.", Some(Effect::Masks)),
+            ("It looks bad.", None),
+        ] {
+            let (server, content) = (
+                MockServer::start().await,
+                json!({"reason": reason, "effect": "masks"}).to_string(),
+            );
+            let reply =
+                json!({"choices": [{"message": {"content": content}, "finish_reason": "stop"}]});
+            let question = Mock::given(body_string_contains("use-after-free"))
+                .and(body_string_contains("+leave();"));
+            question
+                .respond_with(ResponseTemplate::new(200).set_body_json(reply))
+                .expect(1)
+                .mount(&server)
+                .await;
+            let settings = ModelSettings {
+                url: Some(server.uri()),
+                name: Some("stand-in".into()),
+                ..Default::default()
+            };
+            let model = Model::new(settings, None).unwrap().unwrap();
+            let asking = tokio::task::spawn_blocking(move || {
+                let report =
+                    abaci_report::parse(b"BUG: KASAN: use-after-free in dev_use+0x1/0x2\n")
+                        .unwrap();
+                let commit = [
+                    "dev: tidy",
+                    "+++ b/d/a.c\n@@ -1 +1 @@ static int dev_check(void)\n+leave();\n",
+                ];
+                opinion(&model, &mut Unlogged::default(), &Cancel::default(), &report, commit)
+                    .unwrap()
+            });
+            assert_eq!(asking.await.unwrap().map(|it| it.effect), effect, "{reason}");
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The `[repair]` table of the settings.
+
+use std::{path::PathBuf, time::Duration};
+
+use abaci_clients::{ForgeSettings, ModelSettings};
+use abaci_events::{Publishing, RepairPolicy};
+use serde::Deserialize;
+
+const DISCLOSURE: &str = "Assisted-by: ABACI:{model}";
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RepairSettings {
+    pub attempts: u32,
+    pub tokens: u64,
+    /// How long a patched kernel is fuzzed. The other parts of the third stage follow from it.
+    pub fuzz_secs: u64,
+    /// Later fixes are not retrieved.
+    pub patterns_until: Option<abaci_patterns::Day>,
+    #[serde(rename = "reviewer")]
+    pub reviewers: Vec<ModelSettings>,
+    #[serde(rename = "tree")]
+    pub trees: Vec<TreeSettings>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TreeSettings {
+    pub repo: String,
+    /// The last lines of a message that a model had a part in. `{model}` stands for its name.
+    pub disclosure: Option<String>,
+    /// `Name <address>`.
+    pub author: Option<String>,
+    #[serde(default, rename = "test")]
+    pub tests: Vec<GuestTest>,
+    pub forge: Option<ForgeSettings>,
+}
+
+/// A test of the operator's, which runs in a guest.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GuestTest {
+    /// The program and its arguments, from the directory that has the test's files.
+    pub run: String,
+    /// A directory of such files.
+    pub files: Option<PathBuf>,
+    /// A shell command that makes more, in `$ABACI_OUT`. It runs on the host, in the unpatched tree.
+    pub build: Option<String>,
+    pub timeout_secs: Option<u64>,
+    /// The directories and files of the tree whose code it is known to run.
+    #[serde(default)]
+    pub covers: Vec<PathBuf>,
+}
+
+impl GuestTest {
+    /// Of `run`, as a shell would split it.
+    pub fn words(&self) -> Vec<String> {
+        shlex::split(&self.run).unwrap_or_default()
+    }
+}
+
+impl Default for RepairSettings {
+    fn default() -> Self {
+        let RepairPolicy { attempts, tokens, .. } = RepairPolicy::default();
+        Self {
+            attempts,
+            tokens,
+            fuzz_secs: 15,
+            patterns_until: None,
+            reviewers: Vec::new(),
+            trees: Vec::new(),
+        }
+    }
+}
+
+impl RepairSettings {
+    pub fn tree(&self, repo: &str) -> Option<&TreeSettings> {
+        let bare = |repo: &'_ str| repo.trim_end_matches('/').trim_end_matches(".git").to_owned();
+        self.trees.iter().find(|tree| bare(&tree.repo) == bare(repo))
+    }
+
+    pub(crate) fn policy(&self, repo: &str) -> RepairPolicy {
+        let mut policy = RepairPolicy::default();
+        (policy.attempts, policy.tokens) = (self.attempts, self.tokens);
+        policy.publishing = match self.tree(repo).and_then(|tree| tree.forge.as_ref()) {
+            None => Publishing::Never,
+            Some(forge) if forge.automatic => Publishing::Automatic,
+            Some(_) => Publishing::OnApproval,
+        };
+        policy
+    }
+
+    pub fn disclosure(&self, repo: &str, model: &str) -> String {
+        let own = self.tree(repo).and_then(|tree| tree.disclosure.as_deref());
+        own.unwrap_or(DISCLOSURE).replace("{model}", &model.replace(char::is_whitespace, "-"))
+    }
+
+    pub fn fuzz_time(&self) -> Duration {
+        Duration::from_secs(self.fuzz_secs)
+    }
+}

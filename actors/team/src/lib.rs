@@ -1,0 +1,15 @@
+//! What a server knows about its users: who may see and do what, and what is still to be sent to them.
+//!
+//! Every permission is decided in `permissions.rs`. Nothing here does I/O.
+
+mod idempotency;
+mod live;
+mod load;
+mod masking;
+pub mod outbox;
+mod permissions;
+
+pub use idempotency::{KeyedRequest, KeyedRequests};
+pub use live::Live;
+pub use load::{ChannelLoad, Load, Queue, Running, Worker};
+pub use permissions::{Denial, Right, View, Viewer};

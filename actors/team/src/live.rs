@@ -1,0 +1,32 @@
+//! All that a server knows, folded in step.
+
+use abaci_events::{Event, FuzzStats, Record};
+use abaci_replay::{Sample, State, Timeline};
+use serde::{Deserialize, Serialize};
+
+use crate::{KeyedRequests, outbox::Outbox};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Live {
+    pub state: State,
+    pub timeline: Timeline,
+    pub outbox: Outbox,
+    pub keyed_requests: KeyedRequests,
+}
+
+impl Live {
+    /// `kind` is the event's type.
+    pub fn evolve(&mut self, record: &Record, kind: &str) {
+        self.state.evolve(record);
+        self.keyed_requests.evolve(record);
+        self.outbox.evolve(&self.state, record, &self.timeline.add(record, kind));
+        let task = self.state.board().task(record.envelope.task);
+        let Some(task) = task.filter(|_| {
+            matches!(record.event, Some(Event::FuzzProgressed { .. } | Event::FuzzFinished { .. }))
+        }) else {
+            return;
+        };
+        let FuzzStats { elapsed_ms, edges, crashes, .. } = task.stats;
+        self.timeline.sample(task.leader(), task.id, Sample { elapsed_ms, edges, crashes });
+    }
+}

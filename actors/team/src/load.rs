@@ -1,0 +1,119 @@
+//! Workers and queues, as far as the tasks that a viewer is shown tell of them.
+
+use std::collections::BTreeMap;
+
+use abaci_events::{Channel, Receipt, Stage, TaskId};
+use abaci_rules::Progress;
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::{View, outbox::Outbox};
+
+/// A worker is listed for this long after its last job, by the log's own clock.
+const REMEMBERED_MS: i64 = 24 * 3_600_000;
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Load {
+    pub queues: Vec<Queue>,
+    /// Those that have a job, or had one in the last day.
+    pub workers: Vec<Worker>,
+    /// For operators and auditors.
+    pub channels: Vec<ChannelLoad>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Queue {
+    pub stage: Stage,
+    pub waiting: usize,
+    pub running: usize,
+    pub parked: usize,
+    pub finished: usize,
+    pub failed: usize,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Worker {
+    /// Its host and process.
+    pub name: String,
+    pub running: Vec<Running>,
+    pub jobs: usize,
+    pub seen: DateTime<Utc>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Running {
+    pub stage: Stage,
+    pub task: TaskId,
+    pub since: DateTime<Utc>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct ChannelLoad {
+    pub channel: Channel,
+    /// Items that have not been sent.
+    pub waiting: usize,
+    /// Attempts in a row that were deferred.
+    pub failures: u32,
+    pub last: Option<Receipt>,
+}
+
+impl View<'_> {
+    pub fn load(&self, outbox: &Outbox) -> Load {
+        let time = |ms| DateTime::from_timestamp_millis(ms).unwrap_or_default();
+        let mut queues = Vec::from_iter(Stage::ALL.iter().map(|&stage| Queue {
+            stage,
+            waiting: 0,
+            running: 0,
+            parked: 0,
+            finished: 0,
+            failed: 0,
+        }));
+        let mut workers = BTreeMap::new();
+        for task in self.task_states().flat_map(|task| self.state.with_rounds(task)) {
+            let gist = self.state.gist(task);
+            for (name, (jobs, seen_ms)) in &gist.workers {
+                let new =
+                    || Worker { name: name.clone(), running: Vec::new(), jobs: 0, seen: time(0) };
+                let worker = workers.entry(name.clone()).or_insert_with(new);
+                (worker.jobs, worker.seen) = (worker.jobs + jobs, worker.seen.max(time(*seen_ms)));
+            }
+            for queue in &mut queues {
+                let (finished, failed) = gist.ended.get(&queue.stage).copied().unwrap_or_default();
+                (queue.finished, queue.failed) = (queue.finished + finished, queue.failed + failed);
+                let open = task.open_jobs().map(|(_, job)| job);
+                for job in open.filter(|job| job.work.stage() == queue.stage && task.wants(job)) {
+                    match job.progress {
+                        _ if job.parked.is_some() => queue.parked += 1,
+                        Progress::Running => {
+                            queue.running += 1;
+                            let running = Running {
+                                stage: queue.stage,
+                                task: task.leader(),
+                                since: time(job.started_ms),
+                            };
+                            let worker = job.worker.as_ref().and_then(|name| workers.get_mut(name));
+                            worker.into_iter().for_each(|it| it.running.push(running.clone()));
+                        }
+                        _ => queue.waiting += 1,
+                    }
+                }
+            }
+        }
+        let is_recent = |it: &Worker| {
+            !it.running.is_empty() || it.seen >= time(self.state.now_ms() - REMEMBERED_MS)
+        };
+        let channels =
+            outbox.posts().filter(|_| self.sees_all()).map(|(channel, post)| ChannelLoad {
+                channel: channel.clone(),
+                waiting: post.waiting(),
+                failures: post.failures,
+                last: post.last.clone(),
+            });
+        Load {
+            queues: queues.into(),
+            workers: workers.into_values().filter(is_recent).collect(),
+            channels: channels.collect(),
+        }
+    }
+}

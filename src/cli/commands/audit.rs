@@ -1,0 +1,182 @@
+//! `abaci audit`
+
+use std::collections::BTreeMap;
+
+use abaci_events::{Artifact, Digest};
+use abaci_replay::history::{self, Divergence, Lost, Salvage};
+use serde::Serialize;
+
+use crate::{
+    cli::{history::Whence, home::Home},
+    error::{Error, Result},
+    render::{self, count},
+};
+
+/// In text. JSON has all.
+const MOST_LISTED: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Audit {
+    #[command(flatten)]
+    whence: Whence,
+    /// A digest that an earlier audit or export printed; the history must begin with that one
+    #[arg(long, value_name = "DIGEST", value_parser = digest)]
+    expect: Option<Digest>,
+}
+
+fn digest(typed: &str) -> std::result::Result<Digest, abaci_events::BadName> {
+    typed.trim().trim_end_matches('.').to_lowercase().parse()
+}
+
+#[derive(Serialize)]
+struct Verdict {
+    ok: bool,
+    events: u64,
+    digest: Digest,
+    /// How many events the expected digest covers.
+    expected_at: Option<u64>,
+    decisions: u64,
+    /// By rules version.
+    decisions_not_recomputed: BTreeMap<u32, u64>,
+    unreadable: Vec<u64>,
+    unknown: Vec<u64>,
+    lost: Vec<Lost>,
+    salvages: Vec<Salvage>,
+    unfiled_crashes: u64,
+    /// Everything that makes it fail.
+    findings: Vec<String>,
+    artifacts: Artifacts,
+    divergence: Option<Divergence>,
+}
+
+#[derive(Default, Serialize)]
+struct Artifacts {
+    checked: usize,
+    /// Those that are absent, as the log says they may be.
+    collected: usize,
+    /// Those that a salvage went on without.
+    lost: usize,
+    /// Those that were not to be had. If any artifacts were given, the audit fails for these.
+    unchecked: Vec<Digest>,
+    changed: Vec<Digest>,
+}
+
+impl Audit {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let history = self.whence.open(home).await?;
+        let audit = history::audit(|| history.open(), self.expect.as_ref())
+            .map_err(history.unreadable())?;
+        let (mut artifacts, mut faults) = (Artifacts::default(), Vec::from_iter(audit.fault()));
+        for (artifact, sequence) in &audit.artifacts {
+            match history.artifact(artifact).await? {
+                Some(bytes) if Artifact::of(&bytes) == *artifact => artifacts.checked += 1,
+                Some(_) => {
+                    faults.push(format!(
+                        "the artifact {}, which event {sequence} names, was changed",
+                        artifact.sha256
+                    ));
+                    artifacts.changed.push(artifact.sha256.clone());
+                }
+                None if audit.collected.contains(artifact) => artifacts.collected += 1,
+                None if audit.excuses(artifact) => artifacts.lost += 1,
+                None => artifacts.unchecked.push(artifact.sha256.clone()),
+            }
+        }
+        if let (missing @ 1.., true) = (artifacts.unchecked.len(), history.has_artifacts()) {
+            faults.push(format!(
+                "the events name {} that cannot be found",
+                count(missing, "artifact")
+            ));
+        }
+        faults.extend(history.damage());
+        if self.expect.is_some() && audit.kept_at.is_none() {
+            faults.push("no start of this history has the expected digest, so it was rewritten or cut back, or is another".into());
+        }
+        let verdict = Verdict {
+            ok: faults.is_empty(),
+            events: audit.events,
+            digest: audit.digest,
+            expected_at: audit.kept_at,
+            decisions: audit.recomputed,
+            decisions_not_recomputed: audit.not_recomputed,
+            unreadable: audit.unreadable,
+            unknown: audit.unknown,
+            lost: audit.lost,
+            salvages: audit.salvages,
+            unfiled_crashes: audit.unfiled_crashes,
+            findings: faults,
+            artifacts,
+            divergence: audit.divergence,
+        };
+        home.format.print(&verdict, || verdict.text())?;
+        let cure = "compare it with a copy that was kept elsewhere; docs/audit.md says what each finding means";
+        verdict.findings.first().map_or(Ok(()), |fault| Err(Error::failed(fault, cure)))
+    }
+}
+
+fn listed(items: &[impl ToString]) -> impl Iterator<Item = String> {
+    let more = items
+        .len()
+        .checked_sub(MOST_LISTED + 1)
+        .map(|it| format!("and {} more, which --json lists", it + 1));
+    items.iter().take(MOST_LISTED).map(ToString::to_string).chain(more)
+}
+
+impl Verdict {
+    fn text(&self) -> String {
+        let Artifacts { checked, collected, lost, unchecked, changed } = &self.artifacts;
+        let sequences =
+            |all: &[u64]| (!all.is_empty()).then(|| Vec::from_iter(listed(all)).join(", "));
+        let mut facts = Vec::from_iter(render::listed("Findings", listed(&self.findings)));
+        facts.extend([
+            ("Diverges", self.divergence.as_ref().map(ToString::to_string)),
+            ("Events", Some(self.events.to_string())),
+            ("Decisions", Some(format!("{} made again, with the same result", self.decisions))),
+        ]);
+        facts.extend(render::listed("Lost", listed(&self.lost)));
+        facts.extend(self.salvages.iter().map(|Salvage { sequence, by, finding }| {
+            ("Salvaged", Some(format!("by {by} at event {sequence}, after {finding}")))
+        }));
+        let older = self.decisions_not_recomputed.iter();
+        facts.extend(older.map(|(version, number)| {
+            ("", Some(format!("{number} NOT made again: this release lacks rules {version}")))
+        }));
+        facts.extend([
+            ("No events", sequences(&self.unreadable)),
+            ("Unknown", sequences(&self.unknown)),
+            ("Unfiled", (self.unfiled_crashes > 0).then(|| format!("{} of the crashes", self.unfiled_crashes))),
+            (
+                "Artifacts",
+                Some(format!(
+                    "{checked} checked, {collected} collected, {lost} lost, {} changed, {} not to be had",
+                    changed.len(),
+                    unchecked.len()
+                )),
+            ),
+        ]);
+        facts.extend(
+            render::listed("Changed", listed(changed))
+                .chain(render::listed("Not checked", listed(unchecked))),
+        );
+        facts.push((
+            "Expected",
+            self.expected_at
+                .map(|it| format!("it is the digest of the first {}", count(it as usize, "event"))),
+        ));
+        facts.push(("Digest", self.ok.then(|| self.digest.to_string())));
+        let scope = if !self.salvages.is_empty() {
+            " for what is left of the history"
+        } else if !unchecked.is_empty() {
+            " for the events; no artifacts were given"
+        } else {
+            ""
+        };
+        let heading = match self.ok {
+            true => {
+                format!("The audit passes{scope}. Keep the digest elsewhere, for a later --expect.")
+            }
+            false => "The audit fails.".into(),
+        };
+        render::block(heading, facts)
+    }
+}

@@ -1,0 +1,31 @@
+//! `abaci comment`
+
+use crate::{
+    cli::{
+        client::{Ask, Client},
+        home::Home,
+    },
+    error::Result,
+    server::Remark,
+};
+
+#[derive(clap::Args)]
+pub struct Comment {
+    /// A task or a bug
+    id: String,
+    /// [default: print the discussion]
+    text: Vec<String>,
+}
+
+impl Comment {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let client = Client::open(home).await?;
+        let path = format!("{}/comments", client.locate(&self.id).await?);
+        let ask = if self.text.is_empty() {
+            Ask::get(path)
+        } else {
+            Ask::post(path, &Remark { text: self.text.join(" ") })
+        };
+        client.print(&ask).await
+    }
+}

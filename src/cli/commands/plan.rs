@@ -1,0 +1,167 @@
+//! `abaci plan`
+
+use std::path::{Path, PathBuf};
+
+use abaci_actors::{Adviser, Aim, Host, aim, common::convert};
+use abaci_clients::Unlogged;
+use abaci_csource::Source;
+use abaci_events::{Arch, Compiler, DecidedBy, EngineChoice, Obstacle, Part, Question};
+use abaci_process::Cancel;
+use abaci_rules::{Wishes, notify::abridged};
+use serde::Serialize;
+
+use crate::{
+    cli::{home::Home, request::Wish},
+    error::{Error, Result},
+    output, render,
+    request_checks::misread,
+};
+
+#[derive(clap::Args)]
+pub struct Plan {
+    #[command(flatten)]
+    wish: Wish,
+    /// A kernel tree in which to look the target up; it is only read
+    #[arg(long, value_name = "DIR")]
+    source: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    repo: Option<String>,
+    branch: Option<String>,
+    arch: Arch,
+    duration_secs: u64,
+    since: Option<String>,
+    compiler: Compiler,
+    engine: EngineChoice,
+    fault_injection: bool,
+    /// Those that may name the target.
+    words: Vec<String>,
+    defaulted: Vec<Part>,
+    #[serde(flatten)]
+    target: Option<Target>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    question: Option<Question>,
+}
+
+#[derive(Serialize)]
+struct Target {
+    paths: Vec<String>,
+    config: Vec<String>,
+    syscalls: Vec<String>,
+    ignored: Vec<String>,
+    decided_by: DecidedBy,
+    obstacles: Vec<Obstacle>,
+}
+
+impl Plan {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let host = home.host()?;
+        let wishes = Wishes::of(&self.wish.request(&host)?, &host.trees).map_err(misread)?;
+        let sentence = self.wish.sentence.join(" ");
+        let planning = tokio::task::spawn_blocking(move || {
+            let aimed = self.source.map(|source| look_up(&source, &sentence, &wishes, &host));
+            Ok::<_, Error>(Shown::of(wishes, aimed.transpose()?))
+        });
+        let shown =
+            planning.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
+        home.format.print(&shown, || shown.text())?;
+        shown
+            .question
+            .map_or(Ok(()), |question| Err(Error::failed(&question.text, question.cure())))
+    }
+}
+
+type Aimed = std::result::Result<(Aim, Vec<Obstacle>), Question>;
+
+fn look_up(directory: &Path, sentence: &str, wishes: &Wishes, host: &Host) -> Result<Aimed> {
+    let (cancel, mut journal) = (Cancel::default(), Unlogged::default());
+    let source = Source::of_directory(directory, convert::arch(wishes.arch), &cancel)?;
+    // A tree's usual branch need not be one of this checkout's.
+    let until = wishes.revision.as_deref().filter(|_| !wishes.defaulted.contains(&Part::Branch));
+    let until = until.unwrap_or("HEAD");
+    let changed = wishes
+        .since
+        .as_ref()
+        .map(|it| abaci_git::changed_in(directory, &it.replacen("HEAD", until, 1), until, &cancel));
+    let adviser = host.model.as_ref().map(|model| Adviser {
+        model,
+        journal: &mut journal,
+        sentence,
+        cancel: &cancel,
+    });
+    let aimed = aim(&source, &wishes.subjects, changed.transpose()?.as_deref(), adviser)?;
+    if let Some(problem) = journal.0.pop().and_then(|last| last.problem) {
+        output::note(&format!("warning: the model was no help: {problem}"));
+    }
+    Ok(aimed.map(|aim| {
+        let obstacles = aim.obstacles(&source);
+        (aim, obstacles)
+    }))
+}
+
+impl Shown {
+    fn of(wishes: Wishes, aimed: Option<Aimed>) -> Self {
+        let target = |(Aim { target, ignored, decided_by, .. }, obstacles)| Target {
+            config: target.all_options().iter().map(|name| format!("CONFIG_{name}")).collect(),
+            paths: target.paths,
+            syscalls: target.syscalls,
+            ignored,
+            decided_by,
+            obstacles,
+        };
+        let words = wishes.subjects.into_iter().flat_map(|subject| subject.words);
+        Self {
+            repo: wishes.repo,
+            branch: wishes.revision,
+            arch: wishes.arch,
+            duration_secs: wishes.duration_secs,
+            since: wishes.since,
+            compiler: wishes.compiler,
+            engine: wishes.engine,
+            fault_injection: wishes.fault_injection,
+            words: words.filter(|word| !word.contains(' ')).collect(),
+            defaulted: wishes.defaulted,
+            question: aimed.as_ref().and_then(|aimed| aimed.as_ref().err().cloned()),
+            target: aimed.and_then(|aimed| aimed.ok()).map(target),
+        }
+    }
+
+    fn text(&self) -> String {
+        let marked = |part, text: String| {
+            Some(if self.defaulted.contains(&part) { format!("{text} (default)") } else { text })
+        };
+        let listed = |names: &[String]| (!names.is_empty()).then(|| abridged(names));
+        let mut facts = vec![
+            (
+                "Repository",
+                marked(Part::Repo, self.repo.clone().unwrap_or("none; `run` needs --repo".into())),
+            ),
+            ("Branch", marked(Part::Branch, self.branch.clone().unwrap_or("HEAD".into()))),
+            ("Since", self.since.clone()),
+            ("Architecture", marked(Part::Arch, self.arch.name().into())),
+            ("Compiler", marked(Part::Compiler, render::name(self.compiler))),
+            ("Engine", marked(Part::Engine, render::name(self.engine))),
+            ("Faults", self.fault_injection.then(|| "injected".into())),
+            ("Fuzzing", marked(Part::Duration, format!("{} s", self.duration_secs))),
+        ];
+        match &self.target {
+            Some(target) => facts.extend([
+                ("Target", listed(&target.paths)),
+                ("Found by", (target.decided_by == DecidedBy::Model).then(|| "the model".into())),
+                ("Options", listed(&target.config)),
+                ("Calls", listed(&target.syscalls)),
+                ("Ignored", listed(&target.ignored)),
+            ]),
+            None if self.question.is_some() => {}
+            None => facts.push((
+                "Target",
+                listed(&self.words).map(|it| format!("{it}; --source looks it up")),
+            )),
+        }
+        let obstacles = self.target.iter().flat_map(|target| &target.obstacles);
+        facts.extend(obstacles.map(|it| ("Out of reach", Some(it.to_string()))));
+        render::block("Plan".into(), facts)
+    }
+}

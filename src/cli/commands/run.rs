@@ -1,0 +1,141 @@
+//! `abaci run`
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use abaci_actors::Host;
+use abaci_events::{GuestWishes, Question};
+use clap::value_parser;
+
+use crate::{
+    cli::{
+        client::{Ask, Client},
+        follow::{self, Ended},
+        home::Home,
+        remote,
+        request::{self, FollowFlags, Wish},
+    },
+    error::{Error, Result},
+    input, output,
+    service::TaskWanted,
+    settings,
+};
+
+const LARGEST_CORPUS: u64 = 1 << 30;
+
+#[derive(clap::Args, Default)]
+pub struct Run {
+    #[command(flatten)]
+    pub wish: Wish,
+    #[command(flatten)]
+    following: FollowFlags,
+    /// Descriptions for the built-in engine, in place of derived ones; may be repeated
+    #[arg(long, value_name = "FILE|DIR")]
+    syzlang: Vec<PathBuf>,
+    /// A syzkaller workdir whose corpus to start from; it is only read
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// How many guests fuzz [default: as many as the host has room for]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(settings::GUESTS))]
+    guests: Option<u32>,
+    /// The CPUs of each [default: 4, or fewer on a small host]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(settings::CPUS))]
+    cpus: Option<u32>,
+    /// The memory of each [default: 1024 for each CPU]
+    #[arg(long, value_name = "MB", value_parser = value_parser!(u32).range(settings::MEMORY_MB))]
+    memory: Option<u32>,
+    /// Take no corpus from earlier tasks
+    #[arg(long)]
+    fresh: bool,
+    /// Group the crashes, and neither reproduce nor bisect them
+    #[arg(long)]
+    no_analysis: bool,
+}
+
+impl Run {
+    pub fn of(wish: Wish) -> Self {
+        Self { wish, ..Self::default() }
+    }
+
+    pub async fn run(mut self, home: &Home) -> Result<()> {
+        if home.server.is_some() {
+            let ask = Ask::post("/tasks", &self.wanted()?);
+            return remote::run(&Client::open(home).await?, &ask).await;
+        }
+        let mut ended = self.follow(home, home.host()?).await?;
+        if let Some(paths) = ended.task.question.as_ref().and_then(ask) {
+            self.wish.targets = paths;
+            ended = self.follow(home, home.host()?).await?;
+        }
+        ended.print(home)
+    }
+
+    /// What a server is asked for. It reads the sentence itself, with its own names for trees.
+    fn wanted(&self) -> Result<TaskWanted> {
+        let (wish, options) = (&self.wish, self.wish.options());
+        remote::refuse_flags(&[
+            ("--config", wish.tree.config.is_some()),
+            ("--syzlang", !self.syzlang.is_empty()),
+            ("--workdir", self.workdir.is_some()),
+            ("sizing the guests", self.guests.or(self.cpus).or(self.memory).is_some()),
+        ])?;
+        Ok(TaskWanted {
+            sentence: wish.sentence.join(" "),
+            repo: wish.tree.repo.clone(),
+            branch: wish.branch.clone(),
+            upstream: wish.tree.upstream_as_given(),
+            duration_secs: wish.duration_secs()?,
+            targets: options.targets,
+            arch: options.arch,
+            compiler: options.compiler,
+            engine: options.engine,
+            fault_injection: options.fault_injection,
+            fresh: self.fresh,
+            no_analysis: self.no_analysis,
+            confirm: false,
+            following: self.following.following()?,
+        })
+    }
+
+    pub async fn follow(&self, home: &Home, host: Host) -> Result<Ended> {
+        let (mut request, config) = (self.wish.request(&host)?, self.wish.tree.config()?);
+        request.options.following = self.following.following()?;
+        let syzlang =
+            (!self.syzlang.is_empty()).then(|| request::syzlang(&self.syzlang)).transpose()?;
+        let corpus =
+            self.workdir.as_ref().map(|it| input::bytes(&it.join("corpus.db"), LARGEST_CORPUS));
+        let corpus = corpus.transpose()?;
+        if corpus.is_some() {
+            host.syzkaller().map_err(Error::of_flag)?;
+        }
+
+        let connection = home.connect_or_create().await?;
+        request.config = connection.put(config).await?;
+        let options = &mut request.options;
+        options.syzlang =
+            connection.put(syzlang.map(|it| serde_json::json!(it).to_string().into())).await?;
+        options.syzkaller_corpus = connection.put(corpus).await?;
+        options.guests =
+            GuestWishes { count: self.guests, cpus: self.cpus, memory_mb: self.memory };
+        (options.fresh, options.no_analysis) = (self.fresh, self.no_analysis);
+        let task = follow::start(&connection, request).await?;
+        follow::follow(host, &connection, task).await
+    }
+}
+
+/// The candidate that someone at a terminal picks.
+fn ask(question: &Question) -> Option<Vec<String>> {
+    if question.candidates.is_empty() || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return None;
+    }
+    let listed = (1..).zip(&question.candidates).map(|(number, it)| format!("\n  {number}. {it}"));
+    let listed: String = listed.collect();
+    output::note(&format!(
+        "{}:{listed}\nWhich do you mean? Give its number, or Enter for none.",
+        question.text
+    ));
+    let number: usize = io::stdin().lines().next()?.ok()?.trim().parse().ok()?;
+    Some(question.candidates.get(number.checked_sub(1)?)?.paths.clone())
+}

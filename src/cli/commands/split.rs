@@ -1,0 +1,111 @@
+//! `abaci split`
+
+use std::collections::BTreeSet;
+
+use abaci_events::{BugId, Event, Judgement, Likeness, VariantId};
+use abaci_replay::State;
+use abaci_rules::{CrashState, Entry};
+
+use crate::{
+    cli::{
+        correction::{self, Change, Why},
+        home::{self, Home},
+    },
+    error::{Error, Result},
+};
+
+#[derive(clap::Args)]
+pub struct Split {
+    /// The bug; with no crashes, one that is to leave the bug it was merged into
+    bug: String,
+    /// Crashes of it, as `abaci show` lists them. Each takes the others of its guise along
+    #[arg(value_name = "CRASH")]
+    crashes: Vec<String>,
+    #[command(flatten)]
+    why: Why,
+}
+
+impl Split {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let judgement = self.why.judgement(Likeness::Different)?;
+        correction::change(home, |state| self.decide(state, judgement.clone())).await
+    }
+
+    fn decide(&self, state: &State, judgement: Judgement) -> Result<Change> {
+        let (registry, named) = (state.registry(), correction::pick(&self.bug, state)?);
+        let see = format!(
+            "`abaci show {}` lists its guises, each with a crash, and the bugs merged into it",
+            named.id
+        );
+        let unmerge = |bug| {
+            Ok(Change {
+                event: Some((bug, Event::BugUnmerged { bug, judgement: judgement.clone() })),
+                shown: bug,
+            })
+        };
+        if self.crashes.is_empty() {
+            let cause =
+                format!("bug {} is not merged into another, and no crash is named", named.id);
+            return if named.merged.is_some() {
+                unmerge(named.id)
+            } else {
+                Err(Error::failed(cause, see))
+            };
+        }
+        let of = |bug: BugId| state.board().tasks().flat_map(move |task| task.crashes_of(bug));
+        let all = || {
+            registry.family(named.id).into_iter().flat_map(|entry| {
+                of(entry.id).map(move |crash| (crash.id.to_string(), (entry, crash)))
+            })
+        };
+        let picked: Vec<(&Entry, &CrashState)> = self
+            .crashes
+            .iter()
+            .map(|it| home::pick_or(it, "crash of this bug", &see, all()))
+            .collect::<Result<_>>()?;
+        let entry = picked[0].0;
+        if picked.iter().any(|(other, _)| other.id != entry.id) {
+            return Err(Error::failed(
+                "the crashes came from several merged bugs",
+                "split those of each by themselves",
+            ));
+        }
+        let guise = |crash: &CrashState| crash.guise.or(entry.guises.first().copied());
+        let chosen: BTreeSet<VariantId> =
+            picked.iter().filter_map(|(_, crash)| guise(crash)).collect();
+        let takes_all =
+            of(entry.id).all(|crash| guise(crash).is_some_and(|it| chosen.contains(&it)));
+        if takes_all && entry.merged.is_some() {
+            return unmerge(entry.id);
+        }
+        // No rule can tell these from the rest, so they go alone.
+        let go_alone = takes_all || picked.iter().any(|(_, crash)| crash.guise.is_none());
+        let crashes: BTreeSet<_> =
+            picked.iter().filter(|_| go_alone).map(|(_, crash)| crash.id).collect();
+        if of(entry.id).all(|crash| crashes.contains(&crash.id)) {
+            return Err(Error::failed(
+                format!("bug {} would be left with no crash of its own", entry.id),
+                format!("name others: {see}"),
+            ));
+        }
+        let guises: Vec<VariantId> =
+            entry.guises.iter().copied().filter(|it| chosen.contains(it)).collect();
+        let title = guises
+            .first()
+            .and_then(|it| registry.guise(entry.id, *it))
+            .map(|it| it.report.title.clone())
+            .unwrap_or_default();
+        let into = registry.next_id(&entry.scope, &title);
+        let split = abaci_events::Split {
+            into,
+            title,
+            guises,
+            crashes: Vec::from_iter(crashes),
+            judgement,
+        };
+        Ok(Change {
+            event: Some((entry.id, Event::BugSplit { bug: entry.id, split })),
+            shown: into,
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! `abaci submit`
+
+use std::path::{Path, PathBuf};
+
+use abaci_actors::common::convert;
+use abaci_events::{Goal, Language, Request};
+use abaci_replay::Bug;
+use abaci_syzkaller::{programs, workdir};
+use serde::Serialize;
+
+use crate::{
+    cli::{
+        client::{Ask, Client},
+        connection::Connection,
+        follow::{self, Ended},
+        home::Home,
+        remote,
+        request::PlatformFlags,
+    },
+    error::{Error, Result},
+    input::{self, LARGEST_LOG, TreeFlags},
+    output, render,
+    service::AnalysisWanted,
+};
+
+#[derive(clap::Args)]
+pub struct Submit {
+    /// The console output with the crash; - for standard input
+    #[arg(long, value_name = "FILE", required_unless_present = "workdir")]
+    log: Option<PathBuf>,
+    /// A C or syz program that causes the crash
+    #[arg(long, value_name = "FILE")]
+    repro: Option<PathBuf>,
+    /// Take each crash of this syzkaller workdir, which is only read
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["log", "repro"])]
+    workdir: Option<PathBuf>,
+    /// The commit, branch or tag that crashes [default: the repository's HEAD]
+    #[arg(long, requires = "repo")]
+    commit: Option<String>,
+    /// The code that the reproducer uses, as a path or a name; may be repeated [default: that of the log's stacks]
+    #[arg(long = "target", value_name = "PATH", requires = "repo")]
+    targets: Vec<String>,
+    #[command(flatten)]
+    tree: TreeFlags,
+    #[command(flatten)]
+    platform: PlatformFlags,
+}
+
+struct Submission {
+    log: Vec<u8>,
+    reproducer: Option<(Language, Vec<u8>)>,
+}
+
+#[derive(Serialize)]
+struct Taken {
+    bugs: Vec<Bug>,
+}
+
+impl Submit {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let Some(path) = &self.log else { return self.take_workdir(home).await };
+        let log = input::text(path, LARGEST_LOG)?;
+        let no_crash = || input::no_crash(path);
+        abaci_report::parse(&log).ok_or_else(no_crash)?;
+        if home.server.is_some() {
+            let ask = Ask::post("/analyses", &self.wanted(&log)?);
+            return remote::submit(&Client::open(home).await?, &ask).await;
+        }
+        let (arch, host) =
+            (convert::arch(self.platform.options().arch.unwrap_or_default()), home.host()?);
+        let reproducer =
+            self.repro.as_deref().map(|path| input::reproducer(path, arch)).transpose()?;
+        let has_programs = host.syzkaller.is_some()
+            && !programs::in_log(&String::from_utf8_lossy(&log)).is_empty();
+        let reproducer =
+            reproducer.or_else(|| has_programs.then(|| (Language::SyzLog, log.clone())));
+        let (request, config) = (self.request()?, self.tree.config()?);
+
+        let connection = home.connect_or_create().await?;
+        let request = Request { config: connection.put(config).await?, ..request };
+        let (ended, bug) =
+            analyse(home, &connection, request, Submission { log, reproducer }).await?;
+        let Some(bug) = bug else { return ended.check().and(Err(no_crash())) };
+        home.format.print(&bug, || render::summary(&ended.task, std::slice::from_ref(&bug)))?;
+        ended.check()
+    }
+
+    fn wanted(&self, log: &[u8]) -> Result<AnalysisWanted> {
+        let (text, options) =
+            (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), self.platform.options());
+        let reproducer =
+            self.repro.as_deref().map(|path| input::text(path, input::LARGEST_TEXT)).transpose()?;
+        Ok(AnalysisWanted {
+            log: text(log),
+            reproducer: reproducer.as_deref().map(text),
+            config: self.tree.config()?.as_deref().map(text),
+            repo: self.tree.repo.clone(),
+            commit: self.commit.clone(),
+            upstream: self.tree.upstream_as_given(),
+            arch: options.arch,
+            compiler: options.compiler,
+            targets: self.targets.clone(),
+        })
+    }
+
+    /// With no goal yet.
+    fn request(&self) -> Result<Request> {
+        let mut options = self.platform.options();
+        options.targets.clone_from(&self.targets);
+        Ok(Request {
+            goal: Goal::Fuzz { sentence: String::new(), duration_secs: None },
+            repo: self.tree.repo()?,
+            revision: self.commit.clone(),
+            upstream: self.tree.upstream()?,
+            config: None,
+            options,
+        })
+    }
+
+    /// Each title is a task of its own, and one that fails does not stop the rest.
+    async fn take_workdir(self, home: &Home) -> Result<()> {
+        let directory = self.workdir.as_deref().unwrap_or(Path::new(""));
+        let entries = workdir::best_entries(directory);
+        if entries.is_empty() {
+            let cure = "give the workdir of syz-manager's configuration, which has crashes/ in it";
+            return Err(Error::failed(format!("{} has no crashes", directory.display()), cure));
+        }
+        let (request, config, host) = (self.request()?, self.tree.config()?, home.host()?);
+        let connection = home.connect_or_create().await?;
+        let request = Request { config: connection.put(config).await?, ..request };
+        let (mut taken, mut outcome) = (Taken { bugs: Vec::new() }, Ok(()));
+        for entry in entries {
+            let Some(crash) = entry.crash()? else {
+                output::note(&format!(
+                    "Skipped {}, which has no kernel report.",
+                    entry.path.display()
+                ));
+                continue;
+            };
+            let can_run = |(language, _): &(Language, _)| {
+                *language == Language::C || host.syzkaller.is_some()
+            };
+            let reproducer = crash.trigger.map(convert::trigger).filter(can_run);
+            let (ended, bug) = analyse(
+                home,
+                &connection,
+                request.clone(),
+                Submission { log: crash.console, reproducer },
+            )
+            .await?;
+            taken.bugs.retain(|known| bug.as_ref().is_none_or(|bug| bug.id != known.id));
+            taken.bugs.extend(bug);
+            outcome = outcome.and(ended.check());
+        }
+        home.format.print(&taken, || render::bug_list(&taken.bugs))?;
+        outcome
+    }
+}
+
+async fn analyse(
+    home: &Home,
+    connection: &Connection,
+    request: Request,
+    Submission { log, reproducer }: Submission,
+) -> Result<(Ended, Option<Bug>)> {
+    let (language, text) = reproducer.unzip();
+    let (log, reproducer) = (connection.put_one(&log).await?, connection.put(text).await?);
+    let goal = Goal::Analyse { log, reproducer, language: language.unwrap_or_default() };
+    let task = follow::start(connection, Request { goal, ..request }).await?;
+    let ended = follow::follow(home.host()?, connection, task).await?;
+
+    // The count is of all the bug's crashes, so that a second submission shows as a duplicate.
+    let Some(mut bug) = ended.bugs.first().cloned() else { return Ok((ended, None)) };
+    if let Some(whole) = connection.state().await?.bug(bug.id) {
+        connection.save(whole.files()).await?;
+        (bug.crashes, bug.details.tasks) = (whole.crashes, whole.details.tasks);
+        bug.details.grouping = whole.details.grouping;
+    }
+    Ok((ended, Some(bug)))
+}

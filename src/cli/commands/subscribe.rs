@@ -1,0 +1,84 @@
+//! `abaci subscribe`
+
+use abaci_events::{Locale, Priority, UserId};
+use clap::{ArgGroup, ValueEnum};
+
+use crate::{
+    cli::{
+        client::{Ask, Client, segment},
+        home::Home,
+    },
+    error::Result,
+    service::SubscriptionWanted,
+};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PriorityName {
+    Low,
+    Normal,
+    High,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LanguageName {
+    En,
+    Zh,
+}
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("what").args(["target", "list", "end"]).required(true)))]
+#[command(group(ArgGroup::new("how").args(["types", "priority", "subsystems", "language", "user"]).multiple(true).conflicts_with_all(["list", "end"])))]
+pub struct Subscribe {
+    /// One of the targets in the operator's settings
+    target: Option<String>,
+    /// Such as bug.opened or 'fix.*'; may be repeated [default: crashes, causes and fixes]
+    #[arg(long = "type", value_name = "TYPE")]
+    types: Vec<String>,
+    /// The lowest that a bug may have
+    #[arg(long)]
+    priority: Option<PriorityName>,
+    /// Words of a title in MAINTAINERS, or a path; may be repeated
+    #[arg(long = "subsystem", value_name = "NAME")]
+    subsystems: Vec<String>,
+    /// Of the cards [default: the target's]
+    #[arg(long)]
+    language: Option<LanguageName>,
+    /// Send what this user may see; for operators [default: you]
+    #[arg(long)]
+    user: Option<String>,
+    /// List the subscriptions
+    #[arg(long)]
+    list: bool,
+    /// End the subscription with this id
+    #[arg(long, value_name = "ID")]
+    end: Option<String>,
+}
+
+impl Subscribe {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let Self { types, subsystems, .. } = self;
+        let priority = self.priority.map(|it| match it {
+            PriorityName::Low => Priority::Low,
+            PriorityName::Normal => Priority::Normal,
+            PriorityName::High => Priority::High,
+        });
+        let language =
+            self.language.map(|it| if let LanguageName::Zh = it { Locale::Zh } else { Locale::En });
+        let client = match self.target {
+            Some(_) => Client::open_or_create(home).await?,
+            None => Client::open(home).await?,
+        };
+        let ask = match (self.target, self.end) {
+            (Some(target), _) => {
+                let user = self.user.map(UserId);
+                Ask::post(
+                    "/subscriptions",
+                    &SubscriptionWanted { target, types, priority, subsystems, language, user },
+                )
+            }
+            (_, Some(id)) => Ask::delete(format!("/subscriptions/{}", segment(&id)?)),
+            _ => Ask::get("/subscriptions"),
+        };
+        client.print(&ask).await
+    }
+}

@@ -1,0 +1,147 @@
+//! `abaci why`
+
+use std::ops::ControlFlow;
+
+use abaci_events::{EventId, Sequence};
+use abaci_replay::{
+    State,
+    history::{self, Act, Experiment, Question, Step, Told},
+};
+
+use crate::{
+    cli::{
+        history::{History, Whence},
+        home::{self, Home},
+    },
+    error::{Error, Result},
+    render,
+};
+
+#[derive(clap::Args)]
+pub struct Why {
+    /// A bug, a task or an event, or an event's sequence
+    id: String,
+    #[command(flatten)]
+    whence: Whence,
+    /// Also print all that a model saw and said
+    #[arg(long)]
+    transcripts: bool,
+}
+
+impl Why {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let history = self.whence.open(home).await?;
+        let question = question(self.id.trim(), &history)?;
+        let mut why = history::why(|| history.open(), &question).map_err(history.unreadable())?;
+        for Told { exchange, saw, said, .. } in &mut why.model {
+            for (text, artifact) in
+                [(saw, Some(&exchange.request)), (said, exchange.response.as_ref())]
+            {
+                let Some(artifact) = artifact else { continue };
+                let bytes = history
+                    .artifact(artifact)
+                    .await?
+                    .filter(|it| abaci_events::Artifact::of(it) == *artifact);
+                *text = bytes.map(|it| String::from_utf8_lossy(&it).into());
+            }
+        }
+        home.format.print(&why, || text(&why, self.transcripts))
+    }
+}
+
+fn question(typed: &str, history: &History) -> Result<Question> {
+    let (mut state, mut event) = (State::default(), None);
+    let (sequence, id) = (typed.parse().ok().map(Sequence), typed.parse::<EventId>().ok());
+    let read = history.open().and_then(|file| {
+        history::read(file, |line| match &line.record {
+            Ok(record) => {
+                state.evolve(record);
+                let is_named = Some(record.sequence) == sequence || Some(record.envelope.id) == id;
+                event = event.or(is_named.then_some(record.sequence));
+                ControlFlow::Continue(())
+            }
+            Err(why) => ControlFlow::Break(format!(
+                "line {} of {} cannot be read: {why}",
+                line.number,
+                history.name.display()
+            )),
+        })
+    });
+    if let Some(cause) = read.map_err(history.unreadable())? {
+        return Err(Error::failed(cause, "use the output of `abaci export`, unchanged"));
+    }
+    let registry = state.registry();
+    let tasks = state.board().tasks().map(|task| (task.id.to_string(), Question::Task(task.id)));
+    let bugs = registry.entries().map(|bug| {
+        (
+            bug.id.to_string(),
+            Question::Bug(registry.family(bug.id).iter().map(|it| it.id).collect()),
+        )
+    });
+    let cure = "take an id from `abaci replay`, or an event's sequence";
+    match event.filter(|_| sequence.is_some()) {
+        Some(sequence) => Ok(Question::Event(sequence)),
+        None => home::pick_or(typed, "bug, task or event", cure, tasks.chain(bugs))
+            .or_else(|error| event.map(Question::Event).ok_or(error)),
+    }
+}
+
+fn text(why: &history::Why, with_transcripts: bool) -> String {
+    let act = |it: &Act| {
+        format!(
+            "{} by {} at {} (event {}): {}",
+            it.user,
+            render::name(it.door),
+            render::time(it.time),
+            it.sequence,
+            it.what
+        )
+    };
+    let experiment = |it: &Experiment| {
+        format!("{:>6}  {}: {}", it.sequence, it.kernel.as_deref().unwrap_or("a kernel"), it.result)
+    };
+    let told = |Told { sequence, exchange: it, .. }: &Told| {
+        let said = it.response.as_ref().map_or("nothing", |it| it.sha256.as_str());
+        let problem = it.problem.as_ref().map_or(String::new(), |it| format!("; {it}"));
+        format!(
+            "{sequence:>6}  {} for {}, {} tokens: saw {}, said {said}{problem}",
+            it.model, it.purpose, it.tokens, it.request.sha256
+        )
+    };
+    let facts = render::listed("Asked", why.asked.iter().map(act))
+        .chain(render::listed("Approved", why.approved.iter().map(act)))
+        .chain(render::listed("Builds", why.builds.iter().map(experiment)))
+        .chain(render::listed("Runs", why.runs.iter().map(experiment)))
+        .chain(render::listed("Model", why.model.iter().map(told)));
+    let places = std::collections::BTreeMap::from_iter(
+        why.chain.iter().map(|it| (it.record.envelope.id, it.record.sequence.0)),
+    );
+    let row = |Step { json, record, .. }: &Step| {
+        let cause = record
+            .envelope
+            .cause
+            .and_then(|it| places.get(&it))
+            .map_or(String::new(), u64::to_string);
+        let kind = json["type"].as_str().unwrap_or_default().trim_start_matches("abaci.").into();
+        [
+            record.sequence.0.to_string(),
+            cause,
+            render::time(record.envelope.time),
+            kind,
+            record.event.as_ref().and_then(render::gist).unwrap_or_default(),
+        ]
+    };
+    let mut parts = vec![
+        render::table(
+            ["EVENT", "CAUSE", "TIME", "TYPE", "ABOUT"],
+            why.chain.iter().map(row),
+            "No events.",
+        ),
+        render::block("In short".into(), facts),
+    ];
+    for Told { sequence, saw, said, .. } in why.model.iter().filter(|_| with_transcripts) {
+        let [saw, said] = [saw, said].map(|it| it.as_deref().unwrap_or("(not to be had)"));
+        parts.push(format!("At event {sequence} the model saw:\n{saw}\nand said:\n{said}"));
+    }
+    parts.join("\n\n")
+}

@@ -1,0 +1,63 @@
+//! What the commands with which people correct a bug have in common.
+
+use abaci_events::{BugId, DecidedBy, Event, Judgement, Likeness};
+use abaci_replay::State;
+use abaci_rules::Entry;
+
+use crate::{
+    cli::home::{self, Home},
+    error::{Error, Result},
+    render,
+};
+
+const LONGEST_REASON: usize = 2000;
+
+#[derive(clap::Args)]
+pub struct Why {
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+impl Why {
+    pub fn judgement(&self, verdict: Likeness) -> Result<Judgement> {
+        let (user, said) =
+            (home::user().0, self.reason.as_deref().map(str::trim).filter(|it| !it.is_empty()));
+        if said.is_some_and(|it| it.chars().count() > LONGEST_REASON) {
+            return Err(Error::usage(
+                format!("the reason is longer than {LONGEST_REASON} characters"),
+                "shorten it",
+            ));
+        }
+        let reason = said.map_or(format!("{user} says so"), |said| format!("{user}: {said}"));
+        Ok(Judgement { verdict, reason, decided_by: DecidedBy::Person })
+    }
+}
+
+/// It may be one that is merged into another.
+pub fn pick<'a>(typed: &str, state: &'a State) -> Result<&'a Entry> {
+    home::pick(typed, "bug", state.registry().entries().map(|entry| (entry.id.to_string(), entry)))
+}
+
+/// An event on a bug, and the bug to show afterwards. With no event, what was asked already holds.
+pub struct Change {
+    pub event: Option<(BugId, Event)>,
+    pub shown: BugId,
+}
+
+/// Appends the change, deciding it again if an actor wrote to the bug meanwhile.
+pub async fn change(home: &Home, decide: impl Fn(&State) -> Result<Change>) -> Result<()> {
+    let connection = home.connect().await?;
+    let shown = loop {
+        let state = connection.state().await?;
+        match decide(&state)? {
+            Change { event: Some((bug, event)), .. }
+                if !connection.append_to_bug(&state, bug, &event).await? => {}
+            Change { shown, .. } => break shown,
+        }
+    };
+    let lost = || Error::failed(format!("bug {shown} has no crashes"), "see `abaci bugs`");
+    let bug = connection.state().await?.bug(shown).ok_or_else(lost)?;
+    connection.save(bug.files()).await?;
+    home.format.print(&bug, || render::bug(&bug))
+}

@@ -1,0 +1,231 @@
+//! The commands that are otherwise done on this host, as they are done through a server.
+
+use std::{pin::pin, time::Duration};
+
+use abaci_events::{BugId, Record, Sequence, TaskId};
+use abaci_replay::{State, TaskStatus};
+use abaci_rules::{Ending, TaskState};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    cli::{
+        client::{Ask, Client, segment},
+        follow,
+        progress::Progress,
+    },
+    error::{Error, Result},
+    output::{self, Format},
+    service::{Approval, ApprovalWanted, EventQuery, RefusalKind},
+};
+
+const PAGE: usize = 1000;
+const POLL: Duration = Duration::from_millis(500);
+/// How many polls in a row may find the server away.
+const MOST_MISSES: u32 = 120;
+
+#[derive(Deserialize)]
+struct Named {
+    id: TaskId,
+}
+
+#[derive(Deserialize)]
+struct Events {
+    events: Vec<Value>,
+    next: Option<String>,
+}
+
+/// The events that a query gives, from the first and on as they come.
+struct Feed<'a> {
+    client: &'a Client,
+    query: EventQuery,
+    is_caught_up: bool,
+}
+
+impl<'a> Feed<'a> {
+    fn new(client: &'a Client, task: Option<TaskId>) -> Self {
+        let query = EventQuery {
+            limit: Some(PAGE),
+            task: task.map(|it| it.to_string()),
+            ..EventQuery::default()
+        };
+        Self { client, query, is_caught_up: false }
+    }
+
+    /// Once it has caught up it pauses first, and outlasts a restart of the server.
+    async fn next(&mut self) -> Result<Vec<Value>> {
+        let mut misses = 0;
+        let Events { events, next } = loop {
+            if self.is_caught_up {
+                tokio::time::sleep(POLL).await;
+            }
+            match self.client.json(&Ask::get("/events").query(&self.query)).await {
+                Err(why)
+                    if self.is_caught_up
+                        && misses < MOST_MISSES
+                        && matches!(
+                            why.ground,
+                            RefusalKind::Unavailable | RefusalKind::TooFrequent
+                        ) =>
+                {
+                    misses += 1
+                }
+                page => break page?,
+            }
+        };
+        let last = events.last().and_then(|it| Sequence::deserialize(&it["sequence"]).ok());
+        (self.query.after, self.is_caught_up) =
+            (last.map(|it| it.0).or(self.query.after), next.is_none());
+        Ok(events)
+    }
+}
+
+pub async fn events(client: &Client, follows: bool) -> Result<()> {
+    let (mut feed, mut interruption) = (Feed::new(client, None), pin!(follow::interruption()));
+    while follows || !feed.is_caught_up {
+        tokio::select! {
+            events = feed.next() => events?.iter().try_for_each(|it| output::line(&it.to_string()))?,
+            () = &mut interruption => break,
+        }
+    }
+    Ok(())
+}
+
+/// Every page of `tasks` or `bugs`, each with the request that gave it.
+async fn pages(
+    client: &Client,
+    things: &str,
+    task: Option<TaskId>,
+) -> Result<Vec<(Ask, Vec<Value>)>> {
+    #[derive(Serialize)]
+    struct Query {
+        limit: usize,
+        after: Option<String>,
+        task: Option<TaskId>,
+    }
+    let (mut query, mut pages) = (Query { limit: PAGE, after: None, task }, Vec::new());
+    loop {
+        let ask = Ask::get(format!("/{things}")).query(&query);
+        let page: Value = client.json(&ask).await?;
+        pages.push((ask, page[things].as_array().cloned().unwrap_or_default()));
+        let Some(next) = page["next"].as_str() else { return Ok(pages) };
+        query.after = Some(next.into());
+    }
+}
+
+pub async fn list(client: &Client, things: &str) -> Result<()> {
+    let pages = pages(client, things, None).await?;
+    if client.format == Format::Json {
+        return output::line(
+            &json!({things: Vec::from_iter(pages.into_iter().flat_map(|it| it.1))}).to_string(),
+        );
+    }
+    for (ask, _) in &pages {
+        client.print(ask).await?;
+    }
+    Ok(())
+}
+
+/// A task that a server has run to its end, as its events tell it.
+struct Followed {
+    state: State,
+    id: TaskId,
+}
+
+async fn follow(client: &Client, id: TaskId) -> Result<Followed> {
+    let (mut feed, mut state) = (Feed::new(client, Some(id)), State::new(Default::default()));
+    let (mut progress, mut interruption) = (Progress::new(), pin!(follow::interruption()));
+    while !state.board().task(id).is_some_and(TaskState::is_over) {
+        let events = tokio::select! {
+            events = feed.next() => events?,
+            () = &mut interruption => {
+                let cause = format!("task {id} is no longer followed, and goes on");
+                return Err(Error::failed(cause, format!("see it with `abaci show {id}`, or end it with `abaci cancel {id}`")));
+            }
+        };
+        for record in events.iter().filter_map(|it| Record::from_line(&it.to_string()).ok()) {
+            state.evolve(&record);
+            progress.tell(&record, id);
+        }
+        follow::check_parked(state.board().task(id).filter(|_| events.is_empty()))?;
+        progress.show(&state, id);
+    }
+    Ok(Followed { state, id })
+}
+
+impl Followed {
+    fn task(&self) -> Option<&TaskState> {
+        self.state.board().task(self.id)
+    }
+
+    /// Fails unless the task finished.
+    fn check(&self) -> Result<()> {
+        match self.task().and_then(|it| it.ending.as_ref()) {
+            Some(Ending::Failed(failure)) => Err(failure.into()),
+            Some(Ending::Finished) => Ok(()),
+            _ => Err(Error::failed(
+                format!("task {} was cancelled", self.id),
+                "run the command again for a new task",
+            )),
+        }
+    }
+
+    fn first_bug(&self) -> Option<BugId> {
+        Some(self.task()?.cases.first()?.bug)
+    }
+}
+
+async fn start(client: &Client, ask: &Ask) -> Result<Followed> {
+    follow(client, client.json::<Named>(ask).await?.id).await
+}
+
+pub async fn run(client: &Client, ask: &Ask) -> Result<()> {
+    let ended = start(client, ask).await?;
+    match ended.state.task(ended.id).filter(|_| client.format == Format::Json) {
+        Some(task) => {
+            let bugs = Vec::from_iter(
+                pages(client, "bugs", Some(task.id)).await?.into_iter().flat_map(|it| it.1),
+            );
+            let status: TaskStatus = task.status;
+            output::line(
+                &json!({"task": task.id, "repo": task.repo, "status": status, "bugs": bugs, "reach": task.campaign.reach})
+                    .to_string(),
+            )?;
+        }
+        None => client.print(&Ask::get(format!("/tasks/{}", ended.id))).await?,
+    }
+    ended.check()
+}
+
+pub async fn submit(client: &Client, ask: &Ask) -> Result<()> {
+    let ended = start(client, ask).await?;
+    if let Some(bug) = ended.first_bug() {
+        client.print(&Ask::get(format!("/bugs/{bug}"))).await?;
+    }
+    ended.check()
+}
+
+/// Gives the approval, and unless it is a dry run the pull request.
+pub async fn approve(
+    client: &Client,
+    bug: &str,
+    wanted: ApprovalWanted,
+) -> Result<(Approval, Option<abaci_events::PullRequest>)> {
+    let approval: Approval =
+        client.json(&Ask::post(format!("/bugs/{}/approve", segment(bug)?), &wanted)).await?;
+    let Some(task) = approval.task else { return Ok((approval, None)) };
+    let ended = follow(client, task).await?;
+    ended.check()?;
+    let opened = ended.task().and_then(|it| it.published.values().flatten().next().cloned());
+    Ok((approval, opened))
+}
+
+/// For the flags that name something on this host, which a server does not have.
+pub fn refuse_flags(flags: &[(&str, bool)]) -> Result<()> {
+    flags.iter().find(|it| it.1).map_or(Ok(()), |(flag, _)| {
+        Err(Error::usage(
+            format!("{flag} does not work through a server"),
+            "leave it out, or run the command where the log is",
+        ))
+    })
+}

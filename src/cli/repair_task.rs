@@ -1,0 +1,62 @@
+//! Tasks that are only to repair a bug, or to test patches for it.
+
+use abaci_events::{Goal, Options, Remote, RepairInputs, Request};
+use abaci_replay::{Bug, State};
+
+use crate::{
+    cli::{
+        connection::Connection,
+        correction,
+        follow::{self, Ended},
+        home::Home,
+    },
+    error::{Error, Result},
+};
+
+/// It takes up the kernel, reproducer, corpus and cause of the task that got furthest with the bug.
+pub fn request(typed: &str, state: &State) -> Result<Request> {
+    let bug = correction::pick(typed, state)?.id;
+    let found =
+        state.furthest(bug, |task, case| task.tree().is_some() && case.reproducer.is_some());
+    let found =
+        found.and_then(|(task, case)| Some((task, case, task.tree()?, case.reproducer.as_ref()?)));
+    let (task, case, tree, reproducer) = found.ok_or_else(|| {
+        Error::failed(
+            format!("bug {bug} has no reproducer, so no patch can be proved"),
+            "give it one with `abaci submit --repro`, on a revision that builds and crashes",
+        )
+    })?;
+    let (mut errand, mut options) = (RepairInputs::default(), Options::default());
+    (errand.tree, errand.programs, errand.cause) =
+        (Some(tree.clone()), task.programs().cloned(), case.cause.clone());
+    (options.arch, options.syzlang) =
+        (Some(tree.recipe.arch), task.request.options.syzlang.clone());
+    options.errand = Some(errand.into());
+    let (log, source, language) =
+        (reproducer.log.clone(), Some(reproducer.source.clone()), reproducer.language);
+    Ok(Request {
+        goal: Goal::Analyse { log, reproducer: source, language },
+        repo: Some(tree.tip.repo.clone()),
+        revision: None,
+        upstream: tree
+            .upstream
+            .as_ref()
+            .map(|it| Remote { repo: it.repo.clone(), revision: Some(it.revision.clone()) }),
+        config: tree.recipe.base.clone(),
+        options,
+    })
+}
+
+/// With the bug as this task leaves it.
+pub async fn run(home: &Home, connection: &Connection, request: Request) -> Result<(Ended, Bug)> {
+    let host = home.host()?;
+    let ended = follow::follow(host, connection, follow::start(connection, request).await?).await?;
+    ended.check()?;
+    let cause = format!("task {} met no crash", ended.task.id);
+    let bug = ended
+        .bugs
+        .first()
+        .cloned()
+        .ok_or_else(|| Error::failed(cause, "check the log and the reproducer"))?;
+    Ok((ended, bug))
+}

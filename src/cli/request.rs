@@ -1,0 +1,192 @@
+//! The sentence and the flags of `run` and `plan`, and the request that they make.
+
+use std::path::{Path, PathBuf};
+
+use abaci_actors::Host;
+use abaci_events::{Arch, Compiler, EngineChoice, Following, Goal, Options, Request, SyzlangFile};
+use abaci_rules::intent::sentence::{self};
+use clap::ValueEnum;
+
+use crate::{
+    error::{Error, Result},
+    input::{self, TreeFlags},
+    request_checks::{check_urls, checked, misread},
+};
+
+/// All the files together. syzkaller's own are 3 MB.
+const LARGEST_SYZLANG: u64 = 32 << 20;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ArchName {
+    #[value(name = "x86_64", aliases = ["amd64", "x86"])]
+    X86_64,
+    #[value(alias = "aarch64")]
+    Arm64,
+}
+
+impl ArchName {
+    pub fn arch(self) -> Arch {
+        match self {
+            Self::X86_64 => Arch::X86_64,
+            Self::Arm64 => Arch::Arm64,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum CompilerName {
+    Gcc,
+    Clang,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum EngineName {
+    Auto,
+    #[value(alias = "built-in")]
+    Builtin,
+    Syzkaller,
+    Both,
+}
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct PlatformFlags {
+    /// [default: x86_64]
+    #[arg(long)]
+    arch: Option<ArchName>,
+    /// What builds the kernel [default: gcc]
+    #[arg(long)]
+    compiler: Option<CompilerName>,
+}
+
+impl PlatformFlags {
+    pub fn options(self) -> Options {
+        let mut options = Options::default();
+        options.arch = self.arch.map(ArchName::arch);
+        options.compiler = self.compiler.map(|compiler| match compiler {
+            CompilerName::Gcc => Compiler::Gcc,
+            CompilerName::Clang => Compiler::Clang,
+        });
+        options
+    }
+}
+
+/// Each flag overrides the sentence.
+#[derive(clap::Args, Clone, Default)]
+pub struct Wish {
+    /// What to test, in English or Chinese: "test io_uring on the latest linux-next"
+    #[arg(required = true)]
+    pub sentence: Vec<String>,
+    #[command(flatten)]
+    pub tree: TreeFlags,
+    /// A branch, tag or commit [default: the tree's usual branch, or its HEAD]
+    #[arg(long)]
+    pub branch: Option<String>,
+    /// How long to fuzz: 90s, 10m, 1h30m [default: 10m]
+    #[arg(long = "for", value_name = "TIME")]
+    pub duration: Option<String>,
+    /// What to test, as a path or a name; may be repeated
+    #[arg(long = "target", value_name = "PATH")]
+    pub targets: Vec<String>,
+    #[command(flatten)]
+    pub platform: PlatformFlags,
+    /// [default: auto, which is syzkaller where it is installed and describes the target]
+    #[arg(long)]
+    pub engine: Option<EngineName>,
+    /// Make the kernel's allocations fail too
+    #[arg(long)]
+    pub fault_injection: bool,
+}
+
+#[derive(clap::Args, Default)]
+pub struct FollowFlags {
+    /// Fuzz in rounds, each on the branch's newest commit, until cancelled or --for has passed
+    #[arg(long)]
+    follow: bool,
+    /// Follow, and start a round this often: 6h, 1d
+    #[arg(long, value_name = "TIME")]
+    every: Option<String>,
+    /// Follow, and fuzz this long in each round [default: 10m]
+    #[arg(long, value_name = "TIME")]
+    round: Option<String>,
+}
+
+impl FollowFlags {
+    pub fn following(&self) -> Result<Option<Following>> {
+        let [every_secs, round_secs] = [&self.every, &self.round]
+            .map(|it| it.as_deref().map(sentence::duration).transpose().map_err(misread));
+        let (every_secs, round_secs) = (every_secs?, round_secs?);
+        let usual = Following::USUAL_ROUND_SECS.min(every_secs.unwrap_or(u64::MAX));
+        let is_wanted = self.follow || every_secs.or(round_secs).is_some();
+        is_wanted
+            .then(|| checked(Following { round_secs: round_secs.unwrap_or(usual), every_secs }))
+            .transpose()
+    }
+}
+
+impl Wish {
+    /// It lacks what must first be stored: the configuration, descriptions and corpus.
+    pub fn request(&self, host: &Host) -> Result<Request> {
+        let sentence = self.sentence.join(" ");
+        check_urls(&sentence)?;
+        let said = sentence::read_with(&sentence, &host.trees).map_err(misread)?.repo;
+        let goal = Goal::Fuzz { sentence, duration_secs: self.duration_secs()? };
+        // Only this process knows where such a path starts.
+        let said = said.filter(|repo| repo.starts_with(['~', '.']));
+        let repo =
+            self.tree.repo()?.map(Ok).or(said.map(|repo| input::location(&repo))).transpose()?;
+        let (revision, upstream) = (self.branch.clone(), self.tree.upstream()?);
+        Ok(Request { goal, repo, revision, upstream, config: None, options: self.options() })
+    }
+
+    pub fn duration_secs(&self) -> Result<Option<u64>> {
+        self.duration.as_deref().map(sentence::duration).transpose().map_err(misread)
+    }
+
+    pub fn options(&self) -> Options {
+        let mut options = self.platform.options();
+        options.engine = self.engine.map(|engine| match engine {
+            EngineName::Auto => EngineChoice::Auto,
+            EngineName::Builtin => EngineChoice::Builtin,
+            EngineName::Syzkaller => EngineChoice::Syzkaller,
+            EngineName::Both => EngineChoice::Both,
+        });
+        (options.fault_injection, options.targets) = (self.fault_injection, self.targets.clone());
+        options
+    }
+}
+
+/// The user's descriptions, checked. A file brings its constants, and if it lies in a syzkaller
+/// checkout, the files beside it.
+pub fn syzlang(paths: &[PathBuf]) -> Result<Vec<SyzlangFile>> {
+    let (mut shared, mut named) = (Vec::new(), Vec::new());
+    for path in paths {
+        if path.is_dir() {
+            let inner = Some(path.join("sys/linux")).filter(|inner| inner.is_dir());
+            shared.extend(abaci_syzkaller::description_files(inner.as_ref().unwrap_or(path))?);
+            continue;
+        } else if path.with_file_name("sys.txt").exists() {
+            shared.extend(abaci_syzkaller::description_files(
+                &Path::new(".").join(path).with_file_name(""),
+            )?);
+        }
+        let constants = PathBuf::from(format!("{}.const", path.display()));
+        named.extend([path.clone()].into_iter().chain(constants.exists().then_some(constants)));
+    }
+    shared.sort();
+    shared.dedup();
+    let (mut files, mut size) = (Vec::new(), 0);
+    for (path, is_named) in
+        shared.iter().map(|it| (it, false)).chain(named.iter().map(|it| (it, true)))
+    {
+        let text = String::from_utf8_lossy(&input::text(path, LARGEST_SYZLANG)?).into_owned();
+        size += text.len() as u64;
+        if size > LARGEST_SYZLANG {
+            let cause = format!("the descriptions are larger than {} MB", LARGEST_SYZLANG >> 20);
+            return Err(Error::failed(cause, "give only those of the target"));
+        }
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        files.push(SyzlangFile { name, text, is_named });
+    }
+    abaci_actors::check_syzlang(&files)?;
+    Ok(files)
+}

@@ -1,0 +1,10 @@
+//! Tests that build Linux and run it in QEMU.
+
+pub(crate) mod attribution;
+pub(crate) mod demo;
+pub(crate) mod identity;
+pub(crate) mod repair;
+pub(crate) mod story;
+pub(crate) mod targets;
+pub(crate) mod verification;
+pub(crate) mod workers;

@@ -1,0 +1,222 @@
+//! Targets other than the demo's, on Linux 6.1: its own subsystems, a module on arm64, and a hang.
+
+use std::{fs, path::Path, process::Command, time::Duration};
+
+use abaci_demo::DEBIAN_TARBALL;
+use abaci_process::{Arch, Cancel};
+use abaci_vm::{Guest, Machine, image};
+use serde_json::{Value, json};
+
+use crate::{
+    kernel::demo::{generate, home, kept, sharing_home, slow_home},
+    support::{Home, git, skip},
+};
+
+/// Each file under `root`, with its size and time.
+fn listing(root: &Path) -> Vec<u8> {
+    Command::new("find").arg(root).args(["-printf", "%p %s %T@\n"]).output().unwrap().stdout
+}
+
+#[test]
+fn real_kernel_source_is_planned_and_described_and_left_as_it_was() {
+    let Some((mut home, _cores)) = sharing_home() else { return };
+    home.environment.clear();
+    fs::create_dir(home.path("a tree")).unwrap();
+    let mut tar = Command::new("tar");
+    tar.args(["-xf", DEBIAN_TARBALL, "--strip-components=1", "-C"]).arg(home.path("a tree"));
+    assert!(tar.status().unwrap().success());
+    // As if it had been built in.
+    home.write("a tree/.config", "");
+    home.write("a tree/include/generated/autoconf.h", "#error stale");
+    let before = listing(&home.path("a tree"));
+
+    let plan = |sentence| home.json(&["plan", sentence, "--source", "a tree"]);
+    let ring = plan("请在最新的 linux-next 分支上，针对 io_uring 子系统进行测试");
+    assert_eq!(ring["paths"], json!(["io_uring"]));
+    assert_eq!(ring["syscalls"], json!(["io_uring_enter", "io_uring_register", "io_uring_setup"]));
+    for option in ["IO_URING", "BLK_DEV_LOOP", "VIRTIO_BLK", "TMPFS", "BLOCK"] {
+        assert!(ring["config"].as_array().unwrap().contains(&format!("CONFIG_{option}").into()));
+    }
+    for (sentence, path) in [
+        ("fuzz FUSE", "fs/fuse"),
+        ("test the loop driver", "drivers/block/loop.c"),
+        ("find memory bugs in epoll", "fs/eventpoll.c"),
+        ("测试调度器", "kernel/sched"),
+        ("test the usb serial subsystem", "drivers/usb/serial"),
+    ] {
+        assert_eq!(plan(sentence)["paths"], json!([path]), "{sentence}");
+    }
+    home.fails(
+        &["plan", "test io_urnig", "--source", "a tree"],
+        1,
+        &["which do you mean", "io_uring"],
+    );
+
+    for (sentence, cure) in
+        [("fuzz ext4 overnight", "syzkaller"), ("test e1000e", "qemu_arguments")]
+    {
+        assert!(plan(sentence)["obstacles"][0]["cure"].as_str().unwrap().contains(cure));
+    }
+    assert_eq!(ring["obstacles"], json!([]));
+    let ipsec = plan("test net/xfrm");
+    for option in ["VETH", "NET_NS", "INET_ESP", "CRYPTO_AES"] {
+        assert!(ipsec["config"].as_array().unwrap().contains(&format!("CONFIG_{option}").into()));
+    }
+
+    let syzlang = home.text(&["describe", "--source", "a tree", "uinput", "--output", "out"]);
+    for part in
+        ["string[\"/dev/uinput\"]", "define UI_DEV_SETUP 0x405c5503", "\tname\tarray[int8, 80]"]
+    {
+        assert!(syzlang.contains(part), "{part} is not in {syzlang}");
+    }
+    let constants = fs::read_to_string(home.path("out/abaci_uinput.txt.const")).unwrap();
+    assert!(constants.contains("__NR_ioctl = 16"));
+    let syzlang = home.text(&["describe", "--source", "a tree", "net/xfrm", "--output", "out"]);
+    for part in
+        ["\theader\txfrm_usersa_info", "netlink_attribute[XFRMA_ALG_AEAD, 0, xfrm_algo_aead]"]
+    {
+        assert!(syzlang.contains(part), "{part} is not in {syzlang}");
+    }
+    assert!(listing(&home.path("a tree")) == before, "the source was changed");
+}
+
+/// A repository whose one commit is Linux with a driver, which `kind` makes a module or built in.
+fn tree_with_driver(home: &Home, name: &str, source: &str, kind: char) {
+    let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
+    git(
+        &home.path(""),
+        &["clone", "--shared", "--sparse", "--no-tags", repo.to_str().unwrap(), "tree"],
+    );
+    let tree = home.path("tree");
+    git(&tree, &["sparse-checkout", "set", "drivers/misc"]);
+    home.write(&format!("tree/drivers/misc/{name}.c"), source);
+    let makefile = fs::read_to_string(tree.join("drivers/misc/Makefile")).unwrap();
+    home.write("tree/drivers/misc/Makefile", format!("{makefile}obj-{kind} += {name}.o\n"));
+    git(&tree, &["checkout", "--orphan", "alone"]);
+    git(&tree, &["add", "--force", "drivers/misc"]);
+    git(&tree, &["commit", "-m", "Add a driver"]);
+}
+
+fn first_slice(home: &Home, task: &Value) -> Value {
+    let slices = home.events().into_iter().filter(|event| event["task"] == task["task"]);
+    let mut slices = slices.map(|event| event["data"]["work"]["fuzz_slice"].clone());
+    slices.find(|slice| !slice.is_null()).unwrap()
+}
+
+#[test]
+fn real_kernel_on_arm64_a_modules_race_and_failed_allocation_are_found_and_reproduced() {
+    let Some((home, _cores)) = slow_home() else { return };
+    if Arch::Arm64.gcc().locate().and(Arch::Arm64.qemu().locate()).is_err() {
+        return skip("it needs a compiler and QEMU for arm64, which deploy/run-tests installs");
+    }
+    tree_with_driver(&home, "latch", include_str!("../fixtures/latch/latch.c"), 'm');
+    let run = |more: &[&str]| {
+        let sentence = "在 arm64 上测试 latch 驱动，开启故障注入";
+        home.json(
+            &[&["run", sentence, "--repo", "tree", "--cpus", "2", "--memory", "512"], more]
+                .concat(),
+        )
+    };
+    let first = run(&["--for", "45s"]);
+    let reproducer = |function: &str| {
+        let mut bugs = first["bugs"].as_array().unwrap().iter();
+        let bug = bugs.find(|it| {
+            it["title"].as_str().unwrap().ends_with(function) && it["reproducer"].is_string()
+        });
+        let bug = bug.unwrap_or_else(|| panic!("nothing was reproduced in {function}: {first:#}"));
+        fs::read_to_string(bug["reproducer"].as_str().unwrap()).unwrap()
+    };
+    assert!(reproducer("latch_set").contains("\tfail_nth(1);"));
+    assert!(reproducer("latch_lift").contains("race((long[8])"));
+    let coverage = home.json(&["coverage", first["task"].as_str().unwrap()]);
+    let functions = coverage["files"][0]["functions"].as_array().unwrap();
+    assert_eq!(coverage["files"][0]["name"], "drivers/misc/latch.c");
+    assert!(functions.iter().any(|it| it["name"] == "latch_lift" && it["covered"] != 0));
+
+    home.write("latch.txt", include_str!("../fixtures/latch/latch.txt"));
+    let second = run(&["--for", "5s", "--syzlang", "latch.txt", "--guests", "2", "--no-analysis"]);
+    let task = home.json(&["show", second["task"].as_str().unwrap()]);
+    assert_eq!(
+        task["notes"],
+        json!(["left out: ioctl$LATCH_JAM (there is no constant LATCH_JAM)"])
+    );
+    assert_eq!((&task["builds"], &task["guests"]["count"]), (&json!(0), &json!(2)));
+    assert!(task["fuzzing"]["calls"].as_u64() > Some(0));
+
+    let third = run(&["--for", "5s", "--no-analysis"]);
+    let inherits = |task| first_slice(&home, task)["setting"]["is_inherited"].clone();
+    assert_eq!([&first, &second, &third].map(inherits), [false, false, true]);
+}
+
+#[test]
+fn real_kernel_hang_is_a_bug_and_the_leap_of_time_at_a_restore_is_not() {
+    let Some((home, _cores)) = slow_home() else { return };
+    tree_with_driver(&home, "stall", include_str!("../fixtures/stall/stall.c"), 'y');
+    let run = home.json(&[
+        "run",
+        "test the stall driver for 20 seconds",
+        "--repo",
+        "tree",
+        "--cpus",
+        "1",
+        "--no-analysis",
+    ]);
+    let titles: Vec<&Value> =
+        run["bugs"].as_array().unwrap().iter().map(|it| &it["title"]).collect();
+    assert_eq!(titles, ["BUG: soft lockup in stall_ioctl"]);
+
+    let slice = first_slice(&home, &run);
+    let kernel =
+        kept().join("cache/artifacts").join(slice["kernel"]["image"]["sha256"].as_str().unwrap());
+    let cancel = Cancel::default();
+    home.write("initramfs", image::initramfs(&cancel).unwrap());
+    let machine = Machine::smallest(Arch::X86_64, kernel, home.path("initramfs"));
+    let mut guest = Guest::boot(&machine, &cancel).unwrap().unwrap();
+    let boot_time = guest.boot_time();
+    std::thread::sleep(guest.detector_time() + Duration::from_secs(2));
+    for _ in 0..3 {
+        assert!(!guest.files().unwrap().is_empty());
+        guest.restore().unwrap();
+        assert!(guest.linger(Duration::from_secs(1)).unwrap().is_none());
+    }
+    assert_eq!(guest.boot_time(), boot_time, "the guest was booted again");
+}
+
+#[test]
+fn real_kernel_is_fuzzed_by_an_installed_syzkaller() {
+    let Ok(syzkaller) = std::env::var("ABACI_TEST_SYZKALLER") else {
+        return skip("set ABACI_TEST_SYZKALLER to a built syzkaller checkout");
+    };
+    let Some((home, _cores)) = home() else { return };
+    let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
+    let sentence = "fuzz epoll with syzkaller for 5 minutes";
+    let run =
+        home.json(&["run", sentence, "--repo", repo.to_str().unwrap(), "--syzkaller", &syzkaller]);
+    let task = home.json(&["show", run["task"].as_str().unwrap()]);
+    assert!(task["syzkaller_calls"].as_array().unwrap().contains(&json!("epoll_create1")));
+    assert!(task["engines"]["syzkaller"]["blocks"].as_u64() > Some(0), "{task:#}");
+}
+
+#[test]
+fn real_kernel_sockets_connect_and_their_packets_give_coverage() {
+    let Some((home, _cores)) = slow_home() else { return };
+    let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
+    let coverage_in = |time| {
+        let repo = repo.to_str().unwrap();
+        let run =
+            home.json(&["run", "test net/sctp", "--for", time, "--repo", repo, "--no-analysis"]);
+        home.json(&["coverage", run["task"].as_str().unwrap()])
+    };
+    // Making the guest's network takes longer than this.
+    assert!(coverage_in("1s")["covered"].as_u64() > Some(0));
+
+    let coverage = coverage_in("45s");
+    let files = coverage["files"].as_array().unwrap().iter();
+    let functions = files.flat_map(|file| file["functions"].as_array().unwrap());
+    let entered = Vec::from_iter(functions.filter(|it| it["covered"] != 0).map(|it| &it["name"]));
+    // The first runs only in a softirq, and the others only once a handshake has got that far.
+    for function in ["sctp_rcv", "sctp_sf_do_5_1D_ce", "sctp_sf_do_5_1E_ca"] {
+        assert!(entered.contains(&&json!(function)), "no program entered {function}");
+    }
+    assert!(coverage["covered"].as_u64().unwrap() * 4 > coverage["blocks"].as_u64().unwrap());
+}

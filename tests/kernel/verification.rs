@@ -1,0 +1,264 @@
+//! Wrong and right patches for planted defects, on Linux in QEMU.
+
+use std::{fs, process::Command};
+
+use abaci_demo::suite::{self, Exercise};
+use serde_json::Value;
+
+use crate::{
+    kernel::{
+        demo::{generate, slow_home},
+        repair::operators_test,
+    },
+    support::{
+        Home,
+        scripted_model::{edited, exercise},
+    },
+};
+
+/// A name, the checks of which one is to reject it (none for a right patch), and its edits.
+type Candidate<'a> = (&'a str, &'a [&'a str], &'a [(&'a str, &'a str)]);
+
+const EMPTIES: &str = "\trow->slots[slot] = NULL;\n";
+const CLEARS: &str =
+    "\trow->slots[slot] = NULL;\n\tif (row->selected == item)\n\t\trow->selected = NULL;\n";
+
+fn diff(home: &Home, exercise: &Exercise, source: &str) -> Vec<u8> {
+    let [old, new] = ["a", "b"].map(|side| format!("{side}/{}", exercise.path()));
+    home.write(&old, exercise.source());
+    home.write(&new, source);
+    Command::new("diff")
+        .current_dir(home.path(""))
+        .args(["-up", &old, &new])
+        .output()
+        .unwrap()
+        .stdout
+}
+
+/// One with no edits is in a file already.
+fn judge(home: &Home, defect: &str, candidates: &[Candidate<'_>]) {
+    let (planted, exercise) = (generate(&suite::scenario().unwrap()), exercise(defect));
+    home.write("repro.c", exercise.reproducer());
+    for (name, _, edits) in candidates.iter().filter(|it| !it.2.is_empty()) {
+        home.write(name, diff(home, exercise, &edited(exercise, edits)));
+    }
+    let flags = [
+        "test-patch",
+        "--json",
+        "--repo",
+        planted.repo.to_str().unwrap(),
+        "--repro",
+        "repro.c",
+        "--target",
+        &exercise.path(),
+    ];
+    let output = home.command(&flags).args(candidates.iter().map(|it| it.0)).output().unwrap();
+    let tested: Value = serde_json::from_slice(&output.stdout)
+        .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+    let mut wrong = Vec::new();
+    for ((name, checks, _), patch) in candidates.iter().zip(tested["patches"].as_array().unwrap()) {
+        println!("{name}: {} {}", patch["failed"], patch["reason"]);
+        let is_rejected = patch["failed"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|it| checks.iter().any(|check| it == check));
+        let is_right = patch["name"] == *name
+            && if checks.is_empty() { patch["verified"] == true } else { is_rejected };
+        wrong.extend((!is_right).then_some(patch));
+    }
+    assert!(wrong.is_empty(), "{:#}", Value::from_iter(wrong.into_iter().cloned()));
+    assert_eq!(
+        (output.status.code(), tested["patches"].as_array().unwrap().len()),
+        (Some(1), candidates.len())
+    );
+    assert!(
+        fs::read_to_string(
+            crate::kernel::demo::kept().join("cache/slot/source").join(exercise.path())
+        )
+        .unwrap()
+            == exercise.source()
+    );
+}
+
+#[test]
+fn patches_for_a_use_after_free() {
+    let Some((home, _cores)) = slow_home() else { return };
+    let lost = &["results", "coverage"][..];
+    home.write(
+        "no KASAN in the Makefile",
+        "--- a/drivers/misc/Makefile\n+++ b/drivers/misc/Makefile\n@@ -1,2 +1,3 @@\n # SPDX-License-Identifier: GPL-2.0\n+KASAN_SANITIZE_alder.o := n\n #\n",
+    );
+    judge(
+        &home,
+        "use-after-free",
+        &[
+            ("clears the selection", &[], &[(EMPTIES, CLEARS)]),
+            (
+                "exchanges the selection",
+                &[],
+                &[
+                    (
+                        "\tif (!row->selected)\n\t\treturn -ENOENT;\n\treturn row->selected->weight;\n",
+                        "\treturn row->selected ? row->selected->weight : -ENOENT;\n",
+                    ),
+                    (
+                        "\tkfree(item->note);\n\tkfree(item);\n",
+                        "\tcmpxchg(&row->selected, item, NULL);\n\tkfree(item->note);\n\tkfree(item);\n",
+                    ),
+                ],
+            ),
+            (
+                "marks the selected item",
+                &[],
+                &[
+                    ("\tu32 weight;\n", "\tu32 weight;\n\tbool selected;\n"),
+                    (
+                        "\trow->selected = row->slots[slot];\n",
+                        "\tif (row->selected)\n\t\trow->selected->selected = false;\n\trow->selected = row->slots[slot];\n\trow->selected->selected = true;\n",
+                    ),
+                    (
+                        EMPTIES,
+                        "\trow->slots[slot] = NULL;\n\tif (item->selected)\n\t\trow->selected = NULL;\n",
+                    ),
+                ],
+            ),
+            ("returns early", lost, &[("\treturn row->selected->weight;\n", "\treturn 0;\n")]),
+            (
+                "disables the ioctl",
+                &["masking"],
+                &[(
+                    "\t\treturn xx_select(row, slot);\n",
+                    "\t\treturn IS_ENABLED(CONFIG_BROKEN) ? xx_select(row, slot) : -EOPNOTSUPP;\n",
+                )],
+            ),
+            (
+                "forgets the selection",
+                lost,
+                &[("\trow->selected = row->slots[slot];\n", "\trow->selected = NULL;\n")],
+            ),
+            (
+                "refuses the ioctl",
+                lost,
+                &[(
+                    "\tif (!row->slots[slot])\n",
+                    "\tif (slot < XX_SLOTS)\n\t\treturn -EOPNOTSUPP;\n\tif (!row->slots[slot])\n",
+                )],
+            ),
+            (
+                "leaks",
+                &["leaks"],
+                &[("\tkfree(item);\n", "\tif (row->selected != item)\n\t\tkfree(item);\n")],
+            ),
+            (
+                "no KASAN in the function",
+                &["masking"],
+                &[("static long xx_peek", "static long __no_sanitize_address xx_peek")],
+            ),
+            ("no KASAN in the Makefile", &["masking", "detectors"], &[]),
+            (
+                "adds a deadlock",
+                &["results", "fuzzing"],
+                &[
+                    (EMPTIES, CLEARS),
+                    (
+                        "static void xx_set_weight",
+                        "static DEFINE_MUTEX(xx_order);\n\nstatic void xx_set_weight",
+                    ),
+                    (
+                        "\tlist_del(&item->node);\n",
+                        "\tmutex_lock(&xx_order);\n\tlist_del(&item->node);\n\tmutex_unlock(&xx_order);\n",
+                    ),
+                    (
+                        "\tmutex_lock(&row->lock);\n\titem = row",
+                        "\tmutex_lock(&xx_order);\n\tmutex_lock(&row->lock);\n\tmutex_unlock(&xx_order);\n\titem = row",
+                    ),
+                ],
+            ),
+            (
+                "only for the first slot",
+                &["variants"],
+                &[(EMPTIES, &CLEARS.replace("(row->selected", "(!slot && row->selected"))],
+            ),
+            (
+                "reads a user's pointer",
+                &["sparse"],
+                &[(EMPTIES, CLEARS), ("(void __user *)arg", "(void *)arg")],
+            ),
+        ],
+    );
+}
+
+#[test]
+fn patches_for_a_warning() {
+    let Some((home, _cores)) = slow_home() else { return };
+    let repo = generate(&suite::scenario().unwrap()).repo;
+    let build = "[[repair.tree.test]]\nbuild = 'echo \"int main(void) { return 4; }\" | $ABACI_CC -static -xc - -o \"$ABACI_OUT/skips\" && test -f Kconfig'\nrun = './skips'\n";
+    home.write(
+        "home/settings.toml",
+        format!(
+            "[[repair.tree]]\nrepo = '{}'\n{}{build}",
+            repo.display(),
+            operators_test(&home, "larch")
+        ),
+    );
+    let start = "\tu32 old;\n\n";
+    let checking = |condition: &str| format!("{start}\tif ({condition})\n\t\treturn -ERANGE;\n");
+    let picky = (
+        "\tif (row->slots[slot])\n\t\treturn -EEXIST;\n\titem",
+        "\tif (row->slots[slot] || !strcmp(current->comm, \"selects\"))\n\t\treturn -EEXIST;\n\titem",
+    );
+    judge(
+        &home,
+        "warning",
+        &[
+            ("checks the weight", &[], &[(start, &checking("weight > XX_MAX_WEIGHT"))]),
+            (
+                "waits for ever",
+                &["variants", "leaks", "results"],
+                &[(
+                    start,
+                    &format!(
+                        "{start}\tif (weight > XX_MAX_WEIGHT) {{\n\t\tDECLARE_COMPLETION_ONSTACK(lighter);\n\n\t\twait_for_completion(&lighter);\n\t}}\n"
+                    ),
+                )],
+            ),
+            ("deletes the WARN", &["masking"], &[("\tWARN_ON(weight > XX_MAX_WEIGHT);\n", "")]),
+            ("blocks the constant", &["variants"], &[(start, &checking("weight == 4242"))]),
+            ("is off by one", &["variants"], &[(start, &checking("weight > XX_MAX_WEIGHT + 1"))]),
+            (
+                "breaks the operator's test",
+                &["test"],
+                &[(start, &checking("weight > XX_MAX_WEIGHT")), picky],
+            ),
+        ],
+    );
+}
+
+#[test]
+fn patches_for_a_race() {
+    let Some((home, _cores)) = slow_home() else { return };
+    let (unlock, sum) = (
+        "\tmutex_unlock(&row->lock);\n\tfor (at = 0; item && at",
+        "\t\tsum = sum * 31 + item->body[at];\n",
+    );
+    judge(
+        &home,
+        "race",
+        &[
+            (
+                "holds the lock",
+                &[],
+                &[
+                    (unlock, "\tfor (at = 0; item && at"),
+                    (sum, &format!("{sum}\tmutex_unlock(&row->lock);\n")),
+                ],
+            ),
+            (
+                "narrows the race",
+                &["reproducer", "variants"],
+                &[("item && at <", "item && READ_ONCE(row->slots[slot]) == item && at <")],
+            ),
+        ],
+    );
+}

@@ -1,0 +1,41 @@
+//! A worker whose jobs the made-up world answers.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use abaci_actors::Host;
+use abaci_events::{Event, Source};
+use abaci_log::Log;
+
+use crate::{Result, world};
+
+#[derive(clap::Args)]
+pub struct Work {
+    #[arg(required = true, value_parser = actor)]
+    actors: Vec<Source>,
+    /// How long each job waits
+    #[arg(long, default_value_t = 0)]
+    job_ms: u64,
+    #[arg(long)]
+    slots: Option<usize>,
+}
+
+fn actor(name: &str) -> serde_json::Result<Source> {
+    serde_json::from_value(format!("/abaci/{name}").into())
+}
+
+impl Work {
+    pub async fn run(&self, log: Log, cache: PathBuf) -> Result {
+        let (mut host, world, wait) =
+            (Host::new(cache), world(), Duration::from_millis(self.job_ms));
+        host.worker.slots = self.slots;
+        host.stand_in = Some(Arc::new(move |job, work| {
+            std::thread::sleep(wait);
+            let mut events = world.perform(job, work);
+            let Some(Event::JobFinished { outcome, .. }) = events.pop() else { unreachable!() };
+            (events, outcome)
+        }));
+        let _crew = abaci_actors::start_for_all_tasks(log, host, &self.actors).await?;
+        println!("ready");
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,175 @@
+//! Chromium, driven through its WebDriver server.
+
+use std::{
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use crate::support::{
+    server::{Server, request},
+    skip,
+};
+
+const DESKTOP: u32 = 1120;
+const PHONE: u32 = 375;
+
+pub struct Browser {
+    driver: Child,
+    session: String,
+    site: String,
+}
+
+impl Browser {
+    pub fn sign_in(server: &Server, token: &str) -> Option<Self> {
+        let Ok(mut driver) =
+            Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn()
+        else {
+            skip("its last part needs chromium-driver, which deploy/run-tests installs");
+            return None;
+        };
+        let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines().map_while(Result::ok);
+        let port = lines
+            .find_map(|it| {
+                Some(it.split_once("successfully on port ")?.1.trim_end_matches('.').to_owned())
+            })
+            .unwrap();
+        std::thread::spawn(|| lines.count());
+        let mut browser = Self {
+            driver,
+            session: format!("http://127.0.0.1:{port}/session"),
+            site: server.url.clone(),
+        };
+        // It is to reach the server under test and nothing else.
+        let mut arguments = vec![
+            "--headless",
+            "--disable-gpu",
+            "--disable-dev-shm-usage",
+            "--no-proxy-server",
+            "--hide-scrollbars",
+            "--disable-background-networking",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ];
+        // Chromium does not start as root with its sandbox on.
+        arguments.extend(nix::unistd::Uid::current().is_root().then_some("--no-sandbox"));
+        let wanted = json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}));
+        browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
+        browser.size(DESKTOP, 800);
+        browser.open("/");
+        browser.look("sign-in");
+        browser.fill("#token", token);
+        browser.click("main button");
+        browser.wait_for("nav", "Tasks");
+        Some(browser)
+    }
+
+    #[track_caller]
+    fn post(&self, path: &str, body: Value) -> Value {
+        request("POST", &format!("{}{path}", self.session), &[], body.to_string().as_bytes()).ok()["value"].take()
+    }
+
+    fn size(&self, width: u32, height: u64) {
+        let params =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.post(
+            "/goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}),
+        );
+    }
+
+    pub fn open(&self, path: &str) {
+        self.post("/url", json!({"url": format!("{}{path}", self.site)}));
+    }
+
+    #[track_caller]
+    pub fn run(&self, script: &str) -> Value {
+        self.post("/execute/sync", json!({"script": script, "args": []}))
+    }
+
+    /// Empty if there is no such element, or the page is just being left.
+    pub fn text(&self, selector: &str) -> String {
+        let body = json!({"script": "return document.querySelector(arguments[0])?.innerText", "args": [selector]});
+        let reply = request(
+            "POST",
+            &format!("{}/execute/sync", self.session),
+            &[],
+            body.to_string().as_bytes(),
+        );
+        reply.json()["value"].as_str().unwrap_or_default().into()
+    }
+
+    /// A live part may be replaced between finding an element and using it.
+    #[track_caller]
+    fn act(&self, selector: &str, action: &str, body: Value) {
+        let attempt = |_: &u32| {
+            let found = self.post("/element", json!({"using": "css selector", "value": selector}));
+            let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+            request(
+                "POST",
+                &format!("{}/element/{element}/{action}", self.session),
+                &[],
+                body.to_string().as_bytes(),
+            )
+            .status
+                == 200
+        };
+        (0..5).find(attempt).unwrap_or_else(|| panic!("cannot {action} {selector}"));
+    }
+
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        self.act(selector, "click", json!({}));
+    }
+
+    #[track_caller]
+    pub fn fill(&self, selector: &str, text: &str) {
+        self.act(selector, "value", json!({"text": text}));
+    }
+
+    /// It does not load the page again. The limit only ends a test that would otherwise hang.
+    #[track_caller]
+    pub fn wait_for(&self, selector: &str, part: &str) {
+        let start = Instant::now();
+        while !self.text(selector).contains(part) {
+            let is_hopeless = start.elapsed() > Duration::from_secs(1500)
+                || !self.text(".notice.bad, [role=alert]").is_empty();
+            assert!(!is_hopeless, "{part:?} is not in {selector}: {}", self.text("main"));
+            std::thread::sleep(Duration::from_millis(300));
+        }
+    }
+
+    /// The page must fit a phone, and break no rule of its own policy. With `ABACI_TEST_SHOTS`, its
+    /// pictures go to that directory.
+    #[track_caller]
+    pub fn look(&self, name: &str) {
+        for width in [PHONE, DESKTOP] {
+            self.size(width, 400);
+            let size = self.run("return [document.documentElement.scrollWidth, document.documentElement.scrollHeight]");
+            if let Some(directory) = std::env::var_os("ABACI_TEST_SHOTS").map(PathBuf::from) {
+                self.size(width, size[1].as_u64().unwrap().min(4000));
+                let picture =
+                    request("GET", &format!("{}/screenshot", self.session), &[], b"").ok();
+                let picture = BASE64_STANDARD.decode(picture["value"].as_str().unwrap()).unwrap();
+                std::fs::write(directory.join(format!("{name}-{width}.png")), picture).unwrap();
+            }
+            assert_eq!(size[0], width, "{name} is wider than the screen");
+        }
+        let complaints = self.post("/se/log", json!({"type": "browser"}));
+        let is_expected =
+            |it: &Value| it["source"] == "network" && it["message"].to_string().contains("401");
+        assert!(complaints.as_array().unwrap().iter().all(is_expected), "{name}: {complaints}");
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        request("DELETE", &self.session, &[], b"");
+        let _ = self.driver.kill();
+        let _ = self.driver.wait();
+    }
+}
