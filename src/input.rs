@@ -1,5 +1,6 @@
 //! The files and repositories that users name.
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read},
@@ -12,7 +13,6 @@ use abaci_git::check_location;
 use abaci_kbuild::Wanted;
 use abaci_process::{Arch, Cancel};
 use abaci_report::Report;
-use encoding_rs::{Encoding, UTF_16LE};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::error::{Error, Result};
@@ -90,13 +90,12 @@ pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
 
 /// Text with no byte order mark and with Unix line ends, whatever an editor saved it as. Bytes that
 /// are not UTF-8 are kept, since they may be in a reproducer's strings.
-pub fn plain(mut bytes: Vec<u8>) -> Vec<u8> {
-    let is_wide = matches!(bytes[..], [1..=127, 0, 1..=127, 0, ..]).then_some((UTF_16LE, 0));
-    match Encoding::for_bom(&bytes).or(is_wide) {
-        Some((encoding, mark)) if encoding == encoding_rs::UTF_8 => drop(bytes.drain(..mark)),
-        Some((encoding, _)) => bytes = encoding.decode(&bytes).0.into_owned().into(),
-        None => {}
-    }
+pub fn plain(saved: Vec<u8>) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(saved.len());
+    let mut decoder =
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(&saved[..]);
+    decoder.read_to_end(&mut bytes).expect("reading from memory cannot fail");
+    drop(saved);
     let newline = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
     let mut text = Vec::with_capacity(bytes.len());
     for byte in bytes {

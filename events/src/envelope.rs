@@ -7,8 +7,9 @@ use serde_json::{Map, Value, json};
 
 use crate::{Digest, Event, EventId, IdempotencyKey, Person, Source, Subject, TaskId, UserId};
 
-/// The version of the stored format that this release writes.
-pub const FORMAT_VERSION: u32 = 1;
+/// The version of the stored format that this release writes. Format 1 had sentences where format 2 has
+/// messages, and it is read as it is.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// What every event says of itself. The names are CloudEvents attributes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

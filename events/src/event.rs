@@ -253,10 +253,116 @@ pub enum Event {
     /// A person goes on with a log that has lost events or artifacts, or that fails its audit.
     #[serde(rename = "abaci.log.salvaged")]
     LogSalvaged { finding: String, lost_artifacts: Vec<Digest> },
+    /// A release with newer rules has taken up the log. The decisions after it are made under `to_rules`.
+    #[serde(rename = "abaci.log.upgraded")]
+    LogUpgraded { from_rules: u32, to_rules: u32 },
     /// Only in an export, where it keeps the place of a message that is no event.
     #[serde(rename = "abaci.export.unreadable")]
     ExportUnreadable { subject: Subject, base64: String },
     /// Only in an export, as its last line.
     #[serde(rename = "abaci.export.sealed")]
     ExportSealed { count: u64, digest: Digest },
+}
+
+/// Who may write an event, and what it is about. The audit and the rules go by this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventClass {
+    /// A fact about this job, which is written on the job's own subject.
+    JobFact(JobId),
+    /// A fact that a job or a person reports. Rules may decide one too.
+    Observation,
+    /// A fact about workers, clocks, deliveries or the store.
+    Fact,
+    /// Something that a person does. Rules may decide some of these too.
+    PersonsAct,
+    /// A decision that is a step in the analysis of this bug.
+    AnalysisStep(BugId),
+    /// Any other decision.
+    Decision,
+    /// A line of an export, which is never in the log.
+    ExportOnly,
+}
+
+impl Event {
+    pub fn class(&self) -> EventClass {
+        match self {
+            Self::JobStarted { job, .. }
+            | Self::JobFinished { job, .. }
+            | Self::JobFailed { job, .. }
+            | Self::JobReleased { job, .. }
+            | Self::JobParked { job, .. }
+            | Self::JobRetried { job, .. }
+            | Self::HistoryListed { job, .. }
+            | Self::ModelExchanged { job, .. } => EventClass::JobFact(*job),
+            Self::FuzzProgressed { .. } | Self::CrashObserved { .. } => EventClass::Observation,
+            Self::WorkerJoined { .. }
+            | Self::WorkerLeft { .. }
+            | Self::RoundDue { .. }
+            | Self::TaskClosed { .. }
+            | Self::ArtifactsCollected { .. }
+            | Self::ChatReceived { .. }
+            | Self::ChatAnswered { .. }
+            | Self::DeliveryStarted { .. }
+            | Self::DeliveryFinished { .. }
+            | Self::LogUpgraded { .. } => EventClass::Fact,
+            Self::TaskRequested { .. }
+            | Self::TaskConfirmed { .. }
+            | Self::TaskCancelled { .. }
+            | Self::BugMerged { .. }
+            | Self::BugUnmerged { .. }
+            | Self::BugSplit { .. }
+            | Self::BugFixed { .. }
+            | Self::BugMuted { .. }
+            | Self::BugUnmuted { .. }
+            | Self::UserEnrolled { .. }
+            | Self::UserRemoved { .. }
+            | Self::TokenIssued { .. }
+            | Self::TokenRevoked { .. }
+            | Self::InvitationMade { .. }
+            | Self::InvitationWithdrawn { .. }
+            | Self::CommentAdded { .. }
+            | Self::SubscriptionMade { .. }
+            | Self::SubscriptionEnded { .. }
+            | Self::LogImported { .. }
+            | Self::LogSalvaged { .. } => EventClass::PersonsAct,
+            Self::BugLocated { bug, .. }
+            | Self::BugReproduced { bug, .. }
+            | Self::BugUnreproduced { bug, .. }
+            | Self::BugCompared { bug, .. }
+            | Self::BugRetested { bug, .. }
+            | Self::ExperimentChosen { bug, .. }
+            | Self::ExperimentFinished { bug, .. }
+            | Self::CauseBisected { bug, .. }
+            | Self::FixesListed { bug, .. }
+            | Self::FixReviewed { bug, .. }
+            | Self::CauseTraced { bug, .. }
+            | Self::FixBisectionRequested { bug, .. }
+            | Self::FixBisected { bug, .. }
+            | Self::FixFound { bug, .. }
+            | Self::FixesExhausted { bug, .. }
+            | Self::RepairStarted { bug, .. }
+            | Self::ContextGathered { bug, .. }
+            | Self::PatchTried { bug, .. }
+            | Self::PatchUnwritten { bug, .. }
+            | Self::PatchRejected { bug, .. }
+            | Self::PatchProposed { bug, .. }
+            | Self::RepairAbandoned { bug, .. } => EventClass::AnalysisStep(*bug),
+            Self::TaskPlanned { .. }
+            | Self::TaskFinished { .. }
+            | Self::TaskFailed { .. }
+            | Self::RoundScheduled { .. }
+            | Self::RechecksListed { .. }
+            | Self::JobRequested { .. }
+            | Self::JobAbandoned { .. }
+            | Self::FuzzFinished { .. }
+            | Self::CrashFiled { .. }
+            | Self::CrashDismissed { .. }
+            | Self::BugOpened { .. }
+            | Self::BugRechecked { .. }
+            | Self::PullRequestOpened { .. }
+            | Self::PullRequestFailed { .. }
+            | Self::CardIssued { .. } => EventClass::Decision,
+            Self::ExportUnreadable { .. } | Self::ExportSealed { .. } => EventClass::ExportOnly,
+        }
+    }
 }

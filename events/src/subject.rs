@@ -66,6 +66,10 @@ impl Subject {
         Self("abaci.log".into())
     }
 
+    pub fn upgrades() -> Self {
+        Self("abaci.upgrade".into())
+    }
+
     /// For a name that may hold what a subject cannot.
     fn hashed(kind: &str, name: &str) -> Self {
         Self(format!("abaci.{kind}.{}", &Digest::of(name.as_bytes()).as_str()[..32]))

@@ -83,7 +83,7 @@ async fn pass(app: &App, parts: &Parts) -> Result<Pass> {
     // The API has no form key, so a cookie only reads it.
     let kept =
         cookie(parts, TOKEN_COOKIE).filter(|_| !is_api(parts) || parts.method == Method::GET);
-    let token = bearer.or(kept).ok_or_else(|| unauthenticated(locale))?;
+    let token = bearer.or(kept.as_deref()).ok_or_else(|| unauthenticated(locale))?;
     // Another process may just have issued or revoked it.
     app.service.mirror.refresh().await?;
     let user = app.service.bearer(token).ok_or_else(|| unauthenticated(locale))?;

@@ -1,5 +1,6 @@
 //! Reads the parts of a request, within limits.
 
+use cookie::Cookie;
 use std::time::Duration;
 
 use abaci_events::{Digest, IdempotencyKey, Locale, UserId};
@@ -26,17 +27,18 @@ pub fn text(parts: &Parts, name: HeaderName) -> &str {
     parts.headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default()
 }
 
-pub fn cookie<'a>(parts: &'a Parts, name: &str) -> Option<&'a str> {
+pub fn cookie(parts: &Parts, name: &str) -> Option<String> {
     // Other servers on the host set cookies too, and theirs may be any bytes.
     let lines = parts.headers.get_all(header::COOKIE).iter();
-    let pairs = lines
-        .flat_map(|it| it.as_bytes().split(|byte| *byte == b';'))
-        .filter_map(|it| str::from_utf8(it).ok());
-    pairs.filter_map(|it| it.trim().split_once('=')).find(|it| it.0 == name).map(|it| it.1)
+    let mut cookies = lines
+        .flat_map(|line| Cookie::split_parse(String::from_utf8_lossy(line.as_bytes())))
+        .flatten();
+    cookies.find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
 }
 
 pub fn locale(parts: &Parts) -> Locale {
-    let wanted = cookie(parts, LANGUAGE_COOKIE).unwrap_or(text(parts, header::ACCEPT_LANGUAGE));
+    let wanted =
+        cookie(parts, LANGUAGE_COOKIE).unwrap_or(text(parts, header::ACCEPT_LANGUAGE).into());
     if wanted.starts_with("zh") { Locale::Zh } else { Locale::En }
 }
 

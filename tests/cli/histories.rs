@@ -36,7 +36,14 @@ fn each_recorded_history_passes_its_audit_and_gives_its_answers_after_an_import(
         home.lacks_artifacts = true;
         let expected: Value =
             serde_json::from_slice(&fs::read(format!("{name}.json")).unwrap()).unwrap();
-        check_within(&expected["audit"], &home.json(&["audit", "--file", &history]));
+        let mut audit = home.json(&["audit", "--file", &history]);
+        // Each decision is either recomputed, or listed with the release that can do that.
+        for stretch in audit["stretches_not_recomputed"].take().as_array().unwrap() {
+            assert!(stretch["release"].is_string(), "{stretch}");
+            let decisions = [&audit, stretch].map(|it| it["decisions"].as_u64().unwrap());
+            audit["decisions"] = (decisions[0] + decisions[1]).into();
+        }
+        check_within(&expected["audit"], &audit);
         home.json(&["import", &history]);
         check_within(&expected["bugs"], &home.json(&["bugs"])["bugs"]);
     }

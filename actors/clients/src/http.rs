@@ -1,5 +1,6 @@
 //! The one way in which ABACI makes HTTP requests.
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use std::time::Duration;
 
 use reqwest::{Client, Url, redirect};
@@ -44,4 +45,11 @@ pub(crate) fn secret(variable: &str, user: &str) -> Result<SecretString> {
     value.map(|it| it.trim().into()).ok_or_else(|| {
         Error::new(format!("{user} needs the variable {variable}, which is not set"), "set it")
     })
+}
+
+/// The wait before the next try. It starts at `first`, and doubles with each earlier retry up to `longest`.
+pub fn backoff(first: Duration, longest: Duration, earlier_retries: u32) -> Duration {
+    let waits =
+        ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times();
+    waits.build().nth(earlier_retries as usize).unwrap_or(longest)
 }

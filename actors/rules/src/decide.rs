@@ -144,12 +144,11 @@ impl<'a> Decisions<'a> {
     pub(crate) fn is_out_of_reach(&self, job: impl Job) -> bool {
         let (task, work): (_, Work) = (self.task, job.into());
         let is_cut_off = task.ending.is_some() && !task.outlasts_the_end(&work);
-        task.files_every_crash()
-            && match task.jobs.get(&jobs::id_of(task.id, &work)) {
-                Some(JobState { progress: Progress::Finished(_), .. }) => false,
-                Some(job) => is_cut_off || job.parked.is_some() || !job.progress.is_open(),
-                None => is_cut_off,
-            }
+        match task.jobs.get(&jobs::id_of(task.id, &work)) {
+            Some(JobState { progress: Progress::Finished(_), .. }) => false,
+            Some(job) => is_cut_off || job.parked.is_some() || !job.progress.is_open(),
+            None => is_cut_off,
+        }
     }
 
     /// As [`Self::ask`], for a job that the rules can do without if it is out of reach.

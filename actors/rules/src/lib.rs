@@ -39,8 +39,9 @@ pub use triage::{
     registry::{CrashVariant, Entry, Registry, Scope},
 };
 
-/// Recorded in each event. It rises when a release would decide otherwise on the same facts.
+/// Recorded in each event. It rises when a release would decide otherwise on the same facts. The rules
+/// keep nothing of earlier versions: an open task simply goes on under the new ones.
 pub const RULES_VERSION: u32 = 6;
-/// The first version that was released. A task is decided under the version that it was requested
-/// under, which the recorded histories hold the rules to.
-pub const OLDEST_RULES: u32 = 5;
+
+/// Each earlier version of the rules that was released, with the commit of the last release that had it.
+pub const EARLIER_RULES: &[(u32, &str)] = &[(5, "ade72458c2005a006b75e5df566562dfb627c8c3")];

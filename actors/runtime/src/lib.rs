@@ -15,6 +15,7 @@ mod runner;
 mod settings;
 mod supervisor;
 mod turns;
+mod upgrade;
 mod worker;
 
 pub use context::{ActorContext, WorkerIdentity};

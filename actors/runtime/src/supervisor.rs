@@ -45,6 +45,7 @@ impl Supervisor {
         identity: WorkerIdentity,
         only: Option<TaskId>,
     ) -> abaci_log::Result<Self> {
+        crate::upgrade::record_upgrade(&log).await?;
         let horizon = log.end().await?;
         let (phase, told) = watch::channel(Phase::Working);
         let (report, faults) = mpsc::unbounded_channel();

@@ -79,7 +79,14 @@ impl Bench {
 
     async fn append(&self, subject: Subject, event: &Event) {
         let (source, task, owner) = (Source::Cli, self.task, UserId("user".into()));
-        let origin = Origin { source, task, owner, cause: None, basis: None, rules_version: 1 };
+        let origin = Origin {
+            source,
+            task,
+            owner,
+            cause: None,
+            basis: None,
+            rules_version: abaci_rules::RULES_VERSION,
+        };
         loop {
             let head = self.log.last(&subject).await.unwrap().map(|last| last.head());
             let sealed = Sealed::new(origin.clone(), subject.clone(), head.as_ref(), event);

@@ -29,8 +29,8 @@ pub use abaci_clients::TargetSettings;
 const TICK: Duration = Duration::from_millis(100);
 /// A parcel that still fails when its first item is this old is given up.
 const PERSISTENCE_MS: i64 = 7 * 24 * 3_600_000;
-/// The wait doubles from one second up to this.
-const LONGEST_WAIT_SECS: u64 = 600;
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 pub struct Courier {
     mirror: Mirror,
@@ -164,7 +164,7 @@ impl Courier {
                     Receipt::Refused { reason: format!("given up after 7 days: {reason}") }
                 }
                 Err(Mishap::Passing(reason, asked)) => {
-                    let usual = 2u64.saturating_pow(failures).min(LONGEST_WAIT_SECS);
+                    let usual = http::backoff(FIRST_WAIT, LONGEST_WAIT, failures).as_secs();
                     Receipt::Deferred { reason, wait_secs: asked.unwrap_or(usual) }
                 }
             },

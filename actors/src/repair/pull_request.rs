@@ -108,7 +108,7 @@ fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Resu
         }
         job.cancel.check()?;
         std::thread::sleep(
-            problem.pause.unwrap_or(FIRST_PAUSE * 2u32.pow(tries - 1)).min(PATIENCE),
+            problem.pause.unwrap_or(http::backoff(FIRST_PAUSE, PATIENCE, tries - 1)).min(PATIENCE),
         );
     }
 }

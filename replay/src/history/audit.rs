@@ -7,9 +7,10 @@ use std::{
 };
 
 use abaci_events::{
-    Artifact, Digest, Event, EventId, JobId, Record, Sequence, Source, Subject, TaskId, UserId,
+    Artifact, Digest, Event, EventClass, EventId, JobId, Record, Sequence, Source, Subject, TaskId,
+    UserId,
 };
-use abaci_rules::{AllRules, OLDEST_RULES, RULES_VERSION};
+use abaci_rules::{AllRules, EARLIER_RULES, RULES_VERSION};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use serde_json::json;
@@ -27,8 +28,8 @@ pub struct Audit {
     /// How many events the history had when its digest was the one that was kept.
     pub kept_at: Option<u64>,
     pub recomputed: u64,
-    /// By their rules version, the decisions of a later release, which this one cannot make again.
-    pub not_recomputed: BTreeMap<u32, u64>,
+    /// The decisions that were made under the rules of other releases, by the version of those rules.
+    pub not_recomputed: BTreeMap<u32, Stretch>,
     /// The sequences of messages that are no events, and of events of a type that is not known.
     pub unreadable: Vec<u64>,
     pub unknown: Vec<u64>,
@@ -42,6 +43,22 @@ pub struct Audit {
     /// The crashes that are neither under a bug nor dismissed.
     pub unfiled_crashes: u64,
     pub divergence: Option<Divergence>,
+}
+
+/// A part of the history whose decisions only another release can make again.
+#[derive(Clone, Debug, Serialize)]
+pub struct Stretch {
+    pub rules: u32,
+    pub decisions: u64,
+    /// The sequences of its first and last decisions.
+    pub first: u64,
+    pub last: u64,
+    /// The commit of the release that has those rules. It is absent if that is a later release.
+    pub release: Option<&'static str>,
+}
+
+fn release_with(rules: u32) -> Option<&'static str> {
+    EARLIER_RULES.iter().find(|(version, _)| *version == rules).map(|(_, commit)| *commit)
 }
 
 /// The sequences of a run of events that the store has lost.
@@ -77,7 +94,7 @@ impl Audit {
         let lost = self.lost.iter().find(|it| it.last > accepted);
         let lost = lost.map(|it| format!("{it} were lost from the store"));
         let diverges = self.divergence.as_ref().map(|it| format!("the history diverges at {it}"));
-        let newer = self.not_recomputed.keys().next().map(|it| {
+        let newer = self.not_recomputed.keys().find(|rules| **rules > RULES_VERSION).map(|it| {
             format!("some decisions were made under rules {it}, which only a later release has")
         });
         let empty = (self.events == 0).then(|| "the history has no events to check".into());
@@ -94,7 +111,6 @@ struct Claim {
     actor: Source,
     /// The task that decided.
     task: TaskId,
-    version: u32,
     content: Digest,
 }
 
@@ -248,6 +264,13 @@ impl Form {
             );
         };
         require(basis < record.sequence, "its basis is not before it")?;
+        if envelope.rules_version != RULES_VERSION {
+            let (rules, release) = (envelope.rules_version, release_with(envelope.rules_version));
+            let first = Stretch { rules, decisions: 0, first: sequence, last: sequence, release };
+            let stretch = audit.not_recomputed.entry(rules).or_insert(first);
+            (stretch.decisions, stretch.last) = (stretch.decisions + 1, sequence);
+            return Ok(());
+        }
         let task = match event {
             Event::TaskRequested { request } => {
                 request.options.round.as_ref().map_or(envelope.task, |round| round.of)
@@ -256,17 +279,8 @@ impl Form {
         };
         let place = (&envelope.subject, envelope.previous.as_ref());
         let content = content(place, envelope.task, envelope.cause, event);
-        let (id, actor, version) = (envelope.id, envelope.source, envelope.rules_version);
-        self.claims.push(Claim {
-            basis,
-            line: line.number,
-            sequence,
-            id,
-            actor,
-            task,
-            version,
-            content,
-        });
+        let (id, actor) = (envelope.id, envelope.source);
+        self.claims.push(Claim { basis, line: line.number, sequence, id, actor, task, content });
         Ok(())
     }
 
@@ -274,11 +288,12 @@ impl Form {
     fn check_version(&mut self, record: &Record) -> Result<(), String> {
         let (version, before) = (record.envelope.rules_version, self.version);
         self.version = before.max(version);
-        if version < before && (version < OLDEST_RULES || record.envelope.basis.is_some()) {
+        let is_released = version >= RULES_VERSION || release_with(version).is_some();
+        if version < before && (!is_released || record.envelope.basis.is_some()) {
             Err(format!(
                 "it claims rules {version} after rules {before}, and versions never go backwards"
             ))
-        } else if version < OLDEST_RULES {
+        } else if !is_released {
             Err(format!("it claims rules {version}, which no release has had"))
         } else {
             Ok(())
@@ -286,52 +301,16 @@ impl Form {
     }
 }
 
-/// Whether an event is one that its writer may append with no decision behind it.
+/// Whether the event's writer may append it with no decision behind it.
 fn needs_no_rule(record: &Record, event: &Event) -> bool {
-    use Event::*;
-    let is_persons = record.envelope.source == Source::Cli;
-    match event {
-        JobStarted { job, .. }
-        | JobFinished { job, .. }
-        | JobFailed { job, .. }
-        | JobReleased { job, .. }
-        | JobParked { job, .. }
-        | JobRetried { job }
-        | HistoryListed { job, .. }
-        | ModelExchanged { job, .. } => record.envelope.subject.as_job() == Some(*job),
-        FuzzProgressed { .. } | CrashObserved { .. } => {
-            is_persons || record.envelope.subject.as_job().is_some()
-        }
-        WorkerJoined { .. }
-        | WorkerLeft { .. }
-        | RoundDue { .. }
-        | TaskClosed {}
-        | ArtifactsCollected { .. }
-        | ChatReceived { .. }
-        | ChatAnswered { .. }
-        | DeliveryStarted { .. }
-        | DeliveryFinished { .. } => true,
-        TaskRequested { .. }
-        | TaskConfirmed {}
-        | TaskCancelled {}
-        | BugMerged { .. }
-        | BugUnmerged { .. }
-        | BugSplit { .. }
-        | BugFixed { .. }
-        | BugMuted { .. }
-        | BugUnmuted { .. }
-        | UserEnrolled { .. }
-        | UserRemoved { .. }
-        | TokenIssued { .. }
-        | TokenRevoked { .. }
-        | InvitationMade { .. }
-        | InvitationWithdrawn { .. }
-        | CommentAdded { .. }
-        | SubscriptionMade { .. }
-        | SubscriptionEnded { .. }
-        | LogImported { .. }
-        | LogSalvaged { .. } => is_persons,
-        _ => false,
+    let (is_persons, job) =
+        (record.envelope.source == Source::Cli, record.envelope.subject.as_job());
+    match event.class() {
+        EventClass::JobFact(own) => job == Some(own),
+        EventClass::Observation => is_persons || job.is_some(),
+        EventClass::Fact => true,
+        EventClass::PersonsAct => is_persons,
+        EventClass::AnalysisStep(_) | EventClass::Decision | EventClass::ExportOnly => false,
     }
 }
 
@@ -367,8 +346,6 @@ fn check(all_rules: &AllRules, claim: &Claim, audit: &mut Audit) {
             == claim.content
     }) {
         audit.recomputed += 1;
-    } else if claim.version > RULES_VERSION {
-        *audit.not_recomputed.entry(claim.version).or_default() += 1;
     } else if audit.divergence.as_ref().is_none_or(|it| it.line > claim.line) {
         let kinds = BTreeSet::from_iter(
             due.iter().filter_map(|it| Some(json!(it.event)["type"].as_str()?.to_owned())),
@@ -378,8 +355,8 @@ fn check(all_rules: &AllRules, claim: &Claim, audit: &mut Audit) {
             false => format!("another {}", Vec::from_iter(kinds).join(" or ")),
         };
         let reason = format!(
-            "after event {}, rules {} decide {instead} in its place",
-            claim.basis.0, claim.version
+            "after event {}, rules {RULES_VERSION} decide {instead} in its place",
+            claim.basis.0
         );
         audit.divergence = Some(Divergence {
             line: claim.line,

@@ -7,7 +7,7 @@ mod export;
 mod lines;
 mod why;
 
-pub use audit::{Audit, Lost, Salvage, audit};
+pub use audit::{Audit, Lost, Salvage, Stretch, audit};
 pub use chain::{Chain, Divergence};
 pub use export::{Exporter, restored, was_lost};
 pub use lines::{Line, read, read_strictly};

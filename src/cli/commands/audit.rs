@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use abaci_events::{Artifact, Digest};
-use abaci_replay::history::{self, Divergence, Lost, Salvage};
+use abaci_replay::history::{self, Divergence, Lost, Salvage, Stretch};
 use serde::Serialize;
 
 use crate::{
@@ -38,6 +38,7 @@ struct Verdict {
     decisions: u64,
     /// By rules version.
     decisions_not_recomputed: BTreeMap<u32, u64>,
+    stretches_not_recomputed: Vec<Stretch>,
     unreadable: Vec<u64>,
     unknown: Vec<u64>,
     lost: Vec<Lost>,
@@ -98,7 +99,12 @@ impl Audit {
             digest: audit.digest,
             expected_at: audit.kept_at,
             decisions: audit.recomputed,
-            decisions_not_recomputed: audit.not_recomputed,
+            decisions_not_recomputed: audit
+                .not_recomputed
+                .values()
+                .map(|it| (it.rules, it.decisions))
+                .collect(),
+            stretches_not_recomputed: audit.not_recomputed.into_values().collect(),
             unreadable: audit.unreadable,
             unknown: audit.unknown,
             lost: audit.lost,
@@ -137,9 +143,13 @@ impl Verdict {
         facts.extend(self.salvages.iter().map(|Salvage { sequence, by, finding }| {
             ("Salvaged", Some(format!("by {by} at event {sequence}, after {finding}")))
         }));
-        let older = self.decisions_not_recomputed.iter();
-        facts.extend(older.map(|(version, number)| {
-            ("", Some(format!("{number} NOT made again: this release lacks rules {version}")))
+        facts.extend(self.stretches_not_recomputed.iter().map(|stretch| {
+            let Stretch { rules, decisions, first, last, release } = stretch;
+            let release = release
+                .map_or("A later release".into(), |it| format!("The release at commit {it:.12}"));
+            let what =
+                format!("{decisions} decisions of rules {rules}, in events {first} to {last}");
+            ("Not recomputed", Some(format!("{what}. {release} can recompute them.")))
         }));
         facts.extend([
             ("No events", sequences(&self.unreadable)),
@@ -166,6 +176,8 @@ impl Verdict {
         facts.push(("Digest", self.ok.then(|| self.digest.to_string())));
         let scope = if !self.salvages.is_empty() {
             " for what is left of the history"
+        } else if !self.stretches_not_recomputed.is_empty() {
+            ", but the decisions of an earlier release were not recomputed"
         } else if !unchecked.is_empty() {
             " for the events; no artifacts were given"
         } else {

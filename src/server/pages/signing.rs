@@ -1,5 +1,6 @@
 //! What a browser keeps: its token and its language.
 
+use cookie::{Cookie, SameSite, time::Duration};
 use std::sync::Arc;
 
 use axum::{
@@ -33,10 +34,13 @@ fn setting(app: &App, name: &str, value: &str, next: Option<&str>) -> Response {
             && !it.starts_with("//")
             && it.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
     };
-    let secure =
-        if app.url.as_ref().is_some_and(|it| it.starts_with("https:")) { "; Secure" } else { "" };
-    let age = if value.is_empty() { 0 } else { KEPT_SECS };
-    let cookie = format!("{name}={value}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}");
+    let cookie = Cookie::build((name, value))
+        .path("/")
+        .max_age(Duration::seconds(if value.is_empty() { 0 } else { KEPT_SECS.into() }))
+        .http_only(true)
+        .same_site(SameSite::Lax)
+        .secure(app.url.as_ref().is_some_and(|url| url.starts_with("https:")))
+        .to_string();
     ([(SET_COOKIE, cookie)], Redirect::to(next.filter(is_here).unwrap_or("/"))).into_response()
 }
 

@@ -230,7 +230,9 @@ impl Model {
                 Ok(answer) => return Ok(Ok(answer)),
                 Err((_, Next::Wait(_))) if attempt + 1 == TRIES => {}
                 Err((_, Next::Wait(pause))) => {
-                    let pause = pause.unwrap_or(FIRST_PAUSE * 2u32.pow(attempt)).min(LONGEST_PAUSE);
+                    let pause = pause
+                        .unwrap_or(http::backoff(FIRST_PAUSE, LONGEST_PAUSE, attempt))
+                        .min(LONGEST_PAUSE);
                     until_cancelled(cancel, async { tokio::time::sleep(pause).await })?;
                 }
                 Err((_, Next::Simplify)) if format.is_some() => {

@@ -1,9 +1,9 @@
 //! A log's bytes as lines of text, in constant memory, however the file was saved.
+//!
+//! It needs no decoder. A kernel prints ASCII, so the zero bytes of UTF-16 go out with a serial line's noise.
 
 use std::io::{self, Read};
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use regex::bytes::Regex;
 
 const BLOCK: usize = 64 << 10;
@@ -11,8 +11,6 @@ const BLOCK: usize = 64 << 10;
 const LONGEST_LINE: usize = 4096;
 /// How much of what precedes a line is still at hand.
 const LEAD_IN: usize = 4096;
-/// Enough of the start to tell UTF-16 that has no byte order mark.
-const SAMPLE: u64 = 256;
 
 /// Where in the bytes that are dropped or rewritten the last block ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,37 +36,9 @@ pub(crate) struct Console<'a> {
 }
 
 impl<'a> Console<'a> {
-    pub(crate) fn new(mut source: impl Read + 'a) -> io::Result<Self> {
-        let mut start = Vec::new();
-        source.by_ref().take(SAMPLE).read_to_end(&mut start)?;
-        let is_wide = |letter: usize| {
-            let pairs = start.chunks_exact(2);
-            2 * pairs.clone().filter(|it| it[letter] != 0 && it[1 - letter] == 0).count()
-                > pairs.len()
-        };
-        let encoding = match start[..] {
-            // A serial line's noise may look like a mark, so the text must bear it out.
-            [0xff, 0xfe, ..] if start.contains(&0) => Some(UTF_16LE),
-            [0xfe, 0xff, ..] if start.contains(&0) => Some(UTF_16BE),
-            _ if is_wide(0) => Some(UTF_16LE),
-            _ if is_wide(1) => Some(UTF_16BE),
-            _ => None,
-        };
-        let whole = io::Cursor::new(start).chain(source);
-        let source: Box<dyn Read> = match encoding {
-            None => Box::new(whole),
-            _ => Box::new(DecodeReaderBytesBuilder::new().encoding(encoding).build(whole)),
-        };
-        let (raw, state) = (vec![0; BLOCK], State::Text);
-        Ok(Self {
-            source,
-            raw,
-            state,
-            text: Vec::new(),
-            at: 0,
-            partial: Vec::new(),
-            has_ended: false,
-        })
+    pub(crate) fn new(source: impl Read + 'a) -> Self {
+        let (source, raw, state) = (Box::new(source), vec![0; BLOCK], State::Text);
+        Self { source, raw, state, text: Vec::new(), at: 0, partial: Vec::new(), has_ended: false }
     }
 
     /// Passes over the lines in which `wanted` finds nothing, without taking them apart.

@@ -62,5 +62,5 @@ pub fn parse(log: &[u8]) -> Option<Report> {
 
 /// Reads `log` as far as the end of its first report.
 pub fn read(log: impl Read) -> io::Result<Option<Report>> {
-    Ok(Excerpt::first(&mut Console::new(log)?)?.as_ref().map(Report::of))
+    Ok(Excerpt::first(&mut Console::new(log))?.as_ref().map(Report::of))
 }

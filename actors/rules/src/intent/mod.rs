@@ -98,7 +98,7 @@ fn fail(out: &mut Decisions<'_>, failure: Failure) {
     let task = out.task;
     match unobserved_crash(task).filter(|_| task.request.options.resolved_repo.is_some()) {
         Some(crash) => out.on_task(Event::CrashObserved { crash }),
-        None if task.collects && task.files_every_crash() => {}
+        None if task.collects => {}
         None => out.on_task(Event::TaskFailed { failure }),
     }
 }

@@ -130,35 +130,6 @@ impl Case {
         self.crashes.push(at);
     }
 
-    /// The bug whose case an event is a step of.
-    pub(crate) fn concerned(event: &Event) -> Option<BugId> {
-        match event {
-            Event::BugLocated { bug, .. }
-            | Event::BugReproduced { bug, .. }
-            | Event::BugUnreproduced { bug, .. }
-            | Event::BugCompared { bug, .. }
-            | Event::BugRetested { bug, .. }
-            | Event::ExperimentChosen { bug, .. }
-            | Event::ExperimentFinished { bug, .. }
-            | Event::CauseBisected { bug, .. }
-            | Event::FixesListed { bug, .. }
-            | Event::FixReviewed { bug, .. }
-            | Event::CauseTraced { bug, .. }
-            | Event::FixBisectionRequested { bug, .. }
-            | Event::FixBisected { bug, .. }
-            | Event::FixFound { bug, .. }
-            | Event::FixesExhausted { bug, .. }
-            | Event::RepairStarted { bug, .. }
-            | Event::ContextGathered { bug, .. }
-            | Event::PatchTried { bug, .. }
-            | Event::PatchUnwritten { bug, .. }
-            | Event::PatchRejected { bug, .. }
-            | Event::PatchProposed { bug, .. }
-            | Event::RepairAbandoned { bug, .. } => Some(*bug),
-            _ => None,
-        }
-    }
-
     pub(crate) fn evolve(&mut self, id: EventId, event: &Event) {
         self.latest = id;
         match event.clone() {

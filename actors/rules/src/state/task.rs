@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use abaci_events::{
-    BugId, Card, Digest, Engine, Event, EventId, Failure, Filing, FuzzStats, GivenPatch, JobId,
-    OpenBug, Plan, Programs, PullRequest, Record, RepairInputs, Request, Round, Sequence, SiteId,
-    Split, Stage, TaskId, Tree, UserId, VariantId,
+    BugId, Card, Digest, Engine, Event, EventClass, EventId, Failure, Filing, FuzzStats,
+    GivenPatch, JobId, OpenBug, Plan, Programs, PullRequest, Record, RepairInputs, Request, Round,
+    Sequence, SiteId, Split, Stage, TaskId, Tree, UserId, VariantId,
     job::{Deliver, Fuzzed, Outcome, Work},
 };
 use rustc_hash::FxHashMap;
@@ -28,8 +28,6 @@ pub struct TaskState {
     pub request: Request,
     pub requested: EventId,
     pub(crate) position: Sequence,
-    /// That of its request.
-    rules_version: u32,
     /// Whether it is over, and its jobs have been dropped.
     is_retired: bool,
     pub plan: Option<Plan>,
@@ -95,7 +93,6 @@ impl TaskState {
             request: request.clone(),
             requested: record.envelope.id,
             position: record.sequence,
-            rules_version: record.envelope.rules_version,
             is_retired: false,
             plan: None,
             planned: None,
@@ -157,17 +154,12 @@ impl TaskState {
             && !self.has_crashes_or_cards_left()
     }
 
-    /// From rules 6 on, each crash is filed and each card is sent, whatever becomes of the task or its plan.
-    pub(crate) fn files_every_crash(&self) -> bool {
-        self.rules_version >= 6
-    }
-
     pub(crate) fn has_crashes_or_cards_left(&self) -> bool {
         let has_cards = || {
             self.planned.is_some() && !pending::is_announced(self)
                 || self.busy_cases().any(|case| pending::has_unsent_cards(self, case))
         };
-        self.files_every_crash() && !self.is_retired && (!self.untriaged.is_empty() || has_cards())
+        !self.is_retired && (!self.untriaged.is_empty() || has_cards())
     }
 
     /// Whether one of its open jobs is still to be done. Any other is about to be abandoned.
@@ -176,7 +168,7 @@ impl TaskState {
     }
 
     pub fn outlasts_the_end(&self, work: &Work) -> bool {
-        self.files_every_crash() && matches!(work, Work::ReadReport(_) | Work::Deliver(_))
+        matches!(work, Work::ReadReport(_) | Work::Deliver(_))
     }
 
     /// Whether it has no plan yet, and one may come without a person's help.
@@ -284,7 +276,7 @@ impl TaskState {
     /// A task that collects crashes is given each as an event. If its server was killed before the
     /// first one, that was never acknowledged, and its sender will send it again.
     pub(crate) fn lacks_the_requests_crash(&self) -> bool {
-        self.crashes.is_empty() && !(self.request.options.collects && self.files_every_crash())
+        self.crashes.is_empty() && !self.request.options.collects
     }
 
     pub(crate) fn evolve(&mut self, record: &Record, event: &Event) {
@@ -293,9 +285,7 @@ impl TaskState {
             Event::TaskPlanned { plan } => {
                 (self.plan, self.planned) = (Some(plan.clone()), Some(id));
                 // A crash that was filed before the plan can now be found in the source.
-                if self.files_every_crash() {
-                    (0..self.cases.len()).for_each(|at| self.review(at));
-                }
+                (0..self.cases.len()).for_each(|at| self.review(at));
                 self.rounds.evolve(record, event);
             }
             Event::RoundScheduled { .. } | Event::RoundDue { .. } => {
@@ -355,7 +345,9 @@ impl TaskState {
             }
             _ => {
                 self.evolve_job(record, event);
-                self.update(Case::concerned(event), |case| case.evolve(id, event));
+                if let EventClass::AnalysisStep(bug) = event.class() {
+                    self.update(Some(bug), |case| case.evolve(id, event));
+                }
             }
         }
     }
@@ -367,12 +359,10 @@ impl TaskState {
 
     fn evolve_job(&mut self, record: &Record, event: &Event) {
         let Some((id, progress)) = JobState::step(event) else { return };
-        let files_every_crash = self.files_every_crash();
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.progress.is_open()) else { return };
         job.evolve(record, progress);
         if let (Work::ReadReport(read), Progress::Failed(_) | Progress::Abandoned) =
             (&job.work, &job.progress)
-            && files_every_crash
         {
             self.untriaged.retain(|at| self.crashes[*at].crash.log != read.log);
             self.unreadable_logs.insert(read.log.sha256.clone());

@@ -1,0 +1,26 @@
+//! Records in the log that a release with newer rules has taken it up.
+
+use abaci_events::{Event, Origin, Sealed, Sequence, Source, Subject, TaskId};
+use abaci_log::{Log, Result};
+use abaci_rules::RULES_VERSION;
+
+/// Call it before any actor decides. It writes nothing if the log is already under this release's rules.
+pub(crate) async fn record_upgrade(log: &Log) -> Result<()> {
+    let last_upgrade = log.last(&Subject::upgrades()).await?;
+    let head = last_upgrade.as_ref().map(|upgrade| upgrade.head());
+    let earlier = match last_upgrade {
+        None if log.end().await? == Sequence(0) => None,
+        None => log.entry(Sequence(1)).await?.record().ok(),
+        upgrade => upgrade,
+    };
+    let Some(earlier) = earlier.map(|it| it.envelope).filter(|it| it.rules_version < RULES_VERSION)
+    else {
+        return Ok(());
+    };
+    let (source, task, owner) = (Source::Cli, TaskId::NONE, earlier.owner);
+    let origin =
+        Origin { source, task, owner, cause: None, basis: None, rules_version: RULES_VERSION };
+    let event = Event::LogUpgraded { from_rules: earlier.rules_version, to_rules: RULES_VERSION };
+    // If this loses to another process, that one has recorded the upgrade.
+    log.append(&Sealed::new(origin, Subject::upgrades(), head.as_ref(), &event)).await.map(drop)
+}

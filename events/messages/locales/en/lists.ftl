@@ -1,0 +1,5 @@
+list = { $items }
+    .separator = {", "}
+clauses = { $items }
+    .separator = {"; "}
+and_more = { $names } and { $count } more
