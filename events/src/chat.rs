@@ -1,35 +1,10 @@
 //! Conversations, and what is said in them.
 
+use abaci_messages::Locale;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{UserId, is_default};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Locale {
-    Zh,
-    #[default]
-    #[serde(other)]
-    En,
-}
-
-impl Locale {
-    pub fn pick<T>(self, english: T, chinese: T) -> T {
-        if self == Self::Zh { chinese } else { english }
-    }
-}
-
-/// Formats the English or the Chinese text, as a [`Locale`] picks.
-#[macro_export]
-macro_rules! say {
-    ($locale:expr, $english:literal, $chinese:literal $(,)?) => {
-        match $locale {
-            $crate::Locale::Zh => format!($chinese),
-            _ => format!($english),
-        }
-    };
-}
 
 /// DingTalk's id of a group.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

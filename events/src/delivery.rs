@@ -1,9 +1,10 @@
 //! Subscriptions, and each attempt to send something to a channel.
 
+use abaci_messages::Locale;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Channel, Locale, ParcelId, Sequence, SubscriptionId, UserId};
+use crate::{Channel, ParcelId, Sequence, SubscriptionId, UserId};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,

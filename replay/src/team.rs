@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use abaci_events::{
-    Channel, Digest, Event, EventId, Invitee, Locale, Receipt, Record, Role, StaffId, Subscription,
+    Channel, Digest, Event, EventId, Invitee, Receipt, Record, Role, StaffId, Subscription,
     SubscriptionId, Thing, TokenId, UserId, Utterance,
 };
+use abaci_messages::Locale;
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

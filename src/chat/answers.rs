@@ -1,9 +1,8 @@
 //! Does what a message asks, and words the answer.
 
 use abaci_actors::notify::cards::{cards, words};
-use abaci_events::{
-    Channel, Door, EventId, Goal, Invitee, Locale, Message, Thing, UserId, Utterance, say,
-};
+use abaci_events::{Channel, Door, EventId, Goal, Invitee, Message, Thing, UserId, Utterance, say};
+use abaci_messages::Locale;
 use abaci_team::{Right, Viewer};
 
 use super::{

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use abaci_events::{Locale, UserId};
+use abaci_events::UserId;
+use abaci_messages::Locale;
 use abaci_rules::intent::sentence::narrowed;
 use regex::Regex;
 

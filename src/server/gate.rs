@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use abaci_events::{Digest, Door, Locale};
+use abaci_events::{Digest, Door};
+use abaci_messages::Locale;
 use abaci_team::Viewer;
 use axum::{
     extract::{Request, State},

@@ -1,14 +1,15 @@
 //! Reads the parts of a request, within limits.
 
-use cookie::Cookie;
 use std::time::Duration;
 
-use abaci_events::{Digest, IdempotencyKey, Locale, UserId};
+use abaci_events::{Digest, IdempotencyKey, UserId};
+use abaci_messages::Locale;
 use axum::{
     body::Body,
     extract::{FromRequestParts, RawPathParams},
     http::{HeaderName, header, request::Parts},
 };
+use cookie::Cookie;
 use futures::StreamExt;
 use serde::de::DeserializeOwned;
 

@@ -1,6 +1,7 @@
 //! Users' roles, and their tokens.
 
-use abaci_events::{Digest, Event, Locale, Role, Subject, TaskId, Token, TokenId, UserId, say};
+use abaci_events::{Digest, Event, Role, Subject, TaskId, Token, TokenId, UserId, say};
+use abaci_messages::Locale;
 use abaci_replay::IssuedToken;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,9 +1,10 @@
 //! An owner's consent to a pull request.
 
 use abaci_events::{
-    BugId, Conversation, Goal, Locale, Options, Patch, PatchKind, Proposal, Publishing, Request,
-    TaskId, Thing, UserId, say,
+    BugId, Conversation, Goal, Options, Patch, PatchKind, Proposal, Publishing, Request, TaskId,
+    Thing, UserId, say,
 };
+use abaci_messages::Locale;
 use abaci_replay::State;
 use abaci_rules::{Case, TaskState, repair::proposal};
 use abaci_team::Right;

@@ -9,9 +9,10 @@ use std::{
 
 use abaci_actors::{Draft, common::convert};
 use abaci_events::{
-    Arch, Artifact, Compiler, Crash, Event, EventId, Goal, Language, Locale, Options, Remote,
-    Request, Subject, TaskId, say,
+    Arch, Artifact, Compiler, Crash, Event, EventId, Goal, Language, Options, Remote, Request,
+    Subject, TaskId, say,
 };
+use abaci_messages::Locale;
 use abaci_rules::TaskState;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -20,8 +20,9 @@ use std::path::PathBuf;
 use abaci_actors::{Draft, Mirror, StorageSettings};
 use abaci_clients::TargetSettings;
 use abaci_events::{
-    Artifact, Channel, Door, Event, EventId, IdempotencyKey, Locale, Person, Subject, Thing, UserId,
+    Artifact, Channel, Door, Event, EventId, IdempotencyKey, Person, Subject, Thing, UserId,
 };
+use abaci_messages::Locale;
 use abaci_rules::intent::sentence::NamedTree;
 use abaci_team::{Live, Right, View, Viewer};
 use bytes::Bytes;

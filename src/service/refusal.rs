@@ -1,6 +1,7 @@
 //! Why something is not done, in the asker's language.
 
-use abaci_events::{Locale, say};
+use abaci_events::say;
+use abaci_messages::Locale;
 use abaci_team::{Denial, Right};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

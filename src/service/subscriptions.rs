@@ -1,9 +1,9 @@
 //! Subscribing the operator's targets to what one may see.
 
 use abaci_events::{
-    Event, Filter, Locale, Priority, Subject, Subscription, SubscriptionId, UserId, event_types,
-    say,
+    Event, Filter, Priority, Subject, Subscription, SubscriptionId, UserId, event_types, say,
 };
+use abaci_messages::Locale;
 use abaci_team::outbox::covers;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

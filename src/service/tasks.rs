@@ -1,9 +1,10 @@
 //! Starting, confirming, retrying and cancelling tasks.
 
 use abaci_events::{
-    Arch, Compiler, Conversation, EngineChoice, Event, Following, Goal, Locale, Options, Remote,
-    Request, Subject, TaskId, Thing, say,
+    Arch, Compiler, Conversation, EngineChoice, Event, Following, Goal, Options, Remote, Request,
+    Subject, TaskId, Thing, say,
 };
+use abaci_messages::Locale;
 use abaci_rules::{
     Ending, TaskState, Wishes,
     intent::sentence::{self, NamedTree},

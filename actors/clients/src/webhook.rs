@@ -1,6 +1,7 @@
 //! The operator's targets: webhooks, Slack, Feishu and DingTalk's custom robots.
 
-use abaci_events::{Card, Digest, Form, JobId, Locale, Message, ParcelId, TaskId, UserId};
+use abaci_events::{Card, Digest, Form, JobId, Message, ParcelId, TaskId, UserId};
+use abaci_messages::Locale;
 use chrono::Utc;
 use reqwest::{Client, Url, header::CONTENT_TYPE};
 use secrecy::{ExposeSecret, SecretString};

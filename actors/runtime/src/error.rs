@@ -1,12 +1,13 @@
 //! Why a job could not be done. It says nothing about the kernel.
 
+use abaci_messages::Text;
 use std::{io, path::Path};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct Error {
-    pub cause: String,
-    pub cure: String,
+    pub cause: Text,
+    pub cure: Text,
     /// Whether the job is worth starting again at once, as it is after QEMU itself has crashed.
     pub is_transient: bool,
 }
@@ -14,8 +15,8 @@ pub struct Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { cause: cause.into(), cure: cure.into(), is_transient: false }
+    pub fn new(cause: Text, cure: Text) -> Self {
+        Self { cause, cure, is_transient: false }
     }
 
     pub fn cancelled() -> Self {

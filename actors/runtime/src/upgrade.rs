@@ -1,6 +1,6 @@
 //! Records in the log that a release with newer rules has taken it up.
 
-use abaci_events::{Event, Origin, Sealed, Sequence, Source, Subject, TaskId};
+use abaci_events::{Event, Origin, Sealed, Sequence, Source, Subject, TaskId, UserId};
 use abaci_log::{Log, Result};
 use abaci_rules::RULES_VERSION;
 
@@ -17,7 +17,7 @@ pub(crate) async fn record_upgrade(log: &Log) -> Result<()> {
     else {
         return Ok(());
     };
-    let (source, task, owner) = (Source::Cli, TaskId::NONE, earlier.owner);
+    let (source, task, owner) = (Source::Intent, TaskId::NONE, UserId(String::new()));
     let origin =
         Origin { source, task, owner, cause: None, basis: None, rules_version: RULES_VERSION };
     let event = Event::LogUpgraded { from_rules: earlier.rules_version, to_rules: RULES_VERSION };

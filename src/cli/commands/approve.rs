@@ -1,6 +1,7 @@
 //! `abaci approve`
 
-use abaci_events::{BugId, Locale, Proposal, PullRequest};
+use abaci_events::{BugId, Proposal, PullRequest};
+use abaci_messages::Locale;
 use serde::Serialize;
 
 use crate::{

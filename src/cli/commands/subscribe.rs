@@ -1,6 +1,7 @@
 //! `abaci subscribe`
 
-use abaci_events::{Locale, Priority, UserId};
+use abaci_events::{Priority, UserId};
+use abaci_messages::Locale;
 use clap::{ArgGroup, ValueEnum};
 
 use crate::{

@@ -1,7 +1,8 @@
 //! The list of bugs, and a bug's whole story.
 
 use abaci_actors::notify::cards::{cards, words};
-use abaci_events::{Locale, Thing};
+use abaci_events::Thing;
+use abaci_messages::Locale;
 use abaci_replay::{Bug, BugStatus, Saved};
 use minijinja::{Value, context};
 

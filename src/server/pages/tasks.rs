@@ -1,7 +1,8 @@
 //! The page that starts tasks and lists them, and a task's own.
 
 use abaci_actors::notify::cards::words;
-use abaci_events::{Goal, Locale, Thing};
+use abaci_events::{Goal, Thing};
+use abaci_messages::Locale;
 use abaci_replay::Task;
 use abaci_rules::{Progress, TaskState};
 use minijinja::{Value, context};

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use abaci_events::{Digest, Locale};
+use abaci_events::Digest;
+use abaci_messages::Locale;
 use axum::{
     http::{HeaderValue, Method, StatusCode, request::Parts},
     response::{Html, IntoResponse, Response},

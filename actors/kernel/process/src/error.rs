@@ -1,12 +1,13 @@
 //! What went wrong on this host, and the cure.
 
+use abaci_messages::Text;
 use std::{io, path::Path};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct Error {
-    pub cause: String,
-    pub cure: String,
+    pub cause: Text,
+    pub cure: Text,
     /// Whether the same work is likely to succeed if it is started again at once.
     pub is_transient: bool,
 }
@@ -16,8 +17,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 const FREE_SPACE: &str = "free some disk space, or put --cache on a larger disk, and run again";
 
 impl Error {
-    pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { cause: cause.into(), cure: cure.into(), is_transient: false }
+    pub fn new(cause: Text, cure: Text) -> Self {
+        Self { cause, cure, is_transient: false }
     }
 
     pub fn cancelled() -> Self {

@@ -1,6 +1,7 @@
 //! A task or a bug as a card: summary, scope of impact, log, conclusion and suggested fix.
 
-use abaci_events::{Finding, Locale, Message, PatchKind, Provenance, Publishing, Thing, say};
+use abaci_events::{Finding, Message, PatchKind, Provenance, Publishing, Thing, say};
+use abaci_messages::Locale;
 use abaci_replay::{Bug, Task, TaskStatus};
 use abaci_rules::{TaskState, triage::priority::Rule};
 use abaci_team::View;

@@ -3,7 +3,8 @@
 pub mod cards;
 pub mod words;
 
-use abaci_events::{CardKind, Lane, Locale, Message, Thing, say};
+use abaci_events::{CardKind, Lane, Message, Thing, say};
+use abaci_messages::Locale;
 use abaci_replay::State;
 use abaci_team::{
     View,

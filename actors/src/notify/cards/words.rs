@@ -1,6 +1,7 @@
 //! The names of states and kinds, in both languages.
 
-use abaci_events::{CardKind, Damage, Locale, PatchKind, Priority, Stage};
+use abaci_events::{CardKind, Damage, PatchKind, Priority, Stage};
+use abaci_messages::Locale;
 use abaci_replay::{BugStatus, Purpose, Task, TaskStatus};
 
 pub fn bug_status(status: BugStatus, locale: Locale) -> &'static str {

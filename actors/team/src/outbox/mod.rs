@@ -9,10 +9,11 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    CardKind, Channel, Event, Form, Invitee, Lane, Locale, Priority, Record, Sequence,
-    SubscriptionId, TaskId, Thing, UserId,
+    CardKind, Channel, Event, Form, Invitee, Lane, Priority, Record, Sequence, SubscriptionId,
+    TaskId, Thing, UserId,
     job::{Delivered, Outcome},
 };
+use abaci_messages::Locale;
 use abaci_replay::{Moment, State};
 use serde::{Deserialize, Serialize};
 
