@@ -1,4 +1,4 @@
-//! What a report tells of its defect, beyond the names in its stacks.
+//! Details that a crash report gives about its bug, apart from the function names in its stacks.
 
 use std::sync::LazyLock;
 
@@ -6,20 +6,20 @@ use regex::Regex;
 
 use crate::{Place, Spot, regex};
 
-/// An address below this is a member of a structure at NULL.
+/// An access below this address is taken as an access to a struct member through a NULL pointer.
 const NULL_PAGE: u64 = 4096;
-/// An access further than this from an object may as well have started from another.
-const NEAR: u32 = 64;
-/// Of the locks and functions in a cycle.
-pub(crate) const MOST_PARTIES: usize = 16;
+/// An access more than this many bytes outside a heap object may have started from another object.
+const MAX_OBJECT_DISTANCE: u32 = 64;
+/// The most lock classes, and the most functions, that are recorded for a lock cycle or a race.
+pub(crate) const MAX_PARTIES: usize = 16;
 
-/// What went wrong, whichever detector noticed.
+/// The class of a bug, regardless of which detector reported it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Damage {
     UseAfterFree,
     BadFree,
     OutOfBounds,
-    /// A list, count, lock or timer is found in a state that it cannot have.
+    /// A list, reference count, lock or timer is in an impossible state.
     Corruption,
     WildAccess,
     NullDereference,
@@ -29,7 +29,7 @@ pub enum Damage {
     Arithmetic,
     Leak,
     Locking,
-    /// Sleeping, or using RCU or per-CPU data, where that is not allowed.
+    /// Code sleeps, or uses RCU or per-CPU data, in a context where that is not allowed.
     WrongContext,
     /// A task sleeps for ever.
     Hang,
@@ -43,29 +43,29 @@ pub enum Damage {
 pub struct Clues {
     pub damage: Damage,
     pub writes: bool,
-    /// Whether the kernel is seen to have KASAN.
+    /// Whether the report shows that the kernel was built with KASAN.
     pub has_kasan: bool,
     /// The kernel's release and build number.
     pub build: Option<String>,
-    /// Of the first frames of the fault.
+    /// The code offsets of the first frames of the faulting stack.
     pub spots: Vec<Option<Spot>>,
-    /// Of the first frame of the free.
+    /// The code offset of the first frame of the free stack.
     pub free_spot: Option<Spot>,
-    /// The check that failed, unless it is a helper's.
+    /// The source line of the failed WARN, BUG or UBSAN check. A WARN or BUG in a helper has none.
     pub site: Option<Place>,
-    /// A warning's own words, without their numbers.
+    /// The message that a WARN printed, with its numbers replaced by `NUM` or `ADDR`.
     pub message: Option<String>,
-    /// The offset from NULL that was accessed.
+    /// The offset of the accessed struct member, for a NULL pointer dereference.
     pub member: Option<u32>,
     /// Whether the access is far from the heap object that the report describes.
     pub is_stray: bool,
-    /// The function whose local variable is concerned.
+    /// The function that owns the local variable which the report is about.
     pub owner: Option<String>,
-    /// The global or local variable that is concerned.
+    /// The name of the global or local variable that the report is about.
     pub variable: Option<String>,
-    /// The classes in a cycle of locks, sorted.
+    /// The lock classes in a lockdep cycle, sorted.
     pub locks: Vec<String>,
-    /// The functions that take part in a race or a cycle of locks, sorted.
+    /// The functions that take part in a data race or a lockdep cycle, sorted.
     pub parties: Vec<String>,
     /// The stack that queued the object's last work or RCU callback.
     pub queued: Vec<String>,
@@ -80,7 +80,7 @@ macro_rules! captures {
 }
 
 impl Clues {
-    /// Those that are in the report's prose.
+    /// Extracts the clues that are in the report's text lines. The caller adds those from stacks.
     pub(crate) fn in_lines(mut damage: Damage, lines: &[String]) -> Self {
         let head = &lines[..lines.len().min(16)];
         let address = captures!(
@@ -98,7 +98,7 @@ impl Clues {
             r"located ([0-9]+) bytes to the |\(([0-9]+)B (?:left|right) of kfence"
         );
         let mut locks: Vec<String> = captures!(lines, r"^-> #[0-9]+ \((.{1,200}?)(?:#[0-9]+)?\)\{")
-            .take(MOST_PARTIES)
+            .take(MAX_PARTIES)
             .map(Into::into)
             .collect();
         locks.sort();
@@ -119,7 +119,9 @@ impl Clues {
             has_kasan: lines.iter().any(|line| line.contains("KASAN")),
             build: build.map(Into::into),
             member: member.map(|it| it as u32),
-            is_stray: distance.take(1).any(|it| it.parse().ok().is_none_or(|it: u32| it > NEAR)),
+            is_stray: distance
+                .take(1)
+                .any(|it| it.parse().ok().is_none_or(|it: u32| it > MAX_OBJECT_DISTANCE)),
             variable: global.or(local).map(Into::into),
             locks,
             ..Self::default()

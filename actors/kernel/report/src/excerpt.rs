@@ -1,30 +1,30 @@
-//! Picks the lines of a log's first report from among those of other CPUs and later reports.
+//! Collects the lines of a log's first report, leaving out output of other CPUs and later reports.
 
 use std::io;
 
 use crate::{
     console::Console,
-    header::{CANDIDATE, Culprit, Header, RCU_STALL},
+    header::{CANDIDATE, CulpritSource, Header, RCU_STALL},
     prefix::{self, Line},
     sections::Sections,
 };
 
-/// In lines of the log, whoever printed them.
-const LONGEST_REPORT: usize = 4000;
-/// And in bytes of its own.
-const LARGEST_REPORT: usize = 512 << 10;
-/// A warning's own message comes this many lines before its header, at most.
-const LEAD_IN: usize = 6;
+/// The most log lines that are read for one report, including those of other tasks and CPUs.
+const MAX_REPORT_LINES: usize = 4000;
+/// The size limit for the lines that belong to the report.
+const MAX_REPORT_BYTES: usize = 512 << 10;
+/// The message of a WARN comes at most this many lines before the report's header.
+const MAX_PRECEDING_LINES: usize = 6;
 
 pub(crate) struct Excerpt {
     pub(crate) header: Header,
-    /// What the same caller printed before the header, oldest first.
-    pub(crate) lead_in: Vec<String>,
-    /// From the header on.
+    /// The lines that the same task or CPU printed just before the header, oldest first.
+    pub(crate) preceding: Vec<String>,
+    /// The lines of the report, starting with its header.
     pub(crate) lines: Vec<String>,
     pub(crate) sections: Sections,
     caller: Option<String>,
-    /// What stood before the header, if no known logger put it there.
+    /// The text before the header on its line, if that is not the prefix of a known logger.
     prefix: Option<String>,
     size: usize,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Excerpt {
 enum Step {
     Continue,
     End,
-    /// The lines so far only mentioned a report, and this one starts it.
+    /// The earlier lines only mentioned a report. The real report starts at this line.
     Restart,
 }
 
@@ -41,7 +41,7 @@ impl Excerpt {
         loop {
             console.skip_to(&CANDIDATE)?;
             let Some(raw) = console.line()? else { return Ok(None) };
-            // Most candidates are other programs' words, which this tells at less cost.
+            // Most candidate lines come from other programs. This check rejects them cheaply.
             if Header::of(&raw).is_none() && !raw.contains("WARNING: ") {
                 continue;
             }
@@ -56,37 +56,38 @@ impl Excerpt {
     }
 
     fn new(header: Header, line: Line, console: &Console<'_>) -> Self {
-        let (prefix, text) = line.text.split_at(header.after.unwrap_or(0));
+        let (prefix, text) = line.text.split_at(header.offset.unwrap_or(0));
         let mut excerpt = Self {
-            prefix: header.after.map(|_| prefix.into()),
+            prefix: header.offset.map(|_| prefix.into()),
             header,
-            lead_in: Vec::new(),
+            preceding: Vec::new(),
             lines: Vec::new(),
             sections: Sections::default(),
             caller: line.caller.clone(),
             size: 0,
         };
-        let earlier = console.earlier().take(4 * LEAD_IN).map(|raw| excerpt.line(&raw));
+        let earlier = console.earlier().take(4 * MAX_PRECEDING_LINES).map(|raw| excerpt.line(&raw));
         let own = earlier.filter(|it| it.caller == line.caller && !it.text.is_empty());
-        let mut lead_in: Vec<String> = own.take(LEAD_IN).map(|it| it.text).collect();
-        lead_in.reverse();
-        excerpt.lead_in = lead_in;
+        let mut preceding: Vec<String> = own.take(MAX_PRECEDING_LINES).map(|it| it.text).collect();
+        preceding.reverse();
+        excerpt.preceding = preceding;
         excerpt.keep(text.into());
         excerpt
     }
 
     fn line(&self, raw: &str) -> Line {
         let line = Line::of(raw);
-        let rest = self.prefix.as_ref().and_then(|it| prefix::without_like(it, &line.text));
+        let rest = self.prefix.as_ref().and_then(|it| prefix::strip_similar(it, &line.text));
         rest.map(|rest| Line { text: rest.into(), caller: line.caller.clone() }).unwrap_or(line)
     }
 
-    /// A log that breaks off, as a damaged archive does, leaves a report that is cut off.
+    /// Reads the rest of the report. A read error, such as from a damaged archive, is not an error
+    /// here: it leaves a truncated report.
     fn read(&mut self, console: &mut Console<'_>) {
         let mut count = 0;
-        while self.header.culprit != Culprit::Absent
-            && count < LONGEST_REPORT
-            && self.size < LARGEST_REPORT
+        while self.header.culprit != CulpritSource::Absent
+            && count < MAX_REPORT_LINES
+            && self.size < MAX_REPORT_BYTES
         {
             let Ok(Some(raw)) = console.line() else { return };
             match self.take(&raw) {
@@ -98,7 +99,7 @@ impl Excerpt {
                     let earlier = std::mem::replace(self, Self::new(header, line, console));
                     // A symboliser repeats the header for each inlined function.
                     if earlier.lines[0].ends_with("[inline]") {
-                        self.lead_in = earlier.lead_in;
+                        self.preceding = earlier.preceding;
                     }
                     count = 0;
                 }
@@ -109,20 +110,22 @@ impl Excerpt {
     fn take(&mut self, raw: &str) -> Step {
         let line = self.line(raw);
         let (header, has_stack) = (Header::of(&line.text), self.sections.fault().is_some());
-        // A sentence that mentions a report is not continued by a log that lacks its opening words.
+        // A header with an unknown prefix may be a sentence that only mentions a report. A later
+        // line continues it only if that line has the same prefix.
         let has_prefix = || self.prefix.is_none() || Line::of(raw).text != line.text;
-        let is_sequel = !has_stack
+        let is_continuation = !has_stack
             && header.as_ref().is_some_and(|it| it.continues(&self.header))
             && has_prefix();
-        // A trap changes the caller from the task to its CPU, and a stalled CPU answers for itself.
-        let is_answer =
+        // The printk caller can change within a report: a trap prints as the CPU instead of the
+        // task, and a stalled CPU prints its own backtrace.
+        let is_nmi_backtrace =
             !has_stack && self.header.kind == RCU_STALL && line.text.starts_with("NMI backtrace");
         let is_cpu = line.caller.as_ref().is_some_and(|caller| caller.starts_with('C'));
-        let is_trap = is_sequel
+        let is_trap = is_continuation
             && is_cpu
             && !line.text.starts_with("Kernel panic")
             && self.caller.as_ref().is_some_and(|it| it.starts_with('T'));
-        if is_answer || is_trap {
+        if is_nmi_backtrace || is_trap {
             self.caller.clone_from(&line.caller);
         }
         if self.caller.is_some() && line.caller.is_some() && line.caller != self.caller {
@@ -131,15 +134,15 @@ impl Excerpt {
         match header {
             Some(header)
                 if !self.has_stack()
-                    && !is_sequel
+                    && !is_continuation
                     && (self.prefix.is_some() || header.kind == self.header.kind) =>
             {
                 return Step::Restart;
             }
-            Some(header) if !is_sequel && header.after.is_none() => return Step::End,
+            Some(header) if !is_continuation && header.offset.is_none() => return Step::End,
             _ => {}
         }
-        let is_last = has_stack && is_rule(&line.text) || line.text.starts_with("---[ end");
+        let is_last = has_stack && is_separator(&line.text) || line.text.starts_with("---[ end");
         self.keep(line.text);
         if is_last { Step::End } else { Step::Continue }
     }
@@ -156,7 +159,7 @@ impl Excerpt {
     }
 }
 
-/// Sanitizers rule their reports off.
-pub(crate) fn is_rule(text: &str) -> bool {
+/// Whether a line is the row of `=` that sanitizers print before and after a report.
+pub(crate) fn is_separator(text: &str) -> bool {
     text.starts_with("================")
 }

@@ -6,11 +6,12 @@ use regex::Regex;
 
 use crate::regex;
 
-/// The kernel's own limit for a symbol.
-const LONGEST_NAME: usize = 512;
-pub(crate) const MOST_INLINED: usize = 16;
+/// The kernel's limit on the length of a symbol name (`KSYM_NAME_LEN`).
+const MAX_SYMBOL_LEN: usize = 512;
+pub(crate) const MAX_INLINED: usize = 16;
 
-/// The function, with the suffix that a compiler gives a copy or a piece of it.
+/// Matches a frame line. The `symbol` group is the function's name plus any compiler suffix, such
+/// as `.isra.0` or `.cold`.
 pub(crate) static SYMBOL: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r"(?x)^(?<lead> (?:\[<[^>]*>\]:?\s*)? (?<pointer>RIP:\s*(?:0010:)?|pc\s*:\s*)? (?:\[<[^>]*>\]\s*)? )
@@ -22,7 +23,7 @@ static PLACE: LazyLock<Regex> =
     LazyLock::new(|| regex(r"([A-Za-z0-9_./+-]{1,300}\.(?:[chS]|rs)):([0-9]+)(?::([0-9]+))?"));
 static MODULE: LazyLock<Regex> = LazyLock::new(|| regex(r"\[([\w-]+)(?: [[:xdigit:]]+)?\]"));
 
-/// A line of source.
+/// A position in a source file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     pub file: String,
@@ -34,34 +35,34 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spot {
     pub offset: u32,
-    /// Of the function.
+    /// The size of the function in bytes.
     pub size: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
-    /// Without a compiler's suffix.
+    /// The function's name without a compiler suffix such as `.isra.0`.
     pub function: String,
     pub spot: Option<Spot>,
     pub module: Option<String>,
     pub place: Option<Place>,
-    /// The functions that were inlined into it here, innermost first.
+    /// The functions that were inlined into `function` at this address, innermost first.
     pub inlined: Vec<Inlined>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inlined {
-    /// `decode_stacktrace.sh` does not give it.
+    /// The name of the inlined function. `decode_stacktrace.sh` does not print it.
     pub function: Option<String>,
     pub place: Place,
 }
 
-pub(crate) enum Traced {
+pub(crate) enum TraceLine {
     /// A return address.
     Call(Frame),
     /// The instruction that faulted or was interrupted.
     Pointer(Frame),
-    /// It belongs to the next frame.
+    /// An `[inline]` line, which belongs to the frame that follows it.
     Inlined(Inlined),
 }
 
@@ -81,8 +82,9 @@ impl fmt::Display for Place {
     }
 }
 
-impl Traced {
-    /// What the unwinder only guesses at, which it marks with `?` or `(L)`, is no frame.
+impl TraceLine {
+    /// Parses a line of a stack trace. Unreliable entries, which the unwinder marks with `?` or
+    /// `(L)`, give `None`.
     pub(crate) fn of(text: &str) -> Option<Self> {
         let found = SYMBOL.captures(text)?;
         let number = |name| u32::from_str_radix(found.name(name)?.as_str(), 16).ok();
@@ -95,7 +97,7 @@ impl Traced {
             })
         };
         let is_frame = spot.is_some() || starts_with_place();
-        if !is_frame || rest.ends_with("(L)") || function.len() > LONGEST_NAME {
+        if !is_frame || rest.ends_with("(L)") || function.len() > MAX_SYMBOL_LEN {
             return None;
         }
         let mut places: Vec<Place> = Place::all_in(rest).collect();
@@ -106,7 +108,7 @@ impl Traced {
         let module = MODULE.captures(rest).map(|it| it[1].to_owned());
         let inlined = places
             .into_iter()
-            .take(MOST_INLINED)
+            .take(MAX_INLINED)
             .map(|place| Inlined { function: None, place })
             .collect();
         let frame = Frame { function, spot, module, place, inlined };
@@ -117,8 +119,8 @@ impl Traced {
 impl Frame {
     /// The frame that follows `mark` in a line.
     pub(crate) fn after(mark: &str, text: &str) -> Option<Self> {
-        match Traced::of(text.split_once(mark)?.1)? {
-            Traced::Call(frame) => Some(frame),
+        match TraceLine::of(text.split_once(mark)?.1)? {
+            TraceLine::Call(frame) => Some(frame),
             _ => None,
         }
     }

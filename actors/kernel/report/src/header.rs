@@ -1,4 +1,4 @@
-//! The first lines of the reports that a kernel prints.
+//! Recognises the first line of each kind of crash report that a kernel prints.
 
 use std::sync::LazyLock;
 
@@ -9,37 +9,43 @@ use crate::{
     regex,
 };
 
-/// Where a report shows the function that its title names.
+/// Where to find the function that a report's title names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Culprit {
+pub(crate) enum CulpritSource {
+    /// The function is the first one in the stack trace that is not a helper.
     Trace,
-    /// In the trace, below the timer interrupt that noticed it.
+    /// The function is in the stack trace, below the timer interrupt that detected the lockup.
     Interrupted,
-    /// It fills the trace by calling itself.
+    /// The function fills the stack trace by calling itself.
     Recursive,
-    /// It took the lock that the report lists.
+    /// The function took the lock that the report lists.
     LockTaker,
-    /// The header names both parties.
+    /// The header line names both functions of a data race.
     Racers,
-    /// The title has no function, though there may be a trace.
+    /// The title names no function, although the report may have a stack trace.
     Unnamed,
-    /// The header is the whole report.
+    /// The header line is the whole report, so there is no function.
     Absent,
 }
-use Culprit::*;
+use CulpritSource::*;
 
 #[derive(Clone, Copy)]
-struct Form {
-    /// It is the kernel's full wording, so that a title in a mail's subject is no report.
+struct HeaderFormat {
+    /// The kernel's full wording, so that a crash title in a mail subject does not match.
     pattern: &'static str,
-    /// In syzbot's wording. `$1` is what the pattern captured.
+    /// The start of the title, in syzbot's wording. `$1` stands for the pattern's first capture.
     kind: &'static str,
     damage: Damage,
-    culprit: Culprit,
+    culprit: CulpritSource,
 }
 
-const fn form(pattern: &'static str, kind: &'static str, damage: Damage, culprit: Culprit) -> Form {
-    Form { pattern, kind, damage, culprit }
+const fn form(
+    pattern: &'static str,
+    kind: &'static str,
+    damage: Damage,
+    culprit: CulpritSource,
+) -> HeaderFormat {
+    HeaderFormat { pattern, kind, damage, culprit }
 }
 
 pub(crate) const WARNING: &str = "WARNING";
@@ -52,9 +58,9 @@ const DEVICE_IN_USE: &str = "unregister_netdevice: waiting for DEV to become fre
 const NULL: &str = "BUG: unable to handle kernel NULL pointer dereference";
 const PAGING: &str = "BUG: unable to handle kernel paging request";
 
-/// Of two that match at one place, the earlier counts.
+/// The known header lines. If two patterns match at the same position, the earlier entry wins.
 #[rustfmt::skip]
-const FORMS: &[Form] = &[
+const FORMATS: &[HeaderFormat] = &[
     form(r"BUG: KASAN: (?:double-free|invalid-free)", "KASAN: invalid-free", BadFree, Trace),
     form(r"BUG: KASAN: ([a-z-]*use-after-free)", "KASAN: $1", UseAfterFree, Trace),
     form(r"BUG: KASAN: ([a-z-]*out-of-bounds)", "KASAN: $1", OutOfBounds, Trace),
@@ -139,30 +145,32 @@ const FORMS: &[Form] = &[
     form(r"Kernel panic - not syncing: ([^\n]{1,100})", "kernel panic: $1", Assertion, Unnamed),
 ];
 
-/// What the kernel itself puts before a header.
-static LEAD: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches the prefixes that the kernel itself prints before a header.
+static KERNEL_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"(?:Oops: |traps: |rcu: |kmemleak: |(?:NMI )?watchdog: (?:CPU\d+: )?)*$")
 });
 static PATTERNS: LazyLock<(RegexSet, Vec<Regex>)> = LazyLock::new(|| {
-    let patterns = || FORMS.iter().map(|form| ascii(form.pattern));
+    let patterns = || FORMATS.iter().map(|form| ascii(form.pattern));
     let set = RegexSet::new(patterns()).expect("the patterns in this file are valid");
     (set, patterns().map(|pattern| regex(&pattern)).collect())
 });
-/// The fixed start of each form. Vector instructions find such words far faster than any pattern.
+/// Matches the literal first words of any header format. A SIMD search for literals is far faster
+/// than the full patterns, so it is used as a prefilter.
 pub(crate) static CANDIDATE: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
-    let start = |form: &Form| {
+    let start = |form: &HeaderFormat| {
         let pattern = form.pattern.trim_start_matches(r"\[ ");
         let fixed = pattern.split(['(', '[', '\\', '$']).next().unwrap_or_default();
         fixed.split_inclusive(':').next().unwrap_or_default()
     };
-    let starts = std::collections::BTreeSet::from_iter(FORMS.iter().map(start));
+    let starts = std::collections::BTreeSet::from_iter(FORMATS.iter().map(start));
     regex::bytes::Regex::new(&Vec::from_iter(starts).join("|")).expect("they are plain words")
 });
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"(?-u)\b(?:(?<address>(?:0x)?[[:xdigit:]]{8,})|0x[[:xdigit:]]+|\d+)\b")
 });
 
-/// Unicode's classes would make the automata many times larger.
+/// Rewrites a pattern with ASCII classes. Unicode classes would make the automata many times
+/// larger.
 fn ascii(pattern: &str) -> String {
     pattern
         .replace(r"\w", "[[:word:]]")
@@ -171,8 +179,8 @@ fn ascii(pattern: &str) -> String {
         .replace(r"\b", r"(?-u:\b)")
 }
 
-/// Without the numbers, which differ from run to run.
-pub(crate) fn general(text: &str) -> String {
+/// Replaces numbers and addresses, which differ from run to run, with `NUM` and `ADDR`.
+pub(crate) fn mask_numbers(text: &str) -> String {
     let name = |it: &regex::Captures<'_>| if it.name("address").is_some() { "ADDR" } else { "NUM" };
     NUMBER.replace_all(text, name).trim().replace('\t', " ")
 }
@@ -181,9 +189,9 @@ pub(crate) fn general(text: &str) -> String {
 pub(crate) struct Header {
     pub(crate) kind: String,
     pub(crate) damage: Damage,
-    pub(crate) culprit: Culprit,
-    /// Where in the line it starts, if that is after something that the kernel did not print.
-    pub(crate) after: Option<usize>,
+    pub(crate) culprit: CulpritSource,
+    /// The header's offset in its line, if it follows text that the kernel did not print.
+    pub(crate) offset: Option<usize>,
 }
 
 impl Header {
@@ -194,30 +202,33 @@ impl Header {
         let (set, patterns) = &*PATTERNS;
         let found =
             set.matches(text).into_iter().filter_map(|at| Some((at, patterns[at].captures(text)?)));
-        // "Oops: " is a form of its own only when no other follows it.
+        // The generic "Oops: " format applies only if no more specific format matches the line.
         let (at, found) =
-            found.min_by_key(|(at, it)| (FORMS[*at].kind == "Oops", it.get_match().start()))?;
-        let (Form { damage, culprit, .. }, start) = (FORMS[at], found.get_match().start());
+            found.min_by_key(|(at, it)| (FORMATS[*at].kind == "Oops", it.get_match().start()))?;
+        let (HeaderFormat { damage, culprit, .. }, start) =
+            (FORMATS[at], found.get_match().start());
         let mut kind = String::new();
-        found.expand(FORMS[at].kind, &mut kind);
-        let after = LEAD.find(&text[..start]).map(|lead| lead.start()).filter(|at| *at > 0);
-        Some(Self { kind: general(&kind), damage, culprit, after })
+        found.expand(FORMATS[at].kind, &mut kind);
+        let offset =
+            KERNEL_PREFIX.find(&text[..start]).map(|lead| lead.start()).filter(|at| *at > 0);
+        Some(Self { kind: mask_numbers(&kind), damage, culprit, offset })
     }
 
-    /// Whether it only ever comes after the line that says what went wrong.
-    pub(crate) fn is_echo(&self) -> bool {
+    /// Whether the kernel prints this header only after another line that gives the real cause.
+    pub(crate) fn is_follow_up(&self) -> bool {
         ["Oops", "kernel panic: Fatal exception", "kernel panic: panic_on_warn set"]
             .contains(&&*self.kind)
     }
 
-    /// Whether the kernel prints it on the way from `first` to that report's stack.
+    /// Whether this header is part of the report that `first` started. The kernel prints some
+    /// headers between a report's first line and its stack.
     pub(crate) fn continues(&self, first: &Self) -> bool {
         let is_oops = ["Oops", "invalid opcode", "Internal error", "kernel stack overflow"]
             .contains(&&*self.kind);
         is_oops
             || self.kind.starts_with("kernel panic")
             || (self.kind == BUG && first.kind == USERCOPY)
-            // These checks leave their stack to a WARN.
+            // These "BUG: " checks print their stack through a WARN.
             || (self.kind == WARNING && first.kind.starts_with("BUG: ") && matches!(first.damage, Leak | Corruption))
     }
 }

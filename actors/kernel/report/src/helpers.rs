@@ -1,7 +1,9 @@
-//! Functions that only notice a fault, or that act on what their caller gave them.
+//! Recognises helpers: kernel functions that only detect a fault, or that only act on their
+//! caller's arguments. A crash title never names a helper.
 //!
-//! Each pattern is for a whole name, less its leading underscores and `_noprof`. They spell names
-//! out, since a driver's `print_name` or a test's `kmalloc_oob_right` is no helper.
+//! Each pattern matches a whole name, apart from leading underscores and a `_noprof` suffix. Names
+//! are spelled out, because a driver's `print_name` or a test's `kmalloc_oob_right` is not a
+//! helper.
 
 use std::sync::LazyLock;
 
@@ -9,7 +11,7 @@ use regex::Regex;
 
 use crate::regex;
 
-/// What runs between a fault and its report.
+/// Functions that run between a fault and the printing of its report.
 const REPORTING: &[&str] = &[
     r"dump_(stack(_lvl)?|backtrace|cpu_task)|show_(stack|regs|trace_log_lvl)|sched_show_task",
     r"v?panic|nmi_panic|check_panic_on_warn|die(_body|_addr)?|oops_end|arm64_notify_die|die_kernel_fault",
@@ -30,7 +32,7 @@ const REPORTING: &[&str] = &[
     r"bad_page|print_bad_pte|free_page_is_bad(_report)?|check_(new|free)_page(_bad)?|umount_check|d_walk",
 ];
 
-/// Checks that the kernel makes on a caller's behalf.
+/// Debug checks that the kernel makes on behalf of a caller.
 const CHECKING: &[&str] = &[
     r"refcount_(warn_saturate|error_report|(add|sub|inc|dec)(_(not_zero|and_test|and_lock|and_mutex_lock|if_one|not_one|irqsave|checked))*)",
     r"ex_handler_refcount|kref_(get|put)(_\w+)?|ref_tracker_(alloc|free|dir_exit)",
@@ -79,8 +81,8 @@ const ALLOCATING: &[&str] = &[
     r"(netdev_|napi_)?alloc_skb(_with_frags)?|(kfree|consume)_skb(mem|_reason)?|sk_skb_reason_drop|skb_(release_(data|all)|free_head|kfree_head)",
 ];
 
-/// Copying, strings and containers.
-const HANDLING: &[&str] = &[
+/// Functions for copying, strings and containers.
+const DATA_HANDLING: &[&str] = &[
     r"(pi_)?mem(cpy|set|move|cmp|chr|scan)(_(orig|erms|generic|inv|toio|fromio))?|bcmp|memzero_explicit",
     r"(pi_|sized_)?str(n?len|[nls]?cpy(_pad)?|[nl]?cat|n?(case)?cmp|[rn]?chr(nul)?|n?str|sep|c?spn|pbrk|im)|kstrto\w+",
     r"(arch_|raw_|inline_)?copy_(from|to)_(user|iter)|copy(in|out)|copy_user_\w+|rep_(movs|stos)_alternative|(arch_)?clear_user",
@@ -107,11 +109,11 @@ pub(crate) fn is_reporting(function: &str) -> bool {
 
 pub fn is_helper(function: &str) -> bool {
     static PATTERN: LazyLock<Regex> =
-        LazyLock::new(|| any_of(&[CHECKING, LOCKING, WAITING, ALLOCATING, HANDLING]));
+        LazyLock::new(|| any_of(&[CHECKING, LOCKING, WAITING, ALLOCATING, DATA_HANDLING]));
     is_reporting(function) || PATTERN.is_match(function)
 }
 
-/// Whether the CPU enters a function on an interrupt, so that what follows was interrupted.
+/// Whether a function is an interrupt entry point. The frames after it are the interrupted code.
 pub(crate) fn is_interrupt_entry(function: &str) -> bool {
     let known = [
         "apic_timer_interrupt",
@@ -123,7 +125,7 @@ pub(crate) fn is_interrupt_entry(function: &str) -> bool {
     function.starts_with("asm_sysvec_") || known.contains(&function)
 }
 
-/// Whether nothing calls a function, so that a stack which has it is whole.
+/// Whether a function is the outermost frame of a stack, which shows that the trace is complete.
 pub(crate) fn is_root(function: &str) -> bool {
     let known = [
         "entry_SYS",

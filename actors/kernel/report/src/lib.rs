@@ -1,8 +1,8 @@
 //! Finds the first crash report in kernel console output, and titles it as syzbot would.
 //!
-//! A log passes through these modules in turn: `console` makes lines of its bytes, `prefix` takes
-//! off what loggers add, `header` knows a report's first line, `excerpt` picks the rest, `sections`
-//! sorts its frames into stacks, and `report` names the function at fault.
+//! A log passes through these modules in order: `console` splits its bytes into lines, `prefix`
+//! strips what loggers add, `header` recognises the first line of a report, `excerpt` collects the
+//! other lines, `sections` groups the frames into stacks, and `report` names the faulting function.
 
 mod clues;
 mod console;
@@ -35,23 +35,23 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the patterns in this crate are valid")
 }
 
-/// Whether a console line is the first of a report.
+/// Whether a console line is the first line of a crash report.
 pub fn starts_report(line: &str) -> bool {
     header::CANDIDATE.is_match(line.as_bytes())
-        && Header::of(&Line::of(line).text).is_some_and(|header| header.after.is_none())
+        && Header::of(&Line::of(line).text).is_some_and(|header| header.offset.is_none())
 }
 
-/// Whether a console line is the last that a panicking kernel prints.
+/// Whether a console line is the last line that a panicking kernel prints.
 pub fn ends_panic(line: &str) -> bool {
     line.contains("---[ end Kernel panic")
 }
 
-/// Whether a console line that follows a report's first is its last.
+/// Whether a console line ends a crash report. Call this only for lines after the report's header.
 pub fn ends_report(line: &str) -> bool {
-    ends_panic(line) || line.contains("====") && excerpt::is_rule(&Line::of(line).text)
+    ends_panic(line) || line.contains("====") && excerpt::is_separator(&Line::of(line).text)
 }
 
-/// Whether a kind of report is about something that is stuck, and so comes only after a long wait.
+/// Whether a kind of report is a hang, which the kernel prints only after a long timeout.
 pub fn is_hang(kind: &str) -> bool {
     header::HANGS.contains(&kind)
 }
@@ -60,7 +60,7 @@ pub fn parse(log: &[u8]) -> Option<Report> {
     read(log).ok().flatten()
 }
 
-/// Reads `log` as far as the end of its first report.
+/// Parses the first crash report in `log`, and stops reading at the end of that report.
 pub fn read(log: impl Read) -> io::Result<Option<Report>> {
     Ok(Excerpt::first(&mut Console::new(log))?.as_ref().map(Report::of))
 }

@@ -1,4 +1,4 @@
-//! The stacks in a report, each under its heading.
+//! Groups the frames of a report into stacks, by the heading line above each stack.
 
 use std::sync::LazyLock;
 
@@ -6,21 +6,21 @@ use regex::RegexSet;
 
 use crate::{
     Frame, Inlined,
-    frame::{MOST_INLINED, Traced},
+    frame::{MAX_INLINED, TraceLine},
     helpers::{is_interrupt_entry, is_root},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Heading {
-    /// Where the fault happened. A race has two.
+    /// The stack of the fault itself. A data race has two such stacks.
     Fault,
     Allocated,
     Freed,
-    /// Where the work or RCU callback that frees the object was queued.
+    /// The stack that queued the work or RCU callback which frees the object.
     Queued,
-    /// The function whose local variable is concerned.
+    /// The function that owns the local variable which the report is about.
     Owner,
-    /// Where another lock of a cycle was taken, or this one in another context.
+    /// The stack that took another lock of a lockdep cycle, or the same lock in another context.
     Locked,
     Other,
 }
@@ -49,23 +49,23 @@ const HEADINGS: [(&str, Heading); 12] = [
     ),
 ];
 
-/// A stack keeps this many frames. The kernel's own limit for a stored one is half as many.
-const DEEPEST: usize = 128;
+/// The most frames that are kept for one stack. The kernel's limit for a saved stack is 64.
+const MAX_FRAMES: usize = 128;
 
 #[derive(Debug)]
 pub(crate) struct Section {
     pub(crate) heading: Heading,
-    /// The instruction pointer, if registers were printed before it.
+    /// The instruction pointer, if a register dump came before this stack.
     pub(crate) pointer: Option<Frame>,
     pub(crate) frames: Vec<Frame>,
-    /// Whether it was seen to its end.
-    pub(crate) is_whole: bool,
+    /// Whether the log has this stack up to its end.
+    pub(crate) is_complete: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Sections {
     list: Vec<Section>,
-    /// For the next trace.
+    /// The instruction pointer from a register dump, kept until the next fault stack starts.
     pointer: Option<Frame>,
     inlined: Vec<Inlined>,
 }
@@ -76,24 +76,29 @@ impl Sections {
             RegexSet::new(HEADINGS.map(|(it, _)| it.replace(r"\w", "[[:word:]]")))
                 .expect("they are valid")
         });
-        match Traced::of(text) {
-            Some(Traced::Inlined(inlined)) if self.inlined.len() < MOST_INLINED => {
+        match TraceLine::of(text) {
+            Some(TraceLine::Inlined(inlined)) if self.inlined.len() < MAX_INLINED => {
                 self.inlined.push(inlined)
             }
-            Some(Traced::Inlined(_)) => {}
-            Some(Traced::Call(frame)) => self.add(frame, false),
-            Some(Traced::Pointer(frame)) => self.add(frame, true),
-            // After a jump to nowhere, only arm64's link register knows who made it.
+            Some(TraceLine::Inlined(_)) => {}
+            Some(TraceLine::Call(frame)) => self.add(frame, false),
+            Some(TraceLine::Pointer(frame)) => self.add(frame, true),
+            // After a jump to an invalid address, only arm64's link register shows the caller.
             None if text.starts_with("lr : ") => {
                 self.pointer = self.pointer.take().or_else(|| Frame::after("lr : ", text))
             }
             None => {
                 let Some(at) = SET.matches(text).into_iter().next() else { return };
                 let heading = HEADINGS[at].1;
-                self.list.last_mut().into_iter().for_each(|last| last.is_whole = true);
+                self.list.last_mut().into_iter().for_each(|last| last.is_complete = true);
                 self.inlined.clear();
                 let pointer = self.pointer.take_if(|_| heading == Heading::Fault);
-                self.list.push(Section { heading, pointer, frames: Vec::new(), is_whole: false });
+                self.list.push(Section {
+                    heading,
+                    pointer,
+                    frames: Vec::new(),
+                    is_complete: false,
+                });
             }
         }
     }
@@ -102,10 +107,11 @@ impl Sections {
         frame.inlined.splice(..0, self.inlined.drain(..));
         let open = self.list.last_mut().filter(|it| it.heading != Heading::Other);
         match open {
-            // Within a trace, registers are those of what an interrupt or a trap broke into.
-            Some(open) if !is_pointer || open.heading == Heading::Fault && !open.is_whole => {
-                open.is_whole |= is_root(&frame.function);
-                if open.frames.len() < DEEPEST {
+            // A register dump inside a trace shows the code that an interrupt or a trap
+            // interrupted, so its instruction pointer counts as a frame.
+            Some(open) if !is_pointer || open.heading == Heading::Fault && !open.is_complete => {
+                open.is_complete |= is_root(&frame.function);
+                if open.frames.len() < MAX_FRAMES {
                     open.frames.push(frame);
                 }
             }
@@ -118,9 +124,10 @@ impl Sections {
         self.list.iter().filter(move |section| section.heading == heading)
     }
 
-    /// The trace of the fault. A stall's report also shows bystanders.
+    /// The stack trace of the fault. Skips the unrelated traces in an RCU stall report: the
+    /// sleeping grace-period thread and idle CPUs.
     pub(crate) fn fault(&self) -> Option<&Section> {
-        let is_bystander = |section: &&Section| {
+        let is_unrelated = |section: &&Section| {
             let names = || section.frames.iter().map(|frame| frame.function.as_str());
             let mut interrupted = names().skip_while(|it| !is_interrupt_entry(it)).skip(1).take(2);
             names().any(|it| it == "rcu_gp_kthread") && names().any(|it| it == "schedule_timeout")
@@ -130,11 +137,11 @@ impl Sections {
         let traces = || {
             self.under(Heading::Fault).filter(|it| it.pointer.is_some() || !it.frames.is_empty())
         };
-        traces().find(|it| !is_bystander(it))
+        traces().find(|it| !is_unrelated(it))
     }
 
-    /// A pointer that no trace has followed.
-    pub(crate) fn loose_pointer(&self) -> Option<&Frame> {
+    /// The instruction pointer of a register dump that no stack trace followed.
+    pub(crate) fn pending_pointer(&self) -> Option<&Frame> {
         self.pointer.as_ref()
     }
 }

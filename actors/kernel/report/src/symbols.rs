@@ -17,7 +17,7 @@ use object::{
 
 use crate::{Place, Spot, frame::SYMBOL};
 
-/// A module's sections all start at zero, so each is given addresses of its own.
+/// A module's sections all start at address zero, so each gets its own address range of this size.
 const SECTION_SPAN: u64 = 1 << 28;
 
 type Elf<'a> = object::File<'a, &'a ReadCache<File>>;
@@ -26,12 +26,12 @@ type Reader = EndianRcSlice<LittleEndian>;
 struct Function {
     address: u64,
     size: u64,
-    /// To the next symbol, which is the size that the kernel prints.
+    /// The distance to the next symbol. The kernel prints this as the function's size.
     extent: u64,
 }
 
 struct Binary {
-    /// Static functions of several files may have one name.
+    /// The functions by name. Static functions in different files can have the same name.
     functions: HashMap<String, Vec<Function>>,
     dwarf: addr2line::Context<Reader>,
 }
@@ -39,14 +39,15 @@ struct Binary {
 /// The debugging information of a kernel and its modules.
 #[derive(Default)]
 pub struct Symbols {
-    /// By the module's name. The kernel has none.
+    /// Keyed by module name. The key of vmlinux is `None`.
     binaries: HashMap<Option<String>, Binary>,
-    /// Where the source was when it was compiled, and where the generated files were.
+    /// The source directory and the build directory at the time when the kernel was compiled.
     roots: [PathBuf; 2],
 }
 
 impl Symbols {
-    /// Adds a `vmlinux`, or a module if the file's name ends in `.ko`.
+    /// Loads the debugging information of a `vmlinux`, or of a `.ko` file if `module` gives its
+    /// name.
     pub fn add(&mut self, path: &Path, module: Option<&str>) -> io::Result<()> {
         let cache = ReadCache::new(File::open(path)?);
         let elf = Elf::parse(&cache).map_err(|_| io::Error::other("it is not an ELF file"))?;
@@ -59,7 +60,8 @@ impl Symbols {
             && let Some((_, main)) = binary.places(start.address).pop()
         {
             let unit = binary.dwarf.find_dwarf_and_unit(start.address).skip_all_loads();
-            let objects = unit.and_then(|it| Some(plain(&it.comp_dir.as_ref()?.to_string().ok()?)));
+            let objects =
+                unit.and_then(|it| Some(normalised(&it.comp_dir.as_ref()?.to_string().ok()?)));
             let source = Path::new(&main.file).ancestors().nth(2).map(PathBuf::from);
             self.roots = [source, objects.map(PathBuf::from)].map(Option::unwrap_or_default);
         }
@@ -67,10 +69,11 @@ impl Symbols {
         Ok(())
     }
 
-    /// The report in the form that syzbot uses, and how many frames were found.
+    /// Returns the report with source lines in syzbot's format, and the number of symbolised
+    /// frames.
     ///
-    /// A frame stays as it is unless its function has the size that the log gives, since lines
-    /// from another build would be wrong.
+    /// A frame is symbolised only if its function has the size that the log gives, because line
+    /// numbers from a different build would be wrong.
     pub fn symbolise(&self, report: &str) -> (String, usize) {
         let (mut text, mut count) = (String::new(), 0);
         for line in report.lines() {
@@ -83,8 +86,8 @@ impl Symbols {
 
     fn frame(&self, line: &str) -> Option<String> {
         let found = SYMBOL.captures(line)?;
-        let (crate::frame::Traced::Call(frame) | crate::frame::Traced::Pointer(frame)) =
-            crate::frame::Traced::of(line)?
+        let (crate::frame::TraceLine::Call(frame) | crate::frame::TraceLine::Pointer(frame)) =
+            crate::frame::TraceLine::of(line)?
         else {
             return None;
         };
@@ -93,7 +96,7 @@ impl Symbols {
         let fits = |it: &&Function| (it.size.min(it.extent)..=it.extent).contains(&size.into());
         let mut fitting = binary.functions.get(&found["symbol"])?.iter().filter(fits);
         let function = fitting.next().filter(|_| fitting.next().is_none())?;
-        // A return address is that of the instruction after the call.
+        // A return address points after the call, so the byte before it is looked up.
         let is_exact =
             found.name("pointer").is_some() || found["rest"].ends_with("(P)") || offset == 0;
         let mut places =
@@ -130,7 +133,7 @@ impl Binary {
             .filter_map(|it| {
                 let (section, name) =
                     (it.section_index().filter(|at| is_code(*at))?, it.name().ok()?);
-                // arm64 marks runs of code and data with such names.
+                // Skip arm64 mapping symbols (`$x`, `$d`), which mark ranges of code and data.
                 (!name.starts_with('$'))
                     .then(|| (base(section).wrapping_add(it.address()), it.size(), name))
             })
@@ -147,7 +150,8 @@ impl Binary {
             let section = elf.section_by_name(id.name()).filter(|_| is_needed);
             let data = section.as_ref().and_then(|it| it.uncompressed_data().ok());
             let mut data: Rc<[u8]> = data.unwrap_or(Cow::Borrowed(&[])).into();
-            // Some kernels keep their relocations, which the linker has already applied.
+            // Relocate modules only. A vmlinux may keep relocations that the linker already
+            // applied.
             let relocations = section.iter().filter(|_| elf.kind() == ObjectKind::Relocatable);
             for (at, relocation) in relocations.flat_map(ObjectSection::relocations) {
                 let (at, width) = (at as usize, usize::from(relocation.size() / 8).min(8));
@@ -180,22 +184,22 @@ impl Binary {
             let location = frame.location?;
             Some((
                 name.into(),
-                Place { file: plain(location.file?), line: location.line?, column: None },
+                Place { file: normalised(location.file?), line: location.line?, column: None },
             ))
         };
         std::iter::from_fn(|| frames.next().ok().flatten()).filter_map(place).collect()
     }
 }
 
-/// Without `.` and `..`.
-fn plain(path: &str) -> String {
-    let mut plain = PathBuf::new();
+/// Removes the `.` and `..` components from a path.
+fn normalised(path: &str) -> String {
+    let mut normalised = PathBuf::new();
     for part in Path::new(path).components() {
         match part {
             Component::CurDir => {}
-            Component::ParentDir => drop(plain.pop()),
-            part => plain.push(part),
+            Component::ParentDir => drop(normalised.pop()),
+            part => normalised.push(part),
         }
     }
-    plain.display().to_string()
+    normalised.display().to_string()
 }

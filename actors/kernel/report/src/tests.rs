@@ -6,10 +6,11 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 
-/// A title, and a report in which `f+` stands for a frame and `|` for a line's end.
+/// Pairs of an expected title and a report. In a report, `f+` is a frame of `f` and `|` ends a
+/// line.
 #[rustfmt::skip]
 const REPORTS: &[(&str, &str)] = &[
-    // 4.19 panics before it prints a warning's stack.
+    // Linux 4.19 panics before it prints a warning's stack.
     ("WARNING: refcount bug in gate_put",
      "------------[ cut here ]------------|refcount_t: underflow; use-after-free.|WARNING: CPU: 0 PID: 2 at lib/refcount.c:187 refcount_sub_and_test_checked+|Kernel panic - not syncing: panic_on_warn set ...||Call Trace:| dump_stack+| panic+| __warn.cold.8+| do_invalid_op+| invalid_op+|RIP: 0010:refcount_sub_and_test_checked+|Code: 0f 0b| ? stale+| gate_put.isra.0.cold+ [gate]| do_syscall_64+"),
     ("WARNING in gate_open",
@@ -100,14 +101,14 @@ fn a_report_that_is_cut_off_is_corrupted_and_takes_nothing_from_the_next() {
 }
 
 #[test]
-fn talk_of_crashes_is_no_crash() {
+fn text_that_only_mentions_a_crash_is_not_a_report() {
     let talk = "DEBUG: all is well\nWARNING: low battery\n$ grep 'BUG: KASAN: use-after-free' log\n\
                 BUG: soft lockup in gate_spin\nINFO: task hung in gate_wait\n";
     assert_eq!([talk.as_bytes(), b""].map(parse), [None, None]);
 }
 
 #[test]
-fn a_modules_frames_get_their_lines_unless_it_is_another_build() {
+fn module_frames_are_symbolised_only_for_the_same_build() {
     let directory = tempfile::tempdir().unwrap();
     let code = "static inline __attribute__((always_inline)) int inner(int *p) {\nreturn *p; }\n\
                 __attribute__((section(\".init.text\"))) int start(void) { return 7; }\n\
@@ -136,8 +137,8 @@ struct Trickle<'a>(&'a [u8], usize);
 
 impl Read for Trickle<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let most = self.1.min(buffer.len());
-        self.0.read(&mut buffer[..most])
+        let length = self.1.min(buffer.len());
+        self.0.read(&mut buffer[..length])
     }
 }
 

@@ -1,4 +1,5 @@
-//! Under `cargo fuzz`, feeds the parser mutated logs. Otherwise, the files that it is given.
+//! Fuzz target for the report parser. Under `cargo fuzz` it parses mutated logs. In a normal build
+//! it parses the files named on the command line.
 
 #![cfg_attr(fuzzing, no_main)]
 
@@ -7,7 +8,7 @@ fn check(log: &[u8]) {
     assert!(!report.title.is_empty() && !report.title.contains(char::is_control));
     assert!([&report.frames, &report.allocated, &report.freed].iter().all(|it| it.len() <= 32));
     assert!(report.text.len() <= 2 * log.len() + 1);
-    // An event carries all but the text, and NATS takes a megabyte.
+    // An event holds the whole report except its text, and a NATS message is limited to 1 MiB.
     assert!(format!("{:?}", (&report.title, &report.frames, &report.clues)).len() < 100_000);
 }
 
