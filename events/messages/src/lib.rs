@@ -44,7 +44,7 @@ pub mod codes {
             impl $code {
                 #[inline]
                 pub fn into_text(self) -> crate::Text {
-                    crate::Text::message(stringify!($code), vec![$((stringify!($variable), self.$variable)),*])
+                    crate::Text::message(stringify!($code), Vec::<(&str, _)>::from([$((stringify!($variable), self.$variable)),*]))
                 }
             }
         };

@@ -1,4 +1,4 @@
-//! Child processes that never outlive us, and the means to stop them early.
+//! Runs child processes that can be cancelled and that never outlive this process.
 
 use std::{
     io::{Read, Write},
@@ -8,6 +8,7 @@ use std::{
     thread,
 };
 
+use abaci_messages::{Text, message};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -15,45 +16,46 @@ use nix::{
 
 use crate::{Error, Result, tools};
 
-/// Stops a piece of work from another thread, by killing whatever it runs.
+/// A handle that lets another thread stop a piece of work, by killing its child processes.
 #[derive(Clone, Default)]
-pub struct Cancel(Arc<Mutex<Running>>);
+pub struct Cancel(Arc<Mutex<CancelState>>);
 
 #[derive(Default)]
-struct Running {
+struct CancelState {
     cancelled: bool,
     groups: Vec<Pid>,
 }
 
 impl Cancel {
     pub fn cancel(&self) {
-        let mut running = self.running();
-        running.cancelled = true;
-        for group in &running.groups {
+        let mut state = self.state();
+        state.cancelled = true;
+        for group in &state.groups {
             let _ = killpg(*group, Signal::SIGKILL);
         }
     }
 
+    /// Returns an error if the work has been cancelled.
     pub fn check(&self) -> Result<()> {
-        if self.running().cancelled { Err(Error::cancelled()) } else { Ok(()) }
+        if self.state().cancelled { Err(Error::cancelled()) } else { Ok(()) }
     }
 
-    fn running(&self) -> MutexGuard<'_, Running> {
+    fn state(&self) -> MutexGuard<'_, CancelState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// A process and all that it starts. Dropping this kills them.
+/// A child process and all its descendants. Dropping this value kills them.
 ///
-/// The group's leader is a shell that waits on a pipe from us and kills the group when the pipe
-/// closes. That also happens when we die of SIGKILL, so there are never orphans to sweep up.
-pub struct Group {
+/// The group's leader is a shell that reads a pipe from this process, and kills the group when the
+/// pipe closes. The pipe also closes if this process gets SIGKILL, so no orphans are ever left.
+pub struct ProcessGroup {
     pub child: Child,
     leader: Child,
     cancel: Cancel,
 }
 
-impl Group {
+impl ProcessGroup {
     pub fn spawn(command: &mut Command, cancel: &Cancel) -> Result<Self> {
         cancel.check()?;
         let mut leader = Command::new("/bin/sh")
@@ -72,7 +74,7 @@ impl Group {
                 return Err(tools::cannot_start(&command.get_program().to_string_lossy(), &error));
             }
         };
-        cancel.running().groups.push(Pid::from_raw(id));
+        cancel.state().groups.push(Pid::from_raw(id));
         let group = Self { child, leader, cancel: cancel.clone() };
         cancel.check()?;
         Ok(group)
@@ -87,10 +89,10 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        // The id is forgotten before the leader is reaped, after which another process may get it.
-        self.cancel.running().groups.retain(|group| *group != self.id());
+        // Unregister the group before reaping its leader, since its id can then be reused.
+        self.cancel.state().groups.retain(|group| *group != self.id());
         self.kill();
         let _ = self.child.wait();
         let _ = self.leader.wait();
@@ -104,38 +106,48 @@ pub struct Output {
 }
 
 impl Output {
+    /// Standard output as a string.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.stdout).into_owned()
     }
 
-    /// The line of standard error that best says why the command failed.
-    pub fn complaint(&self) -> &str {
+    /// Why the command failed, for people: [`Self::error_line`], or a note that stderr is empty.
+    pub fn failure_reason(&self) -> Text {
+        self.error_line().map_or_else(|| message!(host_no_reason_printed), Text::verbatim)
+    }
+
+    /// The line of stderr that best explains why the command failed. `None` if stderr is empty.
+    pub fn error_line(&self) -> Option<&str> {
         let marks = ["error:", "fatal:", "undefined reference", "ERROR", "***"];
         let lines = || self.stderr.lines().map(str::trim).filter(|line| !line.is_empty());
         let marked = marks.iter().find_map(|mark| lines().find(|line| line.contains(mark)));
-        let line = marked.or(lines().next_back()).unwrap_or("it printed no reason");
-        // make's own line names only the recipe. Kconfig has no mark, and gives a file and a line.
-        let is_placed = |it: &&str| {
+        let line = marked.or(lines().next_back())?;
+        // make's "*** [target] Error" line names only the recipe, so prefer an earlier line of the
+        // form "file:line:". Kconfig reports errors in that form, without any of the marks above.
+        let has_location = |it: &&str| {
             let number = it.split(':').nth(1).is_some_and(|it| it.parse::<u32>().is_ok());
-            number && !["warning:", "note:", "included from"].iter().any(|aside| it.contains(aside))
+            number
+                && !["warning:", "note:", "included from"]
+                    .iter()
+                    .any(|harmless| it.contains(harmless))
         };
-        let placed = lines().take_while(|it| *it != line).find(is_placed);
-        placed.filter(|_| line.contains("*** [") && line.contains("] Error")).unwrap_or(line)
+        let located = lines().take_while(|it| *it != line).find(has_location);
+        Some(located.filter(|_| line.contains("*** [") && line.contains("] Error")).unwrap_or(line))
     }
 }
 
-/// Runs `command` to its end with `input` as standard input. A failure that is the host's fault,
-/// such as a full disk, is an error; any other is in the status.
+/// Runs `command` to completion with `input` as standard input. A failure that is the host's fault,
+/// such as a full disk, is returned as `Err`. Any other failure shows only in [`Output::status`].
 pub fn run(command: &mut Command, input: &[u8], cancel: &Cancel) -> Result<Output> {
     command.env("LC_ALL", "C").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut group = Group::spawn(command, cancel)?;
+    let mut group = ProcessGroup::spawn(command, cancel)?;
     let child = &mut group.child;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let (status, stdout, stderr) = thread::scope(|scope| {
         scope.spawn(move || stdin.map(|mut stdin| stdin.write_all(input)));
         let (stdout, stderr) = (scope.spawn(|| drain(stdout)), scope.spawn(|| drain(stderr)));
         let status = group.child.wait();
-        // A process that it left behind would hold the pipes open.
+        // Kill any background process that the command left, since it would hold the pipes open.
         group.kill();
         (status, stdout.join().unwrap_or_default(), stderr.join().unwrap_or_default())
     });
@@ -144,10 +156,10 @@ pub fn run(command: &mut Command, input: &[u8], cancel: &Cancel) -> Result<Outpu
     let status = status.map_err(|error| tools::cannot_start(&program, &error))?;
     let stderr = String::from_utf8_lossy(&stderr).into_owned();
     if status.code().is_none() {
-        let cause = format!("{program} was ended by {status}");
-        return Err(Error::new(cause, "check that the host has memory to spare, and run again"));
+        let cause = message!(host_killed_by_signal, program, status = status.to_string());
+        return Err(Error::new(cause, message!(host_killed_by_signal_cure)));
     }
-    match Error::of_host(&stderr).filter(|_| !status.success()) {
+    match Error::from_tool_output(&stderr).filter(|_| !status.success()) {
         Some(error) => Err(error),
         None => Ok(Output { status, stdout, stderr }),
     }
@@ -177,11 +189,11 @@ mod tests {
     fn cancelling_kills_grandchildren() {
         let cancel = Cancel::default();
         let mut command = shell("sleep 600 & echo started; wait");
-        let mut group = Group::spawn(command.stdout(Stdio::piped()), &cancel).unwrap();
+        let mut group = ProcessGroup::spawn(command.stdout(Stdio::piped()), &cancel).unwrap();
         let mut lines = BufReader::new(group.child.stdout.take().unwrap()).lines();
         assert_eq!(lines.next().unwrap().unwrap(), "started");
         cancel.cancel();
-        // The pipe ends only when the sleep, which shares it, is dead too.
+        // `sleep` shares the pipe, so the end of the pipe proves that `sleep` was killed too.
         assert!(lines.next().is_none());
         assert!(run(&mut shell("true"), b"", &cancel).is_err());
     }
@@ -190,16 +202,16 @@ mod tests {
     fn a_full_disk_and_a_missing_tool_are_errors_but_a_failure_is_not() {
         let cancel = Cancel::default();
         let full = run(&mut shell("cat > /dev/full"), b"x", &cancel).err().unwrap();
-        assert!(full.cause.starts_with("the disk is full"), "{full}");
+        assert!(full.cause.to_string().starts_with("the disk is full"), "{full}");
         let missing = run(&mut Command::new("/nowhere/bison"), b"", &cancel).err().unwrap();
-        assert!(missing.cure.contains("apt-get install bison"), "{}", missing.cure);
+        assert!(missing.cure.to_string().contains("apt-get install bison"), "{}", missing.cure);
         let failed =
             run(&mut shell("echo a.c:1: error: no >&2; echo end >&2; exit 2"), b"", &cancel);
-        assert_eq!(failed.unwrap().complaint(), "a.c:1: error: no");
+        assert_eq!(failed.unwrap().error_line(), Some("a.c:1: error: no"));
     }
 
     #[test]
-    fn a_tools_own_words_are_preferred_to_makes() {
+    fn the_error_line_of_a_tool_is_preferred_to_that_of_make() {
         let (make, rule) =
             ("make: *** [Makefile:9: all] Error 1", "make: *** No rule to make target");
         for (stderr, wanted) in [
@@ -211,7 +223,7 @@ mod tests {
         ] {
             let output =
                 run(&mut shell("cat >&2"), stderr.join("\n").as_bytes(), &Cancel::default());
-            assert_eq!(output.unwrap().complaint(), stderr[wanted]);
+            assert_eq!(output.unwrap().error_line(), Some(stderr[wanted]));
         }
     }
 }

@@ -1,12 +1,14 @@
-//! What went wrong on this host, and the cure.
+//! The error type of the kernel crates: what went wrong on this host, and how to fix it.
 
-use abaci_messages::Text;
 use std::{io, path::Path};
+
+use abaci_messages::{Text, message};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct Error {
     pub cause: Text,
+    /// What a person should do about the error.
     pub cure: Text,
     /// Whether the same work is likely to succeed if it is started again at once.
     pub is_transient: bool,
@@ -14,40 +16,38 @@ pub struct Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-const FREE_SPACE: &str = "free some disk space, or put --cache on a larger disk, and run again";
-
 impl Error {
     pub fn new(cause: Text, cure: Text) -> Self {
         Self { cause, cure, is_transient: false }
     }
 
     pub fn cancelled() -> Self {
-        Self::new("the work was stopped", "run the command again")
+        Self::new(message!(host_cancelled), message!(host_cancelled_cure))
     }
 
-    pub fn disk_full(detail: impl std::fmt::Display) -> Self {
-        Self::new(format!("the disk is full: {detail}"), FREE_SPACE)
+    pub fn disk_full(detail: Text) -> Self {
+        Self::new(message!(host_disk_full, detail), message!(host_disk_full_cure))
     }
 
-    /// For `map_err` on work with the file or directory at `path`.
+    /// Returns a function for `map_err` that converts an I/O error on the file or directory `path`.
     pub fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |error| match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                Self::disk_full(format!("cannot write {}", path.display()))
+                Self::disk_full(message!(host_cannot_write, path))
             }
             _ => Self::new(
-                format!("cannot use {}: {error}", path.display()),
-                "check that the path exists and that you may use it",
+                message!(host_cannot_use_path, path, error),
+                message!(host_cannot_use_path_cure),
             ),
         }
     }
 
-    /// The fault of the host that a tool's output shows, if it shows one.
-    pub fn of_host(output: &str) -> Option<Self> {
+    /// Returns an error if a tool's output shows that the host ran out of disk space or memory.
+    pub fn from_tool_output(output: &str) -> Option<Self> {
         output.lines().find_map(|line| {
             let says = |phrases: &[&str]| phrases.iter().any(|phrase| line.contains(phrase));
             if says(&["No space left on device", "Disk quota exceeded", "Out of diskspace"]) {
-                Some(Self::disk_full(line.trim()))
+                Some(Self::disk_full(Text::verbatim(line.trim())))
             } else if says(&[
                 "Killed signal",
                 "] Killed",
@@ -55,8 +55,8 @@ impl Error {
                 "out of memory",
             ]) {
                 Some(Self::new(
-                    format!("the host ran out of memory, or a tool was killed: {}", line.trim()),
-                    "free some memory and run again",
+                    message!(host_out_of_memory, line = line.trim()),
+                    message!(host_out_of_memory_cure),
                 ))
             } else {
                 None

@@ -1,13 +1,13 @@
 //! Child processes, the tools that a host must have, and the architectures and compilers.
 //!
-//! Everything in the kernel crates blocks. An [`Error`] is a fault of the host or of the request. It
-//! is never evidence about a kernel.
+//! All functions in the kernel crates are blocking. An [`Error`] means that the host or the request
+//! is at fault. It never says anything about the kernel under test.
 
 mod child;
 mod error;
 mod platform;
 pub mod tools;
 
-pub use child::{Cancel, Group, Output, run};
+pub use child::{Cancel, Output, ProcessGroup, run};
 pub use error::{Error, Result};
 pub use platform::{Arch, Compiler, Platform};

@@ -1,4 +1,4 @@
-//! The architectures and compilers that kernels are built for and with.
+//! The supported target architectures and compilers.
 
 use std::process::Command;
 
@@ -31,17 +31,17 @@ pub struct Platform {
 impl Arch {
     pub const ALL: [Self; 2] = [Self::X86_64, Self::Arm64];
 
-    /// As kbuild's `ARCH` takes it.
+    /// The architecture's name, as kbuild's `ARCH` variable takes it.
     pub fn name(self) -> &'static str {
         self.either("x86_64", "arm64")
     }
 
-    /// As Debian and syzkaller call it.
+    /// The name that Debian and syzkaller use for the architecture.
     pub fn debian_name(self) -> &'static str {
         self.either("amd64", "arm64")
     }
 
-    /// Its directory under `arch/`.
+    /// The architecture's directory under `arch/`.
     pub fn directory(self) -> &'static str {
         self.either("x86", "arm64")
     }
@@ -50,7 +50,7 @@ impl Arch {
         self.either("x86_64-linux-gnu", "aarch64-linux-gnu")
     }
 
-    /// The make target, which is also the file under `arch/*/boot`.
+    /// The make target of the kernel image, which is also its file name under `arch/*/boot`.
     pub fn image(self) -> &'static str {
         self.either("bzImage", "Image.gz")
     }
@@ -59,7 +59,7 @@ impl Arch {
         self.triplet().starts_with(std::env::consts::ARCH)
     }
 
-    /// Builds the guest's programs, whichever compiler builds its kernel.
+    /// The gcc for this architecture. It builds guest programs even if clang builds the kernel.
     pub fn gcc(self) -> Tool {
         if self.is_native() { tools::GCC } else { self.either(tools::GCC_X86, tools::GCC_ARM64) }
     }
@@ -68,6 +68,7 @@ impl Arch {
         self.either(tools::QEMU, tools::QEMU_ARM64)
     }
 
+    /// Returns the argument that belongs to this architecture.
     pub fn either<T>(self, x86_64: T, arm64: T) -> T {
         match self {
             Self::X86_64 => x86_64,
@@ -77,7 +78,7 @@ impl Arch {
 }
 
 impl Platform {
-    /// What a build needs beyond [`tools::KBUILD`].
+    /// The tools that a kernel build needs in addition to [`tools::KBUILD`].
     pub fn tools(self) -> Vec<Tool> {
         let clang = (self.compiler == Compiler::Clang).then_some(tools::CLANG);
         [self.arch.gcc()].into_iter().chain(clang).collect()
@@ -96,22 +97,24 @@ impl Platform {
         Ok(format!(
             "{}; {}",
             version(self.compiler_name())?,
-            version(&format!("{}ld", self.prefix()))?
+            version(&format!("{}ld", self.cross_prefix()))?
         ))
     }
 
-    /// Of the names of its binary tools.
-    pub fn prefix(self) -> String {
+    /// The `CROSS_COMPILE` prefix of the binutils programs. It is empty for a native build.
+    pub fn cross_prefix(self) -> String {
         if self.arch.is_native() { String::new() } else { format!("{}-", self.arch.triplet()) }
     }
 
     pub fn make_variables(self) -> Vec<String> {
-        let cross = (!self.arch.is_native()).then(|| format!("CROSS_COMPILE={}", self.prefix()));
+        let cross =
+            (!self.arch.is_native()).then(|| format!("CROSS_COMPILE={}", self.cross_prefix()));
         let clang = (self.compiler == Compiler::Clang).then(|| "CC=clang".into());
         [Some(format!("ARCH={}", self.arch.name())), cross, clang].into_iter().flatten().collect()
     }
 
-    /// The target's functions stay out of their callers, so that a stack names the one at fault.
+    /// Compiler flags for the code under test. They turn off inlining, so that a stack trace names
+    /// the faulty function rather than its caller.
     pub fn target_flags(self) -> &'static str {
         match self.compiler {
             Compiler::Gcc => {
@@ -121,8 +124,8 @@ impl Platform {
         }
     }
 
-    /// Tells one platform's directory of objects from another's.
-    pub fn suffix(self) -> String {
+    /// The suffix that gives each platform its own build directory.
+    pub fn directory_suffix(self) -> String {
         let clang = if self.compiler == Compiler::Clang { "-clang" } else { "" };
         format!("{}{clang}", self.arch.either("", "-arm64"))
     }

@@ -7,14 +7,16 @@ use std::{
     process::Command,
 };
 
+use abaci_messages::{Text, message};
+
 use crate::{
-    Error, Platform, Result,
+    Error, Result,
     child::{Cancel, run},
 };
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tool {
-    /// A program, or a header if it ends in `.h`.
+    /// The name of a program, or of a C header if it ends in `.h`.
     pub name: &'static str,
     pub package: &'static str,
 }
@@ -50,16 +52,23 @@ pub const KBUILD: [Tool; 9] = [
 
 impl Tool {
     pub fn locate(self) -> Result<PathBuf> {
-        let found = if self.name.ends_with(".h") { header(self.name) } else { program(self.name) };
-        found.ok_or_else(|| Error::new(format!("{} is not installed", self.name), self.cure()))
+        let found = if self.name.ends_with(".h") {
+            find_header(self.name)
+        } else {
+            find_program(self.name)
+        };
+        found.ok_or_else(|| self.missing())
     }
 
-    fn cure(self) -> String {
-        format!("install it; on Debian: apt-get install {}", self.package)
+    fn missing(self) -> Error {
+        Error::new(
+            message!(host_tool_missing, tool = self.name),
+            message!(host_tool_missing_cure, package = self.package),
+        )
     }
 }
 
-fn program(name: &str) -> Option<PathBuf> {
+fn find_program(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     // Debian keeps servers in /usr/sbin, which is not on an ordinary user's PATH.
     let mut files = env::split_paths(&path).chain(["/usr/sbin".into()]).map(|dir| dir.join(name));
@@ -69,8 +78,8 @@ fn program(name: &str) -> Option<PathBuf> {
     files.find(is_program).and_then(|file| std::path::absolute(file).ok())
 }
 
-/// Asks the compiler, which knows where it looks.
-fn header(name: &str) -> Option<PathBuf> {
+/// Finds a header by asking gcc, since only gcc knows its include path.
+fn find_header(name: &str) -> Option<PathBuf> {
     let source = format!("#include <{name}>\n");
     let mut gcc = Command::new(GCC.name);
     let found = run(gcc.args(["-M", "-xc", "-"]), source.as_bytes(), &Cancel::default()).ok()?;
@@ -84,31 +93,28 @@ pub(crate) fn cannot_start(program: &str, error: &io::Error) -> Error {
         .chain([GIT, QEMU, XZ, GCC_X86, GCC_ARM64, QEMU_ARM64, CLANG])
         .find(|tool| name == tool.name);
     match known.filter(|_| error.kind() == io::ErrorKind::NotFound) {
-        Some(tool) => Error::new(format!("{} is not installed", tool.name), tool.cure()),
-        None => Error::new(format!("cannot run {program}: {error}"), "run `abaci doctor`"),
+        Some(tool) => tool.missing(),
+        None => Error::new(message!(host_cannot_run, program, error), message!(host_run_doctor)),
     }
 }
 
-/// The versions of gcc and its linker, for x86_64.
-pub fn toolchain(cancel: &Cancel) -> Result<String> {
-    Platform::default().toolchain(cancel)
-}
-
-/// The bytes that can still be written to the disk that holds, or would hold, `path`.
+/// The number of free bytes on the disk that holds `path`. The path need not exist yet.
 pub fn free_space(path: &Path) -> Option<u64> {
     let disk = path.ancestors().find_map(|path| nix::sys::statvfs::statvfs(path).ok())?;
     Some(disk.blocks_available() * disk.fragment_size())
 }
 
-/// Fails early if there is clearly too little room under `path`.
-pub fn require_space(path: &Path, bytes: u64, purpose: &str) -> Result<()> {
+/// Fails if fewer than `bytes` are free under `path`. `purpose` says what needs the space, such as
+/// "a kernel build".
+pub fn require_space(path: &Path, bytes: u64, purpose: Text) -> Result<()> {
     match free_space(path).filter(|free| *free < bytes) {
         None => Ok(()),
-        Some(free) => Err(Error::disk_full(format!(
-            "{purpose} needs {} MB under {}, and {} MB are free",
-            bytes >> 20,
-            path.display(),
-            free >> 20
+        Some(free) => Err(Error::disk_full(message!(
+            host_space_needed,
+            purpose,
+            needed = bytes >> 20,
+            path,
+            free = free >> 20
         ))),
     }
 }
