@@ -1,4 +1,4 @@
-//! How near each commit's changes are to a crash.
+//! Rates how closely each commit's changes relate to a crash, to guide a bisection.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,46 +9,52 @@ use crate::{
     paths::{is_under, split},
 };
 
-/// Commits are diffed so many at a time, which bounds memory.
-const CHUNK: usize = 5000;
+/// How many commits are diffed at a time. This limits memory use.
+const BATCH_SIZE: usize = 5000;
 
+/// How closely a commit relates to a crash, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hint {
-    /// It changes nothing that the kernel is compiled from.
+    /// The commit changes no file that the kernel build uses.
     Inert,
     None,
+    /// The commit changes the code under test.
     Target,
+    /// The commit changes one of the crash's files.
     File,
+    /// The commit changes one of the crash's functions, or a call to one.
     Function,
 }
 
 #[derive(Default)]
-pub struct Leads<'a> {
+pub struct HintInputs<'a> {
+    /// The functions in the crash report.
     pub functions: &'a [String],
+    /// The source files in the crash report.
     pub files: &'a [String],
-    /// The directories and files of the target.
+    /// The directories and files of the code under test.
     pub paths: &'a [String],
-    /// A commit, and the files that its kernel was compiled from, one a line.
+    /// A commit, and the source files that its kernel was compiled from, one per line.
     pub compiled: Option<(Hash, &'a str)>,
 }
 
 impl Store {
-    /// Merges and empty commits are left out.
-    pub fn hints(&self, commits: &[Hash], leads: &Leads<'_>) -> Result<HashMap<Hash, Hint>> {
-        let tree = leads
+    /// Rates each of `commits`. Merges and empty commits are left out of the result.
+    pub fn hints(&self, commits: &[Hash], inputs: &HintInputs<'_>) -> Result<HashMap<Hash, Hint>> {
+        let tree = inputs
             .compiled
             .map(|(at, _)| self.read(&["ls-tree", "-r", "--name-only", &at.to_string()]));
         let tree = tree.transpose()?.unwrap_or_default();
-        let unused = unused(&tree, leads.compiled.map_or("", |it| it.1));
+        let unused = unused(&tree, inputs.compiled.map_or("", |it| it.1));
         let of_path = |path: &str| match path {
-            _ if leads.files.iter().any(|file| file == path) => Hint::File,
+            _ if inputs.files.iter().any(|file| file == path) => Hint::File,
             _ if unused.contains(path) => Hint::Inert,
-            _ if leads.paths.iter().any(|outer| is_under(path, outer)) => Hint::Target,
+            _ if inputs.paths.iter().any(|outer| is_under(path, outer)) => Hint::Target,
             _ => Hint::None,
         };
         let mut hints = HashMap::new();
-        for chunk in commits.chunks(CHUNK) {
-            let changes = self.read_each(&["diff-tree", "--stdin", "-r", "--raw"], chunk)?;
+        for chunk in commits.chunks(BATCH_SIZE) {
+            let changes = self.read_with_stdin(&["diff-tree", "--stdin", "-r", "--raw"], chunk)?;
             for (commit, line) in by_commit(&String::from_utf8_lossy(&changes)) {
                 let hint = hints.entry(commit).or_insert(Hint::Inert);
                 *hint = of_path(line.split_once('\t').map_or("", |it| it.1)).max(*hint);
@@ -57,14 +63,15 @@ impl Store {
         let is_near = |commit: &&Hash| hints.get(commit).is_some_and(|hint| *hint >= Hint::Target);
         let near = Vec::from_iter(commits.iter().filter(is_near).copied());
         let mut diff = vec!["--literal-pathspecs", "diff-tree", "--stdin", "-p", "-U0", "--"];
-        diff.extend(leads.files.iter().chain(leads.paths).map(String::as_str));
-        for chunk in near.chunks(CHUNK / 10).filter(|_| !leads.functions.is_empty()) {
-            // A hunk's heading names the function that it is in, and a changed line may call or define one.
+        diff.extend(inputs.files.iter().chain(inputs.paths).map(String::as_str));
+        for chunk in near.chunks(BATCH_SIZE / 10).filter(|_| !inputs.functions.is_empty()) {
+            // A hunk header names the enclosing function, and a changed line may call or define
+            // one.
             for (commit, line) in
-                by_commit(&String::from_utf8_lossy(&self.read_each(&diff, chunk)?))
+                by_commit(&String::from_utf8_lossy(&self.read_with_stdin(&diff, chunk)?))
             {
                 if line.starts_with(['@', '+', '-'])
-                    && leads.functions.iter().any(|it| calls(line, it))
+                    && inputs.functions.iter().any(|it| calls(line, it))
                 {
                     hints.insert(commit, Hint::Function);
                 }
@@ -74,6 +81,7 @@ impl Store {
     }
 }
 
+/// Pairs each line of `git diff-tree --stdin` output with the commit that it belongs to.
 fn by_commit(output: &str) -> impl Iterator<Item = (Hash, &str)> {
     let mut commit = None;
     output.lines().filter_map(move |line| {
@@ -91,20 +99,22 @@ fn calls(line: &str, function: &str) -> bool {
     })
 }
 
-/// The files of the tree that take no part in its build. One that the tree lacks may have, earlier.
+/// The files in `tree` that the build does not use. A file that is absent from `tree` is never
+/// included, since an older commit may have compiled it.
 fn unused<'a>(tree: &'a str, compiled: &str) -> HashSet<&'a str> {
     let compiled: HashSet<&str> = compiled.lines().collect();
     let parents = compiled.iter().flat_map(|it| it.match_indices('/').map(|(at, _)| &it[..at]));
     let directories: HashSet<&str> = parents.chain([""]).collect();
     let is_unused = |path: &&str| {
         let (directory, name) = split(path);
-        let is_read_by_others =
+        let is_source_or_document =
             [".c", ".h", ".S", ".rs", ".rst", ".txt", ".yaml"].iter().any(|it| name.ends_with(it));
-        // A Kconfig file anywhere may select an option here, and a script may generate code.
-        let may_steer = name.starts_with("Kconfig")
+        // Any Kconfig file may select an option that affects the build, and a script may generate
+        // code.
+        let may_affect_build = name.starts_with("Kconfig")
             || path.starts_with("scripts/")
-            || directories.contains(directory) && !is_read_by_others && name != "MAINTAINERS";
-        !compiled.is_empty() && !compiled.contains(path) && !may_steer
+            || directories.contains(directory) && !is_source_or_document && name != "MAINTAINERS";
+        !compiled.is_empty() && !compiled.contains(path) && !may_affect_build
     };
     tree.lines().filter(is_unused).collect()
 }
@@ -136,12 +146,12 @@ mod tests {
         ];
         sample.git(&["rm", "mm/old.c"]);
         let compiled = Some((sample.commit("remove", &[]), "dev/a.c\ndev/b.c\nmm/slab.c"));
-        let leads = Leads {
+        let inputs = HintInputs {
             functions: &["dev_get".into()],
             files: &["dev/a.c".into()],
             paths: &["dev".into()],
             compiled,
         };
-        assert_eq!(sample.store.hints(&expected.map(|it| it.0), &leads).unwrap(), expected.into());
+        assert_eq!(sample.store.hints(&expected.map(|it| it.0), &inputs).unwrap(), expected.into());
     }
 }

@@ -1,4 +1,4 @@
-//! Walks of the commit graph.
+//! Queries on the commit graph.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,31 +6,30 @@ use abaci_process::Result;
 
 use crate::{Hash, Store};
 
-/// The most commits in a listing. Two years of mainline are about 160,000.
-const LONGEST_RANGE: usize = 200_000;
+/// The maximum number of commits in a listed range. Two years of mainline are about 160,000.
+const MAX_RANGE_LEN: usize = 200_000;
 
-/// The commits that `newest` has and `without` lacks.
-pub struct Range<'a> {
+/// The commits of `without..newest`.
+pub struct CommitRange {
     pub newest: Hash,
     pub without: Hash,
     /// Keep only the descendants of this commit.
     pub descending_from: Option<Hash>,
-    pub paths: &'a [String],
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Listed {
+pub struct ListedCommit {
     pub commit: Hash,
-    /// The positions of those parents that are in the listing.
+    /// The indices in the listing of the commit's parents. Parents outside the listing are left
+    /// out.
     pub parents: Vec<u32>,
-    /// Whether it changes one of the range's paths.
-    pub touches: bool,
-    /// Its parent, if it starts a branch that left from further back than the range does.
+    /// The commit's first parent, if the commit starts a side branch that forked before the start
+    /// of the range. That is, none of its parents is in the listing or is `without`.
     pub forks_from: Option<Hash>,
 }
 
 #[derive(Debug)]
-pub struct TooLong {
+pub struct RangeTooLong {
     pub commits: usize,
     pub limit: usize,
 }
@@ -40,7 +39,7 @@ pub(crate) fn hashes(text: &str) -> impl Iterator<Item = Hash> {
 }
 
 impl Store {
-    /// The files that differ between two commits, and that the second has.
+    /// The files that are added or modified between two commits.
     pub fn changed(&self, old: Hash, new: Hash) -> Result<Vec<String>> {
         let (old, new) = (old.to_string(), new.to_string());
         let files =
@@ -48,13 +47,13 @@ impl Store {
         Ok(files.lines().map(str::to_owned).collect())
     }
 
-    /// Absent for a commit that has no parent.
+    /// The commit's first parent, or `None` for a root commit.
     pub fn parent(&self, commit: Hash) -> Result<Option<Hash>> {
         Ok(self.objects()?.find_commit(commit).ok().and_then(|it| it.parent_id(0).ok()))
     }
 
     pub fn merge_base(&self, a: Hash, b: Hash) -> Result<Option<Hash>> {
-        let found = self.attempt(&["merge-base", &a.to_string(), &b.to_string()])?.text();
+        let found = self.try_run(&["merge-base", &a.to_string(), &b.to_string()])?.text();
         Ok(hashes(&found).next())
     }
 
@@ -69,33 +68,26 @@ impl Store {
         self.read(&["log", "-1", "--format=%B", &commit.to_string()])
     }
 
-    /// What it changes in its first parent, with so many lines of context.
+    /// The commit's diff against its first parent, with `context` lines of context.
     pub fn diff(&self, commit: Hash, context: u32) -> Result<String> {
         let options =
             ["diff-tree", "-r", "-p", "-M", "--no-commit-id", "--diff-merges=first-parent"];
         self.read(&[&options[..], &[&format!("-U{context}"), &commit.to_string()]].concat())
     }
 
-    /// The files that it changes, one a line.
+    /// The files that the commit changes, one per line.
     pub(crate) fn changed_files(&self, commit: Hash) -> Result<String> {
         self.read(&["diff-tree", "-r", "--no-commit-id", "--name-only", &commit.to_string()])
     }
 
-    /// The one commit that starts with these hex digits.
-    pub fn named(&self, digits: &[u8]) -> Result<Option<Hash>> {
+    /// Resolves an abbreviated hash. Returns `None` if it is unknown or ambiguous.
+    pub fn resolve_prefix(&self, digits: &[u8]) -> Result<Option<Hash>> {
         let name = format!("{}^{{commit}}", String::from_utf8_lossy(digits));
-        Ok(hashes(&self.attempt(&["rev-parse", "-q", "--verify", &name])?.text()).next())
+        Ok(hashes(&self.try_run(&["rev-parse", "-q", "--verify", &name])?.text()).next())
     }
 
-    /// The commits of `without..newest` whose message holds `text`, oldest first.
-    pub(crate) fn mentioning(&self, text: &str, without: Hash, newest: Hash) -> Result<Vec<Hash>> {
-        let (grep, span) = (format!("--grep={text}"), format!("{without}..{newest}"));
-        let options = ["rev-list", "--topo-order", "--reverse", "--no-merges", "-F", "-i"];
-        Ok(hashes(&self.read(&[&options[..], &[&grep, &span]].concat())?).collect())
-    }
-
-    /// The commits behind `tip` that a search for a clean kernel should try, newest first: the
-    /// merge base with upstream, what `repos` have tagged behind that, and the first commit.
+    /// The ancestors of `tip` that a search for a kernel without the bug should try, newest first:
+    /// the merge base with upstream, its ancestors that are tagged in `repos`, and the root commit.
     pub fn landmarks(
         &self,
         repos: &[&str],
@@ -111,27 +103,31 @@ impl Store {
         let start = base.to_string();
         let first = self.read(&["rev-list", "--first-parent", "--max-parents=0", &start])?;
         tagged.extend(hashes(&first).chain([base]));
-        let behind = self.read(&["rev-list", "--date-order", &start])?;
-        Ok(hashes(&behind).filter(|commit| tagged.contains(commit) && *commit != tip).collect())
+        let ancestors = self.read(&["rev-list", "--date-order", &start])?;
+        Ok(hashes(&ancestors).filter(|commit| tagged.contains(commit) && *commit != tip).collect())
     }
 
-    /// The newest of `repo`'s tags that is behind `tip` and is not on it.
+    /// The newest tag of `repo` that points to an ancestor of `tip`, not counting `tip` itself.
     pub fn previous_tag(&self, repo: &str, tip: Hash) -> Result<Option<(String, Hash)>> {
         let tags = self.refs_of(repo, "--tags")?.into_iter().map(|(name, commit)| (commit, name));
         let tags = HashMap::<_, _>::from_iter(tags);
-        let behind = self.read(&["rev-list", "--date-order", &tip.to_string()])?;
-        let found = hashes(&behind).skip(1).find_map(|commit| Some((tags.get(&commit)?, commit)));
+        let ancestors = self.read(&["rev-list", "--date-order", &tip.to_string()])?;
+        let found =
+            hashes(&ancestors).skip(1).find_map(|commit| Some((tags.get(&commit)?, commit)));
         Ok(found.map(|(name, commit)| (name.trim_end_matches("^{}").into(), commit)))
     }
 
-    /// The commits that `newest` has and `without` lacks.
+    /// The commits of `without..newest`, or the whole history of `newest` if `without` is `None`.
     pub fn between(&self, without: Option<Hash>, newest: Hash) -> Result<HashSet<Hash>> {
         let span = without.map_or(newest.to_string(), |without| format!("{without}..{newest}"));
         Ok(hashes(&self.read(&["rev-list", &span])?).collect())
     }
 
-    /// The range's commits, parents first.
-    pub fn list(&self, range: &Range<'_>) -> Result<std::result::Result<Vec<Listed>, TooLong>> {
+    /// Lists the range's commits, with parents before their children.
+    pub fn list(
+        &self,
+        range: &CommitRange,
+    ) -> Result<std::result::Result<Vec<ListedCommit>, RangeTooLong>> {
         let span = format!("{}..{}", range.without, range.newest);
         let graph = self.read(&["rev-list", "--topo-order", "--reverse", "--parents", &span])?;
         let mut graph: Vec<Vec<Hash>> = graph.lines().map(|line| hashes(line).collect()).collect();
@@ -141,27 +137,13 @@ impl Store {
             let kept: HashSet<Hash> = hashes(&kept).collect();
             graph.retain(|line| kept.contains(&line[0]));
         }
-        if graph.len() > LONGEST_RANGE {
-            return Ok(Err(TooLong { commits: graph.len(), limit: LONGEST_RANGE }));
-        }
-        let mut touching = HashSet::new();
-        if !range.paths.is_empty() {
-            let mut git = self.git();
-            git.args([
-                "--literal-pathspecs",
-                "rev-list",
-                "--full-history",
-                "--no-merges",
-                &span,
-                "--",
-            ]);
-            touching.extend(hashes(&self.require(git.args(range.paths))?.text()));
+        if graph.len() > MAX_RANGE_LEN {
+            return Ok(Err(RangeTooLong { commits: graph.len(), limit: MAX_RANGE_LEN }));
         }
         let positions: HashMap<Hash, u32> = graph.iter().map(|line| line[0]).zip(0..).collect();
-        let listed = |line: &Vec<Hash>| Listed {
+        let listed = |line: &Vec<Hash>| ListedCommit {
             commit: line[0],
             parents: line[1..].iter().filter_map(|parent| positions.get(parent).copied()).collect(),
-            touches: touching.contains(&line[0]),
             forks_from: line.get(1).copied().filter(|_| {
                 let is_inside = |it: &Hash| *it == range.without || positions.contains_key(it);
                 !line[1..].iter().any(is_inside)
@@ -194,12 +176,10 @@ mod tests {
         let landmarks = sample.store.landmarks(&[&sample.repo()], tip, Some(upstream)).unwrap();
         assert_eq!(landmarks, [base, tagged, root]);
 
-        let paths = ["driver".to_owned()];
-        let mut range =
-            Range { newest: upstream, without: tip, descending_from: None, paths: &paths };
+        let mut range = CommitRange { newest: upstream, without: tip, descending_from: None };
         let expected = [
-            Listed { commit: side, parents: vec![], touches: true, forks_from: Some(tagged) },
-            Listed { commit: upstream, parents: vec![0], touches: false, forks_from: None },
+            ListedCommit { commit: side, parents: vec![], forks_from: Some(tagged) },
+            ListedCommit { commit: upstream, parents: vec![0], forks_from: None },
         ];
         assert_eq!(sample.store.list(&range).unwrap().unwrap(), expected);
         range.descending_from = Some(base);

@@ -1,6 +1,6 @@
-//! The git store, and what its histories say: ranges, upstream fixes, backports and reverts.
+//! The git store, and queries on its history: commit ranges, upstream fixes, backports and reverts.
 //!
-//! A user's own repository is only read.
+//! A user's own repository is never modified.
 
 mod fixes;
 mod hints;
@@ -18,14 +18,14 @@ mod store;
 pub mod testing;
 mod work_tree;
 
-pub use fixes::{Fixes, Tagged};
-pub use hints::{Hint, Leads};
-pub use history::{Listed, Range, TooLong};
+pub use fixes::{Fixes, UpstreamFix};
+pub use hints::{Hint, HintInputs};
+pub use history::{CommitRange, ListedCommit, RangeTooLong};
 pub use mailbox::Author;
-pub use mining::Mined;
-pub use patch::{Change, Overlay, Refusal};
+pub use mining::CommitWithDiff;
+pub use patch::{Change, ChangeError, Overlay};
 pub use paths::{is_under, join, split, walk};
-pub use prerequisites::{Needs, Series};
+pub use prerequisites::{BackportOptions, Series};
 pub use provenance::{OwnCode, Provenance};
 pub use store::{Hash, Store, changed_in, check_location, digest, lock};
 pub use work_tree::WorkTree;

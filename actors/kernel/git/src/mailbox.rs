@@ -1,21 +1,23 @@
-//! Commits that are made of a mail or of new files, and their way to a remote.
+//! Creates commits from patch mails or from new file contents, and pushes them to a remote.
 //!
-//! The same input always gives the same commit, so that its kernel is built once.
+//! The same input always gives the same commit hash, so its kernel is built only once.
 
 use std::{fs, path::Path};
 
+use abaci_messages::{Text, message};
 use abaci_process::{Error, Result, run};
 use git2::{FileFavor, MergeOptions, Signature, Time};
 
-use crate::{Hash, Refusal, Store, store::users_git};
+use crate::{ChangeError, Hash, Store, store::git_with_user_config};
 
-const MOST_IN_A_SERIES: usize = 50;
+const MAX_SERIES_LEN: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Author {
     pub name: String,
     pub address: String,
-    /// In seconds since 1970, and the zone's minutes. Without one it is that of the parent.
+    /// The author date: Unix time, and the time zone's offset in minutes. If it is `None`, the
+    /// parent commit's time is used.
     time: Option<(i64, i32)>,
 }
 
@@ -26,7 +28,7 @@ impl Default for Author {
 }
 
 impl Author {
-    /// From `Name <address>`.
+    /// Parses `Name <address>`.
     pub fn parse(text: &str) -> Option<Self> {
         let (name, address) = text.trim().strip_suffix('>')?.split_once('<')?;
         let is_plain = |it: &&str| {
@@ -37,16 +39,17 @@ impl Author {
     }
 }
 
-type Made<T> = Result<std::result::Result<T, Refusal>>;
+/// The outer error is a fault of the host or the store. The inner one is a problem with the change.
+type ChangeResult<T> = Result<std::result::Result<T, ChangeError>>;
 
 impl Store {
-    fn of_git2<T>(&self, made: std::result::Result<T, git2::Error>) -> Result<T> {
+    fn check_git2<T>(&self, made: std::result::Result<T, git2::Error>) -> Result<T> {
         made.map_err(|error| self.damaged(error.message()))
     }
 
     pub fn author(&self, commit: Hash) -> Result<Author> {
         let repo = self.objects()?;
-        let author = self.of_git2(repo.find_commit(commit))?.author().to_owned();
+        let author = self.check_git2(repo.find_commit(commit))?.author().to_owned();
         let [name, address] = [author.name_bytes(), author.email_bytes()]
             .map(|it| String::from_utf8_lossy(it).into_owned());
         Ok(Author {
@@ -56,9 +59,15 @@ impl Store {
         })
     }
 
-    fn record(&self, tree: Hash, parent: Hash, author: &Author, message: &str) -> Result<Hash> {
+    fn create_commit(
+        &self,
+        tree: Hash,
+        parent: Hash,
+        author: &Author,
+        message: &str,
+    ) -> Result<Hash> {
         let repo = self.objects()?;
-        self.of_git2((|| {
+        self.check_git2((|| {
             let (parent, ours) = (repo.find_commit(parent)?, Author::default());
             let time =
                 author.time.map_or(parent.time(), |(seconds, zone)| Time::new(seconds, zone));
@@ -76,10 +85,12 @@ impl Store {
         })())
     }
 
-    /// As `git am` would take `text`, or `git apply` if it is a plain diff, whose subject is then
-    /// `name`. Gives the last commit and the mails that git writes of them all.
-    pub fn am(&self, text: &[u8], name: &str, onto: Hash) -> Made<(Hash, Vec<u8>)> {
-        let refuse = |why: String| Ok(Err(Refusal(format!("the patch does not apply: {why}"))));
+    /// Applies `text` on top of `onto`, as `git am` does. A plain diff is accepted too, and gets
+    /// `name` as its subject. Returns the last commit, and the series as `git format-patch` writes
+    /// it.
+    pub fn am(&self, text: &[u8], name: &str, onto: Hash) -> ChangeResult<(Hash, Vec<u8>)> {
+        let refuse =
+            |reason: Text| Ok(Err(ChangeError(message!(git_patch_does_not_apply, reason))));
         let scratch = tempfile::tempdir().map_err(Error::file(&std::env::temp_dir()))?;
         let git = |arguments: &[&str], input: &[u8]| {
             let mut git = self.git();
@@ -91,8 +102,8 @@ impl Store {
             [text.trim_ascii_start(), if text.ends_with(b"\n") { b"" } else { b"\n" }].concat();
         let mails: usize =
             git(&["mailsplit", "-b", "-o."], &text)?.text().trim().parse().unwrap_or(0);
-        if mails > MOST_IN_A_SERIES {
-            return refuse(format!("it has {mails} mails, and the limit is {MOST_IN_A_SERIES}"));
+        if mails > MAX_SERIES_LEN {
+            return refuse(message!(git_too_many_mails, count = mails, limit = MAX_SERIES_LEN));
         }
         git(&["read-tree", &onto.to_string()], b"")?;
         let mut last = onto;
@@ -106,7 +117,7 @@ impl Store {
                     .filter(|it| !it.is_empty())
             };
             let diff = read("diff");
-            // A cover letter.
+            // Skip a mail that has no diff, such as a cover letter.
             if memchr::memmem::find(&diff, b"\n@@ ").is_none()
                 && memchr::memmem::find(&diff, b"diff --git").is_none()
             {
@@ -119,10 +130,12 @@ impl Store {
                     .unwrap_or(applied);
             }
             if !applied.status.success() {
-                return refuse(applied.complaint().trim_start_matches("error: ").into());
+                let line = applied.error_line().map(|it| it.trim_start_matches("error: "));
+                return refuse(line.map_or_else(|| applied.failure_reason(), Text::verbatim));
             }
             let tree = git(&["write-tree"], b"")?;
-            let tree = tree.text().trim().parse().map_err(|_| self.damaged(tree.complaint()))?;
+            let tree =
+                tree.text().trim().parse().map_err(|_| self.git_failed(tree.failure_reason()))?;
             let named = field("Author:")
                 .zip(field("Email:"))
                 .and_then(|(name, address)| Author::parse(&format!("{name} <{address}>")));
@@ -130,7 +143,7 @@ impl Store {
             let time = time.map(|it| (it.timestamp(), it.offset().local_minus_utc() / 60));
             let body = String::from_utf8_lossy(&read("message")).into_owned();
             let message = format!("{}\n\n{}", field("Subject:").unwrap_or(name), body.trim());
-            last = self.record(
+            last = self.create_commit(
                 tree,
                 last,
                 &Author { time, ..named.unwrap_or_default() },
@@ -138,21 +151,23 @@ impl Store {
             )?;
         }
         if self
-            .attempt(&["diff-tree", "-r", "--quiet", &onto.to_string(), &last.to_string()])?
+            .try_run(&["diff-tree", "-r", "--quiet", &onto.to_string(), &last.to_string()])?
             .status
             .success()
         {
-            return refuse(
-                if last == onto { "it holds no diff" } else { "it changes nothing" }.into(),
-            );
+            return refuse(if last == onto {
+                message!(git_patch_has_no_diff)
+            } else {
+                message!(git_patch_changes_nothing)
+            });
         }
         Ok(Ok((last, self.mails(onto, last)?)))
     }
 
-    /// `onto`, with those changes of `fix` that do not conflict with it.
-    pub fn picked_in_part(&self, fix: Hash, onto: Hash) -> Result<Hash> {
+    /// Cherry-picks `fix` on top of `onto`, leaving out the hunks that conflict.
+    pub fn cherry_pick_partially(&self, fix: Hash, onto: Hash) -> Result<Hash> {
         let repo = self.objects()?;
-        let tree = self.of_git2((|| {
+        let tree = self.check_git2((|| {
             let (fix, onto) = (repo.find_commit(fix)?, repo.find_commit(onto)?);
             let (mainline, mut options) = (u32::from(fix.parent_count() > 1), MergeOptions::new());
             let mut index = repo.cherrypick_commit(
@@ -161,7 +176,7 @@ impl Store {
                 mainline,
                 Some(options.file_favor(FileFavor::Ours)),
             )?;
-            // What is left is a file that one side lacks.
+            // The remaining conflicts are files that one side lacks. Keep them as `onto` has them.
             let conflicts = Vec::from_iter(index.conflicts()?.flatten());
             for sides in conflicts {
                 let entry = sides.our.as_ref().or(sides.their.as_ref()).or(sides.ancestor.as_ref());
@@ -176,48 +191,53 @@ impl Store {
             }
             index.write_tree_to(&repo)
         })())?;
-        self.record(tree, onto, &Author::default(), "The part that applies\n")
+        self.create_commit(tree, onto, &Author::default(), "The part that applies\n")
     }
 
-    /// The mail of a commit on `onto` that has the files of `base`, but for `files`.
-    pub fn mail_of(
+    /// Creates a commit on top of `onto` and returns its patch mail. The commit's tree is that of
+    /// `base`, with `files` added or replaced.
+    pub fn mail_from_files(
         &self,
         files: &[(String, Vec<u8>)],
         [base, onto]: [Hash; 2],
         author: &Author,
         message: &str,
-    ) -> Made<Vec<u8>> {
+    ) -> ChangeResult<Vec<u8>> {
         let repo = self.objects()?;
-        let (tree, unchanged) = self.of_git2((|| {
+        let (tree, unchanged) = self.check_git2((|| {
             let (base, mut update) =
                 (repo.find_commit(base)?.tree()?, git2::build::TreeUpdateBuilder::new());
             for (path, bytes) in files {
-                let is_program =
+                let is_executable =
                     base.get_path(Path::new(path)).is_ok_and(|it| it.filemode() & 0o100 != 0);
-                let mode =
-                    if is_program { git2::FileMode::BlobExecutable } else { git2::FileMode::Blob };
+                let mode = if is_executable {
+                    git2::FileMode::BlobExecutable
+                } else {
+                    git2::FileMode::Blob
+                };
                 update.upsert(path.as_str(), repo.blob(bytes)?, mode);
             }
             Ok((update.create_updated(&repo, &base)?, repo.find_commit(onto)?.tree_id()))
         })())?;
         if tree == unchanged {
-            return Ok(Err(Refusal("it changes nothing".into())));
+            return Ok(Err(ChangeError(message!(git_patch_changes_nothing))));
         }
-        self.mails(onto, self.record(tree, onto, author, message)?).map(Ok)
+        self.mails(onto, self.create_commit(tree, onto, author, message)?).map(Ok)
     }
 
-    /// The same for one change wherever in its files it is made.
+    /// A digest of the patch ids in `mail`. It does not depend on the line numbers of the hunks.
     pub fn patch_id(&self, mail: &[u8]) -> Result<String> {
         let listed = run(self.git().args(["patch-id", "--stable"]), mail, &self.cancel)?.text();
         let ids = String::from_iter(listed.lines().filter_map(|it| it.split(' ').next()));
         Ok(crate::store::digest(ids.as_bytes()))
     }
 
-    /// The branch of `repo` that `revision` stands for, if it does for one.
-    pub fn branch_of(&self, repo: &str, revision: &str) -> Made<Option<String>> {
+    /// The branch of `repo` that `revision` names, or `None` if it is not a branch. `HEAD` names
+    /// the default branch.
+    pub fn branch_of(&self, repo: &str, revision: &str) -> ChangeResult<Option<String>> {
         let name = revision.trim_start_matches("refs/heads/");
         let wanted = if name == "HEAD" { name.into() } else { format!("refs/heads/{name}") };
-        Ok(self.remotely(&["ls-remote", "--symref", "--", repo, &wanted])?.map(|listed| {
+        Ok(self.run_remote(&["ls-remote", "--symref", "--", repo, &wanted])?.map(|listed| {
             let target = listed
                 .lines()
                 .find_map(|it| it.strip_prefix("ref: refs/heads/")?.split('\t').next());
@@ -225,12 +245,13 @@ impl Store {
         }))
     }
 
-    /// Makes `branch`, unless `repo` has it: then it is an earlier try's, and a person may have added to it.
-    pub fn push(&self, commit: Hash, repo: &str, branch: &str) -> Made<()> {
+    /// Pushes `commit` to a new `branch` of `repo`. An existing branch is left alone, since an
+    /// earlier attempt created it and a person may have added commits to it.
+    pub fn push(&self, commit: Hash, repo: &str, branch: &str) -> ChangeResult<()> {
         Ok(match self.branch_of(repo, branch)? {
             Ok(None) => {
                 let refspec = format!("{commit}:refs/heads/{branch}");
-                let pushed = self.remotely(&[
+                let pushed = self.run_remote(&[
                     "push",
                     "--quiet",
                     "--no-verify",
@@ -249,13 +270,16 @@ impl Store {
         })
     }
 
-    fn remotely(&self, arguments: &[&str]) -> Made<String> {
-        let output =
-            run(users_git().arg("--git-dir").arg(&self.path).args(arguments), b"", &self.cancel)?;
+    fn run_remote(&self, arguments: &[&str]) -> ChangeResult<String> {
+        let output = run(
+            git_with_user_config().arg("--git-dir").arg(&self.path).args(arguments),
+            b"",
+            &self.cancel,
+        )?;
         Ok(if output.status.success() {
             Ok(output.text())
         } else {
-            Err(Refusal(output.complaint().into()))
+            Err(ChangeError(output.failure_reason()))
         })
     }
 }
@@ -265,7 +289,7 @@ mod tests {
     use crate::testing::Sample;
 
     #[test]
-    fn a_series_a_mail_and_a_plain_diff_are_all_taken_and_keep_their_authors() {
+    fn series_mails_and_plain_diffs_apply_and_keep_their_authors() {
         let sample = Sample::new();
         let root = sample.commit("root", &[("a", "1\n2\n")]);
         sample.commit(
@@ -287,20 +311,20 @@ mod tests {
             assert!(sample.store.changed(made, last).unwrap().is_empty(), "{options:?}");
         }
         for (text, why) in [("", "no diff"), ("Dear all\n", "no diff"), (&series, "a:1")] {
-            let refusal = sample.store.am(text.as_bytes(), "file", last).unwrap().unwrap_err();
-            assert!(refusal.0.contains(why), "{refusal:?}");
+            let error = sample.store.am(text.as_bytes(), "file", last).unwrap().unwrap_err();
+            assert!(error.0.to_string().contains(why), "{error:?}");
         }
     }
 
     #[test]
-    fn what_conflicts_is_left_as_the_tree_has_it() {
+    fn a_partial_cherry_pick_leaves_out_conflicts() {
         let sample = Sample::new();
         let root = sample.commit("root", &[("a", "1\n2\n3\n4\n5\n6\n"), ("gone", "1\n")]);
         let fix = sample.commit("fix", &[("a", "one\n2\n3\n4\n5\nsix\n"), ("gone", "2\n")]);
         sample.git(&["checkout", "-q", "-b", "down", &root.to_string()]);
         sample.git(&["rm", "gone"]);
         let tip = sample.commit("own", &[("a", "uno\n2\n3\n4\n5\n6\n")]);
-        let part = sample.store.picked_in_part(fix, tip).unwrap();
+        let part = sample.store.cherry_pick_partially(fix, tip).unwrap();
         assert_eq!(sample.store.changed(tip, part).unwrap(), ["a"]);
         assert_eq!(
             sample.store.read(&["show", &format!("{part}:a")]).unwrap(),

@@ -1,30 +1,34 @@
-//! What a commit's message says of other commits: that it fixes, reverts or is a copy of them.
+//! Parses a commit message for references to other commits: `Fixes:` tags, reverts and backport
+//! markers.
 //!
-//! It is run on every commit of Linux, so most lines are passed over by their first letter.
+//! The parser runs on every commit of Linux, so it rejects most lines by their first letter.
 
-/// Android's and ChromeOS's trees mark a backport in its subject.
+/// The subject prefixes with which the Android and ChromeOS trees mark a backport.
 pub(crate) const BACKPORT_SUBJECTS: [&str; 3] = ["UPSTREAM: ", "BACKPORT: ", "FROMGIT: "];
-/// The fewest digits of a hash: in a tag with its colon, and elsewhere.
-const SHORTEST_IN_TAG: usize = 5;
-const SHORTEST_IN_PROSE: usize = 7;
-const MOST_WRAPPED_LINES: usize = 3;
+/// The minimum number of digits of a hash after `Fixes:` with its colon.
+const MIN_DIGITS_IN_TAG: usize = 5;
+/// The minimum number of digits of a hash anywhere else.
+const MIN_DIGITS_IN_PROSE: usize = 7;
+const MAX_WRAPPED_LINES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Relation {
     Fixes,
     Reverts,
-    /// The marker of a stable tree, OpenAnolis or openEuler.
+    /// The backport marker of a stable tree, OpenAnolis or openEuler, such as `commit X upstream.`
     Backports,
-    /// git's own marker, which a pick from another branch of the same tree leaves too.
+    /// The marker of `git cherry-pick -x`. It does not prove a backport, since a pick from another
+    /// branch of the same tree leaves it too.
     Picks,
 }
 
+/// A reference in a commit message to another commit.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Mention<'a> {
     pub(crate) relation: Relation,
-    /// Hex digits. A tag that has only a subject has none.
+    /// The hash's hex digits. Empty if the tag gives only a subject.
     pub(crate) hash: &'a [u8],
-    /// As [`plain`] gives it. Empty if there is none.
+    /// The quoted subject after [`normalize_subject`]. Empty if no subject is quoted.
     pub(crate) subject: Vec<u8>,
 }
 
@@ -34,8 +38,9 @@ impl Relation {
     }
 }
 
-/// Only the letters and digits of a subject, since people requote, rewrap and recase it.
-pub(crate) fn plain(mut subject: &[u8]) -> impl Iterator<Item = u8> {
+/// Reduces a subject to its lower-case letters and digits, without any backport prefix. People
+/// change the quotes, line breaks and case when they cite a subject.
+pub(crate) fn normalize_subject(mut subject: &[u8]) -> impl Iterator<Item = u8> {
     while let Some(rest) =
         BACKPORT_SUBJECTS.iter().find_map(|it| subject.strip_prefix(it.as_bytes()))
     {
@@ -45,7 +50,7 @@ pub(crate) fn plain(mut subject: &[u8]) -> impl Iterator<Item = u8> {
     subject.iter().filter(is_kept).map(u8::to_ascii_lowercase)
 }
 
-/// The first paragraph.
+/// The subject of a commit message, which is its first paragraph.
 pub(crate) fn subject(message: &[u8]) -> &[u8] {
     let is_end = |at: &usize| matches!(message[at + 1..], [] | [b'\n', ..] | [b'\r', b'\n', ..]);
     &message[..memchr::memchr_iter(b'\n', message).find(is_end).unwrap_or(message.len())]
@@ -55,34 +60,38 @@ fn skip<'a>(text: &'a [u8], bytes: &[u8]) -> &'a [u8] {
     &text[text.iter().take_while(|byte| bytes.contains(byte)).count()..]
 }
 
-/// What follows `words`, in any case and with any spaces or hyphens between them.
-fn after<'a>(text: &'a [u8], words: &str) -> Option<&'a [u8]> {
+/// If `text` starts with `words`, returns the rest. Case is ignored, and the words may be separated
+/// by any spaces or hyphens.
+fn strip_words<'a>(text: &'a [u8], words: &str) -> Option<&'a [u8]> {
     words.split(' ').try_fold(text, |text, word| {
         let (start, rest) = text.split_at_checked(word.len())?;
         start.eq_ignore_ascii_case(word.as_bytes()).then(|| skip(rest, b" \t-"))
     })
 }
 
-/// A whole word of hex digits, and what follows it.
-fn hash(text: &[u8], shortest: usize) -> Option<(&[u8], &[u8])> {
+/// If `text` starts with a whole word of hex digits, returns that word and the rest.
+fn parse_hash(text: &[u8], min_digits: usize) -> Option<(&[u8], &[u8])> {
     let (hash, rest) = text.split_at(text.iter().take_while(|it| it.is_ascii_hexdigit()).count());
     let is_word = rest.first().is_none_or(|next| !next.is_ascii_alphanumeric() && *next != b'_');
-    (is_word && (shortest..=64).contains(&hash.len())).then_some((hash, rest))
+    (is_word && (min_digits..=64).contains(&hash.len())).then_some((hash, rest))
 }
 
 pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
-    let (mut found, mut start, mut is_included) = (Vec::new(), 0, false);
+    let (mut found, mut start, mut in_inclusion_header) = (Vec::new(), 0, false);
     let mut is_reverting = false;
     for end in memchr::memchr_iter(b'\n', message).chain([message.len()]) {
         let (line, following) = (skip(&message[start..end], b" \t[("), &message[end..]);
         start = end + 1;
         let named = |relation, text| {
-            let (hash, rest) = hash(skip(text, b": \t"), SHORTEST_IN_PROSE)?;
+            let (hash, rest) = parse_hash(skip(text, b": \t"), MIN_DIGITS_IN_PROSE)?;
             Some((Mention { relation, hash, subject: Vec::new() }, skip(rest, b" \t\r]).")))
         };
-        let marked = |relation, words| after(line, words).and_then(|rest| named(relation, rest));
+        let marked =
+            |relation, words| strip_words(line, words).and_then(|rest| named(relation, rest));
         let mut mention = match line.first().map(u8::to_ascii_lowercase) {
-            Some(b'f') => after(line, "fixes").and_then(|rest| tag(rest, following)),
+            Some(b'f') => {
+                strip_words(line, "fixes").and_then(|rest| parse_fixes_tag(rest, following))
+            }
             Some(b't') => marked(Relation::Reverts, "this reverts commit").map(|it| it.0),
             Some(b'b') => marked(Relation::Picks, "backported from commit").map(|it| it.0),
             Some(b'u') => marked(Relation::Backports, "upstream commit")
@@ -90,20 +99,23 @@ pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
                 .map(|it| it.0),
             Some(b'c') => marked(Relation::Backports, "commit")
                 .filter(|(_, rest)| {
-                    after(rest, "upstream").is_some_and(|it| skip(it, b" \t\r]).").is_empty())
-                        || is_included && rest.is_empty()
+                    strip_words(rest, "upstream").is_some_and(|it| skip(it, b" \t\r]).").is_empty())
+                        || in_inclusion_header && rest.is_empty()
                 })
                 .or_else(|| marked(Relation::Picks, "cherry picked from commit"))
                 .map(|it| it.0),
             Some(b'm' | b's') => {
-                is_included |=
-                    after(line, "mainline inclusion").or(after(line, "stable inclusion")).is_some();
+                in_inclusion_header |= strip_words(line, "mainline inclusion")
+                    .or(strip_words(line, "stable inclusion"))
+                    .is_some();
                 None
             }
             _ => None,
         };
-        is_included &= mention.is_none();
-        // A stable tree's revert goes on to name the original, and a line may break just before that.
+        in_inclusion_header &= mention.is_none();
+        // A stable tree's revert says "This reverts commit X which is commit Y upstream". If the
+        // line breaks before "commit Y", the second line looks like a backport marker, but it is
+        // part of the revert.
         is_reverting &= !line.trim_ascii().is_empty();
         if let Some(mention) = &mut mention {
             is_reverting |= mention.relation == Relation::Reverts;
@@ -116,38 +128,39 @@ pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
     found
 }
 
-/// `text` follows the word "Fixes", and `following` is the rest of the message.
-fn tag<'a>(text: &'a [u8], following: &'a [u8]) -> Option<Mention<'a>> {
+/// Parses a `Fixes:` tag. `text` is the rest of the line after the word "Fixes", and `following` is
+/// the rest of the message.
+fn parse_fixes_tag<'a>(text: &'a [u8], following: &'a [u8]) -> Option<Mention<'a>> {
     let mut following = following.split(|byte| *byte == b'\n').skip(1).map(<[u8]>::trim_ascii);
     let (has_colon, mut text) = (text.starts_with(b":"), skip(text, b": \t\r"));
     if has_colon && text.is_empty() {
-        text = following.next().filter(|next| hash(next, SHORTEST_IN_PROSE).is_some())?;
+        text = following.next().filter(|next| parse_hash(next, MIN_DIGITS_IN_PROSE).is_some())?;
     }
-    let text = after(text, "commit").map_or(text, |rest| skip(rest, b": "));
+    let text = strip_words(text, "commit").map_or(text, |rest| skip(rest, b": "));
     let bare = skip(text, b"([<'\"");
-    let (hash, rest) = if after(bare, "http").is_some() {
+    let (hash, rest) = if strip_words(bare, "http").is_some() {
         let (url, rest) =
             bare.split_at(bare.iter().take_while(|it| !it.is_ascii_whitespace()).count());
         let parts = url.split(|byte| b"/=@".contains(byte));
-        // A number in a URL is more likely a ticket's.
+        // A short, all-decimal number in a URL is more likely a ticket number than a hash.
         let is_hash =
             |(hash, _): &(&[u8], _)| hash.len() >= 12 || hash.iter().any(u8::is_ascii_alphabetic);
-        let hash = parts.filter_map(|part| hash(part, SHORTEST_IN_PROSE)).rfind(is_hash);
+        let hash = parts.filter_map(|part| parse_hash(part, MIN_DIGITS_IN_PROSE)).rfind(is_hash);
         (hash.map_or(&[][..], |it| it.0), rest)
     } else {
-        match hash(bare, if has_colon { SHORTEST_IN_TAG } else { SHORTEST_IN_PROSE }) {
+        match parse_hash(bare, if has_colon { MIN_DIGITS_IN_TAG } else { MIN_DIGITS_IN_PROSE }) {
             Some(found) => found,
             None if has_colon => (&[][..], text),
             None => return None,
         }
     };
-    // A subject that was wrapped leaves its bracket or quotation open.
+    // An unclosed bracket or quote means that the subject continues on the next line.
     let is_open = |text: &[u8]| {
         let count = |wanted| text.iter().filter(|byte| **byte == wanted).count();
         count(b'(') > count(b')') || count(b'"') % 2 == 1
     };
     let (mut quoted, mut wrapped) = (rest.to_vec(), rest.to_vec());
-    for next in following.take(MOST_WRAPPED_LINES).take_while(|next| !next.is_empty()) {
+    for next in following.take(MAX_WRAPPED_LINES).take_while(|next| !next.is_empty()) {
         if !(is_open(&wrapped) || wrapped.trim_ascii().is_empty() && next.starts_with(b"(\"")) {
             break;
         }
@@ -157,7 +170,7 @@ fn tag<'a>(text: &'a [u8], following: &'a [u8]) -> Option<Mention<'a>> {
         }
     }
     quoted.truncate(memchr::memmem::rfind(&quoted, b"\")").unwrap_or(quoted.len()));
-    let subject = Vec::from_iter(plain(skip(&quoted, b" \t:([<'\"")));
+    let subject = Vec::from_iter(normalize_subject(skip(&quoted, b" \t:([<'\"")));
     (!hash.is_empty() || !subject.is_empty()).then_some(Mention {
         relation: Relation::Fixes,
         hash,
@@ -165,14 +178,15 @@ fn tag<'a>(text: &'a [u8], following: &'a [u8]) -> Option<Mention<'a>> {
     })
 }
 
-/// The hashes after `#` in a request for a backport, which name what must come first.
+/// The hashes after `#` in `Cc: stable@...` lines. They name commits to backport before this one.
 pub(crate) fn stable_prerequisites(message: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let requests =
-        message.split(|byte| *byte == b'\n').filter_map(|line| after(line.trim_ascii(), "cc:"));
+    let requests = message
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| strip_words(line.trim_ascii(), "cc:"));
     let requests = requests.filter(|line| memchr::memmem::find(line, b"stable@").is_some());
     requests.filter_map(|line| {
         let mut words = line[memchr::memchr(b'#', line)?..].split(|byte| b" \t:#".contains(byte));
-        words.find_map(|word| Some(hash(word, SHORTEST_IN_PROSE)?.0))
+        words.find_map(|word| Some(parse_hash(word, MIN_DIGITS_IN_PROSE)?.0))
     })
 }
 
@@ -245,7 +259,7 @@ mod tests {
     }
 
     #[test]
-    fn a_request_for_a_backport_names_its_prerequisites() {
+    fn a_cc_stable_line_names_prerequisites() {
         let message = b"Cc: <stable@vger.kernel.org> # 6.1.x: 1a2b3c4: net: add\nCc: stable@vger.kernel.org # 6.1.x\n";
         assert_eq!(Vec::from_iter(stable_prerequisites(message)), [b"1a2b3c4"]);
     }

@@ -1,44 +1,44 @@
-//! Reads the commits of a history whose messages say that they fix something.
+//! Selects and reads commits in bulk, for building the library of accepted fixes.
 
 use abaci_process::Result;
 
 use crate::{Hash, Store, history::hashes};
 
-/// Commits that are read in one run of git.
-const BATCH: usize = 500;
+/// How many commits one git process reads.
+const BATCH_SIZE: usize = 500;
 
 #[derive(Debug)]
-pub struct Mined {
+pub struct CommitWithDiff {
     pub commit: Hash,
-    /// When it was committed, in seconds since 1970.
+    /// The commit date, as Unix time.
     pub time: i64,
     pub message: String,
-    /// Of its C files and headers alone.
+    /// The diff of the commit's `.c` and `.h` files only.
     pub diff: String,
 }
 
 impl Store {
-    /// The tip as it was at a time, in seconds since 1970.
+    /// The newest first-parent ancestor of `tip` that was committed by the Unix time `time`.
     pub fn as_of(&self, tip: Hash, time: i64) -> Result<Option<Hash>> {
         let before = format!("--min-age={time}");
         Ok(hashes(&self.read(&["rev-list", "-1", "--first-parent", &before, &tip.to_string()])?)
             .next())
     }
 
-    /// Those of `commits` that the repository has.
-    pub fn having(&self, commits: &[Hash]) -> Result<Vec<Hash>> {
+    /// Filters `commits` to those that exist in the repository.
+    pub fn existing(&self, commits: &[Hash]) -> Result<Vec<Hash>> {
         let repo = self.objects()?;
         Ok(commits.iter().copied().filter(|it| repo.find_commit(*it).is_ok()).collect())
     }
 
-    /// The commits behind `tip` and behind none of `known` whose message matches `pattern`, which
-    /// is extended and of either case. Without one it gives them all, up to `most`.
+    /// Lists up to `limit` non-merge commits that are reachable from `tip` but not from `known`. If
+    /// `pattern` is given, their messages must match it as a case-insensitive extended regex.
     pub fn new_commits(
         &self,
         tip: Hash,
         known: &[Hash],
         pattern: Option<&str>,
-        most: usize,
+        limit: usize,
     ) -> Result<Vec<Hash>> {
         let mut git = self.git();
         git.args([
@@ -46,14 +46,19 @@ impl Store {
             "--no-merges",
             "-E",
             "-i",
-            &format!("--max-count={}", most.min(i32::MAX as usize)),
+            &format!("--max-count={}", limit.min(i32::MAX as usize)),
         ]);
         git.args(pattern.map(|it| format!("--grep={it}"))).arg(tip.to_string());
-        git.args(self.having(known)?.iter().map(|it| format!("^{it}")));
-        Ok(hashes(&self.require(&mut git)?.text()).collect())
+        git.args(self.existing(known)?.iter().map(|it| format!("^{it}")));
+        Ok(hashes(&self.run_checked(&mut git)?.text()).collect())
     }
 
-    pub fn mine(&self, commits: &[Hash], mut each: impl FnMut(Mined) -> Result<()>) -> Result<()> {
+    /// Calls `each` for every one of `commits` that changes a `.c` or `.h` file.
+    pub fn read_commits(
+        &self,
+        commits: &[Hash],
+        mut each: impl FnMut(CommitWithDiff) -> Result<()>,
+    ) -> Result<()> {
         let options = [
             "diff-tree",
             "--stdin",
@@ -65,8 +70,8 @@ impl Store {
             "*.c",
             "*.h",
         ];
-        for batch in commits.chunks(BATCH) {
-            let output = self.read_each(&options, batch)?;
+        for batch in commits.chunks(BATCH_SIZE) {
+            let output = self.read_with_stdin(&options, batch)?;
             let output = String::from_utf8_lossy(&output);
             let mut parts = output.split('\0').skip(1);
             while let Some((head, diff)) = parts.next().zip(parts.next()) {
@@ -76,7 +81,7 @@ impl Store {
                 else {
                     continue;
                 };
-                each(Mined {
+                each(CommitWithDiff {
                     commit,
                     time,
                     message: message.trim().into(),

@@ -1,5 +1,6 @@
-//! Backports and reverts, as mails that `git am` takes.
+//! Creates backports and reverts, as patch mails for `git am`.
 
+use abaci_messages::{Text, message};
 use abaci_process::Result;
 use git2::{Commit, Index, Repository, Signature};
 
@@ -8,11 +9,12 @@ use crate::{Hash, Store};
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
     Backport(Hash),
-    /// Undo a commit because of the crash with this title.
+    /// Reverts a commit. The string is the title of the crash that it causes, for the commit
+    /// message.
     Revert(Hash, &'a str),
 }
 
-/// A change that is laid over a commit to see what its kernel then does.
+/// A temporary change that is applied on top of a commit, to test the resulting kernel.
 #[derive(Clone, Copy)]
 pub enum Overlay {
     Pick(Hash),
@@ -20,60 +22,69 @@ pub enum Overlay {
     Merge(Hash),
 }
 
-/// Why a change cannot be made to a tree.
+/// Why a change cannot be applied to a tree, or pushed to a remote.
 #[derive(Debug)]
-pub struct Refusal(pub String);
+pub struct ChangeError(pub Text);
 
-/// What came of making a change.
-pub(crate) enum Made {
+/// The result of a cherry-pick, a revert or a merge.
+pub(crate) enum ChangeOutcome {
     Commit(Hash),
-    Nothing,
-    /// In these files.
+    Empty,
+    /// The change conflicts in these files. At most five are listed.
     Conflicts(Vec<String>),
 }
 
-impl Made {
-    pub(crate) fn commit(self) -> std::result::Result<Hash, Refusal> {
+impl ChangeOutcome {
+    pub(crate) fn commit(self) -> std::result::Result<Hash, ChangeError> {
         match self {
             Self::Commit(commit) => Ok(commit),
-            Self::Nothing => Err(Refusal("it changes nothing in this tree".into())),
-            Self::Conflicts(files) => Err(Refusal(format!("it conflicts in {}", files.join(", ")))),
+            Self::Empty => Err(ChangeError(message!(git_change_is_empty))),
+            Self::Conflicts(files) => Err(ChangeError(message!(git_change_conflicts, files))),
         }
     }
 }
 
 impl Store {
-    /// The same change always gives the same mail, so that its kernel is built once.
+    /// Applies `change` on top of `onto` and returns its patch mail. The same change always gives
+    /// the same mail, so its kernel is built only once.
     pub fn mail(
         &self,
         change: Change<'_>,
         onto: Hash,
-    ) -> Result<std::result::Result<Vec<u8>, Refusal>> {
-        match self.make(&self.objects()?, change, onto)?.commit() {
+    ) -> Result<std::result::Result<Vec<u8>, ChangeError>> {
+        match self.apply_change(&self.objects()?, change, onto)?.commit() {
             Ok(made) => self.mails(onto, made).map(Ok),
-            Err(refusal) => Ok(Err(refusal)),
+            Err(error) => Ok(Err(error)),
         }
     }
 
-    /// A commit of the store that has both. No ref keeps it.
-    pub fn overlaid(
+    /// Applies `overlay` on top of `onto` and returns the resulting commit, or `onto` if nothing
+    /// changes. No ref points to the new commit.
+    pub fn apply_overlay(
         &self,
         overlay: Overlay,
         onto: Hash,
-    ) -> Result<std::result::Result<Hash, Refusal>> {
+    ) -> Result<std::result::Result<Hash, ChangeError>> {
         let repo = self.objects()?;
         let made = match overlay {
-            Overlay::Pick(commit) => self.make(&repo, Change::Backport(commit), onto)?,
-            Overlay::Revert(commit) => self.make(&repo, Change::Revert(commit, ""), onto)?,
+            Overlay::Pick(commit) => self.apply_change(&repo, Change::Backport(commit), onto)?,
+            Overlay::Revert(commit) => {
+                self.apply_change(&repo, Change::Revert(commit, ""), onto)?
+            }
             Overlay::Merge(commit) => {
                 merge(&repo, commit, onto).map_err(|error| self.damaged(error.message()))?
             }
         };
-        Ok(if let Made::Nothing = made { Ok(onto) } else { made.commit() })
+        Ok(if let ChangeOutcome::Empty = made { Ok(onto) } else { made.commit() })
     }
 
-    pub(crate) fn make(&self, repo: &Repository, change: Change<'_>, onto: Hash) -> Result<Made> {
-        commit(repo, change, onto).map_err(|error| self.damaged(error.message()))
+    pub(crate) fn apply_change(
+        &self,
+        repo: &Repository,
+        change: Change<'_>,
+        onto: Hash,
+    ) -> Result<ChangeOutcome> {
+        commit_change(repo, change, onto).map_err(|error| self.damaged(error.message()))
     }
 
     pub(crate) fn mails(&self, onto: Hash, last: Hash) -> Result<Vec<u8>> {
@@ -85,7 +96,7 @@ impl Store {
             "--zero-commit",
             &format!("{onto}..{last}"),
         ]);
-        Ok(self.require(&mut git)?.stdout)
+        Ok(self.run_checked(&mut git)?.stdout)
     }
 }
 
@@ -93,17 +104,21 @@ fn committer(onto: &Commit<'_>) -> std::result::Result<Signature<'static>, git2:
     Signature::new("ABACI", "abaci@localhost", &onto.time())
 }
 
-fn merge(repo: &Repository, other: Hash, onto: Hash) -> std::result::Result<Made, git2::Error> {
+fn merge(
+    repo: &Repository,
+    other: Hash,
+    onto: Hash,
+) -> std::result::Result<ChangeOutcome, git2::Error> {
     let onto = repo.find_commit(onto)?;
     let index = repo.merge_commits(&onto, &repo.find_commit(other)?, None)?;
-    record(repo, index, &onto, &committer(&onto)?, "Merge")
+    commit_index(repo, index, &onto, &committer(&onto)?, "Merge")
 }
 
-fn commit(
+fn commit_change(
     repo: &Repository,
     change: Change<'_>,
     onto: Hash,
-) -> std::result::Result<Made, git2::Error> {
+) -> std::result::Result<ChangeOutcome, git2::Error> {
     let (Change::Backport(of) | Change::Revert(of, _)) = change;
     let (of, onto) = (repo.find_commit(of)?, repo.find_commit(onto)?);
     let mainline = u32::from(of.parent_count() > 1);
@@ -131,26 +146,26 @@ fn commit(
             (repo.revert_commit(&of, &onto, mainline, None)?, committer(&onto)?, message)
         }
     };
-    record(repo, index, &onto, &author, &message)
+    commit_index(repo, index, &onto, &author, &message)
 }
 
-fn record(
+fn commit_index(
     repo: &Repository,
     mut index: Index,
     onto: &Commit<'_>,
     author: &Signature<'_>,
     message: &str,
-) -> std::result::Result<Made, git2::Error> {
+) -> std::result::Result<ChangeOutcome, git2::Error> {
     if index.has_conflicts() {
         let sides = index.conflicts()?.flatten().filter_map(|sides| sides.our.or(sides.their));
         let files = sides.take(5).map(|entry| String::from_utf8_lossy(&entry.path).into_owned());
-        return Ok(Made::Conflicts(files.collect()));
+        return Ok(ChangeOutcome::Conflicts(files.collect()));
     }
     let tree = repo.find_tree(index.write_tree_to(repo)?)?;
     if tree.id() == onto.tree_id() {
-        return Ok(Made::Nothing);
+        return Ok(ChangeOutcome::Empty);
     }
-    repo.commit(None, author, &committer(onto)?, message, &tree, &[onto]).map(Made::Commit)
+    repo.commit(None, author, &committer(onto)?, message, &tree, &[onto]).map(ChangeOutcome::Commit)
 }
 
 #[cfg(test)]
@@ -181,8 +196,8 @@ mod tests {
             assert_eq!(sample.git(&["log", "-1", "--format=%s"]), subject);
             assert_eq!(sample.git(&["show", "HEAD:a"]), format!("{first_line}\n2\n3\n4\nfive"));
         }
-        let refusal = sample.store.mail(Change::Backport(fix), sample.head()).unwrap().unwrap_err();
-        assert_eq!(refusal.0, "it conflicts in a");
+        let error = sample.store.mail(Change::Backport(fix), sample.head()).unwrap().unwrap_err();
+        assert_eq!(error.0.to_string(), "it conflicts in a");
         assert!(sample.store.mail(Change::Backport(cause), tip).unwrap().is_err());
     }
 }

@@ -2,16 +2,17 @@
 
 use std::{fs, path::Path};
 
+/// Whether `path` is `outer` or lies inside it.
 pub fn is_under(path: &str, outer: &str) -> bool {
     path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-/// A path's directory and name.
+/// Splits a path into its directory and its file name.
 pub fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
-/// Shows `each` all that is under `directory` and is no directory itself.
+/// Calls `each` for every entry under `directory`, at any depth, that is not a directory.
 pub fn walk(directory: &Path, mut each: impl FnMut(fs::DirEntry)) {
     let mut directories = vec![directory.to_owned()];
     while let Some(directory) = directories.pop() {

@@ -2,39 +2,42 @@
 
 use std::{collections::HashMap, sync::LazyLock};
 
+use abaci_messages::message;
 use abaci_process::Result;
 use git2::Repository;
 use regex::Regex;
 
 use crate::{
-    Change, Hash, Refusal, Store, history::hashes, message::stable_prerequisites, patch::Made,
+    Change, ChangeError, Hash, Store, history::hashes, message::stable_prerequisites,
+    patch::ChangeOutcome,
 };
 
-/// A fix that needs more than these wants a backport by hand.
-const MOST_PREREQUISITES: usize = 8;
-const MOST_NAMES: usize = 4;
+/// A fix that needs more prerequisites than this should be backported by hand.
+const MAX_PREREQUISITES: usize = 8;
+/// The maximum number of undefined identifiers to look up from one failed build.
+const MAX_IDENTIFIERS: usize = 4;
 
-/// What gcc, clang and the linker say of a name that they do not know.
-static UNKNOWN_NAME: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches the errors of gcc, clang and the linker about an undefined identifier.
+static UNDEFINED_IDENTIFIER: LazyLock<Regex> = LazyLock::new(|| {
     let before = "(?:declaration of function|undeclared (?:function|identifier)|member named|unknown type name|\
                   undefined reference to|arguments to function|(?:undefined|incomplete) type)";
     Regex::new(&format!(r"{before} [`'](?:struct )?(\w+)'|'(\w+)' undeclared")).expect("valid")
 });
 
 #[derive(Default)]
-pub struct Needs<'a> {
-    /// These are taken whether or not anything shows that they are needed.
+pub struct BackportOptions<'a> {
+    /// Prerequisites to include, even if nothing shows that they are needed.
     pub known: &'a [Hash],
-    /// The output of a build that failed with only those.
+    /// The output of a build that failed with only the `known` prerequisites.
     pub failed_build: Option<&'a str>,
-    /// These are never taken.
-    pub shunned: &'a [Hash],
+    /// Commits that must never be used as prerequisites.
+    pub excluded: &'a [Hash],
 }
 
 pub struct Series {
-    /// Mails that `git am` takes, the fix's last.
+    /// The patch mails for `git am`. The fix comes last.
     pub mail: Vec<u8>,
-    /// Oldest first.
+    /// The commits that come before the fix, oldest first.
     pub prerequisites: Vec<Hash>,
 }
 
@@ -43,51 +46,55 @@ struct Backport<'a> {
     repo: Repository,
     fix: Hash,
     onto: Hash,
-    shunned: &'a [Hash],
+    excluded: &'a [Hash],
 }
 
-/// The commit that does not apply, and how.
-type Failure = (Hash, Made);
+/// The commit that failed to apply, and the result of trying.
+type Failure = (Hash, ChangeOutcome);
 
 impl Store {
-    /// It takes what the fix's request for a backport names, what brings the names that a build did
-    /// not know, and the fewest commits that let them all apply.
+    /// Backports `fix` with its prerequisites. These are the commits in the fix's `Cc: stable`
+    /// lines, the commits that add the identifiers which a failed build lacked, and the fewest
+    /// further commits that let the series apply.
     pub fn backport(
         &self,
         fix: Hash,
         onto: Hash,
-        needs: &Needs<'_>,
-    ) -> Result<std::result::Result<Series, Refusal>> {
+        options: &BackportOptions<'_>,
+    ) -> Result<std::result::Result<Series, ChangeError>> {
         let backport =
-            Backport { store: self, repo: self.objects()?, fix, onto, shunned: needs.shunned };
-        let mut wanted = needs.known.to_vec();
+            Backport { store: self, repo: self.objects()?, fix, onto, excluded: options.excluded };
+        let mut wanted = options.known.to_vec();
         for digits in stable_prerequisites(self.message(fix)?.as_bytes()) {
-            wanted.extend(self.named(digits)?);
+            wanted.extend(self.resolve_prefix(digits)?);
         }
-        if let Some(output) = needs.failed_build {
-            wanted.extend(backport.bringing_names(output)?);
+        if let Some(output) = options.failed_build {
+            wanted.extend(backport.adding_identifiers(output)?);
         }
         let wanted = backport.available(wanted)?;
-        let (mut series, mut refusal) = (backport.ordered(wanted.clone())?, None);
+        let (mut series, mut first_error) = (backport.ordered(wanted.clone())?, None);
         let mut last = loop {
             let (commit, made) = match backport.apply(&series)? {
                 Ok(last) => break last,
                 Err(failure) => failure,
             };
-            let mut others = if let Made::Conflicts(files) = &made {
+            let mut others = if let ChangeOutcome::Conflicts(files) = &made {
                 backport.touching(commit, files)?
             } else {
                 Vec::new()
             };
-            refusal = refusal.or(made.commit().err());
+            first_error = first_error.or(made.commit().err());
             others.retain(|it| !series.contains(it));
-            match others.first().filter(|_| series.len() < MOST_PREREQUISITES) {
+            match others.first().filter(|_| series.len() < MAX_PREREQUISITES) {
                 Some(other) => series = backport.ordered([&series[..], &[*other]].concat())?,
-                None => return Ok(Err(refusal.unwrap_or(Refusal("it does not apply".into())))),
+                None => {
+                    return Ok(Err(first_error
+                        .unwrap_or_else(|| ChangeError(message!(git_change_does_not_apply)))));
+                }
             }
         };
-        for spare in series.clone().into_iter().rev().filter(|it| !wanted.contains(it)) {
-            let fewer = Vec::from_iter(series.iter().copied().filter(|it| *it != spare));
+        for optional in series.clone().into_iter().rev().filter(|it| !wanted.contains(it)) {
+            let fewer = Vec::from_iter(series.iter().copied().filter(|it| *it != optional));
             if let Ok(made) = backport.apply(&fewer)? {
                 (series, last) = (fewer, made);
             }
@@ -97,13 +104,14 @@ impl Store {
 }
 
 impl Backport<'_> {
-    /// Those that the tree lacks and that may be taken, in their order.
+    /// Filters `commits` to those that the tree lacks and that are not excluded, keeping their
+    /// order.
     fn available(&self, mut commits: Vec<Hash>) -> Result<Vec<Hash>> {
-        commits.retain(|it| *it != self.fix && !self.shunned.contains(it));
+        commits.retain(|it| *it != self.fix && !self.excluded.contains(it));
         if commits.is_empty() {
             Ok(commits)
         } else {
-            self.store.lacking(&commits, self.onto, self.fix)
+            self.store.missing_from_tree(&commits, self.onto, self.fix)
         }
     }
 
@@ -126,9 +134,9 @@ impl Backport<'_> {
         let mut last = self.onto;
         for &commit in series.iter().chain([&self.fix]) {
             self.store.cancel.check()?;
-            match self.store.make(&self.repo, Change::Backport(commit), last)? {
-                Made::Commit(made) => last = made,
-                Made::Nothing if commit != self.fix => {}
+            match self.store.apply_change(&self.repo, Change::Backport(commit), last)? {
+                ChangeOutcome::Commit(made) => last = made,
+                ChangeOutcome::Empty if commit != self.fix => {}
                 made => return Ok(Err((commit, made))),
             }
         }
@@ -150,17 +158,19 @@ impl Backport<'_> {
             let lines = Vec::from_iter(lines);
             let mut log = vec!["log", "--no-patch", "--no-merges", "--format=%H", &span];
             log.extend(lines.iter().map(String::as_str));
-            // It fails if the parent has the file under another name.
+            // `git log -L` fails if the parent has the file under another name. That is not an
+            // error.
             let output =
-                if lines.is_empty() { String::new() } else { self.store.attempt(&log)?.text() };
-            found.extend(hashes(&output).take(4 * MOST_PREREQUISITES));
+                if lines.is_empty() { String::new() } else { self.store.try_run(&log)?.text() };
+            found.extend(hashes(&output).take(4 * MAX_PREREQUISITES));
         }
         self.available(found)
     }
 
-    /// For each unknown name, the first commit that has it in the files where the fix's tree does.
-    fn bringing_names(&self, output: &str) -> Result<Vec<Hash>> {
-        let names = UNKNOWN_NAME
+    /// For each undefined identifier in the build's `output`, finds the oldest missing commit that
+    /// mentions it. Only the files that contain the identifier in the fix's parent are searched.
+    fn adding_identifiers(&self, output: &str) -> Result<Vec<Hash>> {
+        let names = UNDEFINED_IDENTIFIER
             .captures_iter(output)
             .filter_map(|it| Some(it.get(1).or(it.get(2))?.as_str()));
         let mut names = Vec::from_iter(names);
@@ -171,10 +181,10 @@ impl Backport<'_> {
             changed.lines().map(|file| crate::paths::split(file).0).filter(|it| !it.is_empty()),
         );
         places.extend(changed.lines().chain(["include"]));
-        for name in names.into_iter().take(MOST_NAMES) {
-            let having = self
+        for name in names.into_iter().take(MAX_IDENTIFIERS) {
+            let matches = self
                 .store
-                .attempt(
+                .try_run(
                     &[
                         &["--literal-pathspecs", "grep", "-l", "-w", "-F", name, &parent, "--"],
                         &places[..],
@@ -183,7 +193,7 @@ impl Backport<'_> {
                 )?
                 .text();
             let files = Vec::from_iter(
-                having.lines().filter_map(|line| Some(line.split_once(':')?.1)).take(16),
+                matches.lines().filter_map(|line| Some(line.split_once(':')?.1)).take(16),
             );
             let (pattern, span) = (format!("-G\\b{name}\\b"), format!("{}..{parent}", self.onto));
             let log = [
@@ -198,10 +208,10 @@ impl Backport<'_> {
                 "--",
             ];
             if !files.is_empty() {
-                let bringing = hashes(&self.store.read(&[&log, &files[..]].concat())?)
-                    .take(4 * MOST_PREREQUISITES)
+                let adding = hashes(&self.store.read(&[&log, &files[..]].concat())?)
+                    .take(4 * MAX_PREREQUISITES)
                     .collect();
-                found.extend(self.available(bringing)?.first());
+                found.extend(self.available(adding)?.first());
             }
         }
         Ok(found)
@@ -214,7 +224,7 @@ mod tests {
     use crate::testing::Sample;
 
     #[test]
-    fn a_fix_brings_what_it_conflicts_with_what_it_calls_and_what_it_asks_for() {
+    fn prerequisites_come_from_conflicts_build_errors_and_cc_stable_lines() {
         let sample = Sample::new();
         let file = |top: &str, bottom: &str| format!("{top}\n2\n3\n4\n5\n6\n{bottom}\n");
         let root = sample.commit("root", &[("d/a.c", &file("one", "7"))]);
@@ -227,16 +237,24 @@ mod tests {
             format!("fix\n\nCc: stable@vger.kernel.org # 6.1.x: {:.7}: asked", asked.to_string());
         let fix = sample.commit(&message, &[("d/a.c", &file("helper()", "seven"))]);
 
-        let backport = |needs| sample.store.backport(fix, root, &needs).unwrap();
-        assert_eq!(backport(Needs::default()).unwrap().prerequisites, [first, second, asked]);
-        let shunned = [second];
+        let backport = |options| sample.store.backport(fix, root, &options).unwrap();
         assert_eq!(
-            backport(Needs { shunned: &shunned, ..Needs::default() }).err().unwrap().0,
+            backport(BackportOptions::default()).unwrap().prerequisites,
+            [first, second, asked]
+        );
+        let excluded = [second];
+        assert_eq!(
+            backport(BackportOptions { excluded: &excluded, ..BackportOptions::default() })
+                .err()
+                .unwrap()
+                .0
+                .to_string(),
             "it conflicts in d/a.c"
         );
         let failed_build =
             Some("d/a.c:1:1: error: implicit declaration of function 'helper' [-Werror]");
-        let series = backport(Needs { failed_build, ..Needs::default() }).unwrap();
+        let series =
+            backport(BackportOptions { failed_build, ..BackportOptions::default() }).unwrap();
         assert_eq!(series.prerequisites, [first, helper, second, asked]);
 
         let mail = sample.directory.path().join("mail");

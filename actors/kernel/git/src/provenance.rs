@@ -1,8 +1,8 @@
-//! Tells a downstream tree's own commits from upstream's and from backports of them.
+//! Classifies a downstream tree's commits as upstream commits, backports, or the tree's own.
 
 use std::ops::RangeInclusive;
 
-use abaci_process::{Result, run};
+use abaci_process::Result;
 
 use crate::{
     Hash, Store,
@@ -10,11 +10,8 @@ use crate::{
     message::{BACKPORT_SUBJECTS, Relation, mentions},
 };
 
-/// Bounds on the commits that are compared by patch id, the paths that choose them, and the
-/// commits of one function that are traced.
-const MOST_PATCHES: &str = "--max-count=5000";
-const MOST_PATHS: usize = 8;
-const MOST_AUTHORS: usize = 16;
+/// The maximum number of commits from `git blame` that are checked for one range of lines.
+const MAX_BLAMED_COMMITS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provenance {
@@ -23,11 +20,12 @@ pub enum Provenance {
     Own,
 }
 
-/// The tree's own commit behind some code.
+/// A downstream-only commit that wrote some piece of code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OwnCode {
-    /// It added the file.
+    /// The commit added the file.
     File(Hash),
+    /// The commit last changed some of the lines.
     Lines(Hash),
 }
 
@@ -37,8 +35,9 @@ impl Store {
             Some(origin) if origin == commit => Provenance::Upstream,
             Some(_) => Provenance::Backport,
             None => {
-                // The original may be in a later upstream than the one named. git's own marker
-                // is also left by a pick from another branch of the same tree.
+                // Trust a backport marker even with no match, since the original may be newer than
+                // `upstream`. Do not trust the marker of `git cherry-pick -x`, which a pick from
+                // another branch of the same tree leaves too.
                 let message = self.message(commit)?;
                 let is_marked = mentions(message.as_bytes())
                     .iter()
@@ -49,6 +48,7 @@ impl Store {
         })
     }
 
+    /// Finds a commit of the tree's own that added `file`, or else one that last changed `lines`.
     pub fn own_code(
         &self,
         file: &str,
@@ -62,7 +62,7 @@ impl Store {
                 self.provenance(commit, tip, upstream)? == Provenance::Own,
             )
         };
-        // A file that the tree has only moved is still upstream's.
+        // `--follow` is needed because a file that the tree only renamed is still upstream's.
         let additions = [
             "--literal-pathspecs",
             "log",
@@ -80,109 +80,26 @@ impl Store {
         }
         let Some(lines) = lines else { return Ok(None) };
         let lines = format!("-L{},{}", lines.start(), lines.end());
-        // It fails if a log from another commit names a line past the file's end.
-        let blamed = self.attempt(&["blame", "-w", "-l", "-s", &lines, &span, "--", file])?.text();
-        // Lines that are upstream's start with a caret, and so are no hash.
-        let mut authors: Vec<Hash> =
+        // `git blame` fails if the lines are past the end of the file, as they can be when the
+        // crash log comes from another commit. That is not an error.
+        let blamed = self.try_run(&["blame", "-w", "-l", "-s", &lines, &span, "--", file])?.text();
+        // `git blame` starts upstream's lines with `^`, so they do not parse as a hash.
+        let mut commits: Vec<Hash> =
             blamed.lines().filter_map(|line| line.get(..40)?.parse().ok()).collect();
-        authors.sort();
-        authors.dedup();
-        for author in authors.into_iter().take(MOST_AUTHORS) {
-            if is_own(author)? {
-                return Ok(Some(OwnCode::Lines(author)));
+        commits.sort();
+        commits.dedup();
+        for commit in commits.into_iter().take(MAX_BLAMED_COMMITS) {
+            if is_own(commit)? {
+                return Ok(Some(OwnCode::Lines(commit)));
             }
         }
         Ok(None)
     }
 
-    /// The commit as upstream knows it: itself, or the one that it is a backport of.
-    pub fn origin(&self, commit: Hash, tip: Hash, upstream: Hash) -> Result<Option<Hash>> {
-        for commit in [commit].into_iter().chain(self.claimed_origins(commit)?) {
-            if self.merge_base(commit, upstream)? == Some(commit) {
-                return Ok(Some(commit));
-            }
-        }
-        self.twin(commit, tip, upstream)
-    }
-
-    /// The commit of the tree that is `fix`, or a backport of it.
-    pub fn containing(&self, fix: Hash, tip: Hash) -> Result<Option<Hash>> {
-        if self.merge_base(fix, tip)? == Some(fix) {
-            return Ok(Some(fix));
-        }
-        self.marked_backport(fix, tip, fix)?
-            .map_or_else(|| self.twin(fix, fix, tip), |it| Ok(Some(it)))
-    }
-
-    fn marked_backport(&self, fix: Hash, tip: Hash, upstream: Hash) -> Result<Option<Hash>> {
-        for own in self.mentioning(&fix.to_string()[..12], upstream, tip)? {
-            if self.claimed_origins(own)?.contains(&fix) {
-                return Ok(Some(own));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The commits that this one's message says it is a backport of.
-    fn claimed_origins(&self, commit: Hash) -> Result<Vec<Hash>> {
-        let mut origins = Vec::new();
-        for marker in
-            mentions(self.message(commit)?.as_bytes()).iter().filter(|it| it.relation.is_copy())
-        {
-            origins.extend(self.named(marker.hash)?);
-        }
-        Ok(origins)
-    }
-
-    /// The commit of `without..newest` that is this one with no marker to say so.
-    fn twin(&self, commit: Hash, without: Hash, newest: Hash) -> Result<Option<Hash>> {
-        let paths = |commit: Hash| {
-            self.read(&[
-                "diff-tree",
-                "-r",
-                "-z",
-                "--root",
-                "--no-commit-id",
-                "--name-only",
-                &commit.to_string(),
-            ])
-        };
-        let stamp =
-            |commit: Hash| self.read(&["log", "-1", "--format=%ae %at", &commit.to_string()]);
-        let (subject, own) = (self.subject(commit)?, paths(commit)?);
-        let own: Vec<&str> = own.split_terminator('\0').collect();
-        // One that was adapted keeps its subject, and either its author and date or its files.
-        for other in self.mentioning(&subject, without, newest)? {
-            if self.subject(other)? == subject
-                && (stamp(other)? == stamp(commit)?
-                    || paths(other)?.split('\0').any(|it| own.contains(&it)))
-            {
-                return Ok(Some(other));
-            }
-        }
-        if own.is_empty() {
-            return Ok(None);
-        }
-        let ids = |revisions: &str| {
-            let mut log = self.git();
-            log.args([
-                "--literal-pathspecs",
-                "log",
-                "-p",
-                "--full-diff",
-                "--no-merges",
-                MOST_PATCHES,
-                revisions,
-                "--",
-            ]);
-            let patches = self.require(log.args(own.iter().take(MOST_PATHS)))?.stdout;
-            Ok::<_, abaci_process::Error>(
-                run(self.git().args(["patch-id", "--stable"]), &patches, &self.cancel)?.text(),
-            )
-        };
-        let (wanted, all) = (ids(&format!("{commit}^!"))?, ids(&format!("{without}..{newest}"))?);
-        let Some((wanted, _)) = wanted.split_once(' ') else { return Ok(None) };
-        Ok(all.lines().filter_map(|line| line.strip_prefix(wanted)).flat_map(hashes).last())
+    /// The tree's commit that is `fix` or a backport of it, even if the tree later reverted it.
+    pub fn find_in_tree(&self, fix: Hash, tip: Hash) -> Result<Option<Hash>> {
+        // This is the search of `origin` with the sides swapped: the tree plays upstream's part.
+        self.origin(fix, fix, tip)
     }
 }
 
@@ -233,8 +150,10 @@ mod tests {
             [Some(OwnCode::File(module)), Some(OwnCode::Lines(line))]
         );
         assert_eq!([own("old.c", 1), own("old.c", 99), own("reworded", 1)], [None; 3]);
-        let has = |fix| store.containing(fix, tip).unwrap();
+        let has = |fix| store.find_in_tree(fix, tip).unwrap();
         assert_eq!([marked, reworded, adapted].map(has), [0, 1, 2].map(|at| Some(backports[at])));
-        assert_eq!(store.containing(adapted, backports[0]).unwrap(), None);
+        assert_eq!(store.find_in_tree(adapted, backports[0]).unwrap(), None);
+        sample.git(&["revert", "--no-edit", &backports[0].to_string()]);
+        assert_eq!(store.find_in_tree(marked, sample.head()).unwrap(), Some(backports[0]));
     }
 }

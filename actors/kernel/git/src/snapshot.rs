@@ -1,13 +1,14 @@
-//! Takes a kernel tree that has no git, such as an unpacked tarball, into the store as one commit.
+//! Imports a kernel tree without git history, such as an unpacked tarball, as a single commit.
 
 use std::{fs, path::Path};
 
+use abaci_messages::message;
 use abaci_process::{Error, Result};
 
 use crate::{Hash, Store, store::digest};
 
-/// What a build inside the tree leaves there.
-const BUILT: [&str; 10] = [
+/// The files that an in-tree build generates. They are not imported.
+const BUILD_OUTPUTS: [&str; 10] = [
     "*.o",
     "*.ko",
     "*.a",
@@ -26,12 +27,12 @@ pub(crate) fn is_plain_tree(repo: &str) -> bool {
 }
 
 impl Store {
-    /// The same files always give the same commit.
+    /// Imports `directory` into the store. The same files always give the same commit hash.
     pub(crate) fn snapshot(&self, directory: &str, revision: &str) -> Result<Hash> {
         if revision != "HEAD" {
             return Err(Error::new(
-                format!("{directory} has no git history, and so no revision {revision:?}"),
-                "name no revision, or give a repository",
+                message!(git_no_history, directory, revision = format!("{revision:?}")),
+                message!(git_no_history_cure),
             ));
         }
         let _lock = self.lock()?;
@@ -46,10 +47,10 @@ impl Store {
             }
             // One pack is much quicker to write than a file for each object.
             git.args(["-c", "core.bigFileThreshold=1", "-c", "pack.compression=1"]);
-            Ok::<_, Error>(self.require(git.args(arguments))?.text().trim().to_owned())
+            Ok::<_, Error>(self.run_checked(git.args(arguments))?.text().trim().to_owned())
         };
-        // A distribution's `.gitignore` may ignore everything.
-        let unwanted = BUILT.map(|pattern| format!(":!{pattern}"));
+        // `--force` is needed because a distribution's `.gitignore` may ignore everything.
+        let unwanted = BUILD_OUTPUTS.map(|pattern| format!(":!{pattern}"));
         let unwanted = unwanted.iter().map(String::as_str);
         git(&["add", "--all", "--force", "--", "."]
             .into_iter()
@@ -60,10 +61,8 @@ impl Store {
             listed.lines().find_map(|it| it.strip_prefix("160000 ")?.split_once('\t'))
         {
             return Err(Error::new(
-                format!(
-                    "{directory} has no git, and {inner} in it has its own, so its files would be left out"
-                ),
-                "move that .git away, or commit the whole tree to one repository",
+                message!(git_nested_repository, directory, inner),
+                message!(git_nested_repository_cure),
             ));
         }
         let commit =
@@ -78,7 +77,7 @@ mod tests {
     use crate::testing::Sample;
 
     #[test]
-    fn a_directory_is_one_commit_until_its_source_changes() {
+    fn a_directory_keeps_its_commit_hash_until_its_source_changes() {
         let sample = Sample::new();
         sample.commit("tree", &[("Kconfig", ""), ("Makefile", ""), ("a/b.c", "1")]);
         let root = std::path::PathBuf::from(sample.repo());
@@ -91,7 +90,13 @@ mod tests {
         assert_eq!(with("a/b.o", "built"), first);
         assert_eq!(sample.store.changed(first, with("a/b.c", "22")).unwrap(), ["a/b.c"]);
         assert!(
-            sample.store.pin(&sample.repo(), "v6.1").unwrap_err().cause.contains("no git history")
+            sample
+                .store
+                .pin(&sample.repo(), "v6.1")
+                .unwrap_err()
+                .cause
+                .to_string()
+                .contains("no git history")
         );
         assert!(!root.join(".git").exists());
     }

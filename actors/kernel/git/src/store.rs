@@ -1,5 +1,5 @@
-//! One bare repository that holds every commit this worker has fetched. A user's own repository is
-//! only ever read.
+//! The store: one bare repository that holds every commit that this worker has fetched. A user's
+//! own repository is never modified.
 
 use std::{
     fs::{self, File},
@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use abaci_messages::{Text, message};
 use abaci_process::{Cancel, Error, Output, Result, run};
 
 use crate::snapshot::is_plain_tree;
@@ -18,33 +19,36 @@ pub type Hash = git2::Oid;
 pub struct Store {
     pub(crate) path: PathBuf,
     pub cancel: Cancel,
-    /// Where what is derived from it is kept.
+    /// The cache directory, which holds data derived from the repository, such as the commit index.
     pub cache: PathBuf,
-    /// Whether it is a user's own repository, opened in place.
-    is_users: bool,
+    /// Whether `path` is a user's own repository, opened in place.
+    is_in_place: bool,
 }
 
-/// Refuses a repository's location if git could take it for an option, or if it holds a secret.
+/// Rejects a repository path or URL that git could mistake for an option, or that holds a secret.
 pub fn check_location(repo: &str) -> Result<()> {
     if repo.is_empty() || repo.starts_with('-') || repo.contains(char::is_control) {
-        return Err(Error::new(format!("{repo:?} is not a repository"), "give a path or a URL"));
+        return Err(Error::new(
+            message!(git_invalid_location, repo = format!("{repo:?}")),
+            message!(git_invalid_location_cure),
+        ));
     }
     let Some((scheme, rest)) = repo.split_once("://") else { return Ok(()) };
     let user = rest.split('/').next().and_then(|host| host.rsplit_once('@'));
     let has_secret = |(user, _): (&str, &str)| user.contains(':') || scheme.starts_with("http");
-    // A query in a repository's URL is only ever a token.
+    // A query string in a repository URL is only ever used to pass an access token.
     if user.is_some_and(has_secret)
         || rest.split_once('?').is_some_and(|(_, query)| query.contains('='))
     {
         return Err(Error::new(
-            "the repository's URL holds credentials, which would stay in the log for good",
-            "leave them out, and use a git credential helper or an SSH key",
+            message!(git_url_has_credentials),
+            message!(git_url_has_credentials_cure),
         ));
     }
     Ok(())
 }
 
-/// Takes the lock on `path`, waiting for whoever has it.
+/// Takes an exclusive lock on the file `path`, waiting until any other holder releases it.
 pub fn lock(path: &Path, cancel: &Cancel) -> Result<File> {
     let file = File::create(path).map_err(Error::file(path))?;
     loop {
@@ -57,18 +61,19 @@ pub fn lock(path: &Path, cancel: &Cancel) -> Result<File> {
     }
 }
 
-/// Forty hex digits that name something in the cache.
+/// Hashes `bytes` to 40 hex digits, for use as a name in the cache.
 pub fn digest(bytes: &[u8]) -> String {
     Hash::hash_object(git2::ObjectType::Blob, bytes).map(|it| it.to_string()).unwrap_or_default()
 }
 
-/// Git with the user's configuration, which reaching their repositories may need.
-pub(crate) fn users_git() -> Command {
+/// A git command that keeps the user's configuration, which may be needed to reach their remotes.
+pub(crate) fn git_with_user_config() -> Command {
     let mut git = Command::new("git");
     for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"] {
         git.env_remove(name);
     }
-    // There is no terminal to ask on: a prompt from outside its foreground group would stop for ever.
+    // Never prompt. git runs outside the terminal's foreground process group, so a prompt would
+    // suspend it for ever.
     git.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS_REQUIRE", "force");
     git.env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh");
     git.args(["-c", "gc.auto=0", "-c", "maintenance.auto=false"]);
@@ -76,10 +81,10 @@ pub(crate) fn users_git() -> Command {
     git
 }
 
-/// The files that differ between two revisions of a user's checkout, and that the second has.
+/// The files that are added or modified between two revisions of a user's checkout.
 pub fn changed_in(checkout: &Path, old: &str, new: &str, cancel: &Cancel) -> Result<Vec<String>> {
     let real = fs::canonicalize(checkout).map_err(Error::file(checkout))?;
-    let mut git = users_git();
+    let mut git = git_with_user_config();
     git.current_dir(&real).env("GIT_CEILING_DIRECTORIES", real.parent().unwrap_or(&real));
     git.args([
         "diff-tree",
@@ -94,12 +99,9 @@ pub fn changed_in(checkout: &Path, old: &str, new: &str, cancel: &Cancel) -> Res
     ]);
     let output = run(&mut git, b"", cancel)?;
     if !output.status.success() {
-        let cause = format!(
-            "cannot compare {old} with {new} in {}: {}",
-            checkout.display(),
-            output.complaint()
-        );
-        return Err(Error::new(cause, "give a git checkout that has both revisions"));
+        let cause =
+            message!(git_cannot_compare, old, new, checkout, reason = output.failure_reason());
+        return Err(Error::new(cause, message!(git_cannot_compare_cure)));
     }
     Ok(output.text().split_terminator('\0').map(str::to_owned).collect())
 }
@@ -110,7 +112,7 @@ impl Store {
             path: cache.join("store.git"),
             cancel: cancel.clone(),
             cache: cache.into(),
-            is_users: false,
+            is_in_place: false,
         };
         let ready = store.path.join("ready");
         if !ready.exists() {
@@ -122,26 +124,22 @@ impl Store {
         Ok(store)
     }
 
-    /// Opens a user's repository in place, which saves copying its history. It is for the methods
-    /// that only read: [`Self::commit`], [`Self::list`], [`Self::fixes`] and their like.
-    pub fn reading(repo: &Path, cache: &Path, cancel: &Cancel) -> Result<Self> {
+    /// Opens a user's repository in place, which avoids copying its history. Call only read-only
+    /// methods on the result, such as [`Self::commit`], [`Self::list`] and [`Self::fixes`].
+    pub fn open_in_place(repo: &Path, cache: &Path, cancel: &Cancel) -> Result<Self> {
         let real = fs::canonicalize(repo).map_err(Error::file(repo))?;
-        let mut git = users_git();
+        let mut git = git_with_user_config();
         git.arg("-C").arg(&real).env("GIT_CEILING_DIRECTORIES", real.parent().unwrap_or(&real));
         let found = run(git.args(["rev-parse", "--absolute-git-dir"]), b"", cancel)?;
         if !found.status.success() {
-            let cause =
-                format!("cannot read the repository {}: {}", repo.display(), found.complaint());
-            return Err(Error::new(
-                cause,
-                "give the top directory of a git repository on this host",
-            ));
+            let cause = message!(git_cannot_read_repository, repo, reason = found.failure_reason());
+            return Err(Error::new(cause, message!(git_give_top_directory)));
         }
         let path = found.text().trim_end_matches('\n').into();
-        Ok(Self { path, cancel: cancel.clone(), cache: cache.into(), is_users: true })
+        Ok(Self { path, cancel: cancel.clone(), cache: cache.into(), is_in_place: true })
     }
 
-    /// The commit that a revision of a repository that was opened in place names.
+    /// Resolves a revision to a commit, in a repository that was opened in place.
     pub fn commit(&self, revision: &str) -> Result<Hash> {
         let found = if revision.starts_with(['-', '^']) {
             None
@@ -151,18 +149,18 @@ impl Store {
         found.ok_or_else(|| self.unknown_revision(&self.path.to_string_lossy(), revision))
     }
 
-    /// Whether its history is cut off.
+    /// Whether the repository is a shallow clone.
     pub fn is_shallow(&self) -> bool {
-        self.common().join("shallow").exists()
+        self.common_dir().join("shallow").exists()
     }
 
-    /// The directory with its objects, which its linked work trees share.
-    pub(crate) fn common(&self) -> PathBuf {
-        let common = fs::read_to_string(self.path.join("commondir")).unwrap_or_default();
-        fs::canonicalize(self.path.join(common.trim())).unwrap_or(self.path.clone())
+    /// git's common directory, which holds the objects and is shared by linked work trees.
+    pub(crate) fn common_dir(&self) -> PathBuf {
+        let common_dir = fs::read_to_string(self.path.join("commondir")).unwrap_or_default();
+        fs::canonicalize(self.path.join(common_dir.trim())).unwrap_or(self.path.clone())
     }
 
-    /// Fetches a branch, tag or commit of `repo`, and says which commit it is.
+    /// Fetches a branch, tag or commit from `repo`, and returns the hash of the commit.
     pub fn pin(&self, repo: &str, revision: &str) -> Result<Hash> {
         check_location(repo)?;
         if revision.is_empty() || revision.starts_with(['-', '+']) || revision.contains([':', '*'])
@@ -173,14 +171,15 @@ impl Store {
             return self.snapshot(repo, revision);
         }
         if Path::new(repo).is_dir() {
-            let mut git = users_git();
+            let mut git = git_with_user_config();
             git.arg("-C").arg(repo);
-            // A directory inside some repository is not that repository.
+            // Stop git from searching parent directories: a subdirectory of a repository must not
+            // be taken for that repository.
             let real = fs::canonicalize(repo).map_err(Error::file(Path::new(repo)))?;
             git.env("GIT_CEILING_DIRECTORIES", real.parent().unwrap_or(&real));
             let commit = self.resolve(git, revision)?;
             let commit = commit.ok_or_else(|| self.unknown_revision(repo, revision))?;
-            self.ensure(repo, commit)?;
+            self.ensure_fetched(repo, commit)?;
             return Ok(commit);
         }
         let _lock = self.lock()?;
@@ -198,18 +197,20 @@ impl Store {
         Ok(commit)
     }
 
-    /// What `HEAD~3` or the like means, if `tip` is the head.
-    pub fn behind(&self, tip: Hash, revision: &str) -> Result<Option<Hash>> {
+    /// Resolves a revision such as `HEAD~3`, with `tip` as `HEAD`. Returns `None` if the revision
+    /// does not start with `HEAD`, or names no commit.
+    pub fn resolve_relative(&self, tip: Hash, revision: &str) -> Result<Option<Hash>> {
         let Some(steps) = revision.strip_prefix("HEAD") else { return Ok(None) };
         self.resolve(self.git(), &format!("{tip}{steps}"))
     }
 
-    /// Fetches `commit` from `repo` unless the store has it and all that is behind it.
-    pub fn ensure(&self, repo: &str, commit: Hash) -> Result<()> {
+    /// Fetches `commit` from `repo`, unless the store already has it and all its ancestors.
+    pub fn ensure_fetched(&self, repo: &str, commit: Hash) -> Result<()> {
         check_location(repo)?;
-        // A fetch that was killed may leave a commit without its history, but leaves no ref to it.
+        // A killed fetch may leave a commit without its ancestors, but never leaves a ref to it. So
+        // check that the commit is reachable from a ref.
         let name = commit.to_string();
-        let unreachable = self.attempt(&["rev-list", "-1", &name, "--not", "--all"])?;
+        let unreachable = self.try_run(&["rev-list", "-1", &name, "--not", "--all"])?;
         if unreachable.status.success() && unreachable.stdout.is_empty() {
             return Ok(());
         }
@@ -222,22 +223,23 @@ impl Store {
             return Ok(());
         }
         Err(Error::new(
-            format!("cannot fetch {commit} from {repo}: {}", fetched.complaint()),
-            "check that the repository can be reached from this host and still has the commit",
+            message!(git_cannot_fetch, commit = name, repo, reason = fetched.failure_reason()),
+            message!(git_cannot_fetch_cure),
         ))
     }
 
     fn fetch(&self, repo: &str, refspec: &str) -> Result<Output> {
-        self.sweep();
-        let mut git = users_git();
+        self.remove_stale_files();
+        let mut git = git_with_user_config();
         git.arg("--git-dir").arg(&self.path);
         git.args(["fetch", "--quiet", "--no-tags", "--update-shallow"]);
         git.args(refspec.contains('*').then_some("--prune"));
         run(git.args(["--no-recurse-submodules", "--", repo, refspec]), b"", &self.cancel)
     }
 
-    /// Removes what a killed fetch left. The caller has the lock, so none is running.
-    fn sweep(&self) {
+    /// Removes the lock files and temporary files that a killed fetch left. The caller holds the
+    /// store's lock, so no fetch is running.
+    fn remove_stale_files(&self) {
         for directory in ["", "refs/pins", "refs/fetched", "objects/pack"] {
             for file in fs::read_dir(self.path.join(directory)).into_iter().flatten().flatten() {
                 let name = file.file_name().to_string_lossy().into_owned();
@@ -253,16 +255,17 @@ impl Store {
         Ok(run(&mut git, b"", &self.cancel)?.text().trim().parse().ok())
     }
 
-    /// The name and commit of each of `repo`'s `--heads` or `--tags`.
+    /// Lists the name and hash of each ref of `repo`. `kind` is `--heads` or `--tags`.
     pub(crate) fn refs_of(&self, repo: &str, kind: &str) -> Result<Vec<(String, Hash)>> {
         if is_plain_tree(repo) {
             return Ok(Vec::new());
         }
-        let listed = run(users_git().args(["ls-remote", kind, "--", repo]), b"", &self.cancel)?;
+        let listed =
+            run(git_with_user_config().args(["ls-remote", kind, "--", repo]), b"", &self.cancel)?;
         if !listed.status.success() {
             return Err(Error::new(
-                format!("cannot read the repository {repo}: {}", listed.complaint()),
-                "check the path or URL, and that `git ls-remote` reaches it without a prompt",
+                message!(git_cannot_read_repository, repo, reason = listed.failure_reason()),
+                message!(git_check_remote),
             ));
         }
         let entry = |line: &str| {
@@ -278,73 +281,89 @@ impl Store {
             Err(error) => return error,
         };
         let names: Vec<&str> = branches.iter().take(12).map(|(name, _)| name.as_str()).collect();
-        let more = if branches.len() > names.len() { " and more" } else { "" };
-        let cure = match names.is_empty() {
-            true => "name a repository that has commits".to_owned(),
-            false => format!("name one that exists; its branches are {}{more}", names.join(", ")),
+        let cure = if names.is_empty() {
+            message!(git_name_repository_with_commits)
+        } else if branches.len() > names.len() {
+            message!(git_name_existing_branch_and_more, branches = names)
+        } else {
+            message!(git_name_existing_branch, branches = names)
         };
-        Error::new(format!("{repo} has no branch, tag or commit {revision:?}"), cure)
+        Error::new(message!(git_unknown_revision, repo, revision = format!("{revision:?}")), cure)
     }
 
     pub(crate) fn lock(&self) -> Result<File> {
         lock(&self.path.with_extension("lock"), &self.cancel)
     }
 
-    /// Git on the store, deaf to any configuration that would change its output.
+    /// A git command on the store. It ignores user and system configuration, which could change its
+    /// output.
     pub fn git(&self) -> Command {
-        let mut git = users_git();
+        let mut git = git_with_user_config();
         git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
         git.env("GIT_NO_REPLACE_OBJECTS", "1").env("GIT_FLUSH", "0");
         git.arg("--git-dir").arg(&self.path).args(["-c", "core.quotePath=false"]);
         git
     }
 
-    pub fn attempt(&self, arguments: &[&str]) -> Result<Output> {
+    /// Runs git on the store. A non-zero exit status is not an error.
+    pub fn try_run(&self, arguments: &[&str]) -> Result<Output> {
         run(self.git().args(arguments), b"", &self.cancel)
     }
 
+    /// Runs git on the store and returns its standard output. A non-zero exit status is an error.
     pub fn read(&self, arguments: &[&str]) -> Result<String> {
-        Ok(self.require(self.git().args(arguments))?.text())
+        Ok(self.run_checked(self.git().args(arguments))?.text())
     }
 
-    pub fn require(&self, git: &mut Command) -> Result<Output> {
+    /// Runs a git command. A non-zero exit status is an error.
+    pub fn run_checked(&self, git: &mut Command) -> Result<Output> {
         let output = run(git, b"", &self.cancel)?;
-        if output.status.success() { Ok(output) } else { Err(self.damaged(output.complaint())) }
+        if output.status.success() {
+            Ok(output)
+        } else {
+            Err(self.git_failed(output.failure_reason()))
+        }
     }
 
+    /// Opens the repository with libgit2.
     pub fn objects(&self) -> Result<git2::Repository> {
-        // A user's repository may have extensions that libgit2 refuses, and that its objects do not need.
+        // A user's repository may use extensions that libgit2 rejects. Reading objects does not
+        // need them, so open only the object database.
         let objects_alone = || {
             let objects = git2::Odb::new()?;
-            objects.add_disk_alternate(&self.common().join("objects").to_string_lossy())?;
+            objects.add_disk_alternate(&self.common_dir().join("objects").to_string_lossy())?;
             git2::Repository::from_odb(objects)
         };
-        let opened =
-            if self.is_users { objects_alone() } else { git2::Repository::open_bare(&self.path) };
+        let opened = if self.is_in_place {
+            objects_alone()
+        } else {
+            git2::Repository::open_bare(&self.path)
+        };
         opened.map_err(|error| self.damaged(error.message()))
     }
 
-    /// As [`Self::read`], with `commits` on standard input.
-    pub(crate) fn read_each(&self, arguments: &[&str], commits: &[Hash]) -> Result<Vec<u8>> {
+    /// Like [`Self::read`], but passes `commits` on standard input and returns bytes.
+    pub(crate) fn read_with_stdin(&self, arguments: &[&str], commits: &[Hash]) -> Result<Vec<u8>> {
         let input = String::from_iter(commits.iter().map(|commit| format!("{commit}\n")));
         let output = run(self.git().args(arguments), input.as_bytes(), &self.cancel)?;
         if output.status.success() {
             Ok(output.stdout)
         } else {
-            Err(self.damaged(output.complaint()))
+            Err(self.git_failed(output.failure_reason()))
         }
     }
 
-    pub(crate) fn damaged(&self, complaint: &str) -> Error {
-        Error::of_host(complaint).unwrap_or_else(|| {
-            let cure = match self.is_users {
-                true => format!("check {} with `git fsck`", self.path.display()),
-                false => {
-                    format!("delete {}, which is only a cache, and run again", self.path.display())
-                }
-            };
-            Error::new(format!("git failed: {complaint}"), cure)
-        })
+    /// The error for a git operation that should not fail. `reason` is what git or libgit2 said.
+    pub(crate) fn damaged(&self, reason: &str) -> Error {
+        Error::from_tool_output(reason).unwrap_or_else(|| self.git_failed(Text::verbatim(reason)))
+    }
+
+    pub(crate) fn git_failed(&self, reason: Text) -> Error {
+        let cure = match self.is_in_place {
+            true => message!(git_run_fsck, path = self.path),
+            false => message!(git_delete_store, path = self.path),
+        };
+        Error::new(message!(git_failed, reason), cure)
     }
 }
 
@@ -367,15 +386,15 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_name_is_answered_with_the_right_ones() {
+    fn an_unknown_revision_error_lists_the_branches() {
         let sample = Sample::new();
         sample.commit("first", &[("dir/a", "1")]);
         for revision in ["mian", "--upload-pack=x", "main:refs/x"] {
             let error = sample.store.pin(&sample.repo(), revision).unwrap_err();
-            assert!(error.cure.ends_with("its branches are main"), "{}", error.cure);
+            assert!(error.cure.to_string().ends_with("its branches are main"), "{}", error.cure);
         }
         let error = sample.store.pin(&format!("{}/dir", sample.repo()), "main").unwrap_err();
-        assert!(error.cause.starts_with("cannot read the repository"), "{error}");
+        assert!(error.cause.to_string().starts_with("cannot read the repository"), "{error}");
     }
 
     #[test]
@@ -387,7 +406,7 @@ mod tests {
             "--x",
             "",
         ] {
-            assert!(!check_location(bad).unwrap_err().cause.contains("pw"));
+            assert!(!check_location(bad).unwrap_err().cause.to_string().contains("pw"));
         }
         for good in ["ssh://git@example.org/k", "git@example.org:k", "https://example.org/a@b"] {
             assert!(check_location(good).is_ok());

@@ -1,13 +1,13 @@
-//! A checkout of a user's repository that leaves theirs as it is.
+//! A temporary checkout of a user's repository, which leaves their own checkout untouched.
 
 use std::{fs, path::Path};
 
 use abaci_process::{Error, Result};
 use tempfile::TempDir;
 
-use crate::{Hash, Store, store::users_git};
+use crate::{Hash, Store, store::git_with_user_config};
 
-/// It is a repository of its own that borrows the objects, and is removed when this is dropped.
+/// A shared clone, which borrows the store's objects. Dropping this value deletes it.
 pub struct WorkTree<'a> {
     store: &'a Store,
     directory: TempDir,
@@ -19,9 +19,9 @@ impl<'a> WorkTree<'a> {
         let directory = fs::create_dir_all(&parent)
             .and_then(|()| tempfile::Builder::new().prefix("tree").tempdir_in(&parent));
         let tree = Self { store, directory: directory.map_err(Error::file(&parent))? };
-        let mut git = users_git();
+        let mut git = git_with_user_config();
         git.args(["clone", "--quiet", "--shared", "--no-checkout", "--template=", "--"]);
-        store.require(git.arg(&store.path).arg(tree.path()))?;
+        store.run_checked(git.arg(&store.path).arg(tree.path()))?;
         Ok(tree)
     }
 
@@ -29,11 +29,11 @@ impl<'a> WorkTree<'a> {
         self.directory.path()
     }
 
-    /// Files that git does not track stay, so that builds are incremental.
+    /// Checks out `commit`. Untracked files are kept, so that builds are incremental.
     pub fn check_out(&self, commit: Hash) -> Result<()> {
-        let mut git = users_git();
+        let mut git = git_with_user_config();
         git.current_dir(self.path()).args(["-c", "core.hooksPath=/dev/null"]);
         git.args(["checkout", "--quiet", "--force", "--detach", &commit.to_string()]);
-        self.store.require(&mut git).map(drop)
+        self.store.run_checked(&mut git).map(drop)
     }
 }

@@ -1,7 +1,7 @@
-//! The graph of a repository's commits and what their messages say of each other, kept on disk.
+//! An on-disk index of a repository's commit graph, and of the references between commit messages.
 //!
-//! It only grows, and holds all that is behind each of its commits. So one index serves every
-//! branch, a rebase costs only its new commits, and nothing in it goes stale.
+//! The index is append-only, and holds all ancestors of every commit in it. So one index serves
+//! every branch, a rebase adds only its new commits, and no entry ever goes stale.
 
 use std::{
     fs::{self, File},
@@ -11,7 +11,7 @@ use std::{
     process::Stdio,
 };
 
-use abaci_process::{Error, Group, Result};
+use abaci_process::{Error, ProcessGroup, Result};
 use rustc_hash::FxHashMap;
 
 use super::table::{Table, append};
@@ -23,59 +23,62 @@ use crate::{
     store,
 };
 
-/// A change to the files or to how messages are read takes a new name, and so builds a new index.
+/// Change this name whenever the file format or the message parser changes, to force a rebuild.
 const DIRECTORY: &str = "fixes-1";
-const MOST_TIPS: usize = 32;
+const MAX_TIPS: usize = 32;
 const HASH_BYTES: usize = 20;
 const NO_PARENT: u32 = u32::MAX >> 1;
-/// Set in a commit's first parent if it has more.
+/// A flag in a commit's first-parent column. It is set if the commit has more parents.
 const IS_MERGE: u32 = 1 << 31;
 const RELATIONS: [Relation; 4] =
     [Relation::Fixes, Relation::Reverts, Relation::Backports, Relation::Picks];
 
-/// A commit's place in the index. Its ancestors have lower ones.
+/// A commit's position in the index. Its ancestors always have lower positions.
 pub(super) type Row = u32;
 
-/// Up to the first 16 digits of a hash.
+/// An abbreviated commit hash of at most 16 hex digits.
 #[derive(Clone, Copy)]
-pub(super) struct Name {
+pub(super) struct HashPrefix {
     bits: u64,
     pub(super) digits: u32,
 }
 
-/// A [`message::Mention`].
+/// A [`message::Mention`] as the index stores it: a reference from the commit `from` to another.
 #[derive(Clone, Copy)]
 pub(super) struct Link {
     pub(super) from: Row,
     pub(super) relation: Relation,
-    pub(super) name: Name,
-    /// The digest of its subject, or 0.
+    pub(super) name: HashPrefix,
+    /// The digest of the quoted subject, or 0 if no subject is quoted.
     pub(super) subject: u32,
 }
 
 pub(super) struct Index {
     pub(super) directory: PathBuf,
-    /// The first 32 bits of the hash, the digest of the subject, and the first parent.
+    /// Columns: the first 32 bits of the hash, the digest of the subject, and the first parent's
+    /// row.
     commits: Table<3>,
-    /// A merge and one of its other parents.
+    /// Columns: the row of a merge, and the row of one of its parents other than the first.
     merges: Table<2>,
-    /// The commit, the name's two halves, its digits with the relation, and the subject's digest.
+    /// Columns: the row of the referring commit, the high and low halves of the hash prefix, the
+    /// prefix's digit count packed with the relation, and the digest of the quoted subject.
     links: Table<5>,
     hashes: File,
     tips: Vec<Hash>,
     _lock: File,
 }
 
-/// A commit as git lists it, with its parents by their first 64 bits.
-struct Listed {
+/// A commit read from `git rev-list` that is not yet in the index. `parents` and `links` are ranges
+/// in lists that all new commits share.
+struct NewCommit {
     hash: Hash,
     subject: u32,
     parents: std::ops::Range<usize>,
     links: std::ops::Range<usize>,
 }
 
-impl Name {
-    fn of_digits(digits: &[u8]) -> Self {
+impl HashPrefix {
+    fn from_digits(digits: &[u8]) -> Self {
         let digits = &digits[..digits.len().min(16)];
         let value = |digit: &u8| u64::from(char::from(*digit).to_digit(16).unwrap_or(0));
         let bits = digits.iter().fold(0, |bits, digit| bits << 4 | value(digit));
@@ -89,12 +92,12 @@ impl Name {
         }
     }
 
-    fn agrees(self, other: Self) -> bool {
+    fn matches(self, other: Self) -> bool {
         let digits = self.digits.min(other.digits);
         digits > 0 && (self.bits ^ other.bits) >> (64 - 4 * digits) == 0
     }
 
-    /// The values of the first 32 bits that agree with so many of its digits.
+    /// The range of 32-bit values that start with this prefix's first `digits` hex digits.
     fn span(self, digits: u32) -> std::ops::RangeInclusive<u32> {
         let (first, free) =
             ((self.bits >> 32) as u32, u32::MAX.unbounded_shr(4 * digits.min(self.digits)));
@@ -102,21 +105,23 @@ impl Name {
     }
 }
 
-/// FNV-1a, which no release of a library can change. An empty subject has 0.
-pub fn digest(plain: impl Iterator<Item = u8>) -> u32 {
+/// Hashes a normalized subject with FNV-1a. An empty subject gives 0. The hash is stored on disk,
+/// so it is implemented here, where no library upgrade can change it.
+pub fn digest(subject: impl Iterator<Item = u8>) -> u32 {
     let step = |digest: Option<u32>, byte| {
         Some((digest.unwrap_or(0x811c_9dc5) ^ u32::from(byte)).wrapping_mul(0x0100_0193))
     };
-    plain.fold(None, step).unwrap_or(0)
+    subject.fold(None, step).unwrap_or(0)
 }
 
 impl Index {
-    /// Brings the index up to `tips`, and has it to itself for as long as it lives.
+    /// Opens the index and adds any new commits up to `tips`. The index stays locked until dropped.
     pub(super) fn open(store: &Store, tips: &[Hash]) -> Result<Self> {
-        // Deepening a shallow clone gives parents to commits that had none.
-        let common = store.common();
-        let shallow = fs::read(common.join("shallow")).unwrap_or_default();
-        let name = store::digest(&[common.as_os_str().as_encoded_bytes(), &shallow].concat());
+        // Deepening a shallow clone gives parents to commits that had none, so each shallow
+        // boundary gets its own index.
+        let common_dir = store.common_dir();
+        let shallow = fs::read(common_dir.join("shallow")).unwrap_or_default();
+        let name = store::digest(&[common_dir.as_os_str().as_encoded_bytes(), &shallow].concat());
         let directory = store.cache.join(DIRECTORY).join(format!("{name:.16}"));
         fs::create_dir_all(&directory).map_err(Error::file(&directory))?;
         let _lock = lock(&directory.join("lock"), &store.cancel)?;
@@ -137,11 +142,13 @@ impl Index {
             )
         };
         let (mut tables, mut known) = (read(counts), Vec::from_iter(hashes(known)));
-        let is_whole = [tables.0.len(), tables.1.len(), tables.2.len()] == counts
+        let is_intact = [tables.0.len(), tables.1.len(), tables.2.len()] == counts
             && file.metadata().is_ok_and(|it| it.len() >= (counts[0] * HASH_BYTES) as u64);
-        if !is_whole || counts[0] == 0 {
+        if !is_intact || counts[0] == 0 {
             (tables, known) = (read([0; 3]), Vec::new());
-            for name in ["manifest", super::prints::PRINTS, super::prints::PRINTED] {
+            for name in
+                ["manifest", super::patch_ids::PATCH_IDS_FILE, super::patch_ids::TAGGED_TIPS_FILE]
+            {
                 let _ = fs::remove_file(directory.join(name));
             }
         }
@@ -162,12 +169,12 @@ impl Index {
                 own_parents
                     .split(|byte| *byte == b' ')
                     .filter(|it| !it.is_empty())
-                    .map(Name::of_digits),
+                    .map(HashPrefix::from_digits),
             );
-            // A merge's message sums up those of its commits.
+            // Ignore the tags in a merge's message, since it only summarizes the merged commits.
             if parents.len() <= first_parent + 1 {
                 links.extend(message::mentions(text).into_iter().map(|it| {
-                    let Name { bits, digits } = Name::of_digits(it.hash);
+                    let HashPrefix { bits, digits } = HashPrefix::from_digits(it.hash);
                     [
                         0,
                         (bits >> 32) as u32,
@@ -177,19 +184,19 @@ impl Index {
                     ]
                 }));
             }
-            let subject = digest(message::plain(message::subject(text)));
-            listed.push(Listed {
+            let subject = digest(message::normalize_subject(message::subject(text)));
+            listed.push(NewCommit {
                 hash,
                 subject,
                 parents: first_parent..parents.len(),
                 links: first_link..links.len(),
             });
         })?;
-        // git lists them again if it has lost the tip that they were behind.
+        // git lists already indexed commits again if it no longer has the old tip that led to them.
         listed.retain(|it| self.len() == 0 || self.row(it.hash).is_none());
         let first = self.len() as Row;
         let places: FxHashMap<u64, Row> =
-            listed.iter().map(|it| Name::of(it.hash).bits).zip(0..).collect();
+            listed.iter().map(|it| HashPrefix::of(it.hash).bits).zip(0..).collect();
         let places = Vec::from_iter(parents.iter().map(|name| places.get(&name.bits).copied()));
         let (order, rows) = parents_first(&listed, &places, first);
         let (mut commits, mut merges, mut ordered, mut hashes) =
@@ -198,12 +205,12 @@ impl Index {
             let find = |at: usize| {
                 places[at]
                     .map(|place| rows[place as usize])
-                    .or_else(|| self.named(parents[at]).pop())
+                    .or_else(|| self.with_prefix(parents[at]).pop())
             };
             let mut parents = commit.parents.clone().filter_map(find);
             let (parent, others) = (parents.next().unwrap_or(NO_PARENT), merges.len());
             merges.extend(parents.map(|parent| [row, parent]));
-            let key = (Name::of(commit.hash).bits >> 32) as u32;
+            let key = (HashPrefix::of(commit.hash).bits >> 32) as u32;
             commits.push([
                 key,
                 commit.subject,
@@ -215,7 +222,7 @@ impl Index {
             hashes.extend_from_slice(commit.hash.as_bytes());
         }
         self.tips.splice(..0, tips.iter().copied());
-        self.tips.truncate(MOST_TIPS);
+        self.tips.truncate(MAX_TIPS);
         let directory = self.directory.clone();
         let mut write = || {
             append(&directory.join("hashes"), first as usize * HASH_BYTES, &hashes)?;
@@ -243,19 +250,20 @@ impl Index {
 
     pub(super) fn hash(&self, row: Row) -> Hash {
         let mut bytes = [0; HASH_BYTES];
-        // The file was long enough when it was opened, under the lock. A hash of zeros names nothing.
+        // The file's length was checked under the lock, so the read should not fail. If it does,
+        // the all-zero hash matches no commit.
         let _ = self.hashes.read_exact_at(&mut bytes, u64::from(row) * HASH_BYTES as u64);
         Hash::from_bytes(&bytes).unwrap_or(Hash::ZERO_SHA1)
     }
 
     pub(super) fn row(&self, hash: Hash) -> Option<Row> {
-        self.named(Name::of(hash)).pop()
+        self.with_prefix(HashPrefix::of(hash)).pop()
     }
 
-    pub(super) fn named(&self, name: Name) -> Vec<Row> {
+    pub(super) fn with_prefix(&self, name: HashPrefix) -> Vec<Row> {
         let mut rows =
             if name.digits == 0 { Vec::new() } else { self.commits.find(0, name.span(8)) };
-        rows.retain(|row| name.agrees(Name::of(self.hash(*row))));
+        rows.retain(|row| name.matches(HashPrefix::of(self.hash(*row))));
         rows
     }
 
@@ -267,17 +275,17 @@ impl Index {
         if digest == 0 { Vec::new() } else { self.commits.find(1, digest..=digest) }
     }
 
-    /// Whether it has exactly one parent.
-    pub(super) fn is_patch(&self, row: Row) -> bool {
+    /// Whether the commit has exactly one parent.
+    pub(super) fn has_one_parent(&self, row: Row) -> bool {
         self.commits.row(row)[2] < NO_PARENT
     }
 
-    /// For each commit, whether it is `tip` or behind it.
-    pub(super) fn behind(&self, tip: Row) -> Vec<bool> {
-        let (mut behind, mut open) = (vec![false; self.len()], vec![tip]);
+    /// For each row, whether the commit is `tip` or one of its ancestors.
+    pub(super) fn ancestors(&self, tip: Row) -> Vec<bool> {
+        let (mut ancestors, mut open) = (vec![false; self.len()], vec![tip]);
         while let Some(mut row) = open.pop() {
-            while behind.get(row as usize) == Some(&false) {
-                behind[row as usize] = true;
+            while ancestors.get(row as usize) == Some(&false) {
+                ancestors[row as usize] = true;
                 let parent = self.commits.row(row)[2];
                 if parent & IS_MERGE != 0 {
                     open.extend(self.merges.starting_with(row).map(|at| self.merges.row(at)[1]));
@@ -285,17 +293,19 @@ impl Index {
                 row = parent & !IS_MERGE;
             }
         }
-        behind
+        ancestors
     }
 
     fn link(&self, at: u32) -> Link {
         let [from, high, low, kind, subject] = self.links.row(at);
-        let name =
-            Name { bits: u64::from(high) << 32 | u64::from(low), digits: (kind >> 8).min(16) };
+        let name = HashPrefix {
+            bits: u64::from(high) << 32 | u64::from(low),
+            digits: (kind >> 8).min(16),
+        };
         Link { from, relation: RELATIONS[kind as usize % RELATIONS.len()], name, subject }
     }
 
-    /// In the order of their commits.
+    /// All links, ordered by the row of the commit that they come from.
     pub(super) fn links(&self) -> impl Iterator<Item = Link> {
         (0..self.links.len() as u32).map(|at| self.link(at))
     }
@@ -304,9 +314,9 @@ impl Index {
         self.links.starting_with(row).map(|at| self.link(at))
     }
 
-    pub(super) fn links_to(&self, name: Name) -> impl Iterator<Item = Link> {
+    pub(super) fn links_to(&self, name: HashPrefix) -> impl Iterator<Item = Link> {
         let found = if name.digits == 0 { Vec::new() } else { self.links.find(1, name.span(5)) };
-        found.into_iter().map(|at| self.link(at)).filter(move |link| link.name.agrees(name))
+        found.into_iter().map(|at| self.link(at)).filter(move |link| link.name.matches(name))
     }
 
     pub(super) fn links_quoting(&self, subject: u32) -> impl Iterator<Item = Link> {
@@ -315,13 +325,14 @@ impl Index {
     }
 }
 
-/// git lists by date, in which a wrong clock puts a parent before its child. `places` has each
-/// parent's place in `listed`. It gives the commits oldest first, and the row of each place.
+/// Sorts `listed` so that parents come before their children. git's date order is not enough, since
+/// a wrong clock can break it. `places` has each parent's position in `listed`. Returns the sorted
+/// commits, and the row assigned to each position in `listed`.
 fn parents_first<'a>(
-    listed: &'a [Listed],
+    listed: &'a [NewCommit],
     places: &[Option<u32>],
     first: Row,
-) -> (Vec<&'a Listed>, Vec<Row>) {
+) -> (Vec<&'a NewCommit>, Vec<Row>) {
     let (mut order, mut rows, mut open) = (Vec::new(), vec![NO_PARENT; listed.len()], Vec::new());
     for start in (0..listed.len()).rev() {
         open.push(start);
@@ -338,7 +349,8 @@ fn parents_first<'a>(
     (order, rows)
 }
 
-/// Shows `each` the hash, parents and message of the commits that `tips` have and `known` lack.
+/// Calls `each` with the hash, parents and message of every commit that is reachable from `tips`
+/// but not from `known`.
 fn walk(
     store: &Store,
     tips: &[Hash],
@@ -348,7 +360,7 @@ fn walk(
     let mut git = store.git();
     git.args(["rev-list", "--ignore-missing", "--parents", "--format=%B%x00"]);
     git.args(tips.iter().map(Hash::to_string)).arg("--not").args(known.iter().map(Hash::to_string));
-    let mut group = Group::spawn(
+    let mut group = ProcessGroup::spawn(
         git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()),
         &store.cancel,
     )?;
@@ -356,9 +368,9 @@ fn walk(
     else {
         return Err(Error::cancelled());
     };
-    let complaint = std::thread::spawn(move || {
-        let mut complaint = String::new();
-        errors.read_to_string(&mut complaint).map(|_| complaint)
+    let stderr = std::thread::spawn(move || {
+        let mut stderr = String::new();
+        errors.read_to_string(&mut stderr).map(|_| stderr)
     });
     let (mut output, mut record) = (BufReader::with_capacity(1 << 20, output), Vec::new());
     while output.read_until(0, &mut record).is_ok_and(|read| read > 0) {
@@ -377,6 +389,6 @@ fn walk(
     }
     let succeeded = group.child.wait().is_ok_and(|status| status.success());
     store.cancel.check()?;
-    let complaint = complaint.join().ok().and_then(|it| it.ok()).unwrap_or_default();
-    if succeeded { Ok(()) } else { Err(store.damaged(complaint.trim())) }
+    let stderr = stderr.join().ok().and_then(|it| it.ok()).unwrap_or_default();
+    if succeeded { Ok(()) } else { Err(store.damaged(stderr.trim())) }
 }

@@ -1,4 +1,4 @@
-//! A file of rows of numbers that only grows, and that is searched by any column.
+//! An append-only file of fixed-width rows of `u32`, which can be searched by any column.
 
 use std::{
     cell::{Cell, OnceCell},
@@ -8,17 +8,19 @@ use std::{
     path::Path,
 };
 
-/// Sorting a column costs about as much as this many scans. One look-up needs fewer.
+/// A column is sorted only after this many linear scans, which cost about as much as one sort. A
+/// query about a single commit needs fewer scans than this.
 const SCANS_BEFORE_SORTING: u32 = 40;
 
 pub(super) struct Table<const WIDTH: usize> {
     bytes: Vec<u8>,
     scans: [Cell<u32>; WIDTH],
-    /// For each column, its values with their rows.
+    /// For each column, its `(value, row)` pairs in sorted order.
     sorted: [OnceCell<Vec<(u32, u32)>>; WIDTH],
 }
 
-/// Writes `bytes` after the file's first `kept` bytes. Any others are of an update that was cut short.
+/// Truncates the file to `kept` bytes, then appends `bytes`. Anything past `kept` was left by an
+/// interrupted update.
 pub(super) fn append(path: &Path, kept: usize, bytes: &[u8]) -> io::Result<()> {
     let mut file = File::options().create(true).append(true).open(path)?;
     file.set_len(kept as u64)?;
@@ -26,7 +28,7 @@ pub(super) fn append(path: &Path, kept: usize, bytes: &[u8]) -> io::Result<()> {
 }
 
 impl<const WIDTH: usize> Table<WIDTH> {
-    /// The file's first `rows` rows, or as many as it has.
+    /// Reads the file's first `rows` rows, or all of them if it has fewer.
     pub(super) fn read(path: &Path, rows: usize) -> Self {
         let mut bytes = fs::read(path).unwrap_or_default();
         bytes.truncate((bytes.len() / (4 * WIDTH)).min(rows) * 4 * WIDTH);
@@ -56,7 +58,7 @@ impl<const WIDTH: usize> Table<WIDTH> {
         self.raw()[row as usize].map(u32::from_le_bytes)
     }
 
-    /// The rows with this value in their first column, which must be in order.
+    /// The rows whose first column is `value`. The table must be sorted by that column.
     pub(super) fn starting_with(&self, value: u32) -> std::ops::Range<u32> {
         let before =
             |value| self.raw().partition_point(|row| u32::from_le_bytes(row[0]) < value) as u32;

@@ -21,7 +21,7 @@ fn missing(sample: &Sample, upstream: Hash) -> Vec<Hash> {
 }
 
 #[test]
-fn a_backport_in_any_form_leads_to_its_originals_fixes_and_to_theirs() {
+fn any_form_of_backport_finds_the_fix_chain_of_its_original() {
     let sample = Sample::new();
     let root = sample.commit("root", &[]).to_string();
     let cause = sample.commit("cause", &[("a", "1\n")]);
@@ -62,7 +62,7 @@ fn a_fix_is_applied_in_any_form_until_it_is_reverted() {
 }
 
 #[test]
-fn a_tag_with_a_bad_hash_goes_by_its_subject_and_a_short_one_must_agree() {
+fn a_bad_hash_falls_back_to_the_subject_and_a_short_hash_must_match_it() {
     let sample = Sample::new();
     let cause = sample.commit("net: add thing", &[("a", "1")]);
     let tag = |hash: &str, subject| sample.commit(&format!("fix\n\nFixes: {hash} {subject}"), &[]);
@@ -75,7 +75,7 @@ fn a_tag_with_a_bad_hash_goes_by_its_subject_and_a_short_one_must_agree() {
 }
 
 #[test]
-fn a_stable_upstream_is_matched_by_the_mainline_hashes_that_it_never_had() {
+fn a_stable_upstream_is_matched_by_the_mainline_hashes_in_its_markers() {
     let sample = Sample::new();
     let (root, [cause, fix]) = (sample.commit("root", &[]), ["a", "b"].map(|it| it.repeat(40)));
     sample.commit(&format!("cause\n\ncommit {cause} upstream."), &[("a", "1")]);
@@ -90,7 +90,7 @@ fn a_stable_upstream_is_matched_by_the_mainline_hashes_that_it_never_had() {
 }
 
 #[test]
-fn the_index_follows_merges_growth_and_rebases_and_outlives_damage() {
+fn the_index_handles_merges_new_commits_rebases_and_corrupt_files() {
     let sample = Sample::new();
     let cause = sample.commit("cause", &[]);
     let on = |commit: Hash| sample.git(&["checkout", "-q", "--detach", &commit.to_string()]);
@@ -133,7 +133,7 @@ fn a_revert_counts_however_it_names_the_fix() {
 }
 
 #[test]
-fn a_backport_is_of_one_commit_though_two_have_its_subject_and_file() {
+fn a_backport_matches_only_one_of_two_commits_with_its_subject_and_file() {
     let sample = Sample::new();
     let cause = sample.commit("cause", &[]);
     let marked = |digit: &str| {

@@ -1,4 +1,4 @@
-//! Patch ids, which cost a diff each and so are made only when needed, and kept.
+//! A cache of patch ids. Each one costs a diff, so they are computed only when needed.
 
 use std::fs;
 
@@ -11,21 +11,23 @@ use super::{
 };
 use crate::{Hash, Store};
 
-pub(super) const PRINTS: &str = "prints";
-/// The two tips for which every commit that upstream's tags name has its patch id.
-pub(super) const PRINTED: &str = "printed";
-/// Commits are diffed so many at a time, which bounds memory.
-const CHUNK: usize = 1000;
+pub(super) const PATCH_IDS_FILE: &str = "prints";
+/// The file that records the pair of tips for which the patch ids of upstream's fixes, and of the
+/// commits that they name, have all been computed.
+pub(super) const TAGGED_TIPS_FILE: &str = "printed";
+/// How many commits are diffed at a time. This limits memory use.
+const BATCH_SIZE: usize = 1000;
 
-pub(super) struct Prints {
-    /// A commit, and the first 64 bits of its patch id, or zeros if it changes nothing.
+pub(super) struct PatchIds {
+    /// Each entry is a commit's row and the first 64 bits of its patch id (zero for an empty
+    /// commit).
     table: Table<3>,
     by_row: FxHashMap<Row, [u32; 2]>,
 }
 
-impl Prints {
+impl PatchIds {
     pub(super) fn read(index: &Index) -> Self {
-        let table = Table::read(&index.directory.join(PRINTS), usize::MAX);
+        let table = Table::read(&index.directory.join(PATCH_IDS_FILE), usize::MAX);
         let by_row = (0..table.len() as u32)
             .map(|at| table.row(at))
             .map(|[row, a, b]| (row, [a, b]))
@@ -33,29 +35,28 @@ impl Prints {
         Self { table, by_row }
     }
 
-    pub(super) fn are_made_for(index: &Index, tips: &str) -> bool {
-        fs::read_to_string(index.directory.join(PRINTED)).is_ok_and(|it| it == tips)
+    pub(super) fn are_computed_for(index: &Index, tips: &str) -> bool {
+        fs::read_to_string(index.directory.join(TAGGED_TIPS_FILE)).is_ok_and(|it| it == tips)
     }
 
-    pub(super) fn note_made_for(index: &Index, tips: &str) -> Result<()> {
-        fs::write(index.directory.join(PRINTED), tips).map_err(Error::file(&index.directory))
+    pub(super) fn mark_computed_for(index: &Index, tips: &str) -> Result<()> {
+        fs::write(index.directory.join(TAGGED_TIPS_FILE), tips)
+            .map_err(Error::file(&index.directory))
     }
 
-    pub(super) fn make(
+    pub(super) fn compute(
         &mut self,
         store: &Store,
         index: &Index,
-        rows: impl Iterator<Item = Row>,
+        mut rows: Vec<Row>,
     ) -> Result<()> {
-        let mut rows = Vec::from_iter(
-            rows.filter(|row| index.is_patch(*row) && !self.by_row.contains_key(row)),
-        );
+        rows.retain(|row| index.has_one_parent(*row) && !self.by_row.contains_key(row));
         rows.sort_unstable();
         rows.dedup();
-        for rows in rows.chunks(CHUNK) {
+        for rows in rows.chunks(BATCH_SIZE) {
             let commits = Vec::from_iter(rows.iter().map(|row| index.hash(*row)));
-            let patches =
-                store.read_each(&["diff-tree", "--stdin", "-p", "--no-ext-diff"], &commits)?;
+            let patches = store
+                .read_with_stdin(&["diff-tree", "--stdin", "-p", "--no-ext-diff"], &commits)?;
             let ids =
                 run(store.git().args(["patch-id", "--stable"]), &patches, &store.cancel)?.text();
             let parse = |line: &str| {
@@ -69,16 +70,16 @@ impl Prints {
                 .map(|(row, commit)| (*row, ids.get(&commit).copied().unwrap_or_default()));
             let made = Vec::from_iter(made.map(|(row, [a, b])| [row, a, b]));
             self.table
-                .extend(&index.directory.join(PRINTS), &made)
+                .extend(&index.directory.join(PATCH_IDS_FILE), &made)
                 .map_err(Error::file(&index.directory))?;
             self.by_row.extend(made.into_iter().map(|[row, a, b]| (row, [a, b])));
         }
         Ok(())
     }
 
-    /// The commits that are known to have this one's patch id.
-    pub(super) fn alike(&self, row: Row) -> Vec<Row> {
-        let Some(&[a, b]) = self.by_row.get(&row).filter(|print| **print != [0, 0]) else {
+    /// The commits whose cached patch id equals that of `row`, including `row` itself.
+    pub(super) fn with_same_id(&self, row: Row) -> Vec<Row> {
+        let Some(&[a, b]) = self.by_row.get(&row).filter(|id| **id != [0, 0]) else {
             return Vec::new();
         };
         let found = self.table.find(1, a..=a).into_iter().map(|at| self.table.row(at));

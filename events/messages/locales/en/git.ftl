@@ -1,0 +1,52 @@
+# Repositories and the git store.
+
+git_invalid_location = { $repo } is not a repository
+git_invalid_location_cure = give a path or a URL
+git_url_has_credentials = the repository's URL holds credentials, which would stay in the log for good
+git_url_has_credentials_cure = leave them out, and use a git credential helper or an SSH key
+git_cannot_compare = cannot compare { $old } with { $new } in { $checkout }: { $reason }
+git_cannot_compare_cure = give a git checkout that has both revisions
+git_cannot_read_repository = cannot read the repository { $repo }: { $reason }
+git_give_top_directory = give the top directory of a git repository on this host
+git_check_remote = check the path or URL, and that `git ls-remote` reaches it without a prompt
+git_cannot_fetch = cannot fetch { $commit } from { $repo }: { $reason }
+git_cannot_fetch_cure = check that the repository can be reached from this host and still has the commit
+git_unknown_revision = { $repo } has no branch, tag or commit { $revision }
+git_name_repository_with_commits = name a repository that has commits
+git_name_existing_branch = name one that exists; its branches are { $branches }
+git_name_existing_branch_and_more = name one that exists; its branches are { $branches } and more
+git_failed = git failed: { $reason }
+git_commit_not_listed = it does not list { $commit }
+git_run_fsck = check { $path } with `git fsck`
+git_delete_store = delete { $path }, which is only a cache, and run again
+git_no_history = { $directory } has no git history, and so no revision { $revision }
+git_no_history_cure = name no revision, or give a repository
+git_nested_repository = { $directory } is not a git repository, but { $inner } inside it is, so the files there would be left out
+git_nested_repository_cure = move that .git away, or commit the whole tree to one repository
+
+# Why a patch, a backport or a revert cannot be applied.
+
+git_patch_does_not_apply = the patch does not apply: { $reason }
+git_too_many_mails = it has { $count } mails, and the limit is { $limit }
+git_patch_has_no_diff = it holds no diff
+git_patch_changes_nothing = it changes nothing
+git_change_is_empty = it changes nothing in this tree
+git_change_conflicts = it conflicts in { $files }
+git_change_does_not_apply = it does not apply
+
+# The library of accepted fixes.
+
+patterns_library_unusable = the pattern library in { $directory } cannot be used: { $error }
+patterns_library_unusable_cure = delete that directory, and run `abaci patterns build` again
+
+# The demo's repository.
+
+demo_cannot_read_tarball = cannot read the kernel source { $tarball }: { $error }
+demo_repository = the demo's repository
+demo_cannot_import = cannot import the kernel source into git: { $reason }
+demo_cannot_import_cure = check that it is a whole .tar.xz of Linux, and that the disk has room
+demo_bad_tarball = it is cut short, or it is not Linux
+demo_invalid_scenario = the scenario is not valid: { $problem }
+demo_invalid_scenario_cure = correct the scenario
+demo_unknown_branch = no branch { $name }
+demo_unknown_feature = no feature { $name }
