@@ -3,11 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The one list of actors, in the order in which work passes through them. It calls the macro that
-/// it is given with that list.
+/// The only list of actors, in pipeline order. This macro passes the list to the `$callback` macro.
 ///
-/// Each line has the actor's name, its folder in `abaci-rules` and `abaci-actors`, the `source` of its
-/// events, and the stages that it serves.
+/// Each line has the actor's name, its folder in `abaci-rules` and `abaci-actors`, the `source` of
+/// its events, and the stages that it serves.
 #[macro_export]
 macro_rules! with_actors {
     ($callback:ident) => {
@@ -15,7 +14,8 @@ macro_rules! with_actors {
             Intent in intent as "/abaci/intent" serves Plan "plan";
             Build in build as "/abaci/build" serves Build "build";
             Fuzz in fuzz as "/abaci/fuzz" serves Fuzz "fuzz";
-            // It has two stages, so that a new crash gets its title while an old one is reduced.
+            // Triage has two stages, so that a new crash can get its title while the reproducer of
+            // an earlier crash is still being minimised.
             Triage in triage as "/abaci/triage" serves Triage "triage", Reproduce "reproduce";
             Bisect in bisect as "/abaci/bisect" serves Bisect "bisect";
             FixMatch in fixmatch as "/abaci/fixmatch" serves FixMatch "fixmatch";
@@ -27,7 +27,8 @@ macro_rules! with_actors {
 
 macro_rules! define_sources_and_stages {
     ($($actor:ident in $folder:ident as $source:literal serves $($stage:ident $name:literal),+;)*) => {
-        /// The writer of an event: an actor, or a person. [`Door`](crate::Door) says how a person came in.
+        /// The writer of an event: an actor, or a person. For a person,
+        /// [`Interface`](crate::Interface) says which interface they used.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
         pub enum Source {
             #[serde(rename = "/abaci/cli")]
@@ -38,7 +39,7 @@ macro_rules! define_sources_and_stages {
             Unknown,
         }
 
-        /// In the order in which work passes through them.
+        /// All actors, in pipeline order.
         pub const ACTORS: &[Source] = &[$(Source::$actor),*];
 
         impl Source {
@@ -51,7 +52,7 @@ macro_rules! define_sources_and_stages {
             }
         }
 
-        /// A stage of the work. Each has a queue of jobs, which one actor serves.
+        /// A stage of the pipeline. Each stage has a queue of jobs, which one actor serves.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
         pub enum Stage {
             $($(#[serde(rename = $name)] $stage,)+)*

@@ -1,33 +1,36 @@
-//! The experiments of a search for a commit, and what they show.
+//! The experiments of a bisection, and their results.
 
+use abaci_messages::Text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Commit, CommitId, Overlay, Tally, is_default};
 
-/// The source of a kernel that is tried.
+/// The source code of a kernel that a bisection tests.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Specimen {
-    /// Where the commit can be fetched.
+pub struct KernelSource {
+    /// The repository from which the commit can be fetched.
     pub repo: String,
     pub commit: CommitId,
     #[serde(default, skip_serializing_if = "is_default")]
     pub overlay: Option<Overlay>,
 }
 
-/// Runs of the reproducer on one kernel, which end at the first crash.
+/// A series of reproducer runs on one kernel. It stops at the first crash.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Batch {
-    /// From 1, within one task's work on one bug.
+    /// Batches are numbered from 1 within one task's analysis of one bug.
     pub number: u32,
-    pub specimen: Specimen,
+    #[serde(rename = "specimen")]
+    pub kernel_source: KernelSource,
     pub runs: u32,
 }
 
+/// The result of a [`Batch`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Observation {
     pub batch: u32,
-    /// The runs that passed before its end.
+    /// How many runs passed before the batch ended.
     pub passed: u32,
     pub end: BatchEnd,
 }
@@ -36,11 +39,12 @@ pub struct Observation {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum BatchEnd {
     Passed,
-    /// One more run gave the bug's crash.
+    /// The last run gave the bug's crash.
     Crashed {
         title: String,
     },
-    /// It gave a crash that is taken for the bug in another guise, though no rule is sure of that.
+    /// The last run gave a crash that is treated as another variant of the bug, although no rule
+    /// can confirm that.
     Resembled {
         title: String,
     },
@@ -48,9 +52,12 @@ pub enum BatchEnd {
         title: String,
     },
     Hung,
-    /// The kernel does not build or boot, or could not report the bug.
+    /// The kernel does not build or boot, or lacks the detector that would report the bug.
     Unusable {
-        reason: String,
+        reason: Text,
+        /// Whether the reason is that the overlay does not apply to the commit.
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_conflict: bool,
     },
 }
 
@@ -62,12 +69,12 @@ pub struct Experiment {
     pub tally: Tally,
     #[serde(default, skip_serializing_if = "is_default")]
     pub overlay: Option<Overlay>,
-    /// Runs beyond the tally that ended in a hang or an unrelated crash.
+    /// How many runs ended in a hang or an unrelated crash. `tally` does not count them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub void_runs: u32,
-    /// Why it cannot be tested, and the titles of its crashes where they are not the bug's.
+    /// Why the kernel cannot be tested, and the titles of any crashes that differ from the bug's.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub notes: Vec<String>,
+    pub notes: Vec<Text>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -75,7 +82,7 @@ pub struct Experiment {
 pub enum Verdict {
     Crashes,
     Clean,
-    /// It does not build or boot, or it crashes in an unrelated way: no evidence either way.
+    /// The kernel does not build or boot, or crashes in an unrelated way, so it gives no evidence.
     Untestable,
 }
 
@@ -83,15 +90,16 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Bisection {
     pub finding: Finding,
-    /// In a search for a fix, the first is of the newest commit.
+    /// In a bisection for a fix, the first experiment tests the newest commit.
     pub experiments: Vec<Experiment>,
-    /// What was laid over each commit that was searched.
+    /// The change that was applied on top of each commit in the bisected range.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overlay: Option<Overlay>,
-    /// Of the kernel under test with the cause reverted. Absent if the revert does not apply.
+    /// The verdict on the kernel under test with the cause commit reverted. `None` if the revert
+    /// does not apply.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revert: Option<Verdict>,
-    /// The oldest commit that could be tested, if that has the defect.
+    /// The oldest commit that could be tested, if it already has the bug.
     #[serde(default, skip_serializing_if = "is_default")]
     pub older_than: Option<CommitId>,
 }
@@ -101,12 +109,12 @@ pub struct Bisection {
 pub enum Finding {
     Commit {
         commit: Commit,
-        /// The chance that it is the one, in millionths.
+        /// The probability that this is the right commit, in parts per million.
         confidence_ppm: u32,
     },
     Unknown {
-        reason: String,
-        /// The commits that remain, the likeliest first, where there are few.
+        reason: Text,
+        /// The remaining candidate commits, most likely first. Listed only if there are few.
         suspects: Vec<CommitId>,
     },
 }

@@ -1,52 +1,55 @@
-//! Crashes, and what is learnt about the defects behind them.
+//! Crashes, reproducers and patches.
 
+use abaci_messages::Text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Artifact, Check, Commit, CommitId, Report, is_default};
 
-/// A crash as it was met.
+/// A crash as it was observed, before triage.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Crash {
     /// The console output.
     pub log: Artifact,
     pub trigger: Option<Trigger>,
     /// The commit whose kernel crashed, if that is not the one under test.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub met_on: Option<CommitId>,
-    /// Whether a job met it that was there for something else, such as the check of a patch.
+    #[serde(rename = "met_on", default, skip_serializing_if = "is_default")]
+    pub seen_on: Option<CommitId>,
+    /// Whether the crash happened during a job with another purpose, such as checking a patch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_incidental: bool,
 }
 
 impl Crash {
-    /// One of the kernel under test, which its task was looking for.
+    /// A crash of the kernel under test, found by a job whose purpose is to find crashes.
     pub fn new(log: Artifact, trigger: Option<Trigger>) -> Self {
-        Self { log, trigger, met_on: None, is_incidental: false }
+        Self { log, trigger, seen_on: None, is_incidental: false }
     }
 }
 
+/// The programs that ran before a crash.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Trigger {
-    /// The built-in engine's programs since the guest was last clean, in order.
+    /// The programs that the built-in engine ran since the guest was last in a clean state, in
+    /// order.
     Programs { programs: Artifact },
     /// A C program.
     C { source: Artifact },
     /// One syz program that is known to give the crash.
     Syz { program: Artifact },
-    /// The syz programs that ran before it, as syz-manager logs them.
+    /// The syz programs that ran before the crash, in syz-manager's log format.
     SyzLog { programs: Artifact },
 }
 
-/// What a reproducer is written in.
+/// The language that a reproducer is written in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Language {
     #[default]
     C,
     Syz,
-    /// Only as submitted: see [`Trigger::SyzLog`].
+    /// A syz-manager log. Only submitted crashes use it: see [`Trigger::SyzLog`].
     SyzLog,
 }
 
@@ -59,7 +62,8 @@ impl Trigger {
         }
     }
 
-    /// Its text, and the language of that unless it is the built-in engine's own.
+    /// Returns the trigger's language and text. The built-in engine's programs have no
+    /// [`Language`].
     pub fn into_parts(self) -> (Option<Language>, Artifact) {
         match self {
             Self::Programs { programs } => (None, programs),
@@ -69,7 +73,7 @@ impl Trigger {
         }
     }
 
-    /// Whether someone has already seen it give the crash by itself.
+    /// Whether the trigger is a single program that is already known to give the crash.
     pub fn is_reproducer(&self) -> bool {
         matches!(self, Self::C { .. } | Self::Syz { .. })
     }
@@ -95,14 +99,14 @@ impl std::ops::Add for Tally {
 pub struct Reproducer {
     pub source: Artifact,
     pub tally: Tally,
-    /// The longest time from its start to the crash.
+    /// The longest time from the start of a run to the crash.
     pub slowest_ms: u64,
-    /// The crash that it gave, and the console output.
+    /// The report of the reproducer's crash. `log` is the console output.
     pub report: Report,
     pub log: Artifact,
     #[serde(default, skip_serializing_if = "is_default")]
     pub language: Language,
-    /// The syz program that the C was made from.
+    /// The syz program from which the C source was generated.
     #[serde(default, skip_serializing_if = "is_default")]
     pub syz: Option<Artifact>,
 }
@@ -112,9 +116,9 @@ pub struct Reproducer {
 pub enum PatchKind {
     Backport,
     Revert,
-    /// By the model.
+    /// The model wrote the patch.
     Written,
-    /// By a person.
+    /// A person supplied the patch.
     Given,
 }
 
@@ -122,32 +126,34 @@ pub enum PatchKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Patch {
     pub kind: PatchKind,
-    /// The commit that it backports or reverts, or else the one that it makes of the tree.
+    /// The commit that the patch backports or reverts. For other patches, the commit that results
+    /// from applying the patch to the tree.
     pub of: Commit,
-    /// A mail that `git am` takes.
+    /// The patch in mailbox format, for `git am`.
     pub mail: Artifact,
     /// The reproducer's runs on the patched kernel.
     pub tally: Tally,
-    /// The upstream commits that the mail has before it, oldest first.
+    /// The upstream commits that precede the patch in `mail`, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prerequisites: Vec<Commit>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub checks: Vec<Check>,
-    /// Why it is not known to keep the code's function.
+    /// Why the patch is not proven to preserve the behaviour of the code that it changes.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub unproven: Option<String>,
+    pub unproven: Option<Text>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub recipients: Vec<String>,
 }
 
 impl Patch {
-    /// A revert never is, since it takes away whatever its commit brought.
+    /// A revert never counts as verified, because it also removes whatever its commit was meant to
+    /// add.
     pub fn is_verified(&self) -> bool {
         self.kind != PatchKind::Revert && self.unproven.is_none()
     }
 
-    /// Whether it is taken to end its defect and no other. A doubt about what else a commit of
-    /// upstream's does leaves that as it is.
+    /// Whether the patch is trusted to fix this bug without hiding others. A backport counts even
+    /// if there are doubts about the other effects of the upstream commit.
     pub fn is_fix(&self) -> bool {
         self.kind == PatchKind::Backport || self.is_verified()
     }
@@ -161,5 +167,5 @@ pub struct Rejection {
     /// Whether the bug's own crash was seen with the patch applied. If not, the patch failed in
     /// another way, and the commit may still be the fix.
     pub still_crashes: bool,
-    pub reason: String,
+    pub reason: Text,
 }

@@ -1,10 +1,12 @@
-//! How a target is fuzzed: with which engine and guests, and what a model was asked on the way.
+//! How a target is fuzzed: the engine, the guests, the coverage, and the requests made to a model.
 
+use abaci_messages::{Text, message};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Arch, Artifact, Compiler, Conversation, Following, Pinned, RepairInputs, Round, is_default,
+    Arch, Artifact, Compiler, Conversation, PinnedRevision, RepairInputs, Round, RoundSchedule,
+    is_default,
 };
 
 #[derive(
@@ -20,7 +22,8 @@ pub enum Engine {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EngineChoice {
-    /// syzkaller where it describes the target, with the built-in engine if there are guests enough.
+    /// Use syzkaller if it has descriptions for the target, and also the built-in engine if there
+    /// are enough guests.
     #[default]
     Auto,
     Builtin,
@@ -28,7 +31,8 @@ pub enum EngineChoice {
     Both,
 }
 
-/// What a request's flags say beyond its tree. Each overrides the sentence.
+/// The flags of a request, other than those that select the tree. A flag overrides what the
+/// request's sentence says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Options {
@@ -36,34 +40,36 @@ pub struct Options {
     pub compiler: Option<Compiler>,
     pub engine: Option<EngineChoice>,
     pub fault_injection: bool,
-    /// Paths or names.
+    /// The paths or names of the code to test.
     pub targets: Vec<String>,
-    /// A JSON list of [`SyzlangFile`], for the built-in engine in place of what is derived.
+    /// A JSON list of [`SyzlangFile`], which the built-in engine uses in place of the descriptions
+    /// derived from the source.
     pub syzlang: Option<Artifact>,
     /// The `corpus.db` of a syzkaller workdir.
     pub syzkaller_corpus: Option<Artifact>,
-    pub guests: GuestWishes,
+    pub guests: GuestOptions,
     /// Start with no corpus from earlier tasks.
     pub fresh: bool,
     /// Group the crashes, and reproduce none.
     pub no_analysis: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub errand: Option<Box<RepairInputs>>,
+    #[serde(rename = "errand", skip_serializing_if = "is_default")]
+    pub repair_inputs: Option<Box<RepairInputs>>,
     /// Once the plan is made, wait for a person to confirm it.
     #[serde(skip_serializing_if = "is_default")]
     pub confirm: bool,
-    /// Take more submitted crashes until the task is closed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub collects: bool,
+    /// Accept further submitted crashes until the task is closed.
+    #[serde(rename = "collects", skip_serializing_if = "is_default")]
+    pub collects_crashes: bool,
     /// The repository that a server found for the name in the request. Submitted crashes are filed
     /// under it, even if the plan fails.
     #[serde(skip_serializing_if = "is_default")]
     pub resolved_repo: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub conversation: Option<Conversation>,
-    /// Fuzz in rounds, each on the branch's newest commit, for as long as the request says or for ever.
+    /// Fuzz in rounds, each on the branch's newest commit, for the requested duration or
+    /// indefinitely.
     #[serde(skip_serializing_if = "is_default")]
-    pub following: Option<Following>,
+    pub following: Option<RoundSchedule>,
     #[serde(skip_serializing_if = "is_default")]
     pub round: Option<Box<Round>>,
 }
@@ -72,13 +78,14 @@ pub struct Options {
 pub struct SyzlangFile {
     pub name: String,
     pub text: String,
-    /// Whether all its calls are wanted. From the other files, those of the target are picked.
+    /// Whether all calls in this file are enabled. From other files, only the target's calls are
+    /// used.
     pub is_named: bool,
 }
 
-/// What is absent is worked out from the host.
+/// The requested number and size of guests. A value that is not given is chosen to suit the host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct GuestWishes {
+pub struct GuestOptions {
     pub count: Option<u32>,
     pub cpus: Option<u32>,
     pub memory_mb: Option<u32>,
@@ -89,7 +96,8 @@ pub struct Guests {
     pub count: u32,
     pub cpus: u32,
     pub memory_mb: u32,
-    /// How many more guests the built-in engine has, each with one CPU and that CPU's share of memory.
+    /// How many extra guests the built-in engine runs. Each has one CPU and `memory_mb / cpus` of
+    /// memory.
     #[serde(default, skip_serializing_if = "is_default")]
     pub small: u32,
 }
@@ -99,63 +107,65 @@ pub struct Guests {
 #[serde(default)]
 pub struct Campaign {
     pub engine: EngineChoice,
-    /// Those that the target defines.
+    /// The system calls that the target defines.
     pub syscalls: Vec<String>,
-    /// The target is what changed after this.
+    /// If set, the target is the code that changed after this revision.
     #[serde(skip_serializing_if = "is_default")]
-    pub since: Option<Pinned>,
-    /// The parts of the plan that the request left open.
-    pub defaulted: Vec<Part>,
-    /// Words of the sentence that named nothing.
+    pub since: Option<PinnedRevision>,
+    /// The parts of the plan that the request did not specify, and that have default values.
+    pub defaulted: Vec<PlanPart>,
+    /// The words of the request's sentence that matched nothing.
     pub ignored: Vec<String>,
-    /// What found the target.
+    /// Who or what identified the target.
     pub decided_by: DecidedBy,
-    /// Whether a model is to try for better descriptions.
+    /// Whether a model is asked to improve the syzlang descriptions.
     pub refines: bool,
-    /// The parts of the target that the built-in engine cannot get far in, by their source.
+    /// The parts of the target that, judging by their source, the built-in engine can hardly reach.
     #[serde(skip_serializing_if = "is_default")]
     pub obstacles: Vec<Obstacle>,
 }
 
-/// Why programs cannot reach some of a target's code, and what would let them.
+/// Why fuzzing cannot reach some of a target's code, and what would make it reachable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Obstacle {
-    pub cause: String,
-    pub cure: String,
+    pub cause: Text,
+    pub cure: Text,
 }
 
-impl std::fmt::Display for Obstacle {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{}; {}", self.cause, self.cure)
+impl Obstacle {
+    pub fn text(&self) -> Text {
+        Text::clauses([self.cause.clone(), self.cure.clone()])
     }
 }
 
+display_as_text!(Obstacle);
+
 /// How much of a target the programs of one engine have run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Reach {
-    /// In basic blocks.
+pub struct TargetCoverage {
+    /// How many of the target's basic blocks have run. `blocks` is their total number.
     pub covered: u32,
     pub blocks: u32,
-    /// The files with the most blocks that have not run, from the largest down.
-    pub unreached: Vec<Unreached>,
-    /// The directories in which almost nothing has run.
+    /// The files with the most uncovered blocks, in descending order.
+    pub unreached: Vec<UnreachedFile>,
+    /// One entry for each directory in which almost nothing has run.
     pub obstacles: Vec<Obstacle>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Unreached {
+pub struct UnreachedFile {
     pub file: String,
-    /// How many of its blocks have not run.
+    /// How many of the file's basic blocks have not run.
     pub blocks: u32,
 }
 
-impl Reach {
-    /// It is rounded down.
+impl TargetCoverage {
+    /// The percentage of blocks that have run, rounded down.
     pub fn percent(&self) -> u64 {
         100 * u64::from(self.covered) / u64::from(self.blocks.max(1))
     }
 
-    /// Such as `a/b.c (700), a/c.c (300)`.
+    /// Lists the files with their counts of uncovered blocks, such as `a/b.c (700), a/c.c (300)`.
     pub fn unreached_list(&self) -> String {
         let files = self.unreached.iter().map(|it| format!("{} ({})", it.file, it.blocks));
         Vec::from_iter(files).join(", ")
@@ -164,7 +174,7 @@ impl Reach {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Part {
+pub enum PlanPart {
     Repo,
     Branch,
     Arch,
@@ -183,73 +193,78 @@ pub enum DecidedBy {
     Person,
 }
 
-/// What the user must settle before there is a plan.
+/// A question about the target, which the user must answer before a plan can be made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Question {
-    pub text: String,
-    /// The likeliest first.
+    pub text: Text,
+    /// The possible targets, most likely first.
     pub candidates: Vec<Candidate>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Candidate {
     pub paths: Vec<String>,
-    /// What the tree calls it.
+    /// The tree's own name for these paths, such as a title in MAINTAINERS.
     pub about: Option<String>,
 }
 
-impl std::fmt::Display for Candidate {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.paths.first().map_or("", String::as_str))?;
-        if self.paths.len() > 1 {
-            write!(f, " and {} more", self.paths.len() - 1)?;
+impl Candidate {
+    pub fn text(&self) -> Text {
+        let paths = match self.paths.as_slice() {
+            [] => Text::default(),
+            [only] => Text::verbatim(only),
+            [first, others @ ..] => message!(and_more, names = first, count = others.len()),
+        };
+        match &self.about {
+            Some(about) => message!(event_candidate_with_title, paths, title = about),
+            None => paths,
         }
-        self.about.iter().try_for_each(|about| write!(f, " ({about})"))
     }
 }
+
+display_as_text!(Candidate);
 
 impl Question {
-    pub fn cure(&self) -> String {
-        let candidates: String =
-            self.candidates.iter().map(|it| format!("\n         {it}")).collect();
-        match candidates.is_empty() {
-            true => {
-                "name a subsystem, directory, C file, Kconfig option or system call of the tree"
-                    .into()
-            }
-            false => format!(
-                "which do you mean? Give its path in the sentence or with --target:{candidates}"
-            ),
+    /// Tells the user how to answer the question.
+    pub fn cure(&self) -> Text {
+        match self.candidates.is_empty() {
+            true => message!(event_question_name_target),
+            false => message!(event_question_choose_target, candidates = self.candidate_lines()),
         }
+    }
+
+    /// Lists the candidates, each on a new, indented line.
+    pub fn candidate_lines(&self) -> Text {
+        message!(event_indented_lines, lines = self.candidates)
     }
 }
 
-/// An option that was asked for and that the kernel lacks.
+/// A Kconfig option that was requested but is missing from the kernel's final configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Dropped {
+pub struct DroppedOption {
     pub option: String,
-    pub reason: String,
+    pub reason: Text,
 }
 
-/// Descriptions in the form that a syzkaller checkout takes in `sys/linux`.
+/// Syzlang descriptions, ready to be copied into `sys/linux` of a syzkaller checkout.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Export {
-    /// The constants' file has `.const` after this.
+pub struct SyzkallerExport {
+    /// The name of the descriptions file. The constants file has this name with `.const` appended.
     pub file_name: String,
     pub descriptions: Artifact,
     pub constants: Artifact,
 }
 
-/// One request to a model, and what came of it.
+/// One request to a model, and its result.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Exchange {
+pub struct ModelExchange {
     /// The name of the schema that the answer was to follow.
     pub purpose: String,
     pub model: String,
-    /// The two bodies. No header or address is kept.
+    /// The HTTP request body. Only the two bodies are stored, never headers or the URL.
     pub request: Artifact,
     pub response: Option<Artifact>,
     pub tokens: u64,
-    /// Why the answer was of no use.
-    pub problem: Option<String>,
+    /// Why the model's answer could not be used.
+    pub problem: Option<Text>,
 }

@@ -1,16 +1,17 @@
-//! What people are told.
+//! Cards: short notifications about a task's progress.
 
+use abaci_messages::Text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::BugId;
 
-/// A notice in plain text. Whoever shows it escapes it for their medium.
+/// A notification in plain text. The code that displays it must escape it for HTML or Markdown.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Card {
     pub kind: CardKind,
     pub bug: Option<BugId>,
-    pub title: String,
+    pub title: Text,
     pub facts: Vec<Fact>,
 }
 
@@ -25,19 +26,8 @@ pub enum CardKind {
     FixProposed,
 }
 
-impl CardKind {
-    pub fn heading(self) -> &'static str {
-        match self {
-            Self::TaskStarted => "Task started",
-            Self::CrashFound => "Crash found",
-            Self::CauseLocated => "Cause located",
-            Self::FixProposed => "Fix proposed",
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fact {
-    pub label: String,
-    pub value: String,
+    pub label: Text,
+    pub value: Text,
 }

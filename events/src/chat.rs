@@ -1,6 +1,6 @@
-//! Conversations, and what is said in them.
+//! Chat conversations and their messages.
 
-use abaci_messages::Locale;
+use abaci_messages::{Locale, Text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,29 +18,30 @@ pub struct GroupId(pub String);
 #[serde(transparent)]
 pub struct StaffId(pub String);
 
-/// Where messages go, one at a time and in order.
+/// A destination for messages. Each channel gets its messages one at a time and in order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Channel {
     Group(GroupId),
     /// A chat with one person.
     Direct(StaffId),
-    /// The name of a target in the operator's settings. Its address is a secret.
+    /// The name of a target in the operator's settings. The target's URL is a secret and is not
+    /// stored.
     Target(String),
 }
 
-/// A message to the bot.
+/// A chat message that a person sent to the bot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Utterance {
-    /// DingTalk's, which it keeps when it delivers the message again.
+pub struct IncomingMessage {
+    /// DingTalk's message id, which stays the same when DingTalk redelivers the message.
     pub id: String,
     pub channel: Channel,
-    /// Absent for someone outside the organisation.
+    /// `None` if the sender is outside the organisation.
     pub sender: Option<Sender>,
     pub locale: Locale,
-    /// Tokens, and URLs with credentials, are left out of it.
+    /// The message's text, with tokens and URLs that contain credentials removed.
     pub text: String,
-    /// The other people whom it mentions.
+    /// The users whom the message mentions, apart from the bot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mentions: Vec<UserId>,
 }
@@ -58,38 +59,39 @@ pub struct Conversation {
     pub locale: Locale,
 }
 
-/// Plain text for people. Whoever sends it keeps it from being read as markup.
+/// An outgoing chat message in plain text. The sender renders it in the reader's language and
+/// escapes it, so that it is not read as markup.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Message {
-    pub heading: String,
+    pub heading: Text,
     pub lines: Vec<Line>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Line {
-    pub label: Option<String>,
-    pub text: String,
-    /// The path on the server that the text leads to.
+    pub label: Option<Text>,
+    pub text: Text,
+    /// If set, the text is a link to this path on the ABACI server.
     pub link: Option<String>,
 }
 
 impl Message {
-    pub fn new(heading: impl Into<String>) -> Self {
-        Self { heading: heading.into(), lines: Vec::new() }
+    pub fn new(heading: Text) -> Self {
+        Self { heading, lines: Vec::new() }
     }
 
-    pub fn text(mut self, text: impl Into<String>) -> Self {
-        self.lines.push(Line { label: None, text: text.into(), link: None });
+    pub fn text(mut self, text: Text) -> Self {
+        self.lines.push(Line { label: None, text, link: None });
         self
     }
 
-    pub fn fact(mut self, label: impl Into<String>, text: impl Into<String>) -> Self {
-        self.lines.push(Line { label: Some(label.into()), text: text.into(), link: None });
+    pub fn fact(mut self, label: Text, text: Text) -> Self {
+        self.lines.push(Line { label: Some(label), text, link: None });
         self
     }
 
     /// Makes the last line a link.
-    pub fn to(mut self, path: String) -> Self {
+    pub fn link_to(mut self, path: String) -> Self {
         if let Some(last) = self.lines.last_mut() {
             last.link = Some(path);
         }

@@ -1,10 +1,10 @@
 //! Subscriptions, and each attempt to send something to a channel.
 
-use abaci_messages::Locale;
+use abaci_messages::{Locale, Text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Channel, ParcelId, Sequence, SubscriptionId, UserId};
+use crate::{Channel, DeliveryBatchId, Sequence, SubscriptionId, UserId};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -17,7 +17,8 @@ pub enum Priority {
 }
 
 impl Priority {
-    /// Damage alone stays below this, and each other rule reaches it.
+    /// The score at which a bug has high priority. The kind of damage alone never scores this much,
+    /// and any one of the other scoring rules does.
     pub const HIGH_POINTS: u32 = 30;
 
     pub fn of(points: u32) -> Self {
@@ -32,10 +33,10 @@ impl Priority {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Subscription {
     pub id: SubscriptionId,
-    /// It gets only what this user may see.
+    /// The subscription delivers only what this user is allowed to see.
     pub user: UserId,
     pub target: String,
-    pub form: Form,
+    pub form: SubscriptionFormat,
     pub locale: Locale,
     #[serde(flatten)]
     pub filter: Filter,
@@ -43,7 +44,7 @@ pub struct Subscription {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Form {
+pub enum SubscriptionFormat {
     Events,
     Cards,
 }
@@ -51,15 +52,16 @@ pub enum Form {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Filter {
-    /// Such as `abaci.bug.opened` or `abaci.fix.*`. With none, crashes, causes and fixes are sent.
+    /// The event types to send, such as `abaci.bug.opened` or `abaci.fix.*`. If empty, crashes,
+    /// causes and fixes are sent.
     pub types: Vec<String>,
-    /// The lowest that a bug may have.
+    /// The lowest priority of the bugs to send.
     pub priority: Option<Priority>,
-    /// Words of a title in MAINTAINERS, or paths. With none, any will do.
+    /// The subsystems to send, as paths or as words of a MAINTAINERS title. If empty, all match.
     pub subsystems: Vec<String>,
 }
 
-/// A channel's queues, in the order in which they are served.
+/// The queues of a channel, in the order in which they are served.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -70,31 +72,33 @@ pub enum Lane {
     Digest,
 }
 
-/// What goes in one request: all that waits in a lane, up to an event.
+/// The content of one outgoing request: everything that waits in one lane of a channel, up to and
+/// including the event at `through`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Parcel {
-    /// The same in each attempt.
-    pub id: ParcelId,
+pub struct DeliveryBatch {
+    /// The id stays the same when the delivery is retried.
+    pub id: DeliveryBatchId,
     pub channel: Channel,
     pub lane: Lane,
     pub through: Sequence,
 }
 
+/// The result of one attempt to send a [`DeliveryBatch`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Receipt {
     Delivered,
-    /// It is tried again, and the channel gets nothing for `wait_secs`.
+    /// The batch will be retried. Nothing is sent to the channel for `wait_secs`.
     Deferred {
-        reason: String,
+        reason: Text,
         wait_secs: u64,
     },
-    /// It is not tried again.
+    /// The batch will not be retried.
     Refused {
-        reason: String,
+        reason: Text,
     },
-    /// Nothing was sent, since the reader may no longer see it or has unsubscribed.
+    /// Nothing was sent, because the recipient has lost access to the content or has unsubscribed.
     Withheld,
-    /// The target wants no more, which ends its subscriptions.
+    /// The target asked for no more deliveries, which ends its subscriptions.
     Gone,
 }

@@ -1,5 +1,7 @@
-//! How an event is stored: as a CloudEvent in JSON, with a digest that chains it to its subject.
+//! How an event is stored: as a CloudEvent in JSON, with a digest that links it to the previous
+//! event on the same subject.
 
+use abaci_messages::{Argument, ToArgument};
 use chrono::{DateTime, SubsecRound, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,11 +9,11 @@ use serde_json::{Map, Value, json};
 
 use crate::{Digest, Event, EventId, IdempotencyKey, Person, Source, Subject, TaskId, UserId};
 
-/// The version of the stored format that this release writes. Format 1 had sentences where format 2 has
-/// messages, and it is read as it is.
+/// The version of the stored format that this release writes. Format 1 stored English sentences
+/// where format 2 stores message codes. Format 1 is still read, without conversion.
 pub const FORMAT_VERSION: u32 = 2;
 
-/// What every event says of itself. The names are CloudEvents attributes.
+/// The metadata that every event has. The JSON names are CloudEvents attributes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Envelope {
     pub id: EventId,
@@ -20,11 +22,12 @@ pub struct Envelope {
     pub subject: Subject,
     pub task: TaskId,
     pub owner: UserId,
-    /// The event that led to this one. What a person does has none.
+    /// The event that led to this one. A person's action has no cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<EventId>,
-    /// For a decision, the last sequence that its rules had read: folding the log that far and
-    /// deciding again must give it. Text, because CloudEvents integers have only 32 bits.
+    /// For a decision, the sequence of the last event that the rules had read. Replaying the log up
+    /// to that event must give the same decision. It is stored as a string, because CloudEvents
+    /// integers have only 32 bits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub basis: Option<Sequence>,
     #[serde(rename = "formatversion")]
@@ -34,17 +37,23 @@ pub struct Envelope {
     /// The digest of the subject's previous event.
     #[serde(default, rename = "prevdigest", skip_serializing_if = "Option::is_none")]
     pub previous: Option<Digest>,
-    /// Present if the person's request came with a key, by which its repeat is known.
+    /// Set if the person's request had an idempotency key, which identifies repeats of the request.
     #[serde(default, rename = "idempotencykey", skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<IdempotencyKey>,
 }
 
-/// A place in the log. The first event is at 1.
+/// A position in the log. The first event is at 1.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(into = "String", try_from = "String")]
 pub struct Sequence(pub u64);
+
+impl ToArgument for Sequence {
+    fn to_argument(&self) -> Argument {
+        self.0.to_argument()
+    }
+}
 
 impl From<Sequence> for String {
     fn from(sequence: Sequence) -> Self {
@@ -60,7 +69,7 @@ impl TryFrom<String> for Sequence {
     }
 }
 
-/// A subject's last event, which the next write must name.
+/// The last event on a subject. The next write to that subject must refer to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub sequence: Sequence,
@@ -93,22 +102,29 @@ pub struct Sealed {
 
 impl Sealed {
     pub fn new(origin: Origin, subject: Subject, head: Option<&Head>, event: &Event) -> Self {
-        Self::by(None, origin, subject, head, event)
+        Self::by_person(None, origin, subject, head, event)
     }
 
-    /// The same, with the attributes that say which person did it.
-    pub fn by(
+    /// Like [`Sealed::new`], but also records which person caused the event.
+    pub fn by_person(
         person: Option<&Person>,
         origin: Origin,
         subject: Subject,
         head: Option<&Head>,
         event: &Event,
     ) -> Self {
-        Self::stamped((EventId::generate(), Utc::now()), person, origin, subject, head, event)
+        Self::with_id_and_time(
+            (EventId::generate(), Utc::now()),
+            person,
+            origin,
+            subject,
+            head,
+            event,
+        )
     }
 
-    /// The same, with a given id and time.
-    pub fn stamped(
+    /// Like [`Sealed::by_person`], but uses the given id and time.
+    pub fn with_id_and_time(
         (id, time): (EventId, DateTime<Utc>),
         person: Option<&Person>,
         origin: Origin,
@@ -151,7 +167,8 @@ impl Sealed {
     }
 }
 
-/// SHA-256 of the compact JSON with sorted keys, less the two fields that are added afterwards.
+/// SHA-256 of the compact JSON with sorted keys, without `digest` and `sequence`, which are added
+/// afterwards.
 pub(crate) fn digest_of(mut fields: Map<String, Value>) -> Digest {
     fields.remove("digest");
     fields.remove("sequence");

@@ -1,16 +1,18 @@
 //! Every type of event.
 
+use abaci_messages::Text;
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Attempt, Batch, Bisection, BugId, Card, Channel, Checkup, CommitId, Crash, Digest,
-    Dossier, Engine, EventId, Exchange, Failure, Filing, Fix, FixSearch, FuzzStats, Instance,
-    Invitee, JobId, Judgement, Location, Message, Observation, OpenBug, Parcel, Patch, Plan,
-    Provenance, PullRequest, Receipt, Rejection, Report, Reproducer, Request, Review, Role, SiteId,
-    Split, Subject, Subscription, SubscriptionId, TaggedFix, Thing, Token, TokenId, UserId,
-    Utterance, VariantId, Workspace, is_default,
+    Artifact, Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, CrashInstance,
+    DeliveryBatch, Digest, Engine, EventId, Failure, Filing, Fix, FixSearch, FuzzStats,
+    IncomingMessage, Invitee, JobId, Judgement, Location, Message, ModelExchange, Observation,
+    OpenBug, Patch, Plan, Provenance, PullRequest, Receipt, RecheckResult, Rejection,
+    RepairContext, RepairSetup, Report, Reproducer, Request, Review, Role, SiteId, Split, Subject,
+    Subscription, SubscriptionId, TaggedFix, TaskOrBug, Token, TokenId, UserId, VariantId,
+    is_default,
     job::{HistoryCommit, Outcome, Work},
 };
 
@@ -19,10 +21,10 @@ use crate::{
 pub enum Event {
     #[serde(rename = "abaci.task.requested")]
     TaskRequested { request: Request },
-    /// A person agrees to the plan of a task that was to wait for that.
+    /// A person approved the plan of a task that was waiting for confirmation.
     #[serde(rename = "abaci.task.confirmed")]
     TaskConfirmed {},
-    /// A task that collects submitted crashes takes no more.
+    /// A task that collects submitted crashes stops accepting them.
     #[serde(rename = "abaci.task.closed")]
     TaskClosed {},
     #[serde(rename = "abaci.task.planned")]
@@ -36,48 +38,51 @@ pub enum Event {
 
     #[serde(rename = "abaci.round.scheduled")]
     RoundScheduled { number: u32, at: DateTime<Utc> },
-    /// A worker's clock has reached that time. The round's task has this event's id.
+    /// A worker's clock has reached the round's scheduled time. The round's task gets the same id
+    /// as this event.
     #[serde(rename = "abaci.round.due")]
     RoundDue { number: u32 },
-    /// The open bugs that a round is to try on its commit.
+    /// The open bugs whose reproducers a round will run on its commit.
     #[serde(rename = "abaci.rechecks.listed")]
     RechecksListed { bugs: Vec<OpenBug> },
 
     #[serde(rename = "abaci.job.requested")]
     JobRequested { job: JobId, work: Work },
-    /// A worker took the job. From here on, the writes of any worker that had it before fail.
+    /// A worker took the job. From now on, writes from any worker that had the job earlier fail.
     #[serde(rename = "abaci.job.started")]
     JobStarted { job: JobId, worker: String },
     #[serde(rename = "abaci.job.finished")]
     JobFinished { job: JobId, outcome: Outcome },
-    /// The worker could not do the job. It says nothing about the kernel.
+    /// The worker could not do the job. This says nothing about the kernel.
     #[serde(rename = "abaci.job.failed")]
     JobFailed { job: JobId, failure: Failure },
-    /// The worker gives the job back, because it is stopping or for this failure.
+    /// The worker returns the job to the queue, because the worker is stopping or because of
+    /// `failure`.
     #[serde(rename = "abaci.job.released")]
     JobReleased { job: JobId, failure: Option<Failure> },
-    /// It keeps failing, and no worker takes it until a person has it retried. Its task stays open.
+    /// The job keeps failing, so no worker takes it until a person retries it. Its task stays open.
     #[serde(rename = "abaci.job.parked")]
     JobParked { job: JobId, failure: Failure },
     #[serde(rename = "abaci.job.retried")]
     JobRetried { job: JobId },
-    /// The job's task ended first.
+    /// The job's task ended before the job did.
     #[serde(rename = "abaci.job.abandoned")]
     JobAbandoned { job: JobId },
-    /// One page of a job's commits. They are events so that rules can be recomputed without git.
+    /// One page of the commits that a job lists. They are stored as events so that decisions can be
+    /// recomputed without git.
     #[serde(rename = "abaci.history.listed")]
     HistoryListed { job: JobId, commits: Vec<HistoryCommit> },
 
-    /// A worker with a work tree of its own serves the task's builds from here on.
+    /// A worker with its own git work tree now serves the task's builds.
     #[serde(rename = "abaci.worker.joined")]
     WorkerJoined { site: SiteId, worker: String },
     #[serde(rename = "abaci.worker.left")]
     WorkerLeft { site: SiteId },
 
     #[serde(rename = "abaci.model.exchanged")]
-    ModelExchanged { job: JobId, exchange: Exchange },
+    ModelExchanged { job: JobId, exchange: ModelExchange },
 
-    /// One engine's totals.
+    /// The running totals of one fuzzing engine.
     #[serde(rename = "abaci.fuzz.progressed")]
     FuzzProgressed {
         stats: FuzzStats,
@@ -97,7 +102,7 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         filing: Option<Filing>,
     },
-    /// The log holds no report.
+    /// The console output contains no crash report.
     #[serde(rename = "abaci.crash.dismissed")]
     CrashDismissed { crash: EventId },
 
@@ -106,7 +111,7 @@ pub enum Event {
         bug: BugId,
         repo: Option<String>,
         report: Report,
-        /// Why it is not the known bug that it is most like.
+        /// Why this bug differs from the most similar known bug.
         #[serde(default, skip_serializing_if = "is_default")]
         judgement: Option<Judgement>,
         /// The fixed bug whose crash has come back.
@@ -115,28 +120,36 @@ pub enum Event {
     },
     #[serde(rename = "abaci.bug.located")]
     BugLocated { bug: BugId, location: Location },
-    /// From here on `bug` is shown as a part of `into`.
+    /// From now on, `bug` is shown as a part of `into`.
     #[serde(rename = "abaci.bug.merged")]
     BugMerged { bug: BugId, into: BugId, judgement: Judgement },
     #[serde(rename = "abaci.bug.unmerged")]
     BugUnmerged { bug: BugId, judgement: Judgement },
     #[serde(rename = "abaci.bug.split")]
     BugSplit { bug: BugId, split: Split },
-    /// The fix of `with` was tried on `bug`, and they are not merged.
+    /// The fix for the bug `with` was tested against `bug`, and the two bugs stay separate.
     #[serde(rename = "abaci.bug.compared")]
     BugCompared { bug: BugId, with: BugId, judgement: Judgement },
-    /// None of these guises was seen to outlast the bug's fix.
+    /// None of these crash variants could be reproduced with the bug's fix applied.
     #[serde(rename = "abaci.bug.retested")]
-    BugRetested { bug: BugId, guises: Vec<VariantId> },
+    BugRetested {
+        bug: BugId,
+        #[serde(rename = "guises")]
+        variants: Vec<VariantId>,
+    },
     #[serde(rename = "abaci.bug.rechecked")]
-    BugRechecked { bug: BugId, checkup: Checkup },
-    /// Its crashes are still counted, and are neither analysed nor told of.
+    BugRechecked {
+        bug: BugId,
+        #[serde(rename = "checkup")]
+        result: RecheckResult,
+    },
+    /// A muted bug's crashes are still counted, but are not analysed and cause no notifications.
     #[serde(rename = "abaci.bug.muted")]
     BugMuted { bug: BugId, reason: String },
     #[serde(rename = "abaci.bug.unmuted")]
     BugUnmuted { bug: BugId },
-    /// A person says so, or a round no longer gets its crash. `commit` is the fix in the bug's
-    /// repository, or failing that the first commit on which it was seen to be gone.
+    /// A person marked the bug as fixed, or a round can no longer reproduce it. `commit` is the fix
+    /// in the bug's repository if that is known, or else the first commit seen without the crash.
     #[serde(rename = "abaci.bug.fixed")]
     BugFixed { bug: BugId, commit: Option<CommitId> },
     #[serde(rename = "abaci.bug.reproduced")]
@@ -144,10 +157,10 @@ pub enum Event {
         bug: BugId,
         reproducer: Reproducer,
         #[serde(default, skip_serializing_if = "is_default")]
-        from: Option<Instance>,
+        from: Option<CrashInstance>,
     },
     #[serde(rename = "abaci.bug.unreproduced")]
-    BugUnreproduced { bug: BugId, reason: String },
+    BugUnreproduced { bug: BugId, reason: Text },
 
     #[serde(rename = "abaci.experiment.chosen")]
     ExperimentChosen { bug: BugId, batch: Batch },
@@ -162,7 +175,8 @@ pub enum Event {
     FixesListed { bug: BugId, fixes: Vec<TaggedFix> },
     #[serde(rename = "abaci.fix.reviewed")]
     FixReviewed { bug: BugId, review: Review },
-    /// No tagged commit fixes the bug, or the one that bisection found only hides it.
+    /// No commit with a `Fixes:` tag fixes the bug, or the commit that bisection found only hides
+    /// it.
     #[serde(rename = "abaci.fix.bisection_requested")]
     FixBisectionRequested {
         bug: BugId,
@@ -175,23 +189,31 @@ pub enum Event {
     FixFound { bug: BugId, fix: Fix },
     /// Upstream has no fix, or none but those that were rejected.
     #[serde(rename = "abaci.fix.exhausted")]
-    FixesExhausted { bug: BugId, reason: String },
+    FixesExhausted { bug: BugId, reason: Text },
 
     #[serde(rename = "abaci.repair.started")]
-    RepairStarted { bug: BugId, workspace: Workspace },
+    RepairStarted {
+        bug: BugId,
+        #[serde(rename = "workspace")]
+        setup: RepairSetup,
+    },
     #[serde(rename = "abaci.context.gathered")]
-    ContextGathered { bug: BugId, dossier: Dossier },
+    ContextGathered {
+        bug: BugId,
+        #[serde(rename = "dossier")]
+        context: RepairContext,
+    },
     #[serde(rename = "abaci.patch.tried")]
     PatchTried { bug: BugId, attempt: Attempt },
-    /// There is no model, or it has had its attempts.
+    /// The model wrote no acceptable patch: none is available, or it has used all its attempts.
     #[serde(rename = "abaci.patch.unwritten")]
-    PatchUnwritten { bug: BugId, reason: String },
+    PatchUnwritten { bug: BugId, reason: Text },
     #[serde(rename = "abaci.patch.proposed")]
     PatchProposed { bug: BugId, patch: Patch },
     #[serde(rename = "abaci.patch.rejected")]
     PatchRejected { bug: BugId, rejection: Rejection },
     #[serde(rename = "abaci.repair.abandoned")]
-    RepairAbandoned { bug: BugId, reason: String },
+    RepairAbandoned { bug: BugId, reason: Text },
 
     #[serde(rename = "abaci.pull_request.opened")]
     PullRequestOpened { bug: BugId, pull_request: PullRequest },
@@ -201,36 +223,40 @@ pub enum Event {
     #[serde(rename = "abaci.card.issued")]
     CardIssued { card: Card },
 
-    /// It also changes a user's role.
+    /// Adds a user, or changes the role of an existing user.
     #[serde(rename = "abaci.user.enrolled")]
     UserEnrolled { user: UserId, role: Role },
-    /// It ends their tokens, subscriptions, invitations and chat, until they are enrolled again.
+    /// Ends the user's tokens, subscriptions, invitations and chat access, until the user is
+    /// enrolled again.
     #[serde(rename = "abaci.user.removed")]
     UserRemoved { user: UserId },
     #[serde(rename = "abaci.token.issued")]
     TokenIssued {
         token: Token,
-        /// The role that its user has. Rules 5 did not record it.
+        /// The role of the token's user. Events written under rules version 5 lack it.
         #[serde(default)]
         role: Option<Role>,
     },
     #[serde(rename = "abaci.token.revoked")]
     TokenRevoked {
         token: TokenId,
-        /// Whose it was. Rules 5 did not record it.
+        /// The token's user. Events written under rules version 5 lack it.
         #[serde(default)]
         user: Option<UserId>,
     },
     #[serde(rename = "abaci.invitation.made")]
-    InvitationMade { to: Thing, invitee: Invitee, by: UserId },
+    InvitationMade { to: TaskOrBug, invitee: Invitee, by: UserId },
     #[serde(rename = "abaci.invitation.withdrawn")]
-    InvitationWithdrawn { to: Thing, invitee: Invitee },
-    /// `channel` is the chat that it was written in.
+    InvitationWithdrawn { to: TaskOrBug, invitee: Invitee },
+    /// `channel` is the chat in which the comment was written, if any.
     #[serde(rename = "abaci.comment.added")]
-    CommentAdded { on: Thing, author: UserId, text: String, channel: Option<Channel> },
+    CommentAdded { on: TaskOrBug, author: UserId, text: String, channel: Option<Channel> },
 
     #[serde(rename = "abaci.chat.received")]
-    ChatReceived { utterance: Utterance },
+    ChatReceived {
+        #[serde(rename = "utterance")]
+        message: IncomingMessage,
+    },
     #[serde(rename = "abaci.chat.answered")]
     ChatAnswered { channel: Channel, answer: Option<Message> },
 
@@ -238,43 +264,53 @@ pub enum Event {
     SubscriptionMade { subscription: Subscription },
     #[serde(rename = "abaci.subscription.ended")]
     SubscriptionEnded { subscription: SubscriptionId },
-    /// Until it finishes or has had its time, no other worker sends to the channel.
+    /// No other worker sends to the channel until this delivery finishes or times out.
     #[serde(rename = "abaci.delivery.started")]
-    DeliveryStarted { parcel: Parcel },
+    DeliveryStarted {
+        #[serde(rename = "parcel")]
+        batch: DeliveryBatch,
+    },
     #[serde(rename = "abaci.delivery.finished")]
-    DeliveryFinished { parcel: Parcel, receipt: Receipt },
+    DeliveryFinished {
+        #[serde(rename = "parcel")]
+        batch: DeliveryBatch,
+        receipt: Receipt,
+    },
 
-    /// These may from here on be missing from the store.
+    /// These artifacts were garbage-collected, so they may be missing from the store from now on.
     #[serde(rename = "abaci.artifacts.collected")]
     ArtifactsCollected { artifacts: Vec<Artifact> },
-    /// What waited to be sent when the log was exported may have gone since, so it never goes.
+    /// The log was imported from an export. Notifications that were pending in the export are never
+    /// sent, because the original installation may have sent them since.
     #[serde(rename = "abaci.log.imported")]
     LogImported { digest: Digest },
-    /// A person goes on with a log that has lost events or artifacts, or that fails its audit.
+    /// A person chose to continue with a log that has lost events or artifacts, or that fails its
+    /// audit.
     #[serde(rename = "abaci.log.salvaged")]
-    LogSalvaged { finding: String, lost_artifacts: Vec<Digest> },
-    /// A release with newer rules has taken up the log. The decisions after it are made under `to_rules`.
+    LogSalvaged { finding: Text, lost_artifacts: Vec<Digest> },
+    /// A release with newer rules has taken over the log. Later decisions are made under
+    /// `to_rules`.
     #[serde(rename = "abaci.log.upgraded")]
     LogUpgraded { from_rules: u32, to_rules: u32 },
-    /// Only in an export, where it keeps the place of a message that is no event.
+    /// Appears only in an export, in the place of a stored message that is not a valid event.
     #[serde(rename = "abaci.export.unreadable")]
     ExportUnreadable { subject: Subject, base64: String },
-    /// Only in an export, as its last line.
+    /// Appears only in an export, as its last line.
     #[serde(rename = "abaci.export.sealed")]
     ExportSealed { count: u64, digest: Digest },
 }
 
-/// Who may write an event, and what it is about. The audit and the rules go by this.
+/// Who may write an event, and what the event is about. The audit and the rules both use this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventClass {
     /// A fact about this job, which is written on the job's own subject.
     JobFact(JobId),
-    /// A fact that a job or a person reports. Rules may decide one too.
+    /// A fact that a job or a person reports. The rules can also produce such an event.
     Observation,
     /// A fact about workers, clocks, deliveries or the store.
     Fact,
-    /// Something that a person does. Rules may decide some of these too.
-    PersonsAct,
+    /// An action of a person. The rules can also produce some of these events.
+    UserAction,
     /// A decision that is a step in the analysis of this bug.
     AnalysisStep(BugId),
     /// Any other decision.
@@ -324,7 +360,7 @@ impl Event {
             | Self::SubscriptionMade { .. }
             | Self::SubscriptionEnded { .. }
             | Self::LogImported { .. }
-            | Self::LogSalvaged { .. } => EventClass::PersonsAct,
+            | Self::LogSalvaged { .. } => EventClass::UserAction,
             Self::BugLocated { bug, .. }
             | Self::BugReproduced { bug, .. }
             | Self::BugUnreproduced { bug, .. }

@@ -1,5 +1,6 @@
-//! Upstream's commits as fixes of a bug.
+//! Upstream commits that may fix a bug.
 
+use abaci_messages::Text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,7 @@ use crate::{Commit, CommitId, DecidedBy, is_default};
 pub struct Fix {
     pub commit: Commit,
     pub via: FixVia,
-    /// The upstream commits to take before it, oldest first.
+    /// The upstream commits to apply before the fix, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prerequisites: Vec<Commit>,
 }
@@ -22,14 +23,15 @@ pub enum FixVia {
     Bisect,
 }
 
-/// An upstream commit whose message says that it fixes the cause, or fixes such a fix.
+/// An upstream commit whose message says that it fixes the cause commit, or that it fixes another
+/// such fix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TaggedFix {
     #[serde(flatten)]
     pub commit: Commit,
-    /// Whether the tree has it or a backport of it.
+    /// Whether the tree under test already has this commit or a backport of it.
     pub applied: bool,
-    /// The fix that it fixes.
+    /// The earlier fix that this commit fixes.
     pub follows: Option<CommitId>,
 }
 
@@ -40,37 +42,37 @@ pub struct FixSearch {
     pub since: CommitId,
     #[serde(default, skip_serializing_if = "is_default")]
     pub merge_base: Option<CommitId>,
-    /// Whether upstream lacks the cause.
+    /// Whether the cause commit exists only in the downstream tree.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_own: bool,
-    /// Whether `since` hides the crash, and is to be reverted on each commit that is tried.
+    /// Whether `since` only hides the crash, and so must be reverted on each commit that is tested.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unmasking: bool,
 }
 
-/// What reading a candidate shows.
+/// The result of reviewing the diff of a candidate fix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Review {
     #[serde(flatten)]
     pub commit: Commit,
     pub masking: Option<Masking>,
-    /// The model's, if there is one and its answer is of use.
+    /// The model's opinion. `None` if there is no model or its answer could not be used.
     pub opinion: Option<Opinion>,
-    /// Upstream's fixes of it that the tree lacks.
+    /// Later upstream fixes of this commit that the tree lacks.
     pub follow_ups: Vec<Commit>,
 }
 
-/// How a commit stops a crash and leaves its defect.
+/// How a commit hides a crash without fixing the defect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Masking {
-    pub reason: String,
+    pub reason: Text,
     pub decided_by: DecidedBy,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Opinion {
     pub effect: Effect,
-    pub reason: String,
+    pub reason: Text,
 }
 
 /// What a commit does to a defect.

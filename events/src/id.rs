@@ -1,5 +1,6 @@
-//! Names for things: ULIDs, digests, commits and artifacts.
+//! Identifiers: ULIDs, digests, commit hashes, artifacts and users.
 
+use abaci_messages::{Text, message, verbatim_arguments};
 use std::{fmt, str::FromStr};
 
 use schemars::JsonSchema;
@@ -7,12 +8,18 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use ulid::Ulid;
 
-/// Text that is not the kind of name it was read as.
+/// The error for text that cannot be parsed as the expected kind of identifier.
 #[derive(Debug, thiserror::Error)]
-#[error("{text:?} is not {expected}")]
-pub struct BadName {
+#[error("{}", self.text())]
+pub struct InvalidId {
     text: String,
-    expected: &'static str,
+    expected: Text,
+}
+
+impl InvalidId {
+    pub fn text(&self) -> Text {
+        message!(event_invalid_id, text = format!("{:?}", self.text), expected = self.expected)
+    }
 }
 
 macro_rules! ulid_id {
@@ -23,13 +30,13 @@ macro_rules! ulid_id {
         pub struct $name(#[schemars(with = "String")] Ulid);
 
         impl $name {
-            /// A new id, from the clock and chance.
+            /// Makes a new id from the current time and random bits.
             pub fn generate() -> Self {
                 Self(Ulid::generate())
             }
 
-            /// The id that every host computes from these parts, so that two deciders who reach
-            /// one conclusion write to one subject.
+            /// Derives an id from `parts`. Every host gets the same id, so two actors that make the
+            /// same decision write to the same subject.
             pub fn derive(parts: &[&str]) -> Self {
                 let mut hasher = Sha256::new();
                 for part in parts {
@@ -49,7 +56,7 @@ macro_rules! ulid_id {
                 Self(Ulid::from_bytes(bytes))
             }
 
-            /// The id's low bits, as a seed.
+            /// The id's low 64 bits, for use as a random seed.
             pub fn bits(self) -> u64 {
                 u128::from(self.0) as u64
             }
@@ -61,11 +68,13 @@ macro_rules! ulid_id {
             }
         }
 
-        impl FromStr for $name {
-            type Err = BadName;
+        verbatim_arguments!($name);
 
-            fn from_str(text: &str) -> Result<Self, BadName> {
-                let bad = |_| BadName { text: text.to_owned(), expected: "a ULID" };
+        impl FromStr for $name {
+            type Err = InvalidId;
+
+            fn from_str(text: &str) -> Result<Self, InvalidId> {
+                let bad = |_| InvalidId { text: text.to_owned(), expected: message!(event_expected_ulid) };
                 text.parse().map(Self).map_err(bad)
             }
         }
@@ -73,54 +82,55 @@ macro_rules! ulid_id {
 }
 
 ulid_id! {
-    /// One event. A crash is known by the id of the event that observed it.
+    /// Identifies an event. A crash is identified by the id of its `CrashObserved` event.
     EventId
 }
 ulid_id! {
-    /// One request from a user, and all the work that follows from it.
+    /// Identifies a task: one request from a user, and all the work that follows from it.
     TaskId
 }
 ulid_id! {
-    /// One build, batch of runs or slice of fuzzing.
+    /// Identifies a job, such as one build, one batch of runs or one slice of fuzzing.
     JobId
 }
 ulid_id! {
-    /// One defect, which several tasks may meet.
+    /// Identifies a bug. Several tasks may hit the same bug.
     BugId
 }
 ulid_id! {
-    /// One host's cache, which builds one kernel at a time.
+    /// Identifies a build site: one cache directory on one host, which builds one kernel at a time.
     SiteId
 }
 ulid_id! {
-    /// One way in which a defect shows: the crashes whose reports no rule can tell apart.
+    /// Identifies a crash variant: those crashes of a bug whose reports no rule can tell apart.
     VariantId
 }
 
 ulid_id! {
-    /// One token, by which it is listed and revoked.
+    /// Identifies a token, so that it can be listed and revoked without its secret.
     TokenId
 }
 ulid_id! {
     SubscriptionId
 }
 ulid_id! {
-    /// One message to a channel, however often it is tried.
-    ParcelId
+    /// Identifies one message to a channel, across all attempts to send it.
+    DeliveryBatchId
 }
 
 impl TaskId {
-    /// Stands in the envelope of an event that belongs to no task.
+    /// The task id in the envelope of an event that belongs to no task.
     pub const NONE: Self = Self(Ulid::nil());
 
-    /// The task that an event asks for. However often the event is acted on, it gives one task.
-    pub fn asked_by(event: EventId) -> Self {
+    /// The id of the task that `event` requests. Handling the event twice still gives only one
+    /// task.
+    pub fn requested_by(event: EventId) -> Self {
         Self(event.0)
     }
 }
 
-macro_rules! hex_name {
-    ($(#[$doc:meta])* $name:ident, $lengths:pat, $expected:literal) => {
+macro_rules! hex_id {
+    ($(#[$doc:meta])* $name:ident, $lengths:pat, $expected:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         #[serde(try_from = "String")]
@@ -138,23 +148,25 @@ macro_rules! hex_name {
         }
 
         impl TryFrom<String> for $name {
-            type Error = BadName;
+            type Error = InvalidId;
 
-            fn try_from(text: String) -> Result<Self, BadName> {
-                // With no early end, this compiles to a few vector instructions.
+            fn try_from(text: String) -> Result<Self, InvalidId> {
+                // A fold without an early exit compiles to a few vector instructions.
                 let is_hex = text.bytes().fold(true, |all, b| all & matches!(b, b'0'..=b'9' | b'a'..=b'f'));
                 if is_hex && matches!(text.len(), $lengths) {
                     Ok(Self(text))
                 } else {
-                    Err(BadName { text, expected: $expected })
+                    Err(InvalidId { text, expected: $expected })
                 }
             }
         }
 
-        impl FromStr for $name {
-            type Err = BadName;
+        verbatim_arguments!($name);
 
-            fn from_str(text: &str) -> Result<Self, BadName> {
+        impl FromStr for $name {
+            type Err = InvalidId;
+
+            fn from_str(text: &str) -> Result<Self, InvalidId> {
                 text.to_owned().try_into()
             }
         }
@@ -167,13 +179,13 @@ macro_rules! hex_name {
     };
 }
 
-hex_name! {
+hex_id! {
     /// A SHA-256 digest.
-    Digest, 64, "a SHA-256 digest"
+    Digest, 64, message!(event_expected_digest)
 }
-hex_name! {
+hex_id! {
     /// A git commit, by its full hash.
-    CommitId, 40 | 64, "a full commit hash"
+    CommitId, 40 | 64, message!(event_expected_commit)
 }
 
 impl Digest {
@@ -181,7 +193,7 @@ impl Digest {
         Self::of_parts(&[bytes])
     }
 
-    /// Of the parts, one after another.
+    /// The digest of the concatenation of `parts`.
     pub fn of_parts(parts: &[&[u8]]) -> Self {
         let sum = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();
         let mut digits = vec![0; 2 * sum.len()];
@@ -202,15 +214,16 @@ impl Artifact {
         Self { sha256: Digest::of(bytes), size: bytes.len() as u64 }
     }
 
-    /// All that a stored event names, other than as collected.
-    pub fn named_by(event: &[u8]) -> Vec<Self> {
+    /// The artifacts that a stored event refers to. `ArtifactsCollected` does not count as a
+    /// reference.
+    pub fn referenced_by(event: &[u8]) -> Vec<Self> {
         let json = memchr::memmem::find(event, b"sha256")
             .and_then(|_| serde_json::from_slice::<serde_json::Value>(event).ok());
         json.filter(|it| it["type"] != "abaci.artifacts.collected")
             .map_or(Vec::new(), |it| Self::all_in(&it))
     }
 
-    /// All that a value names, wherever in it they stand.
+    /// The artifacts that a JSON value refers to, at any depth.
     pub fn all_in(json: &serde_json::Value) -> Vec<Self> {
         match json {
             serde_json::Value::Object(fields) if fields.contains_key("sha256") => {
@@ -223,7 +236,7 @@ impl Artifact {
     }
 }
 
-/// The user whom a task belongs to.
+/// Identifies a user.
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -231,16 +244,18 @@ impl Artifact {
 pub struct UserId(pub String);
 
 impl UserId {
-    pub const LONGEST: usize = 64;
+    pub const MAX_LEN: usize = 64;
 
     /// Whether a user can be enrolled or invited under this id.
     pub fn is_valid(&self) -> bool {
         let is_allowed = |c: char| c.is_alphanumeric() || "._-@".contains(c);
         self.0.starts_with(|c: char| c.is_alphanumeric() || c == '_')
-            && self.0.chars().count() <= Self::LONGEST
+            && self.0.chars().count() <= Self::MAX_LEN
             && self.0.chars().all(is_allowed)
     }
 }
+
+verbatim_arguments!(UserId);
 
 impl fmt::Display for UserId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

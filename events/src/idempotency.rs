@@ -1,4 +1,4 @@
-//! What tells a repeated request from a new one.
+//! Idempotency keys, which distinguish a repeated request from a new one.
 
 use std::fmt;
 
@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, UserId};
 
-/// Two short digests with a dot between them: one of the user and the key that they gave, and one of
-/// their request. The key itself is not stored.
+/// Two short digests joined by a dot. The first covers the user and their key, and the second
+/// covers the key and the request. The key itself is not stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct IdempotencyKey(String);
@@ -20,7 +20,7 @@ impl IdempotencyKey {
         Self(format!("{}.{}", &name.as_str()[..32], request.short()))
     }
 
-    /// It is the same whenever one user gives one key, whatever they ask for.
+    /// The first digest. It depends only on the user and their key, not on the request.
     pub fn name(&self) -> &str {
         self.0.split_once('.').map_or(&self.0, |(name, _)| name)
     }

@@ -1,10 +1,12 @@
-//! Which crashes are one defect, and who says so.
+//! How crashes are grouped into bugs, and who decided it.
 
+use abaci_messages::Text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Artifact, BugId, CommitId, DecidedBy, EventId, Report, VariantId, is_default};
 
+/// Whether two crashes come from the same defect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Likeness {
@@ -16,52 +18,56 @@ pub enum Likeness {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Judgement {
     pub verdict: Likeness,
-    pub reason: String,
+    pub reason: Text,
     pub decided_by: DecidedBy,
 }
 
-/// How a crash belongs to its bug.
+/// The details of how a crash was filed under its bug.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Filing {
-    pub guise: VariantId,
-    /// Present for the bug's first crash in this guise.
+    #[serde(rename = "guise")]
+    pub variant: VariantId,
+    /// Set only for the bug's first crash of this variant.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub first: Option<FirstOfGuise>,
-    /// A bug that this one is merged with, and that the task already analyses.
+    pub first: Option<FirstOfVariant>,
+    /// Another bug that this bug is merged with, and that the task is already analysing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub analysed_as: Option<BugId>,
-    /// For a regression, the commit of the task's tree that had fixed it.
+    /// For a regression, the commit in the task's tree that had fixed the bug.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fixed_in: Option<CommitId>,
-    /// Whether it was met on another kernel than the one under test.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_elsewhere: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub familiarity: crate::Familiarity,
+    /// Whether the crash happened on a kernel other than the one under test.
+    #[serde(rename = "is_elsewhere", default, skip_serializing_if = "is_default")]
+    pub is_on_other_kernel: bool,
+    #[serde(rename = "familiarity", default, skip_serializing_if = "is_default")]
+    pub prior_status: crate::PriorStatus,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct FirstOfGuise {
+pub struct FirstOfVariant {
     pub report: Report,
     pub log: Artifact,
-    /// Absent for the guise that opened the bug.
+    /// Why the variant belongs to the bug. `None` for the variant that opened the bug.
     pub judgement: Option<Judgement>,
 }
 
 /// One crash of a bug.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Instance {
+pub struct CrashInstance {
     pub crash: EventId,
-    pub guise: VariantId,
+    #[serde(rename = "guise")]
+    pub variant: VariantId,
 }
 
-/// Crashes that leave a bug for a new one.
+/// Crashes that are moved out of a bug into a new bug.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Split {
     pub into: BugId,
     pub title: String,
-    pub guises: Vec<VariantId>,
-    /// If there are any, only these leave, and later crashes in their guises do not follow them.
+    #[serde(rename = "guises")]
+    pub variants: Vec<VariantId>,
+    /// If not empty, only these crashes move, and later crashes of the same variants stay with the
+    /// old bug.
     pub crashes: Vec<EventId>,
     pub judgement: Judgement,
 }

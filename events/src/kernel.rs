@@ -1,5 +1,6 @@
 //! Kernels: how one is specified, and what building it gives.
 
+use abaci_messages::{Text, message, verbatim_arguments};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +42,7 @@ impl Arch {
 )]
 pub struct Recipe {
     pub arch: Arch,
-    /// The user's own configuration. Without one, all that is not asked for is off.
+    /// The user's own configuration. Without one, every option that is not requested is disabled.
     pub base: Option<Artifact>,
     /// The Kconfig symbols that the target needs, without `CONFIG_`.
     pub options: Vec<String>,
@@ -51,29 +52,29 @@ pub struct Recipe {
     pub compiler: Compiler,
     #[serde(default, skip_serializing_if = "is_default")]
     pub fault_injection: bool,
-    /// Whether it has the network and the rest that syzkaller needs.
+    /// Whether to enable networking and the other options that syzkaller needs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub syzkaller: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct BuildSpec {
-    /// Where a worker that lacks the commit can fetch it.
+    /// The repository from which a worker can fetch the commit.
     pub repo: String,
     pub commit: CommitId,
     /// A patch to apply on top of the commit.
     pub patch: Option<Artifact>,
     pub recipe: Recipe,
-    /// It goes between the commit and the patch.
+    /// The overlay is applied to the commit first, and `patch` after it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overlay: Option<Overlay>,
 }
 
-/// A change that is laid over a commit before it is built.
+/// Another commit that is cherry-picked, reverted or merged on top of a commit before it is built.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Overlay {
     pub kind: OverlayKind,
-    /// Where the commit can be fetched.
+    /// The repository from which the commit can be fetched.
     pub repo: String,
     pub commit: CommitId,
 }
@@ -88,18 +89,21 @@ pub enum OverlayKind {
     Merge,
 }
 
-impl std::fmt::Display for Overlay {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let done = match self.kind {
-            OverlayKind::Pick => "applied",
-            OverlayKind::Revert => "reverted",
-            OverlayKind::Merge => "merged",
-        };
-        write!(f, "with {} {done}", self.commit.short())
+impl Overlay {
+    /// A phrase such as "with 0123456789ab reverted".
+    pub fn text(&self) -> Text {
+        let commit = self.commit.short();
+        match self.kind {
+            OverlayKind::Pick => message!(event_overlay_applied, commit),
+            OverlayKind::Revert => message!(event_overlay_reverted, commit),
+            OverlayKind::Merge => message!(event_overlay_merged, commit),
+        }
     }
 }
 
-/// All that a guest needs to boot.
+display_as_text!(Overlay);
+
+/// Everything that a guest needs to boot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Kernel {
     pub arch: Arch,
@@ -107,29 +111,29 @@ pub struct Kernel {
     pub initramfs: Artifact,
     /// The final `.config`.
     pub config: Artifact,
-    /// Of the executor in the initramfs.
+    /// The protocol version of the executor in the initramfs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub protocol: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub blind_spots: Vec<BlindSpot>,
-    /// Where the target's blocks are, in one that has a patch.
+    /// The addresses of the target's basic blocks. Set only for a patched kernel.
     #[serde(default, skip_serializing_if = "is_default")]
     pub blocks: Option<Artifact>,
 }
 
-/// A detector that a kernel lacks, everywhere or in one file of the target.
+/// A bug detector, such as KASAN, that a kernel lacks entirely or in one file of the target.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct BlindSpot {
-    /// Its Kconfig symbol, without `CONFIG_`.
+    /// The detector's Kconfig symbol, without `CONFIG_`.
     pub detector: String,
     pub file: Option<String>,
 }
 
-/// Why a commit gives no kernel to run. It is a fact about the commit, not about the worker.
+/// Why a commit gives no usable kernel. This is a fact about the commit, not about the worker.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Unusable {
     pub step: UnusableStep,
-    pub reason: String,
+    pub reason: Text,
     pub log: Option<Artifact>,
 }
 
@@ -140,18 +144,20 @@ pub enum UnusableStep {
     Configure,
     Compile,
     Boot,
-    /// It runs, but the target offers nothing that can be fuzzed.
+    /// The kernel runs, but the target has nothing that can be fuzzed.
     Target,
-    /// The engine that was asked for cannot fuzz it.
+    /// The requested engine cannot fuzz the target.
     Engine,
 }
 
-/// A commit as people know it.
+/// A commit's hash and subject line.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Commit {
     pub commit: CommitId,
     pub subject: String,
 }
+
+verbatim_arguments!(Commit);
 
 impl std::fmt::Display for Commit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

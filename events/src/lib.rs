@@ -1,7 +1,25 @@
-//! The vocabulary of the log: ids, the envelope, event types and subjects.
+//! The types of the event log: ids, the envelope, event types and subjects.
 //!
-//! Everything here is stored, so it only grows: a new field needs a serde default, and no name or
-//! meaning changes. Events hold integers and no floats, so that a digest is the same on every host.
+//! These types are stored, so they must stay compatible: a new field needs a serde default, and no
+//! JSON name or meaning may change. Events hold integers and never floats, so that an event has the
+//! same digest on every host.
+
+/// Implements `Display` (in English) and `ToArgument` for a type that has a `text()` method.
+macro_rules! display_as_text {
+    ($type:ty) => {
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(&self.text(), f)
+            }
+        }
+
+        impl abaci_messages::ToArgument for $type {
+            fn to_argument(&self) -> abaci_messages::Argument {
+                abaci_messages::Argument::Text(self.text())
+            }
+        }
+    };
+}
 
 mod actor;
 mod bisection;
@@ -19,6 +37,7 @@ mod idempotency;
 mod identity;
 pub mod job;
 mod kernel;
+mod labels;
 mod record;
 mod repair;
 mod report;
@@ -51,7 +70,8 @@ pub use subject::*;
 pub use task::*;
 pub use team::*;
 
-/// A field that is left out at its default keeps the text of older jobs, and so their ids.
+/// Used with `skip_serializing_if`. Omitting a new field when it has its default value keeps the
+/// JSON of older jobs unchanged, and job ids are derived from that JSON.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

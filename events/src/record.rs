@@ -1,5 +1,12 @@
-//! Reading a stored event, and checking its digest.
+//! Decodes stored events and checks their digests.
+//!
+//! An event's digest covers its canonical JSON, which is compact and has sorted keys. There are two
+//! decoders. The strict one parses any JSON into a tree, writes the canonical form again and hashes
+//! that. The fast one, `FastDecoder`, assumes that the bytes are canonical already and hashes them
+//! in place. Whenever the fast decoder fails, the strict one runs and gives the result or the
+//! error.
 
+use abaci_messages::{Text, message};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, de::value::MapDeserializer};
 use serde_json::{Map, Value, json, value::RawValue};
@@ -13,15 +20,28 @@ use crate::{
 
 /// Why stored bytes are not an event.
 #[derive(Debug, thiserror::Error)]
+#[error("{}", self.text())]
 pub enum Unreadable {
-    #[error("it is not an ABACI event ({0})")]
     Malformed(#[from] serde_json::Error),
-    #[error("its content does not match its digest")]
     Altered,
-    #[error("{0}")]
     DuplicateKey(serde_json::Error),
-    #[error("it is in format {0}, and this release reads formats up to {FORMAT_VERSION}")]
     NewerFormat(u32),
+    /// The event is stored on a subject other than its own, or may appear only in an export.
+    WrongSubject,
+}
+
+impl Unreadable {
+    pub fn text(&self) -> Text {
+        match self {
+            Self::Malformed(error) => message!(event_malformed, error),
+            Self::Altered => message!(event_digest_mismatch),
+            Self::DuplicateKey(error) => Text::verbatim(error),
+            Self::NewerFormat(format) => {
+                message!(event_newer_format, format, newest = FORMAT_VERSION)
+            }
+            Self::WrongSubject => message!(event_wrong_subject),
+        }
+    }
 }
 
 /// An event as read from the log.
@@ -30,30 +50,30 @@ pub struct Record {
     pub sequence: Sequence,
     pub envelope: Envelope,
     pub digest: Digest,
-    /// `None` for an event that only a later release understands.
+    /// `None` if only a later release understands the event.
     pub event: Option<Event>,
 }
 
 impl Record {
     /// Reads stored bytes and checks their digest.
     pub fn decode(sequence: Sequence, json: &[u8]) -> Result<Self, Unreadable> {
-        let plain = str::from_utf8(json).ok().and_then(|it| Plain::read(it, Some(sequence)));
-        plain.map_or_else(|| Self::from_json(Some(sequence), json), Ok)
+        let fast = str::from_utf8(json).ok().and_then(|it| FastDecoder::read(it, Some(sequence)));
+        fast.map_or_else(|| Self::decode_strictly(Some(sequence), json), Ok)
     }
 
-    /// Reads a line that [`Record::line`] made.
+    /// Reads a line written by [`Record::line`].
     pub fn from_line(line: &str) -> Result<Self, Unreadable> {
-        Plain::read(line, None).map_or_else(|| Self::from_line_strictly(line), Ok)
+        FastDecoder::read(line, None).map_or_else(|| Self::from_line_strictly(line), Ok)
     }
 
-    /// The same for a line that may be forged. It does not trust that the digest was made from JSON in
-    /// the one form that ABACI writes, and so it is slower.
+    /// Like [`Record::from_line`], but for a line that may be forged. It always uses the slower,
+    /// strict decoder, which rejects duplicate keys and digests made from non-canonical JSON.
     pub fn from_line_strictly(line: &str) -> Result<Self, Unreadable> {
-        Self::from_json(None, line.as_bytes())
+        Self::decode_strictly(None, line.as_bytes())
     }
 
-    /// With no sequence given, the JSON must have one.
-    fn from_json(sequence: Option<Sequence>, json: &[u8]) -> Result<Self, Unreadable> {
+    /// The strict decoder. If `sequence` is `None`, the JSON must have a `sequence` field.
+    fn decode_strictly(sequence: Option<Sequence>, json: &[u8]) -> Result<Self, Unreadable> {
         let fields: Map<String, Value> = serde_json::from_slice(json)?;
         let own = || Sequence::deserialize(fields.get("sequence").unwrap_or(&Value::Null));
         let record = Self::from_fields(sequence.map_or_else(own, Ok)?, fields)?;
@@ -61,21 +81,22 @@ impl Record {
         Ok(record)
     }
 
-    /// Stored bytes as one line of JSON that also gives their place in the log.
+    /// Formats a stored event as one line of JSON, with its position in the log added as
+    /// `sequence`.
     pub fn line(sequence: Sequence, json: &[u8]) -> Result<String, Unreadable> {
         let mut fields: Map<String, Value> = serde_json::from_slice(json)?;
         fields.insert("sequence".into(), json!(sequence));
         Ok(canonical(fields))
     }
 
-    /// The bytes that a line was made of.
+    /// Recovers the stored bytes from a line. This is the inverse of [`Record::line`].
     pub fn stored(line: &str) -> Result<Vec<u8>, Unreadable> {
         let mut fields: Map<String, Value> = serde_json::from_str(line)?;
         fields.remove("sequence");
         Ok(canonical(fields).into_bytes())
     }
 
-    /// The `type` of a stored event, which a later release may have added.
+    /// Reads the `type` of a stored event, even if this release does not know that type.
     pub fn kind(json: &[u8]) -> String {
         #[derive(Deserialize)]
         struct Typed {
@@ -107,9 +128,9 @@ impl Record {
     }
 }
 
-/// An event in the very form that its digest was made from, which is checked with no tree of values.
+/// The fast decoder. It checks the digest of canonical JSON without building a tree of values.
 #[derive(Deserialize)]
-struct Plain<'a> {
+struct FastDecoder<'a> {
     #[serde(borrow)]
     data: &'a RawValue,
     r#type: &'a RawValue,
@@ -129,49 +150,51 @@ struct Plain<'a> {
     idempotencykey: Option<IdempotencyKey>,
 }
 
-impl Plain<'_> {
-    /// `None` for any other form, and for whatever is wrong.
+impl FastDecoder<'_> {
+    /// Returns `None` if the bytes do not hash to the digest as they are, or if anything else is
+    /// wrong.
     fn read(text: &str, sequence: Option<Sequence>) -> Option<Record> {
-        let plain: Plain<'_> = serde_json::from_str(text).ok()?;
-        // What comes before a field, and where the next one starts.
-        let around = |name: &str, value: &RawValue, from: usize| {
+        let fast: FastDecoder<'_> = serde_json::from_str(text).ok()?;
+        // The digest excludes two fields. For one such field, this returns the bytes from `from` up
+        // to the field's name, and the offset of the next field.
+        let skip_field = |name: &str, value: &RawValue, from: usize| {
             let at = value.get().as_ptr().addr() - text.as_ptr().addr();
             let before = text.get(from..at)?.strip_suffix(name)?.as_bytes();
             let end = at + value.get().len();
             text[end..].starts_with(',').then_some((before, end + 1))
         };
-        let (first, from) = around("\"digest\":", plain.digest, 0)?;
-        let (second, from) = match plain.sequence {
-            Some(sequence) => around("\"sequence\":", sequence, from)?,
+        let (first, from) = skip_field("\"digest\":", fast.digest, 0)?;
+        let (second, from) = match fast.sequence {
+            Some(sequence) => skip_field("\"sequence\":", sequence, from)?,
             None => (&[][..], from),
         };
         let digest = Digest::of_parts(&[first, second, &text.as_bytes()[from..]]);
-        if plain.digest.get().trim_matches('"') != digest.as_str()
-            || plain.formatversion > FORMAT_VERSION
+        if fast.digest.get().trim_matches('"') != digest.as_str()
+            || fast.formatversion > FORMAT_VERSION
         {
             return None;
         }
-        // With the type first, the data needs no buffer.
-        let parts = [("type", plain.r#type), ("data", plain.data)].into_iter();
+        // Giving serde `type` before `data` lets it decode `data` without buffering.
+        let parts = [("type", fast.r#type), ("data", fast.data)].into_iter();
         Some(Record {
-            sequence: sequence.or_else(|| Sequence::deserialize(plain.sequence?).ok())?,
+            sequence: sequence.or_else(|| Sequence::deserialize(fast.sequence?).ok())?,
             event: Some(
                 Event::deserialize(MapDeserializer::<_, serde_json::Error>::new(parts)).ok()?,
             ),
             digest,
             envelope: Envelope {
-                id: plain.id,
-                time: plain.time,
-                source: plain.source,
-                subject: plain.subject,
-                task: plain.task,
-                owner: plain.owner,
-                cause: plain.cause,
-                basis: plain.basis,
-                format_version: plain.formatversion,
-                rules_version: plain.rulesversion,
-                previous: plain.prevdigest,
-                idempotency_key: plain.idempotencykey,
+                id: fast.id,
+                time: fast.time,
+                source: fast.source,
+                subject: fast.subject,
+                task: fast.task,
+                owner: fast.owner,
+                cause: fast.cause,
+                basis: fast.basis,
+                format_version: fast.formatversion,
+                rules_version: fast.rulesversion,
+                previous: fast.prevdigest,
+                idempotency_key: fast.idempotencykey,
             },
         })
     }
@@ -209,12 +232,12 @@ mod tests {
     }
 
     #[test]
-    fn the_quick_way_takes_the_stored_form_and_agrees_with_the_slow_one() {
+    fn the_fast_decoder_takes_only_canonical_json_and_agrees_with_the_strict_one() {
         let stored = sealed(None).json;
         let line = Record::line(Sequence(7), &stored).unwrap();
         let spaced = format!("{:#}", serde_json::from_str::<Value>(&line).unwrap());
-        assert!(Plain::read(&spaced, None).is_none());
-        assert_eq!(Plain::read(&line, None), Some(Record::from_line(&spaced).unwrap()));
+        assert!(FastDecoder::read(&spaced, None).is_none());
+        assert_eq!(FastDecoder::read(&line, None), Some(Record::from_line(&spaced).unwrap()));
         assert_eq!(Record::stored(&spaced).unwrap(), stored);
         assert_eq!([&stored, spaced.as_bytes()].map(Record::kind), ["abaci.task.finished"; 2]);
     }
@@ -233,7 +256,7 @@ mod tests {
     }
 
     #[test]
-    fn a_later_releases_type_writer_and_field_are_tolerated() {
+    fn an_unknown_type_source_or_field_is_tolerated() {
         let mut fields: Map<String, Value> = serde_json::from_slice(&sealed(None).json).unwrap();
         fields.insert("type".into(), json!("abaci.bug.adopted"));
         fields.insert("source".into(), json!("/abaci/api"));

@@ -1,16 +1,19 @@
-//! Patches on their way to a verdict, and from there to a forge.
+//! Candidate patches, their checks, and pull requests.
 
+use abaci_messages::{Text, message};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, Bisection, BugId, CommitId, PatchKind, Pinned, Tally, Tree, is_default};
+use crate::{
+    Artifact, Bisection, BugId, CommitId, PatchKind, PinnedRevision, Tally, Tree, is_default,
+};
 
 /// The operator's limits, as they were when a task was planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct RepairPolicy {
-    /// How often the model may try for one patch, and what it may use on one bug.
+    /// How many attempts the model gets for one patch.
     pub attempts: u32,
+    /// How many model tokens may be spent on one bug.
     pub tokens: u64,
     pub publishing: Publishing,
 }
@@ -30,15 +33,14 @@ pub enum Publishing {
     Automatic,
 }
 
-/// What a task that is only to repair a bug, or to test patches for it, takes as known.
+/// The inputs of a task that only repairs a known bug, or only tests patches for it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct RepairInputs {
-    /// An earlier task's, so that its kernels serve again.
+    /// The tree of an earlier task, so that the kernels built for it can be reused.
     pub tree: Option<Tree>,
     pub programs: Option<Programs>,
     pub cause: Option<Bisection>,
-    /// If there are any, nothing else is tried.
+    /// The patches to test. If there are any, no other patch is tried.
     pub patches: Vec<GivenPatch>,
 }
 
@@ -51,32 +53,33 @@ pub struct Programs {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GivenPatch {
-    /// Of its file.
+    /// The name of the patch file.
     pub name: String,
     pub text: Artifact,
 }
 
-/// What every patch for one bug is held against.
+/// The unpatched kernel and the measurements against which every patch for one bug is verified.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Workspace {
+pub struct RepairSetup {
     pub commit: CommitId,
     pub config: Artifact,
     pub toolchain: String,
-    /// The reproducer's record on that kernel, and the clean runs that it takes to clear a patch.
+    /// The reproducer's runs and crashes on the unpatched kernel.
     pub tally: Tally,
+    /// How many runs without a crash a patch needs to pass.
     pub runs: u32,
     pub programs: Option<Programs>,
 }
 
-/// All that the model is shown, or a person in its place.
+/// The context for writing a patch. It is shown to the model, or to a person if there is no model.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Dossier {
-    /// The likeliest culprit first.
+pub struct RepairContext {
+    /// The suspect functions, most likely first.
     pub functions: Vec<FunctionName>,
     pub similar_fixes: Vec<SimilarFix>,
-    /// The report and the code, as text.
+    /// The crash report and the relevant source code, as text.
     pub text: Artifact,
-    /// The same with where each piece lies, as JSON.
+    /// The content of `text` as JSON, with the location of each piece of code.
     pub code: Artifact,
 }
 
@@ -86,23 +89,23 @@ pub struct FunctionName {
     pub file: String,
 }
 
-/// An entry of the pattern library.
+/// A past fix from the pattern library that resembles this bug.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SimilarFix {
     pub commit: CommitId,
     pub subject: String,
     pub similarity_ppm: u32,
-    /// Its description and diff.
+    /// The fix's description and diff.
     pub text: Artifact,
 }
 
-/// In the order in which they are made.
+/// The checks of a patch, in the order in which they run.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum CheckKind {
-    /// The model's reply gives a patch.
+    /// Checks that the model's reply contains a patch.
     Answer,
     Applies,
     Masking,
@@ -114,18 +117,18 @@ pub enum CheckKind {
     Checkpatch,
     Reviewer,
     Reproducer,
-    /// Other ways to the same crash.
+    /// Tries other ways to trigger the same crash.
     Variants,
     Results,
     Coverage,
     Fuzzing,
     Leaks,
-    /// The operator's.
+    /// Runs the tests that the operator configured.
     Test,
 }
 
 impl CheckKind {
-    /// The stage of verification, from 1 to 3.
+    /// The verification stage that this check belongs to, from 1 to 3.
     pub fn stage(self) -> u8 {
         1 + u8::from(self >= Self::Reproducer) + u8::from(self > Self::Reproducer)
     }
@@ -135,7 +138,7 @@ impl CheckKind {
 #[serde(rename_all = "snake_case")]
 pub enum Grade {
     Passed,
-    /// It found something that does not reject the patch.
+    /// The check found something that does not reject the patch.
     Noted,
     Failed,
     Skipped,
@@ -145,45 +148,53 @@ pub enum Grade {
 pub struct Check {
     pub kind: CheckKind,
     pub grade: Grade,
-    /// What was done and what came of it, on one line.
-    pub summary: String,
+    /// What the check did and what it found, on one line.
+    pub summary: Text,
     /// The diagnostics in full.
     #[serde(default, skip_serializing_if = "is_default")]
     pub log: Option<Artifact>,
 }
 
 impl Check {
-    pub fn new(kind: CheckKind, grade: Grade, summary: impl AsRef<str>) -> Self {
-        let summary = summary.as_ref().replace(char::is_control, " ").chars().take(600).collect();
+    /// Tool output and other verbatim parts of `summary` are put on one line and cut to 600
+    /// characters.
+    pub fn new(kind: CheckKind, grade: Grade, summary: Text) -> Self {
+        let summary = summary
+            .map_verbatim(&|part| part.replace(char::is_control, " ").chars().take(600).collect());
         Self { kind, grade, summary, log: None }
     }
 
-    pub fn logged(self, log: impl Into<Option<Artifact>>) -> Self {
+    pub fn text(&self) -> Text {
+        message!(
+            event_check_result,
+            check = self.kind.label(),
+            grade = self.grade.label(),
+            summary = self.summary
+        )
+    }
+
+    pub fn with_log(self, log: impl Into<Option<Artifact>>) -> Self {
         Self { log: log.into(), ..self }
     }
 }
 
-impl std::fmt::Display for Check {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let name = format!("{:?} {:?}", self.kind, self.grade).to_lowercase();
-        write!(f, "{name}: {}", self.summary)
-    }
-}
+display_as_text!(Check);
 
-/// One patch, as far as it got through the stages.
+/// One candidate patch, with the checks that it went through.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
-    pub name: String,
+    pub name: Text,
     pub kind: PatchKind,
-    /// The commit that it backports or reverts.
+    /// The commit that the patch backports or reverts.
     pub of: Option<CommitId>,
-    /// Whether the model wrote it.
-    pub is_models: bool,
+    /// Whether the model wrote the patch.
+    #[serde(rename = "is_models")]
+    pub is_by_model: bool,
     pub mail: Option<Artifact>,
     pub checks: Vec<Check>,
-    /// As in [`Patch::unproven`](crate::Patch::unproven).
-    pub unproven: Option<String>,
-    /// What the model used to write it and to review it.
+    /// See [`Patch::unproven`](crate::Patch::unproven).
+    pub unproven: Option<Text>,
+    /// How many model tokens were spent on writing and reviewing the patch.
     pub tokens: u64,
 }
 
@@ -197,11 +208,11 @@ impl Attempt {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Proposal {
     pub bug: BugId,
-    pub onto: Pinned,
+    pub onto: PinnedRevision,
     pub mail: Artifact,
     pub title: String,
-    /// In Markdown.
-    pub body: String,
+    /// The description of the pull request, in Markdown.
+    pub body: Text,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -209,6 +220,6 @@ pub struct PullRequest {
     pub url: String,
     pub branch: String,
     pub mail: Artifact,
-    /// Whether the forge had it already.
+    /// Whether the pull request was already open on the forge.
     pub was_open: bool,
 }

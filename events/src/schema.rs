@@ -13,7 +13,7 @@ pub struct CloudEvent {
     datacontenttype: String,
     /// SHA-256 of the compact JSON with sorted keys, without `digest` and `sequence`.
     digest: Digest,
-    /// Its place in the log. A consumer of NATS finds that in the message's metadata instead.
+    /// The event's position in the log. A NATS consumer finds it in the message's metadata instead.
     sequence: Option<Sequence>,
     #[serde(flatten)]
     envelope: Envelope,

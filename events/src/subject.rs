@@ -1,11 +1,13 @@
-//! NATS subjects. Each names one aggregate: writes to it are serialised, and its digests chain.
+//! NATS subjects. Each subject holds the events of one entity, such as a task, job or bug. Writes
+//! to a subject are serialised, and each event holds the digest of the previous one.
 
+use abaci_messages::verbatim_arguments;
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BugId, Channel, Digest, JobId, SiteId, Stage, TaskId, Thing, UserId};
+use crate::{BugId, Channel, Digest, JobId, SiteId, Stage, TaskId, TaskOrBug, UserId};
 
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
@@ -42,17 +44,17 @@ impl Subject {
         Self(format!("abaci.card.{task}"))
     }
 
-    /// Of a user's role, tokens and subscriptions.
+    /// The subject for a user's role, tokens and subscriptions.
     pub fn user(user: &UserId) -> Self {
         Self::hashed("user", &user.0)
     }
 
-    /// Of the invitations to a thing, and the comments on it.
-    pub fn discussion(thing: Thing) -> Self {
-        Self(format!("abaci.discussion.{thing}"))
+    /// The subject for the invitations to a task or bug, and the comments on it.
+    pub fn discussion(topic: TaskOrBug) -> Self {
+        Self(format!("abaci.discussion.{topic}"))
     }
 
-    /// Of one message to the bot, by DingTalk's id.
+    /// The subject for one chat message to the bot. `message` is DingTalk's message id.
     pub fn chat(message: &str) -> Self {
         Self::hashed("chat", message)
     }
@@ -61,7 +63,7 @@ impl Subject {
         Self::hashed("delivery", &serde_json::json!(channel).to_string())
     }
 
-    /// Of what concerns the log as a whole.
+    /// The subject for events about the log as a whole.
     pub fn log() -> Self {
         Self("abaci.log".into())
     }
@@ -70,17 +72,18 @@ impl Subject {
         Self("abaci.upgrade".into())
     }
 
-    /// For a name that may hold what a subject cannot.
+    /// Builds a subject from a hash of `name`, which may contain characters that NATS does not
+    /// allow.
     fn hashed(kind: &str, name: &str) -> Self {
         Self(format!("abaci.{kind}.{}", &Digest::of(name.as_bytes()).as_str()[..32]))
     }
 
-    /// The bug whose subject it is.
+    /// The bug's id, if this is the subject of a bug.
     pub fn as_bug(&self) -> Option<BugId> {
         self.0.strip_prefix("abaci.bug.")?.parse().ok()
     }
 
-    /// The task whose own subject it is.
+    /// The task's id, if this is the subject of a task itself.
     pub fn as_task(&self) -> Option<TaskId> {
         self.0.strip_prefix("abaci.task.")?.parse().ok()
     }
@@ -99,6 +102,8 @@ impl From<String> for Subject {
         Self(subject)
     }
 }
+
+verbatim_arguments!(Subject);
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

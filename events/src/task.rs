@@ -1,7 +1,6 @@
-//! What a user asks for, and the plan that is made of it.
+//! A user's request, and the plan that is made from it.
 
-use std::fmt;
-
+use abaci_messages::{Text, message};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,11 +12,12 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Request {
     pub goal: Goal,
-    /// The flags, each of which overrides the sentence.
+    /// The repository to test. This and the following fields come from flags, which override the
+    /// sentence.
     pub repo: Option<String>,
     /// A branch, tag or commit.
     pub revision: Option<String>,
-    pub upstream: Option<Remote>,
+    pub upstream: Option<RemoteRevision>,
     pub config: Option<Artifact>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub options: Options,
@@ -37,23 +37,23 @@ pub enum Goal {
     },
     /// Analyse the crash that a program gives. The options name the target.
     Provoke { reproducer: Artifact, language: Language },
-    /// Open a pull request. To ask for that is to approve it.
+    /// Open a pull request. Making this request counts as approving the pull request.
     Publish { proposal: Proposal },
 }
 
-/// A revision of a repository, before it is looked up.
+/// A revision of a repository that has not been resolved to a commit yet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Remote {
+pub struct RemoteRevision {
     pub repo: String,
-    /// The repository's `HEAD` if absent.
+    /// `None` means the repository's `HEAD`.
     pub revision: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
-    /// Absent for a crash log that came with no repository.
+    /// `None` for a crash log that was submitted without a repository.
     pub tree: Option<Tree>,
-    /// How long to fuzz; absent for a submitted crash.
+    /// How long to fuzz. `None` for a submitted crash.
     pub duration_secs: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub campaign: Option<Campaign>,
@@ -64,8 +64,8 @@ pub struct Plan {
 /// The kernel under test.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tree {
-    pub tip: Pinned,
-    pub upstream: Option<Pinned>,
+    pub tip: PinnedRevision,
+    pub upstream: Option<PinnedRevision>,
     /// The directories and files that the task is about.
     pub paths: Vec<String>,
     pub recipe: Recipe,
@@ -73,7 +73,7 @@ pub struct Tree {
 
 impl Tree {
     /// How to build `commit` of the repository at `from` with this task's configuration.
-    pub fn build_of(&self, from: &Pinned, commit: &CommitId) -> BuildSpec {
+    pub fn build_of(&self, from: &PinnedRevision, commit: &CommitId) -> BuildSpec {
         BuildSpec {
             repo: from.repo.clone(),
             commit: commit.clone(),
@@ -90,7 +90,7 @@ impl Tree {
 
 /// A revision, and the commit that it named when the task was planned.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Pinned {
+pub struct PinnedRevision {
     pub repo: String,
     pub revision: String,
     pub commit: CommitId,
@@ -100,17 +100,20 @@ pub struct Pinned {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub stage: Stage,
-    pub cause: String,
-    pub cure: String,
+    pub cause: Text,
+    pub cure: Text,
     /// The full output of whatever failed.
     pub log: Option<Artifact>,
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the {} stage failed: {}", self.stage.name(), self.cause)
+impl Failure {
+    /// Names the stage and the cause, but not the cure.
+    pub fn text(&self) -> Text {
+        message!(event_stage_failed, stage = self.stage.name(), cause = self.cause)
     }
 }
+
+display_as_text!(Failure);
 
 /// A fuzzing campaign's totals so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -124,7 +127,7 @@ pub struct FuzzStats {
     pub crashes: u64,
     /// Guests that stopped answering and printed no report.
     pub hangs: u64,
-    /// Those that reached the target. syzkaller does not tell.
+    /// How many system calls reached the target's code. syzkaller does not report this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub calls: u64,
     /// Distinct basic blocks of the target.
@@ -133,8 +136,9 @@ pub struct FuzzStats {
 }
 
 impl FuzzStats {
-    /// The totals of one round and of a later one. Coverage and the corpus are the later's, once it has begun.
-    pub fn then(self, later: Self) -> Self {
+    /// Adds the totals of a later round. Coverage and corpus size come from the later round, once
+    /// it has run a program.
+    pub fn followed_by(self, later: Self) -> Self {
         let last = if later.executions > 0 { later } else { self };
         let (edges, blocks, corpus) = (last.edges, last.blocks, last.corpus);
         Self {
@@ -142,12 +146,13 @@ impl FuzzStats {
             edges,
             blocks,
             corpus,
-            ..self.beside(later)
+            ..self.combined_with(later)
         }
     }
 
-    /// The totals of two engines that ran side by side. Coverage is that of the better.
-    pub fn beside(self, other: Self) -> Self {
+    /// Adds the totals of another engine that ran at the same time. Coverage is the higher of the
+    /// two.
+    pub fn combined_with(self, other: Self) -> Self {
         Self {
             elapsed_ms: self.elapsed_ms.max(other.elapsed_ms),
             executions: self.executions + other.executions,

@@ -1,5 +1,6 @@
-//! People: their roles and tokens, what is shared with them, and what they say.
+//! Users: their roles and tokens, and what is shared with them.
 
+use abaci_messages::verbatim_arguments;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -18,18 +19,18 @@ pub enum Role {
     Operator,
 }
 
-/// What can be shared and discussed.
+/// A task or a bug. Both can be shared and commented on.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-pub enum Thing {
+pub enum TaskOrBug {
     Task(TaskId),
     Bug(BugId),
 }
 
-impl Thing {
-    /// The path of its page.
+impl TaskOrBug {
+    /// The URL path of the task's or bug's web page.
     pub fn path(self) -> String {
         match self {
             Self::Task(id) => format!("/tasks/{id}"),
@@ -38,7 +39,9 @@ impl Thing {
     }
 }
 
-impl fmt::Display for Thing {
+verbatim_arguments!(TaskOrBug);
+
+impl fmt::Display for TaskOrBug {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Task(id) => id.fmt(f),
@@ -47,7 +50,7 @@ impl fmt::Display for Thing {
     }
 }
 
-/// Whom a thing is shared with.
+/// The user or chat group that a task or bug is shared with.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Invitee {
@@ -55,19 +58,19 @@ pub enum Invitee {
     Group(GroupId),
 }
 
-/// All that is kept of a token.
+/// What is stored about a token. The secret itself is not stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Token {
     pub id: TokenId,
     pub user: UserId,
-    /// Of its text, which is 256 random bits.
+    /// The SHA-256 of the token's secret, which has 256 random bits.
     pub hash: Digest,
 }
 
-/// The way by which a person reached ABACI.
+/// The interface through which a person used ABACI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Door {
+pub enum Interface {
     Cli,
     Api,
     Page,
@@ -76,19 +79,20 @@ pub enum Door {
     Unknown,
 }
 
-/// Who did it. That need not be the owner of the event's task.
+/// The person who caused an event. This may be someone other than the owner of the event's task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Person {
     #[serde(rename = "person")]
     pub user: UserId,
-    pub door: Door,
-    /// It is stored in the envelope.
+    #[serde(rename = "door")]
+    pub interface: Interface,
+    /// The key is stored in the envelope, so it is skipped here.
     #[serde(skip)]
     pub idempotency_key: Option<IdempotencyKey>,
 }
 
 impl Person {
-    pub fn new(user: UserId, door: Door) -> Self {
-        Self { user, door, idempotency_key: None }
+    pub fn new(user: UserId, interface: Interface) -> Self {
+        Self { user, interface, idempotency_key: None }
     }
 }

@@ -1,5 +1,5 @@
-//! Finds a key that stands twice in one JSON object. Parsers disagree on which of the two counts, so
-//! such a text could show one event to ABACI and another to a subscriber or an auditor.
+//! Detects duplicate keys in a JSON object. Parsers disagree on which value counts, so such JSON
+//! could look like one event to ABACI and like another to a subscriber or an auditor.
 
 use std::{collections::BTreeSet, fmt};
 

@@ -63,6 +63,24 @@ impl Text {
             Err(items) => message!(clauses, items),
         }
     }
+
+    /// Rewrites every verbatim part, at any depth, for example to shorten it or to remove a secret.
+    pub fn map_verbatim(&self, change: &impl Fn(&str) -> String) -> Self {
+        let map = |argument: &Argument| match argument {
+            Argument::Number(number) => Argument::Number(*number),
+            Argument::Text(text) => Argument::Text(text.map_verbatim(change)),
+            Argument::List(items) => {
+                Argument::List(items.iter().map(|item| item.map_verbatim(change)).collect())
+            }
+        };
+        match self {
+            Self::Verbatim(text) => Self::Verbatim(change(text)),
+            Self::Message(message) => {
+                let args = message.args.iter().map(|(name, value)| (name.clone(), map(value)));
+                Self::message(message.code.clone(), args.collect())
+            }
+        }
+    }
 }
 
 impl Default for Text {

@@ -1,53 +1,54 @@
-//! The jobs that find the commit which brought a bug, and the one which ends it.
+//! The jobs that find the commit that introduced a bug, and the commit that fixes it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Trial, TrialResult};
-use crate::{Artifact, Commit, CommitId, Pinned, Review, TaggedFix, is_default};
+use crate::{Artifact, Commit, CommitId, PinnedRevision, Review, TaggedFix, is_default};
 
-/// List the commits behind a tip that are worth trying as the clean end of a bisection.
+/// List landmarks: ancestors of the tip that are worth testing as the good end of a bisection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ListLandmarks {
-    pub tip: Pinned,
-    pub upstream: Option<Pinned>,
+    pub tip: PinnedRevision,
+    pub upstream: Option<PinnedRevision>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Landmarks {
-    /// The merge base with upstream, the tags behind it and the first commit; newest first.
+    /// The merge base with upstream, the tags before it, and the root commit, newest first.
     pub commits: Vec<CommitId>,
 }
 
 /// List the commits that `newest` has and `without` lacks, in `HistoryListed` events.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ListHistory {
-    pub repos: Vec<Pinned>,
+    pub repos: Vec<PinnedRevision>,
     pub newest: CommitId,
     pub without: CommitId,
     /// Keep only the descendants of this commit.
     pub descending_from: Option<CommitId>,
     pub paths: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub leads: Leads,
+    pub leads: CrashLeads,
 }
 
-/// What is known of a crash before any experiment.
+/// What a crash report points to, before any bisection step has run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Leads {
+pub struct CrashLeads {
     pub functions: Vec<String>,
     pub files: Vec<String>,
-    /// As in [`SymbolsKept::sources`](super::SymbolsKept), of the first of the listing's `repos`.
+    /// The files that the kernel in the first of [`ListHistory::repos`] is compiled from. See
+    /// [`SymbolsKept::sources`](super::SymbolsKept::sources).
     pub sources: Option<Artifact>,
 }
 
-/// How near a commit's changes are to a crash, from the furthest.
+/// How close a commit's changes are to a crash, from furthest to closest.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Hint {
-    /// It changes nothing that the kernel under test is compiled from.
+    /// The commit changes no file that the kernel under test is compiled from.
     Inert,
     #[default]
     None,
@@ -60,13 +61,13 @@ pub enum Hint {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryCommit {
     pub commit: CommitId,
-    /// The positions of those parents that are in the listing.
+    /// The indices, in the listing, of those of the commit's parents that are listed.
     pub parents: Vec<u32>,
-    /// Whether it changes one of the job's paths.
+    /// Whether the commit changes one of [`ListHistory::paths`].
     pub touches: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub hint: Hint,
-    /// Its parent, if it starts a branch that left from further back than the listing does.
+    /// The commit's parent, if the commit starts a side branch that forked before the listed range.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forks_from: Option<CommitId>,
 }
@@ -95,29 +96,30 @@ pub struct LookedUp(pub Commit);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SearchFixes {
-    pub tip: Pinned,
-    pub upstream: Pinned,
+    pub tip: PinnedRevision,
+    pub upstream: PinnedRevision,
     pub cause: Option<CommitId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FixesSearched {
-    /// The cause as upstream knows it: itself, or the commit that it is a backport of.
+    /// The upstream form of the cause commit: the commit itself, or the commit that it is a
+    /// backport of.
     pub origin: Option<CommitId>,
     pub merge_base: Option<CommitId>,
-    /// Those of `chain` that the tip lacks.
+    /// The commits of `chain` that the tip lacks.
     pub tagged: Vec<Commit>,
-    /// The cause's fixes and theirs, oldest first.
+    /// The fixes of the cause commit, and the fixes of those fixes, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub chain: Vec<TaggedFix>,
 }
 
-/// Read an upstream commit beside the crash that it is thought to fix.
+/// Review an upstream commit against the crash that it is thought to fix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReviewFix {
     pub commit: CommitId,
-    pub tip: Pinned,
-    pub upstream: Pinned,
+    pub tip: PinnedRevision,
+    pub upstream: PinnedRevision,
     /// The console output of the crash.
     pub log: Artifact,
 }

@@ -1,21 +1,23 @@
 //! The jobs that lead from a built kernel to its crashes.
 
+use abaci_messages::Text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, BuildSpec, Dropped, Export, FuzzStats, GuestWishes, Guests, Kernel, Reach, Unusable,
-    is_default,
+    Artifact, BuildSpec, DroppedOption, FuzzStats, GuestOptions, Guests, Kernel, SyzkallerExport,
+    TargetCoverage, Unusable, is_default,
 };
 
-/// Derive syzlang for `paths`. It is BuildActor's job because it needs the tree and its compiler.
+/// Derive syzlang descriptions for `paths`. The build actor runs this job, because it needs the
+/// tree and its compiler.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Describe {
     pub spec: BuildSpec,
     pub paths: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub syscalls: Vec<String>,
-    /// The user's files, as in [`Options`](crate::Options).
+    /// The user's syzlang files, in the format of [`Options::syzlang`](crate::Options::syzlang).
     #[serde(default, skip_serializing_if = "is_default")]
     pub given: Option<Artifact>,
 }
@@ -24,7 +26,7 @@ pub struct Describe {
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Described {
     Syzlang {
-        /// What the built-in engine is to use.
+        /// The descriptions that the built-in engine will use.
         syzlang: Artifact,
         calls: u32,
         #[serde(default, skip_serializing_if = "is_default")]
@@ -33,21 +35,21 @@ pub enum Described {
     Unusable(Unusable),
 }
 
-/// What else the build says of the target.
+/// Other information about the target that the build provides.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct TargetFacts {
-    /// What came from the source, whether or not the user's files replace it.
+    /// The descriptions derived from the source, even if the user's files replace them.
     pub derived: Option<Artifact>,
-    /// Where the target's functions and blocks are.
+    /// The addresses of the target's functions and basic blocks.
     pub blocks: Option<Artifact>,
-    /// With its debugging information, for syzkaller.
+    /// The `vmlinux` with debug information, for syzkaller.
     pub vmlinux: Option<Artifact>,
-    pub dropped: Vec<Dropped>,
-    pub notes: Vec<String>,
+    pub dropped: Vec<DroppedOption>,
+    pub notes: Vec<Text>,
 }
 
-/// Boot the kernel, prove that the target gives coverage, and see what this host can fuzz it with.
+/// Boot the kernel, check that the target gives coverage, and find out which engines and guests
+/// this host can fuzz it with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Survey {
     pub kernel: Kernel,
@@ -56,7 +58,7 @@ pub struct Survey {
     pub blocks: Option<Artifact>,
     pub paths: Vec<String>,
     pub syscalls: Vec<String>,
-    pub guests: GuestWishes,
+    pub guests: GuestOptions,
     pub with_syzkaller: bool,
 }
 
@@ -72,20 +74,22 @@ pub struct Readiness {
     pub boot_ms: u64,
     pub kvm: bool,
     pub guests: Guests,
-    /// With the guest's own files in place of globs.
+    /// The descriptions, with globs expanded to the files that exist in the guest.
     pub syzlang: Artifact,
-    /// With the addresses of modules too.
+    /// The addresses of the target's basic blocks, including those in loaded modules.
     pub blocks: Artifact,
     /// Why the built-in engine's first programs gave no coverage of the target, if they did not.
-    pub unreached: Option<String>,
-    pub export: Option<Export>,
-    /// Its `enable_syscalls`. It is empty if no installation describes the target.
+    pub unreached: Option<Text>,
+    pub export: Option<SyzkallerExport>,
+    /// The `enable_syscalls` list for syzkaller. It is empty if no syzkaller installation describes
+    /// the target.
     pub syzkaller_calls: Vec<String>,
-    /// What the installation has of the target, and what would give it more.
-    pub syzkaller_note: Option<String>,
+    /// How much of the target the installed syzkaller describes, and how to extend that.
+    pub syzkaller_note: Option<Text>,
 }
 
-/// Ask the model for better descriptions, and fuzz briefly with each.
+/// Ask the model for better descriptions, then fuzz briefly with the old and the new ones to
+/// compare.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refine {
     pub spec: BuildSpec,
@@ -98,37 +102,39 @@ pub struct Refine {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Refined {
-    /// With the blocks that each reached.
+    /// The new descriptions are kept. `before` and `after` count the basic blocks that the old and
+    /// the new descriptions reached.
     Kept {
         syzlang: Artifact,
         before: u64,
         after: u64,
     },
     Rejected {
-        reason: String,
+        reason: Text,
     },
 }
 
+/// Fuzz with the built-in engine for `duration_ms`. A campaign is a series of such slices.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FuzzSlice {
     pub kernel: Kernel,
     pub syzlang: Artifact,
-    /// What the previous slice left.
+    /// The corpus that the previous slice left.
     pub corpus: Option<Artifact>,
     pub so_far: FuzzStats,
     pub duration_ms: u64,
-    /// Without one, there is one small guest.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub setting: Option<Setting>,
+    /// If `None`, the slice runs on one small guest.
+    #[serde(rename = "setting", default, skip_serializing_if = "is_default")]
+    pub setup: Option<SliceSetup>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Setting {
+pub struct SliceSetup {
     pub guests: Guests,
     pub blocks: Artifact,
     /// The blocks that earlier slices reached.
     pub reached: Option<Artifact>,
-    /// Whether the corpus is another task's.
+    /// Whether the corpus comes from another task.
     pub is_inherited: bool,
     pub fault_injection: bool,
 }
@@ -139,26 +145,27 @@ pub enum Fuzzed {
     Slice {
         corpus: Artifact,
         stats: FuzzStats,
-        /// A JSON list of the low halves of the blocks' addresses.
+        /// The basic blocks reached so far, as a JSON list of the low 32 bits of their addresses.
         #[serde(default, skip_serializing_if = "is_default")]
         reached: Option<Artifact>,
         #[serde(default, skip_serializing_if = "is_default")]
-        reach: Option<Reach>,
+        reach: Option<TargetCoverage>,
     },
     Unusable(Unusable),
 }
 
-/// Run syz-manager. The time counts from when it begins to fuzz.
+/// Run syz-manager for `duration_ms`, counted from when it starts fuzzing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SyzkallerSlice {
     pub kernel: Kernel,
     pub vmlinux: Artifact,
     pub calls: Vec<String>,
-    /// A `corpus.db`.
+    /// syzkaller's `corpus.db`.
     pub corpus: Option<Artifact>,
     pub so_far: FuzzStats,
     pub duration_ms: u64,
-    pub setting: Setting,
+    #[serde(rename = "setting")]
+    pub setup: SliceSetup,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

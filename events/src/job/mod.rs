@@ -1,10 +1,11 @@
-//! Jobs: the effects that rules ask for, and the outcome of each.
+//! Jobs, which are the work that the rules request from workers, and their outcomes.
 
 mod attribution;
 mod fuzzing;
 mod repair;
 mod triage;
 
+use abaci_messages::Text;
 pub use attribution::*;
 pub use fuzzing::*;
 pub use repair::*;
@@ -13,8 +14,8 @@ use serde::{Deserialize, Serialize};
 pub use triage::*;
 
 use crate::{
-    Artifact, BugId, BuildSpec, Card, Commit, CommitId, Kernel, Language, PatchKind, Pinned, Plan,
-    Question, Report, Request, Source, Stage, Unusable, is_default,
+    Artifact, BugId, BuildSpec, Card, Commit, CommitId, Kernel, Language, PatchKind,
+    PinnedRevision, Plan, Question, Report, Request, Source, Stage, Unusable, is_default,
 };
 
 /// Ties a kind of job to its queue and to the type of its outcome.
@@ -24,7 +25,8 @@ pub trait Job: Into<Work> {
     fn output(outcome: &Outcome) -> Option<&Self::Output>;
 }
 
-/// Gives each actor an enum of its own jobs, so that the compiler names one that the actor does not do.
+/// Defines all jobs, and gives each actor an enum of its own jobs. The compiler then reports any
+/// job that an actor does not handle.
 macro_rules! jobs {
     ($($actor:ident does $own:ident { $($job:ident on $stage:ident gives $output:ident;)* })*) => {
         define_work! { $($($job on $stage gives $output;)*)* }
@@ -155,7 +157,7 @@ jobs! {
 }
 
 impl Work {
-    /// For a slice of fuzzing, its engine's totals before it.
+    /// For a slice of fuzzing, the engine's totals before the slice starts.
     pub fn so_far(&self) -> Option<crate::FuzzStats> {
         match self {
             Self::FuzzSlice(slice) => Some(slice.so_far),
@@ -164,7 +166,7 @@ impl Work {
         }
     }
 
-    /// The same text on every host for the same work, from which its job id is derived.
+    /// The work as canonical JSON, which is identical on every host. The job id is derived from it.
     pub fn canonical(&self) -> String {
         let mut value = serde_json::json!(self);
         value.sort_all_objects();
@@ -179,7 +181,7 @@ pub struct MakePlan {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Planned {
-    /// It is empty if there is a question.
+    /// The plan is empty if `question` is set.
     pub plan: Plan,
     #[serde(default, skip_serializing_if = "is_default")]
     pub question: Option<Question>,
@@ -195,9 +197,10 @@ pub struct Build {
 pub enum Built {
     Kernel {
         kernel: Kernel,
-        /// The compiler, the linker and the builder's own additions to the configuration and image.
+        /// Identifies the compiler, the linker, and the builder's own additions to the
+        /// configuration and the image.
         toolchain: String,
-        /// Whether an earlier job's kernel was taken, so that nothing was built.
+        /// Whether an earlier job's kernel was reused, so that nothing was built.
         reused: bool,
     },
     Unusable(Unusable),
@@ -214,7 +217,8 @@ pub struct Trial {
     pub slowest_ms: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub language: Language,
-    /// Tells further runs on one kernel from the earlier ones.
+    /// Distinguishes a further batch of runs on one kernel from earlier ones, so that it gets its
+    /// own job id.
     #[serde(default, skip_serializing_if = "is_default")]
     pub batch: u32,
 }
@@ -243,23 +247,24 @@ pub enum TrialResult {
 pub struct MakePatch {
     pub kind: PatchKind,
     pub of: CommitId,
-    /// Where `of` can be fetched.
+    /// The repository from which the commit `of` can be fetched.
     pub repo: String,
-    pub onto: Pinned,
-    /// The crash's title, for the message.
+    pub onto: PinnedRevision,
+    /// The crash's title, for the commit message.
     pub title: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub needs: Needs,
+    #[serde(rename = "needs", default, skip_serializing_if = "is_default")]
+    pub prerequisites: Prerequisites,
 }
 
-/// What is known of the upstream commits that a backport has to come after.
+/// What is known about the upstream commits that must be applied before a backport.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Needs {
+pub struct Prerequisites {
     pub known: Vec<CommitId>,
-    /// The output of a build that failed with only those.
+    /// The output of a build that failed with only the `known` commits applied.
     pub failed_build: Option<Artifact>,
-    /// These are never taken.
-    pub shunned: Vec<CommitId>,
+    /// Commits that must never be used as prerequisites.
+    #[serde(rename = "shunned")]
+    pub excluded: Vec<CommitId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -267,12 +272,12 @@ pub struct Needs {
 pub enum PatchMade {
     Mail {
         mail: Artifact,
-        /// The commits that it has before the one that was asked for.
+        /// The commits that precede the requested commit in `mail`.
         #[serde(default, skip_serializing_if = "is_default")]
         prerequisites: Vec<Commit>,
     },
     DoesNotApply {
-        reason: String,
+        reason: Text,
     },
 }
 
@@ -291,17 +296,18 @@ pub struct Deliver {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Delivered {
-    /// The card waits for the webhook that has this name as a target.
+    /// The card is queued for the webhook with this target name.
     Queued {
         target: String,
         card: crate::Card,
     },
-    /// Under rules 5, the job itself posted the card.
+    /// The webhook accepted the card. This occurs only in logs of rules version 5, where the job
+    /// itself posted the card.
     Accepted {
         status: u16,
     },
     Refused {
-        reason: String,
+        reason: Text,
     },
     NoWebhook,
 }

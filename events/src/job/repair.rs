@@ -1,15 +1,16 @@
-//! The jobs that write a patch, put it to the test and publish it.
+//! The jobs that write, test and publish a patch.
 
+use abaci_messages::Text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Trial, TrialResult};
 use crate::{
-    Arch, Artifact, Attempt, BuildSpec, Check, Commit, FunctionName, Kernel, Language, Pinned,
-    Proposal, PullRequest, Report, SimilarFix, is_default,
+    Arch, Artifact, Attempt, BuildSpec, Check, Commit, FunctionName, Kernel, Language,
+    PinnedRevision, Proposal, PullRequest, Report, SimilarFix, is_default,
 };
 
-/// Run a program that came with no log, for the crash that it gives.
+/// Run a program that was submitted without a crash log, to see which crash it gives.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Provoke {
     pub kernel: Kernel,
@@ -20,23 +21,23 @@ pub struct Provoke {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Provoked(pub TrialResult);
 
-/// What is to be repaired.
+/// The bug to repair, and the tree to patch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Assignment {
-    pub onto: Pinned,
+pub struct RepairTarget {
+    pub onto: PinnedRevision,
     pub arch: Arch,
     /// The reproducer's report, with files and lines.
     pub report: Artifact,
     pub cause: Option<Commit>,
     /// Upstream's fix, if the patch is to be a backport of it.
-    pub fix: Option<Pinned>,
+    pub fix: Option<PinnedRevision>,
 }
 
-/// Find the functions at fault, and the code that they need.
+/// Find the suspect functions, and the code that they depend on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Gather(pub Assignment);
+pub struct Gather(pub RepairTarget);
 
-/// As in a [`Dossier`](crate::Dossier).
+/// The fields mean the same as in [`RepairContext`](crate::RepairContext).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gathered {
     pub functions: Vec<FunctionName>,
@@ -48,7 +49,7 @@ pub struct Gathered {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Retrieve {
     pub report: Report,
-    pub tip: Pinned,
+    pub tip: PinnedRevision,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,7 +59,8 @@ pub struct Retrieved {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WritePatch {
-    pub assignment: Assignment,
+    #[serde(rename = "assignment")]
+    pub target: RepairTarget,
     pub code: Artifact,
     pub reproducer: Artifact,
     pub similar_fixes: Vec<SimilarFix>,
@@ -69,33 +71,33 @@ pub struct WritePatch {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PatchWritten {
-    pub reply: Reply,
+    pub reply: ModelReply,
     pub tokens: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
-pub enum Reply {
+pub enum ModelReply {
     Mail {
         mail: Artifact,
     },
-    /// The model answered, and may do better.
+    /// The model's answer holds no usable patch. Another attempt may do better.
     Unusable {
-        reason: String,
+        reason: Text,
     },
-    /// There is no model, it cannot be reached, or the tokens are used.
+    /// There is no model, it cannot be reached, or the token budget is used up.
     Unanswered {
-        reason: String,
+        reason: Text,
     },
 }
 
-/// Apply a diff, a mail or a series, and read what it does.
+/// Apply a diff, a mail or a patch series, and analyse what it changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReadPatch {
     pub text: Artifact,
-    /// The subject of a diff that has none.
-    pub name: String,
-    pub onto: Pinned,
+    /// The commit subject to use, in English, for a diff that has none.
+    pub name: Text,
+    pub onto: PinnedRevision,
     /// The crash's stack.
     pub frames: Vec<String>,
 }
@@ -103,18 +105,18 @@ pub struct ReadPatch {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum PatchRead {
-    Applies(Reading),
-    DoesNotApply { reason: String },
+    Applies(AppliedPatch),
+    DoesNotApply { reason: Text },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Reading {
-    /// The last of the commits that it makes.
+pub struct AppliedPatch {
+    /// The last commit that applying the patch creates.
     pub commit: Commit,
-    /// As git writes it.
+    /// The patch in mailbox format, as git writes it.
     pub mail: Artifact,
-    /// How it hides the crash and leaves the defect, if it does.
-    pub masking: Option<String>,
+    /// Set if the patch hides the crash without fixing the defect, and says how.
+    pub masking: Option<Text>,
     pub changes: Changes,
 }
 
@@ -122,14 +124,14 @@ pub struct Reading {
 pub struct Changes {
     pub files: Vec<String>,
     pub functions: Vec<FunctionName>,
-    /// The branches and calls in the lines that it takes out.
+    /// How many branches and calls the removed lines contain.
     pub branches_removed: u32,
-    /// The numbers in the lines that it adds, in decimal.
+    /// The numeric constants in the added lines, in decimal.
     pub constants: Vec<String>,
 }
 
-/// Ask the compiler, sparse, Coccinelle and checkpatch what a patch adds. It is BuildActor's job
-/// because it needs the tree and its generated headers.
+/// Find the new diagnostics that a patch causes in the compiler, sparse, Coccinelle and checkpatch.
+/// The build actor runs this job, because it needs the tree and its generated headers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Inspect {
     pub spec: BuildSpec,
@@ -138,15 +140,15 @@ pub struct Inspect {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Inspected {
     pub checks: Vec<Check>,
-    /// From the tree's `get_maintainer.pl`.
+    /// The patch's recipients, from the tree's `get_maintainer.pl`.
     pub recipients: Vec<String>,
 }
 
-/// Ask each of the worker's reviewer models.
+/// Ask each of the worker's reviewer models to review a patch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReviewPatch {
     pub mail: Artifact,
-    pub onto: Pinned,
+    pub onto: PinnedRevision,
     /// The console output of the crash.
     pub log: Artifact,
 }
@@ -157,7 +159,8 @@ pub struct PatchReviewed {
     pub tokens: u64,
 }
 
-/// Record what programs do on the kernel under test. Without a corpus, it fuzzes for one first.
+/// Record how the corpus behaves on the unpatched kernel. If there is no corpus, fuzz first to get
+/// one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RecordBaseline {
     pub kernel: Kernel,
@@ -170,21 +173,21 @@ pub struct RecordBaseline {
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Baseline {
     Recorded { recording: Artifact, syzlang: Artifact },
-    Nothing { reason: String },
+    Nothing { reason: Text },
 }
 
-/// The third stage of verification.
+/// Check a patch for regressions. This is the third stage of verification.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Regress {
-    /// The reproducer on the patched kernel.
+    /// How to run the reproducer on the patched kernel.
     pub trial: Trial,
     pub report: Report,
     pub unpatched: Kernel,
-    pub tip: Pinned,
+    pub tip: PinnedRevision,
     pub baseline: Baseline,
     pub changes: Changes,
-    /// Whether only a crash with the reproducer's own title counts as the bug's. Triage splits off
-    /// the others that outlast a fix of upstream's.
+    /// Whether only a crash with the reproducer's own title counts as this bug. This is set for
+    /// upstream fixes, because triage splits off any other crash that survives such a fix.
     pub is_exact: bool,
 }
 
@@ -195,7 +198,7 @@ pub struct Regressed {
     pub is_exercised: bool,
     /// What could not be checked, if that leaves the patch unproven.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub doubt: Option<String>,
+    pub doubt: Option<Text>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -205,5 +208,5 @@ pub struct OpenPullRequest(pub Proposal);
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Published {
     Opened(PullRequest),
-    Refused { cause: String, cure: String },
+    Refused { cause: Text, cure: Text },
 }

@@ -1,12 +1,13 @@
-//! The jobs that read crashes, tell them apart, reproduce them and find them in the source.
+//! The jobs that parse crashes, tell them apart, reproduce them and locate them in the source.
 
+use abaci_messages::Text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Trial, TrialResult};
 use crate::{
-    Arch, Artifact, BugId, BuildSpec, CommitId, Judgement, Kernel, Location, Pinned, Provenance,
-    Report, Reproducer, Trigger, Unusable, is_default,
+    Arch, Artifact, BugId, BuildSpec, CommitId, Judgement, Kernel, Location, PinnedRevision,
+    Provenance, Report, Reproducer, Trigger, Unusable, is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,24 +24,24 @@ pub struct ReportRead {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Judge {
     pub logs: [Artifact; 2],
-    /// What the rules could not settle.
-    pub doubt: String,
-    /// Where the code is.
-    pub tip: Option<Pinned>,
+    /// Why the rules could not decide the question.
+    pub doubt: Text,
+    /// The revision from which to read the source code.
+    pub tip: Option<PinnedRevision>,
     pub arch: Arch,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Judged {
-    /// Absent if there is no model, or its answer is of no use.
+    /// `None` if there is no model, or if its answer could not be used.
     pub judgement: Option<Judgement>,
 }
 
 /// Look for a fix, or a backport of it, in a tree.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FindFix {
-    pub tip: Pinned,
-    /// Where the fix can be fetched.
+    pub tip: PinnedRevision,
+    /// The repository from which the fix can be fetched.
     pub repo: String,
     pub fix: CommitId,
 }
@@ -60,14 +61,14 @@ pub struct KeepSymbols {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SymbolsKept {
     pub files: Vec<SymbolFile>,
-    /// The paths of the files that it was compiled from, one a line.
+    /// The paths of the files that the kernel was compiled from, one per line.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sources: Option<Artifact>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SymbolFile {
-    /// Absent for `vmlinux`.
+    /// The module's name, or `None` for `vmlinux`.
     pub module: Option<String>,
     pub elf: Artifact,
 }
@@ -75,8 +76,8 @@ pub struct SymbolFile {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Locate {
     pub log: Artifact,
-    pub tip: Pinned,
-    pub upstream: Option<Pinned>,
+    pub tip: PinnedRevision,
+    pub upstream: Option<PinnedRevision>,
     pub arch: Arch,
     pub symbols: Vec<SymbolFile>,
 }
@@ -88,8 +89,8 @@ pub struct Located(pub Location);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trace {
     pub commit: CommitId,
-    pub tip: Pinned,
-    pub upstream: Pinned,
+    pub tip: PinnedRevision,
+    pub upstream: PinnedRevision,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -107,18 +108,19 @@ pub struct Reproduce {
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Reproduced {
     Confirmed { reproducer: Reproducer },
-    No { reason: String },
+    No { reason: Text },
     Unusable(Unusable),
 }
 
-/// Try one of a bug's other crashes on the kernel that has its fix. What else crashes is not filed.
+/// Try to reproduce another crash of a bug on the kernel that has the bug's fix. Any other crashes
+/// seen during this job are not filed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Retest(pub Reproduce);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Retested(pub Reproduced);
 
-/// Run one bug's reproducer on the kernel that has another's fix.
+/// Run one bug's reproducer on a kernel that has the fix for another bug.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CrossCheck(pub Trial);
 
