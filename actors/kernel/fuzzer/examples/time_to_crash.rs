@@ -1,4 +1,5 @@
-//! Measures the engine: for each seed, its speed, its coverage and when it first met each crash.
+//! Benchmarks the fuzzer. For each random seed, prints its speed, its coverage, and when it first
+//! hit each crash.
 //!
 //! Usage: time_to_crash BZIMAGE SYZLANG SECONDS SEEDS
 
@@ -24,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let initramfs = tempfile::NamedTempFile::new()?;
     fs::write(&initramfs, image::initramfs(&cancel)?)?;
     let machine = Machine::smallest(Arch::X86_64, kernel.into(), initramfs.path().into());
-    let mut guest = Guest::boot(&machine, &cancel)?.map_err(|failed| failed.reason)?;
+    let mut guest = Guest::boot(&machine, &cancel)?.map_err(|failed| failed.reason.to_string())?;
 
     for seed in 1..=seeds.parse()? {
         guest.restore()?;

@@ -1,19 +1,19 @@
-//! Calls that the kernel accepted, and the records in them. Few random calls are accepted, and only
-//! those change state.
+//! Remembers the calls that the kernel accepted, and the structs in their arguments, for reuse. Few
+//! random calls succeed, and only those change the kernel's state.
 
-use crate::program::Walk;
 use std::collections::BTreeMap;
 
 use abaci_syzlang::{Descriptions, Direction, Type, TypeId};
 use rand::{Rng, RngExt, seq::IndexedRandom};
 use rustc_hash::FxHashMap;
 
-use super::program::{Argument, Invocation};
+use crate::program::{Argument, Invocation, Walk};
 
-/// How many forms of one call, and of one record, are remembered.
-const MOST_CALLS: usize = 64;
-const MOST_PARTS: usize = 24;
-const HEAVIEST_PART: usize = 8 << 10;
+/// How many accepted argument lists are remembered for each call.
+const MAX_PER_CALL: usize = 64;
+/// How many accepted values are remembered for each struct type.
+const MAX_PER_STRUCT: usize = 24;
+const MAX_STRUCT_WEIGHT: usize = 8 << 10;
 
 #[derive(Default)]
 pub(super) struct Accepted {
@@ -21,17 +21,17 @@ pub(super) struct Accepted {
     parts: FxHashMap<TypeId, Vec<Argument>>,
 }
 
-/// Says whether it was new.
+/// Adds `new` to `known`, evicting a random entry if that is full. Returns false for a duplicate.
 fn keep<T: Clone + PartialEq>(
     known: &mut Vec<T>,
     new: &T,
-    most: usize,
+    limit: usize,
     rng: &mut impl Rng,
 ) -> bool {
     if known.contains(new) {
         return false;
-    } else if known.len() == most {
-        known.swap_remove(rng.random_range(0..most));
+    } else if known.len() == limit {
+        known.swap_remove(rng.random_range(0..limit));
     }
     known.push(new.clone());
     true
@@ -45,13 +45,13 @@ impl Accepted {
         rng: &mut impl Rng,
     ) {
         let mut plain = Invocation::new(&call.name, call.arguments.clone());
-        if !keep(self.calls.entry(call.name.clone()).or_default(), &plain, MOST_CALLS, rng) {
+        if !keep(self.calls.entry(call.name.clone()).or_default(), &plain, MAX_PER_CALL, rng) {
             return;
         }
         descriptions.walk(&mut plain, &mut |ty, direction, argument| {
             let is_record = matches!(descriptions.ty(ty), Type::Struct(_));
-            if is_record && direction != Direction::Out && argument.weight() <= HEAVIEST_PART {
-                keep(self.parts.entry(ty).or_default(), argument, MOST_PARTS, rng);
+            if is_record && direction != Direction::Out && argument.weight() <= MAX_STRUCT_WEIGHT {
+                keep(self.parts.entry(ty).or_default(), argument, MAX_PER_STRUCT, rng);
             }
         });
     }

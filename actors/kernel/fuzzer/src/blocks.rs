@@ -1,4 +1,4 @@
-//! Where the target's instrumented blocks are, so that coverage can be told by file and function.
+//! Maps the target's instrumented basic blocks to files and functions, for coverage reports.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,21 +11,23 @@ use abaci_vm::{Guest, Trace};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 use serde::{Deserialize, Serialize};
 
-/// What the compiler makes each block call.
+/// The KCOV hook, which the compiler calls from each basic block.
 const HOOK: &str = "__sanitizer_cov_trace_pc";
 
-/// It is stored, so its format only grows.
+/// The addresses and block counts of the target's functions. The map is stored as an artifact, so
+/// its format must stay backward compatible.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BlockMap {
-    /// In order of address. Those with none come first.
+    /// Sorted by address. Sections with no known address come first.
     sections: Vec<Section>,
 }
 
-/// The functions of one section of one object, which the linker keeps together.
+/// The functions in one section of one object file, which the linker keeps together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Section {
     file: String,
-    /// The low half of its address. A module's is not known until it is loaded.
+    /// The low 32 bits of the section's address. For a module, it is unknown until the module
+    /// loads.
     start: Option<u32>,
     size: u32,
     functions: Vec<Function>,
@@ -39,7 +41,8 @@ struct Function {
     blocks: u32,
 }
 
-/// A function, or a piece of one, as compiled. In two kernels it is equal if its code has one shape.
+/// A compiled function, or a piece of one such as `f.cold`. Symbols from two kernels are equal if
+/// their file, name, size and block count are equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Symbol<'a> {
     pub file: &'a str,
@@ -53,19 +56,19 @@ impl<'a> Symbol<'a> {
         Self { file: &section.file, name, size: *size, blocks: *blocks }
     }
 
-    /// `f.cold` and `f.part.0` are pieces of `f`.
+    /// The name of the source function. `f.cold` and `f.part.0` are pieces of `f`.
     pub(crate) fn function(&self) -> &'a str {
         abaci_csource::source_name(self.name.split('.').next().unwrap_or_default())
     }
 }
 
-/// How many blocks of a file or a function were reached, of how many.
+/// How many blocks of a file or a function were covered, and how many it has in total.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Covered {
     pub name: String,
     pub covered: u32,
     pub blocks: u32,
-    /// Of a file.
+    /// The coverage of each function, if this entry is a file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<Covered>,
 }
@@ -78,9 +81,9 @@ fn sections(file: &str, object: &[u8]) -> Vec<Section> {
         }
         _ => false,
     };
-    // What runs only at boot or at unloading is out of any program's reach.
-    let is_lasting = |name: &str| !name.starts_with(".init") && !name.starts_with(".exit");
-    let lasting = object.sections().filter(|section| section.name().is_ok_and(is_lasting));
+    // No program can reach code that runs only at boot or at module unload.
+    let is_runtime = |name: &str| !name.starts_with(".init") && !name.starts_with(".exit");
+    let runtime = object.sections().filter(|section| section.name().is_ok_and(is_runtime));
     let section = |section: object::Section<'_, '_>| {
         let hooks = section.relocations().filter(|(_, it)| is_hook(it.target())).map(|(at, _)| at);
         let hooks: BTreeSet<u64> = hooks.collect();
@@ -94,19 +97,19 @@ fn sections(file: &str, object: &[u8]) -> Vec<Section> {
             Some(Function { name, offset: offset as u32, size: size as u32, blocks })
         };
         let mut functions: Vec<Function> = own.filter_map(function).collect();
-        // An alias has the same blocks.
+        // Drop aliases, which would count the same blocks twice.
         functions.sort_by_key(|function| function.offset);
         functions.dedup_by_key(|function| function.offset);
         let (file, size) = (file.into(), section.size() as u32);
         (!functions.is_empty()).then_some(Section { file, start: None, size, functions })
     };
-    lasting.filter_map(section).collect()
+    runtime.filter_map(section).collect()
 }
 
 #[cfg(test)]
 impl BlockMap {
-    /// Each function has a name and a size, and they lie 100 apart from 1000 on.
-    pub(crate) fn made_up(functions: &[(&str, u32)]) -> Self {
+    /// A map for tests, from function names and sizes. The functions start at 1000, 1100 and so on.
+    pub(crate) fn for_tests(functions: &[(&str, u32)]) -> Self {
         let function = |(at, &(name, size)): (u32, &(&str, u32))| Function {
             name: name.into(),
             offset: 100 * at,
@@ -126,7 +129,7 @@ impl BlockMap {
 }
 
 impl BlockMap {
-    /// Of the C files that were compiled into `objects`.
+    /// Builds the map for the C `files`, from their object files in the build directory `objects`.
     pub fn of(objects: &Path, files: impl Iterator<Item = impl AsRef<str>>) -> Self {
         let read =
             |file: &str| fs::read(objects.join(file).with_extension("o")).unwrap_or_default();
@@ -137,7 +140,7 @@ impl BlockMap {
         map
     }
 
-    /// Finds the sections that have no address yet, in lines like those of `/proc/kallsyms`.
+    /// Fills in missing section addresses from `symbols`, which has the format of `/proc/kallsyms`.
     pub fn locate(&mut self, symbols: &str) {
         let mut addresses: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
         for line in symbols.lines() {
@@ -148,7 +151,7 @@ impl BlockMap {
             }
         }
         for section in self.sections.iter_mut().filter(|section| section.start.is_none()) {
-            // Static functions share names, so the start is the one that most of them agree on.
+            // Static functions can share names, so use the start that most of the functions imply.
             let mut votes: BTreeMap<u32, usize> = BTreeMap::new();
             for function in &section.functions {
                 let starts = addresses.get(function.name.as_str()).into_iter().flatten();
@@ -167,19 +170,21 @@ impl BlockMap {
         self.sections.iter().all(|section| section.start.is_some())
     }
 
-    /// Forgets what was compiled once and is not in this kernel.
+    /// Drops the sections with no address. They come from stale objects that are not in this
+    /// kernel.
     pub fn drop_unlocated(&mut self) {
         self.sections.retain(|section| section.start.is_some());
     }
 
-    /// KCOV gives the address after the hook's call, which may be the first after a function.
+    /// The index of a block's section, and its offset there. KCOV reports the hook's return
+    /// address, which can be just past the end of a function, so the byte before it is looked up.
     fn section(&self, block: u32) -> Option<(usize, u32)> {
         let at = self.sections.partition_point(|it| it.start < Some(block)).checked_sub(1)?;
         let offset = block - 1 - self.sections[at].start?;
         (offset < self.sections[at].size).then_some((at, offset))
     }
 
-    /// With the block's offset in it.
+    /// The symbol that contains a block, and the block's offset in that symbol.
     pub(crate) fn symbol(&self, block: u32) -> Option<(Symbol<'_>, u32)> {
         let (at, offset) = self.section(block)?;
         let section = &self.sections[at];
@@ -192,7 +197,8 @@ impl BlockMap {
         self.sections.iter().flat_map(|it| it.functions.iter().map(move |own| Symbol::of(it, own)))
     }
 
-    /// The bytes of code of each function, with its pieces and its namesakes.
+    /// The code size of each function, summed over its pieces and over functions with the same
+    /// name.
     pub(crate) fn sizes(&self) -> BTreeMap<String, u32> {
         let mut sizes = BTreeMap::new();
         self.symbols()
@@ -204,7 +210,8 @@ impl BlockMap {
         self.symbols().any(|it| it.function() == name)
     }
 
-    /// Adds the addresses of the guest's modules, and forgets what it does not have.
+    /// Adds the addresses of the guest's loaded modules, and drops the sections that the guest
+    /// lacks.
     pub fn complete(&mut self, guest: &mut Guest) -> Result<()> {
         if !self.is_located() {
             self.locate(&guest.module_symbols()?);
@@ -217,8 +224,10 @@ impl BlockMap {
         self.section(block).is_some()
     }
 
-    /// Other code is instrumented only on the way in to an `mmap`, so the first entry tells.
-    pub(crate) fn confine(&self, trace: &mut Trace) {
+    /// Removes coverage outside the target from a trace. The only other instrumented code is on the
+    /// way into an `mmap`, so a call's entries need filtering only if the first one is outside the
+    /// target.
+    pub(crate) fn keep_target_only(&self, trace: &mut Trace) {
         if trace.blocks.first().is_some_and(|block| !self.contains(*block)) {
             trace.blocks.retain(|block| self.contains(*block));
         }
@@ -228,7 +237,7 @@ impl BlockMap {
         }
     }
 
-    /// Each file with its functions, in order of name.
+    /// The coverage of each file and of its functions, sorted by name.
     pub fn covered(&self, blocks: &BTreeSet<u32>) -> Vec<Covered> {
         let reached: BTreeSet<(usize, u32)> =
             blocks.iter().filter_map(|it| self.section(*it)).collect();
@@ -265,7 +274,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn blocks_are_counted_for_the_function_of_that_name_that_is_in_this_file() {
+    fn a_static_function_is_not_confused_with_one_in_another_file() {
         let directory = tempfile::tempdir().unwrap();
         let code = "int one(void) { return 1; }\nstatic int two(int a) { return a ? one() : 2; }\nvoid *p = two;";
         fs::write(directory.path().join("a.c"), code).unwrap();

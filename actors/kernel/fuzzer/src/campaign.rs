@@ -1,4 +1,4 @@
-//! Several guests that fuzz one target, and what they have in common.
+//! A campaign: several guests that fuzz one target, and the state that they share.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,21 +16,24 @@ use abaci_vm::Guest;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Found, Fuzzer, adoption::Runs, known::KnownCrashes, program::Program};
-use crate::BlockMap;
+use crate::{
+    BlockMap, Counts, FoundCrash, Fuzzer, known_crashes::KnownCrashes, program::Program,
+    seeding::SeedRuns,
+};
 
 const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
-const TIME_TO_REACH_TARGET: Duration = Duration::from_secs(10);
+const MIN_TIME_WITHOUT_COVERAGE: Duration = Duration::from_secs(10);
 
-/// What one slice of fuzzing leaves for the next. It is stored, so its format only grows.
+/// The state that one slice of fuzzing passes on to the next. It is stored as an artifact, so its
+/// format must stay backward compatible.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Corpus {
     pub(super) programs: Vec<Program>,
     pub(super) crashes: KnownCrashes,
-    /// The size of each function of the target, in the kernel that it was last run on.
+    /// The size of each target function, in the kernel that this corpus last ran on.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) sizes: BTreeMap<String, u32>,
-    /// The functions that the kernel before that one lacked, or had in another size.
+    /// The functions that are new or have changed size, compared with the kernel before that one.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) changed: BTreeSet<String>,
 }
@@ -38,35 +41,37 @@ pub struct Corpus {
 #[derive(Default)]
 pub(super) struct Shared {
     pub(super) corpus: Corpus,
-    /// How many of the programs came from an earlier task, and which of those reach nothing now.
+    /// How many programs at the start of the corpus came from an earlier task.
     pub(super) inherited: usize,
+    /// The indices of the inherited programs that add no coverage in this kernel.
     pub(super) stale: BTreeSet<usize>,
-    pub(super) runs: Runs,
+    pub(super) runs: SeedRuns,
     edges: FxHashSet<(u32, u32)>,
     counts: Counts,
 }
 
-/// Each guest has its own fuzzer, which learns from every program that another finds.
+/// Fuzzes one target in several guests. Each guest has its own fuzzer, and the corpus is shared.
 #[derive(Clone, Default)]
 pub struct Campaign {
     shared: Arc<Mutex<Shared>>,
-    /// Coverage of other code is ignored.
+    /// The target's blocks. If the map is given, coverage of other code is ignored.
     pub map: Option<Arc<BlockMap>>,
     /// Whether to make allocations fail. The kernel must have fault injection.
     pub injects_faults: bool,
 }
 
 /// What a campaign tells its caller while it runs.
-pub enum News {
-    Crash(Found),
+pub enum CampaignEvent {
+    Crash(FoundCrash),
     Progress,
 }
 
 impl Fuzzer<'_> {
-    /// Setting a guest up can take all of a short run, which then says nothing about the target.
+    /// Extends the deadline `wanted` while nothing is covered yet. Guest setup can use up a short
+    /// run, which would then say nothing about the target.
     fn end_of_run(&self, wanted: Instant) -> Instant {
         match self.coverage.edges() {
-            0 => wanted.max(self.started + TIME_TO_REACH_TARGET),
+            0 => wanted.max(self.started + MIN_TIME_WITHOUT_COVERAGE),
             _ => wanted,
         }
     }
@@ -80,8 +85,8 @@ impl Campaign {
         }
     }
 
-    /// Starts from another task's corpus. Its crashes are news again, and the programs that reach
-    /// nothing in this kernel are dropped.
+    /// Starts from another task's corpus. Its known crashes are forgotten, so that they are
+    /// reported again. Programs that add no coverage in this kernel are dropped.
     pub fn inheriting(corpus: Corpus) -> Self {
         let campaign = Self::new(Corpus {
             programs: corpus.programs,
@@ -125,14 +130,14 @@ impl Campaign {
         corpus.changed.clone()
     }
 
-    /// Of all the guests, as of their last progress.
+    /// The totals over all guests, as of each guest's last progress update.
     pub fn counts(&self) -> Counts {
         let shared = self.shared();
         let programs = (shared.corpus.programs.len() - shared.stale.len()) as u64;
         Counts { edges: shared.edges.len() as u64, programs, ..shared.counts }
     }
 
-    /// The low halves of the addresses that have been reached.
+    /// The low 32 bits of the addresses of the covered blocks.
     pub fn blocks(&self) -> BTreeSet<u32> {
         self.shared().edges.iter().map(|(_, to)| *to).collect()
     }
@@ -147,29 +152,29 @@ impl Campaign {
         counts.hangs += new.hangs;
     }
 
-    /// Fuzzes in each guest for `length`. An error from `tell` or from any guest ends it early.
+    /// Fuzzes in each guest for `length`. An error from `on_event` or from any guest ends it early.
     pub fn run(
         &self,
         descriptions: &Descriptions,
         guests: Vec<Guest>,
         seed: u64,
         length: Duration,
-        mut tell: impl FnMut(News) -> Result<()>,
+        mut on_event: impl FnMut(CampaignEvent) -> Result<()>,
     ) -> Result<()> {
-        let (end, is_over, (sender, news)) =
+        let (end, is_over, (sender, events)) =
             (Instant::now() + length, AtomicBool::new(false), mpsc::channel());
         self.shared().runs.others = guests.len().saturating_sub(1);
-        let fuzz = |number: u64, mut guest: Guest, sender: &mpsc::Sender<Result<News>>| {
+        let fuzz = |number: u64, mut guest: Guest, sender: &mpsc::Sender<Result<CampaignEvent>>| {
             let mut fuzzer = self.fuzzer(descriptions, seed.wrapping_add(number), &mut guest)?;
             let mut collected = Instant::now();
             while Instant::now() < fuzzer.end_of_run(end) && !is_over.load(Ordering::Relaxed) {
                 if let Some(found) = fuzzer.step(&mut guest)? {
-                    let _ = sender.send(Ok(News::Crash(found)));
+                    let _ = sender.send(Ok(CampaignEvent::Crash(found)));
                 }
                 if collected.elapsed() >= PROGRESS_PERIOD {
                     collected = Instant::now();
                     self.collect(&mut fuzzer);
-                    let _ = (number == 0).then(|| sender.send(Ok(News::Progress)));
+                    let _ = (number == 0).then(|| sender.send(Ok(CampaignEvent::Progress)));
                 }
             }
             self.collect(&mut fuzzer);
@@ -182,9 +187,9 @@ impl Campaign {
                     .spawn(move || fuzz(number, guest, &sender).map_err(|it| sender.send(Err(it))));
             }
             drop(sender);
-            let told = news.iter().try_for_each(|news| tell(news?));
+            let result = events.iter().try_for_each(|event| on_event(event?));
             is_over.store(true, Ordering::Relaxed);
-            told
+            result
         })
     }
 }

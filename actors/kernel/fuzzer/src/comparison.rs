@@ -1,68 +1,70 @@
-//! Holds a patched kernel to a recording of the same kernel without the patch.
+//! Compares a patched kernel with a recording of the same kernel without the patch.
 //!
-//! A fix may refuse inputs that used to pass. It may not change what nearly every call through some
-//! piece of code does, and it may not make working code unreachable.
+//! A fix may reject some inputs that used to succeed. It must not change the result of nearly every
+//! call through some block, and it must not make working code unreachable.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_syzlang::Descriptions;
 use abaci_vm::{Script, Trace};
 
-use super::{
-    Corpus, Recording, Replay,
+use crate::{
+    BlockMap, Corpus, Recording, Replay,
+    blocks::Symbol,
     lower::lower,
     program::Program,
     recording::{Entry, Observed},
 };
-use crate::{BlockMap, blocks::Symbol};
 
-/// Fewer programs than this prove nothing.
-const LEAST_PROGRAMS: usize = 3;
-/// The blocks that one branch or call may account for, and those that mere rearranging may.
+/// A difference counts only if at least this many programs show it.
+const MIN_PROGRAMS: usize = 3;
+/// How many covered blocks may disappear for each branch or call that the patch removes.
 const BLOCKS_PER_BRANCH: usize = 4;
+/// How many covered blocks may disappear just because the code was rearranged.
 const SLACK: usize = 2;
-const MOST_SEEDS: usize = 60;
+const MAX_SEEDS: usize = 60;
 
 pub struct Comparison<'a> {
     pub recording: &'a Recording,
-    /// Of the patched kernel.
+    /// The block map of the patched kernel.
     pub map: &'a BlockMap,
     /// The functions whose source the patch changes.
     pub changed: &'a [String],
 }
 
 #[derive(Debug)]
-pub struct Results {
+pub struct ResultChanges {
     pub programs: usize,
-    /// Those in which some call's result is another.
+    /// The number of programs in which some call's result changed.
     pub differing: usize,
-    /// Those with a call that succeeds in the changed code, before and after.
+    /// The number of programs with a call that runs the changed code and succeeds on both kernels.
     pub exercising: usize,
-    pub broken: Option<Broken>,
+    pub broken: Option<BrokenFunction>,
 }
 
-/// Code whose calls no longer do what they did.
+/// A function in which the patch changed the results of too many calls.
 #[derive(Debug)]
-pub struct Broken {
+pub struct BrokenFunction {
     pub function: String,
     pub changed: usize,
     pub calls: usize,
-    /// The shortest program that shows it, which ends in such a call, and that call's two errors.
+    /// The shortest program that shows the change. Its last call is the one whose result changed.
     pub example: Script,
+    /// The errno of the example's last call, before and after the patch.
     pub errnos: [u32; 2],
 }
 
 #[derive(Debug)]
-pub struct Reach {
-    /// The target's blocks that are reached, before and after.
+pub struct CoverageChanges {
+    /// The number of covered target blocks, before and after the patch.
     pub blocks: [usize; 2],
-    /// The functions that have lost more than the patch's removals account for.
+    /// The functions that lost more coverage than the code removed by the patch explains.
     pub lost: Vec<String>,
     /// Unchanged functions that nothing calls any more.
     pub unreached: Vec<String>,
 }
 
-/// A program's first call whose result is another.
+/// The first call in a program whose result changed.
 #[derive(Clone, Copy)]
 struct Difference<'a> {
     at: usize,
@@ -76,7 +78,7 @@ struct Tally<'a> {
     differences: Vec<Difference<'a>>,
 }
 
-/// One error in place of another is no change of function.
+/// Whether a call's result changed. Failing with a different errno does not count as a change.
 fn differs(before: &Observed, errno: u32, after: &Trace) -> bool {
     match (errno, after.errno) {
         (0, 0) => before.output.is_some_and(|it| it != after.output),
@@ -90,39 +92,46 @@ impl<'a> Comparison<'a> {
         groups.flat_map(|(entries, traces)| entries.iter().zip(traces.iter().flatten()))
     }
 
-    /// The code of either kernel that the other does not have as it is.
-    fn altered(&self) -> BTreeSet<Symbol<'a>> {
+    /// The symbols that differ between the two kernels, plus those whose source the patch changes.
+    fn changed_symbols(&self) -> BTreeSet<Symbol<'a>> {
         let [old, new] =
             [&self.recording.map, self.map].map(|it| BTreeSet::from_iter(it.symbols()));
-        let named = old.union(&new).filter(|it| self.is_named(it));
+        let named = old.union(&new).filter(|it| self.is_patched(it));
         old.symmetric_difference(&new).chain(named).copied().collect()
     }
 
-    fn is_named(&self, symbol: &Symbol<'_>) -> bool {
+    fn is_patched(&self, symbol: &Symbol<'_>) -> bool {
         self.changed.iter().any(|it| it == symbol.function())
     }
 
-    /// Says whether a call ran the changed code: the functions that the patch names or, where they
-    /// are inlined, those that came out different. Any call may use changed data.
-    fn touches(&self) -> impl Fn(&Observed) -> bool {
-        let (map, mut altered) = (&self.recording.map, self.altered());
-        if map.symbols().any(|it| self.is_named(&it)) {
-            altered.retain(|it| self.is_named(it));
+    /// Returns a test for whether a call ran the changed code. That is the patched functions or, if
+    /// they are inlined, the functions whose machine code changed. If the patch changes only data,
+    /// every call that reaches the target counts.
+    fn runs_changed_code(&self) -> impl Fn(&Observed) -> bool {
+        let (map, mut changed_symbols) = (&self.recording.map, self.changed_symbols());
+        if map.symbols().any(|it| self.is_patched(&it)) {
+            changed_symbols.retain(|it| self.is_patched(it));
         }
-        let is_data = self.changed.is_empty() && altered.is_empty();
+        let is_data = self.changed.is_empty() && changed_symbols.is_empty();
         move |call| {
             call.blocks
                 .iter()
                 .filter_map(|it| map.symbol(*it))
-                .any(|it| is_data || altered.contains(&it.0))
+                .any(|it| is_data || changed_symbols.contains(&it.0))
         }
     }
 
-    /// `faulting` is the function that crashed. It may not refuse most of what it used to take.
-    pub fn results(&self, replay: &Replay, descriptions: &Descriptions, faulting: &str) -> Results {
-        let (map, touches) = (&self.recording.map, self.touches());
-        let mut results = Results { programs: 0, differing: 0, exercising: 0, broken: None };
-        // By block, and by whether the call used to succeed.
+    /// Compares the calls' results. `faulting` is the function that crashed. It counts as broken if
+    /// most of the calls that used to succeed through it now fail.
+    pub fn results(
+        &self,
+        replay: &Replay,
+        descriptions: &Descriptions,
+        faulting: &str,
+    ) -> ResultChanges {
+        let (map, runs_changed_code) = (&self.recording.map, self.runs_changed_code());
+        let mut results = ResultChanges { programs: 0, differing: 0, exercising: 0, broken: None };
+        // Tallies are keyed by block, and by whether the call used to succeed.
         let (mut tallies, mut at_fault) =
             (BTreeMap::<(u32, bool), Tally<'_>>::new(), Tally::default());
         let function = |block: u32| map.symbol(block).map_or("", |it| it.0.function());
@@ -144,12 +153,12 @@ impl<'a> Comparison<'a> {
                     at_fault.calls += 1;
                     at_fault.differences.extend(difference.filter(|_| trace.errno != 0));
                 }
-                // What follows starts from another state.
+                // The later calls start from a different state, so they cannot be compared.
                 if difference.is_some() {
                     results.differing += 1;
                     break;
                 }
-                is_exercising |= errno == 0 && touches(call);
+                is_exercising |= errno == 0 && runs_changed_code(call);
             }
             results.programs += 1;
             results.exercising += usize::from(is_exercising);
@@ -158,14 +167,14 @@ impl<'a> Comparison<'a> {
         let dead = dead.map(|((block, _), tally)| (function(*block), tally));
         let refusing =
             (2 * at_fault.differences.len() > at_fault.calls).then_some((faulting, &at_fault));
-        let worst = dead.chain(refusing).filter(|it| it.1.differences.len() >= LEAST_PROGRAMS);
+        let worst = dead.chain(refusing).filter(|it| it.1.differences.len() >= MIN_PROGRAMS);
         results.broken =
             worst.max_by_key(|it| it.1.differences.len()).and_then(|(function, tally)| {
                 let Difference { at, entry, errnos } =
                     *tally.differences.iter().min_by_key(|it| it.at)?;
                 let example =
                     lower(descriptions, &Program { calls: entry.program.calls[..=at].into() });
-                Some(Broken {
+                Some(BrokenFunction {
                     function: function.into(),
                     changed: tally.differences.len(),
                     calls: tally.calls,
@@ -176,8 +185,8 @@ impl<'a> Comparison<'a> {
         results
     }
 
-    pub fn reach(&self, replay: &Replay, branches_removed: usize) -> Reach {
-        // With the number of programs that reach each in a call that succeeds.
+    pub fn reach(&self, replay: &Replay, branches_removed: usize) -> CoverageChanges {
+        // `before` maps each block to the number of programs that reach it in a successful call.
         let (mut before, mut after) = (BTreeMap::<u32, usize>::new(), BTreeSet::new());
         for (entry, traces) in self.runs(replay) {
             let mut own = BTreeMap::<u32, bool>::new();
@@ -196,14 +205,14 @@ impl<'a> Comparison<'a> {
                 .filter_map(|(block, uses)| Some((self.recording.map.symbol(*block)?, *uses))),
         );
         let after = BTreeSet::from_iter(after.iter().filter_map(|it| self.map.symbol(*it)));
-        let (altered, reached) =
-            (self.altered(), BTreeSet::from_iter(after.iter().map(|it| it.0.function())));
+        let (changed_symbols, reached) =
+            (self.changed_symbols(), BTreeSet::from_iter(after.iter().map(|it| it.0.function())));
 
-        // Altered code has other blocks, so only their number can be compared.
+        // Changed code has different blocks, so only the block counts can be compared.
         let mut balance = BTreeMap::<&str, isize>::new();
         let counted = before.iter().map(|it| (it.0.0, 1)).chain(after.iter().map(|it| (it.0, -1)));
         counted
-            .filter(|it| altered.contains(&it.0))
+            .filter(|it| changed_symbols.contains(&it.0))
             .for_each(|(it, count)| *balance.entry(it.function()).or_default() += count);
         let allowed = BLOCKS_PER_BRANCH * branches_removed + SLACK;
         let is_short = balance.values().sum::<isize>() > allowed as isize;
@@ -212,16 +221,16 @@ impl<'a> Comparison<'a> {
 
         let mut unreached = BTreeSet::new();
         for (place, uses) in
-            before.iter().filter(|(it, _)| !altered.contains(&it.0) && !after.contains(it))
+            before.iter().filter(|(it, _)| !changed_symbols.contains(&it.0) && !after.contains(it))
         {
             if !reached.contains(place.0.function()) {
                 unreached.insert(place.0.function());
-            } else if *uses >= LEAST_PROGRAMS {
+            } else if *uses >= MIN_PROGRAMS {
                 lost.insert(place.0.function());
             }
         }
         let owned = |names: BTreeSet<&str>| names.into_iter().map(str::to_owned).collect();
-        Reach {
+        CoverageChanges {
             blocks: [before.len(), after.len()],
             lost: owned(lost),
             unreached: owned(unreached),
@@ -229,26 +238,30 @@ impl<'a> Comparison<'a> {
     }
 
     /// The recorded programs that run the changed code, or all of them if none does.
-    fn bearing(&self) -> impl Iterator<Item = &'a Program> {
-        let (touches, entries) = (self.touches(), self.recording.groups.iter().flatten());
-        let is_any = entries.clone().flat_map(|it| &it.calls).any(&touches);
-        entries.filter(move |it| !is_any || it.calls.iter().any(&touches)).map(|it| &it.program)
+    fn relevant_programs(&self) -> impl Iterator<Item = &'a Program> {
+        let (runs_changed_code, entries) =
+            (self.runs_changed_code(), self.recording.groups.iter().flatten());
+        let is_any = entries.clone().flat_map(|it| &it.calls).any(&runs_changed_code);
+        entries
+            .filter(move |it| !is_any || it.calls.iter().any(&runs_changed_code))
+            .map(|it| &it.program)
     }
 
-    /// Up to `most` of those.
-    pub fn scripts(&self, descriptions: &Descriptions, most: usize) -> Vec<Script> {
-        self.bearing().take(most).map(|it| lower(descriptions, it)).collect()
+    /// Up to `limit` scripts of the recorded programs that are relevant to the patch.
+    pub fn scripts(&self, descriptions: &Descriptions, limit: usize) -> Vec<Script> {
+        self.relevant_programs().take(limit).map(|it| lower(descriptions, it)).collect()
     }
 
-    /// A corpus that keeps a fuzzer near the changed code and the crash, and away from other crashes.
-    pub fn focus(&self, title: &str) -> Corpus {
+    /// A corpus that keeps a fuzzer near the changed code and the crash `title`, and away from
+    /// other known crashes.
+    pub fn focused_corpus(&self, title: &str) -> Corpus {
         let is_own =
             |text: &str| abaci_report::parse(text.as_bytes()).is_some_and(|it| it.title == title);
         let crashing = self.recording.crashing.iter().filter(|it| is_own(&it.1)).map(|it| &it.0);
         let mut crashes = self.recording.corpus.crashes.clone();
         crashes.forget(title);
         Corpus {
-            programs: crashing.chain(self.bearing()).take(MOST_SEEDS).cloned().collect(),
+            programs: crashing.chain(self.relevant_programs()).take(MAX_SEEDS).cloned().collect(),
             crashes,
             ..Corpus::default()
         }
@@ -257,32 +270,36 @@ impl<'a> Comparison<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::program::Invocation, *};
+    use super::*;
+    use crate::program::Invocation;
 
-    /// A call's error, output and blocks.
-    type Made = (u32, u32, Vec<u32>);
+    /// A call's errno, output hash and blocks.
+    type CallResult = (u32, u32, Vec<u32>);
 
-    /// Twenty programs of one call, in `set` (from 1001) and `get` (from 1101), of which the patch changes `set`.
-    fn compare(after: impl Fn(u32, Made) -> Made) -> (Option<String>, Vec<String>, usize) {
+    /// Compares twenty one-call programs that run `set` (blocks from 1001) and `get` (blocks from
+    /// 1101). The patch changes `set`.
+    fn compare(
+        after: impl Fn(u32, CallResult) -> CallResult,
+    ) -> (Option<String>, Vec<String>, usize) {
         let before = |at: u32| match at {
             0..4 => (22, 0, vec![1001, 1002]),
             4..16 => (0, at, vec![1001, 1003, 1004, 1005, 1006, 1101]),
             _ => (0, at, vec![1001, 1003, 1101, 1102]),
         };
-        let entry = |(errno, output, blocks): Made| Entry {
+        let entry = |(errno, output, blocks): CallResult| Entry {
             program: Program { calls: vec![Invocation::new("f", Vec::new())] },
             calls: vec![Observed { errno: Some(errno), output: Some(output), blocks }],
         };
-        let trace = |(errno, output, blocks): Made| {
+        let trace = |(errno, output, blocks): CallResult| {
             vec![Trace { errno, output, blocks, ..Trace::default() }]
         };
         let (groups, map) = (
             vec![(0..20).map(before).map(entry).collect()],
-            BlockMap::made_up(&[("set", 50), ("get", 50)]),
+            BlockMap::for_tests(&[("set", 50), ("get", 50)]),
         );
         let recording = Recording { map, groups, ..Recording::default() };
         let replay = Replay(vec![Ok((0..20).map(|at| trace(after(at, before(at)))).collect())]);
-        let map = &BlockMap::made_up(&[("set", 60), ("get", 50)]);
+        let map = &BlockMap::for_tests(&[("set", 60), ("get", 50)]);
         let comparison = Comparison { recording: &recording, map, changed: &["set".into()] };
         let results = comparison.results(
             &replay,
@@ -298,22 +315,28 @@ mod tests {
 
     #[test]
     fn a_few_inputs_may_be_refused_and_an_error_may_become_another() {
-        let refusing = |at, made: Made| if at % 4 == 1 { (34, 0, vec![1001, 1009]) } else { made };
+        let refusing =
+            |at, result: CallResult| if at % 4 == 1 { (34, 0, vec![1001, 1009]) } else { result };
         assert_eq!(compare(refusing), (None, vec![], 12));
     }
 
     #[test]
-    fn a_branch_that_now_answers_otherwise_or_is_never_taken_is_found() {
-        let otherwise = |at, made: Made| if at >= 16 { (0, 99, made.2) } else { made };
+    fn a_branch_whose_result_changed_or_that_is_never_taken_is_found() {
+        let otherwise = |at, result: CallResult| if at >= 16 { (0, 99, result.2) } else { result };
         assert_eq!(compare(otherwise).0.as_deref(), Some("get"));
-        let untaken =
-            |_, made: Made| (made.0, made.1, made.2.into_iter().filter(|it| *it != 1102).collect());
+        let untaken = |_, result: CallResult| {
+            (result.0, result.1, result.2.into_iter().filter(|it| *it != 1102).collect())
+        };
         assert_eq!(compare(untaken), (None, vec!["get".into()], 16));
-        let early = |_, made: Made| {
-            (made.0, made.1, made.2.into_iter().filter(|it| !(1003..1100).contains(it)).collect())
+        let early = |_, result: CallResult| {
+            (
+                result.0,
+                result.1,
+                result.2.into_iter().filter(|it| !(1003..1100).contains(it)).collect(),
+            )
         };
         assert_eq!(compare(early).1, ["set"]);
-        let mostly = |at, made: Made| if at % 4 > 0 { (22, 0, made.2) } else { made };
+        let mostly = |at, result: CallResult| if at % 4 > 0 { (22, 0, result.2) } else { result };
         assert_eq!(compare(mostly).0.as_deref(), Some("get"));
     }
 }

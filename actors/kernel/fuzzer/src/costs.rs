@@ -1,4 +1,4 @@
-//! The time that each kind of call takes, so that a slow one which finds nothing is made seldom.
+//! Tracks the time that each call takes, so that a slow call which finds nothing is seldom made.
 
 use std::time::Duration;
 
@@ -6,13 +6,14 @@ use abaci_syzlang::COMPANION;
 use abaci_vm::Trace;
 use rustc_hash::FxHashMap;
 
-/// A call is slow if it takes this many times as long as the mean of all, and as the mean of those
-/// that reach the target. So a target's only way in is never slow.
-const SLOW: u64 = 3;
-/// Since it last reached something new, a slow call may take one part in this many of the time.
-const SHARE_FOR_A_SLOW_CALL: u32 = 24;
-/// One that is not the target's own may take one part in this many, whatever it reaches.
-const SHARE_FOR_A_SLOW_COMPANION: u32 = 200;
+/// A call is slow if its mean time is this many times both the mean of all calls and the mean of
+/// the calls that reach the target. So the only call that reaches a target is never slow.
+const SLOW_FACTOR: u64 = 3;
+/// A slow call may use 1/N of the total time without finding new coverage.
+const SLOW_CALL_TIME_DIVISOR: u32 = 24;
+/// A slow companion call, which is not part of the target, may use 1/N of the total time, whatever
+/// it finds.
+const SLOW_COMPANION_TIME_DIVISOR: u32 = 200;
 
 #[derive(Default)]
 pub(super) struct Costs {
@@ -49,14 +50,14 @@ impl Costs {
         self.named.entry(name.into()).or_default().add(trace.time, is_new);
     }
 
-    pub(super) fn has_had_its_share(&self, name: &str) -> bool {
+    pub(super) fn is_over_budget(&self, name: &str) -> bool {
         let usual = self.all.mean_nanoseconds().max(self.reaching.mean_nanoseconds());
         self.named.get(name).is_some_and(|cost| {
             let is_spent = match name.ends_with(COMPANION) {
-                true => cost.time * SHARE_FOR_A_SLOW_COMPANION > self.all.time,
-                false => cost.fruitless_time * SHARE_FOR_A_SLOW_CALL > self.all.time,
+                true => cost.time * SLOW_COMPANION_TIME_DIVISOR > self.all.time,
+                false => cost.fruitless_time * SLOW_CALL_TIME_DIVISOR > self.all.time,
             };
-            cost.mean_nanoseconds() > SLOW * usual && is_spent
+            cost.mean_nanoseconds() > SLOW_FACTOR * usual && is_spent
         })
     }
 }
@@ -78,9 +79,9 @@ mod tests {
         let mut costs = Costs::default();
         (0..100).for_each(|_| costs.note("quick", &trace(1, &[1]), false));
         costs.note("slow", &trace(50, &[2]), false);
-        assert!(costs.has_had_its_share("slow") && !costs.has_had_its_share("quick"));
+        assert!(costs.is_over_budget("slow") && !costs.is_over_budget("quick"));
         costs.note("slow", &trace(50, &[3]), true);
-        assert!(!costs.has_had_its_share("slow"));
+        assert!(!costs.is_over_budget("slow"));
     }
 
     #[test]
@@ -88,6 +89,6 @@ mod tests {
         let mut costs = Costs::default();
         (0..100).for_each(|_| costs.note("elsewhere", &trace(1, &[]), false));
         costs.note("way in", &trace(50, &[1]), false);
-        assert!(!costs.has_had_its_share("way in"));
+        assert!(!costs.is_over_budget("way in"));
     }
 }

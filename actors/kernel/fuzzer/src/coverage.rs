@@ -1,4 +1,4 @@
-//! What has been reached, and which program of the corpus is the best place to go on from.
+//! Tracks edge coverage, and chooses which corpus program to mutate next.
 
 use std::time::Duration;
 
@@ -9,24 +9,24 @@ use rand::{
 };
 use rustc_hash::FxHashMap;
 
-use super::steering::{Place, Steering};
+use crate::steering::{Place, Steering};
 
-/// How many choices are made with one set of weights, at least.
+/// The seed weights are recomputed after this many choices, or more with a large corpus.
 const CHOICES_PER_WEIGHING: usize = 64;
-/// Each different call that the kernel accepted, up to `DEEPEST`, multiplies the worth of a seed by this.
-const WORTH_OF_A_CALL: f64 = 1.6;
-const DEEPEST: usize = 6;
-/// Up to this, a seed's running time is mostly the round trip, and is not held against it.
+/// Each distinct successful call in a seed, up to `MAX_DEPTH`, multiplies the seed's score by this.
+const SCORE_PER_CALL: f64 = 1.6;
+const MAX_DEPTH: usize = 6;
+/// A running time below this is mostly the round trip, so it does not lower a seed's score.
 const FREE_TIME: Duration = Duration::from_millis(5);
 
-/// An edge between two blocks, by the order in which edges were first seen, and roughly how often
-/// one call took it.
+/// A coverage feature: an edge's index (edges are numbered as they are first seen), and the log2 of
+/// how often one call took that edge.
 pub(super) type Feature = (u32, u8);
 
-/// What stands before a block that ran in the background, whose order is not known.
+/// The placeholder predecessor of a background block, because the order of those is not known.
 const IN_BACKGROUND: u32 = 1;
-/// A seed that reaches code which has just changed is chosen this many times as often.
-const FAVOUR: f64 = 8.0;
+/// A seed that reaches recently changed code is chosen this many times as often.
+const CHANGED_CODE_BOOST: f64 = 8.0;
 
 #[derive(Default)]
 pub(super) struct Coverage {
@@ -34,7 +34,7 @@ pub(super) struct Coverage {
     numbers: FxHashMap<(u32, u32), u32>,
     edges: Vec<Edge>,
     reached: usize,
-    /// In the corpus's order.
+    /// One entry for each corpus program, in the same order.
     seeds: Vec<Seed>,
     /// For each area, the seeds that reach it and their weights.
     weights: Vec<Option<(Vec<usize>, WeightedIndex<f64>)>>,
@@ -43,21 +43,21 @@ pub(super) struct Coverage {
 
 #[derive(Clone, Copy, Default)]
 struct Edge {
-    /// How many calls have taken it.
+    /// How many calls have taken this edge.
     hits: u32,
-    /// A bit for each of its features that has been seen.
+    /// A bit for each hit-count bucket that has been seen for this edge.
     seen: u32,
-    /// How often the call that is being read took it.
+    /// A scratch counter: how often the call being processed took this edge.
     times: u32,
     place: Place,
 }
 
 struct Seed {
     edges: Vec<u32>,
-    /// More for a program that builds up much state, and less for a slow one.
-    worth: f64,
-    /// How often it has been mutated.
-    turns: u32,
+    /// Higher for a program that builds up more kernel state, and lower for a slow program.
+    score: f64,
+    /// How often this seed has been chosen for mutation.
+    times_chosen: u32,
 }
 
 impl Coverage {
@@ -82,13 +82,13 @@ impl Coverage {
             features.extend((edge.times == 0).then_some((number, 0)));
             edge.times += 1;
         }
-        for (number, often) in &mut features {
-            *often = std::mem::take(&mut self.edges[*number as usize].times).ilog2() as u8;
+        for (number, bucket) in &mut features {
+            *bucket = std::mem::take(&mut self.edges[*number as usize].times).ilog2() as u8;
         }
         features
     }
 
-    /// The areas that some features are in.
+    /// The distinct areas that contain the edges of `features`.
     pub(super) fn areas(&self, features: &[Feature]) -> Vec<usize> {
         let mut areas: Vec<usize> =
             features.iter().map(|it| self.edges[it.0 as usize].place.area).collect();
@@ -97,34 +97,34 @@ impl Coverage {
         areas
     }
 
-    /// Counts one call's features, and gives those that no call had before.
+    /// Records one call's features, and returns those that no earlier call had.
     pub(super) fn add(&mut self, mut features: Vec<Feature>) -> Vec<Feature> {
-        features.retain(|(number, often)| {
+        features.retain(|(number, bucket)| {
             let edge = &mut self.edges[*number as usize];
             self.reached += usize::from(edge.hits == 0);
             edge.hits = edge.hits.saturating_add(1);
             let seen = edge.seen;
-            edge.seen |= 1 << often;
+            edge.seen |= 1 << bucket;
             edge.seen != seen
         });
         features
     }
 
-    /// Takes the corpus's next program as a seed. The kernel accepted `depth` different calls of it.
+    /// Adds the next corpus program as a seed. `depth` is its number of distinct successful calls.
     pub(super) fn add_seed(&mut self, features: &[Feature], depth: usize, time: Duration) {
         let mut edges: Vec<u32> = features.iter().map(|(edge, _)| *edge).collect();
         edges.sort_unstable();
         edges.dedup();
-        let mut worth =
-            WORTH_OF_A_CALL.powi(depth.min(DEEPEST) as i32) / time.max(FREE_TIME).as_secs_f64();
+        let mut score =
+            SCORE_PER_CALL.powi(depth.min(MAX_DEPTH) as i32) / time.max(FREE_TIME).as_secs_f64();
         if edges.iter().any(|edge| self.edges[*edge as usize].place.has_changed) {
-            worth *= FAVOUR;
+            score *= CHANGED_CODE_BOOST;
         }
-        self.seeds.push(Seed { edges, worth, turns: 0 });
+        self.seeds.push(Seed { edges, score, times_chosen: 0 });
         self.choices_left = self.choices_left.min(self.seeds.len() / 8);
     }
 
-    /// Prefers seeds with an edge in `area` that few programs take.
+    /// Picks a seed to mutate, preferring seeds with an edge in `area` that few programs take.
     pub(super) fn choose_seed(&mut self, area: usize, rng: &mut impl Rng) -> Option<usize> {
         if self.choices_left == 0 {
             self.weigh();
@@ -133,22 +133,23 @@ impl Coverage {
         self.choices_left -= 1;
         let (seeds, weights) = self.weights.get(area)?.as_ref()?;
         let chosen = seeds[weights.sample(rng)];
-        self.seeds[chosen].turns += 1;
+        self.seeds[chosen].times_chosen += 1;
         Some(chosen)
     }
 
     fn weigh(&mut self) {
         let mut weights = vec![(Vec::new(), Vec::new()); self.steering.areas()];
-        let mut least = vec![None; weights.len()];
+        let mut min_hits = vec![None; weights.len()];
         for (at, seed) in self.seeds.iter().enumerate() {
             for Edge { hits, place, .. } in seed.edges.iter().map(|it| self.edges[*it as usize]) {
-                least[place.area] = Some(hits.min(least[place.area].unwrap_or(u32::MAX)));
+                min_hits[place.area] = Some(hits.min(min_hits[place.area].unwrap_or(u32::MAX)));
             }
-            // An edge that a seed took by chance stays rare, so the seed's own turns count too.
-            for ((seeds, weights), hits) in weights.iter_mut().zip(&mut least) {
+            // An edge that a seed hit by chance stays rare, so a seed's weight also drops each time
+            // that it is chosen.
+            for ((seeds, weights), hits) in weights.iter_mut().zip(&mut min_hits) {
                 let Some(hits) = hits.take() else { continue };
                 seeds.push(at);
-                weights.push(seed.worth / (f64::from(hits.max(seed.turns)) + 16.0));
+                weights.push(seed.score / (f64::from(hits.max(seed.times_chosen)) + 16.0));
             }
         }
         let indexed = |(seeds, weights)| Some((seeds, WeightedIndex::new(weights).ok()?));

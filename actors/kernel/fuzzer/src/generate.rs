@@ -1,6 +1,5 @@
 //! Makes new calls and arguments at random.
 
-use crate::program::Walk;
 use std::collections::BTreeMap;
 
 use abaci_syzlang::{
@@ -9,21 +8,21 @@ use abaci_syzlang::{
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use rustc_hash::FxHashMap;
 
-use super::{
+use crate::{
     accepted::Accepted,
     choice::Choice,
-    mutate::MOST_CALLS,
-    program::{Argument, Invocation, Program},
+    mutate::MAX_CALLS,
+    program::{Argument, Invocation, Program, Walk},
 };
 
-/// Past this many pointers or nested calls, a pointer is null and no resource is made.
-const DEEPEST: usize = 6;
-pub(super) const MOST_ELEMENTS: usize = 128;
+/// Beyond this depth of pointers or nested calls, pointers are null and no resource is created.
+const MAX_DEPTH: usize = 6;
+pub(super) const MAX_ELEMENTS: usize = 128;
 /// Past this many arguments in one call, an array has one element at most.
-const MOST_ARGUMENTS: usize = 2000;
-/// A call may repeat a part of one of this many calls before it.
-const CALLS_ECHOED: usize = 6;
-/// An option of a union whose name starts so is taken one time in this many of the others'.
+const MAX_ARGUMENTS: usize = 2000;
+/// A new call may copy a struct or union from one of this many calls before it.
+const REUSE_WINDOW: usize = 6;
+/// A union option whose name has this prefix is chosen 1/N as often as the other options.
 const RARE: (&str, u32) = ("rare", 12);
 
 pub(crate) struct Generator<'a> {
@@ -33,17 +32,18 @@ pub(crate) struct Generator<'a> {
     pub(crate) files: BTreeMap<String, Vec<String>>,
     pub(crate) choice: Choice<'a>,
     accepted: Accepted,
-    /// The records in the calls before the one being made, each with the position of its call.
+    /// The struct and union types in the recent calls, each with the index of the last call that
+    /// has it.
     earlier: FxHashMap<TypeId, usize>,
-    /// The share of the call's plain fields that are left zero, and of its optional ones that are
-    /// left out. A struct with many checks seldom passes them all with every field set.
+    /// The fraction of the call's plain fields that stay zero, and of its optional fields that are
+    /// left out. A struct with many checks seldom passes them all if every field is set.
     pub(super) sparseness: f64,
     /// How many more arguments the call being made may have.
-    room: usize,
+    arguments_left: usize,
 }
 
-/// The calls before the one being made. Those that make its resources are added to them.
-pub(crate) type Before = Vec<Invocation>;
+/// The calls before the one being generated. Calls that create its resources are appended here.
+pub(crate) type EarlierCalls = Vec<Invocation>;
 
 impl<'a> Generator<'a> {
     pub(crate) fn new(descriptions: &'a Descriptions, seed: u64) -> Self {
@@ -57,7 +57,7 @@ impl<'a> Generator<'a> {
             accepted,
             earlier,
             sparseness,
-            room: MOST_ARGUMENTS,
+            arguments_left: MAX_ARGUMENTS,
         }
     }
 
@@ -81,7 +81,7 @@ impl<'a> Generator<'a> {
         Program { calls }
     }
 
-    pub(crate) fn append_call(&mut self, before: &mut Before) {
+    pub(crate) fn append_call(&mut self, before: &mut EarlierCalls) {
         if let Some(call) = self.choice.next(before, &mut self.rng) {
             self.begin_call(before);
             self.append(call, before, 0);
@@ -93,15 +93,16 @@ impl<'a> Generator<'a> {
         let mut calls = Vec::new();
         self.begin_call(&mut calls);
         self.append(call, &mut calls, 0);
-        self.exercise(&mut calls);
+        self.maybe_append_traffic(&mut calls);
         Program { calls }
     }
 
-    /// Gets ready to make a call, or a part of one, that comes after `before`.
-    pub(crate) fn begin_call(&mut self, before: &mut Before) {
-        (self.room, self.sparseness) = (MOST_ARGUMENTS, [0.0, 0.0, 0.3, 0.6, 0.85][self.below(5)]);
+    /// Resets the per-call state, to generate a call or an argument that comes after `before`.
+    pub(crate) fn begin_call(&mut self, before: &mut EarlierCalls) {
+        (self.arguments_left, self.sparseness) =
+            (MAX_ARGUMENTS, [0.0, 0.0, 0.3, 0.6, 0.85][self.below(5)]);
         self.earlier.clear();
-        let (descriptions, first) = (self.descriptions, before.len().saturating_sub(CALLS_ECHOED));
+        let (descriptions, first) = (self.descriptions, before.len().saturating_sub(REUSE_WINDOW));
         for (at, call) in before.iter_mut().enumerate().skip(first) {
             descriptions.walk(call, &mut |ty, _, _| {
                 if let Type::Struct(_) | Type::Union(_) = descriptions.ty(ty) {
@@ -111,14 +112,15 @@ impl<'a> Generator<'a> {
         }
     }
 
-    pub(super) fn append(&mut self, call: &Syscall, before: &mut Before, depth: usize) {
+    pub(super) fn append(&mut self, call: &Syscall, before: &mut EarlierCalls, depth: usize) {
         let accepted = self.accepted.call(&call.name, &mut self.rng);
         let Some(mut invocation) = accepted.cloned().filter(|_| !self.one_in(3)) else {
             let arguments = self.fields(&call.parameters, Direction::In, before, depth);
             return before.push(Invocation::new(&call.name, arguments));
         };
         let descriptions = self.descriptions;
-        // What was accepted may stand where no packet comes, so it is also tried in other places.
+        // An accepted call may configure an object that no packet reaches, so it is also tried with
+        // other ids, such as another device.
         let is_moved = self.one_in(2);
         descriptions.walk(&mut invocation, &mut |ty, _, it| match descriptions.ty(ty) {
             Type::Integer { meaning: Meaning::Chosen { resource, creates }, .. } if is_moved => {
@@ -130,7 +132,13 @@ impl<'a> Generator<'a> {
     }
 
     /// Makes an argument that comes from another program refer to a resource of this one.
-    fn rebind(&mut self, ty: TypeId, argument: &mut Argument, before: &mut Before, depth: usize) {
+    fn rebind(
+        &mut self,
+        ty: TypeId,
+        argument: &mut Argument,
+        before: &mut EarlierCalls,
+        depth: usize,
+    ) {
         let (Argument::Result(_), Type::Integer { meaning, .. }) =
             (&argument, self.descriptions.ty(ty))
         else {
@@ -145,8 +153,8 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// Adds the calls that make what the program's other calls refer to, where those have been lost.
-    pub(crate) fn mend(&mut self, program: &mut Program) {
+    /// Inserts calls to create the resources that the program uses but no longer creates.
+    pub(crate) fn add_missing_resources(&mut self, program: &mut Program) {
         let descriptions = self.descriptions;
         for mut call in std::mem::take(&mut program.calls) {
             descriptions.walk(&mut call, &mut |ty, _, argument| {
@@ -169,9 +177,9 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// A record as an earlier call of the program has it, so that the two are about one thing, or
-    /// as the kernel accepted it in any call.
-    fn repeated(&mut self, ty: TypeId, before: &mut Before, depth: usize) -> Option<Argument> {
+    /// Sometimes reuses a struct or union: either from an earlier call in the program, so that both
+    /// calls refer to the same object, or from any call that the kernel accepted.
+    fn reused(&mut self, ty: TypeId, before: &mut EarlierCalls, depth: usize) -> Option<Argument> {
         let descriptions = self.descriptions;
         if let Some(call) = self.earlier.get(&ty).copied().and_then(|at| before.get_mut(at))
             && self.rng.random_ratio(1, 3)
@@ -194,7 +202,7 @@ impl<'a> Generator<'a> {
         &mut self,
         resource: ResourceId,
         creates: bool,
-        before: &mut Before,
+        before: &mut EarlierCalls,
         depth: usize,
     ) -> Argument {
         let special =
@@ -226,7 +234,7 @@ impl<'a> Generator<'a> {
         &mut self,
         fields: &[Field],
         direction: Direction,
-        before: &mut Before,
+        before: &mut EarlierCalls,
         depth: usize,
     ) -> Vec<Argument> {
         let field =
@@ -238,14 +246,14 @@ impl<'a> Generator<'a> {
         &mut self,
         ty: TypeId,
         direction: Direction,
-        before: &mut Before,
+        before: &mut EarlierCalls,
         depth: usize,
     ) -> Argument {
-        self.room = self.room.saturating_sub(1);
+        self.arguments_left = self.arguments_left.saturating_sub(1);
         if let Type::Struct(_) | Type::Union(_) = self.descriptions.ty(ty)
-            && let Some(repeated) = self.repeated(ty, before, depth)
+            && let Some(reused) = self.reused(ty, before, depth)
         {
-            return repeated;
+            return reused;
         }
         match self.descriptions.ty(ty) {
             Type::Integer { .. } if direction == Direction::Out => Argument::Implied,
@@ -258,10 +266,11 @@ impl<'a> Generator<'a> {
                 Argument::Integer(0)
             }
             Type::Integer { meaning: Meaning::Resource(wanted), .. } => {
-                // What was taken for a handle may be a size, or a number that the caller chooses.
+                // A field described as a handle may really be a size or a caller-chosen number, so
+                // it sometimes gets a made-up value.
                 let is_file = self.descriptions.is_kind_of(*wanted, ResourceId::FD);
                 let resource = &self.descriptions.resources[wanted.0];
-                // Such as AT_FDCWD, which does as well as an open directory.
+                // A special value such as AT_FDCWD works as well as an open directory.
                 if let Some(&named) =
                     resource.special.first().filter(|it| is_file && **it as i32 != -1)
                     && self.one_in(2)
@@ -269,7 +278,7 @@ impl<'a> Generator<'a> {
                     return Argument::Integer(named);
                 }
                 match self.one_in(if is_file || resource.format.size == 8 { 100 } else { 5 }) {
-                    true => self.stand_in(*wanted),
+                    true => self.made_up_value(*wanted),
                     false => self.resource(*wanted, before, depth),
                 }
             }
@@ -286,16 +295,21 @@ impl<'a> Generator<'a> {
                 );
                 Argument::Pages { first: self.below(16) as u32, count: count as u32 }
             }
-            Type::Pointer { .. } if depth >= DEEPEST || self.room == 0 => Argument::Implied,
+            Type::Pointer { .. } if depth >= MAX_DEPTH || self.arguments_left == 0 => {
+                Argument::Implied
+            }
             Type::Pointer { is_optional: true, .. } if self.one_in(5) => Argument::Implied,
             Type::Pointer { direction, target, .. } => {
                 Argument::Pointer(Box::new(self.argument(*target, *direction, before, depth + 1)))
             }
             Type::Bytes { length, content } => Argument::Bytes(self.bytes(length, content)),
             Type::Array { element, length } => {
-                // What a fixed array lacks is zeroes.
-                let count =
-                    self.length(length, 5).min(if self.room == 0 { 1 } else { MOST_ELEMENTS });
+                // If a fixed-size array gets too few elements, the rest is zeroed.
+                let count = self.length(length, 5).min(if self.arguments_left == 0 {
+                    1
+                } else {
+                    MAX_ELEMENTS
+                });
                 let element = |_| self.argument(*element, direction, before, depth);
                 Argument::Group((0..count).map(element).collect())
             }
@@ -310,22 +324,28 @@ impl<'a> Generator<'a> {
         }
     }
 
-    fn resource(&mut self, wanted: ResourceId, before: &mut Before, depth: usize) -> Argument {
+    fn resource(
+        &mut self,
+        wanted: ResourceId,
+        before: &mut EarlierCalls,
+        depth: usize,
+    ) -> Argument {
         let Some(maker) = self.choice.maker(wanted, &mut self.rng) else {
-            return self.stand_in(wanted);
+            return self.made_up_value(wanted);
         };
         let made = self.choice.made(wanted, before);
-        // Any descriptor is seldom meant to be the one that the program already works on.
+        // An argument that takes any descriptor seldom means the one that the program already uses.
         let wants_other = wanted == ResourceId::FD && made < 4 && self.one_in(made as u32 + 1);
-        if (made == 0 || wants_other) && depth < DEEPEST && before.len() < MOST_CALLS {
+        if (made == 0 || wants_other) && depth < MAX_DEPTH && before.len() < MAX_CALLS {
             self.append(maker, before, depth + 1);
             return Argument::Result(self.choice.made(wanted, before).saturating_sub(1));
         }
         Argument::Result(self.below(made))
     }
 
-    /// A value for a resource that no call made. The executor's own descriptors are not guessed.
-    fn stand_in(&mut self, wanted: ResourceId) -> Argument {
+    /// A made-up value for a resource that no call created. It avoids the executor's own
+    /// descriptors.
+    fn made_up_value(&mut self, wanted: ResourceId) -> Argument {
         let special = self.descriptions.resources[wanted.0].special.choose(&mut self.rng).copied();
         let is_file = self.descriptions.is_kind_of(wanted, ResourceId::FD);
         let guess = if is_file { self.below(16) as u64 } else { self.integer() };

@@ -1,6 +1,7 @@
-//! Programs in which a value that the kernel compared is what it was compared with.
+//! Comparison hints, as in syzkaller: if the kernel compares an argument's value with another
+//! value, new programs are made that pass the other value. A constant that the kernel compares
+//! against is "unmet" until some run has equalled it.
 
-use crate::program::Walk;
 use std::{
     collections::{BTreeSet, VecDeque},
     ops::Range,
@@ -11,31 +12,32 @@ use abaci_vm::{Comparison, Trace};
 use rand::{Rng, seq::IndexedRandom};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::program::{Argument, Invocation, Program};
+use crate::program::{Argument, Invocation, Program, Walk};
 
-const MOST_PER_PROGRAM: usize = 16;
+const MAX_PER_PROGRAM: usize = 16;
 const PROGRAMS_PER_COMPARISON: u32 = 3;
-const MOST_VARIANTS: usize = 60;
+const MAX_VARIANTS: usize = 60;
 const VARIANTS_PER_PROGRAM: usize = 12;
-const MOST_CONSTANTS_PER_RUN: usize = 16;
-const MOST_WAITING: usize = 5000;
-/// How many programs are spent on a constant that nothing has equalled.
-const MOST_PER_CONSTANT: usize = 300;
-/// In how many places of one buffer an operand is replaced.
+const MAX_CONSTANTS_PER_RUN: usize = 16;
+const MAX_WAITING: usize = 5000;
+/// How many programs may be spent on one unmet constant.
+const MAX_PER_CONSTANT: usize = 300;
+/// The most places in one buffer where an operand is replaced.
 const PLACES_IN_BYTES: usize = 4;
-/// A buffer whose length was compared is given the other length, up to this.
-const LONGEST_RESIZED: u64 = 2048;
+/// If the kernel compared a buffer's length, the buffer is resized to the other operand, up to
+/// this.
+const MAX_RESIZED_LEN: u64 = 2048;
 
 #[derive(Default)]
 pub(super) struct Hints {
     waiting: VecDeque<Program>,
-    /// How many programs each constant at each place in the kernel may still have.
-    allowance: FxHashMap<(u32, u64), usize>,
+    /// How many more programs may be spent on each constant, keyed by comparison site and constant.
+    budget: FxHashMap<(u32, u64), usize>,
     /// How many programs of the corpus have made each comparison.
     followed: FxHashMap<(u32, u64), u32>,
 }
 
-/// Its place in the kernel, and its constant if it has one.
+/// A comparison's address in the kernel, and its constant operand or zero.
 fn key(comparison: &Comparison) -> (u32, u64) {
     (comparison.site, if comparison.is_constant { comparison.left } else { 0 })
 }
@@ -45,24 +47,24 @@ impl Hints {
         self.waiting.pop_back()
     }
 
-    /// Whether a constant is known that nothing has equalled, and that is worth more tries.
+    /// Whether any unmet constant still has programs left in its budget.
     pub(super) fn has_unmet(&self) -> bool {
-        self.allowance.values().any(|left| *left > 0)
+        self.budget.values().any(|left| *left > 0)
     }
 
-    /// Whether a run is the first to equal such a constant. That may take no branch until a later
-    /// call tests the flag that it set, so it counts as new coverage.
+    /// Whether a run is the first to equal an unmet constant. This counts as new coverage, because
+    /// the match may only set a flag, with no new branch until a later call tests that flag.
     pub(super) fn meets_new(&mut self, traces: &[Trace]) -> bool {
         let mut is_first = false;
         for met in traces.iter().flat_map(|it| &it.comparisons).filter(|it| it.left == it.right) {
-            let left = self.allowance.get_mut(&(met.site, met.left));
+            let left = self.budget.get_mut(&(met.site, met.left));
             is_first |= left.is_some_and(|left| std::mem::take(left) > 0);
         }
         is_first
     }
 
-    /// Follows the comparisons of a program that is new to the corpus, but for those that several
-    /// programs have been followed from.
+    /// Queues hints for the comparisons of a new corpus program. Skips comparisons that several
+    /// earlier programs already gave hints for.
     pub(super) fn add_all(
         &mut self,
         descriptions: &Descriptions,
@@ -83,12 +85,12 @@ impl Hints {
             rng,
         );
 
-        // A call that was refused has changed nothing, so one program can try many of its variants.
+        // A failed call changes no state, so one program can try many variants of it.
         for (at, trace) in traces.iter().enumerate().filter(|(_, trace)| trace.errno != 0) {
             let own =
                 trace.comparisons.iter().filter(|it| fresh.contains(it)).map(anywhere).collect();
             let changes = changes(descriptions, program, at..at + 1, &own);
-            let variants = likeliest(&changes, MOST_VARIANTS, rng)
+            let variants = likeliest(&changes, MAX_VARIANTS, rng)
                 .into_iter()
                 .map(|it| it.applied(descriptions, &program.calls[at]));
             for variants in Vec::from_iter(variants).chunks(VARIANTS_PER_PROGRAM) {
@@ -98,8 +100,8 @@ impl Hints {
         }
     }
 
-    /// Follows only the unmet constants. A program of the corpus is too short to show that one call
-    /// stores the value that another tests, so any program may be given.
+    /// Queues hints for unmet constants only. It takes any program, because minimised corpus
+    /// programs are too short to show that one call stores a value which another call tests.
     pub(super) fn add_unmet(
         &mut self,
         descriptions: &Descriptions,
@@ -107,23 +109,23 @@ impl Hints {
         traces: &[Trace],
         rng: &mut impl Rng,
     ) {
-        // Zero is what a field holds when no call has set it.
+        // Skip zero operands: a field holds zero when no call has set it.
         let comparisons =
             self.read(traces).into_iter().filter(|it| it.is_constant && it.right != 0);
         let is_open =
-            |it: &Comparison| self.allowance.get(&(it.site, it.left)).is_some_and(|it| *it > 0);
+            |it: &Comparison| self.budget.get(&(it.site, it.left)).is_some_and(|it| *it > 0);
         let open: Vec<Comparison> = comparisons.filter(is_open).collect();
-        for comparison in open.sample(rng, MOST_CONSTANTS_PER_RUN) {
+        for comparison in open.sample(rng, MAX_CONSTANTS_PER_RUN) {
             let changes =
                 changes(descriptions, program, 0..program.calls.len(), &[*comparison].into());
-            let left = self.allowance.entry((comparison.site, comparison.left)).or_default();
-            *left = left.saturating_sub(changes.len().clamp(1, MOST_PER_PROGRAM));
+            let left = self.budget.entry((comparison.site, comparison.left)).or_default();
+            *left = left.saturating_sub(changes.len().clamp(1, MAX_PER_PROGRAM));
             self.add(descriptions, program, changes, rng);
         }
     }
 
-    /// Follows the unmet constants of the program's refused calls. One of them is likely to be the
-    /// check that stopped the call.
+    /// Queues hints for the unmet constants in the program's failed calls. One of those comparisons
+    /// is likely to be the check that failed.
     pub(super) fn add_refused(
         &mut self,
         descriptions: &Descriptions,
@@ -137,7 +139,7 @@ impl Hints {
             let mut open = BTreeSet::from_iter(trace.comparisons.iter().copied());
             open.retain(|it| {
                 let left =
-                    self.allowance.get_mut(&key(it)).filter(|left| it.is_constant && **left > 0);
+                    self.budget.get_mut(&key(it)).filter(|left| it.is_constant && **left > 0);
                 left.map(|left| *left -= 1).is_some()
             });
             all.extend(changes(descriptions, program, at..at + 1, &open));
@@ -153,10 +155,8 @@ impl Hints {
         let comparisons: BTreeSet<Comparison> =
             traces.iter().flat_map(|it| &it.comparisons).copied().collect();
         for comparison in comparisons.iter().filter(|it| it.is_constant) {
-            let left = self
-                .allowance
-                .entry((comparison.site, comparison.left))
-                .or_insert(MOST_PER_CONSTANT);
+            let left =
+                self.budget.entry((comparison.site, comparison.left)).or_insert(MAX_PER_CONSTANT);
             if comparison.left == comparison.right {
                 *left = 0;
             }
@@ -171,17 +171,17 @@ impl Hints {
         changes: Vec<(Change, f64)>,
         rng: &mut impl Rng,
     ) {
-        let chosen = likeliest(&changes, MOST_PER_PROGRAM, rng).into_iter();
+        let chosen = likeliest(&changes, MAX_PER_PROGRAM, rng).into_iter();
         self.waiting.extend(chosen.map(|change| {
             let mut changed = program.clone();
             changed.calls[change.call] = change.applied(descriptions, &program.calls[change.call]);
             changed
         }));
-        self.waiting.drain(..self.waiting.len().saturating_sub(MOST_WAITING));
+        self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING));
     }
 }
 
-/// A new value for the argument at one position of the walk through one call.
+/// A new value for one argument of one call. `position` counts arguments in [`Walk`] order.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Change {
     call: usize,
@@ -202,8 +202,9 @@ impl Change {
     }
 }
 
-/// `calls` may be others than the one that compared, since one call often stores what another tests.
-/// Each change comes with how likely it is to matter.
+/// Finds the argument changes that `comparisons` suggest, each with a weight for how likely it is
+/// to matter. `calls` can include calls other than the one that compared, because one call often
+/// stores a value that another tests.
 fn changes(
     descriptions: &Descriptions,
     program: &Program,
@@ -211,8 +212,8 @@ fn changes(
     comparisons: &BTreeSet<Comparison>,
 ) -> Vec<(Change, f64)> {
     let (mut changes, mut seen) = (Vec::new(), FxHashSet::default());
-    // A value that many arguments have says little about any of them.
-    let mut rivals = vec![0; comparisons.len()];
+    // A comparison that matches many arguments says little about each, so its weight is divided.
+    let mut match_counts = vec![0; comparisons.len()];
     for (call, invocation) in program.calls.iter().enumerate().take(calls.end).skip(calls.start) {
         let mut position = 0;
         descriptions.walk(&mut invocation.clone(), &mut |ty, direction, argument| {
@@ -220,19 +221,25 @@ fn changes(
             let is_plain = is_read && matches!(argument, Argument::Integer(_) | Argument::Bytes(_));
             for (from, comparison) in comparisons.iter().enumerate().filter(|_| is_plain) {
                 for new in replacements(ty, argument, comparison) {
-                    let (fit, change) = (fit(ty, &new, comparison), Change { call, position, new });
-                    rivals[from] += 1;
-                    changes.extend(seen.insert(change.clone()).then_some((change, fit, from)));
+                    let (likelihood, change) =
+                        (likelihood(ty, &new, comparison), Change { call, position, new });
+                    match_counts[from] += 1;
+                    changes
+                        .extend(seen.insert(change.clone()).then_some((change, likelihood, from)));
                 }
             }
             position += 1;
         });
     }
-    changes.into_iter().map(|(change, fit, from)| (change, fit / f64::from(rivals[from]))).collect()
+    changes
+        .into_iter()
+        .map(|(change, likelihood, from)| (change, likelihood / f64::from(match_counts[from])))
+        .collect()
 }
 
-/// The likeliest is a value that the type lists, and then the very operand in a field of its size.
-fn fit(ty: &Type, new: &Argument, comparison: &Comparison) -> f64 {
+/// How likely a replacement is to matter. A value in the type's flag list scores highest, followed
+/// by the exact operand in a field of the comparison's size.
+fn likelihood(ty: &Type, new: &Argument, comparison: &Comparison) -> f64 {
     let (Type::Integer { format, meaning }, Argument::Integer(value)) = (ty, new) else {
         return 1.0;
     };
@@ -243,8 +250,12 @@ fn fit(ty: &Type, new: &Argument, comparison: &Comparison) -> f64 {
     signs.iter().filter(|(holds, _)| *holds).map(|(_, factor)| factor).product()
 }
 
-fn likeliest<'c>(changes: &'c [(Change, f64)], most: usize, rng: &mut impl Rng) -> Vec<&'c Change> {
-    let chosen = changes.sample_weighted(rng, most.min(changes.len()), |(_, weight)| *weight);
+fn likeliest<'c>(
+    changes: &'c [(Change, f64)],
+    limit: usize,
+    rng: &mut impl Rng,
+) -> Vec<&'c Change> {
+    let chosen = changes.sample_weighted(rng, limit.min(changes.len()), |(_, weight)| *weight);
     chosen.into_iter().flatten().map(|(change, _)| change).collect()
 }
 
@@ -255,16 +266,17 @@ fn replacements(ty: &Type, argument: &Argument, comparison: &Comparison) -> Vec<
     let pairs = [Some((right, left)), (!is_constant).then_some((left, right))];
     for (old, new) in pairs.into_iter().flatten().filter(|(old, new)| old != new) {
         match (ty, argument) {
-            // A field cannot hold a larger number, nor is a wide one cut to a byte as a rule.
+            // Skip a zero field that is too narrow for the new value, or that is wider than a
+            // one-byte or two-byte comparison, because such a match is mostly chance.
             (Type::Integer { format, .. }, Argument::Integer(0))
                 if format.size < size && new >> (8 * format.size) != 0
                     || format.size > size && size < 4 => {}
-            // The neighbours serve the comparisons that are not for equality.
+            // The values one above and one below satisfy `<` and `>` comparisons.
             (_, Argument::Integer(value)) if value & mask == old & mask => {
                 found
                     .extend([0, 1, u64::MAX].map(|step| Argument::Integer(new.wrapping_add(step))));
             }
-            // The kernel may compare a number from the wire as it lies in memory.
+            // The kernel may compare a big-endian field without swapping its bytes.
             (Type::Integer { format, .. }, Argument::Integer(value))
                 if format.is_big_endian && format.size == size && swapped(*value) == old =>
             {
@@ -274,7 +286,7 @@ fn replacements(ty: &Type, argument: &Argument, comparison: &Comparison) -> Vec<
                 Type::Bytes { content: Content::Any | Content::Text { .. }, length },
                 Argument::Bytes(bytes),
             ) => {
-                if old == bytes.len() as u64 && new <= LONGEST_RESIZED && length.contains(&new) {
+                if old == bytes.len() as u64 && new <= MAX_RESIZED_LEN && length.contains(&new) {
                     let resized = bytes.iter().copied().chain(std::iter::repeat(0));
                     found.push(Argument::Bytes(resized.take(new as usize).collect()));
                 }

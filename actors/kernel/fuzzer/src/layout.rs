@@ -1,4 +1,5 @@
-//! The size and place of everything in one call's arguments, and the lengths that follow.
+//! Computes the size and offset of everything in one call's arguments, and the values of length
+//! fields.
 
 use std::ops::{Index, Range};
 
@@ -6,7 +7,7 @@ use abaci_syzlang::{
     Condition, Descriptions, Direction, Field, Meaning, Measure, Syscall, Type, TypeId,
 };
 
-use super::program::Argument;
+use crate::program::Argument;
 
 pub(super) const PAGE: u64 = 4096;
 
@@ -18,16 +19,17 @@ pub(super) struct Node<'a> {
     pub(super) argument: &'a Argument,
     pub(super) direction: Direction,
     pub(super) size: u64,
-    /// Where it starts in its struct or array.
+    /// The node's offset in its struct or array, in bits.
     pub(super) bit: u64,
     field: Option<&'a Field>,
-    /// Its condition does not hold.
+    /// Whether the node is a conditional field whose condition is false.
     is_absent: bool,
     parent: Option<NodeId>,
     children: Range<NodeId>,
 }
 
-/// The parameters come first, and each node before its children.
+/// The argument tree of one call, as a flat list. The call's parameters come first, and each node
+/// comes before its children.
 pub(super) struct Layout<'a> {
     descriptions: &'a Descriptions,
     nodes: Vec<Node<'a>>,
@@ -141,7 +143,8 @@ impl<'a> Layout<'a> {
         self[id].children.clone().filter(|child| !self[*child].is_absent)
     }
 
-    /// Places a node's children, whose sizes are known, and gives its own.
+    /// Sets the offsets of a node's children, whose sizes must be known, and returns the node's
+    /// size.
     fn arrange(&mut self, id: NodeId) -> u64 {
         let record = match (self[id].ty, self[id].argument) {
             (Type::Integer { format, .. }, _) => return u64::from(format.size),
@@ -176,7 +179,7 @@ impl<'a> Layout<'a> {
         longest.max(record.and_then(|it| it.size).unwrap_or(0)).next_multiple_of(alignment)
     }
 
-    /// The value of an integer that is known before the program runs, or else zero.
+    /// The value of an integer node, or zero if it is not known before the program runs.
     pub(super) fn number(&self, id: NodeId) -> u64 {
         match (self[id].ty, self[id].argument) {
             (_, Argument::Integer(value)) => *value,
@@ -213,7 +216,8 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// A path starts at a sibling, at `parent`, at a record that encloses `from`, or at `syscall`.
+    /// Resolves a syzlang field path. A path starts at a sibling field, at `parent`, at a struct or
+    /// union that encloses `from`, or at `syscall`.
     fn find(&self, from: NodeId, path: &[String]) -> Option<NodeId> {
         let record = |id: NodeId| match self[id].ty {
             Type::Struct(record) | Type::Union(record) => Some(record),

@@ -1,29 +1,28 @@
-//! The built-in engine: runs programs, and keeps and mutates those that reach something new.
+//! The built-in coverage-guided fuzzer. It runs programs, and keeps and mutates those that reach
+//! new code in the target, which is the instrumented kernel code under test.
 
-mod blocks;
-
-pub use blocks::{BlockMap, Covered};
 mod accepted;
-mod adoption;
+mod blocks;
 mod campaign;
 mod choice;
 mod comparison;
 mod costs;
 mod coverage;
+mod execution;
 mod files;
 mod generate;
 mod hints;
-mod known;
+mod known_crashes;
 mod layout;
 mod lower;
 mod mutate;
 mod network;
+mod new_input;
 mod program;
 mod recording;
 mod refusals;
-mod runs;
+mod seeding;
 mod steering;
-mod study;
 mod values;
 
 use std::{
@@ -34,41 +33,47 @@ use std::{
 use abaci_process::Result;
 use abaci_syzlang::Descriptions;
 use abaci_vm::{Collect, Guest, Script, Trace};
+
 use costs::Costs;
 use coverage::{Coverage, Feature};
+use execution::{History, StepResult, Stop};
 use generate::Generator;
 use hints::Hints;
+use new_input::NewInput;
 use program::Program;
 use refusals::Refusals;
-use runs::{History, Stepped, Stop};
 use steering::Steering;
-use study::Novelty;
 
-pub use campaign::{Campaign, Corpus, News};
-pub use comparison::{Broken, Comparison, Reach, Results};
+pub use blocks::{BlockMap, Covered};
+pub use campaign::{Campaign, CampaignEvent, Corpus};
+pub use comparison::{BrokenFunction, Comparison, CoverageChanges, ResultChanges};
 pub use files::find_files;
 pub use recording::{Recording, Replay};
 
-/// Crashes that are known may take one part in this many of the time.
-const SHARE_FOR_KNOWN_CRASHES: u32 = 16;
-const MOST_PASSED_OVER: usize = 32;
+/// Once crashes take more than 1/N of the time, programs that resemble a known crash are skipped.
+const CRASH_TIME_DIVISOR: u32 = 16;
+/// The most programs in a row that are skipped because they resemble a known crash.
+const MAX_SKIPPED: usize = 32;
+/// One program in this many is run a second time to collect comparison operands.
 const RUNS_PER_COMPARISON_RUN: u32 = 10;
 const REFUSALS_PER_COMPARISON_RUN: u32 = 2;
-/// While the corpus is smaller than this, there is time for what seldom pays.
+/// Below this corpus size, there is time for expensive strategies that seldom find anything.
 const SMALL_CORPUS: usize = 200;
+/// With a large corpus, one in this many programs that only reach a new loop count is kept.
 const LONGER_LOOPS_PER_KEPT: u32 = 6;
 const RUNS_PER_RACE: u32 = 24;
-/// A batch is long enough to hide its round trip, and short enough that a crash wastes little.
+/// The target duration of a batch: long enough to hide the round trip to the guest, and short
+/// enough that a crash wastes little work.
 const BATCH_TIME: Duration = Duration::from_millis(100);
-const LARGEST_BATCH: usize = 48;
-/// A batch's memory, in calls' bytes, that still fits the executor's request.
-const LARGEST_BATCH_WEIGHT: usize = 256 << 10;
+const MAX_BATCH_SIZE: usize = 48;
+/// The limit on a batch's total [`Program::weight`], so that it fits in one executor request.
+const MAX_BATCH_WEIGHT: usize = 256 << 10;
 
-/// Since the fuzzer was made.
+/// Statistics since the fuzzer was created.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
     pub executions: u64,
-    /// Those that reached the target.
+    /// The number of calls that reached the target.
     pub calls: u64,
     pub edges: u64,
     pub programs: u64,
@@ -76,18 +81,20 @@ pub struct Counts {
     pub hangs: u64,
 }
 
-pub struct Found {
+pub struct FoundCrash {
     pub log: Vec<u8>,
-    /// What ran since the guest was clean.
+    /// The programs that ran since the guest was last restored.
     pub programs: Vec<Script>,
 }
 
-/// What a program was made for.
+/// Why a program was generated.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Aim {
+enum Purpose {
+    /// To find new coverage in one area (C file) of the target.
     Area,
+    /// To satisfy a comparison that the kernel made in an earlier run.
     Comparison,
-    /// To get a call accepted that has always been refused.
+    /// To make a call succeed that has always failed so far.
     Refusal,
 }
 
@@ -96,16 +103,17 @@ pub struct Fuzzer<'a> {
     generator: Generator<'a>,
     /// The campaign's programs that this fuzzer has run.
     seeds: Vec<Program>,
-    novelties: VecDeque<Novelty>,
-    /// To be run before any that is made up.
+    new_inputs: VecDeque<NewInput>,
+    /// Programs that run before any newly generated program.
     planned: Vec<Program>,
-    /// The calls that no program has made yet, by their positions.
+    /// The indices of the described calls that no program has made yet.
     untried: BTreeSet<usize>,
-    /// The calls whose allocations have been made to fail.
+    /// The calls that have been tested with fault injection.
     faulted: BTreeSet<String>,
-    /// The calls that have been made on a device which was then deleted.
+    /// The calls that have been tested on a device that was then deleted.
     tried_with_removal: BTreeSet<String>,
-    /// They ran together and one brought the guest down, so each is run alone.
+    /// The programs of a batch that crashed or hung the guest. Each is rerun alone to find the
+    /// cause.
     suspects: Vec<Program>,
     hints: Hints,
     refusals: Refusals,
@@ -114,12 +122,12 @@ pub struct Fuzzer<'a> {
     history: History,
     counts: Counts,
     batch_size: usize,
-    /// Up to this position, the corpus's programs are run one at a time, since one of them crashes.
-    careful_until: usize,
+    /// Corpus programs before this index are run one at a time, because one of them crashes.
+    run_singly_until: usize,
     can_race: bool,
     started: Instant,
     lost_to_crashes: Duration,
-    spent_shortening: Duration,
+    spent_minimising: Duration,
     spent_diagnosing: Duration,
 }
 
@@ -132,14 +140,14 @@ impl Campaign {
     ) -> Result<Fuzzer<'a>> {
         let mut generator = Generator::new(descriptions, seed);
         generator.files = find_files(descriptions, guest)?;
-        let (seeds, novelties, planned, suspects, hints, counts) = Default::default();
+        let (seeds, new_inputs, planned, suspects, hints, counts) = Default::default();
         let mut coverage = Coverage::default();
         coverage.steering = Steering::new(self.map.clone(), self.changed_functions());
         Ok(Fuzzer {
             campaign: self.clone(),
             generator,
             seeds,
-            novelties,
+            new_inputs,
             planned,
             untried: (0..descriptions.calls.len()).collect(),
             faulted: BTreeSet::new(),
@@ -152,18 +160,18 @@ impl Campaign {
             history: History::new(&descriptions.world),
             counts,
             batch_size: 1,
-            careful_until: 0,
+            run_singly_until: 0,
             can_race: guest.machine().cpus > 1,
             started: Instant::now(),
             lost_to_crashes: Duration::ZERO,
-            spent_shortening: Duration::ZERO,
+            spent_minimising: Duration::ZERO,
             spent_diagnosing: Duration::ZERO,
         })
     }
 }
 
 impl<'a> Fuzzer<'a> {
-    /// The only fuzzer of its campaign.
+    /// Creates a fuzzer with a campaign of its own.
     pub fn new(
         descriptions: &'a Descriptions,
         corpus: Corpus,
@@ -185,41 +193,42 @@ impl<'a> Fuzzer<'a> {
         }
     }
 
-    /// Tries some programs, or studies one that was new. The guest is left ready for the next step.
-    pub fn step(&mut self, guest: &mut Guest) -> Result<Option<Found>> {
-        if self.history.is_long() && self.novelties.is_empty() {
+    /// Runs a batch of programs, or processes one that found new coverage. Leaves the guest ready
+    /// for the next step.
+    pub fn step(&mut self, guest: &mut Guest) -> Result<Option<FoundCrash>> {
+        if self.history.is_long() && self.new_inputs.is_empty() {
             self.history.restore(guest)?;
         }
         let has_unseen = self.campaign.shared().corpus.programs.len() > self.seeds.len();
-        let stepped = if has_unseen {
-            self.adopt(guest)
+        let result = if has_unseen {
+            self.load_seeds(guest)
         } else if let Some(program) = self.suspects.pop() {
             self.execute(guest, &program, Collect::Nothing).map(drop)
-        } else if let Some(novelty) = self.novelties.pop_front() {
-            self.study(guest, novelty)
+        } else if let Some(input) = self.new_inputs.pop_front() {
+            self.process_new_input(guest, input)
         } else {
             self.explore(guest)
         };
-        match stepped {
+        match result {
             Ok(()) => Ok(None),
-            Err(Stop::Down(found)) => Ok(found),
+            Err(Stop::GuestFailed(found)) => Ok(found),
             Err(Stop::Error(error)) => Err(error),
         }
     }
 
-    fn explore(&mut self, guest: &mut Guest) -> Stepped<()> {
+    fn explore(&mut self, guest: &mut Guest) -> StepResult<()> {
         let (mut programs, mut weight) = (Vec::new(), 0);
-        while programs.len() < self.batch_size && weight < LARGEST_BATCH_WEIGHT {
+        while programs.len() < self.batch_size && weight < MAX_BATCH_WEIGHT {
             let area = self.coverage.steering.next_area(&mut self.generator.rng);
-            let (program, aim) = self.next_worthwhile_program(area);
+            let (program, purpose) = self.next_worthwhile_program(area);
             weight += program.weight();
-            let runs = match aim {
-                Aim::Comparison | Aim::Refusal if self.seeds.len() < SMALL_CORPUS => 1,
-                Aim::Refusal => REFUSALS_PER_COMPARISON_RUN,
+            let runs = match purpose {
+                Purpose::Comparison | Purpose::Refusal if self.seeds.len() < SMALL_CORPUS => 1,
+                Purpose::Refusal => REFUSALS_PER_COMPARISON_RUN,
                 _ => RUNS_PER_COMPARISON_RUN,
             };
             let compares = self.generator.one_in(runs) && self.hints.has_unmet();
-            programs.push((program, area, aim, compares));
+            programs.push((program, area, purpose, compares));
         }
         let runs = programs.iter().flat_map(|(program, _, _, compares)| {
             [Some((program, Collect::Blocks)), compares.then_some((program, Collect::Comparisons))]
@@ -231,16 +240,16 @@ impl<'a> Fuzzer<'a> {
         } else {
             self.batch_size * 3 / 4
         };
-        self.batch_size = size.clamp(1, LARGEST_BATCH);
+        self.batch_size = size.clamp(1, MAX_BATCH_SIZE);
 
-        for (program, area, aim, compares) in programs {
+        for (program, area, purpose, compares) in programs {
             let own = traces.next().unwrap_or_default();
-            if aim == Aim::Area {
+            if purpose == Purpose::Area {
                 self.coverage
                     .steering
                     .charge(area, own.iter().map(|it| it.time + it.cleanup).sum());
             }
-            let is_new = self.notice(&program, &own);
+            let is_new = self.record_coverage(&program, &own);
             let Some(compared) = compares.then(|| traces.next()).flatten().filter(|_| !is_new)
             else {
                 continue;
@@ -248,37 +257,39 @@ impl<'a> Fuzzer<'a> {
             let Generator { descriptions, rng, .. } = &mut self.generator;
             if self.hints.meets_new(&compared) {
                 self.campaign.shared().corpus.programs.push(program);
-            } else if aim == Aim::Area {
+            } else if purpose == Purpose::Area {
                 self.hints.add_unmet(descriptions, &program, &compared, rng);
-            } else if aim == Aim::Refusal {
+            } else if purpose == Purpose::Refusal {
                 self.hints.add_refused(descriptions, &program, &compared, rng);
             }
         }
         Ok(())
     }
 
-    /// Notes which areas the call at `at` leads to, and how far it got if it was refused.
+    /// Returns the coverage features of the call at `at`. Also records which areas the call
+    /// reached, and how far it got if it failed.
     fn features_in(&mut self, program: &Program, traces: &[Trace], at: usize) -> Vec<Feature> {
         let (name, trace) = (&program.calls[at].name, &traces[at]);
         let features = self.coverage.features(trace);
-        // What ran in the background may be another call's doing.
+        // Background blocks are left out, because another call may have caused them.
         let own = &features[..features.len().saturating_sub(trace.background.len())];
         self.refusals.note(program, traces, at, own.len());
         let areas = self.coverage.areas(own);
         areas.iter().for_each(|area| self.generator.choice.note_area(name, *area));
-        self.generator.descriptions.named.get(name).map(|at| self.untried.remove(at));
+        self.generator.descriptions.index_by_name.get(name).map(|at| self.untried.remove(at));
         features
     }
 
-    /// Counts what a program reached, and says whether any of that is new.
-    fn notice(&mut self, program: &Program, traces: &[Trace]) -> bool {
+    /// Records a program's coverage, and returns whether the program is queued as a new input.
+    fn record_coverage(&mut self, program: &Program, traces: &[Trace]) -> bool {
         let (edges, mut features, mut last) = (self.coverage.edges(), Vec::new(), 0);
         let mut useless = Vec::new();
         for (at, (call, trace)) in program.calls.iter().zip(traces).enumerate() {
             let reaches =
                 !trace.blocks.is_empty() || at + 1 < traces.len() && !trace.background.is_empty();
             self.generator.choice.note(&call.name, reaches);
-            // Opening some other file reaches nothing, so the corpus cannot teach how it is done.
+            // A call that opens a file outside the target has no coverage, so it never enters the
+            // corpus. Remember its working arguments here instead.
             if trace.errno == 0
                 && trace.blocks.is_empty()
                 && self.generator.choice.makes_descriptor(&call.name)
@@ -293,12 +304,12 @@ impl<'a> Fuzzer<'a> {
             features.extend(new);
         }
         let has_new_edge = self.coverage.edges() > edges;
-        // In a large target, most loops are longer only because a list has grown.
+        // In a large target, a new loop count mostly means only that a list has grown.
         let is_new = has_new_edge
             || !features.is_empty()
                 && (self.seeds.len() < SMALL_CORPUS
                     || self.generator.one_in(LONGER_LOOPS_PER_KEPT));
-        self.novelties.extend(is_new.then(|| Novelty {
+        self.new_inputs.extend(is_new.then(|| NewInput {
             program: program.clone(),
             features,
             useless,
@@ -308,20 +319,23 @@ impl<'a> Fuzzer<'a> {
         is_new
     }
 
-    fn next_program(&mut self, area: usize) -> (Program, Aim) {
+    fn next_program(&mut self, area: usize) -> (Program, Purpose) {
         self.generator.choice.focus = (self.coverage.steering.areas() > 1).then_some(area);
         if let Some(planned) = self.planned.pop() {
-            return (planned, Aim::Area);
+            return (planned, Purpose::Area);
         } else if let Some(at) = self.untried.pop_first() {
-            return (self.generator.program_for(&self.generator.descriptions.calls[at]), Aim::Area);
+            return (
+                self.generator.program_for(&self.generator.descriptions.calls[at]),
+                Purpose::Area,
+            );
         } else if self.generator.one_in(3)
             && let Some(hinted) = self.hints.next()
         {
-            return (hinted, Aim::Comparison);
+            return (hinted, Purpose::Comparison);
         } else if self.generator.one_in(5)
             && let Some(refused) = self.refusals.next(&mut self.generator.rng)
         {
-            return (self.retried(refused), Aim::Refusal);
+            return (self.retry_refused(refused), Purpose::Refusal);
         }
         let mut program = match self.coverage.choose_seed(area, &mut self.generator.rng) {
             Some(chosen) if !self.generator.one_in(12) => {
@@ -329,13 +343,13 @@ impl<'a> Fuzzer<'a> {
                 let other =
                     self.coverage.choose_seed(area, &mut self.generator.rng).unwrap_or(chosen);
                 self.generator.mutate(&mut program, &self.seeds[other..=other]);
-                self.generator.mend(&mut program);
+                self.generator.add_missing_resources(&mut program);
                 program
             }
             _ => self.generator.program(),
         };
         if self.generator.one_in(2) {
-            self.generator.exercise(&mut program.calls);
+            self.generator.maybe_append_traffic(&mut program.calls);
         }
         if self.can_race && self.generator.one_in(RUNS_PER_RACE) {
             self.generator.race(&mut program);
@@ -343,15 +357,15 @@ impl<'a> Fuzzer<'a> {
         program.calls.retain(|call| {
             let Generator { descriptions, choice, .. } = &self.generator;
             descriptions.call(&call.name).is_some()
-                && (!self.costs.has_had_its_share(&call.name)
-                    || choice.makes_descriptor(&call.name))
+                && (!self.costs.is_over_budget(&call.name) || choice.makes_descriptor(&call.name))
         });
-        (program, Aim::Area)
+        (program, Purpose::Area)
     }
 
-    /// Variants of the program's last call. It may be refused for want of what other calls set up,
-    /// so they also come after new calls, or after a program of the corpus that works nearby.
-    fn retried(&mut self, mut refused: Program) -> Program {
+    /// Builds a program with variants of a failing last call. The call may fail because it lacks
+    /// setup, so the variants sometimes follow new calls, or a corpus program that reaches the same
+    /// area.
+    fn retry_refused(&mut self, mut refused: Program) -> Program {
         let Some(last) = refused.calls.pop() else { return refused };
         let Generator { choice, rng, .. } = &mut self.generator;
         let nearby =
@@ -362,19 +376,20 @@ impl<'a> Fuzzer<'a> {
             _ => {}
         }
         refused.calls.push(last);
-        self.generator.mend(&mut refused);
+        self.generator.add_missing_resources(&mut refused);
         self.generator.vary_last(&mut refused);
         refused
     }
 
-    /// A shallow defect would otherwise take all the time, and hide the deep ones. If every program
-    /// looks like it, crashing is still better than idling.
-    fn next_worthwhile_program(&mut self, area: usize) -> (Program, Aim) {
+    /// Returns the next program, skipping those that resemble a known crash once crashes cost too
+    /// much time. A shallow bug would otherwise hide the deep ones. The skipping is limited,
+    /// because crashing is still better than idling.
+    fn next_worthwhile_program(&mut self, area: usize) -> (Program, Purpose) {
         let mut next = self.next_program(area);
-        if self.lost_to_crashes * SHARE_FOR_KNOWN_CRASHES > self.started.elapsed() {
-            for _ in 0..MOST_PASSED_OVER {
+        if self.lost_to_crashes * CRASH_TIME_DIVISOR > self.started.elapsed() {
+            for _ in 0..MAX_SKIPPED {
                 let descriptions = self.generator.descriptions;
-                if !self.campaign.shared().corpus.crashes.may_repeat(descriptions, &next.0) {
+                if !self.campaign.shared().corpus.crashes.resembles_crash(descriptions, &next.0) {
                     break;
                 }
                 next = self.next_program(area);

@@ -1,19 +1,20 @@
-//! Lays a program's arguments out in the guest's memory, which gives a script.
+//! Lowers a typed program to a script, by laying out its arguments in the guest's memory.
 
 use std::collections::BTreeMap;
 
 use abaci_syzlang::{Descriptions, Direction, Format, Meaning, ResourceId, Type};
 use abaci_vm::{Call, DATA, DATA_SIZE, Load, MAPS_SIZE, SLOTS, Script, Store, Value};
 
-use super::{
+use crate::{
     layout::{Layout, NodeId, PAGE, digits},
     program::{Argument, Program},
 };
 
-/// Zeroes follow each object, so that a string without an end has one.
+/// The number of zero bytes after each object, which terminate an unterminated string.
 const GAP: u64 = 8;
-/// The executor takes requests of 8 MB, and a script is at most seven times its memory.
-const MOST_MEMORY: u64 = DATA_SIZE / 8;
+/// The memory limit for one program. The executor takes requests of at most 8 MB, and an encoded
+/// script is at most seven times the size of its memory.
+const MAX_MEMORY: u64 = DATA_SIZE / 8;
 
 pub(crate) fn lower(descriptions: &Descriptions, program: &Program) -> Script {
     let (slots, chosen, call, bits) = Default::default();
@@ -24,8 +25,8 @@ pub(crate) fn lower(descriptions: &Descriptions, program: &Program) -> Script {
         let Some((call, number)) = described.and_then(|it| Some((it, it.number?))) else {
             continue;
         };
-        let (name, address, manner) = (call.name.clone(), lowering.free, invocation.manner);
-        lowering.call = Call { name, number, address, manner, ..Call::default() };
+        let (name, address, properties) = (call.name.clone(), lowering.free, invocation.properties);
+        lowering.call = Call { name, number, address, properties, ..Call::default() };
         lowering.usable = lowering.slots.len();
         let layout = Layout::of(descriptions, call, &invocation.arguments);
         for parameter in layout.parameters() {
@@ -42,21 +43,21 @@ pub(crate) fn lower(descriptions: &Descriptions, program: &Program) -> Script {
     script
 }
 
-fn counting_round<T>(mut items: impl Iterator<Item = T> + Clone, position: usize) -> Option<T> {
+fn nth_wrapping<T>(mut items: impl Iterator<Item = T> + Clone, position: usize) -> Option<T> {
     items.nth(position.checked_rem(items.clone().count())?)
 }
 
 struct Lowering<'a> {
     descriptions: &'a Descriptions,
-    /// What each slot holds.
+    /// The resource type in each slot.
     slots: Vec<ResourceId>,
-    /// How many of them earlier calls have filled.
+    /// How many slots were filled by earlier calls.
     usable: usize,
-    /// The values that the program has chosen so far.
+    /// The ids, such as ports and interface indices, that the program has picked so far.
     chosen: Vec<(ResourceId, u64)>,
     free: u64,
     call: Call,
-    /// The bytes that the call's bit fields share.
+    /// The bytes that hold the current call's bit fields, by address.
     bits: BTreeMap<u64, u64>,
 }
 
@@ -67,18 +68,19 @@ impl Lowering<'_> {
         Some(slot)
     }
 
-    /// One that was chosen before, or else a new one, which later arguments may then refer to.
+    /// The value for an id that the program picks: either one that it picked earlier, or a new one
+    /// that later arguments can refer to.
     fn choose(&mut self, resource: ResourceId, creates: bool, argument: &Argument) -> u64 {
         let value = match argument {
             Argument::Integer(value) => *value,
             Argument::Result(position) => {
                 let suits = |it: &&(ResourceId, u64)| self.descriptions.is_kind_of(it.0, resource);
                 let earlier = self.chosen.iter().filter(suits).map(|(_, value)| value);
-                if let Some(value) = counting_round(earlier, *position) {
+                if let Some(value) = nth_wrapping(earlier, *position) {
                     return *value;
                 }
                 let special = self.descriptions.resources[resource.0].special.iter();
-                counting_round(special, *position).copied().unwrap_or(1)
+                nth_wrapping(special, *position).copied().unwrap_or(1)
             }
             _ => return 0,
         };
@@ -95,7 +97,7 @@ impl Lowering<'_> {
                 let Some(target) = layout.children(id).next() else { return Value::Constant(0) };
                 let alignment = self.descriptions.alignment(layout[target].id).min(PAGE);
                 let (address, size) = (self.free.next_multiple_of(alignment), layout[target].size);
-                if address + size > DATA + MOST_MEMORY {
+                if address + size > DATA + MAX_MEMORY {
                     return Value::Constant(0);
                 }
                 self.free = (address + size + GAP).next_multiple_of(8);
@@ -110,7 +112,7 @@ impl Lowering<'_> {
                 Argument::Result(position),
             ) => {
                 let suits = |slot: &usize| self.descriptions.is_kind_of(self.slots[*slot], *wanted);
-                let slot = counting_round((0..self.usable).filter(suits), *position);
+                let slot = nth_wrapping((0..self.usable).filter(suits), *position);
                 slot.map_or(Value::Constant(u64::MAX), |slot| Value::Slot(slot as u32))
             }
             (Type::Integer { meaning: Meaning::Chosen { resource, creates }, .. }, argument) => {
@@ -140,7 +142,7 @@ impl Lowering<'_> {
                     (_, Value::Constant(it)) => Value::Constant(it & u64::MAX >> spare),
                     (_, slot) => slot,
                 };
-                // A pointer in a struct that the kernel fills must still lead somewhere.
+                // A pointer in an output struct must still point to valid memory.
                 if is_read || matches!(node.ty, Type::Pointer { .. }) {
                     self.integer(address, size, value);
                 }
@@ -171,7 +173,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Pieces of one text become one store, so that a reproducer shows the text whole.
+    /// Stores bytes. Adjacent stores are merged, so that a reproducer shows a string in one piece.
     fn store(&mut self, address: u64, new: &[u8]) {
         let new = &new[..new.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
         match self.call.stores.last_mut() {
@@ -188,7 +190,8 @@ impl Lowering<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::program::Invocation, *};
+    use super::*;
+    use crate::program::Invocation;
 
     fn call(name: &str, inner: Argument) -> Invocation {
         Invocation::new(name, vec![Argument::Pointer(Box::new(inner))])

@@ -1,31 +1,31 @@
-//! Changes programs: at random, and by what the kernel was seen to compare.
+//! Random mutations of programs.
 
-use crate::program::Walk;
 use abaci_syzlang::{Content, Direction, Field, Meaning, Type, TypeId};
-use abaci_vm::Manner;
+use abaci_vm::CallProperties;
 use rand::{
     RngExt,
     seq::{IndexedRandom, IteratorRandom},
 };
 
-use super::{
+use crate::{
     choice::{disrupts, passes_frame},
-    generate::{Before, Generator, MOST_ELEMENTS},
-    program::{Argument, Invocation, Program},
+    generate::{EarlierCalls, Generator, MAX_ELEMENTS},
+    program::{Argument, Invocation, Program, Walk},
 };
 
-pub(crate) const MOST_CALLS: usize = 24;
-/// Of one call, with the fields and records inside them.
+pub(crate) const MAX_CALLS: usize = 24;
+/// A call counts as complex with this many arguments, including nested fields.
 const MANY_ARGUMENTS: usize = 12;
 
 impl Generator<'_> {
     pub(crate) fn mutate(&mut self, program: &mut Program, corpus: &[Program]) {
-        // Races and faults are slow, so they are not handed down unasked.
-        let is_slow = program.calls.iter().any(|it| it.manner.races || it.manner.fail_nth > 0);
+        // Races and injected faults are slow, so a mutant seldom inherits them.
+        let is_slow =
+            program.calls.iter().any(|it| it.properties.races || it.properties.fail_nth > 0);
         if is_slow != self.one_in(4) {
-            program.calls.iter_mut().for_each(|call| call.manner = Manner::default());
+            program.calls.iter_mut().for_each(|call| call.properties = CallProperties::default());
         }
-        // With few arguments, it is the order of the calls that has most to show.
+        // If calls have few arguments, changing the order of the calls finds more.
         let has_many_arguments = program.calls.iter_mut().any(|call| {
             let mut count = 0;
             self.descriptions.walk(call, &mut |_, _, _| count += 1);
@@ -38,33 +38,33 @@ impl Generator<'_> {
         }
         loop {
             let calls = &mut program.calls;
-            // State builds up along a program, so later places are the better ones.
+            // Kernel state builds up along a program, so later positions are preferred.
             let at = self.below(calls.len() + 1).max(self.below(calls.len() + 1));
             match self.below(25) {
                 0..=8 => {
                     let after = calls.split_off(at);
-                    // A run of calls holds many sequences, for the cost of one round trip.
+                    // Adding many calls at once tests many sequences in one round trip.
                     for _ in 0..if self.one_in(2) { 2 + self.below(10) } else { 1 } {
                         self.append_call(calls);
                     }
                     calls.extend(after);
                 }
                 9..=14 => {
-                    // What made a program new is mostly its last call.
+                    // Later calls are preferred, because the last call usually found the coverage.
                     let at = self.below(calls.len()).max(self.below(calls.len()));
                     self.change_argument(program, at);
                 }
                 15 if calls.len() > 1 => drop(calls.remove(self.below(calls.len()))),
-                // Queues and tables behave otherwise once they are full.
+                // Repeat a call, because queues and tables behave differently once full.
                 16 if at > 0 && self.choice.may_repeat(&calls[at - 1].name) && self.one_in(2) => {
-                    calls[at - 1].manner.repeats = [3, 15, 40][self.below(3)];
+                    calls[at - 1].properties.repeats = [3, 15, 40][self.below(3)];
                 }
                 16..=17 => {
                     let repeated = calls.choose(&mut self.rng).cloned();
                     let times = if self.one_in(4) { 2 + self.below(16) } else { 1 };
                     calls.splice(at..at, repeated.iter().cycle().take(times).cloned());
                 }
-                // What worked before something was changed or taken away may still count on it.
+                // Repeat the last calls after a new call, which may change or free what they use.
                 20..=21 => {
                     let last = calls.iter().rev().take(1 + self.below(2)).rev();
                     let last =
@@ -85,14 +85,14 @@ impl Generator<'_> {
                     calls.splice(at..at, new);
                 }
             }
-            program.calls.truncate(MOST_CALLS);
+            program.calls.truncate(MAX_CALLS);
             if self.one_in(2) {
                 return;
             }
         }
     }
 
-    /// Leaves a call to another thread, to meet the next call or a copy of itself.
+    /// Moves a call to another thread, to race with a copy of another call or of itself.
     pub(crate) fn race(&mut self, program: &mut Program) {
         let calls = &mut program.calls;
         let able: Vec<usize> =
@@ -101,12 +101,12 @@ impl Generator<'_> {
         let rival = *able.choose(&mut self.rng).filter(|_| !self.one_in(3)).unwrap_or(&at);
         calls.insert(at + 1, calls[rival].clone());
         let repeats = [0, 3, 15, 63][self.below(4)];
-        calls[at].manner = Manner { races: true, repeats, fail_nth: 0 };
-        calls[at + 1].manner = Manner { repeats, ..Manner::default() };
+        calls[at].properties = CallProperties { races: true, repeats, fail_nth: 0 };
+        calls[at + 1].properties = CallProperties { repeats, ..CallProperties::default() };
     }
 
-    /// Gives many numbers of one call new values at once. Most numbers are stored unchecked, and
-    /// show what they do only when later calls or packets use them.
+    /// Gives extreme values to many integers of one call at once. Most integers are stored
+    /// unchecked, and have an effect only when later calls or packets use them.
     fn scramble(&mut self, program: &mut Program) -> bool {
         let descriptions = self.descriptions;
         let size = |ty, direction| match descriptions.ty(ty) {
@@ -117,8 +117,10 @@ impl Generator<'_> {
         };
         let counted = program.calls.iter_mut().enumerate().map(|(at, call)| {
             let mut count = 0;
-            descriptions.walk(call, &mut |ty, way, _| count += u32::from(size(ty, way).is_some()));
-            // A netlink request with no numbers yet may be given some.
+            descriptions.walk(call, &mut |ty, direction, _| {
+                count += u32::from(size(ty, direction).is_some())
+            });
+            // A netlink request with no integers yet can gain some from a new attribute.
             let least = if self.choice.configures(&call.name) { 4 } else { 0 };
             (at, count.max(1), count.max(least).min(if passes_frame(&call.name) { 2 } else { 12 }))
         });
@@ -127,15 +129,17 @@ impl Generator<'_> {
             return false;
         };
         for _ in 0..self.below(3) {
-            // The new part may bring calls that it needs, which come before this one.
+            // The new option may insert calls before this one, to create its resources.
             let from_end = program.calls.len() - at;
             self.add_option(program, at);
             at = program.calls.len() - from_end;
         }
         let changed = [2, 4, 8][self.below(3)].min(count.div_ceil(2));
-        descriptions.walk(&mut program.calls[at], &mut |ty, way, argument| {
-            if let Some(size) = size(ty, way).filter(|_| self.rng.random_ratio(changed, count)) {
-                *argument = Argument::Integer(self.wild_integer(size));
+        descriptions.walk(&mut program.calls[at], &mut |ty, direction, argument| {
+            if let Some(size) =
+                size(ty, direction).filter(|_| self.rng.random_ratio(changed, count))
+            {
+                *argument = Argument::Integer(self.extreme_integer(size));
             }
         });
         if program.calls.last().is_some_and(|it| self.choice.configures(&it.name)) {
@@ -144,19 +148,19 @@ impl Generator<'_> {
         true
     }
 
-    /// Puts several variants of the last call in its place. A call that is refused changes nothing
-    /// and takes little time, so one program can try many ways past a check.
+    /// Replaces the last call with several variants of it. A failed call is fast and changes no
+    /// state, so one program can try many ways to pass a check.
     pub(crate) fn vary_last(&mut self, program: &mut Program) -> bool {
         let Some(last) = program.calls.pop() else { return false };
         let copies = if self.choice.may_repeat(&last.name) { 4 + self.below(8) } else { 2 };
-        for _ in 0..copies.min(MOST_CALLS.saturating_sub(program.calls.len()).max(1)) {
+        for _ in 0..copies.min(MAX_CALLS.saturating_sub(program.calls.len()).max(1)) {
             if let Some(call) = self.descriptions.call(&last.name).filter(|_| self.one_in(4)) {
                 self.begin_call(&mut program.calls);
                 self.append(call, &mut program.calls, 0);
                 continue;
             }
             program.calls.push(last.clone());
-            // Any optional part may be the one that is refused, or the one that is missed.
+            // The call may fail because an optional part is present, or because one is missing.
             if self.one_in(3) {
                 program.calls.last_mut().into_iter().for_each(|call| self.drop_options(call));
             } else if self.one_in(4) {
@@ -171,10 +175,10 @@ impl Generator<'_> {
 
     fn change_argument(&mut self, program: &mut Program, at: usize) {
         let descriptions = self.descriptions;
-        // A wrong length is mostly refused at once, and a message has many.
-        let spares_lengths = !self.one_in(10);
-        let is_open = |ty: TypeId, direction| match descriptions.ty(ty) {
-            Type::Integer { meaning: Meaning::Length { .. }, .. } if spares_lengths => false,
+        // Length fields are seldom mutated: a message has many, and a wrong one is rejected early.
+        let keeps_lengths = !self.one_in(10);
+        let is_eligible = |ty: TypeId, direction| match descriptions.ty(ty) {
+            Type::Integer { meaning: Meaning::Length { .. }, .. } if keeps_lengths => false,
             Type::Integer { meaning: Meaning::Constant(_), .. } | Type::Struct(_) => false,
             Type::Bytes { content: Content::OneOf(values), .. } => values.len() > 1,
             Type::Integer { .. } => direction != Direction::Out,
@@ -188,12 +192,12 @@ impl Generator<'_> {
         self.change_one(
             program,
             at,
-            |ty, way, _| is_open(ty, way),
-            |this, ty, way, argument, before| {
-                if !this.resize(ty, way, argument, before)
+            |ty, direction, _| is_eligible(ty, direction),
+            |this, ty, direction, argument, before| {
+                if !this.resize(ty, direction, argument, before)
                     && (this.one_in(2) || !this.nudge(ty, argument))
                 {
-                    *argument = this.argument(ty, way, before, 0);
+                    *argument = this.argument(ty, direction, before, 0);
                 }
             },
         );
@@ -211,7 +215,7 @@ impl Generator<'_> {
         });
     }
 
-    /// Fills in one of the optional parts that a call lacks, however rare.
+    /// Fills in one of the optional parts that a call lacks, even a rare one.
     fn add_option(&mut self, program: &mut Program, at: usize) {
         let descriptions = self.descriptions;
         let options = |ty| match descriptions.ty(ty) {
@@ -220,35 +224,38 @@ impl Generator<'_> {
         };
         let is_empty = |option: &Field| matches!(descriptions.ty(option.ty), Type::Bytes { length, .. } if *length.end() == 0);
         let is_lacking = |ty, _, argument: &Argument| matches!(argument, Argument::Choice(at, _) if options(ty).get(*at).is_some_and(is_empty));
-        self.change_one(program, at, is_lacking, |this, ty, way, argument, before| {
+        self.change_one(program, at, is_lacking, |this, ty, direction, argument, before| {
             let others = options(ty).iter().enumerate().filter(|(_, it)| !is_empty(it));
             if let Some((at, option)) = others.choose(&mut this.rng) {
-                let inner = this.fields(std::slice::from_ref(option), way, before, 0).remove(0);
+                let inner =
+                    this.fields(std::slice::from_ref(option), direction, before, 0).remove(0);
                 *argument = Argument::Choice(at, Box::new(inner));
             }
         });
     }
 
-    /// Applies `change` to one of the arguments of the call at `at` that are open to it.
+    /// Applies `change` to one random argument of the call at `at`, among those that `is_eligible`
+    /// accepts.
     fn change_one(
         &mut self,
         program: &mut Program,
         at: usize,
-        is_open: impl Fn(TypeId, Direction, &Argument) -> bool,
-        change: impl Fn(&mut Self, TypeId, Direction, &mut Argument, &mut Before),
+        is_eligible: impl Fn(TypeId, Direction, &Argument) -> bool,
+        change: impl Fn(&mut Self, TypeId, Direction, &mut Argument, &mut EarlierCalls),
     ) {
         let (descriptions, mut after) =
             (self.descriptions, program.calls.split_off(at).into_iter());
         let Some(mut invocation) = after.next() else { return };
         self.begin_call(&mut program.calls);
         let mut count = 0;
-        descriptions
-            .walk(&mut invocation, &mut |ty, way, it| count += usize::from(is_open(ty, way, it)));
+        descriptions.walk(&mut invocation, &mut |ty, direction, it| {
+            count += usize::from(is_eligible(ty, direction, it))
+        });
         let (chosen, mut seen) = (self.below(count), 0);
-        descriptions.walk(&mut invocation, &mut |ty, way, argument| {
-            if is_open(ty, way, argument) {
+        descriptions.walk(&mut invocation, &mut |ty, direction, argument| {
+            if is_eligible(ty, direction, argument) {
                 if seen == chosen {
-                    change(self, ty, way, argument, &mut program.calls);
+                    change(self, ty, direction, argument, &mut program.calls);
                 }
                 seen += 1;
             }
@@ -257,13 +264,13 @@ impl Generator<'_> {
         program.calls.extend(after);
     }
 
-    /// Mostly gives an array one element more or fewer, so that the rest of it is kept.
+    /// Tries to add or remove one element of an array, keeping the others. Returns whether it did.
     fn resize(
         &mut self,
         ty: TypeId,
         direction: Direction,
         argument: &mut Argument,
-        before: &mut Before,
+        before: &mut EarlierCalls,
     ) -> bool {
         let (Type::Array { element, length }, Argument::Group(elements)) =
             (self.descriptions.ty(ty), argument)
@@ -272,10 +279,11 @@ impl Generator<'_> {
         };
         let count = elements.len() as u64;
         match self.below(4) {
-            0 | 1 if count < *length.end() && elements.len() < MOST_ELEMENTS => {
-                // Code that takes a list seldom expects one thing to be in it twice.
-                let twin = elements.choose(&mut self.rng).cloned().filter(|_| self.one_in(3));
-                let new = twin.unwrap_or_else(|| self.argument(*element, direction, before, 0));
+            0 | 1 if count < *length.end() && elements.len() < MAX_ELEMENTS => {
+                // Sometimes add a duplicate, which code that takes a list seldom expects.
+                let duplicate = elements.choose(&mut self.rng).cloned().filter(|_| self.one_in(3));
+                let new =
+                    duplicate.unwrap_or_else(|| self.argument(*element, direction, before, 0));
                 elements.insert(self.below(elements.len() + 1), new);
             }
             2 if count > *length.start() => drop(elements.remove(self.below(elements.len()))),
@@ -284,7 +292,7 @@ impl Generator<'_> {
         true
     }
 
-    /// Makes a small change, or one that the type forbids, if the argument allows one.
+    /// Makes a small change to an argument, or one that its type forbids. Returns whether it could.
     fn nudge(&mut self, ty: TypeId, argument: &mut Argument) -> bool {
         match (self.descriptions.ty(ty), &mut *argument) {
             (Type::Pointer { .. }, _) if self.one_in(10) => *argument = Argument::Implied,
@@ -326,7 +334,8 @@ mod tests {
     use abaci_syzlang::Descriptions;
     use abaci_vm::{DATA, DATA_SIZE, Store, Value};
 
-    use super::{super::lower::lower, *};
+    use super::*;
+    use crate::lower::lower;
 
     const EVERY_TYPE: &str = r#"
 define __NR_f 1

@@ -1,19 +1,19 @@
-//! What is added to a program that runs in a network: packets, and a device that is taken away.
+//! Extra steps for network programs: sending packets, and deleting a device that is in use.
 
-use crate::program::Walk;
 use abaci_syzlang::{Meaning, Type};
 
-use super::{
-    generate::{Before, Generator},
-    program::{Argument, Program},
+use crate::{
+    generate::{EarlierCalls, Generator},
+    program::{Argument, Program, Walk},
 };
 
-/// How many of a program's last calls are made again once its device is gone.
+/// How many of a program's last calls are repeated after its device is deleted.
 const CALLS_AFTER_REMOVAL: usize = 2;
 
 impl Generator<'_> {
-    /// Sends packets after a netlink request: always if they can be aimed at what it has set up.
-    pub(crate) fn exercise(&mut self, calls: &mut Before) {
+    /// If the last call is a netlink request, appends calls that send packets: always if they can
+    /// go through the object that it set up, and otherwise sometimes.
+    pub(crate) fn maybe_append_traffic(&mut self, calls: &mut EarlierCalls) {
         if calls.last().is_some_and(|it| self.choice.configures(&it.name))
             && (self.choice.can_aim(calls) || self.one_in(3))
         {
@@ -21,20 +21,21 @@ impl Generator<'_> {
         }
     }
 
-    /// Sends some packets, if the program runs in a network. A few are sent many times, to fill queues.
-    pub(crate) fn append_traffic(&mut self, before: &mut Before) {
+    /// Appends calls that send packets, if the program has a network. Some repeat, to fill queues.
+    pub(crate) fn append_traffic(&mut self, before: &mut EarlierCalls) {
         for _ in 0..2 + self.below(3) {
             let Some(sender) = self.choice.sender(before, &mut self.rng) else { return };
             self.begin_call(before);
             self.append(sender, before, 0);
             let repeats = [0, 0, 0, 3, 3, 15][self.below(6)];
-            before.last_mut().into_iter().for_each(|call| call.manner.repeats = repeats);
+            before.last_mut().into_iter().for_each(|call| call.properties.repeats = repeats);
         }
     }
 
-    /// For each kind of device that can stand in for the program's own: the program on a new one,
-    /// which is then deleted while the program's sockets and rules still refer to it.
-    pub(super) fn on_vanishing_devices(&mut self, program: &Program) -> Vec<Program> {
+    /// Makes one variant of the program for each removable kind of device that it can use. The
+    /// variant runs on a new device, and then deletes that device while sockets and rules still
+    /// refer to it.
+    pub(super) fn with_device_removal(&mut self, program: &Program) -> Vec<Program> {
         let (descriptions, mut programs) = (self.descriptions, Vec::new());
         for device in self.choice.removable_devices() {
             let (mut moved, mut is_used) = (program.calls.clone(), false);

@@ -1,7 +1,7 @@
-//! A program as the engine keeps it: calls whose arguments have the shape of their types.
+//! The fuzzer's typed form of a program: calls whose argument trees follow their syzlang types.
 
 use abaci_syzlang::{Descriptions, Direction, Field, Type, TypeId};
-use abaci_vm::Manner;
+use abaci_vm::CallProperties;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -13,18 +13,18 @@ pub(crate) struct Program {
 pub(crate) struct Invocation {
     pub(crate) name: String,
     pub(crate) arguments: Vec<Argument>,
-    #[serde(default, skip_serializing_if = "Manner::is_plain")]
-    pub(crate) manner: Manner,
+    #[serde(rename = "manner", default, skip_serializing_if = "CallProperties::is_default")]
+    pub(crate) properties: CallProperties,
 }
 
 impl Invocation {
     pub(crate) fn new(name: &str, arguments: Vec<Argument>) -> Self {
-        Self { name: name.into(), arguments, manner: Manner::default() }
+        Self { name: name.into(), arguments, properties: CallProperties::default() }
     }
 }
 
 impl Program {
-    /// Roughly how many bytes it takes to send.
+    /// Roughly how many bytes the program takes in an executor request.
     pub(crate) fn weight(&self) -> usize {
         self.calls.iter().flat_map(|call| &call.arguments).map(Argument::weight).sum()
     }
@@ -44,11 +44,11 @@ impl Argument {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Argument {
-    /// What the type implies: its constant, its length, or zero. A pointer is null.
+    /// The value that the type implies: its constant, a computed length, zero, or a null pointer.
     Implied,
     Integer(u64),
-    /// The resource at this position among the suitable ones made so far, counting round. Calls
-    /// can therefore be added, dropped and spliced with no references to mend.
+    /// The resource at this index, modulo their number, among the suitable ones created so far. So
+    /// calls can be added, dropped and spliced without fixing up references.
     Result(usize),
     Bytes(Vec<u8>),
     Pointer(Box<Argument>),
@@ -63,7 +63,7 @@ pub(crate) enum Argument {
 
 /// Visits the arguments of a call together with their types.
 pub(crate) trait Walk {
-    /// Shows `visit` each argument of `invocation` and all that is inside, outermost first.
+    /// Calls `visit` on each argument of `invocation` and everything nested in it, outermost first.
     fn walk(
         &self,
         invocation: &mut Invocation,

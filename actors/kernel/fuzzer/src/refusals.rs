@@ -1,20 +1,20 @@
-//! The calls that the target has always refused, each with the try that got furthest. All that a
-//! call sets up is out of reach until one try passes every check.
+//! Tracks the calls that have always failed, each with the attempt that got furthest. The state
+//! that such a call sets up is unreachable until one attempt passes every check.
 
 use std::collections::BTreeMap;
 
 use abaci_vm::Trace;
 use rand::{Rng, seq::IndexedRandom};
 
-use super::program::Program;
+use crate::program::Program;
 
-/// After this many programs without getting further, a call has a quarter of its share.
-const PATIENCE: f64 = 4.0;
-/// The guest's kernel lacks what the call is about, whatever its arguments.
+/// After this many retries with no progress, a call's weight drops to a quarter.
+const RETRY_DECAY: f64 = 4.0;
+/// This errno usually means that the kernel lacks the feature, whatever the arguments are.
 const EOPNOTSUPP: u32 = 95;
 
-/// Many other calls are refused for as long as one that creates their object is.
-const WORTH_OF_CREATING: f64 = 8.0;
+/// The weight factor for a call that creates an object. Many other calls fail until it succeeds.
+const CREATOR_WEIGHT: f64 = 8.0;
 
 fn creates_object(name: &str) -> bool {
     ["NEW", "$new_", "bind$"].iter().any(|it| name.contains(it))
@@ -22,12 +22,12 @@ fn creates_object(name: &str) -> bool {
 
 #[derive(Default)]
 pub(super) struct Refusals {
-    /// By the call's name. The value is `None` once the call has been accepted.
-    calls: BTreeMap<String, Option<Furthest>>,
+    /// Keyed by call name. The value is `None` once the call has succeeded.
+    calls: BTreeMap<String, Option<BestAttempt>>,
 }
 
-struct Furthest {
-    /// It ends in the call.
+struct BestAttempt {
+    /// A program that ends with the failing call.
     program: Program,
     /// How many different edges the call took.
     depth: usize,
@@ -36,7 +36,7 @@ struct Furthest {
 }
 
 impl Refusals {
-    /// Notes what the call at `at` did, which took `depth` different edges of the target.
+    /// Records the result of the call at `at`, which took `depth` distinct edges in the target.
     pub(super) fn note(&mut self, program: &Program, traces: &[Trace], at: usize, depth: usize) {
         let (name, errno) = (&program.calls[at].name, traces[at].errno);
         let is_further = match self.calls.get(name) {
@@ -51,21 +51,22 @@ impl Refusals {
             let passed =
                 program.calls[..at].iter().zip(traces).filter(|(_, trace)| trace.errno == 0);
             let calls = passed.map(|(call, _)| call).chain([&program.calls[at]]).cloned().collect();
-            Furthest { program: Program { calls }, depth, errno, tries: 0 }
+            BestAttempt { program: Program { calls }, depth, errno, tries: 0 }
         });
         self.calls.insert(name.clone(), furthest);
     }
 
-    /// A program whose last call is worth varying, unless all have been tried to little effect.
+    /// Picks a program whose failing last call is worth varying. Returns `None` more often as the
+    /// calls are retried without progress.
     pub(super) fn next(&mut self, rng: &mut impl Rng) -> Option<Program> {
-        let weight = |it: &Furthest| {
-            let hope = if it.errno == EOPNOTSUPP { 0.2 } else { 1.0 };
+        let weight = |it: &BestAttempt| {
+            let base = if it.errno == EOPNOTSUPP { 0.2 } else { 1.0 };
             let name = it.program.calls.last().map_or("", |call| &call.name);
-            let hope = if creates_object(name) { hope * WORTH_OF_CREATING } else { hope };
-            hope / (1.0 + f64::from(it.tries) / PATIENCE).powi(2)
+            let base = if creates_object(name) { base * CREATOR_WEIGHT } else { base };
+            base / (1.0 + f64::from(it.tries) / RETRY_DECAY).powi(2)
         };
         let mut open = Vec::from_iter(self.calls.values_mut().flatten());
-        // The place after the last stands for trying none.
+        // The index one past the end stands for retrying nothing.
         let places = Vec::from_iter(0..=open.len());
         let at =
             places.choose_weighted(rng, |at| open.get(*at).map_or(1.0, |it| weight(it))).ok()?;
@@ -79,7 +80,8 @@ impl Refusals {
 mod tests {
     use rand::{SeedableRng, rngs::StdRng};
 
-    use super::{super::program::Invocation, *};
+    use super::*;
+    use crate::program::Invocation;
 
     #[test]
     fn the_deepest_try_is_kept_until_the_call_is_accepted() {

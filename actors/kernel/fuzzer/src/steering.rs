@@ -1,5 +1,5 @@
-//! Shares the time among the areas of a target, by how much of each is still uncovered. An area is
-//! a C file.
+//! Divides fuzzing time among the areas of a target, by how much of each is still uncovered. An
+//! area is one C file.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -8,18 +8,18 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::BlockMap;
 
-/// What a program costs beside its calls' own time, roughly.
+/// The rough cost of running a program, on top of the time of its calls.
 const PROGRAM_OVERHEAD: Duration = Duration::from_millis(2);
-/// An area that has had this much time since its last new block gets half of its share.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// Covered code has defects too, so this many covered blocks count as one that is not.
+/// An area's weight is halved once it has had this much time without a new block.
+const DECAY_TIME: Duration = Duration::from_secs(1);
+/// Covered code has bugs too, so this many covered blocks weigh as much as one uncovered block.
 const COVERED_PER_UNCOVERED: f64 = 4.0;
 
 /// Where a block is.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Place {
     pub(super) area: usize,
-    /// Whether its function has changed since the last round.
+    /// Whether the block's function has changed since the previous kernel that was fuzzed.
     pub(super) has_changed: bool,
 }
 
@@ -27,23 +27,23 @@ pub(super) struct Place {
 struct Area {
     blocks: u32,
     covered: u32,
-    /// Those that were made for it, and their time.
+    /// How many programs were generated for this area. `time` is their total running time.
     programs: u32,
     time: Duration,
     fruitless_time: Duration,
 }
 
 impl Area {
-    /// An area whose programs are slow gets fewer of them, and so the same time. One that no
-    /// program has reached gets none of its own.
+    /// The area's weight for the next program. An area with slow programs gets fewer of them, so
+    /// its time stays the same. An area that no program has reached gets none.
     fn weight(&self) -> f64 {
         if self.covered == 0 {
             return 0.0;
         }
         let uncovered = f64::from(self.blocks.saturating_sub(self.covered));
-        let promise = uncovered + f64::from(self.covered) / COVERED_PER_UNCOVERED;
+        let potential = uncovered + f64::from(self.covered) / COVERED_PER_UNCOVERED;
         let cost = self.time / (self.programs + 1) + PROGRAM_OVERHEAD;
-        promise / cost.as_secs_f64() / (1.0 + self.fruitless_time.div_duration_f64(PATIENCE))
+        potential / cost.as_secs_f64() / (1.0 + self.fruitless_time.div_duration_f64(DECAY_TIME))
     }
 }
 
@@ -52,7 +52,7 @@ pub(super) struct Steering {
     map: Option<Arc<BlockMap>>,
     changed: BTreeSet<String>,
     areas: Vec<Area>,
-    /// The position of each file's area.
+    /// The index of each file's area.
     files: FxHashMap<String, usize>,
     reached: FxHashSet<u32>,
 }
@@ -68,7 +68,7 @@ impl Steering {
         Self { map, changed, areas, files, reached: FxHashSet::default() }
     }
 
-    /// Without a map, all is one area.
+    /// The number of areas. Without a block map, the whole target is one area.
     pub(super) fn areas(&self) -> usize {
         self.areas.len().max(1)
     }
@@ -86,7 +86,7 @@ impl Steering {
         Place { area: at, has_changed: self.changed.contains(symbol.function()) }
     }
 
-    /// Notes the time of a program that was made for an area.
+    /// Charges an area with the running time of a program that was generated for it.
     pub(super) fn charge(&mut self, area: usize, time: Duration) {
         if let Some(area) = self.areas.get_mut(area) {
             area.programs += 1;
@@ -106,18 +106,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn time_goes_to_what_is_uncovered_for_as_long_as_that_pays() {
+    fn uncovered_areas_get_more_time_until_they_stop_giving_coverage() {
         let area = |covered, fruitless_time| {
             Area { blocks: 100, covered, fruitless_time, ..Area::default() }.weight()
         };
         let [unreached, entered, done] = [0, 10, 100].map(|covered| area(covered, Duration::ZERO));
         assert!(unreached == 0.0 && entered > 3.0 * done && done > 0.0);
-        assert!(area(10, 10 * PATIENCE) < done);
+        assert!(area(10, 10 * DECAY_TIME) < done);
     }
 
     #[test]
     fn a_block_of_a_changed_function_is_marked() {
-        let map = Arc::new(BlockMap::made_up(&[("old", 10), ("new", 10)]));
+        let map = Arc::new(BlockMap::for_tests(&[("old", 10), ("new", 10)]));
         let mut steering = Steering::new(Some(map), ["new".to_owned()].into());
         assert_eq!([1005, 1105].map(|block| steering.reach(block).has_changed), [false, true]);
     }

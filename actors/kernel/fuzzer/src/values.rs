@@ -1,11 +1,11 @@
-//! Makes the numbers, lengths and bytes of arguments at random.
+//! Generates random integers, lengths and byte buffers for arguments.
 
 use std::ops::RangeInclusive;
 
 use abaci_syzlang::{Content, Meaning};
 use rand::{RngExt, seq::IndexedRandom};
 
-use super::generate::Generator;
+use crate::generate::Generator;
 
 impl Generator<'_> {
     pub(crate) fn integer_for(&mut self, meaning: &Meaning) -> u64 {
@@ -20,7 +20,7 @@ impl Generator<'_> {
                 range.start().wrapping_add(taken * step)
             }
             Meaning::Flags(values) if !self.one_in(8) => {
-                // Values that share bits are mostly not meant to be combined.
+                // Values with overlapping bits are usually an enum, and not flags to combine.
                 let bits = values.iter().fold(0, |all, value| all | value).count_ones();
                 if values.iter().map(|value| value.count_ones()).sum::<u32>() > bits
                     && self.one_in(2)
@@ -29,7 +29,8 @@ impl Generator<'_> {
                 }
                 let count = [0, 1, 1, 1, 2, 3][self.below(6)];
                 let all = values.sample(&mut self.rng, count).fold(0, |all, flag| all | flag);
-                // One of them may be a mask of the flags that are valid.
+                // One of the values may be a mask of all valid flags, so sometimes take a random
+                // subset.
                 if self.one_in(6) {
                     all & self.rng.random::<u64>() & self.rng.random::<u64>()
                 } else {
@@ -40,7 +41,8 @@ impl Generator<'_> {
         }
     }
 
-    /// Mostly small, since most arguments are counts, indices and flags; else near a boundary.
+    /// A random integer. It is mostly small, because most arguments are counts, indices and flags,
+    /// and otherwise often near a boundary.
     pub(crate) fn integer(&mut self) -> u64 {
         match self.below(16) {
             0..=2 => 0,
@@ -54,30 +56,30 @@ impl Generator<'_> {
         }
     }
 
-    /// One of `size` bytes that is large or near a limit, as sizes, shifts and sums seldom expect.
-    pub(crate) fn wild_integer(&mut self, size: u8) -> u64 {
+    /// A `size`-byte integer that is large or near a limit, to overflow sizes, shifts and sums.
+    pub(crate) fn extreme_integer(&mut self, size: u8) -> u64 {
         let bits = 8 * u32::from(size.clamp(1, 8));
-        let (most, step) = (u64::MAX >> (64 - bits), self.below(2) as u64);
+        let (max, step) = (u64::MAX >> (64 - bits), self.below(2) as u64);
         match self.below(8) {
             0 => step,
-            1 => most - step,
-            2 => most / 2 + step,
+            1 => max - step,
+            2 => max / 2 + step,
             3 => (1 << self.rng.random_range(0..bits)) - step,
             4 => self.rng.random_range(16..=72),
-            5 => most - self.rng.random_range(0..=72),
-            _ => self.rng.random_range(0..=most),
+            5 => max - self.rng.random_range(0..=72),
+            _ => self.rng.random_range(0..=max),
         }
     }
 
-    /// Seldom more than `usual` above the least.
+    /// A random length in `range`, seldom more than `usual` above the minimum.
     pub(super) fn length(&mut self, range: &RangeInclusive<u64>, usual: usize) -> usize {
         let bound = match self.below(20) {
             0 => usual * usual * 4,
             1..=3 => usual * 8,
             _ => usual,
         };
-        let (least, most) = (*range.start() as usize, *range.end() as usize);
-        least + self.below(bound.min(most - least + 1))
+        let (min, max) = (*range.start() as usize, *range.end() as usize);
+        min + self.below(bound.min(max - min + 1))
     }
 
     pub(super) fn bytes(&mut self, length: &RangeInclusive<u64>, content: &Content) -> Vec<u8> {
@@ -93,7 +95,7 @@ impl Generator<'_> {
                 text.extend(terminated.then_some(0));
                 text
             }
-            // A table in a struct is left empty as often as the struct's numbers are.
+            // A fixed-size buffer in a struct stays zero as often as the struct's integers do.
             Content::Any
                 if length.start() == length.end() && self.rng.random_bool(self.sparseness) =>
             {
@@ -117,7 +119,7 @@ impl Generator<'_> {
         }
     }
 
-    /// Few letters, so that two calls often name one thing.
+    /// Random text from a tiny alphabet, so that two calls often use the same name.
     fn text(&mut self, count: usize) -> Vec<u8> {
         let count = if self.one_in(3) { count.min(1) } else { count };
         (0..count).map(|_| b"aab0"[self.below(4)]).collect()

@@ -1,5 +1,6 @@
 //! The files that let syz-manager log in to a guest: a shell, an SSH server, and their libraries.
 
+use abaci_messages::message;
 use std::{
     collections::BTreeMap,
     fs,
@@ -12,12 +13,12 @@ use abaci_process::{
 };
 use object::{Object, read::elf::ElfFile64};
 
-/// What the host needs, beyond what goes into the image.
+/// The tools that syz-manager needs on the host to log in to a guest.
 pub const LOGIN_TOOLS: [Tool; 2] =
     [tool("ssh", "openssh-client"), tool("ssh-keygen", "openssh-client")];
 
-/// Each program's path in the guest, and its Debian package. The last two are for `scp`, in its
-/// new protocol and its old. Without them syz-manager reboots guests for ever, and says nothing.
+/// Each program's path in the guest, and its Debian package. The last two serve the new (SFTP) and
+/// old protocols of `scp`. Without them, syz-manager reboots guests for ever and prints no error.
 const PROGRAMS: [(&str, &str); 4] = [
     ("bin/busybox", "busybox-static"),
     ("usr/sbin/dropbear", "dropbear-bin"),
@@ -25,34 +26,34 @@ const PROGRAMS: [(&str, &str); 4] = [
     ("usr/bin/scp", "openssh-client"),
 ];
 
-/// The executor has mounted the kernel's file systems and loaded the modules by now. The address
-/// is the one that QEMU's user network forwards the host's port to.
-const LOGIN: &str = "#!/bin/busybox sh
+/// The guest's `/login` script. The executor runs it after mounting the kernel's file systems and
+/// loading the modules. QEMU's user network forwards the host's port to 10.0.2.15.
+const LOGIN_SCRIPT: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
 ifconfig eth0 10.0.2.15 up
 dropbear -R -s
 while :; do sleep 86400; done
 ";
 
-/// Programs of one architecture for a guest's image.
-pub struct Login {
+/// The login programs and their libraries for one architecture, to be added to a guest's image.
+pub struct LoginFiles {
     files: BTreeMap<String, Vec<u8>>,
 }
 
-impl Login {
-    /// `root` is this host's own, or a directory with the packages of another architecture
-    /// unpacked in it.
+impl LoginFiles {
+    /// Collects the files from `root`, which is either `/` or a directory in which the packages of
+    /// another architecture are unpacked.
     pub fn gather(root: &Path, arch: Arch) -> Result<Self> {
         let mut login = Self { files: BTreeMap::new() };
         let cure = || {
             let packages = PROGRAMS.map(|(_, package)| package).join(" ");
             match arch.is_native() {
-                true => format!("on Debian: apt-get install {packages}"),
-                false => format!(
-                    "unpack the {0} packages {packages} and their libraries in a directory, and \
-                     set syzkaller.roots.{1} to it",
-                    arch.debian_name(),
-                    arch.name()
+                true => message!(syzkaller_install_login_packages, packages),
+                false => message!(
+                    syzkaller_unpack_login_packages,
+                    packages,
+                    debian_arch = arch.debian_name(),
+                    arch = arch.name()
                 ),
             }
         };
@@ -69,11 +70,8 @@ impl Login {
             ];
             login.add(root, arch, path, places.map(|it| format!("{it}/{name}")).into()).map_err(
                 |missing| {
-                    let cause = format!(
-                        "syzkaller's guests need {missing} for {}, and {} has none",
-                        arch.name(),
-                        root.display()
-                    );
+                    let cause =
+                        message!(syzkaller_login_file_missing, missing, arch = arch.name(), root);
                     Error::new(cause, cure())
                 },
             )?;
@@ -81,7 +79,8 @@ impl Login {
         Ok(login)
     }
 
-    /// Adds the first of `places` that is for `arch`, and what it is linked against.
+    /// Adds the first file in `places` that is built for `arch`, and the libraries that it needs.
+    /// The error is the name of a missing file.
     fn add(
         &mut self,
         root: &Path,
@@ -111,10 +110,10 @@ impl Login {
         Ok(())
     }
 
-    /// All that is added to the kernel's own initramfs.
+    /// The archive that is appended to the kernel's own initramfs.
     pub(crate) fn archive(mut self, public_key: Vec<u8>, executor: Vec<u8>) -> Result<Vec<u8>> {
         let server = self.files.get(PROGRAMS[2].0).cloned().unwrap_or_default();
-        let login = LOGIN.replace("dropbear", "/usr/sbin/dropbear");
+        let login = LOGIN_SCRIPT.replace("dropbear", "/usr/sbin/dropbear");
         let files = [
             ("login", login.into()),
             ("syz-executor", executor),
@@ -128,14 +127,14 @@ impl Login {
     }
 }
 
-/// A link with an absolute target means a file under `root`, and not the host's.
+/// Resolves `path` under `root`. An absolute symlink target is also taken as relative to `root`.
 fn within(root: &Path, path: &str) -> PathBuf {
     let path = root.join(path);
     let target = fs::read_link(&path).ok();
     target.and_then(|it| Some(root.join(it.strip_prefix("/").ok()?))).unwrap_or(path)
 }
 
-/// A program's interpreter, by its path, and its libraries, by their names.
+/// The path of a program's ELF interpreter, and the names of its shared libraries.
 fn needed(program: &[u8]) -> Option<Vec<String>> {
     use object::ObjectSection;
 
@@ -158,13 +157,14 @@ mod tests {
 
     #[test]
     fn a_program_comes_with_its_loader_and_libraries_and_only_for_its_architecture() {
-        let mut login = Login { files: BTreeMap::new() };
+        let mut login = LoginFiles { files: BTreeMap::new() };
         let [own, other] =
             if Arch::X86_64.is_native() { Arch::ALL } else { [Arch::Arm64, Arch::X86_64] };
         login.add("/".as_ref(), own, "bin/sh", vec!["absent".into(), "bin/sh".into()]).unwrap();
         assert!(login.files.contains_key("lib/libc.so.6"), "{:?}", login.files.keys());
         assert!(login.files.keys().any(|path| path.contains("/ld-linux")));
-        let error = Login::gather("/".as_ref(), other).err().unwrap();
-        assert!(error.cause.contains("busybox") && error.cure.contains("syzkaller.roots"));
+        let error = LoginFiles::gather("/".as_ref(), other).err().unwrap();
+        assert!(error.cause.to_string().contains("busybox"));
+        assert!(error.cure.to_string().contains("syzkaller.roots"));
     }
 }

@@ -1,5 +1,6 @@
 //! A built syzkaller checkout, and which calls it knows.
 
+use abaci_messages::message;
 use std::{
     collections::BTreeSet,
     fs,
@@ -16,19 +17,19 @@ pub struct Installation {
     root: PathBuf,
 }
 
-/// Whether an installation has some derived descriptions.
+/// Whether an installation contains the descriptions that ABACI derived for a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
     Absent,
-    /// Its file of that name is from another version of the target.
+    /// The installation has a file of that name, but from another version of the target.
     Different,
-    /// It has the file, and has not been built since.
+    /// The installation has the file, but has not been rebuilt since it was added.
     Unbuilt,
     Built,
 }
 
-/// The descriptions and constants in a directory, in order of name. syzkaller leaves its automatic
-/// descriptions out unless it is told otherwise, and so does this.
+/// The description and constant files in a directory, sorted by name. `auto.txt` is left out, as
+/// syzkaller does by default.
 pub fn description_files(directory: &Path) -> Result<Vec<PathBuf>> {
     let files = fs::read_dir(directory).map_err(Error::file(directory))?.flatten();
     let is_wanted = |name: &str| {
@@ -44,12 +45,8 @@ impl Installation {
         match [installation.manager(), installation.descriptions()].iter().find(|it| !it.exists()) {
             None => Ok(installation),
             Some(missing) => Err(Error::new(
-                format!(
-                    "{} is not a built syzkaller checkout: it has no {}",
-                    root.display(),
-                    missing.display()
-                ),
-                format!("build it as {SETUP_GUIDE} says, and give the top of the checkout"),
+                message!(syzkaller_checkout_not_built, root, missing),
+                message!(syzkaller_checkout_not_built_cure, guide = SETUP_GUIDE),
             )),
         }
     }
@@ -64,7 +61,7 @@ impl Installation {
         &self.root
     }
 
-    /// Where its descriptions are, and where derived ones go.
+    /// The directory of syzkaller's descriptions, where derived descriptions also go.
     pub fn descriptions(&self) -> PathBuf {
         self.root.join("sys/linux")
     }
@@ -73,28 +70,34 @@ impl Installation {
         self.root.join("bin/syz-manager")
     }
 
-    /// One of the programs that run in a guest.
+    /// Reads one of the syzkaller programs that run in a guest, such as `syz-executor`.
     pub fn guest_program(&self, name: &str, arch: Arch) -> Result<Vec<u8>> {
         let path = self.root.join(format!("bin/linux_{}/{name}", arch.debian_name()));
         fs::read(&path).map_err(|error| {
             Error::new(
-                format!("syzkaller is not built for {}: {}: {error}", arch.name(), path.display()),
-                format!("build it with TARGETARCH={}, as {SETUP_GUIDE} says", arch.debian_name()),
+                message!(syzkaller_not_built_for_arch, arch = arch.name(), path, error),
+                message!(
+                    syzkaller_not_built_for_arch_cure,
+                    debian_arch = arch.debian_name(),
+                    guide = SETUP_GUIDE
+                ),
             )
         })
     }
 
-    /// The calls that it was built with, which its executor has as plain strings. Its text files
-    /// may have changed since.
+    /// The strings in the executor binary, each reversed. They include the names of the calls that
+    /// it was built with. The description files are not used, because they may have changed since.
     fn built_calls(&self, arch: Arch) -> Result<BTreeSet<String>> {
         let executor = self.guest_program("syz-executor", arch)?;
         let strings = executor.split(|byte| *byte == 0).filter_map(|it| str::from_utf8(it).ok());
-        // The linker keeps one copy of a string that is the end of another.
+        // The linker merges a string that is a suffix of another. Reversed, that is a prefix
+        // search.
         let reversed = strings.filter(|it| it.len() > 2).map(|it| it.chars().rev().collect());
         Ok(reversed.collect())
     }
 
-    /// A plain name in `enable_syscalls` also enables its variants. These are the ones not meant.
+    /// The variants to put in `disable_syscalls`. A plain name in `enable_syscalls` also enables
+    /// all of its `$` variants, including those that are not in `calls`.
     pub(crate) fn unwanted_variants(&self, calls: &[String], arch: Arch) -> Result<Vec<String>> {
         let built =
             self.built_calls(arch)?.into_iter().map(|it| it.chars().rev().collect::<String>());
@@ -110,15 +113,15 @@ impl Installation {
             return Ok(Presence::Absent);
         };
         let built = self.built_calls(arch)?;
-        Ok(match export.calls.iter().all(|call| has(&built, call)) {
+        Ok(match export.calls.iter().all(|call| has_call(&built, call)) {
             true => Presence::Built,
             false if text.replace('\r', "") == export.descriptions => Presence::Unbuilt,
             false => Presence::Different,
         })
     }
 
-    /// Its `enable_syscalls` for a target: from its own descriptions, and from the derived ones
-    /// that it has been given. It is empty if it describes nothing of the target.
+    /// The `enable_syscalls` list for a target, from syzkaller's own descriptions and from the
+    /// derived ones that it was built with. The list is empty if none of them describes the target.
     pub fn calls_for(
         &self,
         syscalls: &[String],
@@ -130,18 +133,18 @@ impl Installation {
         for path in description_files(&self.descriptions())? {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let text = fs::read(&path).map_err(Error::file(&path))?;
-            // A file in a syntax that is newer than ours costs only its own calls.
+            // If a file uses syntax that our parser does not know, only that file's calls are lost.
             let _ = library.add(&name, &String::from_utf8_lossy(&text), arch);
         }
-        let is_its_own = |call: &str, _| has(&built, call) && !call.contains("$abaci_");
-        let mut calls = library.select(syscalls, derived, is_its_own);
+        let is_builtin = |call: &str, _| has_call(&built, call) && !call.contains("$abaci_");
+        let mut calls = library.select(syscalls, derived, is_builtin);
         let given = export.iter().flat_map(|export| &export.calls);
-        calls.extend(given.filter(|call| has(&built, call)).cloned());
+        calls.extend(given.filter(|call| has_call(&built, call)).cloned());
         Ok(calls)
     }
 }
 
-fn has(built: &BTreeSet<String>, call: &str) -> bool {
+fn has_call(built: &BTreeSet<String>, call: &str) -> bool {
     let reversed: String = call.chars().rev().collect();
     built.range(reversed.clone()..).next().is_some_and(|longer| longer.starts_with(&reversed))
 }
@@ -159,7 +162,7 @@ mod tests {
         };
         write("sys/linux/sys.txt", "wait()\nwait$unbuilt()\nfork()");
         write("sys/linux/sys.txt.const", "__NR_wait = 1\n__NR_fork = 2");
-        assert!(Installation::at(root.path()).unwrap_err().cure.contains(SETUP_GUIDE));
+        assert!(Installation::at(root.path()).unwrap_err().cure.to_string().contains(SETUP_GUIDE));
         write("bin/syz-manager", "");
         write("bin/linux_amd64/syz-executor", "\0epoll_wait\0fork\0");
         let (installation, arch) = (Installation::at(root.path()).unwrap(), Arch::X86_64);
@@ -180,6 +183,6 @@ mod tests {
             ["wait$abaci_a"]
         );
         let error = installation.guest_program("syz-executor", Arch::Arm64).unwrap_err();
-        assert!(error.cure.contains("TARGETARCH=arm64"));
+        assert!(error.cure.to_string().contains("TARGETARCH=arm64"));
     }
 }

@@ -7,6 +7,6 @@ mod manager;
 pub mod programs;
 pub mod workdir;
 
-pub use image::{LOGIN_TOOLS, Login};
+pub use image::{LOGIN_TOOLS, LoginFiles};
 pub use installation::{Installation, Presence, SETUP_GUIDE, description_files};
 pub use manager::{Manager, Progress, Setup};

@@ -1,5 +1,6 @@
-//! One run of syz-manager: its configuration, its process, and what its pages say.
+//! One run of syz-manager: its configuration, its process, and its statistics and coverage.
 
+use abaci_messages::message;
 use std::{
     collections::BTreeSet,
     fs::{self, File},
@@ -9,29 +10,31 @@ use std::{
     time::Duration,
 };
 
-use abaci_process::{Arch, Cancel, Error, Group, Result, run};
+use abaci_process::{Arch, Cancel, Error, ProcessGroup, Result, run};
 use abaci_vm::Machine;
 use serde::{Deserialize, Serialize};
 
-use crate::{Installation, LOGIN_TOOLS, Login};
+use crate::{Installation, LOGIN_TOOLS, LoginFiles};
 
-const PAGE_PATIENCE: Duration = Duration::from_secs(20);
-const LARGEST_PAGE: u64 = 64 << 20;
-/// With fewer guests, reproducing a crash would stop the fuzzing, and ABACI does that instead.
-const FEWEST_GUESTS_TO_REPRODUCE: u32 = 3;
+const HTTP_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_PAGE_SIZE: u64 = 64 << 20;
+/// With fewer guests than this, syz-manager would stop fuzzing to reproduce a crash, so ABACI
+/// reproduces crashes instead.
+const MIN_GUESTS_TO_REPRODUCE: u32 = 3;
 
 pub struct Setup<'a> {
     pub installation: &'a Installation,
-    pub login: Login,
+    pub login: LoginFiles,
     pub machine: &'a Machine,
     pub guests: u32,
     pub vmlinux: &'a Path,
     pub calls: &'a [String],
-    /// A `corpus.db`.
+    /// The content of a `corpus.db` to start from.
     pub corpus: Option<&'a [u8]>,
 }
 
-/// Only fields that syz-manager has had for long, since it refuses any that it does not know.
+/// syz-manager's configuration. It has only long-established fields, because syz-manager rejects
+/// unknown ones.
 #[derive(Serialize)]
 struct Config<'a> {
     target: String,
@@ -66,21 +69,21 @@ struct Guests<'a> {
     network_device: &'a str,
 }
 
-/// Since the manager started.
+/// Statistics since the manager started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     pub executions: u64,
     pub corpus: u64,
-    /// Those that any program took, as of the last whole minute. Its coverage is only that of the
-    /// programs which it has finished minimising.
+    /// The edges that any program took ("max signal"), as of the last full minute. syz-manager's
+    /// "coverage" figure counts only the programs that it has finished minimising.
     pub edges: u64,
-    /// Whether it has finished checking the machine.
+    /// Whether the manager has finished its machine check.
     pub is_fuzzing: bool,
 }
 
-/// Dropping it kills the manager, whose guests die with it, and removes its files.
+/// A running syz-manager. Dropping this kills the manager and its guests, and removes its files.
 pub struct Manager {
-    group: Group,
+    group: ProcessGroup,
     directory: tempfile::TempDir,
     address: SocketAddr,
     arch: Arch,
@@ -104,7 +107,7 @@ impl Manager {
         let executor = installation.guest_program("syz-executor", machine.arch)?;
         let added = login.archive(read(&at("key.pub"))?, executor)?;
         write("initramfs", &[read(&machine.initramfs)?, added].concat())?;
-        // syz-manager insists on an image, and takes an empty one for none.
+        // syz-manager requires a disk image, but treats an empty file as no image.
         write("image", b"")?;
         fs::create_dir(at("workdir")).map_err(Error::file(&at("workdir")))?;
         corpus.map(|corpus| write("workdir/corpus.db", corpus)).transpose()?;
@@ -113,8 +116,8 @@ impl Manager {
         let address = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr());
         let address = address.map_err(|error| {
             Error::new(
-                format!("no port is free for syz-manager: {error}"),
-                "check the loopback interface",
+                message!(syzkaller_no_free_port, error),
+                message!(syzkaller_no_free_port_cure),
             )
         })?;
         let config = Config {
@@ -129,7 +132,7 @@ impl Manager {
             executor_bin_on_target: "/syz-executor",
             procs: 2 * machine.cpus.min(16),
             sandbox: "none",
-            reproduce: guests >= FEWEST_GUESTS_TO_REPRODUCE,
+            reproduce: guests >= MIN_GUESTS_TO_REPRODUCE,
             fuzzing_vms: guests / 2,
             enable_syscalls: calls,
             disable_syscalls: installation.unwanted_variants(calls, machine.arch)?,
@@ -155,7 +158,7 @@ impl Manager {
         manager.arg("-config").arg(at("manager.json")).arg("-bench").arg(at("bench.json"));
         manager.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
         Ok(Self {
-            group: Group::spawn(&mut manager, cancel)?,
+            group: ProcessGroup::spawn(&mut manager, cancel)?,
             directory,
             address,
             arch: machine.arch,
@@ -166,15 +169,15 @@ impl Manager {
         self.directory.path().join("workdir")
     }
 
-    /// Its configuration and all that it has printed.
+    /// The manager's configuration, followed by all of its output.
     pub fn log(&self) -> String {
         let read = |name| fs::read(self.directory.path().join(name)).unwrap_or_default();
         String::from_utf8_lossy(&[read("manager.json"), read("manager.log")].join(&b'\n'))
             .into_owned()
     }
 
-    /// Its last words, once it has exited.
-    pub fn exit(&mut self) -> Option<String> {
+    /// Once the manager has exited, its exit status and its fatal error or last line of output.
+    pub fn exit_message(&mut self) -> Option<String> {
         let status = self.group.child.try_wait().ok()??;
         let log = self.log();
         let fatal = log.lines().rfind(|line| line.contains("FATAL") || line.starts_with("panic:"));
@@ -189,13 +192,13 @@ impl Manager {
         )
     }
 
-    /// The low halves of the addresses that its corpus reaches, as KCOV gave them.
+    /// The low 32 bits of the addresses that the manager's corpus covers, as KCOV reported them.
     pub fn blocks(&self) -> Option<BTreeSet<u32>> {
         let config = ureq::Agent::config_builder().proxy(None).max_redirects(0);
-        let agent: ureq::Agent = config.timeout_global(Some(PAGE_PATIENCE)).build().into();
+        let agent: ureq::Agent = config.timeout_global(Some(HTTP_TIMEOUT)).build().into();
         let mut page = agent.get(format!("http://{}/rawcover", self.address)).call().ok()?;
-        let page = page.body_mut().with_config().limit(LARGEST_PAGE).read_to_string().ok()?;
-        // It steps back from each address to the call before it.
+        let page = page.body_mut().with_config().limit(MAX_PAGE_SIZE).read_to_string().ok()?;
+        // syz-manager moves each address back to the call instruction, so that is undone here.
         let call_size = self.arch.either(5, 4);
         let addresses =
             page.lines().filter_map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
@@ -204,14 +207,14 @@ impl Manager {
 }
 
 #[derive(Deserialize)]
-struct Minute {
+struct BenchRecord {
     #[serde(default, rename = "max signal")]
     edges: u64,
 }
 
-/// From its last line of statistics, such as `corpus=9 coverage=80 exec total=700 (12/sec)`.
+/// Parses the log's last statistics line, such as `corpus=9 coverage=80 exec total=700 (12/sec)`.
 fn progress(log: &str, bench: &[u8]) -> Progress {
-    let minutes = serde_json::Deserializer::from_slice(bench).into_iter::<Minute>();
+    let minutes = serde_json::Deserializer::from_slice(bench).into_iter::<BenchRecord>();
     let line = log.lines().rfind(|line| line.contains("exec total=")).unwrap_or_default();
     let number = |name: &str| {
         let digits = line.split_once(name)?.1.split(|c: char| !c.is_ascii_digit()).next()?;

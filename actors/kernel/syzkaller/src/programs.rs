@@ -1,5 +1,6 @@
 //! syz programs: finding them in a log, and running them in ABACI's own guests.
 
+use abaci_messages::{Text, message};
 use std::{fs, process::Command, sync::LazyLock};
 
 use abaci_process::{Arch, Cancel, Error, Result, run};
@@ -15,7 +16,7 @@ fn regex(pattern: &str) -> Regex {
 static CALL: LazyLock<Regex> = LazyLock::new(|| regex(r"^(?:r\d+ = )?[a-z_][\w$]*\(.*\)$"));
 static HEADING: LazyLock<Regex> =
     LazyLock::new(|| regex(r"executing program \d+(?: \(id=(\d+)\))?"));
-/// A task's name ends in the id of the program that it runs.
+/// Matches the task name in a report, which ends in the id of the program that the task runs.
 static TASK: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:Comm:|task) syz\.\d+\.(\d+)"));
 static OPTION: LazyLock<Regex> = LazyLock::new(|| regex(r#"(\w+)"?:\s*"?(\w+)"#));
 
@@ -31,8 +32,8 @@ pub fn is_program(text: &str) -> bool {
         && !calls(text).is_empty()
 }
 
-/// The programs in a log of syz-manager's, oldest first, except that the one which the report
-/// names is last.
+/// The programs in a syz-manager log, oldest first. The program that the crash report names is
+/// moved to the end.
 pub fn in_log(log: &str) -> Vec<Vec<String>> {
     let mut programs: Vec<(Option<&str>, Vec<String>)> = Vec::new();
     for line in log.lines().map(str::trim) {
@@ -49,22 +50,22 @@ pub fn in_log(log: &str) -> Vec<Vec<String>> {
     programs.into_iter().map(|(_, calls)| calls).filter(|calls| !calls.is_empty()).collect()
 }
 
-/// How a program is run.
+/// The options with which syzkaller runs a program.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Manner {
+pub struct ExecOptions {
     pub threaded: bool,
-    /// Zero is for ever.
+    /// How many times the program runs. Zero means for ever.
     pub times: u32,
     pub procs: u32,
     pub sandbox: String,
 }
 
-impl Manner {
+impl ExecOptions {
     pub fn once(threaded: bool) -> Self {
         Self { threaded, times: 1, procs: 1, sandbox: String::new() }
     }
 
-    /// From the comment that syz-manager and syzbot put before a reproducer.
+    /// Parses the options comment that syz-manager and syzbot put before a reproducer.
     pub fn of(program: &str) -> Self {
         let Some(line) =
             program.lines().find(|line| line.trim_start_matches(['#', ' ']).starts_with('{'))
@@ -85,8 +86,8 @@ impl Manner {
         }
     }
 
-    /// The program with such a comment.
-    pub fn written(&self, calls: &[String]) -> String {
+    /// The text of a program, with these options in a comment on its first line.
+    pub fn format_program(&self, calls: &[String]) -> String {
         let Self { threaded, times, procs, sandbox } = self;
         let options = format!(
             r#""threaded":{threaded},"repeat":{},"procs":{procs},"sandbox":"{sandbox}""#,
@@ -106,41 +107,41 @@ impl Manner {
 }
 
 impl Installation {
-    /// The program as C, or why it cannot be.
+    /// Converts a syz program to C with `syz-prog2c`. The inner error says why that failed.
     pub fn to_c(
         &self,
         program: &str,
-        manner: &Manner,
+        options: &ExecOptions,
         arch: Arch,
         cancel: &Cancel,
-    ) -> Result<std::result::Result<Vec<u8>, String>> {
+    ) -> Result<std::result::Result<Vec<u8>, Text>> {
         let tool = self.root().join("bin/syz-prog2c");
         if !tool.exists() {
-            return Ok(Err(format!("{} is not built", tool.display())));
+            return Ok(Err(message!(syzkaller_tool_not_built, path = tool)));
         }
         let file = tempfile::NamedTempFile::new().map_err(Error::file(&std::env::temp_dir()))?;
         fs::write(&file, program).map_err(Error::file(file.path()))?;
         let mut command = Command::new(tool);
         command
             .args(["-os=linux", "-segv", &format!("-arch={}", arch.debian_name())])
-            .args(manner.flags());
-        if !manner.sandbox.is_empty() {
-            command.args(["-tmpdir", &format!("-sandbox={}", manner.sandbox)]);
+            .args(options.flags());
+        if !options.sandbox.is_empty() {
+            command.args(["-tmpdir", &format!("-sandbox={}", options.sandbox)]);
         }
         let output = run(command.arg("-prog").arg(file.path()), b"", cancel)?;
-        Ok(if output.status.success() { Ok(output.stdout) } else { Err(output.complaint().into()) })
+        Ok(if output.status.success() { Ok(output.stdout) } else { Err(output.failure_reason()) })
     }
 
-    /// For a program that crashes only under syzkaller's own executor: the files that a guest
-    /// needs to run it so, and C that starts that.
-    pub fn interpreter(&self, program: &str, arch: Arch) -> Result<(Vec<File>, String)> {
+    /// Returns the guest files that run a program under `syz-execprog`, and the C source of a
+    /// launcher for it. This is for a program that crashes only under syzkaller's own executor.
+    pub fn execprog_launcher(&self, program: &str, arch: Arch) -> Result<(Vec<File>, String)> {
         let mut files = vec![("program.syz".to_owned(), program.into())];
         for name in ["syz-execprog", "syz-executor"] {
             files.push((name.into(), self.guest_program(name, arch)?));
         }
-        let manner = Manner::of(program);
-        let sandbox = if manner.sandbox.is_empty() { "none" } else { &manner.sandbox };
-        let flags = manner.flags().join("\", \"");
+        let options = ExecOptions::of(program);
+        let sandbox = if options.sandbox.is_empty() { "none" } else { &options.sandbox };
+        let flags = options.flags().join("\", \"");
         let launcher = format!(
             "#include <unistd.h>\nint main(void)\n{{\n\treturn execl(\"/syz-execprog\", \"syz-execprog\", \
              \"-executor=/syz-executor\", \"-enable=\", \"-sandbox={sandbox}\", \"{flags}\", \"/program.syz\", NULL);\n}}\n"
@@ -162,15 +163,15 @@ mod tests {
     }
 
     #[test]
-    fn options_are_read_in_both_of_their_forms_and_c_is_told_apart() {
-        let manner = Manner { threaded: true, times: 0, procs: 4, sandbox: "none".into() };
-        let written = manner.written(&["sync()".into()]);
-        assert_eq!(Manner::of(&format!("# a link\n{written}")), manner);
+    fn options_are_parsed_in_both_formats_and_c_is_not_a_syz_program() {
+        let options = ExecOptions { threaded: true, times: 0, procs: 4, sandbox: "none".into() };
+        let written = options.format_program(&["sync()".into()]);
+        assert_eq!(ExecOptions::of(&format!("# a link\n{written}")), options);
         assert_eq!(
-            Manner::of("# {Threaded:true Repeat:true RepeatTimes:0 Procs:4 Sandbox:none}"),
-            manner
+            ExecOptions::of("# {Threaded:true Repeat:true RepeatTimes:0 Procs:4 Sandbox:none}"),
+            options
         );
-        assert_eq!(Manner::of("#{\"sandbox\":\"x; rm\"}"), Manner::once(false));
+        assert_eq!(ExecOptions::of("#{\"sandbox\":\"x; rm\"}"), ExecOptions::once(false));
         assert!(
             is_program(&written) && !is_program("#include <a.h>\nmain()\n{\n}") && !is_program("")
         );

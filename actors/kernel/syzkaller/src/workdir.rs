@@ -1,4 +1,4 @@
-//! The crashes in a syz-manager workdir, whether it is still running or long done.
+//! Reads the crashes in a syz-manager workdir, whether or not the manager is still running.
 
 use std::{
     fs,
@@ -9,12 +9,12 @@ use std::{
 
 use abaci_process::{Error, Result};
 
-const LARGEST_FILE: u64 = 64 << 20;
+const MAX_FILE_SIZE: u64 = 64 << 20;
 
-/// One file that tells of a crash: a `logN`, or a `repro.log` with its reproducers beside it.
+/// One crash log: a `logN`, or a `repro.log` with its reproducers in the same directory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
-    /// A log's name is used again once there are many.
+    /// The modification time. The path alone is not unique, because syz-manager reuses log names.
     pub written: SystemTime,
     pub path: PathBuf,
 }
@@ -32,7 +32,7 @@ pub enum Trigger {
     Log(Vec<u8>),
 }
 
-/// Oldest first.
+/// All crash logs in a workdir, oldest first.
 pub fn entries(workdir: &Path) -> Vec<Entry> {
     let list = |path: PathBuf| fs::read_dir(path).into_iter().flatten().flatten();
     let files = list(workdir.join("crashes")).flat_map(|crash| list(crash.path()));
@@ -48,18 +48,18 @@ pub fn entries(workdir: &Path) -> Vec<Entry> {
     entries
 }
 
-/// For each title, the entry with a reproducer, or else the newest that has a report.
+/// For each crash title, the entry with a reproducer, or else the newest entry that has a report.
 pub fn best_entries(workdir: &Path) -> Vec<Entry> {
     let mut entries = entries(workdir);
     entries.sort_by_key(|it| {
         (it.path.parent().map(Path::to_owned), it.path.ends_with("repro.log"), it.written)
     });
     entries.reverse();
-    let is_whole =
+    let has_report =
         |entry: &&Entry| read(&entry.path).is_ok_and(|log| abaci_report::parse(&log).is_some());
     let titles = entries.chunk_by(|a, b| a.path.parent() == b.path.parent());
     let mut best: Vec<Entry> =
-        titles.map(|it| it.iter().find(is_whole).unwrap_or(&it[0]).clone()).collect();
+        titles.map(|it| it.iter().find(has_report).unwrap_or(&it[0]).clone()).collect();
     best.sort();
     best
 }
@@ -67,15 +67,15 @@ pub fn best_entries(workdir: &Path) -> Vec<Entry> {
 fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read =
-        fs::File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
+        fs::File::open(path).and_then(|file| file.take(MAX_FILE_SIZE).read_to_end(&mut bytes));
     read.map(|_| bytes).map_err(Error::file(path))
 }
 
 impl Entry {
-    /// It is absent if the kernel printed no report, as when the connection was merely lost.
+    /// Reads the crash. Returns `None` if the kernel printed no report, as with a lost connection.
     pub fn crash(&self) -> Result<Option<Crash>> {
         let log = read(&self.path)?;
-        // syzkaller knows kinds of report that triage does not, and those logs are worth keeping.
+        // Keep a log that syzkaller wrote a report for, even if our parser does not know that kind.
         let name =
             self.path.file_name().unwrap_or_default().to_string_lossy().replace("log", "report");
         if abaci_report::parse(&log).is_none() && !self.path.with_file_name(name).exists() {

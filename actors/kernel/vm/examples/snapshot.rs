@@ -1,19 +1,21 @@
-//! Measures one run of a reproducer, to the end of its report: from a boot, and from a snapshot.
+//! Measures how long a reproducer takes to give a complete crash report, first from a fresh boot
+//! and then from a snapshot.
 //!
 //! Usage: snapshot BZIMAGE REPRODUCER.c
 
 use std::{error::Error, fs, time::Instant};
 
 use abaci_process::{Arch, Cancel};
-use abaci_vm::{Down, Guest, Machine, Patience, image};
+use abaci_vm::{Guest, GuestFailure, Machine, ReproducerTimeouts, image};
 
 const BOOTS: usize = 5;
 const RESTORES: usize = 31;
 
 fn crash(guest: &mut Guest) -> Result<String, Box<dyn Error>> {
-    let patience = Patience { running: guest.answer_patience(), exited: guest.answer_patience() };
-    match guest.run_reproducer(patience)? {
-        Some(Down::Crashed { report, .. }) => Ok(report.title),
+    let timeouts =
+        ReproducerTimeouts { running: guest.reply_timeout(), exited: guest.reply_timeout() };
+    match guest.run_reproducer(timeouts)? {
+        Some(GuestFailure::Crashed { report, .. }) => Ok(report.title),
         _ => Err("the reproducer did not crash the kernel".into()),
     }
 }
@@ -29,8 +31,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: snapshot BZIMAGE REPRODUCER.c".into());
     };
     let (cancel, initramfs) = (Cancel::default(), tempfile::NamedTempFile::new()?);
-    let files = image::with_reproducer(&image::initramfs(&cancel)?, &fs::read(source)?, &cancel)?;
-    fs::write(&initramfs, files.map_err(|error| error.0)?)?;
+    let program = image::reproducer(Arch::X86_64, &fs::read(source)?, &cancel)?;
+    let program = program.map_err(|error| error.0.to_string())?;
+    let reproducer = image::archive([("reproducer".into(), program)])?;
+    fs::write(&initramfs, [image::initramfs(&cancel)?, reproducer].concat())?;
     let machine = Machine {
         cpus: 2,
         ..Machine::smallest(Arch::X86_64, kernel.into(), initramfs.path().into())
@@ -38,8 +42,10 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let (mut booted, mut restored, mut title) = (Vec::new(), Vec::new(), String::new());
     for _ in 0..BOOTS {
-        let mut guest = Guest::boot(&machine, &cancel)?.map_err(|failed| failed.reason)?;
-        // The time of taking the snapshot is left out, since a run from a boot needs none.
+        let mut guest =
+            Guest::boot(&machine, &cancel)?.map_err(|failed| failed.reason.to_string())?;
+        // The time to take the snapshot is not counted, because a run from a boot needs no
+        // snapshot.
         let start = Instant::now();
         title = crash(&mut guest)?;
         booted.push((guest.boot_time() + start.elapsed()).as_secs_f64());

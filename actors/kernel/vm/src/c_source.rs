@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Call, Manner, Part, Script, Store, Value,
+    Call, CallProperties, Part, Script, Store, Value,
     image::{COMMON, INTERRUPT_US, memory_layout},
     library,
 };
 
-/// Starts a call on a thread of its own, and returns as the call begins. The words are its number,
-/// its six arguments, how often it is repeated, and the function that makes it if the kernel does not.
+/// C code that starts a call on a new thread and returns as the call begins. The array holds the
+/// syscall number, six arguments, the repeat count, and the function of a pseudo-syscall or zero.
 const RACE: &str = "static volatile int started;
 
 static void *racer(void *argument)
@@ -37,28 +37,29 @@ static void race(long *call)
 		sched_yield();
 }
 ";
-/// A race is seldom won at the first try.
-const ROUNDS_OF_A_RACE: u32 = 200;
+/// How often a reproducer with a race repeats its calls, because the first try seldom hits the
+/// race.
+const RACE_ROUNDS: u32 = 200;
 
-/// A program that runs `scripts` in order, as the executor does.
+/// Returns a C program that runs `scripts` in order, as the executor does.
 pub fn c_source(title: &str, scripts: &[Script]) -> String {
     let calls = || scripts.iter().flat_map(|script| &script.calls);
     let mut lines = vec![
-        format!("// {}", plain(title, " :-,")),
+        format!("// {}", sanitised(title, " :-,")),
         "// It crashes the kernel: run it only in a virtual machine. Build it with gcc -static."
             .into(),
     ];
-    let races = calls().any(|it| it.manner.races);
+    let races = calls().any(|it| it.properties.races);
     let has_rings = calls().any(|it| it.pseudo_function().is_some_and(|it| it.starts_with("ring")));
     let world = scripts.last().map(|script| script.world.clone()).unwrap_or_default();
     let each = |table| world.functions(table).into_iter().map(|it| format!("\t{it}();"));
-    let made: String = each(&Part::MADE).map(|line| line + "\n").collect();
+    let setup: String = each(&Part::SETUP).map(|line| line + "\n").collect();
     lines.extend([COMMON.into(), memory_layout()]);
     let head = lines.len();
     lines.extend(races.then(|| RACE.into()));
     let system_calls = calls().filter(|call| call.pseudo_function().is_none());
     let numbers: BTreeMap<_, _> =
-        system_calls.map(|call| (plain(call.system_call(), ""), call.number)).collect();
+        system_calls.map(|call| (sanitised(call.system_call(), ""), call.number)).collect();
     for (name, number) in numbers {
         lines.push(format!("#ifndef __NR_{name}\n#define __NR_{name} {number}\n#endif"));
     }
@@ -67,7 +68,7 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
          \t// The timer ends a call that blocks.\n\
          \tstruct sigaction action = {{ .sa_handler = interrupt }};\n\
          \tstruct itimerval timer = {{ {{ 0, {INTERRUPT_US} }}, {{ 0, {INTERRUPT_US} }} }};\n\n\
-         {made}\tsigaction(SIGALRM, &action, NULL);\n\tsetitimer(ITIMER_REAL, &timer, NULL);\n\
+         {setup}\tsigaction(SIGALRM, &action, NULL);\n\tsetitimer(ITIMER_REAL, &timer, NULL);\n\
          \tsignal(SIGPIPE, SIG_IGN);\n\
          \tmmap((void *)DATA, DATA_SIZE + MAPS_SIZE, PROT_READ | PROT_WRITE,\n\
          \t     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);"
@@ -93,7 +94,7 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
     if races {
         let round = lines.split_off(body).join("\n").replace("\n\t", "\n\t\t");
         lines.push(format!(
-            "\n\tfor (int round = 0; round < {ROUNDS_OF_A_RACE}; round++) {{{round}\n\t}}"
+            "\n\tfor (int round = 0; round < {RACE_ROUNDS}; round++) {{{round}\n\t}}"
         ));
     }
     lines.push("\treturn 0;\n}\n".into());
@@ -107,7 +108,7 @@ fn statements(call: &Call, slots: &BTreeMap<u32, String>) -> Vec<String> {
         Value::Slot(slot) => slots[slot].clone(),
     };
     let at = |address: u64, size: u8| format!("*(uint{}_t *){address:#x}", size * 8);
-    let mut lines = vec![format!("\n\t// {}", plain(&call.name, "$"))];
+    let mut lines = vec![format!("\n\t// {}", sanitised(&call.name, "$"))];
     if call.size > 0 {
         lines.push(format!("\tmemset((void *){:#x}, 0, {});", call.address, call.size));
     }
@@ -121,20 +122,23 @@ fn statements(call: &Call, slots: &BTreeMap<u32, String>) -> Vec<String> {
     }));
     let arguments: Vec<String> = call.arguments.iter().map(value).collect();
     let (number, listed) =
-        (format!("__NR_{}", plain(call.system_call(), "")), arguments.join(", "));
-    if call.manner.races {
+        (format!("__NR_{}", sanitised(call.system_call(), "")), arguments.join(", "));
+    if call.properties.races {
         let function = call.pseudo_function();
         let first = if function.is_some() { "0".into() } else { number };
         let words = [&[first], &arguments[..]].concat().join(", ");
         let last = function.map_or(String::new(), |function| format!(", (long){function}"));
-        lines.push(format!("\trace((long[9]){{ {words}, [7] = {}{last} }});", call.manner.repeats));
+        lines.push(format!(
+            "\trace((long[9]){{ {words}, [7] = {}{last} }});",
+            call.properties.repeats
+        ));
         return lines;
     }
     let invocation = match call.pseudo_function() {
         Some(function) => format!("{function}((uint64_t[6]){{ {listed} }})"),
         None => format!("syscall({})", [&[number], &arguments[..]].concat().join(", ")),
     };
-    let Manner { repeats, fail_nth, .. } = call.manner;
+    let CallProperties { repeats, fail_nth, .. } = call.properties;
     lines.extend((fail_nth > 0).then(|| format!("\tfail_nth({fail_nth});")));
     if repeats > 0 {
         lines.push(format!("\tfor (int time = 0; time < {repeats}; time++)\n\t\t{invocation};"));
@@ -153,8 +157,8 @@ fn statements(call: &Call, slots: &BTreeMap<u32, String>) -> Vec<String> {
     lines
 }
 
-/// `text` with nothing that could end a comment or an identifier.
-fn plain(text: &str, allowed: &str) -> String {
+/// Replaces each character that could break out of a C comment or identifier with `_`.
+fn sanitised(text: &str, allowed: &str) -> String {
     text.chars()
         .map(|c| if c.is_ascii_alphanumeric() || allowed.contains(c) { c } else { '_' })
         .collect()
@@ -171,7 +175,7 @@ fn literal(bytes: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use abaci_process::{Cancel, run};
+    use abaci_process::{Arch, Cancel, run};
 
     use super::*;
     use crate::{DATA, Load, World, image, pseudo_call, script::PSEUDO_CALLS};
@@ -194,21 +198,21 @@ mod tests {
             arguments: vec![Value::Slot(7)],
             ..Call::default()
         };
-        let manner = Manner { races: true, repeats: 3, fail_nth: 0 };
-        let racing = Call { manner, ..using.clone() };
+        let properties = CallProperties { races: true, repeats: 3, fail_nth: 0 };
+        let racing = Call { properties, ..using.clone() };
         let failing = Call {
             number: pseudo_call("syz_open_dev", 3).unwrap(),
-            manner: Manner { fail_nth: 2, ..Manner::default() },
+            properties: CallProperties { fail_nth: 2, ..CallProperties::default() },
             ..using.clone()
         };
         let script = Script { calls: vec![open, using, racing, failing], ..Script::default() };
         let source = c_source("panic: \\\n#error */", &[script.clone(), script]);
         assert!(source.contains("syscall(__NR_new_call, r2);"), "{source}");
-        image::with_reproducer(&[], source.as_bytes(), &Cancel::default()).unwrap().unwrap();
+        image::reproducer(Arch::X86_64, source.as_bytes(), &Cancel::default()).unwrap().unwrap();
     }
 
     #[test]
-    fn each_part_and_each_pseudo_call_compiles_alone_and_brings_no_other() {
+    fn each_world_part_and_pseudo_call_compiles_without_the_others() {
         let compiled = |script: Script| {
             let source = c_source("title", &[script]);
             let checked = "#pragma GCC diagnostic error \"-Wimplicit-function-declaration\"\n";
@@ -219,10 +223,10 @@ mod tests {
             assert_eq!(output.unwrap().stderr, "", "{source}");
             source
         };
-        for (part, function) in Part::MADE.into_iter().chain(Part::RESETS) {
+        for (part, function) in Part::SETUP.into_iter().chain(Part::RESETS) {
             let source = compiled(Script { world: World([part].into()), ..Script::default() });
             let has = |(_, name): &&(Part, &str)| source.contains(name);
-            let all = Part::MADE.iter().chain(&Part::RESETS);
+            let all = Part::SETUP.iter().chain(&Part::RESETS);
             assert_eq!(Vec::from_iter(all.filter(has)), [&(part, function)]);
         }
         for (name, arguments, function) in PSEUDO_CALLS {
@@ -231,8 +235,10 @@ mod tests {
                 arguments: vec![Value::Constant(0); arguments],
                 ..Call::default()
             };
-            let racing =
-                Call { manner: Manner { races: true, ..Manner::default() }, ..call.clone() };
+            let racing = Call {
+                properties: CallProperties { races: true, ..CallProperties::default() },
+                ..call.clone()
+            };
             let source = compiled(Script { calls: vec![call, racing], ..Script::default() });
             assert_eq!(
                 source.contains("ring_count"),

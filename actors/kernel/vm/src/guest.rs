@@ -1,5 +1,6 @@
-//! A booted guest: giving it work, noticing that it has crashed, and making it clean again.
+//! A booted guest: sends it requests, detects crashes and hangs, and restores it from a snapshot.
 
+use abaci_messages::{Text, message};
 use std::{
     io::{Read, Write},
     time::{Duration, Instant},
@@ -11,61 +12,63 @@ use abaci_report::Report;
 use crate::{
     Collect, Machine, Script, Trace, World,
     protocol::{self, Request},
-    qemu::{Qemu, broken, readable},
+    qemu::{Qemu, qemu_error, readable},
 };
 
-/// A small kernel boots in five seconds. The rest is for large ones and busy hosts.
-const BOOT_PATIENCE: Duration = Duration::from_secs(300);
-/// The other time-outs are multiples of the boot's time, and no less than these.
-const LEAST_ANSWER_PATIENCE: Duration = Duration::from_secs(5);
-const PATIENCE_FOR_A_KNOWN_HANG: Duration = Duration::from_secs(3);
+/// A small kernel boots in five seconds. The margin is for large kernels and busy hosts.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
+/// The reply timeout grows with the guest's boot time, and is never less than this.
+const MIN_REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+const KNOWN_HANG_TIMEOUT: Duration = Duration::from_secs(3);
+/// How many times [`Guest::sample_program_counters`] reads the registers.
 const SAMPLES: usize = 200;
 const SAMPLING_PERIOD: Duration = Duration::from_micros(500);
-const LEAST_DETECTOR_TIME: Duration = Duration::from_secs(14);
-/// For the kernel to finish its grace periods and go idle before the snapshot.
-const TIME_TO_SETTLE: Duration = Duration::from_millis(60);
-/// The executor takes requests of 8 MB.
-const LARGEST_PIECE: usize = 1 << 20;
-/// A report with no last line is taken as whole once the console has been quiet this long.
-const QUIET: Duration = Duration::from_secs(2);
-const LONGEST_REPORT: Duration = Duration::from_secs(30);
-/// How much console output is kept from before a report, and of the report itself.
+const MIN_DETECTOR_TIMEOUT: Duration = Duration::from_secs(14);
+/// The delay before a snapshot, in which the kernel finishes its RCU grace periods and goes idle.
+const SNAPSHOT_DELAY: Duration = Duration::from_millis(60);
+/// Files are sent in chunks of this size, because the executor takes requests of at most 8 MB.
+const MAX_CHUNK_SIZE: usize = 1 << 20;
+/// A report with no end marker counts as complete once the console has been quiet for this long.
+const REPORT_QUIET_TIME: Duration = Duration::from_secs(2);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many bytes of console output are kept from before a report, and of the report itself.
 const CONSOLE_KEPT: usize = 256 << 10;
 
-/// Why a guest is of no more use until it is restored.
+/// Why a guest cannot be used again until it is restored.
 #[derive(Clone, Debug)]
-pub enum Down {
+pub enum GuestFailure {
     Crashed {
         report: Box<Report>,
         log: Vec<u8>,
         after: Duration,
     },
-    /// It stopped answering, or reset, and printed no report.
+    /// The guest stopped answering or reset itself, and printed no crash report.
     Hung {
         log: Vec<u8>,
     },
 }
 
-impl Down {
-    /// Which of the scripts that were run together crashed, if the report tells.
-    pub fn culprit(&self) -> Option<usize> {
+impl GuestFailure {
+    /// The index of the script that crashed within its batch, if the report names that script's
+    /// task.
+    pub fn crashed_script(&self) -> Option<usize> {
         let Self::Crashed { log, .. } = self else { return None };
-        protocol::culprit(log)
+        protocol::crashed_script(log)
     }
 }
 
 #[derive(Debug)]
-pub struct NoBoot {
-    pub reason: String,
+pub struct BootFailure {
+    pub reason: Text,
     pub log: Vec<u8>,
 }
 
 /// How long to wait for a reproducer's crash.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
-    /// From its start, if it does not exit.
+pub struct ReproducerTimeouts {
+    /// The time from the reproducer's start, if it does not exit.
     pub running: Duration,
-    /// From its exit, for a crash in a timer or a worker.
+    /// The time from the reproducer's exit, which allows for a crash in a timer or a workqueue.
     pub exited: Duration,
 }
 
@@ -74,28 +77,33 @@ pub struct Guest {
     cancel: Cancel,
     qemu: Qemu,
     console: Vec<u8>,
-    /// How much of the console has been searched for a report.
+    /// How many bytes of `console` have been searched for a report.
     scanned: usize,
     received: Vec<u8>,
     requests: u64,
     is_clean: bool,
     boot_time: Duration,
-    /// The one that the snapshot has.
+    /// The world that is already set up in the snapshot.
     world: World,
-    /// Whether its scripts are known to hang, so that a short silence is enough to tell.
+    /// Whether the scripts are known to cause hangs, so that a short timeout is enough to detect
+    /// one.
     pub expects_hang: bool,
 }
 
-/// What a wait ended with.
-enum Heard {
+/// The event that ended a wait for the guest.
+enum GuestEvent {
     Reply(Vec<u8>),
+    /// A console line matched the stop condition.
     Line,
-    Nothing,
+    Timeout,
     Exit,
 }
 
 impl Guest {
-    pub fn boot(machine: &Machine, cancel: &Cancel) -> Result<std::result::Result<Self, NoBoot>> {
+    pub fn boot(
+        machine: &Machine,
+        cancel: &Cancel,
+    ) -> Result<std::result::Result<Self, BootFailure>> {
         let start = Instant::now();
         let mut guest = Self {
             machine: machine.clone(),
@@ -112,41 +120,39 @@ impl Guest {
         };
         // The executor answers only once it has enabled KCOV.
         let id = guest.send(&Request::Ping);
-        let heard = guest.listen(Some(id), abaci_report::ends_panic, BOOT_PATIENCE)?;
+        let event = guest.wait(Some(id), abaci_report::ends_panic, BOOT_TIMEOUT)?;
         let log = std::mem::take(&mut guest.console);
         let text = String::from_utf8_lossy(&log);
         let executor = text.lines().find(|line| line.starts_with("executor: ")).map(str::to_owned);
         let reason =
-            match (heard, executor.or(abaci_report::parse(&log).map(|report| report.title))) {
-                (Heard::Reply(_), _) => {
+            match (event, executor.or(abaci_report::parse(&log).map(|report| report.title))) {
+                (GuestEvent::Reply(_), _) => {
                     (guest.scanned, guest.boot_time) = (0, start.elapsed());
-                    guest.qemu.greet().map_err(broken)?;
+                    guest.qemu.handshake().map_err(qemu_error)?;
                     guest.tune_detectors()?;
                     guest.save()?;
                     return Ok(Ok(guest));
                 }
-                (_, Some(said)) => format!("the kernel does not boot: {}", said.trim()),
-                (Heard::Exit, None) => "the kernel does not boot: the guest reset itself".into(),
-                (_, None) => format!(
-                    "the guest was silent: it did not answer within {} s of its start",
-                    BOOT_PATIENCE.as_secs()
-                ),
+                (_, Some(output)) => message!(vm_kernel_does_not_boot, output = output.trim()),
+                (GuestEvent::Exit, None) => message!(vm_guest_reset_during_boot),
+                (_, None) => message!(vm_boot_timed_out, seconds = BOOT_TIMEOUT.as_secs()),
             };
-        Ok(Err(NoBoot { reason, log }))
+        Ok(Err(BootFailure { reason, log }))
     }
 
     fn save(&mut self) -> Result<()> {
         self.arm_detectors(false)?;
-        std::thread::sleep(TIME_TO_SETTLE);
-        self.qemu.save().map_err(broken)?;
+        std::thread::sleep(SNAPSHOT_DELAY);
+        self.qemu.save().map_err(qemu_error)?;
         self.arm_detectors(true)?;
         (self.console, self.scanned, self.is_clean) = (Vec::new(), 0, true);
         Ok(())
     }
 
-    /// Makes `world` once and puts it in the snapshot, so that scripts and restores find it ready.
-    /// If making it brings the guest down, it is left for the first script to meet that.
-    pub fn settle(&mut self, world: &World) -> Result<()> {
+    /// Sets up `world` once and saves it in the snapshot, so that it is ready after every restore.
+    /// If the setup crashes or hangs the guest, the snapshot stays as it was, and the first script
+    /// that needs this world meets the failure.
+    pub fn prepare_world(&mut self, world: &World) -> Result<()> {
         if *world == self.world {
             return Ok(());
         }
@@ -154,8 +160,8 @@ impl Guest {
         let script = Script { world: world.clone(), ..Script::default() };
         self.is_clean = false;
         let id = self.send(&Request::Run(&[(&script, Collect::Nothing)]));
-        let patience = 10 * self.answer_patience();
-        if let Heard::Reply(_) = self.listen(Some(id), abaci_report::starts_report, patience)? {
+        let timeout = 10 * self.reply_timeout();
+        if let GuestEvent::Reply(_) = self.wait(Some(id), abaci_report::starts_report, timeout)? {
             self.world = world.clone();
             return self.save();
         }
@@ -170,18 +176,18 @@ impl Guest {
         self.boot_time
     }
 
-    /// How long silence must last to be a hang.
-    pub fn answer_patience(&self) -> Duration {
-        self.boot_time.max(LEAST_ANSWER_PATIENCE)
+    /// How long the executor may take to reply before the guest counts as hung.
+    pub fn reply_timeout(&self) -> Duration {
+        self.boot_time.max(MIN_REPLY_TIMEOUT)
     }
 
     /// How long a task or a CPU may be stuck before the kernel reports it.
-    pub fn detector_time(&self) -> Duration {
-        (2 * self.boot_time).max(LEAST_DETECTOR_TIME)
+    pub fn detector_timeout(&self) -> Duration {
+        (2 * self.boot_time).max(MIN_DETECTOR_TIMEOUT)
     }
 
     fn tune_detectors(&mut self) -> Result<()> {
-        let seconds = self.detector_time().as_secs();
+        let seconds = self.detector_timeout().as_secs();
         // A panic prints the stack, which a quiet console would otherwise leave out.
         let settings = [
             ("hung_task_timeout_secs", seconds),
@@ -196,90 +202,93 @@ impl Guest {
         Ok(())
     }
 
-    /// A detector that the kernel was built without has no file, and the build has said so.
+    /// Writes a kernel setting. A missing file is not an error: it means that the kernel was built
+    /// without that detector, which the build has already reported.
     fn set(&mut self, path: &str, value: &str) -> Result<()> {
         if self.put(path, value.as_bytes())? || self.get(path)?.is_empty() {
             return Ok(());
         }
         Err(Error::new(
-            format!("the guest's kernel refused to set {path} to {value}"),
-            "take out of the base configuration what locks or limits that setting",
+            message!(vm_setting_refused, path, value),
+            message!(vm_setting_refused_cure),
         ))
     }
 
-    /// QEMU does not put x86's time stamp counter back, so a restored kernel finds that time has
-    /// leapt. The detectors that would call that a lock-up are therefore off in the snapshot.
+    /// Turns the soft lockup and RCU stall detectors on or off. They are off in the snapshot
+    /// because QEMU does not restore the x86 TSC: a restored kernel sees time jump, and would
+    /// report a lockup.
     fn arm_detectors(&mut self, on: bool) -> Result<()> {
         let digit = |it: bool| if it { "1" } else { "0" };
         self.set("/proc/sys/kernel/soft_watchdog", digit(on))?;
         self.set("/sys/module/rcupdate/parameters/rcu_cpu_stall_suppress", digit(!on))
     }
 
-    /// Appends to a file in the guest until the next restore, and says whether that worked.
+    /// Appends to a file in the guest, and returns whether that worked. A restore undoes the
+    /// change.
     pub fn put(&mut self, path: &str, bytes: &[u8]) -> Result<bool> {
-        for piece in bytes.chunks(LARGEST_PIECE) {
-            if self.ask(&Request::Put(path, piece))?.is_none_or(|body| body.is_empty()) {
+        for piece in bytes.chunks(MAX_CHUNK_SIZE) {
+            if self.request(&Request::Put(path, piece))?.is_none_or(|body| body.is_empty()) {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    /// The same for a file that is there, and is to lose its content first.
+    /// Like [`Self::put`], but removes the existing file first.
     pub fn replace(&mut self, path: &str, bytes: &[u8]) -> Result<bool> {
-        Ok(self.ask(&Request::Remove(path))?.is_some() && self.put(path, bytes)?)
+        Ok(self.request(&Request::Remove(path))?.is_some() && self.put(path, bytes)?)
     }
 
-    /// Up to 8 MB of a file in the guest. One that cannot be read is empty.
+    /// Reads up to 8 MB of a file in the guest. An unreadable file gives no bytes.
     pub fn get(&mut self, path: &str) -> Result<Vec<u8>> {
-        Ok(self.ask(&Request::Get(path))?.unwrap_or_default())
+        Ok(self.request(&Request::Get(path))?.unwrap_or_default())
     }
 
-    /// The symbols of the loaded modules, as `/proc/kallsyms` has them.
+    /// The lines of `/proc/kallsyms` that belong to loaded modules.
     pub fn module_symbols(&mut self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.ask(&Request::ModuleSymbols)?.unwrap_or_default()).into())
+        Ok(String::from_utf8_lossy(&self.request(&Request::ModuleSymbols)?.unwrap_or_default())
+            .into())
     }
 
-    /// The answer to a request that runs no program, unless the guest stops over it.
-    fn ask(&mut self, request: &Request<'_>) -> Result<Option<Vec<u8>>> {
+    /// Sends a request that runs no program. Returns `None` if the guest dies or does not reply.
+    fn request(&mut self, request: &Request<'_>) -> Result<Option<Vec<u8>>> {
         self.is_clean = false;
         let id = self.send(request);
-        Ok(match self.listen(Some(id), abaci_report::ends_panic, 10 * self.answer_patience())? {
-            Heard::Reply(body) => Some(body),
+        Ok(match self.wait(Some(id), abaci_report::ends_panic, 10 * self.reply_timeout())? {
+            GuestEvent::Reply(body) => Some(body),
             _ => None,
         })
     }
 
-    /// Puts the guest back as it was after its boot, with the world that it settled in.
+    /// Restores the snapshot, including its prepared world. If that fails, boots the guest again.
     pub fn restore(&mut self) -> Result<()> {
         if self.is_clean {
             return Ok(());
         }
         let restored = self.qemu.load().is_ok() && {
             let id = self.send(&Request::Ping);
-            matches!(self.listen(Some(id), |_| false, self.answer_patience())?, Heard::Reply(_))
+            matches!(self.wait(Some(id), |_| false, self.reply_timeout())?, GuestEvent::Reply(_))
         };
         if restored {
             self.arm_detectors(true)?;
         } else {
             let world = std::mem::take(&mut self.world);
             *self = Self::boot(&self.machine, &self.cancel)?.map_err(|again| {
-                let cause =
-                    format!("a kernel that had booted failed to boot again: {}", again.reason);
-                Error::new(cause, "run again when the host is less busy")
+                let cause = message!(vm_second_boot_failed, reason = again.reason);
+                Error::new(cause, message!(vm_second_boot_failed_cure))
             })?;
-            self.settle(&world)?;
+            self.prepare_world(&world)?;
         }
         (self.console, self.scanned, self.is_clean) = (Vec::new(), 0, true);
         Ok(())
     }
 
-    /// Runs a script and gives a trace for each call.
+    /// Runs a script and returns a trace for each call.
     pub fn run(
         &mut self,
         script: &Script,
         collect: Collect,
-    ) -> Result<std::result::Result<Vec<Trace>, Down>> {
+    ) -> Result<std::result::Result<Vec<Trace>, GuestFailure>> {
         Ok(self.run_all(&[(script, collect)])?.map(|traces| traces.into_iter().flatten().collect()))
     }
 
@@ -287,33 +296,33 @@ impl Guest {
     pub fn run_all(
         &mut self,
         scripts: &[(&Script, Collect)],
-    ) -> Result<std::result::Result<Vec<Vec<Trace>>, Down>> {
+    ) -> Result<std::result::Result<Vec<Vec<Trace>>, GuestFailure>> {
         self.is_clean = false;
         let (start, id) = (Instant::now(), self.send(&Request::Run(scripts)));
-        // Making another world takes seconds.
+        // The short timeout applies only in the prepared world, because setting up another takes
+        // seconds.
         let is_quick = self.expects_hang && scripts.iter().all(|it| it.0.world == self.world);
-        let patience = if is_quick { PATIENCE_FOR_A_KNOWN_HANG } else { self.answer_patience() };
-        match self.listen(Some(id), abaci_report::starts_report, patience)? {
-            Heard::Reply(body) => Ok(Ok(protocol::traces(&body, scripts))),
-            heard => self.down(&heard, start).map(Err),
+        let timeout = if is_quick { KNOWN_HANG_TIMEOUT } else { self.reply_timeout() };
+        match self.wait(Some(id), abaci_report::starts_report, timeout)? {
+            GuestEvent::Reply(body) => Ok(Ok(protocol::traces(&body, scripts))),
+            event => self.failure(&event, start).map(Err),
         }
     }
 
-    /// After a silent hang, waits for the kernel's own detectors to say where it is stuck. It gives
-    /// up if the scripts end after all.
-    pub fn diagnose(&mut self) -> Result<Option<Down>> {
-        let (start, time) = (Instant::now(), self.detector_time() + self.answer_patience());
-        Ok(match self.listen(Some(self.last_id()), abaci_report::starts_report, time)? {
-            Heard::Nothing | Heard::Reply(_) => None,
-            heard => {
-                Some(self.down(&heard, start)?).filter(|it| matches!(it, Down::Crashed { .. }))
-            }
+    /// After a hang with no report, waits for the kernel's own detectors to report where it is
+    /// stuck. Returns `None` if no report comes, or if the scripts finish after all.
+    pub fn diagnose(&mut self) -> Result<Option<GuestFailure>> {
+        let (start, time) = (Instant::now(), self.detector_timeout() + self.reply_timeout());
+        Ok(match self.wait(Some(self.last_id()), abaci_report::starts_report, time)? {
+            GuestEvent::Timeout | GuestEvent::Reply(_) => None,
+            event => Some(self.failure(&event, start)?)
+                .filter(|it| matches!(it, GuestFailure::Crashed { .. })),
         })
     }
 
-    /// The addresses at which its CPUs are found in a number of looks. They tell one endless loop
-    /// from another long before the kernel reports either.
-    pub fn sample(&mut self) -> Vec<u64> {
+    /// Samples the program counters of the guest's CPUs. The samples tell one endless loop from
+    /// another long before the kernel reports a lockup.
+    pub fn sample_program_counters(&mut self) -> Vec<u64> {
         let look = |_| {
             std::thread::sleep(SAMPLING_PERIOD);
             self.qemu.program_counters().ok()
@@ -321,57 +330,65 @@ impl Guest {
         (0..SAMPLES).map_while(look).flatten().collect()
     }
 
-    /// The files under `/dev`, `/proc` and `/sys`, or none if listing them stops the guest.
+    /// The files under `/dev`, `/proc` and `/sys`. The list is empty if the guest dies while
+    /// listing.
     pub fn files(&mut self) -> Result<Vec<String>> {
-        let Some(body) = self.ask(&Request::List)? else {
+        let Some(body) = self.request(&Request::List)? else {
             return self.restore().map(|()| Vec::new());
         };
         Ok(String::from_utf8_lossy(&body).split_terminator('\0').map(str::to_owned).collect())
     }
 
-    /// Waits for a crash that earlier work may have set in motion.
-    pub fn linger(&mut self, time: Duration) -> Result<Option<Down>> {
-        self.linger_since(Instant::now(), time)
+    /// Waits for a delayed crash that earlier programs may have caused.
+    pub fn wait_for_crash(&mut self, time: Duration) -> Result<Option<GuestFailure>> {
+        self.wait_for_crash_since(Instant::now(), time)
     }
 
     /// Runs the image's reproducer once.
-    pub fn run_reproducer(&mut self, patience: Patience) -> Result<Option<Down>> {
+    pub fn run_reproducer(&mut self, timeouts: ReproducerTimeouts) -> Result<Option<GuestFailure>> {
         self.is_clean = false;
         let (start, id) = (Instant::now(), self.send(&Request::Spawn));
-        match self.listen(Some(id), abaci_report::starts_report, patience.running)? {
-            Heard::Reply(_) => self.linger_since(start, patience.exited),
-            // Many reproducers loop for ever, so only the silence of the executor is a hang.
-            Heard::Nothing => {
+        match self.wait(Some(id), abaci_report::starts_report, timeouts.running)? {
+            GuestEvent::Reply(_) => self.wait_for_crash_since(start, timeouts.exited),
+            // Many reproducers loop for ever, so the guest is hung only if it also ignores a ping.
+            GuestEvent::Timeout => {
                 let id = self.send(&Request::Ping);
-                match self.listen(Some(id), abaci_report::starts_report, self.answer_patience())? {
-                    Heard::Reply(_) => Ok(None),
-                    heard => self.down(&heard, start).map(Some),
+                match self.wait(Some(id), abaci_report::starts_report, self.reply_timeout())? {
+                    GuestEvent::Reply(_) => Ok(None),
+                    event => self.failure(&event, start).map(Some),
                 }
             }
-            heard => self.down(&heard, start).map(Some),
+            event => self.failure(&event, start).map(Some),
         }
     }
 
-    fn linger_since(&mut self, start: Instant, time: Duration) -> Result<Option<Down>> {
-        match self.listen(None, abaci_report::starts_report, time)? {
-            Heard::Nothing => Ok(None),
-            heard => self.down(&heard, start).map(Some),
+    fn wait_for_crash_since(
+        &mut self,
+        start: Instant,
+        time: Duration,
+    ) -> Result<Option<GuestFailure>> {
+        match self.wait(None, abaci_report::starts_report, time)? {
+            GuestEvent::Timeout => Ok(None),
+            event => self.failure(&event, start).map(Some),
         }
     }
 
-    fn down(&mut self, heard: &Heard, start: Instant) -> Result<Down> {
+    fn failure(&mut self, event: &GuestEvent, start: Instant) -> Result<GuestFailure> {
         let after = start.elapsed();
         let mut log = std::mem::take(&mut self.console);
-        if let Heard::Line = heard {
+        if let GuestEvent::Line = event {
             self.console = log.split_off(std::mem::take(&mut self.scanned));
-            let deadline = Instant::now() + LONGEST_REPORT;
-            let mut had = None;
-            while had != Some(self.console.len())
+            let deadline = Instant::now() + REPORT_TIMEOUT;
+            let mut previous_length = None;
+            while previous_length != Some(self.console.len())
                 && self.console.len() < CONSOLE_KEPT
                 && Instant::now() < deadline
             {
-                had = Some(self.console.len());
-                if !matches!(self.listen(None, abaci_report::ends_report, QUIET)?, Heard::Nothing) {
+                previous_length = Some(self.console.len());
+                if !matches!(
+                    self.wait(None, abaci_report::ends_report, REPORT_QUIET_TIME)?,
+                    GuestEvent::Timeout
+                ) {
                     break;
                 }
             }
@@ -380,12 +397,13 @@ impl Guest {
         self.scanned = 0;
         log.retain(|byte| *byte != b'\r');
         Ok(match abaci_report::parse(&log) {
-            Some(report) => Down::Crashed { report: Box::new(report), log, after },
-            None => Down::Hung { log },
+            Some(report) => GuestFailure::Crashed { report: Box::new(report), log, after },
+            None => GuestFailure::Hung { log },
         })
     }
 
-    /// The high bits make an id unlike anything else in the stream.
+    /// The id of the last request. Its high bits are a magic number that is easy to find in the
+    /// stream.
     fn last_id(&self) -> u64 {
         0xabac_1e5e << 32 | self.requests
     }
@@ -393,13 +411,18 @@ impl Guest {
     fn send(&mut self, request: &Request<'_>) -> u64 {
         self.requests += 1;
         let id = self.last_id();
-        // A guest that does not take the request does not answer it either.
+        // A write error is ignored: the guest will not reply either, so the wait detects it.
         let _ = self.qemu.port.write_all(&request.encode(id));
         id
     }
 
-    /// Reads until the reply to `id` is whole, a console line satisfies `stop`, or `time` is up.
-    fn listen(&mut self, id: Option<u64>, stop: fn(&str) -> bool, time: Duration) -> Result<Heard> {
+    /// Reads until the reply to `id` is complete, a console line satisfies `stop`, or `time` is up.
+    fn wait(
+        &mut self,
+        id: Option<u64>,
+        stop: fn(&str) -> bool,
+        time: Duration,
+    ) -> Result<GuestEvent> {
         let deadline = Instant::now() + time;
         let mut buffer = [0; 64 << 10];
         loop {
@@ -409,7 +432,7 @@ impl Guest {
                 let line = String::from_utf8_lossy(&self.console[self.scanned..][..length]);
                 self.scanned += length + 1;
                 if stop(&line) {
-                    return Ok(Heard::Line);
+                    return Ok(GuestEvent::Line);
                 }
             }
             if self.scanned > 2 * CONSOLE_KEPT {
@@ -417,25 +440,26 @@ impl Guest {
                 self.scanned -= CONSOLE_KEPT;
             }
             let left = deadline.saturating_duration_since(Instant::now());
-            // The console comes first: a report is printed before the reply that follows it.
+            // The console is read first, so that a crash report is seen before the reply that
+            // follows it.
             let (socket, into) = match readable([&self.qemu.console, &self.qemu.port], left) {
                 [true, _] => (&mut self.qemu.console, &mut self.console),
                 [_, true] => (&mut self.qemu.port, &mut self.received),
-                _ if left.is_zero() => return Ok(Heard::Nothing),
+                _ if left.is_zero() => return Ok(GuestEvent::Timeout),
                 _ => continue,
             };
             match socket.read(&mut buffer) {
                 Ok(count) if count > 0 => into.extend_from_slice(&buffer[..count]),
                 _ => {
                     self.cancel.check()?;
-                    return self.qemu.check_exit().map(|()| Heard::Exit);
+                    return self.qemu.check_exit().map(|()| GuestEvent::Exit);
                 }
             }
             if let Some(body) = id.and_then(|id| protocol::take_reply(&mut self.received, id)) {
-                return Ok(Heard::Reply(body));
+                return Ok(GuestEvent::Reply(body));
             }
             if left.is_zero() {
-                return Ok(Heard::Nothing);
+                return Ok(GuestEvent::Timeout);
             }
         }
     }

@@ -1,5 +1,6 @@
-//! The guest's file system: an initramfs with the executor, and perhaps a reproducer.
+//! The guest's file system: an initramfs with the executor, and optionally a reproducer.
 
+use abaci_messages::{Text, message};
 use std::{collections::BTreeSet, fs, io::Cursor, process::Command};
 
 use abaci_process::{Arch, Cancel, Error, Result, run};
@@ -10,17 +11,17 @@ use crate::{
     script::{FIRST_PSEUDO, PSEUDO_CALLS},
 };
 
-/// How often a timer ends a blocking call, in microseconds.
+/// The period of the timer that interrupts blocking calls, in microseconds.
 pub(crate) const INTERRUPT_US: u32 = 20_000;
-/// Reproducers start with this too.
+/// The `#include` lines at the top of both the executor and generated reproducers.
 pub(crate) const COMMON: &str = include_str!("c/common.h");
 
-/// A path from the root of an image, and its content.
+/// A file's path relative to the root of an image, and its content.
 pub type File = (String, Vec<u8>);
 
-/// Why some C gives no program.
+/// The compiler's error line for a C source that does not compile.
 #[derive(Debug)]
-pub struct DoesNotCompile(pub String);
+pub struct DoesNotCompile(pub Text);
 
 pub(crate) fn memory_layout() -> String {
     format!(
@@ -28,7 +29,7 @@ pub(crate) fn memory_layout() -> String {
     )
 }
 
-/// The image for x86_64.
+/// Builds the initramfs for x86_64.
 pub fn initramfs(cancel: &Cancel) -> Result<Vec<u8>> {
     initramfs_for(Arch::X86_64, cancel)
 }
@@ -39,36 +40,21 @@ pub fn initramfs_for(arch: Arch, cancel: &Cancel) -> Result<Vec<u8>> {
          #define FIRST_PSEUDO {FIRST_PSEUDO}\n#define PSEUDO_CALLS {}\n\
          #define IN_BACKGROUND {IN_BACKGROUND}\n#define WORLD_MAKERS {}\n#define WORLD_RESETS {}\n",
         PSEUDO_CALLS.map(|(_, _, function)| function).join(", "),
-        Part::MADE.map(|(_, function)| function).join(", "),
+        Part::SETUP.map(|(_, function)| function).join(", "),
         Part::RESETS.map(|(_, function)| function).join(", "),
     );
     let own = [include_str!("c/shared.h"), include_str!("c/executor.c"), include_str!("c/init.c")];
     let library = library::FILES.concat();
     let source = [COMMON, &memory_layout(), &constants, &library, &own.concat()].concat();
     let executor = compile(arch, source.as_bytes(), "-O2", cancel)?.map_err(|error| {
-        let cause = format!("the guest's executor does not compile: {}", error.0);
+        let cause = message!(vm_executor_does_not_compile, output = error.0);
         let package = if arch.is_native() { "libc6-dev" } else { arch.gcc().package };
-        Error::new(
-            cause,
-            format!("install the static C library; on Debian: apt-get install {package}"),
-        )
+        Error::new(cause, message!(vm_executor_does_not_compile_cure, package))
     })?;
     archive([("init".to_owned(), executor)])
 }
 
-/// `initramfs` with `source` compiled for x86_64 as `/reproducer`.
-pub fn with_reproducer(
-    initramfs: &[u8],
-    source: &[u8],
-    cancel: &Cancel,
-) -> Result<std::result::Result<Vec<u8>, DoesNotCompile>> {
-    Ok(match reproducer(Arch::X86_64, source, cancel)? {
-        Ok(program) => Ok([initramfs, &archive([("reproducer".to_owned(), program)])?].concat()),
-        Err(error) => Err(error),
-    })
-}
-
-/// A static program for a guest. It is never run on the host.
+/// Compiles a reproducer into a static program for a guest. The program is never run on the host.
 pub fn reproducer(
     arch: Arch,
     source: &[u8],
@@ -89,13 +75,14 @@ fn compile(
     gcc.current_dir(&directory).args(["-static", "-s", "-pthread", option, "-xc", "-", "-o"]);
     let output = run(gcc.arg(&program), source, cancel)?;
     if !output.status.success() {
-        return Ok(Err(DoesNotCompile(output.complaint().replace("<stdin>:", "line "))));
+        let line = output.error_line().map(|it| Text::verbatim(it.replace("<stdin>:", "line ")));
+        return Ok(Err(DoesNotCompile(line.unwrap_or_else(|| output.failure_reason()))));
     }
     fs::read(&program).map(Ok).map_err(Error::file(&program))
 }
 
-/// The kernel unpacks archives that follow one another, and
-/// the executor loads each `/*.ko` in order of name.
+/// Packs files into a cpio archive. Archives can be concatenated, because the kernel unpacks them
+/// one after another. The executor loads each `/*.ko` in order of name.
 pub fn archive(files: impl IntoIterator<Item = File>) -> Result<Vec<u8>> {
     let (mut entries, mut directories) = (Vec::new(), BTreeSet::new());
     let entry =

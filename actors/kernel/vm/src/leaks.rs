@@ -1,4 +1,4 @@
-//! Asks kmemleak what a guest has lost.
+//! Asks kmemleak which memory a guest's kernel has leaked.
 
 use std::{
     collections::BTreeMap,
@@ -7,31 +7,33 @@ use std::{
 
 use abaci_process::Result;
 
-use crate::{Down, Guest};
+use crate::{Guest, GuestFailure};
 
 const CONTROL: &str = "/sys/kernel/debug/kmemleak";
 /// kmemleak reports no object that is younger than five seconds.
-const TIME_TO_AGE: Duration = Duration::from_millis(5200);
+const MIN_OBJECT_AGE: Duration = Duration::from_millis(5200);
 
-/// The lost objects that one piece of code allocated.
+/// The leaked objects that have the same allocation stack.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leak {
-    /// Innermost first, without the allocator's own functions.
+    /// The allocation stack, innermost first, without the allocator's own functions.
     pub stack: Vec<String>,
     pub objects: u32,
     pub bytes: u64,
 }
 
 impl Guest {
-    /// What has been lost since the boot. It is absent unless the machine finds leaks and its kernel
-    /// has kmemleak.
-    pub fn leaks(&mut self) -> Result<std::result::Result<Option<Vec<Leak>>, Down>> {
-        let aged = Instant::now() + TIME_TO_AGE;
-        // An object counts once two scans have seen the same content in it.
+    /// The memory that has leaked since boot. It is `None` unless [`crate::Machine::finds_leaks`]
+    /// is set and the kernel has kmemleak.
+    pub fn leaks(&mut self) -> Result<std::result::Result<Option<Vec<Leak>>, GuestFailure>> {
+        let aged = Instant::now() + MIN_OBJECT_AGE;
+        // kmemleak reports an object only after two scans have seen the same content in it.
         if !self.put(CONTROL, b"scan")? {
             return Ok(Ok(None));
-        } else if let Some(down) = self.linger(aged.saturating_duration_since(Instant::now()))? {
-            return Ok(Err(down));
+        } else if let Some(failure) =
+            self.wait_for_crash(aged.saturating_duration_since(Instant::now()))?
+        {
+            return Ok(Err(failure));
         }
         let text = self.put(CONTROL, b"scan")?.then(|| self.get(CONTROL)).transpose()?;
         Ok(Ok(text.map(|text| parse(&String::from_utf8_lossy(&text)))))
@@ -57,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn objects_are_counted_by_who_allocated_them_in_old_and_new_forms() {
+    fn leaks_are_grouped_by_allocation_stack_in_old_and_new_formats() {
         let text = "unreferenced object 0xffff888001 (size 64):\n  comm \"init\", pid 9\n  backtrace:\n    \
                     [<(____ptrval____)>] kmalloc_trace+0x1/0x9\n    [<00000000aa>] dev_make.isra.0+0x2/0x9\n\
                     unreferenced object 0xffff888002 (size 32):\n  backtrace (crc 1f):\n    \

@@ -1,4 +1,5 @@
-//! Runs programs in QEMU guests that have no way to the host or a network, and reduces those that crash.
+//! Runs programs in QEMU guests that are isolated from the host and the network, and minimises the
+//! programs that crash the kernel.
 
 mod c_source;
 mod guest;
@@ -14,13 +15,14 @@ mod script;
 mod world;
 
 pub use c_source::c_source;
-pub use guest::{Down, Guest, NoBoot, Patience};
+pub use guest::{BootFailure, Guest, GuestFailure, ReproducerTimeouts};
 pub use kvm::kvm_works;
 pub use leaks::Leak;
-pub use machine::{Accelerator, Machine, Share};
+pub use machine::{Accelerator, GuestAllocation, Machine};
 pub use protocol::{Collect, Comparison, PROTOCOL, Trace};
 pub use reduce::{reduce, reduce_programs};
 pub use script::{
-    Call, DATA, DATA_SIZE, Load, MAPS_SIZE, Manner, SLOTS, Script, Store, Value, pseudo_call,
+    Call, CallProperties, DATA, DATA_SIZE, Load, MAPS_SIZE, SLOTS, Script, Store, Value,
+    pseudo_call,
 };
 pub use world::{Part, World};

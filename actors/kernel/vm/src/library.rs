@@ -1,10 +1,11 @@
-//! The C that the executor and reproducers share. A reproducer takes only what it uses.
+//! The C library that the executor and generated reproducers share. A reproducer gets only the
+//! items that it uses.
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
 use regex::Regex;
 
-/// Each may use those before it.
+/// The library's files. A file may use the definitions in the files before it.
 pub(crate) const FILES: [&str; 6] = [
     include_str!("c/faults.c"),
     include_str!("c/netlink.c"),
@@ -20,10 +21,10 @@ fn regex(pattern: &str) -> Regex {
 
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)/\*.*?\*/|//[^\n]*"));
 static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"\w+"));
-/// The name of a function, a struct or a variable, on a line that is not indented.
+/// Matches the name of the function, struct or variable that an unindented line defines.
 static DEFINED: LazyLock<Regex> = LazyLock::new(|| regex(r"(\w+)(?:\(| \{|(?:\[\d+\])?(?: =|;))"));
 
-/// A function, a type or some variables, with the comment above.
+/// One top-level item of a C file (a function, a type or some variables), with its comment.
 struct Item<'a> {
     text: &'a str,
     defines: Vec<String>,
@@ -49,7 +50,7 @@ impl<'a> Item<'a> {
     }
 }
 
-/// An empty line ends an item, unless the next is indented.
+/// Splits a C file into items. An empty line ends an item, unless the next line starts with a tab.
 fn items(file: &str) -> Vec<Item<'_>> {
     let is_end = |at: &usize| !file[at + 2..].starts_with('\t');
     let ends = file.match_indices("\n\n").map(|(at, _)| at).filter(is_end);
@@ -58,7 +59,7 @@ fn items(file: &str) -> Vec<Item<'_>> {
     ends.chain([file.len()]).map(item).collect()
 }
 
-/// What `code` needs of the library, in an order that compiles.
+/// The library items that `code` uses, directly or indirectly, in an order that compiles.
 pub(crate) fn needed_by(code: &str) -> String {
     let (mut used, mut kept) = (words(code), Vec::new());
     for file in FILES.iter().rev() {

@@ -1,4 +1,4 @@
-//! What a guest is made of, and how many of them a host has room for.
+//! The virtual hardware of a guest, and how many guests fit on a host.
 
 use std::{
     fs,
@@ -7,16 +7,17 @@ use std::{
 
 use abaci_process::Arch;
 
-/// Addresses are not random, so that blocks are the same in every guest, and so that a reproducer
-/// which maps a fixed address never covers its own heap by chance.
+/// Address randomisation is off, so that coverage addresses are the same in every guest, and so
+/// that a reproducer's fixed mapping never overlaps its own heap by chance.
 const COMMAND_LINE: &str = "loglevel=5 nokaslr norandmaps oops=panic kasan_multi_shot \
     mitigations=off rcupdate.rcu_expedited=1 rdinit=/init";
-/// A kernel with a larger image than this is a distribution's, and needs more memory.
-const SMALL_IMAGE: u64 = 12 << 20;
+/// A kernel and initramfs larger than this are taken to be a distribution's, which needs more
+/// memory.
+const MAX_SMALL_IMAGE_SIZE: u64 = 12 << 20;
 
-const MOST_CPUS: u32 = 4;
+const MAX_CPUS: u32 = 4;
 const MB_PER_CPU: u32 = 1024;
-const LEAST_MB: u32 = 512;
+const MIN_MEMORY_MB: u32 = 512;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Accelerator {
@@ -33,17 +34,18 @@ pub struct Machine {
     pub memory_mb: u32,
     pub arch: Arch,
     pub accelerator: Accelerator,
-    /// The operator's, such as a device that the target drives.
+    /// Extra QEMU arguments from the operator, such as a device that the target driver needs.
     pub qemu_arguments: Vec<String>,
     /// Whether kmemleak is on, which slows every allocation.
     pub finds_leaks: bool,
 }
 
 impl Machine {
-    /// The least that boots the kernel, which is also the quickest to restore.
+    /// The smallest machine that boots the kernel, which is also the fastest to restore.
     pub fn smallest(arch: Arch, kernel: PathBuf, initramfs: PathBuf) -> Self {
         let size = |file: &Path| file.metadata().map_or(0, |file| file.len());
-        let memory_mb = if size(&kernel) + size(&initramfs) > SMALL_IMAGE { 2048 } else { 384 };
+        let memory_mb =
+            if size(&kernel) + size(&initramfs) > MAX_SMALL_IMAGE_SIZE { 2048 } else { 384 };
         let (accelerator, qemu_arguments, finds_leaks) = Default::default();
         Self {
             kernel,
@@ -59,11 +61,10 @@ impl Machine {
 
     pub fn command_line(&self) -> String {
         let own = self.arch.either("console=ttyS0 tsc=reliable no_timer_check", "console=ttyAMA0");
-        let is_hosts_counter = self.arch == Arch::X86_64
+        let uses_host_tsc = self.arch == Arch::X86_64
             && self.arch.is_native()
             && self.accelerator == Accelerator::Emulation;
-        let clock =
-            counter_khz().filter(|_| is_hosts_counter).map(|khz| format!(" tsc_early_khz={khz}"));
+        let clock = tsc_khz().filter(|_| uses_host_tsc).map(|khz| format!(" tsc_early_khz={khz}"));
         format!(
             "{own}{} {COMMAND_LINE}{}",
             clock.unwrap_or_default(),
@@ -71,7 +72,8 @@ impl Machine {
         )
     }
 
-    /// QEMU's arguments for the board, the CPUs and an empty disk that lives and dies with it.
+    /// QEMU's arguments for the board, the CPUs, and an empty disk that is discarded when QEMU
+    /// exits.
     pub fn hardware(&self) -> Vec<String> {
         let processor = match (self.accelerator, self.arch) {
             (Accelerator::Kvm, Arch::Arm64) => "-machine virt,accel=kvm,gic-version=max -cpu host",
@@ -90,43 +92,49 @@ impl Machine {
     }
 }
 
-/// The rate of an x86 host's time stamp counter, which an emulated guest reads too. On a busy host
-/// the guest fails to measure it, and then has no clock finer than its tick.
-fn counter_khz() -> Option<u64> {
+/// The frequency of an x86 host's TSC, which an emulated guest also reads. On a busy host the guest
+/// fails to calibrate the TSC itself, and then has no clock finer than its timer tick.
+fn tsc_khz() -> Option<u64> {
     let processors = fs::read_to_string("/proc/cpuinfo").ok()?;
     let line = processors.lines().find_map(|line| line.strip_prefix("bogomips"))?;
     let bogomips: f64 = line.split_once(':')?.1.trim().parse().ok()?;
     Some((bogomips * 500.0) as u64)
 }
 
-/// How a host is divided among the guests that fuzz.
+/// How a host's cores and memory are divided among fuzzing guests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Share {
+pub struct GuestAllocation {
     pub guests: u32,
     pub cpus: u32,
     pub memory_mb: u32,
 }
 
-impl Share {
-    /// Fills in what is not given, from this host's cores and free memory.
+impl GuestAllocation {
+    /// Derives the values that are not given from this host's cores and free memory.
     pub fn of_host(guests: Option<u32>, cpus: Option<u32>, memory_mb: Option<u32>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-        Self::of(cores, free_memory_mb().unwrap_or(2 * LEAST_MB), guests, cpus, memory_mb)
+        Self::of(cores, free_memory_mb().unwrap_or(2 * MIN_MEMORY_MB), guests, cpus, memory_mb)
     }
 
-    /// Programs run on one CPU and use the others only to race, so each guest leaves cores idle. This
-    /// many guests with one CPU fit on those, within half of the free memory.
-    pub fn small_guests(&self) -> u32 {
-        self.small_guests_in(free_memory_mb().unwrap_or(0))
+    /// How many extra single-CPU guests fit on the idle cores, within half of the free memory.
+    /// Cores are idle because a guest runs programs on one CPU and uses its other CPUs only for
+    /// races.
+    pub fn single_cpu_guests(&self) -> u32 {
+        self.single_cpu_guests_in(free_memory_mb().unwrap_or(0))
     }
 
-    fn small_guests_in(&self, free_mb: u32) -> u32 {
+    fn single_cpu_guests_in(&self, free_mb: u32) -> u32 {
         let room = (free_mb / 2).saturating_sub(self.guests * self.memory_mb);
         let memory_mb = self.memory_mb / self.cpus;
-        if memory_mb < LEAST_MB { 0 } else { (self.guests * (self.cpus - 1)).min(room / memory_mb) }
+        if memory_mb < MIN_MEMORY_MB {
+            0
+        } else {
+            (self.guests * (self.cpus - 1)).min(room / memory_mb)
+        }
     }
 
-    /// Half of the memory is left for builds and reproduction.
+    /// Divides a host of the given size. Half of its free memory is left for builds and
+    /// reproduction.
     fn of(
         cores: u32,
         free_mb: u32,
@@ -134,15 +142,15 @@ impl Share {
         cpus: Option<u32>,
         memory_mb: Option<u32>,
     ) -> Self {
-        let cpus = cpus.unwrap_or((cores / guests.unwrap_or(1)).clamp(1, MOST_CPUS));
-        let usual = memory_mb.unwrap_or(cpus.min(MOST_CPUS) * MB_PER_CPU);
+        let cpus = cpus.unwrap_or((cores / guests.unwrap_or(1)).clamp(1, MAX_CPUS));
+        let usual = memory_mb.unwrap_or(cpus.min(MAX_CPUS) * MB_PER_CPU);
         let guests = guests.unwrap_or((cores / cpus).min(free_mb / 2 / usual).max(1));
-        let fitting = (free_mb / 2 / guests).clamp(LEAST_MB.min(usual), usual);
+        let fitting = (free_mb / 2 / guests).clamp(MIN_MEMORY_MB.min(usual), usual);
         Self { guests, cpus, memory_mb: memory_mb.unwrap_or(fitting / 64 * 64) }
     }
 }
 
-/// What the host has free, or less if a container's limit says so.
+/// The host's available memory, capped by the cgroup limit when running in a container.
 fn free_memory_mb() -> Option<u32> {
     let host = fs::read_to_string("/proc/meminfo").ok()?;
     let line = host.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
@@ -158,7 +166,8 @@ mod tests {
     #[test]
     fn guests_get_four_cpus_and_four_gigabytes_where_there_is_room() {
         let share = |cores, free_mb, guests| {
-            let Share { guests, cpus, memory_mb } = Share::of(cores, free_mb, guests, None, None);
+            let GuestAllocation { guests, cpus, memory_mb } =
+                GuestAllocation::of(cores, free_mb, guests, None, None);
             (guests, cpus, memory_mb)
         };
         assert_eq!(share(32, 128_000, None), (8, 4, 4096));
@@ -170,9 +179,10 @@ mod tests {
     }
 
     #[test]
-    fn small_guests_take_the_idle_cores_while_memory_lasts() {
-        let small =
-            |cores, free_mb| Share::of(cores, free_mb, None, None, None).small_guests_in(free_mb);
+    fn single_cpu_guests_fill_the_idle_cores_while_memory_lasts() {
+        let small = |cores, free_mb| {
+            GuestAllocation::of(cores, free_mb, None, None, None).single_cpu_guests_in(free_mb)
+        };
         assert_eq!(
             [small(1, 24_000), small(2, 24_000), small(2, 4000), small(32, 128_000)],
             [0, 1, 0, 24]

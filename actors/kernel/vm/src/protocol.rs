@@ -1,37 +1,40 @@
-//! What the host and the executor say to each other, in little-endian 64-bit words.
+//! The protocol between the host and the guest's executor, in little-endian 64-bit words.
 //!
 //! A request is its id, its kind, its length in words and a body. A reply is the id, its length in
 //! bytes and a body.
 
 use std::time::Duration;
 
-use crate::{Manner, Part, Script, Store, Value};
+use crate::{CallProperties, Part, Script, Store, Value};
 
+/// What the executor records for each call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Collect {
     Nothing,
     Blocks,
     Comparisons,
-    /// The blocks, and [`Trace::output`].
+    /// The covered blocks, and also [`Trace::output`].
     Results,
 }
 
 /// What one call did.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
-    /// [`Trace::NOT_RUN`] if an earlier call killed the process.
+    /// The call's errno, zero on success, or [`Trace::NOT_RUN`] if an earlier call killed the
+    /// process.
     pub errno: u32,
-    /// By the guest's clock.
+    /// How long the call took, by the guest's clock.
     pub time: Duration,
-    /// For a script's last call, the time that it took to close the files and reset the world.
+    /// The time taken to close the files and reset the world. Only a script's last call has it.
     pub cleanup: Duration,
-    /// The low halves of the addresses of the instrumented blocks, in the order that they ran.
+    /// The low 32 bits of the addresses of the instrumented blocks, in the order in which they ran.
     pub blocks: Vec<u32>,
-    /// With [`Collect::Blocks`], those that softirqs and workers ran meanwhile, in no order. A
-    /// script's last call also has those that ran when its files were closed and its world reset.
+    /// The blocks that softirqs and kernel workers ran during the call, unordered. They are
+    /// recorded only with [`Collect::Blocks`]. A script's last call also gets the blocks of the
+    /// cleanup.
     pub background: Vec<u32>,
     pub comparisons: Vec<Comparison>,
-    /// A digest of what it returned and of its memory afterwards.
+    /// A hash of the call's return value and of its memory after the call.
     pub output: u32,
 }
 
@@ -41,17 +44,17 @@ impl Trace {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Comparison {
-    /// In bytes.
+    /// The size of the operands in bytes.
     pub size: u8,
     /// Whether `left` is a constant in the kernel's source.
     pub is_constant: bool,
     pub left: u64,
     pub right: u64,
-    /// The low half of its address.
+    /// The low 32 bits of the address of the comparison in the kernel.
     pub site: u32,
 }
 
-/// Rises when the host can no longer talk to the executor in an earlier image.
+/// The protocol version. Increase it when the host can no longer talk to executors in older images.
 pub const PROTOCOL: u32 = 3;
 
 pub(crate) enum Request<'a> {
@@ -59,13 +62,13 @@ pub(crate) enum Request<'a> {
     Run(&'a [(&'a Script, Collect)]),
     /// Run `/reproducer` until it exits.
     Spawn,
-    /// Name the files under `/dev`, `/proc` and `/sys`.
+    /// List the files under `/dev`, `/proc` and `/sys`.
     List,
     /// Append to a file.
     Put(&'a str, &'a [u8]),
-    /// The lines of `/proc/kallsyms` that are a module's.
+    /// Return the lines of `/proc/kallsyms` that belong to modules.
     ModuleSymbols,
-    /// The start of a file.
+    /// Read as much of a file as fits in a reply.
     Get(&'a str),
     Remove(&'a str),
 }
@@ -77,10 +80,10 @@ const CALL: u64 = 3;
 const LOAD: u64 = 4;
 const BEGIN: u64 = 5;
 const END: u64 = 6;
-/// In place of an error, it marks the blocks that follow as [`Trace::background`].
+/// A value in a reply's errno field that marks the blocks after it as [`Trace::background`].
 pub(crate) const IN_BACKGROUND: u32 = u32::MAX - 1;
 
-/// While a script runs, its task is called this and the script's position.
+/// While a script runs, its task's name is this prefix followed by the script's index in the batch.
 const TASK_NAME: &str = "script.";
 
 impl Request<'_> {
@@ -125,7 +128,7 @@ fn operations(position: u64, script: &Script, collect: Collect, words: &mut Vec<
     };
     words.extend([BEGIN, collect as u64]);
     words.extend(padded(&format!("{TASK_NAME}{position}"), 2));
-    words.extend([script.world.bits(&Part::MADE), script.captures().into()]);
+    words.extend([script.world.bits(&Part::SETUP), script.captures().into()]);
     for (index, call) in (position << 16..).zip(&script.calls) {
         if call.size > 0 {
             words.extend([ZERO, call.address, call.size]);
@@ -144,7 +147,7 @@ fn operations(position: u64, script: &Script, collect: Collect, words: &mut Vec<
         }
         words.extend([CALL, call.number, call.result.map_or(u64::MAX, u64::from)]);
         words.extend((0..6).flat_map(|at| call.arguments.get(at).map_or([0, 0], operand)));
-        let Manner { races, repeats, fail_nth } = call.manner;
+        let CallProperties { races, repeats, fail_nth } = call.properties;
         let may_sleep = call.name.starts_with("nanosleep");
         words.push(index | u64::from(repeats) << 32);
         words.push(u64::from(fail_nth) | u64::from(races) << 32 | u64::from(may_sleep) << 48);
@@ -155,8 +158,8 @@ fn operations(position: u64, script: &Script, collect: Collect, words: &mut Vec<
     words.extend([END, script.changes_maps().into(), script.world.bits(&Part::RESETS)]);
 }
 
-/// The position of the script whose task a report names.
-pub(crate) fn culprit(log: &[u8]) -> Option<usize> {
+/// The index of the script whose task the crash report in `log` names.
+pub(crate) fn crashed_script(log: &[u8]) -> Option<usize> {
     let log = String::from_utf8_lossy(log);
     let mut report = log.lines().skip_while(|line| !abaci_report::starts_report(line));
     let (_, rest) = report.find_map(|line| line.split_once(TASK_NAME))?;
@@ -169,7 +172,7 @@ fn little_endian(bytes: &[u8]) -> u64 {
 
 /// Takes the body of the reply to request `id` out of `received`, once all of it has come.
 pub(crate) fn take_reply(received: &mut Vec<u8>, id: u64) -> Option<Vec<u8>> {
-    // A guest that died in the middle of an earlier reply leaves bytes before this one.
+    // A guest that died in the middle of an earlier reply leaves stale bytes before this reply.
     let start = received.windows(8).position(|word| word == id.to_le_bytes())? + 16;
     let length = little_endian(received.get(start - 8..start)?) as usize;
     let body = received.get(start..start.checked_add(length)?)?.to_vec();
@@ -177,8 +180,8 @@ pub(crate) fn take_reply(received: &mut Vec<u8>, id: u64) -> Option<Vec<u8>> {
     Some(body)
 }
 
-/// A trace for each call of each script. The guest's memory may be corrupt, so a body may make no
-/// sense; the calls that it does not account for are taken as not run.
+/// Decodes a reply into a trace for each call of each script. The reply can be garbage if the
+/// guest's memory is corrupted. Calls that it does not cover are marked as not run.
 pub(crate) fn traces(mut body: &[u8], scripts: &[(&Script, Collect)]) -> Vec<Vec<Trace>> {
     let not_run = Trace { errno: Trace::NOT_RUN, ..Trace::default() };
     let mut traces: Vec<_> =
@@ -222,7 +225,7 @@ mod tests {
     use crate::Call;
 
     #[test]
-    fn a_reply_is_found_after_debris_and_only_when_whole() {
+    fn a_reply_is_found_after_stale_bytes_and_only_when_complete() {
         let id = 0x1122_3344_5566_7788u64;
         let body =
             [0x10001u32, 2, 70, 8, 0xaa, 0xbb, 0, 0, 0, u32::MAX].map(u32::to_le_bytes).concat();
@@ -239,8 +242,8 @@ mod tests {
     }
 
     #[test]
-    fn only_a_report_names_the_culprit() {
+    fn only_a_crash_report_identifies_the_crashed_script() {
         let log = b"script.3 uses an old call\nkernel BUG at a.c:1!\nCPU: 0 Comm: script.12 Not\n";
-        assert_eq!((culprit(log), culprit(&log[..30])), (Some(12), None));
+        assert_eq!((crashed_script(log), crashed_script(&log[..30])), (Some(12), None));
     }
 }

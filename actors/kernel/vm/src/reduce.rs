@@ -1,33 +1,35 @@
-//! Shrinks the programs that ran before a crash to the few calls that it needs.
+//! Minimises the programs that ran before a crash to the few calls that the crash needs.
 
 use abaci_process::Result;
 
-use crate::{Call, Manner, Part, Script, World};
+use crate::{Call, CallProperties, Part, Script, World};
 
-/// The most tries for one crash. When they are used up, what is left is the answer.
-const MOST_TRIES: u32 = 250;
+/// The most test runs for one crash. At this limit, the smallest result so far is returned.
+const MAX_TRIES: u32 = 250;
 
-/// The least part of `history` for which `crashes` holds, or `None` if it does not for the whole.
+/// Minimises `history` for as long as `crashes` holds. Returns `None` if even the whole history
+/// does not crash.
 pub fn reduce(
     history: &[Script],
     mut crashes: impl FnMut(&[Script]) -> Result<bool>,
 ) -> Result<Option<Vec<Script>>> {
-    // The programs of one fuzzer all have one world.
+    // All programs from one fuzzer have the same world.
     let mut world = history.last().map(|script| script.world.clone()).unwrap_or_default();
     let scripts = |programs: &[Vec<Call>], world: &World| -> Vec<Script> {
         programs.iter().map(|calls| Script { calls: calls.clone(), world: world.clone() }).collect()
     };
     let history: Vec<Vec<Call>> = history.iter().map(|script| script.calls.clone()).collect();
     let reduced =
-        reduce_programs(&history, MOST_TRIES, |programs| crashes(&scripts(programs, &world)))?;
+        reduce_programs(&history, MAX_TRIES, |programs| crashes(&scripts(programs, &world)))?;
     let Some(mut reduced) = reduced else { return Ok(None) };
-    // A race or a fault that the crash does not need would only make its reproducer less sure.
+    // Races, repeats and injected faults that the crash does not need make a reproducer less
+    // reliable.
     let mut plain = reduced.clone();
-    plain.iter_mut().flatten().for_each(|call| call.manner = Manner::default());
+    plain.iter_mut().flatten().for_each(|call| call.properties = CallProperties::default());
     if plain != reduced && crashes(&scripts(&plain, &world))? {
         reduced = plain;
     }
-    // The namespace stays, so that a reproducer does not meet the devices of the machine it is on.
+    // The namespace is kept, so that a reproducer does not touch the real devices of its machine.
     for part in world.0.clone().into_iter().rev().filter(|part| *part != Part::Namespace) {
         world.0.remove(&part);
         if !crashes(&scripts(&reduced, &world))? {
@@ -37,16 +39,16 @@ pub fn reduce(
     Ok(Some(scripts(&reduced, &world)))
 }
 
-/// As [`reduce`], for programs whose calls have any form.
+/// Minimises programs like [`reduce`], but for calls of any type, such as lines of a syz program.
 pub fn reduce_programs<C: Clone>(
     history: &[Vec<C>],
-    most_tries: u32,
+    max_tries: u32,
     mut crashes: impl FnMut(&[Vec<C>]) -> Result<bool>,
 ) -> Result<Option<Vec<Vec<C>>>> {
     let mut tries = 0;
     let mut crashes = |scripts: &[Vec<C>]| {
         tries += 1;
-        Ok(tries <= most_tries && crashes(scripts)?)
+        Ok(tries <= max_tries && crashes(scripts)?)
     };
     // Most crashes need only the last program.
     let mut length = 1;
@@ -73,7 +75,7 @@ pub fn reduce_programs<C: Clone>(
     Ok(Some(scripts))
 }
 
-/// Removes ever smaller runs of items, from the end, for as long as what is left still `holds`.
+/// Removes ever smaller chunks of items, from the end, whenever `holds` is true for the remainder.
 fn shrink<T: Clone>(
     mut items: Vec<T>,
     holds: &mut impl FnMut(&[T]) -> Result<bool>,

@@ -1,22 +1,23 @@
-//! A program with its types gone: system calls, and the memory that they are given.
+//! A script is a program without type information: system calls, and the memory passed to them.
 //!
-//! The executor, the reducer and the C reproducer all work from this, so they agree on what a
-//! program does. Scripts are stored as the triggers of crashes, so the format only grows.
+//! The executor, the reducer and the C generator all work from scripts, so they agree on what a
+//! program does. Scripts are stored as crash triggers, so the format must stay backward compatible.
 
 use serde::{Deserialize, Serialize};
 
 use crate::World;
 
-/// Where a program's memory is mapped: far above the first gigabyte, in which a static program's
-/// heap and thread-local storage start at a random place.
+/// The address of a program's data area. It is far above the first gigabyte, where a static
+/// program's heap and thread-local storage start at a random address.
 pub const DATA: u64 = 0x2000_0000_0000;
 pub const DATA_SIZE: u64 = 4 << 20;
-/// The pages after that memory, which calls may map, unmap and protect.
+/// The size of the region after the data area, which calls may map, unmap and protect.
 pub const MAPS_SIZE: u64 = 1 << 20;
-/// How many results a program can keep.
+/// The number of slots. A slot holds a call's result, such as a descriptor, for later calls.
 pub const SLOTS: u32 = 256;
 
-/// Each slot starts as all ones, and the files that a script opened are closed after it.
+/// One program for the executor. Each slot starts as -1, and the files that the script opened are
+/// closed when it ends.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Script {
     pub calls: Vec<Call>,
@@ -26,41 +27,43 @@ pub struct Script {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Call {
-    /// As in syzlang: the system call, then `$` and a variant.
+    /// The name as in syzlang: the system call, optionally followed by `$` and a variant.
     pub name: String,
     pub number: u64,
-    /// The call's own memory, which is zeroed before the stores.
+    /// The start of the call's own memory, whose `size` bytes are zeroed before the stores.
     pub address: u64,
     pub size: u64,
     pub stores: Vec<Store>,
     pub arguments: Vec<Value>,
-    /// The slot for what it returns. This and the loads happen only if it succeeds.
+    /// The slot for the return value. This slot and the loads are filled only if the call succeeds.
     pub result: Option<u32>,
     pub loads: Vec<Load>,
-    #[serde(default, skip_serializing_if = "Manner::is_plain")]
-    pub manner: Manner,
+    #[serde(rename = "manner", default, skip_serializing_if = "CallProperties::is_default")]
+    pub properties: CallProperties,
 }
 
-/// How a call is made.
+/// How a call is run, like syzkaller's call properties `async`, `rerun` and `fail_nth`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Manner {
-    /// On another thread, while the next calls go on. Its result and loads are then lost to them.
+pub struct CallProperties {
+    /// Whether the call runs on another thread while the next calls go on. Those calls then cannot
+    /// use its result or its loads.
     pub races: bool,
-    /// How many more times.
+    /// How many extra times the call is made.
     pub repeats: u32,
-    /// Which of its allocations fails, from 1. It needs a kernel with fault injection.
+    /// Which of the call's allocations fails, counting from 1, or 0 for none. It needs a kernel
+    /// with fault injection.
     pub fail_nth: u32,
 }
 
-impl Manner {
-    pub fn is_plain(&self) -> bool {
+impl CallProperties {
+    pub fn is_default(&self) -> bool {
         *self == Self::default()
     }
 }
 
-/// Calls that syzlang names and the kernel lacks: the name, the number of arguments, and the
-/// function in the guest's C. A script stores the position, so the list only grows.
+/// The pseudo-syscalls that the executor implements: the syzlang name, the number of arguments, and
+/// the function in the guest's C. Stored scripts hold the index, so only append to this list.
 pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 18] = [
     ("syz_open_dev", 3, "open_device"),
     ("syz_open_procfs", 2, "open_own_proc_file"),
@@ -83,19 +86,20 @@ pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 18] = [
 ];
 pub(crate) const FIRST_PSEUDO: u64 = 1 << 20;
 
-/// The number by which a script makes such a call, if the executor has it.
+/// The call number that scripts use for a pseudo-syscall, if the executor implements it.
 pub fn pseudo_call(name: &str, arguments: usize) -> Option<u64> {
     let at = PSEUDO_CALLS.iter().position(|it| (it.0, it.1) == (name, arguments))?;
     Some(FIRST_PSEUDO + at as u64)
 }
 
 impl Script {
-    /// Whether it needs the frames that its earlier calls send.
+    /// Whether the script replays network frames, which must be captured while its earlier calls
+    /// run.
     pub(crate) fn captures(&self) -> bool {
         self.calls.iter().any(|call| call.pseudo_function() == Some("replay_frame"))
     }
 
-    /// Whether the pages for mapping must be put back as they were.
+    /// Whether the script may change its memory mappings, which must then be reset after it.
     pub(crate) fn changes_maps(&self) -> bool {
         let changes =
             ["mmap", "munmap", "mremap", "mprotect", "madvise", "shmat", "mlock", "mseal"];
@@ -129,12 +133,12 @@ impl Call {
         self.name.split('$').next().unwrap_or_default()
     }
 
-    /// Its function in the guest's C, if it is no system call.
+    /// The function in the guest's C that implements this call, if it is a pseudo-syscall.
     pub(crate) fn pseudo_function(&self) -> Option<&'static str> {
         Some(PSEUDO_CALLS.get(self.number.checked_sub(FIRST_PSEUDO)? as usize)?.2)
     }
 
-    /// The slots that it reads.
+    /// The slots that this call reads.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = u32> {
         let stored = self.stores.iter().filter_map(|store| match store {
             Store::Integer { value, .. } => Some(value),

@@ -1,15 +1,15 @@
-/* Runs scripts: their stores, their calls, and the threads that race with them. */
+/* Runs scripts: their stores, their calls, and the "racer" threads that make concurrent calls. */
 #define KCOV_WORDS (1 << 16)
 #define MOST_BYTES_PER_CALL (48 << 10)
 #define RACERS 2
 #define BACKGROUND_BLOCKS 16381
-/* How long a racer's call may go on after its script has ended. */
+/* How long a racer thread's call may run after its script ends, before it is interrupted. */
 #define RACER_GRACE_US 2000
 
 enum operation { ZERO, INTEGER, BYTES, CALL, LOAD, BEGIN, END };
 enum collect { NOTHING, BLOCKS, COMPARISONS, RESULTS };
 
-/* As the host sends it, after the operation's number. */
+/* The body of a CALL operation, as the host sends it after the operation code. */
 struct call {
 	uint64_t number, result, operands[12];
 	uint32_t index, repeats, fail_nth;
@@ -26,14 +26,14 @@ static struct thread {
 	volatile enum { IDLE, GIVEN, CALLING, DONE } state;
 } threads[1 + RACERS];
 
-/* The kernel's list of the blocks that ran outside the calls, if it has one. See background.h. */
+/* The kernel's list of blocks that ran outside the calls, or NULL. See kbuild/src/background.h. */
 static volatile struct {
 	uint32_t epoch, with_tasks, count, blocks[BACKGROUND_BLOCKS];
 } *background;
 
 static uint64_t slots[SLOTS];
 static enum collect collect;
-/* Above any descriptor that the script is known to have. */
+/* One more than the highest descriptor that the script is known to have opened. */
 static long descriptors;
 /* The memory of the call that is being made. */
 static const uint64_t *memory;
@@ -72,7 +72,7 @@ static void watch_background(int with_tasks)
 	background->epoch = ++epoch;
 }
 
-/* Answers with what has been listed since, as a part of the call with that index. */
+/* Adds the background blocks seen since watch_background() to the reply for call `index`. */
 static void report_background(uint32_t index, uint32_t cleanup_time)
 {
 	uint32_t count, *out;
@@ -95,7 +95,7 @@ static void enable_kcov(struct thread *thread)
 	if (mode == thread->mode)
 		return;
 	ioctl(thread->kcov_fd, KCOV_DISABLE, 0);
-	/* A kernel without comparisons then reports none. */
+	/* Failure is not fatal in comparison mode: such a kernel just reports no comparisons. */
 	if (ioctl(thread->kcov_fd, KCOV_ENABLE, mode) && mode == KCOV_TRACE_PC)
 		fail("enable KCOV");
 	thread->mode = mode;
@@ -129,7 +129,10 @@ static void keep(uint64_t slot, long value)
 		descriptors = value + 1;
 }
 
-/* Old kernels take a lock for each number in the range, so all of it is swept only now and then. */
+/*
+ * Closes the script's descriptors. Old kernels take a lock for each number in the range, so the
+ * full range is closed only after every 64th script.
+ */
 static void close_descriptors(void)
 {
 	static unsigned scripts;
@@ -148,7 +151,7 @@ static uint32_t digest(uint64_t sum)
 	return sum * 0x9e3779b97f4a7c15 >> 32;
 }
 
-/* Answers with a finished call's error and time, and what KCOV saw of it. */
+/* Adds a finished call's errno, duration and KCOV data to the reply. */
 static void report(struct thread *thread)
 {
 	size_t size = collect == COMPARISONS ? 28 : 4;
@@ -196,7 +199,7 @@ static void *race(void *argument)
 	return NULL;
 }
 
-/* An idle racer, or else the worker's own thread. */
+/* Returns an idle racer thread, or the worker's own thread if all racers are busy. */
 static struct thread *racer(void)
 {
 	for (struct thread *thread = threads + 1; thread <= threads + RACERS; thread++) {
@@ -233,7 +236,7 @@ static uint64_t operand(const uint64_t *words)
 	return words[0] ? slots[words[1] % SLOTS] : words[1];
 }
 
-/* Whether the call is known to have succeeded. */
+/* Makes a call, or hands it to a racer. Returns whether it is known to have succeeded. */
 static int start(const struct call *call)
 {
 	struct thread *thread = call->races ? racer() : threads;
@@ -244,7 +247,7 @@ static int start(const struct call *call)
 	if (thread != threads) {
 		thread->state = GIVEN;
 		sem_post(&thread->has_call);
-		/* The next call starts as this one does. */
+		/* Wait until the racer begins its call, so that the next call overlaps it. */
 		while (thread->state == GIVEN)
 			sched_yield();
 		return 0;
@@ -275,7 +278,7 @@ static void call_each(void (*const *functions)(void), uint64_t bits)
 
 	if (!bits)
 		return;
-	/* The timer must not cut these short. */
+	/* Block signals, so that the timer does not interrupt these functions. */
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, &usual);
 	for (; bits; bits >>= 1, functions++)
@@ -284,7 +287,10 @@ static void call_each(void (*const *functions)(void), uint64_t bits)
 	sigprocmask(SIG_SETMASK, &usual, NULL);
 }
 
-/* A world takes long to make, so it is kept for as long as scripts ask for the same parts. */
+/*
+ * Sets up the world (the test environment) that has the given parts. The setup is slow, so the
+ * world is kept for as long as scripts ask for the same parts.
+ */
 static void enter_world(uint64_t parts)
 {
 	static void (*const makers[])(void) = { WORLD_MAKERS };
@@ -314,7 +320,9 @@ static void run(const uint64_t *at, const uint64_t *end)
 		case BEGIN:
 			collect = at[0];
 			enable_kcov(threads);
-			/* A report names its task, and so tells the host which script crashed. */
+			/*
+			 * A crash report names its task, which tells the host the crashed script.
+			 */
 			prctl(PR_SET_NAME, at + 1);
 			memset(slots, 0xff, sizeof(slots));
 			descriptors = 3;
@@ -355,7 +363,7 @@ static void run(const uint64_t *at, const uint64_t *end)
 		case END:
 			finish_races();
 			since = microseconds();
-			/* Closing and removing run the target's code too. */
+			/* The cleanup also runs the target's code, so record its coverage. */
 			if (last_call != (uint32_t)-1)
 				watch_background(1);
 			unmap_rings();

@@ -1,4 +1,4 @@
-/* Says whether the file took the text. */
+/* Writes `text` to a file, and returns whether that succeeded. */
 static int set_file(const char *path, const char *text)
 {
 	int fd = open(path, O_WRONLY), is_set = fd >= 0 && write(fd, text, strlen(text)) >= 0;
@@ -8,7 +8,7 @@ static int set_file(const char *path, const char *text)
 	return is_set;
 }
 
-/* Makes this thread's nth allocation from now fail. Zero ends that. */
+/* Makes this thread's nth allocation from now fail. Zero turns fault injection off. */
 static void fail_nth(long n)
 {
 	static int fd = -1;

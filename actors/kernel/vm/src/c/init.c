@@ -37,7 +37,7 @@ static int list_file(const char *path, const struct stat *file, int kind, struct
 	return kind != FTW_F || append(path, strlen(path) + 1) ? FTW_CONTINUE : FTW_STOP;
 }
 
-/* Answers with the path of each file that the kernel offers, other than those of processes. */
+/* Replies with the paths of the files in /dev, /proc and /sys, apart from /proc/PID. */
 static void list(void)
 {
 	const char *roots[] = { "/dev", "/proc", "/sys" };
@@ -58,13 +58,13 @@ static void module_symbols(void)
 		fclose(symbols);
 }
 
-/* Appends to a file. The words are the size of the bytes, 256 bytes of path, and the bytes. */
+/* Appends to a file. `words` holds the data's size, a 256-byte path, and then the data. */
 static void put(const uint64_t *words)
 {
 	int fd = open((char *)(words + 1), O_WRONLY | O_CREAT | O_APPEND, 0755);
 	sigset_t all, usual;
 
-	/* The timer would cut a long write short, such as the one that makes kmemleak scan. */
+	/* The timer would interrupt a slow write, such as the one that makes kmemleak scan. */
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, &usual);
 	if (write(fd, words + 33, words[0]) == (ssize_t)words[0])
@@ -73,7 +73,7 @@ static void put(const uint64_t *words)
 	close(fd);
 }
 
-/* Answers with as much of a file as fits. */
+/* Replies with as much of a file as fits. */
 static void get(const char *path)
 {
 	int fd = open(path, O_RDONLY);
@@ -86,7 +86,7 @@ static void get(const char *path)
 	close(fd);
 }
 
-/* A child waits for the reproducer and then answers, so that the worker can still be pinged. */
+/* Runs /reproducer. A child process waits for it and replies, so the worker still answers pings. */
 static void spawn(void)
 {
 	uint64_t head[2] = { shared->pending, 0 };
@@ -122,13 +122,13 @@ static void work(void)
 	open_background();
 	/* Without MAP_FIXED, memory that is in use is an error and not silently replaced. */
 	map(DATA, DATA_SIZE + MAPS_SIZE, 0);
-	/* What a program writes to its standard files must not pass for the kernel's words. */
+	/* A program's standard output must not be mistaken for kernel console output. */
 	for (int fd = 0; fd < 3; fd++)
 		dup2(null, fd);
 	close(null);
 	signal(SIGPIPE, SIG_IGN);
 	sigaction(SIGUSR1, &action, NULL);
-	/* The timer ends a call that blocks while the CPU is busy with something else. */
+	/* The timer interrupts a blocked call when the CPU is too busy for the watcher to run. */
 	sigaction(SIGALRM, &action, NULL);
 	setitimer(ITIMER_REAL, &timer, NULL);
 	for (;;) {
@@ -142,7 +142,7 @@ static void work(void)
 			shared->is_running = 1;
 			sem_post(&shared->has_work);
 			run(request + 3, request + 3 + request[2]);
-			/* A script may have forked, and only one may answer. */
+			/* A script may have forked, and only the original worker may reply. */
 			if (getpid() != self)
 				_exit(0);
 			shared->is_running = 0;
@@ -167,7 +167,10 @@ static void work(void)
 	}
 }
 
-/* It has the worker's CPU only when nothing else wants it, so the worker is then asleep. */
+/*
+ * The watcher, which interrupts blocked calls. It runs with SCHED_IDLE on the worker's CPU, so it
+ * gets the CPU only while the worker sleeps.
+ */
 static void watch(void)
 {
 	sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){ 0 });
@@ -202,7 +205,10 @@ static void load_modules(void)
 	glob_t found = { 0 };
 
 	glob("/*.ko", 0, NULL, &found);
-	/* One may need a later one. If the target itself fails to load, it has no coverage. */
+	/*
+	 * A module may depend on a later one, so loading is repeated. Errors are ignored: a target
+	 * that fails to load shows up as having no coverage.
+	 */
 	for (size_t round = 0; round < found.gl_pathc; round++)
 		for (size_t i = 0; i < found.gl_pathc; i++) {
 			int fd = open(found.gl_pathv[i], O_RDONLY);
@@ -234,10 +240,10 @@ int main(void)
 		fail("enter /tmp");
 	load_modules();
 	raise_loopback();
-	/* Only now, so that a warning during the boot does not make the kernel untestable. */
+	/* Set this only after boot, so that a boot warning does not make the kernel untestable. */
 	if (!set_file("/proc/sys/kernel/panic_on_warn", "1"))
 		fail("set /proc/sys/kernel/panic_on_warn, which needs CONFIG_PROC_SYSCTL");
-	/* The image that syzkaller logs in to goes on in its own way. */
+	/* Only the image for syz-manager has /login, which takes over from here. */
 	execl("/login", "login", NULL);
 	for (int tries = 0; (fd = open("/dev/vport0p1", O_RDWR)) < 0 && tries < 2000; tries++)
 		usleep(10000);

@@ -37,13 +37,13 @@ static void add_text(struct message *message, int type, const char *text)
 	add_attribute(message, type, text, strlen(text) + 1);
 }
 
-/* Makes an attribute hold all that were added after it. */
+/* Closes a nested attribute, so that it contains all the attributes added after it. */
 static void end_nest(struct message *message, struct nlattr *nest)
 {
 	nest->nla_len = (char *)message + message->head.nlmsg_len - (char *)nest;
 }
 
-/* Reads the kernel's answers, which also makes a dump go on. Gives the first error among them. */
+/* Reads the kernel's replies, which also advances a dump. Returns the first error in them. */
 static int read_answers(int fd)
 {
 	struct { struct nlmsghdr head; int error; } answer;
@@ -55,7 +55,7 @@ static int read_answers(int fd)
 	return error;
 }
 
-/* Sends the kernel a request in this thread's network namespace, and gives its error. */
+/* Sends a netlink request in this thread's network namespace, and returns its error. */
 static int send_message(int protocol, const struct message *message)
 {
 	int fd = socket(AF_NETLINK, SOCK_RAW, protocol), error;
@@ -65,7 +65,7 @@ static int send_message(int protocol, const struct message *message)
 	return error;
 }
 
-/* The number of a family of generic netlink, or -1. */
+/* Returns the id of a generic netlink family, or -1. */
 static long family_named(const char *name)
 {
 	struct genlmsghdr header = { .cmd = CTRL_CMD_GETFAMILY };

@@ -1,4 +1,4 @@
-/* Calls that syzlang names but the kernel lacks. Each takes six arguments, and -1 is failure. */
+/* Pseudo-syscalls (syz_*). Each takes an array of six arguments, and returns -1 on failure. */
 
 static int is_data(uint64_t address, uint64_t size)
 {
@@ -11,7 +11,10 @@ static long refuse(void)
 	return -1;
 }
 
-/* A path in which each # is a digit of a number, or else a kind of device and its two numbers. */
+/*
+ * Opens a device. Either a[0] is a path in which each # stands for a digit of a[1], or a[0] is 0xb
+ * (block) or 0xc (char), and a[1] and a[2] are the major and minor numbers.
+ */
 static long open_device(const uint64_t *a)
 {
 	uint64_t number = a[1];
@@ -42,10 +45,10 @@ static long open_own_proc_file(const uint64_t *a)
 	return fd < 0 ? open(path, O_RDONLY) : fd;
 }
 
-/* The number of the family of generic netlink that is named a[0]. */
+/* Returns the id of the generic netlink family whose name is at a[0]. */
 static long netlink_family(const uint64_t *a)
 {
-	/* Asking takes longer than most programs do, and the numbers do not change. */
+	/* The ids are cached: they do not change, and a lookup takes longer than most programs. */
 	static struct { char name[GENL_NAMSIZ]; long family; } known[16];
 	char name[GENL_NAMSIZ] = "";
 	int at = 0;
@@ -62,7 +65,7 @@ static long netlink_family(const uint64_t *a)
 	return known[at].family;
 }
 
-/* The parameters of io_uring_setup, as 32-bit words. */
+/* Indices into struct io_uring_params, viewed as an array of 32-bit words. */
 enum { SQ_ENTRIES, CQ_ENTRIES, SETUP_FLAGS, SQ_TAIL = 11, SQ_ARRAY = 16, CQ_HEAD = 20, CQ_TAIL,
        CQ_FIRST = 25, PARAMETER_WORDS = 30 };
 
@@ -86,7 +89,9 @@ static uint32_t *ring_word(struct ring *ring, int parameter)
 	return (uint32_t *)(ring->rings + ring->parameters[parameter]);
 }
 
-/* Sets a ring up and maps it. a[2] and a[3] get the addresses of its indices and its requests. */
+/*
+ * Sets up and maps an io_uring. Stores the address of its rings at a[2], and of its SQEs at a[3].
+ */
 static long ring_setup(const uint64_t *a)
 {
 	struct ring ring;
@@ -123,7 +128,7 @@ static long ring_setup(const uint64_t *a)
 	return fd;
 }
 
-/* Queues the request at a[2]. The kernel takes it at the next io_uring_enter. */
+/* Queues the SQE at a[2]. The kernel takes it at the next io_uring_enter. */
 static long ring_submit(const uint64_t *a)
 {
 	struct ring *ring = ring_at(a[0]);
@@ -140,7 +145,7 @@ static long ring_submit(const uint64_t *a)
 	return 0;
 }
 
-/* Takes the oldest completion, and gives its result, which may be a descriptor. */
+/* Consumes the oldest CQE and returns its result, which may be a descriptor. */
 static long ring_complete(const uint64_t *a)
 {
 	struct ring *ring = ring_at(a[0]);
@@ -156,7 +161,7 @@ static long ring_complete(const uint64_t *a)
 	return result < 3 ? refuse() : result;
 }
 
-/* Later descriptions pass the ring's parameters about too. */
+/* Newer syzkaller descriptions pass the ring's parameters as an extra argument. */
 static long ring_setup_5(const uint64_t *a)
 {
 	return ring_setup((uint64_t[]){ a[0], a[1], a[3], a[4] });

@@ -3,20 +3,23 @@
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/xfrm.h>
 
-/* What the program's netlink requests have added, and how to take it away. */
+/* The objects that the program's netlink requests have added, and the messages that delete them. */
 static struct {
 	int has_ipsec, has_nftables;
 	unsigned count;
 	union { struct nlmsghdr head; char bytes[4096]; } deletions[32];
 } added;
 
-/* In rtnetlink, the type after each RTM_NEW is its RTM_DEL, which takes the same message. */
+/*
+ * Records how to undo an rtnetlink request. The type after each RTM_NEW* is the matching RTM_DEL*,
+ * which takes the same message.
+ */
 static void plan_deletion(const struct nlmsghdr *request, size_t size)
 {
 	int type = request->nlmsg_type;
 	unsigned at = added.count;
 
-	/* Classes, filters and chains go with their qdisc, whose header is enough to name it. */
+	/* Classes, filters and chains are deleted with their qdisc, which its header identifies. */
 	if (type == RTM_NEWQDISC)
 		size = NLMSG_SPACE(sizeof(struct tcmsg));
 	if (type < RTM_BASE || type % 4 || type == RTM_NEWTCLASS || type == RTM_NEWTFILTER ||
@@ -29,7 +32,7 @@ static void plan_deletion(const struct nlmsghdr *request, size_t size)
 	added.count = at + 1;
 }
 
-/* Whether the message could take away or spoil one of the world's own devices. */
+/* Whether the message could delete or reconfigure one of the preset test devices. */
 static int changes_world(const struct nlmsghdr *request)
 {
 	const struct ifinfomsg *link = NLMSG_DATA(request);
@@ -39,14 +42,14 @@ static int changes_world(const struct nlmsghdr *request)
 	       link->ifi_index < FIRST_NEW;
 }
 
-/* The kernel drops such a message without a word. */
+/* Whether the kernel drops this message without reporting an error. */
 static int is_ignored(const struct nlmsghdr *request, size_t size)
 {
 	return !NLMSG_OK(request, size) || !(request->nlmsg_flags & NLM_F_REQUEST) ||
 	       request->nlmsg_type < NLMSG_MIN_TYPE;
 }
 
-/* As sendto on a netlink socket, but it reads the answers and fails if the request did. */
+/* Like sendto on a netlink socket, but also reads the replies and fails if the request failed. */
 static long netlink_request(const uint64_t *a)
 {
 	socklen_t size = sizeof(int);
@@ -69,7 +72,7 @@ static long netlink_request(const uint64_t *a)
 	return error ? -1 : 0;
 }
 
-/* Opening a socket takes longer than most deletions, so each of the three protocols keeps one. */
+/* One socket is kept for each protocol, because opening one takes longer than most deletions. */
 static int deleters[3] = { -1, -1, -1 };
 
 static void send_deletion(int protocol, const void *request, size_t size)
@@ -83,9 +86,11 @@ static void send_deletion(int protocol, const void *request, size_t size)
 
 static void flush_ipsec(void)
 {
-	/* This is XFRM_MSG_SETDEFAULT and its "accept", which older headers lack. */
+	/*
+	 * The values of XFRM_MSG_SETDEFAULT and XFRM_USERPOLICY_ACCEPT, which older headers lack.
+	 */
 	const uint8_t set_default = 0x27, accept = 2;
-	/* An empty attribute of 8 bytes fills each of the last two up to the size of the others. */
+	/* The last two messages are padded to the common size with an empty 8-byte attribute. */
 	struct { struct nlmsghdr head; uint8_t body[12]; } batch[4] = {
 		{ { 28, XFRM_MSG_FLUSHPOLICY, NLM_F_REQUEST },
 		  { 10, 0, XFRMA_POLICY_TYPE, 0, XFRM_POLICY_TYPE_MAIN } },

@@ -1,9 +1,9 @@
 /*
- * The guest's /init, which runs the host's scripts under KCOV; protocol.rs is the other side.
- * image.rs joins its files and defines the constants that they lack.
+ * The executor: the guest's /init, which runs the host's scripts under KCOV. protocol.rs is the
+ * host's side. image.rs concatenates these C files and defines the constants that they lack.
  *
- * Scripts run in one long-lived worker, since a fork for each is thirty times slower. PID 1
- * replaces a worker that dies, and a watcher wakes one that is waiting for nothing.
+ * Scripts run in one long-lived worker process, because a fork per script is thirty times slower.
+ * PID 1 replaces the worker if it dies, and a watcher process interrupts it if a call blocks.
  */
 #include <ftw.h>
 #include <glob.h>
@@ -17,12 +17,12 @@
 #define PORT_FD 200
 #define REPLY_SIZE (8 << 20)
 
-/* What outlives a worker. */
+/* State in shared memory, which survives the death of a worker. */
 static struct {
-	/* The request that has no answer yet, and how much of that answer is written. */
+	/* The id of the unanswered request, and how many bytes of its reply are written. */
 	volatile uint64_t pending, used;
 	volatile pid_t worker;
-	/* Odd during a call that may be interrupted. */
+	/* A counter that is odd during a call that the watcher may interrupt. */
 	volatile unsigned calls;
 	volatile int is_running, has_answered;
 	sem_t has_work;
@@ -35,7 +35,7 @@ static void fail(const char *what)
 	exit(1);
 }
 
-/* Room for `size` more bytes of the answer, if there is any. */
+/* Reserves `size` more bytes of the reply. Returns NULL if the reply is full. */
 static char *extend(size_t size)
 {
 	if (shared->used + size > REPLY_SIZE)
@@ -77,7 +77,7 @@ static uint64_t microseconds(void)
 	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
-/* Keeps this thread to the CPUs from `first` to `last`, if the guest has any of them. */
+/* Pins this thread to the CPUs from `first` to `last`, if the guest has any of them. */
 static void pin(int first, int last)
 {
 	cpu_set_t cpus;

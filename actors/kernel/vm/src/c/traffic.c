@@ -24,18 +24,18 @@ static long peer_socket(const uint64_t *a)
 
 /*
  * Binds the server a[0] to the address a[2] of size a[3], and connects the client a[1] to it.
- * Gives the server's end of the connection.
+ * Returns the server's end of the connection.
  */
 static long connect_sockets(const uint64_t *a)
 {
 	struct sockaddr *address = (struct sockaddr *)a[2];
 	int listens, accepted;
 
-	/* Where there is no binding, both ends connect. */
+	/* If the protocol does not support bind, both ends connect to the address. */
 	if (bind(a[0], address, a[3]) && (errno != EOPNOTSUPP || connect(a[0], address, a[3])))
 		return -1;
 	listens = !listen(a[0], 4);
-	/* On a bus, the two meet by binding to one address. */
+	/* If the protocol does not support connect, as on a bus, both ends bind to the address. */
 	if (connect(a[1], address, a[3]) && errno != EINPROGRESS && errno != EINTR &&
 	    (errno != EOPNOTSUPP || bind(a[1], address, a[3])))
 		return -1;
@@ -51,7 +51,7 @@ static uint32_t add_words(uint32_t sum, const uint8_t *bytes, size_t size)
 	return sum;
 }
 
-/* Puts the Internet checksum of `size` bytes and of `sum` at offset `at` in them. */
+/* Stores the Internet checksum of `bytes`, plus the pseudo-header `sum`, at offset `at`. */
 static void put_checksum(uint8_t *bytes, size_t size, size_t at, uint32_t sum)
 {
 	if (at + 2 > size)
@@ -74,7 +74,7 @@ static void put_sctp_checksum(uint8_t *bytes, size_t size)
 	memcpy(bytes + 8, &crc, 4);
 }
 
-/* Where the payload of an Ethernet frame's IP packet starts, or else its own payload. */
+/* The offset of the IP payload in an Ethernet frame, or of the Ethernet payload if it is not IP. */
 static size_t payload_offset(const uint8_t *frame)
 {
 	int type = frame[12] << 8 | frame[13];
@@ -82,7 +82,7 @@ static size_t payload_offset(const uint8_t *frame)
 	return ETH_HLEN + (type == ETH_P_IP ? frame[ETH_HLEN] % 16 * 4 : type == ETH_P_IPV6 ? 40 : 0);
 }
 
-/* Makes the length and the checksums of an Ethernet frame's IP packet right. */
+/* Fills in the length and the checksums of the IP packet in an Ethernet frame. */
 static void complete_frame(uint8_t *frame, size_t size)
 {
 	size_t offset = payload_offset(frame), length = size - offset;
@@ -108,14 +108,14 @@ static void complete_frame(uint8_t *frame, size_t size)
 		put_sctp_checksum(payload, length);
 }
 
-/* A destination that starts with 2 stands for the host that the frame is about to reach. */
+/* Replaces a destination MAC address that starts with 02 with that of the receiving device. */
 static void address_frame(uint8_t *frame, int device, int host)
 {
 	if (frame[0] == 2)
 		memcpy(frame, device == LOOPBACK ? (uint8_t[6]){ 0 } : (uint8_t[]){ 2, 0, 0, 0, device, host }, 6);
 }
 
-/* The tap device receives the Ethernet frame a[0] of size a[1]. */
+/* Makes the tap device receive the Ethernet frame a[0] of size a[1]. */
 static long receive_frame(const uint64_t *a)
 {
 	if (!is_data(a[0], a[1] + 64))
@@ -129,8 +129,8 @@ static long receive_frame(const uint64_t *a)
 static int senders[2] = { -1, -1 };
 
 /*
- * Device a[0] sends the frame a[1] of size a[2]. With a[3], the peer's device does. The frame's
- * priority is the class a[5]:a[4].
+ * Sends the frame a[1] of size a[2] from device a[0], or from the peer's veth if a[3] is odd. The
+ * frame's priority is the traffic control class a[5]:a[4].
  */
 static long transmit_frame(const uint64_t *a)
 {
@@ -149,7 +149,7 @@ static long transmit_frame(const uint64_t *a)
 	return sendto(*fd, (void *)a[1], a[2], 0, (struct sockaddr *)&device, sizeof(device));
 }
 
-/* As transmit_frame, and then the same device receives the frame, if it is one that can. */
+/* Like transmit_frame, but a veth or tap device then also receives the frame. */
 static long pass_frame(const uint64_t *a)
 {
 	long sent = transmit_frame((uint64_t[]){ a[0], a[1], a[2], 0, 0, 0 });
@@ -177,7 +177,7 @@ static void stop_capture(void)
 	close(captured.fd);
 }
 
-/* The loopback device shows each frame twice, and the one that it sends is left out. */
+/* Reads the captured frames. Loopback shows each frame twice, so its outgoing copy is skipped. */
 static void read_captured(void)
 {
 	__typeof__(captured.frames[0]) frame;
@@ -194,8 +194,9 @@ static void read_captured(void)
 }
 
 /*
- * Sends the a[0]th frame from the last again, with the bytes a[2] of size a[3] at offset a[1] of
- * its payload. With a[4], they end it. It thus has the ports, tags and numbers of a live connection.
+ * Resends a captured frame, a[0] frames back from the latest, with the a[3] bytes at a[2] written
+ * at offset a[1] of its payload. If a[4] is set, the frame ends after those bytes. The frame thus
+ * has the ports, tags and sequence numbers of a live connection.
  */
 static long replay_frame(const uint64_t *a)
 {

@@ -8,8 +8,9 @@
 #include <sys/mount.h>
 
 /*
- * The indices of the devices. Device N has the addresses 10.0.N.1, fd00::10.0.N.1 and
- * 02:00:00:00:0N:01. Its neighbour's addresses end in 2. Programs number their own from FIRST_NEW.
+ * The interface indices of the test devices. Device N has the addresses 10.0.N.1, fd00::10.0.N.1
+ * and 02:00:00:00:0N:01. Its neighbour's addresses end in 2. Devices that a program creates have
+ * indices from FIRST_NEW.
  */
 enum { LOOPBACK = 1, SIMULATED, DUMMY, VETH, TAP, VCAN, VXCAN, VXCAN_PEER, FIRST_NEW = 16 };
 
@@ -17,7 +18,7 @@ static int first_namespace = -1, own_namespace = -1, peer_namespace = -1;
 
 static int tap_fd = -1;
 
-/* Moves a descriptor above those that programs use and close. */
+/* Moves a descriptor above the range that programs use and close. */
 static int keep_open(int fd)
 {
 	int high = fcntl(fd, F_DUPFD_CLOEXEC, 230);
@@ -44,7 +45,7 @@ static void raise_device(int index, const char *name, int host)
 	send_message(NETLINK_ROUTE, &message);
 }
 
-/* Adds the IPv4 address, or the IPv6 address that ends in it. */
+/* Adds an address attribute: the IPv4 address itself, or fd00:: followed by it for IPv6. */
 static void add_address(struct message *message, int type, int family, uint32_t ipv4)
 {
 	uint32_t words[4] = { htonl(0xfd000000), 0, 0, htonl(ipv4) };
@@ -62,7 +63,7 @@ static void assign_address(int index, int family, uint32_t ipv4)
 	send_message(NETLINK_ROUTE, &message);
 }
 
-/* Raises a device as host 1 or 2 of its network, and tells it of the other host. */
+/* Brings a device up as host 1 or 2 of its subnet, with the other host as a static neighbour. */
 static void configure_device(int index, const char *name, int host)
 {
 	uint8_t other[6] = { 2, 0, 0, 0, index, 3 - host };
@@ -81,10 +82,10 @@ static void configure_device(int index, const char *name, int host)
 	}
 }
 
-/* Moves this thread to a new network namespace, in which IPv6 sends nothing unasked. */
+/* Moves this thread to a new network namespace, without IPv6 DAD or router solicitations. */
 static int enter_new_namespace(void)
 {
-	/* Without this, each kind of tunnel takes an index for a device of its own. */
+	/* Without this, each tunnel driver creates a fallback device, which uses up an index. */
 	set_file("/proc/sys/net/core/fb_tunnels_only_for_init_net", "1");
 	if (unshare(CLONE_NEWNET))
 		return -1;
@@ -104,7 +105,10 @@ static void make_namespace(void)
 	own_namespace = enter_new_namespace();
 }
 
-/* With a peer's index, it is one of a pair. The other is in `peer_side` if that is not -1. */
+/*
+ * Creates a device, or a pair of devices if `peer_index` is not zero. The peer goes into the
+ * namespace `peer_side`, unless that is -1.
+ */
 static int create_device(const char *kind, int index, int peer_index, int peer_side)
 {
 	struct ifinfomsg link = { .ifi_index = index }, peer = { .ifi_index = peer_index };
@@ -128,7 +132,7 @@ static int create_device(const char *kind, int index, int peer_index, int peer_s
 	return send_message(NETLINK_ROUTE, &message);
 }
 
-/* netdevsim has most operations of real hardware. Its device takes the first free index. */
+/* netdevsim supports most operations of real hardware. Its device takes the first free index. */
 static void make_simulated(void)
 {
 	set_file("/sys/bus/netdevsim/del_device", "1");
@@ -136,7 +140,7 @@ static void make_simulated(void)
 	configure_device(SIMULATED, "sim0", 1);
 }
 
-/* It has the default route, and drops what it is given. */
+/* Creates a dummy device, which has the default route and drops every packet. */
 static void make_dummy(void)
 {
 	struct message message;
@@ -153,7 +157,7 @@ static void make_dummy(void)
 	}
 }
 
-/* The other end is in a namespace of its own, so that packets really pass between two hosts. */
+/* Creates a veth pair to a second namespace, so that packets really pass between two hosts. */
 static void make_peer(void)
 {
 	if (own_namespace < 0 || (peer_namespace = enter_new_namespace()) < 0)
@@ -176,7 +180,7 @@ static void enable_features_here(void)
 	globfree(&switches);
 }
 
-/* Turns on the extensions of protocols that are off by default, in both hosts. */
+/* Turns on the protocol extensions that are off by default, in both namespaces. */
 static void enable_features(void)
 {
 	if (!setns(peer_namespace, CLONE_NEWNET))
@@ -225,7 +229,7 @@ static void join_tipc_cluster(long family, uint32_t node)
 	send_message(NETLINK_GENERIC, &message);
 }
 
-/* This host is node 1.1.1 and the peer is 1.1.2. They need a moment to find each other. */
+/* This host is TIPC node 1.1.1 and the peer is 1.1.2. They need a moment to find each other. */
 static void make_tipc_cluster(void)
 {
 	long family = family_named(TIPC_GENL_V2_NAME);
@@ -238,7 +242,7 @@ static void make_tipc_cluster(void)
 	usleep(600000);
 }
 
-/* A program's mounts are under its working directory. */
+/* Unmounts everything under the working directory, which is where programs mount. */
 static void remove_mounts(void)
 {
 	FILE *mounts = setmntent("/proc/self/mounts", "r");

@@ -1,4 +1,5 @@
-//! Takes the corpus's programs as seeds. One guest runs each, and all the fuzzers learn from that run.
+//! Loads the corpus programs as seeds. Each program runs in only one guest, and all the fuzzers
+//! share the coverage of that run.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,33 +9,33 @@ use std::{
 
 use abaci_vm::{Collect, Guest, Trace};
 
-use super::{Fuzzer, program::Program, runs::Stepped};
+use crate::{Fuzzer, execution::StepResult, program::Program};
 
-const LARGEST_BATCH: usize = 8;
-/// How long to wait when another guest is running the program that comes next.
-const WAIT: Duration = Duration::from_millis(2);
+const MAX_BATCH_SIZE: usize = 8;
+/// How long to wait when another guest is still running the next corpus program.
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// What the corpus's programs did, by their positions, until every fuzzer has seen it.
+/// The traces of corpus programs, by corpus index. Each is kept until every fuzzer has read it.
 #[derive(Default)]
-pub(super) struct Runs {
-    /// How many fuzzers there are beside the one that makes a run.
+pub(super) struct SeedRuns {
+    /// The number of fuzzers in the campaign, minus one.
     pub(super) others: usize,
     runs: BTreeMap<usize, Run>,
 }
 
 enum Run {
     Running,
-    /// A program that brought its guest down has no traces.
+    /// A program that crashed or hung its guest has no traces.
     Done {
         traces: Option<Arc<Vec<Trace>>>,
         readers: usize,
     },
 }
 
-impl Runs {
-    /// Takes up to `most` of `positions` that no guest has run, for the caller to run.
-    fn claim(&mut self, positions: std::ops::Range<usize>, most: usize) -> Vec<usize> {
-        let free = Vec::from_iter(positions.filter(|at| !self.runs.contains_key(at)).take(most));
+impl SeedRuns {
+    /// Reserves for the caller up to `limit` of the `positions` that no guest has run yet.
+    fn claim(&mut self, positions: std::ops::Range<usize>, limit: usize) -> Vec<usize> {
+        let free = Vec::from_iter(positions.filter(|at| !self.runs.contains_key(at)).take(limit));
         self.runs.extend(free.iter().map(|at| (*at, Run::Running)));
         free
     }
@@ -55,26 +56,28 @@ impl Runs {
 }
 
 impl Fuzzer<'_> {
-    /// Learns from the corpus's next program, or runs some that no guest has run.
-    pub(super) fn adopt(&mut self, guest: &mut Guest) -> Stepped<()> {
+    /// Adds the next corpus program as a seed if its traces are ready. Otherwise runs some corpus
+    /// programs that no guest has run yet.
+    pub(super) fn load_seeds(&mut self, guest: &mut Guest) -> StepResult<()> {
         let (campaign, next) = (self.campaign.clone(), self.seeds.len());
         let mut shared = campaign.shared();
         if let Some(traces) = shared.runs.read(next) {
-            let program = self.described(&shared.corpus.programs[next]);
+            let program = self.without_unknown_calls(&shared.corpus.programs[next]);
             drop(shared);
-            self.learn(program, traces.as_deref().map(Vec::as_slice));
+            self.add_seed(program, traces.as_deref().map(Vec::as_slice));
             return Ok(());
         }
-        let (end, most) = (
+        let (end, limit) = (
             shared.corpus.programs.len(),
-            if next < self.careful_until { 1 } else { LARGEST_BATCH },
+            if next < self.run_singly_until { 1 } else { MAX_BATCH_SIZE },
         );
-        let claimed = shared.runs.claim(next..end, most);
-        let programs =
-            Vec::from_iter(claimed.iter().map(|at| self.described(&shared.corpus.programs[*at])));
+        let claimed = shared.runs.claim(next..end, limit);
+        let programs = Vec::from_iter(
+            claimed.iter().map(|at| self.without_unknown_calls(&shared.corpus.programs[*at])),
+        );
         drop(shared);
         let Some(&last) = claimed.last() else {
-            std::thread::sleep(WAIT);
+            std::thread::sleep(POLL_INTERVAL);
             return Ok(());
         };
         let ran = self
@@ -91,31 +94,33 @@ impl Fuzzer<'_> {
             Err(_) if claimed.len() == 1 => runs.finish(last, None),
             Err(_) => {
                 runs.runs.retain(|at, _| !claimed.contains(at));
-                self.careful_until = last + 1;
+                self.run_singly_until = last + 1;
             }
         }
         ran.map(drop)
     }
 
-    /// Without the calls that the descriptions no longer have.
-    fn described(&self, program: &Program) -> Program {
+    /// Copies a program without the calls that the descriptions no longer have.
+    fn without_unknown_calls(&self, program: &Program) -> Program {
         let mut program = program.clone();
         program.calls.retain(|call| self.generator.descriptions.call(&call.name).is_some());
         program
     }
 
-    /// A program that now crashes still keeps its place.
-    fn learn(&mut self, program: Program, traces: Option<&[Trace]>) {
+    /// Adds a corpus program as a seed. A program that now crashes is added too, so that seed
+    /// indices stay equal to corpus indices.
+    fn add_seed(&mut self, program: Program, traces: Option<&[Trace]>) {
         let (mut features, mut accepted, mut is_new) = (Vec::new(), BTreeSet::new(), false);
         for (at, (call, trace)) in program.calls.iter().zip(traces.unwrap_or_default()).enumerate()
         {
             let reached = self.features_in(&program, traces.unwrap_or_default(), at);
             features.extend_from_slice(&reached);
             is_new |= !self.coverage.add(reached).is_empty();
-            // A message that is too broken to be looked at gives no error either.
-            let is_heeded =
+            // Success alone is not enough: the kernel ignores a badly malformed message without an
+            // error.
+            let was_processed =
                 !trace.blocks.is_empty() || self.generator.choice.makes_descriptor(&call.name);
-            if trace.errno == 0 && is_heeded {
+            if trace.errno == 0 && was_processed {
                 self.generator.remember_accepted(call);
                 accepted.insert(&call.name);
             }
@@ -137,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_program_is_run_by_one_guest_and_forgotten_once_all_have_read_it() {
-        let mut runs = Runs { others: 1, ..Runs::default() };
+        let mut runs = SeedRuns { others: 1, ..SeedRuns::default() };
         assert_eq!([runs.claim(0..3, 2), runs.claim(0..3, 2)], [vec![0, 1], vec![2]]);
         assert!(runs.read(0).is_none());
         runs.finish(0, Some(Vec::new()));

@@ -1,40 +1,41 @@
-//! The crashes met so far, and what the programs behind each have in common.
+//! The crashes seen so far, and what the programs that caused each one have in common.
 
-use crate::program::Walk;
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_syzlang::Descriptions;
 use serde::{Deserialize, Serialize};
 
-use super::program::{Argument, Program};
+use crate::program::{Argument, Program, Walk};
 
-const MOST_EXAMPLES: usize = 4;
+const MAX_EXAMPLES: usize = 4;
 
-/// By title, and for a use after free by the free. Hangs have the empty one.
+/// Keyed by title, plus the free site for a use-after-free. Hangs use an empty key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(super) struct KnownCrashes(BTreeMap<String, Known>);
+pub(super) struct KnownCrashes(BTreeMap<String, KnownCrash>);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Known {
+struct KnownCrash {
     count: u64,
-    /// What nearly all the programs with this crash had. One odd program must not leave only what
-    /// every useful program has, and what is merely common must not let the rest through.
+    /// The [`marks`] that nearly all programs with this crash had. Requiring all programs would let
+    /// one odd program leave only marks that every useful program has. Taking merely common marks
+    /// would make the set too specific to match the other crashing programs.
     marks: BTreeSet<String>,
-    /// How many programs are known to have had the crash, and how many of them had each mark.
+    /// How many programs are known to have caused this crash.
     #[serde(default)]
     programs: u64,
+    /// How many of those programs had each mark.
     #[serde(default)]
     votes: BTreeMap<String, u64>,
-    /// The first few of those programs, for a patch to be tried with.
+    /// The first few programs that caused this crash, kept for testing patches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     examples: Vec<Program>,
-    /// Of a lock-up, how often its CPU was found in each of the target's functions.
+    /// For a lockup, how many program counter samples fell in each target function.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     spins_in: BTreeMap<String, usize>,
 }
 
-impl Known {
+impl KnownCrash {
     fn vote(&mut self, marks: BTreeSet<String>) {
         self.programs += 1;
         marks.into_iter().for_each(|mark| *self.votes.entry(mark).or_default() += 1);
@@ -47,15 +48,15 @@ impl Known {
     }
 }
 
-/// A program's calls, their manners, and their arguments' values: one call may carry many
-/// operations.
+/// The marks of a program are strings that describe it: its call names, races, injected faults and
+/// argument values. The values matter because one call, such as `ioctl`, can do many operations.
 fn marks(descriptions: &Descriptions, program: &Program) -> BTreeSet<String> {
     let mut marks = BTreeSet::new();
     for call in &program.calls {
         let mut position = 0;
         marks.insert(call.name.clone());
-        marks.extend(call.manner.races.then(|| format!("{} races", call.name)));
-        marks.extend((call.manner.fail_nth > 0).then(|| format!("{} fails", call.name)));
+        marks.extend(call.properties.races.then(|| format!("{} races", call.name)));
+        marks.extend((call.properties.fail_nth > 0).then(|| format!("{} fails", call.name)));
         descriptions.walk(&mut call.clone(), &mut |_, _, argument| {
             let value = match argument {
                 Argument::Integer(value) => Some(*value),
@@ -74,8 +75,8 @@ fn has_title(key: &str, title: &str) -> bool {
 }
 
 impl KnownCrashes {
-    /// Gives how many times the crash has now been met. `program` is absent if it is not known
-    /// which of several it was.
+    /// Records a crash, and returns how often it has now been seen. `program` is `None` if it is
+    /// not known which program of a batch crashed.
     pub(super) fn add(
         &mut self,
         title: String,
@@ -87,7 +88,7 @@ impl KnownCrashes {
         if !marks.is_empty() {
             known.vote(marks);
         }
-        known.examples.extend(program.filter(|_| known.examples.len() < MOST_EXAMPLES).cloned());
+        known.examples.extend(program.filter(|_| known.examples.len() < MAX_EXAMPLES).cloned());
         known.count += 1;
         known.count
     }
@@ -101,10 +102,10 @@ impl KnownCrashes {
         self.0.values().any(|known| !known.spins_in.is_empty())
     }
 
-    /// The lock-up that these samples of a silent guest are like. A long loop may pass through all
-    /// the functions of a short one, so the likeness must hold both ways.
+    /// The known lockup that matches these samples of a hung guest. The match must hold both ways,
+    /// because a long loop may pass through all the functions of a short one.
     pub(super) fn loop_of(&self, samples: &[String]) -> Option<String> {
-        let is_alike = |Known { spins_in, .. }: &Known| {
+        let is_alike = |KnownCrash { spins_in, .. }: &KnownCrash| {
             let seen_before = samples.iter().filter(|it| spins_in.contains_key(*it)).count();
             let seen_again = spins_in.iter().filter(|it| samples.contains(it.0)).map(|it| it.1);
             2 * seen_before > samples.len()
@@ -113,7 +114,7 @@ impl KnownCrashes {
         self.0.iter().find(|(_, known)| is_alike(known)).map(|(title, _)| title.clone())
     }
 
-    /// Not those of hangs, which cost too much time.
+    /// The example programs of all crashes. Hangs are left out, because they take too long to run.
     pub(super) fn examples(&self) -> impl Iterator<Item = &Program> {
         self.0.iter().filter(|(key, _)| !key.is_empty()).flat_map(|(_, known)| &known.examples)
     }
@@ -126,7 +127,7 @@ impl KnownCrashes {
         self.0.retain(|key, _| !has_title(key, title));
     }
 
-    pub(super) fn may_repeat(&self, descriptions: &Descriptions, program: &Program) -> bool {
+    pub(super) fn resembles_crash(&self, descriptions: &Descriptions, program: &Program) -> bool {
         let has_call =
             |mark: &String| program.calls.iter().any(|call| mark.starts_with(&call.name));
         let alike =
@@ -138,10 +139,11 @@ impl KnownCrashes {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::program::Invocation, *};
+    use super::*;
+    use crate::program::Invocation;
 
     #[test]
-    fn only_what_all_crashes_share_marks_a_program() {
+    fn only_marks_shared_by_the_crashing_programs_predict_a_repeat() {
         let descriptions =
             Descriptions::parse("define __NR_f 1\nf(operation int8, size int8)").unwrap();
         let program = |calls: &[[u64; 2]]| {
@@ -151,12 +153,12 @@ mod tests {
         let mut known = KnownCrashes::default();
         known.add("title".into(), &descriptions, Some(&program(&[[1, 5], [2, 6], [3, 7]])));
         assert_eq!(known.add("title".into(), &descriptions, Some(&program(&[[1, 8], [3, 9]]))), 2);
-        assert!(known.may_repeat(&descriptions, &program(&[[1, 0], [4, 0], [3, 0]])));
-        assert!(!known.may_repeat(&descriptions, &program(&[[1, 5], [2, 6]])));
+        assert!(known.resembles_crash(&descriptions, &program(&[[1, 0], [4, 0], [3, 0]])));
+        assert!(!known.resembles_crash(&descriptions, &program(&[[1, 5], [2, 6]])));
     }
 
     #[test]
-    fn a_silent_guest_is_known_by_where_most_of_its_samples_are() {
+    fn a_hung_guest_matches_the_lockup_that_has_most_of_its_samples() {
         let samples = |names: &str| Vec::from_iter(names.split_whitespace().map(String::from));
         let (descriptions, mut known) = (Descriptions::parse("").unwrap(), KnownCrashes::default());
         known.add("lock-up".into(), &descriptions, None);
@@ -171,7 +173,7 @@ mod tests {
     fn one_odd_program_is_outvoted_wherever_it_comes() {
         let set = |marks: &[&str]| marks.iter().map(|it| it.to_string()).collect::<BTreeSet<_>>();
         for odd in 0..4 {
-            let mut known = Known::default();
+            let mut known = KnownCrash::default();
             for at in 0..4 {
                 known.vote(set(&["open", if at == odd { "other" } else { "crash" }]));
             }

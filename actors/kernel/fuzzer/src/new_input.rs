@@ -1,71 +1,83 @@
-//! What is done with a program that reached something new: it is cut down, kept and followed up.
+//! Processes a program that found new coverage: minimises it, adds it to the corpus, and plans
+//! follow-up programs.
 
 use std::time::{Duration, Instant};
 
-use abaci_vm::{Collect, Guest, Manner};
+use abaci_vm::{CallProperties, Collect, Guest};
 use rand::seq::IndexedRandom;
 
-use super::{
-    Fuzzer, SMALL_CORPUS, choice::disrupts, coverage::Feature, generate::Generator,
-    program::Program, runs::Stepped,
+use crate::{
+    Fuzzer, SMALL_CORPUS, choice::disrupts, coverage::Feature, execution::StepResult,
+    generate::Generator, program::Program,
 };
 
-/// Shortening new programs may take one part in this many of the time. Past that they lose only
-/// the calls that failed.
-const SHARE_FOR_SHORTENING: u32 = 6;
-const GRACE: Duration = Duration::from_secs(10);
-/// How many of a new program's allocations are each made to fail.
+/// Minimising new programs may take 1/N of the time. Beyond that, only their failed calls and
+/// trailing calls are removed.
+const MINIMISE_TIME_DIVISOR: u32 = 6;
+const MINIMISE_GRACE_TIME: Duration = Duration::from_secs(10);
+/// Fault injection fails each of a call's first N allocations in turn.
 const FAULTS_PER_PROGRAM: u32 = 12;
-/// With up to this many calls, there is time to try each of them after every new program.
+/// With at most this many described calls, there is time to try each after every new program.
 const SMALL_INTERFACE: usize = 32;
-/// Each sequel picks its own objects among the program's.
-const SEQUELS_PER_CALL: usize = 6;
-const CALLS_PER_SEQUEL: usize = 4;
+/// How many follow-up programs start with each call. Each picks its own resources at random.
+const FOLLOW_UPS_PER_CALL: usize = 6;
+const CALLS_PER_FOLLOW_UP: usize = 4;
 
-/// A program that reached something new, and has yet to be studied.
-pub(super) struct Novelty {
+/// A program that found new coverage, and is waiting to be processed.
+pub(super) struct NewInput {
     pub(super) program: Program,
     pub(super) features: Vec<Feature>,
-    /// The positions of the calls that failed and reached none of them, and of the last that reached one.
+    /// The indices of the calls that failed and found no new feature.
     pub(super) useless: Vec<usize>,
+    /// The index of the last call that found a new feature.
     pub(super) last: usize,
     pub(super) has_new_edge: bool,
 }
 
 impl Fuzzer<'_> {
-    pub(super) fn study(&mut self, guest: &mut Guest, novelty: Novelty) -> Stepped<()> {
-        let Novelty { program: whole, mut features, useless, last, has_new_edge } = novelty;
+    pub(super) fn process_new_input(
+        &mut self,
+        guest: &mut Guest,
+        input: NewInput,
+    ) -> StepResult<()> {
+        let NewInput { program: whole, mut features, useless, last, has_new_edge } = input;
         let (mut program, all) = (whole.clone(), features.len());
-        if program.calls.iter().all(|call| !call.manner.races) {
+        if program.calls.iter().all(|call| !call.properties.races) {
             program.calls.truncate(last + 1);
         }
-        let mut lean = program.clone();
-        useless.iter().rev().filter(|at| **at < last).for_each(|at| drop(lean.calls.remove(*at)));
-        let mut again = self.features_of(guest, &lean)?;
-        if lean.calls.len() == program.calls.len() || has_all(&again, &features) {
-            program = lean;
+        let mut trimmed = program.clone();
+        useless
+            .iter()
+            .rev()
+            .filter(|at| **at < last)
+            .for_each(|at| drop(trimmed.calls.remove(*at)));
+        let mut again = self.features_of(guest, &trimmed)?;
+        if trimmed.calls.len() == program.calls.len() || has_all(&again, &features) {
+            program = trimmed;
         } else {
             again = self.features_of(guest, &program)?;
         }
         features.retain(|feature| again.binary_search(feature).is_ok());
         let is_small = self.seeds.len() < SMALL_CORPUS;
         if features.len() < all && is_small || features.is_empty() && has_new_edge {
-            // The first run changed the kernel's own state, so no run on this guest can show which
-            // calls that took.
+            // The coverage did not repeat, because the first run changed the kernel's state. No
+            // rerun on this guest can show which calls were needed, so all are kept.
             program = whole;
         } else if features.is_empty() {
             return Ok(());
-        } else if self.spent_shortening * SHARE_FOR_SHORTENING < self.started.elapsed() + GRACE {
+        } else if self.spent_minimising * MINIMISE_TIME_DIVISOR
+            < self.started.elapsed() + MINIMISE_GRACE_TIME
+        {
             let start = Instant::now();
-            program = self.shorten(guest, program, &features)?;
-            self.spent_shortening += start.elapsed();
+            program = self.minimise(guest, program, &features)?;
+            self.spent_minimising += start.elapsed();
         }
         self.campaign.shared().corpus.programs.push(program.clone());
         if self.campaign.injects_faults {
             self.plan_faults(&program);
         }
         let traces = self.execute(guest, &program, Collect::Comparisons)?;
-        // Much of what netlink sets up runs only when a packet comes.
+        // Much of the code that netlink configures runs only when a packet arrives.
         let last = program.calls.last().zip(traces.last());
         if last.is_some_and(|(call, trace)| {
             trace.errno == 0 && self.generator.choice.configures(&call.name)
@@ -77,30 +89,30 @@ impl Fuzzer<'_> {
         if let Some((call, _)) = last.filter(|(_, trace)| trace.errno == 0)
             && !self.tried_with_removal.contains(&call.name)
         {
-            let programs = self.generator.on_vanishing_devices(&program);
+            let programs = self.generator.with_device_removal(&program);
             self.tried_with_removal.extend((!programs.is_empty()).then(|| call.name.clone()));
             self.planned.extend(programs);
         }
         if is_small && traces.last().is_some_and(|trace| trace.errno == 0) {
-            self.plan_sequels(&program);
+            self.plan_follow_ups(&program);
         }
         let Generator { descriptions, rng, .. } = &mut self.generator;
         self.hints.add_all(descriptions, &program, &traces, rng);
         Ok(())
     }
 
-    /// Follows the program with each call of a small interface, and that with some of the others,
-    /// which may count on what it has changed or freed. No new edge leads to such an order.
-    fn plan_sequels(&mut self, program: &Program) {
+    /// For a small interface, plans programs that append each call, and then some other calls that
+    /// may depend on what it changed or freed. Coverage gives no hint towards such sequences.
+    fn plan_follow_ups(&mut self, program: &Program) {
         let all = &self.generator.descriptions.calls;
         if all.len() > SMALL_INTERFACE {
             return;
         }
         let is_useful =
-            |name: &str| !disrupts(name, &program.calls) && !self.costs.has_had_its_share(name);
+            |name: &str| !disrupts(name, &program.calls) && !self.costs.is_over_budget(name);
         let useful = Vec::from_iter(all.iter().filter(|call| is_useful(&call.name)));
-        for first in useful.iter().cycle().take(SEQUELS_PER_CALL * useful.len()) {
-            let others = useful.sample(&mut self.generator.rng, CALLS_PER_SEQUEL);
+        for first in useful.iter().cycle().take(FOLLOW_UPS_PER_CALL * useful.len()) {
+            let others = useful.sample(&mut self.generator.rng, CALLS_PER_FOLLOW_UP);
             let others = Vec::from_iter(others.filter(|it| it.name != first.name));
             let mut calls = program.calls.clone();
             for call in [first].into_iter().chain(others.iter().chain(&others).copied()) {
@@ -111,28 +123,29 @@ impl Fuzzer<'_> {
         }
     }
 
-    /// In the last call, which made the program new, and in any of a kind that has had none.
+    /// Plans fault injection for the last call, which found the new coverage, and for each call
+    /// that has not had any yet.
     fn plan_faults(&mut self, program: &Program) {
         let mut plain = program.clone();
-        plain.calls.iter_mut().for_each(|call| call.manner = Manner::default());
+        plain.calls.iter_mut().for_each(|call| call.properties = CallProperties::default());
         for (at, call) in plain.calls.iter().enumerate() {
             if self.faulted.insert(call.name.clone()) || at + 1 == plain.calls.len() {
                 self.planned.extend((1..=FAULTS_PER_PROGRAM).rev().map(|fail_nth| {
                     let mut failing = plain.clone();
-                    failing.calls[at].manner.fail_nth = fail_nth;
+                    failing.calls[at].properties.fail_nth = fail_nth;
                     failing
                 }));
             }
         }
     }
 
-    /// Drops runs of calls, and then single ones, for as long as `features` are still reached.
-    fn shorten(
+    /// Removes chunks of calls, and then single calls, as long as `features` are still reached.
+    fn minimise(
         &mut self,
         guest: &mut Guest,
         mut program: Program,
         features: &[Feature],
-    ) -> Stepped<Program> {
+    ) -> StepResult<Program> {
         for run in [program.calls.len() / 3, 1].into_iter().filter(|run| *run > 0) {
             let mut end = program.calls.len().saturating_sub(1);
             while end > 0 {
@@ -153,8 +166,8 @@ impl Fuzzer<'_> {
         Ok(program)
     }
 
-    /// In order.
-    fn features_of(&mut self, guest: &mut Guest, program: &Program) -> Stepped<Vec<Feature>> {
+    /// Runs a program, and returns its features sorted.
+    fn features_of(&mut self, guest: &mut Guest, program: &Program) -> StepResult<Vec<Feature>> {
         let traces = self.execute(guest, program, Collect::Blocks)?;
         let mut features: Vec<_> =
             traces.iter().flat_map(|it| self.coverage.features(it)).collect();
@@ -163,7 +176,7 @@ impl Fuzzer<'_> {
     }
 }
 
-/// `reached` is in order.
+/// Whether `reached`, which must be sorted, has every feature in `wanted`.
 fn has_all(reached: &[Feature], wanted: &[Feature]) -> bool {
     wanted.iter().all(|feature| reached.binary_search(feature).is_ok())
 }

@@ -1,4 +1,4 @@
-//! Runs a fuzzer's programs, and deals with a guest that crashes or hangs over them.
+//! Runs a fuzzer's programs, and recovers when they crash or hang the guest.
 
 use std::{
     collections::VecDeque,
@@ -7,28 +7,28 @@ use std::{
 
 use abaci_process::{Error, Result};
 use abaci_report::Damage;
-use abaci_vm::{Collect, Down, Guest, Part, Script, Trace, World};
+use abaci_vm::{Collect, Guest, GuestFailure, Part, Script, Trace, World};
 
-use super::{Found, Fuzzer, lower::lower, program::Program};
+use crate::{FoundCrash, Fuzzer, lower::lower, program::Program};
 
-/// A crash comes with at most this many of the programs before it.
-const LONGEST_HISTORY: usize = 2000;
-/// Not all that a program changes in a network can be undone, so there the history is shorter.
-const LONGEST_HISTORY_IN_A_NETWORK: usize = 1200;
-/// Later crashes with one title come with only their last program.
+/// A crash is reported with at most this many of the programs that ran before it.
+const MAX_HISTORY: usize = 2000;
+/// The history limit in a network world. It is lower because not all network changes can be undone.
+const MAX_NETWORK_HISTORY: usize = 1200;
+/// After this many crashes with one title, further ones are reported with only their last program.
 const CRASHES_WITH_HISTORY: u64 = 4;
-/// Waiting for the kernel to report a hang may take one part in this many of the time.
-const SHARE_FOR_DIAGNOSES: u32 = 10;
-/// The same for a CPU that spins in the target, where no known lock-up does.
-const SHARE_FOR_NEW_LOOPS: u32 = 3;
-/// With fewer samples in the target, a CPU is not taken to spin there.
-const LEAST_SAMPLES: usize = 4;
-/// Once the history is full the guest is made clean, in up to one part in this many of the time.
-const SHARE_FOR_RESTORES: u32 = 12;
+/// Waiting for the kernel to report a hang may take 1/N of the time.
+const DIAGNOSIS_TIME_DIVISOR: u32 = 10;
+/// That wait may take 1/N of the time if a CPU spins in the target and matches no known lockup.
+const NEW_LOOP_TIME_DIVISOR: u32 = 3;
+/// A CPU counts as spinning in the target only if at least this many samples are there.
+const MIN_SAMPLES: usize = 4;
+/// The guest is restored when the history is full, but such restores may take only 1/N of the time.
+const RESTORE_TIME_DIVISOR: u32 = 12;
 
 /// Why a step ends early.
 pub(super) enum Stop {
-    Down(Option<Found>),
+    GuestFailed(Option<FoundCrash>),
     Error(Error),
 }
 
@@ -38,12 +38,12 @@ impl From<Error> for Stop {
     }
 }
 
-pub(super) type Stepped<T> = std::result::Result<T, Stop>;
+pub(super) type StepResult<T> = std::result::Result<T, Stop>;
 
-/// What has run since the guest was clean.
+/// The scripts that have run since the guest was last restored.
 pub(super) struct History {
     scripts: VecDeque<Script>,
-    /// With this many it is full.
+    /// The number of scripts at which the history is full.
     length: usize,
     since: Instant,
     restore_time: Duration,
@@ -51,8 +51,7 @@ pub(super) struct History {
 
 impl History {
     pub(super) fn new(world: &World) -> Self {
-        let length =
-            if world.has(Part::Namespace) { LONGEST_HISTORY_IN_A_NETWORK } else { LONGEST_HISTORY };
+        let length = if world.has(Part::Namespace) { MAX_NETWORK_HISTORY } else { MAX_HISTORY };
         Self {
             scripts: VecDeque::new(),
             length,
@@ -63,10 +62,10 @@ impl History {
 
     pub(super) fn is_long(&self) -> bool {
         self.scripts.len() >= self.length
-            && self.since.elapsed() > self.restore_time * SHARE_FOR_RESTORES
+            && self.since.elapsed() > self.restore_time * RESTORE_TIME_DIVISOR
     }
 
-    /// Restores the guest, and gives what had run.
+    /// Restores the guest, and returns the scripts that had run.
     pub(super) fn restore(&mut self, guest: &mut Guest) -> Result<Vec<Script>> {
         let start = Instant::now();
         guest.restore()?;
@@ -76,7 +75,7 @@ impl History {
 
     fn add(&mut self, scripts: impl Iterator<Item = Script>) {
         self.scripts.extend(scripts);
-        self.scripts.drain(..self.scripts.len().saturating_sub(LONGEST_HISTORY));
+        self.scripts.drain(..self.scripts.len().saturating_sub(MAX_HISTORY));
     }
 }
 
@@ -86,7 +85,7 @@ impl Fuzzer<'_> {
         guest: &mut Guest,
         program: &Program,
         what: Collect,
-    ) -> Stepped<Vec<Trace>> {
+    ) -> StepResult<Vec<Trace>> {
         Ok(self.execute_all(guest, &[(program, what)])?.swap_remove(0))
     }
 
@@ -94,7 +93,7 @@ impl Fuzzer<'_> {
         &mut self,
         guest: &mut Guest,
         programs: &[(&Program, Collect)],
-    ) -> Stepped<Vec<Vec<Trace>>> {
+    ) -> StepResult<Vec<Vec<Trace>>> {
         let (start, descriptions) = (Instant::now(), self.generator.descriptions);
         let scripts: Vec<Script> = programs.iter().map(|it| lower(descriptions, it.0)).collect();
         let batch: Vec<_> =
@@ -102,61 +101,65 @@ impl Fuzzer<'_> {
         guest.expects_hang = self.campaign.shared().corpus.crashes.has_loops();
         let ran = guest.run_all(&batch);
         guest.expects_hang = false;
-        let down = match ran? {
+        let failure = match ran? {
             Ok(mut traces) => {
                 self.history.add(scripts.into_iter());
                 self.counts.executions += programs.len() as u64;
                 for trace in traces.iter_mut().flatten() {
-                    self.campaign.map.iter().for_each(|map| map.confine(trace));
+                    self.campaign.map.iter().for_each(|map| map.keep_target_only(trace));
                     self.counts.calls +=
                         u64::from(trace.blocks.len() + trace.comparisons.len() > 0);
                 }
                 return Ok(traces);
             }
-            Err(down) => down,
+            Err(failure) => failure,
         };
-        let found = self.recover(guest, down, programs, scripts)?;
+        let found = self.recover(guest, failure, programs, scripts)?;
         self.lost_to_crashes += start.elapsed();
-        Err(Stop::Down(found))
+        Err(Stop::GuestFailed(found))
     }
 
-    /// The target's function for each time that a silent guest's CPU is found in one.
-    fn sample(&self, guest: &mut Guest) -> Vec<String> {
+    /// Samples a hung guest's CPUs, and returns the function of each sample that is in the target.
+    fn sample_functions(&self, guest: &mut Guest) -> Vec<String> {
         let Some(map) = &self.campaign.map else { return Vec::new() };
-        let symbols =
-            guest.sample().into_iter().filter_map(|it| map.symbol((it as u32).wrapping_add(1)));
+        let symbols = guest
+            .sample_program_counters()
+            .into_iter()
+            .filter_map(|it| map.symbol((it as u32).wrapping_add(1)));
         let names = Vec::from_iter(symbols.map(|(it, _)| format!("{} {}", it.file, it.function())));
-        if names.len() < LEAST_SAMPLES { Vec::new() } else { names }
+        if names.len() < MIN_SAMPLES { Vec::new() } else { names }
     }
 
     fn recover(
         &mut self,
         guest: &mut Guest,
-        mut down: Down,
+        mut failure: GuestFailure,
         programs: &[(&Program, Collect)],
         scripts: Vec<Script>,
-    ) -> Result<Option<Found>> {
-        let is_silent = matches!(down, Down::Hung { .. });
-        let samples = if is_silent { self.sample(guest) } else { Vec::new() };
+    ) -> Result<Option<FoundCrash>> {
+        let is_silent = matches!(failure, GuestFailure::Hung { .. });
+        let samples = if is_silent { self.sample_functions(guest) } else { Vec::new() };
         let known_loop = self.campaign.shared().corpus.crashes.loop_of(&samples);
-        let share = if samples.is_empty() { SHARE_FOR_DIAGNOSES } else { SHARE_FOR_NEW_LOOPS };
+        let divisor =
+            if samples.is_empty() { DIAGNOSIS_TIME_DIVISOR } else { NEW_LOOP_TIME_DIVISOR };
         if is_silent
             && known_loop.is_none()
-            && self.spent_diagnosing * share <= self.started.elapsed()
+            && self.spent_diagnosing * divisor <= self.started.elapsed()
         {
             let start = Instant::now();
-            down = guest.diagnose()?.unwrap_or(down);
+            failure = guest.diagnose()?.unwrap_or(failure);
             self.spent_diagnosing += start.elapsed();
         }
-        let culprit = down.culprit().filter(|at| *at < programs.len());
+        let culprit = failure.crashed_script().filter(|at| *at < programs.len());
         let culprit = culprit.or((programs.len() == 1).then_some(0));
         let ran = culprit.map_or(programs.len(), |at| at + 1);
         self.history.add(scripts.into_iter().take(ran));
         self.counts.executions += ran as u64;
         let mut history = self.history.restore(guest)?;
-        let (title, log) = match down {
-            // Two uses after free with one title are two defects if their frees differ.
-            Down::Crashed { report, log, .. } => {
+        let (title, log) = match failure {
+            // Two use-after-frees with the same title are different bugs if their free sites
+            // differ.
+            GuestFailure::Crashed { report, log, .. } => {
                 let freed = report
                     .freed
                     .iter()
@@ -164,7 +167,7 @@ impl Fuzzer<'_> {
                     .filter(|_| report.clues.damage == Damage::UseAfterFree);
                 (freed.fold(report.title.clone(), |key, it| format!("{key} < {it}")), Some(log))
             }
-            Down::Hung { .. } => (String::new(), None),
+            GuestFailure::Hung { .. } => (String::new(), None),
         };
         *(if log.is_some() { &mut self.counts.crashes } else { &mut self.counts.hangs }) += 1;
 
@@ -183,6 +186,6 @@ impl Fuzzer<'_> {
         if count > CRASHES_WITH_HISTORY {
             history.drain(..history.len() - if culprit.is_some() { 1 } else { ran });
         }
-        Ok(log.map(|log| Found { log, programs: history }))
+        Ok(log.map(|log| FoundCrash { log, programs: history }))
     }
 }
