@@ -1,4 +1,4 @@
-//! The files that have been read, each with its outline.
+//! A cache of the source files that have been read, each with its outline.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
@@ -12,9 +12,9 @@ pub(crate) struct File {
     items: Vec<Item>,
 }
 
-/// An item, and the file that has it.
+/// A reference to one item of a file's outline.
 #[derive(Clone)]
-pub(crate) struct Found {
+pub(crate) struct ItemRef {
     pub(crate) file: Rc<File>,
     at: usize,
 }
@@ -41,7 +41,8 @@ impl<'a> Files<'a> {
         self.read.borrow_mut().entry(path.into()).or_insert_with(read).clone()
     }
 
-    /// The file that `#include header` in `from` names. Nothing outside the tree is one.
+    /// Resolves `#include header` in the file `from`. A path that leads outside the tree gives
+    /// `None`.
     pub(crate) fn header(&self, from: &str, header: &str) -> Option<Rc<File>> {
         let (name, arch) =
             (header.get(1..header.len().checked_sub(1)?)?, self.source.arch().directory());
@@ -53,9 +54,7 @@ impl<'a> Files<'a> {
                 start.split('/').chain(name.split('/')).filter(|it| !matches!(*it, "" | "."))
             {
                 if part == ".." {
-                    {
-                        parts.pop()?;
-                    }
+                    parts.pop()?;
                 } else {
                     parts.push(part)
                 }
@@ -66,16 +65,16 @@ impl<'a> Files<'a> {
 }
 
 impl File {
-    pub(crate) fn each(self: &Rc<Self>, kind: Kind) -> impl Iterator<Item = Found> + '_ {
+    pub(crate) fn items_of(self: &Rc<Self>, kind: Kind) -> impl Iterator<Item = ItemRef> + '_ {
         self.all().filter(move |it| it.item().kind == kind)
     }
 
-    pub(crate) fn all(self: &Rc<Self>) -> impl Iterator<Item = Found> + '_ {
-        (0..self.items.len()).map(|at| Found { file: self.clone(), at })
+    pub(crate) fn all(self: &Rc<Self>) -> impl Iterator<Item = ItemRef> + '_ {
+        (0..self.items.len()).map(|at| ItemRef { file: self.clone(), at })
     }
 }
 
-impl Found {
+impl ItemRef {
     pub(crate) fn item(&self) -> &Item {
         &self.file.items[self.at]
     }
@@ -99,7 +98,7 @@ impl Found {
     }
 }
 
-impl PartialEq for Found {
+impl PartialEq for ItemRef {
     fn eq(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.file, &other.file) && self.at == other.at
     }

@@ -1,4 +1,5 @@
-//! Fills a budget with the suspects and what they need, the most telling first.
+//! Fills a size budget with the suspect functions and the code needed to understand them, the most
+//! useful first.
 
 use abaci_csource::{Kind, Source};
 use abaci_process::Result;
@@ -6,35 +7,36 @@ use abaci_report::Report;
 
 use crate::{
     Context, Includes,
-    files::{Files, Found},
-    needs,
+    files::{Files, ItemRef},
+    related,
     suspects::{self, Suspect},
 };
 
-/// The suspects whose callers and neighbours are shown.
+/// How many of the top suspects also have their callees and callers shown.
 const PRIME_SUSPECTS: usize = 3;
-const MOST_CALLEES: usize = 8;
-const MOST_CALLERS: usize = 4;
-const MOST_NEIGHBOURS: usize = 6;
-/// What a piece's heading takes, in bytes.
-const HEADING: usize = 110;
+const MAX_CALLEES: usize = 8;
+const MAX_CALLERS: usize = 4;
+const MAX_NEIGHBOURS: usize = 6;
+/// The approximate size of a piece's heading, in bytes.
+const HEADING_LEN: usize = 110;
 
-/// The functions that commits change, each as its file and name.
+/// The functions that related commits change, each as (file, name). They rank higher as suspects.
 #[derive(Debug, Default)]
 pub struct Hints {
     pub cause: Vec<(String, String)>,
-    /// Of a fix that is to be adapted to this tree.
+    /// The functions changed by an upstream fix that is being backported to this tree.
     pub fix: Vec<(String, String)>,
 }
 
-struct Window<'a> {
+struct Selection<'a> {
     files: &'a Files<'a>,
     left: usize,
-    taken: Vec<Found>,
+    taken: Vec<ItemRef>,
     context: Context,
 }
 
-/// `budget` is in bytes of text. The first suspect is given whole even if it is larger.
+/// Collects the context for `report`. `budget` is in bytes of text. The first suspect is included
+/// whole even if it exceeds the budget.
 pub fn gather(
     source: &Source<'_>,
     report: &Report,
@@ -44,31 +46,36 @@ pub fn gather(
     let files = Files::new(source);
     let (suspects, omitted) = suspects::rank(&files, report, hints)?;
     let context = Context { omitted, ..Context::default() };
-    let mut window = Window { files: &files, left: budget, taken: Vec::new(), context };
+    let mut selection = Selection { files: &files, left: budget, taken: Vec::new(), context };
     let near = Vec::from_iter(suspects.iter().filter(|it| !it.is_distant));
     let (prime, rest) = near.split_at(near.len().min(PRIME_SUSPECTS));
 
-    prime.iter().for_each(|it| window.suspect(it));
-    prime.iter().for_each(|it| window.definitions(&it.found, true));
-    rest.iter().for_each(|it| window.suspect(it));
+    prime.iter().for_each(|it| selection.suspect(it));
+    prime.iter().for_each(|it| selection.definitions(&it.found, true));
+    rest.iter().for_each(|it| selection.suspect(it));
     for Suspect { name, found, .. } in prime {
-        window.functions(needs::callees(found), MOST_CALLEES, format!("{name} calls it"));
-        window.functions(needs::callers(&files, found), MOST_CALLERS, format!("it calls {name}"));
+        selection.functions(related::callees(found), MAX_CALLEES, format!("{name} calls it"));
+        selection.functions(
+            related::callers(&files, found),
+            MAX_CALLERS,
+            format!("it calls {name}"),
+        );
     }
     for Suspect { name, found, .. } in prime.iter().take(2) {
-        window.functions(
-            needs::neighbours(found),
-            MOST_NEIGHBOURS,
+        selection.functions(
+            related::neighbours(found),
+            MAX_NEIGHBOURS,
             format!("it uses members that {name} does"),
         );
     }
-    let functions =
-        Vec::from_iter(window.taken.iter().filter(|it| it.item().kind == Kind::Function).cloned());
-    functions.iter().for_each(|it| window.definitions(it, true));
-    suspects.iter().filter(|it| it.is_distant).for_each(|it| window.suspect(it));
-    prime.iter().for_each(|it| window.definitions(&it.found, false));
+    let functions = Vec::from_iter(
+        selection.taken.iter().filter(|it| it.item().kind == Kind::Function).cloned(),
+    );
+    functions.iter().for_each(|it| selection.definitions(it, true));
+    suspects.iter().filter(|it| it.is_distant).for_each(|it| selection.suspect(it));
+    prime.iter().for_each(|it| selection.definitions(&it.found, false));
 
-    let mut context = window.context;
+    let mut context = selection.context;
     let rank = |file: &str, start| {
         suspects
             .iter()
@@ -78,17 +85,18 @@ pub fn gather(
     context.definitions.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
     for file in prime.iter().map(|it| &it.found.file) {
         if context.includes.iter().all(|it| it.file != file.path) {
-            let headers = file.each(Kind::Include).map(|it| it.item().name.clone()).collect();
+            let headers = file.items_of(Kind::Include).map(|it| it.item().name.clone()).collect();
             context.includes.push(Includes { file: file.path.clone(), headers });
         }
     }
     Ok(context)
 }
 
-impl Window<'_> {
-    /// Says whether it is newly taken.
-    fn take(&mut self, found: &Found, name: &str, role: String) -> bool {
-        let size = found.text().len() + HEADING;
+impl Selection<'_> {
+    /// Adds `found` to the context if it fits the budget and is not there yet. Returns whether it
+    /// was added.
+    fn take(&mut self, found: &ItemRef, name: &str, role: String) -> bool {
+        let size = found.text().len() + HEADING_LEN;
         if self.taken.contains(found) || size > self.left && !self.taken.is_empty() {
             return false;
         }
@@ -107,25 +115,28 @@ impl Window<'_> {
         }
     }
 
-    fn functions(&mut self, found: Vec<Found>, most: usize, role: String) {
-        // The twin under another `#ifdef` of a function that is shown would only mislead.
+    fn functions(&mut self, found: Vec<ItemRef>, limit: usize, role: String) {
+        // Skip other `#ifdef` variants of a function that is already shown, since they would
+        // mislead the reader.
         let new = found.iter().filter(|it| {
-            let is_twin = |other: &Found| {
+            let is_variant = |other: &ItemRef| {
                 other.file.path == it.file.path
                     && other.item().kind == Kind::Function
                     && other.item().name == it.item().name
             };
-            !self.taken.iter().any(is_twin) && self.take(it, &it.item().name, role.clone())
+            !self.taken.iter().any(is_variant) && self.take(it, &it.item().name, role.clone())
         });
-        new.take(most).for_each(drop);
+        new.take(limit).for_each(drop);
     }
 
-    /// Those of its subsystem, with what they use in turn, or else the rest.
-    fn definitions(&mut self, function: &Found, own: bool) {
+    /// Adds the definitions that `function` uses. If `own` is true, these are its subsystem's
+    /// definitions, plus the ones that they use in turn. Otherwise they are the definitions from
+    /// kernel-wide headers.
+    fn definitions(&mut self, function: &ItemRef, own: bool) {
         let mut users = vec![function.clone()];
         for _ in 0..2 {
             for user in std::mem::take(&mut users) {
-                for (found, _) in needs::definitions(self.files, &function.file, &user)
+                for (found, _) in related::definitions(self.files, &function.file, &user)
                     .into_iter()
                     .filter(|it| it.1 == own)
                 {

@@ -1,10 +1,11 @@
-//! The code that a crash is about, cut to a budget, and rewritten pieces put back into it.
+//! Collects the code that is relevant to a crash, within a size budget, and splices rewritten
+//! pieces back into their files.
 //!
-//! Nothing is compiled or preprocessed, so it works on any part of a tree.
+//! Nothing is compiled or preprocessed, so a partial tree is enough.
 
 mod files;
 mod gather;
-mod needs;
+mod related;
 mod splice;
 mod suspects;
 #[cfg(test)]
@@ -19,9 +20,10 @@ pub use splice::{Edit, Header, splice};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Context {
-    /// The likeliest culprit first. Callers and neighbours come after all those of the report.
+    /// The functions, with the likeliest culprit first. Callees, callers and neighbours come after
+    /// the suspects.
     pub functions: Vec<Piece>,
-    /// The types, macros and variables that they use.
+    /// The types, macros and variables that the functions use.
     pub definitions: Vec<Piece>,
     pub includes: Vec<Includes>,
     /// Functions of the report that the tree lacks, or that did not fit.
@@ -32,12 +34,12 @@ pub struct Context {
 pub struct Piece {
     pub name: String,
     pub file: String,
-    /// Its first, from 1.
+    /// The piece's first line, counting from 1.
     pub line: u32,
     pub source: String,
-    /// Why it is here.
+    /// Why the piece is included, in English for the model.
     pub role: String,
-    /// Its place in the file.
+    /// The piece's byte range in the file.
     pub bytes: Range<usize>,
 }
 

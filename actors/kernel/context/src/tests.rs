@@ -35,7 +35,7 @@ fn tree() -> tempfile::TempDir {
 }
 
 fn source(root: &Path) -> Source<'static> {
-    Source::unlisted(root, Arch::X86_64, &Cancel::default()).unwrap()
+    Source::without_listing(root, Arch::X86_64, &Cancel::default()).unwrap()
 }
 
 fn gathered(root: &Path, hints: &Hints, budget: usize) -> Context {
@@ -47,7 +47,7 @@ fn names(pieces: &[Piece]) -> Vec<&str> {
 }
 
 #[test]
-fn the_stacks_lead_to_the_right_twin_of_the_right_file_and_to_what_it_needs() {
+fn the_stacks_select_the_right_file_ifdef_variant_and_definitions() {
     let context = gathered(tree().path(), &Hints::default(), 100_000);
     assert_eq!(names(&context.functions), ["peek", "drop", "__x64_sys_look", "pick", "link"]);
     assert!(context.functions.iter().all(|it| it.file == "drivers/dev/dev.c"));
@@ -57,7 +57,7 @@ fn the_stacks_lead_to_the_right_twin_of_the_right_file_and_to_what_it_needs() {
 }
 
 #[test]
-fn the_cause_raises_what_it_changed_and_the_budget_keeps_the_likeliest() {
+fn functions_changed_by_the_cause_rank_higher_and_the_budget_keeps_the_likeliest() {
     let root = tree();
     let cause = ["drop", "idle"].map(|it| ("drivers/dev/dev.c".to_owned(), it.to_owned())).into();
     let context = gathered(root.path(), &Hints { cause, ..Hints::default() }, 100_000);
@@ -95,7 +95,7 @@ fn an_edit_changes_its_own_bytes_and_no_others() {
 }
 
 #[test]
-fn of_two_pieces_with_one_name_the_nearer_is_rewritten() {
+fn an_edit_replaces_the_most_similar_of_two_pieces_with_one_name() {
     let (root, file) = (tree(), "drivers/dev/dev.c");
     let mut context = gathered(root.path(), &Hints::default(), 100_000);
     let (real, stub) =
@@ -114,7 +114,7 @@ fn of_two_pieces_with_one_name_the_nearer_is_rewritten() {
 }
 
 #[test]
-fn an_edit_that_is_off_target_cut_off_or_reaches_for_a_file_is_refused() {
+fn a_misplaced_truncated_or_file_reading_edit_is_refused() {
     let root = tree();
     let (context, own) = (gathered(root.path(), &Hints::default(), 100_000), "drivers/dev/dev.c");
     for (name, file, text, header, why) in [
@@ -138,22 +138,27 @@ fn an_edit_that_is_off_target_cut_off_or_reaches_for_a_file_is_refused() {
         let header =
             Vec::from_iter(header.map(|it| Header { file: own.into(), header: it.into() }));
         let refusal = splice(&source(root.path()), &context, &[edit], &header).unwrap_err();
-        assert!(refusal.contains(why), "{text}: {refusal}");
+        assert!(refusal.to_string().contains(why), "{text}: {refusal}");
     }
 }
 
 const TARBALL: &str = "/usr/src/linux-source-6.12.tar.xz";
 const DIRECTORIES: [&str; 4] = ["fs", "net", "mm", "io_uring"];
 
-/// A function agrees if it has ctags' name and last line, and spans the line of the name. ctags
-/// names a function that a macro makes after the macro.
+/// The outline agrees with ctags on a function if both give the same name and last line, and the
+/// outline's range includes the line that ctags gives. Names are not compared for a function
+/// defined by a macro, because ctags names it after the macro.
 #[test]
-fn real_linux_functions_agree_with_ctags_and_splice_back_to_the_same_bytes() {
+fn linux_functions_agree_with_ctags_and_splice_back_to_the_same_bytes() {
     let ctags = Command::new("ctags").arg("--version").output();
-    if !Path::new(TARBALL).exists() || !ctags.is_ok_and(|it| it.stdout.starts_with(b"Universal")) {
-        let why = b"SKIPPED real_linux_functions: it needs linux-source-6.12 and universal-ctags\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), why).unwrap();
-    }
+    assert!(
+        Path::new(TARBALL).exists(),
+        "{TARBALL} is missing: install linux-source-6.12, or use deploy/run-tests"
+    );
+    assert!(
+        ctags.is_ok_and(|it| it.stdout.starts_with(b"Universal")),
+        "Universal Ctags is missing: install universal-ctags, or use deploy/run-tests"
+    );
     let root = tempfile::tempdir().unwrap();
     let mut tar = Command::new("tar");
     tar.current_dir(&root).args(["-I", "xz -T0", "-xf", TARBALL, "--strip-components=1"]);
@@ -180,13 +185,13 @@ fn real_linux_functions_agree_with_ctags_and_splice_back_to_the_same_bytes() {
     let (mut differing, mut ours) = (Vec::new(), 0);
     for tags in tags.chunk_by(|a, b| a[0] == b[0]) {
         let (path, files) = (tags[0][0], Files::new(&source));
-        let functions = Vec::from_iter(files.get(path).unwrap().each(Kind::Function));
+        let functions = Vec::from_iter(files.get(path).unwrap().items_of(Kind::Function));
         ours += functions.len();
         let agrees = |tag: &[&str], item: &abaci_csource::Item| {
-            let is_made = !tag[1].contains(char::is_lowercase);
+            let is_macro = !tag[1].contains(char::is_lowercase);
             item.lines.contains(&tag[2].parse().unwrap())
                 && item.lines.end().to_string() == tag[3]
-                && (item.name == tag[1] || is_made)
+                && (item.name == tag[1] || is_macro)
         };
         differing.extend(
             tags.iter()

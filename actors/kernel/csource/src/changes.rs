@@ -1,5 +1,6 @@
-//! What differs between two commits, in terms of C.
+//! Summarises the difference between two commits: the changed files, C functions and constants.
 
+use abaci_messages::{Text, message};
 use std::{collections::BTreeSet, path::Path, sync::LazyLock};
 
 use abaci_git::{Hash, Store};
@@ -8,25 +9,25 @@ use regex::Regex;
 
 use crate::{Kind, masking, outline, words};
 
-const MOST_LISTED: usize = 200;
+const MAX_LISTED: usize = 200;
 static BRANCH: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\w\s*\(|&&|\|\||\?|\b(case|else|goto)\b").expect("valid"));
 
 #[derive(Debug, Default)]
 pub struct Changes {
     pub files: Vec<String>,
-    /// Each one's file and name, whether it is changed, new or gone.
+    /// The file and name of each function that was changed, added or removed.
     pub functions: Vec<(String, String)>,
-    /// The branches and calls in the lines that are gone.
+    /// The number of branches and calls in the removed lines.
     pub branches_removed: u32,
-    /// The numbers in the new lines.
+    /// The integer constants in the added lines.
     pub constants: BTreeSet<u64>,
-    /// How it hides a crash and leaves the defect, if it does.
-    pub masking: Option<&'static str>,
+    /// Set if the change hides a crash without fixing the defect. The text says how.
+    pub masking: Option<Text>,
 }
 
-/// The value of an integer as C writes it.
-pub fn integer(word: &str) -> Option<u64> {
+/// Parses a C integer literal: decimal, octal or hexadecimal, with any `U` or `L` suffix.
+pub fn parse_integer(word: &str) -> Option<u64> {
     let digits = word.trim_end_matches(['u', 'U', 'l', 'L']);
     match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
         Some(hex) => u64::from_str_radix(hex, 16).ok(),
@@ -39,15 +40,16 @@ fn functions(text: &[u8]) -> BTreeSet<(String, &[u8])> {
     items.map(|it| (it.name, &text[it.span])).collect()
 }
 
-/// `stack` is that of the crash which the change is meant to end.
+/// Compares `old` with `new`. `stack` lists the functions of the crash that the change should fix.
 pub fn changes(store: &Store, old: Hash, new: Hash, stack: &[String]) -> Result<Changes> {
     let (repo, names) = (store.objects()?, [old, new].map(|it| it.to_string()));
-    let differ = |how: &str| store.read(&["diff-tree", "-r", how, &names[0], &names[1]]);
+    let diff_tree = |how: &str| store.read(&["diff-tree", "-r", how, &names[0], &names[1]]);
     let bytes = |commit: Hash, file: &str| {
         let entry = repo.find_commit(commit).ok()?.tree().ok()?.get_path(Path::new(file)).ok()?;
         Some(repo.find_blob(entry.id()).ok()?.content().to_owned())
     };
-    let files = Vec::from_iter(differ("--name-only")?.lines().take(MOST_LISTED).map(str::to_owned));
+    let files =
+        Vec::from_iter(diff_tree("--name-only")?.lines().take(MAX_LISTED).map(str::to_owned));
     let (mut changed, mut statements) = (BTreeSet::new(), [0, 0]);
     for file in files.iter().filter(|it| it.ends_with(".c") || it.ends_with(".h")) {
         let texts = [old, new].map(|commit| bytes(commit, file).unwrap_or_default());
@@ -59,20 +61,20 @@ pub fn changes(store: &Store, old: Hash, new: Hash, stack: &[String]) -> Result<
             }
         }
     }
-    let diff = differ("-U2")?;
-    let [removed, added] = masking::sides(&diff);
-    let is_gutted = statements[0] >= 4 && 2 * statements[1] <= statements[0];
-    let gutted = is_gutted.then_some("it takes out half or more of the code that it touches");
+    let diff = diff_tree("-U2")?;
+    let [removed, added] = masking::removed_and_added(&diff);
+    let removes_most_code = statements[0] >= 4 && 2 * statements[1] <= statements[0];
+    let removal_reason = removes_most_code.then(|| message!(source_masking_removes_most_code));
     Ok(Changes {
         files,
-        functions: changed.into_iter().take(MOST_LISTED).collect(),
+        functions: changed.into_iter().take(MAX_LISTED).collect(),
         branches_removed: BRANCH.find_iter(&removed).count() as u32,
         constants: words(added.as_bytes())
             .into_iter()
-            .filter_map(integer)
-            .take(MOST_LISTED)
+            .filter_map(parse_integer)
+            .take(MAX_LISTED)
             .collect(),
-        masking: masking::of_proposal(&diff, stack).or(gutted),
+        masking: masking::proposal_masking_reason(&diff, stack).or(removal_reason),
     })
 }
 
@@ -81,7 +83,7 @@ mod tests {
     use abaci_git::testing::Sample;
 
     #[test]
-    fn functions_constants_and_masks_are_read_from_the_two_sides() {
+    fn a_diff_gives_its_functions_constants_and_masking_reason() {
         let sample = Sample::new();
         let file = |body: &str| format!("int idle(void)\n{{\n}}\n\nint use(int n)\n{{\n{body}}}\n");
         let (lock, rest) =
@@ -107,7 +109,10 @@ mod tests {
             (format!("{lock}\tkmemleak_ignore(table);\n{rest}"), "detector"),
         ] {
             let masking = read(&body).masking;
-            assert!(masking.is_some_and(|it| it.contains(why)), "{body}: {masking:?}");
+            assert!(
+                masking.as_ref().is_some_and(|it| it.to_string().contains(why)),
+                "{body}: {masking:?}"
+            );
         }
     }
 }

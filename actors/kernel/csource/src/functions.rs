@@ -1,4 +1,5 @@
-//! Finds a function's definition in a tree, by the kernel's style and without compiling.
+//! Finds a function's definition in a tree without compiling, by relying on the kernel's coding
+//! style.
 
 use std::ops::RangeInclusive;
 
@@ -10,39 +11,48 @@ use crate::{Kind, Source, outline, source_name};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Definition {
     pub file: String,
-    /// From 1.
+    /// Line numbers start at 1.
     pub lines: RangeInclusive<u32>,
     pub text: String,
 }
 
-/// What starts a definition of the function, in a syntax that both git and `regex` read.
-fn opening(name: &str) -> Option<String> {
+/// A regular expression for the start of the function's definition, in a syntax that both `git
+/// grep` and the `regex` crate accept. Returns `None` if `name` is not a C identifier.
+fn definition_start(name: &str) -> Option<String> {
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let (own, made) = (source_name(name), r"(BPF_CALL_\d|DEFINE_IDTENTRY\w*)\(");
+    let (own, macros) = (source_name(name), r"(BPF_CALL_\d|DEFINE_IDTENTRY\w*)\(");
     is_name.then(|| match own.trim_start_matches("compat_").strip_prefix("sys_") {
         Some(call) => format!(r"(COMPAT_)?SYSCALL_DEFINE\d\({call}[,)]|{name}\("),
-        None => format!(r"{own} ?\(|{made}{own}[,)]"),
+        None => format!(r"{own} ?\(|{macros}{own}[,)]"),
     })
 }
 
-fn pattern(openings: &str) -> String {
+fn definition_pattern(openings: &str) -> String {
     format!(r"^(\w[^;=]*[ *])?({openings})([^;]*|.*[}}])\s*$")
 }
 
 impl Source<'_> {
-    /// For each function, the C files that define one of its name.
+    /// For each function name, the C files that define a function with that name.
     pub fn files_defining(&self, functions: &[String]) -> Result<Vec<Vec<String>>> {
-        self.defining(functions, "*.c")
+        self.files_defining_in(functions, "*.c")
     }
 
-    /// For each function, the files that seem to define it among those that `pathspec` takes.
-    pub fn defining(&self, functions: &[String], pathspec: &str) -> Result<Vec<Vec<String>>> {
-        let openings: Vec<Option<String>> = functions.iter().map(|name| opening(name)).collect();
+    /// For each function name, the files under git's `pathspec` that appear to define it.
+    pub fn files_defining_in(
+        &self,
+        functions: &[String],
+        pathspec: &str,
+    ) -> Result<Vec<Vec<String>>> {
+        let openings: Vec<Option<String>> =
+            functions.iter().map(|name| definition_start(name)).collect();
         let all = Vec::from_iter(openings.iter().flatten().map(String::as_str)).join("|");
-        let found =
-            if all.is_empty() { Vec::new() } else { self.grep(&pattern(&all), &[pathspec])? };
+        let found = if all.is_empty() {
+            Vec::new()
+        } else {
+            self.grep(&definition_pattern(&all), &[pathspec])?
+        };
         let files = |opening: &Option<String>| {
-            let defines = opening.as_ref().and_then(|it| Regex::new(&pattern(it)).ok());
+            let defines = opening.as_ref().and_then(|it| Regex::new(&definition_pattern(it)).ok());
             let found = found
                 .iter()
                 .filter(|(_, line)| defines.as_ref().is_some_and(|it| it.is_match(line)));
@@ -53,8 +63,8 @@ impl Source<'_> {
         Ok(openings.iter().map(files).collect())
     }
 
-    /// The definition of each function of a stack. Of several with one name, it takes the one that
-    /// lies nearest to the stack's other functions, and none if that leaves a tie.
+    /// The definition of each function in a stack trace. If several files define one name, the file
+    /// whose path is closest to the stack's other functions is used. A tie gives `None`.
     pub fn definitions(&self, stack: &[String]) -> Result<Vec<Option<Definition>>> {
         let files = self.files_defining(stack)?;
         let definition = |(at, name): (usize, &String)| {
@@ -63,10 +73,10 @@ impl Source<'_> {
             let shared = |a: &str, b: &str| {
                 a.split('/').zip(b.split('/')).take_while(|(a, b)| a == b).count()
             };
-            let nearness =
+            let shared_depth =
                 |file: &String| others.clone().map(|(_, other)| shared(file, &other[0])).max();
-            let best = files[at].iter().map(nearness).max()?;
-            let mut nearest = files[at].iter().filter(|file| nearness(file) == best);
+            let best = files[at].iter().map(shared_depth).max()?;
+            let mut nearest = files[at].iter().filter(|file| shared_depth(file) == best);
             self.definition(name, nearest.next().filter(|_| nearest.next().is_none())?)
         };
         Ok(stack.iter().enumerate().map(definition).collect())
@@ -79,7 +89,8 @@ impl Source<'_> {
         Some(Definition { file: file.into(), lines: item.lines, text: text[item.span].into() })
     }
 
-    /// The file of the tree that a path from a log or from DWARF names, whatever directory it was built in.
+    /// Maps a path from a log or from DWARF to a file in the tree, by dropping the build directory
+    /// from its start.
     pub fn resolve(&self, path: &str) -> Option<String> {
         let parts: Vec<&str> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
         let parts = parts.rsplit(|part| *part == "..").next()?;
@@ -95,7 +106,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_static_function_is_the_one_beside_its_caller() {
+    fn a_shared_static_name_resolves_to_the_file_nearest_its_caller() {
         let sample = Sample::new();
         let near = "static int get(int a,\n\tint b);\nstatic int\nget(int a, int b)\n{\n\treturn a;\n}\n\
                     SYSCALL_DEFINE1(fetch, int, a)\n{\n}\nint tiny(void) { return 1; }\n";

@@ -7,9 +7,9 @@ mod masking;
 mod outline;
 pub mod source;
 
-pub use changes::{Changes, changes, integer};
+pub use changes::{Changes, changes, parse_integer};
 pub use functions::Definition;
 pub use maintainers::Entry;
-pub use masking::masking;
+pub use masking::masking_reason;
 pub use outline::{Item, Kind, Outline, outline, source_name, words};
-pub use source::{Source, text};
+pub use source::{Source, decode_text};

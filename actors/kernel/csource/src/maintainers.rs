@@ -1,4 +1,4 @@
-//! Reads from MAINTAINERS which files each subsystem has, and who answers for a file.
+//! Parses MAINTAINERS to find which files each subsystem has, and who maintains a file.
 
 use globset::{GlobBuilder, GlobMatcher};
 use regex::Regex;
@@ -8,7 +8,8 @@ use crate::Source;
 #[derive(Default)]
 pub struct Entry {
     pub title: String,
-    /// Its `F:`, `X:` and `N:` lines.
+    /// The entry's `F:` lines. Its `X:` lines are in `excluded`, and its `N:` lines in
+    /// `expressions`.
     pub patterns: Vec<String>,
     excluded: Vec<String>,
     expressions: Vec<String>,
@@ -16,12 +17,12 @@ pub struct Entry {
     lists: Vec<String>,
 }
 
-/// Who answers for a file.
+/// The subsystem, maintainers and mailing lists of a file.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Upkeep {
-    /// The title of the entry that names it most closely.
+pub struct Ownership {
+    /// The title of the MAINTAINERS entry with the most specific pattern for the file.
     pub subsystem: Option<String>,
-    /// Of each entry that has it, the closest first.
+    /// The maintainers of every entry that covers the file, with the most specific entry first.
     pub maintainers: Vec<String>,
     pub lists: Vec<String>,
 }
@@ -60,72 +61,77 @@ fn glob(pattern: &str) -> Option<GlobMatcher> {
     Some(glob.ok()?.compile_matcher())
 }
 
-fn fixed_start(pattern: &str) -> &str {
+fn literal_prefix(pattern: &str) -> &str {
     pattern.split(['*', '?', '[']).next().unwrap_or_default()
 }
 
-/// The file, or the directory above it, that a pattern names.
-fn named<'a>(pattern: &str, glob: &GlobMatcher, file: &'a str) -> Option<&'a str> {
+/// The part of `file` that `pattern` matches: the file itself or one of its parent directories.
+fn matched_prefix<'a>(pattern: &str, glob: &GlobMatcher, file: &'a str) -> Option<&'a str> {
     let depth = pattern.trim_end_matches('/').matches('/').count();
     let end = file.match_indices('/').nth(depth).map_or(file.len(), |(at, _)| at);
     let is_shallow = pattern.ends_with('*') && end < file.len();
     (!is_shallow && glob.is_match(&file[..end])).then_some(&file[..end])
 }
 
-fn upkeep(text: &str, file: &str) -> Upkeep {
+fn ownership(text: &str, file: &str) -> Ownership {
     let entries = parse(text);
-    let mut holders: Vec<_> =
-        entries.iter().filter_map(|it| Some((it.closeness(file)?, it))).collect();
-    holders.sort_by_key(|(closeness, _)| std::cmp::Reverse(*closeness));
-    let subsystem = holders.first().map(|(_, entry)| entry.title.clone());
-    let mut upkeep = Upkeep { subsystem, ..Upkeep::default() };
+    let mut covering: Vec<_> =
+        entries.iter().filter_map(|it| Some((it.specificity(file)?, it))).collect();
+    covering.sort_by_key(|(specificity, _)| std::cmp::Reverse(*specificity));
+    let subsystem = covering.first().map(|(_, entry)| entry.title.clone());
+    let mut ownership = Ownership { subsystem, ..Ownership::default() };
     let add = |to: &mut Vec<String>, more: &[String]| {
         let new: Vec<String> = more.iter().filter(|it| !to.contains(it)).cloned().collect();
         to.extend(new);
     };
-    for (closeness, entry) in holders {
-        // Whoever has every file is written to only about those that nobody else has.
-        if closeness > (0, 0) || upkeep.maintainers.is_empty() {
-            add(&mut upkeep.maintainers, &entry.maintainers);
+    for (specificity, entry) in covering {
+        // The maintainer of the catch-all entry ("THE REST") is listed only if the file has no
+        // other maintainer.
+        if specificity > (0, 0) || ownership.maintainers.is_empty() {
+            add(&mut ownership.maintainers, &entry.maintainers);
         }
-        add(&mut upkeep.lists, &entry.lists);
+        add(&mut ownership.lists, &entry.lists);
     }
-    upkeep
+    ownership
 }
 
 impl Source<'_> {
-    pub fn upkeep(&self, file: &str) -> Upkeep {
-        upkeep(&self.file("MAINTAINERS").unwrap_or_default(), file)
+    pub fn ownership(&self, file: &str) -> Ownership {
+        ownership(&self.file("MAINTAINERS").unwrap_or_default(), file)
     }
 }
 
 impl Entry {
-    /// How deep and how long its best pattern for the file is.
-    fn closeness(&self, file: &str) -> Option<(usize, usize)> {
+    /// The directory depth and the length of the entry's most specific pattern for `file`, counted
+    /// up to the first wildcard. Returns `None` if the entry does not cover the file.
+    fn specificity(&self, file: &str) -> Option<(usize, usize)> {
         let has = |pattern: &&String| {
-            file.starts_with(fixed_start(pattern))
-                && glob(pattern).is_some_and(|glob| named(pattern, &glob, file).is_some())
+            file.starts_with(literal_prefix(pattern))
+                && glob(pattern).is_some_and(|glob| matched_prefix(pattern, &glob, file).is_some())
         };
-        let closeness = |pattern: &String| {
-            (fixed_start(pattern).matches('/').count(), fixed_start(pattern).len())
+        let specificity = |pattern: &String| {
+            (literal_prefix(pattern).matches('/').count(), literal_prefix(pattern).len())
         };
         let is_found =
             self.expressions.iter().any(|it| Regex::new(it).is_ok_and(|it| it.is_match(file)));
         let best =
-            self.patterns.iter().filter(has).map(closeness).max().or(is_found.then_some((0, 1)));
+            self.patterns.iter().filter(has).map(specificity).max().or(is_found.then_some((0, 1)));
         best.filter(|_| !self.excluded.iter().any(|it| has(&it)))
     }
 
-    /// The directories and C files that it names, of a tree with these C files.
+    /// The directories and C files that the entry's `F:` lines match. `c_files` lists the tree's C
+    /// files, sorted.
     pub fn paths(&self, c_files: &[String]) -> Vec<String> {
         let mut paths = Vec::new();
-        // The last entry has every file.
+        // Skip the patterns of the catch-all entry ("THE REST"), which match every file.
         for pattern in self.patterns.iter().filter(|pattern| !pattern.starts_with('*')) {
-            let fixed = fixed_start(pattern);
+            let fixed = literal_prefix(pattern);
             let from = &c_files[c_files.partition_point(|file| file.as_str() < fixed)..];
             let Some(glob) = glob(pattern) else { continue };
             let files = from.iter().take_while(|file| file.starts_with(fixed));
-            paths.extend(files.filter_map(|file| named(pattern, &glob, file)).map(str::to_owned));
+            paths.extend(
+                files.filter_map(|file| matched_prefix(pattern, &glob, file)).map(str::to_owned),
+            );
             paths.dedup();
         }
         paths
@@ -137,7 +143,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn patterns_name_directories_files_and_one_level() {
+    fn patterns_match_directories_files_and_single_levels() {
         let text = "Preface\n\tF: *Files* and directories\n\nTHING\nM:\tSomeone\nF:\tlib/thing/\n\
                     F:\tinclude/thing.h\nF:\tfs/thing-*\nF:\tnet/*\n\nNO FILES\nS:\tOdd\n";
         let files = ["fs/other.c", "fs/thing-a.c", "lib/thing/a/b.c", "net/a.c", "net/b/c.c"];
@@ -150,12 +156,12 @@ mod tests {
     }
 
     #[test]
-    fn the_closest_entry_names_a_files_subsystem() {
+    fn the_most_specific_entry_gives_the_subsystem_of_a_file() {
         let text = "NET\nM:\tn\nL:\tnet@localhost (moderated)\nF:\tnet/\nX:\tnet/radio/\n\n\
                     WIRE\nM:\tw\nF:\tnet/wire*.c\n\nBOARD\nM:\tb\nN:\tboard\n\n\
                     THE REST\nM:\tr\nL:\tall@localhost\nF:\t*\nF:\t*/\n";
         let of = |file| {
-            let Upkeep { subsystem, maintainers, lists } = upkeep(text, file);
+            let Ownership { subsystem, maintainers, lists } = ownership(text, file);
             format!("{}: {} {}", subsystem.unwrap(), maintainers.concat(), lists.join(" "))
         };
         assert_eq!(of("net/wire_a.c"), "WIRE: wn net@localhost all@localhost");

@@ -1,7 +1,10 @@
-//! Tells from a commit's diff that it hides a crash and leaves its defect.
+//! Detects from a commit's diff that the commit masks a crash: it hides the crash without fixing
+//! the defect.
 //!
-//! Each rule asks that the commit do nothing else, so one that also mends something passes.
+//! Most rules match only if the commit does nothing else, so a commit that also fixes something
+//! passes.
 
+use abaci_messages::{Text, message};
 use std::sync::LazyLock;
 
 use abaci_git::{Hash, Store};
@@ -18,18 +21,19 @@ patterns! {
     COMMENT = r"(?ms)/\*.*?(\*/|\z)|//.*?$|^\s*\*(\s.*?|/)?$";
     STRING = r#""(\\.|[^"\\])*""#;
     WORD = r"\w+|[^\w\s()]";
-    BLINDFOLD = r"no_(sanitize|kasan|kcsan)\w*|-fno-sanitize|debug_locks_off|(KASAN|UBSAN|KCSAN)_SANITIZE\S*\s*:?=\s*n|kasan_disable_current|\w+_NOCHECK|lockdep_off|lockdep_set_no(validate|track)_class";
+    DISABLES_DETECTOR = r"no_(sanitize|kasan|kcsan)\w*|-fno-sanitize|debug_locks_off|(KASAN|UBSAN|KCSAN)_SANITIZE\S*\s*:?=\s*n|kasan_disable_current|\w+_NOCHECK|lockdep_off|lockdep_set_no(validate|track)_class";
     CHECK = r"\b((VM_)?(WARN|BUG)(_ON)?(_ONCE)?|lockdep_assert\w*|might_sleep|refcount_\w+)\s*\(";
-    // A statement that only tells, with the condition and braces that are there for it alone.
+    // A statement that only logs or asserts, together with any `if` and braces that enclose nothing
+    // else.
     REPORT = r"(if\s*\([^;{}]*\)\s*\{\s*((VM_)?(WARN|BUG)\w*|pr_\w+|dev_(warn|err|info|dbg)\w*|printk)\s*\([^;]*;\s*\})|(?m)^\s*(if\s*\([^;{}]*\)\s*)?((VM_)?(WARN|BUG)\w*|lockdep_assert\w*|might_sleep|pr_\w+|dev_(warn|err|info|dbg)\w*|printk)\s*\([^;]*;";
     WRAPPER = r#"\b((VM_)?WARN(_ON)?(_ONCE)?|unlikely)\b|,\s*""[^;{)]*"#;
     TRIVIAL = r"^\s*([{}]|break;|return( -E[A-Z]+| 0| NULL)?;|#\s*(if|else|endif).*)?\s*$";
-    ENTRY = r"^\s*(case .*:|\.\w+\s*=\s*\w+,|\{.*\},|(\w+_)?(register|create)(_\w+)?\(.*|obj-.*)";
-    NAME = r"^\s*(#\s*define\s+\w+\s+_IO|\.name\s*=)";
+    ENTRY_POINT = r"^\s*(case .*:|\.\w+\s*=\s*\w+,|\{.*\},|(\w+_)?(register|create)(_\w+)?\(.*|obj-.*)";
+    ENTRY_POINT_NAME = r"^\s*(#\s*define\s+\w+\s+_IO|\.name\s*=)";
     GATE = r"capable\(|IS_ENABLED\(";
-    SILENCER = r"kmemleak_(ignore|not_leak|no_scan|free)|kasan_unpoison|panic_on_\w+|console_loglevel|\bnoinstr\b|_kernel_nofault|KCOV_INSTRUMENT|#\s*(undef|define)\s+(VM_)?(WARN|BUG)";
+    SILENCES_DETECTOR = r"kmemleak_(ignore|not_leak|no_scan|free)|kasan_unpoison|panic_on_\w+|console_loglevel|\bnoinstr\b|_kernel_nofault|KCOV_INSTRUMENT|#\s*(undef|define)\s+(VM_)?(WARN|BUG)";
     EFFECT = r"\b(return|goto|break|continue)\b|\w\s*\(|[^=!<>]=[^=]|\+\+|--";
-    SWITCH = r"module_param\w*\((\w+)";
+    MODULE_PARAMETER = r"module_param\w*\((\w+)";
 }
 
 /// The code that a commit removes and adds, without comments.
@@ -37,41 +41,40 @@ patterns! {
 struct Change {
     removed: String,
     added: String,
-    /// Whether it adds a return that leaves the code after it dead, or that is all of a `case`.
-    cuts_short: bool,
+    /// Whether the commit adds a `return` that makes the code after it unreachable, or that
+    /// replaces the body of a `case`.
+    returns_early: bool,
 }
 
-/// Why the commit only masks a crash whose stack has `functions`, if it does.
-pub fn masking(store: &Store, commit: Hash, functions: &[String]) -> Result<Option<&'static str>> {
-    Ok(Change::of(&store.diff(commit, 2)?).masking(functions))
+/// Returns the reason if `commit` only masks the crash. `functions` lists the crash's stack.
+pub fn masking_reason(store: &Store, commit: Hash, functions: &[String]) -> Result<Option<Text>> {
+    Ok(Change::of(&store.diff(commit, 2)?).masking_reason(functions))
 }
 
-/// Why a diff that nobody has reviewed is taken for a mask. More counts against it than against a
-/// commit of upstream's.
-pub(crate) fn of_proposal(diff: &str, functions: &[String]) -> Option<&'static str> {
+/// Returns the reason if a proposed patch appears to mask the crash. Nobody has reviewed such a
+/// patch, so more rules apply to it than to an upstream commit.
+pub(crate) fn proposal_masking_reason(diff: &str, functions: &[String]) -> Option<Text> {
     let change = Change::of(diff);
     let count =
         |pattern: &Regex| [&change.removed, &change.added].map(|it| pattern.find_iter(it).count());
     let effects = [&change.removed, &change.added].map(|code| {
         EFFECT.find_iter(&REPORT.replace_all(&STRING.replace_all(code, "\"\""), "")).count()
     });
-    // To take out a get or a put is how a wrong count is mended.
+    // `refcount_*` calls do not count as checks here, because removing a get or a put is the usual
+    // fix for a wrong reference count.
     let is_check = |it: &regex::Match<'_>| !it.as_str().starts_with("refcount_");
     let checks =
         [&change.removed, &change.added].map(|it| CHECK.find_iter(it).filter(is_check).count());
-    let silencers = count(&SILENCER);
+    let silencers = count(&SILENCES_DETECTOR);
     let rules = [
-        (silencers[1] > silencers[0], "it keeps a detector from seeing or reporting"),
-        (
-            checks[1] < checks[0] && effects[1] <= effects[0],
-            "it drops a check and puts nothing in its place",
-        ),
+        (silencers[1] > silencers[0], message!(source_masking_silences_detector)),
+        (checks[1] < checks[0] && effects[1] <= effects[0], message!(source_masking_drops_check)),
     ];
-    change.masking(functions).or(rules.into_iter().find(|rule| rule.0).map(|rule| rule.1))
+    change.masking_reason(functions).or(rules.into_iter().find(|rule| rule.0).map(|rule| rule.1))
 }
 
 /// The code that a diff removes and adds, without comments.
-pub(crate) fn sides(diff: &str) -> [String; 2] {
+pub(crate) fn removed_and_added(diff: &str) -> [String; 2] {
     let Change { removed, added, .. } = Change::of(diff);
     [removed, added]
 }
@@ -85,10 +88,10 @@ impl Change {
         let mut change = Self::default();
         for file in format!("\n{diff}").split("\ndiff --git ").skip(1) {
             let path = file.lines().next().unwrap_or_default();
-            let is_text = ["Documentation/", "tools/", "samples/", "MAINTAINERS"]
+            let is_not_kernel_code = ["Documentation/", "tools/", "samples/", "MAINTAINERS"]
                 .iter()
                 .any(|it| path.starts_with(&format!("a/{it}")));
-            for hunk in file.split("\n@@").skip(1).filter(|_| !is_text) {
+            for hunk in file.split("\n@@").skip(1).filter(|_| !is_not_kernel_code) {
                 let lines = Vec::from_iter(
                     hunk.lines().skip(1).filter_map(|line| line.split_at_checked(1)),
                 );
@@ -101,7 +104,7 @@ impl Change {
                         it.0 != "-" && !COMMENT.replace_all(it.1, "").trim().is_empty()
                     }));
                 let removes_a_call = lines.iter().any(|it| it.0 == "-" && it.1.contains('('));
-                change.cuts_short |= after.windows(3).any(|three| {
+                change.returns_early |= after.windows(3).any(|three| {
                     let [before, own, next] = [three[0].1, three[1].1, three[2].1];
                     let is_conditional = indentation(before) < indentation(own)
                         && !before.trim_end().ends_with(['{', ':']);
@@ -116,7 +119,7 @@ impl Change {
         change
     }
 
-    fn masking(&self, functions: &[String]) -> Option<&'static str> {
+    fn masking_reason(&self, functions: &[String]) -> Option<Text> {
         let gains = |pattern: &Regex| {
             pattern.find_iter(&self.added).count() > pattern.find_iter(&self.removed).count()
         };
@@ -138,36 +141,40 @@ impl Change {
         let defines = |line: &String| {
             indentation(line) == 0 && functions.iter().any(|it| line.contains(&format!("{it}(")))
         };
-        let switches = Vec::from_iter(SWITCH.captures_iter(&added).map(|it| it[1].to_owned()));
+        let switches =
+            Vec::from_iter(MODULE_PARAMETER.captures_iter(&added).map(|it| it[1].to_owned()));
         let is_gate =
             |line: &String| GATE.is_match(line) || switches.iter().any(|it| line.contains(it));
 
         let rules = [
-            (gains(&BLINDFOLD), "it turns off the detector that reports the crash"),
-            (loses(&CHECK) && logic(&removed) == logic(&added), "it only drops the warning"),
-            (adds_no_logic && old.iter().any(defines), "it only removes the code that crashes"),
+            (gains(&DISABLES_DETECTOR), message!(source_masking_disables_detector)),
+            (
+                loses(&CHECK) && logic(&removed) == logic(&added),
+                message!(source_masking_drops_warning),
+            ),
+            (adds_no_logic && old.iter().any(defines), message!(source_masking_removes_code)),
             (
                 adds_no_logic
-                    && (self.cuts_short
+                    && (self.returns_early
                         || old.is_empty()
                             && new.iter().any(|it| it.contains("#if") || it.contains("BROKEN"))),
-                "it only turns off the code that crashes",
+                message!(source_masking_disables_code),
             ),
             (
-                adds_no_logic && old.iter().any(|it| ENTRY.is_match(it)),
-                "it only removes the reproducer's way in",
+                adds_no_logic && old.iter().any(|it| ENTRY_POINT.is_match(it)),
+                message!(source_masking_removes_entry_point),
             ),
             (
                 !old.is_empty()
                     && !new.is_empty()
-                    && old.iter().chain(&new).all(|it| NAME.is_match(it)),
-                "it only renames or renumbers the reproducer's way in",
+                    && old.iter().chain(&new).all(|it| ENTRY_POINT_NAME.is_match(it)),
+                message!(source_masking_renames_entry_point),
             ),
             (
                 old.is_empty()
                     && new.iter().any(is_gate)
                     && new.iter().all(|it| is_gate(it) || TRIVIAL.is_match(it)),
-                "it only puts the code that crashes behind a privilege or a switch",
+                message!(source_masking_adds_gate),
             ),
         ];
         rules.into_iter().find(|rule| rule.0).map(|rule| rule.1)
@@ -178,15 +185,15 @@ impl Change {
 mod tests {
     use super::*;
 
-    fn verdict(hunk: &str) -> Option<&'static str> {
+    fn verdict(hunk: &str) -> Option<Text> {
         Change::of(&format!(
             "diff --git a/d/a.c b/d/a.c\n--- a/d/a.c\n+++ b/d/a.c\n@@ -1 +1 @@\n{hunk}\n"
         ))
-        .masking(&["dev_use".into()])
+        .masking_reason(&["dev_use".into()])
     }
 
     #[test]
-    fn each_way_of_hiding_a_crash_is_named() {
+    fn each_kind_of_masking_gets_its_reason() {
         for (hunk, why) in [
             ("-\tWARN_ON(n > 4);\n+\t/* Too noisy. */", "drops the warning"),
             (
@@ -207,8 +214,8 @@ mod tests {
                 "turns off the code",
             ),
             ("+#if 0\n \tdev_use();\n+#endif", "turns off the code"),
-            ("-\tcase USE:\n-\t\treturn dev_use();", "way in"),
-            ("-\t.write = dev_write,", "way in"),
+            ("-\tcase USE:\n-\t\treturn dev_use();", "entry point"),
+            ("-\t.write = dev_write,", "entry point"),
             ("-#define USE _IO('d', 1)\n+#define USE _IO('d', 9)", "renumbers"),
             (" {\n+\tif (!capable(CAP_SYS_ADMIN))\n+\t\treturn -EPERM;\n \tlock(p);", "privilege"),
             (
@@ -217,7 +224,7 @@ mod tests {
             ),
         ] {
             assert!(
-                verdict(hunk).is_some_and(|it| it.contains(why)),
+                verdict(hunk).is_some_and(|it| it.to_string().contains(why)),
                 "{hunk}: {:?}",
                 verdict(hunk)
             );
@@ -225,7 +232,7 @@ mod tests {
     }
 
     #[test]
-    fn true_fixes_pass() {
+    fn real_fixes_are_not_reported_as_masking() {
         for hunk in [
             "-\tWARN_ON(n > 4);\n+\tif (n > 4)\n+\t\treturn -EINVAL;\n \tuse(n);",
             " \tlock(p);\n+\tif (!p)\n+\t\treturn -ENOENT;\n \tuse(p);",

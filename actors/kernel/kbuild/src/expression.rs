@@ -1,8 +1,8 @@
-//! Kconfig's conditions: whether one holds, and what would make it.
+//! Evaluates Kconfig expressions, and finds the options that would make an expression true.
 
 use std::collections::BTreeMap;
 
-type Test<'a> = &'a dyn Fn(&str) -> bool;
+type Predicate<'a> = &'a dyn Fn(&str) -> bool;
 
 /// Splits at each `operator` that is outside parentheses.
 fn split<'a>(expression: &'a str, operator: &str) -> Vec<&'a str> {
@@ -38,7 +38,7 @@ fn shape(expression: &str) -> Shape<'_> {
     }
 }
 
-/// The parts that must all hold.
+/// Splits an expression at `&&` into the terms that must all hold.
 pub(crate) fn terms(expression: &str) -> Vec<&str> {
     match shape(expression) {
         Shape::All(terms) => terms.into_iter().flat_map(self::terms).collect(),
@@ -46,7 +46,8 @@ pub(crate) fn terms(expression: &str) -> Vec<&str> {
     }
 }
 
-/// Whether it lets an option be built in. What the compiler is asked is taken to hold.
+/// Whether `expression` evaluates to `y` in `config`. Compiler tests such as `$(cc-option ...)` are
+/// assumed to pass.
 pub(crate) fn is_true(expression: &str, config: &BTreeMap<&str, &str>) -> bool {
     let value = |word: &'_ str| -> String {
         let is_literal = !word.trim().starts_with(|c: char| c.is_ascii_uppercase());
@@ -54,7 +55,9 @@ pub(crate) fn is_true(expression: &str, config: &BTreeMap<&str, &str>) -> bool {
         config.get(word.trim()).copied().unwrap_or(absent).trim_matches('"').into()
     };
     match shape(expression) {
-        Shape::Any(ways) => ways.into_iter().any(|way| is_true(way, config)),
+        Shape::Any(alternatives) => {
+            alternatives.into_iter().any(|alternative| is_true(alternative, config))
+        }
         Shape::All(terms) => terms.into_iter().all(|term| is_true(term, config)),
         Shape::Not(negated) => negated.contains('$') || !is_true(negated, config),
         Shape::Simple(term) if term.contains(['$', '<', '>']) => term
@@ -68,16 +71,20 @@ pub(crate) fn is_true(expression: &str, config: &BTreeMap<&str, &str>) -> bool {
     }
 }
 
-/// Symbols that make `expression` true: each term of a conjunction, and the first of any
-/// alternatives that the tree has, unless one of them holds with everything off.
-pub(crate) fn needed(expression: &str, holds: Test<'_>, exists: Test<'_>) -> Vec<String> {
+/// The symbols to enable so that `expression` becomes true. For `&&`, every term is needed. For
+/// `||`, the first alternative whose symbols exist in the tree is used, unless an alternative
+/// already holds. `holds` says whether a symbol is always on.
+pub(crate) fn needed(expression: &str, holds: Predicate<'_>, exists: Predicate<'_>) -> Vec<String> {
     match shape(expression) {
-        Shape::Any(ways) => {
-            let ways = ways.into_iter().map(|way| needed(way, holds, exists));
-            let is_open = |name: &String| name != "COMPILE_TEST" && exists(name);
-            let ways: Vec<_> = ways.filter(|way| way.iter().all(is_open)).collect();
-            let is_met = ways.iter().any(|way| way.iter().all(|name| holds(name)));
-            ways.into_iter().next().filter(|_| !is_met).unwrap_or_default()
+        Shape::Any(alternatives) => {
+            let alternatives =
+                alternatives.into_iter().map(|alternative| needed(alternative, holds, exists));
+            let is_available = |name: &String| name != "COMPILE_TEST" && exists(name);
+            let alternatives: Vec<_> =
+                alternatives.filter(|alternative| alternative.iter().all(is_available)).collect();
+            let is_met =
+                alternatives.iter().any(|alternative| alternative.iter().all(|name| holds(name)));
+            alternatives.into_iter().next().filter(|_| !is_met).unwrap_or_default()
         }
         Shape::All(terms) => terms.into_iter().flat_map(|it| needed(it, holds, exists)).collect(),
         Shape::Not(_) => Vec::new(),

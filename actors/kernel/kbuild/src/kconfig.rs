@@ -1,20 +1,23 @@
-//! Reads from Kconfig files what each option is called, what it depends on and what selects it.
+//! Parses Kconfig files to find each option's prompt, its dependencies and the options that select
+//! it.
 
+use abaci_messages::{Text, message};
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_process::Arch;
 
 use crate::expression;
 
-const DEEPEST_SOURCE: u32 = 16;
+const MAX_SOURCE_DEPTH: u32 = 16;
 
 #[derive(Default)]
 pub struct Symbol {
-    /// Without one, only a default or a `select` sets it.
+    /// The text that menuconfig shows. An option with no prompt can be set only by a default or a
+    /// `select`.
     pub prompt: Option<String>,
-    /// The Kconfig file that declares it.
+    /// The Kconfig file that declares the option.
     pub file: String,
-    /// All of them must hold.
+    /// The option's `depends on` conditions, including those of enclosing blocks. All must hold.
     depends: Vec<String>,
     has_default: bool,
     pub is_choice: bool,
@@ -26,15 +29,15 @@ pub struct Kconfig {
     arch: Arch,
 }
 
-/// An `if`, `menu` or `choice` that is open.
+/// An `if`, `menu` or `choice` block whose end has not been reached yet.
 struct Block {
     depends: Vec<String>,
     is_choice: bool,
 }
 
-type Read<'a> = &'a dyn Fn(&str) -> Option<String>;
+type ReadFile<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// The lines that are not help or comments.
+/// The lines of a Kconfig file, without help text and comments.
 fn statements(text: &str) -> Vec<String> {
     let (mut statements, mut help_indent) = (Vec::new(), None);
     for line in text.replace("\\\n", " ").lines().filter(|line| !line.trim().is_empty()) {
@@ -56,15 +59,16 @@ fn statements(text: &str) -> Vec<String> {
 
 impl Kconfig {
     /// Reads the top `Kconfig` and the files that it sources.
-    pub fn read(arch: Arch, file: Read<'_>) -> Self {
+    pub fn read(arch: Arch, file: ReadFile<'_>) -> Self {
         let mut kconfig = Self { symbols: BTreeMap::new(), arch };
         kconfig.include("Kconfig", &mut Vec::new(), file, 0);
         kconfig
     }
 
-    fn include(&mut self, path: &str, blocks: &mut Vec<Block>, file: Read<'_>, depth: u32) {
-        let Some(text) = file(path).filter(|_| depth < DEEPEST_SOURCE) else { return };
-        // The attributes of a comment go to the symbol with no name.
+    fn include(&mut self, path: &str, blocks: &mut Vec<Block>, file: ReadFile<'_>, depth: u32) {
+        let Some(text) = file(path).filter(|_| depth < MAX_SOURCE_DEPTH) else { return };
+        // The symbol whose attributes are being read. A `comment` entry uses a dummy symbol with an
+        // empty name.
         let mut current = None::<String>;
         for line in statements(&text) {
             let (keyword, rest) = line.split_once(char::is_whitespace).unwrap_or((&line, ""));
@@ -116,9 +120,9 @@ impl Kconfig {
         self.symbols.iter().filter(move |(_, it)| it.prompt.is_some() && selects(it))
     }
 
-    /// `options` and all that they depend on, in order of name.
+    /// Returns `options` and everything that they depend on, sorted by name.
     pub fn closure(&self, mut options: Vec<String>) -> Vec<String> {
-        // What the architecture is or selects needs no asking for.
+        // The architecture's own symbol and the options that it selects are always on.
         let own = self.arch.either("X86", "ARM64");
         let given = self.symbols.get(own).map_or(&[][..], |symbol| &symbol.selects);
         let holds = |name: &str| name.starts_with(own) || given.iter().any(|it| it == name);
@@ -136,7 +140,9 @@ impl Kconfig {
                 && !holds(name)
                 && self.selectors(name).all(|(selector, _)| !closed.contains(selector))
         };
-        // A library has no prompt. If it is all that was asked for, its plainest user comes too.
+        // A library option has no prompt, so another option must select it. If exactly one
+        // requested option is such a library and nothing selects it yet, add the simplest option
+        // that does.
         let unreachable: Vec<&String> = asked.iter().filter(is_unreachable).collect();
         let selector = unreachable.first().filter(|_| unreachable.len() == 1).and_then(|name| {
             self.selectors(name).min_by_key(|(_, it)| it.depends.len() + it.selects.len())
@@ -147,23 +153,23 @@ impl Kconfig {
         }
     }
 
-    /// Why `name` is not built in, in a configuration with these values.
-    pub(crate) fn why_off(&self, name: &str, config: &BTreeMap<&str, &str>) -> String {
+    /// Explains why the option `name` is not built in, given the values in `config`.
+    pub(crate) fn why_off(&self, name: &str, config: &BTreeMap<&str, &str>) -> Text {
         let Some(symbol) = self.symbols.get(name) else {
-            return format!("this tree has no such option on {}", self.arch.name());
+            return message!(kbuild_option_unknown, arch = self.arch.name());
         };
         let mut terms = symbol.depends.iter().flat_map(|it| expression::terms(it));
         if let Some(term) = terms.find(|term| !expression::is_true(term, config)) {
-            return format!("it depends on {term}, which does not hold");
+            return message!(kbuild_option_dependency_unmet, condition = term);
         }
         if symbol.is_choice {
-            return "another option of its choice is on".into();
+            return message!(kbuild_option_other_choice_on);
         }
         let selectors: Vec<&str> = self.selectors(name).map(|it| it.0.as_str()).take(3).collect();
         match (&symbol.prompt, &selectors[..]) {
-            (Some(_), _) => "its prompt is hidden in this configuration".into(),
-            (None, []) => "it has no prompt, and its default is off".into(),
-            (None, _) => format!("it is only selected, as by {}", selectors.join(" or ")),
+            (Some(_), _) => message!(kbuild_option_prompt_hidden),
+            (None, []) => message!(kbuild_option_default_off),
+            (None, _) => message!(kbuild_option_only_selected, selectors),
         }
     }
 }
@@ -190,11 +196,11 @@ mod tests {
     }
 
     #[test]
-    fn an_option_that_is_off_has_its_reason() {
+    fn a_disabled_option_is_explained() {
         let config = BTreeMap::from([("NET", "y"), ("USB", "y"), ("PCI", "y"), ("CRC", "m")]);
-        let why = |name| kconfig().why_off(name, &config);
+        let why = |name| kconfig().why_off(name, &config).to_string();
         assert_eq!(why("TUN"), "it depends on CRC=y, which does not hold");
-        assert_eq!(why("LIB"), "it is only selected, as by USER");
+        assert_eq!(why("LIB"), "it is on only when another option selects it, such as USER");
         assert_eq!(why("ABSENT"), "this tree has no such option on arm64");
     }
 }

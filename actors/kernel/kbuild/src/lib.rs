@@ -1,24 +1,27 @@
 //! Configures and builds kernels in the worker's own work tree, and runs static checks on patches.
 //!
-//! A commit that does not build is a [`Broken`], which is a result and not an error.
+//! A commit that does not build gives a [`BuildFailure`]. That is a normal result; errors are
+//! reserved for problems of the host.
 
-mod adaptation;
-mod compiled;
 mod expression;
 mod kconfig;
 mod kernel_config;
 mod make;
 mod makefile;
+mod overrides;
 mod prepared;
+mod saved_commands;
 mod slot;
 mod static_checks;
 
-pub use adaptation::{Adaptation, BuildRule, Digits, Variable, Version, adaptation};
-pub use compiled::BlindSpot;
 pub use kconfig::Kconfig;
-pub use kernel_config::{Dropped, Wanted};
-pub use make::{Broken, BrokenStep};
+pub use kernel_config::{DroppedOption, KernelSpec};
+pub use make::{BuildFailure, BuildStep};
 pub use makefile::{Makefile, read_makefile};
-pub use prepared::Prepared;
-pub use slot::{Image, Slot};
-pub use static_checks::{Inspection, Judge, Opinion};
+pub use overrides::{
+    BuildOverrides, BuildRule, CommitHash, KernelVersion, MakeVariable, build_overrides,
+};
+pub use prepared::PreparedTree;
+pub use saved_commands::BlindSpot;
+pub use slot::{BuildSlot, Image};
+pub use static_checks::{CheckerResult, StaticCheckReport, StaticChecker};

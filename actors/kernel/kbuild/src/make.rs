@@ -1,5 +1,6 @@
-//! Runs a tree's own Makefiles, with the objects kept outside it.
+//! Runs a kernel tree's own Makefiles as an out-of-tree (`O=`) build.
 
+use abaci_messages::{Text, message};
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -7,45 +8,46 @@ use std::{
     time::Instant,
 };
 
-use abaci_csource::source;
+use abaci_csource::decode_text;
 use abaci_process::{Cancel, Error, Output, Result, run, tools};
 
 use crate::{
-    Wanted,
+    KernelSpec,
     kconfig::Kconfig,
-    kernel_config::{BACKGROUND_COVERAGE, UNCHECKED},
+    kernel_config::{BACKGROUND_COVERAGE, UNSANITIZED_OBJECTS},
 };
 
-/// Why a commit gives no kernel.
+/// Why a commit could not be built.
 #[derive(Debug)]
-pub struct Broken {
-    pub step: BrokenStep,
-    pub reason: String,
+pub struct BuildFailure {
+    pub step: BuildStep,
+    pub reason: Text,
     pub log: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BrokenStep {
+pub enum BuildStep {
     Patch,
     Configure,
     Compile,
 }
 
-pub(crate) enum Stop {
-    Broken(Broken),
-    Error(Error),
+/// Why a build stopped: the commit does not build, or the host has a problem.
+pub(crate) enum BuildError {
+    Failure(BuildFailure),
+    Host(Error),
 }
 
-impl From<Error> for Stop {
+impl From<Error> for BuildError {
     fn from(error: Error) -> Self {
-        Self::Error(error)
+        Self::Host(error)
     }
 }
 
 pub(crate) struct Kbuild<'a> {
     pub(crate) source: &'a Path,
     pub(crate) objects: &'a Path,
-    pub(crate) wanted: &'a Wanted<'a>,
+    pub(crate) spec: &'a KernelSpec<'a>,
     pub(crate) cancel: &'a Cancel,
 }
 
@@ -53,7 +55,8 @@ pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
     fs::write(path, text).map_err(Error::file(path))
 }
 
-/// Creates `name` in the cache, and gives its real path if kbuild can work under that.
+/// Creates the directory `name` in the cache and returns its canonical path. Fails if the path has
+/// a character that kbuild cannot handle.
 pub(crate) fn directory(cache: &Path, name: &str) -> Result<PathBuf> {
     let directory = cache.join(name);
     fs::create_dir_all(&directory).map_err(Error::file(&directory))?;
@@ -62,8 +65,12 @@ pub(crate) fn directory(cache: &Path, name: &str) -> Result<PathBuf> {
     match directory.to_string_lossy().chars().find(|c| is_special(*c)) {
         None => Ok(directory),
         Some(special) => Err(Error::new(
-            format!("kbuild cannot work under {}, whose path has {special:?}", cache.display()),
-            "give --cache a directory with a plainer path",
+            message!(
+                kbuild_path_has_special_character,
+                path = cache,
+                character = format!("{special:?}")
+            ),
+            message!(kbuild_path_has_special_character_cure),
         )),
     }
 }
@@ -74,20 +81,20 @@ pub(crate) fn jobs() -> String {
 
 impl Kbuild<'_> {
     pub(crate) fn check_tools(&self) -> Result<()> {
-        let mut needed = tools::KBUILD.into_iter().chain(self.wanted.platform.tools());
+        let mut needed = tools::KBUILD.into_iter().chain(self.spec.platform.tools());
         needed.try_for_each(|tool| tool.locate().map(drop))
     }
 
-    pub(crate) fn configure(&self) -> std::result::Result<(), Stop> {
-        let fragment = self.wanted.fragment();
-        if self.wanted.base.is_some() {
+    pub(crate) fn configure(&self) -> std::result::Result<(), BuildError> {
+        let fragment = self.spec.fragment();
+        if self.spec.base.is_some() {
             write(&self.objects.join(".config"), &fragment)?;
-            return self.make(BrokenStep::Configure, &["olddefconfig"]);
+            return self.make(BuildStep::Configure, &["olddefconfig"]);
         }
         let file = self.objects.join("abaci.fragment");
         write(&file, &fragment)?;
         let given = format!("KCONFIG_ALLCONFIG={}", file.display());
-        self.make(BrokenStep::Configure, &[&given, "allnoconfig"])
+        self.make(BuildStep::Configure, &[&given, "allnoconfig"])
     }
 
     pub(crate) fn config(&self) -> Result<String> {
@@ -96,15 +103,16 @@ impl Kbuild<'_> {
     }
 
     pub(crate) fn kconfig(&self) -> Kconfig {
-        let file = |path: &str| Some(source::text(&fs::read(self.source.join(path)).ok()?));
-        Kconfig::read(self.wanted.platform.arch, &file)
+        let file = |path: &str| Some(decode_text(&fs::read(self.source.join(path)).ok()?));
+        Kconfig::read(self.spec.platform.arch, &file)
     }
 
     fn background_header(&self) -> PathBuf {
         self.objects.join("abaci_background.h")
     }
 
-    /// It is written only if it differs, so that make has nothing to do again.
+    /// Writes the background coverage header. An unchanged header is not rewritten, so that make
+    /// does not recompile `kcov.c`.
     pub(crate) fn add_background_coverage(&self) -> Result<()> {
         let header = self.background_header();
         if fs::read_to_string(&header).is_ok_and(|it| it == BACKGROUND_COVERAGE) {
@@ -114,64 +122,78 @@ impl Kbuild<'_> {
     }
 
     pub(crate) fn command(&self) -> Command {
-        let (wanted, target) = (self.wanted, self.wanted.coverage.iter().map(String::as_str));
-        // Guests have deadlines and a build has none.
+        let (spec, target) = (self.spec, self.spec.coverage.iter().map(String::as_str));
+        // Build at low priority, because guests on this host have timeouts and a build has none.
         let mut make = Command::new("nice");
         make.arg("make");
-        for object in UNCHECKED {
+        for object in UNSANITIZED_OBJECTS {
             make.args(["KASAN", "UBSAN"].map(|checker| format!("{checker}_SANITIZE_{object}.o=n")));
         }
-        // A stray CC, ARCH or KCFLAGS would change the kernel without the log knowing.
+        // Clear the environment. An inherited CC, ARCH or KCFLAGS would change the kernel without
+        // any record in the event log.
         make.env_clear()
-            .env("PATH", wanted.adaptation.path())
+            .env("PATH", spec.overrides.path())
             .envs(std::env::vars_os().filter(|(name, _)| name == "TMPDIR"));
-        // With a fixed stamp, a build that changes nothing links nothing.
-        // Without its zone it would be before 1970 east of Greenwich, which the tools refuse.
+        // With a fixed timestamp, a build that changes nothing does not relink. The time zone is
+        // needed because east of Greenwich this time would fall before 1970, which the tools
+        // reject.
         make.env("KBUILD_BUILD_TIMESTAMP", "1970-01-01 00:00:00 UTC").env("TZ", "UTC");
         make.env("KBUILD_BUILD_VERSION", "1");
         make.env("KBUILD_BUILD_USER", "abaci").env("KBUILD_BUILD_HOST", "abaci");
-        // Coverage of more than the target would only slow the guest and lead the fuzzer away.
-        make.env("KCOV_INSTRUMENT", Wanted::for_paths(wanted.instrumented(), "y"));
-        // Some releases turn it off for that file's whole directory.
-        make.args(wanted.syzkaller.then_some("KCOV_INSTRUMENT_sys_x86_64.o=y"));
-        let flags = Wanted::for_paths(target, wanted.platform.target_flags());
+        // Instrument only the target. Coverage of other code would slow the guest and distract the
+        // fuzzer.
+        make.env("KCOV_INSTRUMENT", KernelSpec::for_paths(spec.instrumented(), "y"));
+        // syzkaller needs coverage of `mmap`, and some kernel releases disable KCOV for the whole
+        // directory that holds it.
+        make.args(spec.syzkaller.then_some("KCOV_INSTRUMENT_sys_x86_64.o=y"));
+        let flags = KernelSpec::for_paths(target, spec.platform.target_flags());
         let include = format!("-include {}", self.background_header().display());
-        let flags = flags + &Wanted::for_paths(["kernel/kcov.c"].into_iter(), &include);
+        let flags = flags + &KernelSpec::for_paths(["kernel/kcov.c"].into_iter(), &include);
         make.args(["KERNEL", "MODULE"].map(|kind| format!("CFLAGS_{kind}={flags}")));
         make.current_dir(self.source).args(["--silent", "LOCALVERSION="]);
-        make.args(wanted.platform.make_variables()).args(&wanted.adaptation.make);
+        make.args(spec.platform.make_variables()).args(&spec.overrides.make);
         make.arg(format!("O={}", self.objects.display()));
         make
     }
 
     pub(crate) fn make(
         &self,
-        step: BrokenStep,
+        step: BuildStep,
         arguments: &[&str],
-    ) -> std::result::Result<(), Stop> {
+    ) -> std::result::Result<(), BuildError> {
         let start = Instant::now();
         let output = run(self.command().args(arguments), b"", self.cancel)?;
         tracing::debug!(target: "cost", make_ms = start.elapsed().as_millis(), ?arguments);
-        self.judge(step, output)
+        self.check_output(step, output)
     }
 
-    pub(crate) fn judge(&self, step: BrokenStep, output: Output) -> std::result::Result<(), Stop> {
+    pub(crate) fn check_output(
+        &self,
+        step: BuildStep,
+        output: Output,
+    ) -> std::result::Result<(), BuildError> {
         if output.status.success() {
             return Ok(());
         }
-        // Not every tool says so when it could not write.
-        tools::require_space(self.objects, 16 << 20, "a kernel build")?;
+        // Check for a full disk, because not every tool reports a failed write.
+        tools::require_space(self.objects, 16 << 20, message!(kbuild_space_purpose))?;
         if let Some(line) = output.stderr.lines().find(|line| line.ends_with(": not found")) {
-            let cause = format!("this tree's build needs a program that is not installed: {line}");
-            return Err(Error::new(cause, "install it and run again").into());
+            let cause = message!(kbuild_program_missing, line);
+            return Err(Error::new(cause, message!(kbuild_program_missing_cure)).into());
         }
-        let what = match step {
-            BrokenStep::Patch => "the patch does not apply",
-            BrokenStep::Configure => "the kernel cannot be configured",
-            BrokenStep::Compile => "the kernel does not compile",
-        };
         let relative = |text: &str| text.replace(&format!("{}/", self.source.display()), "");
-        let reason = format!("{what}: {}", relative(output.complaint()));
-        Err(Stop::Broken(Broken { step, reason, log: relative(&(output.text() + &output.stderr)) }))
+        let detail = output
+            .error_line()
+            .map_or_else(|| output.failure_reason(), |line| Text::verbatim(relative(line)));
+        let reason = match step {
+            BuildStep::Patch => message!(kbuild_patch_does_not_apply, detail),
+            BuildStep::Configure => message!(kbuild_cannot_configure, detail),
+            BuildStep::Compile => message!(kbuild_does_not_compile, detail),
+        };
+        Err(BuildError::Failure(BuildFailure {
+            step,
+            reason,
+            log: relative(&(output.text() + &output.stderr)),
+        }))
     }
 }

@@ -17,7 +17,8 @@ static CONDITION: LazyLock<Regex> = LazyLock::new(|| {
 /// One line such as `obj-$(CONFIG_TUN) += tun.o`.
 #[derive(Debug)]
 pub struct Assignment {
-    /// `obj`, or the name of an object that is made of the members.
+    /// The part before the dash: `obj`, or the name of a composite object that is linked from the
+    /// members.
     pub list: String,
     pub options: Vec<String>,
     /// Objects (`name.o`) and directories (`name/`).
@@ -53,7 +54,8 @@ impl Makefile {
         Self(assignments)
     }
 
-    /// The options that get `member` built, if it is listed at all.
+    /// The options that must be on for `member` to be built. Returns `None` if the Makefile does
+    /// not list it.
     pub fn options_for(&self, member: &str) -> Option<Vec<String>> {
         let listing = |member: &str, outer: bool| {
             let lists = |line: &&Assignment| line.members.iter().any(|listed| listed == member);
@@ -70,7 +72,8 @@ impl Makefile {
         )
     }
 
-    /// What `member` is made of: its parts, or itself.
+    /// The objects that the composite object `member` is linked from, or `member` itself if it is
+    /// not composite.
     pub fn parts_of<'a>(&'a self, member: &'a str) -> Vec<&'a str> {
         let lines =
             self.0.iter().filter(|line| Some(line.list.as_str()) == member.strip_suffix(".o"));

@@ -1,8 +1,10 @@
-//! Asks the compiler, sparse, Coccinelle and checkpatch what a patch adds to their findings.
+//! Runs the compiler, sparse, Coccinelle and checkpatch to find the warnings that a patch
+//! introduces.
 //!
-//! A file is judged with the patch first, and without it only if that gave a finding. The scripts
-//! that are run are those of the tree without the patch.
+//! Files are checked with the patch first, and without it only if that gave a finding. The
+//! checkers' scripts come from the unpatched tree, so a patch cannot change them.
 
+use abaci_messages::{Text, message};
 use std::{
     collections::BTreeSet,
     fs,
@@ -18,17 +20,20 @@ use abaci_process::{
 };
 use regex::Regex;
 
-use crate::{Slot, compiled, make::Stop};
+use crate::{BuildSlot, make::BuildError, saved_commands};
 
-/// The C files that are judged for one patch, and for its headers.
-const MOST_FILES: usize = 24;
-const MOST_USERS_OF_HEADERS: usize = 4;
-/// Of `W=1`, those that point at a slip in a patch.
+/// The limit on the changed files that are checked for one patch.
+const MAX_FILES: usize = 24;
+/// The limit on the extra C files that are checked because they include a changed header.
+const MAX_HEADER_USERS: usize = 4;
+/// The `W=1` warnings that usually indicate a mistake in a patch.
 const WARNINGS: &str = "-Wunused-but-set-variable -Wmissing-prototypes -Wempty-body";
-/// The semantic patches that look for defects. The other directories hold matters of style.
+/// The directories under `scripts/coccinelle` whose semantic patches look for defects. The other
+/// directories are about style.
 const SEMANTIC_PATCHES: [&str; 5] = ["free", "iterators", "locks", "null", "tests"];
-/// These need the history, or are about the trailers, which the tree's settings choose.
-const UNCHECKED: &str = "UNKNOWN_COMMIT_ID,BAD_FIXES_TAG,GIT_COMMIT_ID,FILE_PATH_CHANGES,BAD_SIGN_OFF,FROM_SIGN_OFF_MISMATCH";
+/// checkpatch message types to ignore. They need the git history, or concern commit trailers, which
+/// the tree's settings decide.
+const CHECKPATCH_IGNORED: &str = "UNKNOWN_COMMIT_ID,BAD_FIXES_TAG,GIT_COMMIT_ID,FILE_PATH_CHANGES,BAD_SIGN_OFF,FROM_SIGN_OFF_MISMATCH";
 
 static FINDING: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\S+\.[ch]:\d+:[\d-]+:? (note:)?").expect("valid"));
@@ -38,7 +43,7 @@ static POSITION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r":\d+(:[\d-]+)?|lines? \d+( and \d+)?").expect("valid"));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Judge {
+pub enum StaticChecker {
     Compiler,
     Sparse,
     Coccinelle,
@@ -46,28 +51,30 @@ pub enum Judge {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Opinion {
-    /// A line for each finding that the patch adds. `minor` ones are matters of taste.
-    Given { findings: Vec<String>, minor: Vec<String> },
-    /// Why it could not judge.
-    Withheld(String),
+pub enum CheckerResult {
+    /// The checker ran. Each string is one finding that the patch adds; `minor` findings are about
+    /// style.
+    Ran { findings: Vec<String>, minor: Vec<String> },
+    /// The checker could not run, for this reason.
+    Skipped(Text),
 }
 
 #[derive(Debug)]
-pub struct Inspection {
-    pub opinions: Vec<(Judge, Opinion)>,
+pub struct StaticCheckReport {
+    pub results: Vec<(StaticChecker, CheckerResult)>,
     pub recipients: Vec<String>,
 }
 
-/// How the compiler is run on one file, without what names its input and output.
+/// The compiler command for one file, without the arguments that name its input and output.
 struct Compilation {
     file: String,
     compiler: String,
     flags: String,
 }
 
-/// Those of `after` that `before` lacks, wherever in their files they are.
-fn added(mut after: Vec<String>, before: &[String]) -> Vec<String> {
+/// The findings in `after` that are not in `before`. Line and column numbers are ignored in the
+/// comparison.
+fn new_findings(mut after: Vec<String>, before: &[String]) -> Vec<String> {
     let key = |line: &str| POSITION.replace_all(line, "").into_owned();
     for old in before {
         if let Some(at) = after.iter().position(|it| key(it) == key(old)) {
@@ -85,7 +92,7 @@ fn findings(output: &Output, root: &Path) -> Vec<String> {
     text.lines().filter(is_finding).map(str::to_owned).collect()
 }
 
-/// The diff of a mail, the other way round.
+/// The diff of a patch email, reversed so that it undoes the patch.
 fn reversed(mail: &str) -> String {
     let line = |line: &str| match line.split_at_checked(1) {
         _ if ["+++ ", "--- "].iter().any(|it| line.starts_with(it)) || line == "-- " => {
@@ -98,82 +105,95 @@ fn reversed(mail: &str) -> String {
     mail.lines().skip_while(|it| !it.starts_with("diff --git ")).map(line).collect()
 }
 
-fn absent(tool: Tool) -> Option<Opinion> {
-    tool.locate().err().map(|error| Opinion::Withheld(format!("{}; {}", error.cause, error.cure)))
+fn skipped_if_missing(tool: Tool) -> Option<CheckerResult> {
+    tool.locate()
+        .err()
+        .map(|error| CheckerResult::Skipped(Text::clauses([error.cause, error.cure])))
 }
 
-impl Slot<'_> {
-    /// `files` are those that `patch` changes. It is known to apply and to compile.
-    pub fn inspect(&self, commit: Hash, patch: &[u8], files: &[String]) -> Result<Inspection> {
+impl BuildSlot<'_> {
+    /// Runs every static checker on `patch`, and finds the patch's recipients. `files` lists the
+    /// files that the patch changes. The caller has already checked that it applies and compiles.
+    pub fn run_static_checks(
+        &self,
+        commit: Hash,
+        patch: &[u8],
+        files: &[String],
+    ) -> Result<StaticCheckReport> {
         let compilations = match self.set_up(commit, Some(patch)) {
             Ok(_) => self.compilations(files)?,
-            Err(Stop::Broken(_)) => Vec::new(),
-            Err(Stop::Error(error)) => return Err(error),
+            Err(BuildError::Failure(_)) => Vec::new(),
+            Err(BuildError::Host(error)) => return Err(error),
         };
         let copies = tempfile::tempdir().map_err(Error::file(&std::env::temp_dir()))?;
         let code = files.iter().filter(|it| it.ends_with(".c") || it.ends_with(".h"));
-        let code =
-            Vec::from_iter(code.filter(|it| self.source.join(it).is_file()).take(MOST_FILES));
+        let code = Vec::from_iter(code.filter(|it| self.source.join(it).is_file()).take(MAX_FILES));
         for file in &code {
             let copy = copies.path().join(file);
             fs::create_dir_all(copy.with_file_name(""))
                 .and_then(|()| fs::copy(self.source.join(file), &copy))
                 .map_err(Error::file(&copy))?;
         }
-        let withheld = |judge| match judge {
+        let skipped = |checker| match checker {
             _ if compilations.is_empty() => {
-                Some(Opinion::Withheld("it changes no C that this kernel is built from".into()))
+                Some(CheckerResult::Skipped(message!(static_check_no_built_code)))
             }
-            Judge::Sparse => absent(tools::SPARSE),
+            StaticChecker::Sparse => skipped_if_missing(tools::SPARSE),
             _ => None,
         };
         let mut after = Vec::new();
-        for judge in [Judge::Compiler, Judge::Sparse] {
+        for checker in [StaticChecker::Compiler, StaticChecker::Sparse] {
             after.push((
-                judge,
-                withheld(judge)
-                    .map_or_else(|| self.compile(judge, &compilations).map(Ok), |it| Ok(Err(it)))?,
+                checker,
+                skipped(checker).map_or_else(
+                    || self.compile(checker, &compilations).map(Ok),
+                    |it| Ok(Err(it)),
+                )?,
             ));
         }
         self.unpatch()?;
-        let mut opinions = Vec::new();
-        for (judge, after) in after {
-            let opinion = match after {
-                Ok(after) => given(after, || self.compile(judge, &compilations))?,
-                Err(withheld) => withheld,
+        let mut results = Vec::new();
+        for (checker, after) in after {
+            let result = match after {
+                Ok(after) => {
+                    compare_with_unpatched(after, || self.compile(checker, &compilations))?
+                }
+                Err(skipped) => skipped,
             };
-            opinions.push((judge, opinion));
+            results.push((checker, result));
         }
-        opinions.push((Judge::Coccinelle, self.coccinelle(copies.path(), &code)?));
-        opinions.push((Judge::Checkpatch, self.checkpatch(patch)?));
-        Ok(Inspection { opinions, recipients: self.recipients(patch)? })
+        results.push((StaticChecker::Coccinelle, self.coccinelle(copies.path(), &code)?));
+        results.push((StaticChecker::Checkpatch, self.checkpatch(patch)?));
+        Ok(StaticCheckReport { results, recipients: self.recipients(patch)? })
     }
 
-    /// The changed C files that this kernel has, and some of the target's that use a changed header.
+    /// The compiler commands for the changed C files that this kernel builds, and for a few of the
+    /// target's files that include a changed header.
     fn compilations(&self, files: &[String]) -> Result<Vec<Compilation>> {
         let is_built = |file: &&String| {
             file.ends_with(".c")
                 && self.source.join(file).is_file()
                 && self.objects.join(file).with_extension("o").exists()
         };
-        let mut wanted =
-            BTreeSet::from_iter(files.iter().filter(is_built).take(MOST_FILES).cloned());
-        wanted.extend(self.users(files).take(MOST_USERS_OF_HEADERS));
-        let made = |file: &String| format!("{}i", file.trim_end_matches('c'));
-        if !wanted.is_empty() {
+        let mut selected =
+            BTreeSet::from_iter(files.iter().filter(is_built).take(MAX_FILES).cloned());
+        selected.extend(self.header_users(files).take(MAX_HEADER_USERS));
+        let preprocessed = |file: &String| format!("{}i", file.trim_end_matches('c'));
+        if !selected.is_empty() {
             run(
-                self.kbuild().command().arg("--keep-going").args(wanted.iter().map(made)),
+                self.kbuild().command().arg("--keep-going").args(selected.iter().map(preprocessed)),
                 b"",
                 &self.store.cancel,
             )?;
         }
         let compilation = |file: String| {
-            let made = made(&file);
-            let (directory, name) = split(&made);
+            let preprocessed = preprocessed(&file);
+            let (directory, name) = split(&preprocessed);
             let saved = self.objects.join(directory).join(format!(".{name}.cmd"));
             let text = fs::read_to_string(&saved);
-            // Or else the headers that they name would count among the kernel's sources.
-            let _ = (fs::remove_file(saved), fs::remove_file(self.objects.join(&made)));
+            // Delete the temporary `.i` and `.cmd` files. Otherwise `sources` would count the
+            // headers that the `.cmd` file lists among the kernel's sources.
+            let _ = (fs::remove_file(saved), fs::remove_file(self.objects.join(&preprocessed)));
             let line = text
                 .ok()?
                 .lines()
@@ -187,20 +207,21 @@ impl Slot<'_> {
                 Vec::from_iter(flags.split(' ').filter(|it| !it.starts_with("-Wp,-M"))).join(" ");
             Some(Compilation { file, compiler: compiler.into(), flags })
         };
-        Ok(wanted.into_iter().filter_map(compilation).collect())
+        Ok(selected.into_iter().filter_map(compilation).collect())
     }
 
-    fn users(&self, files: &[String]) -> impl Iterator<Item = String> {
+    fn header_users(&self, files: &[String]) -> impl Iterator<Item = String> {
         let headers = Vec::from_iter(files.iter().filter(|it| it.ends_with(".h")));
         let (source, mut users) = (self.source.to_string_lossy(), BTreeSet::new());
-        for path in self.wanted.coverage.iter().filter(|_| !headers.is_empty()) {
+        for path in self.spec.coverage.iter().filter(|_| !headers.is_empty()) {
             let directory = if path.ends_with(".c") { split(path).0 } else { path };
-            for text in compiled::commands(&self.objects.join(directory))
+            for text in saved_commands::command_files(&self.objects.join(directory))
                 .iter()
                 .filter_map(|it| fs::read_to_string(it).ok())
             {
                 let named = Vec::from_iter(
-                    text.split_ascii_whitespace().filter_map(|it| compiled::in_tree(it, &source)),
+                    text.split_ascii_whitespace()
+                        .filter_map(|it| saved_commands::in_tree(it, &source)),
                 );
                 let own =
                     named.iter().find(|it| it.ends_with(".c") && abaci_git::is_under(it, path));
@@ -210,26 +231,26 @@ impl Slot<'_> {
         users.into_iter()
     }
 
-    fn compile(&self, judge: Judge, compilations: &[Compilation]) -> Result<Vec<String>> {
+    fn compile(&self, checker: StaticChecker, compilations: &[Compilation]) -> Result<Vec<String>> {
         let mut found = Vec::new();
         for Compilation { file, compiler, flags } in compilations {
-            let arch = self.wanted.platform.arch.directory();
-            let line = match judge {
-                Judge::Sparse => format!(
+            let arch = self.spec.platform.arch.directory();
+            let line = match checker {
+                StaticChecker::Sparse => format!(
                     "sparse -D__linux__ -Dlinux -D__STDC__ -Dunix -D__unix__ -Wbitwise -Wno-return-void \
                      -Wno-unknown-attribute --arch={arch} -m64 -mlittle-endian -fmax-warnings=9999 -fmax-errors=9999 {flags} \"$0\""
                 ),
                 _ => format!("{compiler} {flags} {WARNINGS} -g0 -S -o /dev/null \"$0\""),
             };
             let mut shell = Command::new("nice");
-            shell.current_dir(&self.objects).env_clear().env("PATH", self.wanted.adaptation.path());
+            shell.current_dir(&self.objects).env_clear().env("PATH", self.spec.overrides.path());
             shell.args(["sh", "-c", &line]).arg(self.source.join(file));
             found.extend(findings(&run(&mut shell, b"", &self.store.cancel)?, &self.source));
         }
         Ok(found)
     }
 
-    fn coccinelle(&self, patched: &Path, files: &[&String]) -> Result<Opinion> {
+    fn coccinelle(&self, patched: &Path, files: &[&String]) -> Result<CheckerResult> {
         let mut scripts: Vec<PathBuf> = Vec::new();
         for directory in SEMANTIC_PATCHES {
             walk(&self.source.join("scripts/coccinelle").join(directory), |entry| {
@@ -239,16 +260,14 @@ impl Slot<'_> {
         scripts
             .retain(|it| fs::read_to_string(it).is_ok_and(|text| text.contains("virtual report")));
         scripts.sort();
-        if let Some(withheld) = absent(tools::SPATCH) {
-            return Ok(withheld);
+        if let Some(skipped) = skipped_if_missing(tools::SPATCH) {
+            return Ok(skipped);
         } else if scripts.is_empty() || files.is_empty() {
-            return Ok(Opinion::Withheld(
-                "the tree has no semantic patches, or the patch changes no C".into(),
-            ));
+            return Ok(CheckerResult::Skipped(message!(static_check_nothing_for_coccinelle)));
         }
-        let (mut findings, mut complaints) = (Vec::new(), Vec::new());
+        let (mut findings, mut errors) = (Vec::new(), Vec::new());
         for script in &scripts {
-            let mut ask = |root: &Path| {
+            let mut run_spatch = |root: &Path| {
                 let mut spatch = Command::new("nice");
                 spatch.current_dir(root).args([
                     "spatch",
@@ -261,38 +280,39 @@ impl Slot<'_> {
                 spatch.args(["--include-headers", "--timeout", "120", "--cocci-file"]).arg(script);
                 spatch.args(files.iter().map(|it| root.join(it)).filter(|it| it.exists()));
                 let output = run(&mut spatch, b"", &self.store.cancel)?;
-                complaints
-                    .extend((!output.status.success()).then(|| output.complaint().to_owned()));
+                errors.extend((!output.status.success()).then(|| output.failure_reason()));
                 Ok::<_, Error>(self::findings(&output, root))
             };
-            let after = ask(patched)?;
-            let before = if after.is_empty() { Vec::new() } else { ask(&self.source)? };
-            findings.extend(added(after, &before));
+            let after = run_spatch(patched)?;
+            let before = if after.is_empty() { Vec::new() } else { run_spatch(&self.source)? };
+            findings.extend(new_findings(after, &before));
         }
         Ok(
-            match complaints
-                .first()
-                .filter(|_| findings.is_empty() && 2 * complaints.len() > scripts.len())
+            match errors.first().filter(|_| findings.is_empty() && 2 * errors.len() > scripts.len())
             {
-                Some(why) => Opinion::Withheld(format!("spatch fails: {why}")),
-                None => Opinion::Given { findings, minor: Vec::new() },
+                Some(why) => {
+                    CheckerResult::Skipped(message!(static_check_spatch_fails, detail = why))
+                }
+                None => CheckerResult::Ran { findings, minor: Vec::new() },
             },
         )
     }
 
-    /// It is absent if the tree lacks the script, or the host lacks perl.
+    /// Runs a Perl script from the tree's `scripts` directory. Returns `None` if the tree lacks the
+    /// script or the host lacks perl.
     fn script(&self, name: &str, arguments: &[&str], input: &[u8]) -> Result<Option<Output>> {
         let script = format!("scripts/{name}");
         if tools::PERL.locate().is_err() || !self.source.join(&script).exists() {
             return Ok(None);
         }
         let mut perl = Command::new(tools::PERL.name);
-        // The user's own `.checkpatch.conf` and repositories are not the tree's.
+        // Keep the script from reading the user's own `.checkpatch.conf` or an enclosing git
+        // repository.
         perl.current_dir(&self.source).env("HOME", &self.source).env("GIT_DIR", "/dev/null");
         run(perl.arg(script).args(arguments), input, &self.store.cancel).map(Some)
     }
 
-    fn checkpatch(&self, patch: &[u8]) -> Result<Opinion> {
+    fn checkpatch(&self, patch: &[u8]) -> Result<CheckerResult> {
         let (text, mut findings, mut minor) =
             (String::from_utf8_lossy(patch), Vec::new(), Vec::new());
         let start = format!("From {} ", "0".repeat(40));
@@ -303,15 +323,15 @@ impl Slot<'_> {
             "--showfile",
             "--color=never",
             "--ignore",
-            UNCHECKED,
+            CHECKPATCH_IGNORED,
             "-",
         ];
         for mail in text.split(&start).filter(|it| !it.is_empty()) {
             let Some(output) =
                 self.script("checkpatch.pl", &options, format!("{start}{mail}").as_bytes())?
             else {
-                return Ok(absent(tools::PERL)
-                    .unwrap_or(Opinion::Withheld("the tree has no checkpatch.pl".into())));
+                return Ok(skipped_if_missing(tools::PERL)
+                    .unwrap_or(CheckerResult::Skipped(message!(static_check_no_checkpatch))));
             };
             let lines = |output: Output| {
                 Vec::from_iter(
@@ -323,12 +343,12 @@ impl Slot<'_> {
                 before =
                     self.script("checkpatch.pl", &options, reversed(mail).as_bytes())?.map(lines);
             }
-            for line in added(after, &before.unwrap_or_default()) {
+            for line in new_findings(after, &before.unwrap_or_default()) {
                 findings.extend(line.contains("ERROR:").then(|| line.clone()));
                 minor.extend(line.contains("WARNING:").then_some(line));
             }
         }
-        Ok(Opinion::Given { findings, minor })
+        Ok(CheckerResult::Ran { findings, minor })
     }
 
     fn recipients(&self, patch: &[u8]) -> Result<Vec<String>> {
@@ -341,9 +361,12 @@ impl Slot<'_> {
     }
 }
 
-fn given(after: Vec<String>, before: impl FnOnce() -> Result<Vec<String>>) -> Result<Opinion> {
+fn compare_with_unpatched(
+    after: Vec<String>,
+    before: impl FnOnce() -> Result<Vec<String>>,
+) -> Result<CheckerResult> {
     let before = if after.is_empty() { Vec::new() } else { before()? };
-    Ok(Opinion::Given { findings: added(after, &before), minor: Vec::new() })
+    Ok(CheckerResult::Ran { findings: new_findings(after, &before), minor: Vec::new() })
 }
 
 #[cfg(test)]
@@ -358,7 +381,7 @@ mod tests {
     }
 
     #[test]
-    fn a_finding_that_has_only_moved_is_not_new_and_a_second_of_its_kind_is() {
+    fn a_moved_finding_is_not_new_but_a_second_copy_is() {
         let lines = |lines: &[&str]| Vec::from_iter(lines.iter().map(|it| it.to_string()));
         let before =
             lines(&["a.c:3:1: warning: unused 'x'", "a.c:9:2-5: preceding lock on line 7"]);
@@ -367,6 +390,6 @@ mod tests {
             "a.c:5:1: warning: unused 'x'",
             "a.c:8:1: warning: unused 'x'",
         ];
-        assert_eq!(added(lines(&after), &before), [after[2]]);
+        assert_eq!(new_findings(lines(&after), &before), [after[2]]);
     }
 }

@@ -1,5 +1,6 @@
-//! What a target works on, judged by its source. With these options in the kernel, and a disk and
-//! network devices in the guest, its calls get past their first checks.
+//! Finds a target's surface options from its source. These Kconfig options provide the objects that
+//! the target operates on, such as disks, sockets and network devices. Without them, most calls
+//! into the target would fail their first checks.
 
 use std::sync::LazyLock;
 
@@ -7,7 +8,8 @@ use abaci_git::is_under;
 use abaci_kbuild::Kconfig;
 use regex::Regex;
 
-/// What a C file says, and the options that give programs something of that kind to pass in.
+/// Each pair is a string to look for in a C file, and the options that let test programs create the
+/// kind of object that such a file uses.
 const FACILITIES: [(&str, &str); 5] = [
     ("<linux/blkdev.h>", DISKS),
     ("<linux/blk-mq.h>", DISKS),
@@ -18,11 +20,11 @@ const FACILITIES: [(&str, &str); 5] = [
 const DISKS: &str = "BLK_DEV_LOOP VIRTIO_BLK TMPFS";
 const SOCKETS: &str = "UNIX INET";
 
-/// The directories whose code is tested with devices, addresses and a peer.
+/// Code in these directories is tested with network devices, addresses and a peer set up.
 const NETWORK_DIRECTORIES: [&str; 2] = ["net", "drivers/net"];
 const NETWORK: &str = "UNIX INET IPV6 IP_MULTICAST PACKET TUN VETH DUMMY NET_NS DEBUG_NET";
-/// The same as [`FACILITIES`], for network code: the virtual devices that have the operations which
-/// it calls, and the code that feeds it.
+/// More pairs like [`FACILITIES`], used only for network code. The options enable virtual devices
+/// that implement the operations that the code calls, and the features that send it packets.
 const NETWORK_FACILITIES: [(&str, &str); 10] = [
     ("ethtool_ops->", "NETDEVSIM ETHTOOL_NETLINK"),
     ("->ndo_setup_tc", "NETDEVSIM"),
@@ -40,25 +42,26 @@ const IPSEC: &str = "XFRM_USER INET_ESP INET_AH INET_IPCOMP INET6_ESP INET6_AH I
 const NFTABLES: &str = "NF_TABLES_INET NF_TABLES_NETDEV NETFILTER_INGRESS NETFILTER_EGRESS \
     NF_FLOW_TABLE NF_FLOW_TABLE_INET NFT_CT NFT_LIMIT NFT_QUOTA";
 
-/// An option that turns some of a file's code on.
+/// Matches a test of a Kconfig option in C, such as `#ifdef CONFIG_X` or `IS_ENABLED(CONFIG_X)`.
 static CONDITION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?:ifdef\s+|defined\s*\(?|IS_(?:ENABLED|BUILTIN|REACHABLE)\()CONFIG_(\w+)")
         .expect("valid")
 });
 
-/// Whether programs for the code at `path` run among network devices.
+/// Whether `path` is network code, whose test programs run with network devices set up.
 pub fn is_network(path: &str) -> bool {
     NETWORK_DIRECTORIES.iter().any(|directory| is_under(path, directory))
 }
 
-/// The options that widen the surface of the C file at `path`.
+/// The options that make more of the C file at `path` reachable. `code` is the file's text.
 pub(crate) fn options(path: &str, code: &str, kconfig: &Kconfig) -> Vec<String> {
     let is_network = is_network(path);
     let facilities = FACILITIES.iter().chain(NETWORK_FACILITIES.iter().filter(|_| is_network));
-    let lists = facilities.filter(|(sign, _)| code.contains(sign)).map(|(_, options)| *options);
+    let lists = facilities.filter(|(marker, _)| code.contains(marker)).map(|(_, options)| *options);
     let listed = lists.chain(is_network.then_some(NETWORK)).flat_map(str::split_whitespace);
 
-    // Debugging options mostly print, and a driver's option needs its hardware.
+    // Enable only the features declared under `net/`. Debugging options mostly add messages, and a
+    // driver's option is useless without its hardware.
     let is_feature = |name: &&str| {
         let symbol = kconfig.symbols.get(*name);
         symbol.is_some_and(|it| it.prompt.is_some() && !it.is_choice && is_under(&it.file, "net"))
@@ -76,7 +79,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn network_code_gets_devices_and_the_features_that_it_is_written_for() {
+    fn network_code_gets_virtual_devices_and_the_features_that_it_tests_for() {
         let file = |path: &str| {
             Some(match path {
                 "Kconfig" => "config RADIO\n\tbool \"R\"\nsource \"net/Kconfig\"\n".to_owned(),

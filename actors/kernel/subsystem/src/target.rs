@@ -1,5 +1,7 @@
-//! From paths, changes or functions to a target: its code, its options and its system calls.
+//! Builds a target (its code, Kconfig options and system calls) from paths, changed files or
+//! function names.
 
+use abaci_messages::message;
 use std::{collections::BTreeSet, sync::LazyLock};
 
 use abaci_csource::Source;
@@ -11,7 +13,7 @@ use regex::Regex;
 use crate::surface;
 
 /// The paths are passed to make in one argument, which Linux limits to 128 KB.
-const MOST_PATHS: usize = 1500;
+const MAX_PATHS: usize = 1500;
 
 pub(crate) static SYSCALL: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?m)^SYSCALL_DEFINE\d\(\s*(\w+)").expect("valid"));
@@ -20,16 +22,17 @@ pub(crate) static SYSCALL: LazyLock<Regex> =
 pub struct Target {
     /// Directories and C files.
     pub paths: Vec<String>,
-    /// Kconfig symbols without `CONFIG_`, with what they depend on.
+    /// The Kconfig symbols that build the target, and their dependencies, without `CONFIG_`.
     pub options: Vec<String>,
-    /// Further symbols, which give its calls something to work on.
+    /// More Kconfig symbols, which provide the objects that the target operates on, such as disks
+    /// and sockets.
     pub surface: Vec<String>,
-    /// Those that it defines and that the architecture has.
+    /// The system calls that the target defines and that the architecture has.
     pub syscalls: Vec<String>,
 }
 
 impl Target {
-    /// Its own options and those of its surface, in order of name.
+    /// `options` and `surface` together, sorted by name.
     pub fn all_options(&self) -> Vec<String> {
         BTreeSet::from_iter(self.options.iter().chain(&self.surface).cloned()).into_iter().collect()
     }
@@ -39,20 +42,21 @@ pub(crate) fn kconfig(source: &Source<'_>) -> Kconfig {
     Kconfig::read(source.arch, &|path| source.file(path))
 }
 
-/// The code around the first of `functions` that the tree defines, with the options that
-/// build all of them.
+/// The target for a list of functions. Its paths are the module of the first function that the tree
+/// defines, and its options build all the functions.
 pub fn target_defining(source: &Source<'_>, functions: &[String]) -> Result<Target> {
-    // A name that many files use for a static function points at none of them.
+    // Ignore a name that more than two files define, since it does not identify a file.
     let files = source.files_defining(functions)?.into_iter().filter(|files| files.len() <= 2);
     let files: Vec<String> = files.flatten().collect();
     if files.is_empty() {
         return Ok(Target::default());
     }
-    let paths = files.first().map(|file| whole(source, file)).unwrap_or_default();
+    let paths = files.first().map(|file| module_paths(source, file)).unwrap_or_default();
     Ok(target(source, paths, &files, &kconfig(source)))
 }
 
-/// The modules that have one of `files`. A header counts for the C beside it.
+/// The paths of the modules that contain any of `files`. A header counts as the C file of the same
+/// name, or else as its directory.
 pub fn paths_changed_in(source: &Source<'_>, files: &[String]) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     for file in files {
@@ -61,7 +65,7 @@ pub fn paths_changed_in(source: &Source<'_>, files: &[String]) -> Result<Vec<Str
             None => file.clone(),
         };
         if source.c_files.binary_search(&code).is_ok() {
-            paths.extend(whole(source, &code));
+            paths.extend(module_paths(source, &code));
         } else if file.ends_with(".h") && !file.starts_with("arch/") {
             let directory = split(file).0;
             let has_code = source.c_files_under(directory).any(|it| split(it).0 == directory);
@@ -69,17 +73,18 @@ pub fn paths_changed_in(source: &Source<'_>, files: &[String]) -> Result<Vec<Str
         }
     }
     let paths = outermost(paths);
-    if paths.len() > MOST_PATHS {
+    if paths.len() > MAX_PATHS {
         return Err(Error::new(
-            format!("{} parts of the kernel changed, and the limit is {MOST_PATHS}", paths.len()),
-            "name a subsystem too, or two revisions that are nearer each other",
+            message!(source_too_many_changed_paths, count = paths.len(), limit = MAX_PATHS),
+            message!(source_too_many_changed_paths_cure),
         ));
     }
     Ok(paths)
 }
 
-/// A C file stands for the whole module that it is part of.
-pub(crate) fn whole(source: &Source<'_>, path: &str) -> Vec<String> {
+/// Expands a C file to all the C files of its module, or to their directory if the module fills it.
+/// A directory is returned unchanged.
+pub(crate) fn module_paths(source: &Source<'_>, path: &str) -> Vec<String> {
     let (directory, name) = split(path);
     let Some(object) = name.strip_suffix(".c").map(|stem| format!("{stem}.o")) else {
         return vec![path.to_owned()];
@@ -97,11 +102,12 @@ pub(crate) fn whole(source: &Source<'_>, path: &str) -> Vec<String> {
     files.into_iter().collect()
 }
 
-/// The options on the way from the top Makefile down to `path`.
-pub(crate) fn options_to(source: &Source<'_>, path: &str) -> Vec<String> {
+/// The options that the Makefiles require for `path` to be built, from its own directory up to the
+/// top of the tree.
+pub(crate) fn options_to_build(source: &Source<'_>, path: &str) -> Vec<String> {
     let mut options = Vec::new();
     let mut member = path.strip_suffix(".c").map_or(format!("{path}/"), |it| format!("{it}.o"));
-    // A Makefile may list what lies several directories below it.
+    // Check every parent directory, because a Makefile may list a path several levels below it.
     let mut directory = path;
     while !directory.is_empty() {
         let (parent, name) = split(directory);
@@ -118,16 +124,17 @@ pub(crate) fn options_to(source: &Source<'_>, path: &str) -> Vec<String> {
     options
 }
 
-/// `also` is built too, but is not part of the target.
+/// Builds the target for `paths`. The options for `also_built` are enabled too, but those files are
+/// not part of the target.
 pub(crate) fn target(
     source: &Source<'_>,
     paths: Vec<String>,
-    also: &[String],
+    also_built: &[String],
     kconfig: &Kconfig,
 ) -> Target {
     let (mut options, mut surface, mut syscalls) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
-    for path in paths.iter().chain(also) {
-        options.extend(options_to(source, path));
+    for path in paths.iter().chain(also_built) {
+        options.extend(options_to_build(source, path));
         let below = source.c_files_under(path).filter(|file| file != path);
         for directory in below.map(|file| split(file).0).collect::<BTreeSet<_>>() {
             // An option that only sets compiler flags mostly turns debugging messages on.
@@ -150,7 +157,7 @@ pub(crate) fn target(
     Target { paths, options, surface, syscalls: syscalls.into_iter().collect() }
 }
 
-/// The names of the architecture's system calls, and of the functions that serve them.
+/// The architecture's system calls, by the names of their `sys_` functions without that prefix.
 pub(crate) fn syscall_table(source: &Source<'_>) -> Option<BTreeSet<String>> {
     let text = match source.arch {
         Arch::X86_64 => source.file("arch/x86/entry/syscalls/syscall_64.tbl"),
@@ -161,14 +168,14 @@ pub(crate) fn syscall_table(source: &Source<'_>) -> Option<BTreeSet<String>> {
     Some(names.map(str::to_owned).collect())
 }
 
-/// `paths` in order, without those that lie in another.
+/// Sorts `paths`, and drops each path that is inside another.
 pub(crate) fn outermost(paths: Vec<String>) -> Vec<String> {
     let all = BTreeSet::from_iter(paths);
     let is_inner = |path: &String| path.match_indices('/').any(|(at, _)| all.contains(&path[..at]));
     all.iter().filter(|path| !is_inner(path)).cloned().collect()
 }
 
-/// The code that is in both.
+/// The paths that both lists cover. Where one path contains another, the inner one is returned.
 pub fn common_paths(these: &[String], those: &[String]) -> Vec<String> {
     let inside = |these: &[String], those: &[String]| -> Vec<String> {
         let is_inside = |path: &&String| those.iter().any(|outer| is_under(path, outer));
@@ -195,13 +202,13 @@ mod tests {
         let source = Source::of_commit(&sample.store, commit, Arch::X86_64).unwrap();
         let target = target_defining(&source, &list("px_send px_take ring_enter"));
         assert_eq!(
-            shown(target),
+            shown(Ok(target.unwrap())),
             "drivers/net/a.c drivers/net/b.c with NET NETDEVICES PIPE_X RING"
         );
     }
 
     #[test]
-    fn a_target_has_its_system_calls_and_what_they_work_on() {
+    fn a_target_has_its_system_calls_and_surface_options() {
         let (sample, commit) = tree();
         let target = target_in(&sample, commit, "io_ring").unwrap();
         assert_eq!(
@@ -211,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn a_change_stands_for_its_module() {
+    fn a_changed_file_selects_its_whole_module() {
         let (sample, old) = tree();
         let files = [("drivers/net/b.c", ""), ("io_ring/x.h", ""), ("tools/io_ring/bench.c", "1")];
         let new = sample.commit("change", &files);

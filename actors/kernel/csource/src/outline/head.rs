@@ -1,8 +1,9 @@
-//! Reads what stands before a brace or a semicolon at the top of a file.
+//! Parses the head of a file-scope declaration: the tokens before its brace or semicolon.
 
 use super::lexer::{Class, Token};
 
-/// They take arguments, and are never the function's name.
+/// Annotations such as `__printf(1, 2)`, without their leading underscores. They take arguments
+/// like a function, but are never the name of the function being defined.
 const ANNOTATIONS: [&str; 14] = [
     "attribute",
     "acquire",
@@ -21,7 +22,7 @@ const ANNOTATIONS: [&str; 14] = [
 ];
 const OPERATORS: [&str; 6] = ["typeof", "__typeof__", "__typeof", "asm", "__asm__", "_Alignas"];
 
-/// The tokens of a declaration so far.
+/// The tokens of a declaration that have been read so far.
 pub(super) struct Head<'a> {
     pub(super) text: &'a [u8],
     pub(super) tokens: &'a [Token],
@@ -31,11 +32,11 @@ fn is_annotation(word: &str) -> bool {
     let Some(rest) = word.strip_prefix("__") else { return OPERATORS.contains(&word) };
     let rest =
         rest.trim_start_matches("cond_").trim_start_matches("assume_").trim_start_matches("re_");
-    let is_it = |name: &&str| {
+    let is_form_of = |name: &&str| {
         rest.strip_prefix(name)
             .is_some_and(|end| matches!(end, "" | "s" | "ed" | "__" | "s_shared"))
     };
-    OPERATORS.contains(&word) || word == "__realloc_size" || ANNOTATIONS.iter().any(is_it)
+    OPERATORS.contains(&word) || word == "__realloc_size" || ANNOTATIONS.iter().any(is_form_of)
 }
 
 impl<'a> Head<'a> {
@@ -45,24 +46,25 @@ impl<'a> Head<'a> {
     }
 
     fn is(&self, at: usize, mark: u8) -> bool {
-        self.tokens.get(at).is_some_and(|it| it.class == Class::Mark(mark))
+        self.tokens.get(at).is_some_and(|it| it.class == Class::Punctuation(mark))
     }
 
-    /// The positions of the tokens that are in no brackets, with those of the opening brackets.
+    /// The indices of the tokens outside all brackets. An outermost opening bracket counts as
+    /// outside.
     fn outermost(&self) -> impl Iterator<Item = usize> + '_ {
         let mut depth = 0i32;
         (0..self.tokens.len()).filter(move |at| {
             let is_outside = depth <= 0;
             match self.tokens[*at].class {
-                Class::Mark(b'(' | b'[' | b'{') => depth += 1,
-                Class::Mark(b')' | b']' | b'}') => depth -= 1,
+                Class::Punctuation(b'(' | b'[' | b'{') => depth += 1,
+                Class::Punctuation(b')' | b']' | b'}') => depth -= 1,
                 _ => {}
             }
             is_outside
         })
     }
 
-    /// Where the words are that a `(` follows, other than annotations.
+    /// The indices of the outermost words that are followed by `(`, excluding annotations.
     fn calls(&self) -> Vec<usize> {
         let is_call = |at: &usize| {
             self.is(at + 1, b'(') && self.word(*at).is_some_and(|it| !is_annotation(it))
@@ -70,17 +72,19 @@ impl<'a> Head<'a> {
         self.outermost().filter(is_call).collect()
     }
 
-    /// Whether it is one macro's use and no more, which may need no semicolon.
+    /// Whether the head is a single macro invocation. Such an invocation may end without a
+    /// semicolon.
     pub(super) fn is_lone_macro(&self) -> bool {
         self.calls().first() == Some(&0) && self.outermost().count() == 2
     }
 
-    /// Whether `word` would go on with a lone macro's use.
+    /// Whether `word` is an annotation. An annotation after `name(...)` continues the same
+    /// declaration.
     pub(super) fn is_annotation(word: &[u8]) -> bool {
         std::str::from_utf8(word).is_ok_and(is_annotation)
     }
 
-    /// The name of the function whose body is next, if it is one's.
+    /// Called at an opening brace. Returns the function's name if the brace starts a function body.
     pub(super) fn function(&self) -> Option<String> {
         let (last, at) = (self.outermost().last()?, *self.calls().last()?);
         let is_tag = |at: usize| matches!(self.word(at), Some("struct" | "union" | "enum"));
@@ -90,16 +94,16 @@ impl<'a> Head<'a> {
             return None;
         }
         let name = self.word(at)?;
-        // It returns a pointer to a function.
+        // The function returns a function pointer, as in `void (*pick(int a))(int)`.
         if self.is(at + 2, b'*') {
             return (at + 2..self.tokens.len())
                 .find(|it| self.is(it + 1, b'('))
                 .and_then(|it| self.word(it))
                 .map(str::to_owned);
         }
-        let is_made = !name.contains(|c: char| c.is_ascii_lowercase())
+        let is_macro = !name.contains(|c: char| c.is_ascii_lowercase())
             && (0..at).all(|it| self.word(it) == Some("static"));
-        let Some(first) = self.word(at + 2).filter(|_| is_made) else { return Some(name.into()) };
+        let Some(first) = self.word(at + 2).filter(|_| is_macro) else { return Some(name.into()) };
         Some(match name.trim_end_matches(|c: char| c.is_ascii_digit()) {
             "SYSCALL_DEFINE" => format!("sys_{first}"),
             "COMPAT_SYSCALL_DEFINE" => format!("compat_sys_{first}"),
@@ -107,7 +111,8 @@ impl<'a> Head<'a> {
         })
     }
 
-    /// The tag of the type that a whole declaration defines, or the name of its `typedef`.
+    /// The struct, union or enum tag that a complete declaration defines, or the name of its
+    /// `typedef`.
     pub(super) fn type_name(&self) -> Option<&'a str> {
         if self.word(0) == Some("typedef") {
             let pointer = self.outermost().find(|at| self.is(*at, b'(') && self.is(at + 1, b'*'));
@@ -116,12 +121,13 @@ impl<'a> Head<'a> {
         let brace = self.outermost().find(|at| self.is(*at, b'{') || self.is(*at, b'='))?;
         let tag =
             (0..brace).find(|at| matches!(self.word(*at), Some("struct" | "union" | "enum")))?;
-        // An enumeration may have no tag, and is then known by its first member.
+        // An anonymous enum is named after its first member.
         self.is(brace, b'{')
             .then(|| self.word(if tag + 1 == brace { brace + 1 } else { brace - 1 }))?
     }
 
-    /// The variable that a whole declaration defines, plainly or by a macro.
+    /// The name of the variable that a complete declaration defines, directly or through a macro
+    /// such as `DEFINE_MUTEX`.
     pub(super) fn variable(&self) -> Option<&'a str> {
         let end = self.outermost().find(|at| self.is(*at, b'=')).unwrap_or(self.tokens.len());
         let head = Head { text: self.text, tokens: &self.tokens[..end] };

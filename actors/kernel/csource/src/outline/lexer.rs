@@ -1,4 +1,5 @@
-//! Splits C into words, marks and directives. Comments are dropped, and a literal is one token.
+//! Splits C into words, punctuation and preprocessor directives. Comments are dropped, and a string
+//! or character literal is one token.
 
 use std::ops::Range;
 
@@ -6,9 +7,9 @@ use std::ops::Range;
 pub(super) enum Class {
     /// A name, a keyword or a number.
     Word,
-    Mark(u8),
+    Punctuation(u8),
     Literal,
-    /// A whole logical line of the preprocessor's.
+    /// A whole preprocessor directive, including its continuation lines.
     Directive,
 }
 
@@ -34,7 +35,8 @@ impl<'a> Lexer<'a> {
         Self { text, at, starts_line: true }
     }
 
-    /// Passes over a comment or a joined line's end, if one is next.
+    /// Skips a comment or a backslash-newline, if one is next. Returns whether anything was
+    /// skipped.
     fn skip(&mut self) -> bool {
         let rest = &self.text[self.at..];
         self.at += match rest {
@@ -49,7 +51,8 @@ impl<'a> Lexer<'a> {
         true
     }
 
-    /// One that is not closed ends with its line, as an apostrophe under `#if 0` must.
+    /// Skips the rest of a string or character literal. An unclosed literal ends with its line,
+    /// because text under `#if 0` may contain a lone apostrophe.
     fn literal(&mut self, quote: u8) {
         while let Some(&byte) = self.text.get(self.at).filter(|it| **it != b'\n') {
             self.at = (self.at + 1 + usize::from(byte == b'\\')).min(self.text.len());
@@ -98,7 +101,7 @@ impl Iterator for Lexer<'_> {
                     self.at += self.text[self.at..].iter().take_while(|it| is_word(**it)).count();
                     Class::Word
                 }
-                _ => Class::Mark(byte),
+                _ => Class::Punctuation(byte),
             };
             self.starts_line = false;
             return Some(Token { class, span: start..self.at });

@@ -1,8 +1,8 @@
-//! What a C file defines, and where, to the byte.
+//! Lists the definitions in a C file, each with its exact byte range.
 //!
-//! Kernel C is not C until it has been preprocessed, and a grammar stumbles over its annotations
-//! and over bodies that differ by `#ifdef`. This only counts brackets, and reads every branch that
-//! leaves them as it found them.
+//! Kernel code is not valid C until it is preprocessed, so a full parser fails on annotations and
+//! on function bodies that vary by `#ifdef`. This module only counts brackets. It reads each branch
+//! of an `#if`, until a branch leaves a bracket or a declaration open.
 
 mod head;
 mod lexer;
@@ -12,8 +12,8 @@ use std::ops::{Range, RangeInclusive};
 use head::Head;
 use lexer::{Class, Lexer, Token};
 
-/// Longer than this, what stands before a brace is no function's head.
-const LONGEST_HEAD: usize = 1000;
+/// A declaration with this many tokens before its brace is not treated as a function.
+const MAX_HEAD_TOKENS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -27,36 +27,41 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
     pub kind: Kind,
-    /// `SYSCALL_DEFINE1(x, ...)` is `sys_x`. A header has its quotes or angle brackets.
+    /// `SYSCALL_DEFINE1(x, ...)` is named `sys_x`. The name of an include keeps its quotes or angle
+    /// brackets.
     pub name: String,
     pub span: Range<usize>,
-    /// From 1.
+    /// Line numbers start at 1.
     pub lines: RangeInclusive<u32>,
 }
 
 #[derive(Default)]
 pub struct Outline {
-    /// In the order of their ends.
+    /// The items, ordered by where they end in the file.
     pub items: Vec<Item>,
-    /// Whether it closes every bracket and condition that it opens, and ends no declaration short.
-    pub is_whole: bool,
+    /// Whether the text closes every bracket and `#if` that it opens, and does not end in the
+    /// middle of a declaration.
+    pub is_complete: bool,
 }
 
-/// An `#if` that is open.
+/// An `#if` whose `#endif` has not been reached yet.
 struct Condition {
     depth: u32,
-    /// How many tokens the declaration had at its start.
+    /// How many tokens of the current declaration had been read when the `#if` began.
     pending: usize,
     is_read: bool,
-    /// Whether a branch has left a bracket or a declaration open, which the others would repeat.
-    is_settled: bool,
+    /// Whether to skip the remaining branches. This is set once a branch leaves a bracket or a
+    /// declaration open, since the other branches would open it again. It is also set inside a
+    /// skipped branch.
+    skips_rest: bool,
 }
 
 struct Reader<'a> {
     text: &'a [u8],
     found: Vec<(Kind, String, Range<usize>)>,
     conditions: Vec<Condition>,
-    /// Of the declaration that is being read, without what is in its braces.
+    /// The tokens of the current declaration. Of the contents of its braces, only the first word is
+    /// kept.
     pending: Vec<Token>,
     depth: u32,
     parentheses: u32,
@@ -64,7 +69,8 @@ struct Reader<'a> {
     is_unbalanced: bool,
 }
 
-/// The name that an outline has for a function of a stack.
+/// Maps a symbol in a stack trace to its name in an outline, by removing the prefixes that the
+/// system call and BPF helper macros add.
 pub fn source_name(symbol: &str) -> &str {
     let wrappers = ["__x64_", "__ia32_", "__arm64_", "__se_", "__do_"];
     let call = wrappers.iter().find_map(|it| symbol.strip_prefix(it));
@@ -72,7 +78,8 @@ pub fn source_name(symbol: &str) -> &str {
     call.or(symbol.strip_prefix("____").filter(|it| it.starts_with("bpf_"))).unwrap_or(symbol)
 }
 
-/// The words of some C in order, without those of comments and literals.
+/// The identifiers, keywords and numbers in C code, excluding comments and literals. They are in
+/// source order, except that the words of preprocessor directives come last.
 pub fn words(text: &[u8]) -> Vec<&str> {
     let mut words = Vec::new();
     let mut pending = vec![(text, true)];
@@ -108,9 +115,9 @@ pub fn outline(text: &[u8]) -> Outline {
         lines: line(span.start)..=line(span.end - 1),
         span,
     };
-    let is_whole =
+    let is_complete =
         !reader.is_unbalanced && reader.pending.is_empty() && reader.conditions.is_empty();
-    Outline { items: reader.found.into_iter().map(item).collect(), is_whole }
+    Outline { items: reader.found.into_iter().map(item).collect(), is_complete }
 }
 
 impl Reader<'_> {
@@ -132,13 +139,13 @@ impl Reader<'_> {
                     depth,
                     pending,
                     is_read,
-                    is_settled: !is_reading,
+                    skips_rest: !is_reading,
                 });
             }
             (b"else" | b"elif" | b"elifdef" | b"elifndef", Some(open)) => {
-                open.is_settled |=
+                open.skips_rest |=
                     open.is_read && (open.depth != depth || depth == 0 && open.pending != pending);
-                open.is_read = !open.is_settled && !is_never;
+                open.is_read = !open.skips_rest && !is_never;
             }
             (b"endif", Some(_)) => drop(self.conditions.pop()),
             (b"else" | b"elif" | b"endif", None) => self.is_unbalanced = true,
@@ -167,25 +174,26 @@ impl Reader<'_> {
         if token.class == Class::Word
             && starts_line
             && self.parentheses == 0
-            && self.pending.last().is_some_and(|it| it.class == Class::Mark(b')'))
-            && self.pending.len() < LONGEST_HEAD
+            && self.pending.last().is_some_and(|it| it.class == Class::Punctuation(b')'))
+            && self.pending.len() < MAX_HEAD_TOKENS
             && !Head::is_annotation(&self.text[token.span.clone()])
             && self.head().is_lone_macro()
         {
             self.pending.clear();
         }
         match token.class {
-            Class::Mark(b'(') => self.parentheses += 1,
-            Class::Mark(b')') => self.parentheses = self.parentheses.saturating_sub(1),
-            Class::Mark(b'{') => {
-                let may_be = self.parentheses == 0 && self.pending.len() < LONGEST_HEAD;
-                (self.function, self.depth) = (may_be.then(|| self.head().function()).flatten(), 1);
+            Class::Punctuation(b'(') => self.parentheses += 1,
+            Class::Punctuation(b')') => self.parentheses = self.parentheses.saturating_sub(1),
+            Class::Punctuation(b'{') => {
+                let may_be_function = self.parentheses == 0 && self.pending.len() < MAX_HEAD_TOKENS;
+                (self.function, self.depth) =
+                    (may_be_function.then(|| self.head().function()).flatten(), 1);
             }
-            Class::Mark(b'}') => return self.is_unbalanced = true,
+            Class::Punctuation(b'}') => return self.is_unbalanced = true,
             _ => {}
         }
         let (is_end, end) =
-            (token.class == Class::Mark(b';') && self.parentheses == 0, token.span.end);
+            (token.class == Class::Punctuation(b';') && self.parentheses == 0, token.span.end);
         self.pending.push(token);
         if is_end {
             let head = self.head();
@@ -200,10 +208,12 @@ impl Reader<'_> {
 
     fn within_braces(&mut self, token: Token) {
         match token.class {
-            Class::Mark(b'{') => self.depth += 1,
-            Class::Mark(b'}') => self.depth -= 1,
-            // The first member names an enumeration that has no tag.
-            Class::Word if self.pending.last().is_some_and(|it| it.class == Class::Mark(b'{')) => {
+            Class::Punctuation(b'{') => self.depth += 1,
+            Class::Punctuation(b'}') => self.depth -= 1,
+            // Keep the first member, because an anonymous enum is named after it.
+            Class::Word
+                if self.pending.last().is_some_and(|it| it.class == Class::Punctuation(b'{')) =>
+            {
                 self.pending.push(token.clone())
             }
             _ => {}
@@ -237,7 +247,7 @@ mod tests {
     }
 
     #[test]
-    fn a_function_is_found_whole_behind_each_kernel_idiom() {
+    fn whole_functions_are_found_despite_kernel_idioms() {
         for (before, function, name) in [
             ("", "static __printf(1, 2) void __init say(const char *f, ...)\n{\n}", "say"),
             (
@@ -260,15 +270,15 @@ mod tests {
             ("\u{feff}", "int f(void) {}", "f"),
         ] {
             let text = format!("{before}{function}\nstatic struct ops table = {{ .f = f }};\n");
-            let Outline { items, is_whole } = outline(text.as_bytes());
+            let Outline { items, is_complete } = outline(text.as_bytes());
             let found = items.iter().filter(|it| it.kind == Kind::Function);
             let found = Vec::from_iter(found.map(|it| (&*it.name, &text[it.span.clone()])));
-            assert_eq!((found, is_whole), (vec![(name, function)], true));
+            assert_eq!((found, is_complete), (vec![(name, function)], true));
         }
     }
 
     #[test]
-    fn both_twins_are_found_and_so_are_types_macros_variables_and_headers() {
+    fn ifdef_variants_types_macros_variables_and_includes_are_found() {
         let text = "#include <linux/a.h> /* why */\n#define N 4\nstruct box;\nstruct box { int a[N]; } __aligned(8);\n\
                     typedef struct { int a; } pair_t;\ntypedef int (*hook_t)(int);\nenum { RED, BLUE };\n\
                     static int count __read_mostly;\nstatic DEFINE_MUTEX(lock);\nint table[N] = { 1 };\nint f(void);\n\
@@ -283,9 +293,9 @@ mod tests {
     }
 
     #[test]
-    fn text_that_is_cut_off_anywhere_is_read_and_is_not_whole() {
+    fn text_truncated_anywhere_is_reported_as_incomplete() {
         let text = "int f(int a)\n{\n#if A\n\treturn g(\"\\\"\", '\\'');\n#endif\n}";
-        assert!((1..text.len()).all(|end| !outline(&text.as_bytes()[..end]).is_whole));
-        assert!(!outline(b"int f(void) {} }").is_whole);
+        assert!((1..text.len()).all(|end| !outline(&text.as_bytes()[..end]).is_complete));
+        assert!(!outline(b"int f(void) {} }").is_complete);
     }
 }

@@ -1,4 +1,4 @@
-//! Everything in a tree that goes by one name, and how strongly each is called that.
+//! Finds everything in a tree that a name may refer to, and weighs each match.
 
 use std::collections::BTreeSet;
 
@@ -6,11 +6,12 @@ use abaci_git::split;
 use abaci_kbuild::read_makefile;
 use abaci_process::Result;
 
-use super::{Names, plain, words};
+use super::{NameResolver, normalized, words};
 use crate::target::{SYSCALL, outermost, source_of};
 
-/// People call a subsystem what its maintainers, its option or its system calls are called. Many
-/// directories and files share a name by chance.
+/// The weights of the kinds of match. A full path decides alone. People usually call a subsystem by
+/// its MAINTAINERS title, its option or its system calls, so these outweigh the names of
+/// directories and files, which often match by chance.
 const PATH: u32 = 100;
 pub(super) const TITLE: u32 = 5;
 const OPTION: u32 = 4;
@@ -20,11 +21,13 @@ const DIRECTORY: u32 = 3;
 const MODULE: u32 = 2;
 const FILE: u32 = 1;
 const PROMPT_OF_ONE_WORD: u32 = 1;
-/// One file of a module with another name is too little to go on without asking.
-const PART: u32 = 0;
+/// The word matches one file of a larger module. That is too weak to accept without asking the
+/// user.
+const PART_OF_MODULE: u32 = 0;
 
-/// System calls are defined outside the drivers, bar a few.
-const HAS_SYSTEM_CALLS: [&str; 4] = ["*.c", ":!drivers/[!c]*", ":!sound", ":!tools"];
+/// The git pathspecs to search for system calls. Under `drivers/`, only paths that start with `c`
+/// (such as `drivers/char`) are searched, since few drivers define any.
+const SYSTEM_CALL_PATHSPECS: [&str; 4] = ["*.c", ":!drivers/[!c]*", ":!sound", ":!tools"];
 
 pub(super) struct Evidence {
     pub(super) paths: Vec<String>,
@@ -35,19 +38,20 @@ fn evidence(paths: Vec<String>, weight: u32) -> Option<Evidence> {
     (!paths.is_empty()).then(|| Evidence { paths: outermost(paths), weight })
 }
 
-/// Whether a title is `name`, apart from words such as "driver", or has it as its abbreviation:
-/// before a colon or in brackets.
+/// Whether `title` equals `name`, ignoring stop words such as "driver", or has `name` as its
+/// abbreviation before a colon or in brackets.
 fn is_called(title: &str, name: &str) -> bool {
-    let whole = title.split(['(', '[']).next().unwrap_or_default();
+    let full = title.split(['(', '[']).next().unwrap_or_default();
     let short = [title.split_once(':').map(|it| it.0), title.split(['(', ')', '[', ']']).nth(1)];
-    let mut forms = [whole].into_iter().chain(short.into_iter().flatten());
+    let mut forms = [full].into_iter().chain(short.into_iter().flatten());
     let name = words(name);
     !name.is_empty()
         && forms.any(|form| words(form) == name || form.split('/').any(|it| words(it) == name))
 }
 
-impl Names<'_> {
-    /// Of the word as it is, or else of its singular, or else of the option whose prompt it is.
+impl NameResolver<'_> {
+    /// The evidence for `word`. If the word matches nothing, its singular is tried, and then the
+    /// Kconfig prompts.
     pub(super) fn evidence(&self, word: &str) -> Result<Vec<Evidence>> {
         let singulars = ["s", "es"].into_iter().filter_map(|ending| word.strip_suffix(ending));
         for form in [word].into_iter().chain(singulars.filter(|it| it.len() > 3)) {
@@ -81,35 +85,37 @@ impl Names<'_> {
 
     /// The directories and C files whose path ends in `word`.
     fn by_path(&self, word: &str) -> Vec<Evidence> {
-        let word = plain(word.trim_start_matches("./").trim_end_matches('/'));
+        let word = normalized(word.trim_start_matches("./").trim_end_matches('/'));
         let ends = |path: &str, end: &str| {
             let before = path.len().checked_sub(end.len()).and_then(|at| path.split_at_checked(at));
             before.is_some_and(|(before, last)| {
-                (before.is_empty() || before.ends_with('/')) && plain(last) == end
+                (before.is_empty() || before.ends_with('/')) && normalized(last) == end
             })
         };
         let file = format!("{}.c", word.trim_end_matches(".c"));
         let directories = self.directories.iter().copied().filter(|it| ends(it, &word));
         let files = self.source.c_files.iter().map(String::as_str).filter(|it| ends(it, &file));
         let paths: Vec<&str> = directories.chain(files).collect();
-        if let Some(whole) = paths.iter().find(|it| it.len() == word.len() || plain(it) == file) {
-            return Vec::from_iter(evidence(crate::target::whole(self.source, whole), PATH));
+        if let Some(exact) =
+            paths.iter().find(|it| it.len() == word.len() || normalized(it) == file)
+        {
+            return Vec::from_iter(evidence(crate::target::module_paths(self.source, exact), PATH));
         }
         let weigh = |path: &&str| {
-            let whole = crate::target::whole(self.source, path);
+            let module = crate::target::module_paths(self.source, path);
             let weight = match path.ends_with(".c") {
                 false => DIRECTORY,
-                true if whole == [*path] || word.contains(['.', '/']) => FILE,
-                true => PART,
+                true if module == [*path] || word.contains(['.', '/']) => FILE,
+                true => PART_OF_MODULE,
             };
-            evidence(whole, weight)
+            evidence(module, weight)
         };
         paths.iter().filter_map(weigh).collect()
     }
 
-    /// What the Kconfig option or the module called `word` builds.
+    /// The code that is built by the Kconfig option or the module called `word`.
     fn by_option(&self, word: &str) -> Result<Vec<Evidence>> {
-        let name = plain(word.trim_start_matches("CONFIG_")).to_ascii_uppercase();
+        let name = normalized(word.trim_start_matches("CONFIG_")).to_ascii_uppercase();
         let is_meant = |option: &str, prompt: Option<&str>| {
             option.bytes().filter(|it| *it != b'_').eq(name.bytes().filter(|it| *it != b'_'))
                 || option.strip_suffix("_FS") == Some(&name)
@@ -121,14 +127,14 @@ impl Names<'_> {
         let options: Vec<&str> = options.map(|(option, _)| option.as_str()).collect();
         let mut found = Vec::from_iter(evidence(self.built_by(&options)?, OPTION));
 
-        let object = format!("{}.o", plain(word));
-        let has_object = |line: &str| line.split_whitespace().any(|it| plain(it) == object);
+        let object = format!("{}.o", normalized(word));
+        let has_object = |line: &str| line.split_whitespace().any(|it| normalized(it) == object);
         for directory in self.directories_with(has_object)? {
             let makefile = read_makefile(self.source, directory);
             let members =
                 makefile.0.iter().filter(|it| it.list == "obj").flat_map(|it| &it.members);
             let parts =
-                members.filter(|it| plain(it) == object).flat_map(|it| makefile.parts_of(it));
+                members.filter(|it| normalized(it) == object).flat_map(|it| makefile.parts_of(it));
             found.extend(evidence(self.sources(directory, parts), MODULE));
         }
         Ok(found)
@@ -161,7 +167,7 @@ impl Names<'_> {
         }
     }
 
-    /// The directories whose Makefile has such an `obj-` line.
+    /// The directories whose Makefile has an `obj-` line that `is_wanted` accepts.
     fn directories_with(&self, is_wanted: impl Fn(&str) -> bool) -> Result<BTreeSet<&str>> {
         if self.object_lines.get().is_none() {
             let lines = self.source.grep("^obj-", &["*Makefile", "*Kbuild"])?;
@@ -171,18 +177,19 @@ impl Names<'_> {
         Ok(lines.filter(|(_, line)| is_wanted(line)).map(|(file, _)| split(file).0).collect())
     }
 
-    /// The code that defines the system call `word`, or those whose names start with it.
+    /// The code that defines the system call `word`, or system calls whose names start with `word`
+    /// and an underscore.
     fn by_system_call(&self, word: &str) -> Result<Option<Evidence>> {
-        let word = plain(word);
+        let word = normalized(word);
         let is_meant = |name: &str| name == word || name.starts_with(&format!("{word}_"));
         if self.syscalls.as_ref().is_some_and(|table| !table.iter().any(|name| is_meant(name))) {
             return Ok(None);
         }
-        let lines = self.source.grep("^SYSCALL_DEFINE", &HAS_SYSTEM_CALLS)?;
+        let lines = self.source.grep("^SYSCALL_DEFINE", &SYSTEM_CALL_PATHSPECS)?;
         let defines = |line: &str| SYSCALL.captures(line).is_some_and(|found| is_meant(&found[1]));
         let files = lines.iter().filter(|(_, line)| defines(line));
         Ok(evidence(
-            files.flat_map(|(file, _)| crate::target::whole(self.source, file)).collect(),
+            files.flat_map(|(file, _)| crate::target::module_paths(self.source, file)).collect(),
             SYSTEM_CALL,
         ))
     }
@@ -195,7 +202,7 @@ impl Names<'_> {
         let is_device = |text: String| text.contains("misc_") || text.contains("chrdev");
         let files = files.filter(|file| self.source.file(file).is_some_and(is_device));
         Ok(files
-            .filter_map(|file| evidence(crate::target::whole(self.source, &file), DEVICE))
+            .filter_map(|file| evidence(crate::target::module_paths(self.source, &file), DEVICE))
             .collect())
     }
 }

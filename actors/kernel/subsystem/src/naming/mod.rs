@@ -1,15 +1,16 @@
-//! Finds what people's words mean in one tree, from its paths, MAINTAINERS, Makefiles, Kconfig and
-//! system calls. Nothing here knows a subsystem by heart.
+//! Resolves a user's words to code in one tree, using its paths, MAINTAINERS, Makefiles, Kconfig
+//! and system calls. No subsystem name is hard-coded.
 
 mod evidence;
 mod suggest;
 
+use abaci_messages::{Text, message};
 use std::{cell::OnceCell, collections::BTreeSet};
 
 use abaci_csource::{Entry, Source, maintainers};
 use abaci_git::{is_under, split};
 use abaci_kbuild::Kconfig;
-use abaci_process::{Error, Result};
+use abaci_process::Result;
 use evidence::Evidence;
 
 use crate::{
@@ -17,125 +18,112 @@ use crate::{
     target::{common_paths, outermost},
 };
 
-const MOST_CANDIDATES: usize = 8;
-/// Each costs a search of the tree, and a request has few that matter.
-const MOST_WORDS: usize = 24;
-const MOST_WORDS_TRIED_AS_DEVICES: usize = 3;
-/// Words of titles and prompts that tell no subsystem from another.
-const NOISE: &str = "a an and core driver drivers for framework general in infrastructure kernel \
+const MAX_CANDIDATES: usize = 8;
+/// The limit on the words that are looked up. Each word costs a search of the tree, and few words
+/// of a request matter.
+const MAX_WORDS: usize = 24;
+const MAX_WORDS_TRIED_AS_DEVICES: usize = 3;
+/// Words that are too common in MAINTAINERS titles and Kconfig prompts to identify a subsystem.
+const STOP_WORDS: &str = "a an and core driver drivers for framework general in infrastructure kernel \
     layer linux module of on subsystem support the to with";
 
-pub struct Names<'a> {
+pub struct NameResolver<'a> {
     source: &'a Source<'a>,
     kconfig: Kconfig,
     maintainers: Vec<Entry>,
     directories: BTreeSet<&'a str>,
     syscalls: Option<BTreeSet<String>>,
-    /// Each `obj-` line of every Makefile, with its file.
+    /// Each `obj-` line of every Makefile, as (file, line). It is loaded on first use.
     object_lines: OnceCell<Vec<(String, String)>>,
 }
 
-/// Something that the user may have meant.
+/// A part of the tree that the user may have meant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Candidate {
     pub paths: Vec<String>,
-    /// What MAINTAINERS or Kconfig calls it.
+    /// The candidate's Kconfig prompt or MAINTAINERS title.
     pub about: Option<String>,
 }
 
-/// What some words were found to mean.
+/// The code that a user's words refer to.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Named {
+pub struct Resolved {
     pub paths: Vec<String>,
-    /// The single words that had no part in that.
+    /// The single words (not phrases) that did not contribute to the match.
     pub unused: Vec<String>,
 }
 
-/// What must be asked before there is a target.
+/// A question that the user must answer because the words do not identify one target.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Question {
-    pub text: String,
-    /// The likeliest first.
+    pub text: Text,
+    /// The possible answers, with the likeliest first.
     pub candidates: Vec<Candidate>,
-    /// Whether the words do name the candidates, and are not merely like them.
-    pub is_ambiguity: bool,
+    /// True if the words match the candidates. False if they match nothing, and the candidates are
+    /// only suggestions.
+    pub is_ambiguous: bool,
 }
 
-impl std::fmt::Display for Candidate {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}", self.paths.first().map_or("", String::as_str))?;
-        self.about.iter().try_for_each(|about| write!(f, " ({about})"))
-    }
-}
-
-impl Question {
-    pub fn into_error(self) -> Error {
-        let candidates: Vec<String> = self.candidates.iter().map(Candidate::to_string).collect();
-        let cure = match candidates.is_empty() {
-            true => {
-                "name a subsystem, directory, C file, Kconfig option or system call of the tree"
-                    .into()
-            }
-            false => format!("which do you mean? Name one by its path: {}", candidates.join(", ")),
-        };
-        Error::new(self.text, cure)
-    }
-}
-
-/// As names are compared: `IO-uring` and `io uring` are `io_uring`.
-fn plain(name: &str) -> String {
+/// Normalises a name for comparison: `IO-uring` and `io uring` both become `io_uring`.
+fn normalized(name: &str) -> String {
     name.to_ascii_lowercase().replace(['-', ' '], "_")
 }
 
-/// The words of a title or a phrase that say something, in the singular.
+/// The words of a title or phrase, in lower case and in the singular, without stop words.
 fn words(text: &str) -> Vec<String> {
     let text = text.to_ascii_lowercase().replace("file system", "filesystem");
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let words = words.filter(|word| !NOISE.split_whitespace().any(|noise| noise == *word));
+    let words =
+        words.filter(|word| !STOP_WORDS.split_whitespace().any(|stop_word| stop_word == *word));
     let singular =
         |word: &str| word.strip_suffix('s').filter(|it| it.len() > 3).unwrap_or(word).into();
     words.map(singular).collect()
 }
 
-/// Gathers the evidence that points at the same code, the strongest first. A subsystem is its own
-/// directory where it has one, although its maintainers also look after files elsewhere.
+/// Merges the evidence for one word into its distinct meanings, with the strongest first. If a
+/// subsystem has its own directory, that directory is the meaning, even though its MAINTAINERS
+/// entry also lists files elsewhere.
 fn meanings(mut evidence: Vec<Evidence>) -> Vec<Evidence> {
     evidence.sort_by_key(|it| std::cmp::Reverse(it.weight));
     let score = |it: &Evidence| {
         let holds =
             |outer: &Evidence, path: &String| outer.paths.iter().any(|it| is_under(path, it));
-        // What names a part of this code counts for it, as does what names it among other things.
-        let backs = |other: &&Evidence| {
+        // Other evidence supports this code if it points inside the code, or if it lists the code
+        // among several paths.
+        let supports = |other: &&Evidence| {
             other.paths.iter().any(|path| holds(it, path))
                 || it.paths.iter().all(|path| holds(other, path)) && other.paths.len() > 1
         };
-        evidence.iter().filter(backs).map(|other| other.weight).sum::<u32>()
+        evidence.iter().filter(supports).map(|other| other.weight).sum::<u32>()
     };
-    // A list of several places is a meaning only if no one place of it has the name too.
-    let is_loose = |it: &Evidence| {
+    // Evidence with several paths is not a meaning of its own if other evidence points at a single
+    // directory that overlaps those paths.
+    let is_scattered = |it: &Evidence| {
         let is_part = |other: &Evidence| {
             let is_directory = matches!(&other.paths[..], [path] if !path.ends_with(".c"));
             is_directory && !common_paths(&other.paths, &it.paths).is_empty()
         };
         it.paths.len() > 1 && evidence.iter().any(is_part)
     };
-    let scored = evidence.iter().filter(|it| !is_loose(it));
+    let scored = evidence.iter().filter(|it| !is_scattered(it));
     let mut scored: Vec<_> =
         scored.map(|it| Evidence { paths: it.paths.clone(), weight: score(it) }).collect();
     scored.sort_by_key(|it| std::cmp::Reverse(it.weight));
-    // Directories that tie, and that one title or option names together, are one subsystem.
+    // Directories with similar scores form one subsystem if a single MAINTAINERS title or option
+    // lists them all.
     let best = scored.first().map_or(0, |it| it.weight);
     let tied = scored.iter().filter(|it| !is_ahead(best, it.weight)).flat_map(|it| &it.paths);
     let tied = outermost(tied.filter(|path| !path.ends_with(".c")).cloned().collect());
     if tied.len() > 1 && evidence.iter().any(|it| tied.iter().all(|path| it.paths.contains(path))) {
         scored.insert(0, Evidence { paths: tied, weight: 2 * best });
     }
-    // So are the directories of one name that its maintainers list, as virt/kvm and arch/x86/kvm.
+    // Directories with the same last component form one subsystem if MAINTAINERS lists them under
+    // the word, such as virt/kvm and arch/x86/kvm.
     if let Some(Evidence { paths, .. }) = scored.first_mut().filter(|it| it.paths.len() == 1) {
         let lists =
             evidence.iter().filter(|it| it.weight == evidence::TITLE).flat_map(|it| &it.paths);
-        let twins = lists.filter(|it| !it.ends_with(".c") && split(it).1 == split(&paths[0]).1);
-        *paths = outermost(twins.chain(&*paths).cloned().collect());
+        let same_name = lists.filter(|it| !it.ends_with(".c") && split(it).1 == split(&paths[0]).1);
+        *paths = outermost(same_name.chain(&*paths).cloned().collect());
     }
     let mut distinct: Vec<Evidence> = Vec::new();
     for meaning in scored {
@@ -150,36 +138,39 @@ fn is_ahead(weight: u32, other: u32) -> bool {
     2 * weight >= 3 * other && weight >= other + 2 || other == 0 && weight > 0
 }
 
-/// The meaning that is clearly ahead of the rest.
-fn clear(meanings: &[Evidence]) -> Option<&Evidence> {
+/// The first meaning, if its weight is clearly ahead of the second.
+fn clear_winner(meanings: &[Evidence]) -> Option<&Evidence> {
     meanings.first().filter(|it| is_ahead(it.weight, meanings.get(1).map_or(0, |it| it.weight)))
 }
 
 /// A word and its meanings.
-type Known<'w> = (&'w String, Vec<Evidence>);
+type WordMatch<'w> = (&'w String, Vec<Evidence>);
 
-/// What two words mean together, if one tells which of the other's meanings is meant, as in "the
-/// net tun driver", or names a part of it, as in "usb serial".
+/// The meanings of two words taken together. One word may choose among the other's meanings, as in
+/// "the net tun driver", or name a part of the other, as in "usb serial". Returns `None` if the
+/// words are unrelated.
 fn narrowed(one: (&str, &[Evidence]), other: (&str, &[Evidence])) -> Option<Vec<Evidence>> {
     let within = |(_, inner): (&str, &[Evidence]), (word, outer): (&str, &[Evidence])| {
         let is_inside = |path: &String| {
-            split(path).0.split('/').any(|directory| plain(directory) == plain(word))
-                || clear(outer).is_some_and(|it| it.paths.iter().any(|outer| is_under(path, outer)))
+            split(path).0.split('/').any(|directory| normalized(directory) == normalized(word))
+                || clear_winner(outer)
+                    .is_some_and(|it| it.paths.iter().any(|outer| is_under(path, outer)))
         };
         let inside = inner.iter().filter(|it| it.paths.iter().all(is_inside));
-        // That both words fit is evidence too.
-        let backed = |it: &Evidence| Evidence { paths: it.paths.clone(), weight: it.weight.max(1) };
-        Some(inside.map(backed).collect::<Vec<_>>()).filter(|inside| !inside.is_empty())
+        // A match with both words is itself evidence, so the weight is at least 1.
+        let supported =
+            |it: &Evidence| Evidence { paths: it.paths.clone(), weight: it.weight.max(1) };
+        Some(inside.map(supported).collect::<Vec<_>>()).filter(|inside| !inside.is_empty())
     };
     within(other, one).or_else(|| within(one, other))
 }
 
-impl<'a> Names<'a> {
+impl<'a> NameResolver<'a> {
     pub fn new(source: &'a Source<'a>) -> Self {
         let parents = |file: &'a String| file.match_indices('/').map(|(at, _)| &file[..at]);
         Self {
             source,
-            kconfig: crate::target::kconfig(&source),
+            kconfig: crate::target::kconfig(source),
             maintainers: maintainers::parse(&source.file("MAINTAINERS").unwrap_or_default()),
             directories: source.c_files.iter().flat_map(parents).collect(),
             syscalls: crate::target::syscall_table(source),
@@ -191,40 +182,42 @@ impl<'a> Names<'a> {
         crate::target::target(self.source, outermost(paths), &[], &self.kconfig)
     }
 
-    /// The one thing that `words` name. They may be phrases, and come likeliest first. The first
-    /// `sure` of them are known to be about the target, and the rest may be about anything.
+    /// Resolves `words` to one part of the tree, or returns a question for the user. The words may
+    /// be phrases, and come likeliest first. The first `sure` of them are known to be about the
+    /// target; the rest may be about anything.
     pub fn resolve(
         &self,
         words: &[String],
         sure: usize,
-    ) -> Result<std::result::Result<Named, Question>> {
-        let words = &words[..words.len().min(MOST_WORDS)];
+    ) -> Result<std::result::Result<Resolved, Question>> {
+        let words = &words[..words.len().min(MAX_WORDS)];
         let (sure, rest) = words.split_at(sure.min(words.len()));
         let (first, rest) = if sure.is_empty() { (rest, sure) } else { (sure, rest) };
-        let mut known = self.known(first, &[])?;
+        let mut matches = self.matching_words(first, &[])?;
         let single = first.iter().filter(|word| !word.contains(' '));
-        for word in single.take(MOST_WORDS_TRIED_AS_DEVICES) {
-            if known.is_empty() {
+        for word in single.take(MAX_WORDS_TRIED_AS_DEVICES) {
+            if matches.is_empty() {
                 let found = meanings(self.by_device(word)?);
-                known.extend((!found.is_empty()).then_some((word, found)));
+                matches.extend((!found.is_empty()).then_some((word, found)));
             }
         }
-        // A stray word may be the name of some file. One that the tree knows better comes first.
-        known.sort_by_key(|(_, found)| std::cmp::Reverse(found[0].weight.min(2)));
-        let (rivals, others) = (known.len(), self.known(rest, &known)?);
-        let mut known = known.into_iter().chain(others).enumerate();
-        let Some((_, (mut word, mut found))) = known.next().filter(|_| rivals > 0) else {
-            return self.nothing(words, first).map(Err);
+        // An unrelated word may match a file name by chance, so words with stronger evidence come
+        // first.
+        matches.sort_by_key(|(_, found)| std::cmp::Reverse(found[0].weight.min(2)));
+        let (rivals, others) = (matches.len(), self.matching_words(rest, &matches)?);
+        let mut matches = matches.into_iter().chain(others).enumerate();
+        let Some((_, (mut word, mut found))) = matches.next().filter(|_| rivals > 0) else {
+            return self.no_match_question(words, first).map(Err);
         };
         let (mut text, mut used) = (None, vec![word]);
-        for (at, (other, others)) in known {
+        for (at, (other, others)) in matches {
             match narrowed((word, &found), (other, &others)) {
                 Some(both) => {
                     (word, found) = (if found.len() > 1 { word } else { other }, both);
                     used.push(other);
                 }
-                None if at < rivals && clear(&others).is_some_and(|it| it.weight > 1) => {
-                    text = Some(format!("both {word} and {other} are in the tree"));
+                None if at < rivals && clear_winner(&others).is_some_and(|it| it.weight > 1) => {
+                    text = Some(message!(question_two_matches, first = word, second = other));
                     found.truncate(1);
                     found.extend(others.into_iter().take(1));
                     break;
@@ -232,47 +225,53 @@ impl<'a> Names<'a> {
                 None => {}
             }
         }
-        if let Some(meaning) = clear(&found).filter(|_| text.is_none()) {
+        if let Some(meaning) = clear_winner(&found).filter(|_| text.is_none()) {
             let is_used =
                 |word: &str| used.iter().any(|phrase| phrase.split(' ').any(|it| it == word));
             let unused = words.iter().filter(|word| !word.contains(' ') && !is_used(word));
-            return Ok(Ok(Named {
+            return Ok(Ok(Resolved {
                 paths: meaning.paths.clone(),
                 unused: unused.cloned().collect(),
             }));
         }
         let text = text.unwrap_or_else(|| match found.len() {
-            1 => format!("only a part of something in the tree is called {word}"),
-            _ => format!("several things in the tree are called {word}"),
+            1 => message!(question_partial_match, word),
+            _ => message!(question_several_matches, word),
         });
-        let candidates = found.into_iter().take(MOST_CANDIDATES).map(|it| self.candidate(it.paths));
-        Ok(Err(Question { text, candidates: candidates.collect(), is_ambiguity: true }))
+        let candidates = found.into_iter().take(MAX_CANDIDATES).map(|it| self.candidate(it.paths));
+        Ok(Err(Question { text, candidates: candidates.collect(), is_ambiguous: true }))
     }
 
-    /// The words that mean something, other than those of a phrase that does.
-    fn known<'w>(&self, words: &'w [String], before: &[Known<'_>]) -> Result<Vec<Known<'w>>> {
-        let mut known: Vec<Known<'_>> = Vec::new();
+    /// The words that match something in the tree, with their meanings. A word is skipped if it is
+    /// part of a phrase that has already matched, here or in `before`.
+    fn matching_words<'w>(
+        &self,
+        words: &'w [String],
+        before: &[WordMatch<'_>],
+    ) -> Result<Vec<WordMatch<'w>>> {
+        let mut matches: Vec<WordMatch<'_>> = Vec::new();
         for word in words {
             let has =
-                |(phrase, _): &Known<'_>| format!(" {phrase} ").contains(&format!(" {word} "));
-            if !known.iter().any(has) && !before.iter().any(has) {
+                |(phrase, _): &WordMatch<'_>| format!(" {phrase} ").contains(&format!(" {word} "));
+            if !matches.iter().any(has) && !before.iter().any(has) {
                 let found = meanings(self.evidence(word)?);
-                known.extend((!found.is_empty()).then_some((word, found)));
+                matches.extend((!found.is_empty()).then_some((word, found)));
             }
         }
-        Ok(known)
+        Ok(matches)
     }
 
-    /// The question for `words`, of which those that were `tried` as the target name nothing.
-    pub fn nothing(&self, words: &[String], tried: &[String]) -> Result<Question> {
+    /// The question to ask when nothing matches. `tried` lists the words that were looked up as the
+    /// target, and suggestions are drawn from all of `words`.
+    pub fn no_match_question(&self, words: &[String], tried: &[String]) -> Result<Question> {
         let single = |words: &'_ [String]| -> Vec<String> {
             words.iter().filter(|it| !it.contains(' ')).cloned().collect()
         };
         let text = match &single(tried)[..] {
-            [] => "the sentence names nothing to test".to_owned(),
-            tried => format!("nothing in the tree is called {}", tried.join(" or ")),
+            [] => message!(question_no_target_named),
+            tried => message!(question_no_match, words = tried),
         };
-        Ok(Question { text, candidates: self.suggestions(&single(words))?, is_ambiguity: false })
+        Ok(Question { text, candidates: self.suggestions(&single(words))?, is_ambiguous: false })
     }
 }
 

@@ -38,42 +38,50 @@ pub(crate) fn tree() -> (Sample, Hash) {
     (sample, commit)
 }
 
-pub(crate) fn shown(target: Result<Target>) -> String {
-    match target {
+type Resolution = std::result::Result<Target, Question>;
+
+pub(crate) fn shown(resolution: Resolution) -> String {
+    let candidate = |Candidate { paths, about }: &Candidate| match about {
+        Some(about) => format!("{} ({about})", paths[0]),
+        None => paths[0].clone(),
+    };
+    match resolution {
         Ok(target) => format!("{} with {}", target.paths.join(" "), target.options.join(" ")),
-        Err(error) => format!("{}; {}", error.cause, error.cure),
+        Err(Question { text, candidates, .. }) => {
+            let candidates = Vec::from_iter(candidates.iter().map(candidate));
+            format!("{text}; candidates: [{}]", candidates.join(", "))
+        }
     }
 }
 
-/// A `+` joins the words of a phrase.
+/// Splits `words` at spaces. A `+` stands for a space within a phrase.
 pub(crate) fn list(words: &str) -> Vec<String> {
     words.split(' ').map(|word| word.replace('+', " ")).collect()
 }
 
-pub(crate) fn target_in(sample: &Sample, commit: Hash, words: &str) -> Result<Target> {
-    let source = Source::of_commit(&sample.store, commit, Arch::X86_64)?;
-    let names = Names::new(&source);
-    let named = names.resolve(&list(words), 0)?.map_err(|question| question.into_error())?;
-    Ok(names.target(named.paths))
+fn resolve(source: &Source<'_>, words: &str) -> Resolution {
+    let resolver = NameResolver::new(source);
+    Ok(resolver.target(resolver.resolve(&list(words), 0).unwrap()?.paths))
 }
 
-/// Gives `check` what words mean in a commit, and then in a directory with no git.
-fn in_both(check: impl Fn(&dyn Fn(&str) -> String)) {
+pub(crate) fn target_in(sample: &Sample, commit: Hash, words: &str) -> Resolution {
+    resolve(&Source::of_commit(&sample.store, commit, Arch::X86_64).unwrap(), words)
+}
+
+/// Calls `check` twice with a function that resolves words: first in a git commit, then in a plain
+/// directory.
+fn in_commit_and_directory(check: impl Fn(&dyn Fn(&str) -> String)) {
     let (sample, commit) = tree();
     check(&|words| shown(target_in(&sample, commit, words)));
     let root = std::path::PathBuf::from(sample.repo());
     std::fs::remove_dir_all(root.join(".git")).unwrap();
     let source = Source::of_directory(&root, Arch::X86_64, &Cancel::default()).unwrap();
-    let names = Names::new(&source);
-    check(&|words| {
-        let paths = names.resolve(&list(words), 0).unwrap().map_err(Question::into_error);
-        shown(paths.map(|named| names.target(named.paths)))
-    });
+    check(&|words| shown(resolve(&source, words)));
 }
 
 #[test]
 fn words_name_paths_titles_modules_options_devices_and_system_calls() {
-    in_both(|named| {
+    in_commit_and_directory(|named| {
         for words in [
             "quickly IO-ring",
             "io+ring io ring",
@@ -95,13 +103,13 @@ fn words_name_paths_titles_modules_options_devices_and_system_calls() {
 
 #[test]
 fn maintainers_settle_a_shared_name_and_otherwise_the_user_is_asked() {
-    in_both(|named| {
+    in_commit_and_directory(|named| {
         assert_eq!(named("lamp"), "drivers/usb/lamp.c with USB");
-        assert!(named("core").ends_with("path: drivers/net/core.c, drivers/usb/core.c"));
+        assert!(named("core").ends_with("[drivers/net/core.c, drivers/usb/core.c]"));
         assert_eq!(named("net lamp"), "drivers/net/lamp.c with NET NETDEVICES");
         assert!(named("px qq").starts_with("both px and qq are in the tree"));
-        assert!(named("nonesuch").starts_with("nothing in the tree is called nonesuch; name a"));
-        assert!(named("io_rnig").ends_with("path: io_ring (Hoop support)"));
-        assert!(named("tunnel").ends_with("path: drivers/net/a.c (Crossed pipe tunnel)"));
+        assert_eq!(named("nonesuch"), "nothing in the tree is called nonesuch; candidates: []");
+        assert!(named("io_rnig").ends_with("[io_ring (Hoop support)]"));
+        assert!(named("tunnel").ends_with("[drivers/net/a.c (Crossed pipe tunnel)]"));
     });
 }

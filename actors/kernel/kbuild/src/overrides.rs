@@ -1,5 +1,7 @@
-//! The operator's toolchains and build fixes for commits that today's tools cannot build.
+//! Build overrides: the toolchains and build fixes that the operator configures for commits that
+//! the host's tools cannot build.
 
+use abaci_messages::message;
 use std::{
     ffi::OsString,
     fs,
@@ -11,36 +13,37 @@ use abaci_git::{Hash, Store, digest};
 use abaci_process::{Cancel, Error, Result, run};
 use serde::Deserialize;
 
-/// A `[[build]]` table of the settings. It holds for the commits that meet all its conditions.
+/// A `[[build]]` table of the settings. The rule applies to the commits that meet all its
+/// conditions.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BuildRule {
-    /// Kernel versions: the first that it holds for, and the first that it no longer does.
-    pub since: Option<Version>,
-    pub before: Option<Version>,
-    /// Hashes of commits.
-    pub has: Option<Digits>,
-    pub lacks: Option<Digits>,
-    /// A directory of programs that goes first on the path.
+    /// The rule applies to kernel versions from `since` up to, but not including, `before`.
+    pub since: Option<KernelVersion>,
+    pub before: Option<KernelVersion>,
+    /// The rule applies only if the commit's history contains `has` and does not contain `lacks`.
+    pub has: Option<CommitHash>,
+    pub lacks: Option<CommitHash>,
+    /// A directory of programs to put at the front of `PATH`.
     pub path: Option<PathBuf>,
-    /// Variables for make.
-    pub make: Vec<Variable>,
+    /// Variables to pass on make's command line, such as `CC=gcc-8`.
+    pub make: Vec<MakeVariable>,
     pub patches: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Version([u32; 3]);
+pub struct KernelVersion([u32; 3]);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Digits(String);
+pub struct CommitHash(String);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Variable(String);
+pub struct MakeVariable(String);
 
-impl TryFrom<String> for Version {
+impl TryFrom<String> for KernelVersion {
     type Error = &'static str;
 
     fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
@@ -54,7 +57,7 @@ impl TryFrom<String> for Version {
     }
 }
 
-impl TryFrom<String> for Digits {
+impl TryFrom<String> for CommitHash {
     type Error = &'static str;
 
     fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
@@ -64,7 +67,7 @@ impl TryFrom<String> for Digits {
     }
 }
 
-impl TryFrom<String> for Variable {
+impl TryFrom<String> for MakeVariable {
     type Error = &'static str;
 
     fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
@@ -79,17 +82,17 @@ impl TryFrom<String> for Variable {
     }
 }
 
-/// What the rules that hold for one commit come to.
+/// The combined effect of all the build rules that apply to one commit.
 #[derive(Clone, Debug, Default)]
-pub struct Adaptation {
+pub struct BuildOverrides {
     paths: Vec<PathBuf>,
     pub(crate) make: Vec<String>,
     pub(crate) patches: Vec<Vec<u8>>,
 }
 
-pub fn adaptation(store: &Store, rules: &[BuildRule], commit: Hash) -> Result<Adaptation> {
-    let mut adaptation = Adaptation::default();
-    let has = |Digits(digits): &Digits| match store.named(digits.as_bytes())? {
+pub fn build_overrides(store: &Store, rules: &[BuildRule], commit: Hash) -> Result<BuildOverrides> {
+    let mut overrides = BuildOverrides::default();
+    let has = |CommitHash(digits): &CommitHash| match store.resolve_prefix(digits.as_bytes())? {
         Some(other) => store.merge_base(other, commit).map(|base| base == Some(other)),
         None => Ok(false),
     };
@@ -100,32 +103,34 @@ pub fn adaptation(store: &Store, rules: &[BuildRule], commit: Hash) -> Result<Ad
             && rule.has.as_ref().map_or(Ok(true), has)?
             && !rule.lacks.as_ref().map_or(Ok(false), has)?
         {
-            adaptation.paths.splice(..0, rule.path.clone());
-            adaptation.make.extend(rule.make.iter().map(|it| it.0.clone()));
+            overrides.paths.splice(..0, rule.path.clone());
+            overrides.make.extend(rule.make.iter().map(|it| it.0.clone()));
             for patch in &rule.patches {
-                adaptation.patches.push(read_patch(patch)?);
+                overrides.patches.push(read_patch(patch)?);
             }
         }
     }
-    Ok(adaptation)
+    Ok(overrides)
 }
 
-fn version(store: &Store, commit: Hash) -> Result<Version> {
-    let makefile = store.attempt(&["cat-file", "blob", &format!("{commit}:Makefile")])?.text();
-    Ok(Version(["VERSION", "PATCHLEVEL", "SUBLEVEL"].map(|name| {
+fn version(store: &Store, commit: Hash) -> Result<KernelVersion> {
+    let makefile = store.try_run(&["cat-file", "blob", &format!("{commit}:Makefile")])?.text();
+    Ok(KernelVersion(["VERSION", "PATCHLEVEL", "SUBLEVEL"].map(|name| {
         let values =
             makefile.lines().filter_map(|line| line.strip_prefix(name)?.trim().strip_prefix('='));
         values.filter_map(|value| value.trim().parse().ok()).next().unwrap_or(0)
     })))
 }
 
-/// One that went through Windows has CRLF on its headings too, which no patch of a CRLF file has.
+/// Reads a build fix. If its `+++` header lines end in CRLF, the whole patch was converted on
+/// Windows, and it is converted back. A patch of a CRLF file has no CR on those lines, and is left
+/// unchanged.
 fn read_patch(path: &Path) -> Result<Vec<u8>> {
     let bytes = fs::read(path).map_err(Error::file(path))?;
-    let text = abaci_csource::text(&bytes);
+    let text = abaci_csource::decode_text(&bytes);
     if !text.lines().any(|line| line.starts_with("@@ ")) {
-        let cure = "name a unified diff or the output of `git format-patch` under `patches` in the settings";
-        return Err(Error::new(format!("{} is not a patch", path.display()), cure));
+        let cure = message!(kbuild_not_a_patch_cure);
+        return Err(Error::new(message!(kbuild_not_a_patch, path), cure));
     }
     let is_converted = bytes
         .split(|byte| *byte == b'\n')
@@ -133,14 +138,15 @@ fn read_patch(path: &Path) -> Result<Vec<u8>> {
     Ok(if is_converted { text.into_bytes() } else { bytes })
 }
 
-impl Adaptation {
+impl BuildOverrides {
     pub(crate) fn path(&self) -> OsString {
         let usual = std::env::var_os("PATH").unwrap_or_default();
         std::env::join_paths(self.paths.iter().cloned().chain(std::env::split_paths(&usual)))
             .unwrap_or(usual)
     }
 
-    /// Tells its directory of objects from those of other toolchains. Empty for the host's own.
+    /// A suffix that gives each toolchain its own object directory. It is empty for the host's
+    /// default toolchain.
     pub(crate) fn suffix(&self) -> String {
         let is_usual = self.paths.is_empty() && self.make.is_empty();
         if is_usual {
@@ -150,20 +156,18 @@ impl Adaptation {
         }
     }
 
-    /// What it adds to the name of a kernel's toolchain. `usual` is the compiler if it names none.
-    pub fn describe(&self, usual: &str, cancel: &Cancel) -> Result<String> {
+    /// The text that these overrides add to the toolchain description that identifies a kernel
+    /// build. `default_compiler` is used if no rule sets `CC`.
+    pub fn describe(&self, default_compiler: &str, cancel: &Cancel) -> Result<String> {
         let mut text = String::new();
         if !self.suffix().is_empty() {
             let named = self.make.iter().rev().find_map(|it| it.strip_prefix("CC="));
-            let mut words = named.unwrap_or(usual).split_whitespace();
-            let mut compiler = Command::new(words.next().unwrap_or(usual));
+            let mut words = named.unwrap_or(default_compiler).split_whitespace();
+            let mut compiler = Command::new(words.next().unwrap_or(default_compiler));
             let version =
                 run(compiler.args(words).arg("--version").env("PATH", self.path()), b"", cancel)
                     .map_err(|error| {
-                        Error::new(
-                            error.cause,
-                            "install it, or mend the [[build]] table of the settings that names it",
-                        )
+                        Error::new(error.cause, message!(kbuild_compiler_missing_cure))
                     })?;
             text = format!(
                 "; instead {} {}",
@@ -181,10 +185,10 @@ mod tests {
     use abaci_git::testing::Sample;
 
     use super::*;
-    use crate::{Slot, Wanted};
+    use crate::{BuildSlot, KernelSpec};
 
     #[test]
-    fn a_rule_gives_its_toolchain_and_fixes_to_its_own_range_alone() {
+    fn a_build_rule_applies_only_to_the_commits_that_it_matches() {
         let sample = Sample::new();
         let makefile = |level| {
             format!(
@@ -196,29 +200,29 @@ mod tests {
         let middle = sample.commit("middle", &[("Makefile", &makefile(10))]);
         let new = sample.commit("new", &[("code", "new\n")]);
         let patch = sample.directory.path().join("fix.patch");
-        fs::write(&patch, "--- a/code\r\n+++ b/code\r\n@@ -1 +1 @@\r\n-broken\r\n+mended\r\n")
+        fs::write(&patch, "--- a/code\r\n+++ b/code\r\n@@ -1 +1 @@\r\n-broken\r\n+fixed\r\n")
             .unwrap();
         let rules = [
             BuildRule {
-                before: Some(Version([5, 10, 0])),
-                make: vec![Variable("CC=true".into())],
+                before: Some(KernelVersion([5, 10, 0])),
+                make: vec![MakeVariable("CC=true".into())],
                 ..BuildRule::default()
             },
             BuildRule {
-                has: Some(Digits(middle.to_string())),
+                has: Some(CommitHash(middle.to_string())),
                 patches: vec![patch],
                 ..BuildRule::default()
             },
         ];
         let built = [old, middle, new].map(|commit| {
-            let wanted = Wanted {
-                adaptation: crate::adaptation(&sample.store, &rules, commit).unwrap(),
-                ..Wanted::default()
+            let spec = KernelSpec {
+                overrides: build_overrides(&sample.store, &rules, commit).unwrap(),
+                ..KernelSpec::default()
             };
-            assert!(!wanted.adaptation.describe("gcc", &Cancel::default()).unwrap().is_empty());
-            let slot = Slot::take(&sample.store.cache, &sample.store, &wanted).unwrap();
+            assert!(!spec.overrides.describe("gcc", &Cancel::default()).unwrap().is_empty());
+            let slot = BuildSlot::acquire(&sample.store.cache, &sample.store, &spec).unwrap();
             String::from_utf8(slot.build(commit, None).unwrap().unwrap().kernel).unwrap()
         });
-        assert_eq!(built, ["true broken\n", "cc mended\n", "cc new\n"]);
+        assert_eq!(built, ["true broken\n", "cc fixed\n", "cc new\n"]);
     }
 }

@@ -1,4 +1,5 @@
-//! What the commands that kbuild saved say of a kernel: its sources, and where it is not checked.
+//! Reads kbuild's `.cmd` files to find a kernel's source files, and the code that its sanitizers do
+//! not cover.
 
 use std::{
     collections::BTreeSet,
@@ -9,9 +10,10 @@ use std::{
 
 use abaci_git::walk;
 
-use crate::{Slot, kernel_config::settings};
+use crate::{BuildSlot, kernel_config::settings};
 
-/// The options that find defects, each with a flag that shows it in a file's command.
+/// The options that detect defects. Some have a compiler flag that shows whether a given file is
+/// instrumented.
 pub(crate) const DETECTORS: [(&str, Option<&str>); 9] = [
     ("KASAN", Some("-fsanitize=kernel-address")),
     ("UBSAN", Some("-fsanitize=shift")),
@@ -23,18 +25,19 @@ pub(crate) const DETECTORS: [(&str, Option<&str>); 9] = [
     ("DETECT_HUNG_TASK", None),
     ("SOFTLOCKUP_DETECTOR", None),
 ];
-const MOST_BLIND_SPOTS: usize = 200;
+const MAX_BLIND_SPOTS: usize = 200;
 
 /// A detector that a kernel lacks, everywhere or in one file.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BlindSpot {
-    /// Its Kconfig symbol, without `CONFIG_`.
+    /// The detector's Kconfig symbol, without `CONFIG_`.
     pub detector: &'static str,
     pub file: Option<String>,
 }
 
-/// The saved commands of the objects under `directory`.
-pub(crate) fn commands(directory: &Path) -> Vec<PathBuf> {
+/// The `.cmd` files under `directory`, in which kbuild saves each object's command and
+/// dependencies.
+pub(crate) fn command_files(directory: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     walk(directory, |entry| {
         if entry.file_name().as_encoded_bytes().ends_with(b".cmd") {
@@ -44,7 +47,8 @@ pub(crate) fn commands(directory: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// A word of a saved command as a path in the tree, if it is one.
+/// Converts a word of a `.cmd` file to a path relative to the source tree. Returns `None` if the
+/// word is not a path in the tree.
 pub(crate) fn in_tree(word: &str, source: &str) -> Option<String> {
     let mut parts = Vec::new();
     for part in
@@ -72,7 +76,7 @@ pub(crate) fn blind_spots(
     for path in paths {
         let saved = match path.strip_suffix(".c").map(abaci_git::split) {
             Some((directory, stem)) => vec![objects.join(directory).join(format!(".{stem}.o.cmd"))],
-            None => commands(&objects.join(path)),
+            None => command_files(&objects.join(path)),
         };
         for command in
             saved.iter().filter_map(|it| BufReader::new(File::open(it).ok()?).lines().next()?.ok())
@@ -84,25 +88,26 @@ pub(crate) fn blind_spots(
             else {
                 continue;
             };
-            let lacking = DETECTORS
+            let missing = DETECTORS
                 .into_iter()
                 .filter(|(_, flag)| flag.is_some_and(|it| !command.contains(it)));
-            spots.extend(lacking.map(|it| BlindSpot { detector: it.0, file: Some(file.clone()) }));
+            spots.extend(missing.map(|it| BlindSpot { detector: it.0, file: Some(file.clone()) }));
         }
     }
     let mut spots = Vec::from_iter(spots);
     spots.sort_by_key(|spot| spot.file.is_some());
-    spots.truncate(MOST_BLIND_SPOTS);
+    spots.truncate(MAX_BLIND_SPOTS);
     spots
 }
 
-impl Slot<'_> {
-    /// The files of the tree that the objects were compiled from, one a line. Objects that earlier
-    /// builds left count too, which only makes the list longer than it need be.
+impl BuildSlot<'_> {
+    /// The source files that the objects were compiled from, one per line. Objects left by earlier
+    /// builds are included, which is harmless: the list is only longer than necessary.
     pub fn sources(&self) -> String {
         let (source, mut words) =
             (self.source.to_string_lossy(), rustc_hash::FxHashSet::<String>::default());
-        for text in commands(&self.objects).iter().filter_map(|it| fs::read_to_string(it).ok()) {
+        for text in command_files(&self.objects).iter().filter_map(|it| fs::read_to_string(it).ok())
+        {
             for word in text.split_ascii_whitespace().filter(|it| it.starts_with(['/', '.'])) {
                 if !words.contains(word) {
                     words.insert(word.into());
@@ -119,7 +124,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_detector_may_be_lost_from_the_configuration_or_from_one_file() {
+    fn a_detector_may_be_missing_from_the_configuration_or_from_one_file() {
         let objects = tempfile::tempdir().unwrap();
         fs::create_dir(objects.path().join("d")).unwrap();
         for (stem, flags) in

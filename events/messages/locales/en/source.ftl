@@ -1,0 +1,14 @@
+source_commit_not_linux = commit { $commit } is not a Linux tree: it has no top-level Kconfig and Makefile
+source_commit_not_linux_cure = name a kernel repository and one of its branches
+source_directory_not_linux = { $path } is not a Linux tree: it has no top-level Kconfig and Makefile
+source_directory_not_linux_cure = name the top of a kernel tree
+source_masking_disables_detector = it turns off the detector that reports the crash
+source_masking_drops_warning = it only drops the warning
+source_masking_removes_code = it only removes the code that crashes
+source_masking_disables_code = it only turns off the code that crashes
+source_masking_removes_entry_point = it only removes the entry point that the reproducer uses
+source_masking_renames_entry_point = it only renames or renumbers the entry point that the reproducer uses
+source_masking_adds_gate = it only puts the code that crashes behind a privilege or a switch
+source_masking_silences_detector = it keeps a detector from seeing or reporting
+source_masking_drops_check = it drops a check and puts nothing in its place
+source_masking_removes_most_code = it takes out half or more of the code that it touches

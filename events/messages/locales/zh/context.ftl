@@ -1,0 +1,12 @@
+context_edits_overlap = { $name } 给出了两次，或位于给出的另一段代码之内
+context_header_without_edit = 要求 { $file } 包含 { $header }，但该文件中没有被改写的代码
+context_header_not_found = 代码树中没有头文件 { $header }
+context_no_place_for_header = { $file } 未包含任何头文件，因此无法确定 { $header } 的插入位置
+context_file_not_found = 代码树中没有 { $file }
+context_file_changed = { $file } 已发生变化
+context_shown_in_other_file = 提供给模型的 { $name } 位于 { $shown }，而不是 { $given }
+context_not_shown = { $name } 不在提供给模型的代码中；新函数应写入其调用者的源码，并放在调用者之前
+context_edit_too_large = { $name } 的源码超过 { $kilobytes } KB
+context_edit_incomplete = { $name } 的源码被截断或不是 C 代码：括号未闭合
+context_edit_lacks_definition = 为 { $name } 给出的源码中没有它的定义
+context_edit_adds_forbidden_construct = { $name } 的源码新增了 #include、pragma、记号粘贴（##）或汇编，这是不允许的

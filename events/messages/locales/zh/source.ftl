@@ -1,0 +1,14 @@
+source_commit_not_linux = 提交 { $commit } 不是 Linux 代码树：顶层没有 Kconfig 和 Makefile
+source_commit_not_linux_cure = 请指定一个内核仓库及其分支
+source_directory_not_linux = { $path } 不是 Linux 代码树：顶层没有 Kconfig 和 Makefile
+source_directory_not_linux_cure = 请指定内核代码树的顶层目录
+source_masking_disables_detector = 它关闭了报告该崩溃的检测器
+source_masking_drops_warning = 它只是去掉了告警
+source_masking_removes_code = 它只是删除了发生崩溃的代码
+source_masking_disables_code = 它只是禁用了发生崩溃的代码
+source_masking_removes_entry_point = 它只是删除了复现程序使用的入口
+source_masking_renames_entry_point = 它只是更改了复现程序所用入口的名称或编号
+source_masking_adds_gate = 它只是给发生崩溃的代码加上了权限检查或开关
+source_masking_silences_detector = 它使检测器无法发现或报告问题
+source_masking_drops_check = 它去掉了一项检查，且没有任何替代
+source_masking_removes_most_code = 它删除了所改函数中一半或更多的代码
