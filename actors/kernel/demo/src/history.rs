@@ -1,13 +1,15 @@
-//! Plays a scenario's steps into commits.
+//! Turns a scenario's steps into commits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_git::Hash;
+use abaci_messages::message;
 use abaci_process::Result;
 
 use crate::{Scenario, import::Importer, scenario::invalid, template::render};
 
-/// The files that unrelated commits add a comment to. A small kernel compiles the first four.
+/// The files that filler commits add a comment to. Only the first four are compiled into a minimal
+/// kernel.
 pub(crate) const FILLER_FILES: [&str; 12] = [
     "lib/sort.c",
     "kernel/range.c",
@@ -23,7 +25,8 @@ pub(crate) const FILLER_FILES: [&str; 12] = [
     "crypto/md4.c",
 ];
 
-/// A branch's tip, and the changes that it has. A merge has those of both sides.
+/// A branch's tip, and the features and filler commits that it contains. After a merge, it contains
+/// those of both sides.
 #[derive(Clone)]
 struct Branch<'a> {
     tip: Hash,
@@ -33,12 +36,13 @@ struct Branch<'a> {
 
 pub(crate) struct History<'a> {
     pub(crate) scenario: &'a Scenario,
-    /// What Linux has in the files that the history changes.
+    /// The original contents of the files that the history changes, by path.
     pub(crate) originals: BTreeMap<String, String>,
 }
 
 impl<'a> History<'a> {
-    /// Returns the first commit of each feature.
+    /// Creates the commits of every step on top of `base`. Returns the first commit of each
+    /// feature.
     pub(crate) fn play(&self, git: &mut Importer, base: Hash) -> Result<BTreeMap<String, Hash>> {
         let start = Branch { tip: base, features: BTreeSet::new(), fillers: BTreeSet::new() };
         let mut branches = BTreeMap::from([("upstream", start)]);
@@ -46,7 +50,10 @@ impl<'a> History<'a> {
         let mut fillers = 0..;
         for step in &self.scenario.steps {
             let find = |name: &str| {
-                branches.get(name).cloned().ok_or_else(|| invalid(format!("no branch {name}")))
+                branches
+                    .get(name)
+                    .cloned()
+                    .ok_or_else(|| invalid(message!(demo_unknown_branch, name)))
             };
             let mut branch = find(step.from.as_ref().unwrap_or(&step.branch))?;
             let mut commit =
@@ -68,7 +75,7 @@ impl<'a> History<'a> {
             if let Some(feature) = &step.feature {
                 let mut message = step.message.trim().to_owned();
                 if let Some(cause) = &step.fixes {
-                    let unknown = || invalid(format!("no feature {cause}"));
+                    let unknown = || invalid(message!(demo_unknown_feature, name = cause));
                     let (hash, cause) = made.get(cause.as_str()).ok_or_else(unknown)?;
                     let subject = cause.lines().next().unwrap_or_default();
                     message += &format!("\n\nFixes: {:.12} (\"{subject}\")", hash.to_string());

@@ -10,7 +10,8 @@ use std::{
 };
 
 use abaci_git::{Hash, lock};
-use abaci_process::{Cancel, Error, Group, Result, run, tools};
+use abaci_messages::{Text, message};
+use abaci_process::{Cancel, Error, ProcessGroup, Result, run, tools};
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -18,7 +19,7 @@ use crate::{
     history::{FILLER_FILES, History},
 };
 
-/// 2023-01-02. Commits follow at a steady pace.
+/// 2023-01-02, as Unix time. Later commits follow at a fixed interval.
 const FIRST_COMMIT_TIME: u64 = 1_672_617_600;
 const SECONDS_BETWEEN_COMMITS: u64 = 6 * 3600;
 const AUTHOR: &str = "ABACI demo <demo@localhost>";
@@ -31,7 +32,7 @@ pub struct Generated {
     pub commits: BTreeMap<String, Hash>,
 }
 
-/// Makes the scenario's repository under `directory`, unless it is there.
+/// Creates the scenario's repository under `directory`, unless it already exists.
 pub fn generate(
     scenario: &Scenario,
     tarball: &Path,
@@ -39,25 +40,25 @@ pub fn generate(
     cancel: &Cancel,
 ) -> Result<Generated> {
     let size = tarball.metadata().map_err(|error| {
-        let cause = format!("cannot read the kernel source {}: {error}", tarball.display());
-        Error::new(cause, "install it; on Debian: apt-get install linux-source-6.1")
+        let cause = message!(demo_cannot_read_tarball, tarball, error);
+        Error::new(cause, message!(host_tool_missing_cure, package = "linux-source-6.1"))
     })?;
     let digest = hex::encode(Sha256::digest(format!("{} {scenario:?}", size.len())));
     fs::create_dir_all(directory).map_err(Error::file(directory))?;
     let directory = fs::canonicalize(directory).map_err(Error::file(directory))?;
     let _lock = lock(&directory.join("lock"), cancel)?;
-    let (repo, key) = (directory.join(format!("linux-{digest:.8}.git")), "planted");
+    let (repo, commits_file) = (directory.join(format!("linux-{digest:.8}.git")), "planted");
     if !repo.exists() {
         let partial = directory.join("partial.git");
         let _ = fs::remove_dir_all(&partial);
-        tools::require_space(&directory, SPACE_NEEDED, "the demo's repository")?;
+        tools::require_space(&directory, SPACE_NEEDED, message!(demo_repository))?;
         let commits = import(scenario, tarball, &partial, cancel)?;
         let lines: String =
             commits.iter().map(|(feature, hash)| format!("{feature} {hash}\n")).collect();
-        fs::write(partial.join(key), lines).map_err(Error::file(&partial))?;
+        fs::write(partial.join(commits_file), lines).map_err(Error::file(&partial))?;
         fs::rename(&partial, &repo).map_err(Error::file(&repo))?;
     }
-    let lines = fs::read_to_string(repo.join(key)).map_err(Error::file(&repo))?;
+    let lines = fs::read_to_string(repo.join(commits_file)).map_err(Error::file(&repo))?;
     let entries = lines.lines().filter_map(|line| line.split_once(' '));
     let commits =
         entries.filter_map(|(feature, hash)| Some((feature.into(), hash.parse().ok()?))).collect();
@@ -79,7 +80,7 @@ fn import(
     let mut command = git();
     command.args(["-c", "pack.compression=1", "fast-import", "--quiet", "--done", "--depth=0"]);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut group = Group::spawn(&mut command, cancel)?;
+    let mut group = ProcessGroup::spawn(&mut command, cancel)?;
     let (Some(input), Some(output)) = (group.child.stdin.take(), group.child.stdout.take()) else {
         return Err(Error::cancelled());
     };
@@ -91,37 +92,40 @@ fn import(
     let imported = (|| {
         let (base, originals) = importer.base(scenario, tarball, cancel)?;
         let commits = History { scenario, originals }.play(&mut importer, base)?;
-        writeln!(importer.input, "done").map_err(failed)?;
+        writeln!(importer.input, "done").map_err(io_failed)?;
         Ok(commits)
     })();
     drop(importer);
-    let mut complaint = String::new();
-    group.child.stderr.take().map(|mut stderr| stderr.read_to_string(&mut complaint));
+    let mut stderr = String::new();
+    group.child.stderr.take().map(|mut pipe| pipe.read_to_string(&mut stderr));
     let succeeded = group.child.wait().is_ok_and(|status| status.success());
     cancel.check()?;
-    match (Error::of_host(&complaint), imported) {
+    match (Error::from_tool_output(&stderr), imported) {
         (Some(error), _) | (_, Err(error)) => Err(error),
         (None, Ok(commits)) if succeeded => Ok(commits),
-        (None, Ok(_)) => Err(failed(io::Error::other(complaint))),
+        (None, Ok(_)) => Err(import_failed(Text::verbatim(stderr))),
     }
 }
 
-fn failed(error: io::Error) -> Error {
-    Error::new(
-        format!("cannot import the kernel source into git: {error}"),
-        "check that it is a whole .tar.xz of Linux, and that the disk has room",
-    )
+fn io_failed(error: io::Error) -> Error {
+    import_failed(Text::verbatim(error))
+}
+
+fn import_failed(reason: Text) -> Error {
+    Error::new(message!(demo_cannot_import, reason), message!(demo_cannot_import_cure))
 }
 
 pub(crate) struct Importer {
     input: BufWriter<ChildStdin>,
     output: BufReader<ChildStdout>,
-    /// Until the import ends, git knows its commits by these numbers and not by their hashes.
+    /// The `git fast-import` mark of each commit. Until the import ends, a commit must be referred
+    /// to by its mark and not by its hash.
     marks: BTreeMap<Hash, u64>,
 }
 
 impl Importer {
-    /// Commits the tarball, and returns with its hash the files that the history will change.
+    /// Commits the tarball's contents. Returns the commit's hash, and the contents of the files
+    /// that the history will change.
     fn base(
         &mut self,
         scenario: &Scenario,
@@ -130,7 +134,7 @@ impl Importer {
     ) -> Result<(Hash, BTreeMap<String, String>)> {
         let mut xz = Command::new("xz");
         xz.args(["--decompress", "--stdout", "--"]).arg(tarball);
-        let mut xz = Group::spawn(
+        let mut xz = ProcessGroup::spawn(
             xz.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()),
             cancel,
         )?;
@@ -158,11 +162,13 @@ impl Importer {
                 }
             }
             if !xz.child.wait()?.success() || originals.is_empty() {
-                return Err(io::Error::other("it is cut short, or it is not Linux"));
+                return Ok(None);
             }
-            self.end()
+            self.end().map(Some)
         };
-        Ok((copy().map_err(failed)?, originals))
+        let base =
+            copy().map_err(io_failed)?.ok_or_else(|| import_failed(message!(demo_bad_tarball)))?;
+        Ok((base, originals))
     }
 
     pub(crate) fn commit(
@@ -179,27 +185,27 @@ impl Importer {
             }
             self.end()
         };
-        write().map_err(failed)
+        write().map_err(io_failed)
     }
 
     pub(crate) fn tag(&mut self, name: &str, commit: Hash) -> Result<()> {
-        let stamp = self.stamp();
+        let signature = self.signature();
         let written =
-            writeln!(self.input, "tag {name}\nfrom :{}\ntagger {stamp}", self.marks[&commit]);
-        written.and_then(|()| self.data(format!("Release {name}\n").as_bytes())).map_err(failed)
+            writeln!(self.input, "tag {name}\nfrom :{}\ntagger {signature}", self.marks[&commit]);
+        written.and_then(|()| self.data(format!("Release {name}\n").as_bytes())).map_err(io_failed)
     }
 
     fn next_mark(&self) -> u64 {
         self.marks.len() as u64 + 1
     }
 
-    fn stamp(&self) -> String {
+    fn signature(&self) -> String {
         format!("{AUTHOR} {} +0000", FIRST_COMMIT_TIME + self.next_mark() * SECONDS_BETWEEN_COMMITS)
     }
 
     fn begin(&mut self, branch: &str, message: &str, parents: &[Hash]) -> io::Result<()> {
-        let (mark, stamp) = (self.next_mark(), self.stamp());
-        writeln!(self.input, "commit refs/heads/{branch}\nmark :{mark}\ncommitter {stamp}")?;
+        let (mark, signature) = (self.next_mark(), self.signature());
+        writeln!(self.input, "commit refs/heads/{branch}\nmark :{mark}\ncommitter {signature}")?;
         self.data(format!("{message}\n").as_bytes())?;
         let mut parents = ["from", "merge"].iter().zip(parents);
         parents.try_for_each(|(keyword, parent)| {

@@ -1,5 +1,6 @@
 //! Generates a Linux repository with a history and planted defects, from a kernel tarball and a
-//! scenario. Nothing else in ABACI sees a scenario: it gets the repository and a sentence.
+//! scenario. The rest of ABACI never sees the scenario. It gets only the repository and the request
+//! sentence.
 
 mod history;
 mod import;

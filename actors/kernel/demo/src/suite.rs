@@ -1,15 +1,17 @@
-//! The defects that `abaci score` has a model repair: ten copies of one driver, each with one.
+//! The exercises that `abaci score` asks a model to repair: ten copies of one driver, each with one
+//! defect.
 //!
-//! Nothing in a copy, its name or its commit says which defect it has.
+//! A copy's source, name and commit message give no hint of which defect it has.
 
 use abaci_process::Result;
 
 use crate::{Scenario, template::render};
 
 pub struct Exercise {
-    /// Its feature in the templates.
+    /// The name of the template feature that turns the defect on.
     pub defect: &'static str,
     pub driver: &'static str,
+    /// The C statements with which the reproducer triggers the defect.
     steps: &'static str,
 }
 
@@ -53,7 +55,7 @@ impl Exercise {
         format!("drivers/misc/{}.c", self.driver)
     }
 
-    /// Of the commit that adds it.
+    /// The subject of the commit that adds the driver.
     pub fn subject(&self) -> String {
         format!("{}: add a row of slots", self.driver)
     }
@@ -62,8 +64,8 @@ impl Exercise {
         self.rendered(include_str!("../suite/driver.c"), self.defect)
     }
 
-    /// One right answer, for tests of the verifier. A score does not use it.
-    pub fn mended(&self) -> String {
+    /// The driver without its defect, for tests of patch verification. Scoring does not use it.
+    pub fn fixed_source(&self) -> String {
         self.rendered(include_str!("../suite/driver.c"), "")
     }
 

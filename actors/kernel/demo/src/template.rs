@@ -1,16 +1,19 @@
-//! Every version of a file in one text, with `//@ if NAME`, `//@ else` and `//@ end` lines.
+//! A template holds every version of a file. Lines of the form `//@ if NAME`, `//@ else` and `//@
+//! end` select the parts that belong to each feature.
 
 use std::collections::BTreeSet;
 
 pub(crate) fn render(template: &str, features: &BTreeSet<&str>) -> String {
-    let mut open: Vec<bool> = Vec::new();
+    let mut conditions: Vec<bool> = Vec::new();
     let mut text = String::new();
     for line in template.split_inclusive('\n') {
         match line.trim().strip_prefix("//@ ") {
-            Some("end") => drop(open.pop()),
-            Some("else") => open.last_mut().into_iter().for_each(|holds| *holds = !*holds),
-            Some(condition) => open.push(features.contains(condition.trim_start_matches("if "))),
-            None if open.iter().all(|holds| *holds) => text.push_str(line),
+            Some("end") => drop(conditions.pop()),
+            Some("else") => conditions.last_mut().into_iter().for_each(|holds| *holds = !*holds),
+            Some(condition) => {
+                conditions.push(features.contains(condition.trim_start_matches("if ")))
+            }
+            None if conditions.iter().all(|holds| *holds) => text.push_str(line),
             None => {}
         }
     }

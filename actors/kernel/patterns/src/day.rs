@@ -1,4 +1,4 @@
-//! The date after which fixes are left out.
+//! A calendar date, used as a cut-off: fixes committed after it are ignored.
 
 use std::str::FromStr;
 
@@ -10,7 +10,7 @@ use serde::Deserialize;
 pub struct Day(NaiveDate);
 
 impl Day {
-    /// Its last second in UTC, from 1970.
+    /// The Unix time of the day's last second, in UTC.
     pub fn end(self) -> i64 {
         self.0.and_time(Default::default()).and_utc().timestamp() + 24 * 3600 - 1
     }

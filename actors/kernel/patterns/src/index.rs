@@ -1,4 +1,4 @@
-//! The index on disk, and additions to it.
+//! The library's on-disk index, and how patterns are added to it.
 
 use std::{
     fmt::Display,
@@ -7,6 +7,7 @@ use std::{
 };
 
 use abaci_git::{Hash, lock};
+use abaci_messages::message;
 use abaci_process::{Cancel, Error, Result};
 use tantivy::{
     Index, IndexWriter, ReloadPolicy, Searcher, TantivyDocument, Term,
@@ -17,8 +18,8 @@ use tantivy::{
 use crate::Pattern;
 
 const WRITER_MEMORY: usize = 60 << 20;
-/// The tips that are remembered as mined.
-const MOST_TIPS: usize = 200;
+/// The maximum number of already mined tips that the index remembers.
+const MAX_TIPS: usize = 200;
 
 pub struct Library {
     directory: PathBuf,
@@ -29,7 +30,7 @@ pub struct Library {
 #[derive(Clone, Copy)]
 pub(crate) struct Fields {
     commit: Field,
-    /// The same for a fix and its backports.
+    /// The subject and the first changed lines. This key is the same for a fix and its backports.
     subject: Field,
     pub(crate) function: Field,
     pub(crate) word: Field,
@@ -38,7 +39,7 @@ pub(crate) struct Fields {
     pub(crate) pattern: Field,
 }
 
-/// Exclusive use of the index. Nothing that is added shows until `finish`.
+/// Exclusive write access to the index. Added patterns become visible only after `finish`.
 pub(crate) struct Writer<'a> {
     library: &'a Library,
     writer: IndexWriter,
@@ -49,10 +50,9 @@ pub(crate) struct Writer<'a> {
 
 pub(crate) fn damaged<E: Display>(directory: &Path) -> impl Fn(E) -> Error {
     move |error| {
-        Error::of_host(&error.to_string()).unwrap_or_else(|| {
-            let cause =
-                format!("the pattern library in {} cannot be used: {error}", directory.display());
-            Error::new(cause, "delete that directory, and run `abaci patterns build` again")
+        Error::from_tool_output(&error.to_string()).unwrap_or_else(|| {
+            let cause = message!(patterns_library_unusable, directory, error = error.to_string());
+            Error::new(cause, message!(patterns_library_unusable_cure))
         })
     }
 }
@@ -62,7 +62,7 @@ impl Library {
         directory.join("meta.json").exists()
     }
 
-    /// An empty one is made if there is none.
+    /// Opens the library in `directory`, creating an empty one if there is none.
     pub fn open(directory: &Path) -> Result<Self> {
         let mut schema = Schema::builder();
         let [commit, subject, function, word, damage] =
@@ -121,7 +121,8 @@ impl Library {
 }
 
 impl Writer<'_> {
-    /// It takes the place of any with the same subject and changed lines, such as its backport.
+    /// Adds a pattern. It replaces any pattern with the same subject and changed lines, such as a
+    /// backport of the same fix.
     pub(crate) fn add(&self, pattern: &Pattern) -> Result<()> {
         let (fields, keys, mut document) =
             (self.library.fields, &pattern.keys, TantivyDocument::new());
@@ -140,9 +141,10 @@ impl Writer<'_> {
         self.writer.add_document(document).map(drop).map_err(self.library.failed())
     }
 
-    /// The tips are written with the fixes, so an update that is cut off leaves neither.
+    /// Commits the new patterns and the mined tips atomically, so an interrupted update stores
+    /// neither.
     pub(crate) fn finish(mut self) -> Result<()> {
-        let tips = self.tips.iter().skip(self.tips.len().saturating_sub(MOST_TIPS));
+        let tips = self.tips.iter().skip(self.tips.len().saturating_sub(MAX_TIPS));
         let mut commit = self.writer.prepare_commit().map_err(self.library.failed())?;
         commit.set_payload(&Vec::from_iter(tips.map(Hash::to_string)).join(" "));
         commit.commit().map_err(self.library.failed())?;

@@ -1,4 +1,4 @@
-//! What a fix and a crash are compared by.
+//! The search keys by which a fix is compared with a crash: functions, words and kind of damage.
 
 use std::collections::BTreeSet;
 
@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::Pattern;
 
-const LONGEST_DESCRIPTION: usize = 1500;
-/// How people write of each kind of damage, in lower case with dashes as spaces. The first that
-/// a text has is taken. The same phrases pick the commits that are mined.
+const MAX_DESCRIPTION_LEN: usize = 1500;
+/// The phrases that commit messages use for each kind of damage, in lower case and with hyphens
+/// replaced by spaces. The first entry that matches a text wins. The same phrases select the
+/// commits to mine.
 pub(crate) const PHRASES: [(Damage, &[&str]); 15] = [
     (Damage::BadFree, &["double free", "invalid free", "freed twice"]),
     (Damage::UseAfterFree, &["use after free", " uaf", "dangling", "after it is freed"]),
@@ -32,7 +33,7 @@ pub(crate) const PHRASES: [(Damage, &[&str]); 15] = [
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Keys {
-    /// For a crash, the likeliest to be at fault first.
+    /// Function names. For a crash, the function most likely to be at fault comes first.
     pub functions: Vec<String>,
     pub words: BTreeSet<String>,
     pub damage: Option<String>,
@@ -57,8 +58,9 @@ fn damage(text: &str) -> Option<String> {
         .map(|it| name(it.0))
 }
 
-/// Every crash comes through these, and a small library could not tell that from its counts.
-fn is_way_in(function: &str) -> bool {
+/// Whether `function` is a generic entry point that appears in most stack traces. These are listed
+/// here because a small library has too few fixes to learn that they are common.
+fn is_entry_point(function: &str) -> bool {
     ["entry_", "do_syscall", "x64_sys_call", "el0", "invoke_syscall", "ret_from_"]
         .iter()
         .any(|it| function.starts_with(it))
@@ -74,13 +76,13 @@ impl Keys {
         Self::of_crash(stacks, Some(report.clues.damage))
     }
 
-    /// The stacks are those of the fault, the free and the allocation.
+    /// `stacks` holds the stack traces of the fault, the free and the allocation, in that order.
     pub fn of_crash(stacks: [&[String]; 3], damage: Option<Damage>) -> Self {
         let mut functions: Vec<String> = Vec::new();
         for (stack, depths) in [(0, 0..1), (1, 0..1), (0, 1..2), (2, 0..1), (0, 2..6), (1, 1..3)] {
             for function in depths.filter_map(|at| stacks[stack].get(at)).map(|it| source_name(it))
             {
-                if !is_way_in(function) && !functions.iter().any(|it| it == function) {
+                if !is_entry_point(function) && !functions.iter().any(|it| it == function) {
                     functions.push(function.into());
                 }
             }
@@ -89,7 +91,8 @@ impl Keys {
         Self { functions, words, damage: damage.map(name) }
     }
 
-    /// Of a description. A word with an underscore, or with `()` after it, is taken for a function.
+    /// Extracts keys from free text. A word that contains an underscore, or is followed by `(`, is
+    /// treated as a function name.
     pub fn of_text(text: &str) -> Self {
         let names = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_(".contains(c));
         let names =
@@ -102,7 +105,8 @@ impl Keys {
 }
 
 impl Pattern {
-    /// `crash` is what is known of the crash that it ends, beyond what its message says.
+    /// Creates the pattern of a fix. `crash` has the keys of the crash that it fixes, if they are
+    /// known. Otherwise they are taken from any crash report that the commit message quotes.
     pub fn new(commit: Hash, time: i64, message: &str, patch: String, crash: Option<Keys>) -> Self {
         let (subject, body) = message.trim().split_once('\n').unwrap_or((message.trim(), ""));
         let is_prose = |line: &&str| {
@@ -115,7 +119,7 @@ impl Pattern {
                 && !line.starts_with("  ")
         };
         let description = Vec::from_iter(body.lines().filter(is_prose)).join("\n");
-        let description: String = description.trim().chars().take(LONGEST_DESCRIPTION).collect();
+        let description: String = description.trim().chars().take(MAX_DESCRIPTION_LEN).collect();
 
         let unindented =
             Vec::from_iter(body.lines().map(|it| it.trim_start_matches([' ', '\t', '|', '>'])))

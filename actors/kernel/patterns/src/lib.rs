@@ -1,6 +1,6 @@
 //! A library of accepted fixes, searched by a crash's stack, words and kind of damage.
 //!
-//! It is an index of what histories and the log hold, so it can be deleted and built again.
+//! The library is derived from git histories and the event log, so it can be deleted and rebuilt.
 
 mod day;
 mod index;
@@ -18,15 +18,15 @@ pub use keys::Keys;
 pub use mining::Update;
 pub use search::{Match, Query, THRESHOLD};
 
-/// It is stored, so its format only grows.
+/// An accepted fix. Patterns are stored as JSON, so fields may be added but not changed or removed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pattern {
     pub commit: String,
     pub subject: String,
-    /// The message without its report and trailers.
+    /// The commit message's body, without any quoted crash report and without trailers.
     pub description: String,
     pub patch: String,
-    /// When it was committed, in seconds since 1970.
+    /// The commit date, as Unix time.
     pub time: i64,
     pub keys: Keys,
 }

@@ -1,20 +1,23 @@
-//! Takes the fixes of a history into the library.
+//! Finds the fixes in a git history and adds them to the library.
 
-use abaci_git::{Hash, Mined, Store};
+use abaci_git::{CommitWithDiff, Hash, Store};
 use abaci_process::{Cancel, Result};
 use serde::Serialize;
 
 use crate::{Library, Pattern, keys::PHRASES};
 
-/// A larger change teaches no pattern, and would crowd the crash's own code out of a prompt.
-const LARGEST_PATCH: usize = 8 << 10;
-/// More than this is left to `abaci patterns build`, so that no repair waits for it.
-const MOST_FOLLOWED: usize = 20_000;
+/// Larger patches are skipped. They show no clear pattern, and would take the space in a prompt
+/// that the crashing code needs.
+const MAX_PATCH_LEN: usize = 8 << 10;
+/// With this many new commits or more, the update is left to `abaci patterns build`, so that no
+/// repair has to wait for it.
+const MAX_NEW_COMMITS: usize = 20_000;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Update {
-    /// The new commits whose message speaks of a fix, and those of them that were taken.
+    /// The number of new commits whose message suggests a fix.
     pub read: usize,
+    /// The number of commits that were added to the library.
     pub added: usize,
 }
 
@@ -26,13 +29,13 @@ fn fix_pattern() -> String {
 }
 
 impl Library {
-    /// Reads only the commits behind `tip` that no earlier update has.
+    /// Adds the fixes in the history of `tip`. Commits that an earlier update read are skipped.
     pub fn mine(&self, store: &Store, tip: Hash, cancel: &Cancel) -> Result<Update> {
         let mut writer = self.writer(cancel)?;
         let commits = store.new_commits(tip, &writer.tips, Some(&fix_pattern()), usize::MAX)?;
         let mut update = Update { read: commits.len(), added: 0 };
-        store.mine(&commits, |Mined { commit, time, message, diff, .. }| {
-            if diff.len() <= LARGEST_PATCH && diff.contains("\n@@") {
+        store.read_commits(&commits, |CommitWithDiff { commit, time, message, diff }| {
+            if diff.len() <= MAX_PATCH_LEN && diff.contains("\n@@") {
                 writer.add(&Pattern::new(commit, time, &message, diff, None))?;
                 update.added += 1;
             }
@@ -43,15 +46,15 @@ impl Library {
         writer.finish().map(|()| update)
     }
 
-    /// As [`Self::mine`], if `tip` is a little ahead of a history that has been mined.
+    /// Calls [`Self::mine`], but only if `tip` is a little ahead of an already mined history.
     pub fn follow(&self, store: &Store, tip: Hash, cancel: &Cancel) -> Result<Update> {
-        let known = store.having(&self.tips()?)?;
+        let known = store.existing(&self.tips()?)?;
         let ahead = if known.is_empty() {
             0
         } else {
-            store.new_commits(tip, &known, None, MOST_FOLLOWED)?.len()
+            store.new_commits(tip, &known, None, MAX_NEW_COMMITS)?.len()
         };
-        if (1..MOST_FOLLOWED).contains(&ahead) {
+        if (1..MAX_NEW_COMMITS).contains(&ahead) {
             self.mine(store, tip, cancel)
         } else {
             Ok(Update::default())

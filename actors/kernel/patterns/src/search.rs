@@ -1,4 +1,4 @@
-//! Finds candidates in the index, and scores each from 0 to 1 so that a threshold has a meaning.
+//! Searches the library. Each match is scored from 0 to 1, so that a fixed threshold can be used.
 
 use std::ops::Bound;
 
@@ -12,22 +12,24 @@ use tantivy::{
 
 use crate::{Keys, Library, Pattern};
 
-/// The damage alone stays under it, and so do the words alone.
+/// The default minimum similarity. For a query with function names, a match on the kind of damage
+/// alone, or on words alone, scores below it.
 pub const THRESHOLD: f32 = 0.35;
-const STACK: f32 = 0.5;
-const WORDS: f32 = 0.3;
-const DAMAGE: f32 = 0.2;
-/// Each of a crash's functions weighs this much of the one before.
+/// The weights of the three kinds of keys. They add up to 1.
+const STACK_WEIGHT: f32 = 0.5;
+const WORDS_WEIGHT: f32 = 0.3;
+const DAMAGE_WEIGHT: f32 = 0.2;
+/// Each function of a crash has this fraction of the weight of the function before it.
 const DECAY: f32 = 0.6;
-const MOST_TERMS: usize = 64;
+const MAX_TERMS: usize = 64;
 const CANDIDATES: usize = 50;
 
 #[derive(Debug)]
 pub struct Query<'a> {
     pub keys: &'a Keys,
     pub threshold: f32,
-    pub most: usize,
-    /// Later commits are left out. In seconds since 1970.
+    pub limit: usize,
+    /// Fixes committed after this Unix time are ignored.
     pub until: Option<i64>,
 }
 
@@ -38,26 +40,28 @@ pub struct Match {
 }
 
 impl Library {
-    /// The most similar first.
+    /// Returns the matching fixes, most similar first.
     pub fn search(&self, query: &Query<'_>) -> Result<Vec<Match>> {
         let (searcher, fields, keys) = (self.searcher()?, self.fields, query.keys);
-        // A key counts for more the fewer fixes have it, and most if none does.
+        // Rare keys weigh more. A key that no fix has weighs as much as the rarest.
         let shares = |field: Field, keys: Vec<&String>, decay: f32, whole: f32| {
             let (mut terms, all) = (Vec::new(), searcher.num_docs() as f32);
-            for (at, key) in (0..).zip(keys.into_iter().take(MOST_TERMS)) {
+            for (at, key) in (0..).zip(keys.into_iter().take(MAX_TERMS)) {
                 let term = Term::from_field_text(field, key);
-                let having = searcher.doc_freq(&term).map_err(self.failed())? as f32;
-                terms.push((term, decay.powi(at) * (1.0 + all.max(1.0) / having.max(1.0)).ln()));
+                let frequency = searcher.doc_freq(&term).map_err(self.failed())? as f32;
+                terms.push((term, decay.powi(at) * (1.0 + all.max(1.0) / frequency.max(1.0)).ln()));
             }
             let sum: f32 = terms.iter().map(|it| it.1).sum();
             Ok(Vec::from_iter(terms.into_iter().map(|(term, weight)| (term, whole * weight / sum))))
         };
-        // A description that names no function is judged by the rest alone.
-        let scale = if keys.functions.is_empty() { 1.0 / (WORDS + DAMAGE) } else { 1.0 };
+        // If the query names no function, scale up words and damage so that the score can still
+        // reach 1.
+        let scale =
+            if keys.functions.is_empty() { 1.0 / (WORDS_WEIGHT + DAMAGE_WEIGHT) } else { 1.0 };
         let terms: Result<Vec<_>> = Result::from_iter([
-            shares(fields.function, keys.functions.iter().collect(), DECAY, STACK),
-            shares(fields.word, keys.words.iter().collect(), 1.0, scale * WORDS),
-            shares(fields.damage, keys.damage.iter().collect(), 1.0, scale * DAMAGE),
+            shares(fields.function, keys.functions.iter().collect(), DECAY, STACK_WEIGHT),
+            shares(fields.word, keys.words.iter().collect(), 1.0, scale * WORDS_WEIGHT),
+            shares(fields.damage, keys.damage.iter().collect(), 1.0, scale * DAMAGE_WEIGHT),
         ]);
         let clause = |(term, share): (Term, f32)| {
             let has = Box::new(TermQuery::new(term, IndexRecordOption::Basic));
@@ -74,7 +78,7 @@ impl Library {
         if query.until.is_some() {
             all.push((Occur::Must, Box::new(in_time)));
         }
-        let best = TopDocs::with_limit(CANDIDATES.max(query.most)).order_by_score();
+        let best = TopDocs::with_limit(CANDIDATES.max(query.limit)).order_by_score();
         let found = searcher.search(&BooleanQuery::new(all), &best).map_err(self.failed())?;
 
         let mut matches = Vec::new();
@@ -88,7 +92,7 @@ impl Library {
         matches.sort_by(|a, b| {
             b.similarity.total_cmp(&a.similarity).then(b.pattern.time.cmp(&a.pattern.time))
         });
-        matches.truncate(query.most);
+        matches.truncate(query.limit);
         Ok(matches)
     }
 }

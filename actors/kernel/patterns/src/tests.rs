@@ -28,7 +28,7 @@ fn keys_come_from_the_prose_the_quoted_report_and_the_diff() {
 }
 
 #[test]
-fn a_backport_is_no_second_pattern_and_later_fixes_can_be_left_out() {
+fn a_backport_is_not_a_duplicate_and_later_fixes_can_be_left_out() {
     let directory = tempfile::tempdir().unwrap();
     let library = Library::open(directory.path()).unwrap();
     let patterns = [
@@ -41,7 +41,7 @@ fn a_backport_is_no_second_pattern_and_later_fixes_can_be_left_out() {
         let found = library.search(&Query {
             keys: &Keys::of_text(text),
             threshold: THRESHOLD,
-            most: 5,
+            limit: 5,
             until,
         });
         Vec::from_iter(found.unwrap().iter().map(|it| it.pattern.time))
