@@ -1,4 +1,5 @@
-//! Calls that run none of the target's code, and give its own calls something to work on.
+//! Companion calls. They run none of the target's code, but give the target's own calls something
+//! to work on.
 
 use abaci_syzlang::COMPANION;
 
@@ -11,7 +12,7 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     let defers =
         ["mod_timer", "add_timer", "hrtimer_start", "schedule_work", "queue_work", "delayed_work"];
     let mut calls = writer.source.definitions().flat_map(|it| &it.code.calls);
-    // A timer or a worker needs a moment in which to run.
+    // A short sleep gives timers and work items time to run.
     if writer.is_network || calls.any(|call| defers.iter().any(|name| call.callee.contains(name))) {
         let time = [("seconds", "const[0, int64]"), ("nanoseconds", "const[1000000, int64]")];
         let time = writer.fixed_record("pause", &time);
@@ -19,7 +20,7 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     }
 }
 
-/// A file, a disk, a pipe, a socket and a counter.
+/// Adds calls that create descriptors for a file, a disk, a pipe, a socket pair and an eventfd.
 fn descriptors(writer: &mut Writer<'_>) {
     let pair = writer.fixed_record("descriptor_pair", &[("first", "fd"), ("second", "fd")]);
     let modes = writer.set("creating_modes", &["0x42", "0x442", "0x842"].map(String::from));

@@ -6,12 +6,12 @@ use gimli::{AttributeValue, DebuggingInformationEntry, Reader, UnitOffset, UnitR
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
 pub(super) const ANSWER_PREFIX: &str = "abaci_answer_";
-/// Pointers deeper than this lead to plain bytes.
+/// Pointers are followed to this depth. A deeper pointer is treated as a pointer to plain bytes.
 const POINTERS_FOLLOWED: usize = 2;
 
 #[derive(Debug)]
 pub(super) enum CType {
-    /// Also whatever is declared but not defined.
+    /// `void`, or a type that is declared but not defined.
     Void,
     Integer(u64),
     Pointer(Box<CType>),
@@ -25,7 +25,7 @@ pub(super) struct Record {
     pub(super) name: Option<String>,
     pub(super) size: u64,
     pub(super) is_union: bool,
-    /// Without its bit fields.
+    /// The members, apart from bit fields.
     pub(super) members: Vec<Member>,
     pub(super) has_bit_fields: bool,
 }
@@ -35,7 +35,7 @@ pub(super) struct Member {
     pub(super) name: Option<String>,
     pub(super) offset: u64,
     pub(super) ty: CType,
-    /// Whether it is declared as `__be16`, `__be32` or `__be64`.
+    /// Whether the member is declared as `__be16`, `__be32` or `__be64`.
     pub(super) is_big_endian: bool,
 }
 
@@ -51,7 +51,8 @@ impl CType {
     }
 }
 
-/// What each pointer variable whose name has the answers' prefix points at.
+/// Returns the name and the target type of each pointer variable whose name starts with
+/// `ANSWER_PREFIX`.
 pub(super) fn pointees(file: &object::File<'_>) -> gimli::Result<Vec<(String, CType)>> {
     let load = |id: gimli::SectionId| Ok::<_, gimli::Error>(relocated(file, id.name()));
     let sections = gimli::DwarfSections::load(load)?;
@@ -69,7 +70,8 @@ pub(super) fn pointees(file: &object::File<'_>) -> gimli::Result<Vec<(String, CT
     Ok(found)
 }
 
-/// Until an object is linked, its offsets into other sections are only in its relocations.
+/// Reads a section and applies its relocations. In an unlinked object, offsets into other sections
+/// are stored only in the relocations.
 fn relocated<'a>(file: &object::File<'a>, name: &str) -> Cow<'a, [u8]> {
     let Some(section) = file.section_by_name(name) else { return Cow::default() };
     let mut bytes = section.uncompressed_data().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The commands of `SIOCETHTOOL`, each of which is the first word of its own struct.
+//! Describes the commands of `SIOCETHTOOL`. Each command's number is the first word of its struct.
 
 use super::{
     dwarf::CType,
@@ -8,7 +8,7 @@ use super::{
 };
 
 const SIOCETHTOOL: &str = "0x8946";
-const DEPTH: usize = 2;
+const SEARCH_DEPTH: usize = 2;
 
 pub(super) fn describe(writer: &mut Writer<'_>) {
     let source = writer.source;
@@ -16,12 +16,12 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     let (fd, names) = (traffic::udp_socket(writer), writer.network("string[device_names, 16]"));
     let functions = source.called(entry.whole(), 1).into_iter().map(|(function, _)| function);
     let cases = functions.flat_map(|it| it.cases.iter().map(move |case| (it, case)));
-    // An earlier switch on the same commands only checks who may give them.
+    // Skip cases that call nothing: an earlier switch on the same commands only checks permissions.
     let served =
         cases.filter(|(_, it)| it.label.starts_with("ETHTOOL_") && !it.code.calls.is_empty());
     for (function, case) in served.filter(|(_, case)| case.is_label) {
         let Some(command) = writer.constant(function.unit, &case.label) else { continue };
-        let copied = copied_type(&source.called((function, &case.code), DEPTH), writer);
+        let copied = copied_type(&source.called((function, &case.code), SEARCH_DEPTH), writer);
         let mut fields = vec![("command".to_owned(), format!("const[{command}, int32]"))];
         if let Some(CType::Record(record)) = copied.as_deref() {
             let own = writer.fields(record, &case.label);

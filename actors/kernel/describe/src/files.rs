@@ -13,7 +13,8 @@ use super::{
 };
 
 static CONVERSION: LazyLock<Regex> = LazyLock::new(|| regex(r"%[-#0-9.lzh]*[a-zA-Z]"));
-/// These make a file that sets one of the target's variables, and runs none of its code.
+/// Matches the helpers that create a file which only sets a variable, and runs none of the target's
+/// code.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"^(?:module_param(?:_named)?|debugfs_create_(?:[ux]\d+|bool|ulong|size_t|atomic_t))$")
 });
@@ -22,11 +23,12 @@ static ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub(super) struct File<'a> {
-    /// Of its table of operations, or of its attribute.
+    /// The name of the file's operations table or sysfs attribute.
     pub(super) name: String,
-    /// Paths or globs. A file with none is only had from a call.
+    /// The file's paths or glob patterns. A file with no path can only be returned by a call.
     paths: Vec<String>,
-    pub(super) is_handed_out: bool,
+    /// Whether the file has no path, like an anonymous inode.
+    pub(super) is_anonymous: bool,
     reads: bool,
     maps: bool,
     polls: bool,
@@ -107,7 +109,7 @@ fn invocations(source: &Source) -> impl Iterator<Item = (UnitId, &Invocation)> {
     })
 }
 
-/// A file's name from the expression that gives it, with `*` for what is filled in at run time.
+/// Evaluates the C expression for a file's name. A `%` conversion becomes `*`.
 fn name(
     source: &Source,
     compiler: &mut Compiler,
@@ -120,7 +122,7 @@ fn name(
     Some(CONVERSION.replace_all(&text, "*").into_owned()).filter(|name| name.chars().all(is_plain))
 }
 
-/// The nodes that one C file creates, or else any node.
+/// The paths of the device nodes that one C file creates, or `/dev/**` if their names are unknown.
 fn device_paths(source: &Source, compiler: &mut Compiler, unit: UnitId) -> Vec<String> {
     let calls = invocations(source).filter(|(own, _)| *own == unit);
     let formats = calls.filter_map(|(_, call)| match call.callee.as_str() {
@@ -129,7 +131,7 @@ fn device_paths(source: &Source, compiler: &mut Compiler, unit: UnitId) -> Vec<S
         _ => None,
     });
     let names: Vec<String> = formats.filter_map(|it| name(source, compiler, unit, it)).collect();
-    // A class may put its nodes in a directory.
+    // A device class with a `devnode` callback may put its nodes in a subdirectory.
     let is_nested = source.definitions().any(|it| it.name.ends_with("devnode"));
     let directory = if is_nested { "/dev/**" } else { "/dev" };
     match names.is_empty() || names.iter().any(|name| name.starts_with('*')) {
@@ -138,7 +140,7 @@ fn device_paths(source: &Source, compiler: &mut Compiler, unit: UnitId) -> Vec<S
     }
 }
 
-/// Where the files that have this table of operations are.
+/// The paths of the files that use the operations table `table`.
 fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
     let is_table = |expression: &str| expression.trim_start_matches('&') == table;
     let mut paths = Vec::new();
@@ -149,9 +151,9 @@ fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
             paths.push(format!("/dev/{}", name.as_deref().unwrap_or("**")));
         }
     }
-    // Those of a file system's files, or of one that is made by hand, are assigned and not passed.
-    let mut copies = source.definitions().flat_map(|it| &it.code.copies);
-    let mut is_handed_out = copies.any(|Assignment { place, value, .. }| {
+    // A file system, or code that sets up a file by hand, assigns the table to `i_fop` or `f_op`.
+    let mut copies = source.definitions().flat_map(|it| &it.code.assignments);
+    let mut is_anonymous = copies.any(|Assignment { place, value, .. }| {
         is_table(value) && (place.ends_with("i_fop") || place.ends_with("f_op"))
     });
     for (unit, call) in
@@ -161,7 +163,7 @@ fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
             Some("proc") => "/proc",
             Some("debugfs") => "/sys/kernel/debug",
             _ => {
-                is_handed_out |=
+                is_anonymous |=
                     call.callee.starts_with("anon_inode") || call.callee.starts_with("alloc_file");
                 continue;
             }
@@ -169,8 +171,9 @@ fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
         let name = name(source, compiler, unit, &call.arguments[0]);
         paths.push(format!("{root}/**/{}", name.as_deref().unwrap_or("*")));
     }
-    // It is named far from its operations, or in a table. The engine tries each file for coverage.
-    if paths.is_empty() && !is_handed_out {
+    // The file's name is set elsewhere, such as in a table. Use broad globs, and let the engine
+    // find the right file by coverage.
+    if paths.is_empty() && !is_anonymous {
         let calls =
             |function: &str| invocations(source).any(|(_, call)| call.callee.starts_with(function));
         let unit = source.definitions().find(|it| it.name == table).map_or(0, |it| it.unit);
@@ -182,8 +185,8 @@ fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
     paths
 }
 
-/// The file that some code hands out, if it hands one out.
-pub(super) fn handed_out(
+/// If `code` installs a new file descriptor, returns the resource for that descriptor.
+pub(super) fn installed_file(
     files: &[File<'_>],
     code: &[Scoped<'_>],
     writer: &mut Writer<'_>,
@@ -194,7 +197,7 @@ pub(super) fn handed_out(
             || name.starts_with("anon_inode_getfd")
     };
     names().any(installs).then(|| {
-        let mut own = files.iter().filter(|file| file.is_handed_out);
+        let mut own = files.iter().filter(|file| file.is_anonymous);
         let only = own.next().filter(|_| own.next().is_none());
         let file = files.iter().find(|file| names().any(|name| *name == file.name)).or(only);
         file.map_or("fd".into(), |file| file.resource(writer))
@@ -205,11 +208,11 @@ impl File<'_> {
     fn new(name: &str, paths: Vec<String>) -> Self {
         let (name, on_write, on_ioctl) = (identifier(name), None, None);
         let [maps, polls, seeks, writes] = [false; 4];
-        let is_handed_out = paths.is_empty();
+        let is_anonymous = paths.is_empty();
         Self {
             name,
             paths,
-            is_handed_out,
+            is_anonymous,
             reads: true,
             maps,
             polls,
@@ -224,7 +227,7 @@ impl File<'_> {
         writer.resource(&format!("fd_{}", self.name), "fd")
     }
 
-    /// Describes all but its writes and commands.
+    /// Describes every call on the file except writes and ioctls.
     pub(super) fn describe(&self, writer: &mut Writer<'_>) {
         let (name, fd) = (&self.name, self.resource(writer));
         // Sysfs refuses to open a file in a way that its mode forbids, even for root.

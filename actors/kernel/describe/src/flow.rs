@@ -1,4 +1,4 @@
-//! Follows one parameter through the functions that it is passed to, to learn what it is.
+//! Data flow: follows one parameter through the functions that it is passed to, to infer its type.
 
 use std::sync::LazyLock;
 
@@ -9,31 +9,31 @@ use super::{
     source::{Code, Definition, Invocation, Source, Variable},
 };
 
-/// A variable behind casts and perhaps before a mask, which is still that value.
+/// Matches a variable with optional casts and a mask. Such an expression counts as the same value.
 static SAME_VALUE: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r"^(?:(?:u64_to_user_ptr|USER_SOCKPTR|memdup_sockptr)\(|\([^()]*\)\s*)*(\w+)(?:, \w+\)|\))?(?:\s*&\s*~?\s*[A-Z_]+)?$",
     )
 });
-const MOST_NAMES: usize = 64;
+const MAX_VARIABLES: usize = 64;
 
-/// One command of a function that serves many.
+/// Limits the analysis to one command of a function that switches on many.
 #[derive(Clone, Copy)]
-pub(super) struct Only<'a, 'f> {
+pub(super) struct CommandFilter<'a, 'f> {
     pub(super) command: &'f Flow<'a>,
     pub(super) label: &'f str,
 }
 
 pub(super) struct Flow<'a> {
-    /// What the value is called in each function that has it, the first being where it came in.
+    /// Each variable that holds the value, with its function. The first is the original parameter.
     pub(super) names: Vec<(&'a Definition, &'a Variable)>,
-    /// The calls that it is passed to, with their caller and its position.
+    /// The calls that the value is passed to, each with its caller and the argument's index.
     pub(super) uses: Vec<(&'a Definition, &'a Invocation, usize)>,
-    /// The variables and fields that it is assigned to.
+    /// The variables and fields that the value is assigned to.
     pub(super) places: Vec<&'a str>,
 }
 
-fn is(expression: &str, variable: &Variable) -> bool {
+fn refers_to(expression: &str, variable: &Variable) -> bool {
     expression.contains(&variable.name)
         && SAME_VALUE.captures(expression).is_some_and(|found| found[1] == variable.name)
 }
@@ -43,20 +43,23 @@ impl<'a> Flow<'a> {
         source: &'a Source,
         function: &'a Definition,
         parameter: &'a Variable,
-        only: Option<Only<'a, '_>>,
+        only: Option<CommandFilter<'a, '_>>,
     ) -> Self {
         let (mut flow, mut done) =
             (Self { names: vec![(function, parameter)], uses: Vec::new(), places: Vec::new() }, 0);
-        while let Some(&(function, variable)) = flow.names.get(done).filter(|_| done < MOST_NAMES) {
+        while let Some(&(function, variable)) =
+            flow.names.get(done).filter(|_| done < MAX_VARIABLES)
+        {
             let mut next = Vec::new();
             for code in only.map_or(vec![&function.code], |only| only.code(function)) {
-                let copies = code.copies.iter().filter(|it| is(&it.value, variable));
+                let copies = code.assignments.iter().filter(|it| refers_to(&it.value, variable));
                 flow.places.extend(copies.clone().map(|it| it.place.as_str()));
                 next.extend(
                     copies.filter_map(|it| Some((function, function.variable(&it.place)?))),
                 );
                 for call in &code.calls {
-                    let Some(at) = call.arguments.iter().position(|it| is(it, variable)) else {
+                    let Some(at) = call.arguments.iter().position(|it| refers_to(it, variable))
+                    else {
                         continue;
                     };
                     flow.uses.push((function, call, at));
@@ -80,11 +83,12 @@ impl<'a> Flow<'a> {
         self.uses.iter().any(|(_, call, _)| callees.is_match(&call.callee))
     }
 
-    /// The labels of the `case`s that it selects, each with the function that has it.
+    /// The `case` labels of each `switch` on the value, each with the function that contains it.
     pub(super) fn labels(&self) -> Vec<(&'a Definition, &'a str)> {
         let mut labels: Vec<(&Definition, &str)> = Vec::new();
         for (function, variable) in &self.names {
-            for case in function.cases.iter().filter(|it| it.is_label && is(&it.subject, variable))
+            for case in
+                function.cases.iter().filter(|it| it.is_label && refers_to(&it.subject, variable))
             {
                 if labels.iter().all(|(_, label)| *label != case.label) {
                     labels.push((function, &case.label));
@@ -94,20 +98,21 @@ impl<'a> Flow<'a> {
         labels
     }
 
-    /// The constants that it is tested against, each with the function that does so.
+    /// The constants that the value is tested against, each with the function that tests it.
     pub(super) fn constants(&self) -> impl Iterator<Item = (&'a Definition, &'a str)> {
         self.names.iter().flat_map(|&(function, variable)| {
-            let tests = function.tests.iter().filter(|(subject, _)| is(subject, variable));
+            let tests = function.tests.iter().filter(|(subject, _)| refers_to(subject, variable));
             tests.map(move |(_, constant)| (function, constant.as_str()))
         })
     }
 }
 
-impl<'a> Only<'a, '_> {
+impl<'a> CommandFilter<'a, '_> {
     /// The part of `function` that runs for the command.
     pub(super) fn code(&self, function: &'a Definition) -> Vec<&'a Code> {
         let names = self.command.names.iter().filter(|(it, _)| std::ptr::eq(*it, function));
-        let is_command = |subject: &str| names.clone().any(|(_, variable)| is(subject, variable));
+        let is_command =
+            |subject: &str| names.clone().any(|(_, variable)| refers_to(subject, variable));
         let mut cases =
             function.cases.iter().filter(|it| it.is_label && is_command(&it.subject)).peekable();
         if cases.peek().is_none() {

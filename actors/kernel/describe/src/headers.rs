@@ -1,4 +1,5 @@
-//! The headers of a subsystem's files, and what each file declares for itself alone.
+//! Collects the headers that a subsystem's C files include, and the names that each file declares
+//! privately.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +15,7 @@ static INCLUDE: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"(?m)^#\s*include\s*(?:<([^>]+\.h)>|"([^"]+\.h)")"#));
 static DEFINE: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?m)^#\s*define\s+(\w+)(\()?((?:.*\\\n)*.*)"));
-/// The tag of a struct, the constants of an enum, or the name of a type.
+/// Matches the tag of a struct or union, the constants of an enum, or the name of a typedef.
 static DECLARED: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r"(?m)\b(?:struct|union)\s+(\w+)\s*\{|\benum\b([\s\w]*\{[^}]*)\}|^(?:typedef\b.*\W|\} *)(\w+);",
@@ -22,14 +23,15 @@ static DECLARED: LazyLock<Regex> = LazyLock::new(|| {
 });
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)/\*.*?\*/|//[^\n]*|\\\n"));
 static NAME: LazyLock<Regex> = LazyLock::new(|| regex(r#""[^"]*"|\b[A-Za-z_]\w*"#));
-const DEEPEST_MACRO: usize = 6;
+const MAX_MACRO_DEPTH: usize = 6;
 
 #[derive(Default)]
 pub(super) struct Headers {
-    /// C that includes each of them.
+    /// C code that includes each of the headers.
     pub(super) includes: String,
     seen: BTreeSet<String>,
-    /// For each unit, its own names. A plain macro that is defined once comes with its text.
+    /// The names that each unit declares privately. A macro that has no parameters and is defined
+    /// once also has its replacement text.
     own: Vec<BTreeMap<String, Option<String>>>,
 }
 
@@ -56,9 +58,10 @@ impl Headers {
         self.own.push(own);
     }
 
-    /// An expression of one unit in the words of the headers alone, if it can be put so.
+    /// Rewrites an expression of `unit` so that it needs only the headers, by expanding the unit's
+    /// own macros. Returns `None` if it uses a private name that cannot be expanded.
     pub(super) fn translate(&self, unit: UnitId, expression: &str) -> Option<String> {
-        self.expand(unit, expression, DEEPEST_MACRO)
+        self.expand(unit, expression, MAX_MACRO_DEPTH)
     }
 
     fn expand(&self, unit: UnitId, expression: &str, depth: usize) -> Option<String> {
@@ -79,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn plain_macros_are_written_out_and_other_names_of_a_file_stay_with_it() {
+    fn simple_macros_are_expanded_and_other_private_names_prevent_translation() {
         let text = "#define ONE 1 /* one */\n#define TWO (ONE + \\\n SHARED)\n#define F(x) x\n\
             #if A\n#define TWIN 1\n#else\n#define TWIN 2\n#endif\nenum { OWN };\nstruct own { int a; };";
         let mut headers = Headers::default();

@@ -1,4 +1,4 @@
-//! Each file's ioctl commands, and what they take.
+//! Describes each file's ioctl commands and their arguments.
 
 use std::{
     collections::BTreeMap,
@@ -9,22 +9,22 @@ use regex::Regex;
 
 use super::{
     dwarf::CType,
-    files::{File, handed_out},
-    flow::{Flow, Only},
+    files::{File, installed_file},
+    flow::{CommandFilter, Flow},
     regex,
     source::{Definition, Scoped, UnitId},
     types::{BYTES, Writer},
-    usage::{NUMBERS, Outputs},
+    usage::{ALLOCATES_ID, Outputs},
 };
 
-/// `_IOW(...)`, or a subsystem's own macro in its image. The last argument is the type.
+/// Matches `_IOW(...)` and the like, or a subsystem's wrapper macro. The last argument is the type.
 static ENCODED: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^\(?\w*_IO(?:C|(W?R?)\w*?)\((?:.*,)?\s*([^,]*)\)$"));
 
-/// How far from its handler a command's work is looked for.
-const DEPTH: usize = 3;
+/// How many calls deep from the handler to search for a command's code.
+const SEARCH_DEPTH: usize = 3;
 
-/// Where a command is named, and the code that serves it if that is known.
+/// An ioctl command: the unit that names it, and the code that handles it if that is known.
 struct Command<'a> {
     unit: UnitId,
     code: Vec<Scoped<'a>>,
@@ -51,23 +51,24 @@ pub(super) fn describe_handler<'a>(
     let commands = commands(handler, &dispatchers, writer);
     let common: Vec<Scoped<'_>> = dispatchers.iter().map(|(it, _)| (*it, &it.common)).collect();
     if commands.is_empty() {
-        // Comparisons may still reveal them.
+        // No command was found, but the fuzzer may still learn some from the kernel's comparisons.
         let rest = format!("(fd {fd}, command int32, argument buffer[inout])");
         writer.call("ioctl", fd.trim_start_matches("fd_"), rest);
     }
     for (label, command) in commands {
         writer.outputs = Outputs::of(&command.code);
         let mut arguments = arguments(&label, &command, &common, writer);
-        let only = Only { command: &flow, label: &label };
+        let only = CommandFilter { command: &flow, label: &label };
         if Flow::of(writer.source, handler, argument, Some(only)).is_descriptor() {
             arguments = vec![("", "fd".into())];
         }
         let Some(constant) = writer.constant(command.unit, &label) else { continue };
-        let result = handed_out(files, &command.code, writer)
-            .or_else(|| writer.outputs.numbers.then(|| writer.handle()));
+        let result = installed_file(files, &command.code, writer)
+            .or_else(|| writer.outputs.allocates_id.then(|| writer.handle()));
         for (suffix, argument) in arguments {
             let rest = format!("(fd {fd}, command const[{constant}], argument {argument})");
-            // What a call writes into a struct is the likelier result.
+            // If the call writes to its argument, the new handle is more likely there than in the
+            // return value.
             let result =
                 result.as_ref().filter(|it| it.starts_with("fd") || !argument.contains("out,"));
             let rest = result.map_or(rest.clone(), |result| format!("{rest} {result}"));
@@ -86,7 +87,7 @@ fn commands<'a>(
         let looks_so = name.starts_with(|c: char| c.is_ascii_uppercase());
         looks_so && writer.compiler.expansion(unit, name).is_some_and(|it| ENCODED.is_match(it))
     };
-    let reached = source.reach(handler.whole(), DEPTH);
+    let reached = source.reach(handler.whole(), SEARCH_DEPTH);
     for (function, _) in &reached {
         let is_command = |subject: &str| {
             dispatchers
@@ -97,11 +98,11 @@ fn commands<'a>(
             if is_command(&case.subject) || is_encoded(function.unit, &case.label) {
                 let new = Command { unit: function.unit, code: Vec::new() };
                 let command = commands.entry(case.label.clone()).or_insert(new);
-                command.code.extend(source.reach((function, &case.code), DEPTH));
+                command.code.extend(source.reach((function, &case.code), SEARCH_DEPTH));
             }
         }
     }
-    // These are in tables, or tested in some other way.
+    // Add the commands that have no `case`, because they are in a table or tested in another way.
     for (scope, code) in reached {
         for name in code.names.iter().filter(|name| is_encoded(scope.unit, name)) {
             commands.entry(name.clone()).or_insert(Command { unit: scope.unit, code: Vec::new() });
@@ -110,7 +111,7 @@ fn commands<'a>(
     commands
 }
 
-/// The type of the first variable that some code fills from user memory.
+/// The type of the first variable that `code` fills from user memory.
 pub(super) fn copied_type(code: &[Scoped<'_>], writer: &mut Writer<'_>) -> Option<Arc<CType>> {
     let (scope, variable) = code.iter().find_map(|(scope, code)| {
         let mut copies = code.calls.iter().filter(|call| {
@@ -123,8 +124,8 @@ pub(super) fn copied_type(code: &[Scoped<'_>], writer: &mut Writer<'_>) -> Optio
     writer.compiler.ty(scope.unit, &variable.ty)
 }
 
-/// Each likely argument, with a suffix for its call's name. A command's encoding often misleads:
-/// many say `int` and take the value itself, or a struct.
+/// Returns each likely type of the argument, with a suffix for the call's name. A command's
+/// encoding often misleads: many declare `int` but take the value itself, or a struct.
 fn arguments(
     label: &str,
     command: &Command<'_>,
@@ -138,7 +139,7 @@ fn arguments(
     let declared = encoded.and_then(|(_, ty)| writer.compiler.ty(command.unit, ty));
     let declared =
         declared.map(|ty| if let CType::Pointer(_) = *ty { Arc::new(CType::Void) } else { ty });
-    // Many handlers copy one request for all their commands before they look at which it is.
+    // Many handlers copy one request struct for all commands, before they switch on the command.
     let copied = copied_type(&command.code, writer).or_else(|| copied_type(common, writer));
     let mut calls = command.code.iter().flat_map(|(_, code)| &code.calls);
     let uses_user_memory = calls.any(|call| call.callee.contains("_user"));
@@ -158,12 +159,12 @@ fn arguments(
             .collect();
     }
 
-    let numbers = writer
+    let allocates_ids = writer
         .source
         .definitions()
         .flat_map(|it| &it.code.calls)
-        .any(|it| NUMBERS.is_match(&it.callee));
-    let has_handles = numbers || !writer.source.usage.keys.is_empty();
+        .any(|it| ALLOCATES_ID.is_match(&it.callee));
+    let has_handles = allocates_ids || !writer.source.usage.keys.is_empty();
     let mut integer = |plain: &str| match has_handles && plain != "int16" && plain != "int64" {
         true => writer.handle(),
         false => plain.to_owned(),

@@ -1,6 +1,8 @@
-//! Derives syzlang from a built tree. Source says which interfaces exist and what their fields are
-//! for; the compiler, run as kbuild ran it, gives every constant and layout.
+//! Derives syzlang from a built kernel tree. The source code shows which interfaces exist and what
+//! their fields are for. The compiler, run with kbuild's own command, gives every constant and
+//! struct layout.
 
+mod cache;
 mod companions;
 mod compiler;
 mod dwarf;
@@ -8,17 +10,18 @@ mod ethtool;
 mod files;
 mod flow;
 mod headers;
+mod io_uring;
 mod ioctl;
-mod memory;
 mod mounts;
 mod netlink;
 mod network;
 mod parameters;
 mod part;
-mod rings;
 mod sockets;
 mod source;
 mod syscalls;
+#[cfg(test)]
+mod tests;
 mod traffic;
 mod types;
 mod usage;
@@ -30,65 +33,78 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use abaci_messages::{Text, message};
 use abaci_process::{Cancel, Result};
 use abaci_syzlang::Library;
-use compiler::Compiler;
-use memory::Memory;
-use part::Part;
 use rayon::prelude::*;
-use types::Written;
 
-const MOST_UNITS_ASKED: usize = 4;
+use crate::{cache::Cache, compiler::Compiler, part::Part, types::Declarations};
 
+/// How many of the target's C files are searched for the constants in a user's descriptions.
+const MAX_UNITS_QUERIED: usize = 4;
+
+/// Why no call could be derived. Each variant holds the target's paths.
 #[derive(Debug, thiserror::Error)]
+#[error("{}", self.text())]
 pub enum NothingToFuzz {
-    #[error("nothing in {0} is compiled with this configuration")]
-    NotCompiled(String),
-    #[error("{0} has no file, socket or system call that a program could use")]
-    NoInterface(String),
-    #[error("the compiler could not be asked about {0}: {1}")]
-    Refused(String, String),
+    NotCompiled(Vec<String>),
+    NoInterface(Vec<String>),
+    CompilerFailed { paths: Vec<String>, reason: Text },
 }
 
-/// Describes the C under `paths`, which are relative to `source` and were built into `objects`.
-/// `tell` is given a line whenever the work has gone a step further.
+impl NothingToFuzz {
+    pub fn text(&self) -> Text {
+        match self {
+            Self::NotCompiled(paths) => message!(describe_not_compiled, paths),
+            Self::NoInterface(paths) => message!(describe_no_interface, paths),
+            Self::CompilerFailed { paths, reason } => {
+                message!(describe_compiler_failed, paths, reason)
+            }
+        }
+    }
+}
+
+/// Derives syzlang for the C files under `paths`, which are relative to `source` and were built
+/// into `objects`. `on_progress` is called with a message at each step.
 pub fn describe(
     source: &Path,
     objects: &Path,
     paths: &[String],
     cancel: &Cancel,
-    tell: &(dyn Fn(&str) + Sync),
+    on_progress: &(dyn Fn(Text) + Sync),
 ) -> Result<std::result::Result<String, NothingToFuzz>> {
     let parts = Part::all(source, objects, paths, cancel);
     if parts.is_empty() {
-        return Ok(Err(NothingToFuzz::NotCompiled(paths.join(", "))));
+        return Ok(Err(NothingToFuzz::NotCompiled(paths.to_vec())));
     }
-    let memory = Memory::of(objects, parts.iter().map(|part| &part.compiler));
-    if let Some(text) = memory.recall() {
+    let cache = Cache::of(objects, parts.iter().map(|part| &part.compiler));
+    if let Some(text) = cache.load() {
         return Ok(Ok(text));
     }
-    let studied = parts.into_par_iter().map(|part| part.study(source, cancel, tell));
-    let (mut studied, mut written) = (studied.collect::<Result<Vec<_>>>()?, Written::default());
-    studied.iter_mut().for_each(|(part, code)| part.derive(code, &mut written));
-    let mut compilers = studied.iter().map(|(part, _)| &part.compiler);
-    let Some(text) = written.text() else {
-        return Ok(Err(match compilers.find_map(|it| it.refusal.clone()) {
-            Some(why) => NothingToFuzz::Refused(paths.join(", "), why),
-            None => NothingToFuzz::NoInterface(paths.join(", ")),
+    let analysed = parts.into_par_iter().map(|part| part.analyse(source, cancel, on_progress));
+    let (mut analysed, mut declarations) =
+        (analysed.collect::<Result<Vec<_>>>()?, Declarations::default());
+    analysed.iter_mut().for_each(|(part, code)| part.derive(code, &mut declarations));
+    let mut compilers = analysed.iter().map(|(part, _)| &part.compiler);
+    let Some(text) = declarations.text() else {
+        return Ok(Err(match compilers.find_map(|it| it.failure.clone()) {
+            Some(reason) => NothingToFuzz::CompilerFailed { paths: paths.to_vec(), reason },
+            None => NothingToFuzz::NoInterface(paths.to_vec()),
         }));
     };
     let text = pruned(&text).unwrap_or(text);
-    memory.keep(&text, compilers.flat_map(|it| &it.inputs).collect());
+    cache.store(&text, compilers.flat_map(|it| &it.inputs).collect());
     Ok(Ok(text))
 }
 
-/// Without the calls on files that nothing opens, and without what no call uses.
+/// Removes the calls on file descriptors that no call creates, and the declarations that no call
+/// uses.
 fn pruned(text: &str) -> Option<String> {
-    Some(Library::parse(text).ok()?.narrowed(&Default::default()).text())
+    Some(Library::parse(text).ok()?.with_globs_expanded(&Default::default()).text())
 }
 
-/// Asks the compiler for the constants that a user's descriptions name and give no value, as they
-/// are at the end of each of the target's files.
+/// Asks the compiler for the constants that a user's descriptions name but do not define. Each is
+/// evaluated at the end of one of the target's C files.
 pub fn complete_constants(
     library: &mut Library,
     source: &Path,
@@ -106,14 +122,14 @@ pub fn complete_constants(
         .collect();
     let headers: String = headers.iter().filter(is_plain).map(include).collect();
     let files = c_files(source, paths);
-    // Headers that were never meant to meet may clash, and then the target's own must do.
+    // The descriptions' headers may conflict with the target's, so the second pass leaves them out.
     for preamble in [headers + &defines, defines] {
         let mut compiler = Compiler::new(objects, cancel);
         compiler.preamble = preamble;
         let units = files.iter().filter(|file| compiler.add_unit(source, file.as_ref())).count();
-        for unit in 0..units.min(MOST_UNITS_ASKED) {
+        for unit in 0..units.min(MAX_UNITS_QUERIED) {
             unknown.keys().for_each(|name| _ = compiler.number(unit, name));
-            compiler.answer()?;
+            compiler.run_queries()?;
             unknown.retain(|name, _| {
                 compiler.number(unit, name).map(|it| library.define(name.clone(), it)).is_none()
             });
@@ -129,14 +145,14 @@ pub fn function_source<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     Some(&rest[..rest.find("\n}")? + 2])
 }
 
-/// The C files that are, or are below, `paths`, from the top of the tree.
+/// Lists the C files at or under `paths`, relative to the top of the tree.
 pub fn c_files(source: &Path, paths: &[String]) -> Vec<String> {
     let files = paths.iter().flat_map(|path| c_files_under(source, path.into()));
     files.map(|file| file.to_string_lossy().into_owned()).collect()
 }
 
 fn c_files_under(source: &Path, path: PathBuf) -> Vec<PathBuf> {
-    // A directory at the top may be a link to the user's own.
+    // Follow symbolic links only at the top level, where they may point into the user's own tree.
     let is_link = source.join(&path).is_symlink() && path.components().count() > 1;
     let is_directory = source.join(&path).is_dir() && !is_link;
     if !is_directory {
@@ -151,6 +167,3 @@ fn c_files_under(source: &Path, path: PathBuf) -> Vec<PathBuf> {
 fn regex(pattern: &str) -> regex::Regex {
     regex::Regex::new(pattern).expect("the patterns in this module are valid")
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,4 +1,4 @@
-//! A file system that the target registers, and the calls on its files.
+//! Describes mounting a file system that the target registers, and the calls on its files.
 
 use abaci_syzlang::string_literal;
 

@@ -1,5 +1,5 @@
-//! The fields of network code that hold a device, an address, a port or a name, judged by their
-//! own names. network.txt has the types for them.
+//! Recognises, by their names, the fields of network code that hold a device, an address, a port or
+//! a name. The types for them are in network.txt.
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
@@ -14,14 +14,15 @@ use super::{
 };
 
 const TYPES: &str = include_str!("network.txt");
-const MOST_WORDS: usize = 96;
+const MAX_WORDS: usize = 96;
 
 static DECLARED: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
     let declared = regex(r"(?m)^(?:resource |type )?(\w+)");
     declared.captures_iter(TYPES).map(|found| found.extract::<1>().1[0]).collect()
 });
 
-/// For each size in bytes: the names, whether they must be declared big-endian, and the type.
+/// Rules for integer fields: the size in bytes, the pattern of the name, whether the field must be
+/// big-endian, and the resulting type.
 static INTEGERS: LazyLock<[(u64, Regex, bool, &str); 11]> = LazyLock::new(|| {
     [
         (4, regex(r"can_ifindex$"), false, "can_device_index"),
@@ -41,7 +42,7 @@ static DEVICE_NAME: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?:if_?name|dev(?:ice)?_name|dev)$"));
 static COUNT: LazyLock<Regex> = LazyLock::new(|| regex(r"^n[a-z]+s$|num|count|(?:^|_)nr"));
 
-/// Whether network.txt has taken a name.
+/// Whether network.txt already declares `name`.
 pub(super) fn declares(name: &str) -> bool {
     DECLARED.contains(name)
 }
@@ -50,13 +51,13 @@ pub(super) fn is_device_name(name: &str) -> bool {
     DEVICE_NAME.is_match(&name.to_lowercase())
 }
 
-/// The field that counts the elements of a struct's flexible array is the last to look like it.
+/// Guesses the field that counts the elements of a flexible array: the last one named like a count.
 fn counter(record: &Record) -> Option<&str> {
     record.members.iter().rev().filter_map(|it| it.name.as_deref()).find(|it| COUNT.is_match(it))
 }
 
 impl Writer<'_> {
-    /// Text that uses the types of network.txt.
+    /// Adds the declarations of network.txt to the output, and returns `text`, which may use them.
     pub(super) fn network(&mut self, text: &str) -> String {
         self.declare("network.txt", TYPES);
         text.into()
@@ -66,7 +67,7 @@ impl Writer<'_> {
         self.source.mentions("ARPHRD_CAN") && self.source.mentions("CAN_MTU")
     }
 
-    /// The type for an integer whose name tells what it holds.
+    /// The type for an integer whose name shows what it holds, such as a port or an ifindex.
     pub(super) fn network_integer(
         &mut self,
         name: &str,
@@ -82,7 +83,7 @@ impl Writer<'_> {
         Some(self.network(if is_can { "can_device_index" } else { ty }))
     }
 
-    /// A field that is tested against `constants`. `base` is its plain type.
+    /// The type for a field that is tested against `constants`. `base` is its plain integer type.
     pub(super) fn tested_integer(
         &mut self,
         name: &str,
@@ -97,7 +98,8 @@ impl Writer<'_> {
         })
     }
 
-    /// The set of the names by which the target knows parts of itself, if it has any.
+    /// Declares the set of names in the target's tables and `char` arrays. Returns `None` if there
+    /// are none.
     pub(super) fn known_words(&mut self) -> Option<String> {
         let members = self.source.definitions().flat_map(|it| &it.members);
         let named = members.filter(|(member, _)| ["name", "kind", "id"].contains(&&**member));
@@ -106,7 +108,7 @@ impl Writer<'_> {
         let values = named.map(|(_, value)| value).chain(arrays.map(|it| &it.code.text));
         let words = values.filter_map(|it| it.strip_prefix('"')?.strip_suffix('"'));
         let words: BTreeSet<&str> = words.filter(|it| !it.contains([' ', '"', '\\'])).collect();
-        let words: Vec<String> = words.into_iter().take(MOST_WORDS).map(string_literal).collect();
+        let words: Vec<String> = words.into_iter().take(MAX_WORDS).map(string_literal).collect();
         (!words.is_empty()).then(|| self.set("known_words", &words))
     }
 
@@ -146,7 +148,7 @@ impl Writer<'_> {
                 };
                 Some(format!("string[{names}, {size}]"))
             }
-            // Keys come in these sizes.
+            // Cryptographic keys usually have one of these sizes.
             (CType::Array(element, None), _) if element.size() == 1 && field.ends_with("key") => {
                 let sizes =
                     ["array[int8, 16]", "array[int8, 20]", "array[int8, 32]", "array[int8]"];
@@ -176,14 +178,15 @@ impl Writer<'_> {
                 };
                 Some(format!("{measure}[{array}, int{}]", size * 8))
             }
-            // Each kind of action has a struct of its own, and all start alike.
+            // Each traffic control action has its own struct, and all start with the same `tc_gen`
+            // fields.
             (CType::Integer(4), _)
                 if field == "index"
                     && record.members.iter().any(|it| it.name.as_deref() == Some("bindcnt")) =>
             {
                 Some(self.network("or_zero[int32, action_index]"))
             }
-            // In a struct, no device often stands for all devices.
+            // In a struct, device index 0 often means all devices.
             (CType::Integer(size), _) => {
                 match self.network_integer(field, *size, member.is_big_endian)? {
                     ty if ty == "device_index" => Some(format!("or_zero[int32, {ty}]")),

@@ -1,4 +1,4 @@
-//! The type of a parameter, from where its value goes.
+//! Infers the type of a parameter from how its value is used.
 
 use std::sync::LazyLock;
 
@@ -26,9 +26,9 @@ static COUNT: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^(?:nr|num|max|cnt|n[a-z]*s$)|(?:count|_nr|cnt)$"));
 static SIZE: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:len|length|size|sz|bytes)$"));
 
-const MOST_WORDS: usize = 32;
+const MAX_WORDS: usize = 32;
 
-/// What a parameter is, before it is known which of its neighbours measures it.
+/// A parameter's inferred type, before counts and sizes are matched with their pointers.
 pub(super) enum Kind {
     Integer(String),
     Pointer { target: String, is_element: bool },
@@ -36,7 +36,7 @@ pub(super) enum Kind {
     Size,
 }
 
-pub(super) fn vector(writer: &mut Writer<'_>) -> String {
+pub(super) fn iovec_array(writer: &mut Writer<'_>) -> String {
     let fields = [("base", "ptr64[inout, array[int8]]"), ("length", "len[base, int64]")];
     format!("array[{}]", writer.fixed_record("user_buffer", &fields))
 }
@@ -48,13 +48,14 @@ pub(super) fn short_time(writer: &mut Writer<'_>) -> String {
     )
 }
 
-/// Short text, or the name of one of the target's types, modes or devices.
+/// The type for a string: any short text, or the name of one of the target's types, modes or
+/// devices.
 fn text(writer: &mut Writer<'_>) -> String {
     let names = writer
         .source
         .definitions()
         .filter_map(|it| it.member("name")?.strip_prefix('"')?.strip_suffix('"'));
-    let mut names: Vec<String> = names.take(MOST_WORDS).map(string_literal).collect();
+    let mut names: Vec<String> = names.take(MAX_WORDS).map(string_literal).collect();
     names.sort();
     names.dedup();
     if names.is_empty() {
@@ -74,7 +75,7 @@ impl Flow<'_> {
             || self.places.iter().any(|it| it.ends_with(".fd") || it.ends_with("->fd"))
     }
 
-    /// Whether the target knows an object by this number.
+    /// Whether the value is the id of one of the target's objects.
     pub(super) fn is_handle(&self) -> bool {
         let is_id = |name: &str| {
             name.ends_with("id")
@@ -105,7 +106,8 @@ impl Flow<'_> {
         if self.is_descriptor() || is_file(&first.name) {
             return Kind::Integer("fd".into());
         } else if self.is_handle() {
-            // A register that is cast down holds a narrow handle.
+            // A `long` parameter that is cast to a narrower typedef holds a handle of that narrower
+            // size.
             let last =
                 self.names.iter().find(|(_, it)| it.ty.ends_with("_t")).unwrap_or(&self.names[0]);
             let is_wide =
@@ -136,7 +138,7 @@ impl Flow<'_> {
         } else if self.is_passed_to(&TAKES_TEXT) {
             return plain(text(writer));
         } else if self.is_passed_to(&TAKES_VECTOR) {
-            return plain(vector(writer));
+            return plain(iovec_array(writer));
         }
         let copies =
             self.uses.iter().filter(|(_, call, at)| *at > 0 && COPIES.is_match(&call.callee));
@@ -144,8 +146,8 @@ impl Flow<'_> {
             Some((*function, function.variable(call.arguments[0].trim_start_matches('&'))?))
         });
         let declared = self.names.iter().copied().filter(|(_, it)| it.pointers > 0);
-        let is_telling = |ty: &str| !["void", "char", "u8"].contains(&ty);
-        let Some((function, variable)) = declared.chain(copied).find(|(_, it)| is_telling(&it.ty))
+        let is_specific = |ty: &str| !["void", "char", "u8"].contains(&ty);
+        let Some((function, variable)) = declared.chain(copied).find(|(_, it)| is_specific(&it.ty))
         else {
             return plain(BYTES.into());
         };
@@ -154,7 +156,7 @@ impl Flow<'_> {
         };
         let target = match *ty {
             _ if variable.ty.contains("timespec") && ty.size() == 16 => short_time(writer),
-            _ if variable.ty.ends_with("iovec") => return plain(vector(writer)),
+            _ if variable.ty.ends_with("iovec") => return plain(iovec_array(writer)),
             CType::Integer(4) if variable.name.trim_end_matches('s').ends_with("fd") => "fd".into(),
             CType::Integer(size) if writer.handle_types.contains(&variable.ty) => {
                 let handle = if size == 8 { writer.wide_handle() } else { writer.handle() };
@@ -174,8 +176,8 @@ impl Flow<'_> {
     }
 }
 
-/// Writes parameters out, with each count or size tied to the pointer beside it.
-pub(super) fn listed(parameters: &[(String, Kind)]) -> String {
+/// Formats a parameter list, with each count or size tied to the pointer next to it.
+pub(super) fn format_parameters(parameters: &[(String, Kind)]) -> String {
     let is_pointer = |at: &usize| matches!(parameters.get(*at), Some((_, Kind::Pointer { .. })));
     let measured = |at: usize| {
         let next = parameters[at].0.starts_with("nr").then_some(at + 1);

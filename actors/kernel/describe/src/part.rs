@@ -1,8 +1,10 @@
-//! Code that is read as a whole. Each network subsystem is a part of its own, because they use the
-//! same names for different things. All other code of a target is one part.
+//! Splits a target into parts, whose files are analysed together. Each network subsystem is a
+//! separate part, because these subsystems use the same names for different things. All the
+//! target's other code forms one part.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
+use abaci_messages::{Text, message};
 use abaci_process::{Cancel, Result};
 use abaci_subsystem::is_network;
 
@@ -11,25 +13,26 @@ use super::{
     compiler::Compiler,
     ethtool, files,
     headers::Headers,
-    ioctl, mounts, netlink, rings, sockets,
+    io_uring, ioctl, mounts, netlink, sockets,
     source::{Source, Unit},
     syscalls, traffic,
-    types::{Writer, Written},
+    types::{Declarations, Writer},
     write,
 };
 
-/// An answer may raise a question: a command has a type, whose fields have constants.
-const MOST_ROUNDS_OF_QUESTIONS: usize = 6;
+/// One answer from the compiler may lead to another query: a command has a type, whose fields have
+/// constants. So the queries run in rounds.
+const MAX_QUERY_ROUNDS: usize = 6;
 
 pub(super) struct Part {
     paths: Vec<String>,
-    /// Those that are compiled, in the order of the compiler's units.
+    /// The part's C files that kbuild compiled, in the same order as the compiler's units.
     files: Vec<String>,
     pub(super) compiler: Compiler,
 }
 
 impl Part {
-    /// Those that have compiled code.
+    /// Splits `paths` into parts, and leaves out each part that has no compiled file.
     pub(super) fn all(
         source: &Path,
         objects: &Path,
@@ -55,16 +58,18 @@ impl Part {
         is_network(&self.paths[0])
     }
 
-    /// Reads the code, and asks the compiler until nothing is left to ask.
-    pub(super) fn study(
+    /// Parses the part's files, then queries the compiler in rounds until no new query comes up.
+    pub(super) fn analyse(
         mut self,
         source: &Path,
         cancel: &Cancel,
-        tell: &(dyn Fn(&str) + Sync),
+        on_progress: &(dyn Fn(Text) + Sync),
     ) -> Result<(Self, Source)> {
-        let more = if self.paths.len() > 1 { " and the rest of its module" } else { "" };
-        let name = format!("{}{more}", self.paths[0]);
-        tell(&format!("Reading the {} C files of {name}", self.files.len()));
+        let target = match self.paths.len() {
+            1 => Text::verbatim(&self.paths[0]),
+            _ => message!(describe_whole_module, path = self.paths[0]),
+        };
+        on_progress(message!(describe_reading_files, count = self.files.len(), target));
         let (mut units, mut headers) = (Vec::new(), Headers::default());
         for file in self.files.iter().map(|file| source.join(file)) {
             cancel.check()?;
@@ -74,23 +79,24 @@ impl Part {
             headers.add_unit(&file, &text);
         }
         if self.is_network() {
-            self.compiler.share(headers);
+            self.compiler.add_shared_unit(headers);
         }
         let code = Source::new(units);
-        for round in 1..=MOST_ROUNDS_OF_QUESTIONS {
-            self.derive(&code, &mut Written::default());
-            if !self.compiler.answer()? {
+        for round in 1..=MAX_QUERY_ROUNDS {
+            self.derive(&code, &mut Declarations::default());
+            if !self.compiler.run_queries()? {
                 break;
             }
-            tell(&format!("The compiler has answered round {round} of the questions about {name}"));
+            on_progress(message!(describe_round_answered, round, target));
         }
         Ok((self, code))
     }
 
-    /// Leaves out whatever the compiler has not yet answered, and notes the question.
-    pub(super) fn derive(&mut self, source: &Source, written: &mut Written) {
+    /// Adds the part's descriptions to `declarations`. Anything that needs an answer which the
+    /// compiler has not given yet is left out, and its query is queued.
+    pub(super) fn derive(&mut self, source: &Source, declarations: &mut Declarations) {
         let is_network = self.is_network();
-        let mut writer = Writer::new(source, &mut self.compiler, written);
+        let mut writer = Writer::new(source, &mut self.compiler, declarations);
         writer.is_network = is_network;
         let files = files::find(source, writer.compiler);
         for file in &files {
@@ -99,13 +105,14 @@ impl Part {
         }
         ioctl::describe(&files, &mut writer);
         syscalls::describe(&files, &mut writer);
-        rings::describe(&files, &mut writer);
+        io_uring::describe(&files, &mut writer);
         sockets::describe(&mut writer);
         netlink::describe(&mut writer);
         ethtool::describe(&mut writer);
         mounts::describe(&mut writer);
         traffic::proc_files(&mut writer);
-        // Packets are a way in to a whole subsystem. Single files are better served by its calls.
+        // Packets exercise a whole subsystem. A single file gets them only if it has calls of its
+        // own; otherwise the subsystem's calls reach it better.
         if is_network && (writer.has_calls() || !self.paths[0].ends_with(".c")) {
             traffic::describe(&mut writer);
         }

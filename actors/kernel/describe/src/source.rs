@@ -1,4 +1,4 @@
-//! What the target's C says, read without the preprocessor so that macros keep their names.
+//! Parses the target's C files without the preprocessor, so that macros keep their names.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +11,7 @@ use tree_sitter::{Node, Parser};
 
 use super::{regex, usage::Usage};
 
-/// Words that are not C until the preprocessor has removed them.
+/// Kernel annotations such as `__user`, which are not valid C until the preprocessor removes them.
 static ANNOTATION: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r"\b(?:__(?:user|force|iomem|rcu|percpu|init|exit|initdata|initconst|ro_after_init|cold|used|read_mostly|maybe_unused|always_unused|always_inline|must_check|cacheline_aligned)|noinline|asmlinkage|__net_init|__net_exit)\b|\b__(?:must_hold|acquires|releases)\([^()]*\)",
@@ -20,31 +20,31 @@ static ANNOTATION: LazyLock<Regex> = LazyLock::new(|| {
 static SYSCALL: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?m)^SYSCALL_DEFINE\d\((\w+)([^(){}]*)\)"));
 
-/// These loops are calls to the parser, and must end as calls do.
+/// Loop macros. The parser reads them as function calls, so they need a semicolon after them.
 static LOOP: LazyLock<Regex> =
     LazyLock::new(|| regex(r"\b(?:nla_for_each_\w+|for_each_cmsghdr)\((?:[^()]|\([^()]*\))*\)"));
-/// A test that something is absent.
-static ABSENCE: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches a test that a value is missing, such as `!x` or `x == NULL`.
+static MISSING_TEST: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"^(?:!\s*([\w>.\[\]-]+)|([\w>.\[\]-]+) == NULL|\w+_REQ_ATTR_CHECK\([^()]*,\s*(\w+))$")
 });
 
-/// What `SYSCALL_DEFINE` puts before a system call's name here.
+/// `SYSCALL_DEFINE` is rewritten as a function that has this prefix before the system call's name.
 pub(super) const SYSCALL_PREFIX: &str = "syscall__";
 
-/// The position of a C file among the target's.
+/// The index of a C file (a translation unit) among the target's files.
 pub(super) type UnitId = usize;
 
 pub(super) struct Source {
     pub(super) units: Vec<Unit>,
     pub(super) usage: Usage,
-    /// Each definition of a name, as its unit and its place there.
+    /// Maps a name to its definitions, each as a unit and an index into that unit's `definitions`.
     defined: BTreeMap<String, Vec<(UnitId, usize)>>,
     mentioned: BTreeSet<String>,
 }
 
 pub(super) struct Unit {
     pub(super) definitions: Vec<Definition>,
-    /// The calls of macros outside any function.
+    /// The macro invocations outside any function.
     pub(super) macro_calls: Vec<Invocation>,
     usage: Usage,
 }
@@ -54,25 +54,26 @@ pub(super) struct Unit {
 pub(super) struct Definition {
     pub(super) unit: UnitId,
     pub(super) name: String,
-    /// Of a variable, or of a function's result.
+    /// The type of the variable, or the return type of the function.
     pub(super) ty: String,
     pub(super) parameters: Vec<Variable>,
     pub(super) locals: Vec<Variable>,
     pub(super) cases: Vec<Case>,
-    /// What a function tests against a named constant, and that constant.
+    /// Each expression that the function tests against a named constant, with that constant.
     pub(super) tests: Vec<(String, String)>,
-    /// What a function fails without, whatever else it is given.
-    pub(super) needs: Vec<String>,
+    /// The expressions that the function always requires: it fails if one of them is zero or
+    /// `NULL`.
+    pub(super) required: Vec<String>,
     /// A variable's designated initialisers, at any depth.
     pub(super) members: Vec<(String, String)>,
     pub(super) code: Code,
-    /// The part of a function that is in no `case`.
+    /// The part of the function that is outside every `case`.
     pub(super) common: Code,
 }
 
 pub(super) struct Variable {
     pub(super) name: String,
-    /// Without its pointers and dimensions.
+    /// The base type, without pointer levels or array dimensions.
     pub(super) ty: String,
     pub(super) pointers: usize,
 }
@@ -81,26 +82,27 @@ pub(super) struct Variable {
 pub(super) struct Case {
     pub(super) subject: String,
     pub(super) label: String,
+    /// True for a `case` label, and false for an `if`.
     pub(super) is_label: bool,
     pub(super) code: Code,
 }
 
 #[derive(Default)]
 pub(super) struct Code {
-    /// Where it is in its file. Positions serve only to tell what comes before what.
+    /// The byte range of this code in its file. Offsets are used only to compare positions.
     pub(super) range: Range<usize>,
     pub(super) text: String,
     pub(super) names: Vec<String>,
     pub(super) strings: Vec<String>,
     pub(super) calls: Vec<Invocation>,
-    /// What is on the left of each assignment.
+    /// The left-hand side of each assignment.
     pub(super) assigned: Vec<String>,
-    pub(super) copies: Vec<Assignment>,
+    pub(super) assignments: Vec<Assignment>,
     /// Each expression such as `table[CONSTANT]`, with the constant.
     pub(super) subscripts: Vec<(String, String)>,
 }
 
-/// A variable or a field that is set or initialised.
+/// An assignment to a variable or a field, or the initialisation of a variable.
 pub(super) struct Assignment {
     pub(super) place: String,
     pub(super) value: String,
@@ -113,10 +115,10 @@ pub(super) struct Invocation {
     pub(super) at: usize,
 }
 
-/// Some code, with the definition whose variables it can see.
+/// A piece of code, with the definition whose variables are in scope there.
 pub(super) type Scoped<'a> = (&'a Definition, &'a Code);
 
-/// One element of a table: the member that starts it, and the members up to the next.
+/// One element of an array of structs: its first member, and all members up to the next element.
 pub(super) struct Entry<'a> {
     pub(super) name: &'a str,
     pub(super) value: &'a str,
@@ -152,12 +154,12 @@ impl Source {
         self.definitions().flat_map(|it| it.code.calls.iter().map(move |call| (it, call)))
     }
 
-    /// Whether any code uses a name.
+    /// Whether any of the target's code uses `name`.
     pub(super) fn mentions(&self, name: &str) -> bool {
         self.mentioned.contains(name)
     }
 
-    /// The variables of one type, such as the tables of one kind of operations.
+    /// The variables of type `ty` that have designated initialisers, such as operations tables.
     pub(super) fn tables<'a>(&'a self, ty: &'a str) -> impl Iterator<Item = &'a Definition> {
         self.definitions().filter(move |it| it.ty == ty && !it.members.is_empty())
     }
@@ -167,20 +169,23 @@ impl Source {
         self.find(table.unit, table.member(member)?)
     }
 
-    /// What `name` means in `unit`. Of `#ifdef` twins, the longer is the real one.
+    /// Finds the definition of `name`, preferring one in `unit`. If `#ifdef` branches define the
+    /// name twice, the longer definition is taken, since the other is a stub.
     pub(super) fn find(&self, unit: UnitId, name: &str) -> Option<&Definition> {
         let places = self.defined.get(name.trim_start_matches('&'))?.iter();
         let found = places.map(|(unit, at)| &self.units[*unit].definitions[*at]);
         found.max_by_key(|it| (it.unit == unit, it.code.names.len()))
     }
 
-    /// `start`, then what it names, and so on for `depth` steps: nearest first.
+    /// Returns `start`, then the definitions that it names, and so on for `depth` steps, nearest
+    /// first.
     pub(super) fn reach<'a>(&'a self, start: Scoped<'a>, depth: usize) -> Vec<Scoped<'a>> {
-        // A file that is handed out has an interface of its own.
+        // Skip operations tables, because a file that this code creates is described separately.
         self.reach_through(start, depth, |it| !it.ty.ends_with("_operations"))
     }
 
-    /// As `reach`, but not through tables, which lead to every operation from any.
+    /// Like `reach`, but does not follow tables, because a table leads from any operation to all
+    /// the others.
     pub(super) fn called<'a>(&'a self, start: Scoped<'a>, depth: usize) -> Vec<Scoped<'a>> {
         self.reach_through(start, depth, |it| it.members.is_empty())
     }
@@ -215,7 +220,8 @@ impl Definition {
         values.find(|(_, value)| value != "NULL").map(|(_, value)| value.as_str())
     }
 
-    /// The elements of an array of structs, each of which starts with a member that `starts` takes.
+    /// Splits an array of structs into its elements. Each begins at a member whose name satisfies
+    /// `starts`.
     pub(super) fn entries(&self, starts: impl Fn(&str) -> bool + Copy) -> Vec<Entry<'_>> {
         let entries = self.members.chunk_by(|_, next| !starts(&next.0));
         let entries = entries.filter(|members| starts(&members[0].0));
@@ -229,13 +235,13 @@ impl Definition {
     }
 }
 
-/// Whether an expression is one name in capitals.
+/// Whether an expression is a single upper-case identifier.
 pub(super) fn is_constant(expression: &str) -> bool {
     expression.starts_with(|c: char| c.is_ascii_uppercase())
         && expression.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
 }
 
-/// `node` and all that is inside it, in the order of the text.
+/// Yields `node` and every node inside it, in source order.
 pub(super) fn descendants(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
     let mut pending = vec![node];
     std::iter::from_fn(move || {
@@ -246,11 +252,11 @@ pub(super) fn descendants(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
     })
 }
 
-/// One file's text, for reading its nodes.
+/// One file's source text, from which the text of its syntax nodes is read.
 #[derive(Clone, Copy)]
-pub(super) struct Text<'a>(&'a str);
+pub(super) struct SourceText<'a>(&'a str);
 
-impl<'a> Text<'a> {
+impl<'a> SourceText<'a> {
     pub(super) fn of(self, node: Node<'_>) -> &'a str {
         self.0.get(node.byte_range()).unwrap_or_default()
     }
@@ -287,12 +293,16 @@ impl<'a> Text<'a> {
                 "assignment_expression" => {
                     let (left, right) = (self.field(node, "left"), self.field(node, "right"));
                     code.assigned.push(left.into());
-                    code.copies.push(Assignment { place: left.into(), value: right.into(), at });
+                    code.assignments.push(Assignment {
+                        place: left.into(),
+                        value: right.into(),
+                        at,
+                    });
                 }
                 "init_declarator" => {
                     let name = self.field(node, "declarator").trim_start_matches(['*', ' ']);
                     let value = self.field(node, "value").into();
-                    code.copies.push(Assignment { place: name.into(), value, at });
+                    code.assignments.push(Assignment { place: name.into(), value, at });
                 }
                 "subscript_expression" => {
                     let index = self.field(node, "index").trim_end_matches(" - 1");
@@ -335,15 +345,19 @@ impl<'a> Text<'a> {
             parameters: declared(declarator, "parameter_declaration"),
             locals: declared(body, "declaration"),
             cases: descendants(body).flat_map(|node| self.cases(node)).collect(),
-            needs: body.named_children(&mut body.walk()).flat_map(|it| self.needs(it)).collect(),
+            required: body
+                .named_children(&mut body.walk())
+                .flat_map(|it| self.required(it))
+                .collect(),
             code: self.code(body),
             common: self.code_without(body, "case_statement"),
             ..Definition::default()
         })
     }
 
-    /// Of `if (!a || b == NULL) return -EINVAL;`, these are `a` and `b`.
-    fn needs(self, statement: Node<'a>) -> Vec<String> {
+    /// The expressions that a guard requires: `a` and `b` for `if (!a || b == NULL) return
+    /// -EINVAL;`.
+    fn required(self, statement: Node<'a>) -> Vec<String> {
         let outcome = self.field(statement, "consequence");
         if statement.kind() != "if_statement"
             || !["-E", "goto "].iter().any(|it| outcome.contains(it))
@@ -351,8 +365,8 @@ impl<'a> Text<'a> {
             return Vec::new();
         }
         let tests = self.field(statement, "condition").split("||");
-        let absent =
-            tests.filter_map(|it| ABSENCE.captures(it.trim_matches(['(', ')', ' ', '\t', '\n'])));
+        let absent = tests
+            .filter_map(|it| MISSING_TEST.captures(it.trim_matches(['(', ')', ' ', '\t', '\n'])));
         absent.filter_map(|it| Some(it.iter().skip(1).flatten().next()?.as_str().into())).collect()
     }
 
@@ -367,7 +381,7 @@ impl<'a> Text<'a> {
             ("case_statement", _) if node.child_by_field_name("value").is_some() => {
                 let mut outer = std::iter::successors(node.parent(), Node::parent);
                 let switch = outer.find(|it| it.kind() == "switch_statement");
-                // A label with no statements shares those of the next.
+                // A label with no statements falls through to the statements of the next label.
                 let mut labels = std::iter::successors(Some(node), Node::next_named_sibling);
                 let body = labels.find(|it| it.named_child_count() > 1).unwrap_or(node);
                 let subject = switch.map_or("", |switch| self.field(switch, "condition"));
@@ -399,8 +413,9 @@ impl<'a> Text<'a> {
     }
 }
 
-/// Without the `#if` lines inside initialisers, where they are not C. Both branches stay.
-fn with_whole_tables(text: &str) -> String {
+/// Removes `#if`, `#else` and `#endif` lines inside initialisers, where the parser cannot handle
+/// them. The code of both branches is kept.
+fn strip_conditionals_in_initialisers(text: &str) -> String {
     let mut is_inside = false;
     let kept = text.split_inclusive('\n').filter(|line| {
         if !line.starts_with(['#', ' ', '\t', '\n']) {
@@ -416,7 +431,7 @@ impl Unit {
         static MACRO_CALL: LazyLock<Regex> = LazyLock::new(|| {
             regex(r"(?m)^(?:static\s+)?([A-Z][A-Z0-9_]+|module_param\w*)\(([^;{}]*)\);")
         });
-        let text = with_whole_tables(text);
+        let text = strip_conditionals_in_initialisers(text);
         let text = ANNOTATION.replace_all(&text, "");
         let text = LOOP.replace_all(&text, "$0;");
         let text = SYSCALL.replace_all(&text, |found: &Captures<'_>| {
@@ -435,14 +450,15 @@ impl Unit {
             usage: Usage::default(),
         };
 
-        // Such calls are not C either, and would swallow the definition that follows them.
+        // Remove top-level macro invocations, or the parser would merge each with the next
+        // definition.
         let text = MACRO_CALL.replace_all(&text, "");
         let mut parser = Parser::new();
         let language = parser.set_language(&tree_sitter_c::LANGUAGE.into());
         let Some(tree) = language.ok().and_then(|()| parser.parse(&*text, None)) else {
             return unit;
         };
-        let (text, mut function_end) = (Text(&text), 0);
+        let (text, mut function_end) = (SourceText(&text), 0);
         for node in descendants(tree.root_node()) {
             match node.kind() {
                 "function_definition" if node.start_byte() >= function_end => {

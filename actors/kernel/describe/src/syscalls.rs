@@ -1,25 +1,25 @@
-//! System calls that are not on one of the target's files.
+//! Describes the system calls that the target defines with `SYSCALL_DEFINE`.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
 use super::{
-    files::{File, handed_out},
-    flow::{Flow, Only},
-    parameters::{Kind, listed},
+    files::{File, installed_file},
+    flow::{CommandFilter, Flow},
+    parameters::{Kind, format_parameters},
     regex,
     source::{Definition, SYSCALL_PREFIX, Scoped},
     types::{Writer, field_name},
     usage::Outputs,
 };
 
-const DEPTH: usize = 4;
-/// With fewer cases than this, a parameter is an option and not a command.
-const FEWEST_COMMANDS: usize = 4;
+const SEARCH_DEPTH: usize = 4;
+/// A parameter needs this many `case` labels to count as a command rather than an option.
+const MIN_COMMANDS: usize = 4;
 
-/// The names of calls and commands whose result stands for an object.
-static MAKES: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches the names of calls and commands that return the id of an object.
+static RETURNS_ID: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"(?i)get$|_id$|create|^add_|^request_|(?:^|_)(?:new|join|alloc)(?:_|$)")
 });
 
@@ -35,7 +35,7 @@ pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
     }
     for (name, function) in calls() {
         let flows = function.parameters.iter().map(|it| Flow::of(source, function, it, None));
-        let commands = flows.enumerate().filter(|(_, it)| it.labels().len() >= FEWEST_COMMANDS);
+        let commands = flows.enumerate().filter(|(_, it)| it.labels().len() >= MIN_COMMANDS);
         let command = commands.max_by_key(|(_, flow)| flow.labels().len());
         variant(name, function, None, files, writer);
         for (at, command) in command.iter() {
@@ -44,7 +44,7 @@ pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
                     variant(
                         name,
                         function,
-                        Some((*at, constant, Only { command, label })),
+                        Some((*at, constant, CommandFilter { command, label })),
                         files,
                         writer,
                     );
@@ -54,17 +54,18 @@ pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
     }
 }
 
-/// `command` has the position of the parameter that selects it, and its constant.
+/// Describes one variant of a system call. `command` has the index of the command parameter, its
+/// constant, and the filter for its code.
 fn variant<'a>(
     name: &str,
     function: &'a Definition,
-    command: Option<(usize, String, Only<'a, '_>)>,
+    command: Option<(usize, String, CommandFilter<'a, '_>)>,
     files: &[File<'a>],
     writer: &mut Writer<'a>,
 ) {
     let (source, only) = (writer.source, command.as_ref().map(|it| it.2));
     let code: Vec<Scoped<'_>> = match only {
-        None => source.called(function.whole(), DEPTH),
+        None => source.called(function.whole(), SEARCH_DEPTH),
         Some(only) => {
             let cases = only
                 .command
@@ -72,7 +73,7 @@ fn variant<'a>(
                 .iter()
                 .flat_map(|(it, _)| it.cases.iter().map(move |case| (*it, case)));
             let own = cases.filter(|(_, case)| case.label == only.label);
-            own.flat_map(|(it, case)| source.called((it, &case.code), DEPTH)).collect()
+            own.flat_map(|(it, case)| source.called((it, &case.code), SEARCH_DEPTH)).collect()
         }
     };
     writer.outputs = Outputs::of(&code);
@@ -90,7 +91,7 @@ fn variant<'a>(
         };
         let kind = match &command {
             Some((own, constant, _)) if *own == at => Kind::Integer(format!("const[{constant}]")),
-            // Many commands insist that what they have no use for is zero.
+            // Many commands require their unused parameters to be zero.
             Some((own, ..)) if at > *own && !flow.uses.iter().any(is_used) => {
                 Kind::Integer("intptr[0:1]".into())
             }
@@ -98,17 +99,19 @@ fn variant<'a>(
         };
         parameters.push((field_name(&parameter.name), kind));
     }
-    // A descriptor that comes first is of the target's own kind, if it has just one.
-    let own = files.iter().filter(|file| file.is_handed_out).collect::<Vec<_>>();
+    // If the target creates exactly one kind of file, a descriptor in the first parameter is of
+    // that kind.
+    let own = files.iter().filter(|file| file.is_anonymous).collect::<Vec<_>>();
     let takes_file = matches!(parameters.first(), Some((_, Kind::Integer(ty))) if ty == "fd");
     if let (true, [file]) = (takes_file, &own[..]) {
         parameters[0].1 = Kind::Integer(file.resource(writer));
     }
     let label = only.map_or("", |only| only.label);
-    let makes = writer.outputs.numbers && only.is_some()
-        || MAKES.is_match(if label.is_empty() { name } else { label });
-    let result = if takes_file && only.is_none() { None } else { handed_out(files, &code, writer) };
+    let makes = writer.outputs.allocates_id && only.is_some()
+        || RETURNS_ID.is_match(if label.is_empty() { name } else { label });
+    let result =
+        if takes_file && only.is_none() { None } else { installed_file(files, &code, writer) };
     let result = result.or_else(|| makes.then(|| writer.handle()));
-    let rest = format!("({}) {}", listed(&parameters), result.unwrap_or_default());
+    let rest = format!("({}) {}", format_parameters(&parameters), result.unwrap_or_default());
     writer.call(name, label, rest.trim_end().into());
 }

@@ -1,11 +1,12 @@
-//! Companions of network code: packets that pass through what a program has configured, and
-//! devices and addresses that come and go.
+//! Companion calls for network code. They send packets through what a program has configured, and
+//! add and remove devices and addresses.
 
 use abaci_syzlang::{COMPANION, string_literal};
 
 use super::{netlink, types::Writer};
 
-/// It takes both IPv4 and IPv6 addresses, and serves for the ioctls of devices too.
+/// Declares a companion UDP socket. It accepts both IPv4 and IPv6 addresses, and also serves for
+/// device ioctls.
 pub(super) fn udp_socket(writer: &mut Writer<'_>) -> String {
     let fd = writer.resource("fd_udp_companion", "fd");
     let rest = format!("(family const[10], kind const[0x802], protocol const[0]) {fd}");
@@ -62,7 +63,7 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     netlink::describe_companions(writer);
 }
 
-/// The files under /proc/net, which differ from one network namespace to the next.
+/// Describes the target's files under /proc/net, which differ between network namespaces.
 pub(super) fn proc_files(writer: &mut Writer<'_>) {
     let source = writer.source;
     let mut named = |callee: &str, position: usize| {

@@ -1,8 +1,8 @@
-//! Writes syzlang: declarations as they are given, and C types as syzlang types.
+//! Collects syzlang declarations, and converts C types to syzlang types.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use abaci_syzlang::identifier;
+use abaci_syzlang::{MAX_OBJECT_LEN, identifier};
 
 use super::{
     compiler::Compiler,
@@ -11,40 +11,40 @@ use super::{
     usage::Outputs,
 };
 
-/// The one resource for every number by which the target knows an object. Which calls take which
-/// kind is left for the engine to find out.
+/// The single resource for all numeric ids of the target's objects. The engine has to find out
+/// which calls take which kind of id.
 pub(super) const HANDLE: &str = "handle";
 pub(super) const BYTES: &str = "array[int8]";
-/// The engine's limit on one array.
-const LONGEST: u64 = 1 << 16;
 const RESERVED: &str = "array buffer const define fd filename flags fmt glob handle include len meta \
     ptr resource string void text proc vma csum type in out inout opt sock pid uid gid optional";
 
 pub(super) struct Writer<'a> {
     pub(super) source: &'a Source,
     pub(super) compiler: &'a mut Compiler,
-    /// Of the call being described: one struct may bring a handle out of one call and into another.
+    /// The fields that the current call writes. A struct's handle field may be an output of one
+    /// call and an input of another.
     pub(super) outputs: Outputs,
-    /// The typedefs of the numbers by which system calls know objects.
+    /// The typedefs that system calls use for the ids of objects.
     pub(super) handle_types: BTreeSet<String>,
-    /// Whether the code is tested among network devices, whose addresses its fields may then hold.
+    /// Whether this is network code. The guest then has network devices, whose addresses the fields
+    /// may hold.
     pub(super) is_network: bool,
-    written: &'a mut Written,
-    /// How many calls other parts of the target had been given.
+    declarations: &'a mut Declarations,
+    /// The number of calls that were already written for other parts of the target.
     earlier_calls: usize,
 }
 
 /// The descriptions of all the parts of a target.
 #[derive(Default)]
-pub(super) struct Written {
+pub(super) struct Declarations {
     constants: BTreeMap<String, u64>,
-    /// Each one's name, and the rest of its line.
+    /// Maps each resource's name to the rest of its declaration.
     resources: BTreeMap<String, String>,
     calls: Vec<(String, String)>,
     types: BTreeMap<String, String>,
 }
 
-impl Written {
+impl Declarations {
     pub(super) fn text(&self) -> Option<String> {
         let constants =
             self.constants.iter().map(|(name, value)| format!("define {name} {value:#x}\n"));
@@ -59,7 +59,7 @@ impl Written {
     }
 }
 
-/// A C name as syzlang lets a field or a parameter be called.
+/// Makes a C name valid for a syzlang field or parameter, by adding `_` to a reserved word.
 pub(super) fn field_name(name: &str) -> String {
     let is_taken = ["parent", "syscall", "include", "incdir", "define", "resource"].contains(&name);
     if is_taken { format!("{name}_") } else { name.into() }
@@ -69,39 +69,42 @@ impl<'a> Writer<'a> {
     pub(super) fn new(
         source: &'a Source,
         compiler: &'a mut Compiler,
-        written: &'a mut Written,
+        declarations: &'a mut Declarations,
     ) -> Self {
         let ((outputs, handle_types, is_network), earlier_calls) =
-            (Default::default(), written.calls.len());
-        Self { source, compiler, outputs, handle_types, is_network, written, earlier_calls }
+            (Default::default(), declarations.calls.len());
+        Self { source, compiler, outputs, handle_types, is_network, declarations, earlier_calls }
     }
 
-    /// A constant's name, once the compiler has given its value.
+    /// The syzlang for a C constant: its name, or its value if the name cannot be used. Returns
+    /// `None` until the compiler has given the value.
     pub(super) fn constant(&mut self, unit: UnitId, expression: &str) -> Option<String> {
         let value = self.compiler.number(unit, expression)?;
         let is_name =
             identifier(expression) == expression && !expression.starts_with(char::is_numeric);
-        if is_name && *self.written.constants.entry(expression.into()).or_insert(value) == value {
+        if is_name
+            && *self.declarations.constants.entry(expression.into()).or_insert(value) == value
+        {
             return Some(expression.into());
         }
         Some(format!("{value:#x}"))
     }
 
     pub(super) fn resource(&mut self, name: &str, base: &str) -> String {
-        self.written.resources.entry(name.into()).or_insert(format!("[{base}]"));
+        self.declarations.resources.entry(name.into()).or_insert(format!("[{base}]"));
         name.into()
     }
 
-    /// A number that programs choose from `values`, and then agree on. `base` is one of the
-    /// `chosen` resources of network.txt, or another that was made here.
+    /// Declares a resource whose value a program picks from `values`, and then reuses in later
+    /// calls. `base` is a `chosen` resource from network.txt, or one that this function declared.
     pub(super) fn chosen(&mut self, name: &str, base: &str, values: &[String]) -> String {
         let colon = if values.is_empty() { "" } else { ": " };
         let rest = format!("[{}]{colon}{}", self.network(base), values.join(", "));
         let mut name = identifier(name);
-        while self.written.resources.get(&name).is_some_and(|other| *other != rest) {
+        while self.declarations.resources.get(&name).is_some_and(|other| *other != rest) {
             name.push('_');
         }
-        self.written.resources.insert(name.clone(), rest);
+        self.declarations.resources.insert(name.clone(), rest);
         name
     }
 
@@ -123,40 +126,43 @@ impl<'a> Writer<'a> {
     pub(super) fn pseudo_call(&mut self, system_call: &str, variant: &str, rest: String) {
         let mut name =
             format!("{system_call}${}", identifier(variant)).trim_end_matches('$').to_owned();
-        while let Some((_, other)) = self.written.calls.iter().find(|(taken, _)| *taken == name) {
+        while let Some((_, other)) =
+            self.declarations.calls.iter().find(|(taken, _)| *taken == name)
+        {
             if *other == rest {
                 return;
             }
             name.push_str(if name.contains('$') { "_" } else { "$_" });
         }
-        self.written.calls.push((name, rest));
+        self.declarations.calls.push((name, rest));
     }
 
     pub(super) fn set(&mut self, name: &str, values: &[String]) -> String {
         self.unique(identifier(name), &format!("= {}", values.join(", ")))
     }
 
-    /// Two files may each have a struct or a set of one name.
+    /// Declares a type under a unique name, since two C files may each have a different struct or
+    /// set with the same name.
     fn unique(&mut self, name: String, body: &str) -> String {
         let names =
             std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}_{number}")));
-        let is_free = |name: &String| match self.written.types.get(name) {
+        let is_free = |name: &String| match self.declarations.types.get(name) {
             Some(other) => {
                 other.strip_prefix(name.as_str()).is_some_and(|it| it.trim_start() == body)
             }
             None => !super::network::declares(name),
         };
         let name = names.into_iter().find(is_free).unwrap_or_default();
-        self.written.types.insert(name.clone(), format!("{name} {body}"));
+        self.declarations.types.insert(name.clone(), format!("{name} {body}"));
         name
     }
 
     pub(super) fn declare<'n>(&mut self, name: &'n str, declaration: &str) -> &'n str {
-        self.written.types.entry(name.into()).or_insert_with(|| declaration.into());
+        self.declarations.types.entry(name.into()).or_insert_with(|| declaration.into());
         name
     }
 
-    /// A packed struct, or a union. `fields` are names and types.
+    /// Declares a packed struct or a union. `fields` holds pairs of a name and a type.
     pub(super) fn record(
         &mut self,
         name: &str,
@@ -176,22 +182,22 @@ impl<'a> Writer<'a> {
         self.unique(name, &body)
     }
 
-    /// A union as long as the option that is chosen. An option whose name starts with `rare` is
-    /// seldom taken.
+    /// Declares a union that is as long as its selected option. The engine seldom picks an option
+    /// whose name starts with `rare`.
     pub(super) fn one_of(&mut self, name: &str, options: &[(&str, &str)]) -> String {
         let options: Vec<_> =
             options.iter().map(|(name, ty)| (name.to_string(), ty.to_string())).collect();
         self.record(name, Shape::Union(None), &options)
     }
 
-    /// A packed struct that no source gives.
+    /// Declares a packed struct whose fields are fixed here, not derived from the source.
     pub(super) fn fixed_record(&mut self, name: &str, fields: &[(&str, &str)]) -> String {
         let fields: Vec<_> =
             fields.iter().map(|(name, ty)| (name.to_string(), ty.to_string())).collect();
         self.record(name, Shape::Struct, &fields)
     }
 
-    /// Whether an array of `ty` makes sense.
+    /// Whether `ty` has a fixed size, so that it can be an array's element.
     pub(super) fn is_fixed(&self, ty: &CType) -> bool {
         match ty {
             CType::Record(record) => {
@@ -202,7 +208,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The syzlang for `ty`, of which `name` is the nearest name that there is.
+    /// Converts `ty` to syzlang. An anonymous struct or union is named after `name`.
     pub(super) fn convert(&mut self, ty: &CType, name: &str) -> String {
         match ty {
             CType::Integer(size @ (1 | 2 | 4 | 8)) => format!("int{}", size * 8),
@@ -211,7 +217,7 @@ impl<'a> Writer<'a> {
             CType::Pointer(target) => format!("ptr[inout, {}]", self.pointee(target, name)),
             CType::Array(element, None) => format!("array[{}]", self.convert(element, name)),
             CType::Array(element, Some(count)) => {
-                format!("array[{}, {}]", self.convert(element, name), count.min(&LONGEST))
+                format!("array[{}, {}]", self.convert(element, name), count.min(&MAX_OBJECT_LEN))
             }
             CType::Record(record) => {
                 self.convert_record(record, record.name.as_deref().unwrap_or(name))
@@ -219,7 +225,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// A pointer to a character is one to many.
+    /// Converts the target of a pointer. A pointer to `char` is taken to point at an array of
+    /// bytes.
     pub(super) fn pointee(&mut self, ty: &CType, name: &str) -> String {
         if let CType::Integer(1) = ty { BYTES.into() } else { self.convert(ty, name) }
     }
@@ -230,17 +237,19 @@ impl<'a> Writer<'a> {
         }
         let fields = self.fields(record, name);
         match record.is_union {
-            _ if fields.is_empty() => format!("array[int8, {}]", record.size.clamp(1, LONGEST)),
-            true => self.record(name, Shape::Union(Some(record.size.min(LONGEST))), &fields),
+            _ if fields.is_empty() => {
+                format!("array[int8, {}]", record.size.clamp(1, MAX_OBJECT_LEN))
+            }
+            true => self.record(name, Shape::Union(Some(record.size.min(MAX_OBJECT_LEN))), &fields),
             false => self.usual_record(record, name, &fields),
         }
     }
 
-    /// With its padding written out.
+    /// Converts a record's members to syzlang fields, with explicit fields for padding.
     pub(super) fn fields(&mut self, record: &Record, name: &str) -> Vec<(String, String)> {
         let filler = if record.has_bit_fields { "int8" } else { "const[0, int8]" };
         let gap = |from: u64, to: u64| {
-            let length = to.checked_sub(from).filter(|length| *length > 0)?.min(LONGEST);
+            let length = to.checked_sub(from).filter(|length| *length > 0)?.min(MAX_OBJECT_LEN);
             Some((format!("gap{from}"), format!("array[{filler}, {length}]")))
         };
         let (mut fields, mut end) = (Vec::new(), 0);
@@ -262,13 +271,13 @@ impl<'a> Writer<'a> {
     fn member(&mut self, record: &Record, owner: &str, member: &Member, field: &str) -> String {
         let is_spare = ["resv", "reserved", "pad", "spare", "unused"]
             .contains(&field.trim_start_matches('_').trim_end_matches(char::is_numeric));
-        if is_spare && (1..=LONGEST).contains(&member.ty.size()) {
+        if is_spare && (1..=MAX_OBJECT_LEN).contains(&member.ty.size()) {
             return format!("array[const[0, int8], {}]", member.ty.size());
         } else if !self.is_fixed(&member.ty)
             && member.ty.size() > 0
             && (record.is_union || member.offset + member.ty.size() < record.size)
         {
-            return format!("array[int8, {}]", member.ty.size().min(LONGEST));
+            return format!("array[int8, {}]", member.ty.size().min(MAX_OBJECT_LEN));
         }
         if let Some(ty) = self.network_member(record, member, field) {
             return ty;
@@ -281,12 +290,12 @@ impl<'a> Writer<'a> {
         let is_output = self.outputs.fields.contains(&(owner.into(), field.into()));
         let is_amount =
             ["flags", "len", "size", "count", "mode"].iter().any(|it| field.ends_with(it));
-        // In network code a program chooses such numbers, and no call hands them out.
+        // In network code the program picks such ids, and no call returns them.
         let is_key = !self.is_network && (is_id || usage.keys.contains(field) && !is_amount);
         let names = || record.members.iter().filter_map(|it| it.name.as_deref());
         let measured = names().find(|name| usage.lengths.get(*name).is_some_and(|it| it == field));
-        // A union's option goes the way that the union does.
-        let going =
+        // A union's option takes the direction of the union.
+        let with_direction =
             |ty: &str, way: &str| if record.is_union { ty.into() } else { format!("{ty} ({way})") };
         if size == 8 && usage.addresses.contains(field) {
             format!("ptr64[inout, {BYTES}]")
@@ -295,11 +304,11 @@ impl<'a> Writer<'a> {
         } else if size == 4
             && (field.split('_').next_back() == Some("fd") || field.ends_with("fildes"))
         {
-            going("fd", if is_output { "out" } else { "in" })
-        } else if size == 4 && is_output && (is_key || self.outputs.numbers && !is_amount) {
-            going(&self.handle(), "out")
+            with_direction("fd", if is_output { "out" } else { "in" })
+        } else if size == 4 && is_output && (is_key || self.outputs.allocates_id && !is_amount) {
+            with_direction(&self.handle(), "out")
         } else if size == 4 && is_key {
-            going(&self.handle(), "in")
+            with_direction(&self.handle(), "in")
         } else {
             let own = usage
                 .constants
@@ -312,7 +321,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// An integer with those of these constants that fit it, and zero.
+    /// Declares a `flags` type of zero and each of `constants` that fits in `base`. Returns `None`
+    /// if no non-zero constant fits.
     pub(super) fn flags_of(
         &mut self,
         name: &str,
@@ -333,28 +343,28 @@ impl<'a> Writer<'a> {
         Some(format!("flags[{}, {base}]", self.set(&format!("{name}_values"), &values)))
     }
 
-    /// Whether some call reads a descriptor of no particular kind.
+    /// Whether any call takes a generic `fd`.
     pub(super) fn takes_any_descriptor(&self) -> bool {
         let in_calls = self
-            .written
+            .declarations
             .calls
             .iter()
             .any(|(_, rest)| [" fd,", " fd)", "[fd]"].iter().any(|it| rest.contains(it)));
         in_calls
             || self
-                .written
+                .declarations
                 .types
                 .values()
                 .any(|it| it.contains("\tfd (in)") || it.contains("\tfd\n"))
     }
 
     pub(super) fn has_calls(&self) -> bool {
-        self.written.calls.len() > self.earlier_calls
+        self.declarations.calls.len() > self.earlier_calls
     }
 }
 
 pub(super) enum Shape {
     Struct,
-    /// With its size, unless that is its option's.
+    /// A union of this size. With `None`, it is as long as its selected option.
     Union(Option<u64>),
 }

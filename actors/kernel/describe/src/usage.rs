@@ -1,4 +1,4 @@
-//! What integer fields are for, judged by what the code does with fields of that name.
+//! Infers the purpose of integer fields from how the code uses fields of the same name.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +10,7 @@ use tree_sitter::Node;
 
 use super::{
     regex,
-    source::{Definition, Invocation, Scoped, Text, UnitId, descendants},
+    source::{Definition, Invocation, Scoped, SourceText, UnitId, descendants},
 };
 
 static FIELD: LazyLock<Regex> =
@@ -19,8 +19,8 @@ static CONSTANT: LazyLock<Regex> = LazyLock::new(|| regex(r"\b[A-Z][A-Z0-9_]{2,}
 pub(super) static LOOKS_UP: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"(?:^|_)(?:find|lookup|load|remove|erase|obtain|get|by_id|from_id)(?:_|$)")
 });
-/// Functions that make up a number for an object.
-pub(super) static NUMBERS: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches the functions that allocate an id for an object.
+pub(super) static ALLOCATES_ID: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"^(?:(?:idr|ida|xa)_(?:alloc|simple_get)|find_(?:first|next)_zero_bit)")
 });
 
@@ -28,15 +28,15 @@ pub(super) static NUMBERS: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) struct Usage {
     /// Fields by which an object is looked up.
     pub(super) keys: BTreeSet<String>,
-    /// Fields that hold a user's address.
+    /// Fields that hold a user-space address.
     pub(super) addresses: BTreeSet<String>,
-    /// For an address, the field that says how much to copy.
+    /// Maps an address field to the field that says how many bytes to copy.
     pub(super) lengths: BTreeMap<String, String>,
-    /// The constants that each field is tested against: by its name, and by `type.name`.
+    /// The constants that each field is tested against, keyed by both `field` and `type.field`.
     pub(super) constants: BTreeMap<String, BTreeSet<(UnitId, String)>>,
 }
 
-/// The variable and the last field of `variable.a->field`, behind any casts.
+/// Returns `variable` and `field` from an expression such as `variable.a->field`, ignoring casts.
 fn field(expression: &str) -> Option<(&str, &str)> {
     let found = FIELD.captures(expression)?;
     Some((found.get(1)?.as_str(), found.get(2)?.as_str()))
@@ -47,21 +47,21 @@ fn field_name(expression: &str) -> Option<String> {
     field(inner).map(|(_, name)| name.into())
 }
 
-/// The fields that the code behind one call writes.
+/// The fields that the kernel writes while it handles one call.
 #[derive(Default)]
 pub(super) struct Outputs {
-    /// Each with the name of its struct.
+    /// Pairs of a struct's name and a field's name.
     pub(super) fields: BTreeSet<(String, String)>,
-    /// Whether that code makes up a number for an object.
-    pub(super) numbers: bool,
+    /// Whether the call allocates an id for an object.
+    pub(super) allocates_id: bool,
 }
 
 impl Outputs {
     pub(super) fn of(code: &[Scoped<'_>]) -> Self {
         let mut outputs = Self::default();
         for (scope, code) in code {
-            let is_numbering = |call: &&Invocation| NUMBERS.is_match(&call.callee);
-            outputs.numbers |= code.calls.iter().any(|call| is_numbering(&call));
+            let is_numbering = |call: &&Invocation| ALLOCATES_ID.is_match(&call.callee);
+            outputs.allocates_id |= code.calls.iter().any(|call| is_numbering(&call));
             let passing =
                 code.calls.iter().filter(|call| call.callee == "put_user" || is_numbering(call));
             let written =
@@ -79,10 +79,11 @@ impl Outputs {
 }
 
 impl Usage {
-    /// Gives what the function tests against each constant.
+    /// Records how `function` uses fields. Returns each expression that it tests against a
+    /// constant, with that constant.
     pub(super) fn read(
         &mut self,
-        text: Text<'_>,
+        text: SourceText<'_>,
         node: Node<'_>,
         function: &Definition,
         unit: UnitId,

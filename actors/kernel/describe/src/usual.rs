@@ -1,37 +1,38 @@
-//! Structs of the kernel's interface whose fields must agree with each other, or with a packet,
-//! before the kernel does anything with them. Random fields almost never do.
+//! Typical values for UAPI structs whose fields must agree with each other, or with a packet,
+//! before the kernel acts on them. Random values almost never agree.
 
 use super::{
     dwarf::Record,
     types::{Shape, Writer},
 };
 
-const NO_BYTE: &str = "const[0, int8]";
-const MOSTLY_NO_BYTE: &str = "likely_zero[int8, int8]";
-const NO_WORD: &str = "const[0, int32]";
-const NO_TIME: &str = "const[0, int64]";
+const ZERO_BYTE: &str = "const[0, int8]";
+const MOSTLY_ZERO_BYTE: &str = "likely_zero[int8, int8]";
+const ZERO_WORD: &str = "const[0, int32]";
+const ZERO_TIME: &str = "const[0, int64]";
 const ALL_BITS: &str = "const[-1, int32]";
 
-/// For each struct, the types of its fields as most programs fill them in. They are in network.txt.
+/// For each struct, the field types that give its typical values. The named types are in
+/// network.txt.
 const USUAL: [(&str, &[(&str, &str)]); 11] = [
     (
         "xfrm_selector",
         &[
             ("dport_mask", "const[0, int16]"),
             ("sport_mask", "const[0, int16]"),
-            ("prefixlen_d", MOSTLY_NO_BYTE),
-            ("prefixlen_s", MOSTLY_NO_BYTE),
-            ("proto", MOSTLY_NO_BYTE),
-            ("ifindex", NO_WORD),
+            ("prefixlen_d", MOSTLY_ZERO_BYTE),
+            ("prefixlen_s", MOSTLY_ZERO_BYTE),
+            ("proto", MOSTLY_ZERO_BYTE),
+            ("ifindex", ZERO_WORD),
         ],
     ),
     (
         "xfrm_lifetime_cfg",
         &[
-            ("soft_add_expires_seconds", NO_TIME),
-            ("hard_add_expires_seconds", NO_TIME),
-            ("soft_use_expires_seconds", NO_TIME),
-            ("hard_use_expires_seconds", NO_TIME),
+            ("soft_add_expires_seconds", ZERO_TIME),
+            ("hard_add_expires_seconds", ZERO_TIME),
+            ("soft_use_expires_seconds", ZERO_TIME),
+            ("hard_use_expires_seconds", ZERO_TIME),
         ],
     ),
     ("xfrm_id", &[("proto", "security_protocol")]),
@@ -42,14 +43,19 @@ const USUAL: [(&str, &[(&str, &str)]); 11] = [
             ("reqid", "security_request (inout)"),
             ("mode", "security_mode"),
             ("replay_window", "int8[0:32]"),
-            ("flags", MOSTLY_NO_BYTE),
+            ("flags", MOSTLY_ZERO_BYTE),
         ],
     ),
     (
         "xfrm_userpolicy_info",
-        &[("index", NO_WORD), ("dir", "policy_direction"), ("action", NO_BYTE), ("share", NO_BYTE)],
+        &[
+            ("index", ZERO_WORD),
+            ("dir", "policy_direction"),
+            ("action", ZERO_BYTE),
+            ("share", ZERO_BYTE),
+        ],
     ),
-    ("xfrm_userpolicy_id", &[("index", NO_WORD), ("dir", "policy_direction")]),
+    ("xfrm_userpolicy_id", &[("index", ZERO_WORD), ("dir", "policy_direction")]),
     (
         "xfrm_user_tmpl",
         &[
@@ -70,7 +76,7 @@ const USUAL: [(&str, &[(&str, &str)]); 11] = [
         &[
             ("num_tc", "const[2, int8]"),
             ("prio_tc_map", "array[int8[0:1], 16]"),
-            ("hw", NO_BYTE),
+            ("hw", ZERO_BYTE),
             ("count", "array[const[1, int16], 16]"),
             ("offset", "first_two_queues"),
         ],
@@ -78,7 +84,8 @@ const USUAL: [(&str, &[(&str, &str)]); 11] = [
 ];
 
 impl Writer<'_> {
-    /// A packed struct with these fields. If `record` has a usual form, it mostly takes that.
+    /// Declares a packed struct with these fields. If `record` has typical values, the result is a
+    /// union that takes those most of the time.
     pub(super) fn usual_record(
         &mut self,
         record: &Record,

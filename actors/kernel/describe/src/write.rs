@@ -1,4 +1,4 @@
-//! What can be written to a file: a struct, or lines of text made of the words that it parses.
+//! Describes writes to a file: either a struct, or lines made of the words that the handler parses.
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
@@ -20,14 +20,14 @@ static COMPARES: LazyLock<Regex> = LazyLock::new(|| {
 static BARE_WORD: LazyLock<Regex> = LazyLock::new(|| regex(r#"^"[[:word:]-]+[ =:]?"$"#));
 static CONVERSION: LazyLock<Regex> = LazyLock::new(|| regex(r"%\*?\d*[lhz]*([a-zA-Z]|\[[^\]]*\])"));
 
-const DEPTH: usize = 3;
-const LONGEST_WORD: usize = 48;
+const SEARCH_DEPTH: usize = 3;
+const MAX_WORD_LEN: usize = 48;
 
 pub(super) fn describe(file: &File<'_>, writer: &mut Writer<'_>) {
     if !file.writes {
         return;
     }
-    let code = file.on_write.map_or(Vec::new(), |it| writer.source.reach(it.whole(), DEPTH));
+    let code = file.on_write.map_or(Vec::new(), |it| writer.source.reach(it.whole(), SEARCH_DEPTH));
     let mut contents = vec![("bytes".to_owned(), BYTES.to_owned())];
     match copied_type(&code, writer).filter(|ty| matches!(**ty, CType::Record(_))) {
         Some(ty) => {
@@ -39,7 +39,8 @@ pub(super) fn describe(file: &File<'_>, writer: &mut Writer<'_>) {
         None => contents.extend(lines(&file.name, &code, writer)),
     }
     let fd = file.resource(writer);
-    // Its last parameter is the position. A handler that never names it has no use for one.
+    // The handler's last parameter is the file position. Add `pwrite64` and `pread64` only if the
+    // handler uses it.
     let position = file.on_write.and_then(|handler| Some((handler, handler.parameters.last()?)));
     if position
         .is_some_and(|(handler, it)| it.ty == "loff_t" && handler.code.names.contains(&it.name))
@@ -54,7 +55,7 @@ pub(super) fn describe(file: &File<'_>, writer: &mut Writer<'_>) {
     }
 }
 
-/// The words that some code compares its input with, and the formats that it scans it by.
+/// Returns the words that `code` compares its input with, and the `sscanf` formats that it uses.
 fn vocabulary(code: &[Scoped<'_>], writer: &mut Writer<'_>) -> [BTreeSet<String>; 2] {
     let (mut words, mut formats) = (BTreeSet::new(), BTreeSet::new());
     for (scope, code) in code {
@@ -62,8 +63,9 @@ fn vocabulary(code: &[Scoped<'_>], writer: &mut Writer<'_>) -> [BTreeSet<String>
             let is_constant = expression.starts_with(|c: char| c == '"' || c.is_ascii_uppercase());
             is_constant.then(|| writer.compiler.text(scope.unit, expression)).flatten()
         };
-        // A variable here is a table of commands or options. In a function, a bare word is one too:
-        // it goes to a helper or into a local table, where a message would have spaces.
+        // Code with no calls is a table of commands or options, so take all its strings. In a
+        // function, take only single words: they go to a helper or a local table, while log
+        // messages have spaces.
         let strings =
             code.strings.iter().filter(|it| code.calls.is_empty() || BARE_WORD.is_match(it));
         words.extend(strings.filter_map(&mut text));
@@ -76,11 +78,11 @@ fn vocabulary(code: &[Scoped<'_>], writer: &mut Writer<'_>) -> [BTreeSet<String>
         }
     }
     formats.extend(words.extract_if(.., |word| CONVERSION.is_match(word)));
-    words.retain(|word| (1..=LONGEST_WORD).contains(&word.trim().len()));
+    words.retain(|word| (1..=MAX_WORD_LEN).contains(&word.trim().len()));
     [words, formats]
 }
 
-/// A name and a type for each kind of line.
+/// Returns a variant name and a syzlang type for each kind of line that the handler may parse.
 fn lines(file: &str, code: &[Scoped<'_>], writer: &mut Writer<'_>) -> Vec<(String, String)> {
     let [words, formats] = vocabulary(code, writer);
     let exactly = |text: &str| format!("stringnoz[{}]", string_literal(text));
@@ -120,7 +122,7 @@ fn lines(file: &str, code: &[Scoped<'_>], writer: &mut Writer<'_>) -> Vec<(Strin
                 _ => Some(name.clone()),
             }));
         }
-        // A format that starts with a conversion may be for what follows a command.
+        // A format that starts with a conversion may parse the text after a command word.
         let follows = words.iter().filter(|_| format.trim_start().starts_with('%'));
         for word in follows {
             let head = exactly(&if word.ends_with([' ', '=', ':']) {

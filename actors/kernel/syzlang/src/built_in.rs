@@ -2,15 +2,17 @@
 
 use std::ops::RangeInclusive;
 
+use abaci_messages::message;
+
 use super::{
-    Content, Format, LONGEST, Meaning, Measure, Resource, Type,
+    Content, Format, MAX_OBJECT_LEN, Meaning, Measure, Resource, Type,
     parse::{Body, Declaration, Term},
     resolve::{Resolver, Result},
 };
 
-/// Sets may include sets, this deep.
-const DEEPEST_SET: usize = 8;
-const MOST_VALUES: usize = 1 << 16;
+/// A set of values may include other sets, up to this depth.
+const MAX_SET_DEPTH: usize = 8;
+const MAX_SET_VALUES: usize = 1 << 16;
 
 /// The bytes of `"text"`, or of hexadecimal digits between backquotes.
 fn string(term: &Term) -> Option<Vec<u8>> {
@@ -18,14 +20,14 @@ fn string(term: &Term) -> Option<Vec<u8>> {
     inside('"').map(Vec::from).or_else(|| hex::decode(inside('`')?).ok())
 }
 
-/// The arguments other than `opt`, which any type may end in.
+/// The term's arguments without `opt`, which any type may have as its last argument.
 fn arguments(term: &Term) -> Vec<&Term> {
     term.arguments.iter().filter(|argument| argument.head != "opt").collect()
 }
 
 impl<'a> Resolver<'a> {
     pub(super) fn built_in(&mut self, term: &Term) -> Result<Type> {
-        let bytes = |content| Type::Bytes { length: 0..=LONGEST, content };
+        let bytes = |content| Type::Bytes { length: 0..=MAX_OBJECT_LEN, content };
         Ok(match term.head.as_str() {
             "ptr" | "ptr64" => {
                 let Some(direction) = term.argument(0)?.direction() else {
@@ -40,7 +42,7 @@ impl<'a> Resolver<'a> {
             "array" => {
                 let element = self.add(term.argument(0)?)?;
                 let length = self.length(arguments(term).get(1).copied())?;
-                match self.done.ty(element) {
+                match self.resolved.ty(element) {
                     Type::Integer {
                         format: Format { size: 1, bits: None, .. },
                         meaning: Meaning::Any,
@@ -62,7 +64,7 @@ impl<'a> Resolver<'a> {
                     "oct" => 8,
                     _ => 10,
                 };
-                match self.add(term.argument(1)?).map(|ty| self.done.ty(ty))? {
+                match self.add(term.argument(1)?).map(|ty| self.resolved.ty(ty))? {
                     Type::Integer { meaning, .. } => {
                         Type::Digits { radix, meaning: meaning.clone() }
                     }
@@ -79,11 +81,13 @@ impl<'a> Resolver<'a> {
     }
 
     pub(super) fn length(&self, term: Option<&Term>) -> Result<RangeInclusive<u64>> {
-        let Some(term) = term else { return Ok(0..=LONGEST) };
+        let Some(term) = term else { return Ok(0..=MAX_OBJECT_LEN) };
         match self.range(term)? {
-            range if range.is_empty() => term.absent("a range of lengths goes down".into()),
-            range if *range.start() > LONGEST => term.absent(format!("a length is over {LONGEST}")),
-            range => Ok(*range.start()..=LONGEST.min(*range.end())),
+            range if range.is_empty() => term.unavailable(message!(syzlang_length_range_reversed)),
+            range if *range.start() > MAX_OBJECT_LEN => {
+                term.unavailable(message!(syzlang_length_too_large, limit = MAX_OBJECT_LEN))
+            }
+            range => Ok(*range.start()..=MAX_OBJECT_LEN.min(*range.end())),
         }
     }
 
@@ -95,9 +99,9 @@ impl<'a> Resolver<'a> {
         let Some(Declaration { body: Body::Set(values), .. }) = self.declaration(&name.head) else {
             return name.error(format!("there is no set {}", name.head));
         };
-        if depth > DEEPEST_SET || into.len() > MOST_VALUES {
+        if depth > MAX_SET_DEPTH || into.len() > MAX_SET_VALUES {
             return name
-                .error(format!("sets may be {DEEPEST_SET} deep, with {MOST_VALUES} values"));
+                .error(format!("sets may be {MAX_SET_DEPTH} deep, with {MAX_SET_VALUES} values"));
         }
         for value in values {
             if self.is_set(value) { self.set(value, depth + 1, into)? } else { into.push(value) }
@@ -113,9 +117,9 @@ impl<'a> Resolver<'a> {
         Ok(Meaning::Flags(values.collect::<Result<_>>()?))
     }
 
-    /// Of a plain integer type such as `int16be:4`.
+    /// Resolves the format of a plain integer type such as `int16be:4`.
     pub(super) fn format(&mut self, term: &Term) -> Result<Format> {
-        if let Some(meaning) = self.unaliased(term) {
+        if let Some(meaning) = self.expand_alias(term) {
             return self.within(term, term.to_string(), |it| it.format(&meaning));
         }
         let size = match term.head.trim_end_matches("be") {
@@ -133,7 +137,7 @@ impl<'a> Resolver<'a> {
     fn integer(&mut self, term: &Term) -> Result<Type> {
         let arguments = arguments(term);
         if let Some(resource) = self.resource(term)? {
-            let Resource { format, is_chosen, .. } = self.done.resources[resource.0];
+            let Resource { format, is_chosen, .. } = self.resolved.resources[resource.0];
             let meaning = match is_chosen {
                 true => Meaning::Chosen { resource, creates: false },
                 false => Meaning::Resource(resource),
@@ -142,8 +146,8 @@ impl<'a> Resolver<'a> {
         }
         let number = |at| term.argument(at).and_then(|it| self.number(it, &it.head));
         let length = |measure| Ok(Meaning::Length { of: term.argument(0)?.path(), measure });
-        // With how many arguments come before the type of integer.
-        let (meaning, own) = match term.head.as_str() {
+        // `base_at` is the index of the argument that gives the base integer type.
+        let (meaning, base_at) = match term.head.as_str() {
             "const" => (Meaning::Constant(number(0)?), 1),
             "flags" => (self.flags(term.argument(0)?)?, 1),
             "len" => (length(Measure::Elements)?, 1),
@@ -170,7 +174,7 @@ impl<'a> Resolver<'a> {
                 return Ok(Type::Integer { format: self.format(term)?, meaning });
             }
         };
-        let format = arguments.get(own).map_or(Ok(Format::of(8)), |base| self.format(base))?;
+        let format = arguments.get(base_at).map_or(Ok(Format::of(8)), |base| self.format(base))?;
         Ok(Type::Integer { format, meaning })
     }
 

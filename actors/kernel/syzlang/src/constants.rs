@@ -2,7 +2,7 @@
 
 use abaci_process::Arch;
 
-/// A decimal, hexadecimal or character literal.
+/// Parses a decimal, hexadecimal or character literal.
 pub fn literal(text: &str) -> Option<u64> {
     if let [b'\'', character, b'\''] = text.as_bytes() {
         return Some(u64::from(*character));
@@ -15,9 +15,9 @@ pub fn literal(text: &str) -> Option<u64> {
     Some(if is_negative { value.wrapping_neg() } else { value })
 }
 
-/// Each constant that a `.const` file gives for `arch`. A line is `NAME = 1, arm:arm64:2`, and
-/// `???` is no value.
-pub(super) fn of_file(text: &str, arch: Arch) -> Vec<(String, u64)> {
+/// Returns the constants that a `.const` file defines for `arch`. A line looks like `NAME = 1,
+/// arm:arm64:2`, and `???` means that the constant has no value.
+pub(super) fn parse_const_file(text: &str, arch: Arch) -> Vec<(String, u64)> {
     let (arch, mut constants) = (arch.debian_name(), Vec::new());
     for (name, values) in text.lines().filter_map(|line| line.split_once('=')) {
         let name = name.trim_start_matches('\u{feff}').trim();
@@ -41,7 +41,7 @@ mod tests {
     #[test]
     fn each_architecture_has_its_own_values() {
         let text = "# A = 9\r\narches = amd64, arm64\r\nA = 1, arm:arm64:2\r\nB = 3, arm64:???\r\nC = amd64:4\r\n";
-        let of = |text, arch| format!("{:?}", of_file(text, arch));
+        let of = |text, arch| format!("{:?}", parse_const_file(text, arch));
         assert_eq!(of(text, Arch::X86_64), r#"[("A", 1), ("B", 3), ("C", 4)]"#);
         assert_eq!(of(text, Arch::Arm64), r#"[("A", 2)]"#);
         assert_eq!(of("arches = amd64\nA = 1", Arch::Arm64), "[]");

@@ -1,5 +1,5 @@
-//! Derived descriptions in the form that a syzkaller checkout takes. All its descriptions share one
-//! name space, and its compiler refuses whatever is unused.
+//! Exports derived descriptions for a syzkaller checkout. All of syzkaller's descriptions share one
+//! namespace, and its compiler rejects unused declarations.
 
 use std::collections::BTreeSet;
 
@@ -12,13 +12,13 @@ use super::{
 };
 use crate::names::{FAMILY_CALL, identifier};
 
-/// They fit a parameter of any size. syzkaller also combines them, and strays from them.
-const NUMBERS: &str = "0 1 2 3 4 7 8 16 32 64 127 255 -1";
+/// Values that fit a parameter of any size. syzkaller also combines them and tries other values.
+const ANY_SIZE_VALUES: &str = "0 1 2 3 4 7 8 16 32 64 127 255 -1";
 
-/// Two files for `sys/linux`.
+/// A descriptions file and a constants file for syzkaller's `sys/linux` directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Export {
-    /// Of the descriptions. The constants go in a file with `.const` after this.
+    /// The name of the descriptions file. The constants file has this name plus `.const`.
     pub file_name: String,
     pub descriptions: String,
     pub constants: String,
@@ -26,7 +26,8 @@ pub struct Export {
 }
 
 impl Library {
-    /// `target` is a path, after whose last part the files and all their names are called.
+    /// Exports the library. The last component of the path `target` goes into the file names and
+    /// into the prefix of every declared name.
     pub fn export(&self, target: &str, arch: Arch) -> Export {
         let name = target.trim_end_matches(".c").rsplit('/').next().unwrap_or_default();
         let prefix = format!("abaci_{}", identifier(name));
@@ -51,13 +52,13 @@ impl Library {
                 let (call, variant) = name.split_once('$').unwrap_or((name, ""));
                 *name = format!("{call}${prefix}_{variant}").trim_end_matches('_').to_owned()
                     + &"_".repeat(variant.len() - variant.trim_end_matches('_').len());
-                parameters.iter_mut().for_each(|parameter| unsize(parameter, &numbers));
+                parameters.iter_mut().for_each(|parameter| remove_size(parameter, &numbers));
             } else {
                 *name = rename(name);
             }
         }
         if print::text(&library.declarations).contains(&numbers) {
-            let values = NUMBERS.split(' ').map(Term::word).collect();
+            let values = ANY_SIZE_VALUES.split(' ').map(Term::word).collect();
             library
                 .declarations
                 .push(Declaration { name: Term::word(&numbers), body: Body::Set(values) });
@@ -76,8 +77,8 @@ impl Library {
         }
     }
 
-    /// syzkaller has its own, whose arguments change from one release to the next. Generic netlink
-    /// cannot do without its one.
+    /// Drops the pseudo-calls, because the arguments of syzkaller's own versions change between
+    /// releases. The family id lookup stays, because generic netlink cannot work without it.
     fn without_pseudo_calls(&self) -> Self {
         let calls = self.calls().into_iter().map(|call| call.name.head.clone());
         let is_kept = |name: &String| !name.starts_with("syz_") || name.starts_with(FAMILY_CALL);
@@ -85,8 +86,8 @@ impl Library {
         real.extract(&real.resolve(true, false).0.usable(|_| false))
     }
 
-    /// syzkaller cannot make calls agree on a number that the program chooses, so each such
-    /// resource becomes the set of its values.
+    /// Replaces each resource whose value the program picks with the set of its values, because
+    /// syzkaller cannot make calls agree on such a number.
     fn list_chosen_values(&mut self) {
         let descriptions = self.resolve(true, false).0;
         let resources = (0..).map(ResourceId).zip(&descriptions.resources);
@@ -107,7 +108,8 @@ impl Library {
                     declaration.body = Body::Set(values.clone());
                     continue;
                 }
-                // The walk goes on into what it has put in place.
+                // `walk` also visits the replacement, whose first argument must not be replaced
+                // again.
                 let mut is_inside = false;
                 declaration.walk(&mut |term| {
                     if !std::mem::take(&mut is_inside) && term.head == resource.name {
@@ -119,28 +121,29 @@ impl Library {
         *self = self.extract(&Vec::from_iter(self.calls().iter().map(|it| it.name.head.clone())));
     }
 
-    /// A resource that no call is sure to make, or that none uses, becomes what it is a kind of.
+    /// Replaces a resource with its base type if no call is sure to create it, or no call uses it.
     fn demote_resources(&mut self) {
         let descriptions = self.resolve(true, false).0;
         let (mut made, mut used) = (BTreeSet::new(), BTreeSet::<ResourceId>::new());
         for call in &descriptions.calls {
-            made.extend(descriptions.traffic(call, true).made);
-            used.extend(descriptions.traffic(call, false).used);
+            made.extend(descriptions.resource_use(call, true).made);
+            used.extend(descriptions.resource_use(call, false).used);
         }
-        let sound = made.intersection(&used).map(|it| &descriptions.resources[it.0].name);
-        let sound: BTreeSet<&String> = sound.collect();
-        let is_unsound = |it: &mut Declaration| {
-            matches!(it.body, Body::Resource { .. }) && !sound.contains(&it.name.head)
+        let paired = made.intersection(&used).map(|it| &descriptions.resources[it.0].name);
+        let paired: BTreeSet<&String> = paired.collect();
+        let is_unpaired = |it: &mut Declaration| {
+            matches!(it.body, Body::Resource { .. }) && !paired.contains(&it.name.head)
         };
-        for unsound in self.declarations.extract_if(.., is_unsound).collect::<Vec<_>>() {
-            let Body::Resource { base, .. } = unsound.body else { continue };
+        for unpaired in self.declarations.extract_if(.., is_unpaired).collect::<Vec<_>>() {
+            let Body::Resource { base, .. } = unpaired.body else { continue };
             for declaration in &mut self.declarations {
                 if let Body::Call { returns, .. } = &mut declaration.body {
-                    returns
-                        .take_if(|it| it.head == unsound.name.head && base.head.starts_with("int"));
+                    returns.take_if(|it| {
+                        it.head == unpaired.name.head && base.head.starts_with("int")
+                    });
                 }
                 declaration.walk(&mut |term| {
-                    if term.head == unsound.name.head {
+                    if term.head == unpaired.name.head {
                         *term = base.clone();
                     }
                 });
@@ -149,9 +152,10 @@ impl Library {
     }
 }
 
-/// syzkaller wants all descriptions of a system call to agree on the size of each plain integer, and
-/// those of its own differ from call to call. Flags take whatever size the others have.
-fn unsize(parameter: &mut Member, numbers: &str) {
+/// Removes the size from an integer parameter. syzkaller requires all descriptions of a system call
+/// to agree on the size of each plain integer, and its own sizes differ from call to call. A
+/// `flags` parameter takes whatever size the other descriptions have.
+fn remove_size(parameter: &mut Member, numbers: &str) {
     let Term { head, arguments, .. } = &mut parameter.ty;
     if head.starts_with("int") {
         (*head, *arguments) = ("flags".into(), vec![Term::word(numbers)]);

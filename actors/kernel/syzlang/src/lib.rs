@@ -1,8 +1,5 @@
 //! Syzlang, syzkaller's language for describing system calls.
 
-pub use names::{
-    COMPANION, FAMILY_CALL, NETLINK_GENERIC, NETLINK_SOCKET, identifier, string_literal,
-};
 mod built_in;
 mod constants;
 mod export;
@@ -18,8 +15,12 @@ mod types;
 
 pub use export::Export;
 pub use library::{FileError, LeftOut, Library};
+pub use names::{
+    COMPANION, FAMILY_CALL, NETLINK_GENERIC, NETLINK_SOCKET, identifier, string_literal,
+};
 pub use types::*;
 
+/// A mistake in syzlang text. Like a compiler's output, its details are not translated.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {problem}")]
 pub struct SyntaxError {
@@ -27,10 +28,13 @@ pub struct SyntaxError {
     pub problem: String,
 }
 
+abaci_messages::verbatim_arguments!(SyntaxError, FileError);
+
 impl Descriptions {
-    /// Each constant, and each call's `__NR_` number, must be given by a `define`.
+    /// Parses a self-contained text, in which a `define` gives the value of each constant and each
+    /// call's `__NR_` number. Any call that cannot be resolved is an error.
     pub fn parse(text: &str) -> Result<Self, SyntaxError> {
         let (descriptions, problems) = Library::parse(text)?.resolve(false, false);
-        problems.into_iter().next().map_or(Ok(descriptions), |(_, problem)| Err(problem.error))
+        problems.into_iter().next().map_or(Ok(descriptions), |(_, problem)| Err(problem.into()))
     }
 }

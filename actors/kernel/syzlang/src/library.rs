@@ -1,15 +1,17 @@
-//! Syzlang files taken together: what they declare, and one text with just what some calls need.
+//! A set of syzlang files. It can be resolved into calls, or cut down to what some calls need and
+//! printed as one text.
 
-use crate::constants::literal;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::LazyLock,
 };
 
+use abaci_messages::{Text, message};
 use abaci_process::Arch;
 
 use super::{
-    Descriptions, SyntaxError, constants,
+    Descriptions, SyntaxError,
+    constants::{self, literal},
     parse::{Body, Declaration, Term, parse},
     print,
     resolve::{Problem, Resolver},
@@ -22,12 +24,13 @@ static PRELUDE: LazyLock<Vec<Declaration>> =
 pub struct Library {
     pub(super) declarations: Vec<Declaration>,
     pub(super) constants: BTreeMap<String, u64>,
-    /// Lines are counted through all the files. This has each one's first line and name.
+    /// The first line number and the name of each file. Line numbers run on from one file to the
+    /// next.
     files: Vec<(usize, String)>,
     lines: usize,
 }
 
-/// A fault in one of a library's files.
+/// An error in one of a library's files.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{file}: {error}")]
 pub struct FileError {
@@ -35,26 +38,27 @@ pub struct FileError {
     pub error: SyntaxError,
 }
 
-/// A call that is described, and that cannot be made.
+/// A described call that cannot be used, because this kernel or the built-in engine lacks something
+/// that it needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeftOut {
     pub call: String,
-    pub reason: String,
+    pub reason: Text,
 }
 
 impl Library {
-    /// One text that needs nothing else.
+    /// Makes a library from one self-contained text.
     pub fn parse(text: &str) -> Result<Self, SyntaxError> {
         let mut library = Self::default();
         library.add("", text, Arch::default()).map_err(|it| it.error)?;
         Ok(library)
     }
 
-    /// Takes descriptions, or constants if `name` ends in `.const`, and gives the calls that they
-    /// declare. A later declaration of a name replaces an earlier one.
+    /// Adds a file of descriptions, or of constants if `name` ends in `.const`. Returns the names
+    /// of the calls that the file declares. A later declaration of a name replaces an earlier one.
     pub fn add(&mut self, name: &str, text: &str, arch: Arch) -> Result<Vec<String>, FileError> {
         if name.ends_with(".const") {
-            self.constants.extend(constants::of_file(text, arch));
+            self.constants.extend(constants::parse_const_file(text, arch));
             return Ok(Vec::new());
         }
         self.files.push((self.lines + 1, name.into()));
@@ -62,12 +66,12 @@ impl Library {
         self.lines += text.lines().count() + 1;
         let mut declarations = parsed.map_err(|error| self.locate(error))?;
         let own = format!("\"{}\"", arch.debian_name());
-        let is_foreign = |it: &Declaration| {
+        let is_for_other_arch = |it: &Declaration| {
             matches!(it.body, Body::Meta)
                 && it.name.head == "arches"
                 && it.name.arguments.iter().all(|listed| listed.head != own)
         };
-        if declarations.iter().any(is_foreign) {
+        if declarations.iter().any(is_for_other_arch) {
             declarations.retain(|it| !it.is_call());
         }
         for Declaration { name, body } in &declarations {
@@ -99,11 +103,12 @@ impl Library {
         calls
     }
 
-    /// Each call that resolves, and why the others do not.
+    /// Returns the calls that resolve, and the problem of each call that does not.
+    /// `with_syzkaller_only` keeps the pseudo-calls that the built-in engine lacks.
     pub(super) fn resolve(
         &self,
         is_lenient: bool,
-        with_foreign: bool,
+        with_syzkaller_only: bool,
     ) -> (Descriptions, Vec<(String, Problem)>) {
         let declarations = PRELUDE.iter().chain(&self.declarations);
         let mut resolver = Resolver::new(declarations, self.constants.clone(), is_lenient);
@@ -111,35 +116,38 @@ impl Library {
         for declaration in self.calls() {
             let name = &declaration.name;
             let call = resolver.call(declaration).and_then(|call| match call {
-                Some(call) if call.number.is_none() && !with_foreign => {
-                    name.absent(format!("only syzkaller can make {}", call.system_call()))
-                }
+                Some(call) if call.number.is_none() && !with_syzkaller_only => name
+                    .unavailable(message!(syzlang_call_needs_syzkaller, call = call.system_call())),
                 call => Ok(call),
             });
             match call {
                 Ok(Some(call)) => {
-                    resolver.done.named.insert(call.name.clone(), resolver.done.calls.len());
-                    resolver.done.calls.push(call);
+                    resolver
+                        .resolved
+                        .index_by_name
+                        .insert(call.name.clone(), resolver.resolved.calls.len());
+                    resolver.resolved.calls.push(call);
                 }
                 Ok(None) => {}
                 Err(problem) => problems.push((name.head.clone(), problem)),
             }
         }
-        resolver.done.world = resolver.done.needed_world();
-        (resolver.done, problems)
+        resolver.resolved.world = resolver.resolved.needed_world();
+        (resolver.resolved, problems)
     }
 
-    /// The calls that the built-in engine can make, and those that name something absent.
+    /// Returns the calls that the built-in engine can make, and the calls that are left out because
+    /// they need something unavailable. A mistake in the text is an error.
     pub fn load(&self) -> Result<(Descriptions, Vec<LeftOut>), FileError> {
         let (descriptions, problems) = self.resolve(true, false);
-        let left_out = problems.into_iter().map(|(call, problem)| match problem.is_absence {
-            true => Ok(LeftOut { call, reason: problem.error.problem }),
-            false => Err(self.locate(problem.error)),
+        let left_out = problems.into_iter().map(|(call, problem)| match problem {
+            Problem::Unavailable { reason, .. } => Ok(LeftOut { call, reason }),
+            Problem::Syntax(error) => Err(self.locate(error)),
         });
         Ok((descriptions, left_out.collect::<Result<_, _>>()?))
     }
 
-    /// The library with only these calls, and only what they need.
+    /// Returns a library with only these calls and the declarations and constants that they need.
     pub fn extract(&self, calls: &[String]) -> Self {
         let wanted = BTreeSet::from_iter(calls);
         let is_named =
@@ -162,7 +170,7 @@ impl Library {
             );
             done += 1;
         }
-        // Only the files of what is kept say which headers its constants are in.
+        // Keep the `include` lines only of the files that the kept declarations come from.
         let file =
             |it: &Declaration| self.files.partition_point(|(first, _)| *first <= it.name.line);
         let files: BTreeSet<usize> = kept.iter().map(file).collect();
@@ -179,7 +187,7 @@ impl Library {
         }
     }
 
-    /// The constants that have no value yet, each with the C expression for it, and the headers
+    /// Returns the constants that have no value yet, each with its C expression, and the headers
     /// that the descriptions include.
     pub fn unknown_constants(&self) -> (BTreeMap<String, String>, Vec<String>) {
         let is_type = |it: &&Declaration| !matches!(it.body, Body::Define(_) | Body::Call { .. });
@@ -202,7 +210,8 @@ impl Library {
         (unknown, headers)
     }
 
-    /// Gives every constant a value, so that the rest can be checked before a compiler is at hand.
+    /// Gives each unknown constant a dummy value, so that the descriptions can be checked before a
+    /// compiler is available.
     pub fn assume_constants(&mut self) {
         self.constants.extend(self.unknown_constants().0.into_keys().map(|name| (name, 1)));
     }
@@ -211,7 +220,7 @@ impl Library {
         self.constants.insert(name, value);
     }
 
-    /// All of it as one text, with a `define` for each constant.
+    /// Prints the whole library as one text, with a `define` for each constant.
     pub fn text(&self) -> String {
         let defines =
             self.constants.iter().map(|(name, value)| format!("define {name} {value:#x}\n"));
@@ -224,8 +233,8 @@ impl Library {
         )
     }
 
-    /// The library with the declarations in `text` in place of those of the same names. They may
-    /// use its constants and system calls, and define none.
+    /// Returns a library in which the declarations in `text` replace those of the same names. They
+    /// may use the library's constants and system calls, but may not define constants.
     pub fn amended(&self, text: &str) -> Result<Self, SyntaxError> {
         let mut amended = self.clone();
         for declaration in parse(text, 1)? {
@@ -241,14 +250,14 @@ impl Library {
         Descriptions::parse(&amended.text()).map(|_| amended)
     }
 
-    /// The library with each glob replaced by the files that it was found to mean, and without
-    /// the calls that can do nothing for want of one.
-    pub fn narrowed(&self, files: &BTreeMap<String, Vec<String>>) -> Self {
+    /// Returns a library in which each glob pattern is replaced by the files that matched it. A
+    /// call whose pattern matched nothing is dropped, and so are the calls that depend on it.
+    pub fn with_globs_expanded(&self, files: &BTreeMap<String, Vec<String>>) -> Self {
         let descriptions = self.resolve(true, false).0;
         let is_lost = |path: &String| files.get(path).is_some_and(Vec::is_empty);
-        let mut narrowed = self.extract(&descriptions.usable(|paths| paths.iter().any(is_lost)));
+        let mut expanded = self.extract(&descriptions.usable(|paths| paths.iter().any(is_lost)));
         let mut sets = BTreeMap::new();
-        for declaration in &mut narrowed.declarations {
+        for declaration in &mut expanded.declarations {
             declaration.walk(&mut |term| {
                 let pattern = term.arguments.first().filter(|_| term.head == "glob");
                 let pattern = pattern.map(|it| it.head.trim_matches('"'));
@@ -268,13 +277,13 @@ impl Library {
             name: Term::word(&name),
             body: Body::Set(values),
         };
-        narrowed.declarations.extend(sets.into_iter().map(set));
-        narrowed
+        expanded.declarations.extend(sets.into_iter().map(set));
+        expanded
     }
 }
 
 impl Declaration {
-    /// Each word of it that may name a declaration or a constant.
+    /// Lists each word in the declaration that may name another declaration or a constant.
     fn names(&mut self) -> Vec<String> {
         let system_call =
             self.name.head.split('$').next().filter(|it| self.is_call() && !it.starts_with("syz_"));

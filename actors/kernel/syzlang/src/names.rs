@@ -1,13 +1,17 @@
-//! Names that derived descriptions and the fuzzer agree on, and how names and strings are written.
+//! Names that the generated descriptions and the fuzzer both rely on, and the quoting of syzlang
+//! identifiers and strings.
 
+/// The pseudo-call that looks up the id of a generic netlink family.
 pub const FAMILY_CALL: &str = "syz_genetlink_get_family_id";
 
 pub const NETLINK_GENERIC: u64 = 16;
 
-/// The engine reads the answers to a `sendto` on this kind of descriptor.
+/// The resource name of a netlink socket. After a `sendto` on such a socket, the built-in engine
+/// reads the kernel's replies.
 pub const NETLINK_SOCKET: &str = "fd_netlink";
 
-/// The names of calls that are not the target's own end in this.
+/// The name suffix of a companion call: a supporting call that is not one of the target's own
+/// interfaces.
 pub const COMPANION: &str = "companion";
 
 pub fn identifier(text: &str) -> String {

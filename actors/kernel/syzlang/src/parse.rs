@@ -1,4 +1,4 @@
-//! From text to declarations, with no name looked up yet.
+//! Parses syzlang text into declarations. Names are looked up later, in `resolve`.
 
 use std::sync::LazyLock;
 
@@ -6,8 +6,8 @@ use regex::Regex;
 
 use super::SyntaxError;
 
-const DEEPEST: usize = 32;
-/// Of a field's condition, the loosest first.
+const MAX_NESTING_DEPTH: usize = 32;
+/// The operators of a field's `if` condition, from the lowest precedence to the highest.
 const OPERATORS: [&[&str]; 3] = [&["||"], &["==", "!="], &["&"]];
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -15,7 +15,8 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("the pattern is valid")
 });
 
-/// `head:colon:colon[arguments]`. Strings keep their quotes, and an operator is a head.
+/// A type or value of the form `head:colon:colon[arguments]`. A string keeps its quotes. In a
+/// binary expression, the operator is the head and the operands are the arguments.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Term {
     pub(super) line: usize,
@@ -33,18 +34,18 @@ pub(super) struct Member {
 
 #[derive(Clone, Debug)]
 pub(super) struct Declaration {
-    /// A template's parameters are its arguments.
+    /// The declared name. For a template, the term's arguments are the template's parameters.
     pub(super) name: Term,
     pub(super) body: Body,
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Body {
-    /// A C expression.
+    /// A `define` line, with its value as a C expression.
     Define(String),
-    /// The name is the header's.
+    /// An `include` line. The declaration's name is the path of the header.
     Include,
-    /// The name is what it says of the file.
+    /// A `meta` line. The declaration's name is the file attribute, such as `arches["amd64"]`.
     Meta,
     Resource {
         base: Term,
@@ -75,13 +76,13 @@ impl Term {
         OPERATORS.iter().any(|level| level.contains(&self.head.as_str()))
     }
 
-    /// Whether its first argument is the path of a field, and so names no declaration.
+    /// Whether the term's first argument is the path of a field, rather than a declared name.
     pub(super) fn starts_with_path(&self) -> bool {
         let head = self.head.trim_end_matches(['2', '4', '8']);
         ["len", "bytesize", "bitsize", "offsetof", "value", "csum"].contains(&head)
     }
 
-    /// Shows `visit` this term and each inside it, other than paths.
+    /// Calls `visit` on this term and on every term inside it, except field paths.
     pub(super) fn walk(&mut self, visit: &mut impl FnMut(&mut Term)) {
         visit(self);
         let paths = usize::from(self.starts_with_path());
@@ -94,7 +95,7 @@ impl Declaration {
         matches!(self.body, Body::Call { .. })
     }
 
-    /// Shows `visit` each term of its body.
+    /// Calls `visit` on every term in the declaration's body.
     pub(super) fn walk(&mut self, visit: &mut impl FnMut(&mut Term)) {
         let (members, terms): (&mut [Member], Vec<&mut Term>) = match &mut self.body {
             Body::Define(_) | Body::Include | Body::Meta => return,
@@ -112,7 +113,7 @@ impl Declaration {
     }
 }
 
-/// Lines are counted from `first_line`.
+/// Parses one file, and numbers its lines from `first_line`.
 pub(super) fn parse(text: &str, first_line: usize) -> Result<Vec<Declaration>> {
     let tokens = TOKEN.find_iter(text.trim_start_matches('\u{feff}')).map(|token| token.as_str());
     let mut tokens: Vec<&str> = tokens.filter(|token| !token.starts_with('#')).collect();
@@ -128,7 +129,7 @@ pub(super) fn parse(text: &str, first_line: usize) -> Result<Vec<Declaration>> {
 }
 
 struct Parser<'a> {
-    /// The next is last.
+    /// The remaining tokens in reverse order, so that `pop` gives the next one.
     tokens: Vec<&'a str>,
     line: usize,
 }
@@ -225,8 +226,8 @@ impl Parser<'_> {
     }
 
     fn term(&mut self, depth: usize) -> Result<Term> {
-        if depth > DEEPEST {
-            return self.error(format!("types are nested more than {DEEPEST} deep"));
+        if depth > MAX_NESTING_DEPTH {
+            return self.error(format!("types are nested more than {MAX_NESTING_DEPTH} deep"));
         }
         if self.take("(") {
             let inner = self.expression(0, depth + 1)?;
@@ -240,7 +241,8 @@ impl Parser<'_> {
         Ok(term)
     }
 
-    /// The terms between `open` and `close`, or none if `open` is not next.
+    /// Parses the terms between `open` and `close`. Returns no terms if the next token is not
+    /// `open`.
     fn enclosed(&mut self, open: &str, close: &str, depth: usize) -> Result<Vec<Term>> {
         if !self.take(open) {
             return Ok(Vec::new());

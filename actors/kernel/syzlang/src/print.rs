@@ -1,4 +1,4 @@
-//! From declarations back to text.
+//! Prints declarations as syzlang text.
 
 use std::fmt::{Display, Formatter, Result};
 

@@ -1,7 +1,8 @@
-//! From declarations to calls and records, with every name looked up.
+//! Resolves declarations into calls, structs and unions by looking up every name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use abaci_messages::{Text, message};
 use abaci_vm::pseudo_call;
 
 use super::{
@@ -11,32 +12,45 @@ use super::{
 };
 use crate::{constants::literal, names::NETLINK_SOCKET};
 
-const DEEPEST_RECORD: usize = 200;
-/// Programs choose the values of a resource whose name starts so, and of all its kinds.
-const CHOSEN: &str = "chosen";
-const MOST_PARAMETERS: usize = 6;
-/// Templates can multiply without end. All of syzkaller's descriptions have a fifth of this.
-const MOST_TYPES: usize = 1 << 20;
-const LONGEST_INSTANCE_NAME: usize = 4096;
+const MAX_RECORD_DEPTH: usize = 200;
+/// If a root resource's name has this prefix, programs pick its values and those of its
+/// descendants.
+const CHOSEN_PREFIX: &str = "chosen";
+const MAX_PARAMETERS: usize = 6;
+/// Templates can expand without end. All of syzkaller's descriptions together have about a fifth of
+/// this number of types.
+const MAX_TYPES: usize = 1 << 20;
+const MAX_INSTANCE_NAME_LEN: usize = 4096;
 
 /// Why a call cannot be used.
 #[derive(Clone, Debug)]
-pub(super) struct Problem {
-    pub(super) error: SyntaxError,
-    /// The text is sound, but this kernel or engine lacks something that it names.
-    pub(super) is_absence: bool,
+pub(super) enum Problem {
+    Syntax(SyntaxError),
+    /// The text is valid, but this kernel or engine lacks something that it needs.
+    Unavailable {
+        line: usize,
+        reason: Text,
+    },
+}
+
+impl From<Problem> for SyntaxError {
+    fn from(problem: Problem) -> Self {
+        match problem {
+            Problem::Syntax(error) => error,
+            Problem::Unavailable { line, reason } => Self { line, problem: reason.to_string() },
+        }
+    }
 }
 
 pub(super) type Result<T> = std::result::Result<T, Problem>;
 
 impl Term {
     pub(super) fn error<T>(&self, problem: impl Into<String>) -> Result<T> {
-        let error = SyntaxError { line: self.line, problem: problem.into() };
-        Err(Problem { error, is_absence: false })
+        Err(Problem::Syntax(SyntaxError { line: self.line, problem: problem.into() }))
     }
 
-    pub(super) fn absent<T>(&self, problem: String) -> Result<T> {
-        self.error(problem).map_err(|problem| Problem { is_absence: true, ..problem })
+    pub(super) fn unavailable<T>(&self, reason: Text) -> Result<T> {
+        Err(Problem::Unavailable { line: self.line, reason })
     }
 
     pub(super) fn argument(&self, at: usize) -> Result<&Term> {
@@ -57,8 +71,9 @@ impl Term {
         [&self.head].into_iter().chain(&self.colons).cloned().collect()
     }
 
-    /// This, with each of a template's parameters replaced by what it was given.
-    fn instance(&self, template: &Term, given: &Term) -> Self {
+    /// Returns this term with each parameter of `template` replaced by the matching argument of
+    /// `given`.
+    fn instantiate(&self, template: &Term, given: &Term) -> Self {
         let value = |name: &String| {
             given.arguments.get(template.arguments.iter().position(|it| it.head == *name)?)
         };
@@ -67,26 +82,28 @@ impl Term {
             .unwrap_or(Term { line: self.line, ..Term::word(&self.head) });
         term.colons
             .extend(self.colons.iter().map(|it| value(it).map_or(it, |it| &it.head).clone()));
-        term.arguments.extend(self.arguments.iter().map(|it| it.instance(template, given)));
+        term.arguments.extend(self.arguments.iter().map(|it| it.instantiate(template, given)));
         term
     }
 }
 
 pub(super) struct Resolver<'a> {
-    pub(super) done: Descriptions,
+    pub(super) resolved: Descriptions,
     declared: BTreeMap<&'a str, &'a Declaration>,
-    /// Whether a flag or a union's option that names something absent is left out.
+    /// Whether a flag or a union option that needs something unavailable is skipped. Otherwise the
+    /// whole call fails to resolve.
     pub(super) is_lenient: bool,
     resources: BTreeMap<String, ResourceId>,
     records: BTreeMap<String, Result<TypeId>>,
-    /// The records that were named while they were still being resolved.
+    /// The records that were referred to while they were still being resolved.
     unfinished_uses: BTreeSet<TypeId>,
-    /// The records and aliases being resolved, with `None` for each pointer on the way.
+    /// The stack of records and aliases that are being resolved, with `None` for each pointer
+    /// between them.
     pub(super) path: Vec<Option<String>>,
 }
 
 impl<'a> Resolver<'a> {
-    /// Of two declarations of one name, the later stands.
+    /// If two declarations have the same name, the later one is used.
     pub(super) fn new(
         declarations: impl Iterator<Item = &'a Declaration>,
         constants: BTreeMap<String, u64>,
@@ -97,10 +114,10 @@ impl<'a> Resolver<'a> {
         };
         let declared = declarations.filter(is_type).map(|it| (it.name.head.as_str(), it)).collect();
         let (resources, records, unfinished_uses, path) = Default::default();
-        let done = Descriptions { constants, ..Descriptions::default() };
+        let resolved = Descriptions { constants, ..Descriptions::default() };
         let mut resolver =
-            Self { done, declared, is_lenient, resources, records, unfinished_uses, path };
-        // This makes it `ResourceId::FD`.
+            Self { resolved, declared, is_lenient, resources, records, unfinished_uses, path };
+        // Resolve `fd` first, so that its id is `ResourceId::FD`.
         let _ = resolver.resource(&Term::word("fd"));
         resolver
     }
@@ -121,21 +138,22 @@ impl<'a> Resolver<'a> {
         let parent = self.within(name, name.head.clone(), |it| it.resource(base))?;
         let mut special: Vec<u64> =
             special.iter().filter_map(|it| self.number(it, &it.head).ok()).collect();
-        let (format, is_chosen) = match parent.map(|parent| &self.done.resources[parent.0]) {
+        let (format, is_chosen) = match parent.map(|parent| &self.resolved.resources[parent.0]) {
             Some(parent) => {
                 special.extend(parent.special.iter().filter(|_| !parent.is_chosen));
                 (parent.format, parent.is_chosen)
             }
-            None => (self.format(base)?, name.head.starts_with(CHOSEN)),
+            None => (self.format(base)?, name.head.starts_with(CHOSEN_PREFIX)),
         };
-        let id = ResourceId(self.done.resources.len());
+        let id = ResourceId(self.resolved.resources.len());
         let resource = Resource { name: name.head.clone(), parent, format, special, is_chosen };
-        self.done.resources.push(resource);
+        self.resolved.resources.push(resource);
         self.resources.insert(name.head.clone(), id);
         Ok(Some(id))
     }
 
-    /// A pseudo-call that the executor lacks has no number.
+    /// Resolves one call, or returns `None` if it is marked `disabled` or `automatic`. A
+    /// pseudo-call that the executor lacks gets no number.
     pub(super) fn call(&mut self, call: &Declaration) -> Result<Option<Syscall>> {
         let Declaration { name, body: Body::Call { parameters, returns, attributes } } = call
         else {
@@ -148,38 +166,37 @@ impl<'a> Resolver<'a> {
         let fields = self.fields(parameters)?;
         let fits = |it: &Field| {
             matches!(
-                self.done.ty(it.ty),
+                self.resolved.ty(it.ty),
                 Type::Integer { .. } | Type::Pointer { .. } | Type::Pages(_)
             )
         };
         let system_call = name.head.split('$').next().unwrap_or_default();
         let is_pseudo = system_call.starts_with("syz_");
-        if fields.len() > MOST_PARAMETERS && !is_pseudo || !fields.iter().all(fits) {
-            return name
-                .error(format!("a call takes up to {MOST_PARAMETERS} integers or pointers"));
+        if fields.len() > MAX_PARAMETERS && !is_pseudo || !fields.iter().all(fits) {
+            return name.error(format!("a call takes up to {MAX_PARAMETERS} integers or pointers"));
         }
         for (field, member) in fields.iter().zip(parameters) {
             if let Type::Integer { meaning: Meaning::Length { of, .. }, .. } =
-                self.done.ty(field.ty)
+                self.resolved.ty(field.ty)
                 && fields.iter().all(|other| other.name != of[0])
             {
                 return member.ty.error(format!("there is no field {} to be the length of", of[0]));
             }
         }
         let returns = match returns {
-            Some(term) => match self.add(term).map(|ty| self.done.ty(ty)) {
+            Some(term) => match self.add(term).map(|ty| self.resolved.ty(ty)) {
                 Ok(Type::Integer { meaning: Meaning::Resource(made), .. }) => Some(*made),
                 _ => return term.error(format!("there is no resource {}", term.head)),
             },
             None => None,
         };
-        let first = fields.first().map(|field| self.done.ty(field.ty));
+        let first = fields.first().map(|field| self.resolved.ty(field.ty));
         let is_netlink = matches!(first, Some(Type::Integer { meaning: Meaning::Resource(fd), .. })
-            if self.done.kinds(*fd).any(|kind| self.done.resources[kind.0].name == NETLINK_SOCKET));
+            if self.resolved.ancestors(*fd).any(|kind| self.resolved.resources[kind.0].name == NETLINK_SOCKET));
         let number = match is_pseudo {
             true => pseudo_call(system_call, fields.len()),
-            false if is_netlink && system_call == "sendto" && fields.len() == MOST_PARAMETERS => {
-                pseudo_call("syz_netlink_request", MOST_PARAMETERS)
+            false if is_netlink && system_call == "sendto" && fields.len() == MAX_PARAMETERS => {
+                pseudo_call("syz_netlink_request", MAX_PARAMETERS)
             }
             false => Some(self.number(name, &format!("__NR_{system_call}"))?),
         };
@@ -191,7 +208,7 @@ impl<'a> Resolver<'a> {
         let (ty, direction) =
             (self.add(&member.ty)?, member.attributes.iter().find_map(Term::direction));
         if let Type::Integer { meaning: Meaning::Chosen { creates, .. }, .. } =
-            &mut self.done.types[ty.0]
+            &mut self.resolved.types[ty.0]
         {
             *creates = direction == Some(Direction::InOut);
         }
@@ -221,15 +238,15 @@ impl<'a> Resolver<'a> {
     }
 
     pub(super) fn number(&self, at: &Term, text: &str) -> Result<u64> {
-        let value = literal(text).or_else(|| self.done.constants.get(text).copied());
+        let value = literal(text).or_else(|| self.resolved.constants.get(text).copied());
         let value = value.or((text == "PTR_SIZE").then_some(8));
-        value.map_or_else(|| at.absent(format!("there is no constant {text}")), Ok)
+        value.map_or_else(|| at.unavailable(message!(syzlang_unknown_constant, name = text)), Ok)
     }
 
-    pub(super) fn keep(&mut self, ty: Type) -> TypeId {
-        self.done.alignments.push(self.done.alignment_of(&ty));
-        self.done.types.push(ty);
-        TypeId(self.done.types.len() - 1)
+    pub(super) fn push_type(&mut self, ty: Type) -> TypeId {
+        self.resolved.alignments.push(self.resolved.alignment_of(&ty));
+        self.resolved.types.push(ty);
+        TypeId(self.resolved.types.len() - 1)
     }
 
     pub(super) fn within<T>(
@@ -240,10 +257,10 @@ impl<'a> Resolver<'a> {
     ) -> Result<T> {
         if self.path.iter().rev().map_while(Option::as_ref).any(|outer| *outer == name) {
             return term.error(format!("{} contains itself", term.head));
-        } else if self.path.len() > DEEPEST_RECORD || name.len() > LONGEST_INSTANCE_NAME {
-            return term.error(format!("types are nested more than {DEEPEST_RECORD} deep"));
-        } else if self.done.types.len() > MOST_TYPES {
-            return term.error(format!("the templates give more than {MOST_TYPES} types"));
+        } else if self.path.len() > MAX_RECORD_DEPTH || name.len() > MAX_INSTANCE_NAME_LEN {
+            return term.error(format!("types are nested more than {MAX_RECORD_DEPTH} deep"));
+        } else if self.resolved.types.len() > MAX_TYPES {
+            return term.error(format!("the templates give more than {MAX_TYPES} types"));
         }
         self.path.push(Some(name));
         let resolved = resolve(self);
@@ -251,24 +268,24 @@ impl<'a> Resolver<'a> {
         resolved
     }
 
-    /// What an alias stands for, or else the term itself.
-    pub(super) fn unaliased(&self, term: &Term) -> Option<Term> {
+    /// Expands `term` once if it names an alias. Returns `None` otherwise.
+    pub(super) fn expand_alias(&self, term: &Term) -> Option<Term> {
         let Declaration { name, body: Body::Alias(meaning) } = self.declaration(&term.head)? else {
             return None;
         };
         let mut given = term.clone();
-        // A parameter of a call may leave out the type of integer.
+        // A call's parameter may omit the base integer type, which then defaults to `intptr`.
         if name.arguments.get(given.arguments.len()).is_some_and(|it| it.head == "BASE") {
             given.arguments.push(Term::word("intptr"));
         }
-        let mut meaning = meaning.instance(name, &given);
+        let mut meaning = meaning.instantiate(name, &given);
         meaning.colons.extend_from_slice(&term.colons);
         meaning.arguments.extend(term.arguments.iter().skip(name.arguments.len()).cloned());
         Some(meaning)
     }
 
     pub(super) fn add(&mut self, term: &Term) -> Result<TypeId> {
-        if let Some(meaning) = self.unaliased(term) {
+        if let Some(meaning) = self.expand_alias(term) {
             return self.within(term, term.to_string(), |it| it.add(&meaning));
         }
         match self.declaration(&term.head) {
@@ -278,7 +295,7 @@ impl<'a> Resolver<'a> {
                     .within(term, name.clone(), |it| it.record(name.clone(), term, declaration));
                 id.inspect_err(|problem| drop(self.records.insert(name, Err(problem.clone()))))
             }
-            _ => self.built_in(term).map(|ty| self.keep(ty)),
+            _ => self.built_in(term).map(|ty| self.push_type(ty)),
         }
     }
 
@@ -289,30 +306,33 @@ impl<'a> Resolver<'a> {
             return given.error(format!("there is no type {}", given.head));
         };
         if let Some(known) = self.records.get(&key) {
-            self.unfinished_uses
-                .extend(known.iter().filter(|id| matches!(self.done.ty(**id), Type::Bytes { .. })));
+            self.unfinished_uses.extend(
+                known.iter().filter(|id| matches!(self.resolved.ty(**id), Type::Bytes { .. })),
+            );
             return known.clone();
         } else if members.is_empty() {
             return given.error(format!("{} has no fields", name.head));
         } else if let Some(last) = name.arguments.len().checked_sub(1) {
             given.argument(last)?;
         }
-        let id = self.keep(Type::VOID);
+        let id = self.push_type(Type::VOID);
         self.records.insert(key, Ok(id));
         let instances = |terms: &[Term]| -> Vec<Term> {
-            terms.iter().map(|term| term.instance(name, given)).collect()
+            terms.iter().map(|term| term.instantiate(name, given)).collect()
         };
-        let (mut fields, mut absence) = (Vec::new(), None);
+        let (mut fields, mut unavailable) = (Vec::new(), None);
         for Member { name: field, ty, attributes } in members {
-            let (ty, attributes) = (ty.instance(name, given), instances(attributes));
+            let (ty, attributes) = (ty.instantiate(name, given), instances(attributes));
             match self.field(&Member { name: field.clone(), ty, attributes }) {
                 Ok(field) => fields.push(field),
-                Err(it) if it.is_absence && *is_union && self.is_lenient => absence = Some(it),
+                Err(it @ Problem::Unavailable { .. }) if *is_union && self.is_lenient => {
+                    unavailable = Some(it);
+                }
                 Err(problem) => return Err(problem),
             }
         }
-        if let Some(absence) = absence.filter(|_| fields.is_empty()) {
-            return Err(absence);
+        if let Some(unavailable) = unavailable.filter(|_| fields.is_empty()) {
+            return Err(unavailable);
         }
         let attributes = instances(attributes);
         let attribute = |wanted| attributes.iter().find(|attribute| attribute.head == wanted);
@@ -329,15 +349,15 @@ impl<'a> Resolver<'a> {
         let (packed, name) = (attribute("packed").is_some(), name.head.clone());
         let mut record = Record { name, fields, packed, size, alignment, overlay };
         if *is_union && attribute("varlen").is_none() {
-            let sizes = record.fields.iter().filter_map(|field| self.done.fixed_size(field.ty));
+            let sizes = record.fields.iter().filter_map(|field| self.resolved.fixed_size(field.ty));
             record.size = size.or(sizes.max());
         }
         let ty = if *is_union { Type::Union(record) } else { Type::Struct(record) };
-        self.done.alignments[id.0] = self.done.alignment_of(&ty);
-        self.done.types[id.0] = ty;
-        // A record that was first met behind a pointer may hold this one by value.
-        if self.unfinished_uses.remove(&id) && self.done.holds_itself(id) {
-            self.done.types[id.0] = Type::VOID;
+        self.resolved.alignments[id.0] = self.resolved.alignment_of(&ty);
+        self.resolved.types[id.0] = ty;
+        // A record that was first reached through a pointer may contain this record by value.
+        if self.unfinished_uses.remove(&id) && self.resolved.contains_itself(id) {
+            self.resolved.types[id.0] = Type::VOID;
             return given.error(format!("{} contains itself", given.head));
         }
         Ok(id)

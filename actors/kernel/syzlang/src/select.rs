@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::{Content, Descriptions, Library, Meaning, ResourceId, Syscall, Traffic, Type};
+use super::{Content, Descriptions, Library, Meaning, ResourceId, ResourceUse, Syscall, Type};
 use crate::names::{FAMILY_CALL, NETLINK_GENERIC};
 
-/// A resource with this many kinds, as a descriptor has, ties no call to a target.
-const KINDS_OF_A_GENERIC: usize = 12;
-const ROUNDS: usize = 3;
-/// What gives a call that takes any descriptor some to take, and makes them ready.
-const COMPANIONS: [&str; 9] = [
+/// A resource with more subtypes than this, such as `fd`, is too general to tie a call to a target.
+const MAX_SUBTYPES_OF_SPECIFIC_RESOURCE: usize = 12;
+/// How many times the selection grows by the calls that take a resource which it creates.
+const EXPANSION_ROUNDS: usize = 3;
+/// Calls that create file descriptors and make them ready. They are added when a selected call
+/// accepts any descriptor.
+const DESCRIPTOR_CALLS: [&str; 9] = [
     "openat",
     "pipe2",
     "eventfd2",
@@ -26,13 +28,14 @@ const AF_NETLINK: u64 = 16;
 #[derive(PartialEq)]
 enum Family {
     Address(u64),
-    /// By its protocol.
+    /// A netlink family, identified by its protocol number.
     Netlink(u64),
-    /// Of generic netlink, by its name.
+    /// A generic netlink family, identified by its name.
     Generic(Vec<u8>),
 }
 
-/// Whether a described path, in which `#` is a digit, can be the other, in which `*` is anything.
+/// Whether two paths can name the same file. In `described`, `#` stands for a digit. In `own`, `*`
+/// stands for anything.
 fn is_same_file(described: &str, own: &str) -> bool {
     let stem = |path: &'_ str| {
         path.trim_end_matches(|c: char| c.is_ascii_digit() || "#*".contains(c)).to_owned()
@@ -42,14 +45,16 @@ fn is_same_file(described: &str, own: &str) -> bool {
 
 impl Descriptions {
     fn is_generic(&self, resource: ResourceId) -> bool {
-        let kinds =
+        let subtypes =
             (0..self.resources.len()).filter(|it| self.is_kind_of(ResourceId(*it), resource));
         let is_number =
             ["fd", "fd_dir", "pid", "uid", "gid"].contains(&&*self.resources[resource.0].name);
-        is_number || self.resources[resource.0].is_chosen || kinds.count() > KINDS_OF_A_GENERIC
+        is_number
+            || self.resources[resource.0].is_chosen
+            || subtypes.count() > MAX_SUBTYPES_OF_SPECIFIC_RESOURCE
     }
 
-    /// What a call makes a socket for, or looks up.
+    /// The family for which a call creates a socket, or whose generic netlink id it looks up.
     fn family(&self, call: &Syscall) -> Option<Family> {
         let constant = |at: usize| match self.ty(call.parameters.get(at)?.ty) {
             Type::Integer { meaning: Meaning::Constant(value), .. } => Some(*value),
@@ -67,24 +72,27 @@ impl Descriptions {
         }
     }
 
-    /// The calls that remain if those whose paths are `lost` cannot be made.
+    /// Returns the calls that are still usable after dropping each call whose paths satisfy
+    /// `is_lost`.
     pub(super) fn usable(&self, is_lost: impl Fn(&[String]) -> bool) -> Vec<String> {
-        let all: Vec<_> = self.calls.iter().map(|call| (call, self.traffic(call, false))).collect();
+        let all: Vec<_> =
+            self.calls.iter().map(|call| (call, self.resource_use(call, false))).collect();
         let mut calls: Vec<_> =
             all.iter().filter(|(call, _)| !is_lost(&self.paths(call))).collect();
-        let is_made = |calls: &mut dyn Iterator<Item = &(&Syscall, Traffic)>,
+        let is_made = |calls: &mut dyn Iterator<Item = &(&Syscall, ResourceUse)>,
                        wanted: ResourceId| {
             calls.flat_map(|(_, it)| &it.made).any(|made| self.is_kind_of(*made, wanted))
         };
         loop {
             let before = calls.clone();
-            // A descriptor that nothing makes is as good as none. A number can still be guessed.
+            // Drop a call that takes a descriptor which no call creates. Other resources are plain
+            // numbers, which the fuzzer can still guess.
             let is_there = |it: &ResourceId| {
                 !self.is_kind_of(*it, ResourceId::FD)
                     || self.is_generic(*it)
                     || is_made(&mut before.iter().copied(), *it)
             };
-            calls.retain(|(_, traffic)| traffic.passed.iter().all(is_there));
+            calls.retain(|(_, resource_use)| resource_use.passed.iter().all(is_there));
             if calls.len() == before.len() {
                 return calls.into_iter().map(|(call, _)| call.name.clone()).collect();
             }
@@ -93,9 +101,9 @@ impl Descriptions {
 }
 
 impl Library {
-    /// The calls for a target that defines `syscalls`, and whose own interfaces are `derived`.
-    /// It is empty if the library does not describe the target. `is_usable` says which calls the
-    /// engine has.
+    /// Selects the calls for a target that defines `syscalls` and has the `derived` interfaces. The
+    /// result is empty if the library does not describe the target. `is_usable` is given a call's
+    /// name and whether the built-in engine can make it, and says whether it may be selected.
     pub fn select(
         &self,
         syscalls: &[String],
@@ -104,9 +112,9 @@ impl Library {
     ) -> Vec<String> {
         let all = self.resolve(true, true).0;
         let calls = all.calls.iter().filter(|call| is_usable(&call.name, call.number.is_some()));
-        let calls: Vec<(&Syscall, Traffic)> =
-            calls.map(|it| (it, all.traffic(it, false))).collect();
-        let (own, paths) = (|| derived.own_calls(), derived.own_paths());
+        let calls: Vec<(&Syscall, ResourceUse)> =
+            calls.map(|it| (it, all.resource_use(it, false))).collect();
+        let (own, paths) = (|| derived.target_calls(), derived.target_paths());
         let families: Vec<Family> = own().filter_map(|call| derived.family(call)).collect();
         let is_entry = |call: &Syscall| {
             let name = call.system_call().trim_start_matches("syz_");
@@ -120,7 +128,8 @@ impl Library {
         };
         let mut chosen: BTreeSet<usize> =
             (0..calls.len()).filter(|at| is_entry(calls[*at].0)).collect();
-        // All of generic netlink shares one kind of socket, and a message has its family inside.
+        // All generic netlink families share one socket type, so select messages by the family id
+        // that they contain.
         let lookups = chosen.iter().map(|at| calls[*at].0);
         let ids: Vec<ResourceId> = lookups
             .filter(|it| it.system_call() == FAMILY_CALL)
@@ -130,13 +139,14 @@ impl Library {
             (0..calls.len()).filter(|at| calls[*at].1.used.iter().any(|it| ids.contains(it))),
         );
 
-        for _ in 0..ROUNDS {
+        for _ in 0..EXPANSION_ROUNDS {
             let made: BTreeSet<ResourceId> =
                 chosen.iter().flat_map(|at| calls[*at].1.made.clone()).collect();
-            let kinds = made.into_iter().flat_map(|made| all.kinds(made)).collect::<BTreeSet<_>>();
+            let kinds =
+                made.into_iter().flat_map(|made| all.ancestors(made)).collect::<BTreeSet<_>>();
             let own: Vec<ResourceId> =
                 kinds.into_iter().filter(|it| !all.is_generic(*it)).collect();
-            // What comes first is what a call works on.
+            // A call's first resource parameter is the object that it operates on.
             let takes = |at: &usize| calls[*at].1.passed.first().is_some_and(|it| own.contains(it));
             chosen.extend((0..calls.len()).filter(takes));
         }
@@ -149,20 +159,21 @@ impl Library {
                 own().any(|it| it.system_call() == call.name && it.name != call.name);
             let mounts = derived.calls.iter().any(|it| it.system_call() == "mount");
             is_on_own_file && (mounts || call.name != "ioctl" && call.returns.is_none())
-                || takes_any && COMPANIONS.contains(&call.name.as_str())
+                || takes_any && DESCRIPTOR_CALLS.contains(&call.name.as_str())
         };
         chosen.extend((0..calls.len()).filter(|at| is_shared(calls[*at].0)));
 
-        // Each resource that a call cannot do without gets the plainest call that makes it.
+        // For each required resource that no selected call creates, add the simplest call that
+        // does.
         let mut pending: Vec<usize> = chosen.iter().copied().collect();
         while let Some(at) = pending.pop() {
-            for wanted in all.traffic(calls[at].0, true).used {
+            for wanted in all.resource_use(calls[at].0, true).used {
                 let makes =
                     |at: &usize| calls[*at].1.made.iter().any(|it| all.is_kind_of(*it, wanted));
                 if !chosen.iter().any(makes) {
-                    let plainness =
+                    let complexity =
                         |at: &usize| (calls[*at].1.passed.len(), calls[*at].0.name.len());
-                    let maker = (0..calls.len()).filter(makes).min_by_key(plainness);
+                    let maker = (0..calls.len()).filter(makes).min_by_key(complexity);
                     pending.extend(maker.filter(|maker| chosen.insert(*maker)));
                 }
             }

@@ -67,10 +67,10 @@ fn whole_kernel() -> Library {
 }
 
 #[test]
-fn a_device_gets_its_own_calls_and_the_makers_of_what_they_need() {
+fn a_device_gets_its_own_calls_and_those_that_create_their_resources() {
     let derived = "define __NR_openat 1\nopenat$a(path ptr[in, string[\"/dev/lamp0\"]]) fd";
     let (library, derived) = (whole_kernel(), Descriptions::parse(derived).unwrap());
-    let calls = library.select(&[], &derived, |_, is_ours| is_ours);
+    let calls = library.select(&[], &derived, |_, is_built_in| is_built_in);
     assert_eq!(calls, ["openat$lamp", "ioctl$LAMP_NEW", "ioctl$LAMP_DIM", "time"]);
     assert!(library.select(&[], &derived, |_, _| true).contains(&"syz_lamp_plug".into()));
     assert!(library.select(&["fork".into()], &Descriptions::default(), |_, _| true).is_empty());
@@ -101,9 +101,10 @@ fn a_netlink_family_gets_its_own_messages_and_no_others() {
 }
 
 #[test]
-fn what_this_kernel_lacks_is_left_out_and_a_mistake_names_its_file() {
+fn unavailable_calls_are_left_out_and_a_syntax_error_names_its_file() {
     let mut library = whole_kernel();
-    let left_out: Vec<String> = library.load().unwrap().1.into_iter().map(|it| it.reason).collect();
+    let left_out: Vec<String> =
+        library.load().unwrap().1.into_iter().map(|it| it.reason.to_string()).collect();
     assert_eq!(
         left_out,
         ["there is no constant LAMP_ARM", "only syzkaller can make syz_lamp_plug"]
@@ -133,10 +134,12 @@ request {
 "#;
 
 #[test]
-fn an_export_has_names_of_its_own_and_nothing_that_syzkaller_refuses() {
+fn an_export_has_prefixed_names_and_nothing_that_syzkaller_rejects() {
     let files = [("/dev/**".into(), vec!["/dev/a0".into()]), ("/proc/**/b".into(), Vec::new())];
-    let export =
-        Library::parse(DERIVED).unwrap().narrowed(&files.into()).export("x/a.c", Arch::Arm64);
+    let export = Library::parse(DERIVED)
+        .unwrap()
+        .with_globs_expanded(&files.into())
+        .export("x/a.c", Arch::Arm64);
     assert_eq!(export.calls, ["openat$abaci_a_a", "ioctl$abaci_a_GO"]);
     assert_eq!(
         export.constants,
@@ -154,7 +157,7 @@ fn an_export_has_names_of_its_own_and_nothing_that_syzkaller_refuses() {
 }
 
 #[test]
-fn an_amendment_replaces_by_name_and_must_leave_the_whole_sound() {
+fn an_amendment_replaces_by_name_and_must_keep_the_library_valid() {
     let library = Library::parse(DERIVED).unwrap();
     let amended = library.amended("request {\n\tid int32[0:GO]\n}").unwrap().text();
     assert!(amended.contains("int32[0:GO]") && !amended.contains("handle"));

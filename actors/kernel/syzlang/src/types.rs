@@ -1,4 +1,4 @@
-//! Calls and their types, with every name looked up.
+//! Resolved descriptions: system calls and their types, with every name looked up.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
@@ -7,8 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::names::COMPANION;
 
-/// The most bytes or elements in one object.
-pub const LONGEST: u64 = 1 << 16;
+/// The maximum number of bytes or elements in one object.
+pub const MAX_OBJECT_LEN: u64 = 1 << 16;
 
 #[derive(Debug, Default)]
 pub struct Descriptions {
@@ -17,9 +17,9 @@ pub struct Descriptions {
     pub resources: Vec<Resource>,
     pub constants: BTreeMap<String, u64>,
     pub(super) alignments: Vec<u64>,
-    /// Each call's position.
-    pub named: FxHashMap<String, usize>,
-    /// What the calls need around them.
+    /// Maps a call's name to its index in `calls`.
+    pub index_by_name: FxHashMap<String, usize>,
+    /// The setup that these calls need in the guest, such as a network.
     pub world: World,
 }
 
@@ -36,7 +36,7 @@ impl ResourceId {
 #[derive(Debug)]
 pub struct Syscall {
     pub name: String,
-    /// Absent for a pseudo-call that only syzkaller can make.
+    /// The system call number. It is `None` for a pseudo-call that only syzkaller implements.
     pub number: Option<u64>,
     pub parameters: Vec<Field>,
     pub returns: Option<ResourceId>,
@@ -45,12 +45,14 @@ pub struct Syscall {
 #[derive(Debug)]
 pub struct Resource {
     pub name: String,
-    /// It can be passed wherever this one is wanted.
+    /// The base resource. This resource can be passed wherever its parent is expected.
     pub parent: Option<ResourceId>,
     pub format: Format,
-    /// Values that stand for one without any call having made it.
+    /// Values that can be used for this resource without a call that creates it, such as
+    /// `AT_FDCWD`.
     pub special: Vec<u64>,
-    /// Whether programs choose its values, from `special`, and the kernel hands out none.
+    /// Whether the program picks this resource's value from `special`. Otherwise the kernel returns
+    /// the value, as it does for a file descriptor.
     pub is_chosen: bool,
 }
 
@@ -58,9 +60,9 @@ pub struct Resource {
 pub struct Field {
     pub name: String,
     pub ty: TypeId,
-    /// Overrides that of the pointer that leads here.
+    /// Overrides the direction of the pointer through which this field is reached.
     pub direction: Option<Direction>,
-    /// The field is left out where this is zero.
+    /// The field is left out when this condition evaluates to zero.
     pub condition: Option<Condition>,
 }
 
@@ -84,7 +86,7 @@ pub enum Type {
         format: Format,
         meaning: Meaning,
     },
-    /// An integer written out in digits.
+    /// An integer formatted as text (syzlang's `fmt`).
     Digits {
         radix: u32,
         meaning: Meaning,
@@ -94,7 +96,7 @@ pub enum Type {
         target: TypeId,
         is_optional: bool,
     },
-    /// The address of so many whole pages.
+    /// The address of a run of whole pages (syzlang's `vma`). The range limits the page count.
     Pages(RangeInclusive<u64>),
     Bytes {
         length: RangeInclusive<u64>,
@@ -105,25 +107,26 @@ pub enum Type {
         length: RangeInclusive<u64>,
     },
     Struct(Record),
-    /// With no size, it is as long as the option that is chosen.
+    /// A union without a `size` is as long as its selected option.
     Union(Record),
 }
 
 #[derive(Clone, Debug)]
 pub struct Record {
-    /// Without a template's arguments.
+    /// The declared name, without template arguments.
     pub name: String,
     pub fields: Vec<Field>,
     pub packed: bool,
     pub size: Option<u64>,
     pub alignment: Option<u64>,
-    /// The first of the fields that the kernel writes over those before it.
+    /// The index of the field marked `out_overlay`. The kernel writes that field and the later ones
+    /// over the earlier fields.
     pub overlay: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
-    /// In bytes.
+    /// The size of the integer in bytes.
     pub size: u8,
     /// The width of a bit field.
     pub bits: Option<u8>,
@@ -133,17 +136,19 @@ pub struct Format {
 #[derive(Clone, Debug)]
 pub enum Meaning {
     Any,
-    /// With its step.
+    /// A range of values, and the step between them.
     Range(RangeInclusive<u64>, u64),
     Constant(u64),
     Flags(Vec<u64>),
-    /// Of the field at this path, or of what that points at.
+    /// The length of the field at the path `of`. If that field is a pointer, its target is
+    /// measured.
     Length {
         of: Vec<String>,
         measure: Measure,
     },
     Resource(ResourceId),
-    /// A resource that programs choose. A field that `creates` one gives a new object its number.
+    /// A resource whose value the program picks (see [`Resource::is_chosen`]). If `creates` is set,
+    /// the field gives a new kernel object its number.
     Chosen {
         resource: ResourceId,
         creates: bool,
@@ -153,7 +158,7 @@ pub enum Meaning {
 #[derive(Clone, Copy, Debug)]
 pub enum Measure {
     Elements,
-    /// Of so many bytes.
+    /// The size in words, each of the given number of bytes.
     Words(u64),
     Bits,
     Offset,
@@ -166,7 +171,7 @@ pub enum Content {
         terminated: bool,
     },
     OneOf(Vec<Vec<u8>>),
-    /// The path of a file in the guest that matches.
+    /// The path of a file in the guest that matches this glob pattern.
     Glob(String),
 }
 
@@ -190,14 +195,14 @@ impl Syscall {
     }
 }
 
-/// The resources that a call has to do with.
+/// The resources that one call creates and uses.
 #[derive(Clone, Debug, Default)]
-pub struct Traffic {
-    /// Those that it returns or writes.
+pub struct ResourceUse {
+    /// The resources that the call returns or writes to memory.
     pub made: Vec<ResourceId>,
-    /// Those that are its parameters.
+    /// The resources that are passed directly as the call's parameters.
     pub passed: Vec<ResourceId>,
-    /// Those that it reads, as parameters or from memory.
+    /// The resources that the call reads, from its parameters or from memory.
     pub used: Vec<ResourceId>,
 }
 
@@ -210,16 +215,18 @@ impl Descriptions {
         self.calls.iter().map(|call| call.name.as_str())
     }
 
-    /// The paths and globs by which programs get at the target.
-    pub fn own_paths(&self) -> Vec<String> {
-        self.own_calls().flat_map(|call| self.paths(call)).collect()
+    /// The paths and glob patterns that the target's own calls take.
+    pub fn target_paths(&self) -> Vec<String> {
+        self.target_calls().flat_map(|call| self.paths(call)).collect()
     }
 
-    pub fn own_calls(&self) -> impl Iterator<Item = &Syscall> {
+    /// The calls of the target's own interfaces: all calls but the companion calls.
+    pub fn target_calls(&self) -> impl Iterator<Item = &Syscall> {
         self.calls.iter().filter(|call| !call.name.ends_with(COMPANION))
     }
 
-    /// Sockets get a network to work in, and mounts are taken down after each program.
+    /// Works out the guest setup. Socket and frame calls need a network, and mount calls need their
+    /// mounts removed after each program.
     pub(super) fn needed_world(&self) -> World {
         let is_network = |call: &Syscall| {
             let name = call.system_call();
@@ -233,20 +240,20 @@ impl Descriptions {
     }
 
     pub fn call(&self, name: &str) -> Option<&Syscall> {
-        Some(&self.calls[*self.named.get(name)?])
+        Some(&self.calls[*self.index_by_name.get(name)?])
     }
 
     pub fn ty(&self, id: TypeId) -> &Type {
         &self.types[id.0]
     }
 
-    /// `resource`, its parent, and so on.
-    pub fn kinds(&self, resource: ResourceId) -> impl Iterator<Item = ResourceId> {
+    /// Yields `resource`, then its parent, and so on up to the root resource.
+    pub fn ancestors(&self, resource: ResourceId) -> impl Iterator<Item = ResourceId> {
         std::iter::successors(Some(resource), |it| self.resources[it.0].parent)
     }
 
     pub fn is_kind_of(&self, resource: ResourceId, wanted: ResourceId) -> bool {
-        self.kinds(resource).any(|it| it == wanted)
+        self.ancestors(resource).any(|it| it == wanted)
     }
 
     pub fn alignment(&self, id: TypeId) -> u64 {
@@ -266,8 +273,8 @@ impl Descriptions {
         }
     }
 
-    /// The bit at which a field of `size` bytes starts and that at which it ends, if the one
-    /// before it ends at `end`.
+    /// Lays out a field of `size` bytes after a field that ends at bit `end`. Returns the new
+    /// field's start and end, as bit offsets.
     pub fn place(&self, ty: TypeId, size: u64, packed: bool, end: u64) -> (u64, u64) {
         if let Type::Integer { format: Format { bits: Some(bits), .. }, .. } = self.ty(ty) {
             let (bits, unit) = (u64::from(*bits), 8 * self.alignment(ty));
@@ -304,10 +311,10 @@ impl Descriptions {
                 end.div_ceil(8).next_multiple_of(self.alignment(id))
             }
         };
-        Some(size.min(LONGEST))
+        Some(size.min(MAX_OBJECT_LEN))
     }
 
-    pub(super) fn holds_itself(&self, id: TypeId) -> bool {
+    pub(super) fn contains_itself(&self, id: TypeId) -> bool {
         let (mut pending, mut seen) = (vec![id], FxHashSet::default());
         while let Some(outer) = pending.pop() {
             let inner = match self.ty(outer) {
@@ -322,8 +329,8 @@ impl Descriptions {
         seen.contains(&id)
     }
 
-    /// Every type that a call's arguments can hold, with the way that it travels. Those in unions
-    /// and behind optional pointers are left out if `only_certain`.
+    /// Lists every type that a call's arguments can hold, with its direction. If `only_certain` is
+    /// set, types inside unions and behind optional pointers are left out.
     pub fn types_in(&self, call: &Syscall, only_certain: bool) -> Vec<(TypeId, Direction)> {
         let of = |fields: &[Field], direction| -> Vec<_> {
             fields.iter().map(|field| (field.ty, field.direction.unwrap_or(direction))).collect()
@@ -346,7 +353,7 @@ impl Descriptions {
         found
     }
 
-    pub fn traffic(&self, call: &Syscall, only_certain: bool) -> Traffic {
+    pub fn resource_use(&self, call: &Syscall, only_certain: bool) -> ResourceUse {
         let resource = |ty| match self.ty(ty) {
             Type::Integer { meaning: Meaning::Resource(resource), .. }
             | Type::Integer { meaning: Meaning::Chosen { resource, .. }, .. } => Some(*resource),
@@ -358,21 +365,21 @@ impl Descriptions {
                 *direction = if *creates { Direction::Out } else { Direction::In };
             }
         }
-        let going = |not: Direction| {
-            let going = types.iter().filter(|(_, direction)| *direction != not);
-            let mut resources: Vec<_> = going.filter_map(|(ty, _)| resource(*ty)).collect();
+        let except = |excluded: Direction| {
+            let types = types.iter().filter(|(_, direction)| *direction != excluded);
+            let mut resources: Vec<_> = types.filter_map(|(ty, _)| resource(*ty)).collect();
             resources.sort();
             resources.dedup();
             resources
         };
-        Traffic {
-            made: going(Direction::In).into_iter().chain(call.returns).collect(),
+        ResourceUse {
+            made: except(Direction::In).into_iter().chain(call.returns).collect(),
             passed: call.parameters.iter().filter_map(|field| resource(field.ty)).collect(),
-            used: going(Direction::Out),
+            used: except(Direction::Out),
         }
     }
 
-    /// The paths and globs among a call's arguments.
+    /// The absolute paths and glob patterns among a call's arguments.
     pub fn paths(&self, call: &Syscall) -> Vec<String> {
         let mut paths = Vec::new();
         for field in &call.parameters {

@@ -12,7 +12,7 @@ use regex::Regex;
 use super::{
     kinds, nftables,
     plain::{is_scalar, object_name, plain},
-    reading::{Reading, Site, typed},
+    reading::{AttributeUsage, Site, nla_type_argument},
     traffic_control,
 };
 use crate::{
@@ -21,25 +21,26 @@ use crate::{
     types::{Shape, Writer},
 };
 
-const DEEPEST: usize = 8;
-/// How far from a handler its attributes are looked for.
-const STEPS: usize = 3;
-/// Up to this many optional attributes each have a place. More are drawn into a list.
-const MOST_PLACES: usize = 12;
+const MAX_DEPTH: usize = 8;
+/// How many calls deep from a handler to search for the attributes that it reads.
+const SEARCH_DEPTH: usize = 3;
+/// Up to this many optional attributes each get a field. With more, they form an array of a union.
+const MAX_OPTIONAL_FIELDS: usize = 12;
 
-static CHILD: LazyLock<Regex> =
+static NESTED_POLICY: LazyLock<Regex> =
     LazyLock::new(|| regex(r"NLA_POLICY_NESTED(?:_ARRAY)?\(\s*(?<policy>\w+)"));
-/// Without one of these, a message is about nothing.
+/// Matches the attributes that say which device a message is about. A message is useless without
+/// them.
 static SUBJECT: LazyLock<Regex> = LazyLock::new(|| regex(r"_HEADER$|DEV_INDEX$|_IFINDEX$"));
-/// These find an object in place of its name.
-static OTHER_NAME: LazyLock<Regex> = LazyLock::new(|| regex(r"_(?:HANDLE|POSITION|ID)$"));
+/// Matches the attributes that identify an object by number rather than by name.
+static NUMERIC_ID: LazyLock<Regex> = LazyLock::new(|| regex(r"_(?:HANDLE|POSITION|ID)$"));
 
-/// What is known of the attributes that may stand side by side.
+/// What is known about the attributes at one nesting level.
 pub(super) struct Table<'a> {
     pub(super) policy: Option<&'a Definition>,
-    /// What their names start with.
+    /// The common prefix of the attributes' names.
     pub(super) prefix: Option<&'a str>,
-    /// The functions that are the first to look at them.
+    /// The functions that first read these attributes.
     pub(super) readers: Vec<&'a Definition>,
 }
 
@@ -62,10 +63,11 @@ pub(super) struct Attributes<'a> {
     /// Where each attribute is read.
     sites: BTreeMap<&'a str, Vec<Site<'a>>>,
     /// The attributes that some policy has a rule for.
-    ruled: BTreeSet<&'a str>,
-    /// The kinds of object that messages create under a name, such as `TABLE`.
+    in_policy: BTreeSet<&'a str>,
+    /// The kinds of named object that messages create, such as `TABLE`.
     objects: BTreeSet<&'a str>,
-    /// Each attribute's value. It is `None` while it is being written, since it may hold itself.
+    /// Each attribute's value. The entry is `None` during conversion, since an attribute may
+    /// contain itself.
     written: BTreeMap<&'a str, Option<Value>>,
     depth: usize,
 }
@@ -93,19 +95,21 @@ impl<'a> Attributes<'a> {
                 sites.entry(name).or_default().push(Site::whole(function, expression.clone()));
             }
             for case in function.cases.iter().filter(|case| is_constant(&case.label)) {
-                let Some(attribute) = typed(function, &case.subject) else { continue };
+                let Some(attribute) = nla_type_argument(function, &case.subject) else { continue };
                 let site =
                     Site { function, range: case.code.range.clone(), expression: attribute.into() };
                 sites.entry(&case.label).or_default().push(site);
             }
         }
-        let ruled = source.tables("struct nla_policy").flat_map(rules).map(|it| it.name).collect();
+        let in_policy =
+            source.tables("struct nla_policy").flat_map(rules).map(|it| it.name).collect();
         let (objects, written, depth) = Default::default();
-        Self { source, sites, ruled, objects, written, depth }
+        Self { source, sites, in_policy, objects, written, depth }
     }
 
-    /// A message called `NEWTABLE` makes what attributes called `TABLE` refer to.
-    pub(super) fn name_objects(&mut self, messages: impl Iterator<Item = &'a str>) {
+    /// Records the kinds of object that `messages` create. For example, `NEWTABLE` creates the
+    /// objects that `*_TABLE` attributes refer to.
+    pub(super) fn record_object_kinds(&mut self, messages: impl Iterator<Item = &'a str>) {
         self.objects.extend(messages.filter_map(|name| Some(name.split_once("_NEW")?.1)));
     }
 
@@ -115,7 +119,8 @@ impl<'a> Attributes<'a> {
         self.objects.get(word).copied().filter(|_| rule.text.contains("STRING"))
     }
 
-    /// Of a policy that serves many messages, only those that the handlers mention.
+    /// Declares the attributes of one message. A policy may serve many messages, so only the
+    /// attributes that the handlers mention are kept.
     pub(super) fn of_message(
         &mut self,
         name: &str,
@@ -126,7 +131,7 @@ impl<'a> Attributes<'a> {
         let source = self.source;
         let reached = |steps| handlers.iter().flat_map(move |it| source.called(it.whole(), steps));
         let mentioned: BTreeSet<&str> =
-            reached(STEPS).flat_map(|it| &it.1.names).map(String::as_str).collect();
+            reached(SEARCH_DEPTH).flat_map(|it| &it.1.names).map(String::as_str).collect();
         let table = Table { policy, prefix: None, readers: reached(1).map(|it| it.0).collect() };
         let mut rules = self.rules(&table);
         if rules.iter().any(|it| mentioned.contains(it.name)) {
@@ -135,7 +140,7 @@ impl<'a> Attributes<'a> {
         if rules.is_empty() {
             return writer.network("optional[any_body]");
         }
-        self.arranged(name, rules, &table, Some(name), writer)
+        self.attribute_struct(name, rules, &table, Some(name), writer)
     }
 
     pub(super) fn list(
@@ -144,10 +149,11 @@ impl<'a> Attributes<'a> {
         table: &Table<'a>,
         writer: &mut Writer<'a>,
     ) -> String {
-        self.arranged(name, self.rules(table), table, None, writer)
+        self.attribute_struct(name, self.rules(table), table, None, writer)
     }
 
-    /// Those of the policy, and those that its readers take though no policy has them.
+    /// The attributes in the table's policy, plus those that its readers use although no policy
+    /// lists them.
     fn rules(&self, table: &Table<'a>) -> Vec<Rule<'a>> {
         let mut own: Vec<Rule<'a>> = table.policy.into_iter().flat_map(rules).collect();
         let first = own.first().map_or("", |it| it.name);
@@ -164,7 +170,7 @@ impl<'a> Attributes<'a> {
             let more = more.filter(|(name, unit)| {
                 name.starts_with(prefix)
                     && units.contains(unit)
-                    && (table.policy.is_none() || !self.ruled.contains(name))
+                    && (table.policy.is_none() || !self.in_policy.contains(name))
             });
             own.extend(BTreeMap::from_iter(more).into_iter().map(|(name, unit)| Rule {
                 unit,
@@ -180,9 +186,9 @@ impl<'a> Attributes<'a> {
         own
     }
 
-    /// A struct of the attributes that are needed, and of some that are not. `message` is the name
-    /// of the message whose own they are.
-    fn arranged(
+    /// Declares a struct of the required attributes and the optional ones. `message` is the
+    /// message's name if these are its top-level attributes.
+    fn attribute_struct(
         &mut self,
         name: &str,
         mut rules: Vec<Rule<'a>>,
@@ -190,22 +196,26 @@ impl<'a> Attributes<'a> {
         message: Option<&str>,
         writer: &mut Writer<'a>,
     ) -> String {
-        // A function that is handed the parsed attributes may check for them in its caller's place.
+        // A helper that receives the parsed attributes may check for required ones on its caller's
+        // behalf.
         let takes_table = |it: &&Definition| {
             it.parameters.iter().any(|it| it.ty == "struct nlattr" && it.pointers > 1)
         };
         let helpers = table.readers.iter().filter_map(|reader| {
             let called = self.source.called(reader.whole(), 1).into_iter().skip(1);
             let helpers = Vec::from_iter(called.map(|it| it.0).filter(takes_table));
-            // Of several, each may serve another case.
+            // If there are several helpers, ignore them, since each may serve a different case.
             helpers.first().copied().filter(|_| helpers.len() == 1 && message.is_none())
         });
-        let needs = table.readers.iter().copied().chain(helpers).flat_map(|function| {
-            let value = |need| function.code.copies.iter().find(|it| it.place == need);
-            function.needs.iter().map(move |need| value(need.as_str()).map_or(need, |it| &it.value))
+        let requirements = table.readers.iter().copied().chain(helpers).flat_map(|function| {
+            let value = |need| function.code.assignments.iter().find(|it| it.place == need);
+            function
+                .required
+                .iter()
+                .map(move |need| value(need.as_str()).map_or(need, |it| &it.value))
         });
         let needed: BTreeSet<&str> =
-            needs.filter_map(|it| it.trim_end_matches(']').rsplit('[').next()).collect();
+            requirements.filter_map(|it| it.trim_end_matches(']').rsplit('[').next()).collect();
         let (mut fields, mut optional) = (Vec::new(), Vec::<(String, String)>::new());
         for registry in &kinds::NESTED {
             if registry.attributes.iter().all(|name| rules.iter().any(|it| it.name == *name))
@@ -235,10 +245,10 @@ impl<'a> Attributes<'a> {
             {
                 fields.push((field, format!("likely[{ty}]")));
             } else if rule.name.ends_with("_FD")
-                || !self.objects.is_empty() && OTHER_NAME.is_match(rule.name)
+                || !self.objects.is_empty() && NUMERIC_ID.is_match(rule.name)
             {
-                // It would have to be a descriptor of some other subsystem, or a number that the
-                // kernel has given to an object.
+                // Seldom send this attribute: a valid value is a descriptor from another subsystem,
+                // or an id that the kernel assigned.
                 fields.push((field, format!("seldom[{ty}]")));
             } else if let Some((_, length)) = optional.pop_if(|it| it.0 == format!("{field}_LEN")) {
                 let parts = [("length", &*length), ("value", &*ty)];
@@ -247,7 +257,7 @@ impl<'a> Attributes<'a> {
                 optional.push((field, ty));
             }
         }
-        if optional.len() > MOST_PLACES {
+        if optional.len() > MAX_OPTIONAL_FIELDS {
             let any = writer.record(&format!("{name}_attribute"), Shape::Union(None), &optional);
             fields.push(("others".into(), format!("array[{any}]")));
         } else {
@@ -260,7 +270,7 @@ impl<'a> Attributes<'a> {
         writer.record(&format!("{name}_attributes"), Shape::Struct, &fields)
     }
 
-    /// For each kind that is registered, its name and its options.
+    /// For each registered kind, returns its name and a struct of its kind and options attributes.
     pub(super) fn each_kind(
         &mut self,
         registry: &kinds::Registry,
@@ -295,7 +305,8 @@ impl<'a> Attributes<'a> {
         (!options.is_empty()).then(|| writer.record(&name, Shape::Union(None), &options))
     }
 
-    /// The value of an attribute that no policy is at hand for.
+    /// The syzlang for the attribute `name`, when the caller has no policy for it. Any policy's
+    /// rule for that name is used.
     pub(super) fn named(
         &mut self,
         unit: UnitId,
@@ -310,15 +321,16 @@ impl<'a> Attributes<'a> {
 
     fn value(&mut self, rule: Rule<'a>, writer: &mut Writer<'a>) -> Value {
         let known = self.written.get(rule.name).cloned();
-        if let Some(known) = known.or((self.depth >= DEEPEST).then_some(None)) {
+        if let Some(known) = known.or((self.depth >= MAX_DEPTH).then_some(None)) {
             return known.unwrap_or(Value { ty: "array[int32]".into(), is_nested: true });
         }
-        let mut reading = Reading::default();
+        let mut reading = AttributeUsage::default();
         for site in self.sites.get(rule.name).into_iter().flatten() {
             reading.follow(self.source, site);
         }
-        let child =
-            CHILD.captures(rule.text).and_then(|it| self.source.find(rule.unit, &it["policy"]));
+        let child = NESTED_POLICY
+            .captures(rule.text)
+            .and_then(|it| self.source.find(rule.unit, &it["policy"]));
         if let Some(child) =
             child.filter(|_| !rule.text.contains("NESTED_ARRAY") || reading.element.is_none())
         {
@@ -346,11 +358,11 @@ impl<'a> Attributes<'a> {
         value
     }
 
-    /// The value of something that is read as a struct, as a table or as a list.
+    /// The value of an attribute that is read as a struct, as nested attributes or as a list.
     pub(super) fn structured(
         &mut self,
         name: &str,
-        reading: &Reading<'a>,
+        reading: &AttributeUsage<'a>,
         writer: &mut Writer<'a>,
     ) -> Option<Value> {
         let data = reading.data.and_then(|(unit, ty)| {
@@ -377,8 +389,8 @@ impl<'a> Attributes<'a> {
     fn elements(
         &mut self,
         name: &str,
-        list: &Reading<'a>,
-        element: &Reading<'a>,
+        list: &AttributeUsage<'a>,
+        element: &AttributeUsage<'a>,
         writer: &mut Writer<'a>,
     ) -> String {
         let mut options = Vec::new();

@@ -1,4 +1,4 @@
-//! The commands of a family of generic netlink.
+//! Describes the commands of a generic netlink family.
 
 use abaci_syzlang::{FAMILY_CALL, NETLINK_GENERIC, identifier, string_literal};
 

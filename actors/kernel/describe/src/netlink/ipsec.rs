@@ -1,4 +1,4 @@
-//! The messages of xfrm, which has a table of handlers and a table of the structs that they take.
+//! Describes xfrm messages, from xfrm's table of handlers and its table of header sizes.
 
 use std::sync::LazyLock;
 
@@ -8,10 +8,10 @@ use super::{Attributes, Message, Purpose, header};
 use crate::{regex, source::Entry, types::Writer};
 
 const NETLINK_XFRM: u64 = 6;
-static MEASURED: LazyLock<Regex> =
+static SIZEOF: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^(?:XMSGSIZE\((?<tag>\w+)\)|sizeof\((?<type>[\w ]+)\))"));
 
-/// The tables are indexed by `[MESSAGE - BASE]`.
+/// The message's name in a table index of the form `[MESSAGE - BASE]`.
 fn message_name<'a>(entry: &Entry<'a>) -> &'a str {
     entry.name.trim_start_matches('[').split([' ', '\t', '-', ']']).next().unwrap_or_default()
 }
@@ -23,7 +23,7 @@ pub(super) fn describe<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<
     for entry in table.entries(is_index) {
         let name = message_name(&entry);
         let size = sizes.iter().find(|it| message_name(it) == name);
-        let header = match size.and_then(|size| MEASURED.captures(size.value)) {
+        let header = match size.and_then(|size| SIZEOF.captures(size.value)) {
             Some(found) => {
                 let tagged = found.name("tag").map(|tag| format!("struct {}", tag.as_str()));
                 header(table.unit, &tagged.unwrap_or_else(|| found["type"].into()), None, writer)
@@ -35,7 +35,8 @@ pub(super) fn describe<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<
         let policy = source.find(table.unit, entry.member("nla_pol").unwrap_or("xfrma_policy"));
         let present = Vec::from_iter(handlers.into_iter().flatten());
         let mut own = attributes.of_message(name, policy, &present, writer);
-        // A state is refused unless its algorithms suit its protocol, and their keys suit them.
+        // The kernel rejects an SA unless its algorithms suit its protocol and its keys suit the
+        // algorithms.
         if name.ends_with("_NEWSA") || name.ends_with("_UPDSA") {
             let algorithms = writer.network("likely[security_algorithms]");
             let fields = [("algorithms", &*algorithms), ("others", &format!("optional[{own}]"))];

@@ -1,11 +1,11 @@
-//! Kinds that are registered with tables of operations. A message names a kind in one attribute,
-//! and holds that kind's own options in another.
+//! Kinds of object that are registered with an operations table, such as qdiscs and link types. A
+//! message names the kind in one attribute, and holds that kind's options in another.
 
 use abaci_syzlang::{identifier, string_literal};
 
 use super::{
     attributes::{Attributes, Table},
-    reading::{Reading, Site},
+    reading::{AttributeUsage, Site},
 };
 use crate::{
     source::{Definition, Source},
@@ -13,12 +13,12 @@ use crate::{
 };
 
 pub(super) struct Registry {
-    /// The type of the tables, and their member that has the kind's name or number.
+    /// The C type of the operations tables. Their member `member` holds the kind's name or number.
     table: &'static str,
     member: &'static str,
-    /// The attributes that have the kind and its options.
+    /// The attribute that names the kind, and the attribute that holds its options.
     pub(super) attributes: [&'static str; 2],
-    /// The members whose functions are given the options.
+    /// The table members whose functions receive the options.
     readers: &'static [&'static str],
 }
 
@@ -52,7 +52,7 @@ pub(super) const EXPRESSIONS: Registry = Registry {
     attributes: ["NFTA_EXPR_NAME", "NFTA_EXPR_DATA"],
     readers: &["select_ops", "ops"],
 };
-/// Those whose two attributes may be met in any policy.
+/// The registries whose two attributes may appear in any policy.
 pub(super) const NESTED: [Registry; 4] = [
     ACTIONS,
     LINKS,
@@ -68,7 +68,7 @@ pub(super) const NESTED: [Registry; 4] = [
 pub(super) struct Kind<'a> {
     pub(super) table: &'a Definition,
     pub(super) name: String,
-    /// The syzlang for the attribute that names it.
+    /// The syzlang type for the value of the attribute that names this kind.
     pub(super) key: String,
     readers: Vec<&'a Definition>,
 }
@@ -94,9 +94,13 @@ impl Registry {
     }
 }
 
-/// What functions do with the options that they are given, alone or among the message's attributes.
-pub(super) fn options_read_by<'a>(functions: &[&'a Definition], source: &'a Source) -> Reading<'a> {
-    let mut reading = Reading::default();
+/// Infers how `functions` read their options. Each receives either the options attribute itself or
+/// the array of the message's attributes.
+pub(super) fn options_read_by<'a>(
+    functions: &[&'a Definition],
+    source: &'a Source,
+) -> AttributeUsage<'a> {
+    let mut reading = AttributeUsage::default();
     for function in functions {
         let Some(given) = function.parameters.iter().find(|it| it.ty == "struct nlattr") else {
             continue;
@@ -111,7 +115,8 @@ pub(super) fn options_read_by<'a>(functions: &[&'a Definition], source: &'a Sour
 }
 
 impl<'a> Kind<'a> {
-    /// The same kind, with the options that it takes when it is changed, if it can be.
+    /// Returns this kind with the options that its `change` operation reads, or `None` if it has no
+    /// such operation.
     pub(super) fn changed(&self, source: &'a Source) -> Option<Self> {
         let readers = vec![source.member_of(self.table, "change")?];
         Some(Self { table: self.table, name: self.name.clone(), key: self.key.clone(), readers })

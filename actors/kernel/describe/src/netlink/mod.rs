@@ -1,7 +1,6 @@
-//! The netlink messages that the target answers.
+//! Describes the netlink messages that the target handles.
 
 mod attributes;
-mod diagnosis;
 mod generic;
 mod ipsec;
 mod kinds;
@@ -11,6 +10,7 @@ mod plain;
 mod ports;
 mod reading;
 mod routing;
+mod sock_diag;
 mod traffic_control;
 
 use abaci_syzlang::{COMPANION, NETLINK_SOCKET};
@@ -23,14 +23,13 @@ use super::{
 };
 pub(super) use routing::describe_companions;
 
-/// These are fixed by the kernel's interface to programs.
 const NETLINK_ROUTE: u64 = 0;
 
 /// What a message is for, which decides its flags.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
     Create,
-    /// To change, to delete, or to get one thing.
+    /// The message changes, deletes or gets one object.
     Act,
     Dump,
     ActOrDump,
@@ -64,7 +63,7 @@ impl Purpose {
     }
 }
 
-/// The fields but `purpose` are syzlang types.
+/// A netlink message. Every field except `purpose` is a syzlang type.
 struct Message {
     kind: String,
     purpose: Purpose,
@@ -99,7 +98,7 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     for subsystem in source.tables("struct nfnetlink_subsystem") {
         netfilter::describe(subsystem, &mut attributes, writer);
     }
-    diagnosis::describe(writer);
+    sock_diag::describe(writer);
     routing::describe(&mut attributes, writer);
     if ipsec::describe(&mut attributes, writer).is_some() {
         return;
@@ -111,7 +110,8 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     }
 }
 
-/// With `is_companion`, the socket does not count as a way in to the target.
+/// Declares a netlink socket. With `is_companion`, it does not count as one of the target's
+/// interfaces.
 fn socket(protocol: u64, is_companion: bool, writer: &mut Writer<'_>) -> String {
     let name = format!("netlink_{protocol}");
     let any = writer.resource(NETLINK_SOCKET, "fd");
@@ -122,7 +122,7 @@ fn socket(protocol: u64, is_companion: bool, writer: &mut Writer<'_>) -> String 
         return fd;
     }
     writer.call("socket", &name, rest);
-    // Much code runs only to tell those who listen.
+    // Join the multicast groups, because much code runs only to notify listeners.
     let fields = [
         ("family", "const[16, int32]"),
         ("port", "const[0, int32]"),
@@ -145,7 +145,8 @@ fn send(name: &str, protocol: u64, record: &str, writer: &mut Writer<'_>) {
     writer.call("sendto", name, rest);
 }
 
-/// The struct that a message starts with, padded as netlink wants it. `family` is its first field.
+/// Declares the struct that a message starts with, padded to netlink's alignment. If `family` is
+/// given, it is the value of the first field.
 fn header(unit: UnitId, ty: &str, family: Option<u64>, writer: &mut Writer<'_>) -> Option<String> {
     let ty = writer.compiler.ty(unit, ty)?;
     let CType::Record(header) = &*ty else { return Some(writer.convert(&ty, "header")) };
@@ -161,7 +162,8 @@ fn header(unit: UnitId, ty: &str, family: Option<u64>, writer: &mut Writer<'_>) 
     Some(writer.usual_record(header, name, &fields))
 }
 
-/// Nothing says what its messages hold, so that is left to comparisons.
+/// Describes a netlink protocol that the target creates itself. Its message format is unknown, so
+/// the fuzzer has to learn it from the kernel's comparisons.
 fn own_protocol(unit: UnitId, protocol: &str, writer: &mut Writer<'_>) -> Option<()> {
     let number = writer.compiler.number(unit, protocol)?;
     let (kind, header, attributes) = ("int16".into(), "void".into(), BYTES.into());

@@ -1,4 +1,4 @@
-//! The messages of a subsystem of nfnetlink, alone and in batches.
+//! Describes the messages of an nfnetlink subsystem, both single and in batches.
 
 use abaci_syzlang::identifier;
 
@@ -9,7 +9,7 @@ use crate::{
 };
 
 const NETLINK_NETFILTER: u64 = 12;
-/// inet, IPv4, IPv6 and netdev. An object is found by its family and its name.
+/// The netfilter families inet, IPv4, IPv6 and netdev. An object is looked up by family and name.
 const FAMILIES: [&str; 6] = ["1", "1", "2", "2", "10", "5"];
 
 pub(super) fn describe<'a>(
@@ -24,7 +24,7 @@ pub(super) fn describe<'a>(
     let header = [("family", &*family), ("version", "const[0, int8]"), ("id", &resource)];
     let (entries, mut batched) = (table.entries(|member| member.starts_with('[')), Vec::new());
     let names = entries.iter().map(|entry| entry.name.trim_matches(['[', ']']));
-    attributes.name_objects(names.clone());
+    attributes.record_object_kinds(names.clone());
     for (name, entry) in names.zip(&entries) {
         let Some(kind) = writer.constant(table.unit, &format!("({id}) << 8 | ({name})")) else {
             continue;
@@ -71,7 +71,7 @@ pub(super) fn describe<'a>(
     let any = writer.record(&format!("{id}_any_message"), Shape::Union(None), &options);
     batched.push((identifier(id), format!("array[{any}, 2:5]")));
     for (name, messages) in batched {
-        // A batch without its end is aborted.
+        // A batch without its end message is aborted.
         let fields =
             [("begin", &*begin), ("messages", &messages), ("end", &format!("likely[{end}]"))];
         let batch = writer.fixed_record(&format!("{name}_batch"), &fields);

@@ -1,19 +1,19 @@
-//! Chains, rules and sets of nftables. A message with any expressions or any elements is seldom
-//! accepted, so there is one for each kind of expression and for each shape of set.
+//! Describes nftables chains, rules and sets. The kernel seldom accepts random expressions or
+//! elements, so each kind of expression and each shape of set gets its own message.
 
 use super::{
     Attributes,
     attributes::{Value, attribute},
     kinds::EXPRESSIONS,
-    plain::{object_kind, reference},
-    reading::Reading,
+    plain::{name_resource, reference},
+    reading::AttributeUsage,
 };
 use crate::{
     source::UnitId,
     types::{Shape, Writer},
 };
 
-/// These are fixed by the kernel's interface to programs.
+/// These values are fixed by the kernel's UAPI.
 const NFTA_LIST_ELEM: &str = "1";
 const NFTA_DATA_VALUE: &str = "1";
 const NFT_SET_INTERVAL: u32 = 0x4;
@@ -21,16 +21,16 @@ const NFT_SET_MAP: u32 = 0x8;
 const NFT_SET_TIMEOUT: u32 = 0x10;
 const NFT_SET_EVAL: u32 = 0x20;
 const NFT_SET_CONCAT: u32 = 0x80;
-/// The attributes without which some variant cannot be written.
+/// The attributes whose numbers the variants need, without the `NFTA_` prefix.
 const NEEDED: &str = "CHAIN_TABLE CHAIN_NAME CHAIN_HOOK RULE_TABLE RULE_CHAIN RULE_EXPRESSIONS \
     EXPR_NAME EXPR_DATA IMMEDIATE_DREG IMMEDIATE_DATA SET_TABLE SET_NAME SET_ID SET_KEY_LEN \
     SET_FLAGS SET_DATA_TYPE SET_DATA_LEN SET_DESC SET_DESC_SIZE SET_DESC_CONCAT SET_FIELD_LEN \
     SET_ELEM_LIST_TABLE SET_ELEM_LIST_SET SET_ELEM_LIST_ELEMENTS SET_ELEM_KEY SET_ELEM_KEY_END \
     SET_ELEM_DATA";
-/// Few keys, so that elements meet each other and the values in registers.
+/// The range of keys is small, so that elements often match each other and the values in registers.
 const WORD: &str = "int32be[0:7]";
 
-/// The kernel picks a set's implementation by these.
+/// The properties by which the kernel picks a set's implementation.
 struct SetShape {
     name: &'static str,
     key: &'static str,
@@ -52,18 +52,18 @@ const SET_SHAPES: [SetShape; 7] = {
     ]
 };
 
-/// A special case of a message, which has other attributes.
+/// A special case of a message, with its own list of attributes.
 pub(super) struct Variant {
     pub(super) name: String,
     pub(super) attributes: String,
 }
 
-/// The value of an attribute such as a register or a verdict. Shared helper functions read those, so
-/// the code of an expression does not show which values they take.
+/// The value of an attribute such as a register or a verdict. Shared helper functions read these
+/// attributes, so the code of an expression does not show which values they take.
 pub(super) fn value<'a>(
     unit: UnitId,
     name: &str,
-    reading: &Reading<'a>,
+    reading: &AttributeUsage<'a>,
     attributes: &mut Attributes<'a>,
     writer: &mut Writer<'a>,
 ) -> Option<Value> {
@@ -105,7 +105,7 @@ pub(super) fn variants<'a>(
     writer: &mut Writer<'a>,
 ) -> Vec<Variant> {
     let Some(message) = message.strip_prefix("NFT_MSG_") else { return Vec::new() };
-    // The compiler answers in a few rounds, so all the numbers are asked for in the first.
+    // The number of query rounds is limited, so queue the queries for all these numbers at once.
     for name in NEEDED.split_whitespace() {
         writer.compiler.number(unit, &format!("NFTA_{name}"));
     }
@@ -135,7 +135,7 @@ impl<'a> Variants<'a, '_> {
         self.plain(name, &format!("const[{value}, int32be]"))
     }
 
-    /// Half of the time one of these attributes, with its derived value, and otherwise none.
+    /// A type that holds one of the attributes in `names` half of the time, and otherwise nothing.
     fn maybe_one_of(&mut self, name: &str, names: &[&'a str]) -> String {
         let known = names.iter().filter_map(|it| {
             Some((format!("a_{it}"), self.attributes.named(self.unit, it, self.writer)?))
@@ -149,15 +149,16 @@ impl<'a> Variants<'a, '_> {
 
     /// The attributes that name a table, and an object in it.
     fn place(&mut self, names: [&str; 2], object: &str, creates: bool) -> Option<String> {
-        let table = object_kind("TABLE", self.writer);
+        let table = name_resource("TABLE", self.writer);
         let object = reference(object.into(), creates, self.writer);
         let (table, object) = (self.plain(names[0], &table)?, self.plain(names[1], &object)?);
         Some(self.writer.fixed_record("place", &[("table", &table), ("object", &object)]))
     }
 
-    /// The names of some of the objects of one kind. Each is a letter, a digit and a zero.
+    /// Declares a resource for the names of a subset of the objects of one kind. Each name is a
+    /// letter, a digit and a NUL.
     fn names(&mut self, name: &str, kind: &str, letter: u8) -> String {
-        let kind = object_kind(kind, self.writer);
+        let kind = name_resource(kind, self.writer);
         let values = [b'0', b'1'].map(|digit| u16::from_le_bytes([letter, digit]).to_string());
         self.writer.chosen(&format!("name_of_{name}"), &kind, &values)
     }
@@ -176,7 +177,7 @@ impl<'a> Variants<'a, '_> {
         Variant { name, attributes }
     }
 
-    /// Packets pass only through a chain that has a hook.
+    /// The message that creates a base chain. Packets pass only through a chain that has a hook.
     fn base_chain(&mut self) -> Option<Variant> {
         let chain = self.base_chains();
         let place = self.place(["NFTA_CHAIN_TABLE", "NFTA_CHAIN_NAME"], &chain, true)?;
@@ -185,7 +186,7 @@ impl<'a> Variants<'a, '_> {
             "base_chain_option",
             &["NFTA_CHAIN_TYPE", "NFTA_CHAIN_POLICY", "NFTA_CHAIN_COUNTERS", "NFTA_CHAIN_FLAGS"],
         );
-        // The last argument only makes a program have such a chain.
+        // The last argument exists only to make the program create a base chain first.
         let rest = format!(
             "(device device_index, frame ptr[in, ether_frame], size bytesize[frame], chain {chain})"
         );
@@ -194,7 +195,8 @@ impl<'a> Variants<'a, '_> {
         Some(self.variant("new_base_chain".into(), &fields))
     }
 
-    /// An expression that fills a register. Newer kernels refuse to read one that is not filled.
+    /// An `immediate` expression that fills a register. Newer kernels reject a rule that reads an
+    /// uninitialised register.
     fn load(&mut self) -> Option<String> {
         let words = attribute(NFTA_DATA_VALUE, false, &format!("array[{WORD}, 4]"), self.writer);
         let register = self.plain("NFTA_IMMEDIATE_DREG", "filter_register")?;
@@ -294,7 +296,7 @@ impl<'a> Variants<'a, '_> {
         let element = self.writer.fixed_record(&name, &fields);
         let element = attribute(NFTA_LIST_ELEM, true, &element, self.writer);
         let list = self.nested("NFTA_SET_ELEM_LIST_ELEMENTS", &format!("array[{element}, 1:3]"))?;
-        // Without a list, a message is about all the elements.
+        // Without a list, the message applies to all the set's elements.
         Some(self.variant(name, &[("place", &place), ("elements", &format!("likely[{list}]"))]))
     }
 }

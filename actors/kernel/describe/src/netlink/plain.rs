@@ -1,4 +1,4 @@
-//! The values of attributes that hold no others: numbers, names, texts and bytes.
+//! The values of attributes that are not nested: integers, names, strings and bytes.
 
 use std::sync::LazyLock;
 
@@ -6,11 +6,11 @@ use regex::Regex;
 
 use super::{
     attributes::{Rule, Value},
-    reading::Reading,
+    reading::AttributeUsage,
 };
 use crate::{network::is_device_name, regex, types::Writer};
 
-const LONGEST_VALUE: u64 = 2048;
+const MAX_VALUE_LEN: u64 = 2048;
 
 static KIND: LazyLock<Regex> = LazyLock::new(|| {
     regex(
@@ -26,8 +26,9 @@ pub(super) fn is_scalar(rule: Rule<'_>) -> bool {
         .is_some_and(|it| it.name("other").is_none_or(|it| it.as_str().contains("STRING")))
 }
 
-/// Three letters and a zero, which the program passes on as it does a number.
-pub(super) fn object_kind(object: &str, writer: &mut Writer<'_>) -> String {
+/// Declares a resource for the names of one kind of object. A name is three characters and a NUL,
+/// so the program can pass it on as a 32-bit number.
+pub(super) fn name_resource(object: &str, writer: &mut Writer<'_>) -> String {
     let stem: Vec<u8> = object.to_lowercase().bytes().chain([b'_']).take(2).collect();
     let name = |digit| format!("{:#x}", u32::from_le_bytes([stem[0], stem[1], digit, 0]));
     writer.chosen(
@@ -38,11 +39,12 @@ pub(super) fn object_kind(object: &str, writer: &mut Writer<'_>) -> String {
 }
 
 pub(super) fn object_name(object: &str, creates: bool, writer: &mut Writer<'_>) -> String {
-    let name = object_kind(object, writer);
+    let name = name_resource(object, writer);
     reference(name, creates, writer)
 }
 
-/// The value of an attribute that holds `name`, which is a resource for the names of some objects.
+/// The value of an attribute that names an object, where `name` is the resource for such names.
+/// With `creates`, the message creates the object.
 pub(super) fn reference(name: String, creates: bool, writer: &mut Writer<'_>) -> String {
     match creates {
         true => {
@@ -52,8 +54,12 @@ pub(super) fn reference(name: String, creates: bool, writer: &mut Writer<'_>) ->
     }
 }
 
-/// The value of an attribute that holds a number, a text or mere bytes.
-pub(super) fn plain(rule: Rule<'_>, reading: &Reading<'_>, writer: &mut Writer<'_>) -> Value {
+/// The value of an attribute that holds an integer, a string or raw bytes.
+pub(super) fn plain(
+    rule: Rule<'_>,
+    reading: &AttributeUsage<'_>,
+    writer: &mut Writer<'_>,
+) -> Value {
     let kind = KIND.captures(rule.text);
     let part = |name| Some(kind.as_ref()?.name(name)?.as_str());
     let declared = part("bits").or(part("big")).and_then(|bits| bits.parse::<u64>().ok());
@@ -66,7 +72,7 @@ pub(super) fn plain(rule: Rule<'_>, reading: &Reading<'_>, writer: &mut Writer<'
         (Some(size), _) => {
             let order = if is_big_endian && size > 1 { "be" } else { "" };
             let plain = format!("int{}{order}", size * 8);
-            // Many addresses are copied and never read as numbers, so their order is not known.
+            // Many addresses are copied and never read as integers, so their byte order is unknown.
             let may_be_big_endian = is_big_endian || reading.integer.is_none();
             let known = writer.network_integer(rule.name, size, may_be_big_endian);
             known
@@ -87,7 +93,8 @@ pub(super) fn plain(rule: Rule<'_>, reading: &Reading<'_>, writer: &mut Writer<'
     Value { ty, is_nested: false }
 }
 
-/// A name that a program chooses, or one by which the target knows a device or a part of itself.
+/// The type for a string attribute: a name that the program picks, a device's name, or a name from
+/// the target's own tables.
 fn text(name: &str, writer: &mut Writer<'_>) -> String {
     if is_device_name(name) {
         return writer.network("string[device_names]");
@@ -110,8 +117,8 @@ fn sized(rule: Rule<'_>, writer: &mut Writer<'_>) -> Option<String> {
     }
     let length = writer.compiler.number(rule.unit, &size["length"])?;
     let exact =
-        format!("array[int8, {}]", Some(length).filter(|it| (1..=LONGEST_VALUE).contains(it))?);
-    // For binary data the length is only a limit.
+        format!("array[int8, {}]", Some(length).filter(|it| (1..=MAX_VALUE_LEN).contains(it))?);
+    // For `NLA_BINARY`, the length is a maximum rather than an exact size.
     Some(match rule.text.contains("NLA_BINARY") {
         true => {
             writer.one_of(&format!("up_to_{length}"), &[("all", &exact), ("less", "any_value")])

@@ -1,5 +1,5 @@
-//! The ports of a device that takes others, such as a bridge or a bond: their traffic, their own
-//! options, and the tables that the core of rtnetlink hands to the device.
+//! Describes the ports of a master device such as a bridge or a bond: their traffic, their options,
+//! and the FDB, VLAN and MDB requests that rtnetlink passes to the device.
 
 use abaci_syzlang::identifier;
 
@@ -12,10 +12,10 @@ use super::{
 };
 use crate::types::Writer;
 
-/// The index of each port, and of the other end of its veth pair.
+/// The ifindex of each port, and of the other end of its veth pair.
 const PORTS: [(u32, u32); 2] = [(20, 22), (21, 23)];
-/// For an operation of a device: the number and the purpose of the message that calls it, and the
-/// type of its body in network.txt.
+/// For each device operation: the type number and purpose of the message that calls it, and the
+/// type of the message's body in network.txt.
 const OPERATIONS: [(&str, u64, Purpose, &str); 10] = [
     ("ndo_fdb_add", 28, Purpose::Create, "forwarding_entry"),
     ("ndo_fdb_del", 29, Purpose::Act, "forwarding_entry"),
@@ -66,12 +66,12 @@ pub(super) fn describe<'a>(
     }
 }
 
-/// What the pair's other end sends, the port receives.
+/// Describes creating a port from a veth pair, and sending it frames from the other end.
 fn new_port(any: &str, master: &str, (own, other): (u32, u32), writer: &mut Writer<'_>) {
     let port = writer.chosen(&format!("{any}_{own}"), any, &[own.to_string()]);
     let request = format!("new_port[{port}, {other}, {master}]");
     send(&format!("new_{port}"), NETLINK_ROUTE, &request, writer);
-    // The last argument only makes a program have the port.
+    // The last argument exists only to make the program create the port first.
     let rest = format!(
         "(device const[{other}], frame ptr[in, ether_frame], size bytesize[frame], port {port})"
     );

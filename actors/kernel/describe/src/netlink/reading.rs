@@ -1,4 +1,4 @@
-//! Follows an attribute through the code that is given it, to learn what it holds.
+//! Follows a netlink attribute through the code that reads it, to infer what it holds.
 
 use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
@@ -10,11 +10,12 @@ use crate::{
     source::{Assignment, Definition, Invocation, Source, UnitId, is_constant},
 };
 
-const DEEPEST: usize = 5;
-static GETS: LazyLock<Regex> = LazyLock::new(|| regex(r"^nla_get_(?:[us]|(be)|le)(8|16|32|64)"));
+const MAX_DEPTH: usize = 5;
+static INTEGER_GETTER: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^nla_get_(?:[us]|(be)|le)(8|16|32|64)"));
 static CAST: LazyLock<Regex> = LazyLock::new(|| regex(r"^(?:\([\w\s]+\*\s*\)\s*)+"));
 
-/// An expression, in the part of a function where it keeps its meaning.
+/// An expression, with the range of a function in which it refers to the same value.
 pub(super) struct Site<'a> {
     pub(super) function: &'a Definition,
     pub(super) range: Range<usize>,
@@ -35,68 +36,78 @@ impl<'a> Site<'a> {
         Self { function: self.function, range: self.range.clone(), expression }
     }
 
-    /// The calls that it is passed to, with its position.
+    /// The calls that the expression is passed to, each with the argument's index.
     fn calls(&self) -> impl Iterator<Item = (&'a Invocation, usize)> {
         let calls = self.function.code.calls.iter().filter(|call| self.range.contains(&call.at));
         calls.filter_map(|call| Some((call, call.arguments.iter().position(|it| self.is(it))?)))
     }
 
     fn assignments(&self) -> impl Iterator<Item = &'a Assignment> {
-        self.function.code.copies.iter().filter(|it| self.range.contains(&it.at))
+        self.function.code.assignments.iter().filter(|it| self.range.contains(&it.at))
     }
 
-    /// The variables that it is assigned to, each until it is given something else.
+    /// The variables that the expression is assigned to, each valid until its next assignment.
     fn aliases(&self) -> impl Iterator<Item = Site<'a>> {
         let code = &self.function.code;
         self.assignments().filter(|it| self.is(&it.value)).map(move |given| {
-            let next = code.copies.iter().find(|it| it.at > given.at && it.place == given.place);
+            let next =
+                code.assignments.iter().find(|it| it.at > given.at && it.place == given.place);
             let range = given.at..next.map_or(code.range.end, |it| it.at);
             Site { function: self.function, range, expression: given.place.clone() }
         })
     }
 
-    /// The parameter that it becomes, if the target has the callee.
-    fn passed(&self, source: &'a Source, call: &Invocation, at: usize) -> Option<Site<'a>> {
+    /// The callee's parameter that receives argument `at`, if the callee is defined in the target.
+    fn callee_parameter(
+        &self,
+        source: &'a Source,
+        call: &Invocation,
+        at: usize,
+    ) -> Option<Site<'a>> {
         let callee = source.find(self.function.unit, &call.callee)?;
         Some(Site::whole(callee, callee.parameters.get(at)?.name.clone()))
     }
 
-    /// The type that it points at, if it is a variable that is declared so.
+    /// The type that the expression points at, if it is a variable of a specific type (not `void`,
+    /// bytes or `struct nlattr`).
     fn pointee(&self) -> Option<(UnitId, &'a str)> {
         let variable = self.function.variable(&self.expression)?;
-        let is_telling = !["void", "char", "u8", "struct nlattr"].contains(&&*variable.ty);
-        is_telling.then_some((self.function.unit, &variable.ty))
+        let is_specific = !["void", "char", "u8", "struct nlattr"].contains(&&*variable.ty);
+        is_specific.then_some((self.function.unit, &variable.ty))
     }
 }
 
+/// How the kernel's code reads one attribute.
 #[derive(Default)]
-pub(super) struct Reading<'a> {
-    /// Its size in bytes, and whether the high byte comes first.
+pub(super) struct AttributeUsage<'a> {
+    /// If the attribute is read as an integer: its size in bytes, and whether it is big-endian.
     pub(super) integer: Option<(u64, bool)>,
-    /// What its value is tested against.
+    /// The constants that the attribute's value is tested against.
     pub(super) constants: BTreeSet<(UnitId, String)>,
     pub(super) is_text: bool,
-    /// The C type of what it holds, and whether it may hold several.
+    /// The C type of the attribute's payload. With `is_repeated`, the payload is an array of that
+    /// type.
     pub(super) data: Option<(UnitId, &'a str)>,
     pub(super) is_repeated: bool,
-    /// The attributes that are nested in it, and whether they come after `data`.
+    /// The nested attributes. With `follows_data`, they come after `data` in the payload.
     pub(super) table: Option<Table<'a>>,
     pub(super) follows_data: bool,
-    /// For a list, what each element holds, and the types that elements may have.
-    pub(super) element: Option<Box<Reading<'a>>>,
+    /// If the attribute is a list, what each element holds. `element_kinds` has the attribute types
+    /// that the elements may have.
+    pub(super) element: Option<Box<AttributeUsage<'a>>>,
     pub(super) element_kinds: BTreeSet<(UnitId, &'a str)>,
-    /// The functions that it is passed to.
+    /// The functions that the attribute is passed to.
     pub(super) callees: BTreeSet<&'a str>,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> AttributeUsage<'a> {
     pub(super) fn follow(&mut self, source: &'a Source, site: &Site<'a>) {
-        self.attribute(source, site, DEEPEST);
+        self.attribute(source, site, MAX_DEPTH);
     }
 
-    /// As `follow`, for an expression that points at the content of an attribute.
+    /// Like `follow`, for an expression that points at an attribute's payload.
     pub(super) fn follow_content(&mut self, source: &'a Source, site: &Site<'a>) {
-        self.content(source, site, DEEPEST);
+        self.content(source, site, MAX_DEPTH);
     }
 
     fn attribute(&mut self, source: &'a Source, site: &Site<'a>, depth: usize) {
@@ -116,12 +127,12 @@ impl<'a> Reading<'a> {
                 name if name.starts_with("nla_str") => self.is_text = true,
                 name if name.starts_with("nla_for_each") => self.list(source, site, call, depth),
                 name => {
-                    if let Some(found) = GETS.captures(name) {
+                    if let Some(found) = INTEGER_GETTER.captures(name) {
                         let size = found[2].parse().unwrap_or(32) / 8;
                         self.integer.get_or_insert((size, found.get(1).is_some()));
                         self.value(source, &site.wrapped(name));
-                    } else if !self.parsed(source, site, call)
-                        && let Some(parameter) = site.passed(source, call, at)
+                    } else if !self.record_parse(source, site, call)
+                        && let Some(parameter) = site.callee_parameter(source, call, at)
                     {
                         self.attribute(source, &parameter, depth);
                     }
@@ -141,9 +152,9 @@ impl<'a> Reading<'a> {
                 (name, _) if name.starts_with("nla_for_each") => {
                     self.list(source, site, call, depth)
                 }
-                _ if self.parsed(source, site, call) => {}
+                _ if self.record_parse(source, site, call) => {}
                 _ => site
-                    .passed(source, call, at)
+                    .callee_parameter(source, call, at)
                     .iter()
                     .for_each(|it| self.content(source, it, depth)),
             }
@@ -154,8 +165,9 @@ impl<'a> Reading<'a> {
         self.data = self.data.or(Site::whole(site.function, place.replace('&', "")).pointee());
     }
 
-    /// Whether the call parses it into a table: `parse(table, MAX, attribute, policy)`.
-    fn parsed(&mut self, source: &'a Source, site: &Site<'a>, call: &'a Invocation) -> bool {
+    /// If `call` parses nested attributes, as `parse(table, MAX, attribute, policy)` does, records
+    /// the table and returns true.
+    fn record_parse(&mut self, source: &'a Source, site: &Site<'a>, call: &'a Invocation) -> bool {
         let named = call.arguments.iter().filter_map(|it| source.find(site.function.unit, it));
         let policy = named.into_iter().find(|it| it.ty == "struct nla_policy");
         if policy.is_none() && !call.callee.starts_with("nla_parse") {
@@ -169,7 +181,8 @@ impl<'a> Reading<'a> {
         true
     }
 
-    /// `nla_for_each_nested(element, attribute, rest)`.
+    /// Follows the element variable of a loop such as `nla_for_each_nested(element, attribute,
+    /// rest)`.
     fn list(&mut self, source: &'a Source, site: &Site<'a>, call: &Invocation, depth: usize) {
         let (function, range) = (site.function, call.at + 1..site.function.code.range.end);
         let element = Site { function, range, expression: call.arguments[0].clone() };
@@ -178,7 +191,8 @@ impl<'a> Reading<'a> {
         self.element.get_or_insert_default().attribute(source, &element, depth);
     }
 
-    /// Notes the constants that an integer is tested against, here or where it is stored.
+    /// Records the constants that an integer is tested against, directly or in the field that
+    /// stores it.
     fn value(&mut self, source: &'a Source, site: &Site<'a>) {
         let function = site.function;
         let stored = site.assignments().filter(|it| it.value.contains(&site.expression));
@@ -195,15 +209,18 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// The attribute whose type an expression of `function` is: `a` for `nla_type(a)`, and for a
-/// variable that was set to that.
-pub(super) fn typed<'a>(function: &'a Definition, expression: &'a str) -> Option<&'a str> {
-    let values = function.code.copies.iter().filter(|it| it.place == expression);
+/// Returns `a` if `expression` is `nla_type(a)`, or a variable of `function` that was set to that.
+pub(super) fn nla_type_argument<'a>(
+    function: &'a Definition,
+    expression: &'a str,
+) -> Option<&'a str> {
+    let values = function.code.assignments.iter().filter(|it| it.place == expression);
     let mut values = [expression].into_iter().chain(values.map(|it| it.value.as_str()));
     values.find_map(|it| Some(it.strip_prefix("nla_type(")?.trim_end_matches(')')))
 }
 
 fn kinds_tested<'a>(function: &'a Definition, attribute: &str) -> Vec<&'a str> {
-    let tests = function.tests.iter().filter(|(it, _)| typed(function, it) == Some(attribute));
+    let tests =
+        function.tests.iter().filter(|(it, _)| nla_type_argument(function, it) == Some(attribute));
     tests.map(|(_, kind)| kind.as_str()).filter(|kind| is_constant(kind)).collect()
 }

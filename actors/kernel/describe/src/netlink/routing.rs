@@ -1,4 +1,5 @@
-//! The messages of rtnetlink that the target registers, and those that make network devices.
+//! Describes the rtnetlink messages that the target registers, and the messages that create network
+//! devices.
 
 use std::sync::LazyLock;
 
@@ -19,10 +20,11 @@ pub(super) const RTM_NEWLINK: u64 = 16;
 const RTM_DELLINK: u64 = 17;
 const RTM_SETLINK: u64 = 19;
 const RTM_NEWADDR: u64 = 20;
-/// How far from a handler its message is parsed.
-const STEPS: usize = 2;
-/// An entry of a table of handlers that gives its members in order, after the module.
-static UNNAMED_MEMBERS: LazyLock<Regex> =
+/// How many calls deep from a handler to search for the call that parses its message.
+const SEARCH_DEPTH: usize = 2;
+/// Matches an `rtnl_msg_handler` entry with positional initialisers, whose first member is the
+/// module.
+static POSITIONAL_ENTRY: LazyLock<Regex> =
     LazyLock::new(|| regex(r"\{\s*\w+,\s*(\w+),\s*(RTM_\w+),\s*(\w+),\s*(\w+)"));
 
 /// The handlers that are registered for one type of message.
@@ -58,7 +60,7 @@ impl<'a> Handlers<'a> {
             }
         }
         for table in source.definitions().filter(|it| it.ty == "struct rtnl_msg_handler") {
-            for found in UNNAMED_MEMBERS.captures_iter(&table.code.text) {
+            for found in POSITIONAL_ENTRY.captures_iter(&table.code.text) {
                 let (_, [family, kind, acting, dumping]) = found.extract();
                 add(table.unit, family, kind, [Some(acting), Some(dumping)]);
             }
@@ -77,9 +79,10 @@ impl<'a> Handlers<'a> {
         Purpose::of(self.kind, self.acting.is_some(), self.dumping.is_some())
     }
 
-    /// The struct that comes first and the policy that follows, where a handler parses them.
+    /// The message's header struct and attribute policy, taken from the handler's `nlmsg_parse`
+    /// call.
     fn parsed(&self, source: &'a Source) -> Option<(UnitId, &'a str, Option<&'a Definition>)> {
-        let reached = source.called(self.acting.or(self.dumping)?.whole(), STEPS);
+        let reached = source.called(self.acting.or(self.dumping)?.whole(), SEARCH_DEPTH);
         let mut calls =
             reached.iter().flat_map(|(scope, code)| code.calls.iter().map(move |it| (*scope, it)));
         let (scope, parse) = calls.find(|(_, call)| call.callee.starts_with("nlmsg_parse"))?;
@@ -119,11 +122,11 @@ pub(super) fn describe<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<
             (format!("link_{}", identifier(&kind.name)), kind.options(attributes, writer));
         let info = link_info(&name, &kind.name, &data, writer);
         let device = writer.chosen(&name, "new_device_index", &["16", "17"].map(String::from));
-        // IFLA_LINK is the device that it is stacked on.
+        // Attribute 5 is IFLA_LINK, the lower device on which the new device is stacked.
         let lower = format!("likely[{}]", attribute("5", false, "device_index", writer));
         new_link(&name, &device, &[("lower", &lower), ("info", &info)], writer);
         link_message(&format!("change_{name}"), RTM_NEWLINK, &device, &info, writer);
-        // IFLA_MASTER makes a device a port of this one.
+        // Attribute 10 is IFLA_MASTER, which makes another device a port of this one.
         let master = attribute("10", false, &device, writer);
         let fields = [("device", "new_device_index"), ("flags", "const[0, int64]")];
         link_request(&format!("join_{name}"), RTM_SETLINK, Purpose::Act, &fields, &master, writer);
@@ -131,7 +134,7 @@ pub(super) fn describe<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<
     }
 }
 
-/// IFLA_LINKINFO, with the kind and its own attributes.
+/// The IFLA_LINKINFO attribute, which holds the link's kind and that kind's own attributes.
 fn link_info(name: &str, kind: &str, data: &str, writer: &mut Writer<'_>) -> String {
     let kind = attribute("1", false, &format!("string[{}]", string_literal(kind)), writer);
     let data = format!("likely[{}]", attribute("2", true, data, writer));
@@ -179,7 +182,8 @@ fn new_link(name: &str, device: &str, more: &[(&str, &str)], writer: &mut Writer
     link_request(name, RTM_NEWLINK, Purpose::Create, &header, &attributes, writer);
 }
 
-/// They change only devices that the program has made, so that the world's own stay as they are.
+/// Describes the companion messages for devices and addresses. Only devices that the program
+/// created are changed or deleted, so the guest's standard devices keep working.
 pub(crate) fn describe_companions(writer: &mut Writer<'_>) {
     let name = |what: &str| format!("{what}_{COMPANION}");
     let (device, info) =

@@ -1,4 +1,4 @@
-//! What a protocol's sockets send and receive, with the control messages that it reads.
+//! Describes sending and receiving on a protocol's sockets, including control messages.
 
 use std::sync::LazyLock;
 
@@ -12,15 +12,16 @@ use crate::{
 };
 
 static CONTROL_TYPE: LazyLock<Regex> = LazyLock::new(|| regex(r"CMSG_LEN\(sizeof\(([\w ]+)\)\)"));
-/// How far from the handler of `sendmsg` its data and control messages are looked for.
-const STEPS: usize = 3;
-/// Most protocols refuse most flags, so `MSG_DONTWAIT` is mostly alone.
+/// How many calls deep from the `sendmsg` handler to search for its data and control messages.
+const SEARCH_DEPTH: usize = 3;
+/// Most protocols reject most flags, so `MSG_DONTWAIT` alone is repeated to be picked most often.
 const USUAL_FLAGS: [&str; 16] = ["0x40"; 16];
-/// With it: out of band, peek, truncate, end of record, error queue, more, zero copy and fast open.
+/// `MSG_DONTWAIT` with each of `MSG_OOB`, `MSG_PEEK`, `MSG_TRUNC`, `MSG_EOR`, `MSG_ERRQUEUE`,
+/// `MSG_MORE`, `MSG_ZEROCOPY` and `MSG_FASTOPEN`.
 const FLAGS: [&str; 8] =
     ["0x41", "0x42", "0x60", "0xc0", "0x2040", "0x8040", "0x4000040", "0x20000040"];
 
-/// `fds` are any of its sockets, and those that are known to be connected.
+/// `fds` has the resource for any of the protocol's sockets, then the resource for a connected one.
 pub(super) fn describe<'a>(
     protocol: &Protocol<'a>,
     fds: [&str; 2],
@@ -29,7 +30,7 @@ pub(super) fn describe<'a>(
 ) {
     let (name, handlers) = (&protocol.name, protocol.handlers("sendmsg", writer));
     let reached: Vec<Scoped<'_>> =
-        handlers.iter().flat_map(|it| writer.source.called(it.whole(), STEPS)).collect();
+        handlers.iter().flat_map(|it| writer.source.called(it.whole(), SEARCH_DEPTH)).collect();
     let (data, flags) = (
         data(name, &reached, writer),
         writer.chosen(
@@ -61,7 +62,7 @@ pub(super) fn describe<'a>(
             )
         };
         let sent = sent.clone().unwrap_or_else(plain);
-        without_copying(name, fds[0], &sent, writer);
+        describe_zerocopy(name, fds[0], &sent, writer);
     }
     let sending = format!("data ptr[in, {data}], size bytesize[data], flags {flags}");
     for (fd, variant) in fds.into_iter().zip([name.clone(), format!("{name}_accepted")]) {
@@ -86,9 +87,10 @@ pub(super) fn describe<'a>(
     }
 }
 
-/// `MSG_ZEROCOPY` is heeded only after `SO_ZEROCOPY`, which runs none of the target's code. The
-/// last argument of `sendmsg` only makes a program set that option.
-fn without_copying(name: &str, fd: &str, message: &str, writer: &mut Writer<'_>) {
+/// Describes zero-copy sends. `MSG_ZEROCOPY` takes effect only after `SO_ZEROCOPY` is set, which
+/// runs none of the target's code. The extra last argument of `sendmsg` exists only to make the
+/// program set that option first.
+fn describe_zerocopy(name: &str, fd: &str, message: &str, writer: &mut Writer<'_>) {
     let (variant, on) = (format!("{name}_zerocopy"), ["1".to_owned()]);
     let on = writer.chosen(&format!("{variant}_on"), "chosen32", &on);
     let value = writer.fixed_record(&variant, &[("on", &format!("{on} (inout)"))]);
@@ -100,7 +102,7 @@ fn without_copying(name: &str, fd: &str, message: &str, writer: &mut Writer<'_>)
     writer.call("sendmsg", &variant, rest);
 }
 
-/// `struct msghdr` with one buffer.
+/// Declares a `struct msghdr` with one buffer.
 fn message(
     name: &str,
     address: &str,
@@ -124,7 +126,7 @@ fn message(
     writer.fixed_record(name, &fields)
 }
 
-/// Any bytes, or a struct that the code copies from the start of a message.
+/// The type of a message's data: any bytes, or a struct that the code copies from its start.
 fn data(name: &str, code: &[Scoped<'_>], writer: &mut Writer<'_>) -> String {
     let any = writer.network("payload");
     let calls = code.iter().flat_map(|(scope, code)| code.calls.iter().map(move |it| (*scope, it)));
@@ -137,7 +139,7 @@ fn data(name: &str, code: &[Scoped<'_>], writer: &mut Writer<'_>) -> String {
     writer.one_of(&format!("{name}_data"), &[("typed", &head), ("rare_any", &any)])
 }
 
-/// A union of the control messages that the code has a `case` for.
+/// Declares a union of the control messages that the code has a `case` for.
 fn controls<'a>(name: &str, code: &[Scoped<'a>], writer: &mut Writer<'a>) -> Option<String> {
     let mut options: Vec<(String, String)> = Vec::new();
     for (function, _) in code {

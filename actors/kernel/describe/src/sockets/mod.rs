@@ -1,4 +1,4 @@
-//! The sockets of each address family or protocol that the target registers.
+//! Describes the sockets of each address family or protocol that the target registers.
 
 mod messages;
 mod options;
@@ -16,25 +16,25 @@ const AF_INET: u64 = 2;
 const AF_INET6: u64 = 10;
 /// `SOCK_STREAM`, `SOCK_DGRAM`, `SOCK_RAW`, `SOCK_RDM` and `SOCK_SEQPACKET`.
 const KINDS: [&str; 5] = ["1", "2", "3", "4", "5"];
-/// How far from a handler its address and its tests are looked for.
-const STEPS: usize = 2;
+/// How many calls deep from the `bind` and `connect` handlers to search for address structs.
+const SEARCH_DEPTH: usize = 2;
 
-/// One way to call `socket`. The fields but the first two are syzlang types.
-struct Maker {
+/// One set of arguments for `socket`. `kind` and `protocol` are syzlang types.
+struct SocketArguments {
     name: String,
     family: u64,
     kind: String,
     protocol: String,
 }
 
-/// Sockets that take the same calls.
+/// A group of sockets that accept the same calls.
 struct Protocol<'a> {
     name: String,
-    makers: Vec<Maker>,
-    /// Its `proto_ops` and `proto`.
+    socket_arguments: Vec<SocketArguments>,
+    /// The protocol's `proto_ops` and `proto` tables.
     tables: Vec<&'a Definition>,
-    /// Whether it refuses any other network namespace.
-    needs_first_namespace: bool,
+    /// Whether the protocol works only in the initial network namespace (`init_net`).
+    needs_init_net: bool,
 }
 
 pub(super) fn describe(writer: &mut Writer<'_>) {
@@ -48,7 +48,8 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     }
 }
 
-/// Those with a table such as `inet_protosw`, which has a type, a protocol and operations.
+/// Finds the protocols that are registered with a table such as `inet_protosw`, which gives a
+/// socket type, a protocol number and operations.
 fn registered<'a>(writer: &mut Writer<'a>) -> Vec<Protocol<'a>> {
     let (source, mut protocols) = (writer.source, Vec::<Protocol<'_>>::new());
     for table in source.definitions() {
@@ -57,25 +58,27 @@ fn registered<'a>(writer: &mut Writer<'a>) -> Vec<Protocol<'a>> {
             only.members = &table.members;
         }
         for entry in entries.iter().filter(|entry| entry.value.starts_with("SOCK_")) {
-            let Some((name, maker)) = registered_maker(table, entry, writer) else { continue };
+            let Some((name, arguments)) = registered_arguments(table, entry, writer) else {
+                continue;
+            };
             let at = protocols.iter().position(|it| it.name == name).unwrap_or_else(|| {
-                let (makers, tables, needs_first_namespace) = Default::default();
-                protocols.push(Protocol { name, makers, tables, needs_first_namespace });
+                let (socket_arguments, tables, needs_init_net) = Default::default();
+                protocols.push(Protocol { name, socket_arguments, tables, needs_init_net });
                 protocols.len() - 1
             });
             let tables = ["ops", "prot"].map(|it| source.find(table.unit, entry.member(it)?));
             protocols[at].tables.extend(tables.into_iter().flatten());
-            protocols[at].makers.push(maker);
+            protocols[at].socket_arguments.push(arguments);
         }
     }
     protocols
 }
 
-fn registered_maker(
+fn registered_arguments(
     table: &Definition,
     entry: &Entry<'_>,
     writer: &mut Writer<'_>,
-) -> Option<(String, Maker)> {
+) -> Option<(String, SocketArguments)> {
     let (unit, operations, protocol) =
         (table.unit, entry.member("ops")?, entry.member("protocol")?);
     let [kind, number] = [entry.value, protocol].map(|it| writer.constant(unit, it));
@@ -86,10 +89,11 @@ fn registered_maker(
     };
     let (kind, number) = (format!("const[{}]", kind?), format!("const[{}]", number?));
     let name = identifier(protocol.trim_start_matches("IPPROTO_")).to_lowercase();
-    Some((name, Maker { name: table.name.clone(), family, kind, protocol: number }))
+    Some((name, SocketArguments { name: table.name.clone(), family, kind, protocol: number }))
 }
 
-/// The family's own operations are those that none of its `protocols` has.
+/// Makes the protocol of an address family. It gets the operations tables that none of `protocols`
+/// has.
 fn of_family<'a>(
     family: &'a Definition,
     protocols: &[Protocol<'a>],
@@ -112,7 +116,8 @@ fn of_family<'a>(
         values(flow.iter().flat_map(Flow::constants).map(|(it, name)| (it.unit, name)), writer);
     let mentions =
         |name: &str| reached.iter().any(|(_, code)| code.names.iter().any(|it| it == name));
-    // A family that loads a module for each protocol numbers them from 0. Any other mostly takes 0.
+    // A family that loads a module for each protocol numbers its protocols from 0. Other families
+    // mostly take protocol 0.
     let small = if mentions("request_module") { [0, 1, 2, 3, 4, 5, 6] } else { [0; 7] };
     numbers.extend(small.map(|it| it.to_string()));
 
@@ -125,7 +130,7 @@ fn of_family<'a>(
     });
     tables.extend(source.tables("struct proto"));
     tables.retain(|table| !is_taken(table));
-    let maker = Maker {
+    let arguments = SocketArguments {
         name: family.name.clone(),
         family: number?,
         kind: writer.chosen(&format!("{name}_socket_kind"), "chosen32", &kinds),
@@ -133,13 +138,13 @@ fn of_family<'a>(
     };
     Some(Protocol {
         name,
-        makers: vec![maker],
+        socket_arguments: vec![arguments],
         tables,
-        needs_first_namespace: mentions("init_net"),
+        needs_init_net: mentions("init_net"),
     })
 }
 
-/// Those of the constants that the compiler knows, each once.
+/// The syzlang for each of `constants` that the compiler knows, sorted and without duplicates.
 fn values<'c>(
     constants: impl Iterator<Item = (UnitId, &'c str)>,
     writer: &mut Writer<'_>,
@@ -152,7 +157,7 @@ fn values<'c>(
 }
 
 impl<'a> Protocol<'a> {
-    /// The target's own functions that serve one operation.
+    /// The target's own functions that implement the operation `member`.
     fn handlers(&self, member: &str, writer: &Writer<'a>) -> Vec<&'a Definition> {
         let mut handlers: Vec<_> =
             self.tables.iter().filter_map(|it| writer.source.member_of(it, member)).collect();
@@ -165,10 +170,10 @@ impl<'a> Protocol<'a> {
         let (name, fd) = (&self.name, writer.resource(&format!("fd_{}", self.name), "fd"));
         let [client, server, accepted] = ["client", "server", "accepted"]
             .map(|role| writer.resource(&format!("{fd}_{role}"), &fd));
-        for Maker { name, family, kind, protocol } in &self.makers {
+        for SocketArguments { name, family, kind, protocol } in &self.socket_arguments {
             let head = format!("family const[{family}], kind {kind}, protocol {protocol}");
             for (variant, made) in [(name, &client), (&format!("{name}_server"), &server)] {
-                match self.needs_first_namespace {
+                match self.needs_init_net {
                     true => writer.pseudo_call(
                         "syz_init_net_socket",
                         variant,
@@ -177,7 +182,7 @@ impl<'a> Protocol<'a> {
                     false => writer.call("socket", variant, format!("({head}) {made}")),
                 }
             }
-            if writer.is_network && !self.needs_first_namespace {
+            if writer.is_network && !self.needs_init_net {
                 writer.pseudo_call("syz_peer_socket", name, format!("({head}) {server}"));
             }
             if !self.handlers("socketpair", writer).is_empty() {
@@ -232,14 +237,15 @@ impl<'a> Protocol<'a> {
         }
     }
 
-    /// Any of the structs that its handlers cast an address to, with the family filled in.
+    /// Declares a union of the `sockaddr` structs that the handlers use, with the family filled in.
     fn address(&self, writer: &mut Writer<'a>) -> String {
-        let (source, family) = (writer.source, self.makers[0].family);
+        let (source, family) = (writer.source, self.socket_arguments[0].family);
         if [AF_INET, AF_INET6].contains(&family) {
             return writer.network("ip_endpoint");
         }
         let handlers = ["bind", "connect"].into_iter().flat_map(|it| self.handlers(it, writer));
-        let functions: Vec<_> = handlers.flat_map(|it| source.called(it.whole(), STEPS)).collect();
+        let functions: Vec<_> =
+            handlers.flat_map(|it| source.called(it.whole(), SEARCH_DEPTH)).collect();
         let variables =
             functions.iter().flat_map(|(it, _)| it.locals.iter().map(|local| (it.unit, &local.ty)));
         let mut options: Vec<(String, String)> = Vec::new();

@@ -1,4 +1,4 @@
-//! The options of a protocol's sockets, each with the type that its own code takes.
+//! Describes a protocol's socket options, each with the type that its handler reads.
 
 use std::sync::LazyLock;
 
@@ -7,15 +7,16 @@ use regex::Regex;
 
 use super::{Protocol, values};
 use crate::{
-    flow::{Flow, Only},
+    flow::{CommandFilter, Flow},
     parameters::Kind,
     regex,
     source::Definition,
     types::{BYTES, Writer},
 };
 
-static MEASURED: LazyLock<Regex> = LazyLock::new(|| regex(r"sizeof\((struct \w+)\)"));
-/// Reuse, buffers, keep-alive, priority, lingering, marks, time stamps and zero copy.
+static SIZEOF: LazyLock<Regex> = LazyLock::new(|| regex(r"sizeof\((struct \w+)\)"));
+/// Generic `SOL_SOCKET` options, for address reuse, buffer sizes, keep-alive, priority, lingering,
+/// marks, timestamps, zero copy and the like.
 const SOCKET_OPTIONS: [&str; 14] =
     ["2", "6", "7", "8", "9", "12", "13", "15", "18", "29", "36", "37", "40", "60"];
 
@@ -42,14 +43,15 @@ fn options<'a>(call: &str, handler: &'a Definition, fd: &str, writer: &mut Write
         _ => writer.chosen(&format!("{}_level", identifier(&handler.name)), "chosen32", &levels),
     };
     for (owner, label) in command.labels() {
-        let only = Only { command: &command, label };
+        let only = CommandFilter { command: &command, label };
         let flow = Flow::of(writer.source, handler, value, Some(only));
         let Kind::Pointer { mut target, .. } = flow.kind(writer) else { continue };
         if flow.names.iter().any(|(_, it)| it.ty == "struct sockaddr") {
             target = writer.network("array[ip_endpoint, 1:4]");
         } else if target == BYTES {
-            // A value that is copied straight into a field is known by the check of its size.
-            let measured = only.code(owner).into_iter().find_map(|it| MEASURED.captures(&it.text));
+            // If the value is copied straight into a field, take its type from the `sizeof` in the
+            // size check.
+            let measured = only.code(owner).into_iter().find_map(|it| SIZEOF.captures(&it.text));
             let ty = measured.and_then(|found| writer.compiler.ty(owner.unit, &found[1]));
             target = ty.map_or("int32".into(), |ty| writer.convert(&ty, label));
         }
@@ -65,7 +67,7 @@ fn options<'a>(call: &str, handler: &'a Definition, fd: &str, writer: &mut Write
             None => format!("const[{constant}]"),
         };
         let is_setting = call == "setsockopt";
-        // What is asked for may need more room than the question.
+        // The reply of `getsockopt` may need more room than the struct that is passed in.
         let tail = if is_setting { "seldom[array[int32, 1:16]]" } else { "optional[padded[512]]" };
         let fields = [("value", &*target), ("more", &writer.network(tail))];
         let value = writer.fixed_record(&format!("{label}_value"), &fields);

@@ -1,4 +1,4 @@
-//! These compile small drivers with the host's gcc, under a saved command like kbuild's.
+//! These tests compile small drivers with the host's gcc, using a saved command like kbuild's.
 
 mod network;
 
@@ -142,7 +142,7 @@ int start(void) { return device_create(0, 0, 0, 0, NAME "%d", 1); }
 }
 
 #[test]
-fn one_request_copied_before_the_switch_carries_a_handle_out_and_in() {
+fn a_struct_shared_by_all_commands_returns_a_handle_in_one_and_takes_it_in_another() {
     let driver = r#"
 struct request { unsigned id; unsigned size; };
 static long entry(void *file, unsigned command, long argument) {
@@ -234,7 +234,7 @@ SYSCALL_DEFINE3(keyctl, int, option, unsigned long, a, unsigned long, b)
 }
 
 #[test]
-fn code_with_no_way_in_is_said_to_have_none() {
+fn code_without_an_interface_has_nothing_to_fuzz() {
     assert!(matches!(
         described("int add(int a) { return a + 1; }"),
         Err(NothingToFuzz::NoInterface(_))

@@ -1,4 +1,4 @@
-//! Sockets and netlink.
+//! Tests of the descriptions of sockets and netlink messages.
 
 use super::{check, described, described_in};
 
@@ -226,7 +226,7 @@ static const struct nfnetlink_subsystem tables = { .subsys_id = SUBSYS, .cb = ca
 }
 
 #[test]
-fn a_struct_whose_fields_must_agree_has_a_usual_form_beside_any_other() {
+fn a_struct_whose_fields_must_agree_gets_typical_values_and_a_random_form() {
     let code = r#"
 enum { RTM_NEWQDISC = 36 };
 struct nlattr;
@@ -251,7 +251,7 @@ int start(void) { return rtnl_register(0, RTM_NEWQDISC, make, 0, 0); }
 }
 
 #[test]
-fn a_device_that_takes_ports_gets_some_with_their_traffic_and_options() {
+fn a_master_device_gets_ports_with_their_traffic_and_options() {
     let code = r#"
 enum { NLA_U32 = 3, HUB_PORT_SPEED = 1, PF_HUB = 50, RTM_NEWHUB = 92 };
 struct nla_policy { int type; };

@@ -6,7 +6,8 @@ pub(super) fn numbers(values: &[&str]) -> Vec<String> {
     values.iter().map(|it| it.to_string()).collect()
 }
 
-/// The high half of a handle, for any qdisc and for those that take filters.
+/// The resources for the major number of a handle: one for any qdisc, and one for qdiscs that
+/// accept filters.
 pub(super) fn qdiscs(writer: &mut Writer<'_>) -> [String; 2] {
     let any = writer.chosen("qdisc", "chosen16", &[]);
     [any.clone(), writer.chosen("qdisc_with_filters", &any, &[])]
@@ -29,7 +30,8 @@ pub(super) fn class_number(writer: &mut Writer<'_>) -> String {
     writer.chosen("class_number", "chosen16", &numbers(&["1", "1", "2", "3"]))
 }
 
-/// Any handle, a small one, a table of the u32 filter, and an entry of its first table.
+/// The resource for a filter's handle. Its values are 0 (any), small numbers, a u32 hash table, and
+/// an entry of u32's first table.
 pub(super) fn filter_handle(writer: &mut Writer<'_>) -> String {
     writer.chosen(
         "filter_handle",

@@ -1,4 +1,5 @@
-//! Qdiscs, classes, filters and actions: a message for each kind, tied to the others by handles.
+//! Describes qdiscs, classes, filters and actions. Each kind gets its own message, and handles tie
+//! the messages together.
 
 mod handles;
 mod options;
@@ -21,7 +22,7 @@ use crate::{
 };
 pub(super) use options::{extensions, value};
 
-/// These are fixed by the kernel's interface to programs.
+/// These values are fixed by the kernel's UAPI.
 const TCA_KIND: &str = "1";
 const TCA_OPTIONS: &str = "2";
 const TCA_ACT_TAB: &str = "1";
@@ -38,7 +39,7 @@ struct Request<'a, 'w> {
     writer: &'w mut Writer<'a>,
 }
 
-/// Says whether the message is one of traffic control.
+/// Describes a traffic control message. Returns false if the message is not one.
 pub(super) fn describe<'a>(
     handlers: &Handlers<'a>,
     attributes: &mut Attributes<'a>,
@@ -58,9 +59,11 @@ pub(super) fn describe<'a>(
         ("NEW", "TFILTER") => request.new_filters(),
         ("NEW", "CHAIN") => request.new_chains(),
         ("NEW", "ACTION") => request.new_actions(),
-        (_, "QDISC" | "TCLASS") => request.old_qdisc_or_class(handlers.kind, object == "TCLASS"),
-        (_, "TFILTER" | "CHAIN") => request.old_filter(handlers.kind),
-        (_, "ACTION") => request.old_action(handlers.kind),
+        (_, "QDISC" | "TCLASS") => {
+            request.existing_qdisc_or_class(handlers.kind, object == "TCLASS")
+        }
+        (_, "TFILTER" | "CHAIN") => request.existing_filter(handlers.kind),
+        (_, "ACTION") => request.existing_action(handlers.kind),
         _ => return false,
     }
     true
@@ -77,7 +80,7 @@ impl<'a> Request<'a, '_> {
         );
     }
 
-    /// `struct tcmsg`.
+    /// Declares a `struct tcmsg`.
     fn header(&mut self, handle: &str, parent: &str, info: &str) -> String {
         self.header_on("device_index", handle, parent, info)
     }
@@ -111,7 +114,7 @@ impl<'a> Request<'a, '_> {
         self.send(name, header, &[("kind", &key), ("options", &options), ("more", more)]);
     }
 
-    /// The root of a device, or a class of one of its qdiscs.
+    /// The parent of a qdisc: the root of a device, or a class of one of its qdiscs.
     fn place(&mut self) -> String {
         let ([qdisc, _], class) = (qdiscs(self.writer), class_number(self.writer));
         let (root, class) = ("const[-1, int32]", handle(&class, &qdisc, self.writer));
@@ -137,7 +140,8 @@ impl<'a> Request<'a, '_> {
                 self.send_kind(&format!("change_{qdisc}"), header, &kind, &options, &more);
             }
         }
-        // A qdisc shows what it does only when packets pile up, each with a class as its priority.
+        // Most qdisc code runs only when packets queue up, so send frames with a class id as their
+        // priority.
         let ([qdisc, _], class) = (qdiscs(self.writer), class_number(self.writer));
         let rest = format!(
             "(device device_index, frame ptr[in, ether_frame], size bytesize[frame], by_peer const[0], minor {class}, major {qdisc})"
@@ -163,7 +167,7 @@ impl<'a> Request<'a, '_> {
         }
     }
 
-    fn old_qdisc_or_class(&mut self, name: &str, is_class: bool) {
+    fn existing_qdisc_or_class(&mut self, name: &str, is_class: bool) {
         let ([qdisc, _], class) = (qdiscs(self.writer), class_number(self.writer));
         let own = handle(if is_class { &class } else { "const[0, int16]" }, &qdisc, self.writer);
         let place = if is_class { ZERO.into() } else { self.place() };
@@ -172,12 +176,14 @@ impl<'a> Request<'a, '_> {
         self.send(name, header, &[("more", &more)]);
     }
 
-    /// A filter is known by its priority, among those of one qdisc or class.
+    /// Declares the header of a filter message. A filter is identified by its priority within one
+    /// qdisc or class.
     fn filter_header(&mut self, priority: &str) -> String {
         let writer = &mut *self.writer;
         let ([_, qdisc], protocols) =
             (qdiscs(writer), numbers(&["3", "3", "3", "3", "3", "3", "0x800", "0x86dd"]));
-        // These are the qdisc itself, the two sides of clsact, and a class.
+        // The minor numbers select the qdisc itself, the ingress or egress side of clsact, or a
+        // class.
         let minor = writer.chosen(
             "filter_place",
             "chosen16",
@@ -209,7 +215,7 @@ impl<'a> Request<'a, '_> {
                 self.send_kind(&format!("{verb}_{filter}"), header, &kind, &options, &more);
             }
         }
-        // An action runs only in a filter, and matchall gives it every packet.
+        // An action runs only from a filter. The matchall filter passes every packet to it.
         for (kind, action) in self.attributes.each_kind(&ACTIONS, self.unit, self.writer) {
             let filter =
                 self.writer.chosen("filter_with_action", &any, &numbers(&["1", "2", "3", "4"]));
@@ -231,7 +237,8 @@ impl<'a> Request<'a, '_> {
             let key = attribute(TCA_KIND, false, "string[\"matchall\"]", self.writer);
             self.send(&name, header, &[("kind", &key), ("options", &options)]);
         }
-        // Filters too run only when a packet comes. The last argument only makes a program have one.
+        // Filters run only when a packet arrives. The last argument exists only to make the program
+        // create a filter first.
         let rest = format!(
             "(device device_index, frame ptr[in, ether_frame], size bytesize[frame], filter {any})"
         );
@@ -261,7 +268,7 @@ impl<'a> Request<'a, '_> {
         }
     }
 
-    fn old_filter(&mut self, name: &str) {
+    fn existing_filter(&mut self, name: &str) {
         let any = self.writer.chosen("filter", "chosen16", &[]);
         let header = self.filter_header(&format!("likely_zero[int16, {any}]"));
         let own = self.filter_header(&any);
@@ -273,7 +280,8 @@ impl<'a> Request<'a, '_> {
 
     fn new_actions(&mut self) {
         for (kind, action) in self.attributes.each_kind(&ACTIONS, self.unit, self.writer) {
-            // The kernel ignores this attribute here. It comes first, so the options then agree with it.
+            // The kernel ignores TCA_ACT_INDEX here. It comes first so that the index in the
+            // options then takes the same value.
             let index = format!("{} (inout)", action_of(&kind, self.writer));
             let index = self.writer.fixed_record("new_action_index", &[("index", &index)]);
             let index = attribute(TCA_ACT_INDEX, false, &index, self.writer);
@@ -286,7 +294,7 @@ impl<'a> Request<'a, '_> {
         }
     }
 
-    fn old_action(&mut self, name: &str) {
+    fn existing_action(&mut self, name: &str) {
         let mut lists = Vec::new();
         for kind in ACTIONS.all(self.writer) {
             let (name, writer) = (identifier(&kind.name), &mut *self.writer);

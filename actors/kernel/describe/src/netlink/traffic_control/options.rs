@@ -1,4 +1,4 @@
-//! The options that the core of traffic control reads for filters: actions, policers and matches.
+//! The filter options that the traffic control core reads: actions, policers and extended matches.
 
 use abaci_syzlang::identifier;
 
@@ -8,7 +8,7 @@ use crate::{
         Attributes,
         attributes::{Value, attribute},
         kinds::ACTIONS,
-        reading::{Reading, Site},
+        reading::{AttributeUsage, Site},
     },
     source::{Source, UnitId, is_constant},
     types::{Shape, Writer},
@@ -21,7 +21,8 @@ pub(in crate::netlink) struct Extension<'a> {
     is_policer: bool,
 }
 
-/// Each filter names them once: `tcf_exts_init(exts, net, ACTIONS, POLICER)`.
+/// Finds each filter's action and policer attributes in its call `tcf_exts_init(exts, net, ACTIONS,
+/// POLICER)`.
 pub(in crate::netlink) fn extensions(source: &Source) -> impl Iterator<Item = Extension<'_>> {
     let calls = source.calls().filter(|(_, call)| call.callee.starts_with("tcf_exts_init"));
     calls.flat_map(|(scope, call)| {
@@ -30,11 +31,12 @@ pub(in crate::netlink) fn extensions(source: &Source) -> impl Iterator<Item = Ex
     })
 }
 
-/// The value of an attribute that the core of traffic control reads in a way of its own.
+/// The value of an attribute that the traffic control core handles specially, or `None` for any
+/// other attribute.
 pub(in crate::netlink) fn value<'a>(
     unit: UnitId,
     name: &str,
-    reading: &Reading<'a>,
+    reading: &AttributeUsage<'a>,
     attributes: &mut Attributes<'a>,
     writer: &mut Writer<'a>,
 ) -> Option<Value> {
@@ -61,7 +63,7 @@ pub(in crate::netlink) fn value<'a>(
     Some(Value { ty, is_nested: true })
 }
 
-/// One action or two, numbered from 1.
+/// Declares a list of one or two actions, numbered from 1.
 pub(super) fn actions<'a>(
     name: &str,
     action: &str,
@@ -82,7 +84,7 @@ pub(super) fn actions<'a>(
     writer.fixed_record(name, &[("first", &first), ("second", &format!("seldom[{second}]"))])
 }
 
-/// Now and then, one of these attributes.
+/// Declares a union that is usually empty, and occasionally holds one of the attributes in `names`.
 pub(super) fn seldom<'a>(
     name: &str,
     names: &[&'a str],
@@ -97,11 +99,12 @@ pub(super) fn seldom<'a>(
     writer.record(&format!("{name}_extra"), Shape::Union(None), &options)
 }
 
-/// A tree of extended matches. Each has a header, and then what its kind's `change` is given.
+/// Declares a tree of extended matches (ematches). Each has a header, followed by the data that its
+/// kind's `change` operation receives.
 fn matches<'a>(attributes: &mut Attributes<'a>, writer: &mut Writer<'a>) -> Option<String> {
     let (source, mut options) = (writer.source, Vec::new());
     for table in source.tables("struct tcf_ematch_ops") {
-        let mut reading = Reading::default();
+        let mut reading = AttributeUsage::default();
         let measured =
             table.member("datalen").and_then(|it| it.strip_prefix("sizeof(")?.strip_suffix(')'));
         reading.data = measured.map(|ty| (table.unit, ty));

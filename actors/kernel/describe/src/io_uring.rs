@@ -1,21 +1,22 @@
-//! Requests that reach the kernel through io_uring's shared memory, and through no argument.
+//! Describes io_uring requests, which reach the kernel through shared memory rather than arguments.
 //!
-//! Only the transport is known here. The operations, and the fields of each, come from the source.
+//! Only the way to submit requests is hard-coded. The operations and their fields come from the
+//! source.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     dwarf::CType,
     files::File,
-    parameters::{short_time, vector},
+    parameters::{iovec_array, short_time},
     source::{SYSCALL_PREFIX, Scoped, Source, UnitId},
     types::{BYTES, Shape, Writer},
 };
 
-const DEPTH: usize = 3;
+const SEARCH_DEPTH: usize = 3;
 const OPERATION: &str = "IORING_OP_";
 
-/// An integer field, at whatever depth in the request.
+/// An integer field at any nesting depth in `struct io_uring_sqe`.
 struct Leaf {
     name: String,
     offset: u64,
@@ -37,7 +38,8 @@ fn leaves(ty: &CType, name: Option<&String>, offset: u64, into: &mut Vec<Leaf>) 
     }
 }
 
-/// The code that prepares each operation: from a table of them, or in old trees a `switch`.
+/// Finds the code that prepares each operation, in a table of operations or, in old trees, a
+/// `switch`.
 fn operations(source: &Source) -> BTreeMap<&str, (UnitId, Vec<Scoped<'_>>)> {
     let mut operations: BTreeMap<&str, (UnitId, Vec<Scoped<'_>>)> = BTreeMap::new();
     for definition in source.definitions() {
@@ -46,7 +48,7 @@ fn operations(source: &Source) -> BTreeMap<&str, (UnitId, Vec<Scoped<'_>>)> {
                 .entry(label)
                 .or_insert((definition.unit, Vec::new()))
                 .1
-                .extend(source.called(start, DEPTH));
+                .extend(source.called(start, SEARCH_DEPTH));
         };
         let mut label = None;
         for (member, value) in &definition.members {
@@ -75,7 +77,7 @@ pub(super) fn describe(files: &[File<'_>], writer: &mut Writer<'_>) {
         .map(|it| writer.compiler.ty(setup.unit, it));
     let (Some(parameters), Some(request)) = (parameters, request) else { return };
     let fd =
-        files.iter().find(|file| file.is_handed_out).map_or("fd".into(), |it| it.resource(writer));
+        files.iter().find(|file| file.is_anonymous).map_or("fd".into(), |it| it.resource(writer));
     let [ring, queue] =
         ["ring_address", "queue_address"].map(|name| writer.resource(name, "int64"));
     writer.outputs = Default::default();
@@ -150,16 +152,17 @@ pub(super) fn describe(files: &[File<'_>], writer: &mut Writer<'_>) {
     }
 }
 
-/// A number, or the address of one of the things that the operation's code reads from users.
+/// Declares a union for an address field: a plain number, or a pointer to one of the types that the
+/// operation reads from user memory.
 fn address(label: &str, code: &[Scoped<'_>], writer: &mut Writer<'_>) -> String {
     let mentions =
         |word: &str| code.iter().flat_map(|(_, code)| &code.names).any(|name| name.contains(word));
     let mut targets = vec![BYTES.to_owned()];
     targets.extend(mentions("getname").then(|| "filename".into()));
-    targets.extend(mentions("iovec").then(|| vector(writer)));
+    targets.extend(mentions("iovec").then(|| iovec_array(writer)));
     targets.extend(mentions("timespec").then(|| short_time(writer)));
     if mentions("msghdr") {
-        let buffers = format!("ptr64[in, {}]", vector(writer));
+        let buffers = format!("ptr64[in, {}]", iovec_array(writer));
         let fields = [
             ("name", "array[const[0, int64], 2]"),
             ("buffers", &buffers),

@@ -1,4 +1,4 @@
-//! The requests of sock_diag, which list the sockets of a family or of an IP protocol.
+//! Describes sock_diag requests, which list the sockets of a family or of an IP protocol.
 
 use super::{Message, Purpose};
 use crate::types::Writer;

@@ -1,4 +1,4 @@
-//! Keeps derived descriptions beside the objects, for as long as nothing that they came from changes.
+//! Caches derived descriptions in the build directory, until one of their input files changes.
 
 use std::{
     collections::BTreeSet,
@@ -10,35 +10,37 @@ use std::{
 
 use super::compiler::Compiler;
 
-/// The file has a line for each input, an empty line, and the descriptions.
-pub(super) struct Memory(PathBuf);
+/// The path of a cache file. The file holds a line for each input, an empty line, and the
+/// descriptions.
+pub(super) struct Cache(PathBuf);
 
 fn stamp(input: &Path) -> String {
     let stamp = input.metadata().ok().map(|it| (it.len(), it.modified().ok()));
     format!("{stamp:?}\t{}\n", input.display())
 }
 
-impl Memory {
-    /// Each set of files and commands has its own.
+impl Cache {
+    /// Each set of C files and compile commands has its own cache file.
     pub(super) fn of<'a>(objects: &Path, compilers: impl Iterator<Item = &'a Compiler>) -> Self {
         let mut hasher = DefaultHasher::new();
         compilers.flat_map(Compiler::commands).for_each(|command| command.hash(&mut hasher));
-        // Another release of ABACI may derive something else.
+        // Another release of ABACI may derive different descriptions.
         std::env::current_exe().ok().hash(&mut hasher);
         Self(objects.join(format!("abaci.described-{:016x}", hasher.finish())))
     }
 
-    pub(super) fn recall(&self) -> Option<String> {
-        let kept = fs::read_to_string(&self.0).ok()?;
-        let (stamps, text) = kept.split_once("\n\n")?;
+    pub(super) fn load(&self) -> Option<String> {
+        let stored = fs::read_to_string(&self.0).ok()?;
+        let (stamps, text) = stored.split_once("\n\n")?;
         let is_current = |line: &str| {
             line.split_once('\t').is_some_and(|(_, input)| stamp(input.as_ref()).trim_end() == line)
         };
         stamps.lines().all(is_current).then(|| text.to_owned())
     }
 
-    /// If it cannot be written, the descriptions are only derived again.
-    pub(super) fn keep(&self, text: &str, inputs: BTreeSet<&PathBuf>) -> Option<()> {
+    /// Saves the descriptions. A failure is harmless, since they are then derived again the next
+    /// time.
+    pub(super) fn store(&self, text: &str, inputs: BTreeSet<&PathBuf>) -> Option<()> {
         let program = std::env::current_exe().ok()?;
         let stamps: String = inputs.into_iter().chain([&program]).map(|it| stamp(it)).collect();
         let mut file = tempfile::NamedTempFile::new_in(self.0.parent()?).ok()?;

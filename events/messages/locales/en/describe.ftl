@@ -1,0 +1,12 @@
+# Why a target has nothing to fuzz.
+describe_not_compiled = nothing in { $paths } is compiled with this configuration
+describe_no_interface = { $paths } has no file, socket or system call that a program could use
+describe_compiler_failed = the compiler could not be asked about { $paths }: { $reason }
+
+# Progress while descriptions are derived.
+describe_whole_module = { $path } and the rest of its module
+describe_reading_files = Reading the { $count } C { $count ->
+        [one] file
+       *[other] files
+    } of { $target }
+describe_round_answered = The compiler has answered round { $round } of the questions about { $target }
