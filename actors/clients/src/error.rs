@@ -1,4 +1,4 @@
-//! Why a client cannot be set up. A request that fails is a result, which each client has a type for.
+//! The error for a client that cannot be set up. Each client has its own type for failed requests.
 
 use abaci_messages::Text;
 

@@ -10,12 +10,12 @@ mod webhook;
 
 pub use chat::dingtalk::{
     Robot, RobotMode, RobotSettings,
-    inbound::{Inbound, LARGEST_MESSAGE},
+    inbound::{Inbound, MAX_MESSAGE_BYTES},
 };
-pub use delivery::{Mishap, Sent};
+pub use delivery::{DeliveryError, DeliveryResult};
 pub use error::{Error, Result};
-pub use forge::{Api, ForgeSettings, PATIENCE, Wanted};
+pub use forge::{FORGE_TIMEOUT, ForgeApi, ForgeSettings, NewPullRequest};
 pub use llm::{
-    BYTES_PER_TOKEN, Journal, Model, ModelSettings, NoAnswer, Prompt, Transcript, Unlogged,
+    BYTES_PER_TOKEN, Journal, MemoryJournal, Model, ModelSettings, NoAnswer, Prompt, Transcript,
 };
-pub use webhook::{IssuedCard, Load, Target, TargetKind, TargetSettings};
+pub use webhook::{IssuedCard, Payload, Target, TargetKind, TargetSettings};

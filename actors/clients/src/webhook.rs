@@ -1,7 +1,10 @@
-//! The operator's targets: webhooks, Slack, Feishu and DingTalk's custom robots.
+//! The notification targets that the operator configures: webhooks, Slack, Feishu and DingTalk's
+//! custom robots.
 
-use abaci_events::{Card, Digest, Form, JobId, Message, ParcelId, TaskId, UserId};
-use abaci_messages::Locale;
+use abaci_events::{
+    Card, DeliveryBatchId, Digest, JobId, Message, SubscriptionFormat, TaskId, UserId,
+};
+use abaci_messages::{Locale, Text, message, render_json};
 use chrono::Utc;
 use reqwest::{Client, Url, header::CONTENT_TYPE};
 use secrecy::{ExposeSecret, SecretString};
@@ -10,8 +13,12 @@ use serde_json::json;
 
 use crate::{
     Error, Result,
-    chat::{dingtalk, markup, signing},
-    delivery::{self, Mishap, Sent},
+    chat::{
+        dingtalk,
+        markup::{self, RenderedMessage},
+        signing,
+    },
+    delivery::{self, DeliveryError, DeliveryResult},
     http,
 };
 
@@ -22,7 +29,7 @@ pub enum TargetKind {
     Slack,
     Feishu,
     DingTalk,
-    /// The address that `--webhook` gives, which takes cards as JSON.
+    /// The URL given with `--webhook`, which receives cards as JSON.
     #[serde(skip)]
     CardWebhook,
 }
@@ -32,11 +39,11 @@ pub enum TargetKind {
 pub struct TargetSettings {
     pub name: String,
     pub kind: TargetKind,
-    /// One of the two is given.
+    /// Either `url` or `url_variable` must be set.
     pub url: Option<String>,
     pub url_variable: Option<String>,
     pub secret_variable: Option<String>,
-    /// Who may subscribe it. With none, anybody may.
+    /// The users who may subscribe this target. If empty, anybody may.
     #[serde(default)]
     pub users: Vec<UserId>,
     #[serde(default)]
@@ -44,11 +51,12 @@ pub struct TargetSettings {
 }
 
 impl TargetSettings {
-    /// Its name is made from its address, so cards that wait for one receiver never go to another.
-    pub fn of_webhook_flag(url: &str) -> Result<Self> {
+    /// The target's name is derived from its URL, so that cards queued for one receiver never go to
+    /// another.
+    pub fn from_webhook_flag(url: &str) -> Result<Self> {
         if !http::is_url(url) {
-            let cure = "write it as https://HOST/PATH";
-            return Err(Error::new("the webhook's address is not an HTTP URL", cure));
+            let cure = message!(delivery_bad_webhook_url_cure);
+            return Err(Error::new(message!(delivery_bad_webhook_url), cure));
         }
         Ok(Self {
             name: format!("webhook:{:.8}", Digest::of(url.as_bytes())),
@@ -61,16 +69,20 @@ impl TargetSettings {
         })
     }
 
-    pub fn form(&self) -> Form {
-        if self.kind == TargetKind::Webhook { Form::Events } else { Form::Cards }
+    pub fn format(&self) -> SubscriptionFormat {
+        if self.kind == TargetKind::Webhook {
+            SubscriptionFormat::Events
+        } else {
+            SubscriptionFormat::Cards
+        }
     }
 
-    /// Whether this process has the address and the secret with which to send to it.
+    /// Checks that this process has the URL and the secret needed to send to the target.
     pub fn check(&self) -> Result<()> {
         Target::new(self.clone()).map(drop)
     }
 
-    pub fn lets(&self, user: &UserId) -> bool {
+    pub fn allows(&self, user: &UserId) -> bool {
         self.users.is_empty() || self.users.contains(user)
     }
 }
@@ -81,16 +93,19 @@ pub struct Target {
     secret: Option<SecretString>,
 }
 
-/// What a parcel holds.
-pub enum Load {
+/// The content of one delivery.
+pub enum Payload {
+    /// A CloudEvent in JSON.
     Event(String),
-    Card(Message),
+    /// A chat message, and the language in which to send it.
+    Card(Message, Locale),
+    /// A card for `--webhook`, which is sent as JSON in English.
     IssuedCard(IssuedCard),
 }
 
 #[derive(Serialize)]
 pub struct IssuedCard {
-    /// The same each time that one card is sent.
+    /// The id stays the same when the card is sent again.
     pub id: JobId,
     pub task: TaskId,
     #[serde(flatten)]
@@ -99,40 +114,50 @@ pub struct IssuedCard {
 
 impl Target {
     pub fn new(settings: TargetSettings) -> Result<Self> {
-        let what = format!("the target {:?}", settings.name);
-        let wrong = |problem: &str, cure| Error::new(format!("{what} {problem}"), cure);
+        let target = message!(delivery_target, name = format!("{:?}", settings.name));
         let variable =
-            |name: &Option<String>| name.as_deref().map(|it| http::secret(it, &what)).transpose();
+            |name: &Option<String>| name.as_deref().map(|it| http::secret(it, &target)).transpose();
         let url = variable(&settings.url_variable)?.or(settings.url.clone().map(Into::into));
         let url = url.filter(|it| http::is_url(it.expose_secret()));
-        let url = url.ok_or_else(|| wrong("has no HTTP URL", "give it a url or a url_variable"))?;
+        let url = url.ok_or_else(|| {
+            Error::new(
+                message!(delivery_target_no_url, target),
+                message!(delivery_target_no_url_cure),
+            )
+        })?;
         let secret = variable(&settings.secret_variable)?;
         let key = secret.as_ref().and_then(|it| signing::webhook_key(it.expose_secret()));
         if settings.kind == TargetKind::Webhook && key.is_none() {
-            return Err(wrong(
-                "has no secret of the form whsec_BASE64",
-                "put one in its secret_variable: echo whsec_$(openssl rand -base64 32)",
+            return Err(Error::new(
+                message!(delivery_target_no_secret, target),
+                message!(delivery_target_no_secret_cure),
             ));
         }
         Ok(Self { settings, url, secret })
     }
 
-    /// At most so many requests in so many milliseconds.
-    pub fn windows(&self) -> &'static [(usize, i64)] {
+    /// The target's rate limits, each as (maximum requests, window in milliseconds).
+    pub fn rate_limits(&self) -> &'static [(usize, i64)] {
         match self.settings.kind {
             TargetKind::Webhook | TargetKind::CardWebhook => &[],
             TargetKind::Slack => &[(1, 1000)],
             TargetKind::Feishu => &[(4, 1000), (90, 60_000)],
-            TargetKind::DingTalk => dingtalk::WINDOWS,
+            TargetKind::DingTalk => dingtalk::RATE_LIMITS,
         }
     }
 
-    pub async fn send(&self, client: &Client, id: ParcelId, load: &Load, base: &str) -> Sent {
+    pub async fn send(
+        &self,
+        client: &Client,
+        id: DeliveryBatchId,
+        payload: &Payload,
+        base: &str,
+    ) -> DeliveryResult {
         let (now, url) = (Utc::now(), self.url.expose_secret());
         let secret = self.secret.as_ref().map(ExposeSecret::expose_secret);
         let post = |body| delivery::send(client.post(url).json(&body));
-        match (self.settings.kind, load) {
-            (TargetKind::Webhook, Load::Event(body)) => {
+        match (self.settings.kind, payload) {
+            (TargetKind::Webhook, Payload::Event(body)) => {
                 let (id, time) = (format!("msg_{id}"), now.timestamp());
                 let key = secret.and_then(signing::webhook_key).unwrap_or_default();
                 let request = client
@@ -141,35 +166,43 @@ impl Target {
                     .header("webhook-signature", signing::webhook(&key, &id, time, body))
                     .header("webhook-timestamp", time)
                     .header("webhook-id", id);
-                delivery::send(request.body(body.clone())).await?.accepted().map(drop)
+                delivery::send(request.body(body.clone())).await?.require_success().map(drop)
             }
-            (TargetKind::CardWebhook, Load::IssuedCard(card)) => {
-                post(json!(card)).await?.accepted().map(drop)
+            (TargetKind::CardWebhook, Payload::IssuedCard(card)) => {
+                let mut body = json!(card);
+                render_json(&mut body, Locale::En);
+                post(body).await?.require_success().map(drop)
             }
-            (TargetKind::Slack, Load::Card(card)) => {
-                post(markup::slack(card, base)).await?.accepted().map(drop)
+            (TargetKind::Slack, Payload::Card(card, locale)) => {
+                let card = &RenderedMessage::new(card, *locale);
+                post(markup::slack(card, base)).await?.require_success().map(drop)
             }
-            (TargetKind::Feishu, Load::Card(card)) => {
+            (TargetKind::Feishu, Payload::Card(card, locale)) => {
+                let card = &RenderedMessage::new(card, *locale);
                 let mut body = markup::feishu(card, base);
                 if let Some(secret) = secret {
                     body["timestamp"] = json!(now.timestamp().to_string());
                     body["sign"] = json!(signing::feishu(secret, now.timestamp()));
                 }
-                let answer = post(body).await?.accepted()?.json::<serde_json::Value>()?;
-                // An answer may have the code under both of its names.
+                let answer = post(body).await?.require_success()?.json::<serde_json::Value>()?;
+                // Feishu has two names for the code, and a response may contain both.
                 let code = ["code", "StatusCode"].iter().find_map(|name| answer[name].as_i64());
                 match code {
                     Some(0) => Ok(()),
-                    Some(11232) => {
-                        Err(Mishap::Passing("Feishu says it is too fast".into(), Some(60)))
+                    Some(11232) => Err(DeliveryError::Temporary(
+                        message!(delivery_feishu_rate_limited),
+                        Some(60),
+                    )),
+                    Some(code) => {
+                        Err(DeliveryError::Permanent(message!(delivery_feishu_error, code)))
                     }
-                    Some(code) => Err(Mishap::Lasting(format!("Feishu answered with code {code}"))),
-                    None => Err(Mishap::Passing("Feishu's answer has no code".into(), None)),
+                    None => Err(DeliveryError::Temporary(message!(delivery_feishu_no_code), None)),
                 }
             }
-            (TargetKind::DingTalk, Load::Card(card)) => {
-                let mut url =
-                    Url::parse(url).map_err(|error| Mishap::Lasting(error.to_string()))?;
+            (TargetKind::DingTalk, Payload::Card(card, locale)) => {
+                let card = &RenderedMessage::new(card, *locale);
+                let mut url = Url::parse(url)
+                    .map_err(|error| DeliveryError::Permanent(Text::verbatim(error)))?;
                 if let Some(secret) = secret {
                     let time = now.timestamp_millis();
                     let pairs = [
@@ -180,7 +213,7 @@ impl Target {
                 }
                 dingtalk::post(client, url, id, card, base).await
             }
-            _ => Err(Mishap::Lasting("the target is now of another kind; subscribe again".into())),
+            _ => Err(DeliveryError::Permanent(message!(delivery_target_kind_changed))),
         }
     }
 }

@@ -1,8 +1,11 @@
-//! Keeps the collector from removing an artifact that a writer is about to name in an event.
+//! Stops garbage collection from removing an artifact that a writer is about to refer to in an
+//! event.
 //!
-//! A writer claims an artifact by noting the end of the log in the object's metadata. A claim and a
-//! removal each name the metadata that they have read, so of two that race only one succeeds.
+//! A writer claims an artifact by recording the current end of the log in the object's metadata.
+//! Claims and removals are both compare-and-swap updates of that metadata, so if they race, only
+//! one succeeds.
 
+use abaci_messages::message;
 use std::{
     collections::{BTreeMap, HashMap},
     time::{Duration, SystemTime},
@@ -17,26 +20,28 @@ use base64::{Engine, prelude::BASE64_URL_SAFE};
 use futures::TryStreamExt;
 
 use crate::{
-    Artifacts, Error, Result, patience,
+    Artifacts, Error, Result,
+    error::Operation,
+    retries,
     space::Write,
     store::{ARTIFACT_STREAM, BUCKET},
 };
 
 const CLAIM: &str = "claimed_after";
-const SILENCE: Duration = Duration::from_secs(10);
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An artifact that the store has.
 #[derive(Clone, PartialEq)]
-pub struct Stored {
+pub struct StoredArtifact {
     pub artifact: Artifact,
-    /// When it was stored or last claimed.
+    /// When the artifact was stored or last claimed.
     pub since: SystemTime,
-    /// Where the log ended then.
+    /// The end of the log at that time.
     pub claimed_after: Sequence,
 }
 
-impl Stored {
-    fn of(info: &ObjectInfo) -> Option<Self> {
+impl StoredArtifact {
+    fn from_info(info: &ObjectInfo) -> Option<Self> {
         Some(Self {
             artifact: Artifact { sha256: info.name.parse().ok()?, size: info.size as u64 },
             since: info.modified.map_or(SystemTime::now(), Into::into),
@@ -73,33 +78,35 @@ impl Artifacts {
         let subject = metadata_subject(artifact.sha256.as_str());
         let Some(message) = self.store.artifacts.last_on(&subject).await? else { return Ok(None) };
         let info: ObjectInfo = serde_json::from_slice(&message.payload)
-            .map_err(Error::nats("look for an artifact"))?;
+            .map_err(Error::nats(Operation::FindArtifact))?;
         Ok((!info.deleted).then_some(Revision { info, sequence: message.sequence }))
     }
 
     /// Writes the changed metadata, unless someone else has changed it since it was read.
     async fn replace(&self, Revision { info, sequence }: &Revision) -> Result<bool> {
-        let doing = "change an artifact's metadata";
+        let operation = Operation::UpdateArtifact;
         self.store.check_room(Write::Event, 0)?;
-        let json = serde_json::to_vec(info).map_err(Error::nats(doing))?;
+        let json = serde_json::to_vec(info).map_err(Error::nats(operation))?;
         let mut message =
             PublishMessage::build().payload(json.into()).expected_last_subject_sequence(*sequence);
-        // A claim leaves the earlier metadata in place, since it may not be synced before that is gone.
+        // Only a removal rolls up the earlier metadata. A claim keeps it, because a power cut could
+        // otherwise lose both the old metadata and the unsynced claim.
         if info.deleted {
             message = message.header("Nats-Rollup", "sub");
         }
         let sent = self.store.context.send_publish(metadata_subject(&info.name), message).await;
-        match sent.map_err(Error::nats(doing))?.await {
+        match sent.map_err(Error::nats(operation))?.await {
             Ok(_) => Ok(true),
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(false),
-            Err(error) => Err(Error::nats(doing)(error)),
+            Err(error) => Err(Error::nats(operation)(error)),
         }
     }
 
-    /// Whether the store has the artifact. If it has, it keeps it for an event that is to name it.
+    /// Protects the artifact from collection until an event refers to it. Returns `false` if the
+    /// store does not have it.
     pub async fn claim(&self, artifact: &Artifact) -> Result<bool> {
         let claim = || async { self.try_claim(artifact, self.store.end().await?).await };
-        Ok(artifact.size == 0 || claim.retry(patience()).when(Error::may_pass).await?)
+        Ok(artifact.size == 0 || claim.retry(retries()).when(Error::is_retryable).await?)
     }
 
     pub(crate) async fn try_claim(&self, artifact: &Artifact, end: Sequence) -> Result<bool> {
@@ -116,35 +123,40 @@ impl Artifacts {
         Ok(false)
     }
 
-    pub async fn list(&self) -> Result<Vec<Stored>> {
-        let doing = "list the artifacts";
-        let mut objects = self.store.bucket.list().await.map_err(Error::nats(doing))?;
-        // Each claim is listed, and the last one counts.
+    pub async fn list(&self) -> Result<Vec<StoredArtifact>> {
+        let operation = Operation::ListArtifacts;
+        let mut objects = self.store.bucket.list().await.map_err(Error::nats(operation))?;
+        // The listing has an entry for each claim of an object. The last one counts.
         let mut all = BTreeMap::new();
         loop {
-            let next = tokio::time::timeout(SILENCE, objects.try_next()).await;
-            let Some(info) = next.map_err(Error::nats(doing))?.map_err(Error::nats(doing))? else {
+            let next = tokio::time::timeout(LIST_TIMEOUT, objects.try_next()).await;
+            let Some(info) =
+                next.map_err(Error::nats(operation))?.map_err(Error::nats(operation))?
+            else {
                 return Ok(all.into_values().collect());
             };
-            all.extend(Stored::of(&info).map(|stored| (info.name, stored)));
+            all.extend(StoredArtifact::from_info(&info).map(|stored| (info.name, stored)));
         }
     }
 
-    /// Removes an artifact, unless it has been claimed since it was listed. Says whether it did.
-    pub async fn remove(&self, listed: &Stored) -> Result<bool> {
+    /// Removes an artifact, unless it has been claimed since it was listed. Returns whether it was
+    /// removed.
+    pub async fn remove(&self, listed: &StoredArtifact) -> Result<bool> {
         let revision = self.revision(&listed.artifact).await?;
-        let is_unchanged = |it: &Revision| Stored::of(&it.info).as_ref() == Some(listed);
+        let is_unchanged =
+            |it: &Revision| StoredArtifact::from_info(&it.info).as_ref() == Some(listed);
         let Some(mut revision) = revision.filter(is_unchanged) else { return Ok(false) };
         (revision.info.deleted, revision.info.chunks, revision.info.size) = (true, 0, 0);
         if !self.replace(&revision).await? {
             return Ok(false);
         }
-        // After a power cut, an object must not be listed while its pieces are gone.
+        // Sync the removal before purging, so that a power cut cannot leave an object listed
+        // without its chunks.
         self.store.sync().await?;
         let purge = self.store.artifacts.stream.purge().filter(chunk_subject(&revision.info));
         purge.await.map(|_| true).map_err(|error| Error {
-            cure: format!("check that this NATS user may purge the stream {ARTIFACT_STREAM}"),
-            ..Error::nats("remove an artifact")(error)
+            cure: message!(store_purge_cure, stream = ARTIFACT_STREAM),
+            ..Error::nats(Operation::RemoveArtifact)(error)
         })
     }
 }

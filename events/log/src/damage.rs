@@ -1,8 +1,10 @@
-//! Notices that the store has lost something.
+//! Detects data loss in the store.
 //!
-//! nats-server cuts a file back to its last good message, and tells no client. So each process compares
-//! the streams with what it has seen itself, and with the mark of what was synced.
+//! nats-server truncates a damaged file to its last good message without telling any client. So
+//! each process compares the streams with the highest sequences that it has seen, and with the
+//! high-water mark of what was synced.
 
+use abaci_messages::{Text, message};
 use async_nats::jetstream::stream::State;
 
 use crate::{
@@ -12,22 +14,16 @@ use crate::{
 };
 
 impl Store {
-    pub(crate) fn damage_error(&self, finding: &str) -> Error {
+    fn damage_error(&self, finding: Text) -> Error {
         let cure = match self.directory {
-            Some(_) => {
-                "check the disk; then restore a backup into a new home with `abaci import`, or go on \
-                 with what is left by running `abaci salvage`"
-            }
-            None => {
-                "check the NATS server's disk; then restore a backup into an empty server with `abaci \
-                 import`, or move what is left there with `abaci export` and `abaci import --accept-damage`"
-            }
+            Some(_) => message!(store_damaged_private_cure),
+            None => message!(store_damaged_external_cure),
         };
-        Error::new(format!("the store is damaged: {finding}"), cure).of_kind(ErrorKind::Damaged)
+        Error::new(message!(store_damaged, finding), cure).with_kind(ErrorKind::Damaged)
     }
 
-    /// From here on, this process writes nothing.
-    pub(crate) fn record_damage(&self, finding: &str) -> Error {
+    /// Records damage. From now on, this process writes nothing.
+    pub(crate) fn record_damage(&self, finding: Text) -> Error {
         let error = self.damage_error(finding);
         self.damage
             .send_if_modified(|first| first.is_none() && first.replace(error.clone()).is_none());
@@ -38,41 +34,47 @@ impl Store {
         self.damage.borrow().clone().map_or(Ok(()), Err)
     }
 
-    /// The state of a stream that has not shrunk. In a cluster, a new leader may lag for a moment.
-    async fn unshrunk(&self, stream: &TrackedStream, name: &str) -> Result<State> {
+    /// Returns a stream's state, or records damage if the stream has shrunk. A cluster is not
+    /// checked, because a new leader may lag for a moment.
+    async fn state_unless_shrunk(
+        &self,
+        stream: &TrackedStream,
+        name: fn() -> Text,
+    ) -> Result<State> {
         self.check_undamaged()?;
         let (seen, state) = (stream.highest(), stream.state().await?);
         match state.last_sequence {
-            last if last < seen && self.replicas() == 1 => Err(self.record_damage(&format!(
-                "the {name} had {seen} messages a moment ago, and now it has {last}"
-            ))),
+            last if last < seen && self.replicas() == 1 => {
+                Err(self.record_damage(message!(store_stream_shrank, stream = name(), seen, last)))
+            }
             _ => Ok(state),
         }
     }
 
     pub(crate) async fn checked_events(&self) -> Result<State> {
-        let state = self.unshrunk(&self.events, "log").await?;
+        let state =
+            self.state_unless_shrunk(&self.events, || message!(store_stream_events)).await?;
         match state.last_sequence.saturating_sub(state.messages) {
-            lost @ 1.. if self.replicas() == 1 => Err(self.record_damage(&format!(
-                "{lost} of the log's {} events are missing",
-                state.last_sequence
+            lost @ 1.. if self.replicas() == 1 => Err(self.record_damage(message!(
+                store_events_missing,
+                lost,
+                total = state.last_sequence
             ))),
             _ => Ok(state),
         }
     }
 
     pub(crate) async fn checked_artifacts(&self) -> Result<State> {
-        self.unshrunk(&self.artifacts, "artifact store").await
+        self.state_unless_shrunk(&self.artifacts, || message!(store_stream_artifacts)).await
     }
 
-    /// The mark of what was synced, unless there is none yet.
+    /// The high-water mark of what was synced, if there is one yet.
     pub(crate) fn mark(&self) -> Result<Option<Mark>> {
         let Some(directory) = &self.directory else { return Ok(None) };
         Mark::read(directory).map_err(|error| match error.kind() {
-            std::io::ErrorKind::InvalidData => self.record_damage(&format!(
-                "{} cannot be read, so a loss of events cannot be ruled out",
-                Mark::path(directory).display()
-            )),
+            std::io::ErrorKind::InvalidData => {
+                self.record_damage(message!(store_mark_unreadable, path = Mark::path(directory)))
+            }
             _ => Error::file(directory)(error),
         })
     }
@@ -82,7 +84,8 @@ impl Store {
         let Some(Mark { events: synced, artifacts }) = self.mark()? else {
             return self.checked_events().await.map(drop);
         };
-        // Reading a message makes the server look at its file, and cut that if it is damaged.
+        // Reading a message makes the server check its file, and truncate the file if it is
+        // damaged.
         let last_synced = match synced.sequence {
             0 => None,
             sequence => self.events.message(sequence).await?,
@@ -91,21 +94,22 @@ impl Store {
         let stored_at = last_synced.map_or(synced.stored_at_ns, |it| nanoseconds(it.time.into()));
         let artifacts_last = self.artifacts.state().await?.last_sequence;
         let finding = if last < synced.sequence {
-            format!("events {} to {} were synced, and are lost", last + 1, synced.sequence)
+            message!(store_synced_events_lost, first = last + 1, last = synced.sequence)
         } else if stored_at != synced.stored_at_ns {
-            format!("event {} is not the one that was synced", synced.sequence)
+            message!(store_synced_event_replaced, sequence = synced.sequence)
         } else if artifacts_last < artifacts.sequence {
             let lost = artifacts.sequence - artifacts_last;
-            format!("the last {lost} pieces of artifacts that were synced are lost")
+            message!(store_synced_artifacts_lost, lost)
         } else {
             return self.checked_events().await.map(drop);
         };
-        Err(self.record_damage(&finding))
+        Err(self.record_damage(finding))
     }
 }
 
 impl Log {
-    /// Fails if this process has found damage. A damaged log can still be read, to save what is left.
+    /// Fails if this process has found damage. A damaged log can still be read, to save what is
+    /// left.
     pub fn check_undamaged(&self) -> Result<()> {
         self.store.check_undamaged()
     }

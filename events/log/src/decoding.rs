@@ -1,4 +1,4 @@
-//! Checking entries on another thread, while this one fetches and folds.
+//! Decodes entries on other threads, while the caller fetches entries and updates its state.
 
 use abaci_events::{Record, Unreadable};
 use futures::{
@@ -11,24 +11,24 @@ use crate::{Entry, Result};
 
 const BATCH: usize = 256;
 const BATCHES_AHEAD: usize = 4;
-/// Fewer are done sooner than another thread wakes.
-const FEWEST: usize = 16;
+/// Decoding fewer entries than this is faster than waking another thread.
+const MIN_BATCH_FOR_THREAD: usize = 16;
 
 pub type Decoded = (Entry, std::result::Result<Record, Unreadable>);
 
-/// Each entry with its record, in order. None waits for a batch to fill.
+/// Pairs each entry with its decoded record, in order. No entry waits for a batch to fill.
 pub fn decoded(
     entries: impl Stream<Item = Result<Entry>> + Send + 'static,
 ) -> BoxStream<'static, Result<Decoded>> {
     let batches = entries.ready_chunks(BATCH).map(async |batch| match batch.len() {
-        ..FEWEST => decode(batch),
+        ..MIN_BATCH_FOR_THREAD => decode(batch),
         _ => match tokio::task::spawn_blocking(|| decode(batch))
             .await
             .map_err(JoinError::try_into_panic)
         {
             Ok(batch) => batch,
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is ending. To go on would leave a gap.
+            // The Tokio runtime is shutting down. Continuing would skip this batch.
             Err(Err(_)) => std::future::pending().await,
         },
     });

@@ -1,5 +1,5 @@
-//! The system of record: an append-only JetStream stream, the job queues over it, a store of
-//! artifacts, and a private server for when the user has none.
+//! ABACI's storage: the event log (an append-only JetStream stream), the job queues on top of it,
+//! the artifact store, and a private NATS server for users who have none.
 
 mod artifacts;
 mod claims;
@@ -19,17 +19,17 @@ mod sync;
 mod watchdog;
 
 pub use artifacts::{Artifacts, read_copy};
-pub use claims::Stored;
+pub use claims::StoredArtifact;
 pub use decoding::{Decoded, decoded};
 pub use error::{Error, ErrorKind, Result};
 pub use log::{Appended, Entry, Log};
 pub use private::PrivateServer;
-pub use queue::{Delivery, Queue};
-pub use server::{Access, Release, Server};
+pub use queue::{LeasedMessage, Queue};
+pub use server::{Access, Server, ServerVersion};
 pub use snapshot::Snapshot;
 
-/// Retries that outlast a restart of the server, or the election of a new leader.
-fn patience() -> backon::ExponentialBuilder {
+/// A retry schedule that is long enough for a server restart or a leader election.
+fn retries() -> backon::ExponentialBuilder {
     let first = std::time::Duration::from_millis(250);
     backon::ExponentialBuilder::new()
         .with_min_delay(first)

@@ -1,8 +1,9 @@
-//! Appending to the stream, and getting single entries of it.
+//! Appends events to the log, and reads single entries.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use abaci_events::{Event, Head, Record, Sealed, Sequence, Stage, Subject, TaskId, Unreadable};
+use abaci_messages::{Text, message};
 use async_nats::jetstream::{
     context::PublishErrorKind,
     message::{PublishMessage, StreamMessage},
@@ -11,14 +12,14 @@ use backon::Retryable;
 use bytes::Bytes;
 
 use crate::{
-    Artifacts, Error, ErrorKind, Queue, Release, Result, Server, patience, queue::USUAL_LEASE,
-    space::Write, store::Store,
+    Artifacts, Error, ErrorKind, Queue, Result, Server, ServerVersion, error::Operation,
+    queue::DEFAULT_LEASE, retries, space::Write, store::Store,
 };
 
-/// What the headers of a message may take.
-const HEADERS: usize = 256;
+/// The bytes to allow for the headers of a NATS message.
+const HEADER_BYTES: usize = 256;
 
-/// How an append ended.
+/// The result of an append.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Appended {
     At(Head),
@@ -26,7 +27,7 @@ pub enum Appended {
     Conflict,
 }
 
-/// A stored message, which is an event unless a stranger wrote it.
+/// A stored NATS message. It is an event, unless another program published it.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub sequence: Sequence,
@@ -37,24 +38,22 @@ pub struct Entry {
 impl Entry {
     pub fn record(&self) -> std::result::Result<Record, Unreadable> {
         let record = Record::decode(self.sequence, &self.json)?;
-        let is_exports = matches!(
+        let is_export_only = matches!(
             record.event,
             Some(Event::ExportSealed { .. } | Event::ExportUnreadable { .. })
         );
-        if is_exports || record.envelope.subject.as_str() != self.subject.as_str() {
-            return Err(Unreadable::Malformed(serde::de::Error::custom(
-                "it does not belong on its subject",
-            )));
+        if is_export_only || record.envelope.subject.as_str() != self.subject.as_str() {
+            return Err(Unreadable::WrongSubject);
         }
         Ok(record)
     }
 
-    /// Whether a salvage has put this in the place of an event that was lost.
-    pub fn marks_a_loss(&self) -> bool {
+    /// Whether this is the placeholder that a salvage wrote for a lost event.
+    pub fn is_loss_marker(&self) -> bool {
         self.json.is_empty() && self.subject.as_str() == Subject::log().as_str()
     }
 
-    fn of(message: StreamMessage) -> Self {
+    fn from_message(message: StreamMessage) -> Self {
         Self {
             sequence: Sequence(message.sequence),
             subject: message.subject,
@@ -77,20 +76,21 @@ impl Log {
     pub async fn open(server: &Server, artifact_cache: PathBuf) -> Result<Self> {
         let store = Arc::new(Store::open(server).await?);
         let verify = || async { store.verify_once(&mut *store.sync.lock().await).await };
-        match verify.retry(patience()).when(Error::may_pass).await {
+        match verify.retry(retries()).when(Error::is_retryable).await {
             Err(error) if error.kind != ErrorKind::Damaged => return Err(error),
             _ => {}
         }
         let artifacts = Artifacts { store: store.clone(), cache: artifact_cache };
-        Ok(Self { store, artifacts, lease: USUAL_LEASE, snapshots: None })
+        Ok(Self { store, artifacts, lease: DEFAULT_LEASE, snapshots: None })
     }
 
-    /// For the queues that it makes: how long a worker may be silent before its job goes to another.
+    /// Sets the lease of the queues that this log creates: how long a worker may be silent before
+    /// its job goes to another worker.
     pub fn with_lease(self, lease: Duration) -> Self {
         Self { lease, ..self }
     }
 
-    /// Lets folds of the log be kept in a directory, which may be deleted at any time.
+    /// Enables snapshots in `directory`, which may be deleted at any time.
     pub fn with_snapshots(self, directory: PathBuf) -> Self {
         Self { snapshots: Some(directory), ..self }
     }
@@ -99,9 +99,9 @@ impl Log {
         self.lease
     }
 
-    /// Of the server that it is connected to.
-    pub fn release(&self) -> Release {
-        Release::read(&self.store.context.client().server_info().version)
+    /// The version of the connected NATS server.
+    pub fn server_version(&self) -> ServerVersion {
+        ServerVersion::parse(&self.store.context.client().server_info().version)
     }
 
     pub fn replicas(&self) -> usize {
@@ -116,7 +116,7 @@ impl Log {
         Queue::open(&self.store.events.stream, stage, task, self.lease).await
     }
 
-    /// Removes the queues of a task that has ended. They hold no events.
+    /// Removes the queues of a task that has ended. This deletes no events.
     pub async fn close_queues(&self, task: TaskId) {
         for &stage in Stage::ALL {
             self.close_queue(stage, task).await;
@@ -128,34 +128,39 @@ impl Log {
         let _ = self.store.events.stream.delete_consumer(&Queue::name(stage, task)).await;
     }
 
-    /// Fails for an event that is larger than the server takes, which no retry mends.
-    pub fn admit(&self, event: &Sealed) -> Result<()> {
-        let (size, most) = (event.json.len() + HEADERS, self.store.context.client().max_payload());
-        let cause =
-            || format!("an event of {size} bytes is larger than the {most} that NATS takes");
-        (size <= most)
-            .then_some(())
-            .ok_or_else(|| Error::new(cause(), "raise the server's max_payload"))
+    /// Fails if the event is larger than the server accepts. Retrying cannot fix that.
+    pub fn check_size(&self, event: &Sealed) -> Result<()> {
+        let size = event.json.len() + HEADER_BYTES;
+        let limit = self.store.context.client().max_payload();
+        if size > limit {
+            return Err(Error::new(
+                message!(store_event_too_large, size, limit),
+                message!(store_event_too_large_cure),
+            ));
+        }
+        Ok(())
     }
 
-    /// Appends the event if its subject is still as the writer saw it. Retrying is safe, since a
-    /// place takes one event.
+    /// Appends the event, unless its subject has changed since the writer read it. Retrying is
+    /// safe, because each position on a subject accepts only one event.
     pub async fn append(&self, event: &Sealed) -> Result<Appended> {
-        self.admit(event)?;
-        (|| self.try_append(event)).retry(patience()).when(Error::may_pass).await
+        self.check_size(event)?;
+        (|| self.try_append(event)).retry(retries()).when(Error::is_retryable).await
     }
 
     async fn try_append(&self, event: &Sealed) -> Result<Appended> {
         self.store.check_room(Write::Event, event.json.len() as u64)?;
         let at = |sequence: Sequence| {
-            self.store.events.has_reached(sequence.0);
+            self.store.events.note_sequence(sequence.0);
             Ok(Appended::At(Head { sequence, digest: event.digest.clone() }))
         };
         let mut after = event.after;
         loop {
-            // A cluster before 2.11 lets two writes that are on their way at once both pass the check
-            // of the sequence. It does drop the second of one id, so the id names the place.
-            // A new subject has no rival for its place, but two servers may be given one request.
+            // In a cluster before NATS 2.11, two concurrent writes can both pass the sequence
+            // check. The cluster does drop a second message with the same id, so the id names the
+            // position on the subject. Nothing competes for the first position of a new task, but
+            // two ABACI servers may receive the same request, so there the id is the idempotency
+            // key.
             let id = match event
                 .idempotency_key
                 .as_ref()
@@ -169,26 +174,27 @@ impl Log {
                 .message_id(id)
                 .expected_last_subject_sequence(after.0);
             let sent = self.store.context.send_publish(event.subject.to_string(), message).await;
-            let doubt = match sent.map_err(Error::nats("append to the log"))?.await {
+            let reason = match sent.map_err(Error::nats(Operation::Append))?.await {
                 Ok(ack) if !ack.duplicate => return at(Sequence(ack.sequence)),
                 Ok(ack) if self.is_on_another_subject(ack.sequence, event).await? => {
                     return Ok(Appended::Conflict);
                 }
                 Ok(_) => {
-                    "the server has taken an event for the place, and does not have it yet".into()
+                    message!(store_append_not_visible)
                 }
-                // A cluster has another code for a conflict.
+                // A cluster reports a conflict with a different error code.
                 Err(error)
                     if matches!(
                         error.kind(),
                         PublishErrorKind::WrongLastSequence | PublishErrorKind::Other
                     ) =>
                 {
-                    error.to_string()
+                    Text::verbatim(error)
                 }
-                Err(error) => return Err(Error::nats("append to the log")(error)),
+                Err(error) => return Err(Error::nats(Operation::Append)(error)),
             };
-            // What is there may be this very event, from an earlier try, or a stranger's message.
+            // The message that holds the position may be this same event from an earlier try, or a
+            // message that is not an event.
             let tried = after;
             while let Some(entry) = self.next(&event.subject, after).await? {
                 match entry.record() {
@@ -198,7 +204,7 @@ impl Log {
                 }
             }
             if after == tried {
-                return Err(Error::nats("append to the log")(doubt));
+                return Err(Operation::Append.failed(reason));
             }
         }
     }
@@ -208,31 +214,31 @@ impl Log {
         Ok(entry.is_some_and(|it| it.subject.as_str() != event.subject.as_str()))
     }
 
-    /// Writes entries at their own sequences, which must be the next ones.
+    /// Writes imported entries at their original sequences, which must be the next free ones.
     pub async fn restore(&self, entries: &[Entry]) -> Result<()> {
         self.store.check_room(Write::Event, entries.iter().map(|it| it.json.len() as u64).sum())?;
         let mut acks = Vec::new();
         for Entry { sequence, subject, json } in entries {
-            // An export may be anyone's, and must not reach the server's own API.
+            // An export is untrusted, and must not publish to the NATS server's own API subjects.
             if !subject.starts_with("abaci.")
                 || subject.contains(|c: char| c.is_whitespace() || "*>".contains(c))
             {
                 return Err(Error::new(
-                    format!("event {} is on no subject of the log", sequence.0),
-                    "use the output of `abaci export`, unchanged",
+                    message!(store_import_bad_subject, sequence),
+                    message!(store_import_bad_subject_cure),
                 ));
             }
             let message = PublishMessage::build()
                 .payload(json.clone())
                 .expected_last_sequence(sequence.0 - 1);
             let sent = self.store.context.send_publish(subject.clone(), message).await;
-            acks.push((sent.map_err(Error::nats("import the log"))?, sequence));
+            acks.push((sent.map_err(Error::nats(Operation::Import))?, sequence));
         }
         for (ack, sequence) in acks {
-            if ack.await.map_err(Error::nats("import the log"))?.sequence != sequence.0 {
+            if ack.await.map_err(Error::nats(Operation::Import))?.sequence != sequence.0 {
                 return Err(Error::new(
-                    "something else has written to the log",
-                    "import into an empty server, before any worker starts",
+                    message!(store_import_conflict),
+                    message!(store_import_conflict_cure),
                 ));
             }
         }
@@ -240,16 +246,16 @@ impl Log {
     }
 
     async fn next(&self, subject: &Subject, after: Sequence) -> Result<Option<Entry>> {
-        Ok(self.store.events.next_on(subject.as_str(), after.0).await?.map(Entry::of))
+        Ok(self.store.events.next_on(subject.as_str(), after.0).await?.map(Entry::from_message))
     }
 
     /// The subject's last event.
     pub async fn last(&self, subject: &Subject) -> Result<Option<Record>> {
-        (|| self.try_last(subject)).retry(patience()).await
+        (|| self.try_last(subject)).retry(retries()).await
     }
 
     async fn try_last(&self, subject: &Subject) -> Result<Option<Record>> {
-        let last = self.store.events.last_on(subject.as_str()).await?.map(Entry::of);
+        let last = self.store.events.last_on(subject.as_str()).await?.map(Entry::from_message);
         if let Ok(last) = last.map(|it| it.record()).transpose() {
             return Ok(last);
         }
@@ -260,22 +266,22 @@ impl Log {
         Ok(last)
     }
 
-    /// The entry at a sequence that the log has reached.
+    /// The entry at `sequence`. The log must have reached it, so a missing entry counts as damage.
     pub async fn entry(&self, sequence: Sequence) -> Result<Entry> {
-        let entry = (|| self.try_entry(sequence)).retry(patience()).await?;
-        entry.ok_or_else(|| self.store.record_damage(&format!("event {} is lost", sequence.0)))
+        let entry = (|| self.try_entry(sequence)).retry(retries()).await?;
+        entry.ok_or_else(|| self.store.record_damage(message!(store_event_lost, sequence)))
     }
 
     pub(crate) async fn try_entry(&self, sequence: Sequence) -> Result<Option<Entry>> {
-        Ok(self.store.events.message(sequence.0).await?.map(Entry::of))
+        Ok(self.store.events.message(sequence.0).await?.map(Entry::from_message))
     }
 
     /// The sequence of the last event so far.
     pub async fn end(&self) -> Result<Sequence> {
-        (|| self.try_end()).retry(patience()).when(Error::may_pass).await
+        (|| self.try_end()).retry(retries()).when(Error::is_retryable).await
     }
 
-    /// The same, with no second try.
+    /// Like [`Log::end`], but without retries.
     pub async fn try_end(&self) -> Result<Sequence> {
         self.store.end().await
     }

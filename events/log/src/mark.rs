@@ -1,4 +1,4 @@
-//! The high-water mark: how far the private server's streams are known to be on the disk.
+//! The high-water mark: how far the private server's streams are known to be synced to disk.
 
 use std::{
     fs::{self, File},
@@ -10,8 +10,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-/// The file always has this size, which is one sector. So a power cut leaves the old or the new mark,
-/// and a full disk does not stop a write.
+/// The mark file is always one sector long. A power cut therefore leaves either the old or the new
+/// mark, and the file can be rewritten on a full disk.
 const SIZE: usize = 512;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -23,10 +23,10 @@ pub(crate) struct Mark {
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Position {
     pub(crate) sequence: u64,
-    /// When the server stored that message. It tells the message from another one that has taken its
-    /// sequence after a loss.
+    /// When the server stored the message at `sequence`. This distinguishes it from a later message
+    /// that reuses the sequence after data loss.
     pub(crate) stored_at_ns: u64,
-    /// The number of the stream's newest file. The files before it are complete and synced.
+    /// The number of the stream's newest `.blk` file. Earlier files are complete and synced.
     pub(crate) block: u64,
 }
 
@@ -53,7 +53,7 @@ impl Mark {
         }
     }
 
-    /// Writes and syncs the mark that `advance` makes of the old one. Processes take turns.
+    /// Replaces the mark with the result of `advance`, and syncs it. A lock serialises processes.
     pub(crate) fn update(
         directory: &Path,
         advance: impl FnOnce(Option<Self>) -> io::Result<Self>,

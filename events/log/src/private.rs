@@ -1,8 +1,10 @@
-//! A nats-server that belongs to one home, and runs while any command of that home does.
+//! A nats-server that belongs to one ABACI home directory, and runs while any command uses that
+//! home.
 //!
-//! Each command holds `users.lock` shared. A small supervisor restarts the server if it dies, and
-//! stops it when that lock comes free, which the kernel sees to even after a SIGKILL. The server
-//! listens on loopback and asks for a token that only the home's owner can read.
+//! Each command holds a shared lock on `users.lock`. A small supervisor script restarts the server
+//! if it dies, and stops it when the lock is free. The kernel releases the lock even after a
+//! SIGKILL. The server listens on loopback and requires a token that only the home's owner can
+//! read.
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
@@ -17,20 +19,21 @@ use std::{
     time::{Duration, Instant},
 };
 
+use abaci_messages::{Text, message};
 use serde::{Deserialize, Serialize};
 use tokio::task::AbortHandle;
 
 use crate::{
-    Error, Release, Result, Server,
+    Error, Result, Server, ServerVersion,
     mark::Mark,
     space::{Write, check_room},
     watchdog,
 };
 
-const START_PATIENCE: Duration = Duration::from_secs(30);
-/// A supervisor kills its server sooner than this.
-const STOP_PATIENCE: Duration = Duration::from_secs(8);
-const POLL: Duration = Duration::from_millis(20);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long to wait for the server to stop. Its supervisor kills it sooner than this.
+const STOP_TIMEOUT: Duration = Duration::from_secs(8);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The server's configuration file, for which JSON is a valid syntax.
 #[derive(Serialize, Deserialize)]
@@ -45,21 +48,23 @@ struct Config {
 #[derive(Serialize, Deserialize)]
 struct Authorization {
     token: String,
-    /// Seconds. The default is too short for a host that is busy building.
+    /// The authentication timeout in seconds. The default is too short for a host that is busy
+    /// building.
     timeout: u32,
 }
 
 #[derive(Serialize, Deserialize)]
 struct JetStream {
     store_dir: PathBuf,
-    /// The default follows the free space at start, and then refuses a store that has outgrown it.
+    /// By default this limit depends on the free space at start, and the server then refuses a
+    /// store that is larger than the limit.
     max_file_store: u64,
-    /// A release that cannot sync each write refuses the field.
+    /// Omitted for versions that cannot sync every write, because they reject the field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     sync_interval: Option<String>,
 }
 
-/// A claim on the home's server. Dropping the last one stops it.
+/// A handle that keeps the home's server running. The server stops when the last handle is dropped.
 pub struct PrivateServer {
     directory: PathBuf,
     users: File,
@@ -77,7 +82,8 @@ impl PrivateServer {
     pub async fn join(directory: &Path, program: &Path) -> Result<Self> {
         let (start, mut claimed) = (Instant::now(), None);
         loop {
-            // What held the server's lock may have been a supervisor or a command on its way out.
+            // Claim again on each try: `server.lock` may have been held by a supervisor or a
+            // command that was exiting, in which case no server was started.
             let claim = Self::claim(directory, program).map_err(Error::file(directory));
             // The new claim is made before the old one is dropped, so the server is not stopped.
             let _old = std::mem::replace(&mut claimed, claim?);
@@ -96,18 +102,18 @@ impl PrivateServer {
                     }
                 },
                 None => {
-                    if start.elapsed() > STOP_PATIENCE {
+                    if start.elapsed() > STOP_TIMEOUT {
                         watchdog::kill_server(directory);
                     }
-                    Ok("another process holds users.lock, and does not let go".into())
+                    Ok(message!(store_users_lock_held))
                 }
             };
             match why {
-                Ok(_) if start.elapsed() < START_PATIENCE => tokio::time::sleep(POLL).await,
+                Ok(_) if start.elapsed() < START_TIMEOUT => tokio::time::sleep(POLL_INTERVAL).await,
                 Ok(why) | Err(why) => {
                     return Err(Error::new(
-                        format!("the private NATS server did not start: {why}"),
-                        format!("see {}/server.log", directory.display()),
+                        message!(store_private_server_failed, reason = why),
+                        message!(store_see_server_log, directory),
                     ));
                 }
             }
@@ -118,17 +124,18 @@ impl PrivateServer {
         &self.server
     }
 
-    /// Keeps every command from using the server in `directory` for as long as the file is open.
-    pub fn lock_out(directory: &Path) -> Result<File> {
+    /// Stops every command from using the server in `directory` until the returned file is closed.
+    pub fn lock_exclusively(directory: &Path) -> Result<File> {
         let running = lock_file(directory, "server.lock").map_err(Error::file(directory))?;
         let users = lock_file(directory, "users.lock").map_err(Error::file(directory))?;
         let is_free = users.try_lock().is_ok() && running.try_lock_shared().is_ok();
         is_free.then_some(users).ok_or_else(|| {
-            Error::new("another command is using this home", "stop it, and run this one again")
+            Error::new(message!(store_home_in_use), message!(store_home_in_use_cure))
         })
     }
 
-    /// It gives nothing while a supervisor is stopping its server.
+    /// Takes the shared lock, and starts a supervisor if none is running. Returns `None` while a
+    /// supervisor is stopping its server.
     fn claim(directory: &Path, program: &Path) -> io::Result<Option<Self>> {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         fs::set_permissions(directory, fs::Permissions::from_mode(0o700))?;
@@ -172,7 +179,7 @@ impl PrivateServer {
     fn leave(&self) -> io::Result<()> {
         self.users.unlock()?;
         let running = lock_file(&self.directory, "server.lock")?;
-        let deadline = Instant::now() + STOP_PATIENCE;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         while running.try_lock_shared().is_err() {
             if self.users.try_lock().is_ok() {
                 self.users.unlock()?;
@@ -184,7 +191,7 @@ impl PrivateServer {
                 watchdog::kill_server(&self.directory);
                 break;
             }
-            std::thread::sleep(POLL);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(())
     }
@@ -201,7 +208,8 @@ impl Drop for PrivateServer {
 impl Config {
     fn fresh(program: &Path) -> io::Result<Self> {
         let version = Command::new(program).arg("--version").stdin(Stdio::null()).output()?.stdout;
-        let syncs = Release::read(&String::from_utf8_lossy(&version)) >= Release::SYNCING;
+        let syncs =
+            ServerVersion::parse(&String::from_utf8_lossy(&version)) >= ServerVersion::MIN_FOR_SYNC;
         let host = Ipv4Addr::LOCALHOST;
         let token = hex::encode(rand::random::<[u8; 32]>());
         Ok(Self {
@@ -218,10 +226,10 @@ impl Config {
     }
 }
 
-/// What the server or its supervisor has said about an error that ended it.
-fn fatal_line(directory: &Path) -> Option<String> {
+/// The last fatal error that the server or its supervisor logged.
+fn fatal_line(directory: &Path) -> Option<Text> {
     let log = fs::read_to_string(directory.join("server.log")).ok()?;
-    log.lines().rfind(|line| line.contains("[FTL]") || !line.starts_with('[')).map(Into::into)
+    log.lines().rfind(|line| line.contains("[FTL]") || !line.starts_with('[')).map(Text::verbatim)
 }
 
 fn lock_file(directory: &Path, name: &str) -> io::Result<File> {

@@ -1,5 +1,6 @@
-//! Reading the stream in order, through restarts and changes of leader.
+//! Reads the log in order, across server restarts and leader changes.
 
+use abaci_messages::message;
 use std::time::{Duration, Instant};
 
 use abaci_events::Sequence;
@@ -11,15 +12,16 @@ use futures::{
 };
 use tokio::time::sleep;
 
-use crate::{Entry, Error, ErrorKind, Log, Result, patience};
+use crate::{Entry, Error, ErrorKind, Log, Result, error::Operation, retries};
 
-/// A consumer that has died says nothing. After this silence the server is asked if there is more.
-const SILENCE: Duration = Duration::from_secs(1);
-/// What a message that is on its way is given to arrive.
-const GRACE: Duration = Duration::from_millis(500);
-/// An outage is told of this often.
-const OUTAGE: Duration = Duration::from_secs(60);
-const EXPIRY: Duration = Duration::from_secs(20);
+/// A dead NATS consumer gives no error. After this long without a message, the reader asks the
+/// server whether the log has more entries.
+const STALL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long to wait for a message that may be in transit.
+const GRACE_PERIOD: Duration = Duration::from_millis(500);
+/// How long an outage lasts before the reader returns an error, and again between errors.
+const OUTAGE_REPORT_INTERVAL: Duration = Duration::from_secs(60);
+const IDLE_EXPIRY: Duration = Duration::from_secs(20);
 const BATCH: usize = 500;
 
 type Entries = BoxStream<'static, Result<Entry>>;
@@ -29,7 +31,7 @@ struct Reader {
     at: Sequence,
     /// The log is known to have reached this far.
     known_end: Sequence,
-    /// With how many it has given.
+    /// The current consumer's messages, and how many of them have been received.
     messages: Option<(pull::Stream, u64)>,
 }
 
@@ -47,16 +49,16 @@ impl Reader {
             };
             self.messages = None;
             if self.next_is_lost().await.unwrap_or(false) {
-                let finding = format!("the log cannot be read after event {}", self.at.0);
-                return Err(self.log.store.record_damage(&finding));
-            } else if failing.get_or_insert_with(Instant::now).elapsed() > OUTAGE {
+                let finding = message!(store_log_unreadable_after, sequence = self.at);
+                return Err(self.log.store.record_damage(finding));
+            } else if failing.get_or_insert_with(Instant::now).elapsed() > OUTAGE_REPORT_INTERVAL {
                 return Err(error);
             }
-            sleep(GRACE / 5).await;
+            sleep(GRACE_PERIOD / 5).await;
         }
     }
 
-    /// Whether the server answers, and says that it lacks an entry which it should have.
+    /// Whether the server is reachable and lacks the next entry, although it should have it.
     async fn next_is_lost(&mut self) -> Result<bool> {
         let (store, next) = (&self.log.store, self.at.0 + 1);
         let end = store.events.state().await?.last_sequence;
@@ -66,7 +68,7 @@ impl Reader {
     }
 
     /// The next entry up to the known end that can still be read.
-    async fn next_that_is_left(&mut self) -> Result<Option<Entry>> {
+    async fn next_surviving(&mut self) -> Result<Option<Entry>> {
         while self.at < self.known_end {
             match self.next().await {
                 Err(error) if error.kind == ErrorKind::Damaged => {}
@@ -82,7 +84,7 @@ impl Reader {
     }
 
     async fn try_next(&mut self) -> Result<Entry> {
-        let doing = "read the log";
+        let operation = Operation::ReadLog;
         let (messages, count) = match &mut self.messages {
             Some(messages) => messages,
             none => none.insert((open(&self.log, self.at).await?, 0)),
@@ -95,12 +97,12 @@ impl Reader {
                 error = stalled(&self.log, self.at, self.known_end) => return Err(error),
             },
         };
-        let message = message.ok_or("the connection is closed").map_err(Error::nats(doing))?;
-        let message = message.map_err(Error::nats(doing))?;
-        let info = message.info().map_err(Error::nats(doing))?;
+        let message = message.ok_or_else(|| operation.failed(message!(store_connection_closed)))?;
+        let message = message.map_err(Error::nats(operation))?;
+        let info = message.info().map_err(Error::nats(operation))?;
         *count += 1;
         if info.consumer_sequence != *count || info.stream_sequence != self.at.0 + 1 {
-            return Err(Error::nats(doing)("a message was lost on its way"));
+            return Err(operation.failed(message!(store_message_skipped)));
         }
         self.at = Sequence(info.stream_sequence);
         Ok(Entry {
@@ -115,26 +117,27 @@ async fn open(log: &Log, after: Sequence) -> Result<pull::Stream> {
     let config = pull::Config {
         deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after.0 + 1 },
         ack_policy: AckPolicy::None,
-        inactive_threshold: EXPIRY,
+        inactive_threshold: IDLE_EXPIRY,
         num_replicas: 1,
         memory_storage: true,
         ..Default::default()
     };
     let consumer = log.store.events.stream.create_consumer(config).await;
-    let consumer = consumer.map_err(Error::nats("read the log"))?;
+    let consumer = consumer.map_err(Error::nats(Operation::ReadLog))?;
     let messages = consumer.stream().max_messages_per_batch(BATCH).messages().await;
-    messages.map_err(Error::nats("read the log"))
+    messages.map_err(Error::nats(Operation::ReadLog))
 }
 
-/// Ends when the log does not end at `at`, or should not, or cannot say.
+/// Returns once the consumer seems stuck: the server's log does not end at `at`, or is known to
+/// have been longer, or the server does not answer.
 async fn stalled(log: &Log, at: Sequence, known_end: Sequence) -> Error {
     loop {
-        sleep(SILENCE).await;
+        sleep(STALL_CHECK_INTERVAL).await;
         match log.store.events.state().await {
             Ok(state) if state.last_sequence == at.0 && at >= known_end => {}
             Ok(_) => {
-                return sleep(GRACE)
-                    .map(|()| Error::nats("read the log")("it sends nothing"))
+                return sleep(GRACE_PERIOD)
+                    .map(|()| Operation::ReadLog.failed(message!(store_server_silent)))
                     .await;
             }
             Err(error) => return error,
@@ -143,13 +146,13 @@ async fn stalled(log: &Log, at: Sequence, known_end: Sequence) -> Error {
 }
 
 impl Log {
-    /// Every entry from the first on, in order, waiting for those yet to come.
+    /// Streams every entry in order from the first, and then waits for new ones.
     pub async fn follow(&self) -> Result<Entries> {
         Ok(self.follow_after(Sequence(0)))
     }
 
-    /// The same from a later place. An error tells of a long outage, and the entries go on after it.
-    /// After an error that tells of damage, nothing more comes.
+    /// Like [`Log::follow`], but starts after `at`. The stream continues after an error that
+    /// reports a long outage. After an error that reports damage, it yields nothing more.
     pub fn follow_after(&self, at: Sequence) -> Entries {
         let entries = stream::unfold(Some(Reader::new(self, at, at)), async |reader| {
             let mut reader = reader?;
@@ -173,18 +176,20 @@ impl Log {
         Ok(entries.boxed())
     }
 
-    /// Every entry so far that can be read, also of a damaged log, and the sequence that it once had reached.
-    pub async fn read_what_is_left(&self) -> Result<(Entries, Sequence)> {
+    /// Streams every entry that can still be read, even from a damaged log. Also returns the
+    /// highest sequence that the log is known to have reached.
+    pub async fn read_surviving(&self) -> Result<(Entries, Sequence)> {
         let synced = self.store.mark().ok().flatten().unwrap_or_default().events.sequence;
-        (|| self.store.events.state()).retry(patience()).await?;
+        (|| self.store.events.state()).retry(retries()).await?;
         let end = Sequence(synced.max(self.store.events.highest()));
         let entries = stream::try_unfold(Reader::new(self, Sequence(0), end), async |mut it| {
-            Ok(it.next_that_is_left().await?.map(|entry| (entry, it)))
+            Ok(it.next_surviving().await?.map(|entry| (entry, it)))
         });
         Ok((entries.boxed(), end))
     }
 
-    /// Reads the private server's whole log, so that damage is found where a snapshot would hide it.
+    /// Reads the private server's whole log, to find damage in the part that snapshots let readers
+    /// skip.
     pub async fn scrub(&self) -> Result<()> {
         if self.store.directory.is_some() {
             let mut entries = self.read().await?;

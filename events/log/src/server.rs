@@ -1,5 +1,6 @@
-//! Where the NATS servers are, and what lets one in.
+//! The addresses of the NATS servers, and the credentials for them.
 
+use abaci_messages::message;
 use std::{path::PathBuf, time::Duration};
 
 use async_nats::{ConnectOptions, ServerAddr};
@@ -8,45 +9,46 @@ use serde::Deserialize;
 
 use crate::{Error, Result};
 
-/// A server that misses a few of these in a row is left for another.
-const PING: Duration = Duration::from_secs(10);
+/// The client moves to another server after a few pings in a row go unanswered.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Server {
     pub(crate) addresses: Vec<ServerAddr>,
     pub(crate) token: Option<String>,
     pub(crate) access: Access,
-    /// Where its files are, if it is the private one.
+    /// The directory of the server's files, if it is the private server.
     pub(crate) directory: Option<PathBuf>,
 }
 
-/// What a URL cannot say.
+/// The connection settings that do not fit in a URL.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Access {
     /// A `.creds` file.
     pub credentials: Option<PathBuf>,
-    /// What signed the servers' certificates, in PEM. With it, TLS is required.
+    /// The PEM certificate of the CA that signed the servers' certificates. Setting it requires
+    /// TLS.
     pub ca: Option<PathBuf>,
-    /// The client's own, for servers that ask for one.
+    /// The client certificate, for servers that ask for one.
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
-    /// Of streams that are yet to be made: by default 3 in a cluster.
+    /// The number of replicas for streams that do not exist yet. In a cluster, the default is 3.
     pub replicas: Option<usize>,
 }
 
 /// The version of a nats-server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Release(pub u32, pub u32, pub u32);
+pub struct ServerVersion(pub u32, pub u32, pub u32);
 
-impl Release {
-    pub const OLDEST: Self = Self(2, 9, 10);
-    /// The first that can sync each write.
-    pub const SYNCING: Self = Self(2, 10, 0);
-    pub const FOR_CLUSTERS: Self = Self(2, 11, 0);
+impl ServerVersion {
+    pub const MIN_SUPPORTED: Self = Self(2, 9, 10);
+    /// The first version that can sync every write.
+    pub const MIN_FOR_SYNC: Self = Self(2, 10, 0);
+    pub const MIN_FOR_CLUSTERS: Self = Self(2, 11, 0);
 
-    /// From the first three numbers in the text.
-    pub(crate) fn read(text: &str) -> Self {
+    /// Parses the first three numbers in the text.
+    pub(crate) fn parse(text: &str) -> Self {
         let mut numbers =
             text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
         let [major, minor, patch] = [(); 3].map(|()| numbers.next().unwrap_or(0));
@@ -54,22 +56,21 @@ impl Release {
     }
 }
 
-impl std::fmt::Display for Release {
+impl std::fmt::Display for ServerVersion {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}.{}", self.0, self.1, self.2)
     }
 }
 
 impl Server {
-    /// The servers at `nats://[USER:PASSWORD@ | TOKEN@]HOST[:PORT]` or `tls://…`, with commas between them.
+    /// Parses a comma-separated list of `nats://[USER:PASSWORD@ | TOKEN@]HOST[:PORT]` or `tls://…`.
     pub fn at(urls: &str) -> Result<Self> {
         let address = |url: &str| {
-            url.trim().parse().map_err(|error| {
-                let cure = "write it as nats://HOST:PORT, with commas between those of a cluster; in a password, write / ? # % , as %2F %3F %23 %25 %2C";
-                Error::new(format!("the NATS URL is not valid: {error}"), cure)
+            url.trim().parse::<ServerAddr>().map_err(|error| {
+                Error::new(message!(store_bad_url, error), message!(store_bad_url_cure))
             })
         };
-        // A password may have a comma.
+        // A password may contain a comma, so first try the text as a single URL.
         let whole = address(urls)
             .ok()
             .filter(|it: &ServerAddr| it.password().is_some() && urls.matches("://").count() < 2);
@@ -83,9 +84,9 @@ impl Server {
     }
 
     pub(crate) async fn connect(&self) -> Result<async_nats::Client> {
-        let mut options = ConnectOptions::new().name("abaci").ping_interval(PING);
+        let mut options = ConnectOptions::new().name("abaci").ping_interval(PING_INTERVAL);
         let login = self.addresses.iter().find_map(|it| Some((it.username()?, it.password())));
-        // Reading a URL escapes signs such as `=`, whether or not the user did.
+        // The URL parser percent-encodes characters such as `=`, even if the user did not.
         let plain = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         options = match (&self.token, login) {
             (Some(token), _) => options.token(token.clone()),
@@ -100,7 +101,8 @@ impl Server {
             std::fs::File::open(file).map_err(unusable(file))?;
         }
         if let Some(file) = credentials {
-            // The client's parser wants a line feed after each line, which an editor may have dropped.
+            // The NATS client needs a line feed after the last line, which an editor may have
+            // dropped.
             let text = std::fs::read_to_string(file).map_err(unusable(file))? + "\n";
             options = options.credentials(&text).map_err(unusable(file))?;
         }
@@ -113,8 +115,12 @@ impl Server {
         options.connect(&self.addresses[..]).await.map_err(|error| {
             let places = self.addresses.iter().map(|it| format!("{}:{}", it.host(), it.port()));
             Error::new(
-                format!("cannot connect to NATS at {}: {error}", Vec::from_iter(places).join(", ")),
-                "check the address, the credentials and for TLS `ca` under [nats] in the settings, or leave out --nats to use a private server",
+                message!(
+                    store_cannot_connect,
+                    addresses = Vec::from_iter(places),
+                    error = error.to_string()
+                ),
+                message!(store_cannot_connect_cure),
             )
         })
     }
@@ -122,6 +128,9 @@ impl Server {
 
 fn unusable(file: &std::path::Path) -> impl FnOnce(std::io::Error) -> Error {
     move |error| {
-        Error::new(format!("cannot use {}: {error}", file.display()), "mend [nats] in the settings")
+        Error::new(
+            message!(store_cannot_use_path, path = file, error),
+            message!(store_nats_settings_cure),
+        )
     }
 }

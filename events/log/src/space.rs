@@ -3,15 +3,16 @@
 //! New work is refused first, then artifacts, and events last. So work that was accepted can still
 //! record its results, and a person can still cancel a task or collect artifacts.
 
+use abaci_messages::message;
 use std::{path::Path, sync::atomic::Ordering};
 
 use crate::{Error, ErrorKind, Log, Result, store::Store};
 
 /// The reserve is a tenth of the file system, within these bounds.
-const SMALLEST_RESERVE: u64 = 1 << 20;
-const LARGEST_RESERVE: u64 = 256 << 20;
+const MIN_RESERVE: u64 = 1 << 20;
+const MAX_RESERVE: u64 = 256 << 20;
 
-/// What is to be written. The value is how many quarters of the reserve it must leave free.
+/// A kind of write. Its value is how many quarters of the reserve it must leave free.
 #[derive(Clone, Copy)]
 pub(crate) enum Write {
     NewWork = 4,
@@ -23,21 +24,18 @@ pub(crate) fn check_room(directory: &Path, write: Write, bytes: u64) -> Result<(
     let disk = nix::sys::statvfs::statvfs(directory)
         .map_err(|errno| Error::file(directory)(errno.into()))?;
     let [size, free] = [disk.blocks(), disk.blocks_available()].map(|it| it * disk.fragment_size());
-    let needed = bytes + (size / 10).clamp(SMALLEST_RESERVE, LARGEST_RESERVE) / 4 * write as u64;
-    // Some network file systems give no figures.
+    let needed = bytes + (size / 10).clamp(MIN_RESERVE, MAX_RESERVE) / 4 * write as u64;
+    // Some network file systems report a size of zero.
     if free >= needed || size == 0 {
         return Ok(());
     }
-    let [free, needed] = [free, needed].map(|it| it as f64 / f64::from(1 << 20));
-    let cause = format!(
-        "the disk that holds the log is full: {free:.1} MB are free, and {needed:.1} MB are needed"
-    );
-    let cure =
-        "free some space on it, for example with `abaci collect`; a server then goes on by itself";
-    Err(Error::new(cause, cure).of_kind(ErrorKind::DiskFull))
+    let [free, needed] = [free, needed].map(|it| format!("{:.1}", it as f64 / f64::from(1 << 20)));
+    let cause = message!(store_disk_full, free, needed);
+    let cure = message!(store_disk_full_cure);
+    Err(Error::new(cause, cure).with_kind(ErrorKind::DiskFull))
 }
 
-/// Room that is promised to an artifact while it is being written.
+/// Disk space that is reserved for an artifact while it is being written.
 pub(crate) struct Reservation<'a> {
     store: &'a Store,
     bytes: u64,
@@ -63,7 +61,7 @@ impl Store {
 }
 
 impl Log {
-    /// Fails if the disk is too full to accept new work that stores so many bytes.
+    /// Fails if the disk is too full to accept new work that stores `bytes` bytes.
     pub fn check_room_for_work(&self, bytes: u64) -> Result<()> {
         self.store.check_room(Write::NewWork, bytes)
     }

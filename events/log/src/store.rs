@@ -16,27 +16,29 @@ use async_nats::jetstream::{
 use backon::Retryable;
 use tokio::sync::{Mutex, watch};
 
-use crate::{Error, Result, Server, patience, sync::SyncState};
+use crate::{Error, Result, Server, error::Operation, retries, sync::SyncState};
 
 pub(crate) const EVENT_STREAM: &str = "ABACI";
 pub(crate) const BUCKET: &str = "abaci-artifacts";
-/// The stream in which NATS keeps that bucket.
+/// The stream in which NATS keeps [`BUCKET`].
 pub(crate) const ARTIFACT_STREAM: &str = "OBJ_abaci-artifacts";
-/// A request that a leader took with it is made again after this.
-const ANSWER: Duration = Duration::from_secs(5);
+/// A request times out after this long, so that one lost in a leader change can be retried.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The [`Log`](crate::Log) and the [`Artifacts`](crate::Artifacts) of one connection share it.
+/// The state that the [`Log`](crate::Log) and [`Artifacts`](crate::Artifacts) of one connection
+/// share.
 pub(crate) struct Store {
     pub(crate) context: Context,
     pub(crate) events: TrackedStream,
     pub(crate) artifacts: TrackedStream,
     pub(crate) bucket: ObjectStore,
-    /// Where the private server keeps its files. Another server's disk is its operator's business.
+    /// The directory of the private server's files. `None` for an external server, whose disk ABACI
+    /// does not manage.
     pub(crate) directory: Option<PathBuf>,
     /// The first damage that this process has found. Nothing is written after that.
     pub(crate) damage: watch::Sender<Option<Error>>,
     pub(crate) sync: Mutex<SyncState>,
-    /// The bytes of the artifacts that this process is writing.
+    /// The total size of the artifacts that this process is currently writing.
     pub(crate) bytes_in_flight: AtomicU64,
 }
 
@@ -55,14 +57,14 @@ impl TrackedStream {
         self.highest.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn has_reached(&self, sequence: u64) {
+    pub(crate) fn note_sequence(&self, sequence: u64) {
         self.highest.fetch_max(sequence, Ordering::Relaxed);
     }
 
-    /// As the server has it now, whether or not it is damaged.
+    /// The stream's current state on the server, with no check for damage.
     pub(crate) async fn state(&self) -> Result<stream::State> {
-        let state = self.stream.get_info().await.map_err(Error::nats("read the log"))?.state;
-        self.has_reached(state.last_sequence);
+        let state = self.stream.get_info().await.map_err(Error::nats(Operation::ReadLog))?.state;
+        self.note_sequence(state.last_sequence);
         Ok(state)
     }
 
@@ -85,7 +87,7 @@ fn found(
     match answer {
         Ok(message) => Ok(Some(message)),
         Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-        Err(error) => Err(Error::nats("read the log")(error)),
+        Err(error) => Err(Error::nats(Operation::ReadLog)(error)),
     }
 }
 
@@ -96,7 +98,7 @@ impl Store {
         let is_clustered = client.server_info().cluster.is_some();
         let replicas = server.access.replicas.unwrap_or(if is_clustered { 3 } else { 1 });
         let mut context = jetstream::new(client);
-        context.set_timeout(ANSWER);
+        context.set_timeout(REQUEST_TIMEOUT);
         let config = stream::Config {
             name: EVENT_STREAM.into(),
             subjects: vec![Subject::ALL.into()],
@@ -109,8 +111,8 @@ impl Store {
         };
         let open = || async {
             let events = context.get_or_create_stream(config.clone()).await;
-            let events = events.map_err(Error::nats("open the log"))?;
-            let doing = "open the artifact store";
+            let events = events.map_err(Error::nats(Operation::OpenLog))?;
+            let operation = Operation::OpenArtifacts;
             let bucket = match context.get_object_store(BUCKET).await {
                 Ok(bucket) => bucket,
                 Err(_) => context
@@ -120,14 +122,14 @@ impl Store {
                         ..Default::default()
                     })
                     .await
-                    .map_err(Error::nats(doing))?,
+                    .map_err(Error::nats(operation))?,
             };
             let artifacts =
-                context.get_stream(ARTIFACT_STREAM).await.map_err(Error::nats(doing))?;
+                context.get_stream(ARTIFACT_STREAM).await.map_err(Error::nats(operation))?;
             Ok((events, artifacts, bucket))
         };
         let is_restarted = is_clustered || server.directory.is_some();
-        let tries = if is_restarted { patience() } else { patience().with_max_times(2) };
+        let tries = if is_restarted { retries() } else { retries().with_max_times(2) };
         let (events, artifacts, bucket) = open.retry(tries).await?;
         Ok(Self {
             context,

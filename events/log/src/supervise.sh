@@ -1,12 +1,12 @@
 # Keeps the nats-server "$1" running in the current directory until no command holds users.lock.
-# Standard input is server.lock, already locked; it stays so while this script or its server lives.
+# Standard input is server.lock, which stays locked while this script or its server runs.
 exec 8<&0 9>>users.lock </dev/null
 
 is_unused() {
 	flock --exclusive --wait 1 9
 }
 
-# The server writes files as it starts. This is the least room that space.rs ever leaves free.
+# The server writes files as it starts. 256 KiB is the least that space.rs ever leaves free.
 has_room() {
 	[ "$(stat --file-system --format=%b .)" = 0 ] ||
 		[ $(($(stat --file-system --format='%a * %S' .))) -ge 262144 ]
@@ -24,7 +24,7 @@ stop() {
 	exit 0
 }
 
-# Job queues are made again from the log. After a power cut, the old ones may be ahead of it.
+# Delete the job queues, which may be ahead of the log after a power cut. They are recreated.
 rm -rf store/jetstream/*/streams/ABACI/obs/*
 
 while :; do

@@ -1,9 +1,10 @@
-//! Puts the private server's files on the disk.
+//! Syncs the private server's files to disk.
 //!
-//! nats-server writes a message to its file before it answers, but 2.9 syncs that file only every two
-//! minutes. ABACI owns the directory, so it syncs the files itself. Callers who wait at the same time
+//! nats-server writes a message to its file before it answers, but version 2.9 syncs that file only
+//! every two minutes. ABACI owns the directory, so it syncs the files itself. Concurrent callers
 //! share one sync.
 
+use abaci_messages::message;
 use std::{
     fs::{self, File},
     io,
@@ -17,7 +18,7 @@ use backon::Retryable;
 use crate::{
     Error, Log, Result,
     mark::{Mark, Position, nanoseconds},
-    patience,
+    retries,
     store::{ARTIFACT_STREAM, EVENT_STREAM, Store},
 };
 
@@ -26,10 +27,11 @@ const STREAMS: &str = "store/jetstream/$G/streams";
 
 #[derive(Default)]
 pub(crate) struct SyncState {
-    /// When the last sync that succeeded began. It has covered all that was written before that.
+    /// When the last successful sync began. Everything written before then is on disk.
     began: Option<Instant>,
     last_event: u64,
-    /// The run of the server that was compared with the mark. Each restart gives it a new id.
+    /// The id of the server process that was last checked against the mark. A restart changes the
+    /// id.
     verified_server: Option<String>,
 }
 
@@ -47,7 +49,7 @@ impl Store {
     pub(crate) async fn sync(&self) -> Result<()> {
         let Some(directory) = &self.directory else { return Ok(()) };
         let asked = Instant::now();
-        (|| self.try_sync(directory, asked)).retry(patience()).when(Error::may_pass).await
+        (|| self.try_sync(directory, asked)).retry(retries()).when(Error::is_retryable).await
     }
 
     async fn try_sync(&self, directory: &Path, asked: Instant) -> Result<()> {
@@ -63,9 +65,10 @@ impl Store {
         let syncing = tokio::task::spawn_blocking(move || sync_files(&own, &events, &artifacts));
         match syncing.await.map_err(io::Error::other).flatten() {
             Ok(()) => (state.began, state.last_event) = (Some(began), last_event),
-            // Linux tells of a failed write once, and a second sync would succeed without the data.
+            // Linux reports a failed writeback only once, so a second sync would succeed although
+            // the data is lost.
             Err(error) if error.raw_os_error() == Some(nix::libc::EIO) => {
-                return Err(self.record_damage(&format!("the disk has failed a write: {error}")));
+                return Err(self.record_damage(message!(store_disk_write_failed, error)));
             }
             Err(error) => return Err(Error::file(directory)(error)),
         }
@@ -74,14 +77,14 @@ impl Store {
 }
 
 impl Log {
-    /// Returns once all that has been written so far would survive a power cut. It is called before a
-    /// person is told that something is done, and before an effect outside ABACI. A server that is not
-    /// the private one must be set to sync each write itself.
+    /// Returns once everything written so far would survive a power cut. Call it before telling a
+    /// person that something is done, and before any effect outside ABACI. It does nothing for an
+    /// external server, which must be configured to sync every write.
     pub async fn sync(&self) -> Result<()> {
         self.store.sync().await
     }
 
-    /// The same, if this process has seen an event since it last synced.
+    /// Like [`Log::sync`], but only if this process has seen a new event since its last sync.
     pub async fn sync_if_behind(&self) -> Result<()> {
         let synced = self.store.sync.lock().await.last_event;
         if self.store.events.highest() > synced { self.sync().await } else { Ok(()) }
@@ -93,7 +96,7 @@ fn sync_files(directory: &Path, events: &State, artifacts: &State) -> io::Result
         if old.is_none() {
             sync_tree(directory)?;
             for above in directory.ancestors().skip(1) {
-                // A directory that this user may not read is not one that ABACI has just made.
+                // Skip a directory that this user cannot read: ABACI cannot have just created it.
                 File::open(above).map_or(Ok(()), |it| it.sync_all()).or_else(unless_unsupported)?;
             }
         }
@@ -105,7 +108,7 @@ fn sync_files(directory: &Path, events: &State, artifacts: &State) -> io::Result
     })
 }
 
-/// The home may lie under a read-only file system, which has nothing to sync.
+/// A directory above the home may be on a read-only file system, which cannot be synced.
 fn unless_unsupported(error: io::Error) -> io::Result<()> {
     match error.kind() {
         io::ErrorKind::InvalidInput | io::ErrorKind::ReadOnlyFilesystem => Ok(()),
@@ -113,8 +116,8 @@ fn unless_unsupported(error: io::Error) -> io::Result<()> {
     }
 }
 
-/// A stream's messages are in `msgs/1.blk`, `msgs/2.blk` and so on. The server makes its other files
-/// there again from those.
+/// Syncs a stream's message files: `msgs/1.blk`, `msgs/2.blk` and so on. The server can rebuild the
+/// other files in `msgs` from them.
 fn sync_stream(stream: &Path, old: Position, state: &State) -> io::Result<Position> {
     if state.last_sequence <= old.sequence {
         return Ok(old);
@@ -137,7 +140,8 @@ fn sync_stream(stream: &Path, old: Position, state: &State) -> io::Result<Positi
     Ok(Position { sequence: state.last_sequence, stored_at_ns, block })
 }
 
-/// The server removes the files of a queue that is closed, and of artifacts that are collected.
+/// A file may vanish at any time, because the server removes those of closed queues and collected
+/// artifacts.
 fn sync_if_present(path: &Path, sync: fn(&File) -> io::Result<()>) -> io::Result<()> {
     match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

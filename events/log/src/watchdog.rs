@@ -1,7 +1,7 @@
-//! Kills a private server that runs and does not work, so that its supervisor starts it again.
+//! Kills a private server that is running but not working, so that its supervisor restarts it.
 //!
-//! After a write has failed on a full disk, nats-server either hangs for good or turns JetStream off.
-//! Killing it loses nothing: all that it has answered for is in its files.
+//! After a write fails on a full disk, nats-server either hangs for good or turns JetStream off.
+//! Killing it loses nothing, because everything that it has acknowledged is in its files.
 
 use std::{
     fs,
@@ -24,27 +24,28 @@ use crate::{
 };
 
 const PERIOD: Duration = Duration::from_secs(1);
-const ANSWER: Duration = Duration::from_secs(2);
-/// One or two misses may be this process's own doing, if it was busy or suspended.
-const FEWEST_MISSES: u32 = 3;
-/// A server on a busy host may be slow. Once the disk has been full, it is not waited for.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// One or two missed answers may only mean that this process was busy or suspended.
+const MIN_MISSES: u32 = 3;
+/// How long a server may be unresponsive, since a busy host can be slow. This does not apply once
+/// the disk has been full.
+const HANG_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) async fn watch(client: async_nats::Client, server: Server, directory: PathBuf) {
     let mut context = jetstream::new(client);
-    context.set_timeout(ANSWER);
+    context.set_timeout(REQUEST_TIMEOUT);
     let (mut misses, mut last_answer, mut was_full) = (0, Instant::now(), false);
     loop {
         tokio::time::sleep(PERIOD).await;
         was_full |= check_room(&directory, Write::Event, 0).is_err();
-        // A server listens only once it has read its store, which may take long.
+        // A server that is not listening yet is still reading its store, which may take long.
         let address = (server.addresses[0].host(), server.addresses[0].port());
         if is_working(&context).await || TcpStream::connect(address).await.is_err() {
             (misses, last_answer) = (0, Instant::now());
             continue;
         }
         misses += 1;
-        if misses >= FEWEST_MISSES && (was_full || last_answer.elapsed() > PATIENCE) {
+        if misses >= MIN_MISSES && (was_full || last_answer.elapsed() > HANG_TIMEOUT) {
             kill_server(&directory);
             (misses, last_answer, was_full) = (0, Instant::now(), false);
         }
@@ -54,7 +55,7 @@ pub(crate) async fn watch(client: async_nats::Client, server: Server, directory:
 async fn is_working(context: &Context) -> bool {
     for stream in [EVENT_STREAM, ARTIFACT_STREAM] {
         let info = context.request(format!("STREAM.INFO.{stream}"), &());
-        match tokio::time::timeout(ANSWER, info).await {
+        match tokio::time::timeout(REQUEST_TIMEOUT, info).await {
             Ok(Ok(Response::Ok(IgnoredAny))) => {}
             Ok(Ok(Response::Err { error }))
                 if error.error_code() == ErrorCode::STREAM_NOT_FOUND => {}
@@ -64,7 +65,8 @@ async fn is_working(context: &Context) -> bool {
     true
 }
 
-/// The file with its id may be from before a reboot, so the process must also be working in `directory`.
+/// The PID file may be from before a reboot, so the process is killed only if its working directory
+/// is `directory`.
 pub(crate) fn kill_server(directory: &Path) -> Option<()> {
     let pid: i32 = fs::read_to_string(directory.join("server.pid")).ok()?.trim().parse().ok()?;
     let is_ours =

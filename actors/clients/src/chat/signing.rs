@@ -16,8 +16,8 @@ pub(crate) fn dingtalk(secret: &str, time_ms: i64) -> String {
     sign(secret.as_bytes(), &format!("{time_ms}\n{secret}"))
 }
 
-/// It takes the same time wherever the signature differs.
-pub(crate) fn is_dingtalks(secret: &str, time_ms: i64, signature: &str) -> bool {
+/// Verifies the signature of a DingTalk callback in constant time.
+pub(crate) fn verify_dingtalk(secret: &str, time_ms: i64, signature: &str) -> bool {
     let expected = mac(secret.as_bytes(), &format!("{time_ms}\n{secret}"));
     BASE64_STANDARD.decode(signature).is_ok_and(|given| expected.verify_slice(&given).is_ok())
 }
@@ -47,9 +47,9 @@ mod tests {
             "YT7/FZACkFUlBiZXsLLxEy2viBHwqjxxCGDe+4v2PGc="
         );
         let callback = "QXPy/nE3B+3SB4ixaXdC3fNAGn3C3c+HKU9AS1tMwuw=";
-        assert!(is_dingtalks("example-app-secret", 1700000000000, callback));
-        assert!(!is_dingtalks("example-app-secret", 1700000000001, callback));
-        assert!(!is_dingtalks("example-app-secret", 1700000000000, ""));
+        assert!(verify_dingtalk("example-app-secret", 1700000000000, callback));
+        assert!(!verify_dingtalk("example-app-secret", 1700000000001, callback));
+        assert!(!verify_dingtalk("example-app-secret", 1700000000000, ""));
         assert_eq!(
             feishu("example-secret", 1700000000),
             "Gs3YRutIJpVN2FvEXKXHU6bEj2pVdSriQ0niig9EbUk="

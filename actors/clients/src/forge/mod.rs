@@ -1,15 +1,16 @@
-//! The APIs for pull requests of GitHub, Gitee and GitLab.
+//! Opens pull requests on GitHub, Gitee and GitLab.
 
 mod wire;
 
 use std::time::Duration;
 
+use abaci_messages::{Text, message};
 use serde::Deserialize;
 
-pub use wire::{Api, Wanted};
+pub use wire::{ForgeApi, NewPullRequest};
 
-const TRIES: u32 = 4;
-pub const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_TRIES: u32 = 4;
+pub const FORGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,34 +25,35 @@ pub enum ForgeKind {
 #[serde(deny_unknown_fields)]
 pub struct ForgeSettings {
     pub kind: ForgeKind,
-    /// The root of its API, if it is not the public one.
+    /// The root URL of the forge's API, if it is not the public service.
     pub api: Option<String>,
-    /// `owner/name`, of the repository that is asked to pull and of the fork that is pushed to.
+    /// The repository that receives the pull request, as `owner/name`.
     pub project: String,
+    /// The fork that the branch is pushed to, as `owner/name`.
     pub fork: Option<String>,
     /// Where git pushes the branch. By default it is the tree's own repository.
     pub push: Option<String>,
     /// The branch to merge into. By default it is the one that was tested.
     pub base: Option<String>,
     pub token_variable: Option<String>,
-    /// Whether a verified patch needs nobody's approval.
+    /// Whether to open a pull request for a verified patch without anybody's approval.
     #[serde(default)]
     pub automatic: bool,
 }
 
 impl ForgeSettings {
-    /// What is wrong with it, if anything.
-    pub fn mistake(&self) -> Option<&'static str> {
+    /// Returns what is wrong with these settings, if anything.
+    pub fn find_mistake(&self) -> Option<Text> {
         let is_project = |it: &String| {
             it.contains('/')
                 && it.split('/').all(|part| !["", ".", ".."].contains(&part) && !part.contains(':'))
         };
         if ![&self.project].into_iter().chain(&self.fork).all(is_project) {
-            Some("a forge's project and fork are written as owner/name")
+            Some(message!(forge_bad_project))
         } else if self.fork.is_some() && self.push.is_none() {
-            Some("a forge with a fork needs push, which is the fork's address for git")
+            Some(message!(forge_fork_needs_push))
         } else if wire::root(self).is_none() {
-            Some("a forge's api is an HTTP URL, with no password or query")
+            Some(message!(forge_bad_api_setting))
         } else {
             None
         }

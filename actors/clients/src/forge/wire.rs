@@ -2,38 +2,40 @@
 
 use std::time::Duration;
 
+use abaci_messages::{Text, message};
 use reqwest::{Client, RequestBuilder, Url, header::RETRY_AFTER};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{ForgeKind, ForgeSettings, TRIES};
+use super::{ForgeKind, ForgeSettings, MAX_TRIES};
 use crate::http;
 
-const LARGEST_REPLY: usize = 8 << 20;
+const MAX_RESPONSE_BYTES: usize = 8 << 20;
 
-pub struct Api<'a> {
+pub struct ForgeApi<'a> {
     pub forge: &'a ForgeSettings,
     pub client: Client,
     pub token: SecretString,
 }
 
-pub struct Wanted<'a> {
+pub struct NewPullRequest<'a> {
     pub branch: &'a str,
     pub base: &'a str,
     pub title: &'a str,
     pub body: &'a str,
 }
 
-pub struct Problem {
-    pub cause: String,
-    /// How many tries in all it is worth, and the pause that the forge asks for.
+pub struct ForgeError {
+    pub cause: Text,
+    /// How many tries in total this error is worth.
     pub tries: u32,
+    /// The pause that the forge asks for before a retry.
     pub pause: Option<Duration>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum New<'a> {
+enum CreateBody<'a> {
     Pull {
         title: &'a str,
         head: String,
@@ -51,7 +53,7 @@ enum New<'a> {
 }
 
 #[derive(Deserialize)]
-struct Made {
+struct PullRequestReply {
     #[serde(alias = "web_url")]
     html_url: String,
     head: Option<Head>,
@@ -80,11 +82,11 @@ pub(super) fn root(forge: &ForgeSettings) -> Option<Url> {
         .then_some(url)
 }
 
-impl Api<'_> {
-    /// Of `project`, or with `requests` of its pull requests.
-    fn url(&self, project: &str, requests: bool) -> Result<Url, Problem> {
-        let mut url = root(self.forge)
-            .ok_or_else(|| self.problem("the forge's api is not an HTTP URL".into(), 1))?;
+impl ForgeApi<'_> {
+    /// The API URL of `project`, or of its pull requests if `requests` is true.
+    fn url(&self, project: &str, requests: bool) -> Result<Url, ForgeError> {
+        let mut url =
+            root(self.forge).ok_or_else(|| self.redacted_error(message!(forge_bad_api_url), 1))?;
         if let Ok(mut path) = url.path_segments_mut() {
             match self.forge.kind {
                 ForgeKind::GitLab => path
@@ -113,12 +115,12 @@ impl Api<'_> {
         }
     }
 
-    /// The address of the branch's request, be it open, merged or closed.
-    pub async fn find(&self, wanted: &Wanted<'_>) -> Result<Option<String>, Problem> {
-        let (mut url, branch) = (self.url(&self.forge.project, true)?, wanted.branch);
+    /// Finds the URL of the branch's pull request, whether it is open, merged or closed.
+    pub async fn find(&self, request: &NewPullRequest<'_>) -> Result<Option<String>, ForgeError> {
+        let (mut url, branch) = (self.url(&self.forge.project, true)?, request.branch);
         let filter = match self.forge.kind {
             ForgeKind::GitLab => ("source_branch", branch.into()),
-            // Its list takes a fork's owner where its creation takes the whole path.
+            // Gitee filters by the fork's owner, although creation takes the fork's full path.
             ForgeKind::Gitee => (
                 "head",
                 self.forge
@@ -136,7 +138,7 @@ impl Api<'_> {
             ("per_page", "100"),
             (filter.0, &filter.1),
         ]);
-        let is_ours = |it: &Made| {
+        let is_ours = |it: &PullRequestReply| {
             it.head
                 .as_ref()
                 .map(|head| &head.branch)
@@ -144,7 +146,7 @@ impl Api<'_> {
                 .is_some_and(|it| it == branch)
         };
         Ok(self
-            .send::<Vec<Made>>(self.client.get(url))
+            .send::<Vec<PullRequestReply>>(self.client.get(url))
             .await?
             .into_iter()
             .find(is_ours)
@@ -153,8 +155,8 @@ impl Api<'_> {
 
     pub async fn create(
         &self,
-        &Wanted { branch, base, title, body }: &Wanted<'_>,
-    ) -> Result<String, Problem> {
+        &NewPullRequest { branch, base, title, body }: &NewPullRequest<'_>,
+    ) -> Result<String, ForgeError> {
         let ForgeSettings { kind, project, fork, .. } = self.forge;
         let (at, new) = match kind {
             ForgeKind::GitLab => {
@@ -164,7 +166,7 @@ impl Api<'_> {
                     ),
                     None => None,
                 };
-                let new = New::Merge {
+                let new = CreateBody::Merge {
                     title,
                     source_branch: branch,
                     target_branch: base,
@@ -173,25 +175,30 @@ impl Api<'_> {
                 };
                 (fork.as_ref().unwrap_or(project), new)
             }
-            _ => (project, New::Pull { title, head: self.head(branch), base, body }),
+            _ => (project, CreateBody::Pull { title, head: self.head(branch), base, body }),
         };
         let request =
             self.client.post(self.url(at, true)?).header("content-type", "application/json");
-        Ok(self.send::<Made>(request.body(serde_json::json!(new).to_string())).await?.html_url)
+        Ok(self
+            .send::<PullRequestReply>(request.body(serde_json::json!(new).to_string()))
+            .await?
+            .html_url)
     }
 
-    /// A forge may quote the token that it refuses.
-    fn problem(&self, cause: String, tries: u32) -> Problem {
-        let cause =
-            cause.replace(self.token.expose_secret(), "[token]").replace(char::is_control, " ");
-        Problem { cause: cause.chars().take(400).collect(), tries, pause: None }
+    /// Redacts the token, which a forge may quote when it rejects it, and shortens the response.
+    fn redacted_error(&self, cause: Text, tries: u32) -> ForgeError {
+        let cause = cause.map_verbatim(&|part| {
+            let redacted = part.replace(self.token.expose_secret(), "[token]");
+            redacted.replace(char::is_control, " ").chars().take(400).collect()
+        });
+        ForgeError { cause, tries, pause: None }
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Problem> {
+    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ForgeError> {
         let failed = |error: reqwest::Error| {
-            self.problem(
-                format!("the forge cannot be reached: {}", http::root_cause(&error.without_url())),
-                TRIES,
+            self.redacted_error(
+                message!(forge_unreachable, error = http::root_cause(&error.without_url())),
+                MAX_TRIES,
             )
         };
         let request = request
@@ -203,23 +210,30 @@ impl Api<'_> {
             response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
         let (status, mut body) = (response.status(), Vec::new());
         while let Some(chunk) =
-            response.chunk().await.map_err(failed)?.filter(|_| body.len() < LARGEST_REPLY)
+            response.chunk().await.map_err(failed)?.filter(|_| body.len() < MAX_RESPONSE_BYTES)
         {
             body.extend_from_slice(&chunk);
         }
         let tries = match status.as_u16() {
             200..300 => {
-                return serde_json::from_slice(&body).map_err(|_| {
-                    self.problem("the forge's reply is not that of its API".into(), 2)
-                });
+                return serde_json::from_slice(&body)
+                    .map_err(|_| self.redacted_error(message!(forge_bad_reply), 2));
             }
-            408 | 429 | 500.. => TRIES,
-            _ if pause.is_some() => TRIES,
-            // Each forge says in one of these ways that it has the request, which the next try finds.
+            408 | 429 | 500.. => MAX_TRIES,
+            _ if pause.is_some() => MAX_TRIES,
+            // A forge returns one of these if the pull request already exists. The retry then finds
+            // it.
             400 | 409 | 422 => 2,
             _ => 1,
         };
-        let cause = format!("the forge answered {status}: {}", String::from_utf8_lossy(&body));
-        Err(Problem { pause: pause.map(Duration::from_secs), ..self.problem(cause, tries) })
+        let cause = message!(
+            forge_http_status,
+            status = status.to_string(),
+            body = String::from_utf8_lossy(&body)
+        );
+        Err(ForgeError {
+            pause: pause.map(Duration::from_secs),
+            ..self.redacted_error(cause, tries)
+        })
     }
 }

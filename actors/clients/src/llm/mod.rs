@@ -1,7 +1,7 @@
-//! The client that every actor asks a language model through: any OpenAI-compatible endpoint.
+//! The client through which all actors query a language model, at any OpenAI-compatible endpoint.
 //!
-//! An answer is data. It must be JSON of the type that was asked for, and its caller checks it
-//! against the tree or by experiment. No answer at all is never an error.
+//! A model's answer is untrusted data. It must be JSON of the requested type, and the caller checks
+//! it against the tree or by experiment. Getting no answer is a normal result, not an error.
 
 #[cfg(test)]
 mod tests;
@@ -9,6 +9,7 @@ mod wire;
 
 use std::time::Duration;
 
+use abaci_messages::{Text, message};
 use abaci_process::{Cancel, Result};
 use reqwest::{Client, StatusCode, Url, header::RETRY_AFTER};
 use schemars::JsonSchema;
@@ -19,23 +20,23 @@ use wire::{Format, Message, Reply, Request};
 
 use crate::{Error, http};
 
-const TRIES: u32 = 4;
+const MAX_TRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const LARGEST_RESPONSE: usize = 4 << 20;
-/// A guess that is high for English and about right for code and Chinese.
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
+/// An estimate, which overcounts the tokens of English and is about right for code and Chinese.
 pub const BYTES_PER_TOKEN: u64 = 3;
 
 /// The `[model]` table of the settings.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelSettings {
-    /// Up to `/chat/completions`.
+    /// The endpoint's URL, up to but not including `/chat/completions`.
     pub url: Option<String>,
     pub name: Option<String>,
     pub timeout_secs: u64,
     pub tokens_per_task: u64,
-    /// The model's window, for a question and its answer together.
+    /// The model's context window, which holds the prompt and the answer together.
     pub context_tokens: u64,
     /// The environment variable that holds the key.
     pub key_variable: Option<String>,
@@ -65,17 +66,17 @@ pub struct Model {
     client: Client,
 }
 
-/// One request and its end, for the record.
+/// The record of one request to the model and its result.
 pub struct Transcript {
     pub purpose: String,
     pub model: String,
     pub request: Vec<u8>,
     pub response: Option<Vec<u8>>,
     pub tokens: u64,
-    pub problem: Option<String>,
+    pub problem: Option<Text>,
 }
 
-/// Where one task's exchanges go, and what they have used.
+/// Records one task's requests to the model, and counts the tokens that they used.
 pub trait Journal {
     fn tokens_used(&self) -> u64;
     fn record(&mut self, transcript: Transcript) -> Result<()>;
@@ -83,25 +84,25 @@ pub trait Journal {
 
 pub struct Prompt<'a> {
     pub instructions: &'a str,
-    /// What they are about. It may come from anyone.
+    /// The data that the instructions refer to. It is untrusted.
     pub material: String,
-    pub most_tokens: u64,
+    pub max_tokens: u64,
 }
 
 /// Why there is no answer.
 pub struct NoAnswer {
-    pub reason: String,
-    /// Whether the model said something, so that it may do better when it is told.
-    pub has_spoken: bool,
+    pub reason: Text,
+    /// Whether the model did reply, so that it may do better with feedback.
+    pub has_replied: bool,
 }
 
 /// What to do after a request that gave no answer.
-enum Next {
-    /// Again after a pause, which the server may have named.
+enum NextStep {
+    /// Retry after a pause, whose length the server may have given.
     Wait(Option<Duration>),
-    /// Again with a plainer `response_format`.
+    /// Retry with a simpler `response_format`.
     Simplify,
-    /// Again, telling the model what it said and what was wrong.
+    /// Retry, showing the model this answer of its own and what was wrong with it.
     Correct(String),
     /// The model's answer is empty or cut off.
     Reject,
@@ -109,25 +110,22 @@ enum Next {
 }
 
 impl Model {
-    /// It is absent if no address is set.
+    /// Returns `None` if no URL is set.
     pub fn new(mut settings: ModelSettings, key: Option<String>) -> crate::Result<Option<Self>> {
         let Some(base) = settings.url.take() else { return Ok(None) };
         let url = Url::parse(&base).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let Some(mut url) = url else {
-            let cure =
-                "write it as http://HOST:PORT/v1, up to where /chat/completions would follow";
-            return Err(Error::new("the model's address is not an HTTP URL", cure));
+            let cure = message!(model_bad_url_cure);
+            return Err(Error::new(message!(model_bad_url), cure));
         };
         let path =
             url.path().trim_end_matches('/').trim_end_matches("/chat/completions").to_owned();
         url.set_path(&format!("{}/chat/completions", if path.is_empty() { "/v1" } else { &path }));
-        let name = settings.name.take().ok_or_else(|| {
-            Error::new(
-                "the model has an address and no name",
-                "give --model, or model.name in the settings",
-            )
-        })?;
-        // Some of its models refuse a request that is not streamed unless they are told so.
+        let name = settings
+            .name
+            .take()
+            .ok_or_else(|| Error::new(message!(model_no_name), message!(model_no_name_cure)))?;
+        // Some DashScope models refuse a non-streaming request unless thinking is turned off.
         if url.host_str().is_some_and(|host| host.starts_with("dashscope")) {
             settings.extra.entry("enable_thinking").or_insert(false.into());
         }
@@ -147,18 +145,18 @@ impl Model {
         self.settings.context_tokens
     }
 
-    /// Blocks, so it needs a thread of the runtime's for blocking work. The inner error says why
-    /// there is no answer.
+    /// Asks the model for a `T`. This blocks, so call it on one of Tokio's blocking threads. The
+    /// inner error says why there is no answer.
     pub fn ask<T: JsonSchema + DeserializeOwned>(
         &self,
         prompt: &Prompt<'_>,
         journal: &mut dyn Journal,
         cancel: &Cancel,
-    ) -> Result<std::result::Result<T, String>> {
+    ) -> Result<std::result::Result<T, Text>> {
         Ok(self.ask_within(u64::MAX, prompt, journal, cancel)?.map_err(|it| it.reason))
     }
 
-    /// The same, with at most `budget` tokens for all its tries.
+    /// Like [`Model::ask`], but uses at most `budget` tokens across all tries.
     pub fn ask_within<T: JsonSchema + DeserializeOwned>(
         &self,
         budget: u64,
@@ -166,7 +164,7 @@ impl Model {
         journal: &mut dyn Journal,
         cancel: &Cancel,
     ) -> Result<std::result::Result<T, NoAnswer>> {
-        let (used_before, mut has_spoken) = (journal.tokens_used(), false);
+        let (used_before, mut has_replied) = (journal.tokens_used(), false);
         let (purpose, schema) = (T::schema_name().into_owned(), wire::schema::<T>());
         // Some servers do not show the schema to the model, and one wants to see the word "JSON".
         let system = format!(
@@ -175,9 +173,9 @@ impl Model {
         );
         let mut messages =
             vec![Message::new("system", system), Message::new("user", prompt.material.clone())];
-        let (mut format, mut problem) = (Some(Format::of(&purpose, schema)), String::new());
-        for attempt in 0..TRIES {
-            let (model, max_tokens, extra) = (&self.name, prompt.most_tokens, &self.settings.extra);
+        let (mut format, mut problem) = (Some(Format::of(&purpose, schema)), Text::default());
+        for attempt in 0..MAX_TRIES {
+            let (model, max_tokens, extra) = (&self.name, prompt.max_tokens, &self.settings.extra);
             let request = Request {
                 model,
                 messages: &messages,
@@ -187,34 +185,40 @@ impl Model {
                 extra,
             };
             let request = serde_json::json!(request).to_string().into_bytes();
-            let (left, asked) = (
+            let (left, prompt_tokens) = (
                 self.settings.tokens_per_task.saturating_sub(journal.tokens_used()),
                 request.len() as u64 / BYTES_PER_TOKEN,
             );
             let own_left = budget.saturating_sub(journal.tokens_used() - used_before);
-            if asked + max_tokens > left.min(own_left) {
+            if prompt_tokens + max_tokens > left.min(own_left) {
                 let reason = match left <= own_left {
-                    true => format!(
-                        "the task has {left} of its {} tokens left",
-                        self.settings.tokens_per_task
+                    true => message!(
+                        model_task_budget_used,
+                        left,
+                        total = self.settings.tokens_per_task
                     ),
                     false => {
-                        format!("the {own_left} tokens that are left are too few for a question")
+                        message!(model_budget_too_small, left = own_left)
                     }
                 };
-                return Ok(Err(NoAnswer { reason, has_spoken }));
+                return Ok(Err(NoAnswer { reason, has_replied }));
             }
             let (response, tokens, answer) =
                 match until_cancelled(cancel, self.post(request.clone()))? {
                     Ok((status, pause, body)) => {
-                        let (tokens, answer) = read(status, pause, &body, asked);
-                        (Some(self.without_key(&body)), tokens, answer)
+                        let (tokens, answer) = read(status, pause, &body, prompt_tokens);
+                        (
+                            Some(self.without_key(&String::from_utf8_lossy(&body)).into()),
+                            tokens,
+                            answer,
+                        )
                     }
-                    Err(error) => (None, 0, Err((error, Next::Wait(None)))),
+                    Err(error) => (None, 0, Err((error, NextStep::Wait(None)))),
                 };
-            let why = answer.as_ref().err().map(|(why, _)| {
-                String::from_utf8_lossy(&self.without_key(why.as_bytes())).into_owned()
-            });
+            let why = answer
+                .as_ref()
+                .err()
+                .map(|(why, _)| why.map_verbatim(&|part| self.without_key(part)));
             let (purpose, model) = (purpose.clone(), model.clone());
             journal.record(Transcript {
                 purpose,
@@ -225,20 +229,20 @@ impl Model {
                 problem: why.clone(),
             })?;
             problem = why.unwrap_or_default();
-            has_spoken = matches!(answer, Err((_, Next::Correct(_) | Next::Reject)));
+            has_replied = matches!(answer, Err((_, NextStep::Correct(_) | NextStep::Reject)));
             match answer {
                 Ok(answer) => return Ok(Ok(answer)),
-                Err((_, Next::Wait(_))) if attempt + 1 == TRIES => {}
-                Err((_, Next::Wait(pause))) => {
+                Err((_, NextStep::Wait(_))) if attempt + 1 == MAX_TRIES => {}
+                Err((_, NextStep::Wait(pause))) => {
                     let pause = pause
-                        .unwrap_or(http::backoff(FIRST_PAUSE, LONGEST_PAUSE, attempt))
-                        .min(LONGEST_PAUSE);
+                        .unwrap_or(http::backoff(FIRST_PAUSE, MAX_PAUSE, attempt))
+                        .min(MAX_PAUSE);
                     until_cancelled(cancel, async { tokio::time::sleep(pause).await })?;
                 }
-                Err((_, Next::Simplify)) if format.is_some() => {
-                    format = format.and_then(Format::plainer)
+                Err((_, NextStep::Simplify)) if format.is_some() => {
+                    format = format.and_then(Format::simpler)
                 }
-                Err((_, Next::Correct(said))) if messages.len() == 2 => {
+                Err((_, NextStep::Correct(said))) if messages.len() == 2 => {
                     let complaint = format!("That is not usable: {problem}. Answer again.");
                     messages
                         .extend([Message::new("assistant", said), Message::new("user", complaint)]);
@@ -246,22 +250,22 @@ impl Model {
                 Err(_) => break,
             }
         }
-        Ok(Err(NoAnswer { reason: problem, has_spoken }))
+        Ok(Err(NoAnswer { reason: problem, has_replied }))
     }
 
     async fn post(
         &self,
         body: Vec<u8>,
-    ) -> std::result::Result<(StatusCode, Option<Duration>, Vec<u8>), String> {
+    ) -> std::result::Result<(StatusCode, Option<Duration>, Vec<u8>), Text> {
         let mut request =
             self.client.post(self.url.expose_secret()).header("content-type", "application/json");
         if let Some(key) = &self.key {
             request = request.bearer_auth(key.expose_secret());
         }
         let failed = |error: reqwest::Error| match error.is_timeout() {
-            true => format!("the model did not answer within {} s", self.settings.timeout_secs),
+            true => message!(model_timed_out, seconds = self.settings.timeout_secs),
             false => {
-                format!("the model cannot be reached: {}", http::root_cause(&error.without_url()))
+                message!(model_unreachable, error = http::root_cause(&error.without_url()))
             }
         };
         let mut response = request.body(body).send().await.map_err(failed)?;
@@ -270,27 +274,25 @@ impl Model {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             body.extend_from_slice(&chunk);
-            if body.len() > LARGEST_RESPONSE {
-                return Err(format!(
-                    "the model's response is larger than {} MB",
-                    LARGEST_RESPONSE >> 20
+            if body.len() > MAX_RESPONSE_BYTES {
+                return Err(message!(
+                    model_response_too_large,
+                    megabytes = MAX_RESPONSE_BYTES >> 20
                 ));
             }
         }
         Ok((response.status(), pause.map(Duration::from_secs), body))
     }
 
-    /// A server may quote the key that it refuses.
-    fn without_key(&self, bytes: &[u8]) -> Vec<u8> {
-        let text = String::from_utf8_lossy(bytes);
+    /// Redacts the API key, which a server may quote when it rejects it.
+    fn without_key(&self, text: &str) -> String {
         self.key
             .iter()
-            .fold(text.into_owned(), |text, key| text.replace(key.expose_secret(), "[key]"))
-            .into()
+            .fold(text.to_owned(), |text, key| text.replace(key.expose_secret(), "[key]"))
     }
 
-    /// Asks a trivial question, to see that the server answers in form.
-    pub fn check(&self, journal: &mut dyn Journal) -> Result<std::result::Result<(), String>> {
+    /// Asks a trivial question, to check that the server answers in the required format.
+    pub fn check(&self, journal: &mut dyn Journal) -> Result<std::result::Result<(), Text>> {
         #[derive(Deserialize, JsonSchema)]
         struct Ready {
             #[serde(rename = "ready")]
@@ -299,38 +301,38 @@ impl Model {
         let prompt = Prompt {
             instructions: "Say whether you are ready.",
             material: "Ready?".into(),
-            most_tokens: 200,
+            max_tokens: 200,
         };
         Ok(self.ask::<Ready>(&prompt, journal, &Cancel::default())?.map(drop))
     }
 }
 
-/// The tokens that a response cost, and the answer in it.
+/// Returns the tokens that a response cost, and the answer in it.
 fn read<T: DeserializeOwned>(
     status: StatusCode,
     pause: Option<Duration>,
     body: &[u8],
-    asked: u64,
-) -> (u64, std::result::Result<T, (String, Next)>) {
+    prompt_tokens: u64,
+) -> (u64, std::result::Result<T, (Text, NextStep)>) {
     if !status.is_success() {
         let said = String::from_utf8_lossy(body).to_lowercase();
         let is_about_format =
             ["format", "schema", "json", "grammar"].iter().any(|it| said.contains(it));
         let next = match status.as_u16() {
-            408 | 409 | 429 | 500.. => Next::Wait(pause),
-            400 | 422 if is_about_format => Next::Simplify,
-            _ => Next::GiveUp,
+            408 | 409 | 429 | 500.. => NextStep::Wait(pause),
+            400 | 422 if is_about_format => NextStep::Simplify,
+            _ => NextStep::GiveUp,
         };
-        return (0, Err((format!("the model's server answered {status}"), next)));
+        return (0, Err((message!(model_http_status, status = status.to_string()), next)));
     }
     let Ok(reply) = serde_json::from_slice::<Reply>(body) else {
-        return (asked, Err(("the response is not a chat completion".into(), Next::GiveUp)));
+        return (prompt_tokens, Err((message!(model_not_chat_completion), NextStep::GiveUp)));
     };
-    let tokens = reply.tokens().unwrap_or(asked + body.len() as u64 / BYTES_PER_TOKEN);
+    let tokens = reply.tokens().unwrap_or(prompt_tokens + body.len() as u64 / BYTES_PER_TOKEN);
     let answer = match reply.content() {
-        Err(why) => Err((why.into(), Next::Reject)),
+        Err(why) => Err((why, NextStep::Reject)),
         Ok(content) => serde_json::from_str(wire::json_in(content)).map_err(|error| {
-            (format!("the answer does not fit the schema: {error}"), Next::Correct(content.into()))
+            (message!(model_schema_mismatch, error), NextStep::Correct(content.into()))
         }),
     };
     (tokens, answer)
@@ -348,11 +350,11 @@ fn until_cancelled<T>(cancel: &Cancel, work: impl Future<Output = T>) -> Result<
     })
 }
 
-/// For a command that has no log.
+/// A journal in memory, for commands that have no event log.
 #[derive(Default)]
-pub struct Unlogged(pub Vec<Transcript>);
+pub struct MemoryJournal(pub Vec<Transcript>);
 
-impl Journal for Unlogged {
+impl Journal for MemoryJournal {
     fn tokens_used(&self) -> u64 {
         self.0.iter().map(|transcript| transcript.tokens).sum()
     }

@@ -1,5 +1,6 @@
-//! The bodies of `/chat/completions`, as far as all servers agree on them.
+//! The request and response bodies of `/chat/completions`, limited to what all servers support.
 
+use abaci_messages::{Text, message};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -44,12 +45,12 @@ pub(super) struct Reply {
 
 #[derive(Deserialize)]
 struct Choice {
-    message: Said,
+    message: ReplyMessage,
     finish_reason: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Said {
+struct ReplyMessage {
     content: Option<String>,
 }
 
@@ -69,7 +70,7 @@ impl Format {
         Self::JsonSchema { json_schema: NamedSchema { name: name.into(), strict: true, schema } }
     }
 
-    pub(super) fn plainer(self) -> Option<Self> {
+    pub(super) fn simpler(self) -> Option<Self> {
         matches!(self, Self::JsonSchema { .. }).then_some(Self::JsonObject)
     }
 }
@@ -79,25 +80,25 @@ impl Reply {
         self.usage.as_ref()?.total_tokens
     }
 
-    /// An answer that was cut off comes with a status of success, even under a schema.
-    pub(super) fn content(&self) -> Result<&str, &'static str> {
-        let choice = self.choices.first().ok_or("the response has no answer")?;
+    /// Checks `finish_reason`, because a truncated answer has a success status even with a schema.
+    pub(super) fn content(&self) -> Result<&str, Text> {
+        let choice = self.choices.first().ok_or_else(|| message!(model_empty_response))?;
         match (choice.finish_reason.as_deref(), &choice.message.content) {
-            (Some("length"), _) => Err("the answer was cut off at its limit of tokens"),
-            (Some("content_filter"), _) => Err("the server's filter withheld the answer"),
-            (_, content) => content.as_deref().ok_or("the response has no answer"),
+            (Some("length"), _) => Err(message!(model_answer_cut_off)),
+            (Some("content_filter"), _) => Err(message!(model_answer_filtered)),
+            (_, content) => content.as_deref().ok_or_else(|| message!(model_empty_response)),
         }
     }
 }
 
-/// With no references, which not every server follows.
+/// The JSON Schema of `T`, without `$ref`, which not every server supports.
 pub(super) fn schema<T: JsonSchema>() -> Value {
     let settings =
         SchemaSettings::default().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-/// Without the reasoning before it, or a Markdown fence around it.
+/// Extracts the JSON object, dropping any reasoning before it and any Markdown fence around it.
 pub(super) fn json_in(content: &str) -> &str {
     let answer = content.rsplit("</think>").next().unwrap_or_default();
     let object = answer.find('{').zip(answer.rfind('}'));

@@ -1,6 +1,7 @@
-//! A message to the robot, as Stream mode and the callback both carry it.
+//! Parses incoming messages to the robot. Stream mode and the HTTP callback use the same format.
 
 use abaci_events::{Channel, GroupId, Sender, StaffId, UserId};
+use abaci_messages::{Text, message};
 use chrono::Utc;
 use reqwest::Url;
 use secrecy::ExposeSecret;
@@ -9,27 +10,27 @@ use serde::Deserialize;
 use super::Robot;
 use crate::chat::signing;
 
-pub const LARGEST_MESSAGE: usize = 128 << 10;
-const LONGEST_ID: usize = 256;
-const SKEW_MS: u64 = 3_600_000;
+pub const MAX_MESSAGE_BYTES: usize = 128 << 10;
+const MAX_ID_LEN: usize = 256;
+const MAX_CLOCK_SKEW_MS: u64 = 3_600_000;
 
 #[derive(Debug)]
 pub struct Inbound {
     pub id: String,
     pub channel: Channel,
     pub sender: Option<Sender>,
-    /// Empty for a picture, a file or the like.
+    /// The text is empty for a picture, a file or the like.
     pub text: String,
     pub mentions: Vec<UserId>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Wire {
+struct RawMessage {
     msg_id: String,
     conversation_type: String,
     conversation_id: String,
-    text: Option<Text>,
+    text: Option<TextContent>,
     content: Option<serde_json::Value>,
     sender_staff_id: Option<String>,
     sender_corp_id: Option<String>,
@@ -40,7 +41,7 @@ struct Wire {
 }
 
 #[derive(Deserialize)]
-struct Text {
+struct TextContent {
     content: String,
 }
 
@@ -52,22 +53,21 @@ struct Mention {
 
 impl Robot {
     /// Checks the two headers of a callback. The signature does not cover the body.
-    pub fn check_callback(&self, timestamp: &str, sign: &str) -> Result<(), &'static str> {
-        let time: i64 =
-            timestamp.parse().map_err(|_| "the timestamp header is missing or no number")?;
-        if time.abs_diff(Utc::now().timestamp_millis()) > SKEW_MS {
-            return Err("the timestamp is more than an hour off");
+    pub fn check_callback(&self, timestamp: &str, sign: &str) -> Result<(), Text> {
+        let time: i64 = timestamp.parse().map_err(|_| message!(delivery_callback_no_timestamp))?;
+        if time.abs_diff(Utc::now().timestamp_millis()) > MAX_CLOCK_SKEW_MS {
+            return Err(message!(delivery_callback_stale));
         }
-        let is_signed = signing::is_dingtalks(self.secret.expose_secret(), time, sign);
-        if is_signed { Ok(()) } else { Err("the signature does not match") }
+        let is_signed = signing::verify_dingtalk(self.secret.expose_secret(), time, sign);
+        if is_signed { Ok(()) } else { Err(message!(delivery_callback_bad_signature)) }
     }
 
-    /// Reads a message, and keeps its reply URL.
-    pub fn read(&self, json: &[u8]) -> Result<Inbound, String> {
-        let wire: Wire = serde_json::from_slice(json).map_err(|error| error.to_string())?;
-        let is_id = |id: &String| (1..=LONGEST_ID).contains(&id.len());
+    /// Parses a message, and remembers its reply URL.
+    pub fn read(&self, json: &[u8]) -> Result<Inbound, Text> {
+        let wire: RawMessage = serde_json::from_slice(json).map_err(Text::verbatim)?;
+        let is_id = |id: &String| (1..=MAX_ID_LEN).contains(&id.len());
         if !is_id(&wire.msg_id) || !is_id(&wire.conversation_id) {
-            return Err(format!("an id is empty or longer than {LONGEST_ID} bytes"));
+            return Err(message!(delivery_dingtalk_bad_id, limit = MAX_ID_LEN));
         }
         // Staff ids are unique only within one organisation.
         let corps = wire.sender_corp_id.zip(wire.chatbot_corp_id);
@@ -76,7 +76,8 @@ impl Robot {
         let sender = staff.map(StaffId).map(|staff| Sender { user: self.user(&staff), staff });
         let channel = match (wire.conversation_type.as_str(), &sender) {
             ("1", Some(sender)) => Channel::Direct(sender.staff.clone()),
-            // An outsider's own chat can be reached only by its reply URL.
+            // A direct chat with an outsider is treated as a group, since only its reply URL can
+            // reach it.
             _ => Channel::Group(GroupId(wire.conversation_id)),
         };
         let expiry = wire.session_webhook_expired_time.unwrap_or_default();
@@ -84,7 +85,7 @@ impl Robot {
         let home = Url::parse(&self.settings.reply_url).ok().map(|it| it.origin());
         let url = wire.session_webhook.and_then(|it| Url::parse(&it).ok());
         if let Some(reply) = url.filter(|it| Some(it.origin()) == home).zip(expiry) {
-            let (urls, now) = (&mut self.memory().reply_urls, Utc::now().timestamp_millis());
+            let (urls, now) = (&mut self.credentials().reply_urls, Utc::now().timestamp_millis());
             urls.retain(|_, it| it.1 > now);
             urls.insert(channel.clone(), reply);
         }

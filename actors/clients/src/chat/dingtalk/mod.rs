@@ -1,9 +1,10 @@
-//! DingTalk's app robot: the messages that it is sent, and its two ways of sending.
+//! DingTalk's app robot, which receives chat messages and sends replies and notifications.
 
 pub mod inbound;
 mod sending;
 mod stream;
 
+use abaci_messages::message;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Mutex, MutexGuard, PoisonError},
@@ -14,12 +15,13 @@ use reqwest::{Client, Url};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use crate::{Error, Result, delivery::PATIENCE, http};
-pub use inbound::{Inbound, LARGEST_MESSAGE};
+use crate::{Error, Result, delivery::REQUEST_TIMEOUT, http};
+pub use inbound::{Inbound, MAX_MESSAGE_BYTES};
 pub(crate) use sending::post;
 
-/// Passing 20 messages a minute blocks a robot for 10 minutes, so this leaves room for the clocks.
-pub const WINDOWS: &[(usize, i64)] = &[(18, 61_000)];
+/// DingTalk blocks a robot for 10 minutes if it exceeds 20 messages a minute. This limit, 18
+/// requests in 61 seconds, leaves a margin for clock differences.
+pub const RATE_LIMITS: &[(usize, i64)] = &[(18, 61_000)];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,16 +34,16 @@ pub enum RobotMode {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RobotSettings {
-    /// The app's key. With none there is no robot.
+    /// The app's key. If it is not set, the robot is disabled.
     pub client_id: Option<String>,
     pub secret_variable: String,
     pub mode: RobotMode,
-    /// The app's key, unless DingTalk shows another.
+    /// The robot's code, if DingTalk shows one that differs from the app's key.
     pub robot_code: Option<String>,
     pub api_url: String,
-    /// A message's reply URL is used only if it is here.
+    /// A message's reply URL is used only if it has the same origin as this URL.
     pub reply_url: String,
-    /// Anybody else's user id is their staff id.
+    /// Maps staff ids to user ids. Anybody who is not listed has their staff id as user id.
     pub users: BTreeMap<StaffId, UserId>,
 }
 
@@ -64,16 +66,16 @@ pub struct Robot {
     key: String,
     secret: SecretString,
     client: Client,
-    memory: Mutex<Memory>,
+    credentials: Mutex<Credentials>,
 }
 
-/// Secrets that are worth little after a restart, and so stay out of the log. Each has the time at
-/// which it expires, in milliseconds since 1970.
+/// Short-lived secrets, which are kept in memory and never written to the log. Each has its expiry
+/// time in Unix milliseconds.
 #[derive(Default)]
-struct Memory {
+struct Credentials {
     reply_urls: BTreeMap<Channel, (Url, i64)>,
     /// The chats whose reply URL failed when it was last tried.
-    doubted: BTreeSet<Channel>,
+    failed_once: BTreeSet<Channel>,
     access_token: Option<(SecretString, i64)>,
 }
 
@@ -81,16 +83,16 @@ impl Robot {
     pub fn new(settings: RobotSettings) -> Result<Option<Self>> {
         let Some(key) = settings.client_id.clone() else { return Ok(None) };
         if !http::is_url(&settings.api_url) || !http::is_url(&settings.reply_url) {
-            let cause = "DingTalk's api_url or reply_url is not an HTTP URL";
-            return Err(Error::new(cause, "write it as https://HOST"));
+            let cause = message!(delivery_dingtalk_bad_url);
+            return Err(Error::new(cause, message!(delivery_dingtalk_bad_url_cure)));
         }
-        let secret = http::secret(&settings.secret_variable, "the DingTalk robot")?;
+        let secret = http::secret(&settings.secret_variable, &message!(delivery_dingtalk_robot))?;
         Ok(Some(Self {
             settings,
             key,
             secret,
-            client: http::client(PATIENCE)?,
-            memory: Mutex::default(),
+            client: http::client(REQUEST_TIMEOUT)?,
+            credentials: Mutex::default(),
         }))
     }
 
@@ -102,7 +104,7 @@ impl Robot {
         self.client.post(format!("{}/v1.0/{path}", self.settings.api_url.trim_end_matches('/')))
     }
 
-    fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    fn credentials(&self) -> MutexGuard<'_, Credentials> {
+        self.credentials.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

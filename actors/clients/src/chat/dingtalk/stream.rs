@@ -17,17 +17,17 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{Inbound, LARGEST_MESSAGE, Robot, sending};
+use super::{Inbound, MAX_MESSAGE_BYTES, Robot, sending};
 use crate::{
-    delivery::{self, Mishap},
+    delivery::{self, DeliveryError},
     http,
 };
 
-const MESSAGES: &str = "/v1.0/im/bot/messages/get";
-/// After this much silence the socket is pinged, and after as much again it is given up.
-const SILENCE: Duration = Duration::from_secs(30);
+const MESSAGES_TOPIC: &str = "/v1.0/im/bot/messages/get";
+/// After this much silence the socket is pinged. After the same time again, it is closed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 type Socket = WebSocketStream<Upgraded>;
 
@@ -42,7 +42,7 @@ struct Frame {
     #[serde(rename = "type")]
     kind: String,
     headers: Headers,
-    /// JSON, in a string.
+    /// The payload: JSON that is encoded as a string.
     #[serde(default)]
     data: String,
 }
@@ -55,8 +55,8 @@ struct Headers {
 }
 
 impl Robot {
-    /// Hands each message to `take`, and acknowledges it if that says that it is stored. It connects
-    /// again whenever it must, and tells `warn` why.
+    /// Passes each message to `take`, and acknowledges it if `take` returns that it was stored.
+    /// Reconnects whenever the connection fails, and passes the reason to `warn`.
     pub async fn listen(
         &self,
         take: impl AsyncFn(Inbound) -> bool,
@@ -66,14 +66,14 @@ impl Robot {
         loop {
             let start = Instant::now();
             let ended = match self.connect().await {
-                Ok(socket) => self.converse(socket, &take).await,
+                Ok(socket) => self.handle_frames(socket, &take).await,
                 Err(why) => Err(why),
             };
-            if start.elapsed() > LONGEST_PAUSE {
+            if start.elapsed() > MAX_PAUSE {
                 pause = FIRST_PAUSE;
             }
             match ended {
-                // Being told to reconnect is routine, but not many times a second.
+                // DingTalk routinely asks for a reconnect. The pause prevents a tight loop.
                 Ok(()) => sleep(FIRST_PAUSE.saturating_sub(start.elapsed())).await,
                 Err(why) => {
                     warn(&format!(
@@ -81,7 +81,7 @@ impl Robot {
                         pause.as_secs()
                     ));
                     sleep(pause).await;
-                    pause = LONGEST_PAUSE.min(pause * 2);
+                    pause = MAX_PAUSE.min(pause * 2);
                 }
             }
         }
@@ -91,13 +91,15 @@ impl Robot {
         let body = json!({
             "clientId": self.key,
             "clientSecret": self.secret.expose_secret(),
-            "subscriptions": [{"type": "CALLBACK", "topic": MESSAGES}],
+            "subscriptions": [{"type": "CALLBACK", "topic": MESSAGES_TOPIC}],
             "ua": concat!("abaci/", env!("CARGO_PKG_VERSION")),
         });
         let answer = match delivery::send(self.api("gateway/connections/open").json(&body)).await {
             Ok(answer) => answer,
-            Err(Mishap::Passing(why, _) | Mishap::Lasting(why)) => return Err(why),
-            Err(Mishap::Gone) => return Err("its gateway is gone".into()),
+            Err(DeliveryError::Temporary(why, _) | DeliveryError::Permanent(why)) => {
+                return Err(why.to_string());
+            }
+            Err(DeliveryError::Gone) => return Err("its gateway is gone".into()),
         };
         let Ticket { endpoint, ticket } = answer.json().map_err(|_| {
             let (status, code) = (answer.status, sending::code(&answer));
@@ -110,7 +112,8 @@ impl Robot {
         opened.map_err(|why| format!("no WebSocket could be opened to {host}: {why}"))
     }
 
-    /// The HTTP client makes the handshake, so it takes the same proxy as every other request.
+    /// The HTTP client does the handshake, so that the WebSocket uses the same proxy as every other
+    /// request.
     async fn open_socket(&self, mut url: Url) -> Result<Socket, String> {
         // An error would quote the URL, and with it the ticket.
         let failed = |error: reqwest::Error| http::root_cause(&error.without_url());
@@ -129,20 +132,21 @@ impl Robot {
         if response.status() != StatusCode::SWITCHING_PROTOCOLS || !is_accepted {
             return Err(format!("it answered {}", response.status()));
         }
-        let config = WebSocketConfig::default().max_message_size(Some(4 * LARGEST_MESSAGE));
+        let config = WebSocketConfig::default().max_message_size(Some(4 * MAX_MESSAGE_BYTES));
         let upgraded = response.upgrade().await.map_err(failed)?;
         Ok(WebSocketStream::from_raw_socket(upgraded, Role::Client, Some(config)).await)
     }
 
-    /// Ends without an error if DingTalk asks for a new connection.
-    async fn converse(
+    /// Handles frames until the connection fails. Returns `Ok` if DingTalk asks for a new
+    /// connection.
+    async fn handle_frames(
         &self,
         mut socket: Socket,
         take: &impl AsyncFn(Inbound) -> bool,
     ) -> Result<(), String> {
         let mut is_pinged = false;
         loop {
-            let message = match timeout(SILENCE, socket.next()).await {
+            let message = match timeout(IDLE_TIMEOUT, socket.next()).await {
                 Ok(Some(message)) => message.map_err(|error| error.to_string())?,
                 Ok(None) => return Err("it closed the connection".into()),
                 Err(_) if is_pinged => return Err("it stopped answering".into()),
@@ -163,8 +167,8 @@ impl Robot {
             let (code, data) = match (kind.as_str(), headers.topic.as_str()) {
                 ("SYSTEM", "disconnect") => return Ok(()),
                 ("SYSTEM", "ping") => (200, data),
-                ("CALLBACK", MESSAGES) => {
-                    // One that cannot be read would be no better the next time.
+                ("CALLBACK", MESSAGES_TOPIC) => {
+                    // Acknowledge a message that cannot be parsed, since redelivery would not help.
                     let is_settled = match self.read(data.as_bytes()) {
                         Ok(inbound) => take(inbound).await,
                         Err(_) => true,

@@ -1,0 +1,15 @@
+model_budget_too_small = the { $left } tokens that are left are too few for a question
+model_timed_out = the model did not answer within { $seconds } s
+model_unreachable = the model cannot be reached: { $error }
+model_http_status = the model's server answered { $status }
+model_schema_mismatch = the answer does not fit the schema: { $error }
+model_task_budget_used = the task has { $left } of its { $total } tokens left
+model_response_too_large = the model's response is larger than { $megabytes } MB
+model_bad_url = the model's address is not an HTTP URL
+model_bad_url_cure = write it as http://HOST:PORT/v1, up to where /chat/completions would follow
+model_no_name = the model has an address and no name
+model_no_name_cure = give --model, or model.name in the settings
+model_not_chat_completion = the response is not a chat completion
+model_empty_response = the response has no answer
+model_answer_cut_off = the answer was cut off at its limit of tokens
+model_answer_filtered = the server's filter withheld the answer

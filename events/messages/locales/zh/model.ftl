@@ -1,0 +1,15 @@
+model_budget_too_small = 剩余的 { $left } 个 token 不足以再次提问
+model_timed_out = 模型未在 { $seconds } 秒内回答
+model_unreachable = 无法连接模型：{ $error }
+model_http_status = 模型服务器返回 { $status }
+model_schema_mismatch = 回答不符合 JSON Schema：{ $error }
+model_task_budget_used = 该任务的 { $total } 个 token 只剩 { $left } 个
+model_response_too_large = 模型的响应超过 { $megabytes } MB
+model_bad_url = 模型地址不是 HTTP URL
+model_bad_url_cure = 请写成 http://HOST:PORT/v1，即 /chat/completions 之前的部分
+model_no_name = 已设置模型地址，但未设置模型名称
+model_no_name_cure = 请指定 --model，或在设置中填写 model.name
+model_not_chat_completion = 响应不是 chat completion 格式
+model_empty_response = 响应中没有回答
+model_answer_cut_off = 回答因达到 token 上限而被截断
+model_answer_filtered = 回答被服务器的内容过滤器拦截
