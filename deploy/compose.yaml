@@ -1,4 +1,4 @@
-# NATS, a server and build workers on one host. List your trees in settings.toml, and then:
+# Runs NATS, a server and build workers on one host. List your trees in settings.toml, and then run:
 #   export NATS_TOKEN=T$(openssl rand -hex 16)
 #   docker compose up --build --detach --scale build=3
 #   docker compose exec server abaci token ops --role operator
@@ -6,7 +6,7 @@ x-abaci: &abaci
   build: { context: .., dockerfile: deploy/packaging/Dockerfile }
   init: true
   restart: unless-stopped
-  # Keep it above worker.drain_secs.
+  # Keep this longer than the setting worker.drain_secs, so that running jobs have time to finish.
   stop_grace_period: 60s
   depends_on: [nats]
   environment:
@@ -18,7 +18,7 @@ x-abaci: &abaci
     test: [CMD, curl, --fail, --silent, "http://127.0.0.1:7420/healthz/ready"]
     start_period: 5m
   # For ssh:// trees, mount a key and known_hosts at /var/lib/abaci/.ssh in `server` and in `build`.
-  # For KVM, add: devices: [/dev/kvm], and group_add with the number of the group that owns it.
+  # For KVM, add `devices: [/dev/kvm]`, and `group_add` with the id of the group that owns /dev/kvm.
 
 services:
   nats:
