@@ -1,13 +1,13 @@
-//! Measures what one more crash costs the rules, as a task's crashes and bugs mount.
+//! Measures how long the rules take for one more crash, as a task's crashes and bugs accumulate.
 //!
-//! Every event is folded, and after each all eight actors decide. Jobs answer at once, and nothing
-//! is stored. The baseline compares a crash with the first report of every bug.
+//! Every event is folded, and after each one all eight actors decide. Jobs finish at once, and
+//! nothing is stored. The baseline compares a crash with the first report of every bug.
 
 use std::{hint::black_box, time::Instant};
 
 use abaci_events::{job::*, *};
 use abaci_rules::{
-    Board, Decision, bisect, build, decide, fixmatch, fuzz, identity, intent, notify, repair,
+    Decision, SharedState, bisect, build, decide, fixmatch, fuzz, identity, intent, notify, repair,
     triage,
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -15,10 +15,11 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 const CRASHES: u32 = 100_000;
 const ROWS: u32 = 5;
 
-/// A use after free that many functions share with other defects, and that only its free tells apart.
-fn report(defect: u32, guise: u32) -> Report {
+/// A use-after-free report. Many defects share its faulting function, so only the free stack tells
+/// them apart.
+fn report(defect: u32, variant: u32) -> Report {
     let stack = |names: [String; 2]| names.into_iter().chain(["dev_ioctl".into()]).collect();
-    let user = format!("dev_use{}", (defect + guise) % 200);
+    let user = format!("dev_use{}", (defect + variant) % 200);
     Report {
         title: format!("KASAN: use-after-free Read in {user}"),
         kind: "KASAN: use-after-free".into(),
@@ -31,25 +32,25 @@ fn report(defect: u32, guise: u32) -> Report {
 }
 
 struct Actors {
-    board: Board,
+    shared_state: SharedState,
     triage: triage::Triage,
-    /// The envelope of every event, less its id and subject.
-    model: Record,
+    /// The template for every event. Only the id and the subject of its envelope change.
+    template: Record,
 }
 
 impl Actors {
     fn append(&mut self, subject: Subject, event: Event) {
-        let mut record = self.model.clone();
-        (record.sequence.0, record.event) = (self.board.position.0 + 1, Some(event));
+        let mut record = self.template.clone();
+        (record.sequence.0, record.event) = (self.shared_state.position.0 + 1, Some(event));
         (record.envelope.id, record.envelope.subject) = (EventId::generate(), subject);
-        self.board.evolve(&record);
+        self.shared_state.evolve(&record);
         abaci_rules::Rules::evolve(&mut self.triage, &record);
     }
 
-    /// Until nothing is due.
+    /// Decides and answers jobs until nothing is due.
     fn settle(&mut self, report: &Report) -> Option<()> {
         loop {
-            let task = self.board.task(self.model.envelope.task)?;
+            let task = self.shared_state.task(self.template.envelope.task)?;
             let due = [
                 decide(&intent::Intent, task),
                 decide(&build::Build::default(), task),
@@ -78,14 +79,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (task, owner) = (TaskId::generate(), UserId("user".into()));
     let origin =
         Origin { source: Source::Cli, task, owner, cause: None, basis: None, rules_version: 0 };
-    let model = Record::decode(
+    let template = Record::decode(
         Sequence(0),
         &Sealed::new(origin, Subject::task(task), None, &Event::TaskFinished {}).json,
     )?;
-    let mut actors = Actors { board: Board::default(), triage: triage::Triage::default(), model };
+    let mut actors = Actors {
+        shared_state: SharedState::default(),
+        triage: triage::Triage::default(),
+        template,
+    };
     let goal = Goal::Fuzz { sentence: String::new(), duration_secs: None };
-    let mut options = Options::default();
-    options.no_analysis = true;
+    let options = Options { no_analysis: true, ..Options::default() };
     let request =
         Request { goal, repo: None, revision: None, upstream: None, config: None, options };
     actors.append(Subject::task(task), Event::TaskRequested { request });
@@ -99,7 +103,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for row in 1..=ROWS {
         let start = Instant::now();
         for _ in 0..CRASHES / ROWS {
-            // One crash in ten is of a new defect, and each defect has three guises.
+            // One crash in ten is of a new defect, and each defect has three variants.
             let is_new = defects == 0 || rng.random_ratio(1, 10);
             defects += u32::from(is_new);
             let report = report(
@@ -113,8 +117,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let each = start.elapsed().as_micros() / u128::from(CRASHES / ROWS);
         let (known, new) = (Vec::from_iter((1..=defects).map(|it| report(it, 0))), report(0, 0));
         let start = Instant::now();
-        black_box(known.iter().position(|it| identity::same_defect(it, &new)));
-        let bugs = actors.board.task(task).map_or(0, |task| task.cases.len());
+        black_box(
+            known.iter().position(|it| identity::compare(it, &new).verdict == Likeness::Same),
+        );
+        let bugs = actors.shared_state.task(task).map_or(0, |task| task.cases.len());
         println!(
             "| {} | {defects} | {bugs} | {each} | {} |",
             row * CRASHES / ROWS,

@@ -1,30 +1,34 @@
-//! The shape that every actor's rules have, and the means by which they ask for work.
+//! The trait that every actor's rules implement, and how rules request jobs and publish events.
 
 use abaci_events::{
     BugId, BuildSpec, Event, EventId, Failure, Kernel, Record, Source, Stage, Subject, Unusable,
     UnusableStep,
     job::{Build, Built, Job, Work},
 };
+use abaci_messages::message;
 
 use crate::state::{
     case::Case,
-    jobs::{self, JobState, Progress},
+    jobs::{JobState, Progress},
     task::TaskState,
 };
 
-/// One actor's state beyond the [`Board`](crate::state::board::Board), and its decisions.
+/// One actor's decisions, and the state that it keeps in addition to the
+/// [`SharedState`](crate::SharedState).
 pub trait Rules: Default {
     const ACTOR: Source;
 
     fn evolve(&mut self, _record: &Record) {}
 
-    /// Says in `out` what is due for its task.
+    /// Adds to `out` the events that are due for the open task `out.task`.
     fn decide(&self, out: &mut Decisions<'_>);
 
-    /// The same for a task that has ended, and still has crashes to file or cards to send.
+    /// Called instead of `decide` for a task that has ended but still has crashes to file or cards
+    /// to send.
     fn wind_down(&self, _out: &mut Decisions<'_>) {}
 
-    /// A time in milliseconds since 1970, and the event that a worker appends once that time has come.
+    /// The task's next timer: a time in milliseconds since 1970, and the event that a worker
+    /// appends at that time.
     fn timer(_task: &TaskState) -> Option<(i64, Decision)> {
         None
     }
@@ -39,14 +43,16 @@ pub struct Decision {
 }
 
 impl Decision {
-    /// The task that its event goes under, if `own` has decided it. A request is a new task's.
+    /// The task that the event belongs to, given that it was decided for task `own`. The two differ
+    /// only when the event requests a new task.
     pub fn task(&self, own: abaci_events::TaskId) -> abaci_events::TaskId {
         self.subject.as_task().unwrap_or(own)
     }
 }
 
-/// The events that are due from one actor for one task. There is at most one for each subject: the
-/// next must name this one's digest, so it is decided once this one has been folded.
+/// The events that are due from one actor for one task. There is at most one per subject, because
+/// the next event on a subject must carry this one's digest. The next event is decided after this
+/// one has been folded.
 pub fn decide<R: Rules>(rules: &R, task: &TaskState) -> Vec<Decision> {
     let cause = task.planned.unwrap_or(task.requested);
     let mut out = Decisions { task, cause, list: Vec::new() };
@@ -55,7 +61,8 @@ pub fn decide<R: Rules>(rules: &R, task: &TaskState) -> Vec<Decision> {
     } else {
         for (id, job) in task.open_jobs().filter(|(_, job)| !task.wants(job)) {
             let stage = job.work.stage();
-            // The job's own actor may not be running anywhere.
+            // The intent actor abandons jobs too, because the job's own actor may not be running
+            // anywhere.
             if [stage.actor(), Source::Intent].contains(&R::ACTOR) {
                 out.because(job.latest);
                 out.publish(Subject::job(stage, task.id, id), Event::JobAbandoned { job: id });
@@ -68,6 +75,7 @@ pub fn decide<R: Rules>(rules: &R, task: &TaskState) -> Vec<Decision> {
     out.list
 }
 
+/// Collects the decisions that one actor makes for one task.
 pub struct Decisions<'a> {
     pub task: &'a TaskState,
     cause: EventId,
@@ -75,13 +83,14 @@ pub struct Decisions<'a> {
 }
 
 impl<'a> Decisions<'a> {
-    /// Names the event that the next decisions follow from.
+    /// Sets the event that the following decisions record as their cause.
     pub(crate) fn because(&mut self, cause: EventId) {
         self.cause = cause;
     }
 
-    /// For an outcome that they also need. An old one, such as the first build's, must not hide
-    /// what has happened since. Ids sort by time.
+    /// Makes a job's outcome the cause of the following decisions, unless the current cause is
+    /// newer. An old outcome, such as the first build's, must not hide later events. Event ids sort
+    /// by time.
     fn also_because(&mut self, cause: EventId) {
         self.cause = self.cause.max(cause);
     }
@@ -113,7 +122,8 @@ impl<'a> Decisions<'a> {
         }
     }
 
-    /// The job's outcome, if it has one. Otherwise the job is requested, unless it already is.
+    /// Returns the job's outcome if the job has finished. Otherwise requests the job, unless it has
+    /// been requested already.
     pub fn ask<J: Job>(&mut self, job: J) -> Option<&'a J::Output> {
         self.ask_with_state(job).map(|(output, _)| output)
     }
@@ -125,12 +135,13 @@ impl<'a> Decisions<'a> {
         self.ask_if(true, job)
     }
 
-    /// For a job whose failure does not fail its task.
+    /// Like [`Self::ask`], but also returns the job's failure. Use it for a job whose failure does
+    /// not fail the task.
     pub(crate) fn try_ask<J: Job + Clone>(
         &mut self,
         job: J,
     ) -> Option<Result<&'a J::Output, &'a Failure>> {
-        match self.task.jobs.get(&jobs::id_of(self.task.id, &job.clone().into())) {
+        match self.task.jobs.get(&self.task.job_id(&job.clone().into())) {
             Some(JobState { progress: Progress::Failed(failure), latest, .. }) => {
                 self.also_because(*latest);
                 Some(Err(failure))
@@ -139,24 +150,25 @@ impl<'a> Decisions<'a> {
         }
     }
 
-    /// Whether no outcome of the job will come without a person's help: it is parked or has failed, or
-    /// the task has ended first.
-    pub(crate) fn is_out_of_reach(&self, job: impl Job) -> bool {
+    /// Whether the job cannot finish without a person's help: it is parked, it has failed, or its
+    /// task has ended.
+    pub(crate) fn is_stuck(&self, job: impl Job) -> bool {
         let (task, work): (_, Work) = (self.task, job.into());
-        let is_cut_off = task.ending.is_some() && !task.outlasts_the_end(&work);
-        match task.jobs.get(&jobs::id_of(task.id, &work)) {
+        let is_cut_off = task.ending.is_some() && !task.runs_after_task_ends(&work);
+        match task.jobs.get(&task.job_id(&work)) {
             Some(JobState { progress: Progress::Finished(_), .. }) => false,
             Some(job) => is_cut_off || job.parked.is_some() || !job.progress.is_open(),
             None => is_cut_off,
         }
     }
 
-    /// As [`Self::ask`], for a job that the rules can do without if it is out of reach.
-    pub(crate) fn ask_if_in_reach<J: Job + Clone>(
+    /// Like [`Self::ask`], for a job that the rules can do without. Returns `Some(None)` if the job
+    /// is stuck.
+    pub(crate) fn ask_unless_stuck<J: Job + Clone>(
         &mut self,
         job: J,
     ) -> Option<Option<&'a J::Output>> {
-        if self.is_out_of_reach(job.clone()) { Some(None) } else { self.ask(job).map(Some) }
+        if self.is_stuck(job.clone()) { Some(None) } else { self.ask(job).map(Some) }
     }
 
     /// Whether a job of the stage is open, or is about to be requested.
@@ -173,7 +185,7 @@ impl<'a> Decisions<'a> {
         job: J,
     ) -> Option<(&'a J::Output, &'a JobState)> {
         let work: Work = job.into();
-        let id = jobs::id_of(self.task.id, &work);
+        let id = self.task.job_id(&work);
         let Some(state) = self.task.jobs.get(&id) else {
             if may_request {
                 let subject = Subject::job(work.stage(), self.task.id, id);
@@ -201,29 +213,17 @@ impl<'a> Decisions<'a> {
         }
     }
 
-    /// Ends the task because the kernel under test is of no use.
+    /// Fails the task because the kernel under test cannot be built, booted or fuzzed.
     pub(crate) fn fail<T>(&mut self, stage: Stage, unusable: &Unusable) -> Option<T> {
         let cure = match unusable.step {
-            UnusableStep::Patch | UnusableStep::Compile => {
-                "mend the error in the tree, or name a revision that builds"
-            }
-            UnusableStep::Configure => {
-                "use a tree that has these options, or a --config whose settings allow them"
-            }
-            UnusableStep::Boot => {
-                "check that this revision boots in QEMU; with --config, try without it"
-            }
-            UnusableStep::Engine => {
-                "use --engine builtin, or give syzkaller the descriptions that `abaci show` names"
-            }
-            _ => {
-                "name a target that has a device node, a debugfs, proc or sysfs file, a socket or a \
-                 system call; if it needs other options, turn them on in a --config, and if it \
-                 needs a device, add that to guests.qemu_arguments in the settings"
-            }
+            UnusableStep::Patch | UnusableStep::Compile => message!(intent_cure_build),
+            UnusableStep::Configure => message!(intent_cure_configure),
+            UnusableStep::Boot => message!(intent_cure_boot),
+            UnusableStep::Engine => message!(intent_cure_engine),
+            UnusableStep::Target => message!(intent_cure_target),
         };
         let (cause, log) = (unusable.reason.clone(), unusable.log.clone());
-        let failure = Failure { stage, cause, cure: cure.into(), log };
+        let failure = Failure { stage, cause, cure, log };
         self.on_task(Event::TaskFailed { failure });
         None
     }

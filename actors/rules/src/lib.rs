@@ -1,9 +1,22 @@
-//! What each actor decides, as pure functions of the log. Each actor has one folder.
+//! What each actor decides, as pure functions of the event log. Each actor has one folder.
+//!
+//! Where to find a decision:
+//!
+//! - Which commit a bisection tests next: `bisect/search/next_commit.rs`.
+//! - Whether two crashes are the same defect: [`identity::compare`], which `triage/filing.rs`
+//!   calls.
+//! - Whether a patch is accepted or rejected: `repair/verification.rs`.
+//! - What a user's sentence asks for: `intent/sentence/`.
+//! - Which fuzzing engines run: [`fuzz::engines`].
+//! - Which upstream fix is tried next: `fixmatch/mod.rs`.
+//!
+//! The actors share `state/` (the state folded from the log), `identity/`, `evidence/` (when clean
+//! runs prove something), `decide.rs` and `shared_steps.rs`. No actor's folder imports another's.
 //!
 //! Nothing here does I/O, reads a clock, draws a random number or iterates a hash map. Rules read
-//! like straight-line procedures: [`Decisions::ask`] gives a job's outcome if the log has it, and
-//! otherwise requests the job and returns `None`, so `?` means "wait". Deciding again after any
-//! prefix of the log therefore picks up where that prefix ends, and recovery needs no code.
+//! like straight-line procedures: [`Decisions::ask`] returns a job's outcome if the log has it.
+//! Otherwise it requests the job and returns `None`, so `?` means "wait". Deciding again after any
+//! prefix of the log resumes from the end of that prefix, so recovery needs no code of its own.
 
 mod all_rules;
 pub mod bisect;
@@ -14,6 +27,7 @@ pub mod fixmatch;
 pub mod fuzz;
 pub mod identity;
 pub mod intent;
+mod lists;
 pub mod notify;
 pub mod repair;
 mod shared_steps;
@@ -24,14 +38,15 @@ pub mod triage;
 
 pub use all_rules::AllRules;
 pub use decide::{Decision, Decisions, Rules, decide};
-pub use evidence::odds::needs_another_run;
-pub use intent::request::Wishes;
+pub use evidence::run_counts::needs_another_run;
+pub use intent::request::ResolvedRequest;
+pub use lists::abridged;
 pub use state::{
-    board::Board,
     case::Case,
     crash::CrashState,
     jobs::{JobState, Progress},
     rounds::Rounds,
+    shared_state::SharedState,
     task::{Ending, TaskState},
 };
 pub use triage::{
@@ -39,9 +54,11 @@ pub use triage::{
     registry::{CrashVariant, Entry, Registry, Scope},
 };
 
-/// Recorded in each event. It rises when a release would decide otherwise on the same facts. The rules
-/// keep nothing of earlier versions: an open task simply goes on under the new ones.
+/// The version of the rules, which every event records. Raise it when a release would decide
+/// differently on the same facts. Earlier versions are not kept: an open task continues under the
+/// new rules.
 pub const RULES_VERSION: u32 = 6;
 
-/// Each earlier version of the rules that was released, with the commit of the last release that had it.
+/// Each earlier version of the rules that was released, with the commit of the last release that
+/// had it.
 pub const EARLIER_RULES: &[(u32, &str)] = &[(5, "ade72458c2005a006b75e5df566562dfb627c8c3")];

@@ -1,4 +1,5 @@
-//! Jobs that more than one actor asks for. They ask in the same words, and so share one job.
+//! Jobs that more than one actor requests. The actors build identical requests here, so they share
+//! one job.
 
 use abaci_events::{
     Artifact, Location,
@@ -7,7 +8,7 @@ use abaci_events::{
 
 use crate::{Decisions, state::case::Case};
 
-/// Where the crash in one of the case's logs lies.
+/// Finds the source location of the crash in `log`, which is one of the case's console logs.
 pub(crate) fn location<'a>(
     out: &mut Decisions<'a>,
     case: &Case,
@@ -15,7 +16,7 @@ pub(crate) fn location<'a>(
 ) -> Option<&'a Location> {
     let (log, tree) = (log.clone(), out.task.tree()?);
     let mut symbols = Vec::new();
-    // No kernel is built for its symbols alone.
+    // Symbols are used only if the kernel is built anyway. No kernel is built just for its symbols.
     if out.task.fuzzes() || case.reproducer.is_some() {
         let kernel = out.tip_kernel()?.clone();
         symbols.clone_from(&out.ask(KeepSymbols { spec: tree.tip_build(), kernel })?.files);
@@ -24,7 +25,7 @@ pub(crate) fn location<'a>(
     Some(&out.ask(Locate { log, tip, upstream, arch, symbols })?.0)
 }
 
-/// The target's descriptions, from the kernel under test.
+/// The syzlang descriptions of the target, derived from the kernel under test.
 pub(crate) fn described<'a>(out: &mut Decisions<'a>) -> Option<&'a Described> {
     let (plan, tree) = (out.task.plan.as_ref()?, out.task.tree()?);
     out.ask(Describe {

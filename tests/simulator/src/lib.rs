@@ -1,18 +1,20 @@
-//! A made-up kernel history that answers every job at once. It keeps no state, so workers in any
-//! number of processes give the same answers.
+//! A fake kernel history that answers every job at once ([`FakeKernel`]), and a loop that runs all
+//! actors' rules against it ([`Simulator`]).
+//!
+//! The fake kernel keeps no state, so workers in any number of processes give the same answers.
 
-mod rehearsal;
+mod fake_kernel;
+mod fake_repair_tools;
+mod simulator;
 #[cfg(test)]
 mod tests;
-mod workshop;
-mod world;
 
 use abaci_events::{job::*, *};
-pub use rehearsal::*;
-pub use workshop::*;
-pub use world::*;
+pub use fake_kernel::*;
+pub use fake_repair_tools::*;
+pub use simulator::*;
 
-/// Upstream is commits 0 to `UPSTREAM`. Downstream leaves it at `FORK`, and numbers its own
+/// Upstream has commits 0 to `UPSTREAM`. The downstream tree forks at `FORK`, and numbers its own
 /// commits from `OWN` to `TIP`.
 pub const FORK: u32 = 60;
 pub const UPSTREAM: u32 = 99;
@@ -33,18 +35,19 @@ pub fn commit(number: u32) -> Commit {
     Commit { commit: commit_id(number), subject: format!("change {number}") }
 }
 
-/// Oldest first, ending in `tip`.
+/// The ancestors of `tip`, oldest first, ending with `tip` itself.
 pub fn history(tip: u32) -> Vec<u32> {
     if tip < OWN { (0..=tip).collect() } else { (0..=FORK).chain(OWN..=tip).collect() }
 }
 
-/// An artifact that stands for a number.
-pub fn token(number: u32) -> Artifact {
+/// An artifact that encodes a number in its size.
+pub fn fake_artifact(number: u32) -> Artifact {
     Artifact { size: number.into(), ..Artifact::of(b"") }
 }
 
-/// An artifact that stands for a set of commits, a kernel's or a mail's: its digest has a bit for each.
-pub fn set(commits: Vec<u32>) -> Artifact {
+/// An artifact that encodes the set of commits in a kernel or a patch mail. Its digest has one bit
+/// per commit.
+pub fn commit_set(commits: Vec<u32>) -> Artifact {
     let digit = |at: u32| {
         format!(
             "{:x}",
@@ -57,7 +60,8 @@ pub fn set(commits: Vec<u32>) -> Artifact {
     Artifact { sha256: String::from_iter((0..64).map(digit)).parse().unwrap(), size: 1 }
 }
 
-fn members(set: &Artifact) -> Vec<u32> {
-    let digits = Vec::from_iter(set.sha256.as_str().chars().filter_map(|it| it.to_digit(16)));
+fn members(commit_set: &Artifact) -> Vec<u32> {
+    let digits =
+        Vec::from_iter(commit_set.sha256.as_str().chars().filter_map(|it| it.to_digit(16)));
     (0..256).filter(|commit| digits[*commit as usize / 4] >> (commit % 4) & 1 == 1).collect()
 }

@@ -1,9 +1,10 @@
-//! BisectActor's own rules, fed by events. The world answers their jobs.
+//! Runs the bisect actor's real rules on events, with a fake history answering their jobs.
 
 use abaci_events::{job::*, *};
-use abaci_rules::{Board, Decision, bisect::Bisect, decide, needs_another_run};
+use abaci_messages::Text;
+use abaci_rules::{Decision, SharedState, bisect::Bisect, decide, needs_another_run};
 
-use crate::world::{COMMITS, Run, World};
+use crate::fake_history::{COMMITS, FakeHistory, Run};
 
 fn id(commit: usize) -> CommitId {
     format!("{commit:040x}").parse().expect("40 digits")
@@ -14,7 +15,7 @@ fn number(commit: &CommitId) -> usize {
 }
 
 /// An artifact that stands for a number.
-fn token(number: usize) -> Artifact {
+fn fake_artifact(number: usize) -> Artifact {
     Artifact { size: number as u64, ..Artifact::of(b"") }
 }
 
@@ -24,28 +25,28 @@ fn report(function: &str) -> Report {
 }
 
 struct Log {
-    board: Board,
-    /// The envelope of every event, less its id and subject.
-    model: Record,
+    shared_state: SharedState,
+    /// The template for every event. Only the id and the subject of its envelope change.
+    template: Record,
 }
 
 impl Log {
     fn append(&mut self, subject: Subject, event: Event) -> EventId {
-        let (mut record, id) = (self.model.clone(), EventId::generate());
-        (record.sequence.0, record.event) = (self.board.position.0 + 1, Some(event));
+        let (mut record, id) = (self.template.clone(), EventId::generate());
+        (record.sequence.0, record.event) = (self.shared_state.position.0 + 1, Some(event));
         (record.envelope.id, record.envelope.subject) = (id, subject);
-        self.board.evolve(&record);
+        self.shared_state.evolve(&record);
         id
     }
 
-    /// As triage leaves it, with a reproducer that has this record.
-    fn of_bug(task: TaskId, bug: BugId, tally: Tally) -> Self {
+    /// A log in which triage has filed one bug and found a reproducer with this tally.
+    fn with_bug(task: TaskId, bug: BugId, tally: Tally) -> Self {
         let owner = UserId("user".into());
         let origin =
             Origin { source: Source::Cli, task, owner, cause: None, basis: None, rules_version: 0 };
         let sealed = Sealed::new(origin, Subject::task(task), None, &Event::TaskFinished {});
-        let model = Record::decode(Sequence(0), &sealed.json).expect("just sealed");
-        let mut log = Self { board: Board::default(), model };
+        let template = Record::decode(Sequence(0), &sealed.json).expect("just sealed");
+        let mut log = Self { shared_state: SharedState::default(), template };
         let mut append = |event| log.append(Subject::task(task), event);
 
         let goal = Goal::Fuzz { sentence: String::new(), duration_secs: None };
@@ -53,37 +54,51 @@ impl Log {
         append(Event::TaskRequested {
             request: Request { goal, repo, revision, upstream, config, options },
         });
-        let tip = Pinned { repo: String::new(), revision: String::new(), commit: id(COMMITS) };
+        let tip =
+            PinnedRevision { repo: String::new(), revision: String::new(), commit: id(COMMITS) };
         let tree = Some(Tree { tip, upstream: None, paths: Vec::new(), recipe: Recipe::default() });
         append(Event::TaskPlanned {
             plan: Plan { tree, duration_secs: Some(1), ..Plan::default() },
         });
-        let crash = append(Event::CrashObserved { crash: Crash::new(token(0), None) });
+        let crash = append(Event::CrashObserved { crash: Crash::new(fake_artifact(0), None) });
         append(Event::CrashFiled { bug, crash, title: String::new(), filing: None });
         let (stack, guilty, own, language, syz) = Default::default();
         append(Event::BugLocated {
             bug,
-            location: Location { log: token(0), report: token(0), stack, guilty, own },
+            location: Location {
+                log: fake_artifact(0),
+                report: fake_artifact(0),
+                stack,
+                guilty,
+                own,
+            },
         });
-        let (source, report) = (token(0), report("defect"));
-        let reproducer =
-            Reproducer { source, tally, slowest_ms: 300, report, log: token(0), language, syz };
+        let (source, report) = (fake_artifact(0), report("defect"));
+        let reproducer = Reproducer {
+            source,
+            tally,
+            slowest_ms: 300,
+            report,
+            log: fake_artifact(0),
+            language,
+            syz,
+        };
         append(Event::BugReproduced { bug, reproducer, from: None });
         log
     }
 }
 
-/// The cause, or the suspects. Empty if the rules name none.
-pub fn abaci(world: &mut World) -> Vec<usize> {
+/// Returns the cause, or else the suspects. The list is empty if the rules name no commit.
+pub fn abaci(fake: &mut FakeHistory) -> Vec<usize> {
     let (mut tally, mut others) = (Tally::default(), 0);
     while needs_another_run(tally, others, true) {
-        let run = world.run(COMMITS, None);
+        let run = fake.run(COMMITS, None);
         tally = tally + Tally { runs: 1, crashes: (run == Run::Crashed).into() };
         others += u32::from(run == Run::Unrelated);
     }
     let (task, bug) = (TaskId::generate(), BugId::generate());
-    let mut log = Log::of_bug(task, bug, tally);
-    while let Some(state) = log.board.task(task).filter(|_| tally.crashes > 0) {
+    let mut log = Log::with_bug(task, bug, tally);
+    while let Some(state) = log.shared_state.task(task).filter(|_| tally.crashes > 0) {
         let Some(Decision { subject, event, .. }) = decide(&Bisect, state).pop() else { break };
         log.append(subject.clone(), event.clone());
         match event {
@@ -91,10 +106,10 @@ pub fn abaci(world: &mut World) -> Vec<usize> {
                 if let Work::ListHistory(_) = work {
                     log.append(
                         subject.clone(),
-                        Event::HistoryListed { job, commits: history(world) },
+                        Event::HistoryListed { job, commits: history(fake) },
                     );
                 }
-                log.append(subject, Event::JobFinished { job, outcome: perform(world, work) });
+                log.append(subject, Event::JobFinished { job, outcome: perform(fake, work) });
             }
             Event::CauseBisected { bisection, .. } => {
                 return match &bisection.finding {
@@ -108,34 +123,43 @@ pub fn abaci(world: &mut World) -> Vec<usize> {
     Vec::new()
 }
 
-fn history(world: &World) -> Vec<HistoryCommit> {
+fn history(fake: &FakeHistory) -> Vec<HistoryCommit> {
     let listed = |at: usize| HistoryCommit {
         commit: id(at),
-        parents: world.parents[at].iter().filter_map(|it| (*it as u32).checked_sub(1)).collect(),
+        parents: fake.parents[at].iter().filter_map(|it| (*it as u32).checked_sub(1)).collect(),
         touches: false,
         forks_from: None,
-        hint: if world.hinted.contains(&at) { Hint::Function } else { Hint::None },
+        hint: if fake.hinted.contains(&at) { Hint::Function } else { Hint::None },
     };
     (1..=COMMITS).map(listed).collect()
 }
 
-fn perform(world: &mut World, work: Work) -> Outcome {
+fn perform(fake: &mut FakeHistory, work: Work) -> Outcome {
     match work {
-        Work::Build(work) if world.build(number(&work.spec.commit), work.spec.patch.is_some()) => {
-            let (image, config) =
-                (token(number(&work.spec.commit)), work.spec.patch.unwrap_or(token(0)));
+        Work::Build(work) if fake.build(number(&work.spec.commit), work.spec.patch.is_some()) => {
+            let (image, config) = (
+                fake_artifact(number(&work.spec.commit)),
+                work.spec.patch.unwrap_or(fake_artifact(0)),
+            );
             let (arch, protocol, blind_spots, blocks) = Default::default();
-            let kernel =
-                Kernel { arch, image, initramfs: token(0), config, protocol, blind_spots, blocks };
+            let kernel = Kernel {
+                arch,
+                image,
+                initramfs: fake_artifact(0),
+                config,
+                protocol,
+                blind_spots,
+                blocks,
+            };
             Built::Kernel { kernel, toolchain: String::new(), reused: false }.into()
         }
         Work::Build(_) => Built::Unusable(Unusable {
             step: UnusableStep::Compile,
-            reason: String::new(),
+            reason: Text::default(),
             log: None,
         })
         .into(),
-        Work::Probe(work) => Probed(probe(world, &work.0)).into(),
+        Work::Probe(work) => Probed(probe(fake, &work.0)).into(),
         Work::KeepSymbols(_) => SymbolsKept::default().into(),
         Work::ListLandmarks(_) => Landmarks { commits: vec![id(0)] }.into(),
         Work::ListHistory(_) => HistoryListed::Listed { commits: COMMITS as u32 }.into(),
@@ -143,16 +167,17 @@ fn perform(world: &mut World, work: Work) -> Outcome {
             LookedUp(Commit { commit: work.commit, subject: String::new() }).into()
         }
         Work::MakePatch(work) => {
-            PatchMade::Mail { mail: token(number(&work.of)), prerequisites: Vec::new() }.into()
+            PatchMade::Mail { mail: fake_artifact(number(&work.of)), prerequisites: Vec::new() }
+                .into()
         }
         _ => Judged { judgement: None }.into(),
     }
 }
 
-fn probe(world: &mut World, trial: &Trial) -> TrialResult {
+fn probe(fake: &mut FakeHistory, trial: &Trial) -> TrialResult {
     let (commit, reverted) = (trial.kernel.image.size as usize, trial.kernel.config.size as usize);
     for runs in 1..=trial.runs {
-        let function = match world.run(commit, Some(reverted)) {
+        let function = match fake.run(commit, Some(reverted)) {
             Run::Passed => continue,
             Run::Crashed => "defect",
             Run::Unrelated => "other",
@@ -160,7 +185,7 @@ fn probe(world: &mut World, trial: &Trial) -> TrialResult {
         return TrialResult::Crashed {
             runs,
             report: report(function),
-            log: token(world.runs as usize),
+            log: fake_artifact(fake.runs as usize),
         };
     }
     TrialResult::Clean { runs: trial.runs }

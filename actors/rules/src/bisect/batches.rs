@@ -1,55 +1,63 @@
-//! Builds a batch's kernel, runs the reproducer on it, and puts each crash to triage's test.
+//! Builds a batch's kernel, runs the reproducer on it, and checks whether a crash is the bug's.
 
 use abaci_events::{
-    Artifact, Batch, BatchEnd, BuildSpec, Crash, Event, Kernel, Likeness, Observation, OverlayKind,
-    PatchKind, Report, Specimen,
-    job::{Judge, MakePatch, Needs, PatchMade, Probe, Trial, TrialResult},
+    Artifact, Batch, BatchEnd, BuildSpec, Crash, Event, Kernel, KernelSource, Likeness,
+    Observation, OverlayKind, PatchKind, Report, Unusable, UnusableStep,
+    job::{Judge, MakePatch, PatchMade, Prerequisites, Probe, Trial, TrialResult},
 };
+use abaci_messages::message;
 
 use crate::{
     Decisions,
-    evidence::{blindness, odds},
+    evidence::{detectors, run_counts},
     identity,
     state::case::Case,
 };
 
-/// How the reason starts when a specimen's overlay cannot be laid on its commit.
-pub(super) const DOES_NOT_APPLY: &str = "the patch does not apply";
-
-pub(super) fn carry_out<'a>(out: &mut Decisions<'a>, case: &'a Case, batch: &Batch) -> Option<()> {
-    let (passed, end) = match kernel(out, case, &batch.specimen)? {
+pub(super) fn run_batch<'a>(out: &mut Decisions<'a>, case: &'a Case, batch: &Batch) -> Option<()> {
+    let (passed, end) = match kernel(out, case, &batch.kernel_source)? {
         Ok(kernel) => run(out, case, batch, kernel)?,
-        Err(reason) => (0, BatchEnd::Unusable { reason }),
+        Err(end) => (0, end),
     };
     let observation = Observation { batch: batch.number, passed, end };
     out.on_bug(case.bug, Event::ExperimentFinished { bug: case.bug, observation });
     Some(())
 }
 
+/// Builds the kernel. The inner error says why it cannot be tested.
 fn kernel<'a>(
     out: &mut Decisions<'a>,
     case: &Case,
-    specimen: &Specimen,
-) -> Option<Result<&'a Kernel, String>> {
-    let (tree, seeing) = (out.task.tree()?, out.tip_kernel()?);
-    let Specimen { repo, commit, overlay } = specimen.clone();
+    kernel_source: &KernelSource,
+) -> Option<Result<&'a Kernel, BatchEnd>> {
+    let (tree, original) = (out.task.tree()?, out.tip_kernel()?);
+    let KernelSource { repo, commit, overlay } = kernel_source.clone();
     let mut spec = BuildSpec { repo, commit, overlay, ..tree.tip_build() };
-    // As Repair would make it, so that the two share the kernel.
+    // A revert at the tip is made with the same job as the repair actor uses, so that the two
+    // actors share one kernel build.
     let is_at_tip = spec.commit == tree.tip.commit;
     if let Some(revert) = spec.overlay.take_if(|it| is_at_tip && it.kind == OverlayKind::Revert) {
         let (kind, onto, title) = (PatchKind::Revert, tree.tip.clone(), case.title.clone());
-        let (of, repo, needs) = (revert.commit, revert.repo, Needs::default());
-        match out.ask(MakePatch { kind, of, repo, onto, title, needs })? {
+        let (of, repo, prerequisites) = (revert.commit, revert.repo, Prerequisites::default());
+        match out.ask(MakePatch { kind, of, repo, onto, title, prerequisites })? {
             PatchMade::Mail { mail, .. } => spec.patch = Some(mail.clone()),
             PatchMade::DoesNotApply { reason } => {
-                return Some(Err(format!("{DOES_NOT_APPLY}: {reason}")));
+                let reason = message!(bisect_patch_does_not_apply, reason);
+                return Some(Err(BatchEnd::Unusable { reason, is_conflict: true }));
             }
         }
     }
     Some(match out.build(spec)? {
-        Ok(kernel) => blindness::lost(case, seeing, kernel).map_or(Ok(kernel), Err),
-        Err(unusable) => Err(unusable.reason.clone()),
+        Ok(kernel) => match detectors::lost(case, original, kernel) {
+            Some(reason) => Err(BatchEnd::Unusable { reason, is_conflict: false }),
+            None => Ok(kernel),
+        },
+        Err(it) => Err(unusable(it)),
     })
+}
+
+fn unusable(Unusable { step, reason, .. }: &Unusable) -> BatchEnd {
+    BatchEnd::Unusable { reason: reason.clone(), is_conflict: *step == UnusableStep::Patch }
 }
 
 fn run(
@@ -58,20 +66,21 @@ fn run(
     batch: &Batch,
     kernel: &Kernel,
 ) -> Option<(u32, BatchEnd)> {
-    let trial = odds::trial(case.bug, kernel, case.reproducer.as_ref()?);
+    let trial = run_counts::trial(case.bug, kernel, case.reproducer.as_ref()?);
     Some(match &out.ask(Probe(Trial { runs: batch.runs, batch: batch.number, ..trial }))?.0 {
         TrialResult::Clean { runs } => (*runs, BatchEnd::Passed),
         TrialResult::Hung { runs, .. } => (runs.saturating_sub(1), BatchEnd::Hung),
-        TrialResult::Unusable(it) => (0, BatchEnd::Unusable { reason: it.reason.clone() }),
+        TrialResult::Unusable(it) => (0, unusable(it)),
         TrialResult::Crashed { runs, report, log } => {
             let end = judge(out, case, report, log)?;
             let is_new = matches!(end, BatchEnd::Unrelated { .. })
-                && case.notebook.ends().all(|earlier| *earlier != end)
+                && case.bisection_runs.ends().all(|earlier| *earlier != end)
                 && out.task.crashes.iter().rev().all(|it| it.crash.log != *log);
             if is_new {
-                // The reproducer was measured on the kernel under test, so it is no trigger there.
-                let met_on = Some(batch.specimen.commit.clone());
-                let crash = Crash { met_on, ..Crash::new(log.clone(), None) };
+                // The crash gets no trigger: the reproducer is known to give another crash on the
+                // kernel under test.
+                let seen_on = Some(batch.kernel_source.commit.clone());
+                let crash = Crash { seen_on, ..Crash::new(log.clone(), None) };
                 out.on_task(Event::CrashObserved { crash });
                 return None;
             }
@@ -94,8 +103,8 @@ fn judge(
     if !identity::same_reproduction(&reproducer.report, report) {
         return Some(BatchEnd::Unrelated { title });
     }
-    // The model is asked once about each title.
-    let earlier = case.notebook.ends().find(|end| {
+    // The model is asked only once about each crash title.
+    let earlier = case.bisection_runs.ends().find(|end| {
         matches!(end, BatchEnd::Resembled { title: it } | BatchEnd::Unrelated { title: it } if *it == title)
     });
     if let Some(end) = earlier {

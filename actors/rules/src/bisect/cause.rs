@@ -1,130 +1,158 @@
-//! The search for the commit that brought a crash.
+//! Bisects for the commit that introduced a crash.
+//!
+//! The old end of the range is a landmark: the merge base with upstream, a release tag or the first
+//! commit.
 
 use abaci_events::{
     BatchEnd, Bisection, Commit, CommitId, Finding, Overlay, OverlayKind, Verdict,
     job::ListLandmarks,
 };
+use abaci_messages::message;
 
-use super::{
-    batches::DOES_NOT_APPLY,
-    lab::{Answer, Lab, Range, specimen, unknown},
-};
+use super::bisector::{Bisector, CommitRange, RangeResult, kernel_source, unknown};
 use crate::{
     bisect::search::Direction,
-    state::experiments::{Reading, Tried},
+    state::experiments::{CrashMatching, TestResult},
 };
 
-/// The search comes back to a landmark that passed by luck, so few runs will do for one.
+/// The accepted chance that a landmark has the defect but passes all its runs. It can be high,
+/// because the search retests a landmark that passed by luck.
 const MISS_AT_A_LANDMARK: f64 = 0.05;
+/// The accepted chance that the kernel with the cause reverted has the defect but passes all its
+/// runs.
 const MISS_AT_A_REVERT: f64 = 0.002;
-/// The chance that a defect is older than the oldest landmark, before any run.
-const AS_OLD_AS_HISTORY: f64 = 0.05;
-const MOST_UNTESTABLE_LANDMARKS: usize = 8;
+/// The prior probability that a defect is older than the oldest landmark.
+const OLDER_THAN_HISTORY: f64 = 0.05;
+const MAX_UNTESTABLE_LANDMARKS: usize = 8;
 
-/// A finding, with the oldest commit that crashes if the cause is older than that.
-type Result = (Finding, Option<CommitId>);
+/// A finding, plus the oldest crashing commit if the cause is older than every testable commit.
+type Conclusion = (Finding, Option<CommitId>);
 
-/// Where triage's judgement of the other crashes met leaves the answer in doubt, the runs are read
-/// another way, and a revert at the tip decides between the readings.
-pub(super) fn find(mut lab: Lab<'_, '_>) -> Option<Bisection> {
-    let mut usual = search(&mut lab)?;
-    let mut revert = revert(&mut lab, &usual.0)?;
-    // A hint spares runs on the answer's parent, which is safe only if a revert bears it out.
-    if matches!(usual.0, Finding::Commit { .. }) && revert != Some(Verdict::Clean) {
-        lab.trusts_hints = false;
-        usual = search(&mut lab)?;
-        revert = self::revert(&mut lab, &usual.0)?;
+/// Finds the cause, and checks it by reverting it at the tip.
+///
+/// Some commits give a different crash, which may or may not be the same defect. If that leaves the
+/// result in doubt, the search is repeated with stricter or looser crash matching, and the revert
+/// decides which result is kept.
+pub(super) fn find(mut bisector: Bisector<'_, '_>) -> Option<Bisection> {
+    let mut normal = search(&mut bisector)?;
+    let mut revert = revert(&mut bisector, &normal.0)?;
+    // Trusting hints saves runs on the parent of the cause. That is safe only if the revert
+    // confirms the result, so otherwise search again without trusting them.
+    if matches!(normal.0, Finding::Commit { .. }) && revert != Some(Verdict::Clean) {
+        bisector.trusts_hints = false;
+        normal = search(&mut bisector)?;
+        revert = self::revert(&mut bisector, &normal.0)?;
     }
-    let has = |is: fn(&BatchEnd) -> bool| lab.case.notebook.ends().any(is);
-    let mut best = (usual, revert);
+    let has = |is: fn(&BatchEnd) -> bool| bisector.case.bisection_runs.ends().any(is);
+    let mut best = (normal, revert);
     if revert == Some(Verdict::Crashes) && has(|it| matches!(it, BatchEnd::Resembled { .. })) {
-        lab.reading = Reading::Strict;
-        let strict = search(&mut lab)?;
-        let revert = self::revert(&mut lab, &strict.0)?;
+        bisector.matching = CrashMatching::Strict;
+        let strict = search(&mut bisector)?;
+        let revert = self::revert(&mut bisector, &strict.0)?;
         best = (strict, revert);
-    } else if is_hidden_by_crashes(&lab, &best.0.0) {
-        lab.reading = Reading::Loose;
-        let loose = search(&mut lab)?;
-        match self::revert(&mut lab, &loose.0)? {
+    } else if is_hidden_by_crashes(&bisector, &best.0.0) {
+        bisector.matching = CrashMatching::Loose;
+        let loose = search(&mut bisector)?;
+        match self::revert(&mut bisector, &loose.0)? {
             Some(Verdict::Clean) => best = (loose, Some(Verdict::Clean)),
-            _ => lab.reading = Reading::Usual,
+            _ => bisector.matching = CrashMatching::Normal,
         }
     }
     let ((finding, older_than), revert) = best;
-    // No earlier search has written in the notebook, so every page is this one's.
-    let pages = &lab.case.notebook.pages;
-    let mut bisection = lab.conclude(finding)?;
-    let title = &lab.case.reproducer.as_ref()?.report.title;
-    bisection.experiments = pages.iter().map(|page| page.experiment(lab.reading, title)).collect();
+    // The search for the cause is the case's first search, so every tested kernel belongs to it.
+    let kernels = &bisector.case.bisection_runs.kernels;
+    let mut bisection = bisector.conclude(finding)?;
+    let title = &bisector.case.reproducer.as_ref()?.report.title;
+    bisection.experiments =
+        kernels.iter().map(|runs| runs.experiment(bisector.matching, title)).collect();
     Some(Bisection { revert, older_than, ..bisection })
 }
 
-fn is_hidden_by_crashes(lab: &Lab<'_, '_>, finding: &Finding) -> bool {
+/// Whether a suspect commit is untestable only because it gives a crash that seems unrelated.
+fn is_hidden_by_crashes(bisector: &Bisector<'_, '_>, finding: &Finding) -> bool {
     let Finding::Unknown { suspects, .. } = finding else { return false };
-    let mut pages =
-        lab.case.notebook.pages.iter().filter(|it| suspects.contains(&it.specimen.commit));
-    pages.any(|page| {
-        page.tried(Reading::Usual) == Tried::Untestable
-            && page.tried(Reading::Loose) != Tried::Untestable
+    let mut kernels = bisector
+        .case
+        .bisection_runs
+        .kernels
+        .iter()
+        .filter(|it| suspects.contains(&it.kernel_source.commit));
+    kernels.any(|runs| {
+        runs.tried(CrashMatching::Normal) == TestResult::Untestable
+            && runs.tried(CrashMatching::Loose) != TestResult::Untestable
     })
 }
 
-/// The inner `None` is for a revert that does not apply, or nothing to revert.
-fn revert(lab: &mut Lab<'_, '_>, finding: &Finding) -> Option<Option<Verdict>> {
+/// Tests the tip with the found commit reverted. The inner `None` means that no commit was found,
+/// or that the revert does not apply.
+fn revert(bisector: &mut Bisector<'_, '_>, finding: &Finding) -> Option<Option<Verdict>> {
     let Finding::Commit { commit: Commit { commit, .. }, .. } = finding else { return Some(None) };
-    let tip = &lab.tree.tip;
+    let tip = &bisector.tree.tip;
     let overlay =
         Overlay { kind: OverlayKind::Revert, repo: tip.repo.clone(), commit: commit.clone() };
-    let reverted = specimen(tip, &tip.commit, Some(&overlay));
-    let verdict = lab.test(reverted.clone(), MISS_AT_A_REVERT)?;
-    let conflicts = |end: &BatchEnd| matches!(end, BatchEnd::Unusable { reason } if reason.starts_with(DOES_NOT_APPLY));
+    let reverted = kernel_source(tip, &tip.commit, Some(&overlay));
+    let verdict = bisector.test(reverted.clone(), MISS_AT_A_REVERT)?;
+    let conflicts = |end: &BatchEnd| matches!(end, BatchEnd::Unusable { is_conflict: true, .. });
     Some(Some(verdict).filter(|_| {
-        !lab.case.notebook.page(&reverted).is_some_and(|it| it.ends.iter().any(conflicts))
+        !bisector
+            .case
+            .bisection_runs
+            .of_kernel(&reverted)
+            .is_some_and(|it| it.ends.iter().any(conflicts))
     }))
 }
 
-fn search(lab: &mut Lab<'_, '_>) -> Option<Result> {
-    let tip = &lab.tree.tip;
-    // Kernels from before its fix have a regression's crash too, from the first cause.
-    if let Some(fix) = lab.case.fixed_in.as_ref().filter(|fix| **fix != tip.commit)
-        && lab.test(specimen(tip, fix, None), MISS_AT_A_LANDMARK)? == Verdict::Clean
-        && let Ok(history @ [_, ..]) = lab.list(&tip.commit, fix, Some(fix))?
+fn search(bisector: &mut Bisector<'_, '_>) -> Option<Conclusion> {
+    let tip = &bisector.tree.tip;
+    // For a regression, search only after the earlier fix. Kernels from before that fix crash too,
+    // because of the original cause.
+    if let Some(fix) = bisector.case.fixed_in.as_ref().filter(|fix| **fix != tip.commit)
+        && bisector.test(kernel_source(tip, fix, None), MISS_AT_A_LANDMARK)? == Verdict::Clean
+        && let Ok(history @ [_, ..]) = bisector.list(&tip.commit, fix, Some(fix))?
     {
-        return within(lab, &Range { repo: tip, start: fix, history, overlay: None }, 0.5);
+        return within(
+            bisector,
+            &CommitRange { repo: tip, start: fix, history, overlay: None },
+            0.5,
+        );
     }
-    let upstream = lab.tree.upstream.clone();
-    let landmarks = &lab.out.ask(ListLandmarks { tip: tip.clone(), upstream })?.commits;
+    let upstream = bisector.tree.upstream.clone();
+    let landmarks = &bisector.out.ask(ListLandmarks { tip: tip.clone(), upstream })?.commits;
     if landmarks.is_empty() {
-        let reason =
-            format!("the defect is already in {}, where the history starts", tip.commit.short());
+        let reason = message!(bisect_in_first_commit, commit = tip.commit.short());
         return Some((unknown(reason), Some(tip.commit.clone())));
     }
-    let (mut crashing, mut start) = bracket(lab, landmarks)?;
-    // From the tip if that can be listed, so that the landmarks' runs stay open to doubt too.
+    let (mut crashing, mut start) = bracket(bisector, landmarks)?;
+    // The range ends at the tip unless that makes it too long to list. The search can then also
+    // correct a landmark that crashed by chance.
     let mut newest = &tip.commit;
     loop {
-        let too_long = match lab.list(newest, &landmarks[start], None)? {
-            Ok([]) => return Some((unknown("the range is empty"), None)),
+        let too_long = match bisector.list(newest, &landmarks[start], None)? {
+            Ok([]) => return Some((unknown(message!(bisect_empty_range)), None)),
             Ok(history) => {
-                let range = Range { repo: tip, start: &landmarks[start], history, overlay: None };
-                let outside = if start + 1 == landmarks.len() { AS_OLD_AS_HISTORY } else { 0.5 };
-                return within(lab, &range, outside);
+                let range =
+                    CommitRange { repo: tip, start: &landmarks[start], history, overlay: None };
+                let outside = if start + 1 == landmarks.len() { OLDER_THAN_HISTORY } else { 0.5 };
+                return within(bisector, &range, outside);
             }
             Err(too_long) => too_long,
         };
         let oldest_crash = crashing.checked_sub(1).map_or(&tip.commit, |at| &landmarks[at]);
         if newest == oldest_crash {
             let is_open = |at: &usize| {
-                lab.recall(&specimen(tip, &landmarks[*at], None)) != Some(Tried::Untestable)
+                bisector.result_so_far(&kernel_source(tip, &landmarks[*at], None))
+                    != Some(TestResult::Untestable)
             };
             let between = Vec::from_iter((crashing..start).filter(is_open));
             let Some(&middle) = between.get(between.len() / 2) else {
-                return Some((
-                    unknown(format!("the defect is already in {}, and {too_long}", newest.short())),
-                    None,
-                ));
+                let reason = message!(
+                    bisect_older_range_too_long,
+                    commit = newest.short(),
+                    reason = too_long
+                );
+                return Some((unknown(reason), None));
             };
-            match lab.test(specimen(tip, &landmarks[middle], None), MISS_AT_A_LANDMARK)? {
+            match bisector.test(kernel_source(tip, &landmarks[middle], None), MISS_AT_A_LANDMARK)? {
                 Verdict::Crashes => crashing = middle + 1,
                 _ => start = middle,
             }
@@ -133,24 +161,28 @@ fn search(lab: &mut Lab<'_, '_>) -> Option<Result> {
     }
 }
 
-/// How many landmarks are known to be past the cause, and the one to search from.
+/// Tests landmarks from new to old. Returns how many are known to contain the cause, and the index
+/// of the landmark to start the range at.
 ///
-/// Steps double, so that an old defect costs few builds. If the old landmarks cannot be tested, those
-/// that were stepped over are next. The very oldest is left to the search, which seldom needs it.
-fn bracket(lab: &mut Lab<'_, '_>, landmarks: &[CommitId]) -> Option<(usize, usize)> {
-    let (tip, last) = (&lab.tree.tip, landmarks.len() - 1);
+/// The step size doubles, so an old defect costs few builds. If the old landmarks are untestable,
+/// the skipped ones are tried next. The oldest landmark is left to the search, which seldom needs
+/// to test it.
+fn bracket(bisector: &mut Bisector<'_, '_>, landmarks: &[CommitId]) -> Option<(usize, usize)> {
+    let (tip, last) = (&bisector.tree.tip, landmarks.len() - 1);
     let (first, rest): (Vec<usize>, Vec<usize>) =
         (0..=last).partition(|at| (at + 1).is_power_of_two() || *at == last);
     let (mut crashing, mut untestable) = (0, 0);
     for at in first.into_iter().chain(rest) {
-        let landmark = specimen(tip, &landmarks[at], None);
-        if at < crashing || untestable >= MOST_UNTESTABLE_LANDMARKS {
+        let landmark = kernel_source(tip, &landmarks[at], None);
+        if at < crashing || untestable >= MAX_UNTESTABLE_LANDMARKS {
             continue;
-        } else if at == last && untestable == 0 && lab.recall(&landmark) != Some(Tried::Untestable)
+        } else if at == last
+            && untestable == 0
+            && bisector.result_so_far(&landmark) != Some(TestResult::Untestable)
         {
             return Some((crashing, at));
         }
-        match lab.test(landmark, MISS_AT_A_LANDMARK)? {
+        match bisector.test(landmark, MISS_AT_A_LANDMARK)? {
             Verdict::Crashes => crashing = at + 1,
             Verdict::Untestable => untestable += 1,
             Verdict::Clean => return Some((crashing, at)),
@@ -159,19 +191,18 @@ fn bracket(lab: &mut Lab<'_, '_>, landmarks: &[CommitId]) -> Option<(usize, usiz
     Some((crashing.min(last), crashing.min(last)))
 }
 
-fn within(lab: &mut Lab<'_, '_>, range: &Range<'_>, outside: f64) -> Option<Result> {
-    Some(match lab.search(range, Direction::Cause, outside)? {
-        Answer::Inside(finding) => (finding, None),
-        Answer::Outside => {
-            let oldest = lab.furthest_crash(range, Direction::Cause);
+fn within(
+    bisector: &mut Bisector<'_, '_>,
+    range: &CommitRange<'_>,
+    outside: f64,
+) -> Option<Conclusion> {
+    Some(match bisector.search(range, Direction::Cause, outside)? {
+        RangeResult::Inside(finding) => (finding, None),
+        RangeResult::Outside => {
+            let oldest = bisector.furthest_crash(range, Direction::Cause);
             let reason = match oldest == *range.start {
-                true => {
-                    format!("the defect is already in {}, where the history starts", oldest.short())
-                }
-                false => format!(
-                    "the defect is in or older than {}, the oldest kernel that builds and can be tested",
-                    oldest.short()
-                ),
+                true => message!(bisect_in_first_commit, commit = oldest.short()),
+                false => message!(bisect_older_than_testable, commit = oldest.short()),
             };
             (unknown(reason), Some(oldest))
         }

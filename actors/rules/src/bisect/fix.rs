@@ -1,22 +1,26 @@
-//! The search for the upstream commit that ends a crash.
+//! Bisects upstream for the commit that fixes a crash.
 
 use abaci_events::{
-    Bisection, CommitId, Finding, FixSearch, Overlay, OverlayKind, Pinned, Verdict,
+    Bisection, CommitId, Finding, FixSearch, Overlay, OverlayKind, PinnedRevision, Verdict,
 };
+use abaci_messages::{Text, message};
 
-use super::lab::{Answer, Lab, Range, specimen, unknown};
+use super::bisector::{Bisector, CommitRange, RangeResult, kernel_source, unknown};
 use crate::bisect::search::Direction;
 
-/// The search comes back to a newest commit that passed by luck. It cannot come back to the oldest.
+/// The accepted chance that the newest commit has the defect but passes all its runs. It can be
+/// high, because the search retests that commit if it passed by luck.
 const MISS_AT_THE_NEWEST: f64 = 0.05;
+/// The accepted chance that the oldest commit has the defect but passes all its runs. It is low,
+/// because that commit is never retested.
 const MISS_AT_THE_OLDEST: f64 = 0.005;
+/// The prior probability that no commit in the range fixes the defect.
 const NEVER_FIXED: f64 = 0.5;
-const NEVER_HAD: &str = "upstream never had the defect";
 
-pub(super) fn find(mut lab: Lab<'_, '_>, search: &FixSearch) -> Option<Bisection> {
-    let (upstream, since) = (lab.tree.upstream.as_ref()?, &search.since);
+pub(super) fn find(mut bisector: Bisector<'_, '_>, search: &FixSearch) -> Option<Bisection> {
+    let (upstream, since) = (bisector.tree.upstream.as_ref()?, &search.since);
     if search.is_own {
-        return missing_commit(lab, upstream, search, NEVER_HAD);
+        return missing_commit(bisector, upstream, search, message!(bisect_upstream_never_had));
     }
     let unmask = || Overlay {
         kind: OverlayKind::Revert,
@@ -24,40 +28,50 @@ pub(super) fn find(mut lab: Lab<'_, '_>, search: &FixSearch) -> Option<Bisection
         commit: since.clone(),
     };
     let overlay = search.unmasking.then(unmask);
-    let at = |commit| specimen(upstream, commit, overlay.as_ref());
-    let finding = match (lab.test(at(&upstream.commit), MISS_AT_THE_NEWEST)?, &overlay) {
-        (Verdict::Crashes, None) => unknown("upstream still has the defect"),
-        (Verdict::Crashes, Some(overlay)) => unknown(format!("upstream still crashes {overlay}")),
+    let at = |commit| kernel_source(upstream, commit, overlay.as_ref());
+    let finding = match (bisector.test(at(&upstream.commit), MISS_AT_THE_NEWEST)?, &overlay) {
+        (Verdict::Crashes, None) => unknown(message!(bisect_upstream_unfixed)),
+        (Verdict::Crashes, Some(overlay)) => {
+            unknown(message!(bisect_upstream_crashes_with, overlay))
+        }
         (Verdict::Untestable, Some(overlay)) => {
-            unknown(format!("upstream cannot be tested {overlay}"))
+            unknown(message!(bisect_upstream_untestable_with, overlay))
         }
-        // Without this check, a defect that needs the downstream tree would be "fixed" by the first
-        // upstream commit tested.
-        (_, None) if lab.test(at(since), MISS_AT_THE_OLDEST)? == Verdict::Clean => {
-            return missing_commit(lab, upstream, search, NEVER_HAD);
+        // Check that upstream had the defect at all. Otherwise a defect that needs the downstream
+        // tree would seem fixed by the first upstream commit tested.
+        (_, None) if bisector.test(at(since), MISS_AT_THE_OLDEST)? == Verdict::Clean => {
+            return missing_commit(bisector, upstream, search, message!(bisect_upstream_never_had));
         }
-        _ => between(&mut lab, upstream, [since, &upstream.commit], Some(since), overlay.clone())?,
+        _ => between(
+            &mut bisector,
+            upstream,
+            [since, &upstream.commit],
+            Some(since),
+            overlay.clone(),
+        )?,
     };
-    let bisection = Bisection { overlay, ..lab.conclude(finding)? };
-    // Where `since` cannot be tested, some later commit must show that upstream had the defect.
+    let bisection = Bisection { overlay, ..bisector.conclude(finding)? };
+    // If `since` is untestable, a later commit must crash to show that upstream had the defect.
     if !search.unmasking && bisection.experiments.iter().all(|it| it.verdict != Verdict::Crashes) {
-        return missing_commit(lab, upstream, search, "upstream was not seen to have the defect");
+        return missing_commit(bisector, upstream, search, message!(bisect_upstream_not_seen));
     }
     Some(bisection)
 }
 
-/// Upstream never had the defect, but may have a commit that the cause needs. Each commit is tried
-/// with the whole tree merged into it or, where that conflicts, with the cause alone.
+/// Searches for an upstream commit that the cause depends on and that this tree lacks. It is used
+/// when upstream never had the defect.
+///
+/// Each upstream commit is tested with the whole tree merged into it. If that conflicts, only the
+/// cause is cherry-picked onto it.
 fn missing_commit(
-    mut lab: Lab<'_, '_>,
-    upstream: &Pinned,
+    mut bisector: Bisector<'_, '_>,
+    upstream: &PinnedRevision,
     search: &FixSearch,
-    never_had: &str,
+    premise: Text,
 ) -> Option<Bisection> {
-    let (tip, cause) = (&lab.tree.tip, lab.case.cause_commit());
+    let (tip, cause) = (&bisector.tree.tip, bisector.case.cause_commit());
     let Some(base) = search.merge_base.as_ref().filter(|base| **base != upstream.commit) else {
-        return lab
-            .conclude(unknown(format!("{never_had}, and has no commit that this tree lacks")));
+        return bisector.conclude(unknown(message!(bisect_no_missing_commit, premise)));
     };
     let overlay =
         |kind, commit: &CommitId| Overlay { kind, repo: tip.repo.clone(), commit: commit.clone() };
@@ -65,57 +79,62 @@ fn missing_commit(
         Some(overlay(OverlayKind::Merge, &tip.commit)),
         cause.map(|it| overlay(OverlayKind::Pick, &it.commit)),
     ];
-    // What a backport needs is older than its original, where less has come to conflict.
+    // If the cause is a backport, the missing commit is older than its upstream original. Ending
+    // the range there gives fewer conflicts than ending it at upstream's tip.
     let original = Some(&search.since).filter(|since| *since != base && !search.is_own);
-    let mut reason = format!("{never_had}, and cannot be tested together with this tree's commits");
+    let mut reason = message!(bisect_cannot_combine, premise);
     for overlay in overlays.into_iter().flatten() {
         for newest in original.into_iter().chain([&upstream.commit]) {
-            let at = |commit| specimen(upstream, commit, Some(&overlay));
-            match lab.test(at(newest), MISS_AT_THE_NEWEST)? {
+            let at = |commit| kernel_source(upstream, commit, Some(&overlay));
+            match bisector.test(at(newest), MISS_AT_THE_NEWEST)? {
                 Verdict::Untestable => {}
                 Verdict::Crashes if *newest == upstream.commit => {
-                    let reason = format!("{never_had}, and has no commit that mends it here");
-                    return lab.conclude(unknown(reason));
+                    let reason = message!(bisect_no_commit_helps, premise);
+                    return bisector.conclude(unknown(reason));
                 }
                 Verdict::Crashes => {}
-                // The merge base with the tree merged is the kernel under test.
+                // After a merge, the old end needs no test: the merge base plus the tree is the
+                // kernel under test.
                 Verdict::Clean
                     if overlay.kind == OverlayKind::Merge
-                        || lab.test(at(base), MISS_AT_THE_OLDEST)? == Verdict::Crashes =>
+                        || bisector.test(at(base), MISS_AT_THE_OLDEST)? == Verdict::Crashes =>
                 {
-                    let finding =
-                        between(&mut lab, upstream, [base, newest], None, Some(overlay.clone()))?;
-                    return Some(Bisection { overlay: Some(overlay), ..lab.conclude(finding)? });
+                    let finding = between(
+                        &mut bisector,
+                        upstream,
+                        [base, newest],
+                        None,
+                        Some(overlay.clone()),
+                    )?;
+                    return Some(Bisection {
+                        overlay: Some(overlay),
+                        ..bisector.conclude(finding)?
+                    });
                 }
-                Verdict::Clean => {
-                    reason = format!("{never_had}, and the cause alone does not bring it there")
-                }
+                Verdict::Clean => reason = message!(bisect_cause_alone_harmless, premise),
             }
         }
     }
-    lab.conclude(unknown(reason))
+    bisector.conclude(unknown(reason))
 }
 
 fn between(
-    lab: &mut Lab<'_, '_>,
-    repo: &Pinned,
+    bisector: &mut Bisector<'_, '_>,
+    repo: &PinnedRevision,
     [start, newest]: [&CommitId; 2],
     descending_from: Option<&CommitId>,
     overlay: Option<Overlay>,
 ) -> Option<Finding> {
-    let range = match lab.list(newest, &lab.tree.tip.commit, descending_from)? {
-        Ok([]) => return Some(unknown("upstream has no later commit that this tree lacks")),
-        Ok(history) => Range { repo, start, history, overlay },
+    let range = match bisector.list(newest, &bisector.tree.tip.commit, descending_from)? {
+        Ok([]) => return Some(unknown(message!(bisect_no_later_commit))),
+        Ok(history) => CommitRange { repo, start, history, overlay },
         Err(too_long) => return Some(unknown(too_long)),
     };
-    Some(match lab.search(&range, Direction::Fix, NEVER_FIXED)? {
-        Answer::Inside(finding) => finding,
-        Answer::Outside => match lab.furthest_crash(&range, Direction::Fix) {
-            crashing if crashing == *newest => unknown("upstream still has the defect"),
-            crashing => unknown(format!(
-                "upstream still has the defect at {}, the newest kernel that builds and can be tested",
-                crashing.short()
-            )),
+    Some(match bisector.search(&range, Direction::Fix, NEVER_FIXED)? {
+        RangeResult::Inside(finding) => finding,
+        RangeResult::Outside => match bisector.furthest_crash(&range, Direction::Fix) {
+            crashing if crashing == *newest => unknown(message!(bisect_upstream_unfixed)),
+            crashing => unknown(message!(bisect_upstream_unfixed_at, commit = crashing.short())),
         },
     })
 }

@@ -1,19 +1,25 @@
-//! BisectActor: finds the commit that brought a crash, and the upstream commit that ends it.
+//! The bisect actor finds the commit that introduced a crash, and the upstream commit that fixes
+//! it.
 //!
-//! Each batch of runs is an event when it is chosen and another when it ends, and the case's
-//! notebook is their fold. A search reads the whole notebook at each step, so no verdict is final.
+//! - `search/next_commit.rs` picks the next commit to test, and how many times to run it.
+//! - `cause.rs` and `fix.rs` choose the range to search, and interpret the result.
+//! - `bisector.rs` connects both to `search/`, and publishes each chosen batch of runs.
+//! - `batches.rs` builds the kernel of a chosen batch and runs the reproducer.
+//!
+//! One event records that a batch was chosen, and another records its result. Each step of a search
+//! reads all results so far, so no commit is marked good or bad for ever.
 
 mod batches;
+mod bisector;
 mod cause;
 mod fix;
-mod lab;
 pub mod search;
 
 use abaci_events::{Event, Source};
-use lab::Lab;
+use bisector::Bisector;
 use serde::{Deserialize, Serialize};
 
-use crate::{Decisions, Rules, bisect::search::MOST_PENDING, state::case::Case};
+use crate::{Decisions, Rules, bisect::search::MAX_PENDING, state::case::Case};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Bisect;
@@ -22,14 +28,15 @@ impl Rules for Bisect {
     const ACTOR: Source = Source::Bisect;
 
     fn decide(&self, out: &mut Decisions<'_>) {
-        let pending = out.task.busy_cases().map(|case| case.notebook.pending.len()).sum::<usize>();
-        let has_idle_worker = pending < out.task.sites.len().min(MOST_PENDING);
+        let pending =
+            out.task.busy_cases().map(|case| case.bisection_runs.pending.len()).sum::<usize>();
+        let has_idle_worker = pending < out.task.sites.len().min(MAX_PENDING);
         out.for_open_cases(|out, case| {
-            for batch in case.notebook.pending.values() {
+            for batch in case.bisection_runs.pending.values() {
                 out.because(case.latest);
-                batches::carry_out(out, case, batch);
+                batches::run_batch(out, case, batch);
             }
-            let is_free = has_idle_worker || case.notebook.pending.is_empty();
+            let is_free = has_idle_worker || case.bisection_runs.pending.is_empty();
             if is_free && !out.has_event_on(case.bug) { search(out, case) } else { None }
         });
     }
@@ -37,16 +44,18 @@ impl Rules for Bisect {
 
 fn search<'a>(out: &mut Decisions<'a>, case: &'a Case) -> Option<()> {
     let bug = case.bug;
-    let known = out.task.errand().and_then(|errand| errand.cause.as_ref());
+    let known = out.task.repair_inputs().and_then(|inputs| inputs.cause.as_ref());
     let event = match (&case.cause, &case.fix_search, &case.fix_bisection) {
         (None, ..) if known.is_some() => {
             case.reproducer.as_ref()?;
             Event::CauseBisected { bug, bisection: known?.clone() }
         }
         _ if !out.task.given_patches().is_empty() => return None,
-        (None, ..) => Event::CauseBisected { bug, bisection: cause::find(Lab::open(out, case)?)? },
+        (None, ..) => {
+            Event::CauseBisected { bug, bisection: cause::find(Bisector::open(out, case)?)? }
+        }
         (_, Some(search), None) => {
-            Event::FixBisected { bug, bisection: fix::find(Lab::open(out, case)?, search)? }
+            Event::FixBisected { bug, bisection: fix::find(Bisector::open(out, case)?, search)? }
         }
         _ => return None,
     };

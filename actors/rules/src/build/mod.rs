@@ -1,4 +1,4 @@
-//! BuildActor: remembers every kernel that was built, so that none is built twice.
+//! The build actor remembers every kernel that was built, so that none is built twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,15 +10,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Decisions, Rules};
 
-/// What makes a kernel, apart from the toolchain. Where the commit came from does not.
+/// Identifies a kernel build, apart from its toolchain. The repository that the commit came from
+/// does not matter.
 type Key = (CommitId, Option<(OverlayKind, CommitId)>, Option<Artifact>, Recipe);
 
-/// Failures are not remembered: one may come from something that the host has since been given.
+/// The kernels and symbol files that were built. Failed builds are not remembered, because the host
+/// may since have been given what was missing.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Build {
     requested: BTreeMap<JobId, Key>,
     built: BTreeMap<Key, BTreeMap<String, Kernel>>,
-    /// By the kernel's image and initramfs.
+    /// Symbol files are keyed by the kernel's image and initramfs.
     symbols_requested: BTreeMap<JobId, [Artifact; 2]>,
     symbols: BTreeMap<[Artifact; 2], SymbolsKept>,
 }
@@ -29,7 +31,8 @@ impl Build {
         self.built.get(&key(spec)).cloned().unwrap_or_default()
     }
 
-    /// Whether some worker has built for this platform and base configuration, and so may hold objects.
+    /// Whether some worker has built for this architecture, compiler and base configuration, and so
+    /// may still have the object files.
     pub fn has_built_like(&self, recipe: &Recipe) -> bool {
         let is_like = |it: &Recipe| {
             (it.arch, it.compiler, &it.base) == (recipe.arch, recipe.compiler, &recipe.base)
@@ -97,6 +100,6 @@ impl Rules for Build {
         }
     }
 
-    /// It builds what others ask for, and wants nothing itself.
+    /// The build actor only builds what other actors request, so it has nothing to decide.
     fn decide(&self, _out: &mut Decisions<'_>) {}
 }

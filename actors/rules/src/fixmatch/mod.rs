@@ -1,16 +1,21 @@
-//! FixMatchActor: offers upstream's fixes one at a time, tagged ones first, until Repair accepts
-//! one or none is left.
+//! The fixmatch actor offers upstream fixes to the repair actor one at a time, until one is
+//! accepted or none is left.
+//!
+//! Commits whose `Fixes:` tag names the cause come first. After them, it asks the bisect actor to
+//! search upstream.
 
 use abaci_events::{
     Commit, Event, Finding, Fix, FixSearch, FixVia, Source, TaggedFix,
     job::{FixesSearched, ReviewFix, SearchFixes},
 };
+use abaci_messages::{Text, message};
 use serde::{Deserialize, Serialize};
 
 use crate::{Decisions, Rules, state::case::Case};
 
-/// Each costs a build. Past these, bisection is the cheaper way.
-const MOST_TAGGED_TRIED: usize = 8;
+/// How many tagged fixes are tried. Each costs a build, and beyond this number bisection is
+/// cheaper.
+const MAX_TAGGED_TRIED: usize = 8;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct FixMatch;
@@ -35,7 +40,7 @@ impl Rules for FixMatch {
 fn next_offer(out: &mut Decisions<'_>, case: &Case) -> Option<Event> {
     let (tree, bug) = (out.task.tree()?, case.bug);
     let Some(upstream) = tree.upstream.clone() else {
-        return exhausted(case, "no upstream was named");
+        return exhausted(case, message!(fixmatch_no_upstream));
     };
     let cause = case.cause_commit().map(|cause| cause.commit.clone());
     let found = out.ask(SearchFixes { tip: tree.tip.clone(), upstream, cause })?;
@@ -44,8 +49,8 @@ fn next_offer(out: &mut Decisions<'_>, case: &Case) -> Option<Event> {
     }
     out.because(case.latest);
 
-    if let Some(commit) = found.tagged.iter().take(MOST_TAGGED_TRIED).find(|it| is_new(case, it)) {
-        let prerequisites = unapplied_forerunners(&found.chain, commit);
+    if let Some(commit) = found.tagged.iter().take(MAX_TAGGED_TRIED).find(|it| is_new(case, it)) {
+        let prerequisites = unapplied_earlier_fixes(&found.chain, commit);
         let fix = Fix { commit: commit.clone(), via: FixVia::FixesTag, prerequisites };
         return review(out, case, commit)?.or(Some(Event::FixFound { bug, fix }));
     }
@@ -53,11 +58,11 @@ fn next_offer(out: &mut Decisions<'_>, case: &Case) -> Option<Event> {
         Some(Finding::Commit { commit, .. }) => {
             review(out, case, commit)?.or_else(|| bisected(case, found, commit))
         }
-        Some(Finding::Unknown { reason, .. }) => exhausted(case, reason),
+        Some(Finding::Unknown { reason, .. }) => exhausted(case, reason.clone()),
         None if case.fix_search.is_some() => None,
         None => {
             let Some(since) = found.origin.clone().or(found.merge_base.clone()) else {
-                return exhausted(case, "upstream shares no history with this tree");
+                return exhausted(case, message!(fixmatch_no_common_history));
             };
             let is_own = case.cause_commit().is_some() && found.origin.is_none();
             let search =
@@ -67,15 +72,16 @@ fn next_offer(out: &mut Decisions<'_>, case: &Case) -> Option<Event> {
     }
 }
 
-fn exhausted(case: &Case, reason: &str) -> Option<Event> {
-    Some(Event::FixesExhausted { bug: case.bug, reason: reason.into() })
+fn exhausted(case: &Case, reason: Text) -> Option<Event> {
+    Some(Event::FixesExhausted { bug: case.bug, reason })
 }
 
 fn is_new(case: &Case, commit: &Commit) -> bool {
     case.fixes.iter().all(|fix| fix.commit != *commit)
 }
 
-/// The event that records the commit's review, unless the case has one.
+/// The event that records a review of the commit. The inner `None` means that the case has the
+/// review already.
 fn review(out: &mut Decisions<'_>, case: &Case, commit: &Commit) -> Option<Option<Event>> {
     if case.review(&commit.commit).is_some() {
         return Some(None);
@@ -87,8 +93,8 @@ fn review(out: &mut Decisions<'_>, case: &Case, commit: &Commit) -> Option<Optio
     Some(Some(Event::FixReviewed { bug: case.bug, review }))
 }
 
-/// The fixes that this one fixes in turn and that the tree lacks, oldest first.
-fn unapplied_forerunners(chain: &[TaggedFix], fix: &Commit) -> Vec<Commit> {
+/// The earlier fixes that `fix` corrects and that the tree lacks, oldest first.
+fn unapplied_earlier_fixes(chain: &[TaggedFix], fix: &Commit) -> Vec<Commit> {
     let (mut wanted, mut found) = (Some(&fix.commit), Vec::new());
     for link in chain.iter().rev() {
         if Some(&link.commit.commit) == wanted {
@@ -103,9 +109,9 @@ fn unapplied_forerunners(chain: &[TaggedFix], fix: &Commit) -> Vec<Commit> {
 fn bisected(case: &Case, found: &FixesSearched, commit: &Commit) -> Option<Event> {
     let bug = case.bug;
     if case.maskings().any(|review| review.commit == *commit) {
-        // A true fix may come later. It shows once the mask is taken off.
+        // A real fix may come later. To find it, search again with the masking commit reverted.
         if case.fix_bisection.as_ref()?.overlay.is_some() {
-            return exhausted(case, "upstream only masks the crash");
+            return exhausted(case, message!(fixmatch_only_masks));
         }
         let search = FixSearch {
             since: commit.commit.clone(),
@@ -115,8 +121,8 @@ fn bisected(case: &Case, found: &FixesSearched, commit: &Commit) -> Option<Event
         };
         return Some(Event::FixBisectionRequested { bug, search });
     }
-    // It may be the last part of a fix whose earlier parts were not enough by themselves.
-    let parts = found.tagged.iter().take(MOST_TAGGED_TRIED).take_while(|it| *it != commit);
+    // The commit may be the last part of a fix whose earlier, tagged parts were not enough alone.
+    let parts = found.tagged.iter().take(MAX_TAGGED_TRIED).take_while(|it| *it != commit);
     let own = Vec::from_iter(case.offers().filter(|(fix, _)| fix.commit == *commit));
     let prerequisites = match own[..] {
         [] => Vec::new(),
@@ -125,7 +131,7 @@ fn bisected(case: &Case, found: &FixesSearched, commit: &Commit) -> Option<Event
         {
             parts.cloned().collect()
         }
-        _ => return exhausted(case, "upstream's fix does not work here by itself"),
+        _ => return exhausted(case, message!(fixmatch_fix_insufficient)),
     };
     let via = own.first().map_or(FixVia::Bisect, |(fix, _)| fix.via);
     Some(Event::FixFound { bug, fix: Fix { commit: commit.clone(), via, prerequisites } })

@@ -1,5 +1,8 @@
-//! FuzzActor: gets a kernel and descriptions, chooses the engines, and fuzzes in slices until the
-//! time is used. It remembers each target's corpus for the next task.
+//! The fuzz actor gets a kernel and syzlang descriptions, chooses the engines, and fuzzes until the
+//! time is up.
+//!
+//! Fuzzing is cut into slices, and each slice is one job. The actor remembers each target's corpus
+//! for the next task.
 
 use std::collections::BTreeMap;
 
@@ -7,31 +10,33 @@ use abaci_events::{
     Arch, Artifact, Campaign, Engine, EngineChoice, Event, FuzzStats, Guests, Kernel, Options,
     Record, Source, Stage, TaskId, Unusable, UnusableStep, UserId,
     job::{
-        Described, FuzzSlice, Fuzzed, Outcome, Readiness, Refine, Refined, Setting, Survey,
+        Described, FuzzSlice, Fuzzed, Outcome, Readiness, Refine, Refined, SliceSetup, Survey,
         Surveyed, SyzkallerSlice, TargetFacts, Work,
     },
 };
+use abaci_messages::{Text, message};
 use serde::{Deserialize, Serialize};
 
 use crate::{Decisions, Rules, shared_steps::described};
 
-/// A killed worker loses its slice, and each slice begins with a boot and a run of the corpus. So
-/// the first are short, and they grow with the corpus.
+/// A killed worker loses its slice, so slices should be short. But each slice must first boot and
+/// rerun the corpus. So the first slices are short, and later ones grow with the corpus.
 const FIRST_SLICE_MS: u64 = 60_000;
-const LONGEST_SLICE_MS: u64 = 600_000;
-/// syz-manager takes minutes to check its machine and to triage its corpus again.
+const MAX_SLICE_MS: u64 = 600_000;
+/// A syzkaller slice is long, because syz-manager takes minutes to check its machine and to triage
+/// its corpus again.
 const SYZKALLER_SLICE_MS: u64 = 3_600_000;
 
-/// What tasks that share a corpus have in common.
+/// Tasks with the same key share a corpus.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Clone, Serialize, Deserialize)]
-struct Lineage {
+struct CorpusKey {
     owner: UserId,
     repo: String,
     arch: Arch,
     paths: Vec<String>,
-    /// The descriptions that they were given.
+    /// The syzlang descriptions that the user gave.
     syzlang: Option<Artifact>,
-    /// The rounds of a task that began afresh share a corpus of their own.
+    /// The parent task, if it asked for a fresh start. Its rounds then share a corpus of their own.
     rounds_of: Option<TaskId>,
 }
 
@@ -39,12 +44,13 @@ type Corpora = BTreeMap<Engine, Artifact>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Fuzz {
-    latest: BTreeMap<Lineage, Corpora>,
+    latest: BTreeMap<CorpusKey, Corpora>,
     unplanned: BTreeMap<TaskId, Options>,
-    /// Each task's lineage, with the corpora as they were when it was planned.
-    tasks: BTreeMap<TaskId, (Lineage, Corpora)>,
-    /// By each open round, the task that follows; and by that, what a model last made of its descriptions.
-    leaders: BTreeMap<TaskId, TaskId>,
+    /// Each task's corpus key, and the corpora as they were when the task was planned.
+    tasks: BTreeMap<TaskId, (CorpusKey, Corpora)>,
+    /// The parent task of each open round.
+    parents: BTreeMap<TaskId, TaskId>,
+    /// The model's latest refinement of the descriptions, by parent task. Later rounds reuse it.
     refinements: BTreeMap<TaskId, Refinement>,
 }
 
@@ -61,15 +67,15 @@ impl Rules for Fuzz {
         let (task, owner) = (record.envelope.task, &record.envelope.owner);
         let (engine, fuzzed) = match &record.event {
             Some(Event::TaskRequested { request }) => {
-                self.leaders.extend(request.options.round.as_ref().map(|round| (task, round.of)));
+                self.parents.extend(request.options.round.as_ref().map(|round| (task, round.of)));
                 return drop(self.unplanned.insert(task, request.options.clone()));
             }
             Some(Event::TaskPlanned { plan }) => {
                 let (Some(options), Some(tree)) = (self.unplanned.remove(&task), &plan.tree) else {
                     return;
                 };
-                let own = self.leaders.get(&task).copied().filter(|_| options.fresh);
-                let lineage = Lineage {
+                let own = self.parents.get(&task).copied().filter(|_| options.fresh);
+                let key = CorpusKey {
                     owner: owner.clone(),
                     repo: tree.tip.repo.clone(),
                     arch: tree.recipe.arch,
@@ -77,29 +83,30 @@ impl Rules for Fuzz {
                     syzlang: options.syzlang,
                     rounds_of: own,
                 };
-                let corpora = self.latest.get(&lineage).cloned().unwrap_or_default();
-                // A fresh start takes no corpus, and so must not replace one.
+                let corpora = self.latest.get(&key).cloned().unwrap_or_default();
+                // A task that starts fresh inherits no corpus, so it must not replace an existing
+                // one.
                 if !options.fresh || own.is_some() || corpora.is_empty() {
-                    self.tasks.insert(task, (lineage, corpora));
+                    self.tasks.insert(task, (key, corpora));
                 }
                 return;
             }
             Some(Event::TaskFinished {} | Event::TaskFailed { .. } | Event::TaskCancelled {}) => {
                 self.unplanned.remove(&task);
-                self.leaders.remove(&task);
+                self.parents.remove(&task);
                 self.refinements.remove(&task);
-                self.latest.retain(|lineage, _| lineage.rounds_of != Some(task));
+                self.latest.retain(|key, _| key.rounds_of != Some(task));
                 return drop(self.tasks.remove(&task));
             }
             Some(Event::JobRequested { work: Work::Refine(work), .. }) => {
                 let asked = Refinement { of: work.syzlang.clone(), result: None };
                 return self
                     .refinements
-                    .extend(self.leaders.get(&task).map(|leader| (*leader, asked)));
+                    .extend(self.parents.get(&task).map(|parent| (*parent, asked)));
             }
             Some(Event::JobFinished { outcome: Outcome::Refine(refined), .. }) => {
                 if let Some(it) =
-                    self.leaders.get(&task).and_then(|leader| self.refinements.get_mut(leader))
+                    self.parents.get(&task).and_then(|parent| self.refinements.get_mut(parent))
                 {
                     it.result = Some(kept(refined, &it.of));
                 }
@@ -113,9 +120,8 @@ impl Rules for Fuzz {
             }
             _ => return,
         };
-        if let (Fuzzed::Slice { corpus, .. }, Some((lineage, _))) = (fuzzed, self.tasks.get(&task))
-        {
-            self.latest.entry(lineage.clone()).or_default().insert(engine, corpus.clone());
+        if let (Fuzzed::Slice { corpus, .. }, Some((key, _))) = (fuzzed, self.tasks.get(&task)) {
+            self.latest.entry(key.clone()).or_default().insert(engine, corpus.clone());
         }
     }
 
@@ -127,36 +133,34 @@ impl Rules for Fuzz {
 }
 
 /// An engine's totals, and why it stopped early if it did.
-type Ran<'a> = (FuzzStats, Option<&'a Unusable>);
+type EngineResult<'a> = (FuzzStats, Option<&'a Unusable>);
 
-/// What all of one engine's slices have in common.
+/// The inputs that all slices of one engine share.
 struct Series<'a> {
     kernel: &'a Kernel,
     length_ms: u64,
     corpus: Option<Artifact>,
-    setting: Option<Setting>,
+    setup: SliceSetup,
 }
 
 impl Fuzz {
-    /// The corpora and descriptions that a task has been given, or that the next one will be.
-    pub fn heirlooms(&self) -> impl Iterator<Item = &Artifact> {
+    /// The corpora and descriptions that an open task has inherited, or that the next task will
+    /// inherit.
+    pub fn inherited_artifacts(&self) -> impl Iterator<Item = &Artifact> {
         let corpora = self.latest.values().chain(self.tasks.values().map(|it| &it.1));
         corpora.flat_map(Corpora::values).chain(self.refinements.values().flat_map(|it| &it.result))
     }
 
     fn fuzz(&self, out: &mut Decisions<'_>) -> Option<()> {
         let plan = out.task.plan.as_ref()?;
-        let length_ms = plan.duration_secs?.saturating_mul(1000);
+        let (campaign, length_ms) =
+            (plan.campaign.as_ref()?, plan.duration_secs?.saturating_mul(1000));
         let kernel = out.tip_kernel()?;
         let (syzlang, target) = match described(out)? {
             Described::Syzlang { syzlang, target, .. } => (syzlang, target),
             Described::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
         };
-        let series = Series { kernel, length_ms, corpus: None, setting: None };
-        let stats = match &plan.campaign {
-            Some(campaign) => self.campaign(out, campaign, syzlang, target, series)?,
-            None => builtin(out, syzlang, series)?,
-        };
+        let stats = self.campaign(out, campaign, syzlang, target, kernel, length_ms)?;
         out.on_task(Event::FuzzFinished { stats });
         Some(())
     }
@@ -167,7 +171,8 @@ impl Fuzz {
         campaign: &Campaign,
         syzlang: &Artifact,
         target: &TargetFacts,
-        Series { kernel, length_ms, .. }: Series<'_>,
+        kernel: &Kernel,
+        length_ms: u64,
     ) -> Option<FuzzStats> {
         let (tree, options) = (out.task.tree()?, &out.task.request.options);
         let survey = Survey {
@@ -192,23 +197,25 @@ impl Fuzz {
         let series = |engine, count, length_ms| {
             let given = options.syzkaller_corpus.as_ref().filter(|_| engine == Engine::Syzkaller);
             let corpus = given.or(inherited.and_then(|corpora| corpora.get(&engine))).cloned();
-            let setting = Some(Setting {
+            let setup = SliceSetup {
                 guests: Guests { count, ..ready.guests },
                 blocks: ready.blocks.clone(),
                 reached: None,
                 is_inherited: corpus.is_some(),
                 fault_injection: tree.recipe.fault_injection,
-            });
-            Series { kernel, length_ms, corpus, setting }
+            };
+            Series { kernel, length_ms, corpus, setup }
         };
         let own = |out: &mut Decisions<'_>, count, length_ms| {
-            let known =
-                self.refinements.get(&out.task.leader()).filter(|it| it.of == ready.syzlang);
+            let known = self
+                .refinements
+                .get(&out.task.parent_or_own_id())
+                .filter(|it| it.of == ready.syzlang);
             let known = known.and_then(|it| it.result.clone());
             let syzlang = known.or_else(|| refined(out, campaign, kernel, ready))?;
             builtin(out, &syzlang, series(Engine::Builtin, count, length_ms))
         };
-        let may_stand_in = campaign.engine == EngineChoice::Auto && ready.unreached.is_none();
+        let may_fall_back = campaign.engine == EngineChoice::Auto && ready.unreached.is_none();
         let mut each = Vec::new();
         for &(engine, count) in &engines {
             if engine == Engine::Builtin {
@@ -222,27 +229,28 @@ impl Fuzz {
                     ready,
                     series(engine, count, length_ms),
                 ) {
-                    Some((_, Some(unusable))) if !may_stand_in => {
+                    Some((_, Some(unusable))) if !may_fall_back => {
                         return out.fail(Stage::Fuzz, unusable);
                     }
                     Some((stats, Some(_))) if engines.len() == 1 => {
                         own(out, count, length_ms.saturating_sub(stats.elapsed_ms))
-                            .map(|it| it.beside(stats))
+                            .map(|it| it.combined_with(stats))
                     }
                     ran => ran.map(|(stats, _)| stats),
                 },
             );
         }
-        each.into_iter().try_fold(FuzzStats::default(), |sum, stats| Some(sum.beside(stats?)))
+        each.into_iter()
+            .try_fold(FuzzStats::default(), |sum, stats| Some(sum.combined_with(stats?)))
     }
 }
 
 /// The engines that a task fuzzes with, each with its number of guests.
 pub fn engines(choice: EngineChoice, ready: &Readiness) -> Result<Vec<(Engine, u32)>, Unusable> {
     let count = ready.guests.count;
-    let lacking = |step, reason: Option<&String>| Unusable {
+    let lacking = |step, reason: Option<&Text>| Unusable {
         step,
-        reason: reason.map_or("no syzkaller installation is known".into(), String::clone),
+        reason: reason.cloned().unwrap_or_else(|| message!(fuzzing_no_syzkaller)),
         log: None,
     };
     let (is_described, is_reached) = (!ready.syzkaller_calls.is_empty(), ready.unreached.is_none());
@@ -294,14 +302,11 @@ fn kept(refined: &Refined, original: &Artifact) -> Artifact {
 }
 
 fn builtin(out: &mut Decisions<'_>, syzlang: &Artifact, series: Series<'_>) -> Option<FuzzStats> {
-    let grows = series.setting.is_some();
-    let length = |done: u64| {
-        if grows { done.clamp(FIRST_SLICE_MS, LONGEST_SLICE_MS) } else { FIRST_SLICE_MS }
-    };
+    let length = |done: u64| done.clamp(FIRST_SLICE_MS, MAX_SLICE_MS);
     let (stats, unusable) = slices(out, series, length, |out, series, so_far, duration_ms| {
         let (kernel, syzlang) = (series.kernel.clone(), syzlang.clone());
-        let (corpus, setting) = (series.corpus.clone(), series.setting.clone());
-        out.ask(FuzzSlice { kernel, syzlang, corpus, so_far, duration_ms, setting })
+        let (corpus, setup) = (series.corpus.clone(), Some(series.setup.clone()));
+        out.ask(FuzzSlice { kernel, syzlang, corpus, so_far, duration_ms, setup })
     })?;
     unusable.map_or(Some(stats), |unusable| out.fail(Stage::Fuzz, unusable))
 }
@@ -311,7 +316,7 @@ fn syzkaller<'a>(
     vmlinux: &Artifact,
     ready: &Readiness,
     series: Series<'_>,
-) -> Option<Ran<'a>> {
+) -> Option<EngineResult<'a>> {
     slices(
         out,
         series,
@@ -324,29 +329,28 @@ fn syzkaller<'a>(
                 corpus: series.corpus.clone(),
                 so_far,
                 duration_ms,
-                setting: series.setting.clone()?,
+                setup: series.setup.clone(),
             };
             Some(&out.ask(slice)?.0)
         },
     )
 }
 
-/// `length` gives that of the next slice from the time that is used.
+/// Runs slices until the time is up. `length` gives the length of the next slice from the time used
+/// so far.
 fn slices<'a>(
     out: &mut Decisions<'a>,
     mut series: Series<'_>,
     length: impl Fn(u64) -> u64,
     ask: impl Fn(&mut Decisions<'a>, &Series<'_>, FuzzStats, u64) -> Option<&'a Fuzzed>,
-) -> Option<Ran<'a>> {
+) -> Option<EngineResult<'a>> {
     let (mut done_ms, mut so_far) = (0, FuzzStats::default());
     while done_ms < series.length_ms {
         let duration_ms = length(done_ms).min(series.length_ms - done_ms);
         match ask(out, &series, so_far, duration_ms)? {
             Fuzzed::Slice { corpus, stats, reached, .. } => {
                 (series.corpus, so_far) = (Some(corpus.clone()), *stats);
-                if let Some(setting) = &mut series.setting {
-                    (setting.reached, setting.is_inherited) = (reached.clone(), false);
-                }
+                (series.setup.reached, series.setup.is_inherited) = (reached.clone(), false);
             }
             Fuzzed::Unusable(unusable) => return Some((so_far, Some(unusable))),
         }

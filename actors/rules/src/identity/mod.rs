@@ -1,56 +1,62 @@
-//! Whether two crash reports show one defect.
+//! Decides whether two crash reports show the same defect. [`compare`] is the entry point.
 //!
-//! The rules go from the strongest evidence to the weakest: who freed the object, who takes part in
-//! a race or a cycle of locks, and last the place of the fault, which is all that a title has.
+//! It tries the strongest evidence first:
+//!
+//! - `by_object.rs`: where the object was freed, then the functions in a race or a lock cycle.
+//! - `lockups.rs`: the function that loops.
+//! - `by_location.rs`: where the fault happened, which is all that a crash title tells.
 
-mod loops;
-mod objects;
-mod path;
-mod places;
+mod by_location;
+mod by_object;
+mod call_path;
+mod lockups;
 #[cfg(test)]
 pub(crate) mod tests;
 
-use abaci_events::{Clues, Damage, DecidedBy, Judgement, Likeness, Report, Spot, VariantId};
-pub use loops::{are_lockups, common_loop};
-use path::Path;
+use abaci_events::{Clues, CodeOffset, Damage, DecidedBy, Judgement, Likeness, Report, VariantId};
+use abaci_messages::Text;
+use call_path::CallPath;
+pub use lockups::{are_lockups, common_loop};
 use serde::{Deserialize, Serialize};
 
 /// How far inlining or a helper may move the faulting function down a stack.
-const NEARBY: usize = 2;
+const NEARBY_FRAMES: usize = 2;
 
-/// A report, with its stacks cut down to what bears on its defect.
+/// One of the two compared reports, with its stacks cut down to the frames that matter for the
+/// defect.
 struct Side<'a> {
     report: &'a Report,
     clues: &'a Clues,
-    fault: Path<'a>,
-    /// These are empty unless the object is likely the one that the code meant.
-    allocation: Path<'a>,
-    free: Path<'a>,
+    fault: CallPath<'a>,
+    /// The allocation and free stacks are empty unless the object is probably the one that the code
+    /// meant to access.
+    allocation: CallPath<'a>,
+    free: CallPath<'a>,
 }
 
 struct Pair<'a> {
     a: Side<'a>,
     b: Side<'a>,
-    /// If so, nothing is inlined in one alone, and offsets can be compared.
-    is_one_build: bool,
+    /// Whether both reports come from the same kernel build. If so, inlining is identical and code
+    /// offsets can be compared.
+    is_same_build: bool,
 }
 
 impl<'a> Side<'a> {
     fn of(report: &'a Report) -> Self {
         let clues = &*report.clues;
-        // Beside a live object, KASAN may show the free of one that was there before.
-        let is_stale = match clues.damage {
-            Damage::Unknown => report.kind.ends_with("-free"),
-            damage => matches!(damage, Damage::UseAfterFree | Damage::BadFree),
+        // The free stack counts only for a use-after-free or a bad free. For a live object, KASAN
+        // may show the free of an earlier object at that address.
+        let is_after_free = matches!(clues.damage, Damage::UseAfterFree | Damage::BadFree);
+        let own = |stack: &'a [String], counts: bool| {
+            if counts && !clues.is_far_from_object { stack } else { &[] }
         };
-        let own =
-            |stack: &'a [String], counts: bool| if counts && !clues.is_stray { stack } else { &[] };
         Self {
             report,
             clues,
-            fault: Path::of_fault(&report.frames),
-            allocation: Path::of(own(&report.allocated, true)),
-            free: Path::of_free(own(&report.freed, is_stale), &clues.queued),
+            fault: CallPath::of_fault(&report.frames),
+            allocation: CallPath::of(own(&report.allocated, true)),
+            free: CallPath::of_free(own(&report.freed, is_after_free), &clues.queued),
         }
     }
 
@@ -58,8 +64,8 @@ impl<'a> Side<'a> {
         self.report.frames.first().map_or("", String::as_str)
     }
 
-    fn spot(&self) -> Option<Spot> {
-        *self.clues.spots.first()?
+    fn code_offset(&self) -> Option<CodeOffset> {
+        *self.clues.frame_offsets.first()?
     }
 }
 
@@ -68,70 +74,71 @@ impl<'a> Pair<'a> {
         let sizes = |it: &'a Report| {
             it.frames
                 .iter()
-                .zip(&it.clues.spots)
-                .filter_map(|(name, spot)| Some((name, spot.as_ref()?.size)))
+                .zip(&it.clues.frame_offsets)
+                .filter_map(|(name, code_offset)| Some((name, code_offset.as_ref()?.size)))
         };
-        // Builds of nearby commits have one release, and some have one build number too.
+        // Builds of nearby commits share a release string, and sometimes a build number. So also
+        // check that the functions have the same sizes.
         let differs =
             sizes(a).any(|own| sizes(b).any(|other| own.0 == other.0 && own.1 != other.1));
-        let is_one_build = a.clues.build.is_some() && a.clues.build == b.clues.build && !differs;
-        Self { a: Side::of(a), b: Side::of(b), is_one_build }
+        let is_same_build = a.clues.build.is_some() && a.clues.build == b.clues.build && !differs;
+        Self { a: Side::of(a), b: Side::of(b), is_same_build }
     }
 
     fn both(&self, holds: impl Fn(&Side<'a>) -> bool) -> bool {
         holds(&self.a) && holds(&self.b)
     }
 
-    /// A clue that both reports have.
+    /// The values of a clue in the two reports, if both have it.
     fn known<T>(&self, clue: impl Fn(&'a Clues) -> Option<T>) -> Option<(T, T)> {
         clue(self.a.clues).zip(clue(self.b.clues))
     }
 
-    fn has_one_top(&self) -> bool {
+    fn has_same_top(&self) -> bool {
         self.a.fault.top().is_some() && self.a.fault.top() == self.b.fault.top()
     }
 }
 
-fn judged(verdict: Likeness, reason: impl Into<String>) -> Judgement {
-    Judgement { verdict, reason: reason.into(), decided_by: DecidedBy::Rules }
+fn judged(verdict: Likeness, reason: Text) -> Judgement {
+    Judgement { verdict, reason, decided_by: DecidedBy::Rules }
 }
 
-/// The verdict does not depend on the order of the two.
+/// Judges whether two reports show the same defect. The verdict does not depend on their order.
 pub fn compare(a: &Report, b: &Report) -> Judgement {
     let pair = Pair::of(a, b);
-    let known = objects::by_free(&pair).or_else(|| objects::by_parties(&pair));
-    let known = known.or_else(|| loops::by_loop(&pair));
-    known.unwrap_or_else(|| places::by_place(&pair))
+    let known = by_object::by_free(&pair).or_else(|| by_object::by_involved_functions(&pair));
+    let known = known.or_else(|| lockups::by_loop(&pair));
+    known.unwrap_or_else(|| by_location::by_place(&pair))
 }
 
-/// Whether the rules are sure that they do.
-pub fn same_defect(a: &Report, b: &Report) -> bool {
-    compare(a, b).verdict == Likeness::Same
-}
-
-/// Whether a program that was cut down still shows its defect, on the same kernel. Which kind of
-/// bad access KASAN sees depends on what the calls that were cut left beside the object.
+/// Whether a minimised program still shows its original defect on the same kernel.
+///
+/// The kind of bad access that KASAN reports may change, because it depends on what the removed
+/// calls had left next to the object.
 pub fn same_after_reduction(a: &Report, b: &Report) -> bool {
     let pair = Pair::of(a, b);
     let is_heap =
         |it: &Side<'_>| it.report.kind.starts_with("KASAN") && !it.report.allocated.is_empty();
     match compare(a, b).verdict {
-        _ if loops::are_lockups(a, b) => true,
+        _ if lockups::are_lockups(a, b) => true,
         Likeness::Same => true,
-        Likeness::Unsure => pair.has_one_top(),
+        Likeness::Unsure => pair.has_same_top(),
         Likeness::Different => {
-            pair.has_one_top() && pair.both(is_heap) && a.clues.damage != b.clues.damage
+            pair.has_same_top() && pair.both(is_heap) && a.clues.damage != b.clues.damage
         }
     }
 }
 
-/// Whether one reproducer's crashes on two kernels are the same defect. This is the looser test:
-/// the program is the same, but the compiler's inlining and the detector that fires may not be.
+/// Whether one reproducer's crashes on two kernels are the same defect. This is looser than
+/// [`compare`]: the program is the same, but inlining and the detector that fires may differ.
 pub fn same_reproduction(a: &Report, b: &Report) -> bool {
     let near = |a: &Report, b: &Report| {
-        a.frames.first().is_some_and(|top| b.frames.iter().take(NEARBY).any(|frame| frame == top))
+        a.frames
+            .first()
+            .is_some_and(|top| b.frames.iter().take(NEARBY_FRAMES).any(|frame| frame == top))
     };
-    // A check where the object is freed or made sees the fault that KASAN sees at its use.
+    // An assertion in the function that frees or allocates the object can catch the same fault that
+    // KASAN catches when the object is used.
     let checks_object = |a: &Report, b: &Report| {
         let side = Side::of(b);
         let mut handlers = side.free.free_site().iter().copied().chain(side.allocation.top());
@@ -146,43 +153,51 @@ pub fn same_reproduction(a: &Report, b: &Report) -> bool {
         || compare(a, b).verdict != Likeness::Different
 }
 
-/// The same for any two reports that the rules would judge alike against a third from their build.
-pub fn guise(report: &Report) -> VariantId {
+/// The id of the report's crash variant. Two reports get the same id if [`compare`] would judge
+/// them alike against any third report from their build.
+pub fn variant_id(report: &Report) -> VariantId {
     let side = Side::of(report);
     let clues = side.clues;
-    // Where a spinning CPU is interrupted is chance, and so is where a stack runs out.
+    // The code offset is random when the watchdog interrupts a spinning CPU or when a stack
+    // overflows.
     let is_sampled = matches!(clues.damage, Damage::Lockup | Damage::StackOverflow);
-    let offset = |spot: Option<Spot>| spot.map_or(String::new(), |it| it.offset.to_string());
+    let offset = |code_offset: Option<CodeOffset>| {
+        code_offset.map_or(String::new(), |it| it.offset.to_string())
+    };
     VariantId::derive(&[
         &report.title,
         &side.fault.to_string(),
-        &offset(side.spot().filter(|_| !is_sampled)),
+        &offset(side.code_offset().filter(|_| !is_sampled)),
         &side.allocation.to_string(),
         &side.free.to_string(),
         &side.free.free_site().join(" "),
-        &offset(clues.free_spot.filter(|_| side.free.top().is_some())),
+        &offset(clues.free_offset.filter(|_| side.free.top().is_some())),
         &clues.site.as_ref().map_or(String::new(), |it| it.line.to_string()),
         clues.owner.as_deref().unwrap_or_default(),
         clues.variable.as_deref().unwrap_or_default(),
         &clues.locks.join(" "),
-        &clues.parties.join(" "),
+        &clues.involved_functions.join(" "),
     ])
 }
 
-/// A report is filed under its keys, and finds by its probes every report that it may be like.
+/// A key in the index of known crashes. A report is stored under its [`keys`], and its
+/// [`lookup_keys`] find every stored report that may be the same defect.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Key {
     Title(String),
-    /// The faulting function, alone and with its caller.
+    /// The faulting function.
     Top(String),
+    /// The faulting function with its callers.
     Fault(String),
     /// A function that called the faulting one.
     Caller(String),
-    /// A function that frees the object, and the whole site.
-    Freer(String),
+    /// The function that decided to free the object.
+    FreeSite(String),
+    /// The top of the free stack.
     Free(String),
     Allocation(String),
-    /// A party, an owner, a variable or a failed check.
+    /// A function in a race or a lock cycle, a variable, the function that owns the variable, or
+    /// the source line of a failed check.
     Named(String),
 }
 
@@ -190,25 +205,30 @@ pub(crate) fn keys(report: &Report) -> Vec<Key> {
     keyed(report, Key::Top, Key::Caller)
 }
 
-/// The most telling first.
-pub(crate) fn probes(report: &Report) -> Vec<Key> {
-    let mut probes = keyed(report, Key::Top, Key::Top);
-    probes.extend(Side::of(report).fault.top().map(|top| Key::Caller(top.into())));
-    probes
+/// The keys under which to look for similar reports, most specific first.
+pub(crate) fn lookup_keys(report: &Report) -> Vec<Key> {
+    let mut lookup_keys = keyed(report, Key::Top, Key::Top);
+    lookup_keys.extend(Side::of(report).fault.top().map(|top| Key::Caller(top.into())));
+    lookup_keys
 }
 
 fn keyed(report: &Report, top: fn(String) -> Key, caller: fn(String) -> Key) -> Vec<Key> {
     let Side { clues, fault, allocation, free, .. } = Side::of(report);
-    let site = clues.site.as_ref().map(|it| format!("{}:{}", places::file_name(it), it.line));
-    let named =
-        clues.parties.iter().chain(&clues.owner).chain(&clues.variable).cloned().chain(site);
+    let site = clues.site.as_ref().map(|it| format!("{}:{}", by_location::file_name(it), it.line));
+    let named = clues
+        .involved_functions
+        .iter()
+        .chain(&clues.owner)
+        .chain(&clues.variable)
+        .cloned()
+        .chain(site);
     let mut keys = Vec::from_iter(free.top().map(|_| Key::Free(free.to_string())));
     keys.extend(fault.top().map(|_| Key::Fault(fault.to_string())));
     keys.push(Key::Title(report.title.clone()));
     keys.extend(named.map(Key::Named));
     keys.extend(fault.top().map(|it| top(it.into())));
-    keys.extend(free.free_site().last().map(|it| Key::Freer((*it).into())));
+    keys.extend(free.free_site().last().map(|it| Key::FreeSite((*it).into())));
     keys.extend(allocation.top().map(|_| Key::Allocation(allocation.to_string())));
-    keys.extend(fault.0.iter().skip(1).take(NEARBY).map(|it| caller((*it).into())));
+    keys.extend(fault.0.iter().skip(1).take(NEARBY_FRAMES).map(|it| caller((*it).into())));
     keys
 }

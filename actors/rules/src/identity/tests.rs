@@ -1,4 +1,4 @@
-use abaci_events::{Clues, Damage::*, Likeness::*, Place};
+use abaci_events::{Clues, Damage::*, Likeness::*, SourceLine};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
@@ -7,15 +7,15 @@ fn names(stack: &str) -> Vec<String> {
     stack.split_whitespace().map(Into::into).collect()
 }
 
-/// Of build 1, at offset 16 of a function of 1,024 bytes.
+/// A report from build 1, at offset 16 of a function of 1,024 bytes.
 pub(crate) fn report(damage: Damage, frames: &str) -> Report {
     let (kind, frames) = (format!("{damage:?}"), names(frames));
-    let spots = vec![Some(Spot { offset: 16, size: 1024 })];
-    let clues = Clues { damage, build: Some("1".into()), spots, ..Clues::default() }.into();
+    let frame_offsets = vec![Some(CodeOffset { offset: 16, size: 1024 })];
+    let clues = Clues { damage, build: Some("1".into()), frame_offsets, ..Clues::default() }.into();
     Report { title: format!("{kind} in {}", frames[0]), kind, frames, clues, ..Report::default() }
 }
 
-fn stale(frames: &str, freed: &str) -> Report {
+fn use_after_free(frames: &str, freed: &str) -> Report {
     Report {
         allocated: names("a_new a_ioctl"),
         freed: names(freed),
@@ -30,7 +30,8 @@ fn with(mut report: Report, change: impl FnOnce(&mut Clues)) -> Report {
 
 fn rebuilt(report: Report) -> Report {
     with(report, |it| {
-        (it.build, it.spots) = (Some("2".into()), vec![Some(Spot { offset: 20, size: 2048 })])
+        (it.build, it.frame_offsets) =
+            (Some("2".into()), vec![Some(CodeOffset { offset: 20, size: 2048 })])
     })
 }
 
@@ -41,71 +42,71 @@ fn check(a: &Report, b: &Report, verdict: Likeness) {
 }
 
 #[test]
-fn a_use_after_free_is_known_by_who_freed() {
-    let known = stale("a_show a_ioctl", "a_put a_cancel a_ioctl vfs_ioctl");
-    check(&known, &stale("a_bill a_ioctl", "a_put a_cancel a_ioctl __x64_sys_ioctl"), Same);
-    // As rules before version 3 stored it.
+fn a_use_after_free_is_identified_by_its_free_stack() {
+    let known = use_after_free("a_show a_ioctl", "a_put a_cancel a_ioctl vfs_ioctl");
     check(
         &known,
-        &Report {
-            kind: "KASAN: use-after-free".into(),
-            clues: Box::default(),
-            ..stale("a_bill", "a_put a_cancel")
-        },
+        &use_after_free("a_bill a_ioctl", "a_put a_cancel a_ioctl __x64_sys_ioctl"),
         Same,
     );
-    check(&known, &rebuilt(stale("a_bill a_ioctl", "a_cancel a_ioctl")), Same);
-    check(&known, &stale("a_show a_ioctl", "a_put a_expire a_ioctl"), Different);
-    check(&known, &stale("a_bill a_ioctl", "a_put a_cancel a_write"), Unsure);
+
+    check(&known, &rebuilt(use_after_free("a_bill a_ioctl", "a_cancel a_ioctl")), Same);
+    check(&known, &use_after_free("a_show a_ioctl", "a_put a_expire a_ioctl"), Different);
+    check(&known, &use_after_free("a_bill a_ioctl", "a_put a_cancel a_write"), Unsure);
     // The object is another driver's, so the access may be a wild one.
-    check(&stale("b_get", "a_cancel"), &stale("b_get", "a_expire"), Unsure);
-    check(&stale("b_get", "a_cancel"), &stale("c_get", "a_cancel"), Unsure);
-    let deferred = |by| with(stale("a_show", "a_free rcu_core"), |it| it.queued = names(by));
+    check(&use_after_free("b_get", "a_cancel"), &use_after_free("b_get", "a_expire"), Unsure);
+    check(&use_after_free("b_get", "a_cancel"), &use_after_free("c_get", "a_cancel"), Unsure);
+    let deferred =
+        |by| with(use_after_free("a_show", "a_free rcu_core"), |it| it.queued = names(by));
     check(&deferred("a_cancel"), &deferred("a_expire"), Different);
 }
 
 #[test]
 fn a_detector_may_change_with_the_kernel_but_not_within_one() {
-    let here = stale("a_show a_ioctl", "a_cancel");
-    let small = |it| with(rebuilt(it), |it| it.spots = vec![Some(Spot { offset: 4, size: 64 })]);
+    let here = use_after_free("a_show a_ioctl", "a_cancel");
+    let small = |it| {
+        with(rebuilt(it), |it| it.frame_offsets = vec![Some(CodeOffset { offset: 4, size: 64 })])
+    };
     check(&here, &rebuilt(report(NullDereference, "a_show a_ioctl")), Same);
     check(&here, &small(report(Assertion, "a_show a_ioctl")), Same);
     check(&here, &rebuilt(report(Assertion, "a_show a_ioctl")), Unsure);
     check(&here, &rebuilt(report(Arithmetic, "a_show a_ioctl")), Different);
     let warning = with(report(Assertion, "a_show a_ioctl"), |it| {
-        it.spots = vec![Some(Spot { offset: 40, size: 1024 })]
+        it.frame_offsets = vec![Some(CodeOffset { offset: 40, size: 1024 })]
     });
     check(&here, &warning, Different);
     assert!(!same_after_reduction(&here, &warning) && same_reproduction(&here, &warning));
 }
 
 #[test]
-fn one_function_may_hold_two_defects_and_inlining_may_move_one() {
+fn one_function_may_have_two_defects_and_inlining_may_move_one() {
     let at = |line| {
         with(report(Assertion, "a_check a_ioctl"), |it| {
-            (it.site, it.spots) = (
-                Some(Place { file: "a.c".into(), line, column: None }),
-                vec![Some(Spot { offset: line, size: 1024 })],
+            (it.site, it.frame_offsets) = (
+                Some(SourceLine { file: "a.c".into(), line, column: None }),
+                vec![Some(CodeOffset { offset: line, size: 1024 })],
             );
         })
     };
     check(&at(10), &at(12), Different);
     check(&at(10), &rebuilt(at(12)), Unsure);
     check(&at(10), &rebuilt(at(900)), Same);
-    let null = |frames| with(report(NullDereference, frames), |it| it.member = Some(8));
+    let null = |frames| with(report(NullDereference, frames), |it| it.null_offset = Some(8));
     check(&null("a_get a_show a_ioctl"), &null("a_get a_bill a_ioctl"), Unsure);
     check(&null("a_get a_show a_ioctl"), &rebuilt(null("a_show a_ioctl")), Same);
     check(&null("a_get a_show a_ioctl"), &null("a_show a_ioctl"), Different);
 }
 
 #[test]
-fn races_and_cycles_are_known_by_their_parties() {
-    let race = |top, parties| with(report(Race, top), |it| it.parties = names(parties));
+fn races_and_cycles_are_identified_by_the_functions_involved() {
+    let race = |top, involved_functions| {
+        with(report(Race, top), |it| it.involved_functions = names(involved_functions))
+    };
     check(&race("a_get", "a_get a_set"), &race("a_set", "a_get a_set"), Same);
     check(&race("a_get", "a_get a_set"), &race("a_peek", "a_peek a_set"), Unsure);
     let cycle = |top, locks| {
         with(report(Locking, top), |it| {
-            (it.parties, it.locks) = (names("a_in a_out"), names(locks))
+            (it.involved_functions, it.locks) = (names("a_in a_out"), names(locks))
         })
     };
     check(&cycle("a_in", "x y"), &cycle("a_out", "x y"), Same);
@@ -131,7 +132,7 @@ fn any_report() -> impl Strategy<Value = Report> {
                 ..report(damage, &frames)
             };
             with(if c { rebuilt(report) } else { report }, |it| {
-                (it.has_kasan, it.is_stray) = (a, b && c)
+                (it.has_kasan, it.is_far_from_object) = (a, b && c)
             })
         },
     )

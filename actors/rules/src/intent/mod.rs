@@ -1,4 +1,7 @@
-//! IntentActor: makes the plan, and ends the task when nothing is left to do.
+//! The intent actor turns a request into a plan, and ends the task when nothing is left to do.
+//!
+//! `sentence/` parses the user's sentence, and `request.rs` combines it with flags and defaults.
+//! `scheduling.rs` starts the rounds of a task that follows a branch.
 
 pub(crate) mod request;
 pub(crate) mod scheduling;
@@ -8,6 +11,7 @@ use abaci_events::{
     Crash, Event, Failure, Goal, Source, Stage, Subject, Trigger,
     job::{MakePlan, Provoke, TrialResult},
 };
+use abaci_messages::message;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -27,7 +31,7 @@ impl Rules for Intent {
     }
 
     fn timer(task: &TaskState) -> Option<(i64, Decision)> {
-        let (at_ms, number, cause) = task.alarm()?;
+        let (at_ms, number, cause) = task.next_round_timer()?;
         let (subject, event) = (Subject::task(task.id), Event::RoundDue { number });
         Some((at_ms, Decision { subject, cause, event }))
     }
@@ -42,7 +46,7 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         fail(out, failure.clone());
         return None;
     }
-    if let Some(end) = task.orphaned {
+    if let Some(end) = task.parent_ended {
         out.because(end);
         out.on_task(Event::TaskCancelled {});
     } else if let Some(following) = task.request.options.following.filter(|_| task.plan.is_some()) {
@@ -85,20 +89,24 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
     Some(())
 }
 
-/// The crash that came with the request, until the log has it as an event.
+/// The crash that came with the request, if no event has recorded it yet.
 fn unobserved_crash(task: &TaskState) -> Option<Crash> {
     let Goal::Analyse { log, reproducer, language } = &task.request.goal else { return None };
     let trigger = reproducer.clone().map(|text| Trigger::of(*language, text));
-    (task.lacks_the_requests_crash() && !task.collects).then(|| Crash::new(log.clone(), trigger))
+    (task.lacks_the_requests_crash() && !task.collects_crashes)
+        .then(|| Crash::new(log.clone(), trigger))
 }
 
-/// A crash that a server has accepted is filed even so. A task that collects crashes fails only once it
-/// is closed, or else each further crash would start a task of its own.
+/// Fails the task, but first records any crash that a server has accepted, so that it is still
+/// filed.
+///
+/// A task that collects crashes fails only after it is closed. Otherwise each further crash would
+/// start a new task.
 fn fail(out: &mut Decisions<'_>, failure: Failure) {
     let task = out.task;
     match unobserved_crash(task).filter(|_| task.request.options.resolved_repo.is_some()) {
         Some(crash) => out.on_task(Event::CrashObserved { crash }),
-        None if task.collects => {}
+        None if task.collects_crashes => {}
         None => out.on_task(Event::TaskFailed { failure }),
     }
 }
@@ -111,11 +119,9 @@ fn provoked(out: &mut Decisions<'_>, work: Provoke) -> Option<Event> {
             return Some(Event::CrashObserved { crash });
         }
         TrialResult::Unusable(unusable) => return out.fail(Stage::Reproduce, unusable),
-        TrialResult::Clean { runs } => (format!("the program gave no crash in {runs} runs"), None),
-        TrialResult::Hung { log, .. } => {
-            ("the guest hung with no report".into(), Some(log.clone()))
-        }
+        TrialResult::Clean { runs } => (message!(intent_program_gave_no_crash, runs), None),
+        TrialResult::Hung { log, .. } => (message!(intent_guest_hung), Some(log.clone())),
     };
-    let cure = "check that the target is the code that the program uses, and the revision".into();
+    let cure = message!(intent_cure_no_crash);
     Some(Event::TaskFailed { failure: Failure { stage: Stage::Reproduce, cause, cure, log } })
 }

@@ -1,23 +1,24 @@
-//! Decides when the next round of a task that follows a branch starts, and when that task ends.
+//! For a task that follows a branch, decides when the next round starts and when the task ends.
 
-use abaci_events::{Event, Following, Plan, Round, Subject, TaskId};
+use abaci_events::{Event, Plan, Round, RoundSchedule, Subject, TaskId};
 use chrono::DateTime;
 
 use crate::{
     Decisions,
     state::{
         pending,
-        rounds::{SHORTEST_REST_MS, Step, life_secs, ms},
+        rounds::{MIN_REST_MS, Step, ms, total_duration_secs},
     },
 };
 
-pub(crate) fn decide(out: &mut Decisions<'_>, following: Following) -> Option<()> {
+pub(crate) fn decide(out: &mut Decisions<'_>, following: RoundSchedule) -> Option<()> {
     let (task, plan) = (out.task, out.task.plan.as_ref()?);
     let (rounds, number) = (&task.rounds, task.rounds.next());
     out.because(rounds.latest?);
-    let end_ms = life_secs(plan).map_or(i64::MAX, |life| rounds.began_ms.saturating_add(ms(life)));
+    let end_ms =
+        total_duration_secs(plan).map_or(i64::MAX, |life| rounds.began_ms.saturating_add(ms(life)));
     let fits = |at_ms: i64| {
-        number == 1 || end_ms.saturating_sub(at_ms) >= ms(Following::SHORTEST_ROUND_SECS)
+        number == 1 || end_ms.saturating_sub(at_ms) >= ms(RoundSchedule::MIN_ROUND_SECS)
     };
     let at_ms = match rounds.step {
         Step::Scheduled { .. } | Step::Fuzzing => return None,
@@ -33,13 +34,13 @@ pub(crate) fn decide(out: &mut Decisions<'_>, following: Following) -> Option<()
             if number > 1 {
                 options.syzkaller_corpus = None;
             }
-            out.publish(Subject::task(TaskId::asked_by(due)), Event::TaskRequested { request });
+            out.publish(Subject::task(TaskId::requested_by(due)), Event::TaskRequested { request });
             return Some(());
         }
         Step::Due(_) => rounds.due_ms,
         Step::Resting { since_ms } => {
             let rest_ms = if rounds.failure.is_some() {
-                ms(following.round_secs).max(SHORTEST_REST_MS)
+                ms(following.round_secs).max(MIN_REST_MS)
             } else {
                 0
             };
@@ -53,7 +54,7 @@ pub(crate) fn decide(out: &mut Decisions<'_>, following: Following) -> Option<()
         && task.open_jobs().next().is_none()
         && pending::is_announced(task)
     {
-        // A campaign that never got to fuzz has not passed its branch.
+        // If no round ever managed to fuzz, the task fails instead of reporting success.
         out.on_task(match rounds.failure.clone().filter(|_| !rounds.has_fuzzed) {
             Some(failure) => Event::TaskFailed { failure },
             None => Event::TaskFinished {},

@@ -1,38 +1,42 @@
-//! What RepairActor carries from one task to the next.
+//! What the repair actor remembers from one task to the next.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Artifact, BugId, Commit, CommitId, Digest, Event, JobId, Pinned, PullRequest, Record, Report,
+    Artifact, BugId, Commit, CommitId, Digest, Event, JobId, PinnedRevision, PullRequest, Record,
+    Report,
     job::{Baseline, Outcome, Published, RecordBaseline, Work},
 };
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Repair {
+    /// The key in `baselines` of each open job that records a baseline.
     recording: BTreeMap<JobId, Digest>,
     baselines: BTreeMap<Digest, Baseline>,
     reports: BTreeMap<BugId, Report>,
-    verified: BTreeMap<BugId, Lesson>,
-    /// The fixes that are being looked for in a tree.
+    verified: BTreeMap<BugId, VerifiedPatch>,
+    /// The fix that each open `FindFix` job is looking for in a tree.
     sought: BTreeMap<JobId, CommitId>,
+    /// The bugs that were marked as fixed, or whose patch was found in the tree.
     merged: BTreeSet<BugId>,
-    /// A request for a stopgap does not stand for a fix.
+    /// The mails of unverified patches. A pull request for one of them does not count as the bug's
+    /// fix.
     unverified: BTreeSet<Digest>,
     pull_requests: BTreeMap<BugId, PullRequest>,
     /// The repository and the revision of each pull request that is being opened.
     opening: BTreeMap<JobId, (String, String)>,
-    /// The branches of the pull requests that were opened for each, by any user.
+    /// The branches of all users' pull requests, by the target repository and revision.
     branches: BTreeMap<(String, String), BTreeSet<String>>,
 }
 
-/// A verified patch, and the crash that it ends.
+/// A verified patch, and the crash that it fixes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Lesson {
+pub struct VerifiedPatch {
     pub commit: Commit,
     pub mail: Artifact,
     pub report: Report,
-    /// In seconds since 1970.
+    /// When the patch was proposed, in seconds since 1970.
     pub time: i64,
 }
 
@@ -41,18 +45,19 @@ fn key(work: &RecordBaseline) -> Digest {
 }
 
 impl Repair {
-    /// What an earlier task recorded for the same kernel and programs.
+    /// The baseline that an earlier task recorded for the same kernel and programs.
     pub fn baseline(&self, work: &RecordBaseline) -> Option<&Baseline> {
         self.baselines.get(&key(work))
     }
 
-    /// Of the bugs that a person has marked as fixed, or whose patch has been seen in the tree.
-    pub fn lessons(&self) -> impl Iterator<Item = &Lesson> {
+    /// The verified patches of the bugs that were marked as fixed, or whose patch was found in the
+    /// tree.
+    pub fn merged_patches(&self) -> impl Iterator<Item = &VerifiedPatch> {
         self.merged.iter().filter_map(|bug| self.verified.get(bug))
     }
 
     /// The branches of the pull requests that were opened for this revision of this repository.
-    pub fn branches(&self, onto: &Pinned) -> BTreeSet<String> {
+    pub fn branches(&self, onto: &PinnedRevision) -> BTreeSet<String> {
         self.branches.get(&(onto.repo.clone(), onto.revision.clone())).cloned().unwrap_or_default()
     }
 
@@ -102,7 +107,7 @@ impl Repair {
                 let (commit, mail) = (patch.of.clone(), patch.mail.clone());
                 let report = self.reports.get(bug).cloned().unwrap_or_default();
                 let time = record.envelope.time.timestamp();
-                self.verified.insert(*bug, Lesson { commit, mail, report, time });
+                self.verified.insert(*bug, VerifiedPatch { commit, mail, report, time });
             }
             Some(Event::PatchProposed { patch, .. }) => {
                 self.unverified.insert(patch.mail.sha256.clone());

@@ -1,20 +1,26 @@
-//! RepairActor: tries each fix that FixMatch offers, then the model's patches, and at last a revert
-//! of the cause. A person's own patches take the place of all these.
+//! The repair actor tries each upstream fix that the fixmatch actor offers, then the model's
+//! patches, and finally a revert of the cause. If a person gives patches, only those are tried.
+//!
+//! - `verification.rs` accepts or rejects every patch, whoever made it.
+//! - `backport_or_revert.rs` and `model_patches.rs` make the patches.
+//! - `publishing.rs` opens pull requests.
+//! - `memory.rs` holds what the actor remembers between tasks.
 
+mod backport_or_revert;
 mod memory;
-mod picking;
+mod model_patches;
 mod publishing;
-mod stages;
-mod writing;
+mod verification;
 
 use abaci_events::{
-    Event, GivenPatch, PatchKind, Record, Source, Workspace,
+    Event, GivenPatch, PatchKind, Record, RepairSetup, Source,
     job::{Build, Built},
 };
-use stages::Draft;
+use abaci_messages::{Text, message};
+use verification::CandidatePatch;
 
-use crate::{Decisions, Rules, evidence::odds, state::case::Case};
-pub use memory::{Lesson, Repair};
+use crate::{Decisions, Rules, evidence::run_counts, state::case::Case};
+pub use memory::{Repair, VerifiedPatch};
 pub use publishing::proposal;
 
 impl Rules for Repair {
@@ -38,59 +44,62 @@ fn next_step(out: &mut Decisions<'_>, case: &Case) -> Option<Event> {
     let (bug, given) = (case.bug, out.task.given_patches());
     if given.is_empty() && case.untried_fix().is_none() && case.exhausted.is_none() {
         return None;
-    } else if case.workspace.is_none() {
-        return Some(Event::RepairStarted { bug, workspace: workspace(out, case)? });
+    } else if case.repair_setup.is_none() {
+        return Some(Event::RepairStarted { bug, setup: setup(out, case)? });
     } else if !given.is_empty() {
-        return test(out, case, given);
+        return verify_given(out, case, given);
     } else if let Some(fix) = case.untried_fix() {
-        return picking::backport(out, case, fix);
+        return backport_or_revert::backport(out, case, fix);
     }
-    let Some(unwritten) = &case.unwritten else {
-        return Some(match writing::write(out, case, None)? {
+    let Some(no_model_patch) = &case.unwritten else {
+        return Some(match model_patches::write(out, case, None)? {
             Ok(patch) => Event::PatchProposed { bug, patch },
             Err(reason) => Event::PatchUnwritten { bug, reason },
         });
     };
     let no_fix = case.exhausted.as_ref()?;
     let no_revert = match case.cause_commit() {
-        None => "there is no known cause to revert".into(),
+        None => message!(repair_no_cause_to_revert),
         Some(cause) => match case.rejection(PatchKind::Revert, &cause.commit) {
-            None => return picking::revert(out, case, cause),
-            Some(tried) => format!("a revert failed: {}", tried.reason),
+            None => return backport_or_revert::revert(out, case, cause),
+            Some(tried) => message!(repair_revert_failed, reason = tried.reason),
         },
     };
-    Some(Event::RepairAbandoned { bug, reason: format!("{no_fix}, {unwritten}, and {no_revert}") })
+    let reason = message!(repair_abandoned, no_fix, no_model_patch, no_revert);
+    Some(Event::RepairAbandoned { bug, reason })
 }
 
-/// It is fixed once, since the task's corpus may go on growing.
-fn workspace(out: &mut Decisions<'_>, case: &Case) -> Option<Workspace> {
+/// The setup that all patches for the bug are tested with. It is recorded once, because the task's
+/// corpus may keep growing.
+fn setup(out: &mut Decisions<'_>, case: &Case) -> Option<RepairSetup> {
     let (task, tally) = (out.task, case.reproducer.as_ref()?.tally);
     let tree = task.tree()?;
     let Built::Kernel { kernel, toolchain, .. } = out.ask(Build { spec: tree.tip_build() })? else {
         return None;
     };
     out.because(case.latest);
-    Some(Workspace {
+    Some(RepairSetup {
         commit: tree.tip.commit.clone(),
         config: kernel.config.clone(),
         toolchain: toolchain.clone(),
         tally,
-        runs: odds::runs_to_verify(tally),
+        runs: run_counts::runs_to_verify(tally),
         programs: task.programs().cloned(),
     })
 }
 
-/// Every patch is tried, side by side, and the first of the best is proposed.
-fn test(out: &mut Decisions<'_>, case: &Case, given: &[GivenPatch]) -> Option<Event> {
+/// Verifies all given patches in parallel. Proposes the first verified one, or else the first that
+/// passed.
+fn verify_given(out: &mut Decisions<'_>, case: &Case, given: &[GivenPatch]) -> Option<Event> {
     let tried = given.iter().map(|GivenPatch { name, text }| {
         out.because(case.latest);
-        let draft = Draft::new(PatchKind::Given, name.clone(), text.clone());
-        stages::verify(out, case, draft).map(|verdict| verdict.patch)
+        let candidate = CandidatePatch::new(PatchKind::Given, Text::verbatim(name), text.clone());
+        verification::verify(out, case, candidate, &[]).map(|verdict| verdict.patch)
     });
     let passed: Vec<_> = Vec::from_iter(tried).into_iter().collect::<Option<_>>()?;
     let bug = case.bug;
     Some(match passed.into_iter().flatten().min_by_key(|patch| !patch.is_verified()) {
         Some(patch) => Event::PatchProposed { bug, patch },
-        None => Event::RepairAbandoned { bug, reason: "no given patch passed".into() },
+        None => Event::RepairAbandoned { bug, reason: message!(repair_no_given_patch_passed) },
     })
 }

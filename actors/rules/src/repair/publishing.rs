@@ -4,6 +4,7 @@ use abaci_events::{
     Event, Failure, Goal, PatchKind, Proposal, PullRequest, Stage,
     job::{OpenPullRequest, Published},
 };
+use abaci_messages::{Text, message};
 
 use super::Repair;
 use crate::{
@@ -20,7 +21,8 @@ pub(super) fn publish(memory: &Repair, out: &mut Decisions<'_>) {
     }
     for case in task.busy_cases().filter(|case| is_pull_request_due(task, case)) {
         out.because(case.latest);
-        // A later task makes another mail of the same fix.
+        // Reuse the bug's earlier pull request. A later task's mail differs even when the fix is
+        // the same.
         if let Some(earlier) = memory.pull_request(case.bug) {
             let pull_request = PullRequest { was_open: true, ..earlier.clone() };
             out.on_bug(case.bug, Event::PullRequestOpened { bug: case.bug, pull_request });
@@ -43,34 +45,35 @@ fn open(out: &mut Decisions<'_>, proposal: Proposal) -> Option<()> {
     Some(())
 }
 
-/// The pull request for the case's patch. It leaves out the reproducer.
+/// The pull request for the case's patch. Its body has only the lines of evidence, and leaves out
+/// the reproducer.
 pub fn proposal(task: &TaskState, case: &Case) -> Option<Proposal> {
     let (tree, patch) = (task.tree()?, case.patch.as_ref()?);
     let mut lines = vec![
-        format!("Crash: {}", case.title),
-        format!("Bug: {}", case.bug),
-        format!("Tested on: {} ({})", tree.tip.commit, tree.recipe.arch.name()),
+        message!(repair_evidence_crash, title = case.title),
+        message!(repair_evidence_bug, bug = case.bug),
+        message!(
+            repair_evidence_tested_on,
+            commit = tree.tip.commit,
+            arch = tree.recipe.arch.name()
+        ),
     ];
-    lines.extend(case.cause_commit().map(|cause| format!("Cause: {cause}")));
-    lines.extend(case.revert_shows().map(|shows| format!("       {shows}")));
-    lines.extend(case.advice().map(|advice| format!("Fix: {advice}")));
-    lines.push(format!("Patch: {}", case.patch_summary()?));
+    lines.extend(case.cause_commit().map(|commit| message!(repair_evidence_cause, commit)));
+    lines.extend(case.revert_result().map(|result| message!(repair_evidence_revert, result)));
+    lines.extend(case.advice().map(|advice| message!(repair_evidence_fix, advice)));
+    lines.push(message!(repair_evidence_patch, summary = case.patch_summary()?));
+    let blank_line = Text::default;
     for stage in 1..=3 {
-        lines.push(format!("\nStage {stage}"));
+        lines.extend([blank_line(), message!(repair_evidence_stage, stage)]);
         let checks = patch.checks.iter().filter(|check| check.kind.stage() == stage);
-        lines.extend(checks.map(|check| format!("  {check}")));
+        lines.extend(checks.map(|check| message!(repair_evidence_check, check)));
     }
     if !patch.recipients.is_empty() {
-        lines.push(format!("\nRecipients: {}", patch.recipients.join(", ")));
+        let recipients = message!(repair_evidence_recipients, recipients = patch.recipients);
+        lines.extend([blank_line(), recipients]);
     }
-    // Titles and subjects are anybody's text. In a code block they mention and command nothing.
-    let evidence = lines.join("\n");
-    let longest = evidence.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    let body = format!(
-        "ABACI tested this patch. It has added no sign-off: that is for the person who reviews \
-         it.\n\n{fence}text\n{evidence}\n{fence}\n"
-    );
+    let body = message!(repair_evidence_lines, lines);
+    // The title is a commit subject, so it is in git's own English.
     let title = match patch.kind {
         PatchKind::Revert => format!("Revert \"{}\"", patch.of.subject),
         _ => patch.of.subject.clone(),

@@ -1,4 +1,4 @@
-//! Histories that mislead a plain bisection.
+//! Tests with histories that would mislead a plain `git bisect`.
 
 use super::{analysis::finished_case, *};
 
@@ -23,7 +23,7 @@ fn fix(case: &Case) -> Option<(u32, Vec<u32>)> {
 
 #[test]
 fn the_answer_is_confirmed_on_the_commit_its_parent_and_a_revert() {
-    let cause = finished_case(&World { cause: 37, ..World::default() }, 1).cause.unwrap();
+    let cause = finished_case(&FakeKernel { cause: 37, ..FakeKernel::default() }, 1).cause.unwrap();
     let verdict = |number| {
         cause.experiments.iter().find(|it| it.commit == commit_id(number)).map(|it| it.verdict)
     };
@@ -35,9 +35,12 @@ fn the_answer_is_confirmed_on_the_commit_its_parent_and_a_revert() {
 
 #[test]
 fn an_unrelated_crash_is_no_evidence_and_is_filed_once() {
-    let world =
-        World { cause: 50, other: Some(((20..48).collect(), warning(&["g"]))), ..World::default() };
-    let task = Simulation::default().run(&world, 1, u64::MAX);
+    let fake = FakeKernel {
+        cause: 50,
+        other: Some(((20..48).collect(), warning(&["g"]))),
+        ..FakeKernel::default()
+    };
+    let task = Simulation::default().run(&fake, 1, u64::MAX);
     assert_eq!(task.ending, Some(Ending::Finished));
     let [own, other] = &task.cases[..] else { panic!("{:?}", task.cases) };
     assert_eq!(own.cause_commit(), Some(&commit(50)));
@@ -45,19 +48,26 @@ fn an_unrelated_crash_is_no_evidence_and_is_filed_once() {
 }
 
 #[test]
-fn another_guise_counts_as_bad_whether_triage_or_only_a_revert_can_see_that() {
-    for guise in [warning(&["f"]), warning(&["check", "f"]), warning(&["elsewhere"])] {
-        let world = World { cause: 35, early_guise: Some((50, guise.clone())), ..World::default() };
-        let task = Simulation::default().run(&world, 1, u64::MAX);
-        assert_eq!(task.cases[0].cause_commit(), Some(&commit(35)), "{}", guise.title);
+fn another_variant_counts_as_bad_whether_triage_or_only_a_revert_can_see_that() {
+    for variant in [warning(&["f"]), warning(&["check", "f"]), warning(&["elsewhere"])] {
+        let fake = FakeKernel {
+            cause: 35,
+            early_variant: Some((50, variant.clone())),
+            ..FakeKernel::default()
+        };
+        let task = Simulation::default().run(&fake, 1, u64::MAX);
+        assert_eq!(task.cases[0].cause_commit(), Some(&commit(35)), "{}", variant.title);
     }
 }
 
 #[test]
 fn a_crash_that_only_resembles_the_bug_is_set_aside_when_the_revert_disagrees() {
     let other = Some(((40..=50).collect(), warning(&["check", "f"])));
-    let task =
-        Simulation::default().run(&World { cause: 48, other, ..World::default() }, 1, u64::MAX);
+    let task = Simulation::default().run(
+        &FakeKernel { cause: 48, other, ..FakeKernel::default() },
+        1,
+        u64::MAX,
+    );
     let finding = &task.cases[0].cause.as_ref().unwrap().finding;
     assert!(
         matches!(finding, Finding::Unknown { suspects, .. } if suspects.contains(&commit_id(48))),
@@ -67,19 +77,23 @@ fn a_crash_that_only_resembles_the_bug_is_set_aside_when_the_revert_disagrees() 
 
 #[test]
 fn a_kernel_that_lost_its_sanitizer_is_never_clean() {
-    let case =
-        finished_case(&World { cause: 20, blind: (28..=FORK).collect(), ..World::default() }, 1);
+    let case = finished_case(
+        &FakeKernel { cause: 20, without_kasan: (28..=FORK).collect(), ..FakeKernel::default() },
+        1,
+    );
     assert_eq!(case.cause_commit(), Some(&commit(20)));
     let experiments = case.cause.unwrap().experiments;
-    assert_eq!(
-        (experiments[0].verdict, &experiments[0].notes[..]),
-        (Verdict::Untestable, &["its build lost KASAN".to_owned()][..])
-    );
+    let notes = Vec::from_iter(experiments[0].notes.iter().map(ToString::to_string));
+    assert_eq!(experiments[0].verdict, Verdict::Untestable);
+    assert_eq!(notes, ["its build lost KASAN"]);
 }
 
 #[test]
 fn a_defect_behind_kernels_that_do_not_build_is_reported_as_older_than_them() {
-    let case = finished_case(&World { cause: 5, broken: (0..25).collect(), ..World::default() }, 1);
+    let case = finished_case(
+        &FakeKernel { cause: 5, broken: (0..25).collect(), ..FakeKernel::default() },
+        1,
+    );
     let cause = case.cause.unwrap();
     assert_eq!((cause.commit(), cause.older_than.as_ref()), (None, Some(&commit_id(25))));
 }
@@ -87,8 +101,10 @@ fn a_defect_behind_kernels_that_do_not_build_is_reported_as_older_than_them() {
 #[test]
 fn a_masking_commit_is_not_recommended_and_the_fix_behind_it_is() {
     for later in [None, Some(90)] {
-        let case =
-            finished_case(&World { cause: 40, mask: Some(70), fix: later, ..World::default() }, 1);
+        let case = finished_case(
+            &FakeKernel { cause: 40, mask: Some(70), fix: later, ..FakeKernel::default() },
+            1,
+        );
         assert_eq!(Vec::from_iter(case.maskings().map(|it| it.commit.clone())), [commit(70)]);
         assert_eq!(fix(&case), later.map(|it| (it, vec![])));
     }
@@ -96,21 +112,21 @@ fn a_masking_commit_is_not_recommended_and_the_fix_behind_it_is() {
 
 #[test]
 fn a_defect_that_upstream_never_had_ends_in_the_commit_that_the_tree_lacks() {
-    let case = finished_case(&World { cause: 210, fix: Some(75), ..World::default() }, 1);
+    let case = finished_case(&FakeKernel { cause: 210, fix: Some(75), ..FakeKernel::default() }, 1);
     assert_eq!(fix(&case), Some((75, vec![])));
-    assert!(case.advice().unwrap().contains("upstream never had the defect"));
+    assert!(case.advice().unwrap().to_string().contains("upstream never had the defect"));
 }
 
 #[test]
 fn a_fix_comes_with_the_commits_that_it_needs() {
-    let world = World { cause: 40, fix: Some(80), ..World::default() };
-    for world in [
-        World { prerequisite: Some(70), ..world.clone() },
-        World { tagged: vec![70], follow_ups: vec![80], parts: vec![70], ..world.clone() },
-        World { tagged: vec![70, 80], parts: vec![70], ..world.clone() },
-        World { tagged: vec![70], parts: vec![70], ..world },
+    let fake = FakeKernel { cause: 40, fix: Some(80), ..FakeKernel::default() };
+    for fake in [
+        FakeKernel { prerequisite: Some(70), ..fake.clone() },
+        FakeKernel { tagged: vec![70], follow_ups: vec![80], parts: vec![70], ..fake.clone() },
+        FakeKernel { tagged: vec![70, 80], parts: vec![70], ..fake.clone() },
+        FakeKernel { tagged: vec![70], parts: vec![70], ..fake },
     ] {
-        assert_eq!(fix(&finished_case(&world, 1)), Some((80, vec![70])), "{world:?}");
+        assert_eq!(fix(&finished_case(&fake, 1)), Some((80, vec![70])), "{fake:?}");
     }
 }
 
@@ -119,7 +135,7 @@ fn as_many_revisions_are_tested_at_once_as_there_are_hosts_to_build_them() {
     for sites in [1, 3] {
         let mut simulation = Simulation::default();
         let task = simulation.run(
-            &World { cause: 33, fix: Some(77), sites, ..World::default() },
+            &FakeKernel { cause: 33, fix: Some(77), sites, ..FakeKernel::default() },
             1,
             u64::MAX,
         );
@@ -127,13 +143,13 @@ fn as_many_revisions_are_tested_at_once_as_there_are_hosts_to_build_them() {
             (task.cases[0].cause_commit(), fix(&task.cases[0])),
             (Some(&commit(33)), Some((77, vec![])))
         );
-        assert_eq!(simulation.widest, sites as usize);
+        assert_eq!(simulation.max_pending_batches, sites as usize);
     }
 }
 
 #[test]
 fn a_cause_that_does_not_build_upstream_is_no_proof_that_upstream_lacks_the_defect() {
-    let world = World { cause: 0, fix: Some(80), broken: vec![FORK], ..World::default() };
-    let case = finished_case(&world, 1);
+    let fake = FakeKernel { cause: 0, fix: Some(80), broken: vec![FORK], ..FakeKernel::default() };
+    let case = finished_case(&fake, 1);
     assert_eq!((fix(&case), case.fix_bisection.unwrap().overlay), (Some((80, vec![])), None));
 }

@@ -1,79 +1,72 @@
-//! A case's findings in the sentences that cards and commands share.
+//! A case's findings as messages, which cards, pages and commands share.
 
-use abaci_events::{Commit, FixVia, OverlayKind, PatchKind, Verdict};
+use abaci_events::{FixVia, OverlayKind, PatchKind, Verdict};
+use abaci_messages::{Text, message};
 
 use crate::state::case::Case;
 
-fn list(commits: &[Commit]) -> String {
-    Vec::from_iter(commits.iter().map(Commit::to_string)).join(", ")
-}
-
 impl Case {
-    /// What to merge, and why.
-    pub fn advice(&self) -> Option<String> {
+    /// Which upstream commits to merge, and why.
+    pub fn advice(&self) -> Option<Text> {
         let fix = self.fix()?;
-        let mut advice = format!("merge upstream commit {}", fix.commit);
-        if !fix.prerequisites.is_empty() {
-            advice += &format!(", after {}", list(&fix.prerequisites));
-        }
+        let mut advice = match &fix.prerequisites[..] {
+            [] => message!(advice_merge, fix = fix.commit),
+            prerequisites => message!(advice_merge_after, fix = fix.commit, prerequisites),
+        };
         if let Some(review) = self.review(&fix.commit.commit).filter(|it| !it.follow_ups.is_empty())
         {
-            advice += &format!(", and then upstream's fixes of it: {}", list(&review.follow_ups));
+            advice = message!(advice_then_follow_ups, advice, follow_ups = review.follow_ups);
         }
         let mut tagged = self.tagged.iter().flatten();
         let follows = tagged.find(|it| it.commit == fix.commit).and_then(|it| it.follows.as_ref());
         let overlay = self.fix_bisection.as_ref().and_then(|it| it.overlay.as_ref());
         let why = match (fix.via, follows, overlay.map(|it| it.kind)) {
-            (FixVia::FixesTag, None, _) => "its message names the cause".into(),
+            (FixVia::FixesTag, None, _) => message!(advice_names_cause),
             (FixVia::FixesTag, Some(first), _) => {
-                format!("it completes the fix in {}", first.short())
+                message!(advice_completes_fix, commit = first.short())
             }
             (_, _, Some(OverlayKind::Merge | OverlayKind::Pick)) => {
-                "upstream never had the defect, and bisection shows that this tree needs the commit"
-                    .into()
+                message!(advice_missing_commit)
             }
-            _ => "found by bisection".into(),
+            _ => message!(advice_found_by_bisection),
         };
-        Some(format!("{advice}; {why}"))
+        Some(Text::clauses([advice, why]))
     }
 
     /// Who made the patch, and how far it is to be trusted.
-    pub fn patch_summary(&self) -> Option<String> {
+    pub fn patch_summary(&self) -> Option<Text> {
         let patch = self.patch.as_ref()?;
-        let is_models = self.tried.last().is_some_and(|it| it.is_models);
+        let is_by_model = self.tried.last().is_some_and(|it| it.is_by_model);
         let what = match patch.kind {
-            PatchKind::Revert => return Some("a revert, which is a stopgap and not a fix".into()),
-            PatchKind::Backport if is_models => "a backport that the model adapted",
-            PatchKind::Backport => "a backport",
-            PatchKind::Written => "written by the model",
-            PatchKind::Given => "a person's own",
+            PatchKind::Revert => return Some(message!(advice_patch_revert)),
+            PatchKind::Backport if is_by_model => message!(advice_patch_adapted),
+            PatchKind::Backport => message!(advice_patch_backport),
+            PatchKind::Written => message!(advice_patch_written),
+            PatchKind::Given => message!(advice_patch_given),
         };
         Some(match &patch.unproven {
-            None => format!("{what}, verified"),
-            Some(doubt) => format!("{what}, not verified: {doubt}"),
+            None => message!(advice_patch_verified, patch = what),
+            Some(doubt) => message!(advice_patch_unverified, patch = what, doubt),
         })
     }
 
-    /// One for each commit that is not recommended though it stops the crash.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
+    /// A warning for each commit that stops the crash but only masks the defect.
+    pub fn warnings(&self) -> impl Iterator<Item = Text> {
         self.maskings().filter_map(|review| {
-            Some(format!(
-                "{} only masks the crash: {}",
-                review.commit,
-                review.masking.as_ref()?.reason
-            ))
+            let reason = &review.masking.as_ref()?.reason;
+            Some(message!(advice_only_masks, commit = review.commit, reason))
         })
     }
 
-    /// What came of reverting the cause on the kernel under test.
-    pub fn revert_shows(&self) -> Option<&'static str> {
+    /// The result of reverting the cause on the kernel under test.
+    pub fn revert_result(&self) -> Option<Text> {
         self.cause_commit()?;
         Some(match self.cause.as_ref()?.revert? {
-            Verdict::Clean => "reverting it stops the crash",
+            Verdict::Clean => message!(advice_revert_stops_crash),
             Verdict::Crashes => {
-                "reverting it does not stop the crash, so a later commit brings that too"
+                message!(advice_revert_still_crashes)
             }
-            Verdict::Untestable => "the kernel cannot be tested with it reverted",
+            Verdict::Untestable => message!(advice_revert_untestable),
         })
     }
 }

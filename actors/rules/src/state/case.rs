@@ -1,76 +1,88 @@
 //! One task's analysis of one bug.
 
+use abaci_messages::Text;
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Attempt, Bisection, BugId, Card, CommitId, Dossier, Event, EventId, Experiment, Familiarity,
-    Fix, FixSearch, FixVia, Instance, JobId, Judgement, Location, Patch, PatchKind, Provenance,
-    Rejection, Reproducer, Review, TaggedFix, VariantId, Verdict, Workspace,
+    Attempt, Bisection, BugId, Card, CommitId, CrashInstance, Event, EventId, Experiment, Fix,
+    FixSearch, FixVia, JobId, Judgement, Location, Patch, PatchKind, PriorStatus, Provenance,
+    Record, Rejection, RepairContext, RepairSetup, Reproducer, Review, TaggedFix, VariantId,
+    Verdict,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::state::{
     crash::CrashState,
-    experiments::{Notebook, Reading},
+    experiments::{BisectionRuns, CrashMatching},
+    format_1,
 };
 
-/// How many of a bug's first crashes are tried for a reproducer, and how many more that come with one.
-pub(crate) const ATTEMPTS: usize = 4;
-/// How many of its guises are tried on the kernel that has its fix.
-const RETESTED_GUISES: usize = 6;
+/// How many of a bug's first crashes are tried for a reproducer. Up to twice as many are tried if
+/// the later ones come with a reproducer.
+pub(crate) const MAX_REPRODUCTION_CANDIDATES: usize = 4;
+/// How many of a bug's crash variants are retested on the kernel with its fix.
+const MAX_RETESTED_VARIANTS: usize = 6;
 
-/// A bug that two tasks meet has two cases, since their trees, upstreams and configurations may
-/// differ.
+/// One task's analysis of one bug. A bug that two tasks see has two cases, since their trees,
+/// upstreams and configurations may differ.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Case {
     pub bug: BugId,
     pub title: String,
-    /// The case's latest step.
+    /// The case's latest event.
     pub latest: EventId,
-    /// Positions in the task's crashes.
+    /// Indexes into the task's crashes.
     pub crashes: Vec<usize>,
-    /// Those that are tried for a reproducer.
-    pub(crate) attempts: Vec<usize>,
-    /// The first of each of its first guises.
-    pub(crate) guises: Vec<(VariantId, usize)>,
-    /// A bug that it is merged with, whose case does the work.
+    /// The indexes of the crashes that are tried for a reproducer.
+    pub(crate) reproduction_candidates: Vec<usize>,
+    /// The bug's first few crash variants, each with the index of its first crash.
+    pub(crate) variants: Vec<(VariantId, usize)>,
+    /// The bug that this one is merged with, if that bug's case does the analysis instead.
     pub analysed_as: Option<BugId>,
-    pub familiarity: Familiarity,
-    /// Since the case was opened.
+    pub prior_status: PriorStatus,
+    /// Whether the bug was muted after this case was opened.
     pub(crate) is_muted: bool,
-    /// For a regression, the commit that had fixed it.
+    /// If the bug is a regression, the commit that had fixed it.
     pub fixed_in: Option<CommitId>,
     pub location: Option<Location>,
     pub reproducer: Option<Reproducer>,
-    pub reproduced_from: Option<Instance>,
-    pub unreproduced: Option<String>,
+    pub reproduced_from: Option<CrashInstance>,
+    /// Why no reproducer was found.
+    pub unreproduced: Option<Text>,
     pub cause: Option<Bisection>,
     pub provenance: Option<Provenance>,
-    pub(crate) notebook: Notebook,
-    /// Absent until upstream's tags have been read.
+    pub(crate) bisection_runs: BisectionRuns,
+    /// The upstream commits whose `Fixes:` tag leads to the cause. `None` until upstream has been
+    /// searched.
     pub tagged: Option<Vec<TaggedFix>>,
     pub reviews: Vec<Review>,
-    pub fix_search_since: Option<CommitId>,
+
     pub(crate) fix_search: Option<FixSearch>,
     pub fix_bisection: Option<Bisection>,
     /// An earlier search for the fix, which ended at a commit that only hides the crash.
     pub masked_bisection: Option<Bisection>,
+    /// The upstream fixes that were offered to the repair actor, in order.
     pub fixes: Vec<Fix>,
-    pub exhausted: Option<String>,
-    pub workspace: Option<Workspace>,
-    pub dossier: Option<Dossier>,
-    /// Every patch that has had its verdict.
+    /// Why upstream has no further fix to offer.
+    pub exhausted: Option<Text>,
+    pub repair_setup: Option<RepairSetup>,
+    pub repair_context: Option<RepairContext>,
+    /// Every patch whose verification has finished.
     pub tried: Vec<Attempt>,
+    /// How many of the first attempts in `tried` come from events of format 1.
+    pub(super) format_1_attempts: usize,
     /// Why the model wrote no patch that passed.
-    pub unwritten: Option<String>,
+    pub unwritten: Option<Text>,
     pub rejections: Vec<Rejection>,
     pub patch: Option<Patch>,
-    pub abandoned: Option<String>,
-    /// What came of trying other bugs' fixes on it.
+    /// Why the repair ended without a patch.
+    pub abandoned: Option<Text>,
+    /// The result of running this bug's reproducer with each other bug's fix.
     pub compared: BTreeMap<BugId, Judgement>,
-    /// Absent until its own fix has been held against the other bugs and its guises.
+    /// The crash variants that were retested with this bug's fix. `None` until the fix has been
+    /// compared with other bugs' fixes and the first retest is done.
     pub(crate) retested: Option<BTreeSet<VariantId>>,
-    /// Each with the job that delivers it.
+    /// The issued cards, each with the job that delivers it.
     pub(crate) cards: Vec<(Card, JobId)>,
 }
 
@@ -81,11 +93,11 @@ impl Case {
             title,
             latest,
             crashes: Vec::new(),
-            attempts: Vec::new(),
-            guises: Vec::new(),
+            reproduction_candidates: Vec::new(),
+            variants: Vec::new(),
             analysed_as: None,
             is_muted: false,
-            familiarity: Familiarity::New,
+            prior_status: PriorStatus::New,
             fixed_in: None,
             location: None,
             reproducer: None,
@@ -93,18 +105,19 @@ impl Case {
             unreproduced: None,
             cause: None,
             provenance: None,
-            notebook: Notebook::default(),
+            bisection_runs: BisectionRuns::default(),
             tagged: None,
             reviews: Vec::new(),
-            fix_search_since: None,
+
             fix_search: None,
             masked_bisection: None,
             fix_bisection: None,
             fixes: Vec::new(),
             exhausted: None,
-            workspace: None,
-            dossier: None,
+            repair_setup: None,
+            repair_context: None,
             tried: Vec::new(),
+            format_1_attempts: 0,
             unwritten: None,
             rejections: Vec::new(),
             patch: None,
@@ -116,22 +129,24 @@ impl Case {
     }
 
     pub(crate) fn add(&mut self, at: usize, crash: &CrashState) {
-        // A reproducer of syzkaller's may come long after the first crashes.
+        // syzkaller may find a reproducer long after the first crashes, so leave room for it.
         let is_given = crash.crash.trigger.as_ref().is_some_and(|it| it.is_reproducer());
-        if self.attempts.len() < if is_given { 2 * ATTEMPTS } else { ATTEMPTS } {
-            self.attempts.push(at);
-        }
-        if let Some(guise) = crash.guise
-            && self.guises.len() < RETESTED_GUISES
-            && self.guises.iter().all(|(known, _)| *known != guise)
+        if self.reproduction_candidates.len()
+            < if is_given { 2 * MAX_REPRODUCTION_CANDIDATES } else { MAX_REPRODUCTION_CANDIDATES }
         {
-            self.guises.push((guise, at));
+            self.reproduction_candidates.push(at);
+        }
+        if let Some(variant) = crash.variant
+            && self.variants.len() < MAX_RETESTED_VARIANTS
+            && self.variants.iter().all(|(known, _)| *known != variant)
+        {
+            self.variants.push((variant, at));
         }
         self.crashes.push(at);
     }
 
-    pub(crate) fn evolve(&mut self, id: EventId, event: &Event) {
-        self.latest = id;
+    pub(crate) fn evolve(&mut self, record: &Record, event: &Event) {
+        self.latest = record.envelope.id;
         match event.clone() {
             Event::BugLocated { location, .. } => self.location = Some(location),
             Event::BugReproduced { reproducer, from, .. } => {
@@ -141,26 +156,30 @@ impl Case {
             Event::BugCompared { with, judgement, .. } => {
                 drop(self.compared.insert(with, judgement))
             }
-            Event::BugRetested { guises, .. } => {
-                self.retested.get_or_insert_default().extend(guises)
+            Event::BugRetested { variants, .. } => {
+                self.retested.get_or_insert_default().extend(variants)
             }
             Event::CauseBisected { bisection, .. } => self.cause = Some(bisection),
             Event::CauseTraced { provenance, .. } => self.provenance = Some(provenance),
-            Event::ExperimentChosen { batch, .. } => self.notebook.choose(batch),
-            Event::ExperimentFinished { observation, .. } => self.notebook.observe(observation),
+            Event::ExperimentChosen { batch, .. } => self.bisection_runs.choose(batch),
+            Event::ExperimentFinished { observation, .. } => {
+                self.bisection_runs.observe(observation)
+            }
             Event::FixesListed { fixes, .. } => self.tagged = Some(fixes),
             Event::FixReviewed { review, .. } => self.reviews.push(review),
             Event::FixBisectionRequested { search, .. } => {
                 self.masked_bisection = self.fix_bisection.take();
-                (self.fix_search_since, self.fix_search) =
-                    (Some(search.since.clone()), Some(search));
+                self.fix_search = Some(search);
             }
             Event::FixBisected { bisection, .. } => self.fix_bisection = Some(bisection),
             Event::FixFound { fix, .. } => self.fixes.push(fix),
             Event::FixesExhausted { reason, .. } => self.exhausted = Some(reason),
-            Event::RepairStarted { workspace, .. } => self.workspace = Some(workspace),
-            Event::ContextGathered { dossier, .. } => self.dossier = Some(dossier),
-            Event::PatchTried { attempt, .. } => self.tried.push(attempt),
+            Event::RepairStarted { setup, .. } => self.repair_setup = Some(setup),
+            Event::ContextGathered { context, .. } => self.repair_context = Some(context),
+            Event::PatchTried { attempt, .. } => {
+                self.tried.push(attempt);
+                self.format_1_attempts += usize::from(format_1::is_old(record));
+            }
             Event::PatchUnwritten { reason, .. } => self.unwritten = Some(reason),
             Event::PatchRejected { rejection, .. } => self.rejections.push(rejection),
             Event::PatchProposed { patch, .. } => self.patch = Some(patch),
@@ -174,13 +193,14 @@ impl Case {
         is_stuck || self.patch.is_some() || self.is_idle()
     }
 
-    /// Whether it only counts crashes.
+    /// Whether the case only counts crashes, because the bug is muted or another case analyses it.
     pub fn is_idle(&self) -> bool {
         self.analysed_as.is_some()
-            || matches!(self.familiarity, Familiarity::Known | Familiarity::Muted)
+            || matches!(self.prior_status, PriorStatus::Known | PriorStatus::Muted)
     }
 
-    /// A revert is none, since it also removes every other defect that its commit brought.
+    /// The patch, if it fixes this defect specifically. A revert does not count, since it also
+    /// removes every other defect that its commit introduced.
     pub fn verified_fix(&self) -> Option<&Patch> {
         self.patch.as_ref().filter(|patch| patch.is_fix())
     }
@@ -193,18 +213,23 @@ impl Case {
         self.rejections.iter().find(|tried| tried.kind == kind && tried.of.commit == *of)
     }
 
-    /// Every kernel that its searches have tried so far.
+    /// One experiment for each kernel that the case's bisections have tested so far.
     pub fn experiments(&self) -> Vec<Experiment> {
         let title = self.reproducer.as_ref().map_or(&self.title, |it| &it.report.title);
-        self.notebook.pages.iter().map(|page| page.experiment(Reading::Usual, title)).collect()
+        self.bisection_runs
+            .kernels
+            .iter()
+            .map(|runs| runs.experiment(CrashMatching::Normal, title))
+            .collect()
     }
 
     pub fn review(&self, of: &CommitId) -> Option<&Review> {
         self.reviews.iter().find(|review| review.commit.commit == *of)
     }
 
-    /// The commits that bisection found and that only hide the crash. One that upstream tagged as the
-    /// fix is none, since there the warning or the feature was itself the fault.
+    /// The reviews of the commits that bisection found and that only mask the crash. A commit that
+    /// upstream tagged as the fix does not count, since then the removed warning or feature was
+    /// itself the fault.
     pub fn maskings(&self) -> impl Iterator<Item = &Review> {
         let found =
             self.masked_bisection.iter().chain(&self.fix_bisection).filter_map(Bisection::commit);
@@ -212,24 +237,25 @@ impl Case {
         found.filter_map(|it| self.review(&it.commit)).filter(|review| review.masking.is_some())
     }
 
-    /// Each fix that was offered, with why it failed. Repair tries them in order.
+    /// Each offered fix, with its rejection if it has one. The repair actor tries them in order.
     pub(crate) fn offers(&self) -> impl Iterator<Item = (&Fix, Option<&Rejection>)> {
         let rejections = self.rejections.iter().filter(|it| it.kind == PatchKind::Backport);
         self.fixes.iter().zip(rejections.map(Some).chain(std::iter::repeat(None)))
     }
 
-    /// The fix that waits for Repair's verdict.
+    /// The offered fix that the repair actor has not rejected yet.
     pub fn untried_fix(&self) -> Option<&Fix> {
         self.offers().find(|(_, rejection)| rejection.is_none()).map(|(fix, _)| fix)
     }
 
-    /// The best fix known: the latest that no experiment has refuted. One that bisection found
-    /// stands even if its backport fails, since upstream was seen to stop crashing there.
+    /// The best known fix: the latest that no experiment has refuted. A fix from bisection stays
+    /// valid even if its backport fails, since upstream was seen to stop crashing at that commit.
     pub fn fix(&self) -> Option<Fix> {
         let search = self.fix_bisection.as_ref();
         let found = search.and_then(Bisection::commit);
         let mut fix = self.fixes.iter().rfind(|fix| Some(&fix.commit) == found);
-        // The search for a fix starts at upstream's tip. If that crashes, no commit of it is one.
+        // The search for a fix tests upstream's tip first. If the tip crashes, no upstream commit
+        // is a fix.
         let tip = search.and_then(|search| search.experiments.first());
         if found.is_none() && tip.is_none_or(|tip| tip.verdict != Verdict::Crashes) {
             let standing = self.offers().filter(|(_, it)| it.is_none_or(|it| !it.still_crashes));

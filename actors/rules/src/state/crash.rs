@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 pub struct CrashState {
     pub id: EventId,
     pub crash: Crash,
-    /// Whether triage has filed or dismissed it.
+    /// Whether triage has filed or dismissed the crash.
     pub triaged: bool,
     pub bug: Option<BugId>,
-    /// Absent for one that was filed under rules before version 3.
-    pub guise: Option<VariantId>,
+    /// The crash's variant. `None` until the crash is filed.
+    pub variant: Option<VariantId>,
 }
 
-/// Crashes are most of a snapshot, so they are kept without the names of their fields.
+/// A [`CrashState`] without field names. Crashes take up most of a snapshot, so this saves space.
 #[derive(Serialize, Deserialize)]
 struct Row(
     EventId,
@@ -31,27 +31,27 @@ struct Row(
 );
 
 impl From<CrashState> for Row {
-    fn from(CrashState { id, crash, triaged, bug, guise }: CrashState) -> Self {
-        let Crash { log, trigger, met_on, is_incidental } = crash;
+    fn from(CrashState { id, crash, triaged, bug, variant }: CrashState) -> Self {
+        let Crash { log, trigger, seen_on, is_incidental } = crash;
         let trigger =
             trigger.map(Trigger::into_parts).map(|(language, it)| (language, it.sha256, it.size));
-        Self(id, (log.sha256, log.size), trigger, met_on, is_incidental, triaged, bug, guise)
+        Self(id, (log.sha256, log.size), trigger, seen_on, is_incidental, triaged, bug, variant)
     }
 }
 
 impl From<Row> for CrashState {
     fn from(row: Row) -> Self {
-        let Row(id, (sha256, size), trigger, met_on, is_incidental, triaged, bug, guise) = row;
+        let Row(id, (sha256, size), trigger, seen_on, is_incidental, triaged, bug, variant) = row;
         let trigger = trigger.map(|(language, sha256, size)| match language {
             Some(language) => Trigger::of(language, Artifact { sha256, size }),
             None => Trigger::Programs { programs: Artifact { sha256, size } },
         });
         Self {
             id,
-            crash: Crash { log: Artifact { sha256, size }, trigger, met_on, is_incidental },
+            crash: Crash { log: Artifact { sha256, size }, trigger, seen_on, is_incidental },
             triaged,
             bug,
-            guise,
+            variant,
         }
     }
 }

@@ -14,22 +14,24 @@ pub struct JobState {
     /// The job's latest event.
     pub latest: EventId,
     pub position: Sequence,
-    /// From its last start to its latest event, by the clock of the worker that wrote both.
+    /// The time from the job's last start to its latest event, by the clock of the worker that
+    /// wrote both.
     pub elapsed_ms: u64,
-    /// The last that took it.
+    /// The last worker that took the job.
     pub worker: Option<String>,
-    /// When it was requested or last started, in milliseconds since 1970.
+    /// When the job was requested or last started, in milliseconds since 1970.
     pub started_ms: i64,
-    /// The same, as a place in the log.
+    /// The sequence number at which the job was requested or last started.
     pub started: Sequence,
-    /// The event that asked for it.
+    /// The event that requested the job.
     pub requested: EventId,
-    /// Where it was requested or last retried, and how it has fared since.
+    /// The sequence number at which the job was requested or last retried. The two counts below
+    /// start from there.
     pub opened: Sequence,
-    /// How many workers took it and never answered, with the one that has it.
-    pub silences: u32,
+    /// How many workers took the job and never reported back, including the worker that has it now.
+    pub unanswered_starts: u32,
     pub failures: u32,
-    /// Why no worker is to take it.
+    /// The failure for which the job is parked. No worker takes a parked job.
     pub parked: Option<Failure>,
 }
 
@@ -48,7 +50,7 @@ impl Progress {
     }
 }
 
-/// A job's id comes from its content, so actors who want the same thing share one job.
+/// A job's id is derived from its content, so actors that want the same work share one job.
 pub(crate) fn id_of(task: TaskId, work: &Work) -> JobId {
     JobId::derive(&[&task.to_string(), &work.canonical()])
 }
@@ -67,13 +69,13 @@ impl JobState {
             started: record.sequence,
             requested: record.envelope.id,
             opened: record.sequence,
-            silences: 0,
+            unanswered_starts: 0,
             failures: 0,
             parked: None,
         }
     }
 
-    /// The job that an event moves on, and to where.
+    /// The job that an event is about, and the job's progress after that event.
     pub(crate) fn step(event: &Event) -> Option<(JobId, Progress)> {
         Some(match event {
             Event::JobStarted { job, .. } | Event::HistoryListed { job, .. } => {
@@ -92,18 +94,19 @@ impl JobState {
     pub(crate) fn evolve(&mut self, record: &Record, progress: Progress) {
         let now = record.envelope.time.timestamp_millis();
         match &record.event {
-            // A second worker lists the history from its start.
+            // A new worker lists the commits again from the start, so drop any partial history.
             Some(Event::JobStarted { worker, .. }) => {
                 (self.history, self.started_ms, self.started) = (Vec::new(), now, record.sequence);
-                (self.worker, self.silences) = (Some(worker.clone()), self.silences + 1);
+                (self.worker, self.unanswered_starts) =
+                    (Some(worker.clone()), self.unanswered_starts + 1);
             }
             Some(Event::JobReleased { failure, .. }) => {
-                self.silences = self.silences.saturating_sub(1);
+                self.unanswered_starts = self.unanswered_starts.saturating_sub(1);
                 self.failures += u32::from(failure.is_some());
             }
             Some(Event::JobParked { failure, .. }) => self.parked = Some(failure.clone()),
             Some(Event::JobRetried { .. }) => {
-                (self.opened, self.silences, self.failures, self.parked) =
+                (self.opened, self.unanswered_starts, self.failures, self.parked) =
                     (record.sequence, 0, 0, None);
             }
             Some(Event::HistoryListed { commits, .. }) => self.history.extend_from_slice(commits),

@@ -1,8 +1,8 @@
-//! The work that is still to be done for a case. A task keeps the cases that have some apart, and
-//! the actors look only at those.
+//! The work that remains for a case. A task keeps a set of the cases that have work left, and the
+//! actors look only at those.
 
 use abaci_events::{
-    Artifact, Card, CardKind, Familiarity, JobId, PatchKind, Publishing, VariantId, job::Trace,
+    Artifact, Card, CardKind, JobId, PatchKind, PriorStatus, Publishing, VariantId, job::Trace,
 };
 
 use crate::state::{case::Case, task::TaskState};
@@ -18,8 +18,8 @@ pub(crate) fn has_work(task: &TaskState, case: &Case) -> bool {
         || has_unsent_cards(task, case)
 }
 
-/// The log that the case is yet to be located by. A submitted one is from someone else's build, so
-/// it gives way to that of the reproducer.
+/// The console log that still has to be located in the source. A submitted log comes from someone
+/// else's build, so the reproducer's log replaces it once there is one.
 pub(crate) fn unlocated<'a>(task: &'a TaskState, case: &'a Case) -> Option<&'a Artifact> {
     task.tree().filter(|_| !case.is_idle())?;
     let own = case.reproducer.as_ref().filter(|_| !task.fuzzes()).map(|it| &it.log);
@@ -27,6 +27,7 @@ pub(crate) fn unlocated<'a>(task: &'a TaskState, case: &'a Case) -> Option<&'a A
     case.location.as_ref().is_none_or(|location| location.log != *log).then_some(log)
 }
 
+/// The job that finds out whether the cause came from upstream, if that is not known yet.
 pub(crate) fn untraced(task: &TaskState, case: &Case) -> Option<Trace> {
     let (tree, cause) = (task.tree()?, case.cause_commit().filter(|_| case.provenance.is_none())?);
     Some(Trace {
@@ -36,7 +37,7 @@ pub(crate) fn untraced(task: &TaskState, case: &Case) -> Option<Trace> {
     })
 }
 
-/// The cases whose fix is yet to be tried on this one, which has a reproducer and no fix.
+/// If `case` has a reproducer but no fix: the other cases whose fix has not been tried on it yet.
 pub(crate) fn untried<'a>(task: &'a TaskState, case: &'a Case) -> impl Iterator<Item = &'a Case> {
     let is_open =
         case.reproducer.is_some() && case.verified_fix().is_none() && case.analysed_as.is_none();
@@ -47,12 +48,12 @@ pub(crate) fn untried<'a>(task: &'a TaskState, case: &'a Case) -> impl Iterator<
 
 pub(crate) fn needs_retest(case: &Case) -> bool {
     let is_whole = |done: &std::collections::BTreeSet<VariantId>| {
-        case.guises.iter().all(|it| done.contains(&it.0))
+        case.variants.iter().all(|it| done.contains(&it.0))
     };
     case.verified_fix().is_some() && !case.retested.as_ref().is_some_and(is_whole)
 }
 
-/// Whether the case's pull request is to be opened with nobody's approval, and has not been.
+/// Whether the case's pull request should be opened automatically, and has not been yet.
 pub(crate) fn is_pull_request_due(task: &TaskState, case: &Case) -> bool {
     task.plan.as_ref().is_some_and(|plan| plan.repair.publishing == Publishing::Automatic)
         && case.patch.as_ref().is_some_and(|it| it.is_verified() && it.kind != PatchKind::Given)
@@ -79,14 +80,14 @@ pub(crate) fn has_unsent_cards(task: &TaskState, case: &Case) -> bool {
     cards_due(task, case).any(|kind| !is_sent(task, issued_card(case, kind)))
 }
 
-/// The kinds of card that the case has news for, whether or not they have been sent.
+/// The kinds of card that are due for the case, whether or not they have been sent.
 pub(crate) fn cards_due(task: &TaskState, case: &Case) -> impl Iterator<Item = CardKind> {
     // Whoever asks for a repair or a patch test already knows the crash and its cause.
-    let is_news = task.errand().is_none();
+    let is_news = task.repair_inputs().is_none();
     let has_advice = case.is_closed() && (case.fix().is_some() || case.maskings().next().is_some());
     let is_quiet = case.is_idle() || case.is_muted;
     [
-        (CardKind::CrashFound, is_news && case.familiarity == Familiarity::New),
+        (CardKind::CrashFound, is_news && case.prior_status == PriorStatus::New),
         (CardKind::CauseLocated, is_news && case.cause_commit().is_some()),
         (CardKind::FixProposed, case.patch.is_some() || has_advice),
     ]

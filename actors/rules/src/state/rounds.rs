@@ -1,32 +1,34 @@
-//! A task that follows a branch: when each of its rounds starts, and when it has had its time.
+//! The rounds of a task that follows a branch. Each round is a task of its own, and the task that
+//! follows the branch is its parent.
 //!
-//! It has no clock. It says when the next round is to start, and a worker says when that time has come.
+//! The rules have no clock. They schedule the next round, and a worker appends an event when that
+//! time comes.
 
 use std::collections::BTreeSet;
 
-use abaci_events::{Event, EventId, Failure, Part, Plan, Record, TaskId};
+use abaci_events::{Event, EventId, Failure, Plan, PlanPart, Record, TaskId};
 use serde::{Deserialize, Serialize};
 
 use crate::state::task::{Ending, TaskState};
 
-/// After a round that failed, the next waits for at least this long.
-pub(crate) const SHORTEST_REST_MS: i64 = 60_000;
+/// After a round fails, the next round waits at least this long.
+pub(crate) const MIN_REST_MS: i64 = 60_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Rounds {
-    /// Oldest first.
+    /// All rounds, oldest first.
     pub all: Vec<TaskId>,
-    /// Those that are not over. One may still analyse while the next fuzzes.
+    /// The rounds that are not over. One round may still be analysing while the next one fuzzes.
     pub open: BTreeSet<TaskId>,
     pub(crate) step: Step,
     pub(crate) began_ms: i64,
-    /// When the latest was due.
+    /// When the latest round was due, in milliseconds since 1970.
     pub(crate) due_ms: i64,
-    /// The latest step, or the end of a round.
+    /// The event that last changed `step` or ended a round.
     pub(crate) latest: Option<EventId>,
-    /// Why the last that stopped fuzzing failed, if it did.
+    /// The failure of the last round that stopped fuzzing, if it failed.
     pub failure: Option<Failure>,
-    /// Whether any has not.
+    /// Whether any round has stopped fuzzing without a failure.
     pub(crate) has_fuzzed: bool,
 }
 
@@ -50,8 +52,9 @@ pub(crate) fn ms(seconds: u64) -> i64 {
 }
 
 impl Rounds {
-    /// When the next round is due, in milliseconds since 1970, with its number and the event that set that.
-    pub fn alarm(&self) -> Option<(i64, u32, EventId)> {
+    /// When the next round is due, in milliseconds since 1970, with the round's number and the
+    /// event that scheduled it.
+    pub fn next_round_timer(&self) -> Option<(i64, u32, EventId)> {
         let Step::Scheduled { at_ms } = self.step else { return None };
         Some((at_ms, self.next(), self.latest?))
     }
@@ -60,7 +63,7 @@ impl Rounds {
         self.all.len() as u32 + 1
     }
 
-    /// Takes in an event of the task that follows.
+    /// Applies an event of the parent task.
     pub(crate) fn evolve(&mut self, record: &Record, event: &Event) {
         let (id, now_ms) = (record.envelope.id, record.envelope.time.timestamp_millis());
         match (event, self.step) {
@@ -69,8 +72,9 @@ impl Rounds {
                 self.step = Step::Scheduled { at_ms: at.timestamp_millis() }
             }
             (Event::RoundDue { .. }, Step::Scheduled { at_ms }) => {
-                // A schedule keeps its times, unless nobody was there for one of them.
-                let is_late = now_ms.saturating_sub(at_ms) > SHORTEST_REST_MS;
+                // Keep to the scheduled times, unless no worker was running at this one. In that
+                // case, count from now.
+                let is_late = now_ms.saturating_sub(at_ms) > MIN_REST_MS;
                 (self.step, self.due_ms) = (Step::Due(id), if is_late { now_ms } else { at_ms });
             }
             _ => return,
@@ -78,9 +82,9 @@ impl Rounds {
         self.latest = Some(id);
     }
 
-    /// Takes in an event of one of its rounds, which `round` has folded.
-    pub(crate) fn follow(&mut self, record: &Record, round: &Summary) {
-        if matches!(self.step, Step::Due(event) if TaskId::asked_by(event) == round.id) {
+    /// Applies an event of one of the rounds. `round` is that round's state after the event.
+    pub(crate) fn follow(&mut self, record: &Record, round: &RoundSummary) {
+        if matches!(self.step, Step::Due(event) if TaskId::requested_by(event) == round.id) {
             self.all.push(round.id);
             self.step = Step::Fuzzing;
         }
@@ -98,15 +102,15 @@ impl Rounds {
     }
 }
 
-/// What the task that follows needs to know of a round.
-pub(crate) struct Summary {
+/// What the parent task needs to know about a round.
+pub(crate) struct RoundSummary {
     id: TaskId,
     has_fuzzed: bool,
     failure: Option<Failure>,
     is_over: bool,
 }
 
-impl Summary {
+impl RoundSummary {
     pub(crate) fn of(round: &TaskState) -> Self {
         Self {
             id: round.id,
@@ -121,8 +125,8 @@ impl Summary {
     }
 }
 
-/// How long a task is to follow its branch, unless it is for ever.
-pub(crate) fn life_secs(plan: &Plan) -> Option<u64> {
+/// How long a task follows its branch. `None` means until it is cancelled.
+pub(crate) fn total_duration_secs(plan: &Plan) -> Option<u64> {
     plan.duration_secs
-        .filter(|_| !plan.campaign.iter().any(|it| it.defaulted.contains(&Part::Duration)))
+        .filter(|_| !plan.campaign.iter().any(|it| it.defaulted.contains(&PlanPart::Duration)))
 }

@@ -1,26 +1,28 @@
-//! Which bug a crash belongs to.
+//! Decides which bug a crash belongs to: a known bug, a new bug, or a regression of a fixed bug.
 
 use abaci_events::{
-    BugId, CommitId, Event, Familiarity, Filing, FirstOfGuise, Judgement, Likeness, Report,
+    BugId, CommitId, Event, Filing, FirstOfVariant, Judgement, Likeness, PriorStatus, Report,
     job::{FindFix, Judge, ReadReport},
 };
+use abaci_messages::message;
 
 use super::{Triage, scope};
 use crate::{
     Decisions, identity,
     state::crash::CrashState,
-    triage::registry::{CrashVariant, Registry, Standing},
+    triage::registry::{CrashVariant, FixStatus, Registry},
 };
 
-/// How many crashes' logs are read at a time, with the one that is being filed.
+/// How many console logs are read at once, including that of the crash being filed.
 const READ_AHEAD: usize = 4;
-/// How many of the bugs that the rules are unsure of are put to the model.
-const MOST_QUESTIONS: usize = 2;
+/// How many candidate bugs the model is asked about for one crash, when the rules are unsure.
+const MAX_QUESTIONS: usize = 2;
 
 enum Match {
-    /// There is no judgement if the guise is known.
+    /// The crash belongs to this bug. There is no judgement if the bug already has the crash's
+    /// variant.
     Known(BugId, Option<Judgement>),
-    /// There is one if some bug is like it.
+    /// The crash is a new bug. If a known bug is similar, the judgement says why they differ.
     New(Option<Judgement>),
 }
 
@@ -28,28 +30,28 @@ enum Match {
 enum Fixed {
     No,
     By(CommitId),
-    /// It was called so, by no commit that the tree has.
+    /// The bug was marked as fixed, but no fixing commit was found in the tree.
     Reportedly,
-    /// Only the commit that crashed can tell, and the plan has not named it yet.
+    /// The answer depends on the commit that crashed, and the task has no plan yet to name it.
     NotKnownYet,
 }
 
-/// How far the filing of a crash has got, unless it waits for a job of its own.
+/// The result of trying to file a crash, when filing is not waiting for one of its own jobs.
 #[derive(PartialEq)]
 enum Step {
     Decided,
     WaitsForPlan,
 }
 
-/// Crashes are filed one at a time and in order, since the bug that one opens may be the next one's
-/// too. A crash that waits for a parked job or for the plan lets the others pass.
+/// Files crashes one at a time and in order, since one crash may open the bug that the next belongs
+/// to. A crash that waits for a parked job or for the plan does not block later crashes.
 pub(super) fn file_next(triage: &Triage, out: &mut Decisions<'_>) {
     let (mut reading, has_parked) = (0, out.task.parked().next().is_some());
     for crash in out.task.untriaged() {
         let read = ReadReport { log: crash.crash.log.clone() };
         if reading == READ_AHEAD {
             break;
-        } else if has_parked && out.is_out_of_reach(read.clone()) {
+        } else if has_parked && out.is_stuck(read.clone()) {
             continue;
         }
         out.because(crash.id);
@@ -60,7 +62,7 @@ pub(super) fn file_next(triage: &Triage, out: &mut Decisions<'_>) {
 }
 
 fn file(
-    triage @ Triage { registry, ledger }: &Triage,
+    triage @ Triage { registry, round_history }: &Triage,
     out: &mut Decisions<'_>,
     crash: &CrashState,
     report: Option<&Report>,
@@ -69,7 +71,7 @@ fn file(
         out.on_task(Event::CrashDismissed { crash: crash.id });
         return Some(Step::Decided);
     };
-    let (task, scope, guise) = (out.task, scope(out.task), identity::guise(report));
+    let (task, scope, variant) = (out.task, scope(out.task), identity::variant_id(report));
     let open = |out: &mut Decisions<'_>, judgement, regression_of| {
         let (bug, repo) = (registry.next_id(&scope, &report.title), scope.1.clone());
         out.on_bug(
@@ -78,7 +80,7 @@ fn file(
         );
         Some(Step::Decided)
     };
-    let found = match registry.exact(&scope, guise) {
+    let found = match registry.exact(&scope, variant) {
         Some(bug) => Match::Known(bug, None),
         None => search(registry, out, crash, report)?,
     };
@@ -86,11 +88,13 @@ fn file(
         Match::Known(bug, judgement) => (bug, judgement),
         Match::New(judgement) => return open(out, judgement, None),
     };
-    // People can merge bugs and their regressions into a ring.
+    // Follow the chain of regressions. `passed` ends the loop, since people can merge bugs and
+    // their regressions into a cycle.
     let (mut fixed_in, mut passed) = (None, Vec::new());
-    // What an old kernel does says nothing of a fix in this one.
-    let is_elsewhere = crash.crash.met_on.is_some();
-    while !is_elsewhere && !passed.contains(&registry.root(bug)) {
+    // A crash on another kernel, such as an old one in a bisection, says nothing about a fix in
+    // this tree.
+    let is_on_other_kernel = crash.crash.seen_on.is_some();
+    while !is_on_other_kernel && !passed.contains(&registry.root(bug)) {
         passed.push(registry.root(bug));
         fixed_in = match fixed(triage, out, bug)? {
             Fixed::No => break,
@@ -98,15 +102,16 @@ fn file(
             Fixed::Reportedly => None,
             Fixed::NotKnownYet => return Some(Step::WaitsForPlan),
         };
-        match registry.standing(bug).returned_as {
-            Some(later) => bug = registry.holder(later, guise),
+        match registry.fix_status(bug).returned_as {
+            Some(later) => bug = registry.bug_with_variant(later, variant),
             None => return open(out, None, Some(registry.root(bug))),
         }
     }
-    // A regression in a guise of its own is found without passing the bug that was fixed.
+    // If only the regression has this variant, the loop above never visited the original bug. Look
+    // up that bug's fix here.
     if let Some(old) = registry.entry(bug)?.regression_of
         && fixed_in.is_none()
-        && !is_elsewhere
+        && !is_on_other_kernel
         && task.case(bug).is_none()
     {
         match fixed(triage, out, old)? {
@@ -115,8 +120,8 @@ fn file(
             Fixed::No | Fixed::Reportedly => {}
         }
     }
-    let known = registry.guise(bug, guise);
-    let first = known.is_none_or(|it| it.first.is_none()).then(|| FirstOfGuise {
+    let known = registry.variant(bug, variant);
+    let first = known.is_none_or(|it| it.first.is_none()).then(|| FirstOfVariant {
         report: report.clone(),
         log: crash.crash.log.clone(),
         judgement: judgement.filter(|_| known.is_none()),
@@ -127,17 +132,18 @@ fn file(
         .map(|case| case.bug)
         .filter(|it| *it != bug);
     let title = registry
-        .guises_of(registry.entry(bug)?)
+        .variants_of(registry.entry(bug)?)
         .next()
         .map_or(report, |it| &it.report)
         .title
         .clone();
-    // Whoever sends a task on an errand wants it done.
-    let familiarity = match registry.muted(bug).filter(|_| task.errand().is_none()) {
-        Some(_) => Familiarity::Muted,
-        None => ledger.familiarity(task, &registry.family(bug)),
+    // A task that was asked to repair a bug or to test a patch does so even if the bug is muted.
+    let prior_status = match registry.muted(bug).filter(|_| task.repair_inputs().is_none()) {
+        Some(_) => PriorStatus::Muted,
+        None => round_history.prior_status(task, &registry.family(bug)),
     };
-    let filing = Some(Filing { guise, first, analysed_as, fixed_in, is_elsewhere, familiarity });
+    let filing =
+        Some(Filing { variant, first, analysed_as, fixed_in, is_on_other_kernel, prior_status });
     out.on_bug(bug, Event::CrashFiled { bug, crash: crash.id, title, filing });
     Some(Step::Decided)
 }
@@ -148,7 +154,8 @@ fn search(
     crash: &CrashState,
     report: &Report,
 ) -> Option<Match> {
-    // A reproducer shows which function loops, and no single crash does.
+    // Compare with reproduced lockups first. Only several runs of a reproducer show which function
+    // loops.
     for case in &out.task.cases {
         let known = case.reproducer.as_ref().map(|it| &it.report).filter(|it| it.clues.is_loop);
         let judgement = known.map(|known| identity::compare(known, report));
@@ -158,11 +165,12 @@ fn search(
     }
     let similar = registry.similar(&scope(out.task), report).into_iter();
     let judged: Vec<(BugId, &CrashVariant, Judgement)> = similar
-        .map(|(bug, guise)| (bug, guise, identity::compare(&guise.report, report)))
+        .map(|(bug, variant)| (bug, variant, identity::compare(&variant.report, report)))
         .collect();
     let with = |verdict| judged.iter().filter(move |it| it.2.verdict == verdict);
-    let is_here = |guise: &CrashVariant| guise.report.frames.first() == report.frames.first();
-    // A guise that tells little is like many defects, and must not lead one into another's bug.
+    let is_here = |variant: &CrashVariant| variant.report.frames.first() == report.frames.first();
+    // A vague variant resembles many defects. So rule out a bug if another of its variants, in the
+    // same function, clearly differs from this crash.
     let is_ruled_out =
         |bug: BugId| with(Likeness::Different).any(|it| it.0 == bug && is_here(it.1));
     if let Some((bug, _, judgement)) = with(Likeness::Same).find(|it| !is_ruled_out(it.0)) {
@@ -172,12 +180,12 @@ fn search(
     let mut doubtful: Vec<_> = with(Likeness::Unsure).filter(|it| !is_ruled_out(it.0)).collect();
     doubtful.sort_by_key(|it| it.1.report.title != report.title);
     let (mut asked, mut nearest) = (Vec::new(), None);
-    for (bug, guise, doubt) in doubtful {
+    for (bug, variant, doubt) in doubtful {
         if asked.contains(bug) {
             continue;
         }
-        let answer = match &guise.first {
-            Some((_, log)) if asked.len() < MOST_QUESTIONS => {
+        let answer = match &variant.first {
+            Some((_, log)) if asked.len() < MAX_QUESTIONS => {
                 let tree = out.task.tree();
                 let question = Judge {
                     logs: [log.clone(), crash.crash.log.clone()],
@@ -185,15 +193,16 @@ fn search(
                     tip: tree.map(|tree| tree.tip.clone()),
                     arch: tree.map(|tree| tree.recipe.arch).unwrap_or_default(),
                 };
-                out.ask_if_in_reach(question)?.and_then(|it| it.judgement.as_ref())
+                out.ask_unless_stuck(question)?.and_then(|it| it.judgement.as_ref())
             }
             _ => None,
         };
         asked.push(*bug);
         let judgement = answer.filter(|it| it.verdict != Likeness::Unsure).unwrap_or(doubt);
-        // In doubt a title decides, since that saves a bisection, and the fix puts it to the test.
+        // If the verdict is unsure, equal titles count as the same bug. That saves a bisection, and
+        // the retest with the fix corrects a mistake.
         if judgement.verdict == Likeness::Same
-            || judgement.verdict == Likeness::Unsure && guise.report.title == report.title
+            || judgement.verdict == Likeness::Unsure && variant.report.title == report.title
         {
             return Some(Match::Known(*bug, Some(judgement.clone())));
         }
@@ -202,14 +211,15 @@ fn search(
     let nearest = nearest
         .or_else(|| with(Likeness::Different).find(|it| is_here(it.1)).map(|it| (&it.0, &it.2)));
     Some(Match::New(nearest.map(|(bug, judgement)| Judgement {
-        reason: format!("beside {bug}: {}", judgement.reason),
+        reason: message!(triage_compared_with, bug, reason = judgement.reason),
         ..judgement.clone()
     })))
 }
 
-/// A crash on a commit that is known to have the bug, or that lacks its fix, is no regression.
+/// Whether the tree that crashed has the bug's fix. A crash is not a regression if its commit is
+/// known to have the bug, or lacks the fix.
 fn fixed(
-    Triage { registry, ledger }: &Triage,
+    Triage { registry, round_history }: &Triage,
     out: &mut Decisions<'_>,
     bug: BugId,
 ) -> Option<Fixed> {
@@ -217,7 +227,7 @@ fn fixed(
     if tip.is_some_and(|tip| family.iter().any(|entry| entry.tips.contains(&tip.commit))) {
         return Some(Fixed::No);
     }
-    let Standing { marked, fixes, .. } = registry.standing(bug);
+    let FixStatus { marked, fixes, .. } = registry.fix_status(bug);
     let has_repo = out.task.request.options.resolved_repo.is_some();
     if has_repo && out.task.awaits_plan() && (marked.is_some() || !fixes.is_empty()) {
         return Some(Fixed::NotKnownYet);
@@ -228,16 +238,17 @@ fn fixed(
         let verified = fixes.iter().map(|fix| (&fix.commit.commit, &fix.repo));
         for (fix, repo) in named.into_iter().chain(verified) {
             let search = FindFix { tip: tip.clone(), repo: repo.clone(), fix: fix.clone() };
-            match out.ask_if_in_reach(search)?.map(|found| &found.commit) {
+            match out.ask_unless_stuck(search)?.map(|found| &found.commit) {
                 Some(Some(commit)) => return Some(Fixed::By(commit.clone())),
                 Some(None) => {}
                 None => was_searched = false,
             }
         }
-        // A branch that is rebased loses the commit on which the bug was seen to be gone.
+        // The tree lacks the fixing commit. That is conclusive unless the bug was seen to be gone
+        // from this branch, since a rebase can drop the commit.
         if named.is_some()
             && was_searched
-            && !ledger.was_gone(&out.task.owner, out.task.tree()?, &family)
+            && !round_history.was_gone(&out.task.owner, out.task.tree()?, &family)
         {
             return Some(Fixed::No);
         }

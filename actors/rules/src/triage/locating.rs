@@ -1,4 +1,4 @@
-//! Where in the tree a bug lies, and whose code that is.
+//! Finds where a bug is in the source, and whether its cause came from upstream.
 
 use abaci_events::Event;
 

@@ -1,14 +1,20 @@
-//! TriageActor: files each crash under a bug, finds it in the source, gets a reproducer for it, and
-//! puts its own grouping to the test once there is a fix.
+//! The triage actor files each crash under a bug, locates it in the source, and gets a reproducer.
+//!
+//! - `filing.rs` decides which bug a crash belongs to, using
+//!   [`identity::compare`](crate::identity::compare).
+//! - `regrouping.rs` merges and splits bugs by experiment, once there is a fix.
+//! - `rechecking.rs` closes bugs that are gone from a followed branch.
+//! - `priority.rs` ranks bugs.
+//! - `registry.rs` and `round_history.rs` hold what the actor remembers between tasks.
 
-mod experiments;
 mod filing;
-mod ledger;
 mod locating;
 pub mod priority;
 mod rechecking;
 pub(crate) mod registry;
+mod regrouping;
 mod reproducing;
+mod round_history;
 
 use abaci_events::{Record, Source};
 use serde::{Deserialize, Serialize};
@@ -22,7 +28,7 @@ use crate::{
 #[derive(Default, Serialize, Deserialize)]
 pub struct Triage {
     registry: Registry,
-    ledger: ledger::Ledger,
+    round_history: round_history::RoundHistory,
 }
 
 impl Rules for Triage {
@@ -30,7 +36,7 @@ impl Rules for Triage {
 
     fn evolve(&mut self, record: &Record) {
         self.registry.evolve(record);
-        self.ledger.evolve(record);
+        self.round_history.evolve(record);
     }
 
     fn decide(&self, out: &mut Decisions<'_>) {
@@ -43,7 +49,7 @@ impl Rules for Triage {
             out.because(case.latest);
             reproducing::reproduce(out, case);
             out.because(case.latest);
-            experiments::test(&self.registry, out, case);
+            regrouping::check_grouping(&self.registry, out, case);
         }
         rechecking::recheck(self, out);
     }

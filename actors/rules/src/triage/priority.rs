@@ -1,13 +1,15 @@
-//! How much a bug matters, and why. It is a function of the log, so each new fact changes it.
+//! Computes a bug's priority and the reasons for it. The priority is derived from the log, so new
+//! events can change it.
 
 use abaci_events::{Damage, OwnCode, Provenance, Report};
+use abaci_messages::{Text, message};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{state::case::Case, triage::registry::Entry};
 pub use abaci_events::Priority;
 
-/// A bug is new for this long, by the log's own clock, unless a second task meets it.
+/// A bug counts as new for this long, by the times in the log, unless a second task sees it.
 const NEW_FOR_MS: i64 = 7 * 24 * 3_600_000;
 const HIGH: u32 = Priority::HIGH_POINTS;
 
@@ -25,16 +27,16 @@ pub enum Rule {
 pub struct Reason {
     pub rule: Rule,
     pub points: u32,
-    pub reason: String,
+    pub reason: Text,
 }
 
-/// What is known of a bug and of those that are merged into it.
+/// What is known about a bug and the bugs that are merged into it.
 pub struct Facts<'a> {
     pub family: &'a [&'a Entry],
     pub reports: &'a [&'a Report],
-    /// The furthest first.
+    /// The bug's cases, the most advanced first.
     pub cases: &'a [&'a Case],
-    /// How many tasks have met it.
+    /// How many tasks have seen the bug.
     pub tasks: usize,
     /// The time of the log's last event.
     pub now_ms: i64,
@@ -48,9 +50,9 @@ pub fn reasons(facts: &Facts<'_>) -> Vec<Reason> {
     let found = [
         (Rule::FixReady, facts.cases.iter().find_map(|case| fix_ready(case))),
         (Rule::OwnCode, own_code(facts.cases).map(|why| (40, why))),
-        (Rule::Regression, regression.map(|old| (40, format!("it had been fixed, as {old}")))),
-        (Rule::New, is_new.then(|| (HIGH, "no other task has met it".into()))),
-        (Rule::Damage, damage.map(|(points, what)| (points, what.into()))),
+        (Rule::Regression, regression.map(|old| (40, message!(priority_regression, bug = old)))),
+        (Rule::New, is_new.then(|| (HIGH, message!(priority_new)))),
+        (Rule::Damage, damage),
     ];
     found
         .into_iter()
@@ -58,58 +60,56 @@ pub fn reasons(facts: &Facts<'_>) -> Vec<Reason> {
         .collect()
 }
 
-fn fix_ready(case: &Case) -> Option<(u32, String)> {
+fn fix_ready(case: &Case) -> Option<(u32, Text)> {
     match case.patch.as_ref().filter(|patch| patch.is_verified()) {
         Some(patch) if patch.kind != abaci_events::PatchKind::Backport => {
-            Some((50, "a verified patch is ready to merge".into()))
+            Some((50, message!(priority_patch_ready)))
         }
-        Some(patch) => Some((
-            50,
-            format!("a verified backport of {} is ready to merge", patch.of.commit.short()),
-        )),
+        Some(patch) => {
+            Some((50, message!(priority_backport_ready, commit = patch.of.commit.short())))
+        }
         None => case
             .fix()
-            .map(|fix| (HIGH, format!("upstream has a fix, {}", fix.commit.commit.short()))),
+            .map(|fix| (HIGH, message!(priority_upstream_fix, commit = fix.commit.commit.short()))),
     }
 }
 
-fn own_code(cases: &[&Case]) -> Option<String> {
+fn own_code(cases: &[&Case]) -> Option<Text> {
     let traced = cases.iter().find_map(|case| case.cause_commit().zip(case.provenance));
     if let Some((cause, Provenance::Own)) = traced {
-        return Some(format!("its cause, {}, is the tree's own commit", cause.commit.short()));
+        return Some(message!(priority_own_cause, commit = cause.commit.short()));
     }
     let location = cases.iter().find_map(|case| case.location.as_ref())?;
     let file = location.guilty.guilty_file.as_ref()?;
     match location.own.as_ref()? {
         OwnCode::File { commit } => {
-            Some(format!("{file} is the tree's own, from {}", commit.commit.short()))
+            Some(message!(priority_own_file, file, commit = commit.commit.short()))
         }
         // Once the cause is known to be upstream's, who last wrote the line no longer matters.
-        OwnCode::Lines { commit } if traced.is_none() => Some(format!(
-            "the tree's own commit {} wrote the code in {file}",
-            commit.commit.short()
-        )),
+        OwnCode::Lines { commit } if traced.is_none() => {
+            Some(message!(priority_own_lines, file, commit = commit.commit.short()))
+        }
         _ => None,
     }
 }
 
-fn damage(report: &Report) -> (u32, &'static str) {
+fn damage(report: &Report) -> (u32, Text) {
     use Damage::*;
     match report.clues.damage {
         UseAfterFree | OutOfBounds | WildAccess if report.clues.writes => {
-            (25, "it writes to memory that is not its own")
+            (25, message!(priority_bad_write))
         }
-        BadFree | Corruption | StackOverflow => (25, "it corrupts the kernel's state"),
-        UseAfterFree | OutOfBounds | WildAccess => (20, "it accesses memory that is not its own"),
-        Uninitialised => (15, "it uses or discloses uninitialised memory"),
-        Hang | Lockup => (10, "it stops a task or a CPU for good"),
-        Locking => (10, "it can deadlock"),
-        NullDereference => (10, "it stops the kernel"),
+        BadFree | Corruption | StackOverflow => (25, message!(priority_corruption)),
+        UseAfterFree | OutOfBounds | WildAccess => (20, message!(priority_bad_access)),
+        Uninitialised => (15, message!(priority_uninitialised)),
+        Hang | Lockup => (10, message!(priority_hang)),
+        Locking => (10, message!(priority_deadlock)),
+        NullDereference => (10, message!(priority_stops_kernel)),
         Assertion | Arithmetic if !report.kind.starts_with(['W', 'U']) => {
-            (10, "it stops the kernel")
+            (10, message!(priority_stops_kernel))
         }
-        Unknown => (10, "its damage is not known"),
-        Leak => (5, "it leaks"),
-        _ => (5, "the kernel warns and goes on"),
+        Unknown => (10, message!(priority_unknown_damage)),
+        Leak => (5, message!(priority_leak)),
+        _ => (5, message!(priority_warning)),
     }
 }

@@ -1,47 +1,49 @@
-//! The bugs of all tasks: their guises, what is merged with what, and which are fixed.
+//! The bugs of all tasks: their crash variants, which bugs are merged, and which are fixed.
 //!
-//! Its hash maps are only ever asked for one key, so no order of theirs reaches a decision.
+//! The hash maps here are only looked up by key and never iterated, so their order cannot affect a
+//! decision.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Artifact, BugId, Checkup, Commit, CommitId, DecidedBy, Event, EventId, FirstOfGuise, Judgement,
-    Record, Report, Sequence, Split, TaskId, Tree, UserId, VariantId,
+    Artifact, BugId, Commit, CommitId, DecidedBy, Event, EventId, FirstOfVariant, Judgement,
+    RecheckResult, Record, Report, Sequence, Split, TaskId, Tree, UserId, VariantId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::identity::{self, Key};
 
-/// A crash is compared with this many of the latest guises under each of its keys, so that its
-/// cost does not grow with the number of bugs.
-const MOST_PER_KEY: usize = 16;
+/// How many of the latest variants are kept under each index key. The limit keeps the cost of
+/// filing a crash from growing with the number of bugs.
+const MAX_PER_KEY: usize = 16;
 
-/// An owner and a repository. Crashes are grouped within one, and never across owners.
+/// An owner and a repository. Crashes are grouped only within one scope, and so never across
+/// owners.
 pub type Scope = (UserId, Option<String>);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Registry {
-    /// In the order in which they were opened.
+    /// The bugs, in the order in which they were opened.
     entries: Vec<Entry>,
     positions: FxHashMap<BugId, usize>,
-    guises: FxHashMap<(BugId, VariantId), CrashVariant>,
+    variants: FxHashMap<(BugId, VariantId), CrashVariant>,
     indexes: FxHashMap<Scope, Index>,
     trees: FxHashMap<TaskId, Tree>,
-    /// The bugs that a task has met in its repository before its plan has named the commit.
-    met_before_plan: FxHashMap<TaskId, BTreeSet<BugId>>,
-    /// What each case has learnt so far, of which a verified fix is made.
-    cases: BTreeMap<BugId, BTreeMap<TaskId, Learnt>>,
-    /// Where each guise went that was split from a bug.
+    /// The bugs that each task has seen in its repository before its plan named the commit.
+    seen_before_plan: FxHashMap<TaskId, BTreeSet<BugId>>,
+    /// Each case's findings so far, from which a [`VerifiedFix`] is made.
+    cases: BTreeMap<BugId, BTreeMap<TaskId, CaseFindings>>,
+    /// The bug that each variant moved to when it was split off.
     moved: FxHashMap<(BugId, VariantId), BugId>,
-    /// The pairs that a person has split, the lesser first.
+    /// The pairs of bugs that a person has separated, with the smaller id first.
     apart: BTreeSet<(BugId, BugId)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Learnt {
-    /// Of the crash that was reproduced.
-    guise: Option<VariantId>,
+struct CaseFindings {
+    /// The variant of the crash that was reproduced.
+    variant: Option<VariantId>,
     cause: Option<Commit>,
 }
 
@@ -54,31 +56,36 @@ struct Index {
     by_fix: FxHashMap<CommitId, BugId>,
 }
 
+/// One bug in the registry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub id: BugId,
     pub scope: Scope,
-    /// The task that it was opened or split off in, and when, in milliseconds since 1970.
+    /// The task in which the bug was opened or split off.
     pub task: TaskId,
+    /// When the bug was opened, in milliseconds since 1970. A bug that was split off keeps the
+    /// original's time.
     pub opened_ms: i64,
     opened: Sequence,
-    /// The first gives its title.
-    pub guises: Vec<VariantId>,
-    /// Why it is not the bug that it is most like, or that it was split from.
+    /// The bug's crash variants. The first one gives the bug its title.
+    pub variants: Vec<VariantId>,
+    /// Why this bug differs from the most similar bug, or from the bug that it was split from.
     pub apart: Option<Judgement>,
     pub split_from: Option<BugId>,
     pub merged: Option<(BugId, Judgement)>,
+    /// The bugs that are merged directly into this one.
     pub members: Vec<BugId>,
     pub regression_of: Option<BugId>,
+    /// The bug that was opened when this one came back after its fix.
     pub returned_as: Option<BugId>,
-    /// When a person or a round called it fixed, and by which commit.
+    /// When a person or a round marked the bug as fixed, and the fixing commit.
     pub marked_fixed: Option<(Sequence, Option<CommitId>)>,
-    /// Why a person has muted it.
+    /// The reason that a person gave for muting the bug.
     pub muted: Option<String>,
-    /// The last time that a round ran its reproducer.
-    pub checkup: Option<Checkup>,
+    /// The result of the last round that reran the bug's reproducer.
+    pub last_recheck: Option<RecheckResult>,
     pub(crate) fixes: Vec<VerifiedFix>,
-    /// The commits on which it was met.
+    /// The commits under test on which the bug was seen.
     pub(crate) tips: BTreeSet<CommitId>,
 }
 
@@ -87,20 +94,21 @@ pub(crate) struct VerifiedFix {
     pub(crate) commit: Commit,
     pub(crate) repo: String,
     pub(crate) cause: Option<Commit>,
-    pub(crate) guise: Option<VariantId>,
+    pub(crate) variant: Option<VariantId>,
 }
 
+/// One way in which a bug shows itself: the crashes whose reports the rules cannot tell apart.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CrashVariant {
     pub id: VariantId,
     pub report: Report,
-    /// Its first crash, and that crash's console output.
+    /// The variant's first crash, and that crash's console output.
     pub first: Option<(EventId, Artifact)>,
-    /// Why it belongs to the bug, unless it opened it.
+    /// Why the variant belongs to its bug. `None` for the variant that opened the bug.
     pub judgement: Option<Judgement>,
 }
 
-pub(crate) struct Standing<'a> {
+pub(crate) struct FixStatus<'a> {
     pub(crate) marked: Option<&'a (Sequence, Option<CommitId>)>,
     pub(crate) returned_as: Option<BugId>,
     pub(crate) fixes: Vec<&'a VerifiedFix>,
@@ -111,20 +119,20 @@ impl Registry {
         Some(&self.entries[*self.positions.get(&bug)?])
     }
 
-    /// Oldest first, the merged ones too.
+    /// All bugs, oldest first, including those that are merged into another.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter()
     }
 
-    pub fn guise(&self, bug: BugId, guise: VariantId) -> Option<&CrashVariant> {
-        self.guises.get(&(bug, guise))
+    pub fn variant(&self, bug: BugId, variant: VariantId) -> Option<&CrashVariant> {
+        self.variants.get(&(bug, variant))
     }
 
-    pub fn guises_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a CrashVariant> {
-        entry.guises.iter().filter_map(|guise| self.guise(entry.id, *guise))
+    pub fn variants_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a CrashVariant> {
+        entry.variants.iter().filter_map(|variant| self.variant(entry.id, *variant))
     }
 
-    /// The bug that this one is shown as.
+    /// The bug that `bug` is merged into, directly or indirectly, or else `bug` itself.
     pub fn root(&self, mut bug: BugId) -> BugId {
         while let Some((into, _)) = self.entry(bug).and_then(|entry| entry.merged.as_ref()) {
             bug = *into;
@@ -132,7 +140,7 @@ impl Registry {
         bug
     }
 
-    /// The bug's root, and all that are merged into that.
+    /// The bug's [`root`](Self::root), and all bugs that are merged into that root.
     pub fn family(&self, bug: BugId) -> Vec<&Entry> {
         let mut family = Vec::from_iter(self.entry(self.root(bug)));
         let mut next = 0;
@@ -143,14 +151,15 @@ impl Registry {
         family
     }
 
-    /// What has happened to a bug since it last came back. It may be merged with its own regression.
-    pub(crate) fn standing(&self, bug: BugId) -> Standing<'_> {
+    /// The bug's fixes and returns since its latest regression. Earlier ones are left out, because
+    /// a bug may be merged with its own regression.
+    pub(crate) fn fix_status(&self, bug: BugId) -> FixStatus<'_> {
         let family = self.family(bug);
         let since = family.iter().filter(|it| it.regression_of.is_some()).map(|it| it.opened).max();
         let marks = family.iter().filter_map(|entry| entry.marked_fixed.as_ref());
         let returns = family.iter().filter_map(|entry| self.entry(entry.returned_as?));
         let current = family.iter().filter(|entry| Some(entry.opened) >= since);
-        Standing {
+        FixStatus {
             marked: marks.filter(|it| Some(it.0) > since).max_by_key(|it| it.0),
             returned_as: returns
                 .filter(|it| Some(it.opened) > since)
@@ -160,55 +169,57 @@ impl Registry {
         }
     }
 
-    /// Whether a person has said so, or its fix has been seen in the tree.
+    /// Whether the bug was marked as fixed, or has come back as a regression after its fix was seen
+    /// in the tree.
     pub fn is_fixed(&self, bug: BugId) -> bool {
-        let standing = self.standing(bug);
-        standing.marked.is_some() || standing.returned_as.is_some()
+        let fix_status = self.fix_status(bug);
+        fix_status.marked.is_some() || fix_status.returned_as.is_some()
     }
 
-    /// Why it is muted, if it or a bug that is merged with it is.
+    /// The reason for muting the bug or any bug that is merged with it.
     pub fn muted(&self, bug: BugId) -> Option<&str> {
         self.family(bug).into_iter().find_map(|entry| entry.muted.as_deref())
     }
 
-    /// The cause that any task has found.
+    /// The bug's cause, as found by the latest task that found one.
     pub(crate) fn cause(&self, bug: BugId) -> Option<&Commit> {
-        self.cases.get(&bug)?.values().rev().find_map(|learnt| learnt.cause.as_ref())
+        self.cases.get(&bug)?.values().rev().find_map(|findings| findings.cause.as_ref())
     }
 
-    /// The bug that has a guise now, after any splits.
-    pub(crate) fn holder(&self, mut bug: BugId, guise: VariantId) -> BugId {
-        while let Some(into) = self.moved.get(&(bug, guise)) {
+    /// The bug that now has this variant of `bug`, after any splits.
+    pub(crate) fn bug_with_variant(&self, mut bug: BugId, variant: VariantId) -> BugId {
+        while let Some(into) = self.moved.get(&(bug, variant)) {
             bug = *into;
         }
         bug
     }
 
-    /// Whether a person has said that the two are different.
+    /// Whether a person has said that the two bugs are different.
     pub(crate) fn are_kept_apart(&self, a: BugId, b: BugId) -> bool {
         let others = self.family(b);
         let is_apart = |a: BugId, b: BugId| self.apart.contains(&(a.min(b), a.max(b)));
         self.family(a).iter().any(|own| others.iter().any(|other| is_apart(own.id, other.id)))
     }
 
-    pub(crate) fn exact(&self, scope: &Scope, guise: VariantId) -> Option<BugId> {
-        self.indexes.get(scope)?.exact.get(&guise).copied()
+    pub(crate) fn exact(&self, scope: &Scope, variant: VariantId) -> Option<BugId> {
+        self.indexes.get(scope)?.exact.get(&variant).copied()
     }
 
-    /// The known guises that a report may be like, the likeliest first.
+    /// The known variants that may be the same defect as `report`, most likely first.
     pub(crate) fn similar(&self, scope: &Scope, report: &Report) -> Vec<(BugId, &CrashVariant)> {
         let Some(index) = self.indexes.get(scope) else { return Vec::new() };
-        let (probes, mut seen) = (identity::probes(report), FxHashSet::default());
-        let listed = probes.iter().filter_map(|key| index.similar.get(key));
+        let (lookup_keys, mut seen) = (identity::lookup_keys(report), FxHashSet::default());
+        let listed = lookup_keys.iter().filter_map(|key| index.similar.get(key));
         let listed = listed.flat_map(|list| list.iter().rev()).filter(|it| seen.insert(**it));
-        listed.filter_map(|(bug, guise)| Some((*bug, self.guise(*bug, *guise)?))).collect()
+        listed.filter_map(|(bug, variant)| Some((*bug, self.variant(*bug, *variant)?))).collect()
     }
 
     pub(crate) fn fixed_by(&self, scope: &Scope, fix: &CommitId) -> Option<BugId> {
         self.indexes.get(scope)?.by_fix.get(fix).copied()
     }
 
-    /// Two tasks that meet a new title at once reach one id, so only one of them opens the bug.
+    /// The id for a new bug with this title. Two tasks that see a new title at the same time derive
+    /// the same id, so only one of them opens the bug.
     pub fn next_id(&self, scope: &Scope, title: &str) -> BugId {
         let earlier = self.indexes.get(scope).and_then(|index| index.titles.get(title));
         let (owner, repo, earlier) =
@@ -220,7 +231,7 @@ impl Registry {
         let (task, Some(event)) = (record.envelope.task, &record.event) else { return };
         match event {
             Event::TaskPlanned { plan } => {
-                for bug in self.met_before_plan.remove(&task).unwrap_or_default() {
+                for bug in self.seen_before_plan.remove(&task).unwrap_or_default() {
                     let tip = plan.tree.as_ref().map(|tree| tree.tip.commit.clone());
                     self.change(Some(bug), |entry| entry.tips.extend(tip));
                 }
@@ -236,29 +247,29 @@ impl Registry {
                     &report.title,
                 );
                 (entry.apart, entry.regression_of) = (judgement.clone(), *regression_of);
-                let guise = CrashVariant {
-                    id: identity::guise(report),
+                let variant = CrashVariant {
+                    id: identity::variant_id(report),
                     report: report.clone(),
                     first: None,
                     judgement: None,
                 };
-                self.add(*bug, guise);
+                self.add(*bug, variant);
                 self.change(*regression_of, |entry| entry.returned_as = Some(*bug));
             }
             Event::CrashFiled { bug, crash, filing, .. } => {
                 let tip = self.trees.get(&task).map(|tree| tree.tip.commit.clone());
                 if tip.is_none() && self.entry(*bug).is_some_and(|it| it.scope.1.is_some()) {
-                    self.met_before_plan.entry(task).or_default().insert(*bug);
+                    self.seen_before_plan.entry(task).or_default().insert(*bug);
                 }
-                let tip = tip.filter(|_| filing.as_ref().is_none_or(|it| !it.is_elsewhere));
+                let tip = tip.filter(|_| filing.as_ref().is_none_or(|it| !it.is_on_other_kernel));
                 self.change(Some(*bug), |entry| entry.tips.extend(tip));
                 if let Some(filing) = filing
-                    && let Some(FirstOfGuise { report, log, judgement }) = filing.first.clone()
+                    && let Some(FirstOfVariant { report, log, judgement }) = filing.first.clone()
                 {
                     self.add(
                         *bug,
                         CrashVariant {
-                            id: filing.guise,
+                            id: filing.variant,
                             report,
                             first: Some((*crash, log)),
                             judgement,
@@ -282,15 +293,15 @@ impl Registry {
                     self.change(Some(id), |entry| entry.muted = None);
                 }
             }
-            Event::BugRechecked { bug, checkup } => {
-                self.change(Some(*bug), |entry| entry.checkup = Some(checkup.clone()))
+            Event::BugRechecked { bug, result } => {
+                self.change(Some(*bug), |entry| entry.last_recheck = Some(result.clone()))
             }
             Event::TaskFinished {} => drop(self.trees.remove(&task)),
             Event::BugReproduced { bug, from, .. } => {
-                self.learnt(*bug, task).guise = from.map(|it| it.guise);
+                self.findings(*bug, task).variant = from.map(|it| it.variant);
             }
             Event::CauseBisected { bug, bisection } => {
-                self.learnt(*bug, task).cause = bisection.commit().cloned();
+                self.findings(*bug, task).cause = bisection.commit().cloned();
             }
             Event::PatchProposed { bug, patch } if patch.is_fix() => {
                 self.verify(task, *bug, &patch.of)
@@ -305,7 +316,7 @@ impl Registry {
         }
     }
 
-    fn learnt(&mut self, bug: BugId, task: TaskId) -> &mut Learnt {
+    fn findings(&mut self, bug: BugId, task: TaskId) -> &mut CaseFindings {
         self.cases.entry(bug).or_default().entry(task).or_default()
     }
 
@@ -323,7 +334,7 @@ impl Registry {
             task: record.envelope.task,
             opened_ms: record.envelope.time.timestamp_millis(),
             opened: record.sequence,
-            guises: Vec::new(),
+            variants: Vec::new(),
             apart: None,
             split_from: None,
             merged: None,
@@ -332,25 +343,26 @@ impl Registry {
             returned_as: None,
             marked_fixed: None,
             muted: None,
-            checkup: None,
+            last_recheck: None,
             fixes: Vec::new(),
             tips: BTreeSet::new(),
         })
     }
 
-    /// A guise that some bug already has stays with that one in the index.
-    fn add(&mut self, bug: BugId, guise: CrashVariant) {
-        let id = guise.id;
+    /// Adds a variant to a bug. If another bug has the variant already, the index keeps pointing to
+    /// that bug.
+    fn add(&mut self, bug: BugId, variant: CrashVariant) {
+        let id = variant.id;
         if let Some(index) = self.index(bug).filter(|index| !index.exact.contains_key(&id)) {
             index.exact.insert(id, bug);
-            for key in identity::keys(&guise.report) {
+            for key in identity::keys(&variant.report) {
                 let list = index.similar.entry(key).or_default();
-                list.drain(..list.len().saturating_sub(MOST_PER_KEY - 1));
+                list.drain(..list.len().saturating_sub(MAX_PER_KEY - 1));
                 list.push((bug, id));
             }
         }
-        if self.guises.insert((bug, id), guise).is_none() {
-            self.change(Some(bug), |entry| entry.guises.push(id));
+        if self.variants.insert((bug, id), variant).is_none() {
+            self.change(Some(bug), |entry| entry.variants.push(id));
         }
     }
 
@@ -382,24 +394,24 @@ impl Registry {
         (entry.split_from, entry.apart, entry.tips) =
             (Some(bug), Some(split.judgement.clone()), old.tips);
         entry.opened_ms = old.opened_ms;
-        for id in &split.guises {
-            let Some(mut guise) = self.guise(bug, *id).cloned() else { continue };
-            guise.judgement = None;
+        for id in &split.variants {
+            let Some(mut variant) = self.variant(bug, *id).cloned() else { continue };
+            variant.judgement = None;
             if is_whole {
-                self.guises.remove(&(bug, *id));
+                self.variants.remove(&(bug, *id));
                 self.moved.insert((bug, *id), into);
-                self.change(Some(bug), |entry| entry.guises.retain(|it| it != id));
+                self.change(Some(bug), |entry| entry.variants.retain(|it| it != id));
                 self.index(bug)
                     .filter(|index| index.exact.get(id) == Some(&bug))
                     .map(|index| index.exact.remove(id));
             }
-            self.add(into, guise);
+            self.add(into, variant);
         }
-        let leaves = |guise: Option<VariantId>| {
-            is_whole && guise.is_some_and(|it| split.guises.contains(&it))
+        let leaves = |variant: Option<VariantId>| {
+            is_whole && variant.is_some_and(|it| split.variants.contains(&it))
         };
         let (leaving, staying): (Vec<_>, Vec<_>) =
-            old.fixes.into_iter().partition(|fix| leaves(fix.guise));
+            old.fixes.into_iter().partition(|fix| leaves(fix.variant));
         for fix in &leaving {
             self.index(bug).map(|index| index.by_fix.insert(fix.commit.commit.clone(), into));
         }
@@ -409,7 +421,7 @@ impl Registry {
             .cases
             .entry(bug)
             .or_default()
-            .extract_if(.., |_, learnt| leaves(learnt.guise))
+            .extract_if(.., |_, findings| leaves(findings.variant))
             .collect();
         self.cases.insert(into, cases);
         if split.judgement.decided_by == DecidedBy::Person {
@@ -420,9 +432,10 @@ impl Registry {
     fn verify(&mut self, task: TaskId, bug: BugId, commit: &Commit) {
         let Some(tree) = self.trees.get(&task) else { return };
         let repo = tree.upstream.as_ref().unwrap_or(&tree.tip).repo.clone();
-        let Learnt { guise, cause } = self.learnt(bug, task).clone();
+        let CaseFindings { variant, cause } = self.findings(bug, task).clone();
         let Some(entry) = self.entry(bug) else { return };
-        // A regression that the old fix mends again has that commit in its history already.
+        // Skip a fix that is recorded for this bug or for the bug that it is a regression of. In
+        // the second case the tree's history already has that commit.
         let earlier = entry.regression_of.and_then(|old| self.entry(old));
         if earlier
             .into_iter()
@@ -432,7 +445,7 @@ impl Registry {
         {
             self.index(bug).map(|index| index.by_fix.entry(commit.commit.clone()).or_insert(bug));
             self.change(Some(bug), |entry| {
-                entry.fixes.push(VerifiedFix { commit: commit.clone(), repo, cause, guise })
+                entry.fixes.push(VerifiedFix { commit: commit.clone(), repo, cause, variant })
             });
         }
     }

@@ -1,12 +1,12 @@
-//! Which commits have the defect under each answer, and how likely each answer is at the start.
+//! Which commits have the defect under each answer, and the prior probability of each answer.
 
 use abaci_events::job::{Hint, HistoryCommit};
 
 use super::{Direction, Position};
 
-/// Each share is spread evenly over the commits that have its hint or a nearer one, and dropped if
-/// there are none.
-const SHARES: [(Hint, f64); 5] = [
+/// The share of the prior probability for each hint. A share is spread evenly over the commits with
+/// that hint or a stronger one. It is dropped if there are no such commits.
+const PRIOR_SHARES: [(Hint, f64); 5] = [
     (Hint::Inert, 0.002),
     (Hint::None, 0.048),
     (Hint::Target, 0.1),
@@ -33,7 +33,7 @@ impl<'a> Graph<'a> {
         self.history.len()
     }
 
-    /// Commit 0 stands for all that is behind the history.
+    /// The parents of a commit. Commit 0 stands for everything before the history.
     pub(super) fn parents(&self, at: Position) -> impl Iterator<Item = Position> + use<'a> {
         let listed = at.checked_sub(1).map_or(&[][..], |at| &self.history[at].parents);
         let outside = (at > 0 && listed.is_empty()).then_some(0);
@@ -41,7 +41,8 @@ impl<'a> Graph<'a> {
         listed.filter(move |parent| *parent < at).chain(outside)
     }
 
-    /// For each answer, a bit for each of at most 64 `commits` that then has the defect.
+    /// For each answer, a bit mask of the `commits` that have the defect under that answer. There
+    /// may be at most 64 commits.
     pub(super) fn defective(&self, commits: &[Position]) -> Vec<u64> {
         let (mut reach, mut all) = (vec![0; self.last() + 1], 0);
         for (bit, &commit) in commits.iter().enumerate().take(64) {
@@ -66,12 +67,12 @@ impl<'a> Graph<'a> {
             Hint::None if it.touches => Hint::Target,
             hint => hint,
         };
-        let mut counts = [0.0; SHARES.len()];
+        let mut counts = [0.0; PRIOR_SHARES.len()];
         for commit in self.history {
             counts[..=hint(commit) as usize].iter_mut().for_each(|count| *count += 1.0);
         }
-        let (mut weights, mut weight, mut total) = ([0.0; SHARES.len()], 0.0, 0.0);
-        for (hint, share) in SHARES.into_iter().filter(|it| counts[it.0 as usize] > 0.0) {
+        let (mut weights, mut weight, mut total) = ([0.0; PRIOR_SHARES.len()], 0.0, 0.0);
+        for (hint, share) in PRIOR_SHARES.into_iter().filter(|it| counts[it.0 as usize] > 0.0) {
             (weight, total) = (weight + share / counts[hint as usize], total + share);
             weights[hint as usize] = weight;
         }

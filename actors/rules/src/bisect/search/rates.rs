@@ -1,30 +1,35 @@
 //! How often a test fails with the defect and without it.
 //!
-//! Sums have a fixed order and logarithms are `libm`'s, not the host's, so every host gets one result.
+//! Sums are taken in a fixed order, and logarithms come from `libm` instead of the host, so every
+//! host computes the same result.
 
 use abaci_events::Tally;
 
-/// Rates with the defect, and their weights before any run. Most reproducers never miss.
+/// The possible failure rates with the defect, and their prior weights. Most reproducers crash
+/// every time.
 #[rustfmt::skip]
 const RATES: [(f64, f64); 20] = [
     (0.999, 8.0), (0.97, 1.0), (0.9, 1.0), (0.8, 1.0), (0.7, 1.0), (0.6, 1.0), (0.5, 1.0),
     (0.4, 1.0), (0.32, 1.0), (0.25, 1.0), (0.2, 1.0), (0.16, 1.0), (0.125, 1.0), (0.1, 1.0),
     (0.08, 0.8), (0.06, 0.6), (0.045, 0.5), (0.03, 0.4), (0.02, 0.3), (0.01, 0.2),
 ];
-/// Rates without it: of other failures that pass for the defect's.
+/// The possible failure rates without the defect, and their prior weights. They cover other
+/// failures that look like the defect's.
 const NOISES: [(f64, f64); 3] = [(0.0001, 0.96), (0.01, 0.03), (0.05, 0.01)];
-/// Timing and layout differ between commits, so this share of them fails at a third of the rate.
-const SHY: f64 = 0.02;
-const MOST_RUNS: u32 = 100;
+/// Timing and memory layout differ between commits, so this share of commits fails at a third of
+/// the usual rate.
+const LOW_RATE_SHARE: f64 = 0.02;
+const MAX_RUNS: u32 = 100;
 
-/// One way that the test may behave.
+/// One hypothesis about the test: its failure rate with the defect (`rate`) and without it
+/// (`noise`).
 #[derive(Clone, Copy)]
 pub(super) struct Behaviour {
     rate: f64,
     pub(super) noise: f64,
 }
 
-/// Each behaviour, with its chance given runs that had the defect.
+/// Each behaviour with its probability, given the `measured` runs on a commit that has the defect.
 pub(super) fn behaviours(measured: Tally) -> Vec<(Behaviour, f64)> {
     let mut all = Vec::new();
     for (rate, weight) in RATES {
@@ -46,7 +51,8 @@ fn power(mut base: f64, mut exponent: u32) -> f64 {
     result
 }
 
-/// As a share of that at the tally's own rate, so that no number of runs takes every rate to zero.
+/// The likelihood of a tally at `rate`, relative to its likelihood at the observed rate. The ratio
+/// keeps a long tally from underflowing to zero at every rate.
 pub(super) fn likelihood(rate: f64, Tally { runs, crashes }: Tally) -> f64 {
     let (runs, crashes) = (runs.max(crashes), crashes);
     if crashes == 0 || crashes == runs {
@@ -59,34 +65,36 @@ pub(super) fn likelihood(rate: f64, Tally { runs, crashes }: Tally) -> f64 {
 }
 
 impl Behaviour {
-    /// The rates that a commit with the defect may have, each weighted by how it explains `tally`.
+    /// The two failure rates that a commit with the defect may have, each weighted by its
+    /// likelihood for `tally`.
     pub(super) fn rates(self, tally: Tally) -> [(f64, f64); 2] {
-        [(self.rate, 1.0 - SHY), (self.rate / 3.0, SHY)]
+        [(self.rate, 1.0 - LOW_RATE_SHARE), (self.rate / 3.0, LOW_RATE_SHARE)]
             .map(|(rate, share)| (rate, share * likelihood(rate, tally)))
     }
 }
 
-/// Weighted rates of failure.
+/// A probability distribution over failure rates.
 #[derive(Default)]
-pub(super) struct Spread {
+pub(super) struct RateDistribution {
     rates: Vec<(f64, f64)>,
     total: f64,
 }
 
-/// Of a batch that ends at its first failure.
+/// The probability that a batch fails, and its expected number of runs. A batch stops at its first
+/// failure.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Forecast {
     pub(super) fails: f64,
     pub(super) runs: f64,
 }
 
-impl Spread {
+impl RateDistribution {
     pub(super) fn measured(measured: Tally) -> Self {
-        let mut spread = Self::default();
+        let mut distribution = Self::default();
         for (behaviour, chance) in behaviours(measured) {
-            spread.add(behaviour.rate, chance);
+            distribution.add(behaviour.rate, chance);
         }
-        spread
+        distribution
     }
 
     pub(super) fn add(&mut self, rate: f64, weight: f64) {
@@ -108,6 +116,6 @@ impl Spread {
     }
 
     pub(super) fn runs_to_clear(&self, chance: f64) -> u32 {
-        (1..MOST_RUNS).find(|runs| 1.0 - self.forecast(*runs).fails <= chance).unwrap_or(MOST_RUNS)
+        (1..MAX_RUNS).find(|runs| 1.0 - self.forecast(*runs).fails <= chance).unwrap_or(MAX_RUNS)
     }
 }

@@ -4,7 +4,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use super::*;
 use crate::simulation::commit_id;
 
-/// Side branches that start anywhere and are merged by the next commit.
+/// A random history with side branches that fork anywhere and are merged by the next commit.
 fn history(rng: &mut StdRng, length: u32, hint: impl Fn(u32) -> Hint) -> Vec<HistoryCommit> {
     let (mut history, mut unmerged) = (Vec::new(), None);
     for at in 0..length {
@@ -32,8 +32,8 @@ fn search(history: &[HistoryCommit], direction: Direction) -> Search<'_> {
     Search { history, direction, measured, tried, pending, costs, outside: 0.1, trusts_hints: true }
 }
 
-/// Runs it to its end with so many workers, and counts the rounds. `fails` is told whether the
-/// commit has the defect, and gives `None` if it cannot be tested.
+/// Runs the search to its end with this many workers, and counts the rounds. `fails` is told
+/// whether the commit has the defect, and returns `None` if the commit is untestable.
 fn finish(
     search: &mut Search<'_>,
     answer: Position,
@@ -56,12 +56,12 @@ fn finish(
             let is_defective = graph.defective(&[at])[answer] == 1;
             for _ in 0..runs {
                 let result = fails(at, is_defective);
-                let tried = search.tried.entry(at).or_insert(Tried::Ran(Tally::default()));
+                let tried = search.tried.entry(at).or_insert(TestResult::Ran(Tally::default()));
                 *tried = match (*tried, result) {
-                    (Tried::Ran(tally), Some(failed)) => {
-                        Tried::Ran(tally + Tally { runs: 1, crashes: failed.into() })
+                    (TestResult::Ran(tally), Some(failed)) => {
+                        TestResult::Ran(tally + Tally { runs: 1, crashes: failed.into() })
                     }
-                    _ => Tried::Untestable,
+                    _ => TestResult::Untestable,
                 };
                 if result != Some(false) {
                     break;
@@ -96,7 +96,7 @@ fn it_finds_any_commit_of_any_graph_in_either_direction_whatever_the_hints() {
 }
 
 #[test]
-fn a_wrong_first_result_of_either_kind_is_outvoted() {
+fn a_wrong_first_result_of_either_kind_is_corrected_by_later_runs() {
     let mut rng = StdRng::seed_from_u64(2);
     let history = history(&mut rng, 300, |_| Hint::None);
     for answer in (5..300).step_by(20) {

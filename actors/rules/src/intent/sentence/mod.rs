@@ -1,5 +1,9 @@
-//! Reads a request in English or Chinese: which tree, which revision, how and for how long, and the
-//! words that may name the target. The tree itself says what those words mean.
+//! Parses a request in English or Chinese: the tree, the revision, the options, the duration, and
+//! the words that may name the target. The planning job later looks those words up in the kernel
+//! tree.
+//!
+//! [`read_with`] is the entry point. Each step removes the words that it understands, and
+//! `subjects.rs` gets what is left.
 
 mod revisions;
 mod subjects;
@@ -9,28 +13,28 @@ mod time;
 mod trees;
 
 use abaci_events::{Arch, Compiler, EngineChoice};
+use abaci_messages::{Text, message};
 use regex::Regex;
 
 pub use subjects::Subject;
 pub use time::duration;
 pub use trees::{NamedTree, named};
 
-/// The longest sentence, in characters.
-pub const LONGEST_SENTENCE: usize = 2000;
-/// The longest campaign, in seconds.
-pub const LONGEST_DURATION: u64 = 7 * 24 * 3600;
+/// The maximum length of a sentence, in characters.
+pub const MAX_SENTENCE_LEN: usize = 2000;
+pub const MAX_DURATION_SECS: u64 = 7 * 24 * 3600;
 
 /// Hosts whose addresses people write without a scheme.
 const FORGES: &str = r"(?:github\.com|gitee\.com|gitlab\.com|git\.kernel\.org)";
 
-/// What the sentence does not say is absent.
+/// The parts of a sentence. A part that the sentence does not mention is `None` or empty.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Reading {
+pub struct ParsedSentence {
     pub repo: Option<String>,
-    /// The tree, if it was called by name, or if the revision tells which it is.
+    /// The tree, if the sentence names it or if the revision implies it.
     pub tree: Option<NamedTree>,
     pub revision: Option<String>,
-    /// The target is what changed after this revision.
+    /// If set, the target is the code that changed after this revision.
     pub since: Option<String>,
     pub duration_secs: Option<u64>,
     pub arch: Option<Arch>,
@@ -38,25 +42,27 @@ pub struct Reading {
     pub engine: Option<EngineChoice>,
     pub fault_injection: bool,
     pub subjects: Vec<Subject>,
-    /// The single words and paths of the subjects, the likeliest first.
+    /// The single words and paths in `subjects`, most likely first.
     pub targets: Vec<String>,
 }
 
+/// Why a sentence cannot be used, and how the user can correct it.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Misread {
-    pub cause: String,
-    pub cure: &'static str,
+pub struct SentenceError {
+    pub cause: Text,
+    pub cure: Text,
 }
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the patterns in this module are valid")
 }
 
-/// Matches `pattern` as a whole word, in its first group. The word is no part of a longer name
-/// that is joined by one of the characters `before` or `after`.
+/// A regex that captures `pattern` as a whole word in group 1. It does not match if a character of
+/// `before` precedes the word or a character of `after` follows it, since the word is then part of
+/// a longer name.
 fn word(pattern: &str, before: &str, after: &str) -> Regex {
     let [before, after] = [before, after].map(regex::escape);
-    // Chinese has no spaces, so its words have no such edges.
+    // Chinese has no spaces, so a Chinese pattern needs no word boundaries.
     if !pattern.is_ascii() && !pattern.starts_with(|c: char| c.is_ascii_alphanumeric()) {
         return regex(&format!("(?i)({pattern})"));
     }
@@ -65,12 +71,12 @@ fn word(pattern: &str, before: &str, after: &str) -> Regex {
     ))
 }
 
-/// What is left of the sentence to be understood.
-struct Rest(String);
+/// The part of the sentence that has not been parsed yet.
+struct Unparsed(String);
 
-impl Rest {
-    /// Takes out each match's first group, and gives the first of them. A word is left in its
-    /// place, so that its neighbours do not become one another's.
+impl Unparsed {
+    /// Removes group 1 of every match, and returns the first one. A placeholder is left behind, so
+    /// that the words on both sides do not become adjacent.
     fn take(&mut self, pattern: &Regex) -> Option<String> {
         let mut first = None;
         while let Some(found) = pattern.captures(&self.0).and_then(|found| found.get(1)) {
@@ -80,21 +86,26 @@ impl Rest {
         first
     }
 
-    /// The one of `choices` whose pattern is there.
-    fn choose<T: Copy>(&mut self, what: &str, choices: &[(&str, T)]) -> Result<Option<T>, Misread> {
+    /// Returns the choice whose pattern is in the sentence. If two are, `conflict` makes the
+    /// error's cause from the two words.
+    fn choose<T: Copy>(
+        &mut self,
+        choices: &[(&str, T)],
+        conflict: fn(&str, &str) -> Text,
+    ) -> Result<Option<T>, SentenceError> {
         let take =
             |(pattern, value): &(&str, T)| Some((self.take(&word(pattern, "./_-", "/_"))?, *value));
         match &choices.iter().filter_map(take).collect::<Vec<_>>()[..] {
-            [(first, _), (second, _), ..] => Err(Misread {
-                cause: format!("the sentence names two {what}: {first} and {second}"),
-                cure: "which do you mean? Name one, and start another task for the other",
+            [(first, _), (second, _), ..] => Err(SentenceError {
+                cause: conflict(first, second),
+                cure: message!(sentence_cure_choose_one),
             }),
             found => Ok(found.first().map(|(_, value)| *value)),
         }
     }
 
-    /// A repository's URL or path, and the revision that is part of it.
-    fn location(&mut self) -> Result<Option<(String, Option<String>)>, Misread> {
+    /// Removes a repository's URL or path, and returns it with any revision that it contains.
+    fn location(&mut self) -> Result<Option<(String, Option<String>)>, SentenceError> {
         let plain = r"[!$-&*+\--:=?-Z^-z~#]";
         let location = regex(&format!(
             r#"["'“‘]((?:~|\.\.?)?/[^"'”’]+)["'”’]|(?:^|[^[:alnum:]_./~-])((?:[a-z+]+://|[[:word:]]+@[[:word:].-]+:|{FORGES}/|(?:~|\.\.?)?/){plain}+(?:\p{{Han}}+/{plain}+)*)"#
@@ -107,14 +118,8 @@ impl Rest {
         let found: Vec<&str> = found.filter(|it| !is_file(it)).collect();
         let [whole, ..] = found[..] else { return Ok(None) };
         if found.len() > 1 || whole.trim_end_matches('.').ends_with("config") {
-            let cause = format!(
-                "the sentence names {}, and only a repository can be named there",
-                found.join(" and ")
-            );
-            return Err(Misread {
-                cause,
-                cure: "give an upstream with --upstream, and a configuration with --config",
-            });
+            let cause = message!(sentence_not_one_repository, locations = found);
+            return Err(SentenceError { cause, cure: message!(sentence_cure_use_flags) });
         }
         let location = whole.trim_end_matches(['.', ':']);
         let page = location.split_once("/-/tree/").or(location.split_once("/tree/"));
@@ -128,7 +133,8 @@ impl Rest {
         Ok(Some((repo, revision)))
     }
 
-    /// Whether the sentence asks for something or refuses it, if it speaks of it.
+    /// `Some(true)` if the sentence asks for `pattern`, `Some(false)` if it refuses it, and `None`
+    /// if it does not mention it.
     fn wants(&mut self, pattern: &str) -> Option<bool> {
         let before = r"(?:(?-u:\b)(?:without|no|not|never|don'?t|disable|skip)\s+(?:us(?:e|ing)\s+|any\s+)?|(?:不|别|无需|关闭|关掉|禁用)(?:要|需要|使?用|开启?|做)*\s*)";
         let after = r"\s+(?:off|disabled)(?-u:\b)";
@@ -137,12 +143,12 @@ impl Rest {
         refused.or_else(|| self.take(&word(pattern, "./_-", "/_")).map(|_| true))
     }
 
-    fn arch(&mut self) -> Result<Option<Arch>, Misread> {
+    fn arch(&mut self) -> Result<Option<Arch>, SentenceError> {
         let others = r"risc-?v(?:64)?|ppc64(?:le)?|powerpc|s390x?|loongarch(?:64)?|mips(?:64)?|i[36]86|arm32|armv7";
         if let Some(arch) = self.take(&word(others, "./_-", "/_-")) {
-            return Err(Misread {
-                cause: format!("{arch} is not supported"),
-                cure: "test on x86_64 or arm64",
+            return Err(SentenceError {
+                cause: message!(sentence_unsupported_arch, arch),
+                cure: message!(sentence_cure_arch),
             });
         }
         let choices = [
@@ -150,26 +156,33 @@ impl Rest {
             ("arm ?64|aarch64|armv[89]|arm|鲲鹏|飞腾|倚天", Arch::Arm64),
         ];
         let by_path = self.0.contains("arch/arm64").then_some(Arch::Arm64);
-        Ok(self.choose("architectures", &choices)?.or(by_path))
+        let conflict =
+            |first: &str, second: &str| message!(sentence_two_architectures, first, second);
+        Ok(self.choose(&choices, conflict)?.or(by_path))
     }
 
-    fn engine(&mut self) -> Result<Option<EngineChoice>, Misread> {
+    fn engine(&mut self) -> Result<Option<EngineChoice>, SentenceError> {
         let both = self.wants("both (?:engines|fuzzers)|两[个种]引擎") == Some(true);
-        let (theirs, ours) = (self.wants("syzkaller|syz"), self.wants("built[- ]?in|内置"));
-        let syzkaller = theirs == Some(true) || ours == Some(false);
-        Ok(match (both, syzkaller, ours == Some(true) || theirs == Some(false)) {
-            (true, ..) | (_, true, true) => Some(EngineChoice::Both),
-            (_, true, _) => Some(EngineChoice::Syzkaller),
-            (_, _, true) => Some(EngineChoice::Builtin),
-            _ => None,
-        })
+        let (syzkaller_wanted, builtin_wanted) =
+            (self.wants("syzkaller|syz"), self.wants("built[- ]?in|内置"));
+        let syzkaller = syzkaller_wanted == Some(true) || builtin_wanted == Some(false);
+        Ok(
+            match (both, syzkaller, builtin_wanted == Some(true) || syzkaller_wanted == Some(false))
+            {
+                (true, ..) | (_, true, true) => Some(EngineChoice::Both),
+                (_, true, _) => Some(EngineChoice::Syzkaller),
+                (_, _, true) => Some(EngineChoice::Builtin),
+                _ => None,
+            },
+        )
     }
 }
 
-/// Chinese input methods also type letters, digits and signs in their full-width forms, and word
-/// processors have their own dashes and quotes.
-pub fn narrowed(sentence: &str) -> String {
-    let narrow = |c| match c {
+/// Converts full-width letters, digits and signs from Chinese input methods, and dashes and
+/// apostrophes from word processors, to ASCII. Traditional Chinese characters in durations become
+/// simplified ones.
+pub fn normalized(sentence: &str) -> String {
+    let normalize = |c| match c {
         '！'..='～' => (c as u32 - 0xFEE0) as u8 as char,
         '\u{2010}'..='\u{2013}' => '-',
         '’' => '\'',
@@ -180,57 +193,61 @@ pub fn narrowed(sentence: &str) -> String {
         c if c.is_whitespace() => ' ',
         c => c,
     };
-    sentence.chars().map(narrow).collect()
+    sentence.chars().map(normalize).collect()
 }
 
-pub fn read(sentence: &str) -> Result<Reading, Misread> {
+pub fn read(sentence: &str) -> Result<ParsedSentence, SentenceError> {
     read_with(sentence, &[])
 }
 
-/// `trees` are the operator's own.
-pub fn read_with(sentence: &str, trees: &[NamedTree]) -> Result<Reading, Misread> {
-    if sentence.chars().count() > LONGEST_SENTENCE {
-        let cause = format!("the sentence is longer than {LONGEST_SENTENCE} characters");
-        return Err(Misread { cause, cure: "say only what to test, where and for how long" });
+/// Parses a sentence. `trees` are the trees that the operator has named, in addition to the
+/// built-in ones.
+pub fn read_with(sentence: &str, trees: &[NamedTree]) -> Result<ParsedSentence, SentenceError> {
+    if sentence.chars().count() > MAX_SENTENCE_LEN {
+        let cause = message!(sentence_too_long, limit = MAX_SENTENCE_LEN);
+        return Err(SentenceError { cause, cure: message!(sentence_cure_too_long) });
     }
-    let rest = &mut Rest(narrowed(sentence));
+    let rest = &mut Unparsed(normalized(sentence));
     let (repo, revision) = rest.location()?.unzip();
-    let mut reading = Reading { repo, revision: revision.flatten(), ..Reading::default() };
-    trees::set_apart(rest);
-    reading.arch = rest.arch()?;
-    reading.duration_secs = time::take(rest)?;
+    let mut parsed =
+        ParsedSentence { repo, revision: revision.flatten(), ..ParsedSentence::default() };
+    trees::separate_joined_names(rest);
+    parsed.arch = rest.arch()?;
+    parsed.duration_secs = time::take(rest)?;
     let compilers =
         [(r"gcc(?:-\d+)?", Compiler::Gcc), (r"(?:clang|llvm)(?:-\d+)?", Compiler::Clang)];
-    reading.compiler = rest.choose("compilers", &compilers)?;
-    reading.engine = rest.engine()?;
+    parsed.compiler =
+        rest.choose(&compilers, |first, second| message!(sentence_two_compilers, first, second))?;
+    parsed.engine = rest.engine()?;
     let faults = "fault[ -]injection|inject(?:ing)? faults|(?:故障|错误)注入|注入故障";
-    reading.fault_injection = rest.wants(faults) == Some(true);
+    parsed.fault_injection = rest.wants(faults) == Some(true);
 
-    let tree = trees::take(rest, trees)?.filter(|_| reading.repo.is_none());
+    let tree = trees::take(rest, trees)?.filter(|_| parsed.repo.is_none());
     if let Some((since, until)) = revisions::take_range(rest) {
-        (reading.since, reading.revision) = (Some(since), until.or(reading.revision));
+        (parsed.since, parsed.revision) = (Some(since), until.or(parsed.revision));
     }
-    if reading.revision.is_none() {
-        reading.revision = revisions::take(rest, tree.as_ref());
+    if parsed.revision.is_none() {
+        parsed.revision = revisions::take(rest, tree.as_ref());
     }
-    reading.repo = reading.repo.or(tree.as_ref().map(|tree| tree.repo.clone()));
-    let telling =
-        reading.revision.as_ref().or(reading.since.as_ref()).filter(|_| reading.repo.is_none());
-    reading.tree = tree.or_else(|| NamedTree::implied_by(telling?));
+    parsed.repo = parsed.repo.or(tree.as_ref().map(|tree| tree.repo.clone()));
+    let revision =
+        parsed.revision.as_ref().or(parsed.since.as_ref()).filter(|_| parsed.repo.is_none());
+    parsed.tree = tree.or_else(|| NamedTree::implied_by(revision?));
 
-    reading.subjects = subjects::read(rest);
-    if reading.subjects.is_empty() && reading.since.is_none() {
-        reading.subjects.extend(subjects::last_resort(rest));
+    parsed.subjects = subjects::read(rest);
+    if parsed.subjects.is_empty() && parsed.since.is_none() {
+        parsed.subjects.extend(subjects::fallback(rest));
     }
-    let words = reading.subjects.iter().flat_map(|subject| &subject.words);
-    reading.targets = words.filter(|word| !word.contains(' ')).cloned().collect();
-    // To pass over such a word would test some other kernel than the one that was meant.
-    let unplaced = regex(r"(?i)^(?:linux-[a-z]+$|[a-z-]*\d\.\d+)");
-    match reading.targets.iter().find(|word| unplaced.is_match(word)) {
-        None => Ok(reading),
-        Some(word) => Err(Misread {
-            cause: format!("{word} looks like a tree or a revision, and it is not clear which"),
-            cure: "check its spelling, write \"branch\" before it, or give it with --repo or --branch",
+    let words = parsed.subjects.iter().flat_map(|subject| &subject.words);
+    parsed.targets = words.filter(|word| !word.contains(' ')).cloned().collect();
+    // A leftover word that looks like a tree or a version is an error. Ignoring it would test the
+    // wrong kernel.
+    let tree_or_version = regex(r"(?i)^(?:linux-[a-z]+$|[a-z-]*\d\.\d+)");
+    match parsed.targets.iter().find(|word| tree_or_version.is_match(word)) {
+        None => Ok(parsed),
+        Some(word) => Err(SentenceError {
+            cause: message!(sentence_unclear_word, word),
+            cure: message!(sentence_cure_unclear_word),
         }),
     }
 }

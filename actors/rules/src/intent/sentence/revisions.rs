@@ -1,20 +1,21 @@
-//! The branch, tag or commit that a sentence names, or the two between which something changed.
+//! Finds the branch, tag, commit or range of commits that a sentence names.
 
-use super::{NamedTree, Rest, regex, subjects::is_filler, word};
+use super::{NamedTree, Unparsed, regex, subjects::is_filler, word};
 
 const NAME: &str = r"[[:alnum:]][[:word:]./+~^-]*";
 const VERSION: &str = r"\d+\.\d+(?:\.(?:\d+|y))?(?:-rc\d+)?";
 const CHANGE: &str = r"(?i)chang|diff|modif|touched|what.s new|改|变|更新|差异|新增";
 
-/// As git knows it.
+/// The git revision for a name in the sentence. A bare version such as `6.6` becomes a tag or a
+/// branch.
 fn revision(name: &str, tree: Option<&NamedTree>) -> String {
     let name = name.trim_end_matches('.');
     let is_version = regex(&format!("^{VERSION}$")).is_match(name);
     if is_version { NamedTree::revision_of(tree, name) } else { name.into() }
 }
 
-/// Takes a range out of `rest`: where it starts, and where it ends unless that is the tip.
-pub(super) fn take_range(rest: &mut Rest) -> Option<(String, Option<String>)> {
+/// Removes a range from `rest`. Returns its start, and its end unless that is the tip.
+pub(super) fn take_range(rest: &mut Unparsed) -> Option<(String, Option<String>)> {
     let last = regex(
         r"(?i)(?:(?:last|latest|newest)\s+|最近的?\s*|最新的?\s*)(\d{1,6})\s*(?:commits|patches|个\s*(?:提交|补丁|commit))",
     );
@@ -29,16 +30,17 @@ pub(super) fn take_range(rest: &mut Rest) -> Option<(String, Option<String>)> {
         format!(r"(?i)(?-u:\b)(?:between|from)\s+{kind}({NAME})\s+(?:and|to)\s+{kind}({NAME})"),
         format!(r"({NAME})\s*(?:和|与|跟|到|至)\s*{kind}({NAME})\s*(?:之间|间|的|以来)"),
         format!(r"从\s*{kind}({NAME})\s*(?:到|至)\s*{kind}({NAME})"),
-        // The other end was a tree's name, and so is its tip.
+        // The range ends at a tree's name, which has been removed already. It means that tree's
+        // tip.
         format!(r"(?i)({NAME})\s*(?:and|to|和|与|到)\s*(?:the\s+)?(?:latest\s+)?\x{{fffc}}()"),
         format!(r"(?i)(?-u:\b)(?:since|after)\s+{kind}({NAME})()"),
         format!(r"({NAME})\s*(?:以来|之后|以后)()"),
     ];
-    let looks_so = regex(r"^(?:v?\d+\.\d+|[0-9a-f]{7,}$|HEAD|next-\d)");
+    let looks_like_revision = regex(r"^(?:v?\d+\.\d+|[0-9a-f]{7,}$|HEAD|next-\d)");
     patterns.iter().enumerate().find_map(|(at, pattern)| {
         let found = regex(pattern).captures(&rest.0)?;
-        let is_range = at == 0 || speaks_of_change || looks_so.is_match(&found[1]);
-        // The two ends of a range are releases, in whichever tree.
+        let is_range = at == 0 || speaks_of_change || looks_like_revision.is_match(&found[1]);
+        // A version at either end of a range means the release tag, in any tree.
         let ends = [&found[1], &found[2]].map(|name| revision(name, None));
         let range = found.get(0)?.range();
         let [old, new] = Some(ends).filter(|[old, _]| is_range && !is_filler(old))?;
@@ -47,7 +49,7 @@ pub(super) fn take_range(rest: &mut Rest) -> Option<(String, Option<String>)> {
     })
 }
 
-pub(super) fn take(rest: &mut Rest, tree: Option<&NamedTree>) -> Option<String> {
+pub(super) fn take(rest: &mut Unparsed, tree: Option<&NamedTree>) -> Option<String> {
     let series =
         tree.and_then(|tree| tree.series_branch.as_ref()).map_or("linux-{}", String::as_str);
     let series = regex::escape(series).replace(r"\{\}", r"\d+\.\d+");
@@ -61,7 +63,8 @@ pub(super) fn take(rest: &mut Rest, tree: Option<&NamedTree>) -> Option<String> 
         regex(&format!(r"(?i)({NAME})\s*(?:(?-u:\b)(?:branch|tag)(?-u:\b)|分支|标签)")),
         word(&shapes, "./_-", "/_-"),
     ];
-    // "tun branch devel" has a name on each side, and "devel 分支 tun" too.
+    // The name follows "branch" in English ("tun branch devel"), but precedes "分支" in Chinese
+    // ("devel 分支 tun").
     let order = if rest.0.contains("分支") { [1, 0, 2] } else { [0, 1, 2] };
     let is_plausible = |at: usize, name: &str| {
         let is_word = !name.contains(|c: char| c.is_ascii_digit())

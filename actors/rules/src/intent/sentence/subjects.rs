@@ -1,12 +1,14 @@
-//! The words of a sentence that may name what to test. The tree says what they mean.
+//! Finds the words of a sentence that may name what to test. The planning job later looks them up
+//! in the kernel tree.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Rest, regex};
+use super::{Unparsed, regex};
 
-/// Words of the request itself. Several are also the names of files in a kernel tree.
+/// Words that phrase a request and never name its target, although several are also file names in a
+/// kernel tree.
 const FILLER: &str = "\
     a about against all also an and any anything are around as at be been between branch bug \
     bugs build built by can change changed changes char character check code commit compiled \
@@ -18,13 +20,15 @@ const FILLER: &str = "\
     stack start subsystem syscall syscalls tag tell test testing tests than thanks that the \
     their them then there this to today touched tree try under up upstream us use using version \
     via want was we were what which while will with would you your";
-/// Such words that are also likely names of a driver. They count if marked as one, or alone.
-const LOOSE_FILLER: &str = "engine hammer hello hunt report stress thing tip";
+/// Filler words that are also plausible driver names. One counts as a target if it is marked, as in
+/// "the hello driver", or if nothing else is named.
+const AMBIGUOUS_FILLER: &str = "engine hammer hello hunt report stress thing tip";
 
-/// What marks the word before it as the target.
+/// Words such as "driver" that mark the word before them as the target.
 const MARK: &str = r"(?:driver|subsystem|module|device|file ?system|syscall|system call|stack|layer|驱动|子系统|模块|设备|文件系统|系统调用|协议栈?|接口)";
 
-/// The English that kernel trees use for common Chinese terms. The longer of two comes first.
+/// The English names that kernel trees use for common Chinese terms. A term comes before any
+/// shorter term that it contains.
 const GLOSSARY: [(&str, &str); 27] = [
     ("内存管理", "mm"),
     ("进程间通信", "ipc"),
@@ -57,8 +61,8 @@ const GLOSSARY: [(&str, &str); 27] = [
 
 static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"[[:alnum:]_][[:word:]./+-]*"));
 static MARKED: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"(?i)^\s*的?{MARK}")));
-/// Kinds of defect and of checker, which are not where to look.
-static BESIDE_THE_POINT: LazyLock<Regex> = LazyLock::new(|| {
+/// Phrases that name a kind of defect or a checker, and not the code to test.
+static NOT_A_TARGET: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r"(?i)(?-u:\b)(?:(?:memory|security|locking|data|race)[ -](?:bugs?|leaks?|corruptions?|safety|issues?|errors?|races?|conditions?|holes?)|use[ -]after[ -]frees?|deadlocks?|races|vulnerabilit\w+|regressions?|system calls?|in[ -]house|(?:with|under|enable|and)\s+(?:kasan|ubsan|kcov|lockdep|sanitizers?)(?:\s+(?:on|enabled))?|in\s+qemu)(?-u:\b)|(?:开启|打开|启用|带|用)\s*(?:kasan|ubsan|kcov|lockdep|qemu)",
     )
@@ -69,14 +73,14 @@ static CONJUNCTION: LazyLock<Regex> =
 /// One thing to test.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Subject {
-    /// Phrases, words and paths, the likeliest first.
+    /// The phrases, words and paths that may name the subject, most likely first.
     pub words: Vec<String>,
-    /// How many of them the sentence marks as the target.
+    /// How many of the first `words` the sentence clearly marks as the target.
     pub sure: usize,
 }
 
 impl Subject {
-    /// A name that the user gave for the target and nothing else.
+    /// The subject for a name that the user gave explicitly as a target.
     pub fn named(name: &str) -> Self {
         Self { words: vec![name.into()], sure: 1 }
     }
@@ -87,25 +91,25 @@ fn is_among(word: &str, list: &str) -> bool {
 }
 
 pub(super) fn is_filler(word: &str) -> bool {
-    is_among(word, FILLER) || is_among(word, LOOSE_FILLER)
+    is_among(word, FILLER) || is_among(word, AMBIGUOUS_FILLER)
 }
 
-pub(super) fn read(rest: &Rest) -> Vec<Subject> {
+pub(super) fn read(rest: &Unparsed) -> Vec<Subject> {
     let text = rest.0.replace("/dev/", " ");
-    let text = BESIDE_THE_POINT.replace_all(&text, " the ");
+    let text = NOT_A_TARGET.replace_all(&text, " the ");
     let parts = CONJUNCTION.split(&text).map(subject).filter(|it| !it.words.is_empty());
     parts.collect()
 }
 
-/// For a sentence that names nothing else.
-pub(super) fn last_resort(rest: &Rest) -> Option<Subject> {
+/// The last ambiguous filler word, for a sentence that names no other target.
+pub(super) fn fallback(rest: &Unparsed) -> Option<Subject> {
     let words = WORD.find_iter(&rest.0).map(|word| word.as_str().trim_end_matches('.'));
-    let word = words.filter(|word| is_among(word, LOOSE_FILLER)).last()?;
+    let word = words.filter(|word| is_among(word, AMBIGUOUS_FILLER)).last()?;
     Some(Subject { words: vec![word.into()], sure: 0 })
 }
 
 fn subject(text: &str) -> Subject {
-    // Runs of words with only spaces between them, each with whether it ends in a mark.
+    // Runs of words that only spaces separate, each with whether it is marked as the target.
     let (mut runs, mut end): (Vec<(Vec<&str>, bool)>, _) = (Vec::new(), None);
     for found in WORD.find_iter(text) {
         let word = found.as_str().trim_end_matches(['.', '/']);
@@ -113,7 +117,7 @@ fn subject(text: &str) -> Subject {
         let is_marked = MARKED.is_match(&text[found.end()..]) || word.contains(['/', '_']);
         // "device" may also begin a name, as in "device mapper".
         let begins_name = word.eq_ignore_ascii_case("device") && end.is_none();
-        let is_named = is_marked && is_among(word, LOOSE_FILLER) || begins_name;
+        let is_named = is_marked && is_among(word, AMBIGUOUS_FILLER) || begins_name;
         if is_filler(word) && !is_named
             || is_mark && end.is_some() && !word.eq_ignore_ascii_case("filesystem")
         {
@@ -134,7 +138,7 @@ fn subject(text: &str) -> Subject {
     }
     let (mut sure, mut others) = (Vec::new(), Vec::new());
     for (words, is_marked) in runs {
-        // In "quickly io_uring", only the word that looks like a name is sure to be one.
+        // In "quickly io_uring", only the word that looks like an identifier is certainly a name.
         let has_name = words.iter().any(|word| word.contains(['/', '_']));
         for length in (1..=words.len().min(3)).rev() {
             for phrase in words
@@ -153,7 +157,8 @@ fn subject(text: &str) -> Subject {
         terms.extend(text.contains(term).then(|| english.to_owned()));
         text = text.replace(term, " ");
     }
-    // A term of the glossary is a kind of thing, so beside a name it only tells which is meant.
+    // A glossary term names a category. Next to it, another word is the target, and the term only
+    // disambiguates that word.
     if sure.is_empty() && !terms.is_empty() {
         sure = std::mem::take(&mut others);
     }

@@ -2,7 +2,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 
-/// The parts that were read, in a fixed order, and then the words for the target.
+/// The parsed parts of the sentence in a fixed order, followed by the words for the target.
 fn shown(sentence: &str) -> String {
     let own = NamedTree {
         names: vec!["产品内核".into(), "prod".into()],
@@ -121,7 +121,7 @@ fn it_reads_chinese() {
 
 #[test]
 fn it_refuses_what_it_cannot_do_and_asks_which_of_two() {
-    let cause = |sentence: &str| read(sentence).unwrap_err().cause;
+    let cause = |sentence: &str| read(sentence).unwrap_err().cause.to_string();
     assert_eq!(cause("test tun on s390x"), "s390x is not supported");
     assert!(cause("test tun on x86 or arm64").contains("two architectures"));
     assert!(cause("test tun on mainline, stable").contains("both linux-stable and mainline"));
@@ -129,7 +129,7 @@ fn it_refuses_what_it_cannot_do_and_asks_which_of_two() {
     assert!(cause("tun on mainline with /home/me/my.config").contains("only a repository"));
     assert!(cause("测试最近三天的改动").contains("a range needs revisions"));
     assert!(read("test tun for 99999999999999999999 days").is_err());
-    assert!(read(&"x".repeat(LONGEST_SENTENCE + 1)).is_err());
+    assert!(read(&"x".repeat(MAX_SENTENCE_LEN + 1)).is_err());
 }
 
 #[test]
@@ -156,12 +156,12 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn no_text_gives_an_empty_target_or_a_wild_duration(
+    fn no_text_gives_an_empty_target_or_a_duration_out_of_range(
         sentence in "(\\PC|branch |分支|主线|linux-next|[0-9.]{1,22}|十|半| hours|/|İ|since |之间|和){0,30}"
     ) {
-        if let Ok(reading) = read(&sentence) {
-            prop_assert!(reading.targets.iter().all(|target| !target.is_empty()));
-            prop_assert!(reading.duration_secs.is_none_or(|seconds| seconds <= LONGEST_DURATION));
+        if let Ok(parsed) = read(&sentence) {
+            prop_assert!(parsed.targets.iter().all(|target| !target.is_empty()));
+            prop_assert!(parsed.duration_secs.is_none_or(|seconds| seconds <= MAX_DURATION_SECS));
         }
     }
 }

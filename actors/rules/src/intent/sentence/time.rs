@@ -1,10 +1,11 @@
 //! Lengths of time, as people write them in English and Chinese.
 
+use abaci_messages::message;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::{LONGEST_DURATION, Misread, Rest, regex};
+use super::{MAX_DURATION_SECS, SentenceError, Unparsed, regex};
 
 static DURATION: LazyLock<Regex> = LazyLock::new(|| {
     regex(
@@ -21,21 +22,18 @@ static NIGHT: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?i)over ?night|all night|通宵|过夜|一整?个?(?:晚上?|夜)"));
 const HOURS_OF_A_NIGHT: &str = " 8 hours ";
 
-/// Takes the lengths of time out of `rest`, and gives their sum.
-pub(super) fn take(rest: &mut Rest) -> Result<Option<u64>, Misread> {
+/// Removes all durations from `rest`, and returns their sum in seconds.
+pub(super) fn take(rest: &mut Unparsed) -> Result<Option<u64>, SentenceError> {
     let past = regex(
         r"(?i)(?:(?:last|past)\s+|最近\s*|过去\s*)(?:\S+\s+|\S{1,3}?)?(?:days?|weeks?|months?|天|周|星期|个月)",
     );
     if let Some(past) = past.find(&rest.0) {
-        return Err(Misread {
-            cause: format!(
-                "{:?} is a time in the past, and a range needs revisions",
-                past.as_str()
-            ),
-            cure: "say \"since\" and a tag or a commit, or \"the last 20 commits\"",
+        return Err(SentenceError {
+            cause: message!(sentence_time_in_past, words = format!("{:?}", past.as_str())),
+            cure: message!(sentence_cure_time_in_past),
         });
     }
-    // The 分 of 分支 is no minute.
+    // Hide 分支 (branch), so that its 分 is not read as "minute".
     rest.0 = rest.0.replace("分支", "\u{fffb}");
     rest.0 = NIGHT.replace(&rest.0, HOURS_OF_A_NIGHT).into_owned();
     rest.0 = regex(r"(\d[dhm])(\d+[hms])").replace_all(&rest.0, "$1 $2 ").into_owned();
@@ -45,24 +43,24 @@ pub(super) fn take(rest: &mut Rest) -> Result<Option<u64>, Misread> {
 }
 
 /// Reads a length of time such as `90`, `90s`, `1h30m`, `2 minutes` or `半小时`.
-pub fn duration(text: &str) -> Result<u64, Misread> {
+pub fn duration(text: &str) -> Result<u64, SentenceError> {
     let mut spaced = regex(r"([[:alpha:]])(\d)").replace_all(text.trim(), "$1 $2").into_owned();
     if spaced.bytes().all(|byte| byte.is_ascii_digit()) {
         spaced.push('s');
     }
     if !DURATION.replace_all(&spaced, "").trim().is_empty() {
-        let cause = format!("{text:?} is not a length of time");
-        return Err(Misread { cause, cure: "write it like 90s, 10m or 1h30m" });
+        let cause = message!(sentence_not_a_duration, text = format!("{text:?}"));
+        return Err(SentenceError { cause, cure: message!(sentence_cure_duration_format) });
     }
     seconds(&spaced)
 }
 
-fn seconds(text: &str) -> Result<u64, Misread> {
+fn seconds(text: &str) -> Result<u64, SentenceError> {
     let total =
         DURATION.captures_iter(text).try_fold(0u64, |sum, found| sum.checked_add(span(&found)?));
-    total.filter(|total| (1..=LONGEST_DURATION).contains(total)).ok_or_else(|| Misread {
-        cause: "the duration is not between 1 second and 7 days".into(),
-        cure: "give one in that range",
+    total.filter(|total| (1..=MAX_DURATION_SECS).contains(total)).ok_or_else(|| SentenceError {
+        cause: message!(sentence_duration_out_of_range),
+        cure: message!(sentence_cure_duration_range),
     })
 }
 

@@ -1,28 +1,30 @@
 //! The kernel trees that people call by name, and what a version means in each.
 
+use abaci_messages::message;
 use serde::Deserialize;
 
-use super::{Misread, Rest, regex, word};
+use super::{SentenceError, Unparsed, regex, word};
 
 const KERNEL_ORG: &str = "https://git.kernel.org/pub/scm/linux/kernel/git";
 
-/// A tree with a name. Operators add their own.
+/// A kernel tree that a sentence can name. Operators add their own in the settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NamedTree {
     pub names: Vec<String>,
     /// A URL or a path.
     pub repo: String,
-    /// The repository's `HEAD` if absent.
+    /// `None` means the repository's `HEAD`.
     pub branch: Option<String>,
-    /// The branch of a series such as 6.6, for which `{}` stands.
+    /// The pattern of a release series' branch name, in which `{}` stands for a series such as 6.6.
     pub series_branch: Option<String>,
-    /// Where its fixes are sought, as `URL#REF`.
+    /// Where to look for fixes to this tree, as `URL#REF`.
     pub upstream: Option<String>,
 }
 
-/// Each one's names, path, branch, and branch for a series. A name with a dash may have a space.
-const USUAL: [(&str, &str, &str, &str); 8] = [
+/// The names, path, default branch and series branch of each built-in tree. A sentence may have a
+/// space in place of a dash in a name.
+const BUILT_IN_TREES: [(&str, &str, &str, &str); 8] = [
     ("net-next", "/netdev/net-next.git", "main", ""),
     ("bpf-next", "/bpf/bpf-next.git", "master", ""),
     ("linux-next next-tree next-branch", "/next/linux-next.git", "master", ""),
@@ -42,44 +44,48 @@ const USUAL: [(&str, &str, &str, &str); 8] = [
     ("net", "/netdev/net.git", "main", ""),
     ("bpf", "/bpf/bpf.git", "master", ""),
 ];
-/// These are subsystems too, and name a tree only where the sentence says so.
+/// These tree names are also subsystem names, so they mean a tree only where the sentence makes
+/// that clear.
 const ALSO_SUBSYSTEMS: [&str; 2] = ["net", "bpf"];
 
-pub(super) fn usual(name: &str) -> Option<NamedTree> {
+pub(super) fn built_in(name: &str) -> Option<NamedTree> {
     named(name, &[])
 }
 
 fn all(own: &[NamedTree]) -> impl Iterator<Item = NamedTree> {
-    let usual = USUAL.into_iter().map(|(names, path, branch, series)| NamedTree {
+    let built_in = BUILT_IN_TREES.into_iter().map(|(names, path, branch, series)| NamedTree {
         names: names.split(' ').map(str::to_owned).collect(),
         repo: if path.starts_with('/') { format!("{KERNEL_ORG}{path}") } else { path.into() },
         branch: Some(branch.into()),
         series_branch: (!series.is_empty()).then(|| series.into()),
         upstream: None,
     });
-    own.iter().cloned().chain(usual)
+    own.iter().cloned().chain(built_in)
 }
 
-/// The tree that is called `name`. The operator's come first.
+/// The tree called `name`. The operator's trees, `own`, take precedence over the built-in ones.
 pub fn named(name: &str, own: &[NamedTree]) -> Option<NamedTree> {
     all(own).find(|tree| tree.names.iter().any(|known| known.eq_ignore_ascii_case(name)))
 }
 
-/// Parts a tree's name from a version or a branch that is joined to it.
-pub(super) fn set_apart(rest: &mut Rest) {
+/// Separates a tree's name from a version or a branch that is joined to it, as in "stable-6.6".
+pub(super) fn separate_joined_names(rest: &mut Unparsed) {
     let joints = [
         (r"(?i)(?-u:\b)(stable|lts|mainline|anolis|anck)-(v?\d+\.\d)", "$1 $2"),
         (r"(?i)(\d\.\d+(?:\.y)?)-(stable|lts)(?-u:\b)", "$1 $2"),
         (r"(?i)(?-u:\b)((?:linux|net|bpf)-next|mainline|stable)/", "$1 branch "),
         (r"(?i)(?-u:\b)on (?:the )?(?:latest )?-?next($|[ ,.])", "on linux-next$1"),
     ];
-    for (pattern, parted) in joints {
-        rest.0 = regex(pattern).replace_all(&rest.0, parted).into_owned();
+    for (pattern, separated) in joints {
+        rest.0 = regex(pattern).replace_all(&rest.0, separated).into_owned();
     }
 }
 
-/// Takes the name of a tree out of `rest`.
-pub(super) fn take(rest: &mut Rest, own: &[NamedTree]) -> Result<Option<NamedTree>, Misread> {
+/// Removes the name of a tree from `rest`, and returns that tree.
+pub(super) fn take(
+    rest: &mut Unparsed,
+    own: &[NamedTree],
+) -> Result<Option<NamedTree>, SentenceError> {
     let mut found: Vec<NamedTree> = Vec::new();
     for (at, tree) in all(own).enumerate() {
         for name in tree.names.iter().filter(|name| !name.trim().is_empty()) {
@@ -97,23 +103,23 @@ pub(super) fn take(rest: &mut Rest, own: &[NamedTree]) -> Result<Option<NamedTre
         }
     }
     match &found[..] {
-        [] => Ok(beside_a_target(rest)),
+        [] => Ok(tree_beside_target(rest)),
         [tree] => Ok(Some(tree.clone())),
-        [first, second, ..] => Err(Misread {
-            cause: format!("the sentence names both {} and {}", first.names[0], second.names[0]),
-            cure: "which tree do you mean? Name one, and give the other with --upstream if fixes come from it",
+        [first, second, ..] => Err(SentenceError {
+            cause: message!(sentence_two_trees, first = first.names[0], second = second.names[0]),
+            cure: message!(sentence_cure_two_trees),
         }),
     }
 }
 
-/// In "test tun on net" the tree is meant, since something else is left to test.
-fn beside_a_target(rest: &mut Rest) -> Option<NamedTree> {
+/// Reads "net" or "bpf" as a tree if the sentence names another target, as in "test tun on net".
+fn tree_beside_target(rest: &mut Unparsed) -> Option<NamedTree> {
     let place = regex(
         r"(?i)(?-u:\b)(?:on|against)\s+(?:the\s+)?(?:latest\s+)?(net|bpf)(?:$|[\s,.;])|在\s*(?:最新的?\s*)?(net|bpf)\s*上",
     );
     let found = place.captures(&rest.0)?;
-    let tree = usual(found.get(1).or(found.get(2))?.as_str());
-    let without = Rest(place.replace(&rest.0, " the ").into_owned());
+    let tree = built_in(found.get(1).or(found.get(2))?.as_str());
+    let without = Unparsed(place.replace(&rest.0, " the ").into_owned());
     if super::subjects::read(&without).is_empty() {
         return None;
     }
@@ -133,13 +139,13 @@ impl NamedTree {
         }
     }
 
-    /// The usual tree that a revision's name gives away.
+    /// The built-in tree that a revision's name implies, such as linux-next for `next-20260105`.
     pub(super) fn implied_by(revision: &str) -> Option<Self> {
         let patterns = [
             (r"^next-\d{8}$", "linux-next"),
             (r"^(?:linux-\d+\.\d+\.y|v\d+\.\d+\.\d+)$", "stable"),
             (r"^v\d+\.\d+(?:-rc\d+)?$", "mainline"),
         ];
-        usual(patterns.into_iter().find(|(pattern, _)| regex(pattern).is_match(revision))?.1)
+        built_in(patterns.into_iter().find(|(pattern, _)| regex(pattern).is_match(revision))?.1)
     }
 }

@@ -1,4 +1,4 @@
-//! The facts that all actors need, folded from the log: its tasks, and the end of each subject.
+//! The state that all actors need: every task, and the last event of each subject.
 
 use std::collections::BTreeMap;
 
@@ -6,22 +6,22 @@ use abaci_events::{Event, Head, Record, Sequence, Subject, TaskId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::state::{rounds::Summary, task::TaskState};
+use crate::state::{rounds::RoundSummary, task::TaskState};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Board {
-    /// The last sequence that was folded.
+pub struct SharedState {
+    /// The sequence number of the last event that was folded.
     pub position: Sequence,
     tasks: BTreeMap<TaskId, TaskState>,
     heads: FxHashMap<Subject, Head>,
 }
 
-impl Board {
+impl SharedState {
     pub fn task(&self, task: TaskId) -> Option<&TaskState> {
         self.tasks.get(&task)
     }
 
-    /// Oldest first.
+    /// All tasks, oldest first.
     pub fn tasks(&self) -> impl DoubleEndedIterator<Item = &TaskState> {
         self.tasks.values()
     }
@@ -39,7 +39,7 @@ impl Board {
             Some(Event::TaskRequested { request }) => {
                 self.tasks.entry(envelope.task).or_insert_with(|| TaskState::new(record, request));
             }
-            // These hold for a bug in every task that has met it.
+            // These events apply to every task that has seen the bug.
             Some(
                 event @ (Event::BugMerged { .. }
                 | Event::BugUnmerged { .. }
@@ -58,7 +58,8 @@ impl Board {
         self.link(record);
     }
 
-    /// The same, keeping of a task that is over only what a late event needs. Rules ask for no more.
+    /// Like [`Self::evolve`], but for a task that is over it keeps only what a late event needs.
+    /// The rules need no more than that.
     pub fn evolve_for_rules(&mut self, record: &Record) {
         self.evolve(record);
         if let Some(task) = self.retire(record.envelope.task) {
@@ -66,7 +67,7 @@ impl Board {
         }
     }
 
-    /// Lets go of the jobs of a task, if it is over.
+    /// Drops the jobs of a task to save memory, if the task is over.
     pub fn retire(&mut self, task: TaskId) -> Option<&mut TaskState> {
         let task = self.tasks.get_mut(&task).filter(|task| task.is_over())?;
         for (id, job) in task.drop_jobs() {
@@ -75,20 +76,20 @@ impl Board {
         Some(task)
     }
 
-    /// Tells a task that follows a branch and its rounds of each other.
+    /// Passes a round's progress to its parent task, and the parent's end to its open rounds.
     fn link(&mut self, record: &Record) {
         let Some(task) = self.tasks.get(&record.envelope.task) else { return };
         let (id, summary) = (
             task.round().map_or(task.id, |round| round.of),
-            task.round().map(|_| Summary::of(task)),
+            task.round().map(|_| RoundSummary::of(task)),
         );
-        let Some(leader) = self.tasks.get_mut(&id) else { return };
+        let Some(parent) = self.tasks.get_mut(&id) else { return };
         if let Some(summary) = summary {
-            leader.rounds.follow(record, &summary);
+            parent.rounds.follow(record, &summary);
         }
-        if let Some(end) = leader.ended {
-            for round in leader.rounds.open.clone() {
-                self.tasks.entry(round).and_modify(|round| round.orphaned = Some(end));
+        if let Some(end) = parent.ended {
+            for round in parent.rounds.open.clone() {
+                self.tasks.entry(round).and_modify(|round| round.parent_ended = Some(end));
             }
         }
     }

@@ -1,5 +1,5 @@
-//! All eight actors' rules and the made-up world in one loop, with a clock of its own. It writes the
-//! events that a cluster would, in a random order that a seed fixes.
+//! Runs the rules of all eight actors against the fake kernel in one loop, with a simulated clock.
+//! It writes the events that a cluster would write, in a random order that a seed determines.
 
 use std::collections::BTreeSet;
 
@@ -10,13 +10,13 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
 
-/// 2026-01-01.
+/// The simulated clock starts on 2026-01-01.
 const START_MS: i64 = 1_767_225_600_000;
 const STEP_MS: i64 = 10;
 
-pub struct Rehearsal {
+pub struct Simulator {
     pub all_rules: AllRules,
-    /// What has been written since it was last taken.
+    /// The events written so far. A caller may drain them.
     pub written: Vec<(Record, Sealed)>,
     open: BTreeSet<TaskId>,
     now_ms: i64,
@@ -30,13 +30,13 @@ pub fn request(tip: u32) -> Request {
     Request { goal, repo, revision: Some(tip.to_string()), upstream, config, options }
 }
 
-/// That of an event which no rule has decided.
+/// The origin of an event that no rule has decided.
 pub fn origin(source: Source, task: TaskId, cause: Option<EventId>) -> Origin {
     let owner = UserId("user".into());
     Origin { source, task, owner, cause, basis: None, rules_version: RULES_VERSION }
 }
 
-impl Rehearsal {
+impl Simulator {
     pub fn new(seed: u64) -> Self {
         let (all_rules, written, open) = Default::default();
         Self { all_rules, written, open, now_ms: START_MS, rng: StdRng::seed_from_u64(seed) }
@@ -52,7 +52,7 @@ impl Rehearsal {
         task
     }
 
-    /// Appends what a person does.
+    /// Appends an event as if a person had written it.
     pub fn act(&mut self, task: TaskId, subject: Subject, event: &Event) {
         self.append(origin(Source::Cli, task, None), subject, event);
     }
@@ -60,33 +60,42 @@ impl Rehearsal {
     fn append(&mut self, origin: Origin, subject: Subject, event: &Event) {
         self.now_ms += STEP_MS;
         let time = DateTime::from_timestamp_millis(self.now_ms).unwrap();
-        let (stamp, board) = ((EventId::from_bytes(self.ulid()), time), self.all_rules.board());
-        let sealed =
-            Sealed::stamped(stamp, None, origin, subject.clone(), board.head(&subject), event);
-        let record = Record::decode(Sequence(board.position.0 + 1), &sealed.json).unwrap();
+        let (stamp, shared_state) =
+            ((EventId::from_bytes(self.ulid()), time), self.all_rules.shared_state());
+        let sealed = Sealed::with_id_and_time(
+            stamp,
+            None,
+            origin,
+            subject.clone(),
+            shared_state.head(&subject),
+            event,
+        );
+        let record = Record::decode(Sequence(shared_state.position.0 + 1), &sealed.json).unwrap();
         self.open.insert(sealed.task);
         self.all_rules.evolve(&record);
         self.written.push((record, sealed));
     }
 
-    /// Goes on until nothing is due.
-    pub fn finish(&mut self, world: &World) {
-        while self.step(world) {}
+    /// Takes steps until nothing is due.
+    pub fn finish(&mut self, fake: &FakeKernel) {
+        while self.step(fake) {}
     }
 
-    /// Takes one decision or does one job, or failing both waits for a round. It is false if there is none.
-    pub fn step(&mut self, world: &World) -> bool {
-        let board = self.all_rules.board();
-        self.open.retain(|task| board.task(*task).is_some_and(|it| !it.is_over()));
-        let open = Vec::from_iter(self.open.iter().filter_map(|task| board.task(*task)));
-        // Each task has a place for each actor, and one for its jobs.
+    /// Makes one decision or runs one job. If there is neither, it waits for the next round.
+    /// Returns false if nothing is left to do.
+    pub fn step(&mut self, fake: &FakeKernel) -> bool {
+        let shared_state = self.all_rules.shared_state();
+        self.open.retain(|task| shared_state.task(*task).is_some_and(|it| !it.is_over()));
+        let open = Vec::from_iter(self.open.iter().filter_map(|task| shared_state.task(*task)));
+        // Each task has one slot per actor, and one more for its jobs. The first slot with work,
+        // from a random start, is taken.
         let (row, places) = (ACTORS.len() + 1, open.len() * (ACTORS.len() + 1));
         let (first, choice) =
             (self.rng.random_range(0..places.max(1)), self.rng.random::<u16>().into());
         let due = (first..first + places).map(|at| at % places).find_map(|at| {
             match ACTORS.get(at % row) {
                 Some(actor) => self.decision(open[at / row], *actor, choice),
-                None => job(open[at / row], world, choice),
+                None => job(open[at / row], fake, choice),
             }
         });
         let Some(due) = due.or_else(|| {
@@ -105,7 +114,7 @@ impl Rehearsal {
         let mut all = self.all_rules.decide(actor, task.id);
         let decision = all.swap_remove(choice.checked_rem(all.len())?);
         let origin = origin(actor, decision.task(task.id), Some(decision.cause));
-        let origin = Origin { basis: Some(self.all_rules.board().position), ..origin };
+        let origin = Origin { basis: Some(self.all_rules.shared_state().position), ..origin };
         Some(Due { origin, subject: decision.subject, events: vec![(decision.event, 0)] })
     }
 }
@@ -113,16 +122,16 @@ impl Rehearsal {
 struct Due {
     origin: Origin,
     subject: Subject,
-    /// Each with the milliseconds that pass before it.
+    /// The events, each with the milliseconds that pass before it.
     events: Vec<(Event, i64)>,
 }
 
-fn job(task: &TaskState, world: &World, choice: usize) -> Option<Due> {
+fn job(task: &TaskState, fake: &FakeKernel, choice: usize) -> Option<Due> {
     let open = Vec::from_iter(task.open_jobs().filter(|(_, job)| task.wants(job)));
     let (job, state) = open[choice.checked_rem(open.len())?];
     let stage = state.work.stage();
     let mut events = vec![(Event::JobStarted { job, worker: "worker".into() }, 0)];
-    events.extend(world.perform(job, &state.work).into_iter().map(|event| (event, 0)));
+    events.extend(fake.perform(job, &state.work).into_iter().map(|event| (event, 0)));
     if let (Work::FuzzSlice(slice), Some(last)) = (&state.work, events.last_mut()) {
         last.1 = slice.duration_ms as i64;
     }
@@ -131,7 +140,7 @@ fn job(task: &TaskState, world: &World, choice: usize) -> Option<Due> {
 }
 
 fn round(task: &TaskState, now_ms: i64) -> Option<Due> {
-    let (at_ms, number, cause) = task.alarm()?;
+    let (at_ms, number, cause) = task.next_round_timer()?;
     let events = vec![(Event::RoundDue { number }, (at_ms - now_ms).max(0))];
     Some(Due {
         origin: origin(Source::Intent, task.id, Some(cause)),

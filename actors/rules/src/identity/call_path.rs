@@ -1,37 +1,38 @@
-//! The part of a stack that says something of a defect, and how far two such parts agree.
+//! The part of a stack trace that identifies a defect, and how far two such parts agree.
 
-/// The starts of the names of the kernel's ways in to any subsystem. What calls them is the same
-/// for every defect.
+/// Name prefixes of the generic functions through which the kernel enters a subsystem. The frames
+/// from there outwards are the same for every defect.
 const ENTRIES: &str = "vfs_read vfs_write vfs_ioctl ksys_ x64_sys_call do_syscall entry_ el0 invoke_syscall \
     do_vfs_ioctl do_iter_ do_loop_readv new_sync_ full_proxy_ proc_reg_ kernfs_fop_ sysfs_kf_ seq_read \
     fput ret_from_ kthread worker_thread call_timer_fn hrtimer_run do_one_initcall init_module kunit_try_run";
-/// Those that run what was queued earlier.
+/// Name prefixes of the functions that run deferred work: RCU callbacks and work items.
 const DEFERRED: &str =
     "rcu_do_batch rcu_core rcu_process_callbacks process_one_work process_scheduled";
-/// Words in the names of functions that free whatever their caller tells them to.
+/// Words that mark a function as a destructor, which only frees what its caller passes to it.
 const DESTRUCTORS: [&str; 10] =
     ["free", "kfree", "put", "drop", "release", "destroy", "destruct", "dtor", "unref", "dispose"];
 /// How many frames in a row one build may have inlined and another not.
-const MOST_INLINED: usize = 2;
-/// Two paths that agree this far are one, however they were reached.
+const MAX_INLINED: usize = 2;
+/// Two call paths are the same if this many frames agree, whatever called them.
 const DEPTH: usize = 3;
 
-/// Innermost first.
+/// Function names from a stack trace, innermost first.
 #[derive(Debug, Default)]
-pub(super) struct Path<'a>(pub(super) Vec<&'a str>);
+pub(super) struct CallPath<'a>(pub(super) Vec<&'a str>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Agreement {
-    Apart,
-    /// The first function, but not its caller.
+    Disjoint,
+    /// The first function agrees, but its caller does not.
     Top,
-    /// Also the caller, but not what called that.
+    /// The first two functions agree, but the third does not.
     Caller,
     Whole,
 }
 
-/// Without what differs between architectures and releases.
-fn plain(function: &str) -> &str {
+/// A function's name without the prefixes and suffixes that differ between architectures and kernel
+/// releases.
+fn base_name(function: &str) -> &str {
     let name = function.trim_start_matches('_').trim_end_matches("_noprof");
     let wrappers = ["x64_", "ia32_", "arm64_", "se_", "do_"];
     let call =
@@ -51,15 +52,16 @@ pub(super) fn is_destructor(function: &str) -> bool {
     function.split('_').any(|word| DESTRUCTORS.contains(&word))
 }
 
-/// The first word of a name, which by custom is its driver's or subsystem's.
-pub(super) fn family(function: &str) -> &str {
+/// The first word of a function's name, which by convention names its driver or subsystem.
+pub(super) fn name_prefix(function: &str) -> &str {
     function.split('_').next().unwrap_or(function)
 }
 
-impl<'a> Path<'a> {
-    /// As far as the way in. A system call counts only if the stack starts in it.
+impl<'a> CallPath<'a> {
+    /// Keeps the frames before the first generic entry function. A `sys_*` frame is kept only if it
+    /// is the innermost.
     pub(super) fn of(stack: &'a [String]) -> Self {
-        let names = stack.iter().map(|it| plain(it)).enumerate();
+        let names = stack.iter().map(|it| base_name(it)).enumerate();
         let own =
             names.take_while(|(at, it)| !is_entry(it) && (*at == 0 || !it.starts_with("sys_")));
         let mut own: Vec<&str> = own.map(|(_, it)| it).collect();
@@ -67,20 +69,21 @@ impl<'a> Path<'a> {
         Self(own)
     }
 
-    /// It has at least the function of the title.
+    /// Like [`Self::of`], but always keeps the function that the crash title names.
     pub(super) fn of_fault(stack: &'a [String]) -> Self {
         let path = Self::of(stack);
         if path.0.is_empty() {
-            Self(Vec::from_iter(stack.first().map(|it| plain(it))))
+            Self(Vec::from_iter(stack.first().map(|it| base_name(it))))
         } else {
             path
         }
     }
 
-    /// A callback frees what another function gave up, so the path goes on in that one.
+    /// The path of a free. If deferred work did the free, the path continues with the stack that
+    /// queued the work.
     pub(super) fn of_free(freed: &'a [String], queued: &'a [String]) -> Self {
         let mut path = Self::of(freed);
-        let entry = freed.iter().map(|it| plain(it)).find(|it| is_entry(it));
+        let entry = freed.iter().map(|it| base_name(it)).find(|it| is_entry(it));
         if entry.is_some_and(|it| is_among(DEFERRED, it)) {
             path.0.extend(Self::of(queued).0);
         }
@@ -91,19 +94,21 @@ impl<'a> Path<'a> {
         self.0.first().copied()
     }
 
-    /// The functions through which an object is freed, up to the one that chose to.
+    /// The leading destructors of a free path, plus the function that decided to free the object.
     pub(super) fn free_site(&self) -> &[&'a str] {
         let helpers = self.0.iter().take_while(|it| is_destructor(it)).count();
         &self.0[..self.0.len().min(helpers + 1)]
     }
 
-    /// Whether the first `depth` functions of the two are the same, as far as both go.
+    /// Whether the first `depth` functions of the two paths agree. A shorter path is compared up to
+    /// its end.
     pub(super) fn agrees(&self, other: &Self, depth: usize, may_inline: bool) -> bool {
-        // Each of `short` is in `long`, in order and with few between.
+        // Whether each function of `short` appears in `long`, in order, with only a few inlined
+        // frames in between.
         let within = |short: &[&str], long: &[&str]| {
             let mut rest = long;
             short.iter().take(depth).all(|name| {
-                let found = rest.iter().take(MOST_INLINED + 1).position(|it| it == name);
+                let found = rest.iter().take(MAX_INLINED + 1).position(|it| it == name);
                 rest = &rest[found.map_or(0, |at| at + 1)..];
                 found.is_some()
             })
@@ -119,7 +124,7 @@ impl<'a> Path<'a> {
         if self.agrees(other, DEPTH, may_inline) {
             Agreement::Whole
         } else if self.top().is_none() || self.top() != other.top() {
-            Agreement::Apart
+            Agreement::Disjoint
         } else if self.agrees(other, 2, may_inline) {
             Agreement::Caller
         } else {
@@ -128,8 +133,10 @@ impl<'a> Path<'a> {
     }
 }
 
-impl std::fmt::Display for Path<'_> {
+impl std::fmt::Display for CallPath<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0[..self.0.len().min(DEPTH)].join(" < "))
     }
 }
+
+abaci_messages::verbatim_arguments!(CallPath<'_>);

@@ -1,19 +1,21 @@
-//! How many clean runs it takes to believe that a defect is absent. Chances are in millionths.
+//! How many clean runs it takes to believe that a defect is absent. Probabilities are in
+//! millionths.
 
 use abaci_events::{BugId, Kernel, Reproducer, Tally, job::Trial};
 
 pub(crate) const CERTAIN: u64 = 1_000_000;
-/// A kernel that has the defect may pass for clean once in a thousand trials.
+/// The accepted chance that a kernel with the defect passes all its runs: one in a thousand.
 const ACCEPTED_MISS: u64 = CERTAIN / 1000;
-const MOST_RUNS: u32 = 100;
-/// Enough for the poorest record that measuring accepts, one crash in sixty runs.
-const MOST_RUNS_TO_VERIFY: u32 = 2000;
+const MAX_RUNS: u32 = 100;
+/// This limit is enough for the least reliable reproducer that is accepted, with one crash in 60
+/// runs.
+const MAX_RUNS_TO_VERIFY: u32 = 2000;
 
-/// Whether the measuring of a reproducer goes on, after `tally` and `others` runs in it that failed
-/// in some other way.
+/// Whether to run a reproducer once more to measure its crash rate. `others` is how many runs in
+/// `tally` failed in some other way.
 ///
-/// It ends at the tenth crash or the thirtieth run.
-/// One that somebody has seen to work gets sixty to show itself, which misses a rate of 0.1 once in 500.
+/// Measuring stops at the tenth crash or the thirtieth run. A reproducer that somebody has seen to
+/// work (`is_given`) gets 60 runs for its first crash, which misses a rate of 0.1 once in 500.
 pub fn needs_another_run(tally: Tally, others: u32, is_given: bool) -> bool {
     let most = match tally.crashes {
         _ if others == tally.runs => 10,
@@ -31,14 +33,16 @@ pub(crate) fn miss(measured: Tally, runs: u32) -> u64 {
     (0..runs).fold(CERTAIN, |chance, _| (chance * misses).div_ceil(out_of))
 }
 
-/// The clean runs after which a patch that changes nothing has passed less than once in a thousand.
+/// How many clean runs verify a patch. A patch that fixes nothing passes that many less than once
+/// in a thousand.
 ///
-/// Each rate counts by how well it explains the record. The low ones, which a short record cannot
-/// rule out, are what lets a defect pass, so this asks for more runs than their mean would.
+/// Each possible crash rate is weighted by its likelihood for `measured`. A short record cannot
+/// rule out low rates, and those are what lets a defect pass. So this needs more runs than the mean
+/// rate would suggest.
 pub(crate) fn runs_to_verify(measured: Tally) -> u32 {
     let (misses, out_of) = (measured.runs.saturating_sub(measured.crashes) + 1, measured.runs + 2);
     let (mut chance, mut runs) = (CERTAIN * CERTAIN, 0);
-    while chance >= ACCEPTED_MISS * CERTAIN && runs < MOST_RUNS_TO_VERIFY {
+    while chance >= ACCEPTED_MISS * CERTAIN && runs < MAX_RUNS_TO_VERIFY {
         chance = (chance * u64::from(misses + runs)).div_ceil(u64::from(out_of + runs));
         runs += 1;
     }
@@ -52,7 +56,7 @@ pub(crate) fn trial(bug: BugId, kernel: &Kernel, reproducer: &Reproducer) -> Tri
         bug,
         kernel: kernel.clone(),
         source: reproducer.source.clone(),
-        runs: (1..MOST_RUNS).find(enough).unwrap_or(MOST_RUNS),
+        runs: (1..MAX_RUNS).find(enough).unwrap_or(MAX_RUNS),
         slowest_ms: reproducer.slowest_ms,
         language: reproducer.language,
         batch: 0,
@@ -64,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_chance_of_a_miss_falls_with_runs_and_rounds_against_us() {
+    fn the_chance_of_a_miss_falls_with_runs_and_rounds_up() {
         let half = Tally { runs: 10, crashes: 5 };
         assert_eq!(miss(half, 0), CERTAIN);
         assert_eq!(miss(half, 3), CERTAIN / 8);
@@ -72,7 +76,7 @@ mod tests {
         assert_eq!(miss(half, 100), 1);
     }
 
-    /// Integrates over every rate, where the rule has a closed form.
+    /// Checks the closed form in `runs_to_verify` by integrating numerically over all crash rates.
     #[test]
     fn an_unfixed_defect_passes_verification_less_than_once_in_a_thousand() {
         for (crashes, runs) in [(10, 10), (10, 14), (10, 30), (3, 30), (1, 30), (1, 60)] {

@@ -1,15 +1,17 @@
-//! The made-up kernel, which answers every job.
+//! The fake kernel, which answers every job.
 
 use super::*;
+use abaci_messages::Text;
 
-/// A branch has the name of its first commit. This one moves as `tips` says.
-const MOVING: &str = "30";
+/// The name of the one branch that moves, as [`FakeKernel::tips`] says. A branch is named after the
+/// number of its first tip.
+const MOVING_BRANCH: &str = "30";
 
 #[derive(Clone, Debug, Default)]
-pub struct World {
+pub struct FakeKernel {
     pub cause: u32,
     pub fix: Option<u32>,
-    /// The commits whose tag names the cause, rightly or not.
+    /// The commits whose `Fixes:` tag names the cause, rightly or not.
     pub tagged: Vec<u32>,
     pub broken: Vec<u32>,
     pub conflicting: Vec<u32>,
@@ -17,62 +19,68 @@ pub struct World {
     pub mask: Option<u32>,
     /// An upstream commit without which the fix does not compile.
     pub prerequisite: Option<u32>,
-    /// Tagged commits that fix the last of `tagged`, and the commits without which `fix` does nothing.
+    /// The commits whose `Fixes:` tag names the last commit of `tagged`.
     pub follow_ups: Vec<u32>,
+    /// The commits without which `fix` has no effect.
     pub parts: Vec<u32>,
-    /// Commits where the reproducer always gives this report, and those that are built without KASAN.
+    /// Commits on which the reproducer always gives this other report.
     pub other: Option<(Vec<u32>, Report)>,
-    pub blind: Vec<u32>,
-    /// Before this commit the defect shows in this guise.
-    pub early_guise: Option<(u32, Report)>,
-    /// Without one, the plan has no campaign.
+    /// Commits that are built without KASAN.
+    pub without_kasan: Vec<u32>,
+    /// Before this commit, the defect gives this other report.
+    pub early_variant: Option<(u32, Report)>,
+    /// The engine in the plan. The default is the built-in engine.
     pub engine: Option<EngineChoice>,
     pub syzkaller_fails: bool,
-    /// What each slice finds in place of the one usual crash. Its log and programs are tokens of
-    /// its position.
-    pub crashes: Vec<Planted>,
-    /// How long each job of the reproduce stage takes, and how long the task fuzzes.
+    /// The crashes that each slice finds in place of the one default crash. A crash's log and
+    /// programs are artifacts that encode its index.
+    pub crashes: Vec<FakeCrash>,
+    /// How long each reproduction job takes.
     pub reproducing_secs: i64,
+    /// How long the task fuzzes. The default is 90 seconds.
     pub fuzzing_secs: Option<u64>,
-    /// How many hosts build.
+    /// How many hosts build kernels.
     pub sites: u32,
-    pub workshop: Workshop,
-    /// The commit that each round finds at the tip, the last for all that follow.
+    pub repair_tools: FakeRepairTools,
+    /// The commit at the tip in each round. The last one also serves all later rounds.
     pub tips: Vec<u32>,
     /// Whether a slice finds only the crashes that its kernel has.
-    pub is_faithful: bool,
-    /// Commits on which no reproducer crashes though fuzzing does, and those on which a recheck fails.
-    pub deaf: Vec<u32>,
+    pub finds_only_real_crashes: bool,
+    /// Commits on which a recheck gives no crash, although fuzzing does.
+    pub unreproducible: Vec<u32>,
+    /// Commits on which the recheck job fails.
     pub unrunnable: Vec<u32>,
     pub refines: bool,
-    /// How often a slice tells of its progress, if it does.
+    /// How often a slice reports its progress. `None` means never.
     pub progress_ms: Option<u64>,
-    /// The tree's name, if not the usual one. One fix joins no bugs of two trees.
+    /// The repository's name, in place of the default one. Bugs in different repositories are never
+    /// merged, even if they have the same fix.
     pub repo: Option<String>,
-    /// Whether the first of `crashes` is handed in. The check of each patch then meets the others.
+    /// Whether the first of `crashes` is submitted instead of found by fuzzing. The regression test
+    /// of each patch then hits the other crashes.
     pub is_submitted: bool,
 }
 
 #[derive(Clone, Debug)]
-pub struct Planted {
+pub struct FakeCrash {
     pub report: Report,
-    /// Whether the world's fix removes it.
+    /// Whether the fake kernel's `fix` removes this crash.
     pub is_fixable: bool,
 }
 
-impl World {
-    fn planted(&self, token: &Artifact) -> Planted {
+impl FakeKernel {
+    fn fake_crash(&self, fake_artifact: &Artifact) -> FakeCrash {
         self.crashes
-            .get(token.size as usize)
+            .get(fake_artifact.size as usize)
             .cloned()
-            .unwrap_or(Planted { report: report(), is_fixable: true })
+            .unwrap_or(FakeCrash { report: report(), is_fixable: true })
     }
 
     fn crashes(&self, kernel: &Kernel, program: &Artifact) -> bool {
         let has = |commit: &u32| members(&kernel.config).contains(commit);
         let has_fix = self.fix.as_ref().is_some_and(has) && self.parts.iter().all(has);
         has(&self.cause)
-            && !(has_fix && self.planted(program).is_fixable)
+            && !(has_fix && self.fake_crash(program).is_fixable)
             && !self.mask.as_ref().is_some_and(has)
             && kernel.blind_spots.is_empty()
     }
@@ -81,10 +89,10 @@ impl World {
         let crashed = |report: &Report, log| TrialResult::Crashed {
             runs: 1,
             report: report.clone(),
-            log: token(log),
+            log: fake_artifact(log),
         };
         let changes = members(&trial.kernel.config);
-        match (&self.other, &self.early_guise) {
+        match (&self.other, &self.early_variant) {
             (Some((commits, report)), _) if commits.contains(&(trial.kernel.image.size as u32)) => {
                 crashed(report, OTHER_LOG)
             }
@@ -92,7 +100,7 @@ impl World {
                 TrialResult::Clean { runs: trial.runs }
             }
             (_, Some((until, report))) if !changes.contains(until) => crashed(report, EARLY_LOG),
-            _ => crashed(&self.planted(&trial.source).report, 0),
+            _ => crashed(&self.fake_crash(&trial.source).report, 0),
         }
     }
 
@@ -102,7 +110,7 @@ impl World {
                 if self.crashes(&work.kernel, programs) =>
             {
                 let (source, log, tally) =
-                    (programs.clone(), token(0), Tally { runs: 10, crashes: 10 });
+                    (programs.clone(), fake_artifact(0), Tally { runs: 10, crashes: 10 });
                 let (report, language) = (work.report.clone(), Language::C);
                 Reproduced::Confirmed {
                     reproducer: Reproducer {
@@ -116,7 +124,7 @@ impl World {
                     },
                 }
             }
-            _ => Reproduced::No { reason: String::new() },
+            _ => Reproduced::No { reason: Text::default() },
         }
     }
 
@@ -140,18 +148,19 @@ impl World {
             .zip(self.prerequisite)
             .is_some_and(|(fix, it)| changes.contains(&fix) && !changes.contains(&it));
         if self.broken.contains(&commit) || lacks_prerequisite {
-            let (step, reason) = (UnusableStep::Compile, "broken".into());
-            return Built::Unusable(Unusable { step, reason, log: Some(token(0)) });
+            let (step, reason) = (UnusableStep::Compile, Text::verbatim("broken"));
+            return Built::Unusable(Unusable { step, reason, log: Some(fake_artifact(0)) });
         }
-        let blind = self
-            .blind
+        let without_kasan = self
+            .without_kasan
             .contains(&commit)
             .then(|| BlindSpot { detector: "KASAN".into(), file: None });
-        let (image, config, blind_spots) = (token(commit), set(changes), Vec::from_iter(blind));
+        let (image, config, blind_spots) =
+            (fake_artifact(commit), commit_set(changes), Vec::from_iter(without_kasan));
         let kernel = Kernel {
             arch: Arch::X86_64,
             image,
-            initramfs: token(0),
+            initramfs: fake_artifact(0),
             config,
             protocol: 0,
             blind_spots,
@@ -160,12 +169,15 @@ impl World {
         Built::Kernel { kernel, toolchain: String::new(), reused: false }
     }
 
-    /// The job's events, after its start.
+    /// Runs a job, and returns the events that follow its start.
     pub fn perform(&self, job: JobId, work: &Work) -> Vec<Event> {
         let mut events = Vec::new();
         if self.is_submitted && matches!(work, Work::Regress(_)) {
             events.extend((1..self.crashes.len() as u32).map(|at| {
-                let crash = Crash::new(token(at), Some(Trigger::Programs { programs: token(at) }));
+                let crash = Crash::new(
+                    fake_artifact(at),
+                    Some(Trigger::Programs { programs: fake_artifact(at) }),
+                );
                 Event::CrashObserved { crash: Crash { is_incidental: true, ..crash } }
             }));
         }
@@ -177,27 +189,31 @@ impl World {
                 );
                 plan.tree
                     .iter_mut()
-                    .filter(|tree| tree.tip.revision == MOVING)
+                    .filter(|tree| tree.tip.revision == MOVING_BRANCH)
                     .for_each(|tree| tree.tip.commit = commit_id(*tip.unwrap_or(&TIP)));
                 Planned { plan, question: None }.into()
             }
             Work::MakePlan(work) => {
                 let tip =
                     work.request.revision.as_ref().and_then(|it| it.parse().ok()).unwrap_or(TIP);
-                let mut plan = plan(tip, self.engine, self.fuzzing_secs.unwrap_or(90));
+                let engine = self.engine.unwrap_or(EngineChoice::Builtin);
+                let mut plan = plan(tip, engine, self.fuzzing_secs.unwrap_or(90));
                 if let Some((tree, repo)) = plan.tree.as_mut().zip(self.repo.clone()) {
                     tree.tip.repo = repo;
                 }
                 plan.campaign.iter_mut().for_each(|it| it.refines = self.refines);
-                plan.duration_secs.take_if(|_| self.is_submitted);
-                Planned { plan: Plan { repair: self.workshop.policy, ..plan }, question: None }
+                if self.is_submitted {
+                    (plan.duration_secs, plan.campaign) = (None, None);
+                }
+                Planned { plan: Plan { repair: self.repair_tools.policy, ..plan }, question: None }
                     .into()
             }
             Work::Build(work) => self.build(&work.spec).into(),
             Work::Describe(_) => {
                 let target =
-                    TargetFacts { vmlinux: Some(token(0)), ..TargetFacts::default() }.into();
-                Described::Syzlang { syzlang: token(0), calls: 1, target }.into()
+                    TargetFacts { vmlinux: Some(fake_artifact(0)), ..TargetFacts::default() }
+                        .into();
+                Described::Syzlang { syzlang: fake_artifact(0), calls: 1, target }.into()
             }
             Work::Survey(_) => {
                 Surveyed::Ready(readiness(if self.syzkaller_fails { 1 } else { 2 }, true).into())
@@ -206,11 +222,14 @@ impl World {
             Work::FuzzSlice(work) => {
                 let all = 0..self.crashes.len().max(1) as u32;
                 events.extend(
-                    all.filter(|at| !self.is_faithful || self.crashes(&work.kernel, &token(*at)))
-                        .map(|at| {
-                            let trigger = Some(Trigger::Programs { programs: token(at) });
-                            Event::CrashObserved { crash: Crash::new(token(at), trigger) }
-                        }),
+                    all.filter(|at| {
+                        !self.finds_only_real_crashes
+                            || self.crashes(&work.kernel, &fake_artifact(*at))
+                    })
+                    .map(|at| {
+                        let trigger = Some(Trigger::Programs { programs: fake_artifact(at) });
+                        Event::CrashObserved { crash: Crash::new(fake_artifact(at), trigger) }
+                    }),
                 );
                 let steps = self
                     .progress_ms
@@ -224,7 +243,7 @@ impl World {
                 slice(&work.corpus, work.so_far, work.duration_ms).into()
             }
             Work::SyzkallerSlice(_) if self.syzkaller_fails => {
-                let (step, reason) = (UnusableStep::Engine, String::new());
+                let (step, reason) = (UnusableStep::Engine, Text::default());
                 SyzkallerRan(Fuzzed::Unusable(Unusable { step, reason, log: None })).into()
             }
             Work::SyzkallerSlice(work) => {
@@ -233,8 +252,8 @@ impl World {
             Work::ReadReport(work) => {
                 let report = match work.log.size as u32 {
                     OTHER_LOG => self.other.clone().map(|it| it.1),
-                    EARLY_LOG => self.early_guise.clone().map(|it| it.1),
-                    _ => Some(self.planted(&work.log).report),
+                    EARLY_LOG => self.early_variant.clone().map(|it| it.1),
+                    _ => Some(self.fake_crash(&work.log).report),
                 };
                 ReportRead { report }.into()
             }
@@ -249,10 +268,12 @@ impl World {
                     failure: Failure { stage, cause, cure, log },
                 }];
             }
-            Work::Recheck(work) if self.deaf.contains(&(work.0.kernel.image.size as u32)) => {
+            Work::Recheck(work)
+                if self.unreproducible.contains(&(work.0.kernel.image.size as u32)) =>
+            {
                 Rechecked(TrialResult::Clean { runs: work.0.runs }).into()
             }
-            Work::Refine(_) => Refined::Rejected { reason: String::new() }.into(),
+            Work::Refine(_) => Refined::Rejected { reason: Text::default() }.into(),
             Work::Recheck(work) => Rechecked(self.trial(&work.0)).into(),
             Work::FindFix(work) => {
                 let is_there = history(number(&work.tip.commit)).contains(&number(&work.fix));
@@ -292,21 +313,23 @@ impl World {
             }
             Work::ReviewFix(work) => {
                 let masking = (self.mask == Some(number(&work.commit))).then(|| Masking {
-                    reason: "it drops the warning".into(),
+                    reason: Text::verbatim("it drops the warning"),
                     decided_by: DecidedBy::Rules,
                 });
                 let (commit, follow_ups) = (commit(number(&work.commit)), Vec::new());
                 FixReviewed(Review { commit, masking, opinion: None, follow_ups }).into()
             }
             Work::MakePatch(work) if self.conflicting.contains(&number(&work.of)) => {
-                PatchMade::DoesNotApply { reason: "it conflicts".into() }.into()
+                PatchMade::DoesNotApply { reason: Text::verbatim("it conflicts") }.into()
             }
             Work::MakePatch(work) => {
-                let mut before = Vec::from_iter(work.needs.known.iter().map(number));
-                before.extend(self.prerequisite.filter(|_| work.needs.failed_build.is_some()));
+                let mut before = Vec::from_iter(work.prerequisites.known.iter().map(number));
+                before.extend(
+                    self.prerequisite.filter(|_| work.prerequisites.failed_build.is_some()),
+                );
                 let prerequisites = before.iter().copied().map(commit).collect();
                 PatchMade::Mail {
-                    mail: set([before, vec![number(&work.of)]].concat()),
+                    mail: commit_set([before, vec![number(&work.of)]].concat()),
                     prerequisites,
                 }
                 .into()
@@ -314,7 +337,7 @@ impl World {
             Work::KeepSymbols(_) => SymbolsKept::default().into(),
             Work::Locate(work) => {
                 let (log, report, (stack, guilty)) =
-                    (work.log.clone(), token(0), Default::default());
+                    (work.log.clone(), fake_artifact(0), Default::default());
                 Located(Location { log, report, stack, guilty, own: None }).into()
             }
             Work::Trace(work) if number(&work.commit) < OWN => Traced(Provenance::Upstream).into(),
@@ -331,9 +354,10 @@ pub fn report() -> Report {
     Report { title, kind, frames: vec!["f".into()], ..Report::default() }
 }
 
-/// It runs one program, and its corpus counts the slices behind it.
+/// The outcome of a slice that runs one program. The corpus encodes how many slices have
+/// contributed to it.
 fn slice(corpus: &Option<Artifact>, so_far: FuzzStats, duration_ms: u64) -> Fuzzed {
-    let corpus = token(corpus.as_ref().map_or(0, |it| it.size as u32) + 1);
+    let corpus = fake_artifact(corpus.as_ref().map_or(0, |it| it.size as u32) + 1);
     let (elapsed_ms, executions) = (so_far.elapsed_ms + duration_ms, so_far.executions + 1);
     let stats = FuzzStats { elapsed_ms, executions, corpus: corpus.size, ..so_far };
     Fuzzed::Slice { corpus, stats, reached: None, reach: None }
@@ -344,8 +368,8 @@ pub fn readiness(count: u32, is_described: bool) -> Readiness {
         boot_ms: 1,
         kvm: false,
         guests: Guests { count, cpus: 1, memory_mb: 1, small: 0 },
-        syzlang: token(0),
-        blocks: token(0),
+        syzlang: fake_artifact(0),
+        blocks: fake_artifact(0),
         unreached: None,
         export: None,
         syzkaller_calls: Vec::from_iter(is_described.then(String::new)),
@@ -353,13 +377,9 @@ pub fn readiness(count: u32, is_described: bool) -> Readiness {
     }
 }
 
-fn plan(tip: u32, engine: Option<EngineChoice>, seconds: u64) -> Plan {
-    let campaign = engine.map(|engine| {
-        let mut campaign = Campaign::default();
-        campaign.engine = engine;
-        campaign
-    });
-    let pinned = |tip: u32| Pinned {
+fn plan(tip: u32, engine: EngineChoice, seconds: u64) -> Plan {
+    let campaign = Some(Campaign { engine, ..Campaign::default() });
+    let pinned = |tip: u32| PinnedRevision {
         repo: "repo".into(),
         revision: tip.to_string(),
         commit: commit_id(tip),

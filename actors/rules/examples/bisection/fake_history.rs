@@ -1,4 +1,4 @@
-//! A made-up history with one flaky defect, which counts what is spent on it.
+//! A fake history with one flaky defect. It counts the builds and runs that a bisection uses.
 
 use std::collections::BTreeSet;
 
@@ -10,16 +10,18 @@ const HINTED: usize = 20;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hints {
     None,
-    /// They mark `HINTED` commits, with the cause among them or not.
+    /// `HINTED` commits have a hint, and the cause is one of them.
     Right,
+    /// `HINTED` commits have a hint, and the cause is not one of them.
     Wrong,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Setting {
+pub struct Scenario {
     pub rate: f64,
     pub hints: Hints,
-    /// Merges, 10% of the commits broken, and an unrelated crash in 5% of the runs.
+    /// Whether the history has merges, 10% broken commits, and an unrelated crash in 5% of the
+    /// runs.
     pub is_rough: bool,
 }
 
@@ -31,37 +33,38 @@ pub enum Run {
 }
 
 /// Commit 0 is good and the last is bad.
-pub struct World {
+pub struct FakeHistory {
     pub parents: Vec<Vec<usize>>,
     pub cause: usize,
     pub hinted: BTreeSet<usize>,
     pub broken: Vec<bool>,
     defective: Vec<bool>,
-    setting: Setting,
+    scenario: Scenario,
     rng: StdRng,
     pub builds: u32,
     pub runs: u32,
 }
 
-impl World {
-    pub fn new(setting: Setting, seed: u64) -> Self {
+impl FakeHistory {
+    pub fn new(scenario: Scenario, seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
-        let parents = graph(&mut rng, setting.is_rough);
+        let parents = graph(&mut rng, scenario.is_rough);
         let cause = rng.random_range(1..=COMMITS);
-        let mut hinted = BTreeSet::from_iter((setting.hints == Hints::Right).then_some(cause));
-        while setting.hints != Hints::None && hinted.len() < HINTED {
+        let mut hinted = BTreeSet::from_iter((scenario.hints == Hints::Right).then_some(cause));
+        while scenario.hints != Hints::None && hinted.len() < HINTED {
             hinted.extend(Some(rng.random_range(1..=COMMITS)).filter(|it| *it != cause));
         }
-        let is_broken = |at| setting.is_rough && rng.random_bool(0.1) && at != 0 && at != COMMITS;
+        let is_broken = |at| scenario.is_rough && rng.random_bool(0.1) && at != 0 && at != COMMITS;
         let broken = (0..=COMMITS).map(is_broken).collect();
         let mut defective = Vec::new();
         for (at, parents) in parents.iter().enumerate() {
             defective.push(at == cause || parents.iter().any(|parent| defective[*parent]));
         }
-        Self { parents, cause, hinted, broken, defective, setting, rng, builds: 0, runs: 0 }
+        Self { parents, cause, hinted, broken, defective, scenario, rng, builds: 0, runs: 0 }
     }
 
-    /// Whether it builds. The kernel that crashed is there before any bisection, and costs nothing.
+    /// Returns whether the commit builds. The unpatched last commit is not counted, since it was
+    /// built before the bisection.
     pub fn build(&mut self, commit: usize, is_patched: bool) -> bool {
         self.builds += u32::from(commit != COMMITS || is_patched);
         !self.broken[commit]
@@ -69,11 +72,11 @@ impl World {
 
     pub fn run(&mut self, commit: usize, reverted: Option<usize>) -> Run {
         self.runs += 1;
-        if self.setting.is_rough && self.rng.random_bool(0.05) {
+        if self.scenario.is_rough && self.rng.random_bool(0.05) {
             return Run::Unrelated;
         }
         let is_defective = self.defective[commit] && reverted != Some(self.cause);
-        if is_defective && self.rng.random_bool(self.setting.rate) {
+        if is_defective && self.rng.random_bool(self.scenario.rate) {
             Run::Crashed
         } else {
             Run::Passed
@@ -81,7 +84,8 @@ impl World {
     }
 }
 
-/// A line, or a trunk that merges branches of up to 40 commits, each from one of its last 30.
+/// The parents of each commit. The history is linear, or it is a trunk that merges branches of up
+/// to 40 commits. Each branch forks from one of the trunk's last 30 commits.
 fn graph(rng: &mut StdRng, has_merges: bool) -> Vec<Vec<usize>> {
     let (mut parents, mut trunk) = (vec![Vec::new()], vec![0]);
     while parents.len() <= COMMITS {

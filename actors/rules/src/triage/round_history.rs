@@ -1,9 +1,10 @@
-//! What one round leaves to the next: who has analysed each bug, and the reproducers of the open ones.
+//! What one round passes on to later rounds: which round has analysed each bug, and the reproducers
+//! of open bugs.
 
 use std::collections::BTreeMap;
 
 use abaci_events::{
-    BlindSpot, BugId, CommitId, Event, Familiarity, OpenBug, Recipe, Record, Report, Sequence,
+    BlindSpot, BugId, CommitId, Event, OpenBug, PriorStatus, Recipe, Record, Report, Sequence,
     TaskId, Tree, UserId, job::Work,
 };
 use serde::{Deserialize, Serialize};
@@ -12,34 +13,35 @@ use super::rechecking::is_clean;
 use crate::{state::task::TaskState, triage::registry::Entry};
 
 /// How many rounds try to reproduce one bug.
-const MOST_TRIES: u32 = 5;
+const MAX_TRIES: u32 = 5;
 
-/// A reproducer says something only of the same owner's branch, built in the same way.
+/// An owner, a repository, a revision and a build recipe. A reproducer is rerun only where all four
+/// are the same.
 type Branch = (UserId, String, String, Recipe);
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Ledger {
-    /// Of the tasks that have not ended.
-    tasks: BTreeMap<TaskId, Open>,
-    /// By the task that follows.
+pub(super) struct RoundHistory {
+    /// The tasks that have not ended.
+    tasks: BTreeMap<TaskId, OpenTask>,
+    /// The state of each bug's analysis, by parent task and bug.
     analyses: BTreeMap<(TaskId, BugId), Analysis>,
     reproduced: BTreeMap<Branch, BTreeMap<BugId, Reproduced>>,
     guilty_files: BTreeMap<BugId, String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Open {
-    leader: Option<TaskId>,
+struct OpenTask {
+    parent: Option<TaskId>,
     follows: bool,
     branch: Option<(Branch, CommitId)>,
     blind_spots: Vec<BlindSpot>,
-    /// The bugs whose analysis it has begun.
+    /// The bugs that this round has started to analyse.
     analysing: Vec<BugId>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Analysis {
-    /// The round that does it or has done it.
+    /// The round that is analysing the bug, or has analysed it.
     by: Option<TaskId>,
     tries: u32,
 }
@@ -47,9 +49,9 @@ struct Analysis {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Reproduced {
     pub(super) open: OpenBug,
-    /// The commit that it was last tried on, and where the log says so.
+    /// The commit that the reproducer last ran on, with the sequence number of that event.
     pub(super) tried: (Sequence, CommitId),
-    /// Whether it ran clean there.
+    /// Whether the reproducer gave no crash on that commit.
     is_gone: bool,
     pub(super) report: Report,
 }
@@ -58,14 +60,14 @@ fn branch(owner: &UserId, tree: &Tree) -> Branch {
     (owner.clone(), tree.tip.repo.clone(), tree.tip.revision.clone(), tree.recipe.clone())
 }
 
-impl Ledger {
-    pub(super) fn familiarity(&self, task: &TaskState, family: &[&Entry]) -> Familiarity {
-        let Some(round) = task.round() else { return Familiarity::New };
+impl RoundHistory {
+    pub(super) fn prior_status(&self, task: &TaskState, family: &[&Entry]) -> PriorStatus {
+        let Some(round) = task.round() else { return PriorStatus::New };
         let analyses = family.iter().filter_map(|entry| self.analyses.get(&(round.of, entry.id)));
-        analyses.fold(Familiarity::New, |so_far, it| match it.by {
+        analyses.fold(PriorStatus::New, |so_far, it| match it.by {
             Some(by) if by == task.id => so_far,
-            None if it.tries < MOST_TRIES && so_far != Familiarity::Known => Familiarity::Retried,
-            _ => Familiarity::Known,
+            None if it.tries < MAX_TRIES && so_far != PriorStatus::Known => PriorStatus::Retried,
+            _ => PriorStatus::Known,
         })
     }
 
@@ -104,13 +106,13 @@ impl Ledger {
     pub(super) fn evolve(&mut self, record: &Record) {
         let (id, Some(event)) = (record.envelope.task, &record.event) else { return };
         if let Event::TaskRequested { request } = event {
-            let leader = request.options.round.as_ref().map(|round| round.of);
+            let parent = request.options.round.as_ref().map(|round| round.of);
             let follows = request.options.following.is_some();
-            self.tasks.insert(id, Open { leader, follows, ..Open::default() });
+            self.tasks.insert(id, OpenTask { parent, follows, ..OpenTask::default() });
         }
         let Some(task) = self.tasks.get_mut(&id) else { return };
-        let mut give_up = |leader: Option<TaskId>, bug| {
-            let analysis = leader.and_then(|leader| self.analyses.get_mut(&(leader, bug)));
+        let mut give_up = |parent: Option<TaskId>, bug| {
+            let analysis = parent.and_then(|parent| self.analyses.get_mut(&(parent, bug)));
             analysis.into_iter().for_each(|it| it.by = it.by.filter(|by| *by != id));
         };
         match event {
@@ -125,11 +127,11 @@ impl Ledger {
             }
             Event::CrashFiled { bug, filing: Some(filing), .. } => {
                 let is_analysed =
-                    matches!(filing.familiarity, Familiarity::New | Familiarity::Retried);
-                if let Some(leader) =
-                    task.leader.filter(|_| is_analysed && !task.analysing.contains(bug))
+                    matches!(filing.prior_status, PriorStatus::New | PriorStatus::Retried);
+                if let Some(parent) =
+                    task.parent.filter(|_| is_analysed && !task.analysing.contains(bug))
                 {
-                    let analysis = self.analyses.entry((leader, *bug)).or_default();
+                    let analysis = self.analyses.entry((parent, *bug)).or_default();
                     (analysis.by, analysis.tries) = (Some(id), analysis.tries + 1);
                     task.analysing.push(*bug);
                 }
@@ -138,7 +140,7 @@ impl Ledger {
                 self.guilty_files
                     .extend(location.guilty.guilty_file.clone().map(|file| (*bug, file)));
             }
-            Event::BugUnreproduced { bug, .. } => give_up(task.leader, *bug),
+            Event::BugUnreproduced { bug, .. } => give_up(task.parent, *bug),
             Event::BugReproduced { bug, reproducer, .. } => {
                 let Some((branch, commit)) = task.branch.clone() else { return };
                 let open = OpenBug {
@@ -155,20 +157,21 @@ impl Ledger {
                     .or_default()
                     .insert(*bug, Reproduced { open, tried, is_gone: false, report });
             }
-            Event::BugRechecked { bug, checkup } => {
+            Event::BugRechecked { bug, result } => {
                 let known = task
                     .branch
                     .as_ref()
                     .and_then(|it| self.reproduced.get_mut(&it.0)?.get_mut(bug));
                 if let Some(known) = known {
                     (known.tried, known.is_gone) =
-                        ((record.sequence, checkup.commit.clone()), is_clean(checkup));
+                        ((record.sequence, result.commit.clone()), is_clean(result));
                 }
             }
             Event::TaskFinished {} => drop(self.tasks.remove(&id)),
-            // Whatever it had learnt stays with its cases, and its kernels serve the next round again.
+            // Let a later round analyse these bugs again. This round's cases keep their findings,
+            // and its kernel builds are reused.
             Event::TaskFailed { .. } | Event::TaskCancelled {} => {
-                task.analysing.iter().for_each(|bug| give_up(task.leader, *bug));
+                task.analysing.iter().for_each(|bug| give_up(task.parent, *bug));
                 self.tasks.remove(&id);
             }
             _ => {}

@@ -1,15 +1,19 @@
-//! Lock-ups. Where the watchdog interrupts a spinning CPU is chance, so one loop has many titles.
+//! Compares lockups. The watchdog interrupts a spinning CPU at a random place, so one loop gives
+//! many crash titles.
 
 use abaci_events::{Damage, Judgement, Likeness, Report};
+use abaci_messages::message;
 
 use super::{Pair, judged};
 
-/// Whether both are lock-ups. One program seldom spins in two loops, since it never leaves the first.
+/// Whether both reports are lockups. Two lockups from one program are nearly always the same loop,
+/// since the program never leaves the first loop it enters.
 pub fn are_lockups(a: &Report, b: &Report) -> bool {
     [a, b].iter().all(|it| it.clues.damage == Damage::Lockup && !it.frames.is_empty())
 }
 
-/// Cuts the stack of `first` so that it starts at the innermost function that all `others` have too.
+/// Cuts the stack of `first` so that it starts at the innermost function that all `others` have
+/// too.
 pub fn common_loop(mut first: Report, others: &[Report]) -> Report {
     let is_common = |name: &String| others.iter().all(|it| it.frames.contains(name));
     let is_sampled = !others.is_empty() && others.iter().all(|it| are_lockups(&first, it));
@@ -19,11 +23,13 @@ pub fn common_loop(mut first: Report, others: &[Report]) -> Report {
     first.frames.drain(..at);
     first.title = format!("{} in {}", first.kind, first.frames[0]);
     let clues = &mut first.clues;
-    (clues.spots, clues.is_loop) = (clues.spots.iter().skip(at).copied().collect(), true);
+    (clues.frame_offsets, clues.is_loop) =
+        (clues.frame_offsets.iter().skip(at).copied().collect(), true);
     first
 }
 
-/// Gives nothing unless the function that loops is known for one of the two.
+/// Returns `None` unless both reports are lockups and the looping function is known for at least
+/// one.
 pub(super) fn by_loop(Pair { a, b, .. }: &Pair<'_>) -> Option<Judgement> {
     let (a, b) = (a.report, b.report);
     if !are_lockups(a, b) || !a.clues.is_loop && !b.clues.is_loop {
@@ -33,14 +39,8 @@ pub(super) fn by_loop(Pair { a, b, .. }: &Pair<'_>) -> Option<Judgement> {
         known.clues.is_loop && other.frames.contains(&known.frames[0])
     };
     Some(match has_loop(a, b) || has_loop(b, a) {
-        true => judged(
-            Likeness::Same,
-            "one spins inside the function that is known to loop in the other",
-        ),
-        false => judged(
-            Likeness::Unsure,
-            "both spin, and the loop may be further out than the samples showed",
-        ),
+        true => judged(Likeness::Same, message!(identity_inside_known_loop)),
+        false => judged(Likeness::Unsure, message!(identity_loop_may_be_outer)),
     })
 }
 

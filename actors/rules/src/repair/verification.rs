@@ -1,75 +1,96 @@
-//! The three stages that every patch passes through, whoever made it.
+//! Accepts or rejects a patch. Every patch goes through the same three stages, whoever made it:
+//!
+//! - Stage 1: the patch applies, does not mask the crash, builds, and passes static checks and
+//!   review.
+//! - Stage 2: the reproducer no longer crashes the patched kernel.
+//! - Stage 3: regression tests find nothing that the patch breaks.
+//!
+//! `Verification::on_failure` says which failed checks reject a patch.
 
 use abaci_events::{
     Artifact, Attempt, BuildSpec, Check, CheckKind, CommitId, Event, Grade, Kernel, Patch,
-    PatchKind, Reproducer, Tally, UnusableStep, Workspace,
+    PatchKind, RepairSetup, Reproducer, Tally, UnusableStep,
     job::{
         Baseline, Build, Built, Described, Inspect, PatchRead, ReadPatch, RecordBaseline, Regress,
         ReviewPatch, Trial, TrialResult, Verify,
     },
 };
+use abaci_messages::{Text, message};
 
 use crate::{
     Decisions,
-    evidence::{blindness, odds},
+    evidence::{detectors, run_counts},
     identity::same_reproduction,
     shared_steps,
-    state::case::Case,
+    state::{case::Case, format_1},
 };
 
-const UNEXERCISED: &str = "only the reproducer was seen to run the code that it changes";
-
-pub(super) struct Draft {
+pub(super) struct CandidatePatch {
     pub(super) kind: PatchKind,
-    pub(super) name: String,
+    pub(super) name: Text,
     pub(super) text: Artifact,
     pub(super) of: Option<CommitId>,
-    /// Whether it is a commit, or the revert of one, as git made it.
-    pub(super) is_gits: bool,
+    /// Whether git made the patch from an existing commit, as a backport or a revert.
+    pub(super) is_made_by_git: bool,
     pub(super) tokens: u64,
 }
 
-pub(super) struct Verdict {
+pub(super) struct VerificationResult {
     pub(super) attempt: Attempt,
-    /// Absent if it is rejected.
+    /// `None` if the patch is rejected.
     pub(super) patch: Option<Patch>,
     /// Whether the reproducer gave the bug's own crash.
     pub(super) still_crashes: bool,
 }
 
-impl Draft {
-    pub(super) fn new(kind: PatchKind, name: String, text: Artifact) -> Self {
-        Self { kind, name, text, of: None, is_gits: false, tokens: 0 }
+impl CandidatePatch {
+    pub(super) fn new(kind: PatchKind, name: Text, text: Artifact) -> Self {
+        Self { kind, name, text, of: None, is_made_by_git: false, tokens: 0 }
     }
 }
 
-/// Waits until the case has the attempt.
-pub(super) fn record(out: &mut Decisions<'_>, case: &Case, attempt: Attempt) -> Option<Attempt> {
+/// Publishes the attempt, and returns `None` until the case has it. `earlier` are the model's
+/// previous attempts at the same patch.
+pub(super) fn record(
+    out: &mut Decisions<'_>,
+    case: &Case,
+    attempt: Attempt,
+    earlier: &[Attempt],
+) -> Option<Attempt> {
     if case.tried.contains(&attempt) {
         return Some(attempt);
+    } else if let Some(recorded) = format_1::recorded_attempt(case, &attempt, earlier) {
+        return Some(recorded.clone());
     }
     out.on_bug(case.bug, Event::PatchTried { bug: case.bug, attempt });
     None
 }
 
-pub(super) fn verify(out: &mut Decisions<'_>, case: &Case, draft: Draft) -> Option<Verdict> {
-    let Draft { kind, name, text, of, is_gits, tokens } = draft;
-    let (mail, checks, is_models) = (Some(text), Vec::new(), !is_gits && kind != PatchKind::Given);
-    let mut run = Run {
+/// Runs the three stages on a patch, and records the attempt. See [`record`] for `earlier`.
+pub(super) fn verify(
+    out: &mut Decisions<'_>,
+    case: &Case,
+    candidate: CandidatePatch,
+    earlier: &[Attempt],
+) -> Option<VerificationResult> {
+    let CandidatePatch { kind, name, text, of, is_made_by_git, tokens } = candidate;
+    let (mail, checks, is_by_model) =
+        (Some(text), Vec::new(), !is_made_by_git && kind != PatchKind::Given);
+    let mut run = Verification {
         case,
         reproducer: case.reproducer.as_ref()?,
-        workspace: case.workspace.as_ref()?,
-        attempt: Attempt { name, kind, of, is_models, mail, checks, unproven: None, tokens },
-        is_gits,
+        setup: case.repair_setup.as_ref()?,
+        attempt: Attempt { name, kind, of, is_by_model, mail, checks, unproven: None, tokens },
+        is_made_by_git,
         still_crashes: false,
     };
-    let patch = match run.stages(out) {
+    let patch = match run.run_stages(out) {
         Ok(patch) => Some(patch),
         Err(Stop::Rejected) => None,
         Err(Stop::Waiting) => return None,
     };
-    Some(Verdict {
-        attempt: record(out, case, run.attempt)?,
+    Some(VerificationResult {
+        attempt: record(out, case, run.attempt, earlier)?,
         patch,
         still_crashes: run.still_crashes,
     })
@@ -85,44 +106,45 @@ fn wait<T>(outcome: Option<T>) -> Result<T, Stop> {
 }
 
 /// What a failed check does to a patch.
-enum Weight {
-    Rejects,
-    /// It is still proposed, and not as verified.
-    Doubts,
-    Notes,
+enum OnFailure {
+    Reject,
+    /// The patch is still proposed, but not as verified.
+    MarkUnverified,
+    Note,
 }
 
-struct Run<'c> {
+struct Verification<'c> {
     case: &'c Case,
     reproducer: &'c Reproducer,
-    workspace: &'c Workspace,
+    setup: &'c RepairSetup,
     attempt: Attempt,
-    is_gits: bool,
+    is_made_by_git: bool,
     still_crashes: bool,
 }
 
-impl Run<'_> {
-    /// Upstream has reviewed its commit, and may have meant to change what the code does.
-    fn weight(&self, kind: CheckKind) -> Weight {
+impl Verification<'_> {
+    /// A patch that git made is judged more leniently: its commit was reviewed by people, and may
+    /// change the code's behaviour on purpose.
+    fn on_failure(&self, kind: CheckKind) -> OnFailure {
         use CheckKind::*;
         match kind {
-            Checkpatch if self.attempt.of.is_some() => Weight::Notes,
-            _ if !self.is_gits => Weight::Rejects,
-            Masking | Reviewer => Weight::Notes,
+            Checkpatch if self.attempt.of.is_some() => OnFailure::Note,
+            _ if !self.is_made_by_git => OnFailure::Reject,
+            Masking | Reviewer => OnFailure::Note,
             Warnings | Sparse | Coccinelle | Variants | Results | Coverage | Leaks | Test => {
-                Weight::Doubts
+                OnFailure::MarkUnverified
             }
-            _ => Weight::Rejects,
+            _ => OnFailure::Reject,
         }
     }
 
     fn add(&mut self, checks: impl IntoIterator<Item = Check>) -> Result<(), Stop> {
         for mut check in checks {
-            match self.weight(check.kind) {
+            match self.on_failure(check.kind) {
                 _ if check.grade != Grade::Failed => {}
-                Weight::Rejects => {}
-                Weight::Notes => check.grade = Grade::Noted,
-                Weight::Doubts => {
+                OnFailure::Reject => {}
+                OnFailure::Note => check.grade = Grade::Noted,
+                OnFailure::MarkUnverified => {
                     check.grade = Grade::Noted;
                     self.attempt.unproven.get_or_insert(check.summary.clone());
                 }
@@ -132,18 +154,19 @@ impl Run<'_> {
         if self.attempt.failures().next().is_some() { Err(Stop::Rejected) } else { Ok(()) }
     }
 
-    fn reject(&mut self, kind: CheckKind, why: &str, log: Option<&Artifact>) -> Stop {
-        self.attempt.checks.push(Check::new(kind, Grade::Failed, why).logged(log.cloned()));
+    fn reject(&mut self, kind: CheckKind, why: Text, log: Option<&Artifact>) -> Stop {
+        self.attempt.checks.push(Check::new(kind, Grade::Failed, why).with_log(log.cloned()));
         Stop::Rejected
     }
 
-    /// The check passes unless there is a `finding`.
-    fn judge(&mut self, kind: CheckKind, finding: Option<&str>, clean: &str) -> Result<(), Stop> {
+    /// Adds a check that fails if there is a `finding`, and otherwise passes with the summary
+    /// `clean`.
+    fn judge(&mut self, kind: CheckKind, finding: Option<Text>, clean: Text) -> Result<(), Stop> {
         let grade = if finding.is_some() { Grade::Failed } else { Grade::Passed };
         self.add([Check::new(kind, grade, finding.unwrap_or(clean))])
     }
 
-    fn stages(&mut self, out: &mut Decisions<'_>) -> Result<Patch, Stop> {
+    fn run_stages(&mut self, out: &mut Decisions<'_>) -> Result<Patch, Stop> {
         let (tree, text) = (wait(out.task.tree())?, wait(self.attempt.mail.clone())?);
         let (tip, report) = (&tree.tip, &self.reproducer.report);
         let (name, frames) = (self.attempt.name.clone(), report.frames.clone());
@@ -151,21 +174,25 @@ impl Run<'_> {
         let reading = match wait(out.ask(read))? {
             PatchRead::Applies(reading) => reading,
             PatchRead::DoesNotApply { reason } => {
-                return Err(self.reject(CheckKind::Applies, reason, None));
+                return Err(self.reject(CheckKind::Applies, reason.clone(), None));
             }
         };
         let mail = if self.attempt.kind == PatchKind::Given { reading.mail.clone() } else { text };
         self.attempt.mail = Some(mail.clone());
-        self.judge(CheckKind::Applies, None, &format!("it applies to {}", tip.commit.short()))?;
-        self.judge(CheckKind::Masking, reading.masking.as_deref(), "no rule finds a mask")?;
+        self.judge(
+            CheckKind::Applies,
+            None,
+            message!(repair_applies, commit = tip.commit.short()),
+        )?;
+        self.judge(CheckKind::Masking, reading.masking.clone(), message!(repair_no_masking))?;
 
         let spec = BuildSpec { patch: Some(mail.clone()), ..tree.tip_build() };
         let (unpatched, kernel) = (wait(out.tip_kernel())?, self.build(out, spec.clone())?);
-        let lost = match self.is_gits {
-            true => blindness::lost(self.case, unpatched, kernel),
-            false => blindness::any_lost(unpatched, kernel),
+        let lost = match self.is_made_by_git {
+            true => detectors::lost(self.case, unpatched, kernel),
+            false => detectors::any_lost(unpatched, kernel),
         };
-        self.judge(CheckKind::Detectors, lost.as_deref(), "its build keeps the detectors")?;
+        self.judge(CheckKind::Detectors, lost, message!(repair_keeps_detectors))?;
         let (onto, log) = (tip.clone(), self.reproducer.log.clone());
         let (inspected, reviewed) =
             (out.ask(Inspect { spec }), out.ask(ReviewPatch { mail: mail.clone(), onto, log }));
@@ -173,8 +200,8 @@ impl Run<'_> {
         self.attempt.tokens = self.attempt.tokens.saturating_add(reviewed.tokens);
         self.add(inspected.checks.iter().chain(&reviewed.checks).cloned())?;
 
-        let runs = self.workspace.runs;
-        let trial = Trial { runs, ..odds::trial(self.case.bug, kernel, self.reproducer) };
+        let runs = self.setup.runs;
+        let trial = Trial { runs, ..run_counts::trial(self.case.bug, kernel, self.reproducer) };
         let baseline = self.baseline(out, unpatched);
         self.reproduce(wait(out.ask(Verify(trial.clone())))?.0.clone())?;
 
@@ -185,11 +212,11 @@ impl Run<'_> {
             tip: tip.clone(),
             baseline: wait(baseline)?,
             changes: reading.changes.clone(),
-            is_exact: self.is_gits,
+            is_exact: self.is_made_by_git,
         }))?;
         self.add(regressed.checks.iter().cloned())?;
-        if !regressed.is_exercised && !self.is_gits {
-            self.attempt.unproven = Some(UNEXERCISED.into());
+        if !regressed.is_exercised && !self.is_made_by_git {
+            self.attempt.unproven = Some(message!(repair_change_not_exercised));
         }
         self.attempt.unproven = regressed.doubt.clone().or(self.attempt.unproven.take());
         Ok(Patch {
@@ -207,19 +234,19 @@ impl Run<'_> {
     fn build<'a>(&mut self, out: &mut Decisions<'a>, spec: BuildSpec) -> Result<&'a Kernel, Stop> {
         match wait(out.ask(Build { spec }))? {
             Built::Kernel { kernel, toolchain, .. } => {
-                let (grade, how) = match *toolchain == self.workspace.toolchain {
-                    true => (Grade::Passed, "it builds with the recorded toolchain".into()),
+                let (grade, how) = match *toolchain == self.setup.toolchain {
+                    true => (Grade::Passed, message!(repair_builds)),
                     false => {
-                        (Grade::Noted, format!("it builds, with another toolchain: {toolchain}"))
+                        (Grade::Noted, message!(repair_builds_with_other_toolchain, toolchain))
                     }
                 };
                 self.add([Check::new(CheckKind::Compiles, grade, how)]).map(|()| kernel)
             }
             Built::Unusable(it) if it.step == UnusableStep::Patch => {
-                Err(self.reject(CheckKind::Applies, &it.reason, it.log.as_ref()))
+                Err(self.reject(CheckKind::Applies, it.reason.clone(), it.log.as_ref()))
             }
             Built::Unusable(it) => {
-                Err(self.reject(CheckKind::Compiles, &it.reason, it.log.as_ref()))
+                Err(self.reject(CheckKind::Compiles, it.reason.clone(), it.log.as_ref()))
             }
         }
     }
@@ -227,29 +254,30 @@ impl Run<'_> {
     fn reproduce(&mut self, result: TrialResult) -> Result<(), Stop> {
         let (why, log) = match result {
             TrialResult::Clean { runs } => {
-                let Tally { runs: before, crashes } = self.workspace.tally;
-                let said =
-                    format!("no crash in {runs} runs; unpatched, {crashes} of {before} crashed");
-                return self.judge(CheckKind::Reproducer, None, &said);
+                let Tally { runs: unpatched_runs, crashes } = self.setup.tally;
+                let summary = message!(repair_reproducer_clean, runs, crashes, unpatched_runs);
+                return self.judge(CheckKind::Reproducer, None, summary);
             }
             TrialResult::Crashed { report, log, .. } => {
                 self.still_crashes = same_reproduction(&report, &self.reproducer.report);
-                (format!("the patched kernel crashes: {}", report.title), Some(log))
+                (message!(repair_patched_kernel_crashes, title = report.title), Some(log))
             }
-            TrialResult::Hung { log, .. } => ("the patched kernel hangs".into(), Some(log)),
+            TrialResult::Hung { log, .. } => (message!(repair_patched_kernel_hangs), Some(log)),
             TrialResult::Unusable(unusable) => (unusable.reason, unusable.log),
         };
-        Err(self.reject(CheckKind::Reproducer, &why, log.as_ref()))
+        Err(self.reject(CheckKind::Reproducer, why, log.as_ref()))
     }
 
     fn baseline(&self, out: &mut Decisions<'_>, kernel: &Kernel) -> Option<Baseline> {
-        let nothing = |reason: &str| Some(Baseline::Nothing { reason: reason.into() });
+        let nothing = |reason| Some(Baseline::Nothing { reason });
         let (derived, target) = match shared_steps::described(out)? {
             Described::Syzlang { syzlang, target, .. } => (syzlang, target),
-            Described::Unusable(unusable) => return nothing(&unusable.reason),
+            Described::Unusable(unusable) => return nothing(unusable.reason.clone()),
         };
-        let Some(blocks) = target.blocks.clone() else { return nothing("the target has no map") };
-        let (syzlang, corpus) = match self.workspace.programs.clone() {
+        let Some(blocks) = target.blocks.clone() else {
+            return nothing(message!(repair_no_block_map));
+        };
+        let (syzlang, corpus) = match self.setup.programs.clone() {
             Some(programs) => (programs.syzlang, Some(programs.corpus)),
             None => (derived.clone(), None),
         };

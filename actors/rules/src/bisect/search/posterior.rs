@@ -1,4 +1,4 @@
-//! The chance of each answer and each behaviour of the test, given every run so far.
+//! The posterior probability of each answer and each behaviour of the test, given all runs so far.
 
 use std::collections::BTreeMap;
 
@@ -7,30 +7,33 @@ use abaci_events::Tally;
 use super::{
     CONFIDENCE, Position, Search,
     graph::Graph,
-    rates::{self, Behaviour, Spread, likelihood},
+    rates::{self, Behaviour, RateDistribution, likelihood},
 };
-use crate::state::experiments::Tried;
+use crate::state::experiments::TestResult;
 
-/// No one commit's runs make an answer less likely by more than this, so none is ever ruled out.
-const LEAST_LIKELIHOOD: f64 = 1e-9;
+/// The lower bound on the likelihood of one commit's runs, so that no answer is ever ruled out
+/// completely.
+const MIN_LIKELIHOOD: f64 = 1e-9;
 
-pub(super) struct Belief {
-    /// Of each answer.
+pub(super) struct Posterior {
+    /// The probability of each answer.
     pub(super) chances: Vec<f64>,
     behaviours: Vec<Behaviour>,
     tallies: Vec<(Position, Tally)>,
-    /// For each answer, a bit for each of `tallies` that then has the defect.
+    /// For each answer, a bit mask of the commits in `tallies` that have the defect under that
+    /// answer.
     keys: Vec<u64>,
-    /// The answers with one key are a group. Its chance together with each behaviour.
+    /// Answers with the same key form a group, since no run so far tells them apart. This holds
+    /// each group's joint probability with each behaviour.
     groups: BTreeMap<u64, Vec<f64>>,
 }
 
-impl Belief {
+impl Posterior {
     pub(super) fn of(search: &Search<'_>, graph: &Graph<'_>) -> Self {
         let tallies: Vec<(Position, Tally)> = search.tallies().take(64).collect();
         let keys = graph.defective(&Vec::from_iter(tallies.iter().map(|it| it.0)));
-        let measured = match search.tried.get(&search.known()) {
-            Some(Tried::Ran(more)) => search.measured + *more,
+        let measured = match search.tried.get(&search.known_failing()) {
+            Some(TestResult::Ran(more)) => search.measured + *more,
             _ => search.measured,
         };
         let (behaviours, start): (Vec<_>, Vec<_>) = rates::behaviours(measured).into_iter().unzip();
@@ -38,13 +41,13 @@ impl Belief {
             let without = |it: &Behaviour| likelihood(it.noise, tally);
             let with = |it: &Behaviour| it.rates(tally).iter().map(|it| it.1).sum();
             let both = behaviours.iter().map(|it| [without(it), with(it)]);
-            Vec::from_iter(both.map(|it| it.map(|it: f64| it.max(LEAST_LIKELIHOOD))))
+            Vec::from_iter(both.map(|it| it.map(|it: f64| it.max(MIN_LIKELIHOOD))))
         };
         let explained: Vec<Vec<[f64; 2]>> = tallies.iter().map(explains).collect();
 
         let mut chances = graph.prior(search.outside);
         let mut priors = BTreeMap::<u64, f64>::new();
-        for (key, run) in runs_of(&keys) {
+        for (key, run) in equal_ranges(&keys) {
             *priors.entry(key).or_default() += chances[run].iter().sum::<f64>();
         }
         let joint = |(&key, prior): (&u64, &f64)| {
@@ -61,20 +64,21 @@ impl Belief {
         for (key, prior) in &mut priors {
             *prior = groups[key].iter().sum::<f64>() / prior.max(f64::MIN_POSITIVE);
         }
-        for (key, run) in runs_of(&keys) {
+        for (key, run) in equal_ranges(&keys) {
             let scale = priors[&key];
             chances[run].iter_mut().for_each(|chance| *chance *= scale);
         }
         Self { chances, behaviours, tallies, keys, groups }
     }
 
-    /// The answers of the group that is likely enough to end the search, the likeliest first.
+    /// The answers in the group that has reached [`CONFIDENCE`], most likely first, if there is
+    /// such a group.
     pub(super) fn settled(&self) -> Option<Vec<Position>> {
         let (key, _) = self.groups.iter().find(|it| it.1.iter().sum::<f64>() >= CONFIDENCE)?;
         Some(self.ranked((0..self.keys.len()).filter(|at| self.keys[*at] == *key)))
     }
 
-    /// The fewest answers that together are likely enough.
+    /// The smallest set of answers whose probabilities add up to [`CONFIDENCE`].
     pub(super) fn likeliest(&self) -> Vec<Position> {
         let (mut ranked, mut sum) = (self.ranked(0..self.keys.len()), 0.0);
         ranked.retain(|at| {
@@ -90,17 +94,18 @@ impl Belief {
         ranked
     }
 
-    /// Of a new commit that has the defect.
-    pub(super) fn rates(&self) -> Spread {
-        let [_, with] = self.spreads(None);
+    /// The distribution of the failure rate of an untested commit that has the defect.
+    pub(super) fn rates(&self) -> RateDistribution {
+        let [_, with] = self.distributions(None);
         with
     }
 
-    /// The rates of a commit if it lacks the defect, and if it has it.
-    pub(super) fn spreads(&self, commit: Option<Position>) -> [Spread; 2] {
+    /// The distributions of a commit's failure rate: first if it lacks the defect, then if it has
+    /// it. `None` stands for an untested commit.
+    pub(super) fn distributions(&self, commit: Option<Position>) -> [RateDistribution; 2] {
         let bit = self.tallies.iter().position(|it| Some(it.0) == commit);
         let tally = bit.map_or(Tally::default(), |bit| self.tallies[bit].1);
-        let [mut without, mut with] = [Spread::default(), Spread::default()];
+        let [mut without, mut with] = [RateDistribution::default(), RateDistribution::default()];
         for (at, behaviour) in self.behaviours.iter().enumerate() {
             let chance = |side| {
                 let groups = self.groups.iter();
@@ -116,8 +121,9 @@ impl Belief {
     }
 }
 
-/// Neighbours in a history mostly have one key, so they are taken together.
-pub(super) fn runs_of<K: Copy + PartialEq>(
+/// Splits `keys` into ranges of equal keys. Neighbouring commits mostly share a key, so handling a
+/// range at a time is faster.
+pub(super) fn equal_ranges<K: Copy + PartialEq>(
     keys: &[K],
 ) -> impl Iterator<Item = (K, std::ops::Range<usize>)> {
     keys.chunk_by(K::eq).scan(0, |start, run| {

@@ -1,0 +1,36 @@
+repair_no_cause_to_revert = 没有已知的引入提交可供回退
+repair_revert_failed = 回退失败：{ $reason }
+repair_abandoned = { $no_fix }；{ $no_model_patch }；{ $no_revert }
+repair_no_given_patch_passed = 所给的补丁都没有通过
+repair_backport_not_adapted = { $git_failure }；{ $model_failure }
+repair_name_backport = { $commit } 的回合补丁
+repair_name_revert = { $commit } 的回退补丁
+repair_name_attempt = 第 { $number } 次尝试
+repair_name_backport_attempt = 第 { $number } 次尝试回合 { $commit }
+repair_functions_not_found = 报告中的函数在代码树中都没有定义
+repair_tokens_used = 该缺陷的 { $tokens } 个模型 token 已用完
+repair_attempts_failed = 模型的 { $count } 次尝试均未成功
+
+repair_applies = 可以应用到 { $commit }
+repair_no_masking = 各项规则均未发现掩盖崩溃的改动
+repair_keeps_detectors = 构建出的内核保留了各个检测器
+repair_builds = 用记录的工具链构建成功
+repair_builds_with_other_toolchain = 构建成功，但用的是另一套工具链：{ $toolchain }
+repair_reproducer_clean = 运行 { $runs } 次均未崩溃；未打补丁时，{ $unpatched_runs } 次中崩溃 { $crashes } 次
+repair_patched_kernel_crashes = 打过补丁的内核崩溃了：{ $title }
+repair_patched_kernel_hangs = 打过补丁的内核失去响应
+repair_change_not_exercised = 只观察到复现程序执行了补丁改动的代码
+repair_no_block_map = 这次构建没有目标的基本块映射表
+
+repair_evidence_lines = { $lines }
+    .separator = {"\u000A"}
+repair_evidence_crash = 崩溃：{ $title }
+repair_evidence_bug = 缺陷：{ $bug }
+repair_evidence_tested_on = 测试版本：{ $commit }（{ $arch }）
+repair_evidence_cause = 引入提交：{ $commit }
+repair_evidence_revert = {"          "}{ $result }
+repair_evidence_fix = 修复：{ $advice }
+repair_evidence_patch = 补丁：{ $summary }
+repair_evidence_stage = 第 { $stage } 阶段
+repair_evidence_check = {"  "}{ $check }
+repair_evidence_recipients = 收件人：{ $recipients }

@@ -1,0 +1,31 @@
+intent_cure_build = 请修正代码树中的错误，或指定一个能构建的版本
+intent_cure_configure = 请使用带有这些选项的代码树，或用 --config 提供允许这些选项的配置
+intent_cure_boot = 请确认该版本能在 QEMU 中启动；如果用了 --config，请去掉后再试
+intent_cure_engine = 请使用 --engine builtin，或把 `abaci show` 列出的描述文件提供给 syzkaller
+intent_cure_target = 请指定带有设备节点、debugfs、proc 或 sysfs 文件、套接字或系统调用的目标；如果它需要其他选项，请在 --config 中开启；如果它需要设备，请把设备加到设置的 guests.qemu_arguments 中
+intent_program_gave_no_crash = 程序运行了 { $runs } 次，均未崩溃
+intent_guest_hung = 虚拟机失去响应，且没有输出崩溃报告
+intent_cure_no_crash = 请确认目标正是该程序用到的代码，并检查版本是否正确
+
+fuzzing_no_syzkaller = 未找到已安装的 syzkaller
+
+sentence_too_long = 句子超过了 { $limit } 个字符
+sentence_cure_too_long = 只需说明测试什么、在哪里测试、测试多久
+sentence_two_architectures = 句子中提到了两种架构：{ $first } 和 { $second }
+sentence_two_compilers = 句子中提到了两种编译器：{ $first } 和 { $second }
+sentence_cure_choose_one = 您指的是哪一个？请只写一个，并为另一个另外发起任务
+sentence_not_one_repository = 句子中提到了 { $locations }，但句子里只能指定一个代码仓库
+    .separator = {" 和 "}
+sentence_cure_use_flags = 请用 --upstream 指定上游，用 --config 指定配置
+sentence_unsupported_arch = 不支持 { $arch }
+sentence_cure_arch = 请在 x86_64 或 arm64 上测试
+sentence_unclear_word = { $word } 像是代码树或版本，但无法确定具体指哪一个
+sentence_cure_unclear_word = 请检查拼写，在它后面加上“分支”，或用 --repo、--branch 指定
+sentence_two_trees = 句子中同时提到了 { $first } 和 { $second }
+sentence_cure_two_trees = 您指的是哪个代码树？请只写一个；如果修复来自另一个，请用 --upstream 指定
+sentence_time_in_past = { $words } 是过去的一段时间，而范围需要用版本来指定
+sentence_cure_time_in_past = 请写标签或提交，如“v6.12 以来”，或写“最近 20 个提交”
+sentence_not_a_duration = { $text } 不是有效的时长
+sentence_cure_duration_format = 请写成 90s、10m 或 1h30m 这样的形式
+sentence_duration_out_of_range = 时长不在 1 秒到 7 天之间
+sentence_cure_duration_range = 请给出这个范围内的时长

@@ -1,0 +1,75 @@
+//! The fake model, patch checks and forge that answer the repair actor's jobs.
+
+use super::*;
+use abaci_messages::Text;
+
+/// A change that only the model writes. It stops the crash if it is the fake kernel's `fix`.
+pub const GOOD_PATCH: u32 = 250;
+/// A change that only the model writes, and that has no effect.
+pub const USELESS_PATCH: u32 = 251;
+
+/// How the fake model, patch checks and forge behave.
+#[derive(Clone, Debug, Default)]
+pub struct FakeRepairTools {
+    pub policy: RepairPolicy,
+    /// The change in each of the model's replies, or `None` for an unusable reply. An empty list
+    /// means that no model is set.
+    pub replies: Vec<Option<u32>>,
+    /// A check that fails for every patch.
+    pub failing: Option<CheckKind>,
+    /// The summary of the `failing` check, in place of the default one.
+    pub failure: Option<String>,
+    pub is_unexercised: bool,
+}
+
+impl FakeKernel {
+    pub(crate) fn repair(&self, work: &Work) -> Option<Outcome> {
+        let repair_tools = &self.repair_tools;
+        Some(match work {
+            Work::Gather(_) => {
+                let functions = vec![FunctionName { name: "f".into(), file: "f.c".into() }];
+                Gathered { functions, text: fake_artifact(0), code: fake_artifact(0) }.into()
+            }
+            Work::Retrieve(_) => Retrieved { fixes: Vec::new() }.into(),
+            Work::WritePatch(work) => {
+                let reply = match repair_tools.replies.get(work.earlier.len()) {
+                    None => ModelReply::Unanswered { reason: Text::verbatim("no model is set") },
+                    Some(None) => ModelReply::Unusable { reason: Text::verbatim("it is empty") },
+                    Some(Some(change)) => ModelReply::Mail { mail: commit_set(vec![*change]) },
+                };
+                PatchWritten { reply, tokens: 1000 }.into()
+            }
+            Work::ReadPatch(work) => {
+                let (mail, changes) = (work.text.clone(), Changes::default());
+                PatchRead::Applies(AppliedPatch {
+                    commit: commit(GOOD_PATCH),
+                    mail,
+                    masking: None,
+                    changes,
+                })
+                .into()
+            }
+            Work::Inspect(_) => Inspected::default().into(),
+            Work::ReviewPatch(_) => PatchReviewed::default().into(),
+            Work::Regress(_) => {
+                let failed = repair_tools.failing.map(|kind| {
+                    let summary = repair_tools.failure.as_deref().unwrap_or("```no");
+                    Check::new(kind, Grade::Failed, Text::verbatim(summary))
+                        .with_log(Some(fake_artifact(0)))
+                });
+                Regressed {
+                    checks: Vec::from_iter(failed),
+                    is_exercised: !repair_tools.is_unexercised,
+                    doubt: None,
+                }
+                .into()
+            }
+            Work::OpenPullRequest(work) => {
+                let (url, branch, was_open) = Default::default();
+                Published::Opened(PullRequest { url, branch, mail: work.0.mail.clone(), was_open })
+                    .into()
+            }
+            _ => return None,
+        })
+    }
+}
