@@ -1,11 +1,12 @@
 //! A bug as users and scripts see it.
 
+use abaci_messages::{Text, message};
 use std::path::{Path, PathBuf};
 
 use abaci_events::{
-    Artifact, Bisection, BugId, Checkup, Commit, CommitId, Damage, Experiment, Finding, FixVia,
-    Guilty, Language, PatchKind, Provenance, Rejection, Review, SourceFrame, TaggedFix, Tally,
-    TaskId,
+    Artifact, Bisection, BugId, Commit, CommitId, Damage, Experiment, Finding, FixVia, GuiltyFile,
+    Language, PatchKind, Provenance, RecheckResult, Rejection, Review, SourceFrame, TaggedFix,
+    Tally, TaskId,
 };
 use abaci_rules::{
     Case, Priority,
@@ -24,12 +25,12 @@ pub struct Bug {
     pub status: BugStatus,
     pub priority: Priority,
     pub crashes: usize,
-    pub reproducer: Option<Saved>,
+    pub reproducer: Option<ArtifactFile>,
     pub cause: Option<CommitId>,
     /// The chance that the cause is right, from 0 to 1.
     pub confidence: Option<f64>,
     pub fix: Option<FixSummary>,
-    pub patch: Option<Saved>,
+    pub patch: Option<ArtifactFile>,
     pub patch_kind: Option<PatchKind>,
     /// A revert stops the crash by removing what its commit did, so it is never a verified fix.
     pub verified: Option<bool>,
@@ -45,58 +46,60 @@ pub struct Details {
     pub allocated: Vec<String>,
     pub freed: Vec<String>,
     pub damage: Damage,
-    /// The sum of its reasons' points.
+    /// The sum of the points in `priority_reasons`.
     pub priority_score: u32,
     pub priority_reasons: Vec<Reason>,
-    /// The report alone, and its stack, with files and lines where they are known.
-    pub report: Option<Saved>,
+    /// The crash report, cut out of its log. It and `stack` have files and lines where those are
+    /// known.
+    pub report: Option<ArtifactFile>,
     pub stack: Vec<SourceFrame>,
     #[serde(flatten)]
-    pub guilty: Guilty,
+    pub guilty: GuiltyFile,
     #[serde(flatten)]
     pub grouping: Grouping,
-    /// Why it is muted.
+    /// The reason that was given for muting the bug.
     pub muted: Option<String>,
-    /// The commit by which it is called fixed.
+    /// The commit that closed the bug.
     pub fixed_by: Option<CommitId>,
-    /// The last time that a round ran its reproducer.
-    pub checkup: Option<Checkup>,
+    /// The result of the last round that ran the bug's reproducer.
+    pub checkup: Option<RecheckResult>,
     pub repo: Option<String>,
     pub tasks: Vec<TaskId>,
     /// The console output of a crash.
-    pub log: Option<Saved>,
+    pub log: Option<ArtifactFile>,
     /// The syz program that the reproducer was made from.
-    pub syz_reproducer: Option<Saved>,
+    pub syz_reproducer: Option<ArtifactFile>,
     pub reproducer_runs: Option<Tally>,
-    /// The share of those runs that crashed, from 0 to 1.
+    /// The share of `reproducer_runs` that crashed, from 0 to 1.
     pub crash_rate: Option<f64>,
     pub cause_subject: Option<String>,
     pub cause_provenance: Option<Provenance>,
     pub cause_bisection: Option<Bisection>,
-    /// What came of reverting the cause on the kernel under test.
-    pub cause_check: Option<String>,
-    /// The commits that remain where there is no one cause, the likeliest first.
+    /// The result of reverting the cause on the kernel under test.
+    pub cause_check: Option<Text>,
+    /// If bisection found no single cause, the commits that remain, the likeliest first.
     pub suspects: Vec<CommitId>,
-    /// Upstream's fixes of the cause by their messages, and theirs.
+    /// The upstream commits whose tags say that they fix the cause, and the fixes of those.
     pub tagged_fixes: Vec<TaggedFix>,
     pub reviews: Vec<Review>,
-    /// The commits that stop the crash and are not recommended, and the search that found the first.
+    /// The commits that only hide the crash. `masked_bisection` is the search that found the first.
     pub masking: Vec<Review>,
     pub masked_bisection: Option<Bisection>,
     pub fix_bisection: Option<Bisection>,
     /// What to merge, and why.
-    pub advice: Option<String>,
-    /// Every kernel that its searches have tried so far.
+    pub advice: Option<Text>,
+    /// Every kernel that the bug's bisections have tested so far.
     pub experiments: Vec<Experiment>,
     pub rejected_patches: Vec<Rejection>,
     pub patch_runs: Option<Tally>,
     #[serde(flatten)]
     pub repair: Repair,
     /// Why there is no reproducer, cause, fix or patch.
-    pub notes: Vec<String>,
+    pub notes: Vec<Text>,
 }
 
-/// In the order in which a bug passes through them.
+/// How far a bug's analysis has got. The variants are in the order in which a bug passes through
+/// them.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -108,11 +111,11 @@ pub enum BugStatus {
     CauseFound,
     /// No fix is known, and reverting the cause stops the crash.
     Stopgap,
-    /// A patch stops the crash, and is not known to keep the code's function.
+    /// A patch stops the crash, but verification could not show that the code still works.
     Patched,
     FixFound,
     FixVerified,
-    /// A person has said so, or its fix has been seen in the tree.
+    /// A person has marked the bug as fixed, or its fix has been seen in the tree.
     Fixed,
 }
 
@@ -135,7 +138,7 @@ pub struct FixSummary {
     pub commit: CommitId,
     pub via: FixVia,
     pub subject: String,
-    /// The upstream commits to take before it and after it, oldest first.
+    /// The upstream commits to take before the fix, oldest first. `follow_ups` are taken after it.
     pub prerequisites: Vec<Commit>,
     pub follow_ups: Vec<Commit>,
 }
@@ -143,13 +146,13 @@ pub struct FixSummary {
 /// An artifact, and the file where users get it. In JSON it is the path.
 #[derive(Clone, Debug, JsonSchema)]
 #[schemars(with = "String", description = "The path of a file, or over HTTP its URL.")]
-pub struct Saved {
+pub struct ArtifactFile {
     pub artifact: Artifact,
     pub path: PathBuf,
 }
 
-impl Saved {
-    /// The digest is in the name, so a path never changes its content.
+impl ArtifactFile {
+    /// The file's name holds the artifact's digest, so a path always has the same content.
     pub(crate) fn new(directory: &Path, stem: &str, extension: &str, artifact: &Artifact) -> Self {
         let path = directory.join(format!("{stem}-{}.{extension}", artifact.sha256.short()));
         Self { artifact: artifact.clone(), path }
@@ -160,13 +163,13 @@ impl Saved {
     }
 }
 
-impl Serialize for Saved {
+impl Serialize for ArtifactFile {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&self.path.display())
     }
 }
 
-pub fn status(case: &Case) -> BugStatus {
+pub fn case_status(case: &Case) -> BugStatus {
     match &case.patch {
         Some(patch) if patch.is_verified() => BugStatus::FixVerified,
         _ if case.fix().is_some() => BugStatus::FixFound,
@@ -179,35 +182,35 @@ pub fn status(case: &Case) -> BugStatus {
     }
 }
 
-/// A bug is shown by the case for which this is greatest.
-pub fn advance(case: &Case, root: BugId) -> impl Ord + use<> {
-    (status(case), !case.is_idle(), case.bug == root)
+/// Ranks a bug's cases by how far they have got. Users are shown the highest.
+pub fn progress_rank(case: &Case, root: BugId) -> impl Ord + use<> {
+    (case_status(case), !case.is_idle(), case.bug == root)
 }
 
 fn tasks(cases: &Cases<'_>) -> Vec<TaskId> {
-    let mut tasks: Vec<TaskId> = cases.iter().map(|(task, _)| task.leader()).collect();
+    let mut tasks: Vec<TaskId> = cases.iter().map(|(task, _)| task.parent_or_own_id()).collect();
     tasks.sort();
     tasks.dedup();
     tasks
 }
 
-/// Why a bug matters. One that has just been opened has no case yet.
-pub fn reasons(state: &State, id: BugId, cases: &Cases<'_>) -> Vec<Reason> {
+/// The reasons for a bug's priority. `cases` is empty for a bug that has only just been opened.
+pub fn priority_reasons(state: &State, id: BugId, cases: &Cases<'_>) -> Vec<Reason> {
     let (registry, family) = (&state.registry, &state.registry.family(id));
     if registry.is_fixed(id) {
         return Vec::new();
     }
-    let guises = family.iter().flat_map(|entry| registry.guises_of(entry));
-    let reports = &Vec::from_iter(guises.map(|guise| &guise.report));
+    let variants = family.iter().flat_map(|entry| registry.variants_of(entry));
+    let reports = &Vec::from_iter(variants.map(|variant| &variant.report));
     let mut furthest: Vec<&Case> = cases.iter().rev().map(|(_, case)| *case).collect();
-    furthest.sort_by_cached_key(|case| std::cmp::Reverse(status(case)));
+    furthest.sort_by_cached_key(|case| std::cmp::Reverse(case_status(case)));
     let tasks = tasks(cases).len().max(1);
     priority::reasons(&Facts { family, reports, cases: &furthest, tasks, now_ms: state.now_ms })
 }
 
 impl Bug {
-    /// `all` are the cases of `id` and of the bugs merged into it. With `only`, the rest count for
-    /// its priority alone.
+    /// `all` are the cases of the bug `id` and of the bugs merged into it. If `only` names a task,
+    /// the cases of other tasks count only for the priority.
     pub fn of(
         state: &State,
         id: BugId,
@@ -219,19 +222,22 @@ impl Bug {
         let cases: Cases<'_> = all
             .iter()
             .copied()
-            .filter(|(task, _)| only.is_none_or(|it| it == task.id || it == task.leader()))
+            .filter(|(task, _)| {
+                only.is_none_or(|it| it == task.id || it == task.parent_or_own_id())
+            })
             .collect();
-        let &(task, case) = cases.iter().max_by_key(|(_, case)| advance(case, id))?;
-        let report = &family.iter().flat_map(|entry| registry.guises_of(entry)).next()?.report;
+        let &(task, case) = cases.iter().max_by_key(|(_, case)| progress_rank(case, id))?;
+        let report = &family.iter().flat_map(|entry| registry.variants_of(entry)).next()?.report;
         let is_fixed = registry.is_fixed(id);
-        let priority_reasons = reasons(state, id, all);
+        let priority_reasons = priority_reasons(state, id, all);
         let priority_score = priority_reasons.iter().map(|reason| reason.points).sum();
         let location = case
             .location
             .as_ref()
             .or_else(|| cases.iter().find_map(|(_, case)| case.location.as_ref()));
         let directory = results.join(id.to_string());
-        let saved = |stem, extension, artifact| Saved::new(&directory, stem, extension, artifact);
+        let saved =
+            |stem, extension, artifact| ArtifactFile::new(&directory, stem, extension, artifact);
 
         let (reproducer, patch) = (case.reproducer.as_ref(), case.patch.as_ref());
         let (confidence, unknown_cause, suspects) = match case.cause.as_ref().map(|it| &it.finding)
@@ -244,18 +250,17 @@ impl Bug {
         };
         let published = state.published(id);
         let pull_request = published.and_then(|it| Some(it.as_ref().ok()?.url.clone()));
-        let refusal = published
-            .and_then(|it| it.as_ref().err())
-            .map(|it| format!("{}; {}", it.cause, it.cure));
+        let refusal = published.and_then(|it| it.as_ref().err());
+        let if_not_abandoned =
+            |reason: &Option<Text>| reason.clone().filter(|_| case.abandoned.is_none());
         let notes = [
-            ("no reproducer", case.unreproduced.as_ref()),
-            ("no cause", unknown_cause),
-            ("no backport", case.exhausted.as_ref().filter(|_| case.abandoned.is_none())),
-            ("no written patch", case.unwritten.as_ref().filter(|_| case.abandoned.is_none())),
-            ("no patch", case.abandoned.as_ref()),
-            ("no pull request", refusal.as_ref()),
+            case.unreproduced.as_ref().map(|reason| message!(note_no_reproducer, reason)),
+            unknown_cause.map(|reason| message!(note_no_cause, reason)),
+            if_not_abandoned(&case.exhausted).map(|reason| message!(note_no_backport, reason)),
+            if_not_abandoned(&case.unwritten).map(|reason| message!(note_no_written_patch, reason)),
+            case.abandoned.as_ref().map(|reason| message!(note_no_patch, reason)),
+            refusal.map(|it| message!(note_no_pull_request, cause = it.cause, cure = it.cure)),
         ];
-        let notes = notes.into_iter().filter_map(|(what, why)| Some(format!("{what}: {}", why?)));
         let first_log = task.crashes_of(case.bug).next().map(|crash| &crash.crash.log);
         let details = Details {
             kind: report.kind.clone(),
@@ -276,7 +281,7 @@ impl Bug {
                 .max()
                 .and_then(|it| it.1)
                 .filter(|_| is_fixed),
-            checkup: family.iter().find_map(|it| it.checkup.clone()),
+            checkup: family.iter().find_map(|it| it.last_recheck.clone()),
             repo: family[0].scope.1.clone(),
             tasks: tasks(&cases),
             log: reproducer.map(|it| &it.log).or(first_log).map(|log| saved("console", "log", log)),
@@ -289,7 +294,7 @@ impl Bug {
             cause_provenance: case.provenance,
             cause_subject: case.cause_commit().map(|it| it.subject.clone()),
             cause_bisection: case.cause.clone(),
-            cause_check: case.revert_shows().map(str::to_owned),
+            cause_check: case.revert_result(),
             suspects,
             tagged_fixes: case.tagged.clone().unwrap_or_default(),
             reviews: case.reviews.clone(),
@@ -301,12 +306,12 @@ impl Bug {
             rejected_patches: case.rejections.clone(),
             patch_runs: patch.map(|it| it.tally),
             repair: Repair::of(case, pull_request, &directory),
-            notes: notes.collect(),
+            notes: notes.into_iter().flatten().collect(),
         };
         Some(Self {
             id,
             title: report.title.clone(),
-            status: if is_fixed { BugStatus::Fixed } else { status(case) },
+            status: if is_fixed { BugStatus::Fixed } else { case_status(case) },
             priority: Priority::of(priority_score),
             crashes: cases.iter().map(|(_, case)| case.crashes.len()).sum(),
             reproducer: reproducer.map(|it| {
@@ -330,19 +335,19 @@ impl Bug {
                     follow_ups,
                 }
             }),
-            patch: patch.map(|it| Saved::patch(&directory, it.kind, &it.mail)),
+            patch: patch.map(|it| ArtifactFile::patch(&directory, it.kind, &it.mail)),
             patch_kind: patch.map(|it| it.kind),
             verified: patch.map(|it| it.is_verified()),
             details,
         })
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &Saved> {
+    pub fn files(&self) -> impl Iterator<Item = &ArtifactFile> {
         let Details { log, syz_reproducer, report, grouping, .. } = &self.details;
         let files =
             [&self.reproducer, &self.patch, log, syz_reproducer, report].into_iter().flatten();
         files
-            .chain(grouping.guises.iter().map(|guise| &guise.log))
+            .chain(grouping.variants.iter().map(|variant| &variant.log))
             .chain(self.details.repair.files())
     }
 }

@@ -1,16 +1,17 @@
 //! How a task's target was fuzzed, as users and scripts see it.
 
+use abaci_messages::{Text, message};
 use std::{collections::BTreeMap, path::Path};
 
 use abaci_events::{
-    Arch, Artifact, Dropped, Engine, FuzzStats, Guests, Obstacle, Reach,
+    Arch, Artifact, DroppedOption, Engine, FuzzStats, Guests, Obstacle, TargetCoverage,
     job::{Described, Fuzzed, Outcome, Refined, Surveyed},
 };
 use abaci_rules::TaskState;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Gist, Saved};
+use crate::{ArtifactFile, JobSummary};
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Campaign {
@@ -19,39 +20,40 @@ pub struct Campaign {
     pub guests: Option<Guests>,
     pub kvm: Option<bool>,
     pub boot_ms: Option<u64>,
-    pub dropped_options: Vec<Dropped>,
+    pub dropped_options: Vec<DroppedOption>,
     /// The two files that go in `sys/linux` of a syzkaller checkout.
-    pub syzkaller_descriptions: Vec<Saved>,
+    pub syzkaller_descriptions: Vec<ArtifactFile>,
     pub syzkaller_calls: Vec<String>,
     pub model_tokens: u64,
-    pub notes: Vec<String>,
-    /// As of the last finished slice.
-    pub reach: Option<Reach>,
-    /// What the plan foresaw, and then what the fuzzing has shown.
+    pub notes: Vec<Text>,
+    /// How much of the target was covered, as of the last finished slice of fuzzing.
+    pub reach: Option<TargetCoverage>,
+    /// What keeps the fuzzer from parts of the target: first those that the plan foresaw, then
+    /// those that fuzzing has shown.
     pub obstacles: Vec<Obstacle>,
     #[serde(skip)]
     pub coverage: Option<Coverage>,
 }
 
-/// What a report by file and function is made from.
+/// The artifacts that a coverage report is made from.
 #[derive(Clone, Debug)]
 pub struct Coverage {
     pub map: Artifact,
-    /// By each engine.
+    /// The blocks that were reached, with one artifact for each engine.
     pub reached: Vec<Artifact>,
 }
 
 impl Campaign {
-    /// `tasks` are one task and its rounds, and `gist` is of the last that has fuzzed.
+    /// `tasks` are one task and its rounds. `summary` is that of the last of them that has fuzzed.
     pub(crate) fn of<'a>(
         tasks: impl Iterator<Item = &'a TaskState>,
-        gist: &Gist,
+        summary: &JobSummary,
         directory: &Path,
     ) -> Self {
         let mut it = Self {
-            dropped_options: gist.dropped.clone(),
-            notes: gist.notes.clone(),
-            reach: gist.reach.clone(),
+            dropped_options: summary.dropped.clone(),
+            notes: summary.notes.clone(),
+            reach: summary.reach.clone(),
             ..Self::default()
         };
         for task in tasks {
@@ -62,35 +64,36 @@ impl Campaign {
             it.model_tokens = it.model_tokens.saturating_add(task.tokens);
             for (engine, stats) in &task.engines {
                 let sum = it.engines.entry(*engine).or_default();
-                *sum = sum.then(*stats);
+                *sum = sum.followed_by(*stats);
             }
         }
-        it.obstacles.extend(gist.reach.iter().flat_map(|reach| reach.obstacles.clone()));
-        let Some(survey) = &gist.survey else { return it };
+        it.obstacles.extend(summary.reach.iter().flat_map(|reach| reach.obstacles.clone()));
+        let Some(survey) = &summary.survey else { return it };
         (it.guests, it.kvm, it.boot_ms) =
             (Some(survey.guests), Some(survey.kvm), Some(survey.boot_ms));
         it.syzkaller_calls.clone_from(&survey.syzkaller_calls);
         it.coverage = Some(Coverage {
             map: survey.map.clone(),
-            reached: gist.reached.values().cloned().collect(),
+            reached: summary.reached.values().cloned().collect(),
         });
-        // syzkaller wants these names. The log may be anyone's, so no name leads elsewhere.
+        // syzkaller needs these exact file names. An imported log may be forged, so a name with a
+        // slash is left out.
         for export in survey.export.iter().filter(|export| !export.file_name.contains('/')) {
             for (ending, artifact) in [("", &export.descriptions), (".const", &export.constants)] {
                 let path = directory.join(format!("{}{ending}", export.file_name));
-                it.syzkaller_descriptions.push(Saved { artifact: artifact.clone(), path });
+                it.syzkaller_descriptions.push(ArtifactFile { artifact: artifact.clone(), path });
             }
         }
         it
     }
 }
 
-/// What people should know of a job's outcome.
-pub fn note(outcome: &Outcome) -> Option<String> {
+/// A note for users about a job's outcome, if there is anything to tell.
+pub fn note(outcome: &Outcome) -> Option<Text> {
     match outcome {
         Outcome::Describe(described) => match &**described {
             Described::Syzlang { target, .. } if !target.notes.is_empty() => {
-                Some(target.notes.join("; "))
+                Some(Text::clauses(target.notes.iter().cloned()))
             }
             _ => None,
         },
@@ -99,16 +102,16 @@ pub fn note(outcome: &Outcome) -> Option<String> {
             Surveyed::Unusable(_) => None,
         },
         Outcome::SyzkallerSlice(ran) => match &ran.0 {
-            Fuzzed::Unusable(unusable) => Some(format!("syzkaller stopped: {}", unusable.reason)),
+            Fuzzed::Unusable(unusable) => {
+                Some(message!(note_syzkaller_stopped, reason = unusable.reason))
+            }
             Fuzzed::Slice { .. } => None,
         },
         Outcome::Refine(refined) => Some(match &**refined {
             Refined::Kept { before, after, .. } => {
-                format!(
-                    "the model's descriptions are used: {after} blocks against {before} in a trial"
-                )
+                message!(note_model_descriptions_used, before, after)
             }
-            Refined::Rejected { reason } => format!("the derived descriptions stand: {reason}"),
+            Refined::Rejected { reason } => message!(note_derived_descriptions_kept, reason),
         }),
         _ => None,
     }

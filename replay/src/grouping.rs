@@ -7,21 +7,23 @@ use abaci_rules::{Case, Entry, Registry, TaskState};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::Saved;
+use crate::ArtifactFile;
 
-/// A bug lists this many of its guises.
-const MOST_GUISES: usize = 50;
+/// A bug lists at most this many of its crash variants.
+const MAX_VARIANTS: usize = 50;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Grouping {
-    /// The ways in which it shows, oldest first.
-    pub guises: Vec<CrashVariant>,
-    /// The bugs that are merged into it.
+    /// The different ways in which the bug crashes, oldest first.
+    #[serde(rename = "guises")]
+    pub variants: Vec<CrashVariant>,
+    /// The bugs that were merged into this one.
     pub merged: Vec<Related>,
-    /// Why it is not the bug that it is most like, or that it was split from.
+    /// Why this bug is kept apart from the most similar one, or from the one that it was split
+    /// from.
     pub apart: Option<Judgement>,
     pub split_from: Option<BugId>,
-    /// What came of trying other bugs' fixes on it.
+    /// The results of running this bug's reproducer with the fixes of other bugs.
     pub compared: Vec<Related>,
     pub regression_of: Option<BugId>,
     pub returned_as: Option<BugId>,
@@ -29,12 +31,12 @@ pub struct Grouping {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct CrashVariant {
-    /// The first crash in it, by which `abaci split` names it.
+    /// The variant's first crash. `abaci split` names a variant by this id.
     pub crash: EventId,
     pub title: String,
     pub crashes: usize,
-    pub log: Saved,
-    /// Why it belongs, unless it opened a bug.
+    pub log: ArtifactFile,
+    /// Why the variant belongs to the bug. It is null for the variant that opened a bug.
     pub judgement: Option<Judgement>,
 }
 
@@ -53,31 +55,32 @@ impl Grouping {
         cases: &[(&TaskState, &Case)],
         directory: &Path,
     ) -> Self {
-        let mut guises: Vec<CrashVariant> = Vec::new();
+        let mut variants: Vec<CrashVariant> = Vec::new();
         let mut positions: BTreeMap<(BugId, VariantId), usize> = BTreeMap::new();
         for (task, case) in cases {
-            let first = registry.entry(case.bug).and_then(|entry| entry.guises.first().copied());
+            let first = registry.entry(case.bug).and_then(|entry| entry.variants.first().copied());
             for crash in task.crashes_of(case.bug) {
-                let Some(known) = crash.guise.or(first).and_then(|id| registry.guise(case.bug, id))
+                let Some(known) =
+                    crash.variant.or(first).and_then(|id| registry.variant(case.bug, id))
                 else {
                     continue;
                 };
                 let at = *positions.entry((case.bug, known.id)).or_insert_with(|| {
-                    let log = Saved::new(directory, "console", "log", &crash.crash.log);
+                    let log = ArtifactFile::new(directory, "console", "log", &crash.crash.log);
                     let (title, judgement) = (known.report.title.clone(), known.judgement.clone());
-                    guises.push(CrashVariant {
+                    variants.push(CrashVariant {
                         crash: crash.id,
                         title,
                         crashes: 0,
                         log,
                         judgement,
                     });
-                    guises.len() - 1
+                    variants.len() - 1
                 });
-                guises[at].crashes += 1;
+                variants[at].crashes += 1;
             }
         }
-        guises.truncate(MOST_GUISES);
+        variants.truncate(MAX_VARIANTS);
         let related =
             |bug: BugId, judgement: &Judgement| Related { bug, judgement: judgement.clone() };
         let is_outside = |bug: &BugId| family.iter().all(|entry| entry.id != *bug);
@@ -87,7 +90,7 @@ impl Grouping {
             .filter(|it| is_outside(it.0))
             .collect();
         Self {
-            guises,
+            variants,
             merged: family
                 .iter()
                 .filter_map(|entry| Some(related(entry.id, &entry.merged.as_ref()?.1)))

@@ -2,14 +2,14 @@
 //!
 //! Events may come from a server or a file. Nothing here can publish one or repeat an effect.
 
+mod artifact_usage;
 mod bug;
 mod campaign;
-mod cycle;
-mod gist;
 mod grouping;
 pub mod history;
-mod holdings;
-mod meters;
+mod job_summary;
+mod metrics;
+mod release_report;
 mod repair;
 mod task;
 mod team;
@@ -23,46 +23,48 @@ use std::{
 };
 
 use abaci_events::{BugId, Event, Failure, PullRequest, Record, Sequence, TaskId};
-use abaci_rules::{Board, Case, Registry, TaskState};
+use abaci_rules::{Case, Registry, SharedState, TaskState};
 use chrono::{DateTime, Utc};
-use gist::Gist;
+use job_summary::JobSummary;
 use serde::{Deserialize, Serialize};
 
 pub use abaci_rules::triage::priority::Priority;
-pub use bug::{Bug, BugStatus, Details, FixSummary, Saved, advance, reasons, status};
+pub use artifact_usage::ArtifactUsage;
+pub use bug::{
+    ArtifactFile, Bug, BugStatus, Details, FixSummary, case_status, priority_reasons, progress_rank,
+};
 pub use campaign::{Campaign, Coverage, note};
-pub use cycle::{Cycle, Tested, Waiting};
-pub use gist::Listing;
 pub use grouping::{CrashVariant, Grouping, Related};
-pub use holdings::Holdings;
-pub use meters::{JobTimes, Meters};
-pub use repair::{Attempt, Checked, Repair, SimilarFix};
+pub use job_summary::SearchedRange;
+pub use metrics::{JobTimes, Metrics};
+pub use release_report::{PendingDecision, ReleaseReport, TestedTarget};
+pub use repair::{Attempt, CheckResult, Repair, SimilarFix};
 pub use task::{Parked, Purpose, Task, TaskStatus};
 pub use team::{Comment, Invitation, IssuedToken, Member, Team};
-pub use timeline::{Moment, Sample, Timeline};
+pub use timeline::{IndexedEvent, Sample, Timeline};
 pub use uploads::Uploads;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
-    board: Board,
+    shared_state: SharedState,
     /// The directory that the paths of reproducers, patches and logs start with.
     #[serde(skip)]
     results: PathBuf,
-    gists: BTreeMap<TaskId, Gist>,
-    meters: Meters,
+    job_summaries: BTreeMap<TaskId, JobSummary>,
+    metrics: Metrics,
     registry: Registry,
     team: Team,
     uploads: Uploads,
-    /// The tasks that may have a case of each bug.
+    /// For each bug, the tasks that may have a case of it.
     met: BTreeMap<BugId, BTreeSet<TaskId>>,
-    /// Those that have asked for a pull request.
+    /// The tasks that have tried to open a pull request.
     publishers: BTreeSet<TaskId>,
     started: BTreeMap<TaskId, DateTime<Utc>>,
     /// The time of the last event, in milliseconds since 1970.
     now_ms: i64,
 }
 
-/// The cases of a bug and of those merged into it, in the order of their tasks.
+/// The cases of a bug and of the bugs merged into it, in the order of their tasks.
 pub type Cases<'a> = Vec<(&'a TaskState, &'a Case)>;
 
 impl State {
@@ -70,13 +72,13 @@ impl State {
         Self::default().with_results(results)
     }
 
-    /// For one that comes from a snapshot, which keeps no paths.
+    /// Sets the results directory, which a snapshot does not store.
     pub fn with_results(self, results: PathBuf) -> Self {
         Self { results, ..self }
     }
 
     pub fn evolve(&mut self, record: &Record) {
-        self.board.evolve(record);
+        self.shared_state.evolve(record);
         self.registry.evolve(record);
         self.team.evolve(record);
         self.uploads.evolve(record);
@@ -98,16 +100,18 @@ impl State {
             }
             _ => {}
         }
-        let Some(state) = self.board.task(task) else { return };
-        self.meters.evolve(state, record);
+        let Some(state) = self.shared_state.task(task) else { return };
+        self.metrics.evolve(state, record);
         if state.is_over() {
-            self.gists.entry(task).or_insert_with(|| Gist::of(state));
-            self.board.retire(task);
+            self.job_summaries.entry(task).or_insert_with(|| JobSummary::of(state));
+            self.shared_state.retire(task);
         }
     }
 
-    pub fn gist(&self, task: &TaskState) -> Cow<'_, Gist> {
-        self.gists.get(&task.id).map_or_else(|| Cow::Owned(Gist::of(task)), Cow::Borrowed)
+    pub fn job_summary(&self, task: &TaskState) -> Cow<'_, JobSummary> {
+        self.job_summaries
+            .get(&task.id)
+            .map_or_else(|| Cow::Owned(JobSummary::of(task)), Cow::Borrowed)
     }
 
     /// The task, and its rounds if it follows a branch.
@@ -115,12 +119,14 @@ impl State {
         &'a self,
         task: &'a TaskState,
     ) -> impl DoubleEndedIterator<Item = &'a TaskState> + Clone {
-        [task].into_iter().chain(task.rounds.all.iter().filter_map(|round| self.board.task(*round)))
+        [task]
+            .into_iter()
+            .chain(task.rounds.all.iter().filter_map(|round| self.shared_state.task(*round)))
     }
 
-    /// The task itself, or the one that it is a round of.
-    pub fn leader(&self, task: TaskId) -> TaskId {
-        self.board.task(task).map_or(task, TaskState::leader)
+    /// The parent task if `task` is a round, and otherwise `task` itself.
+    pub fn parent_or_own_id(&self, task: TaskId) -> TaskId {
+        self.shared_state.task(task).map_or(task, TaskState::parent_or_own_id)
     }
 
     pub fn results(&self) -> &Path {
@@ -137,8 +143,8 @@ impl State {
         self.met.contains_key(&bug)
     }
 
-    pub fn meters(&self) -> &Meters {
-        &self.meters
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
     }
 
     pub fn team(&self) -> &Team {
@@ -153,18 +159,18 @@ impl State {
         &self.registry
     }
 
-    pub fn board(&self) -> &Board {
-        &self.board
+    pub fn shared_state(&self) -> &SharedState {
+        &self.shared_state
     }
 
     /// The last sequence that was read.
     pub fn position(&self) -> Sequence {
-        self.board.position
+        self.shared_state.position
     }
 
-    /// Oldest first. A round is shown as a part of its task.
+    /// All tasks, oldest first. A round is shown as a part of its parent task.
     pub fn tasks(&self) -> Vec<Task> {
-        self.board
+        self.shared_state
             .tasks()
             .filter(|task| task.round().is_none())
             .filter_map(|task| self.task(task.id))
@@ -176,12 +182,12 @@ impl State {
     }
 
     pub fn task_in(&self, id: TaskId, results: &Path) -> Option<Task> {
-        let task = self.board.task(id)?;
+        let task = self.shared_state.task(id)?;
         Some(Task::of(self, task, *self.started.get(&id)?, results))
     }
 
-    /// Oldest first, without those that are merged into others. Each is as the task that got
-    /// furthest with it left it.
+    /// All bugs, oldest first, without those that are merged into others. Each has the findings of
+    /// the task that got furthest with it.
     pub fn bugs(&self) -> Vec<Bug> {
         let roots = self.registry.entries().filter(|entry| entry.merged.is_none());
         roots.filter_map(|entry| self.bug(entry.id)).collect()
@@ -193,16 +199,17 @@ impl State {
         Bug::of(self, id, &self.cases(id), None, &self.results)
     }
 
-    /// The bugs that one task met, in that order, with that task's crashes and findings alone.
+    /// The bugs that one task met, in the order in which it met them. Each has only that task's
+    /// crashes and findings.
     pub fn bugs_of(&self, task: TaskId) -> Vec<Bug> {
-        let roots = self.board.task(task).map(|task| self.roots(task)).into_iter().flatten();
+        let roots = self.shared_state.task(task).map(|task| self.roots(task)).into_iter().flatten();
         roots
             .filter_map(|id| Bug::of(self, id, &self.cases(id), Some(task), &self.results))
             .collect()
     }
 
-    /// The case that has got furthest with the bug, or with one that is merged with it, among
-    /// those that `counts` takes.
+    /// Among the cases that `counts` accepts, the one that has got furthest with the bug or with a
+    /// bug merged with it.
     pub fn furthest(
         &self,
         id: BugId,
@@ -210,12 +217,13 @@ impl State {
     ) -> Option<(&TaskState, &Case)> {
         let id = self.registry.root(id);
         let cases = self.cases(id).into_iter().filter(|(task, case)| counts(task, case));
-        cases.max_by_key(|(_, case)| bug::advance(case, id))
+        cases.max_by_key(|(_, case)| bug::progress_rank(case, id))
     }
 
-    /// The latest pull request for a bug that is merged into no other, or failing that the latest refusal.
+    /// The bug's latest pull request, or else the latest failure to open one. `id` must not be
+    /// merged into another bug.
     fn published(&self, id: BugId) -> Option<&Result<PullRequest, Failure>> {
-        let tasks = self.publishers.iter().filter_map(|task| self.board.task(*task));
+        let tasks = self.publishers.iter().filter_map(|task| self.shared_state.task(*task));
         let all = tasks.flat_map(|task| &task.published);
         all.filter(|(bug, _)| self.registry.root(**bug) == id)
             .map(|it| it.1)
@@ -235,7 +243,9 @@ impl State {
         let family = self.registry.family(id);
         let tasks = family.iter().filter_map(|entry| self.met.get(&entry.id)).flatten();
         let mut cases = Cases::new();
-        for task in BTreeSet::from_iter(tasks).into_iter().filter_map(|it| self.board.task(*it)) {
+        for task in
+            BTreeSet::from_iter(tasks).into_iter().filter_map(|it| self.shared_state.task(*it))
+        {
             let first = cases.len();
             cases.extend(family.iter().filter_map(|entry| Some((task, task.case(entry.id)?))));
             cases[first..].sort_by_key(|(_, case)| task.rank(case.bug));

@@ -1,5 +1,6 @@
-//! What was tried for a bug, as users and scripts see it.
+//! The patches that were tried for a bug, as users and scripts see them.
 
+use abaci_messages::{Text, message};
 use std::path::Path;
 
 use abaci_events::{Check, CheckKind, CommitId, FunctionName, Grade, PatchKind};
@@ -7,44 +8,44 @@ use abaci_rules::Case;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::Saved;
+use crate::ArtifactFile;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Repair {
     /// Who made the patch, and how far it is to be trusted.
-    pub patch_summary: Option<String>,
-    pub checks: Vec<Checked>,
+    pub patch_summary: Option<Text>,
+    pub checks: Vec<CheckResult>,
     pub recipients: Vec<String>,
     /// Every patch that was tried.
     pub attempts: Vec<Attempt>,
-    /// The report and the code that were gathered for it.
-    pub context: Option<Saved>,
+    /// The crash report and the source code that were gathered for the model.
+    pub context: Option<ArtifactFile>,
     pub suspect_functions: Vec<FunctionName>,
     pub similar_fixes: Vec<SimilarFix>,
-    /// Its address.
+    /// The URL of the bug's pull request.
     pub pull_request: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Checked {
+pub struct CheckResult {
     pub stage: u8,
     pub check: CheckKind,
     pub grade: Grade,
-    pub summary: String,
-    pub log: Option<Saved>,
+    pub summary: Text,
+    pub log: Option<ArtifactFile>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Attempt {
-    pub name: String,
+    pub name: Text,
     pub kind: PatchKind,
     pub by_model: bool,
-    pub patch: Option<Saved>,
+    pub patch: Option<ArtifactFile>,
     pub verified: bool,
-    /// Why it is not, and the checks that rejected it.
-    pub reason: Option<String>,
+    /// Why the patch is not verified. `failed` names the checks that rejected it.
+    pub reason: Option<Text>,
     pub failed: Vec<CheckKind>,
-    pub checks: Vec<Checked>,
+    pub checks: Vec<CheckResult>,
     pub tokens: u64,
 }
 
@@ -52,31 +53,31 @@ pub struct Attempt {
 pub struct SimilarFix {
     pub commit: CommitId,
     pub subject: String,
-    /// From 0 to 1.
+    /// How similar that fix's crash is to this one, from 0 to 1.
     pub similarity: f64,
-    pub patch: Saved,
+    pub patch: ArtifactFile,
 }
 
 impl Repair {
     pub(crate) fn of(case: &Case, pull_request: Option<String>, directory: &Path) -> Self {
         let checked = |checks: &[Check]| {
-            Vec::from_iter(checks.iter().map(|it| Checked {
+            Vec::from_iter(checks.iter().map(|it| CheckResult {
                 stage: it.kind.stage(),
                 check: it.kind,
                 grade: it.grade,
                 summary: it.summary.clone(),
-                log: it.log.as_ref().map(|log| Saved::new(directory, "check", "log", log)),
+                log: it.log.as_ref().map(|log| ArtifactFile::new(directory, "check", "log", log)),
             }))
         };
         let attempt = |it: &abaci_events::Attempt| {
-            let stopgap = (it.kind == PatchKind::Revert).then(|| "a revert is a stopgap".into());
+            let stopgap = (it.kind == PatchKind::Revert).then(|| message!(note_revert_is_stopgap));
             let failure = it.failures().next().map(|check| check.summary.clone());
             let reason = failure.or(stopgap).or(it.unproven.clone());
             Attempt {
                 name: it.name.clone(),
                 kind: it.kind,
-                by_model: it.is_models,
-                patch: it.mail.as_ref().map(|mail| Saved::patch(directory, it.kind, mail)),
+                by_model: it.is_by_model,
+                patch: it.mail.as_ref().map(|mail| ArtifactFile::patch(directory, it.kind, mail)),
                 verified: reason.is_none(),
                 reason,
                 failed: it.failures().map(|check| check.kind).collect(),
@@ -88,22 +89,27 @@ impl Repair {
             commit: it.commit.clone(),
             subject: it.subject.clone(),
             similarity: f64::from(it.similarity_ppm) / 1e6,
-            patch: Saved::new(directory, "similar", "txt", &it.text),
+            patch: ArtifactFile::new(directory, "similar", "txt", &it.text),
         };
-        let (patch, dossier) = (case.patch.as_ref(), case.dossier.as_ref());
+        let (patch, repair_context) = (case.patch.as_ref(), case.repair_context.as_ref());
         Self {
             patch_summary: case.patch_summary(),
             checks: patch.map(|it| checked(&it.checks)).unwrap_or_default(),
             recipients: patch.map(|it| it.recipients.clone()).unwrap_or_default(),
             attempts: case.tried.iter().map(attempt).collect(),
-            context: dossier.map(|it| Saved::new(directory, "context", "txt", &it.text)),
-            suspect_functions: dossier.map(|it| it.functions.clone()).unwrap_or_default(),
-            similar_fixes: dossier.iter().flat_map(|it| &it.similar_fixes).map(similar).collect(),
+            context: repair_context
+                .map(|it| ArtifactFile::new(directory, "context", "txt", &it.text)),
+            suspect_functions: repair_context.map(|it| it.functions.clone()).unwrap_or_default(),
+            similar_fixes: repair_context
+                .iter()
+                .flat_map(|it| &it.similar_fixes)
+                .map(similar)
+                .collect(),
             pull_request,
         }
     }
 
-    pub(crate) fn files(&self) -> impl Iterator<Item = &Saved> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &ArtifactFile> {
         let logs = self.attempts.iter().flat_map(|it| &it.checks).flat_map(|check| &check.log);
         let patches = self.attempts.iter().flat_map(|it| &it.patch);
         self.context

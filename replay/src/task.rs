@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use abaci_events::{
-    BugId, CommitId, Failure, Following, FuzzStats, Goal, JobId, Plan, Question, Stage, TaskId,
+    BugId, CommitId, Failure, FuzzStats, Goal, JobId, Plan, Question, RoundSchedule, Stage, TaskId,
     UserId,
 };
 use abaci_rules::{Ending, Progress, TaskState};
@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Campaign, Saved, State};
+use crate::{ArtifactFile, Campaign, State};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Task {
@@ -20,37 +20,39 @@ pub struct Task {
     pub started: DateTime<Utc>,
     pub status: TaskStatus,
     pub purpose: Purpose,
-    /// Null unless it fuzzes.
+    /// The sentence that asked for the task. It is null unless the task fuzzes.
     pub sentence: Option<String>,
     pub repo: Option<String>,
     pub commit: Option<CommitId>,
     pub paths: Vec<String>,
     pub fuzzing: FuzzStats,
     /// The syzlang that the target was fuzzed with.
-    pub descriptions: Option<Saved>,
-    /// Kernels that were built for it, and those that it took from earlier work.
+    pub descriptions: Option<ArtifactFile>,
+    /// How many kernels were built for the task. `reused_builds` counts those that earlier tasks
+    /// had built.
     pub builds: usize,
     pub reused_builds: usize,
     pub bugs: Vec<BugId>,
-    /// The crashes that it has met or was given, and that are under no bug yet.
+    /// How many of the task's crashes are not yet filed under a bug.
     pub unfiled_crashes: usize,
     pub failure: Option<Failure>,
-    pub failure_log: Option<Saved>,
-    /// What the user must settle, if that is why it failed.
+    pub failure_log: Option<ArtifactFile>,
+    /// The question that the user must answer, if the task failed for lack of that answer.
     pub question: Option<Question>,
     /// The plan that waits to be confirmed.
     pub proposed_plan: Option<Plan>,
-    /// The stages in which a job of it waits for a worker.
+    /// The stages in which a job of this task waits for a worker.
     pub queued: BTreeSet<Stage>,
-    /// Its jobs that wait for a person to have them retried.
+    /// The jobs that kept failing, and that wait for a person to retry them.
     pub parked: Vec<Parked>,
-    /// Null unless it follows a branch. Its other fields then sum up its rounds.
-    pub following: Option<Following>,
+    /// The schedule of a task that follows a branch. The other fields of such a task are totals
+    /// over its rounds.
+    pub following: Option<RoundSchedule>,
     pub rounds: usize,
     pub next_round: Option<DateTime<Utc>>,
     /// Why the last round failed, if it did.
     pub round_failure: Option<Failure>,
-    /// For a round, the task that it is one of.
+    /// If this task is a round, its parent task.
     pub round_of: Option<TaskId>,
     #[serde(flatten)]
     pub campaign: Campaign,
@@ -65,7 +67,7 @@ pub struct Parked {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskStatus {
-    /// It is running, or waits to be resumed.
+    /// The task is running, or waits to be resumed.
     Open,
     Finished,
     Cancelled,
@@ -96,9 +98,13 @@ impl Task {
             Some(Ending::Failed(failure)) => (TaskStatus::Failed, Some(failure.clone())),
         };
         let directory = results.join(task.id.to_string());
-        let (parts, own) = (state.with_rounds(task), state.gist(task));
-        let gists = Vec::from_iter(parts.clone().map(|part| state.gist(part)));
-        let gist = gists.iter().rfind(|it| !it.reached.is_empty()).or(gists.last()).unwrap_or(&own);
+        let (parts, own) = (state.with_rounds(task), state.job_summary(task));
+        let job_summaries = Vec::from_iter(parts.clone().map(|part| state.job_summary(part)));
+        let job_summary = job_summaries
+            .iter()
+            .rfind(|it| !it.reached.is_empty())
+            .or(job_summaries.last())
+            .unwrap_or(&own);
         let (tree, log) = (
             parts.clone().rev().find_map(TaskState::tree),
             failure.as_ref().and_then(|it| it.log.as_ref()),
@@ -112,7 +118,7 @@ impl Task {
                 Goal::Fuzz { .. } => Purpose::Fuzz,
                 Goal::Publish { .. } => Purpose::Publish,
                 _ if !task.given_patches().is_empty() => Purpose::TestPatch,
-                _ if task.errand().is_some() => Purpose::Repair,
+                _ if task.repair_inputs().is_some() => Purpose::Repair,
                 _ => Purpose::Analyse,
             },
             sentence: match &task.request.goal {
@@ -122,20 +128,22 @@ impl Task {
             repo: tree.map(|tree| tree.tip.repo.clone()).or(task.request.repo.clone()),
             commit: tree.map(|tree| tree.tip.commit.clone()),
             paths: tree.map(|tree| tree.paths.clone()).unwrap_or_default(),
-            fuzzing: parts.clone().fold(FuzzStats::default(), |sum, part| sum.then(part.stats)),
-            descriptions: gist
+            fuzzing: parts
+                .clone()
+                .fold(FuzzStats::default(), |sum, part| sum.followed_by(part.stats)),
+            descriptions: job_summary
                 .syzlang
                 .as_ref()
-                .map(|it| Saved::new(&directory, "syzlang", "txt", it)),
-            builds: gists.iter().map(|it| it.builds).sum(),
-            reused_builds: gists.iter().map(|it| it.reused_builds).sum(),
+                .map(|it| ArtifactFile::new(&directory, "syzlang", "txt", it)),
+            builds: job_summaries.iter().map(|it| it.builds).sum(),
+            reused_builds: job_summaries.iter().map(|it| it.reused_builds).sum(),
             bugs: state.roots(task),
             unfiled_crashes: parts
                 .clone()
                 .flat_map(|it| &it.crashes)
                 .filter(|it| !it.triaged)
                 .count(),
-            failure_log: log.map(|log| Saved::new(&directory, "failure", "log", log)),
+            failure_log: log.map(|log| ArtifactFile::new(&directory, "failure", "log", log)),
             failure,
             question: own.question.clone(),
             proposed_plan: task.proposed_plan().cloned(),
@@ -153,14 +161,16 @@ impl Task {
                 .collect(),
             following: task.request.options.following,
             rounds: task.rounds.all.len(),
-            next_round: task.alarm().and_then(|it| DateTime::from_timestamp_millis(it.0)),
+            next_round: task
+                .next_round_timer()
+                .and_then(|it| DateTime::from_timestamp_millis(it.0)),
             round_failure: task.rounds.failure.clone(),
             round_of: task.round().map(|round| round.of),
-            campaign: Campaign::of(parts, gist, &directory),
+            campaign: Campaign::of(parts, job_summary, &directory),
         }
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &Saved> {
+    pub fn files(&self) -> impl Iterator<Item = &ArtifactFile> {
         self.descriptions
             .iter()
             .chain(&self.failure_log)

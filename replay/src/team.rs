@@ -1,10 +1,11 @@
-//! Who is known, with which tokens and subscriptions; what is shared with whom; what has been said.
+//! The users, with their tokens and subscriptions, and the invitations and comments of tasks and
+//! bugs.
 
 use std::collections::BTreeMap;
 
 use abaci_events::{
-    Channel, Digest, Event, EventId, Invitee, Receipt, Record, Role, StaffId, Subscription,
-    SubscriptionId, Thing, TokenId, UserId, Utterance,
+    Channel, Digest, Event, EventId, IncomingMessage, Invitee, Receipt, Record, Role, StaffId,
+    Subscription, SubscriptionId, TaskOrBug, TokenId, UserId,
 };
 use abaci_messages::Locale;
 use chrono::{DateTime, Utc};
@@ -15,22 +16,23 @@ use serde::{Deserialize, Serialize};
 pub struct Team {
     members: BTreeMap<UserId, Member>,
     tokens: BTreeMap<Digest, IssuedToken>,
-    invitations: BTreeMap<Thing, Vec<Invitation>>,
-    comments: BTreeMap<Thing, Vec<Comment>>,
+    invitations: BTreeMap<TaskOrBug, Vec<Invitation>>,
+    comments: BTreeMap<TaskOrBug, Vec<Comment>>,
     subscriptions: BTreeMap<SubscriptionId, Subscription>,
     /// The language that each chat last used.
     locales: BTreeMap<Channel, Locale>,
-    unanswered: BTreeMap<String, (EventId, Utterance)>,
+    unanswered: BTreeMap<String, (EventId, IncomingMessage)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Member {
     pub role: Role,
-    /// Known once they have written to the bot.
+    /// The user's DingTalk id. It is known once they have written to the bot.
     pub staff: Option<StaffId>,
-    /// Whether they have ever had a token. One who has not may be a login on the server's own host.
+    /// Whether the user has ever had a token. A user who never had one may be a login on the
+    /// server's own host.
     has_had_token: bool,
-    /// From their removal until an operator issues a token to them again.
+    /// True from the user's removal until an operator issues a token to them again.
     pub is_removed: bool,
 }
 
@@ -43,7 +45,7 @@ pub struct IssuedToken {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Invitation {
-    pub to: Thing,
+    pub to: TaskOrBug,
     pub invitee: Invitee,
     pub by: UserId,
     pub time: DateTime<Utc>,
@@ -52,11 +54,11 @@ pub struct Invitation {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Comment {
     pub id: EventId,
-    pub on: Thing,
+    pub on: TaskOrBug,
     pub author: UserId,
     pub time: DateTime<Utc>,
     pub text: String,
-    /// The event of the chat message that it was written in.
+    /// If the comment was written in chat, the event of that chat message.
     pub cause: Option<EventId>,
 }
 
@@ -81,7 +83,7 @@ impl Team {
         })
     }
 
-    /// The invitations that this user has to tasks and bugs.
+    /// How many tasks and bugs this user is invited to.
     pub fn invitations_of(&self, user: &UserId) -> usize {
         let invitee = Invitee::User(user.clone());
         self.invitations.values().flatten().filter(|it| it.invitee == invitee).count()
@@ -96,11 +98,11 @@ impl Team {
         self.tokens.values()
     }
 
-    pub fn invitations(&self, to: Thing) -> &[Invitation] {
+    pub fn invitations(&self, to: TaskOrBug) -> &[Invitation] {
         self.invitations.get(&to).map_or(&[], Vec::as_slice)
     }
 
-    pub fn comments(&self, on: Thing) -> &[Comment] {
+    pub fn comments(&self, on: TaskOrBug) -> &[Comment] {
         self.comments.get(&on).map_or(&[], Vec::as_slice)
     }
 
@@ -117,7 +119,7 @@ impl Team {
     }
 
     /// The oldest message to the bot that has no answer, with the event that holds it.
-    pub fn unanswered(&self) -> Option<&(EventId, Utterance)> {
+    pub fn unanswered(&self) -> Option<&(EventId, IncomingMessage)> {
         self.unanswered.values().min_by_key(|it| it.0)
     }
 
@@ -139,7 +141,7 @@ impl Team {
             Event::TaskRequested { request } => {
                 let channel = request.options.conversation.as_ref().map(|it| &it.channel);
                 if let Some(Channel::Group(group)) = channel {
-                    let (to, by) = (Thing::Task(envelope.task), envelope.owner.clone());
+                    let (to, by) = (TaskOrBug::Task(envelope.task), envelope.owner.clone());
                     self.invite(Invitation {
                         to,
                         invitee: Invitee::Group(group.clone()),
@@ -158,18 +160,18 @@ impl Team {
                 let comment = Comment { id, on: *on, author, time, text, cause };
                 self.comments.entry(*on).or_default().push(comment);
             }
-            Event::ChatReceived { utterance } => {
-                if let Some(sender) = &utterance.sender
+            Event::ChatReceived { message } => {
+                if let Some(sender) = &message.sender
                     && !self.is_removed(&sender.user)
                 {
                     let member = self.members.entry(sender.user.clone()).or_default();
                     member.staff = Some(sender.staff.clone());
                     let direct = Channel::Direct(sender.staff.clone());
-                    self.locales.entry(direct).or_insert(utterance.locale);
+                    self.locales.entry(direct).or_insert(message.locale);
                 }
-                self.locales.insert(utterance.channel.clone(), utterance.locale);
+                self.locales.insert(message.channel.clone(), message.locale);
                 let subject = envelope.subject.to_string();
-                self.unanswered.insert(subject, (envelope.id, utterance.clone()));
+                self.unanswered.insert(subject, (envelope.id, message.clone()));
             }
             Event::ChatAnswered { .. } => drop(self.unanswered.remove(envelope.subject.as_str())),
             Event::SubscriptionMade { subscription } => {
@@ -178,9 +180,9 @@ impl Team {
             Event::SubscriptionEnded { subscription } => {
                 self.subscriptions.remove(subscription);
             }
-            Event::DeliveryFinished { parcel, receipt: Receipt::Gone } => {
+            Event::DeliveryFinished { batch, receipt: Receipt::Gone } => {
                 let is_gone =
-                    |it: &Subscription| Channel::Target(it.target.clone()) == parcel.channel;
+                    |it: &Subscription| Channel::Target(it.target.clone()) == batch.channel;
                 self.subscriptions.retain(|_, it| !is_gone(it));
             }
             _ => {}
@@ -200,7 +202,7 @@ impl Team {
         self.invitations.entry(invitation.to).or_default().push(invitation);
     }
 
-    fn withdraw(&mut self, to: Thing, invitee: &Invitee) {
+    fn withdraw(&mut self, to: TaskOrBug, invitee: &Invitee) {
         if let Some(invitations) = self.invitations.get_mut(&to) {
             invitations.retain(|it| it.invitee != *invitee);
         }

@@ -1,4 +1,5 @@
-//! How much each user has submitted that the artifact store still holds.
+//! For each user, the submitted artifacts that the store still holds. The quota is checked against
+//! these.
 
 use std::collections::BTreeMap;
 

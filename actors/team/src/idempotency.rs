@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use abaci_events::{EventId, IdempotencyKey, Record, TaskId};
 use serde::{Deserialize, Serialize};
 
-/// A key is forgotten after this, by the log's own clock.
+/// A key is forgotten after this long. Time is measured by the log's events.
 const REMEMBERED_MS: i64 = 24 * 3_600_000;
 
 /// The event that a request has written.
@@ -19,12 +19,12 @@ pub struct KeyedRequest {
 #[derive(Default, Serialize, Deserialize)]
 pub struct KeyedRequests {
     by_name: BTreeMap<String, KeyedRequest>,
-    /// The time and the name of each, oldest first.
+    /// The time and the name of each key, oldest first.
     order: VecDeque<(i64, String)>,
 }
 
 impl KeyedRequests {
-    /// The request to which the user has given this key. It may have asked for something else.
+    /// The earlier request with this key, which may have asked for something else.
     pub fn get(&self, key: &IdempotencyKey) -> Option<&KeyedRequest> {
         self.by_name.get(key.name())
     }

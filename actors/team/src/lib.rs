@@ -3,13 +3,13 @@
 //! Every permission is decided in `permissions.rs`. Nothing here does I/O.
 
 mod idempotency;
-mod live;
 mod load;
 mod masking;
 pub mod outbox;
 mod permissions;
+mod server_state;
 
 pub use idempotency::{KeyedRequest, KeyedRequests};
-pub use live::Live;
 pub use load::{ChannelLoad, Load, Queue, Running, Worker};
 pub use permissions::{Denial, Right, View, Viewer};
+pub use server_state::ServerState;

@@ -1,4 +1,4 @@
-//! Workers and queues, as far as the tasks that a viewer is shown tell of them.
+//! The load on workers and queues, counted over the tasks that a viewer may see.
 
 use std::collections::BTreeMap;
 
@@ -10,15 +10,15 @@ use serde::Serialize;
 
 use crate::{View, outbox::Outbox};
 
-/// A worker is listed for this long after its last job, by the log's own clock.
+/// A worker is listed for this long after its last job. Time is measured by the log's events.
 const REMEMBERED_MS: i64 = 24 * 3_600_000;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Load {
     pub queues: Vec<Queue>,
-    /// Those that have a job, or had one in the last day.
+    /// The workers that have a job, or had one in the last day.
     pub workers: Vec<Worker>,
-    /// For operators and auditors.
+    /// The deliveries that wait. This is empty unless the viewer is an operator or an auditor.
     pub channels: Vec<ChannelLoad>,
 }
 
@@ -34,7 +34,7 @@ pub struct Queue {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Worker {
-    /// Its host and process.
+    /// The worker's host name and process id.
     pub name: String,
     pub running: Vec<Running>,
     pub jobs: usize,
@@ -51,9 +51,9 @@ pub struct Running {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ChannelLoad {
     pub channel: Channel,
-    /// Items that have not been sent.
+    /// How many items have not been sent.
     pub waiting: usize,
-    /// Attempts in a row that were deferred.
+    /// How many attempts in a row have failed and will be tried again.
     pub failures: u32,
     pub last: Option<Receipt>,
 }
@@ -71,15 +71,16 @@ impl View<'_> {
         }));
         let mut workers = BTreeMap::new();
         for task in self.task_states().flat_map(|task| self.state.with_rounds(task)) {
-            let gist = self.state.gist(task);
-            for (name, (jobs, seen_ms)) in &gist.workers {
+            let job_summary = self.state.job_summary(task);
+            for (name, (jobs, seen_ms)) in &job_summary.workers {
                 let new =
                     || Worker { name: name.clone(), running: Vec::new(), jobs: 0, seen: time(0) };
                 let worker = workers.entry(name.clone()).or_insert_with(new);
                 (worker.jobs, worker.seen) = (worker.jobs + jobs, worker.seen.max(time(*seen_ms)));
             }
             for queue in &mut queues {
-                let (finished, failed) = gist.ended.get(&queue.stage).copied().unwrap_or_default();
+                let (finished, failed) =
+                    job_summary.ended.get(&queue.stage).copied().unwrap_or_default();
                 (queue.finished, queue.failed) = (queue.finished + finished, queue.failed + failed);
                 let open = task.open_jobs().map(|(_, job)| job);
                 for job in open.filter(|job| job.work.stage() == queue.stage && task.wants(job)) {
@@ -89,7 +90,7 @@ impl View<'_> {
                             queue.running += 1;
                             let running = Running {
                                 stage: queue.stage,
-                                task: task.leader(),
+                                task: task.parent_or_own_id(),
                                 since: time(job.started_ms),
                             };
                             let worker = job.worker.as_ref().and_then(|name| workers.get_mut(name));
@@ -104,14 +105,14 @@ impl View<'_> {
             !it.running.is_empty() || it.seen >= time(self.state.now_ms() - REMEMBERED_MS)
         };
         let channels =
-            outbox.posts().filter(|_| self.sees_all()).map(|(channel, post)| ChannelLoad {
+            outbox.queues().filter(|_| self.sees_all()).map(|(channel, queue)| ChannelLoad {
                 channel: channel.clone(),
-                waiting: post.waiting(),
-                failures: post.failures,
-                last: post.last.clone(),
+                waiting: queue.waiting(),
+                failures: queue.failures,
+                last: queue.last.clone(),
             });
         Load {
-            queues: queues.into(),
+            queues: queues,
             workers: workers.into_values().filter(is_recent).collect(),
             channels: channels.collect(),
         }

@@ -3,18 +3,20 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use abaci_events::{BugId, GroupId, Invitee, Role, Subscription, TaskId, Thing, UserId};
-use abaci_replay::{Bug, Cases, Comment, Invitation, IssuedToken, Listing, Moment, State, Task};
+use abaci_events::{BugId, GroupId, Invitee, Role, Subscription, TaskId, TaskOrBug, UserId};
+use abaci_replay::{
+    Bug, Cases, Comment, IndexedEvent, Invitation, IssuedToken, SearchedRange, State, Task,
+};
 use abaci_rules::{Case, TaskState};
 
-/// A shorter prefix of an id is more likely a slip than a name.
-const SHORTEST_PREFIX: usize = 4;
+/// A shorter prefix of an id is more likely a typing mistake than a name.
+const MIN_PREFIX_LEN: usize = 4;
 
-/// Who asks, and who hears the answer.
+/// The user who asks, and the chat group that will read the answer, if there is one.
 #[derive(Clone, Debug)]
 pub struct Viewer {
     user: Option<UserId>,
-    /// Whoever can reach the log directly is one, whatever their role says.
+    /// Anyone who can reach the log directly is an operator, whatever role they have.
     is_operator: bool,
     group: Option<GroupId>,
 }
@@ -28,28 +30,29 @@ impl Viewer {
         Self { is_operator: true, ..Self::user(user) }
     }
 
-    /// Whatever the speaker may see, the answers hold only what is shared with the group.
+    /// In a group, answers hold only what is shared with the group, even if the speaker may see
+    /// more.
     pub fn in_group(group: GroupId, speaker: Option<UserId>) -> Self {
         Self { user: speaker, is_operator: false, group: Some(group) }
     }
 }
 
-/// Each holds the ones before it.
+/// A right to a task or a bug. Each right includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Right {
     Read,
     Discuss,
-    /// Confirm, cancel, invite and withdraw.
+    /// The right to confirm and cancel, and to make and withdraw invitations.
     Control,
-    /// Approve a pull request, which is the owner's alone.
+    /// The right to approve a pull request. Only the owner has it.
     Own,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Denial {
-    /// It does not exist, or is someone else's.
+    /// The task or bug does not exist, or the viewer may not know that it does.
     Unknown,
-    Ambiguous(Vec<Thing>),
+    Ambiguous(Vec<TaskOrBug>),
     Lacks(Right),
     ReadOnly,
     OperatorsOnly,
@@ -59,7 +62,7 @@ pub enum Denial {
 pub struct View<'a> {
     pub(crate) state: &'a State,
     viewer: &'a Viewer,
-    /// What the paths of files start with.
+    /// The directory or URL that the paths of files start with.
     results: &'a Path,
 }
 
@@ -94,7 +97,7 @@ impl<'a> View<'a> {
         self.sees_all() || self.viewer.group.is_none() && self.is(owner)
     }
 
-    /// For starting a task, submitting a crash and subscribing.
+    /// Whether the viewer may start a task, submit a crash or subscribe.
     pub fn may_write(&self) -> Result<(), Denial> {
         if self.role() == Role::Auditor { Err(Denial::ReadOnly) } else { Ok(()) }
     }
@@ -107,30 +110,34 @@ impl<'a> View<'a> {
         self.viewer.user.as_ref() == Some(user)
     }
 
-    /// The owner, and the task that its events go under.
-    pub fn origin(&self, thing: Thing) -> Option<(&'a UserId, TaskId)> {
+    /// The owner of a task or a bug, and the task that its events are recorded under.
+    pub fn origin(&self, thing: TaskOrBug) -> Option<(&'a UserId, TaskId)> {
         match thing {
-            Thing::Task(id) => self.state.board().task(id).map(|task| (&task.owner, id)),
-            Thing::Bug(id) => {
+            TaskOrBug::Task(id) => self.state.shared_state().task(id).map(|task| (&task.owner, id)),
+            TaskOrBug::Bug(id) => {
                 self.state.registry().entry(id).map(|entry| (&entry.scope.0, entry.task))
             }
         }
     }
 
-    /// The thing itself, with the bugs that are one with it or the task that it is a round of.
-    fn aliases(&self, thing: Thing) -> Vec<Thing> {
+    /// The ids that share invitations and comments: a bug and those merged with it, or a round and
+    /// its parent task.
+    fn aliases(&self, thing: TaskOrBug) -> Vec<TaskOrBug> {
         match thing {
-            Thing::Task(id) => Vec::from_iter(
-                BTreeSet::from([id, self.state.leader(id)]).into_iter().map(Thing::Task),
+            TaskOrBug::Task(id) => Vec::from_iter(
+                BTreeSet::from([id, self.state.parent_or_own_id(id)])
+                    .into_iter()
+                    .map(TaskOrBug::Task),
             ),
-            Thing::Bug(id) => {
-                self.state.registry().family(id).iter().map(|it| Thing::Bug(it.id)).collect()
+            TaskOrBug::Bug(id) => {
+                self.state.registry().family(id).iter().map(|it| TaskOrBug::Bug(it.id)).collect()
             }
         }
     }
 
-    /// Whether the thing itself is shared with the group that hears, or else with the user.
-    fn is_invited(&self, thing: Thing) -> bool {
+    /// Whether there is an invitation to this very task or bug: for the group if the viewer is in
+    /// one, and otherwise for the user.
+    fn is_invited(&self, thing: TaskOrBug) -> bool {
         let is_ours = |it: &Invitation| match (&it.invitee, &self.viewer.group) {
             (Invitee::Group(group), Some(own)) => group == own,
             (Invitee::User(user), None) => self.is(user),
@@ -142,29 +149,31 @@ impl<'a> View<'a> {
             .any(is_ours)
     }
 
-    /// The same, or through a task that has met the bug.
-    fn is_shared(&self, thing: Thing) -> bool {
-        let Thing::Bug(id) = thing else { return self.is_invited(thing) };
+    /// Like `is_invited`, but a bug also counts as shared if a task that met it is shared.
+    fn is_shared(&self, thing: TaskOrBug) -> bool {
+        let TaskOrBug::Bug(id) = thing else { return self.is_invited(thing) };
         let mut tasks = self.state.cases(id).into_iter().map(|(task, _)| task.id);
         // A bug has no case until its first crash is filed.
         let opener = || self.state.registry().entry(id).filter(|_| !self.state.has_crashes(id));
         self.is_invited(thing)
-            || tasks.any(|task| self.is_invited(Thing::Task(task)))
-            || opener().is_some_and(|entry| self.is_invited(Thing::Task(entry.task)))
+            || tasks.any(|task| self.is_invited(TaskOrBug::Task(task)))
+            || opener().is_some_and(|entry| self.is_invited(TaskOrBug::Task(entry.task)))
     }
 
-    /// Whether all of it is shown. Of a bug in a shared task, only that task's findings are.
-    fn shows_whole(&self, thing: Thing) -> bool {
+    /// Whether the viewer sees everything about it. If a bug is shared only through a task, they
+    /// see only that task's findings.
+    fn shows_whole(&self, thing: TaskOrBug) -> bool {
         self.origin(thing)
             .is_some_and(|(owner, _)| self.sees_all_of(owner) || self.is_invited(thing))
     }
 
-    pub fn shows(&self, thing: Thing) -> bool {
+    pub fn shows(&self, thing: TaskOrBug) -> bool {
         self.shows_whole(thing) || self.is_shared(thing)
     }
 
-    /// In a group, a speaker controls their own things although the group is not shown them.
-    pub fn right(&self, thing: Thing) -> Option<Right> {
+    /// The viewer's highest right. In a group, a speaker can control their own tasks and bugs even
+    /// if those are not shown to the group.
+    pub fn right(&self, thing: TaskOrBug) -> Option<Right> {
         let (owner, _) = self.origin(thing)?;
         match self.role() {
             Role::Auditor => self.shows(thing).then_some(Right::Read),
@@ -174,7 +183,7 @@ impl<'a> View<'a> {
         }
     }
 
-    pub fn may(&self, right: Right, thing: Thing) -> Result<(), Denial> {
+    pub fn may(&self, right: Right, thing: TaskOrBug) -> Result<(), Denial> {
         match self.right(thing) {
             _ if right == Right::Read && !self.shows(thing) => Err(Denial::Unknown),
             None => Err(Denial::Unknown),
@@ -183,29 +192,29 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The thing whose id is, or starts with, what was typed. Other people's things take no part,
-    /// so they do not even make a prefix ambiguous.
+    /// Finds the task or bug whose id starts with `typed`. Those that the viewer may not see are
+    /// ignored, so they cannot even make a prefix ambiguous.
     pub fn find(
         &self,
         typed: &str,
-        is_of_kind: impl Fn(&Thing) -> bool,
+        is_of_kind: impl Fn(&TaskOrBug) -> bool,
         right: Right,
-    ) -> Result<Thing, Denial> {
+    ) -> Result<TaskOrBug, Denial> {
         let prefix = typed.trim().to_ascii_uppercase();
-        let mut found: Vec<Thing> = match (prefix.parse(), prefix.parse()) {
-            (Ok(task), Ok(bug)) => vec![Thing::Task(task), Thing::Bug(bug)],
-            _ if prefix.len() < SHORTEST_PREFIX => Vec::new(),
+        let mut found: Vec<TaskOrBug> = match (prefix.parse(), prefix.parse()) {
+            (Ok(task), Ok(bug)) => vec![TaskOrBug::Task(task), TaskOrBug::Bug(bug)],
+            _ if prefix.len() < MIN_PREFIX_LEN => Vec::new(),
             _ => {
-                let tasks = self.state.board().tasks().map(|task| Thing::Task(task.id));
-                let bugs = self.state.registry().entries().map(|entry| Thing::Bug(entry.id));
+                let tasks = self.state.shared_state().tasks().map(|task| TaskOrBug::Task(task.id));
+                let bugs = self.state.registry().entries().map(|entry| TaskOrBug::Bug(entry.id));
                 tasks.chain(bugs).filter(|it| it.to_string().starts_with(&prefix)).collect()
             }
         };
         found.retain(|it| is_of_kind(it) && self.may(right, *it) != Err(Denial::Unknown));
         match found[..] {
             [] => Err(Denial::Unknown),
-            [Thing::Bug(id)] => {
-                let root = Thing::Bug(self.state.registry().root(id));
+            [TaskOrBug::Bug(id)] => {
+                let root = TaskOrBug::Bug(self.state.registry().root(id));
                 self.may(right, root).map(|()| root)
             }
             [task] => self.may(right, task).map(|()| task),
@@ -213,93 +222,97 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Oldest first, without rounds.
+    /// The tasks that the viewer may see, oldest first and without rounds.
     pub fn task_states(self) -> impl DoubleEndedIterator<Item = &'a TaskState> {
         self.state
-            .board()
+            .shared_state()
             .tasks()
-            .filter(move |task| task.round().is_none() && self.shows(Thing::Task(task.id)))
+            .filter(move |task| task.round().is_none() && self.shows(TaskOrBug::Task(task.id)))
     }
 
-    /// The speaker's own, shown or not, for finding the one that they mean to control.
+    /// The viewer's own tasks, even those that their group may not see. Chat uses this to find the
+    /// task that "cancel" means.
     pub fn own_tasks(self) -> impl DoubleEndedIterator<Item = &'a TaskState> {
         self.state
-            .board()
+            .shared_state()
             .tasks()
             .filter(move |task| task.round().is_none() && self.is(&task.owner))
     }
 
     pub fn task_state(&self, id: TaskId) -> Option<&'a TaskState> {
-        self.state.board().task(id).filter(|_| self.shows(Thing::Task(id)))
+        self.state.shared_state().task(id).filter(|_| self.shows(TaskOrBug::Task(id)))
     }
 
     pub fn task(&self, id: TaskId) -> Option<Task> {
         self.state.task_in(self.task_state(id)?.id, self.results)
     }
 
-    /// Oldest first, without those that are merged into others.
+    /// The bugs that the viewer may see, oldest first and without those that are merged into
+    /// others.
     pub fn bug_ids(self) -> impl Iterator<Item = BugId> {
         let roots = self.state.registry().entries().filter(|entry| entry.merged.is_none());
-        roots.map(|entry| entry.id).filter(move |id| self.shows(Thing::Bug(*id)))
+        roots.map(|entry| entry.id).filter(move |id| self.shows(TaskOrBug::Bug(*id)))
     }
 
     pub(crate) fn cases(&self, id: BugId) -> Cases<'a> {
         let mut cases = self.state.cases(id);
-        if !self.shows_whole(Thing::Bug(id)) {
-            cases.retain(|(task, _)| self.is_invited(Thing::Task(task.id)));
+        if !self.shows_whole(TaskOrBug::Bug(id)) {
+            cases.retain(|(task, _)| self.is_invited(TaskOrBug::Task(task.id)));
         }
         cases
     }
 
-    /// The case that a bug is shown by.
+    /// Of the bug's cases that the viewer may see, the one that has got furthest.
     pub fn case(&self, id: BugId) -> Option<(&'a TaskState, &'a Case)> {
         let id = self.state.registry().root(id);
-        self.cases(id).into_iter().max_by_key(|(_, case)| abaci_replay::advance(case, id))
+        self.cases(id).into_iter().max_by_key(|(_, case)| abaci_replay::progress_rank(case, id))
     }
 
-    /// The commits that the searches for a bug chose among.
-    pub fn listings(&self, id: BugId) -> Vec<Listing> {
+    /// The ranges of commits that the bug's bisections searched.
+    pub fn searched_ranges(&self, id: BugId) -> Vec<SearchedRange> {
         let cases = self.cases(id).into_iter().filter(|(_, case)| !case.is_idle());
-        cases.flat_map(|(task, _)| self.state.gist(task).listings.clone()).collect()
+        cases.flat_map(|(task, _)| self.state.job_summary(task).searched_ranges.clone()).collect()
     }
 
     pub fn bug(&self, id: BugId) -> Option<Bug> {
         self.bug_in(id, None)
     }
 
-    /// With that task's crashes and findings alone.
+    /// The bugs of one task, each with only that task's crashes and findings.
     pub fn bugs_of(&self, task: TaskId) -> Vec<Bug> {
         let roots = self.task_state(task).map(|task| self.state.roots(task)).into_iter().flatten();
         roots.filter_map(|id| self.bug_in(id, Some(task))).collect()
     }
 
-    /// With `only`, as that task has it.
+    /// The bug as the viewer may see it. If `only` names a task, it has only that task's crashes
+    /// and findings.
     pub fn bug_in(&self, id: BugId, only: Option<TaskId>) -> Option<Bug> {
         let id = self.state.registry().root(id);
-        let (cases, (owner, _)) = (self.cases(id), self.origin(Thing::Bug(id))?);
+        let (cases, (owner, _)) = (self.cases(id), self.origin(TaskOrBug::Bug(id))?);
         let masked = Vec::from_iter(cases.iter().map(|(_, case)| self.masked_case(owner, case)));
         let cases =
             cases.iter().zip(&masked).map(|((task, _), case)| Some((*task, case.as_deref()?)));
         let mut bug = Bug::of(self.state, id, &cases.flatten().collect(), only, self.results)?;
         self.mask_relations(owner, &mut bug.details.grouping);
-        bug.details.tasks.retain(|task| self.shows(Thing::Task(*task)));
+        bug.details.tasks.retain(|task| self.shows(TaskOrBug::Task(*task)));
         Some(bug)
     }
 
-    fn shown_aliases(&self, thing: Thing) -> impl Iterator<Item = Thing> + use<> {
+    fn shown_aliases(&self, thing: TaskOrBug) -> impl Iterator<Item = TaskOrBug> + use<> {
         self.shows(thing).then(|| self.aliases(thing)).into_iter().flatten()
     }
 
-    /// Oldest first.
-    pub fn comments(&self, on: Thing) -> Vec<&'a Comment> {
+    /// The comments on a task or a bug, oldest first.
+    pub fn comments(&self, on: TaskOrBug) -> Vec<&'a Comment> {
         let mut all =
             Vec::from_iter(self.shown_aliases(on).flat_map(|it| self.state.team().comments(it)));
         all.sort_by_key(|comment| comment.time);
         all
     }
 
-    /// Whoever controls a thing may withdraw these, even where the thing is not shown.
-    pub fn invitations(&self, to: Thing) -> Vec<&'a Invitation> {
+    /// The invitations to a task or a bug. Its owner gets them even in a group that may not see it,
+    /// so that they can withdraw one.
+    pub fn invitations(&self, to: TaskOrBug) -> Vec<&'a Invitation> {
         let aliases = self.right(to).map(|_| self.aliases(to)).into_iter().flatten();
         aliases.flat_map(|it| self.state.team().invitations(it)).collect()
     }
@@ -319,13 +332,14 @@ impl<'a> View<'a> {
             .collect()
     }
 
-    pub fn shows_event(&self, moment: &Moment) -> bool {
-        match moment.about {
+    pub fn shows_event(&self, indexed: &IndexedEvent) -> bool {
+        match indexed.about {
             _ if self.sees_all() => true,
-            // Its task is only the one that opened the bug.
-            Some(thing) if moment.is_talk => self.shows(thing),
+            // A comment on a bug is recorded under the task that opened the bug, so that task's
+            // visibility does not apply.
+            Some(thing) if indexed.is_discussion => self.shows(thing),
             Some(bug) if self.shows_whole(bug) => true,
-            _ => self.shows(Thing::Task(moment.task)),
+            _ => self.shows(TaskOrBug::Task(indexed.task)),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Checks a history's form, and then makes each of its decisions again from the facts before it.
+//! Checks a history's chain and structure, and then recomputes each decision of the current rules
+//! from the events before it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,27 +21,28 @@ use super::{
     read_strictly,
 };
 
-/// What was found, up to the divergence if there is one.
+/// The results of an audit. If the history diverges, they cover only the part before that.
 #[derive(Debug)]
 pub struct Audit {
     pub events: u64,
     pub digest: Digest,
-    /// How many events the history had when its digest was the one that was kept.
+    /// If an expected digest was given, the number of events that it covers.
     pub kept_at: Option<u64>,
     pub recomputed: u64,
     /// The decisions that were made under the rules of other releases, by the version of those rules.
     pub not_recomputed: BTreeMap<u32, Stretch>,
-    /// The sequences of messages that are no events, and of events of a type that is not known.
+    /// The sequences of log messages that are not events. `unknown` has those of events whose type
+    /// is not known.
     pub unreadable: Vec<u64>,
     pub unknown: Vec<u64>,
-    /// Each with the first event that names it.
+    /// Every artifact that the history names, with the first event that names it.
     pub artifacts: BTreeMap<Artifact, u64>,
     pub collected: BTreeSet<Artifact>,
     pub lost: Vec<Lost>,
     pub salvages: Vec<Salvage>,
-    /// The artifacts that a salvage went on without.
+    /// The artifacts that were missing when the store was salvaged.
     pub lost_artifacts: BTreeSet<Digest>,
-    /// The crashes that are neither under a bug nor dismissed.
+    /// How many crashes are neither filed under a bug nor dismissed.
     pub unfiled_crashes: u64,
     pub divergence: Option<Divergence>,
 }
@@ -74,7 +76,7 @@ impl std::fmt::Display for Lost {
     }
 }
 
-/// A person has chosen to go on with a damaged log.
+/// A record that a person chose to go on with a damaged log.
 #[derive(Clone, Debug, Serialize)]
 pub struct Salvage {
     pub sequence: u64,
@@ -88,7 +90,8 @@ impl Audit {
         self.collected.contains(artifact) || self.lost_artifacts.contains(&artifact.sha256)
     }
 
-    /// The first thing that is wrong with the events. A loss that a person has accepted is not wrong.
+    /// The first fault in the events. A loss that a person has accepted by a salvage is not a
+    /// fault.
     pub fn fault(&self) -> Option<String> {
         let accepted = self.salvages.last().map_or(0, |it| it.sequence);
         let lost = self.lost.iter().find(|it| it.last > accepted);
@@ -102,7 +105,7 @@ impl Audit {
     }
 }
 
-/// An event that says it was decided.
+/// An event that claims to be a decision of the rules, which the audit has yet to check.
 struct Claim {
     basis: Sequence,
     line: u64,
@@ -114,7 +117,8 @@ struct Claim {
     content: Digest,
 }
 
-/// With the digest that it follows, so that a decision which has been made cannot be claimed again.
+/// The digest by which decisions are compared. It includes the subject's previous digest, so one
+/// decision cannot be claimed twice.
 fn content(
     (subject, previous): (&Subject, Option<&Digest>),
     task: TaskId,
@@ -124,12 +128,13 @@ fn content(
     Digest::of(json!((subject, previous, task, cause, event)).to_string().as_bytes())
 }
 
-/// `open` gives the history from its start, twice. `kept` is a digest that an earlier audit printed.
+/// The history is read twice, and `open` must give it from its start each time. `kept` is a digest
+/// that an earlier audit printed.
 pub fn audit<R: Read>(
     open: impl Fn() -> io::Result<R>,
     kept: Option<&Digest>,
 ) -> io::Result<Audit> {
-    let (mut chain, mut form) = (Chain::default(), Form::default());
+    let (mut chain, mut structure) = (Chain::default(), StructureCheck::default());
     let (not_recomputed, unreadable, unknown, artifacts, collected) = Default::default();
     let (digest, kept_at) =
         (chain.digest().clone(), kept.filter(|it| *it == chain.digest()).map(|_| 0));
@@ -153,7 +158,7 @@ pub fn audit<R: Read>(
         let before = chain.count();
         let checked = chain.add(line).and_then(|record| {
             let found = match record {
-                Some(record) => form.add(line, record, &mut audit),
+                Some(record) => structure.add(line, record, &mut audit),
                 None if chain.count() == before => Ok(()),
                 None if was_altered(line) => {
                     Err("the event was changed in the server's store".into())
@@ -178,15 +183,15 @@ pub fn audit<R: Read>(
     .or_else(as_end)?;
     (audit.events, audit.digest) = (chain.count(), chain.digest().clone());
     audit.divergence = broken.or(chain.finish().err());
-    let claims = std::mem::take(&mut form.claims);
-    drop(form);
+    let claims = std::mem::take(&mut structure.claims);
+    drop(structure);
     recompute(open()?, claims, &mut audit)?;
     Ok(audit)
 }
 
-/// What must hold of events whatever the rules are.
+/// Checks the structure of the events. These checks do not depend on the version of the rules.
 #[derive(Default)]
-struct Form {
+struct StructureCheck {
     heads: FxHashMap<Subject, Digest>,
     /// The highest version of the rules that an event has had.
     version: u32,
@@ -197,7 +202,7 @@ struct Form {
     claims: Vec<Claim>,
 }
 
-impl Form {
+impl StructureCheck {
     fn add(&mut self, line: &Line<'_>, record: &Record, audit: &mut Audit) -> Result<(), String> {
         let (envelope, sequence) = (&record.envelope, record.sequence.0);
         let require =
@@ -227,7 +232,7 @@ impl Form {
                 audit.collected.extend(artifacts.iter().cloned())
             }
             Event::LogSalvaged { finding, lost_artifacts } => {
-                let (by, finding) = (envelope.owner.clone(), finding.clone());
+                let (by, finding) = (envelope.owner.clone(), finding.to_string());
                 audit.salvages.push(Salvage { sequence, by, finding });
                 audit.lost_artifacts.extend(lost_artifacts.iter().cloned());
             }
@@ -237,7 +242,7 @@ impl Form {
             }
             _ => {}
         }
-        for artifact in Artifact::named_by(line.text.as_bytes()) {
+        for artifact in Artifact::referenced_by(line.text.as_bytes()) {
             audit.artifacts.entry(artifact).or_insert(sequence);
         }
         match (envelope.subject.as_job(), event) {
@@ -284,7 +289,8 @@ impl Form {
         Ok(())
     }
 
-    /// A worker of the release before may still report a job's result. It may not decide.
+    /// After an upgrade, a worker of the old release may still report a job's result, but it may
+    /// not make a decision.
     fn check_version(&mut self, record: &Record) -> Result<(), String> {
         let (version, before) = (record.envelope.rules_version, self.version);
         self.version = before.max(version);
@@ -309,7 +315,7 @@ fn needs_no_rule(record: &Record, event: &Event) -> bool {
         EventClass::JobFact(own) => job == Some(own),
         EventClass::Observation => is_persons || job.is_some(),
         EventClass::Fact => true,
-        EventClass::PersonsAct => is_persons,
+        EventClass::UserAction => is_persons,
         EventClass::AnalysisStep(_) | EventClass::Decision | EventClass::ExportOnly => false,
     }
 }
@@ -318,7 +324,7 @@ fn recompute(file: impl Read, mut claims: Vec<Claim>, audit: &mut Audit) -> io::
     claims.sort_by_key(|claim| (claim.basis, claim.sequence));
     let (mut claims, mut all_rules) = (claims.into_iter().peekable(), AllRules::default());
     read(file, |line| {
-        // A claim's basis is before it, so none that is left can diverge earlier.
+        // Each remaining claim comes after this line, so none of them can be an earlier divergence.
         let is_past = |number| audit.divergence.as_ref().is_some_and(|it| it.line < number);
         let (Ok(record), false) = (&line.record, is_past(line.number)) else {
             return ControlFlow::Break(());
@@ -333,7 +339,7 @@ fn recompute(file: impl Read, mut claims: Vec<Claim>, audit: &mut Audit) -> io::
     .map(drop)
 }
 
-/// A packed file that is cut off is a history that lacks its seal.
+/// Treats a truncated gzip file as a history that ends early. The missing seal is then reported.
 fn as_end<T>(error: io::Error) -> io::Result<Option<T>> {
     if error.kind() == io::ErrorKind::UnexpectedEof { Ok(None) } else { Err(error) }
 }
@@ -341,7 +347,7 @@ fn as_end<T>(error: io::Error) -> io::Result<Option<T>> {
 fn check(all_rules: &AllRules, claim: &Claim, audit: &mut Audit) {
     let due = all_rules.decide(claim.actor, claim.task);
     if due.iter().any(|it| {
-        let previous = all_rules.board().head(&it.subject).map(|head| &head.digest);
+        let previous = all_rules.shared_state().head(&it.subject).map(|head| &head.digest);
         content((&it.subject, previous), it.task(claim.task), Some(it.cause), &it.event)
             == claim.content
     }) {

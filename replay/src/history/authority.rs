@@ -1,8 +1,9 @@
-//! Whether the person whom an event names had the right to do that, by the roles that the log gave.
+//! Checks that each person had the right to do what an event says they did, by the roles that the
+//! log held at that time.
 
 use std::collections::BTreeSet;
 
-use abaci_events::{Digest, Door, Event, Goal, Person, Record, Role, Source, UserId};
+use abaci_events::{Digest, Event, Goal, Interface, Person, Record, Role, Source, UserId};
 
 use crate::Team;
 
@@ -29,8 +30,8 @@ impl Authority {
                 ));
             }
         }
-        // Whoever runs a command where the log is, is an operator.
-        if let Some(Person { user, .. }) = person.filter(|it| it.door != Door::Cli)
+        // Anyone who runs a command directly on the log is an operator.
+        if let Some(Person { user, .. }) = person.filter(|it| it.interface != Interface::Cli)
             && !self.may(&user, owner, event)
         {
             return Err(format!("{user} had no right to do that"));
@@ -51,7 +52,8 @@ impl Authority {
             Event::TokenRevoked { token, .. } => {
                 is_operator || self.team.tokens().any(|it| it.id == *token && it.user == *user)
             }
-            // An operator who gives up that role gets a token in the same step.
+            // An operator who lowers their own role is issued a token in the same step, after the
+            // role has changed.
             Event::TokenIssued { token, .. } => is_operator || token.user == *user,
             _ if role == Role::Auditor => false,
             Event::TaskRequested { .. } | Event::CrashObserved { .. } => user == owner,

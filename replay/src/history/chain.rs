@@ -1,4 +1,4 @@
-//! Whether each line of a history is the one that was written there, and whether it is all there.
+//! Checks that no line of a history was changed, moved, added or removed.
 
 use abaci_events::{Digest, Event, EventId, Record, Sequence, Unreadable};
 use serde::Serialize;
@@ -49,12 +49,13 @@ impl Chain {
         self.running.count
     }
 
-    /// Of the history so far.
+    /// The digest of the lines that have been added so far.
     pub fn digest(&self) -> &Digest {
         &self.running.digest
     }
 
-    /// Gives the line's event, unless the line is the export's own.
+    /// Checks the next line, and returns its event. A seal or a placeholder that the export added
+    /// gives `None`.
     pub fn add<'a>(&mut self, line: &'a Line<'_>) -> Result<Option<&'a Record>, Divergence> {
         let wrong = |reason: &str| Err(Divergence::at(line, reason));
         self.lines = line.number;
@@ -101,7 +102,7 @@ impl Chain {
     }
 }
 
-/// Whether a message that the server could not read was an event until its bytes changed.
+/// Whether an unreadable log message looks like an event whose bytes were changed.
 pub(super) fn was_altered(line: &Line<'_>) -> bool {
     restored(line).is_some_and(|(_, bytes)| {
         matches!(

@@ -1,4 +1,4 @@
-//! The lines of an export, and the messages that they give back.
+//! Turns log messages into the lines of an export, and those lines back into messages.
 
 use abaci_events::{
     Digest, Event, EventId, Origin, Record, Sealed, Sequence, Source, Subject, TaskId, Unreadable,
@@ -30,12 +30,20 @@ impl Running {
         (self.count, self.time) = (self.count + 1, record.envelope.time);
     }
 
-    /// The export's own next line. It follows from those before it, so a log always exports alike.
+    /// Makes a seal or a placeholder. It depends only on the earlier lines, so the same log always
+    /// gives the same export.
     fn own(&self, event: &Event) -> Sealed {
         let (source, task, owner) = (Source::Cli, TaskId::NONE, UserId(String::new()));
         let origin = Origin { source, task, owner, cause: None, basis: None, rules_version: 0 };
         let stamp = (EventId::derive(&[self.digest.as_str()]), self.time);
-        Sealed::stamped(stamp, None, origin, Subject::from("abaci.export".to_owned()), None, event)
+        Sealed::with_id_and_time(
+            stamp,
+            None,
+            origin,
+            Subject::from("abaci.export".to_owned()),
+            None,
+            event,
+        )
     }
 
     pub(super) fn seal(&self) -> Sealed {
@@ -47,7 +55,7 @@ impl Running {
 pub struct Exporter(Running);
 
 impl Exporter {
-    /// The lines for the log's next message. `record` is absent if that is no event.
+    /// The lines for the log's next message. `record` is `None` if that message is not an event.
     pub fn lines(
         &mut self,
         sequence: Sequence,
@@ -63,8 +71,8 @@ impl Exporter {
         Ok(lines)
     }
 
-    /// A line for each message up to `last` that has had none. The store has lost those, and an empty
-    /// message keeps the place of each.
+    /// Placeholders for the messages up to `last` that have no line yet, because the store has lost
+    /// them.
     pub fn lost_through(&mut self, last: Sequence) -> Result<Vec<String>, Unreadable> {
         (self.0.count..last.0).map(|_| self.unreadable(Subject::log().as_str(), b"")).collect()
     }
@@ -79,19 +87,19 @@ impl Exporter {
         Record::line(sequence, &json)
     }
 
-    /// The last line, with the count and the digest that it holds.
+    /// Returns the seal, which is the last line, with the count and the digest that it holds.
     pub fn seal(self) -> Result<(String, u64, Digest), Unreadable> {
         let line = Record::line(Sequence(self.0.count + 1), &self.0.seal().json)?;
         Ok((line, self.0.count, self.0.digest))
     }
 }
 
-/// Whether the line keeps the place of a message that was lost.
+/// Whether the line is the placeholder of a lost message.
 pub fn was_lost(line: &Line<'_>) -> bool {
     restored(line).is_some_and(|(subject, bytes)| subject == Subject::log() && bytes.is_empty())
 }
 
-/// The subject and the bytes that a line had in the log. A seal had none.
+/// The subject and the bytes that a line had in the log, or `None` for the seal.
 pub fn restored(line: &Line<'_>) -> Option<(Subject, Vec<u8>)> {
     let record = line.record.as_ref().ok()?;
     match &record.event {

@@ -1,4 +1,4 @@
-//! Reading a history of any length, however an editor has saved it.
+//! Reads a history file of any length, line by line, in constant memory.
 
 use std::{
     borrow::Cow,
@@ -12,16 +12,16 @@ use rayon::prelude::*;
 
 const BLOCK: u64 = 1 << 20;
 /// NATS takes no message over 64 MB.
-const LONGEST_LINE: usize = 96 << 20;
+const MAX_LINE_BYTES: usize = 96 << 20;
 
 pub struct Line<'a> {
-    /// From 1.
+    /// The first line is number 1.
     pub number: u64,
     pub text: Cow<'a, str>,
     pub record: Result<Record, Unreadable>,
 }
 
-/// Gives `each` every line that is not blank, until it has had enough.
+/// Calls `each` for every line that is not blank, until it returns `Break`.
 pub fn read<B>(
     file: impl Read,
     each: impl FnMut(&Line<'_>) -> ControlFlow<B>,
@@ -29,7 +29,7 @@ pub fn read<B>(
     read_with(file, Record::from_line, each)
 }
 
-/// The same for a history that may be forged; see [`Record::from_line_strictly`].
+/// Like [`read`], for a history that may be forged; see [`Record::from_line_strictly`].
 pub fn read_strictly<B>(
     file: impl Read,
     each: impl FnMut(&Line<'_>) -> ControlFlow<B>,
@@ -50,7 +50,7 @@ fn read_with<B>(
     let (mut ready, mut blank_bytes) = (Block::default(), 0);
     loop {
         let mut next = blocks.next();
-        // Other cores decode a block while this one hands over the one before.
+        // Other cores decode the next block while this thread passes the previous block to `each`.
         let flow = rayon::in_place_scope(|scope| {
             if let Ok(Some(next)) = &mut next {
                 scope.spawn(|_| next.decode(decoder));
@@ -62,8 +62,8 @@ fn read_with<B>(
         }
         let Some(next) = next? else { return Ok(None) };
         blank_bytes = if next.lines.is_empty() { blank_bytes + next.bytes.len() } else { 0 };
-        if blank_bytes > LONGEST_LINE {
-            let most = LONGEST_LINE >> 20;
+        if blank_bytes > MAX_LINE_BYTES {
+            let most = MAX_LINE_BYTES >> 20;
             return Err(io::Error::other(format!("it has more than {most} MB of blank lines")));
         }
         ready = next;
@@ -73,7 +73,7 @@ fn read_with<B>(
 #[derive(Default)]
 struct Block {
     bytes: Vec<u8>,
-    /// The number and place of each line that is not blank.
+    /// The line number and the byte range of each line that is not blank.
     lines: Vec<(u64, Range<usize>)>,
     records: Vec<Result<Record, Unreadable>>,
 }
@@ -105,7 +105,7 @@ struct Blocks<R> {
     rest: Vec<u8>,
     number: u64,
     follows_return: bool,
-    /// It is told after the lines that were read before it.
+    /// A read error. It is returned only after the lines that were read before it.
     failure: Option<io::Error>,
 }
 
@@ -115,8 +115,8 @@ impl<R: Read> Blocks<R> {
         while start == 0 {
             self.failure.take().map_or(Ok(()), Err)?;
             let scanned = bytes.len();
-            if scanned > LONGEST_LINE {
-                let (number, most) = (self.number, LONGEST_LINE >> 20);
+            if scanned > MAX_LINE_BYTES {
+                let (number, most) = (self.number, MAX_LINE_BYTES >> 20);
                 return Err(io::Error::other(format!("line {number} is longer than {most} MB")));
             }
             bytes.reserve(BLOCK as usize);

@@ -1,4 +1,5 @@
-//! The log as a file: writing an export, reading one, auditing it, and asking it why.
+//! The log as a file: writing an export, reading one, auditing it, and tracing the causes of a
+//! result.
 
 mod audit;
 mod authority;
@@ -11,4 +12,4 @@ pub use audit::{Audit, Lost, Salvage, Stretch, audit};
 pub use chain::{Chain, Divergence};
 pub use export::{Exporter, restored, was_lost};
 pub use lines::{Line, read, read_strictly};
-pub use why::{Act, Experiment, Question, Step, Told, Why, why};
+pub use why::{Act, Experiment, ModelTranscript, Question, Step, Why, why};

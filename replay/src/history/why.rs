@@ -1,4 +1,4 @@
-//! The events that led to a result.
+//! Finds the chain of events that led to a result, for `abaci why`.
 
 use std::{
     collections::BTreeMap,
@@ -7,7 +7,8 @@ use std::{
 };
 
 use abaci_events::{
-    Artifact, BugId, Door, Event, EventId, Exchange, Goal, JobId, Record, Sequence, TaskId, UserId,
+    Artifact, BugId, Event, EventId, Goal, Interface, JobId, ModelExchange, Record, Sequence,
+    TaskId, UserId,
     job::{Built, Outcome, Reproduced, TrialResult, Work},
 };
 use chrono::{DateTime, Utc};
@@ -18,7 +19,7 @@ use serde_json::Value;
 use super::{Line, read};
 
 pub enum Question {
-    /// A bug, with those that are merged into it.
+    /// A bug, together with the bugs that are merged into it.
     Bug(Vec<BugId>),
     Task(TaskId),
     Event(Sequence),
@@ -31,8 +32,8 @@ pub struct Why {
     pub approved: Vec<Act>,
     pub builds: Vec<Experiment>,
     pub runs: Vec<Experiment>,
-    pub model: Vec<Told>,
-    /// Oldest first.
+    pub model: Vec<ModelTranscript>,
+    /// The events that led to the result, oldest first.
     pub chain: Vec<Step>,
 }
 
@@ -42,29 +43,29 @@ pub struct Act {
     pub sequence: u64,
     pub time: DateTime<Utc>,
     pub user: UserId,
-    pub door: Door,
+    pub door: Interface,
     pub what: String,
 }
 
 #[derive(Serialize)]
 pub struct Experiment {
     pub sequence: u64,
-    /// The commit that was built, with whatever was laid over it.
+    /// The commit that was built, with any patch or commit that was applied on top.
     pub kernel: Option<String>,
     pub result: String,
 }
 
-/// What a model saw and said. The texts are there if the artifacts are.
+/// One request to a model and its reply. The texts are absent if their artifacts are.
 #[derive(Serialize)]
-pub struct Told {
+pub struct ModelTranscript {
     pub sequence: u64,
     #[serde(flatten)]
-    pub exchange: Exchange,
+    pub exchange: ModelExchange,
     pub saw: Option<String>,
     pub said: Option<String>,
 }
 
-/// In JSON it is the CloudEvent.
+/// One event of the chain. It serialises as the stored CloudEvent.
 #[derive(Serialize)]
 #[serde(transparent)]
 pub struct Step {
@@ -73,20 +74,21 @@ pub struct Step {
     pub record: Record,
 }
 
-/// One event, as far as the search for causes needs it.
+/// The parts of an event that the search for causes needs.
 struct Link {
     id: EventId,
     cause: Option<EventId>,
     task: TaskId,
     job: Option<JobId>,
-    /// The bug that it is a finding about. A repeated crash is none.
+    /// The bug that the event is a finding about. A repeated crash is not a finding.
     bug: Option<BugId>,
     is_asked: bool,
-    /// Whether it is a part of how its task began.
+    /// Whether the event is part of the start of its task: the request, the plan or its
+    /// confirmation.
     is_start: bool,
 }
 
-/// `open` gives the history from its start, twice.
+/// The history is read twice, and `open` must give it from its start each time.
 pub fn why<R: Read>(open: impl Fn() -> io::Result<R>, question: &Question) -> io::Result<Why> {
     let names = if let Question::Bug(bugs) = question {
         Vec::from_iter(bugs.iter().map(BugId::to_string))
@@ -134,7 +136,8 @@ pub fn why<R: Read>(open: impl Fn() -> io::Result<R>, question: &Question) -> io
         });
     })?;
     let (mut wanted, mut tasks, mut jobs) = <(FxHashSet<_>, FxHashSet<_>, FxHashSet<_>)>::default();
-    // A finding rests on all that its task had found of the bug, though it names one cause.
+    // An event names only one cause, but a finding depends on all that its task had already found
+    // about the bug.
     let mut case = None;
     for link in links.iter().rev() {
         let own = link.bug.map(|bug| (link.task, bug));
@@ -150,9 +153,10 @@ pub fn why<R: Read>(open: impl Fn() -> io::Result<R>, question: &Question) -> io
         }
     }
     drop(links);
-    let mut story = Story::default();
+    let mut builder = WhyBuilder::default();
     each_record(open()?, |line, record| {
-        // A slice of fuzzing has many events that led to nothing here.
+        // A fuzzing job has many progress and crash events. Only those that are causes belong in
+        // the chain.
         let is_aside = matches!(
             record.event,
             Some(
@@ -164,13 +168,13 @@ pub fn why<R: Read>(open: impl Fn() -> io::Result<R>, question: &Question) -> io
         if wanted.contains(&record.envelope.id)
             || !is_aside && record.envelope.subject.as_job().is_some_and(|it| jobs.contains(&it))
         {
-            story.add(Step {
+            builder.add(Step {
                 json: serde_json::from_str(&line.text).unwrap_or_default(),
                 record: record.clone(),
             });
         }
     })?;
-    Ok(story.why)
+    Ok(builder.why)
 }
 
 fn each_record(file: impl Read, mut each: impl FnMut(&Line<'_>, &Record)) -> io::Result<()> {
@@ -182,14 +186,14 @@ fn each_record(file: impl Read, mut each: impl FnMut(&Line<'_>, &Record)) -> io:
 }
 
 #[derive(Default)]
-struct Story {
+struct WhyBuilder {
     why: Why,
     works: BTreeMap<JobId, Work>,
-    /// By their images.
+    /// A description of each kernel that was built, by its image.
     kernels: BTreeMap<Artifact, String>,
 }
 
-impl Story {
+impl WhyBuilder {
     fn add(&mut self, step: Step) {
         let (envelope, sequence) = (&step.record.envelope, step.record.sequence.0);
         let act = |what: String| Act {
@@ -198,7 +202,7 @@ impl Story {
             user: step.json["person"]
                 .as_str()
                 .map_or(envelope.owner.clone(), |it| UserId(it.into())),
-            door: serde_json::from_value(step.json["door"].clone()).unwrap_or(Door::Cli),
+            door: serde_json::from_value(step.json["door"].clone()).unwrap_or(Interface::Cli),
             what,
         };
         match &step.record.event {
@@ -208,7 +212,7 @@ impl Story {
                         self.why.approved.push(act(format!("a pull request: {}", proposal.title)))
                     }
                     Goal::Fuzz { sentence, .. } => self.why.asked.push(act(sentence.clone())),
-                    _ if request.options.errand.is_some() => {
+                    _ if request.options.repair_inputs.is_some() => {
                         self.why.asked.push(act("a repair, or a test of patches".into()))
                     }
                     _ => self.why.asked.push(act("the analysis of a crash".into())),
@@ -218,7 +222,7 @@ impl Story {
                 self.why.approved.push(act(format!("the plan of task {}", envelope.task)))
             }
             Some(Event::ModelExchanged { exchange, .. }) => {
-                self.why.model.push(Told {
+                self.why.model.push(ModelTranscript {
                     sequence,
                     exchange: exchange.clone(),
                     saw: None,
@@ -248,7 +252,7 @@ impl Story {
                     self.kernels.insert(kernel.image.clone(), name.clone());
                     if *reused { "built before".into() } else { "built".into() }
                 }
-                Built::Unusable(unusable) => unusable.reason.clone(),
+                Built::Unusable(unusable) => unusable.reason.to_string(),
             };
             self.why.builds.push(Experiment { sequence, kernel: Some(name), result });
             return Some(());
@@ -279,7 +283,7 @@ fn tried(result: &TrialResult) -> String {
             format!("run {runs} crashed: {}", report.title)
         }
         TrialResult::Hung { runs, .. } => format!("run {runs} hung"),
-        TrialResult::Unusable(unusable) => unusable.reason.clone(),
+        TrialResult::Unusable(unusable) => unusable.reason.to_string(),
     }
 }
 
@@ -288,7 +292,7 @@ fn reproduced(result: &Reproduced) -> String {
         Reproduced::Confirmed { reproducer: it } => {
             format!("{} of {} runs crashed: {}", it.tally.crashes, it.tally.runs, it.report.title)
         }
-        Reproduced::No { reason } => reason.clone(),
-        Reproduced::Unusable(unusable) => unusable.reason.clone(),
+        Reproduced::No { reason } => reason.to_string(),
+        Reproduced::Unusable(unusable) => unusable.reason.to_string(),
     }
 }

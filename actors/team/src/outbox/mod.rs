@@ -1,30 +1,31 @@
-//! What is yet to be sent to each chat and subscriber. It is a fold of the log, so a restart loses
-//! nothing, and the pace of sending outlasts one too.
+//! What is still to be sent to each chat and subscriber. It is folded from the log, so a restart
+//! loses no message and resets no rate limit.
 
+mod channel_queue;
 mod news;
-mod post;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    CardKind, Channel, Event, Form, Invitee, Lane, Priority, Record, Sequence, SubscriptionId,
-    TaskId, Thing, UserId,
+    CardKind, Channel, Event, Invitee, Lane, Priority, Record, Sequence, SubscriptionFormat,
+    SubscriptionId, TaskId, TaskOrBug, UserId,
     job::{Delivered, Outcome},
 };
 use abaci_messages::Locale;
-use abaci_replay::{Moment, State};
+use abaci_replay::{IndexedEvent, State};
 use serde::{Deserialize, Serialize};
 
 use crate::{View, Viewer};
-pub use news::{News, covers, is_in};
-pub use post::{Due, Pace, Post};
+pub use channel_queue::{ChannelQueue, DueDelivery, RateLimits};
+pub use news::{News, matches_type, names_subsystem};
 
-/// In whose right an item is sent.
+/// Whose permission an item is sent under.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Reader {
-    /// An answer was made for its channel, and `--webhook` is an operator's. Neither needs more right.
+    /// The item is the bot's answer in this chat, or a card for an operator's `--webhook`. Neither
+    /// needs a further check.
     Asker,
     Invitee(Invitee),
     Subscription(SubscriptionId),
@@ -36,12 +37,12 @@ pub struct Item {
     pub time_ms: i64,
     pub task: TaskId,
     pub news: News,
-    /// For an event, how it is indexed.
-    moment: Option<Moment>,
+    /// If the item is an event, its entry in the index.
+    indexed: Option<IndexedEvent>,
     readers: Vec<Reader>,
 }
 
-/// Whom an item may still go to.
+/// A reader who is still allowed to get an item, and their language.
 pub struct Addressee {
     pub viewer: Viewer,
     pub locale: Locale,
@@ -49,38 +50,39 @@ pub struct Addressee {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outbox {
-    posts: BTreeMap<Channel, Post>,
+    queues: BTreeMap<Channel, ChannelQueue>,
 }
 
 impl Outbox {
-    pub fn post(&self, channel: &Channel) -> Option<&Post> {
-        self.posts.get(channel)
+    pub fn queue(&self, channel: &Channel) -> Option<&ChannelQueue> {
+        self.queues.get(channel)
     }
 
-    pub fn posts(&self) -> impl Iterator<Item = (&Channel, &Post)> {
-        self.posts.iter()
+    pub fn queues(&self) -> impl Iterator<Item = (&Channel, &ChannelQueue)> {
+        self.queues.iter()
     }
 
-    /// `state` has folded `record` already.
-    pub(crate) fn evolve(&mut self, state: &State, record: &Record, moment: &Moment) {
+    /// `state` must already have folded `record`.
+    pub(crate) fn evolve(&mut self, state: &State, record: &Record, indexed: &IndexedEvent) {
         let time_ms = record.envelope.time.timestamp_millis();
-        let item = |news, moment, readers| {
+        let item = |news, indexed, readers| {
             let (sequence, task) = (record.sequence, record.envelope.task);
-            Item { sequence, time_ms, task, news, moment, readers }
+            Item { sequence, time_ms, task, news, indexed, readers }
         };
         match &record.event {
-            // To tell of a delivery would make another.
-            Some(Event::DeliveryStarted { parcel }) => {
-                return self.open(&parcel.channel).start(parcel, time_ms);
+            // Delivery events are never sent to subscribers, since each would cause another
+            // delivery.
+            Some(Event::DeliveryStarted { batch }) => {
+                return self.open(&batch.channel).start(batch, time_ms);
             }
-            Some(Event::DeliveryFinished { parcel, receipt }) => {
-                return self.open(&parcel.channel).finish(parcel, receipt, time_ms);
+            Some(Event::DeliveryFinished { batch, receipt }) => {
+                return self.open(&batch.channel).finish(batch, receipt, time_ms);
             }
             Some(Event::LogImported { .. }) => {
-                return self.posts.values_mut().for_each(Post::clear);
+                return self.queues.values_mut().for_each(ChannelQueue::clear);
             }
             Some(Event::ChatAnswered { channel, answer: Some(answer) }) => {
-                let answer = item(News::Answer(answer.clone()), None, vec![Reader::Asker]);
+                let answer = item(News::ChatAnswer(answer.clone()), None, vec![Reader::Asker]);
                 self.open(channel).push(Lane::Answer, answer);
             }
             Some(Event::JobFinished { job, outcome: Outcome::Deliver(delivered) }) => {
@@ -96,20 +98,20 @@ impl Outbox {
         for subscription in state.team().subscriptions() {
             let (filter, viewer) = (&subscription.filter, Viewer::user(subscription.user.clone()));
             let readers = match (subscription.form, &news) {
-                (Form::Events, _) if news::wants_event(filter, &moment.kind) => {
-                    View::new(state, &viewer).shows_event(moment).then_some(&mut events)
+                (SubscriptionFormat::Events, _) if news::wants_event(filter, &indexed.kind) => {
+                    View::new(state, &viewer).shows_event(indexed).then_some(&mut events)
                 }
-                (Form::Cards, Some(news))
+                (SubscriptionFormat::Cards, Some(news))
                     if filter.types.is_empty() || news::wants_event(filter, news.kind()) =>
                 {
                     let is_others = matches!(news, News::Invited(.., it) if *it != Invitee::User(subscription.user.clone()));
-                    (!is_others && news.is_shown(&View::new(state, &viewer), moment.task))
+                    (!is_others && news.is_shown(&View::new(state, &viewer), indexed.task))
                         .then_some(&mut cards)
                 }
                 _ => None,
             };
             if let Some(readers) = readers
-                && news::wants_thing(filter, state, moment.about, moment.task)
+                && news::wants_thing(filter, state, indexed.about, indexed.task)
                 && !state.team().is_locked_out(&subscription.user)
             {
                 let channel = Channel::Target(subscription.target.clone());
@@ -118,45 +120,45 @@ impl Outbox {
         }
         for (channel, readers) in events {
             self.open(&channel)
-                .push(Lane::Urgent, item(News::Event, Some(moment.clone()), readers));
+                .push(Lane::Urgent, item(News::Event, Some(indexed.clone()), readers));
         }
         let Some(news) = news else { return };
         cards.extend(chats(state, record, &news));
         for (channel, readers) in cards {
-            let post = self.open(&channel);
-            let lane = lane(state, moment.task, &news, &channel, post);
-            post.push(lane, item(news.clone(), None, readers));
+            let queue = self.open(&channel);
+            let lane = lane(state, indexed.task, &news, &channel, queue);
+            queue.push(lane, item(news.clone(), None, readers));
         }
     }
 
-    fn open(&mut self, channel: &Channel) -> &mut Post {
-        self.posts.entry(channel.clone()).or_default()
+    fn open(&mut self, channel: &Channel) -> &mut ChannelQueue {
+        self.queues.entry(channel.clone()).or_default()
     }
 }
 
 type Readers = BTreeMap<Channel, Vec<Reader>>;
 
-/// The chats that follow a thing: where its task was started or else its owner, and the invited.
+/// The chats that get this news: those of the invitees, and that of the owner.
 fn chats(state: &State, record: &Record, news: &News) -> Readers {
     let (task, mut things) = (record.envelope.task, Vec::new());
-    if let Thing::Bug(bug) = news.about(task) {
-        things.extend(state.registry().family(bug).iter().map(|entry| Thing::Bug(entry.id)));
+    if let TaskOrBug::Bug(bug) = news.about(task) {
+        things.extend(state.registry().family(bug).iter().map(|entry| TaskOrBug::Bug(entry.id)));
         if !matches!(news, News::Bug(..)) {
-            things.extend(state.cases(bug).iter().map(|(task, _)| Thing::Task(task.id)));
+            things.extend(state.cases(bug).iter().map(|(task, _)| TaskOrBug::Task(task.id)));
         }
     }
-    things.push(Thing::Task(task));
+    things.push(TaskOrBug::Task(task));
     for thing in &mut things {
-        if let Thing::Task(task) = thing {
-            *task = state.leader(*task);
+        if let TaskOrBug::Task(task) = thing {
+            *task = state.parent_or_own_id(*task);
         }
     }
     let invitations = things.iter().flat_map(|thing| state.team().invitations(*thing));
     let mut invitees = BTreeSet::from_iter(invitations.map(|it| it.invitee.clone()));
-    // An owner who hears it in the group that they asked in need not hear it twice.
+    // If the owner started the task in a group that gets the news, they do not get it directly too.
     let started_in = state
-        .board()
-        .task(state.leader(task))
+        .shared_state()
+        .task(state.parent_or_own_id(task))
         .and_then(|it| it.request.options.conversation.as_ref());
     if !matches!(started_in.map(|it| &it.channel), Some(Channel::Group(group)) if invitees.contains(&Invitee::Group(group.clone())))
     {
@@ -180,9 +182,15 @@ fn chats(state: &State, record: &Record, news: &News) -> Readers {
     addressed.filter(|(channel, _)| Some(channel) != source).collect()
 }
 
-/// Whether news interrupts a channel or waits for its digest.
-fn lane(state: &State, task: TaskId, news: &News, channel: &Channel, post: &mut Post) -> Lane {
-    let request = state.board().task(state.leader(task)).map(|it| &it.request);
+/// Decides whether news is sent at once or waits for the channel's next digest.
+fn lane(
+    state: &State,
+    task: TaskId,
+    news: &News,
+    channel: &Channel,
+    queue: &mut ChannelQueue,
+) -> Lane {
+    let request = state.shared_state().task(state.parent_or_own_id(task)).map(|it| &it.request);
     let conversation = request.and_then(|it| it.options.conversation.as_ref());
     let is_urgent = match news {
         News::TaskStarted | News::TaskFailed => {
@@ -192,11 +200,12 @@ fn lane(state: &State, task: TaskId, news: &News, channel: &Channel, post: &mut 
         News::Bug(bug, Some(kind)) => {
             let is_first = state.registry().entry(*bug).is_some_and(|it| it.task == task);
             let is_new = is_first && *kind == CardKind::CrashFound;
-            let case = state.board().task(task).and_then(|it| it.case(*bug));
+            let case = state.shared_state().task(task).and_then(|it| it.case(*bug));
             // A verified fix is news even after a stopgap.
-            let status = case.filter(|_| *kind == CardKind::FixProposed).map(abaci_replay::status);
+            let status =
+                case.filter(|_| *kind == CardKind::FixProposed).map(abaci_replay::case_status);
             (is_new || news::priority(state, *bug) == Priority::High)
-                && post.told.insert((state.registry().root(*bug), *kind, status))
+                && queue.told.insert((state.registry().root(*bug), *kind, status))
         }
         _ => false,
     };
@@ -204,15 +213,18 @@ fn lane(state: &State, task: TaskId, news: &News, channel: &Channel, post: &mut 
 }
 
 impl Item {
-    /// Rights are checked again as an item leaves, since it may have waited for days. `is_let` says
-    /// whether the operator still lets a user use the target.
+    /// Checks permissions again just before an item is sent, since it may have waited for days.
+    /// `may_use_target` says whether the operator still lets a user use the target.
     pub fn addressee(
         &self,
         state: &State,
         channel: &Channel,
-        is_let: impl Fn(&UserId) -> bool,
+        may_use_target: impl Fn(&UserId) -> bool,
     ) -> Option<Addressee> {
-        let task = state.board().task(state.leader(self.task)).map(|it| &it.request.options);
+        let task = state
+            .shared_state()
+            .task(state.parent_or_own_id(self.task))
+            .map(|it| &it.request.options);
         let started =
             task.and_then(|it| it.conversation.as_ref()).filter(|it| it.channel == *channel);
         let locale =
@@ -225,7 +237,8 @@ impl Item {
                 }
                 Reader::Invitee(Invitee::User(user)) => (Viewer::user(user.clone()), locale),
                 Reader::Subscription(id) => {
-                    let it = state.team().subscription(*id).filter(|it| is_let(&it.user))?;
+                    let it =
+                        state.team().subscription(*id).filter(|it| may_use_target(&it.user))?;
                     (Viewer::user(it.user.clone()), it.locale)
                 }
             };
@@ -233,8 +246,8 @@ impl Item {
             if view.is_locked_out() {
                 return None;
             }
-            let is_shown = match &self.moment {
-                Some(moment) => view.shows_event(moment),
+            let is_shown = match &self.indexed {
+                Some(indexed) => view.shows_event(indexed),
                 None => self.news.is_shown(&view, self.task),
             };
             is_shown.then_some(Addressee { viewer, locale })

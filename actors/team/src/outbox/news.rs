@@ -1,8 +1,8 @@
-//! What in the log is worth telling, and how much it matters.
+//! Which events people are told about, and which of them a subscription's filter selects.
 
 use abaci_events::{
-    BugId, Card, CardKind, Event, EventId, Familiarity, Filter, Goal, Invitee, JobId, Message,
-    Priority, Record, TaskId, Thing, UserId,
+    BugId, Card, CardKind, Event, EventId, Failure, Filter, Goal, Invitee, JobId, Message,
+    PriorStatus, Priority, Record, TaskId, TaskOrBug, UserId,
 };
 use abaci_replay::State;
 use serde::{Deserialize, Serialize};
@@ -10,50 +10,49 @@ use serde::{Deserialize, Serialize};
 use crate::View;
 
 /// What a subscription to events gets if it names no types.
-const USUAL_TYPES: [&str; 4] =
+const DEFAULT_TYPES: [&str; 4] =
     ["abaci.bug.opened", "abaci.cause.bisected", "abaci.fix.found", "abaci.patch.proposed"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum News {
-    /// The event itself, for a program.
+    /// The raw event, for a webhook subscriber.
     Event,
-    Answer(Message),
+    ChatAnswer(Message),
     /// A card as it was issued, for `--webhook`, with the job that queued it.
     Card(JobId, Card),
     TaskStarted,
     TaskFinished,
     TaskFailed,
-    /// A card about a bug, or with `None` one more crash of it.
+    /// A card about a bug. With `None`, the news is only that the bug has crashed again.
     Bug(BugId, Option<CardKind>),
-    /// A round no longer gets its crash.
+    /// A round has found that the bug no longer crashes.
     Fixed(BugId),
-    /// A job waits for a person, for this reason.
-    Parked(String),
-    PullRequest(BugId, Result<String, String>),
-    Comment(Thing, EventId),
-    Invited(Thing, UserId, Invitee),
+    /// A job was parked because of this failure, and waits for a person.
+    Parked(Failure),
+    PullRequest(BugId, Result<String, Failure>),
+    Comment(TaskOrBug, EventId),
+    Invited(TaskOrBug, UserId, Invitee),
 }
 
 impl News {
     pub(super) fn of(state: &State, record: &Record) -> Option<Self> {
-        let task = state.board().task(record.envelope.task)?;
-        // A batch of submitted crashes and a request to publish are told by their results alone.
-        let is_plain =
-            !task.request.options.collects && !matches!(task.request.goal, Goal::Publish { .. });
+        let task = state.shared_state().task(record.envelope.task)?;
+        // The start and end of a batch of submitted crashes, or of a request to publish, are not
+        // news. Only their results are.
+        let is_plain = !task.request.options.collects_crashes
+            && !matches!(task.request.goal, Goal::Publish { .. });
         let news = match record.event.as_ref()? {
             Event::BugFixed { bug, .. } if record.envelope.basis.is_some() => Self::Fixed(*bug),
-            Event::JobParked { failure, .. } => {
-                Self::Parked(format!("{failure}; {}", failure.cure))
-            }
+            Event::JobParked { failure, .. } => Self::Parked(failure.clone()),
             Event::TaskFinished {} if task.round().is_some() => return None,
             Event::CardIssued { card } => match card.bug {
                 Some(bug) => Self::Bug(bug, Some(card.kind)),
                 None => is_plain.then_some(Self::TaskStarted)?,
             },
-            // A case's first crash has a card.
+            // The first crash of a new bug has a card of its own, so it is left out here.
             Event::CrashFiled { bug, .. }
                 if task.case(*bug).is_some_and(|it| {
-                    it.crashes.len() > 1 || it.familiarity != Familiarity::New
+                    it.crashes.len() > 1 || it.prior_status != PriorStatus::New
                 }) =>
             {
                 Self::Bug(*bug, None)
@@ -64,7 +63,7 @@ impl News {
                 Self::PullRequest(*bug, Ok(pull_request.url.clone()))
             }
             Event::PullRequestFailed { bug, failure } => {
-                Self::PullRequest(*bug, Err(format!("{}; {}", failure.cause, failure.cure)))
+                Self::PullRequest(*bug, Err(failure.clone()))
             }
             Event::CommentAdded { on, .. } => Self::Comment(*on, record.envelope.id),
             Event::InvitationMade { to, invitee: invitee @ Invitee::User(_), by } => {
@@ -79,10 +78,10 @@ impl News {
         matches!(self, Self::Bug(bug, _) | Self::Fixed(bug) if state.registry().muted(*bug).is_some())
     }
 
-    /// The type of event by which a subscriber asks for it.
+    /// The event type that a subscription must name to get this news.
     pub(super) fn kind(&self) -> &'static str {
         match self {
-            Self::Event | Self::Answer(_) | Self::Card(..) => "",
+            Self::Event | Self::ChatAnswer(_) | Self::Card(..) => "",
             Self::TaskStarted => "abaci.task.planned",
             Self::TaskFinished => "abaci.task.finished",
             Self::TaskFailed => "abaci.task.failed",
@@ -99,18 +98,20 @@ impl News {
         }
     }
 
-    /// What the reader must be allowed to see. `task` is that of its event.
-    pub fn about(&self, task: TaskId) -> Thing {
+    /// The task or bug that the reader must be allowed to see. `task` is the task of the event.
+    pub fn about(&self, task: TaskId) -> TaskOrBug {
         match self {
-            Self::Bug(bug, _) | Self::Fixed(bug) | Self::PullRequest(bug, _) => Thing::Bug(*bug),
+            Self::Bug(bug, _) | Self::Fixed(bug) | Self::PullRequest(bug, _) => {
+                TaskOrBug::Bug(*bug)
+            }
             Self::Comment(thing, _) | Self::Invited(thing, ..) => *thing,
-            _ => Thing::Task(task),
+            _ => TaskOrBug::Task(task),
         }
     }
 
     pub(super) fn is_shown(&self, view: &View<'_>, task: TaskId) -> bool {
         match self {
-            Self::Answer(_) | Self::Card(..) => true,
+            Self::ChatAnswer(_) | Self::Card(..) => true,
             _ if self.is_muted(view.state) => false,
             Self::Bug(bug, _) => view.cases(*bug).iter().any(|(own, _)| own.id == task),
             _ => view.shows(self.about(task)),
@@ -120,31 +121,35 @@ impl News {
 
 pub(super) fn priority(state: &State, bug: BugId) -> Priority {
     Priority::of(
-        abaci_replay::reasons(state, bug, &state.cases(bug)).iter().map(|it| it.points).sum(),
+        abaci_replay::priority_reasons(state, bug, &state.cases(bug))
+            .iter()
+            .map(|it| it.points)
+            .sum(),
     )
 }
 
-/// Whether a pattern such as `abaci.bug.opened` or `abaci.bug.*` takes in a type.
-pub fn covers(pattern: &str, kind: &str) -> bool {
+/// Whether a pattern such as `abaci.bug.opened` or `abaci.bug.*` matches an event type.
+pub fn matches_type(pattern: &str, kind: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == kind, |start| kind.starts_with(start))
 }
 
 pub(super) fn wants_event(filter: &Filter, kind: &str) -> bool {
     match filter.types.is_empty() {
-        true => USUAL_TYPES.contains(&kind),
-        false => filter.types.iter().any(|pattern| covers(pattern, kind)),
+        true => DEFAULT_TYPES.contains(&kind),
+        false => filter.types.iter().any(|pattern| matches_type(pattern, kind)),
     }
 }
 
-/// Whether the priority and the subsystem are as wanted. A priority says nothing of what is no bug.
+/// Whether the filter's priority and subsystems match. The priority applies only to events about a
+/// bug.
 pub(super) fn wants_thing(
     filter: &Filter,
     state: &State,
-    about: Option<Thing>,
+    about: Option<TaskOrBug>,
     task: TaskId,
 ) -> bool {
     let bug = match about {
-        Some(Thing::Bug(bug)) => Some(bug),
+        Some(TaskOrBug::Bug(bug)) => Some(bug),
         _ => None,
     };
     if filter.priority.zip(bug).is_some_and(|(least, bug)| priority(state, bug) < least) {
@@ -154,14 +159,20 @@ pub(super) fn wants_thing(
     let guilty = cases.iter().flatten().find_map(|(_, case)| Some(&case.location.as_ref()?.guilty));
     let mut names =
         Vec::from_iter(guilty.iter().flat_map(|it| it.subsystem.iter().chain(&it.guilty_file)));
-    // The first news of a bug comes before it is found in the source.
-    names.extend(state.board().task(task).and_then(|it| it.tree()).iter().flat_map(|it| &it.paths));
+    // The first news of a bug comes before its guilty file is known, so the task's target counts
+    // too.
+    names.extend(
+        state.shared_state().task(task).and_then(|it| it.tree()).iter().flat_map(|it| &it.paths),
+    );
     filter.subsystems.is_empty()
-        || filter.subsystems.iter().any(|wanted| names.iter().any(|name| is_in(wanted, name)))
+        || filter
+            .subsystems
+            .iter()
+            .any(|wanted| names.iter().any(|name| names_subsystem(wanted, name)))
 }
 
-/// Whether the words of `wanted` stand together in a title or a path.
-pub fn is_in(wanted: &str, name: &str) -> bool {
+/// Whether the words of `wanted` appear in a row in `name`, which is a subsystem's title or a path.
+pub fn names_subsystem(wanted: &str, name: &str) -> bool {
     let spaced = |text: &str| {
         let words =
             text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|it| !it.is_empty());
@@ -176,10 +187,17 @@ mod tests {
 
     #[test]
     fn a_subsystem_is_named_by_whole_words_of_a_title_or_a_path() {
-        assert!(is_in("io_uring", "IO_URING") && is_in("io_uring", "io_uring/net.c"));
         assert!(
-            is_in("fs/ext4/", "fs/ext4/inode.c") && is_in("misc drivers", "CHAR and MISC DRIVERS")
+            names_subsystem("io_uring", "IO_URING")
+                && names_subsystem("io_uring", "io_uring/net.c")
         );
-        assert!(!is_in("net", "drivers/ethernet/a.c") && !is_in("fs/ext4", "fs/ext2/ext4.c"));
+        assert!(
+            names_subsystem("fs/ext4/", "fs/ext4/inode.c")
+                && names_subsystem("misc drivers", "CHAR and MISC DRIVERS")
+        );
+        assert!(
+            !names_subsystem("net", "drivers/ethernet/a.c")
+                && !names_subsystem("fs/ext4", "fs/ext2/ext4.c")
+        );
     }
 }

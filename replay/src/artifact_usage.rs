@@ -1,9 +1,9 @@
-//! Which artifacts nothing needs any more.
+//! Finds the artifacts that can be removed from the store.
 //!
-//! That is those which only the jobs of tasks that are over have named: kernels, symbols, old corpora,
-//! and the logs of crashes that were met before, also if they were posted to the server. Whatever else a
-//! person gave, a model saw or said, a bug or a task is shown with, or an open bug's repair would take
-//! up, is needed for good.
+//! An artifact can go if only the jobs of ended tasks name it. Those are kernels, symbols, old
+//! corpora, and the logs of repeated crashes, even posted ones. These are kept for good: other
+//! input from people, model transcripts, the files shown with a bug or a task, and what the repair
+//! of an open bug would use.
 
 use abaci_events::{Artifact, Digest, Event, Record, Sequence, job::Work};
 use abaci_rules::{Progress, Rules, fuzz::Fuzz};
@@ -11,32 +11,32 @@ use rustc_hash::FxHashMap;
 
 use crate::{Bug, State, Task};
 
-pub struct Holdings<'a> {
-    /// It has folded at least as much of the log as this has.
+pub struct ArtifactUsage<'a> {
+    /// This state must have folded at least as much of the log as `evolve` has been given.
     state: &'a State,
     fuzz: Fuzz,
-    /// Where each was last named, unless it is needed.
+    /// For each artifact, the last event that names it, or `None` if it must be kept.
     named: FxHashMap<Digest, Option<Sequence>>,
 }
 
-impl<'a> Holdings<'a> {
+impl<'a> ArtifactUsage<'a> {
     pub fn new(state: &'a State) -> Self {
-        let mut holdings = Self { state, fuzz: Fuzz::default(), named: FxHashMap::default() };
+        let mut usage = Self { state, fuzz: Fuzz::default(), named: FxHashMap::default() };
         let (tasks, bugs) = (state.tasks(), state.bugs());
         let files = tasks.iter().flat_map(Task::files).chain(bugs.iter().flat_map(Bug::files));
-        holdings.need(files.map(|file| &file.artifact));
+        usage.need(files.map(|file| &file.artifact));
         for coverage in tasks.iter().filter_map(|task| task.campaign.coverage.as_ref()) {
-            holdings.need(coverage.reached.iter().chain([&coverage.map]));
+            usage.need(coverage.reached.iter().chain([&coverage.map]));
         }
-        for task in state.board.tasks() {
-            holdings.need(task.crashes.iter().filter(|it| !it.triaged).map(|it| &it.crash.log));
+        for task in state.shared_state.tasks() {
+            usage.need(task.crashes.iter().filter(|it| !it.triaged).map(|it| &it.crash.log));
             let is_open = |case: &abaci_rules::Case| {
                 case.reproducer.is_some() && !state.registry.is_fixed(case.bug)
             };
             let programs = task.programs().filter(|_| task.cases.iter().any(is_open));
-            holdings.need(programs.into_iter().flat_map(|it| [&it.corpus, &it.syzlang]));
+            usage.need(programs.into_iter().flat_map(|it| [&it.corpus, &it.syzlang]));
         }
-        holdings
+        usage
     }
 
     fn need<'b>(&mut self, artifacts: impl Iterator<Item = &'b Artifact>) {
@@ -46,10 +46,10 @@ impl<'a> Holdings<'a> {
     /// `named` are the artifacts that the record names.
     pub fn evolve(&mut self, record: &Record, named: Vec<Artifact>) {
         self.fuzz.evolve(record);
-        let task = self.state.board.task(record.envelope.task);
+        let task = self.state.shared_state.task(record.envelope.task);
         let is_over =
             task.is_some_and(|it| it.is_over()) && record.sequence <= self.state.position();
-        let is_batch = task.is_some_and(|it| it.request.options.collects);
+        let is_batch = task.is_some_and(|it| it.request.options.collects_crashes);
         let is_needed = match &record.event {
             Some(Event::ArtifactsCollected { .. }) => return,
             None | Some(Event::ModelExchanged { .. }) => true,
@@ -58,7 +58,8 @@ impl<'a> Holdings<'a> {
             {
                 true
             }
-            // A bug is shown with its report, and with the first log of each guise.
+            // In a batch of posted crashes, only the report and the first log of each variant must
+            // stay. `new` has marked those.
             Some(
                 Event::TaskRequested { .. }
                 | Event::CrashObserved { .. }
@@ -72,18 +73,18 @@ impl<'a> Holdings<'a> {
         }
     }
 
-    /// Where the log stood when the oldest job that is running was started. A job may name at its end
-    /// any artifact that it has claimed since.
+    /// The sequence at which the oldest running job started. When it ends, that job may name any
+    /// artifact that it has claimed since then.
     pub fn oldest_start(&self) -> Option<Sequence> {
-        let jobs = self.state.board.tasks().flat_map(|task| task.open_jobs());
+        let jobs = self.state.shared_state.tasks().flat_map(|task| task.open_jobs());
         jobs.filter(|(_, job)| matches!(job.progress, Progress::Running))
             .map(|(_, job)| job.started)
             .min()
     }
 
-    /// Where an artifact that can go was last named; 0 if no event names it.
-    pub fn spare(&self, artifact: &Artifact) -> Option<Sequence> {
+    /// If the artifact can be removed, the last event that names it, or 0 if none does.
+    pub fn last_use_if_removable(&self, artifact: &Artifact) -> Option<Sequence> {
         let last = self.named.get(&artifact.sha256).copied().unwrap_or(Some(Sequence(0)));
-        last.filter(|_| self.fuzz.heirlooms().all(|it| it != artifact))
+        last.filter(|_| self.fuzz.inherited_artifacts().all(|it| it != artifact))
     }
 }

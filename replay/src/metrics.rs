@@ -1,4 +1,4 @@
-//! Running totals for monitoring. They come from the log, so every server gives the same.
+//! Running totals for monitoring. They come from the log, so every server reports the same figures.
 
 use std::collections::BTreeMap;
 
@@ -7,20 +7,21 @@ use abaci_rules::TaskState;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Meters {
+pub struct Metrics {
     pub job_times: BTreeMap<Stage, JobTimes>,
-    /// With those of slices that were lost and done again, so that it never falls.
+    /// Programs run by each engine. Slices that were lost and run again count too, so the total
+    /// never falls.
     pub executions: BTreeMap<Engine, u64>,
     pub tokens: u64,
     pub crashes: u64,
-    /// What each running slice had counted when it last said.
+    /// For each running slice of fuzzing, the executions that it last reported.
     counted: BTreeMap<JobId, u64>,
 }
 
-/// Of the jobs that have finished.
+/// A histogram of how long finished jobs took.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JobTimes {
-    /// How many took more than the bound before and at most their own; the last has the rest.
+    /// The number of jobs in each bucket of `BOUNDS_MS`. The extra last bucket has the longer jobs.
     pub counts: [u64; JobTimes::BOUNDS_MS.len() + 1],
     pub total_ms: u64,
 }
@@ -30,8 +31,8 @@ impl JobTimes {
         [100, 1000, 5000, 15_000, 60_000, 180_000, 600_000, 1_800_000, 7_200_000];
 }
 
-impl Meters {
-    /// `task` has folded the record.
+impl Metrics {
+    /// `task` must already have folded `record`.
     pub(crate) fn evolve(&mut self, task: &TaskState, record: &Record) {
         match &record.event {
             Some(Event::ModelExchanged { exchange, .. }) => {

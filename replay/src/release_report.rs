@@ -1,35 +1,37 @@
-//! One release's test cycle, summed up.
+//! The report of one kernel release's test cycle, which `abaci report` prints.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use abaci_events::{Arch, BugId, CommitId, FuzzStats, Publishing, TaskId, Thing};
+use abaci_events::{Arch, BugId, CommitId, FuzzStats, Publishing, TaskId, TaskOrBug};
 use abaci_rules::TaskState;
 use serde::Serialize;
 
 use crate::{Bug, BugStatus, Coverage, State};
 
 #[derive(Serialize)]
-pub struct Cycle {
+pub struct ReleaseReport {
     pub tasks: Vec<TaskId>,
     pub commits_tested: usize,
-    pub coverage: Vec<Tested>,
-    /// Those that the cycle's commits brought, or with no known cause that no earlier commit showed.
+    pub coverage: Vec<TestedTarget>,
+    /// The bugs whose cause is a commit of this cycle. A bug with no known cause is new if it was
+    /// never seen on the previous release.
     pub new_bugs: Vec<Bug>,
     pub older_bugs: Vec<Bug>,
-    /// Those of both lists that have no reproducer and are not fixed.
+    /// The new and older bugs that have no reproducer and are not fixed.
     pub unreproduced: Vec<BugId>,
-    pub waiting: Vec<Waiting>,
+    pub waiting: Vec<PendingDecision>,
 }
 
-/// One target, over the whole cycle.
+/// How much one target was fuzzed over the whole cycle.
 #[derive(Serialize)]
-pub struct Tested {
+pub struct TestedTarget {
     pub paths: Vec<String>,
     pub arch: Arch,
-    /// The last that was fuzzed, of which `fuzzing` has the coverage.
+    /// The last commit that was fuzzed. The coverage in `fuzzing` is that of this commit.
     pub commit: CommitId,
     pub fuzzing: FuzzStats,
-    /// How many the target has, if the artifacts are at hand.
+    /// The number of basic blocks in the target. It is null if the map of blocks is no longer
+    /// stored.
     pub all_blocks: Option<u32>,
     #[serde(skip)]
     pub last: Option<Coverage>,
@@ -37,9 +39,9 @@ pub struct Tested {
 
 /// A decision that only a person can make.
 #[derive(Serialize)]
-pub struct Waiting {
+pub struct PendingDecision {
     #[serde(flatten)]
-    pub on: Thing,
+    pub on: TaskOrBug,
     pub title: String,
     pub decision: String,
 }
@@ -47,17 +49,17 @@ pub struct Waiting {
 impl State {
     /// `is_within` says whether a commit is one of the cycle's, and `is_before` whether the previous
     /// release has it.
-    pub fn cycle(
+    pub fn release_report(
         &self,
         repo: &str,
         is_within: impl Fn(&CommitId) -> bool,
         is_before: impl Fn(&CommitId) -> bool,
-    ) -> Cycle {
+    ) -> ReleaseReport {
         let tip = |task: &TaskState| {
             task.tree().filter(|tree| tree.tip.repo == repo).map(|tree| tree.tip.commit.clone())
         };
         let parts = Vec::from_iter(
-            self.board.tasks().filter(|task| tip(task).is_some_and(|it| is_within(&it))),
+            self.shared_state.tasks().filter(|task| tip(task).is_some_and(|it| is_within(&it))),
         );
         let mut coverage = BTreeMap::new();
         for (task, tree) in parts
@@ -69,20 +71,20 @@ impl State {
                 (tree.paths.clone(), tree.recipe.arch, tree.tip.commit.clone());
             let before = coverage
                 .remove(&(&tree.paths, arch))
-                .map(|it: Tested| it.fuzzing)
+                .map(|it: TestedTarget| it.fuzzing)
                 .unwrap_or_default();
             let last = self
-                .gist(task)
+                .job_summary(task)
                 .survey
                 .as_ref()
                 .map(|it| Coverage { map: it.map.clone(), reached: Vec::new() });
             coverage.insert(
                 (&tree.paths, arch),
-                Tested {
+                TestedTarget {
                     paths,
                     arch,
                     commit,
-                    fuzzing: before.then(task.stats),
+                    fuzzing: before.followed_by(task.stats),
                     all_blocks: None,
                     last,
                 },
@@ -100,7 +102,7 @@ impl State {
             .filter(|bug| bug.reproducer.is_none())
             .map(|bug| bug.id)
             .collect();
-        let unplanned = self.board.tasks().filter(|task| {
+        let unplanned = self.shared_state.tasks().filter(|task| {
             task.proposed_plan()
                 .and_then(|it| it.tree.as_ref())
                 .is_some_and(|it| it.tip.repo == repo)
@@ -116,8 +118,10 @@ impl State {
                 .iter()
                 .any(|(task, _)| tip(task).is_some_and(|it| is_before(&it))),
         });
-        Cycle {
-            tasks: Vec::from_iter(BTreeSet::from_iter(parts.iter().map(|task| task.leader()))),
+        ReleaseReport {
+            tasks: Vec::from_iter(BTreeSet::from_iter(
+                parts.iter().map(|task| task.parent_or_own_id()),
+            )),
             commits_tested: BTreeSet::from_iter(parts.iter().filter_map(|task| tip(task))).len(),
             coverage: coverage.into_values().collect(),
             new_bugs,
@@ -127,21 +131,21 @@ impl State {
         }
     }
 
-    fn task_waits(&self, task: &TaskState) -> Option<Waiting> {
+    fn task_waits(&self, task: &TaskState) -> Option<PendingDecision> {
         let decision = match task.parked().next() {
             Some((_, failure)) => {
                 format!("mend the cause and `abaci retry {}`: {failure}", task.id)
             }
             None => task.proposed_plan().map(|_| "confirm its plan, or cancel it".into())?,
         };
-        Some(Waiting {
-            on: Thing::Task(task.id),
+        Some(PendingDecision {
+            on: TaskOrBug::Task(task.id),
             title: self.task(task.id)?.sentence.unwrap_or_default(),
             decision,
         })
     }
 
-    fn bug_waits(&self, bug: &Bug) -> Option<Waiting> {
+    fn bug_waits(&self, bug: &Bug) -> Option<PendingDecision> {
         let (id, (task, case)) = (bug.id, self.furthest(bug.id, |_, _| true)?);
         let has_forge =
             task.plan.as_ref().is_some_and(|plan| plan.repair.publishing != Publishing::Never);
@@ -161,6 +165,6 @@ impl State {
             }
             _ => return None,
         };
-        Some(Waiting { on: Thing::Bug(id), title: bug.title.clone(), decision })
+        Some(PendingDecision { on: TaskOrBug::Bug(id), title: bug.title.clone(), decision })
     }
 }

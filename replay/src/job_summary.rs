@@ -1,9 +1,12 @@
-//! All that is shown of a task's jobs. It is kept in their place once the task is over.
+//! What users are shown of a task's jobs. Once the task is over, this summary is kept and the jobs
+//! are dropped.
 
+use abaci_messages::Text;
 use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
-    Artifact, CommitId, Dropped, Engine, Export, Guests, Question, Reach, Stage,
+    Artifact, CommitId, DroppedOption, Engine, Guests, Question, Stage, SyzkallerExport,
+    TargetCoverage,
     job::{Built, Described, Fuzzed, Outcome, Refined, Surveyed},
 };
 use abaci_rules::{JobState, Progress, TaskState};
@@ -12,23 +15,24 @@ use serde::{Deserialize, Serialize};
 use crate::note;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Gist {
+pub struct JobSummary {
     pub(crate) builds: usize,
     pub(crate) reused_builds: usize,
     pub(crate) question: Option<Question>,
-    pub(crate) dropped: Vec<Dropped>,
-    pub(crate) notes: Vec<String>,
-    /// What the built-in engine was given in the end.
+    pub(crate) dropped: Vec<DroppedOption>,
+    pub(crate) notes: Vec<Text>,
+    /// The descriptions that the built-in engine used last.
     pub(crate) syzlang: Option<Artifact>,
     pub(crate) survey: Option<Survey>,
     /// The blocks that each engine's slices have reached.
     pub(crate) reached: BTreeMap<Engine, Artifact>,
-    /// That of the engine that has got furthest.
-    pub(crate) reach: Option<Reach>,
-    pub listings: Vec<Listing>,
-    /// How many of each stage have finished, and how many have failed.
+    /// The coverage of the engine that has covered most.
+    pub(crate) reach: Option<TargetCoverage>,
+    pub searched_ranges: Vec<SearchedRange>,
+    /// For each stage, how many jobs have finished and how many have failed.
     pub ended: BTreeMap<Stage, (usize, usize)>,
-    /// How many each took, and when it was last heard from.
+    /// For each worker, how many jobs it took, and when it was last heard from in milliseconds
+    /// since 1970.
     pub workers: BTreeMap<String, (usize, i64)>,
 }
 
@@ -38,23 +42,24 @@ pub(crate) struct Survey {
     pub(crate) kvm: bool,
     pub(crate) boot_ms: u64,
     pub(crate) map: Artifact,
-    pub(crate) export: Option<Export>,
+    pub(crate) export: Option<SyzkallerExport>,
     pub(crate) syzkaller_calls: Vec<String>,
 }
 
-/// The commits that a search chose among.
+/// The range of commits that one bisection searched.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Listing {
+pub struct SearchedRange {
     pub commits: usize,
-    /// Of those that were tested or found, from 0 for the oldest.
+    /// The position in the range of each commit that was tested or found. The oldest commit is at
+    /// 0.
     pub places: BTreeMap<CommitId, usize>,
 }
 
-impl Gist {
+impl JobSummary {
     pub(crate) fn of(task: &TaskState) -> Self {
-        let (mut gist, mut jobs) = (Self::default(), Vec::from_iter(task.jobs.values()));
+        let (mut summary, mut jobs) = (Self::default(), Vec::from_iter(task.jobs.values()));
         jobs.sort_by_key(|job| job.position);
-        jobs.iter().for_each(|job| gist.add(job));
+        jobs.iter().for_each(|job| summary.add(job));
         let mut named = BTreeSet::new();
         for case in &task.cases {
             let searches =
@@ -66,9 +71,9 @@ impl Gist {
             let places =
                 job.history.iter().enumerate().filter(|(_, it)| named.contains(&it.commit));
             let places = places.map(|(at, it)| (it.commit.clone(), at)).collect();
-            gist.listings.push(Listing { commits: job.history.len(), places });
+            summary.searched_ranges.push(SearchedRange { commits: job.history.len(), places });
         }
-        gist
+        summary
     }
 
     fn add(&mut self, job: &JobState) {
@@ -117,7 +122,7 @@ impl Gist {
         }
     }
 
-    /// A slice's blocks hold those of the slices before it.
+    /// The blocks of a slice include those of all earlier slices, so only the latest are kept.
     fn fuzzed(&mut self, engine: Engine, fuzzed: &Fuzzed) {
         if let Fuzzed::Slice { reached: Some(reached), reach, .. } = fuzzed {
             self.reach =

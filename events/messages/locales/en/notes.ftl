@@ -1,0 +1,11 @@
+note_no_reproducer = no reproducer: { $reason }
+note_no_cause = no cause: { $reason }
+note_no_backport = no backport: { $reason }
+note_no_written_patch = no written patch: { $reason }
+note_no_patch = no patch: { $reason }
+note_no_pull_request = no pull request: { $cause }; { $cure }
+note_syzkaller_stopped = syzkaller stopped: { $reason }
+note_model_descriptions_used = the model's descriptions are used: { $after } blocks against { $before } in a trial
+note_derived_descriptions_kept = the derived descriptions are kept: { $reason }
+note_revert_is_stopgap = a revert is a stopgap
+note_unshared_bug = {"["}a bug that is not shared with you]

@@ -1,0 +1,11 @@
+note_no_reproducer = 没有复现程序：{ $reason }
+note_no_cause = 未找到引入提交：{ $reason }
+note_no_backport = 没有可回合的修复：{ $reason }
+note_no_written_patch = 模型未写出补丁：{ $reason }
+note_no_patch = 没有补丁：{ $reason }
+note_no_pull_request = 未能创建合并请求：{ $cause }；{ $cure }
+note_syzkaller_stopped = syzkaller 已停止：{ $reason }
+note_model_descriptions_used = 已采用模型给出的描述：试运行覆盖了 { $after } 个基本块，原先为 { $before } 个
+note_derived_descriptions_kept = 保留从源码推导的描述：{ $reason }
+note_revert_is_stopgap = 回退只是临时措施
+note_unshared_bug = 【未与你共享的缺陷】
