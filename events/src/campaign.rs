@@ -242,7 +242,8 @@ impl Question {
 /// A Kconfig option that was requested but is missing from the kernel's final configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DroppedOption {
-    pub option: String,
+    /// The option's name, or a label for a group of options.
+    pub option: Text,
     pub reason: Text,
 }
 

@@ -211,7 +211,8 @@ pub struct Proposal {
     pub onto: PinnedRevision,
     pub mail: Artifact,
     pub title: String,
-    /// The description of the pull request, in Markdown.
+    /// The evidence for the patch, which the pull request's description shows in a code block. In
+    /// events of format 1, this is the whole description in Markdown.
     pub body: Text,
 }
 

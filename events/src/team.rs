@@ -11,10 +11,10 @@ use crate::{BugId, Digest, GroupId, IdempotencyKey, TaskId, TokenId, UserId};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// Sees and controls their own tasks, and discusses those that are shared with them.
+    /// A user sees and controls their own tasks, and discusses tasks that are shared with them.
     #[default]
     User,
-    /// Sees everything, and changes nothing.
+    /// An auditor sees everything, and changes nothing.
     Auditor,
     Operator,
 }

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 /// Builds a client that follows no redirects, because a redirect could send a secret to another
 /// host.
 pub fn client(timeout: Duration) -> Result<Client> {
-    // This fails only if the provider is installed already.
+    // Installing the TLS provider fails only if one is installed already, which is fine.
     #[allow(deprecated, reason = "the NATS client uses ring, and a process has one provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder().timeout(timeout).redirect(redirect::Policy::none()).build().map_err(|error| {

@@ -1,4 +1,4 @@
-//! The means to kill what each job is running.
+//! Tracks the jobs that this process holds, so that they can be cancelled.
 
 use std::{
     collections::BTreeMap,
@@ -13,47 +13,50 @@ pub(crate) struct Cancels(Arc<Mutex<Jobs>>);
 
 #[derive(Default)]
 struct Jobs {
-    /// By a number, since one process may have a job twice while it takes it over from itself.
-    each: BTreeMap<u64, Held>,
+    /// Keyed by a serial number, because a process can hold the same job twice while one of its
+    /// workers takes it over from another.
+    held: BTreeMap<u64, HeldJob>,
     count: u64,
     have_all_ended: bool,
 }
 
-struct Held {
+struct HeldJob {
     task: TaskId,
     job: JobId,
-    /// Where the log has its start.
+    /// The sequence of this worker's `JobStarted` event.
     started: Option<Sequence>,
     cancel: Cancel,
 }
 
-/// A job that a worker has, for as long as this lives.
-pub(crate) struct Hold {
+/// A guard that keeps a job registered until it is dropped.
+pub(crate) struct JobGuard {
     cancels: Cancels,
     number: u64,
-    /// It is set when the task has ended, the crew is stopping, or another worker has the job.
+    /// Triggered when the task has ended, the process is stopping, or another worker has taken the
+    /// job.
     pub(crate) cancel: Cancel,
 }
 
 impl Cancels {
-    pub(crate) fn hold(&self, task: TaskId, job: JobId) -> Hold {
+    pub(crate) fn hold(&self, task: TaskId, job: JobId) -> JobGuard {
         let (mut jobs, cancel) = (self.jobs(), Cancel::default());
         if jobs.have_all_ended {
             cancel.cancel();
         }
         jobs.count += 1;
         let number = jobs.count;
-        jobs.each.insert(number, Held { task, job, started: None, cancel: cancel.clone() });
-        Hold { cancels: self.clone(), number, cancel }
+        jobs.held.insert(number, HeldJob { task, job, started: None, cancel: cancel.clone() });
+        JobGuard { cancels: self.clone(), number, cancel }
     }
 
-    /// The task has ended, and these of its jobs are still to be done.
-    pub(crate) fn end(&self, task: TaskId, is_wanted: impl Fn(JobId) -> bool) {
+    /// Cancels the jobs of a task that has ended, except those that are still wanted.
+    pub(crate) fn end_task(&self, task: TaskId, is_wanted: impl Fn(JobId) -> bool) {
         self.cancel(|held| held.task == task && !is_wanted(held.job));
     }
 
-    /// Some worker has started the job at `at`.
-    pub(crate) fn start(&self, job: JobId, at: Sequence) {
+    /// Notes that a worker started the job at `at`, and cancels any earlier run of it in this
+    /// process.
+    pub(crate) fn note_start(&self, job: JobId, at: Sequence) {
         self.cancel(|held| held.job == job && held.started.is_some_and(|own| own < at));
     }
 
@@ -62,11 +65,11 @@ impl Cancels {
         self.cancel(|_| true);
     }
 
-    fn cancel(&self, is_meant: impl Fn(&Held) -> bool) {
+    fn cancel(&self, should_cancel: impl Fn(&HeldJob) -> bool) {
         self.jobs()
-            .each
+            .held
             .values()
-            .filter(|held| is_meant(held))
+            .filter(|held| should_cancel(held))
             .for_each(|held| held.cancel.cancel());
     }
 
@@ -75,14 +78,14 @@ impl Cancels {
     }
 }
 
-impl Hold {
+impl JobGuard {
     pub(crate) fn start(&self, at: Sequence) {
-        self.cancels.jobs().each.entry(self.number).and_modify(|held| held.started = Some(at));
+        self.cancels.jobs().held.entry(self.number).and_modify(|held| held.started = Some(at));
     }
 }
 
-impl Drop for Hold {
+impl Drop for JobGuard {
     fn drop(&mut self) {
-        self.cancels.jobs().each.remove(&self.number);
+        self.cancels.jobs().held.remove(&self.number);
     }
 }

@@ -1,5 +1,6 @@
-//! What the actors of one process have in common: the log, and the signals to drain and to stop.
+//! What the actors of one process share: the log, and the signals to drain and to stop.
 
+use abaci_messages::Text;
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex, PoisonError},
@@ -20,32 +21,34 @@ pub struct WorkerIdentity {
     pub settings: WorkerSettings,
 }
 
-/// After an error of the log, before the next try.
+/// How long to wait before retrying after an error from the log.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// A server repeats one warning about the log no more often than this.
+/// A server repeats the same warning about the log at most once in this period.
 const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Phase {
     Working,
-    /// It ends the jobs that it has, and takes no more.
+    /// The process finishes its running jobs, and takes no new ones.
     Draining,
     Stopping,
 }
 
-/// What the actors of one crew have in common. It carries nothing from one to another.
+/// What the actors of one [`Supervisor`](crate::Supervisor) share. Actors never use it to pass data
+/// to each other.
 #[derive(Clone)]
 pub struct ActorContext {
     pub log: Log,
     pub(crate) identity: Arc<WorkerIdentity>,
-    /// The one task that the crew serves, unless it serves all.
+    /// The only task that a command serves. `None` in a server, which serves all tasks.
     pub(crate) only: Option<TaskId>,
     pub(crate) cancels: Cancels,
     phase: watch::Receiver<Phase>,
     faults: mpsc::UnboundedSender<Failure>,
-    /// When the last warning with each cure was given. The causes have figures that keep changing.
-    warned: Arc<Mutex<BTreeMap<String, Instant>>>,
+    /// When each warning was last given, keyed by its cure. Causes make poor keys, because they
+    /// contain changing numbers.
+    warned: Arc<Mutex<BTreeMap<Text, Instant>>>,
 }
 
 impl ActorContext {
@@ -60,14 +63,16 @@ impl ActorContext {
         Self { log, identity, only, cancels, phase, faults, warned }
     }
 
-    /// Whether it is a server's, which waits for the log to come back, and not a command's.
-    pub(crate) fn is_lasting(&self) -> bool {
+    /// Whether this process is a server, which waits out an outage of the log. A command fails
+    /// instead.
+    pub(crate) fn is_server(&self) -> bool {
         self.only.is_none()
     }
 
-    /// Tells that the log is out of reach, which no event can.
+    /// Reports an error of the log, which cannot be recorded as an event. A server logs a warning,
+    /// and a command fails.
     pub fn report(&self, stage: Stage, error: Error) {
-        if self.is_lasting() {
+        if self.is_server() {
             return self.warn(&error);
         }
         let _ =
@@ -78,23 +83,25 @@ impl ActorContext {
         let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
         warned.retain(|_, at| at.elapsed() < WARNING_PERIOD);
         warned.entry(error.cure.clone()).or_insert_with(|| {
-            tracing::warn!(cure = error.cure, "{error}");
+            tracing::warn!(cure = error.cure.to_string(), "{error}");
             Instant::now()
         });
     }
 
-    /// Reports an error, and says after a pause whether to go on.
-    pub(crate) async fn outlast(&self, stage: Stage, error: Error) -> bool {
+    /// Reports an error, and returns whether to retry. A server pauses and retries unless it is
+    /// stopping.
+    pub(crate) async fn report_and_pause(&self, stage: Stage, error: Error) -> bool {
         self.report(stage, error);
-        self.is_lasting() && tokio::time::timeout(RETRY_PAUSE, self.stopped()).await.is_err()
+        self.is_server() && tokio::time::timeout(RETRY_PAUSE, self.stopped()).await.is_err()
     }
 
-    /// A server keeps an outcome for however long the log is away.
+    /// Appends an event. A server retries for as long as the log is unavailable, so that no outcome
+    /// is lost.
     pub(crate) async fn append(&self, event: &Sealed) -> abaci_log::Result<Appended> {
-        self.log.admit(event)?;
+        self.log.check_size(event)?;
         loop {
             match self.log.append(event).await {
-                Err(error) if self.is_lasting() && !self.is_stopping() => {
+                Err(error) if self.is_server() && !self.is_stopping() => {
                     self.warn(&error);
                     let _ = tokio::time::timeout(RETRY_PAUSE, self.stopped()).await;
                 }
@@ -108,7 +115,7 @@ impl ActorContext {
     }
 
     pub(crate) fn serves(&self, task: &TaskState) -> bool {
-        self.only.is_none_or(|only| only == task.id || only == task.leader())
+        self.only.is_none_or(|only| only == task.id || only == task.parent_or_own_id())
     }
 
     pub fn is_draining(&self) -> bool {

@@ -1,14 +1,15 @@
-//! Why a job could not be done. It says nothing about the kernel.
+//! The error for a job that could not be done. It says nothing about the kernel under test.
+
+use std::{io, path::Path};
 
 use abaci_messages::Text;
-use std::{io, path::Path};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct Error {
     pub cause: Text,
     pub cure: Text,
-    /// Whether the job is worth starting again at once, as it is after QEMU itself has crashed.
+    /// Whether the job is worth restarting at once, for example because QEMU itself crashed.
     pub is_transient: bool,
 }
 
@@ -23,7 +24,7 @@ impl Error {
         abaci_process::Error::cancelled().into()
     }
 
-    /// For `map_err` on work with the file or directory at `path`.
+    /// Returns a function for `map_err` that converts an I/O error on the file or directory `path`.
     pub fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |error| abaci_process::Error::file(path)(error).into()
     }
@@ -35,7 +36,7 @@ impl From<abaci_process::Error> for Error {
     }
 }
 
-/// A kernel crate may call back into a job, and then passes the job's error on as its own.
+/// A kernel crate may call back into a job, and must then return the job's error as its own type.
 impl From<Error> for abaci_process::Error {
     fn from(Error { cause, cure, is_transient }: Error) -> Self {
         Self { cause, cure, is_transient }

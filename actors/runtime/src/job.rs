@@ -1,5 +1,6 @@
 //! What a running job can do with the log: use artifacts, and write to its own subject.
 
+use abaci_messages::message;
 use std::{
     path::PathBuf,
     sync::{
@@ -19,11 +20,12 @@ use tokio::runtime::Handle;
 
 use crate::{
     Error, Result,
-    actor::Standing,
+    actor::OpenJob,
     context::{ActorContext, RETRY_PAUSE},
 };
 
-/// Apart from `append`, its methods block. Clones stand for the same job.
+/// A handle on a job that is running. All methods except `append` block. Clones refer to the same
+/// job.
 #[derive(Clone)]
 pub struct RunningJob {
     pub id: JobId,
@@ -33,11 +35,12 @@ pub struct RunningJob {
     runtime: Handle,
     origin: Origin,
     subject: Subject,
-    /// Each write names this, so none lands once another worker has taken the job.
+    /// The last event on the job's subject. Each write refers to it, so writes fail once another
+    /// worker has taken the job.
     head: Arc<Mutex<Head>>,
-    /// Set if the job failed because the log did, which is no reason to fail its task.
+    /// Set if the job failed because the log was unavailable, which must not fail its task.
     lost_the_log: Arc<AtomicBool>,
-    /// Whether it was cancelled for taking too long.
+    /// Whether the job was cancelled for exceeding its time limit.
     pub(crate) is_overdue: bool,
 }
 
@@ -45,10 +48,10 @@ impl RunningJob {
     pub(crate) fn new(
         (task, id): (TaskId, JobId),
         context: &ActorContext,
-        standing: &Standing,
+        open_job: &OpenJob,
         cancel: Cancel,
     ) -> Self {
-        let stage = standing.job.work.stage();
+        let stage = open_job.job.work.stage();
         Self {
             id,
             stage,
@@ -58,13 +61,13 @@ impl RunningJob {
             origin: Origin {
                 source: stage.actor(),
                 task,
-                owner: standing.owner.clone(),
-                cause: Some(standing.job.requested),
+                owner: open_job.owner.clone(),
+                cause: Some(open_job.job.requested),
                 basis: None,
                 rules_version: RULES_VERSION,
             },
             subject: Subject::job(stage, task, id),
-            head: Arc::new(Mutex::new(standing.head.clone())),
+            head: Arc::new(Mutex::new(open_job.head.clone())),
             lost_the_log: Arc::default(),
             is_overdue: false,
         }
@@ -91,12 +94,12 @@ impl RunningJob {
         Sealed::new(self.origin.clone(), self.subject.clone(), Some(&self.head()), event)
     }
 
-    /// An event that is too large for the log is its job's failure.
-    pub(crate) fn admitted(&self, event: Event) -> Result<Event> {
-        self.context.log.admit(&self.seal(&event)).map(|()| event).map_err(Error::from)
+    /// Returns the event if it fits in the log. An event that is too large fails the job.
+    pub(crate) fn check_size(&self, event: Event) -> Result<Event> {
+        self.context.log.check_size(&self.seal(&event)).map(|()| event).map_err(Error::from)
     }
 
-    /// Whether the event was written. If not, the job is no longer ours.
+    /// Returns whether the event was written. If it was not, another writer has taken over the job.
     pub(crate) async fn append(&self, event: &Event) -> abaci_log::Result<bool> {
         let Appended::At(head) = self.context.append(&self.seal(event)).await? else {
             return Ok(false);
@@ -106,8 +109,10 @@ impl RunningJob {
     }
 
     pub fn publish(&self, event: &Event) -> Result<()> {
-        let written =
-            self.runtime.block_on(self.append(event)).map_err(|error| self.of_log(error))?;
+        let written = self
+            .runtime
+            .block_on(self.append(event))
+            .map_err(|error| self.convert_log_error(error))?;
         if !written {
             self.cancel.cancel();
         }
@@ -121,21 +126,22 @@ impl RunningJob {
     pub fn put(&self, bytes: impl AsRef<[u8]>) -> Result<Artifact> {
         loop {
             match self.wait(self.context.log.artifacts().put(bytes.as_ref())) {
-                // A server's job keeps its result until there is room for it.
-                Err(error) if error.kind == ErrorKind::DiskFull && self.context.is_lasting() => {
+                // In a server, the job waits for disk space rather than lose its result.
+                Err(error) if error.kind == ErrorKind::DiskFull && self.context.is_server() => {
                     self.cancel.check()?;
                     std::thread::sleep(RETRY_PAUSE);
                 }
-                stored => return stored.map_err(|error| self.of_log(error)),
+                stored => return stored.map_err(|error| self.convert_log_error(error)),
             }
         }
     }
 
-    /// Whether the store has every artifact that `result` names. It then keeps them for this job's outcome.
+    /// Protects every artifact in `result` from collection, so that this job's outcome can refer to
+    /// it. Returns `false` if any is missing from the store.
     pub fn claim_all(&self, result: &impl Serialize) -> Result<bool> {
         for artifact in Artifact::all_in(&serde_json::json!(result)) {
             let claimed = self.wait(self.context.log.artifacts().claim(&artifact));
-            if !claimed.map_err(|error| self.of_log(error))? {
+            if !claimed.map_err(|error| self.convert_log_error(error))? {
                 return Ok(false);
             }
         }
@@ -143,32 +149,39 @@ impl RunningJob {
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.wait(self.context.log.sync()).map_err(|error| self.of_log(error))
+        self.wait(self.context.log.sync()).map_err(|error| self.convert_log_error(error))
     }
 
     pub fn get(&self, artifact: &Artifact) -> Result<Vec<u8>> {
-        self.wait(self.context.log.artifacts().get(artifact)).map_err(|error| self.of_log(error))
+        self.wait(self.context.log.artifacts().get(artifact))
+            .map_err(|error| self.convert_log_error(error))
     }
 
     pub fn file(&self, artifact: &Artifact) -> Result<PathBuf> {
-        self.wait(self.context.log.artifacts().file(artifact)).map_err(|error| self.of_log(error))
+        self.wait(self.context.log.artifacts().file(artifact))
+            .map_err(|error| self.convert_log_error(error))
     }
 
-    fn of_log(&self, error: abaci_log::Error) -> Error {
-        // If the server answers, what failed was this job's own artifact or cache.
-        let is_artifacts = matches!(error.kind, ErrorKind::Missing | ErrorKind::Damaged);
+    fn convert_log_error(&self, error: abaci_log::Error) -> Error {
+        // If NATS still answers, the problem is this job's own artifact or cache, not the log. A
+        // command assumes that only for a missing or damaged artifact.
+        let is_artifact_error = matches!(error.kind, ErrorKind::Missing | ErrorKind::Damaged);
         self.lost_the_log.store(
-            !self.context.is_lasting() && !is_artifacts
+            !self.context.is_server() && !is_artifact_error
                 || self.wait(self.context.log.try_end()).is_err(),
             Ordering::Relaxed,
         );
         error.into()
     }
 
-    /// After an error in a step that the job can do without. It fails if the job itself is over.
-    pub fn go_on(&self) -> Result<()> {
+    /// Call this after an error in an optional step. It fails if the job was cancelled or has lost
+    /// the log, and so cannot continue.
+    pub fn check_can_continue(&self) -> Result<()> {
         if self.has_lost_the_log() {
-            Err(Error::new("the log is out of reach", "run the command again"))
+            Err(Error::new(
+                message!(runtime_log_unreachable),
+                message!(runtime_log_unreachable_cure),
+            ))
         } else {
             Ok(self.cancel.check()?)
         }

@@ -1,7 +1,7 @@
 //! The loop that every actor runs, with its workers, queues and leases.
 //!
-//! It knows no particular actor. An actor gives it a [`JobRunner`], which names the actor's rules and
-//! does its jobs.
+//! This crate knows no particular actor. Each actor supplies a [`JobRunner`], which names the
+//! actor's rules and does its jobs.
 
 mod actor;
 mod cancels;
@@ -12,9 +12,9 @@ mod log_feed;
 mod open_jobs;
 mod presence;
 mod runner;
+mod scheduler;
 mod settings;
 mod supervisor;
-mod turns;
 mod upgrade;
 mod worker;
 

@@ -1,4 +1,4 @@
-//! What an actor tells its workers of the jobs that are open.
+//! The open jobs that an actor publishes to its workers.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,10 +9,10 @@ use abaci_events::{Arch, Sequence, Stage, TaskId, UserId};
 use abaci_rules::{Progress, TaskState};
 
 #[derive(Default)]
-pub(crate) struct Agenda {
-    /// The crew's tasks that are not over.
+pub(crate) struct OpenJobs {
+    /// The tasks that this process serves and that are not over.
     pub(crate) tasks: BTreeSet<TaskId>,
-    /// Their queues that have an open job.
+    /// The queues of those tasks that have an open job.
     pub(crate) queues: BTreeMap<(Stage, TaskId), Backlog>,
 }
 
@@ -20,19 +20,21 @@ pub(crate) struct Agenda {
 pub(crate) struct Backlog {
     pub(crate) owner: UserId,
     pub(crate) arch: Option<Arch>,
-    /// The latest event of the job that has waited longest, if any waits.
+    /// Identifies the job that has waited longest, by the sequence of its latest event. `None` if
+    /// no job is waiting.
     pub(crate) waiting: Option<Sequence>,
-    /// The file that a worker has if it holds objects for these jobs, if some worker may.
-    pub(crate) objects: Option<PathBuf>,
+    /// The file that shows that a worker has a warm cache for these jobs. See
+    /// [`JobRunner::cache_marker`](crate::JobRunner::cache_marker).
+    pub(crate) cache_marker: Option<PathBuf>,
 }
 
-impl Agenda {
-    /// Says whether that changed it.
+impl OpenJobs {
+    /// Updates the entries of one task, and returns whether the workers should be woken.
     pub(crate) fn update(
         &mut self,
         task: &TaskState,
         stages: impl Iterator<Item = Stage>,
-        objects: impl Fn() -> Option<PathBuf>,
+        cache_marker: impl Fn() -> Option<PathBuf>,
     ) -> bool {
         let mut is_changed =
             if task.is_over() { self.tasks.remove(&task.id) } else { self.tasks.insert(task.id) };
@@ -51,8 +53,10 @@ impl Agenda {
                 .min();
             if self.queues.get(&(stage, task.id)).is_none_or(|known| known.waiting != waiting) {
                 let (owner, arch) = (task.owner.clone(), task.tree().map(|tree| tree.recipe.arch));
-                self.queues
-                    .insert((stage, task.id), Backlog { owner, arch, waiting, objects: objects() });
+                self.queues.insert(
+                    (stage, task.id),
+                    Backlog { owner, arch, waiting, cache_marker: cache_marker() },
+                );
                 is_changed |= waiting.is_some();
             }
         }

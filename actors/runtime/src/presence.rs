@@ -1,7 +1,8 @@
-//! Tells a task how many sites build for it, which is how many revisions a search tests at once.
+//! Announces build sites to a task. Their number decides how many commits a bisection builds at
+//! once.
 //!
-//! A worker that is killed never says that it has left. That only costs builds that would not
-//! otherwise have been started so early.
+//! A worker that is killed never announces that it has left. The only cost is that some builds are
+//! requested earlier than they would have been.
 
 use abaci_events::{Event, Origin, Sealed, Source, Subject, TaskId};
 use abaci_rules::RULES_VERSION;
@@ -12,7 +13,7 @@ pub(crate) async fn announce(
     context: &ActorContext,
     actor: Source,
     task: TaskId,
-    is_here: bool,
+    is_present: bool,
 ) -> abaci_log::Result<()> {
     let site = context.identity.site;
     let subject = Subject::worker(task, site);
@@ -25,12 +26,12 @@ pub(crate) async fn announce(
         latest.event,
         Some(Event::TaskFinished {} | Event::TaskFailed { .. } | Event::TaskCancelled {})
     );
-    let was_here =
+    let was_present =
         last.as_ref().is_some_and(|it| matches!(it.event, Some(Event::WorkerJoined { .. })));
-    if has_ended || was_here == is_here {
+    if has_ended || was_present == is_present {
         return Ok(());
     }
-    let event = match is_here {
+    let event = match is_present {
         true => Event::WorkerJoined { site, worker: context.identity.name.clone() },
         false => Event::WorkerLeft { site },
     };

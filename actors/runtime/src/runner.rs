@@ -1,4 +1,4 @@
-//! What an actor gives the runtime: its rules, and the means to do its jobs.
+//! What an actor supplies to the runtime: its rules, and the code that does its jobs.
 
 use std::path::PathBuf;
 
@@ -17,23 +17,23 @@ pub type Effect = Box<dyn FnOnce(RunningJob) -> Result<Outcome> + Send>;
 pub trait JobRunner: Clone + Unpin + 'static {
     type Rules: Rules + Serialize + DeserializeOwned + Unpin + 'static;
 
-    /// How many jobs of each stage it does at once, unless the operator sets that.
+    /// How many jobs of each stage the actor does at once, unless the operator sets `worker.slots`.
     const DEFAULT_SLOTS: usize = 1;
     /// Whether a server tries a failed job again and then parks it. If not, the job fails at once.
     const RETRIES_FAILED_JOBS: bool = true;
-    /// Whether its workers tell each task that they serve it.
+    /// Whether the actor's workers announce themselves to each task with `WorkerJoined`.
     const ANNOUNCES_PRESENCE: bool = false;
 
-    /// How to do `work`, or `None` if it is another actor's.
+    /// Returns the function that does `work`, or `None` if the work belongs to another actor.
     fn prepare(&self, rules: &Self::Rules, task: &TaskState, work: Work) -> Option<Effect>;
 
     /// Whether this host takes the stage's jobs for a kernel of that architecture.
-    fn takes(&self, _stage: Stage, _arch: Option<Arch>) -> bool {
+    fn accepts_jobs(&self, _stage: Stage, _arch: Option<Arch>) -> bool {
         true
     }
 
-    /// If some worker may have cached what makes the task's jobs quick, the file that such a worker
-    /// has. A worker without that file leaves the jobs to others for a while.
+    /// A file whose presence shows that a worker has a warm cache for the task's jobs, or `None` if
+    /// no worker can have one. A worker without that file leaves the jobs to others for a while.
     fn cache_marker(&self, _rules: &Self::Rules, _task: &TaskState) -> Option<PathBuf> {
         None
     }

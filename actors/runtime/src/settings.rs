@@ -5,9 +5,9 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkerSettings {
-    /// Those that it builds and runs kernels of; all, if there are none.
+    /// The architectures whose kernels this worker builds and runs. If empty, all of them.
     pub architectures: Vec<abaci_events::Arch>,
-    /// How many jobs of each stage it does at once.
+    /// How many jobs of each stage this worker does at once.
     pub slots: Option<usize>,
     pub lease_secs: u64,
     pub job_limit_secs: u64,

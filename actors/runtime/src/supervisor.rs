@@ -20,10 +20,11 @@ use crate::{
     worker::Worker,
 };
 
-/// Results of jobs are synced this often. What a person or the outside is told of is synced at once.
+/// How often job results are synced to disk. Anything that is reported to a person or an outside
+/// service is synced at once.
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
 
-/// It needs a running actix system.
+/// Owns the actors and workers of one process. It needs a running actix system.
 pub struct Supervisor {
     context: ActorContext,
     horizon: Sequence,
@@ -32,14 +33,15 @@ pub struct Supervisor {
     faults: mpsc::UnboundedReceiver<Failure>,
     actors: Vec<Recipient<Stop>>,
     workers: Vec<JoinHandle<()>>,
-    /// How far each actor has read.
+    /// How far each actor has read the log.
     positions: Vec<watch::Receiver<Sequence>>,
-    /// The actors that have told a task of their presence.
+    /// The actors that have announced this worker to a task with `WorkerJoined`.
     announced: Vec<(Source, TaskId)>,
 }
 
 impl Supervisor {
-    /// It serves the one task that is given, or else every open task and each that is yet to come.
+    /// Creates a supervisor that serves the task `only`, or all present and future tasks if that is
+    /// `None`.
     pub async fn new(
         log: Log,
         identity: WorkerIdentity,
@@ -47,9 +49,9 @@ impl Supervisor {
     ) -> abaci_log::Result<Self> {
         crate::upgrade::record_upgrade(&log).await?;
         let horizon = log.end().await?;
-        let (phase, told) = watch::channel(Phase::Working);
+        let (phase, phase_receiver) = watch::channel(Phase::Working);
         let (report, faults) = mpsc::unbounded_channel();
-        let context = ActorContext::new(log, identity, only, told, report);
+        let context = ActorContext::new(log, identity, only, phase_receiver, report);
         let (feed, actors, workers, positions, announced) = Default::default();
         Ok(Self { context, horizon, feed, phase, faults, actors, workers, positions, announced })
     }
@@ -64,24 +66,24 @@ impl Supervisor {
             presence::announce(&self.context, J::Rules::ACTOR, task, true).await?;
             self.announced.push((J::Rules::ACTOR, task));
         }
-        let (actor, outlook) =
+        let (actor, view) =
             Runtime::start(self.context.clone(), runner.clone(), &mut self.feed, self.horizon)
                 .await;
         for stage in J::stages() {
-            let turns = Rc::default();
+            let scheduler = Rc::default();
             for _ in 0..self.context.identity.settings.slots.unwrap_or(J::DEFAULT_SLOTS) {
                 let worker = Worker::new(
                     self.context.clone(),
                     runner.clone(),
                     stage,
                     actor.clone(),
-                    outlook.clone(),
-                    Rc::clone(&turns),
+                    view.clone(),
+                    Rc::clone(&scheduler),
                 );
                 self.workers.push(actix::spawn(worker.run(self.horizon)));
             }
         }
-        self.positions.push(outlook.position);
+        self.positions.push(view.position);
         self.actors.push(actor.recipient());
         Ok(())
     }
@@ -103,14 +105,15 @@ impl Supervisor {
         });
     }
 
-    /// Says whether every actor has read what the log held at the start, and the crew takes jobs.
+    /// Returns a probe that is true once every actor has read the events that existed at start, and
+    /// until the process starts draining.
     pub fn readiness(&self) -> impl Fn() -> bool + Send + Sync + use<> {
         let (context, horizon, positions) =
             (self.context.clone(), self.horizon, self.positions.clone());
         move || !context.is_draining() && positions.iter().all(|it| *it.borrow() >= horizon)
     }
 
-    /// Takes no more jobs, and waits for those that it has for as long as its host allows.
+    /// Stops taking jobs, and waits up to `drain_secs` for the running ones.
     pub async fn drain(&mut self) {
         self.phase.send_replace(Phase::Draining);
         let ended = async {
@@ -126,7 +129,7 @@ impl Supervisor {
         .await;
     }
 
-    /// Waits until an actor cannot go on. The task is still whole in the log.
+    /// Waits until an actor cannot continue. The task is intact in the log, and can be resumed.
     pub async fn fault(&mut self) -> Failure {
         match self.faults.recv().await {
             Some(failure) => failure,
@@ -134,7 +137,7 @@ impl Supervisor {
         }
     }
 
-    /// Kills what the jobs are running and puts them back in their queues.
+    /// Kills the running jobs and returns them to their queues.
     pub async fn stop(mut self) {
         self.halt();
         for worker in std::mem::take(&mut self.workers) {
@@ -160,10 +163,10 @@ impl Supervisor {
 
 async fn keep_synced(context: ActorContext) {
     while tokio::time::timeout(SYNC_PERIOD, context.stopped()).await.is_err() {
-        // It also notices a disk that is full while no job runs.
+        // Checking for space here also detects a full disk while no job is running.
         let synced =
             context.log.sync_if_behind().await.and_then(|()| context.log.check_room_for_work(0));
-        if let (Err(error), true) = (synced, context.is_lasting()) {
+        if let (Err(error), true) = (synced, context.is_server()) {
             context.warn(&error);
         }
     }

@@ -1,4 +1,5 @@
-//! An actor's slot for one stage: takes a job from a queue, does it and records how it ended.
+//! A worker is one of an actor's slots for a stage. It pulls a job from a queue, does it, and
+//! records how it ended.
 
 use std::{
     cell::RefCell,
@@ -11,50 +12,53 @@ use abaci_events::{
     Event, Failure, JobId, Record, Sequence, Stage, TaskId,
     job::{Outcome, Work},
 };
-use abaci_log::{Delivery, Queue};
+use abaci_log::{LeasedMessage, Queue};
+use abaci_messages::{Text, message};
 use abaci_rules::Rules;
 use actix::Addr;
 use tracing::Instrument;
 
 use crate::{
     Error, JobRunner, RunningJob,
-    actor::{LookUp, Outlook, Prepare, Runtime, Standing},
+    actor::{ActorView, LookUpJob, OpenJob, Prepare, Runtime},
     context::ActorContext,
     presence,
-    turns::Turns,
+    scheduler::Scheduler,
 };
 
-/// Of a job in which QEMU crashes, by one worker; and of one that fails, by a server's workers.
-const TRIES: u32 = 3;
-/// A job that has silenced this many workers is taken to be what kills them.
-const MOST_SILENCES: u32 = 8;
-/// A queue that has given nothing for so many leases is looked into.
+/// How often one worker tries a job that has a transient error, such as a QEMU crash. Also how
+/// often a server's workers try a failing job before parking it.
+const MAX_TRIES: u32 = 3;
+/// If this many workers go silent while they hold a job, the job is assumed to be killing them.
+const MAX_SILENT_WORKERS: u32 = 8;
+/// A queue that gives no job for this many leases is checked for lost jobs.
 const IDLE_LEASES: u32 = 3;
-/// How often a command's worker opens a queue again before it gives up.
-const MOST_MISSES: u32 = 20;
-/// A crew may be stopping because its server has gone.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// After this many failed pulls in a row, the worker reports the error, which ends a command.
+const MAX_FAILED_PULLS: u32 = 20;
+/// The timeout for the last writes at shutdown, since the process may be stopping because NATS is
+/// gone.
+const SHUTDOWN_WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Worker<J: JobRunner> {
     context: ActorContext,
     runner: J,
     stage: Stage,
     actor: Addr<Runtime<J>>,
-    outlook: Outlook,
-    turns: Rc<RefCell<Turns>>,
+    view: ActorView,
+    scheduler: Rc<RefCell<Scheduler>>,
     queues: BTreeMap<TaskId, Queue>,
-    /// The tasks whose queues it has opened.
+    /// The tasks whose queues this worker has opened.
     joined: BTreeSet<TaskId>,
-    misses: u32,
+    failed_pulls: u32,
 }
 
-/// What becomes of a message.
-enum Disposal {
-    /// Its job has an ending in the log, or it requests no job.
+/// What to do with a queue message after handling it.
+enum MessageAction {
+    /// Acknowledge the message, because its job has ended or is no longer wanted.
     Done,
-    /// Its job is for whoever pulls next.
+    /// Return the message to the queue for another worker.
     Release,
-    /// Another worker has taken its job, and with it the lease.
+    /// Do nothing, because another worker has taken the job and its lease.
     Leave,
 }
 
@@ -64,27 +68,27 @@ impl<J: JobRunner> Worker<J> {
         runner: J,
         stage: Stage,
         actor: Addr<Runtime<J>>,
-        outlook: Outlook,
-        turns: Rc<RefCell<Turns>>,
+        view: ActorView,
+        scheduler: Rc<RefCell<Scheduler>>,
     ) -> Self {
-        let (queues, joined, misses) = Default::default();
-        Self { context, runner, stage, actor, outlook, turns, queues, joined, misses }
+        let (queues, joined, failed_pulls) = Default::default();
+        Self { context, runner, stage, actor, view, scheduler, queues, joined, failed_pulls }
     }
 
     pub(crate) async fn run(mut self, horizon: Sequence) {
-        // A task that has ended is known to have by then.
+        // Catch up with the log first, so that tasks which have already ended are not served.
         self.catch_up(horizon).await;
         let context = self.context.clone();
         while !context.is_draining() {
             if let Err(error) = self.take_turn().await
-                && !context.outlast(self.stage, error).await
+                && !context.report_and_pause(self.stage, error).await
             {
                 break;
             }
         }
         for task in self.joined.iter().filter(|_| J::ANNOUNCES_PRESENCE) {
             let _ = tokio::time::timeout(
-                FAREWELL,
+                SHUTDOWN_WRITE_TIMEOUT,
                 presence::announce(&context, J::Rules::ACTOR, *task, false),
             )
             .await;
@@ -98,65 +102,77 @@ impl<J: JobRunner> Worker<J> {
             Ok(task) => task,
             Err(wake) => {
                 tokio::select! {
-                    Ok(()) = self.outlook.agenda.changed() => {}
+                    Ok(()) = self.view.open_jobs.changed() => {}
                     () = tokio::time::sleep_until(wake.into()) => {}
                     () = context.draining() => {}
                 }
                 return Ok(());
             }
         };
-        // A job would only fill the disk further. A command goes on until a write is refused.
-        if context.is_lasting() {
+        // A server takes no job while the disk is nearly full. A command continues until a write is
+        // refused.
+        if context.is_server() {
             context.log.check_room_for_work(0)?;
         }
         let pulled = tokio::select! {
             pulled = self.pull(task) => pulled,
             () = context.stopped() => return Ok(()),
         };
-        self.misses = if pulled.is_ok() { 0 } else { self.misses + 1 };
-        let (delivery, record, job) = match pulled {
+        self.failed_pulls = if pulled.is_ok() { 0 } else { self.failed_pulls + 1 };
+        let (leased, record, job) = match pulled {
             Ok(Some(pulled)) => pulled,
             Ok(None) => return Ok(()),
             // The server may be restarting, or the queue has expired or been closed.
             Err(error) => {
-                tracing::debug!(%error, "opening a queue again");
+                tracing::debug!(%error, "reopening a queue");
                 self.queues.remove(&task);
-                tokio::time::sleep(Duration::from_millis(50) * self.misses.min(MOST_MISSES)).await;
-                return if self.misses.is_multiple_of(MOST_MISSES) { Err(error) } else { Ok(()) };
+                tokio::time::sleep(
+                    Duration::from_millis(50) * self.failed_pulls.min(MAX_FAILED_PULLS),
+                )
+                .await;
+                return if self.failed_pulls.is_multiple_of(MAX_FAILED_PULLS) {
+                    Err(error)
+                } else {
+                    Ok(())
+                };
             }
         };
-        self.turns.borrow_mut().served(task, &record.envelope.owner, Instant::now());
+        self.scheduler.borrow_mut().served(task, &record.envelope.owner, Instant::now());
         let span = tracing::error_span!("job", stage = self.stage.name(), %task, %job, event = %record.envelope.id);
-        let disposal = tokio::select! {
-            disposal = self.handle(&record, job).instrument(span) => disposal?,
-            never = delivery.keep() => match never {},
+        let action = tokio::select! {
+            action = self.handle(&record, job).instrument(span) => action?,
+            never = leased.renew_lease() => match never {},
         };
-        match disposal {
-            Disposal::Done => delivery.done().await,
-            Disposal::Release => delivery.release().await,
-            Disposal::Leave => {}
+        match action {
+            MessageAction::Done => leased.acknowledge().await,
+            MessageAction::Release => leased.release().await,
+            MessageAction::Leave => {}
         }
         Ok(())
     }
 
     fn next(&mut self) -> Result<TaskId, Instant> {
-        let (agenda, mut turns, stage) =
-            (self.outlook.agenda.borrow_and_update(), self.turns.borrow_mut(), self.stage);
-        turns.forget(|task| !agenda.tasks.contains(task));
-        for task in self.joined.extract_if(.., |task| !agenda.tasks.contains(task)) {
+        let (open_jobs, mut scheduler, stage) =
+            (self.view.open_jobs.borrow_and_update(), self.scheduler.borrow_mut(), self.stage);
+        scheduler.forget(|task| !open_jobs.tasks.contains(task));
+        for task in self.joined.extract_if(.., |task| !open_jobs.tasks.contains(task)) {
             self.queues.remove(&task);
             let log = self.context.log.clone();
             actix::spawn(async move { log.close_queue(stage, task).await });
         }
-        let own = agenda
+        let own = open_jobs
             .queues
             .iter()
-            .filter(|((own, _), it)| *own == stage && self.runner.takes(stage, it.arch));
-        turns.next(own.map(|((_, task), backlog)| (*task, backlog)), Instant::now())
+            .filter(|((own, _), it)| *own == stage && self.runner.accepts_jobs(stage, it.arch));
+        scheduler.next(own.map(|((_, task), backlog)| (*task, backlog)), Instant::now())
     }
 
-    /// The queue's next message that calls for a worker.
-    async fn pull(&mut self, task: TaskId) -> abaci_log::Result<Option<(Delivery, Record, JobId)>> {
+    /// Pulls the next message that requests or retries a job, and acknowledges any others before
+    /// it.
+    async fn pull(
+        &mut self,
+        task: TaskId,
+    ) -> abaci_log::Result<Option<(LeasedMessage, Record, JobId)>> {
         let log = &self.context.log;
         if J::ANNOUNCES_PRESENCE && !self.joined.contains(&task) {
             presence::announce(&self.context, J::Rules::ACTOR, task, true).await?;
@@ -166,26 +182,26 @@ impl<J: JobRunner> Worker<J> {
             Some(queue) => queue,
             None => self.queues.entry(task).or_insert(log.queue(self.stage, task).await?),
         };
-        while let Some(delivery) = queue.pull().await? {
-            match delivery.entry.record() {
+        while let Some(leased) = queue.pull().await? {
+            match leased.entry.record() {
                 Ok(
                     record @ Record {
                         event: Some(Event::JobRequested { job, .. } | Event::JobRetried { job }),
                         ..
                     },
                 ) => {
-                    return Ok(Some((delivery, record, job)));
+                    return Ok(Some((leased, record, job)));
                 }
-                _ => delivery.done().await,
+                _ => leased.acknowledge().await,
             }
         }
-        // A queue holds nothing that the log lacks, so one that has lost a job is made again.
+        // A queue that has lost a job is deleted, and is then recreated from the log.
         let is_waiting =
-            self.turns.borrow_mut().is_stuck(task, queue.lease() * IDLE_LEASES, Instant::now());
+            self.scheduler.borrow_mut().is_stuck(task, queue.lease() * IDLE_LEASES, Instant::now());
         if let Some(is_waiting) = is_waiting
-            && (is_waiting || queue.is_dry().await?)
+            && (is_waiting || queue.is_empty().await?)
         {
-            tracing::info!(%task, stage = self.stage.name(), "making a queue again");
+            tracing::info!(%task, stage = self.stage.name(), "recreating a queue");
             log.close_queue(self.stage, task).await;
             self.queues.remove(&task);
         }
@@ -193,31 +209,30 @@ impl<J: JobRunner> Worker<J> {
     }
 
     async fn catch_up(&mut self, sequence: Sequence) {
-        // This fails once the actor has stopped, which the next message to it shows.
-        let _ = self.outlook.position.wait_for(|position| *position >= sequence).await;
+        // An error means that the actor has stopped. The next message sent to it detects that.
+        let _ = self.view.position.wait_for(|position| *position >= sequence).await;
     }
 
-    async fn handle(&mut self, call: &Record, id: JobId) -> abaci_log::Result<Disposal> {
-        let task = call.envelope.task;
+    async fn handle(&mut self, request: &Record, id: JobId) -> abaci_log::Result<MessageAction> {
+        let task = request.envelope.task;
         let hold = self.context.cancels.hold(task, id);
-        self.catch_up(call.sequence).await;
-        let standing = match self.actor.send(LookUp(task, id)).await {
-            Ok(Some(standing)) if standing.job.opened == call.sequence => standing,
-            Ok(_) => return Ok(Disposal::Done),
-            Err(_) => return Ok(Disposal::Release),
+        self.catch_up(request.sequence).await;
+        let open_job = match self.actor.send(LookUpJob(task, id)).await {
+            Ok(Some(open_job)) if open_job.job.opened == request.sequence => open_job,
+            Ok(_) => return Ok(MessageAction::Done),
+            Err(_) => return Ok(MessageAction::Release),
         };
-        let job = RunningJob::new((task, id), &self.context, &standing, hold.cancel.clone());
+        let job = RunningJob::new((task, id), &self.context, &open_job, hold.cancel.clone());
         if job.cancel.check().is_err() {
-            return Ok(Disposal::Release);
-        } else if standing.job.silences >= MOST_SILENCES {
-            let cause =
-                format!("{MOST_SILENCES} workers took the job, and none was heard from again");
-            let cure = "look for what killed them, such as a lack of memory".into();
+            return Ok(MessageAction::Release);
+        } else if open_job.job.unanswered_starts >= MAX_SILENT_WORKERS {
+            let cause = message!(runtime_workers_went_silent, count = MAX_SILENT_WORKERS);
+            let cure = message!(runtime_workers_went_silent_cure);
             return self
                 .end(
                     &job,
                     Self::last_failure(
-                        &standing,
+                        &open_job,
                         id,
                         Failure { stage: self.stage, cause, cure, log: None },
                     ),
@@ -227,16 +242,16 @@ impl<J: JobRunner> Worker<J> {
             .append(&Event::JobStarted { job: id, worker: self.context.identity.name.clone() })
             .await?
         {
-            return Ok(Disposal::Leave);
+            return Ok(MessageAction::Leave);
         }
         hold.start(job.position());
         tracing::info!("started");
         self.catch_up(job.position()).await;
-        let Some((job, outcome)) = self.perform(&standing.job.work, job).await else {
-            return Ok(Disposal::Release);
+        let Some((job, outcome)) = self.perform(&open_job.job.work, job).await else {
+            return Ok(MessageAction::Release);
         };
         let error = match outcome {
-            Ok(outcome) => match job.admitted(Event::JobFinished { job: id, outcome }) {
+            Ok(outcome) => match job.check_size(Event::JobFinished { job: id, outcome }) {
                 Ok(finished) => return self.end(&job, finished).await,
                 Err(error) => error,
             },
@@ -246,53 +261,58 @@ impl<J: JobRunner> Worker<J> {
         if job.has_lost_the_log() {
             return Err(abaci_log::Error::new(cause, cure));
         } else if job.cancel.check().is_err() && !job.is_overdue {
-            // The jobs of a task that has ended are abandoned, and that of a rival is not ours to give.
+            // The job was cancelled. Release it only if this process is stopping. Otherwise its
+            // task has ended and the rules abandon it, or another worker has taken it.
             let released = Event::JobReleased { job: id, failure: None };
             if self.context.is_stopping() {
-                let _ = tokio::time::timeout(FAREWELL, job.append(&released)).await;
-                return Ok(Disposal::Release);
+                let _ = tokio::time::timeout(SHUTDOWN_WRITE_TIMEOUT, job.append(&released)).await;
+                return Ok(MessageAction::Release);
             }
-            return Ok(Disposal::Leave);
+            return Ok(MessageAction::Leave);
         }
         tracing::warn!(%cause, "the job failed");
         let failure =
             Failure { stage: self.stage, cause: cause.clone(), cure: cure.clone(), log: None };
-        let ending = match standing.job.failures + 1 {
-            // The job is tried again once there is room, and needs nobody to ask for that.
-            _ if self.context.is_lasting() && self.context.log.check_room_for_work(0).is_err() => {
+        let ending = match open_job.job.failures + 1 {
+            // The disk is full. The job is retried automatically once there is space, and this does
+            // not count as a failure.
+            _ if self.context.is_server() && self.context.log.check_room_for_work(0).is_err() => {
                 Event::JobReleased { job: id, failure: None }
             }
-            // A command's user is there to be told, and a plan fails by what it was asked for.
-            _ if !self.context.is_lasting() || !J::RETRIES_FAILED_JOBS => {
+            // Fail at once in a command, whose user is waiting, and for jobs such as planning,
+            // whose failure comes from the request itself.
+            _ if !self.context.is_server() || !J::RETRIES_FAILED_JOBS => {
                 Event::JobFailed { job: id, failure }
             }
-            TRIES.. => Self::last_failure(&standing, id, failure),
+            MAX_TRIES.. => Self::last_failure(&open_job, id, failure),
             _ => Event::JobReleased { job: id, failure: Some(failure) },
         };
-        // With a full disk the log may take no more, and then this is the better message.
+        // If a full disk also stops this write, the job's own error is the more useful one.
         self.end(&job, ending).await.map_err(|_| abaci_log::Error::new(cause, cure))
     }
 
-    /// Nobody need retry a round's job, since the next round does.
-    fn last_failure(standing: &Standing, job: JobId, failure: Failure) -> Event {
-        if standing.is_rounds {
+    /// The event for a job that has used all its tries. A round's job fails instead of being
+    /// parked, because the next round tries again anyway.
+    fn last_failure(open_job: &OpenJob, job: JobId, failure: Failure) -> Event {
+        if open_job.is_in_round {
             Event::JobFailed { job, failure }
         } else {
             Event::JobParked { job, failure }
         }
     }
 
-    async fn end(&self, job: &RunningJob, ending: Event) -> abaci_log::Result<Disposal> {
+    async fn end(&self, job: &RunningJob, ending: Event) -> abaci_log::Result<MessageAction> {
         let is_written = job.append(&ending).await?;
         tracing::info!(is_written, "ended");
         Ok(match ending {
-            _ if !is_written => Disposal::Leave,
-            Event::JobReleased { .. } => Disposal::Release,
-            _ => Disposal::Done,
+            _ if !is_written => MessageAction::Leave,
+            Event::JobReleased { .. } => MessageAction::Release,
+            _ => MessageAction::Done,
         })
     }
 
-    /// `None` if the runtime is ending.
+    /// Runs the job under its time limit, and retries transient errors. Returns `None` if the Tokio
+    /// runtime is shutting down.
     async fn perform(
         &self,
         work: &Work,
@@ -306,26 +326,33 @@ impl<J: JobRunner> Worker<J> {
             };
             let span = tracing::Span::current();
             let mut running = tokio::task::spawn_blocking(move || {
-                let run = || effect.ok_or_else(|| fault("no actor does this job"))?(job.clone());
+                let run = || {
+                    effect.ok_or_else(|| internal_error(message!(runtime_job_has_no_actor)))?(
+                        job.clone(),
+                    )
+                };
                 let outcome =
                     span.in_scope(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)));
-                (job, outcome.unwrap_or_else(|_| Err(fault("the job panicked"))))
+                (
+                    job,
+                    outcome.unwrap_or_else(|_| Err(internal_error(message!(runtime_job_panicked)))),
+                )
             });
             let Ok(ended) = tokio::time::timeout(Duration::from_secs(limit), &mut running).await
             else {
                 cancel.cancel();
                 let (mut job, outcome) = running.await.ok()?;
                 job.is_overdue = true;
-                let cure = "look for what hangs; if it is only slow, raise worker.job_limit_secs";
+                let cure = message!(runtime_job_timed_out_cure);
                 return Some((
                     job,
                     outcome.map_err(|_| {
-                        Error::new(format!("the job was killed after {limit} s"), cure)
+                        Error::new(message!(runtime_job_timed_out, seconds = limit), cure)
                     }),
                 ));
             };
             let (back, outcome) = ended.ok()?;
-            if tries == TRIES || !outcome.as_ref().is_err_and(|error| error.is_transient) {
+            if tries == MAX_TRIES || !outcome.as_ref().is_err_and(|error| error.is_transient) {
                 return Some((back, outcome));
             }
             job = back;
@@ -334,6 +361,6 @@ impl<J: JobRunner> Worker<J> {
     }
 }
 
-fn fault(cause: &str) -> Error {
-    Error::new(cause, "this is a fault in ABACI: report it with the output of `abaci events`")
+fn internal_error(cause: Text) -> Error {
+    Error::new(cause, message!(runtime_internal_error_cure))
 }

@@ -1,4 +1,4 @@
-//! The shared loop on a real nats-server, with IntentActor's rules and a job that the test controls.
+//! Tests the actor loop on a real nats-server, with the intent actor's rules and a scripted job.
 
 use std::{
     path::Path,
@@ -15,10 +15,11 @@ use abaci_log::{Log, PrivateServer};
 use abaci_rules::{TaskState, intent::Intent};
 use futures::{StreamExt, TryStreamExt};
 
-/// How many jobs found that their writes no longer land.
+/// How many jobs found that their writes are rejected.
 static FENCED: AtomicU32 = AtomicU32::new(0);
 
-/// Its job does as it is named: `plan`, `panic`, or `hang` or `write` until it is stopped.
+/// A runner whose name says what its job does: `plan`, `panic`, or `hang` or `write` until it is
+/// stopped.
 #[derive(Clone)]
 struct Scripted(&'static str);
 
@@ -28,7 +29,11 @@ impl JobRunner for Scripted {
     fn prepare(&self, _: &Intent, _: &TaskState, _: Work) -> Option<Effect> {
         let name = self.0;
         Some(Box::new(move |job| {
-            while name != "plan" {
+            if name == "plan" {
+                let plan = Plan { duration_secs: Some(1), ..Plan::default() };
+                return Ok(Planned { plan, question: None }.into());
+            }
+            loop {
                 assert_ne!(name, "panic");
                 job.cancel.check().inspect_err(|_| {
                     _ = FENCED.fetch_add(u32::from(name == "write"), Ordering::Relaxed)
@@ -42,19 +47,17 @@ impl JobRunner for Scripted {
                     written.inspect_err(|_| _ = FENCED.fetch_add(1, Ordering::Relaxed))?;
                 }
             }
-            Ok(Planned { plan: Plan { duration_secs: Some(1), ..Plan::default() }, question: None }
-                .into())
         }))
     }
 }
 
-struct Bench {
+struct Fixture {
     log: Log,
     task: TaskId,
     _server: PrivateServer,
 }
 
-impl Bench {
+impl Fixture {
     async fn open(home: &Path, task: TaskId) -> Self {
         let program = abaci_process::tools::NATS.locate().unwrap();
         let server = PrivateServer::join(&home.join("nats"), &program).await.unwrap();
@@ -63,7 +66,7 @@ impl Bench {
     }
 
     async fn with_task(home: &Path) -> Self {
-        let bench = Self::open(home, TaskId::generate()).await;
+        let fixture = Self::open(home, TaskId::generate()).await;
         let goal = Goal::Fuzz { sentence: "test".into(), duration_secs: None };
         let request = Request {
             goal,
@@ -73,8 +76,8 @@ impl Bench {
             config: None,
             options: Default::default(),
         };
-        bench.append(Subject::task(bench.task), &Event::TaskRequested { request }).await;
-        bench
+        fixture.append(Subject::task(fixture.task), &Event::TaskRequested { request }).await;
+        fixture
     }
 
     async fn append(&self, subject: Subject, event: &Event) {
@@ -133,52 +136,52 @@ fn name(record: &Record) -> String {
 #[actix::test]
 async fn a_job_that_was_stopped_is_done_once_after_the_server_and_the_actor_restart() {
     let home = tempfile::tempdir().unwrap();
-    let bench = Bench::with_task(home.path()).await;
-    let (task, supervisor) = (bench.task, bench.supervisor("hang").await);
-    bench.until("job.started").await;
+    let fixture = Fixture::with_task(home.path()).await;
+    let (task, supervisor) = (fixture.task, fixture.supervisor("hang").await);
+    fixture.until("job.started").await;
     supervisor.stop().await;
-    drop(bench);
+    drop(fixture);
 
-    let bench = Bench::open(home.path(), task).await;
-    let supervisor = bench.supervisor("plan").await;
-    bench.until("task.planned").await;
+    let fixture = Fixture::open(home.path(), task).await;
+    let supervisor = fixture.supervisor("plan").await;
+    fixture.until("task.planned").await;
     supervisor.stop().await;
     let expected = "task.requested job.requested job.started job.released job.started job.finished task.planned";
-    assert_eq!(bench.names().await.join(" "), expected);
+    assert_eq!(fixture.names().await.join(" "), expected);
 }
 
 #[actix::test]
-async fn rival_actors_record_each_decision_and_outcome_once() {
+async fn competing_actors_record_each_decision_and_outcome_once() {
     let home = tempfile::tempdir().unwrap();
-    let bench = Bench::with_task(home.path()).await;
+    let fixture = Fixture::with_task(home.path()).await;
     let supervisors =
-        futures::future::join_all(["plan"; 4].map(|name| bench.supervisor(name))).await;
-    bench.until("task.planned").await;
+        futures::future::join_all(["plan"; 4].map(|name| fixture.supervisor(name))).await;
+    fixture.until("task.planned").await;
     futures::future::join_all(supervisors.into_iter().map(Supervisor::stop)).await;
     let expected = "task.requested job.requested job.started job.finished task.planned";
-    assert_eq!(bench.names().await.join(" "), expected);
+    assert_eq!(fixture.names().await.join(" "), expected);
 }
 
 #[actix::test]
 async fn a_worker_whose_job_was_taken_over_writes_no_more() {
     let home = tempfile::tempdir().unwrap();
-    let bench = Bench::with_task(home.path()).await;
-    let supervisor = bench.supervisor("write").await;
-    let started = bench.until("job.started").await;
-    bench.append(started.envelope.subject, &started.event.unwrap()).await;
+    let fixture = Fixture::with_task(home.path()).await;
+    let supervisor = fixture.supervisor("write").await;
+    let started = fixture.until("job.started").await;
+    fixture.append(started.envelope.subject, &started.event.unwrap()).await;
     while FENCED.load(Ordering::Relaxed) == 0 {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     supervisor.stop().await;
-    assert_eq!(bench.names().await.last().unwrap(), "job.started");
+    assert_eq!(fixture.names().await.last().unwrap(), "job.started");
 }
 
 #[actix::test]
 async fn a_job_that_panics_fails_its_task() {
     let home = tempfile::tempdir().unwrap();
-    let bench = Bench::with_task(home.path()).await;
-    let supervisor = bench.supervisor("panic").await;
-    let Some(Event::TaskFailed { failure }) = bench.until("task.failed").await.event else {
+    let fixture = Fixture::with_task(home.path()).await;
+    let supervisor = fixture.supervisor("panic").await;
+    let Some(Event::TaskFailed { failure }) = fixture.until("task.failed").await.event else {
         panic!()
     };
     supervisor.stop().await;
@@ -188,11 +191,11 @@ async fn a_job_that_panics_fails_its_task() {
 #[actix::test]
 async fn cancelling_a_task_stops_its_job() {
     let home = tempfile::tempdir().unwrap();
-    let bench = Bench::with_task(home.path()).await;
-    let supervisor = bench.supervisor("hang").await;
-    bench.until("job.started").await;
-    bench.append(Subject::task(bench.task), &Event::TaskCancelled {}).await;
-    bench.until("job.abandoned").await;
+    let fixture = Fixture::with_task(home.path()).await;
+    let supervisor = fixture.supervisor("hang").await;
+    fixture.until("job.started").await;
+    fixture.append(Subject::task(fixture.task), &Event::TaskCancelled {}).await;
+    fixture.until("job.abandoned").await;
     supervisor.stop().await;
-    assert_eq!(bench.names().await[3..], ["task.cancelled", "job.abandoned"]);
+    assert_eq!(fixture.names().await[3..], ["task.cancelled", "job.abandoned"]);
 }

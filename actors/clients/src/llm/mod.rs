@@ -89,7 +89,7 @@ pub struct Prompt<'a> {
     pub max_tokens: u64,
 }
 
-/// Why there is no answer.
+/// Why a model gave no usable answer.
 pub struct NoAnswer {
     pub reason: Text,
     /// Whether the model did reply, so that it may do better with feedback.

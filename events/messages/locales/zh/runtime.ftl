@@ -1,0 +1,9 @@
+runtime_workers_went_silent = 先后有 { $count } 个工作节点接手该作业，之后都失去了联系
+runtime_job_timed_out = 作业运行 { $seconds } 秒后被终止
+runtime_workers_went_silent_cure = 请排查它们退出的原因，例如内存不足
+runtime_job_has_no_actor = 没有任何 actor 负责该作业
+runtime_job_panicked = 作业发生 panic
+runtime_job_timed_out_cure = 请排查卡住的原因；如果只是运行较慢，请调大 worker.job_limit_secs
+runtime_internal_error_cure = 这是 ABACI 自身的问题：请附上 `abaci events` 的输出进行报告
+runtime_log_unreachable = 无法访问事件日志
+runtime_log_unreachable_cure = 请重新运行命令
