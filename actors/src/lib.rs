@@ -1,38 +1,33 @@
 //! The jobs of the eight actors, one folder for each. Their decisions are in `abaci-rules`, in
 //! folders of the same names.
 //!
-//! No actor imports another. Everything that passes between them is in the log.
+//! No actor imports another. Everything that passes between them is in the log. The folders
+//! `common`, `host`, `log_view` and `storage` are shared, and import no actor.
 
 mod bisect;
 mod build;
-pub mod common;
+mod common;
 mod fixmatch;
 mod fuzz;
 mod host;
 mod intent;
 mod log_view;
-pub mod notify;
+mod notify;
 mod repair;
 mod start;
 mod storage;
 mod triage;
 
-pub use build::describe::check_syzlang;
-pub use host::{
-    Host, StandIn,
-    repair_settings::{RepairSettings, TreeSettings},
-    storage_settings::StorageSettings,
+pub use build::check_syzlang;
+pub use common::convert;
+pub use host::{Host, RepairSettings, StorageSettings, TreeSettings};
+pub use intent::{ModelFallback, ResolvedTarget, resolve_target};
+pub use log_view::{EventDraft, EventForm, LogFollower, read_state};
+pub use notify::{
+    OutboxSender, bug_card, bug_conclusion, bug_status_label, suggested_fix, task_card,
+    task_status_label, task_title,
 };
-pub use intent::target::{Adviser, Aim, aim};
-pub use log_view::{
-    folding::state,
-    mirror::{Draft, Mirror},
-};
-pub use notify::courier::Courier;
-pub use repair::{Window, hints};
+pub use repair::{ContextWindow, changed_functions, pull_request_body};
 pub use start::{start_for_all_tasks, start_for_task};
-pub use storage::{Collected, artifacts::collect_artifacts, collect_cache};
-pub use triage::{
-    judge::Doubt,
-    locate::{Located, locate},
-};
+pub use storage::{Collected, collect_artifacts, collect_cache};
+pub use triage::{UndecidedPair, locate};

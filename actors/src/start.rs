@@ -8,18 +8,19 @@ use abaci_runtime::{Supervisor, WorkerIdentity};
 
 use crate::{common::runner::Runner, host::Host, storage};
 
-/// Runs all actors on `task`, from wherever the log leaves it. Any number of processes may do that at once.
+/// Runs all actors on `task`, continuing from its state in the log. Several processes may do this
+/// for the same task at once.
 pub async fn start_for_task(log: Log, host: Host, task: TaskId) -> Result<Supervisor> {
     start(log, host, ACTORS, Some(task)).await
 }
 
-/// Runs these actors on every open task, and on each that is yet to come.
+/// Runs the given actors on every open task and every future task.
 pub async fn start_for_all_tasks(
     log: Log,
     mut host: Host,
     actors: &[Source],
 ) -> Result<Supervisor> {
-    host.plans_for_others =
+    host.guests_run_elsewhere =
         !actors.contains(&Source::Fuzz) || !host.worker.architectures.is_empty();
     start(log, host, actors, None).await
 }

@@ -7,7 +7,7 @@ use abaci_events::{
         LookedUp, Probed,
     },
 };
-use abaci_git::{Leads, Listed, Range};
+use abaci_git::{CommitRange, HintInputs, ListedCommit};
 use abaci_rules::bisect::Bisect;
 use abaci_runtime::Result;
 
@@ -18,8 +18,9 @@ use crate::common::{
     trial,
 };
 
-/// Commits in one event, which keeps it well under NATS's default limit of 1 MB.
-const PAGE: usize = 4000;
+/// The number of commits in one event. This keeps the event well under NATS's default limit of 1
+/// MB.
+const COMMITS_PER_EVENT: usize = 4000;
 
 impl ActorJobs for Bisect {
     type Job = BisectJob;
@@ -50,11 +51,10 @@ fn history(job: &mut Job, work: &ListHistory) -> Result<HistoryListed> {
     for pinned in &work.repos {
         job.fetch_pinned(pinned)?;
     }
-    let range = Range {
+    let range = CommitRange {
         newest: convert::hash(&work.newest)?,
         without: convert::hash(&work.without)?,
         descending_from: work.descending_from.as_ref().map(convert::hash).transpose()?,
-        paths: &[],
     };
     let store = job.store()?;
     let listed = match store.list(&range)? {
@@ -68,16 +68,20 @@ fn history(job: &mut Job, work: &ListHistory) -> Result<HistoryListed> {
     let sources = sources.as_deref().map(String::from_utf8_lossy);
     let built = work.repos.first().map(|tip| convert::hash(&tip.commit)).transpose()?;
     let (functions, files) = (&work.leads.functions, &work.leads.files);
-    let leads =
-        Leads { functions, files, paths: &work.paths, compiled: built.zip(sources.as_deref()) };
+    let leads = HintInputs {
+        functions,
+        files,
+        paths: &work.paths,
+        compiled: built.zip(sources.as_deref()),
+    };
     let hints = store.hints(&Vec::from_iter(listed.iter().map(|it| it.commit)), &leads)?;
-    let entry = |listed: &Listed| {
+    let entry = |listed: &ListedCommit| {
         let (commit, parents) = (convert::commit_id(listed.commit)?, listed.parents.clone());
         let hint = hints.get(&listed.commit).map_or(Hint::None, |hint| convert::hint(*hint));
         let forks_from = listed.forks_from.map(convert::commit_id).transpose()?;
         Ok(HistoryCommit { commit, parents, touches: hint >= Hint::Target, hint, forks_from })
     };
-    for page in listed.chunks(PAGE) {
+    for page in listed.chunks(COMMITS_PER_EVENT) {
         let commits = page.iter().map(entry).collect::<Result<_>>()?;
         job.publish(&Event::HistoryListed { job: job.id, commits })?;
     }

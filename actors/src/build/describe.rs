@@ -1,22 +1,23 @@
-//! BuildActor's job of describing a target, from the tree that built it.
+//! BuildActor's job of deriving syzlang descriptions for a target from its built tree.
 
 use std::fs;
 
 use abaci_describe::NothingToFuzz;
 use abaci_events::{
-    Dropped, SyzlangFile, Unusable, UnusableStep,
+    DroppedOption, SyzlangFile, Unusable, UnusableStep,
     job::{Describe, Described, TargetFacts},
 };
 use abaci_fuzzer::BlockMap;
-use abaci_kbuild::Slot;
+use abaci_kbuild::BuildSlot;
+use abaci_messages::{Text, message};
 use abaci_process::Arch;
-use abaci_rules::notify::abridged;
+use abaci_rules::abridged;
 use abaci_runtime::{Error, Result};
 use abaci_syzlang::{Descriptions, Library};
 
 use crate::common::{convert, job::Job};
 
-pub(crate) fn describe(job: &Job, work: &Describe, slot: &Slot<'_>) -> Result<Described> {
+pub(super) fn describe(job: &Job, work: &Describe, slot: &BuildSlot<'_>) -> Result<Described> {
     let unusable = |reason| {
         Ok(Described::Unusable(Unusable { step: UnusableStep::Target, reason, log: None }))
     };
@@ -26,19 +27,23 @@ pub(crate) fn describe(job: &Job, work: &Describe, slot: &Slot<'_>) -> Result<De
         })
     };
     let mut derived = derive(&work.paths)?;
-    // A part of a subsystem is reached through the interfaces of the whole.
-    if let (Err(NothingToFuzz::NoInterface(_)), Some(whole)) = (&derived, enclosing(&work.paths)) {
+    // If the target files have no interface of their own, they are reached through those of their
+    // directory.
+    if let (Err(NothingToFuzz::NoInterface(_)), Some(whole)) =
+        (&derived, enclosing_directory(&work.paths))
+    {
         derived = derive(&[whole.into()])?.or(derived);
     }
     let mut target = TargetFacts::default();
     let syzlang = match (&work.given, &derived) {
         (None, Ok(derived)) => derived.clone(),
-        (None, Err(nothing)) => return unusable(nothing.to_string()),
+        (None, Err(nothing)) => return unusable(nothing.text()),
         (Some(given), derived) => {
             let derived = convert::descriptions(derived.as_deref().unwrap_or_default().as_bytes())?;
-            let files: Vec<SyzlangFile> = job.read(given, "the given descriptions")?;
+            let files: Vec<SyzlangFile> =
+                job.read(given, message!(job_artifact_given_descriptions))?;
             let arch = convert::arch(work.spec.recipe.arch);
-            let mut library = chosen(&files, &work.syscalls, &derived, arch)?;
+            let mut library = select_calls(&files, &work.syscalls, &derived, arch)?;
             abaci_describe::complete_constants(
                 &mut library,
                 &slot.source,
@@ -46,16 +51,16 @@ pub(crate) fn describe(job: &Job, work: &Describe, slot: &Slot<'_>) -> Result<De
                 &work.paths,
                 &job.cancel,
             )?;
-            let (usable, left_out) = library.load().map_err(mistake)?;
-            let left_out: Vec<String> =
-                left_out.iter().map(|it| format!("{} ({})", it.call, it.reason)).collect();
+            let (usable, left_out) = library.load().map_err(syntax_error)?;
             let left_out =
-                (!left_out.is_empty()).then(|| format!("left out: {}", abridged(&left_out)));
+                Vec::from_iter(left_out.iter().map(|it| {
+                    message!(build_call_with_reason, call = it.call, reason = it.reason)
+                }));
+            let left_out = (!left_out.is_empty())
+                .then(|| message!(build_calls_left_out, calls = abridged(&left_out)));
             if usable.call_count() == 0 {
-                let why = left_out.map_or(String::new(), |it| format!("; {it}"));
-                return unusable(format!(
-                    "the given descriptions have no call for the target{why}"
-                ));
+                let no_call = message!(build_no_call_for_target);
+                return unusable(Text::clauses([no_call].into_iter().chain(left_out)));
             }
             target.notes.extend(left_out);
             library.extract(&usable.call_names().map(str::to_owned).collect::<Vec<_>>()).text()
@@ -66,8 +71,9 @@ pub(crate) fn describe(job: &Job, work: &Describe, slot: &Slot<'_>) -> Result<De
     target.blocks = Some(job.write(&map)?);
     target.derived = derived.ok().map(|derived| job.put(derived)).transpose()?;
     let dropped = slot.dropped()?.into_iter();
-    target.dropped = dropped.map(|it| Dropped { option: it.option, reason: it.reason }).collect();
-    target.dropped.truncate(MOST_DROPPED);
+    target.dropped =
+        dropped.map(|it| DroppedOption { option: it.option, reason: it.reason }).collect();
+    target.dropped.truncate(MAX_DROPPED_OPTIONS);
     if work.spec.recipe.syzkaller {
         let vmlinux = slot.objects.join("vmlinux");
         target.vmlinux = Some(job.put(fs::read(&vmlinux).map_err(Error::file(&vmlinux))?)?);
@@ -76,21 +82,23 @@ pub(crate) fn describe(job: &Job, work: &Describe, slot: &Slot<'_>) -> Result<De
     Ok(Described::Syzlang { syzlang: job.put(syzlang)?, calls, target: target.into() })
 }
 
-/// The directory of some C files, unless that is at the top of the tree or a mere collection.
-fn enclosing(paths: &[String]) -> Option<&str> {
+/// If the first path is a C file, returns its directory. Top-level directories and those directly
+/// under `drivers/` are too broad, and give `None`.
+fn enclosing_directory(paths: &[String]) -> Option<&str> {
     let (directory, _) = paths.first().filter(|path| path.ends_with(".c"))?.rsplit_once('/')?;
     Some(directory).filter(|it| it.matches('/').count() > usize::from(it.starts_with("drivers/")))
 }
 
-/// This keeps the event well under NATS's limit.
-const MOST_DROPPED: usize = 2000;
+/// This limit keeps the event well under NATS's size limit.
+const MAX_DROPPED_OPTIONS: usize = 2000;
 
-fn mistake(error: abaci_syzlang::FileError) -> Error {
-    Error::new(error.to_string(), "mend that line of the descriptions")
+fn syntax_error(error: abaci_syzlang::FileError) -> Error {
+    Error::new(Text::verbatim(error), message!(build_syzlang_error_cure))
 }
 
-/// Every call of the files that were named, and from the rest those of the target.
-fn chosen(
+/// Selects every call of the files that the user named one by one. If those have no calls, it
+/// selects the calls that belong to the target.
+fn select_calls(
     files: &[SyzlangFile],
     syscalls: &[String],
     derived: &Descriptions,
@@ -108,16 +116,16 @@ fn chosen(
 fn library(files: &[SyzlangFile], arch: Arch) -> Result<(Library, Vec<String>)> {
     let (mut library, mut named) = (Library::default(), Vec::new());
     for file in files {
-        let calls = library.add(&file.name, &file.text, arch).map_err(mistake)?;
+        let calls = library.add(&file.name, &file.text, arch).map_err(syntax_error)?;
         named.extend(calls.into_iter().filter(|_| file.is_named));
     }
     Ok((library, named))
 }
 
-/// Finds the mistakes in a user's descriptions that no kernel is needed for.
+/// Checks a user's descriptions for the errors that can be found without a kernel.
 pub fn check_syzlang(files: &[SyzlangFile]) -> Result<()> {
     let (library, named) = library(files, Arch::default())?;
     let mut library = library.extract(&named);
     library.assume_constants();
-    library.load().map(drop).map_err(mistake)
+    library.load().map(drop).map_err(syntax_error)
 }

@@ -1,7 +1,8 @@
-//! BuildActor's jobs: build a kernel, and take its symbols or a target's descriptions from its tree.
+//! BuildActor's jobs: build a kernel, and use its build tree to extract symbols, derive
+//! descriptions or check a patch.
 
-pub(crate) mod describe;
-pub(crate) mod inspect;
+mod describe;
+mod inspect;
 
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
@@ -11,8 +12,9 @@ use abaci_events::{
     job::{BuildJob, Built, Described, KeepSymbols, SymbolFile, SymbolsKept},
 };
 use abaci_fuzzer::BlockMap;
-use abaci_git::{Hash, Overlay, Refusal};
-use abaci_kbuild::{Broken, BrokenStep, Image, Slot, Wanted};
+use abaci_git::{ChangeError, Hash, Overlay};
+use abaci_kbuild::{BuildFailure, BuildSlot, BuildStep, Image, KernelSpec};
+use abaci_messages::message;
 use abaci_rules::{TaskState, build::Build};
 use abaci_runtime::{Error, Result};
 use abaci_vm::{PROTOCOL, image};
@@ -27,6 +29,7 @@ use crate::{
     },
     host::Host,
 };
+pub use describe::check_syzlang;
 
 impl ActorJobs for Build {
     type Job = BuildJob;
@@ -57,19 +60,21 @@ impl ActorJobs for Build {
 
     fn cache_marker(&self, task: &TaskState, host: &Host) -> Option<PathBuf> {
         let recipe = &task.tree()?.recipe;
-        self.has_built_like(recipe).then(|| mark(host, recipe))
+        self.has_built_like(recipe).then(|| cache_marker_path(host, recipe))
     }
 }
 
-/// A link to the objects that the host has for a recipe, which leads nowhere once they are collected.
-fn mark(host: &Host, recipe: &Recipe) -> PathBuf {
+/// The path of a symlink into this host's object directory for a recipe. The link dangles once
+/// those objects are collected.
+fn cache_marker_path(host: &Host, recipe: &Recipe) -> PathBuf {
     let kind = serde_json::json!((recipe.arch, recipe.compiler, &recipe.base)).to_string();
     host.cache.join(format!("slot/held-{}", Digest::of(kind.as_bytes()).short()))
 }
 
-/// Without them a report only lacks its lines, so a kernel that no longer builds has none.
+/// Stores the debug symbols of a kernel. If the kernel no longer builds, the result is empty: its
+/// reports then only lack file names and line numbers.
 fn keep_symbols(job: &Job, work: &KeepSymbols) -> Result<SymbolsKept> {
-    let keep = |slot: &Slot<'_>, image: Image| {
+    let keep = |slot: &BuildSlot<'_>, image: Image| {
         let modules = image
             .modules
             .into_iter()
@@ -88,12 +93,12 @@ fn keep_symbols(job: &Job, work: &KeepSymbols) -> Result<SymbolsKept> {
 fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Result<Built> {
     let platform = convert::platform(spec.recipe.arch, spec.recipe.compiler);
     let executor = executor(job, platform.arch)?;
-    let additions = Digest::of(&[Wanted::additions().as_bytes(), &executor].concat());
+    let additions = Digest::of(&[KernelSpec::additions().as_bytes(), &executor].concat());
     let mut toolchain =
         format!("{}; additions {}", platform.toolchain(&job.cancel)?, additions.short());
     if !job.host.build_rules.is_empty() {
         let (store, commit) = job.fetch(&spec.repo, &spec.commit)?;
-        toolchain += &abaci_kbuild::adaptation(&store, &job.host.build_rules, commit)?
+        toolchain += &abaci_kbuild::build_overrides(&store, &job.host.build_rules, commit)?
             .describe(platform.compiler_name(), &job.cancel)?;
     }
     if let Some(kernel) = known.get(&toolchain)
@@ -101,7 +106,7 @@ fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Resul
     {
         return Ok(Built::Kernel { kernel: kernel.clone(), toolchain, reused: true });
     }
-    let kernel = |slot: &Slot<'_>, image: Image| {
+    let kernel = |slot: &BuildSlot<'_>, image: Image| {
         let map = || {
             job.write(&BlockMap::of(
                 &slot.objects,
@@ -138,33 +143,34 @@ fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Resul
     })
 }
 
-/// Brings the work tree and its objects to `spec`, and keeps them so while `then` runs.
+/// Builds `spec`, and keeps the work tree and its objects locked while `then` runs.
 fn with_built<T>(
     job: &Job,
     spec: &BuildSpec,
-    then: impl FnOnce(&Slot<'_>, Image) -> Result<T>,
+    then: impl FnOnce(&BuildSlot<'_>, Image) -> Result<T>,
 ) -> Result<std::result::Result<T, Unusable>> {
     with_slot(job, spec, |slot, commit, patch| match slot.build(commit, patch)? {
         Ok(image) => then(slot, image).map(Ok),
-        Err(Broken { step, reason, log }) => {
+        Err(BuildFailure { step, reason, log }) => {
             let step = match step {
-                BrokenStep::Patch => UnusableStep::Patch,
-                BrokenStep::Configure => UnusableStep::Configure,
-                BrokenStep::Compile => UnusableStep::Compile,
+                BuildStep::Patch => UnusableStep::Patch,
+                BuildStep::Configure => UnusableStep::Configure,
+                BuildStep::Compile => UnusableStep::Compile,
             };
             Ok(Err(Unusable { step, reason, log: Some(job.put(log)?) }))
         }
     })
 }
 
-/// Gives `then` the work tree for `spec` as it was last left, with the commit and the patch.
-pub(crate) fn with_slot<T>(
+/// Locks the work tree for `spec` without building anything, and calls `then` with it, the commit
+/// and the patch.
+fn with_slot<T>(
     job: &Job,
     spec: &BuildSpec,
-    then: impl FnOnce(&Slot<'_>, Hash, Option<&[u8]>) -> Result<std::result::Result<T, Unusable>>,
+    then: impl FnOnce(&BuildSlot<'_>, Hash, Option<&[u8]>) -> Result<std::result::Result<T, Unusable>>,
 ) -> Result<std::result::Result<T, Unusable>> {
     let (store, mut commit) = job.fetch(&spec.repo, &spec.commit)?;
-    let adaptation = abaci_kbuild::adaptation(&store, &job.host.build_rules, commit)?;
+    let overrides = abaci_kbuild::build_overrides(&store, &job.host.build_rules, commit)?;
     if let Some(overlay) = &spec.overlay {
         let (_, other) = job.fetch(&overlay.repo, &overlay.commit)?;
         let change = match overlay.kind {
@@ -172,10 +178,10 @@ pub(crate) fn with_slot<T>(
             OverlayKind::Revert => Overlay::Revert(other),
             OverlayKind::Merge => Overlay::Merge(other),
         };
-        commit = match store.overlaid(change, commit)? {
-            Ok(overlaid) => overlaid,
-            Err(Refusal(why)) => {
-                let reason = format!("it cannot be built {overlay}: {why}");
+        commit = match store.apply_overlay(change, commit)? {
+            Ok(commit) => commit,
+            Err(ChangeError(why)) => {
+                let reason = message!(build_overlay_failed, overlay, reason = why);
                 return Ok(Err(Unusable { step: UnusableStep::Patch, reason, log: None }));
             }
         };
@@ -184,16 +190,19 @@ pub(crate) fn with_slot<T>(
     let base = spec.recipe.base.as_ref().map(|base| job.get(base)).transpose()?;
     let base = base.as_deref().map(String::from_utf8_lossy);
     let recipe = &spec.recipe;
-    let wanted = Wanted {
+    let wanted = KernelSpec {
         base: base.as_deref(),
         options: &recipe.options,
         coverage: &recipe.coverage,
         platform: convert::platform(recipe.arch, recipe.compiler),
         fault_injection: recipe.fault_injection,
         syzkaller: recipe.syzkaller,
-        adaptation,
+        overrides,
     };
-    let slot = Slot::take(&job.host.cache, &store, &wanted)?;
-    let _ = std::os::unix::fs::symlink(slot.objects.join(".config"), mark(&job.host, recipe));
+    let slot = BuildSlot::acquire(&job.host.cache, &store, &wanted)?;
+    let _ = std::os::unix::fs::symlink(
+        slot.objects.join(".config"),
+        cache_marker_path(&job.host, recipe),
+    );
     then(&slot, commit, patch.as_deref())
 }

@@ -1,11 +1,14 @@
-//! Between the kernel crates' types and those of the log, which do not know each other.
+//! Converts between the kernel crates' types and the event types. Neither side depends on the
+//! other.
 
 use std::fmt::Display;
 
 use abaci_events::{
-    Arch, Clues, Commit, CommitId, Compiler, Damage, Language, Place, Report, Spot, job::Hint,
+    Arch, Clues, CodeOffset, Commit, CommitId, Compiler, Damage, Language, Report, SourceLine,
+    job::Hint,
 };
 use abaci_git::{Hash, Store};
+use abaci_messages::{Text, message};
 use abaci_process::Platform;
 use abaci_runtime::{Error, Result};
 use abaci_syzkaller::workdir;
@@ -20,7 +23,7 @@ pub fn commit_id(hash: Hash) -> Result<CommitId> {
 }
 
 fn not_sha1() -> Error {
-    Error::new("a commit's name is not a SHA-1 hash", "use a repository in git's default format")
+    Error::new(message!(job_commit_not_sha1), message!(job_commit_not_sha1_cure))
 }
 
 pub(crate) fn commit(store: &Store, hash: Hash) -> Result<Commit> {
@@ -30,23 +33,23 @@ pub(crate) fn commit(store: &Store, hash: Hash) -> Result<Commit> {
 pub fn report(report: abaci_report::Report) -> Report {
     let abaci_report::Report { title, kind, frames, allocated, freed, corrupted, clues, .. } =
         report;
-    let spot = |it: abaci_report::Spot| Spot { offset: it.offset, size: it.size };
+    let spot = |it: abaci_report::Spot| CodeOffset { offset: it.offset, size: it.size };
     let clues = Clues {
         is_loop: false,
         damage: damage(clues.damage),
         writes: clues.writes,
         has_kasan: clues.has_kasan,
         build: clues.build,
-        spots: clues.spots.into_iter().map(|it| it.map(spot)).collect(),
-        free_spot: clues.free_spot.map(spot),
-        site: clues.site.map(|it| Place { file: it.file, line: it.line, column: it.column }),
+        frame_offsets: clues.spots.into_iter().map(|it| it.map(spot)).collect(),
+        free_offset: clues.free_spot.map(spot),
+        site: clues.site.map(|it| SourceLine { file: it.file, line: it.line, column: it.column }),
         message: clues.message,
-        member: clues.member,
-        is_stray: clues.is_stray,
+        null_offset: clues.member,
+        is_far_from_object: clues.is_stray,
         owner: clues.owner,
         variable: clues.variable,
         locks: clues.locks,
-        parties: clues.parties,
+        involved_functions: clues.parties,
         queued: clues.queued,
     };
     Report { title, kind, frames, allocated, freed, corrupted, clues: clues.into() }
@@ -76,18 +79,22 @@ pub(crate) fn hint(hint: abaci_git::Hint) -> Hint {
     }
 }
 
-pub(crate) fn tagged(fix: &abaci_git::Tagged) -> Result<Commit> {
+pub(crate) fn fix_commit(fix: &abaci_git::UpstreamFix) -> Result<Commit> {
     Ok(Commit { commit: commit_id(fix.commit)?, subject: fix.subject.clone() })
 }
 
 pub fn arch(arch: Arch) -> abaci_process::Arch {
-    if arch == Arch::Arm64 { abaci_process::Arch::Arm64 } else { abaci_process::Arch::X86_64 }
+    match arch {
+        Arch::X86_64 => abaci_process::Arch::X86_64,
+        Arch::Arm64 => abaci_process::Arch::Arm64,
+    }
 }
 
 pub fn platform(arch: Arch, compiler: Compiler) -> Platform {
-    let is_clang = compiler == Compiler::Clang;
-    let compiler =
-        if is_clang { abaci_process::Compiler::Clang } else { abaci_process::Compiler::Gcc };
+    let compiler = match compiler {
+        Compiler::Gcc => abaci_process::Compiler::Gcc,
+        Compiler::Clang => abaci_process::Compiler::Clang,
+    };
     Platform { arch: self::arch(arch), compiler }
 }
 
@@ -100,23 +107,25 @@ pub fn trigger(trigger: workdir::Trigger) -> (Language, Vec<u8>) {
 }
 
 pub(crate) fn library(syzlang: &[u8]) -> Result<Library> {
-    Library::parse(&String::from_utf8_lossy(syzlang)).map_err(unreadable("the descriptions"))
+    Library::parse(&String::from_utf8_lossy(syzlang))
+        .map_err(unreadable(message!(job_artifact_descriptions)))
 }
 
 pub(crate) fn loaded(library: &Library) -> Result<Descriptions> {
-    Ok(library.load().map_err(unreadable("the descriptions"))?.0)
+    Ok(library.load().map_err(unreadable(message!(job_artifact_descriptions)))?.0)
 }
 
 pub(crate) fn descriptions(syzlang: &[u8]) -> Result<Descriptions> {
     loaded(&library(syzlang)?)
 }
 
-/// For `map_err` on reading an artifact that an earlier job wrote.
-pub(crate) fn unreadable<E: Display>(what: &str) -> impl FnOnce(E) -> Error {
+/// Makes the error for an artifact that an earlier job wrote and that cannot be parsed. Pass the
+/// result to `map_err`.
+pub(crate) fn unreadable<E: Display>(what: Text) -> impl FnOnce(E) -> Error {
     move |error| {
         Error::new(
-            format!("{what} cannot be read: {error}"),
-            "use the release of ABACI that began this task, or a later one",
+            message!(job_unreadable, what, error = error.to_string()),
+            message!(job_unreadable_cure),
         )
     }
 }

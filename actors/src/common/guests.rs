@@ -10,24 +10,26 @@ use std::{
 use abaci_events::{Guests, Kernel, Unusable, UnusableStep};
 use abaci_process::Arch;
 use abaci_runtime::{Error, Result};
-use abaci_vm::{Collect, Down, Guest, Machine, PROTOCOL, Script, image};
+use abaci_vm::{Collect, Guest, GuestFailure, Machine, PROTOCOL, Script, image};
 use tempfile::NamedTempFile;
 
 use crate::common::{convert, job::Job};
 
 pub(crate) type Booted<T> = std::result::Result<T, Unusable>;
 
-/// It must outlive its guests, since one that cannot be restored is booted again.
-pub(crate) struct Image {
+/// The kernel and initramfs that guests boot from. It must outlive its guests, because a guest that
+/// cannot be restored from its snapshot is booted again.
+pub(crate) struct BootImage {
     smallest: Machine,
     _initramfs: NamedTempFile,
 }
 
-impl Image {
+impl BootImage {
     /// `files` are added to the kernel's initramfs.
     pub(crate) fn of(job: &Job, kernel: &Kernel, files: Vec<image::File>) -> Result<Self> {
         let arch = convert::arch(kernel.arch);
-        // A later file replaces an earlier, which lets an earlier release's kernel run.
+        // A kernel built by an earlier release has an older executor. Appending the current one
+        // replaces it, because the last file of a name in an initramfs wins.
         let executor = if kernel.protocol == PROTOCOL { Vec::new() } else { executor(job, arch)? };
         let bytes = [job.get(&kernel.initramfs)?, executor, image::archive(files)?].concat();
         let written =
@@ -42,12 +44,12 @@ impl Image {
         Machine { cpus: size.cpus, memory_mb: size.memory_mb, ..self.smallest.clone() }
     }
 
-    /// With the least memory, which makes it the quickest to restore.
+    /// Boots one guest with the minimum of memory, which makes its snapshot quickest to restore.
     pub(crate) fn boot(&self, job: &Job, cpus: u32) -> Result<Booted<Guest>> {
         booted(job, Guest::boot(&Machine { cpus, ..self.smallest.clone() }, &job.cancel)?)
     }
 
-    pub(crate) fn finding_leaks(mut self) -> Self {
+    pub(crate) fn with_kmemleak(mut self) -> Self {
         self.smallest.finds_leaks = true;
         self
     }
@@ -69,7 +71,10 @@ impl Image {
     }
 }
 
-fn booted(job: &Job, boot: std::result::Result<Guest, abaci_vm::NoBoot>) -> Result<Booted<Guest>> {
+fn booted(
+    job: &Job,
+    boot: std::result::Result<Guest, abaci_vm::BootFailure>,
+) -> Result<Booted<Guest>> {
     Ok(match boot {
         Ok(guest) => Ok(guest),
         Err(failed) => {
@@ -79,7 +84,8 @@ fn booted(job: &Job, boot: std::result::Result<Guest, abaci_vm::NoBoot>) -> Resu
     })
 }
 
-/// An archive with the executor, which is compiled once for each architecture.
+/// Returns an initramfs archive that holds the executor. The executor is compiled once for each
+/// architecture.
 pub(crate) fn executor(job: &Job, arch: Arch) -> Result<Vec<u8>> {
     static COMPILED: Mutex<BTreeMap<Arch, Vec<u8>>> = Mutex::new(BTreeMap::new());
     let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
@@ -88,18 +94,18 @@ pub(crate) fn executor(job: &Job, arch: Arch) -> Result<Vec<u8>> {
     Ok(compiled.entry(arch).or_insert(archive).clone())
 }
 
-/// From a clean guest, and no further than the first crash.
-/// Runs the scripts in a restored guest, and says how it went down, if it did.
+/// Restores the guest and runs the scripts until the first crash or hang, which it returns. After
+/// the last script it waits `linger` for a late crash.
 pub(crate) fn run_scripts<'a>(
     guest: &mut Guest,
     scripts: impl Iterator<Item = &'a Script>,
     linger: Duration,
-) -> Result<Option<Down>> {
+) -> Result<Option<GuestFailure>> {
     guest.restore()?;
     for script in scripts {
-        if let Err(down) = guest.run(script, Collect::Nothing)? {
-            return Ok(Some(down));
+        if let Err(failure) = guest.run(script, Collect::Nothing)? {
+            return Ok(Some(failure));
         }
     }
-    Ok(guest.linger(linger)?)
+    Ok(guest.wait_for_crash(linger)?)
 }

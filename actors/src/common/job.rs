@@ -3,22 +3,23 @@
 use std::{cell::RefCell, ops::Deref, sync::Arc};
 
 use abaci_clients::{Journal, Transcript};
-use abaci_events::{Artifact, CommitId, Event, Exchange, Pinned};
+use abaci_events::{Artifact, CommitId, Event, ModelExchange, PinnedRevision};
 use abaci_git::{Hash, Store};
+use abaci_messages::{Text, message};
 use abaci_runtime::{Result, RunningJob};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    common::{convert, side_crashes::Strays},
+    common::{convert, side_crashes::SideCrashes},
     host::Host,
 };
 
 pub(crate) struct Job {
     running: RunningJob,
     pub(crate) host: Arc<Host>,
-    /// The model tokens that its whole task has used.
+    /// The number of model tokens that the job's whole task has used.
     pub(crate) tokens_used: u64,
-    pub(crate) strays: RefCell<Strays>,
+    pub(crate) side_crashes: RefCell<SideCrashes>,
 }
 
 impl Deref for Job {
@@ -31,15 +32,18 @@ impl Deref for Job {
 
 impl Job {
     pub(crate) fn new(running: RunningJob, host: Arc<Host>, tokens_used: u64) -> Self {
-        Self { running, host, tokens_used, strays: RefCell::default() }
+        Self { running, host, tokens_used, side_crashes: RefCell::default() }
     }
 
     pub(crate) fn write(&self, value: &impl Serialize) -> Result<Artifact> {
-        self.put(serde_json::to_vec(value).map_err(convert::unreadable("a job's own result"))?)
+        self.put(
+            serde_json::to_vec(value)
+                .map_err(convert::unreadable(message!(job_artifact_own_result)))?,
+        )
     }
 
-    /// `what` names it in an error.
-    pub(crate) fn read<T: DeserializeOwned>(&self, artifact: &Artifact, what: &str) -> Result<T> {
+    /// Reads a JSON artifact. `what` names the artifact in the error.
+    pub(crate) fn read<T: DeserializeOwned>(&self, artifact: &Artifact, what: Text) -> Result<T> {
         serde_json::from_slice(&self.get(artifact)?).map_err(convert::unreadable(what))
     }
 
@@ -47,14 +51,14 @@ impl Job {
         Ok(Store::open(&self.host.cache, &self.cancel)?)
     }
 
-    /// The store, with `commit` fetched from `repo` if it lacked it.
+    /// Opens the git store, and fetches `commit` from `repo` if the store lacks it.
     pub(crate) fn fetch(&self, repo: &str, commit: &CommitId) -> Result<(Store, Hash)> {
         let (store, hash) = (self.store()?, convert::hash(commit)?);
-        store.ensure(repo, hash)?;
+        store.ensure_fetched(repo, hash)?;
         Ok((store, hash))
     }
 
-    pub(crate) fn fetch_pinned(&self, pinned: &Pinned) -> Result<(Store, Hash)> {
+    pub(crate) fn fetch_pinned(&self, pinned: &PinnedRevision) -> Result<(Store, Hash)> {
         self.fetch(&pinned.repo, &pinned.commit)
     }
 }
@@ -69,7 +73,7 @@ impl Journal for Job {
         let (request, response) =
             (self.put(request)?, response.map(|it| self.put(it)).transpose()?);
         self.tokens_used = self.tokens_used.saturating_add(tokens);
-        let exchange = Exchange { purpose, model, request, response, tokens, problem };
+        let exchange = ModelExchange { purpose, model, request, response, tokens, problem };
         Ok(self.publish(&Event::ModelExchanged { job: self.id, exchange })?)
     }
 }

@@ -1,4 +1,4 @@
-//! What the jobs of more than one actor use. Nothing here imports an actor.
+//! Code that the jobs of several actors share. Nothing here imports an actor.
 
 pub mod convert;
 pub(crate) mod guests;
@@ -6,5 +6,5 @@ pub(crate) mod job;
 pub(crate) mod model_text;
 pub(crate) mod patch_opinion;
 pub(crate) mod runner;
-pub(crate) mod side_crashes;
+mod side_crashes;
 pub(crate) mod trial;

@@ -1,25 +1,27 @@
-//! A crash report as a model is shown it, and a model's reason as people are shown it.
+//! Shortens crash reports for a model, and a model's reasons for people.
 
+use abaci_messages::Text;
 use abaci_report::Report;
 
-const LONGEST_REASON: usize = 400;
+const MAX_REASON_LEN: usize = 400;
 
-/// In lines. Together they keep a question near 6,000 tokens.
-const LONGEST_REPORT: usize = 90;
+/// This limit and those on code and diffs keep a prompt near 6,000 tokens.
+const MAX_REPORT_LINES: usize = 90;
 
-/// A model's reason, made fit to show.
-pub(crate) fn one_line(reason: &str) -> String {
-    reason.replace(char::is_control, " ").chars().take(LONGEST_REASON).collect()
+/// Puts a model's reason on one line and limits its length.
+pub(crate) fn one_line(reason: &str) -> Text {
+    let line = reason.replace(char::is_control, " ");
+    Text::verbatim(String::from_iter(line.chars().take(MAX_REASON_LEN)))
 }
 
-/// Without registers, dumps of memory and the unwinder's guesses.
-pub(crate) fn brief(report: &Report) -> String {
+/// The report's text without registers, memory dumps and the unwinder's unreliable (`?`) frames.
+pub(crate) fn shorten_report(report: &Report) -> String {
     let is_dump = |line: &str| {
         let digits = line.chars().filter(char::is_ascii_hexdigit).count();
         line.starts_with(['?', '^'])
             || line.is_empty()
             || !line.contains("+0x") && 5 * digits > 3 * line.len()
     };
-    let lines = report.text.lines().filter(|line| !is_dump(line)).take(LONGEST_REPORT);
+    let lines = report.text.lines().filter(|line| !is_dump(line)).take(MAX_REPORT_LINES);
     Vec::from_iter(lines.map(|line| line.chars().take(200).collect::<String>())).join("\n")
 }

@@ -8,32 +8,35 @@ use abaci_runtime::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::common::model_text::{brief, one_line};
+use crate::common::model_text::{one_line, shorten_report};
 
-/// In lines. With the report they keep a question near 6,000 tokens.
-const LONGEST_MESSAGE: usize = 60;
+/// These two limits and the one on the report keep a prompt near 6,000 tokens.
+const MAX_MESSAGE_LINES: usize = 60;
 
-const LONGEST_DIFF: usize = 300;
+const MAX_DIFF_LINES: usize = 300;
 
+// The model's answer. Its name and its doc comment are sent to the model, in the JSON schema.
 /// The reason comes first, so that the verdict follows from it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct FixReview {
     #[schemars(length(max = 400))]
     reason: String,
-    effect: Answer,
+    effect: ModelEffect,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
-enum Answer {
+enum ModelEffect {
     Fixes,
     Masks,
     Unrelated,
     Unsure,
 }
 
+/// Returns `None` if the model gives no usable answer, or if its reason names no function or file
+/// of the report or the diff.
 pub(crate) fn opinion(
     model: &Model,
     journal: &mut dyn Journal,
@@ -48,12 +51,12 @@ pub(crate) fn opinion(
     };
     let material = format!(
         "Report:\n{}\n\nCommit:\n{}\n{}",
-        brief(report),
-        cut(message, LONGEST_MESSAGE),
-        cut(diff, LONGEST_DIFF)
+        shorten_report(report),
+        cut(message, MAX_MESSAGE_LINES),
+        cut(diff, MAX_DIFF_LINES)
     );
     let prompt =
-        Prompt { instructions: include_str!("patch_opinion.txt"), material, most_tokens: 600 };
+        Prompt { instructions: include_str!("patch_opinion.txt"), material, max_tokens: 600 };
     let files = diff.lines().filter_map(|line| line.strip_prefix("+++ b/")?.rsplit('/').next());
     let headings = diff
         .lines()
@@ -66,10 +69,10 @@ pub(crate) fn opinion(
     let answer = model.ask::<FixReview>(&prompt, journal, cancel)?.ok();
     Ok(answer.filter(|it| names.iter().any(|name| it.reason.contains(name))).map(|answer| {
         let effect = match answer.effect {
-            Answer::Fixes => Effect::Fixes,
-            Answer::Masks => Effect::Masks,
-            Answer::Unrelated => Effect::Unrelated,
-            Answer::Unsure => Effect::Unsure,
+            ModelEffect::Fixes => Effect::Fixes,
+            ModelEffect::Masks => Effect::Masks,
+            ModelEffect::Unrelated => Effect::Unrelated,
+            ModelEffect::Unsure => Effect::Unsure,
         };
         Opinion { effect, reason: one_line(&answer.reason) }
     }))
@@ -77,13 +80,13 @@ pub(crate) fn opinion(
 
 #[cfg(test)]
 mod tests {
-    use abaci_clients::{ModelSettings, Unlogged};
+    use abaci_clients::{MemoryJournal, ModelSettings};
     use serde_json::json;
     use wiremock::{Mock, MockServer, ResponseTemplate, matchers::body_string_contains};
 
     use super::*;
 
-    /// The server is a stand-in, and answers only a question that has the crash and the commit.
+    /// The mock server answers only a prompt that holds both the crash and the commit.
     #[tokio::test]
     async fn an_opinion_counts_only_if_its_reason_is_about_the_crash_or_the_diff() {
         for (reason, effect) in [
@@ -118,7 +121,7 @@ mod tests {
                     "dev: tidy",
                     "+++ b/d/a.c\n@@ -1 +1 @@ static int dev_check(void)\n+leave();\n",
                 ];
-                opinion(&model, &mut Unlogged::default(), &Cancel::default(), &report, commit)
+                opinion(&model, &mut MemoryJournal::default(), &Cancel::default(), &report, commit)
                     .unwrap()
             });
             assert_eq!(asking.await.unwrap().map(|it| it.effect), effect, "{reason}");

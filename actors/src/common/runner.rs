@@ -12,10 +12,11 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{common::job::Job, host::Host};
 
-/// The work of one job, which blocks.
+/// The work of one job. Calling it blocks the thread.
 pub(crate) type Effect = Box<dyn FnOnce(&mut Job) -> Result<Outcome> + Send>;
 
-/// Each actor's folder implements this for the actor's rules. [`JobRunner`] explains the other items.
+/// Each actor's folder implements this for the actor's rules. [`JobRunner`] documents the constants
+/// and `cache_marker`.
 pub(crate) trait ActorJobs: Rules + Serialize + DeserializeOwned + Unpin + 'static {
     /// The enum of the jobs that the actor does.
     type Job: TryFrom<Work>;
@@ -36,9 +37,9 @@ pub(crate) fn effect<O: Into<Outcome>>(
 ) -> Effect {
     Box::new(|job| {
         let outcome = work(job);
-        // Even a job that has failed reports the crashes that it met, unless it may no longer write.
-        if outcome.is_ok() || job.go_on().is_ok() {
-            job.publish_strays()?;
+        // A failed job still reports its side crashes, unless it was cancelled or has lost the log.
+        if outcome.is_ok() || job.check_can_continue().is_ok() {
+            job.publish_side_crashes()?;
         }
         outcome.map(Into::into)
     })
@@ -70,9 +71,9 @@ impl<A: ActorJobs> JobRunner for Runner<A> {
     const ANNOUNCES_PRESENCE: bool = A::ANNOUNCES_PRESENCE;
 
     fn prepare(&self, rules: &A, task: &TaskState, work: Work) -> Option<abaci_runtime::Effect> {
-        let effect = match self.host.stand_in.clone() {
-            Some(stand_in) => effect(move |job| {
-                let (events, outcome) = stand_in(job.id, &work);
+        let effect = match self.host.job_stub.clone() {
+            Some(job_stub) => effect(move |job| {
+                let (events, outcome) = job_stub(job.id, &work);
                 events.iter().try_for_each(|event| job.publish(event)).map(|()| outcome)
             }),
             None => rules.prepare(work.try_into().ok()?),
@@ -81,11 +82,11 @@ impl<A: ActorJobs> JobRunner for Runner<A> {
         Some(Box::new(move |running| effect(&mut Job::new(running, host, tokens))))
     }
 
-    fn takes(&self, stage: Stage, arch: Option<Arch>) -> bool {
+    fn accepts_jobs(&self, stage: Stage, arch: Option<Arch>) -> bool {
         self.host.serves(stage, arch)
     }
 
     fn cache_marker(&self, rules: &A, task: &TaskState) -> Option<PathBuf> {
-        rules.cache_marker(task, &self.host).filter(|_| self.host.stand_in.is_none())
+        rules.cache_marker(task, &self.host).filter(|_| self.host.job_stub.is_none())
     }
 }

@@ -6,30 +6,32 @@ use abaci_events::{
     Kernel, Language, Unusable, UnusableStep,
     job::{Provoke, Trial, TrialResult},
 };
+use abaci_messages::message;
 use abaci_runtime::Result;
-use abaci_vm::{Down, Guest, Patience, image};
+use abaci_vm::{Guest, GuestFailure, ReproducerTimeouts, image};
 
 use crate::common::{
     convert,
-    guests::{Booted, Image},
+    guests::{BootImage, Booted},
     job::Job,
 };
 
-/// Any reproducer may need a race.
+/// Any reproducer may depend on a race, so its guest gets two CPUs.
 pub(crate) const CPUS_FOR_RACES: u32 = 2;
-/// syz-execprog checks the machine before it runs a program.
-const SLOWNESS_OF_SYZ: u32 = 4;
-/// How often a program that came with no log is run for one.
+/// A syz reproducer gets this many times as long as a C one, because syz-execprog checks the
+/// machine before it runs a program.
+const SYZ_SLOWDOWN: u32 = 4;
+/// How many times a reproducer that came without a console log is run to get a crash.
 const RUNS_TO_PROVOKE: u32 = 10;
 
-/// A guest whose image has a reproducer.
-pub(crate) struct Loaded {
+/// A guest whose initramfs holds a reproducer.
+pub(crate) struct ReproducerGuest {
     pub(crate) guest: Guest,
     language: Language,
-    _image: Image,
+    _image: BootImage,
 }
 
-impl Loaded {
+impl ReproducerGuest {
     pub(crate) fn boot(
         job: &Job,
         kernel: &Kernel,
@@ -40,72 +42,76 @@ impl Loaded {
         let (mut files, source) = match language {
             Language::C => (Vec::new(), source.to_owned()),
             _ => {
-                let (files, launcher) =
-                    job.host.syzkaller()?.interpreter(&String::from_utf8_lossy(source), arch)?;
+                let (files, launcher) = job
+                    .host
+                    .syzkaller()?
+                    .execprog_launcher(&String::from_utf8_lossy(source), arch)?;
                 (files, launcher.into())
             }
         };
         match image::reproducer(arch, &source, &job.cancel)? {
             Ok(program) => files.push(("reproducer".into(), program)),
             Err(error) => {
-                let reason = format!("the reproducer does not compile: {}", error.0);
+                let reason = message!(reproduce_does_not_compile, error = error.0);
                 return Ok(Err(Unusable { step: UnusableStep::Compile, reason, log: None }));
             }
         }
-        let image = Image::of(job, kernel, files)?;
+        let image = BootImage::of(job, kernel, files)?;
         Ok(image.boot(job, CPUS_FOR_RACES)?.map(|guest| Self { guest, language, _image: image }))
     }
 
-    /// Runs it once in a clean guest. `slowest` is the longest that its crash is known to take.
-    pub(crate) fn run(&mut self, slowest: Option<Duration>) -> Result<Option<Down>> {
+    /// Restores the guest and runs the reproducer once. `slowest` is the longest time that the
+    /// reproducer is known to take to crash.
+    pub(crate) fn run(&mut self, slowest: Option<Duration>) -> Result<Option<GuestFailure>> {
         self.guest.restore()?;
         self.start(slowest)
     }
 
-    /// The same with another program in its place.
+    /// Like [`Self::run`], but runs `program` instead of the reproducer.
     pub(crate) fn run_instead(
         &mut self,
         program: &[u8],
         slowest: Option<Duration>,
-    ) -> Result<Option<Down>> {
+    ) -> Result<Option<GuestFailure>> {
         self.guest.restore()?;
         self.guest.replace("/reproducer", program)?;
         self.start(slowest)
     }
 
-    fn start(&mut self, slowest: Option<Duration>) -> Result<Option<Down>> {
-        let slowness = if self.language == Language::C { 1 } else { SLOWNESS_OF_SYZ };
-        let patience = match slowest {
-            None => Patience {
-                running: 2 * self.guest.detector_time() * slowness,
+    fn start(&mut self, slowest: Option<Duration>) -> Result<Option<GuestFailure>> {
+        let slowdown = if self.language == Language::C { 1 } else { SYZ_SLOWDOWN };
+        let timeouts = match slowest {
+            None => ReproducerTimeouts {
+                running: 2 * self.guest.detector_timeout() * slowdown,
                 exited: Duration::from_secs(3),
             },
-            Some(slowest) => Patience {
-                running: slowest * 3 + self.guest.answer_patience() / 2,
+            Some(slowest) => ReproducerTimeouts {
+                running: slowest * 3 + self.guest.reply_timeout() / 2,
                 exited: (slowest * 2).max(Duration::from_millis(300)),
             },
         };
         let start = Instant::now();
-        let down = self.guest.run_reproducer(patience);
+        let failure = self.guest.run_reproducer(timeouts);
         tracing::debug!(target: "cost", run_ms = start.elapsed().as_millis());
-        Ok(down?)
+        Ok(failure?)
     }
 }
 
 pub(crate) fn run(job: &Job, trial: &Trial) -> Result<TrialResult> {
-    let loaded = Loaded::boot(job, &trial.kernel, &job.get(&trial.source)?, trial.language)?;
+    let loaded =
+        ReproducerGuest::boot(job, &trial.kernel, &job.get(&trial.source)?, trial.language)?;
     until_crash(job, loaded, trial.runs, Some(Duration::from_millis(trial.slowest_ms)))
 }
 
 pub(crate) fn provoke(job: &Job, work: &Provoke) -> Result<TrialResult> {
-    let loaded = Loaded::boot(job, &work.kernel, &job.get(&work.source)?, work.language)?;
+    let loaded = ReproducerGuest::boot(job, &work.kernel, &job.get(&work.source)?, work.language)?;
     until_crash(job, loaded, RUNS_TO_PROVOKE, None)
 }
 
 fn until_crash(
     job: &Job,
-    loaded: Booted<Loaded>,
-    most: u32,
+    loaded: Booted<ReproducerGuest>,
+    max_runs: u32,
     slowest: Option<Duration>,
 ) -> Result<TrialResult> {
     let mut loaded = match loaded {
@@ -113,15 +119,17 @@ fn until_crash(
         Err(unusable) => return Ok(TrialResult::Unusable(unusable)),
     };
     tracing::debug!(target: "cost", boot_ms = loaded.guest.boot_time().as_millis());
-    for runs in 1..=most {
+    for runs in 1..=max_runs {
         match loaded.run(slowest)? {
             None => {}
-            Some(Down::Crashed { report, log, .. }) => {
+            Some(GuestFailure::Crashed { report, log, .. }) => {
                 let (report, log) = (convert::report(*report), job.put(log)?);
                 return Ok(TrialResult::Crashed { runs, report, log });
             }
-            Some(Down::Hung { log }) => return Ok(TrialResult::Hung { runs, log: job.put(log)? }),
+            Some(GuestFailure::Hung { log }) => {
+                return Ok(TrialResult::Hung { runs, log: job.put(log)? });
+            }
         }
     }
-    Ok(TrialResult::Clean { runs: most })
+    Ok(TrialResult::Clean { runs: max_runs })
 }

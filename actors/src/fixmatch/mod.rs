@@ -1,12 +1,12 @@
 //! FixMatchActor's jobs: find the upstream commits that say they fix a cause, and review one.
 
-pub(crate) mod review;
+mod review;
 
 use abaci_events::{
     TaggedFix,
     job::{FixMatchJob, FixReviewed, FixesSearched, SearchFixes},
 };
-use abaci_git::{Fixes, Tagged};
+use abaci_git::{Fixes, UpstreamFix};
 use abaci_rules::fixmatch::FixMatch;
 use abaci_runtime::Result;
 
@@ -19,8 +19,8 @@ use crate::{
     fixmatch::review::review,
 };
 
-/// It keeps an outcome within one event.
-const LONGEST_CHAIN: usize = 500;
+/// This limit keeps the job's outcome small enough for one event.
+const MAX_CHAIN_LEN: usize = 500;
 
 impl ActorJobs for FixMatch {
     type Job = FixMatchJob;
@@ -42,13 +42,13 @@ fn search(job: &Job, work: &SearchFixes) -> Result<FixesSearched> {
     if let (None, Some(cause)) = (origin, cause) {
         origin = store.origin(cause, tip, upstream)?;
     }
-    let link = |fix: &Tagged| {
+    let link = |fix: &UpstreamFix| {
         let follows =
             Some(fix.fixes).filter(|it| Some(*it) != cause).map(convert::commit_id).transpose()?;
-        Ok(TaggedFix { commit: convert::tagged(fix)?, applied: fix.applied, follows })
+        Ok(TaggedFix { commit: convert::fix_commit(fix)?, applied: fix.applied, follows })
     };
     let chain: Vec<TaggedFix> =
-        chain.iter().take(LONGEST_CHAIN).map(link).collect::<Result<_>>()?;
+        chain.iter().take(MAX_CHAIN_LEN).map(link).collect::<Result<_>>()?;
     Ok(FixesSearched {
         origin: origin.map(convert::commit_id).transpose()?,
         merge_base: store.merge_base(tip, upstream)?.map(convert::commit_id).transpose()?,

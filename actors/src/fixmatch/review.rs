@@ -1,13 +1,13 @@
-//! Reads an upstream commit beside the crash that it is thought to fix.
+//! Checks whether an upstream commit fixes a crash or only masks it, and lists its follow-up fixes.
 
 use abaci_events::{DecidedBy, Effect, Masking, Review, job::ReviewFix};
 use abaci_runtime::Result;
 
 use crate::common::{convert, job::Job, patch_opinion::opinion};
 
-const MOST_FOLLOW_UPS: usize = 16;
+const MAX_FOLLOW_UPS: usize = 16;
 
-pub(crate) fn review(job: &mut Job, work: &ReviewFix) -> Result<Review> {
+pub(super) fn review(job: &mut Job, work: &ReviewFix) -> Result<Review> {
     let ((_, tip), (store, upstream)) =
         (job.fetch_pinned(&work.tip)?, job.fetch_pinned(&work.upstream)?);
     let (commit, report) = (
@@ -25,8 +25,8 @@ pub(crate) fn review(job: &mut Job, work: &ReviewFix) -> Result<Review> {
         )?,
         None => None,
     };
-    let by_rules = abaci_csource::masking(&store, commit, &report.frames)?
-        .map(|why| (why.to_owned(), DecidedBy::Rules));
+    let by_rules = abaci_csource::masking_reason(&store, commit, &report.frames)?
+        .map(|why| (why, DecidedBy::Rules));
     let by_model = opinion
         .iter()
         .find(|it| it.effect == Effect::Masks)
@@ -36,8 +36,8 @@ pub(crate) fn review(job: &mut Job, work: &ReviewFix) -> Result<Review> {
     let follow_ups = chain
         .iter()
         .filter(|it| !it.applied)
-        .take(MOST_FOLLOW_UPS)
-        .map(convert::tagged)
+        .take(MAX_FOLLOW_UPS)
+        .map(convert::fix_commit)
         .collect::<Result<_>>()?;
     Ok(Review { commit: convert::commit(&store, commit)?, masking, opinion, follow_ups })
 }

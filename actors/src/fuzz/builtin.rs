@@ -1,4 +1,4 @@
-//! One slice of the built-in engine, with each crash published as it happens.
+//! Runs the built-in engine for one time slice, and publishes each crash as it happens.
 
 use std::{
     sync::Arc,
@@ -9,32 +9,38 @@ use abaci_events::{
     Crash, Engine, Event, FuzzStats, Guests, Trigger, Unusable, UnusableStep,
     job::{FuzzSlice, Fuzzed},
 };
-use abaci_fuzzer::{Campaign, Corpus, News};
+use abaci_fuzzer::{Campaign, CampaignEvent, Corpus};
+use abaci_messages::message;
 use abaci_runtime::Result;
 
-use crate::common::{convert, guests::Image, job::Job};
+use crate::common::{convert, guests::BootImage, job::Job};
 
 pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
-    let (descriptions, setting) =
-        (convert::descriptions(&job.get(&work.syzlang)?)?, work.setting.as_ref());
-    let corpus: Corpus =
-        work.corpus.as_ref().map(|it| job.read(it, "the corpus")).transpose()?.unwrap_or_default();
-    let mut campaign = match setting.is_some_and(|setting| setting.is_inherited) {
+    let (descriptions, setup) =
+        (convert::descriptions(&job.get(&work.syzlang)?)?, work.setup.as_ref());
+    let corpus: Corpus = work
+        .corpus
+        .as_ref()
+        .map(|it| job.read(it, message!(job_artifact_corpus)))
+        .transpose()?
+        .unwrap_or_default();
+    let mut campaign = match setup.is_some_and(|setup| setup.is_inherited) {
         true => Campaign::inheriting(corpus),
         false => Campaign::new(corpus),
     };
-    campaign.map =
-        setting.map(|it| job.read(&it.blocks, "the map of blocks").map(Arc::new)).transpose()?;
-    campaign.injects_faults = setting.is_some_and(|setting| setting.fault_injection);
-    let image = Image::of(job, &work.kernel, Vec::new())?;
-    let size = setting
-        .map_or(Guests { count: 1, cpus: 1, memory_mb: 512, small: 0 }, |setting| setting.guests);
+    campaign.map = setup
+        .map(|it| job.read(&it.blocks, message!(job_artifact_block_map)).map(Arc::new))
+        .transpose()?;
+    campaign.injects_faults = setup.is_some_and(|setup| setup.fault_injection);
+    let image = BootImage::of(job, &work.kernel, Vec::new())?;
+    let size =
+        setup.map_or(Guests { count: 1, cpus: 1, memory_mb: 512, small: 0 }, |setup| setup.guests);
     let guests = match image.boot_all(job, size)? {
         Ok(guests) => guests,
         Err(unusable) => return Ok(Fuzzed::Unusable(unusable)),
     };
 
-    let mut reached = super::reached(job, setting)?;
+    let mut reached = super::reached(job, setup)?;
     let (start, length) = (Instant::now(), Duration::from_millis(work.duration_ms));
     let mut stats = || {
         let (counts, before) = (campaign.counts(), work.so_far);
@@ -52,7 +58,7 @@ pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
     };
     campaign.run(&descriptions, guests, job.id.bits(), length, |news| {
         let event = match news {
-            News::Crash(found) => {
+            CampaignEvent::Crash(found) => {
                 let trigger = Some(Trigger::Programs { programs: job.write(&found.programs)? });
                 Event::CrashObserved { crash: Crash::new(job.put(found.log)?, trigger) }
             }
@@ -62,7 +68,7 @@ pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
     })?;
     let stats = stats();
     if let FuzzStats { edges: 0, crashes: 0, executions, .. } = stats {
-        let reason = format!("none of {executions} programs reached the target");
+        let reason = message!(fuzz_target_not_reached, count = executions);
         return Ok(Fuzzed::Unusable(Unusable { step: UnusableStep::Target, reason, log: None }));
     }
     job.publish(&Event::FuzzProgressed { stats, engine: Engine::Builtin })?;
@@ -70,6 +76,6 @@ pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
         corpus: job.write(&campaign.corpus())?,
         stats,
         reached: Some(job.write(&reached)?),
-        reach: campaign.map.as_ref().map(|map| super::reach::reach(&map.covered(&reached))),
+        reach: campaign.map.as_ref().map(|map| super::coverage::summarise(&map.covered(&reached))),
     })
 }

@@ -1,14 +1,15 @@
-//! FuzzActor's jobs: see what a kernel can be fuzzed with, and fuzz it with either engine.
+//! FuzzActor's jobs: find out how a kernel can be fuzzed, and fuzz it with either engine.
 
 mod builtin;
-mod reach;
+mod coverage;
 mod refine;
 mod survey;
 mod syzkaller;
 
 use std::collections::BTreeSet;
 
-use abaci_events::job::{FuzzJob, Setting, SyzkallerRan};
+use abaci_events::job::{FuzzJob, SliceSetup, SyzkallerRan};
+use abaci_messages::message;
 use abaci_rules::fuzz::Fuzz;
 use abaci_runtime::Result;
 
@@ -20,7 +21,7 @@ use crate::common::{
 impl ActorJobs for Fuzz {
     type Job = FuzzJob;
 
-    /// One for each engine.
+    /// Each of the two engines gets a slot.
     const DEFAULT_SLOTS: usize = 2;
 
     fn prepare(&self, work: FuzzJob) -> Effect {
@@ -35,8 +36,9 @@ impl ActorJobs for Fuzz {
     }
 }
 
-/// The blocks that earlier slices reached.
-fn reached(job: &Job, setting: Option<&Setting>) -> Result<BTreeSet<u32>> {
-    let reached = setting.and_then(|setting| setting.reached.as_ref());
-    reached.map_or(Ok(BTreeSet::new()), |reached| job.read(reached, "the coverage"))
+/// The basic blocks that earlier slices reached.
+fn reached(job: &Job, setup: Option<&SliceSetup>) -> Result<BTreeSet<u32>> {
+    let reached = setup.and_then(|setup| setup.reached.as_ref());
+    reached
+        .map_or(Ok(BTreeSet::new()), |reached| job.read(reached, message!(job_artifact_coverage)))
 }

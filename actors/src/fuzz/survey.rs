@@ -1,26 +1,27 @@
-//! Before any fuzzing: proof that the running kernel gives coverage of the target, and what each
-//! engine has to fuzz it with.
+//! Runs before fuzzing. It checks that the running kernel gives coverage of the target, and works
+//! out which calls each engine can use.
 
 use std::{sync::Arc, time::Instant};
 
 use abaci_events::{
-    Export, Guests,
+    Guests, SyzkallerExport,
     job::{Readiness, Survey, Surveyed},
 };
 use abaci_fuzzer::{BlockMap, Campaign};
-use abaci_rules::notify::abridged;
+use abaci_messages::{Text, message};
+use abaci_rules::abridged;
 use abaci_runtime::Result;
 use abaci_syzkaller::Presence;
 use abaci_syzlang::{Descriptions, Library};
-use abaci_vm::{Accelerator, Guest, Share};
+use abaci_vm::{Accelerator, Guest, GuestAllocation};
 
-use crate::common::{convert, guests::Image, job::Job};
+use crate::common::{convert, guests::BootImage, job::Job};
 
-/// In units of the guest's own patience.
-const TIME_FOR_PROOF: u32 = 4;
+/// The time allowed for reaching the target, as a multiple of the guest's reply timeout.
+const TIME_TO_REACH_TARGET: u32 = 4;
 
 pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
-    let image = Image::of(job, &work.kernel, Vec::new())?;
+    let image = BootImage::of(job, &work.kernel, Vec::new())?;
     let mut guest = match image.boot(job, 1)? {
         Ok(guest) => guest,
         Err(unusable) => return Ok(Surveyed::Unusable(unusable)),
@@ -28,15 +29,15 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
     let mut map: BlockMap = work
         .blocks
         .as_ref()
-        .map(|it| job.read(it, "the map of blocks"))
+        .map(|it| job.read(it, message!(job_artifact_block_map)))
         .transpose()?
         .unwrap_or_default();
     map.complete(&mut guest)?;
     let (map, all) = (Arc::new(map), convert::library(&job.get(&work.syzlang)?)?);
-    let own = narrowed(&all, &mut guest)?;
+    let own = expand_globs(&all, &mut guest)?;
     let derived = match &work.derived {
         Some(derived) if *derived == work.syzlang => Some(own.clone()),
-        Some(derived) => Some(narrowed(&convert::library(&job.get(derived)?)?, &mut guest)?),
+        Some(derived) => Some(expand_globs(&convert::library(&job.get(derived)?)?, &mut guest)?),
         None => None,
     };
     let unreached =
@@ -53,22 +54,30 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
     };
     let stored = |export: abaci_syzlang::Export| {
         let (descriptions, constants) = (job.put(export.descriptions)?, job.put(export.constants)?);
-        Result::Ok(Export { file_name: export.file_name, descriptions, constants })
+        Result::Ok(SyzkallerExport { file_name: export.file_name, descriptions, constants })
     };
-    let (wished, usual) = (work.guests, job.host.guests);
-    let share = Share::of_host(
-        wished.count.or(usual.count),
-        wished.cpus.or(usual.cpus),
-        wished.memory_mb.or(usual.memory_mb),
+    let (requested, defaults) = (work.guests, job.host.guests);
+    let allocation = GuestAllocation::of_host(
+        requested.count.or(defaults.count),
+        requested.cpus.or(defaults.cpus),
+        requested.memory_mb.or(defaults.memory_mb),
     );
     let kvm = guest.machine().accelerator == Accelerator::Kvm;
-    let is_sized = [wished, usual].iter().any(|it| it.count.or(it.cpus).is_some());
-    let small =
-        if kvm || is_sized || !syzkaller_calls.is_empty() { 0 } else { share.small_guests() };
+    let is_sized = [requested, defaults].iter().any(|it| it.count.or(it.cpus).is_some());
+    let small = if kvm || is_sized || !syzkaller_calls.is_empty() {
+        0
+    } else {
+        allocation.single_cpu_guests()
+    };
     Ok(Surveyed::Ready(Box::new(Readiness {
         boot_ms: guest.boot_time().as_millis() as u64,
         kvm,
-        guests: Guests { count: share.guests, cpus: share.cpus, memory_mb: share.memory_mb, small },
+        guests: Guests {
+            count: allocation.guests,
+            cpus: allocation.cpus,
+            memory_mb: allocation.memory_mb,
+            small,
+        },
         syzlang: job.put(own.text())?,
         blocks: job.write(&*map)?,
         unreached,
@@ -78,38 +87,38 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
     })))
 }
 
-fn narrowed(library: &Library, guest: &mut Guest) -> Result<Library> {
-    Ok(library.narrowed(&abaci_fuzzer::find_files(&convert::loaded(library)?, guest)?))
+fn expand_globs(library: &Library, guest: &mut Guest) -> Result<Library> {
+    Ok(library.with_globs_expanded(&abaci_fuzzer::find_files(&convert::loaded(library)?, guest)?))
 }
 
-/// Runs programs until one reaches the target, and says why if none does.
+/// Runs programs until one reaches the target. If none does, it returns the reason.
 fn unreached(
     job: &Job,
     usable: &Descriptions,
     all: &Descriptions,
     map: &Arc<BlockMap>,
     guest: &mut Guest,
-) -> Result<Option<String>> {
+) -> Result<Option<Text>> {
     let mut campaign = Campaign::default();
     campaign.map = Some(map.clone());
     let (mut fuzzer, start) = (campaign.fuzzer(usable, 0, guest)?, Instant::now());
-    while usable.call_count() > 0 && start.elapsed() < TIME_FOR_PROOF * guest.answer_patience() {
-        // A crash loses the coverage of its program, and is proof enough.
+    while usable.call_count() > 0 && start.elapsed() < TIME_TO_REACH_TARGET * guest.reply_timeout()
+    {
+        // A program that crashes reports no coverage, so the crash counts as reaching the target.
         if let Some(found) = fuzzer.step(guest)? {
-            return job.note_found(&found).map(|()| None);
+            return job.record_fuzzer_crash(&found).map(|()| None);
         } else if fuzzer.counts().calls > 0 {
             return Ok(None);
         }
     }
     let files = guest.files()?;
     let missing: Vec<String> =
-        all.own_paths().into_iter().filter(|it| !files.contains(it)).collect();
-    let why = if missing.is_empty() {
-        String::new()
-    } else {
-        format!(": no file of its own is at {}", abridged(&missing))
-    };
-    Ok(Some(format!("none of {} programs reached the target{why}", fuzzer.counts().executions)))
+        all.target_paths().into_iter().filter(|it| !files.contains(it)).collect();
+    let count = fuzzer.counts().executions;
+    Ok(Some(match missing.is_empty() {
+        true => message!(fuzz_target_not_reached, count),
+        false => message!(fuzz_target_files_missing, count, paths = abridged(&missing)),
+    }))
 }
 
 fn for_syzkaller(
@@ -117,21 +126,17 @@ fn for_syzkaller(
     work: &Survey,
     derived: Option<&Library>,
     export: Option<&abaci_syzlang::Export>,
-) -> Result<(Vec<String>, Option<String>)> {
+) -> Result<(Vec<String>, Option<Text>)> {
     let (installation, arch) = (job.host.syzkaller()?, convert::arch(work.kernel.arch));
     let derived = derived.map(convert::loaded).transpose()?.unwrap_or_default();
     let calls = installation.calls_for(&work.syscalls, &derived, export, arch)?;
     let presence = export.map(|export| installation.presence(export, arch)).transpose()?;
     let note = match presence {
-        Some(Presence::Built) => "syzkaller has the derived descriptions",
-        Some(Presence::Unbuilt) => {
-            "syzkaller has the derived descriptions, and has not been built since"
-        }
-        Some(Presence::Different) => {
-            "syzkaller has derived descriptions of another version of the target"
-        }
-        _ if calls.is_empty() => "syzkaller does not describe the target",
-        _ => "syzkaller has descriptions of its own for the target",
+        Some(Presence::Built) => message!(fuzz_syzkaller_has_derived),
+        Some(Presence::Unbuilt) => message!(fuzz_syzkaller_not_rebuilt),
+        Some(Presence::Different) => message!(fuzz_syzkaller_has_other_version),
+        _ if calls.is_empty() => message!(fuzz_syzkaller_lacks_target),
+        _ => message!(fuzz_syzkaller_has_own),
     };
-    Ok((calls, Some(note.into())))
+    Ok((calls, Some(note)))
 }

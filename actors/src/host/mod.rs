@@ -1,39 +1,43 @@
-//! What jobs use of the machine that they run on. None of it but the name enters the log.
+//! The settings and resources of the machine that runs jobs. Only its name is written to the log.
 
-pub(crate) mod repair_settings;
-pub(crate) mod storage_settings;
+mod repair_settings;
+mod storage_settings;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use abaci_clients::{Model, TargetSettings};
 use abaci_events::{
-    Event, GuestWishes, JobId, SiteId, Stage,
+    Arch, Event, GuestOptions, JobId, SiteId, Stage,
     job::{Outcome, Work},
 };
 use abaci_kbuild::BuildRule;
-use abaci_process::Arch;
+use abaci_messages::message;
 use abaci_rules::intent::sentence::NamedTree;
 use abaci_runtime::{Error, Result, WorkerSettings};
 use abaci_syzkaller::{Installation, SETUP_GUIDE};
 
-use crate::host::{repair_settings::RepairSettings, storage_settings::StorageSettings};
+pub(crate) use repair_settings::GuestTest;
+pub use repair_settings::{RepairSettings, TreeSettings};
+pub use storage_settings::StorageSettings;
 
-/// Answers a job in place of the host: with the events on its way, and its outcome.
-pub type StandIn = Arc<dyn Fn(JobId, &Work) -> (Vec<Event>, Outcome) + Send + Sync>;
+/// Replaces the real work of a job. It returns the events that the job publishes, and its outcome.
+type JobStub = Arc<dyn Fn(JobId, &Work) -> (Vec<Event>, Outcome) + Send + Sync>;
 
 pub struct Host {
     pub name: String,
-    /// Holds the git store, the work tree and its objects. Deleting it loses nothing.
+    /// The directory that holds the git store, the work tree and its object files. Deleting it
+    /// loses nothing.
     pub cache: PathBuf,
-    /// The target that `--webhook` gives.
+    /// The delivery target given with `--webhook`.
     pub webhook: Option<TargetSettings>,
     pub trees: Vec<NamedTree>,
     pub model: Option<Model>,
     pub syzkaller: Option<Installation>,
-    /// Where the programs of syzkaller's guests are, for an architecture that is not the host's.
-    pub roots: BTreeMap<abaci_events::Arch, PathBuf>,
-    /// For what a request leaves open.
-    pub guests: GuestWishes,
+    /// For each foreign architecture, the root file system that holds the programs needed in
+    /// syzkaller's guests.
+    pub roots: BTreeMap<Arch, PathBuf>,
+    /// The defaults for guest options that a request does not set.
+    pub guests: GuestOptions,
     pub qemu_arguments: Vec<String>,
     pub build_rules: Vec<BuildRule>,
     pub repair: RepairSettings,
@@ -42,10 +46,10 @@ pub struct Host {
     pub patterns: PathBuf,
     pub worker: WorkerSettings,
     pub storage: StorageSettings,
-    /// For tests and benchmarks of all that lies between jobs.
-    pub stand_in: Option<StandIn>,
-    /// Whether guests are run elsewhere.
-    pub(crate) plans_for_others: bool,
+    /// Replaces every job, so that tests and benchmarks can exercise everything except the jobs.
+    pub job_stub: Option<JobStub>,
+    /// Whether other workers may run the guests for the tasks that this host plans.
+    pub(crate) guests_run_elsewhere: bool,
 }
 
 impl Host {
@@ -69,19 +73,21 @@ impl Host {
             build_rules: Vec::new(),
             worker: WorkerSettings::default(),
             storage: StorageSettings::default(),
-            stand_in: None,
-            plans_for_others: false,
+            job_stub: None,
+            guests_run_elsewhere: false,
         }
     }
 
-    pub(crate) fn serves(&self, stage: Stage, arch: Option<abaci_events::Arch>) -> bool {
+    /// Whether this host takes jobs of this stage for a kernel of this architecture.
+    pub(crate) fn serves(&self, stage: Stage, arch: Option<Arch>) -> bool {
         let own = &self.worker.architectures;
         let needs_no_kernel =
             matches!(stage, Stage::Plan | Stage::Triage | Stage::FixMatch | Stage::Notify);
         needs_no_kernel || own.is_empty() || arch.is_none_or(|arch| own.contains(&arch))
     }
 
-    /// Processes that share a cache take turns to build, so they are one site.
+    /// Identifies this machine and cache. Processes that share a cache take turns to build, so they
+    /// count as one site.
     pub(crate) fn site(&self) -> SiteId {
         let host = nix::unistd::gethostname().unwrap_or_default();
         let cache = self.cache.canonicalize().unwrap_or(self.cache.clone());
@@ -91,16 +97,13 @@ impl Host {
     pub fn syzkaller(&self) -> Result<&Installation> {
         self.syzkaller.as_ref().ok_or_else(|| {
             Error::new(
-                "no syzkaller installation is known",
-                format!("build one as {SETUP_GUIDE} says, and give its directory with --syzkaller"),
+                message!(job_no_syzkaller),
+                message!(job_no_syzkaller_cure, guide = SETUP_GUIDE),
             )
         })
     }
 
     pub fn root(&self, arch: Arch) -> PathBuf {
-        let mut roots = self.roots.iter();
-        roots
-            .find(|(own, _)| crate::common::convert::arch(**own) == arch)
-            .map_or("/".into(), |it| it.1.clone())
+        self.roots.get(&arch).cloned().unwrap_or_else(|| "/".into())
     }
 }

@@ -6,16 +6,17 @@ use abaci_clients::{ForgeSettings, ModelSettings};
 use abaci_events::{Publishing, RepairPolicy};
 use serde::Deserialize;
 
-const DISCLOSURE: &str = "Assisted-by: ABACI:{model}";
+const DEFAULT_DISCLOSURE: &str = "Assisted-by: ABACI:{model}";
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RepairSettings {
     pub attempts: u32,
     pub tokens: u64,
-    /// How long a patched kernel is fuzzed. The other parts of the third stage follow from it.
+    /// How long a patched kernel is fuzzed. The time limits of the other regression checks are
+    /// derived from this.
     pub fuzz_secs: u64,
-    /// Later fixes are not retrieved.
+    /// The pattern library does not return fixes made after this day.
     pub patterns_until: Option<abaci_patterns::Day>,
     #[serde(rename = "reviewer")]
     pub reviewers: Vec<ModelSettings>,
@@ -27,33 +28,35 @@ pub struct RepairSettings {
 #[serde(deny_unknown_fields)]
 pub struct TreeSettings {
     pub repo: String,
-    /// The last lines of a message that a model had a part in. `{model}` stands for its name.
+    /// The trailer of a commit message that a model helped to write. `{model}` stands for the
+    /// model's name.
     pub disclosure: Option<String>,
-    /// `Name <address>`.
+    /// The author of the patches that a model writes, as `Name <address>`.
     pub author: Option<String>,
     #[serde(default, rename = "test")]
     pub tests: Vec<GuestTest>,
     pub forge: Option<ForgeSettings>,
 }
 
-/// A test of the operator's, which runs in a guest.
+/// A test that the operator has configured. It runs in a guest.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GuestTest {
-    /// The program and its arguments, from the directory that has the test's files.
+    /// The program and its arguments. It runs in the directory that holds the test's files.
     pub run: String,
-    /// A directory of such files.
+    /// A directory of files to copy into the guest for the test.
     pub files: Option<PathBuf>,
-    /// A shell command that makes more, in `$ABACI_OUT`. It runs on the host, in the unpatched tree.
+    /// A shell command that writes more test files to `$ABACI_OUT`. It runs on the host, in the
+    /// unpatched tree.
     pub build: Option<String>,
     pub timeout_secs: Option<u64>,
-    /// The directories and files of the tree whose code it is known to run.
+    /// The directories and files of the kernel tree whose code the test is known to run.
     #[serde(default)]
     pub covers: Vec<PathBuf>,
 }
 
 impl GuestTest {
-    /// Of `run`, as a shell would split it.
+    /// Splits `run` into words as a shell would.
     pub fn words(&self) -> Vec<String> {
         shlex::split(&self.run).unwrap_or_default()
     }
@@ -90,12 +93,13 @@ impl RepairSettings {
         policy
     }
 
-    pub fn disclosure(&self, repo: &str, model: &str) -> String {
+    pub(crate) fn disclosure(&self, repo: &str, model: &str) -> String {
         let own = self.tree(repo).and_then(|tree| tree.disclosure.as_deref());
-        own.unwrap_or(DISCLOSURE).replace("{model}", &model.replace(char::is_whitespace, "-"))
+        own.unwrap_or(DEFAULT_DISCLOSURE)
+            .replace("{model}", &model.replace(char::is_whitespace, "-"))
     }
 
-    pub fn fuzz_time(&self) -> Duration {
+    pub(crate) fn fuzz_time(&self) -> Duration {
         Duration::from_secs(self.fuzz_secs)
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 pub struct StorageSettings {
     pub cache_mb: u64,
     pub artifacts_mb: u64,
-    /// For the logs that one user submits to a server.
+    /// The quota for the console logs that one user submits to a server.
     pub user_mb: u64,
 }
 

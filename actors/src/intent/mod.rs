@@ -1,32 +1,30 @@
-//! IntentActor's job: turn a request into a plan whose every name has been looked up.
+//! IntentActor's job: turn a request into a plan, with its revisions and its target resolved.
 
-pub mod target;
+mod target;
 
 use abaci_csource::Source;
 use abaci_events::{
-    Campaign, EngineChoice, Goal, Language, Pinned, Plan, Recipe, Request, Tree,
+    Campaign, EngineChoice, Goal, Language, PinnedRevision, Plan, Recipe, Request, Tree,
     job::{IntentJob, Planned},
 };
 use abaci_git::Store;
-use abaci_rules::{Wishes, intent::Intent};
+use abaci_messages::message;
+use abaci_rules::{ResolvedRequest, intent::Intent};
 use abaci_runtime::{Error, Result};
 use abaci_subsystem::Target;
-use abaci_syzkaller::Login;
-use target::aim;
+use abaci_syzkaller::LoginFiles;
 
-use crate::{
-    common::{
-        convert,
-        job::Job,
-        runner::{ActorJobs, Effect, effect},
-    },
-    intent::target::Adviser,
+use crate::common::{
+    convert,
+    job::Job,
+    runner::{ActorJobs, Effect, effect},
 };
+pub use target::{ModelFallback, ResolvedTarget, resolve_target};
 
 impl ActorJobs for Intent {
     type Job = IntentJob;
 
-    /// A plan fails because of what it was asked for, so another try would not help.
+    /// Planning fails because of what the request says, so a retry would not help.
     const RETRIES_FAILED_JOBS: bool = false;
 
     fn prepare(&self, work: IntentJob) -> Effect {
@@ -48,33 +46,33 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
         }
         return Ok(Planned { plan, question: None });
     }
-    let wishes = Wishes::of(request, &host.trees).map_err(|it| Error::new(it.cause, it.cure))?;
+    let wanted =
+        ResolvedRequest::of(request, &host.trees).map_err(|it| Error::new(it.cause, it.cure))?;
     let planned = |plan| Ok(Planned { plan, question: None });
-    if let Some(tree) = request.options.errand.as_ref().and_then(|errand| errand.tree.clone()) {
-        check_host(job, request, &wishes)?;
+    if let Some(tree) =
+        request.options.repair_inputs.as_ref().and_then(|inputs| inputs.tree.clone())
+    {
+        check_host(job, request, &wanted)?;
         let other =
             request.revision.as_deref().map(|it| pin(&job.store()?, &tree.tip.repo, Some(it)));
         let tree = Tree { tip: other.transpose()?.unwrap_or(tree.tip), ..tree };
         let repair = host.repair.policy(&tree.tip.repo);
         return planned(Plan { tree: Some(tree), repair, ..Plan::default() });
     }
-    let Some(repo) = &wishes.repo else {
+    let Some(repo) = &wanted.repo else {
         let Goal::Fuzz { .. } = request.goal else { return planned(Plan::default()) };
-        return Err(Error::new(
-            "the sentence names no kernel tree",
-            "add --repo with a path or URL, or name a tree such as linux-next or mainline",
-        ));
+        return Err(Error::new(message!(plan_no_tree), message!(plan_no_tree_cure)));
     };
-    let syzkaller = check_host(job, request, &wishes)?;
+    let syzkaller = check_host(job, request, &wanted)?;
     let store = job.store()?;
-    let tip = pin(&store, repo, wishes.revision.as_deref())?;
-    let upstream = wishes.upstream.as_ref();
+    let tip = pin(&store, repo, wanted.revision.as_deref())?;
+    let upstream = wanted.upstream.as_ref();
     let upstream = upstream.map(|it| pin(&store, &it.repo, it.revision.as_deref())).transpose()?;
     let commit = convert::hash(&tip.commit)?;
-    let source = Source::of_commit(&store, commit, convert::arch(wishes.arch))?;
+    let source = Source::of_commit(&store, commit, convert::arch(wanted.arch))?;
 
     let (target, campaign) = match &request.goal {
-        Goal::Analyse { log, .. } if wishes.subjects.is_empty() => {
+        Goal::Analyse { log, .. } if wanted.subjects.is_empty() => {
             let report = abaci_report::parse(&job.get(log)?).unwrap_or_default();
             (
                 abaci_subsystem::target_defining(
@@ -85,59 +83,64 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
             )
         }
         Goal::Fuzz { sentence, .. } => {
-            let since =
-                wishes.since.as_deref().map(|revision| match store.behind(commit, revision)? {
-                    Some(old) => Ok(Pinned {
+            let since = wanted.since.as_deref().map(|revision| {
+                match store.resolve_relative(commit, revision)? {
+                    Some(old) => Ok(PinnedRevision {
                         revision: revision.into(),
                         commit: convert::commit_id(old)?,
                         ..tip.clone()
                     }),
                     None => pin(&store, repo, Some(revision)),
-                });
+                }
+            });
             let since = since.transpose()?;
             let changed =
                 since.as_ref().map(|it| store.changed(convert::hash(&it.commit)?, commit));
             let cancel = job.cancel.clone();
-            let adviser = host.model.as_ref().map(|model| Adviser {
+            let fallback = host.model.as_ref().map(|model| ModelFallback {
                 model,
                 journal: job,
                 sentence,
                 cancel: &cancel,
             });
-            let aim =
-                match aim(&source, &wishes.subjects, changed.transpose()?.as_deref(), adviser)? {
-                    Ok(aim) => aim,
-                    Err(question) => {
-                        return Ok(Planned { plan: Plan::default(), question: Some(question) });
-                    }
-                };
+            let resolved = match resolve_target(
+                &source,
+                &wanted.subjects,
+                changed.transpose()?.as_deref(),
+                fallback,
+            )? {
+                Ok(resolved) => resolved,
+                Err(question) => {
+                    return Ok(Planned { plan: Plan::default(), question: Some(question) });
+                }
+            };
             let mut campaign = Campaign::default();
             (campaign.engine, campaign.since, campaign.defaulted) =
-                (wishes.engine, since, wishes.defaulted.clone());
-            campaign.obstacles = aim.obstacles(&source);
-            (campaign.ignored, campaign.decided_by) = (aim.ignored, aim.decided_by);
-            campaign.syscalls = aim.target.syscalls.clone();
+                (wanted.engine, since, wanted.defaulted.clone());
+            campaign.obstacles = resolved.obstacles(&source);
+            (campaign.ignored, campaign.decided_by) = (resolved.ignored, resolved.decided_by);
+            campaign.syscalls = resolved.target.syscalls.clone();
             campaign.refines = host.model.is_some() && request.options.syzlang.is_none();
-            (aim.target, Some(campaign))
+            (resolved.target, Some(campaign))
         }
-        _ => match aim(&source, &wishes.subjects, None, None)? {
-            Ok(aim) => (aim.target, None),
+        _ => match resolve_target(&source, &wanted.subjects, None, None)? {
+            Ok(resolved) => (resolved.target, None),
             Err(question) => {
                 return Ok(Planned { plan: Plan::default(), question: Some(question) });
             }
         },
     };
     let recipe = Recipe {
-        arch: wishes.arch,
+        arch: wanted.arch,
         base: request.config.clone(),
         options: target.all_options(),
         coverage: target.paths.clone(),
-        compiler: wishes.compiler,
-        fault_injection: wishes.fault_injection,
+        compiler: wanted.compiler,
+        fault_injection: wanted.fault_injection,
         syzkaller,
     };
     let (Target { paths, .. }, duration_secs) =
-        (target, campaign.is_some().then_some(wishes.duration_secs));
+        (target, campaign.is_some().then_some(wanted.duration_secs));
     let repair = host.repair.policy(&tip.repo);
     planned(Plan {
         tree: Some(Tree { tip, upstream, paths, recipe }),
@@ -147,12 +150,13 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     })
 }
 
-/// Guests come after a fetch and a build, which is too late to learn that something is missing.
-/// Says whether the kernel is to suit syzkaller.
-fn check_host(job: &Job, request: &Request, wishes: &Wishes) -> Result<bool> {
-    let arch = convert::arch(wishes.arch);
+/// Checks that this host has what the guests will need, so that a missing tool is reported before
+/// the fetch and the build. Returns whether to configure the kernel for syzkaller.
+fn check_host(job: &Job, request: &Request, wanted: &ResolvedRequest) -> Result<bool> {
+    let arch = convert::arch(wanted.arch);
     // A worker that only plans need not be able to run guests.
-    let qemu = || if job.host.plans_for_others { Ok(()) } else { arch.qemu().locate().map(drop) };
+    let qemu =
+        || if job.host.guests_run_elsewhere { Ok(()) } else { arch.qemu().locate().map(drop) };
     let (is_needed, logs_in) = match &request.goal {
         Goal::Analyse { reproducer: None, .. } | Goal::Publish { .. } => return Ok(false),
         Goal::Analyse { language: Language::C, .. }
@@ -161,13 +165,13 @@ fn check_host(job: &Job, request: &Request, wishes: &Wishes) -> Result<bool> {
         }
         Goal::Analyse { .. } | Goal::Provoke { .. } => (true, false),
         Goal::Fuzz { .. } => {
-            (matches!(wishes.engine, EngineChoice::Syzkaller | EngineChoice::Both), true)
+            (matches!(wanted.engine, EngineChoice::Syzkaller | EngineChoice::Both), true)
         }
     };
     qemu()?;
     let usable = job.host.syzkaller().and_then(|installation| {
         installation.guest_program("syz-executor", arch)?;
-        logs_in.then(|| Ok(Login::gather(&job.host.root(arch), arch)?)).transpose()
+        logs_in.then(|| Ok(LoginFiles::gather(&job.host.root(wanted.arch), arch)?)).transpose()
     });
     match usable {
         Err(error) if is_needed => Err(error),
@@ -175,8 +179,8 @@ fn check_host(job: &Job, request: &Request, wishes: &Wishes) -> Result<bool> {
     }
 }
 
-fn pin(store: &Store, repo: &str, revision: Option<&str>) -> Result<Pinned> {
+fn pin(store: &Store, repo: &str, revision: Option<&str>) -> Result<PinnedRevision> {
     let revision = revision.unwrap_or("HEAD");
     let commit = convert::commit_id(store.pin(repo, revision)?)?;
-    Ok(Pinned { repo: repo.into(), revision: revision.into(), commit })
+    Ok(PinnedRevision { repo: repo.into(), revision: revision.into(), commit })
 }

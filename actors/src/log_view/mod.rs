@@ -1,4 +1,7 @@
-//! The tasks and bugs of the log, read once by a command or followed by a server.
+//! The tasks and bugs in the log. A command reads them once, and a server keeps following them.
 
-pub(crate) mod folding;
-pub(crate) mod mirror;
+mod follower;
+mod state;
+
+pub use follower::{EventDraft, EventForm, LogFollower};
+pub use state::read_state;

@@ -1,12 +1,18 @@
-//! NotifyActor's job: queue a card for the webhook, which the courier then sends. The terminal shows cards by following the log.
+//! NotifyActor's job: queue a card for `--webhook`. [`OutboxSender`] then sends it. The
+//! terminal shows cards by following the log.
 
-pub mod cards;
-pub(crate) mod courier;
+mod cards;
+mod sender;
 
 use abaci_events::job::{Delivered, NotifyJob};
 use abaci_rules::notify::Notify;
 
 use crate::common::runner::{ActorJobs, Effect, effect};
+pub use cards::{
+    bug_card, bug_conclusion, bug_status_label, suggested_fix, task_card, task_status_label,
+    task_title,
+};
+pub use sender::OutboxSender;
 
 impl ActorJobs for Notify {
     type Job = NotifyJob;

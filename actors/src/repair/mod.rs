@@ -1,8 +1,9 @@
-//! RepairActor's jobs: make or write a patch, put it to the test, and publish it.
+//! RepairActor's jobs: make or write a patch, verify it, and open a pull request for it.
 
-mod gathering;
-mod mails;
-mod message;
+mod commit_message;
+mod context;
+mod context_window;
+mod patches;
 mod pull_request;
 mod regression;
 mod writing;
@@ -11,6 +12,7 @@ use abaci_events::{
     Check, CheckKind, Effect as Verdict, Grade,
     job::{PatchReviewed, RepairJob, ReviewPatch, Verified},
 };
+use abaci_messages::message;
 use abaci_rules::repair::Repair;
 use abaci_runtime::Result;
 
@@ -20,25 +22,26 @@ use crate::common::{
     runner::{ActorJobs, Effect, effect},
     trial,
 };
-pub use gathering::hints;
-pub use writing::Window;
+pub use context::changed_functions;
+pub use context_window::ContextWindow;
+pub use pull_request::pull_request_body;
 
 impl ActorJobs for Repair {
     type Job = RepairJob;
 
-    /// So that a model's answer is not waited for with the guests idle.
+    /// With two slots, one job can run guests while another waits for the model.
     const DEFAULT_SLOTS: usize = 2;
 
     fn prepare(&self, work: RepairJob) -> Effect {
         match work {
-            RepairJob::MakePatch(work) => effect(move |job| mails::pick(job, &work)),
-            RepairJob::Gather(work) => effect(move |job| gathering::gather(job, &work.0)),
+            RepairJob::MakePatch(work) => effect(move |job| patches::pick(job, &work)),
+            RepairJob::Gather(work) => effect(move |job| context::gather(job, &work.0)),
             RepairJob::Retrieve(work) => {
-                let lessons = Vec::from_iter(self.lessons().cloned());
-                effect(move |job| gathering::retrieve(job, &work, &lessons))
+                let merged_patches = Vec::from_iter(self.merged_patches().cloned());
+                effect(move |job| context::retrieve(job, &work, &merged_patches))
             }
             RepairJob::WritePatch(work) => effect(move |job| writing::write(job, &work)),
-            RepairJob::ReadPatch(work) => effect(move |job| mails::read(job, &work)),
+            RepairJob::ReadPatch(work) => effect(move |job| patches::read(job, &work)),
             RepairJob::ReviewPatch(work) => effect(move |job| review(job, &work)),
             RepairJob::Verify(work) => effect(move |job| trial::run(job, &work.0).map(Verified)),
             RepairJob::RecordBaseline(work) => {
@@ -68,9 +71,10 @@ fn review(job: &mut Job, work: &ReviewPatch) -> Result<PatchReviewed> {
             Some(it) if it.effect == Verdict::Fixes => (Grade::Passed, it.reason),
             Some(it) if it.effect == Verdict::Masks => (Grade::Failed, it.reason),
             Some(it) => (Grade::Noted, it.reason),
-            None => (Grade::Skipped, "no usable answer".into()),
+            None => (Grade::Skipped, message!(review_no_usable_answer)),
         };
-        checks.push(Check::new(CheckKind::Reviewer, grade, format!("{}: {reason}", model.name())));
+        let summary = message!(review_by_model, model = model.name(), reason);
+        checks.push(Check::new(CheckKind::Reviewer, grade, summary));
     }
     Ok(PatchReviewed { checks, tokens: job.tokens_used - before })
 }

@@ -1,13 +1,14 @@
-//! Opens a pull request, once however often it is asked to.
+//! Opens a pull request. Repeating the job never opens a second one.
 //!
-//! The branch is named after the change and the branch to merge into. So every try finds what an
-//! earlier one made, also if that was for another user's bug.
+//! The branch name is derived from the patch id and the base branch. So each try finds the pull
+//! request of any earlier try, even one made for another user's bug.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use abaci_clients::{Api, PATIENCE, Wanted, http};
+use abaci_clients::{FORGE_TIMEOUT, ForgeApi, NewPullRequest, http};
 use abaci_events::{Digest, Proposal, PullRequest, job::Published};
-use abaci_git::Refusal;
+use abaci_git::ChangeError;
+use abaci_messages::{Text, message};
 use abaci_runtime::{Error, Result};
 use secrecy::SecretString;
 
@@ -17,32 +18,48 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
 const TOKEN_VARIABLE: &str = "ABACI_FORGE_TOKEN";
 
-const AGAIN: &str = "then run `abaci approve` for the bug";
+/// The description of a pull request, in Markdown. It is always in English.
+pub fn pull_request_body(proposal: &Proposal) -> String {
+    let evidence = match &proposal.body {
+        // Earlier releases stored the whole description, and not only the evidence.
+        Text::Verbatim(complete) => return complete.clone(),
+        evidence => evidence.to_string(),
+    };
+    // Anybody can choose a crash title or a commit subject. Inside a code block they cannot mention
+    // a user or give a command to a bot, so the fence is longer than any run of backticks in them.
+    let longest = evidence.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!(
+        "ABACI tested this patch. It has added no sign-off: that is for the person who reviews \
+         it.\n\n{fence}text\n{evidence}\n{fence}\n"
+    )
+}
 
-/// What the forge or the remote refuses is an outcome, since the patch is as good as it was.
-/// `known` are the branches of the pull requests that the log has for this revision.
-pub(crate) fn publish(
+/// A refusal by the forge or the git remote is an outcome and not an error, because the patch is
+/// still valid. `known` holds the branches of the pull requests that the log has for this revision.
+pub(super) fn publish(
     job: &Job,
     proposal: &Proposal,
     known: &BTreeSet<String>,
 ) -> Result<Published> {
-    // A power cut must not leave a pull request that the log has no approval for.
+    // The log is synced first, so that a power cut cannot leave a pull request whose approval is
+    // lost.
     job.sync()?;
     Ok(match open(job, proposal, known)? {
         Ok(pull_request) => Published::Opened(pull_request),
         Err(Error { cause, cure, .. }) => {
-            Published::Refused { cause, cure: format!("{cure}; {AGAIN}") }
+            Published::Refused { cause, cure: message!(pull_request_approve_again, cure) }
         }
     })
 }
 
 fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Result<PullRequest>> {
-    let (Proposal { onto, mail, title, body, .. }, refuse) =
-        (proposal, |cause: String, cure: &str| Ok(Err(Error::new(cause, cure))));
+    let Proposal { onto, mail, title, .. } = proposal;
+    let refuse = |cause: Text, cure: Text| Ok(Err(Error::new(cause, cure)));
     let Some(forge) = job.host.repair.tree(&onto.repo).and_then(|tree| tree.forge.as_ref()) else {
         return refuse(
-            format!("no forge is set for {}", onto.repo),
-            "give its [[repair.tree]] a forge in the settings",
+            message!(pull_request_no_forge, repo = onto.repo),
+            message!(pull_request_no_forge_cure),
         );
     };
     let variable = forge.token_variable.as_deref().unwrap_or(TOKEN_VARIABLE);
@@ -50,8 +67,8 @@ fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Resu
         std::env::var(variable).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty())
     else {
         return refuse(
-            format!("{variable} is not set"),
-            "set it to a token that may open pull requests",
+            message!(pull_request_no_token, variable),
+            message!(pull_request_no_token_cure),
         );
     };
     let ((store, tip), text) = (job.fetch_pinned(onto)?, job.get(mail)?);
@@ -61,16 +78,18 @@ fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Resu
     };
     let Some(base) = base else {
         return refuse(
-            format!("{} is no branch of {}", onto.revision, onto.repo),
-            "name the branch to merge into as the forge's base",
+            message!(pull_request_not_a_branch, revision = onto.revision, repo = onto.repo),
+            message!(pull_request_not_a_branch_cure),
         );
     };
     let change = format!("-{:.12}", store.patch_id(&text)?);
     let named = || format!("abaci/{:.8}{change}", Digest::of(base.as_bytes()));
     let branch = known.iter().find(|it| it.ends_with(&change)).cloned().unwrap_or_else(named);
-    let client = http::client(PATIENCE).map_err(|error| Error::new(error.cause, error.cure))?;
-    let api = Api { forge, client, token: SecretString::from(token) };
-    let wanted = Wanted { branch: &branch, base: &base, title, body };
+    let client =
+        http::client(FORGE_TIMEOUT).map_err(|error| Error::new(error.cause, error.cure))?;
+    let api = ForgeApi { forge, client, token: SecretString::from(token) };
+    let body = pull_request_body(proposal);
+    let request = NewPullRequest { branch: &branch, base: &base, title, body: &body };
     let opened = |url, was_open| {
         Ok(Ok(PullRequest { url, branch: branch.clone(), mail: mail.clone(), was_open }))
     };
@@ -78,7 +97,7 @@ fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Resu
     let (mut is_pushed, mut tries) = (false, 0);
     loop {
         tries += 1;
-        let problem = match job.wait(api.find(&wanted)) {
+        let problem = match job.wait(api.find(&request)) {
             Ok(Some(url)) => return opened(url, true),
             Ok(None) => {
                 if !std::mem::replace(&mut is_pushed, true) {
@@ -86,14 +105,16 @@ fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Resu
                     let pushed = store
                         .am(&text, title, tip)?
                         .map(|(commit, _)| store.push(commit, remote, &branch));
-                    if let Err(Refusal(why)) = pushed.unwrap_or_else(|refusal| Ok(Err(refusal)))? {
+                    if let Err(ChangeError(why)) =
+                        pushed.unwrap_or_else(|refusal| Ok(Err(refusal)))?
+                    {
                         return refuse(
-                            format!("cannot push to {remote}: {why}"),
-                            "let this user's git push there with no prompt",
+                            message!(pull_request_cannot_push, remote, reason = why),
+                            message!(pull_request_cannot_push_cure),
                         );
                     }
                 }
-                match job.wait(api.create(&wanted)) {
+                match job.wait(api.create(&request)) {
                     Ok(url) => return opened(url, false),
                     Err(problem) => problem,
                 }
@@ -101,14 +122,44 @@ fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Resu
             Err(problem) => problem,
         };
         if tries >= problem.tries {
-            return refuse(
-                problem.cause,
-                &format!("check the forge's settings, and the token in {variable}"),
-            );
+            return refuse(problem.cause, message!(pull_request_forge_failed_cure, variable));
         }
         job.cancel.check()?;
         std::thread::sleep(
-            problem.pause.unwrap_or(http::backoff(FIRST_PAUSE, PATIENCE, tries - 1)).min(PATIENCE),
+            problem
+                .pause
+                .unwrap_or(http::backoff(FIRST_PAUSE, FORGE_TIMEOUT, tries - 1))
+                .min(FORGE_TIMEOUT),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn body_of(body: Text) -> String {
+        let proposal = json!({
+            "bug": "0".repeat(26),
+            "onto": {"repo": "linux", "revision": "main", "commit": "a".repeat(40)},
+            "mail": {"sha256": "b".repeat(64), "size": 1},
+            "title": "net: fix it",
+            "body": body,
+        });
+        pull_request_body(&serde_json::from_value(proposal).unwrap())
+    }
+
+    #[test]
+    fn the_evidence_cannot_close_its_code_block() {
+        let body = body_of(Text::list([Text::verbatim("Crash: ``` @all")]));
+        assert!(body.starts_with("ABACI tested this patch."), "{body}");
+        assert!(body.ends_with("it.\n\n````text\nCrash: ``` @all\n````\n"), "{body}");
+    }
+
+    #[test]
+    fn a_description_stored_by_an_earlier_release_is_used_as_it_is() {
+        assert_eq!(body_of(Text::verbatim("The whole description.")), "The whole description.");
     }
 }

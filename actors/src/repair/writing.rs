@@ -1,29 +1,25 @@
 //! Asks the model for whole functions, and has git make a patch of them.
 
-use abaci_clients::{BYTES_PER_TOKEN, Model, ModelSettings, NoAnswer, Prompt};
+use abaci_clients::{NoAnswer, Prompt};
 use abaci_context::{Context, Edit, Header, splice};
 use abaci_csource::Source;
 use abaci_events::{
     Artifact, Attempt,
-    job::{PatchWritten, Reply, WritePatch},
+    job::{ModelReply, PatchWritten, WritePatch},
 };
-use abaci_git::{Author, Refusal};
+use abaci_git::{Author, ChangeError};
+use abaci_messages::{Text, message};
 use abaci_runtime::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{gathering::Ground, message};
-use crate::{
-    common::{convert, job::Job},
-    host::Host,
-};
+use super::{ContextWindow, commit_message, context::RepairCommits};
+use crate::common::{convert, job::Job};
 
 const INSTRUCTIONS: &str = include_str!("writing.txt");
 const FOR_BACKPORTS: &str = include_str!("writing_backport.txt");
-/// More only costs: the rest of a larger window is left unused.
-const LARGEST_WINDOW: u64 = 64_000;
-const LONGEST_ANSWER: u64 = 8192;
 
+// The model's answer. Its name and its doc comment are sent to the model, in the JSON schema.
 /// The explanation comes first, so that the code follows from it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -51,36 +47,8 @@ struct Include {
     header: String,
 }
 
-/// The model's context, in tokens. A quarter is kept for the answer.
-#[derive(Clone, Copy)]
-pub struct Window(u64);
-
-impl Window {
-    pub fn new(tokens: u64) -> Self {
-        Self(tokens.min(LARGEST_WINDOW))
-    }
-
-    pub fn of(host: &Host) -> Self {
-        Self::new(
-            host.model
-                .as_ref()
-                .map_or(ModelSettings::default().context_tokens, Model::context_tokens),
-        )
-    }
-
-    /// In bytes.
-    fn share(self, percent: u64) -> usize {
-        (self.0 * BYTES_PER_TOKEN * percent / 100) as usize
-    }
-
-    /// The bytes that the code may take.
-    pub fn code(self) -> usize {
-        self.share(30)
-    }
-}
-
-/// Whole lines, as many as fit.
-fn cut(text: &str, bytes: usize) -> String {
+/// Truncates `text` to the whole lines that fit in `bytes`.
+fn truncate(text: &str, bytes: usize) -> String {
     match text.len() > bytes {
         true => format!(
             "{}\n[cut off]",
@@ -94,46 +62,52 @@ fn text(job: &Job, artifact: &Artifact) -> Result<String> {
     Ok(String::from_utf8_lossy(&job.get(artifact)?).into_owned())
 }
 
-/// A console's report, a build's errors, or else the text as it is.
+/// The part of a log from its first crash report or build error onwards, or the whole log if it has
+/// neither.
 fn diagnostics(log: &str) -> &str {
     let starts = std::iter::once(0).chain(log.match_indices('\n').map(|it| it.0 + 1));
-    let is_telling = |line: &str| {
+    let is_diagnostic = |line: &str| {
         abaci_report::starts_report(line)
             || line.contains("error:")
             || line.contains("undefined reference")
     };
     starts
         .map(|at| &log[at..])
-        .find(|rest| rest.lines().next().is_some_and(is_telling))
+        .find(|rest| rest.lines().next().is_some_and(is_diagnostic))
         .unwrap_or(log)
 }
 
-fn failures(job: &Job, earlier: &[Attempt], window: Window) -> Result<String> {
-    let mut said = String::new();
+fn failures(job: &Job, earlier: &[Attempt], window: ContextWindow) -> Result<String> {
+    let mut history = String::new();
     for (number, attempt) in (1..).zip(earlier) {
-        said += &format!("Attempt {number} was rejected.\n");
-        attempt.failures().for_each(|check| said += &format!("  {check}\n"));
+        history += &format!("Attempt {number} was rejected.\n");
+        attempt.failures().for_each(|check| history += &format!("  {check}\n"));
     }
-    let Some(last) = earlier.last() else { return Ok(said) };
+    let Some(last) = earlier.last() else { return Ok(history) };
     if let Some(mail) = &last.mail {
         let mail = text(job, mail)?;
-        said += &format!(
+        history += &format!(
             "\nThe last made this change:\n{}\n",
-            cut(&mail[mail.find("diff --git ").unwrap_or(0)..], window.share(5))
+            truncate(&mail[mail.find("diff --git ").unwrap_or(0)..], window.share(5))
         );
     }
     let logs = Vec::from_iter(last.failures().filter_map(|check| check.log.as_ref()));
     for log in &logs {
-        said += &format!(
+        history += &format!(
             "\nIts diagnostics:\n{}\n",
-            cut(diagnostics(&text(job, log)?), window.share(7) / logs.len())
+            truncate(diagnostics(&text(job, log)?), window.share(7) / logs.len())
         );
     }
-    Ok(said)
+    Ok(history)
 }
 
-fn material(job: &Job, work: &WritePatch, ground: &Ground, context: &Context) -> Result<String> {
-    let (window, store, assignment) = (Window::of(&job.host), &ground.store, &work.assignment);
+fn material(
+    job: &Job,
+    work: &WritePatch,
+    commits: &RepairCommits,
+    context: &Context,
+) -> Result<String> {
+    let (window, store, target) = (ContextWindow::of(&job.host), &commits.store, &work.target);
     let described = |commit| {
         Ok::<_, abaci_process::Error>(format!(
             "{}\n{}",
@@ -142,20 +116,23 @@ fn material(job: &Job, work: &WritePatch, ground: &Ground, context: &Context) ->
         ))
     };
     let mut parts = vec![
-        ("The crash", cut(&text(job, &assignment.report)?, window.share(8))),
-        ("The program that causes it", cut(&text(job, &work.reproducer)?, window.share(4))),
+        ("The crash", truncate(&text(job, &target.report)?, window.share(8))),
+        ("The program that causes it", truncate(&text(job, &work.reproducer)?, window.share(4))),
     ];
-    match (ground.fix, &assignment.cause) {
-        (Some(fix), _) => parts.push(("Upstream's fix", cut(&described(fix)?, window.share(12)))),
+    match (commits.fix, &target.cause) {
+        (Some(fix), _) => {
+            parts.push(("Upstream's fix", truncate(&described(fix)?, window.share(12))))
+        }
         (None, cause) => {
             if let Some(cause) = cause {
-                let cause = described(job.fetch(&assignment.onto.repo, &cause.commit)?.1)?;
-                parts.push(("The commit that brought the crash", cut(&cause, window.share(4))));
+                let cause = described(job.fetch(&target.onto.repo, &cause.commit)?.1)?;
+                parts
+                    .push(("The commit that brought the crash", truncate(&cause, window.share(4))));
             }
             for fix in &work.similar_fixes {
                 parts.push((
                     "An accepted fix of a similar crash",
-                    cut(&text(job, &fix.text)?, window.share(8) / work.similar_fixes.len()),
+                    truncate(&text(job, &fix.text)?, window.share(8) / work.similar_fixes.len()),
                 ));
             }
         }
@@ -172,25 +149,27 @@ pub(super) fn write(job: &mut Job, work: &WritePatch) -> Result<PatchWritten> {
     let (host, cancel, before) = (job.host.clone(), job.cancel.clone(), job.tokens_used);
     let Some(model) = &host.model else {
         return Ok(PatchWritten {
-            reply: Reply::Unanswered { reason: "no model is set".into() },
+            reply: ModelReply::Unanswered { reason: message!(patch_no_model) },
             tokens: 0,
         });
     };
-    let (ground, context) =
-        (Ground::of(job, &work.assignment)?, job.read(&work.code, "the gathered code")?);
+    let (commits, context) = (
+        RepairCommits::of(job, &work.target)?,
+        job.read(&work.code, message!(job_artifact_gathered_code))?,
+    );
     let prompt = Prompt {
-        instructions: &[INSTRUCTIONS, if ground.fix.is_some() { FOR_BACKPORTS } else { "" }]
+        instructions: &[INSTRUCTIONS, if commits.fix.is_some() { FOR_BACKPORTS } else { "" }]
             .join("\n"),
-        material: material(job, work, &ground, &context)?,
-        most_tokens: LONGEST_ANSWER.min(Window::of(&host).0 / 4),
+        material: material(job, work, &commits, &context)?,
+        max_tokens: ContextWindow::of(&host).answer_tokens(),
     };
     let reply = match model.ask_within(work.tokens_left, &prompt, job, &cancel)? {
-        Ok(answer) => match mail(job, work, &ground, &context, answer, model.name())? {
-            Ok(mail) => Reply::Mail { mail: job.put(mail)? },
-            Err(reason) => Reply::Unusable { reason },
+        Ok(answer) => match mail(job, work, &commits, &context, answer, model.name())? {
+            Ok(mail) => ModelReply::Mail { mail: job.put(mail)? },
+            Err(reason) => ModelReply::Unusable { reason },
         },
-        Err(NoAnswer { reason, has_spoken: true }) => Reply::Unusable { reason },
-        Err(NoAnswer { reason, .. }) => Reply::Unanswered { reason },
+        Err(NoAnswer { reason, has_replied: true }) => ModelReply::Unusable { reason },
+        Err(NoAnswer { reason, .. }) => ModelReply::Unanswered { reason },
     };
     Ok(PatchWritten { reply, tokens: job.tokens_used - before })
 }
@@ -198,12 +177,12 @@ pub(super) fn write(job: &mut Job, work: &WritePatch) -> Result<PatchWritten> {
 fn mail(
     job: &Job,
     work: &WritePatch,
-    ground: &Ground,
+    commits: &RepairCommits,
     context: &Context,
     answer: KernelPatch,
     model: &str,
-) -> Result<std::result::Result<Vec<u8>, String>> {
-    let (&Ground { ref store, onto, fix, base }, assignment) = (ground, &work.assignment);
+) -> Result<std::result::Result<Vec<u8>, Text>> {
+    let (&RepairCommits { ref store, onto, fix, base }, target) = (commits, &work.target);
     let KernelPatch { explanation, subject, functions, includes } = answer;
     let edits =
         Vec::from_iter(functions.into_iter().map(|Rewritten { name, file, source }| Edit {
@@ -215,7 +194,7 @@ fn mail(
         includes.into_iter().map(|Include { file, header }| Header { file, header }),
     );
     let files = match splice(
-        &Source::of_commit(store, base, convert::arch(assignment.arch))?,
+        &Source::of_commit(store, base, convert::arch(target.arch))?,
         context,
         &edits,
         &headers,
@@ -223,32 +202,32 @@ fn mail(
         Ok(files) => files,
         Err(why) => return Ok(Err(why)),
     };
-    let (settings, repo) = (&job.host.repair, &assignment.onto.repo);
+    let (settings, repo) = (&job.host.repair, &target.onto.repo);
     let disclosure = settings.disclosure(repo, model);
     let (author, message) = match fix {
         Some(fix) => (
             store.author(fix)?,
-            Ok(message::adapted(&store.message(fix)?, fix, &explanation, &disclosure)),
+            Ok(commit_message::adapted(&store.message(fix)?, fix, &explanation, &disclosure)),
         ),
         None => {
             let author = settings.tree(repo).and_then(|it| Author::parse(it.author.as_ref()?));
             let file = files.first().map_or("", |it| &it.0);
             (
                 author.unwrap_or_default(),
-                message::written(
+                commit_message::written(
                     &subject,
                     &explanation,
                     file,
-                    assignment.cause.as_ref(),
+                    target.cause.as_ref(),
                     &disclosure,
                 ),
             )
         }
     };
     match message {
-        Err(why) if !files.is_empty() => Ok(Err(why.into())),
+        Err(why) if !files.is_empty() => Ok(Err(why)),
         message => Ok(store
-            .mail_of(&files, [base, onto], &author, &message.unwrap_or_default())?
-            .map_err(|Refusal(why)| format!("the answer is no patch: {why}"))),
+            .mail_from_files(&files, [base, onto], &author, &message.unwrap_or_default())?
+            .map_err(|ChangeError(reason)| message!(patch_answer_is_no_patch, reason))),
     }
 }

@@ -1,68 +1,74 @@
-//! Removes the artifacts that nothing needs, when the store or a user's share of it is over its quota.
+//! Removes unneeded artifacts when the store, or one user's share of it, is over its quota.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use abaci_events::{Artifact, Event, Origin, Sealed, Sequence, Source, Subject, TaskId, UserId};
-use abaci_log::{Appended, Log, Result, Stored};
-use abaci_replay::{Holdings, Uploads};
+use abaci_log::{Appended, Log, Result, StoredArtifact};
+use abaci_replay::{ArtifactUsage, Uploads};
 use abaci_rules::RULES_VERSION;
 use futures::TryStreamExt;
 
-use crate::{host::storage_settings::StorageSettings, log_view::folding, storage::Collected};
+use crate::{host::StorageSettings, log_view::read_state, storage::Collected};
 
-/// By then, whoever stored or claimed an artifact and has not named it in an event was killed.
-const ORPHANED: Duration = Duration::from_secs(24 * 3600);
-const MOST_IN_AN_EVENT: usize = 2000;
+/// If no event refers to an artifact this long after it was stored or claimed, its writer is
+/// assumed to have been killed.
+const ORPHAN_AGE: Duration = Duration::from_secs(24 * 3600);
+const MAX_ARTIFACTS_PER_EVENT: usize = 2000;
 
-/// The least lately named go first. The log says which went.
+/// Removes artifacts, starting with the least recently referenced. An event records which ones were
+/// removed.
 pub async fn collect_artifacts(
     log: &Log,
     quotas: StorageSettings,
-    is_dry: bool,
+    dry_run: bool,
 ) -> Result<Collected> {
     let mut collected = Collected::of(log.artifacts().size().await?, quotas.artifacts_mb);
-    // A user is brought down to half of their quota, so that they have room until the next collection.
+    // A user's uploads are cut to half of the quota, which leaves room until the next collection.
     let user_target = quotas.user_bytes() / 2;
-    if !collected.is_over() && collected.before <= user_target {
+    if !collected.is_over_quota() && collected.before <= user_target {
         return Ok(collected);
     }
-    let state = folding::state(log, |_, _| {}).await?;
+    let state = read_state(log, |_, _| {}).await?;
     let mut excess = excess_uploads(state.uploads(), user_target);
-    if !collected.is_over() && excess.is_empty() {
+    if !collected.is_over_quota() && excess.is_empty() {
         return Ok(collected);
     }
-    // The jobs that claimed what is listed must be in the state, so that is read again afterwards.
-    let (stored, state) = (log.artifacts().list().await?, folding::state(log, |_, _| {}).await?);
-    let mut holdings = Holdings::new(&state);
-    let mut at = hold(log, &mut holdings, Sequence(0)).await?;
-    let oldest_start = holdings.oldest_start();
-    let mut spare = Vec::from_iter(stored.into_iter().filter_map(|stored| {
-        let last_named = holdings.spare(&stored.artifact)?;
-        (!is_claimed(&stored, last_named, oldest_start)).then_some((last_named, stored))
+    // The state must include every job that claimed a listed artifact, so it is read again after
+    // the listing.
+    let (stored, state) = (log.artifacts().list().await?, read_state(log, |_, _| {}).await?);
+    let mut usage = ArtifactUsage::new(&state);
+    let mut at = catch_up(log, &mut usage, Sequence(0)).await?;
+    let oldest_start = usage.oldest_start();
+    let mut removable = Vec::from_iter(stored.into_iter().filter_map(|stored| {
+        let last_use = usage.last_use_if_removable(&stored.artifact)?;
+        (!is_claimed(&stored, last_use, oldest_start)).then_some((last_use, stored))
     }));
-    spare.sort_by_key(|(last_named, _)| *last_named);
+    removable.sort_by_key(|(last_use, _)| *last_use);
 
-    let going =
-        Vec::from_iter(spare.into_iter().map(|it| it.1).filter(|Stored { artifact, .. }| {
+    let to_remove = Vec::from_iter(removable.into_iter().map(|it| it.1).filter(
+        |StoredArtifact { artifact, .. }| {
             let mut is_excess = false;
             for (_, bytes) in excess.iter_mut().filter(|it| state.uploads().has(it.0, artifact)) {
                 is_excess |= *bytes > 0;
                 *bytes = bytes.saturating_sub(artifact.size);
             }
-            let goes = is_excess || collected.wants_more();
-            if goes {
+            let is_removed = is_excess || collected.wants_more();
+            if is_removed {
                 collected.count(artifact.size);
             }
-            goes
-        }));
-    for batch in going.chunks(MOST_IN_AN_EVENT).filter(|_| !is_dry) {
+            is_removed
+        },
+    ));
+    for batch in to_remove.chunks(MAX_ARTIFACTS_PER_EVENT).filter(|_| !dry_run) {
         let artifacts = batch.iter().map(|it| it.artifact.clone()).collect();
-        announce(log, &Event::ArtifactsCollected { artifacts }).await?;
+        append_to_log(log, &Event::ArtifactsCollected { artifacts }).await?;
         log.sync().await?;
         for stored in batch {
-            // An event may have named it again before its writer had read that.
-            at = hold(log, &mut holdings, at).await?;
-            if holdings.spare(&stored.artifact).is_none() || !log.artifacts().remove(stored).await?
+            // A new event may refer to the artifact, if its writer had not yet seen the
+            // `ArtifactsCollected` event.
+            at = catch_up(log, &mut usage, at).await?;
+            if usage.last_use_if_removable(&stored.artifact).is_none()
+                || !log.artifacts().remove(stored).await?
             {
                 (collected.freed, collected.removed) =
                     (collected.freed - stored.artifact.size, collected.removed - 1);
@@ -72,32 +78,33 @@ pub async fn collect_artifacts(
     Ok(collected)
 }
 
-/// By how many bytes each user is over `target`, for those who are.
+/// For each user whose uploads exceed `target`, the number of bytes by which they do.
 fn excess_uploads(uploads: &Uploads, target: u64) -> BTreeMap<UserId, u64> {
     let over = uploads.users().filter(|user| uploads.bytes(user) > target);
     over.map(|user| (user.clone(), uploads.bytes(user) - target)).collect()
 }
 
-/// Whether a writer may be about to name it: no event has named it since the claim, or a job that was
-/// running then still is.
-fn is_claimed(stored: &Stored, last_named: Sequence, oldest_start: Option<Sequence>) -> bool {
-    let is_awaited = last_named <= stored.claimed_after
+/// Whether a writer may be about to refer to the artifact. That is so if no event has referred to
+/// it since it was claimed, or if a job that was running at the time of the claim is still running.
+fn is_claimed(stored: &StoredArtifact, last_use: Sequence, oldest_start: Option<Sequence>) -> bool {
+    let is_awaited = last_use <= stored.claimed_after
         || oldest_start.is_some_and(|start| start <= stored.claimed_after);
-    is_awaited && !stored.since.elapsed().is_ok_and(|age| age > ORPHANED)
+    is_awaited && !stored.since.elapsed().is_ok_and(|age| age > ORPHAN_AGE)
 }
 
-async fn hold(log: &Log, holdings: &mut Holdings<'_>, mut at: Sequence) -> Result<Sequence> {
+/// Applies the events after `at` to `usage`, and returns the sequence of the last one.
+async fn catch_up(log: &Log, usage: &mut ArtifactUsage<'_>, mut at: Sequence) -> Result<Sequence> {
     let mut entries = log.read_after(at).await?;
     while let Some(entry) = entries.try_next().await? {
         if let Ok(record) = entry.record() {
-            holdings.evolve(&record, Artifact::named_by(&entry.json));
+            usage.evolve(&record, Artifact::referenced_by(&entry.json));
         }
         at = entry.sequence;
     }
     Ok(at)
 }
 
-async fn announce(log: &Log, event: &Event) -> Result<()> {
+async fn append_to_log(log: &Log, event: &Event) -> Result<()> {
     let (source, task, owner) = (Source::Intent, TaskId::NONE, UserId(String::new()));
     let origin =
         Origin { source, task, owner, cause: None, basis: None, rules_version: RULES_VERSION };

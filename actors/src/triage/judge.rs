@@ -3,43 +3,45 @@
 use abaci_clients::{Journal, Model, Prompt};
 use abaci_csource::Source;
 use abaci_events::{DecidedBy, Judgement, Likeness};
+use abaci_messages::{Text, message};
 use abaci_process::Cancel;
 use abaci_report::Report;
 use abaci_runtime::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::common::model_text::{brief, one_line};
+use crate::common::model_text::{one_line, shorten_report};
 
-const LONGEST_FUNCTION: usize = 80;
-const LONGEST_CODE: usize = 320;
+const MAX_FUNCTION_LINES: usize = 80;
+const MAX_CODE_LINES: usize = 320;
 
+// The model's answer. Its name and its doc comment are sent to the model, in the JSON schema.
 /// The reason comes first, so that the verdict follows from it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct SameDefect {
     #[schemars(length(max = 400))]
     reason: String,
-    verdict: Answer,
+    verdict: ModelVerdict,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
-enum Answer {
+enum ModelVerdict {
     Same,
     Different,
     Unsure,
 }
 
-/// What the rules could not settle.
-pub struct Doubt<'a> {
+/// Two reports that the rules could not classify as the same defect or different ones.
+pub struct UndecidedPair<'a> {
     pub reports: [&'a Report; 2],
-    pub reason: &'a str,
+    pub reason: &'a Text,
 }
 
-impl Doubt<'_> {
-    /// The functions that decide the matter, the faulting ones first.
+impl UndecidedPair<'_> {
+    /// The top two functions of each stack in both reports, with the innermost ones first.
     fn functions(&self) -> Vec<String> {
         let mut names: Vec<String> = Vec::new();
         for depth in 0..2 {
@@ -50,34 +52,34 @@ impl Doubt<'_> {
         names
     }
 
-    /// Blocks, as a question to a model does. The inner error says why there is no judgement.
+    /// Asks the model, and blocks until it answers. The inner error says why there is no judgement.
     pub fn ask(
         &self,
         model: &Model,
         source: Option<&Source<'_>>,
         journal: &mut dyn Journal,
         cancel: &Cancel,
-    ) -> Result<std::result::Result<Judgement, String>> {
-        let (names, [first, second]) = (self.functions(), self.reports.map(brief));
+    ) -> Result<std::result::Result<Judgement, Text>> {
+        let (names, [first, second]) = (self.functions(), self.reports.map(shorten_report));
         let definitions = source.map(|it| it.definitions(&names)).transpose()?.unwrap_or_default();
         let code = definitions.iter().flatten().flat_map(|it| {
             let heading = format!("/* {}:{} */", it.file, it.lines.start());
-            [heading].into_iter().chain(it.text.lines().take(LONGEST_FUNCTION).map(Into::into))
+            [heading].into_iter().chain(it.text.lines().take(MAX_FUNCTION_LINES).map(Into::into))
         });
-        let code = Vec::from_iter(code.take(LONGEST_CODE)).join("\n");
+        let code = Vec::from_iter(code.take(MAX_CODE_LINES)).join("\n");
         let material = format!(
             "Doubt: {}\n\nFirst report:\n{first}\n\nSecond report:\n{second}\n\nSource:\n{code}",
             self.reason
         );
-        let prompt = Prompt { instructions: include_str!("judge.txt"), material, most_tokens: 600 };
+        let prompt = Prompt { instructions: include_str!("judge.txt"), material, max_tokens: 600 };
         Ok(model.ask::<SameDefect>(&prompt, journal, cancel)?.and_then(|answer| {
             if !names.iter().any(|name| answer.reason.contains(name)) {
-                return Err("its reason names no function of the reports".into());
+                return Err(message!(review_names_no_function));
             }
             let verdict = match answer.verdict {
-                Answer::Same => Likeness::Same,
-                Answer::Different => Likeness::Different,
-                Answer::Unsure => Likeness::Unsure,
+                ModelVerdict::Same => Likeness::Same,
+                ModelVerdict::Different => Likeness::Different,
+                ModelVerdict::Unsure => Likeness::Unsure,
             };
             Ok(Judgement {
                 verdict,

@@ -1,8 +1,9 @@
-//! TriageActor's jobs: read a report, judge it, find it in the source, and reproduce its crash.
+//! TriageActor's jobs: parse a report, compare it with another, locate it in the source, and
+//! reproduce its crash.
 
-pub(crate) mod judge;
-pub mod locate;
-pub(crate) mod reproduce;
+mod judge;
+mod locate;
+mod reproduce;
 
 use abaci_csource::Source;
 use abaci_events::{
@@ -23,8 +24,10 @@ use crate::{
         runner::{ActorJobs, Effect, effect},
         trial,
     },
-    triage::{judge::Doubt, reproduce::reproduce},
+    triage::reproduce::reproduce,
 };
+pub use judge::UndecidedPair;
+pub use locate::locate;
 
 impl ActorJobs for Triage {
     type Job = TriageJob;
@@ -36,7 +39,7 @@ impl ActorJobs for Triage {
             }),
             TriageJob::Judge(work) => effect(move |job| judge(job, &work)),
             TriageJob::FindFix(work) => effect(move |job| find_fix(job, &work)),
-            TriageJob::Locate(work) => effect(move |job| locate(job, &work).map(Located)),
+            TriageJob::Locate(work) => effect(move |job| locate_in_tip(job, &work).map(Located)),
             TriageJob::Trace(work) => effect(move |job| trace(job, &work).map(Traced)),
             TriageJob::Reproduce(work) => effect(move |job| reproduce(job, &work)),
             TriageJob::Retest(work) => effect(move |job| reproduce(job, &work.0).map(Retested)),
@@ -63,21 +66,22 @@ fn judge(job: &mut Job, work: &Judge) -> Result<Judged> {
         .as_ref()
         .map(|(store, tip)| Source::of_commit(store, *tip, convert::arch(work.arch)))
         .transpose()?;
-    let doubt = Doubt { reports: [&first, &second], reason: &work.doubt };
-    Ok(Judged { judgement: doubt.ask(model, source.as_ref(), job, &cancel)?.ok() })
+    let pair = UndecidedPair { reports: [&first, &second], reason: &work.doubt };
+    Ok(Judged { judgement: pair.ask(model, source.as_ref(), job, &cancel)?.ok() })
 }
 
 fn find_fix(job: &Job, work: &FindFix) -> Result<FixInTree> {
     let (_, tip) = job.fetch_pinned(&work.tip)?;
-    // The fix is of an earlier task, whose upstream may since have gone or been rebased.
+    // An earlier task found this fix. Its upstream repository may since have been removed or
+    // rebased.
     let Ok((store, fix)) = job.fetch(&work.repo, &work.fix) else {
         job.cancel.check()?;
         return Ok(FixInTree { commit: None });
     };
-    Ok(FixInTree { commit: store.containing(fix, tip)?.map(convert::commit_id).transpose()? })
+    Ok(FixInTree { commit: store.find_in_tree(fix, tip)?.map(convert::commit_id).transpose()? })
 }
 
-fn locate(job: &Job, work: &Locate) -> Result<Location> {
+fn locate_in_tip(job: &Job, work: &Locate) -> Result<Location> {
     let (store, tip) = job.fetch_pinned(&work.tip)?;
     let (source, mut symbols) =
         (Source::of_commit(&store, tip, convert::arch(work.arch))?, Symbols::default());
@@ -86,8 +90,7 @@ fn locate(job: &Job, work: &Locate) -> Result<Location> {
             tracing::warn!(%error, "a kernel's symbols cannot be read");
         }
     }
-    let found =
-        locate::locate(&read(job, &work.log)?.unwrap_or_default(), Some(&symbols), Some(&source))?;
+    let found = locate(&read(job, &work.log)?.unwrap_or_default(), Some(&symbols), Some(&source))?;
     let mut own = None;
     if let Some((upstream, file)) = work
         .upstream

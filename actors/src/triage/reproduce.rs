@@ -6,33 +6,39 @@ use abaci_events::{
     Language, Report, Reproducer, Tally, Trigger, UnusableStep,
     job::{Reproduce, Reproduced},
 };
+use abaci_messages::{Text, message};
 use abaci_rules::{
     identity::{are_lockups, common_loop, same_after_reduction, same_reproduction},
     needs_another_run,
 };
 use abaci_runtime::Result;
-use abaci_syzkaller::programs::{self, Manner};
-use abaci_vm::{Down, Patience, Script, c_source, image, reduce, reduce_programs};
+use abaci_syzkaller::programs::{self, ExecOptions};
+use abaci_vm::{
+    GuestFailure, ReproducerTimeouts, Script, c_source, image, reduce, reduce_programs,
+};
 
 use crate::common::{
     convert,
-    guests::{Image, run_scripts},
+    guests::{BootImage, run_scripts},
     job::Job,
-    trial::{CPUS_FOR_RACES, Loaded},
+    trial::{CPUS_FOR_RACES, ReproducerGuest},
 };
 
-/// Past the first, what is left of the programs is taken as it is. Past the second, the runs so far are.
+/// After this time, reduction stops and the remaining programs are used as they are.
 const TIME_TO_REDUCE: Duration = Duration::from_secs(3 * 60);
+/// After this time, the crash rate is taken from the runs so far.
 const TIME_TO_MEASURE: Duration = Duration::from_secs(5 * 60);
-/// A crash that comes every time and takes long, as a lock-up does, is measured no further than this.
-const ENOUGH_OF_A_SLOW_CRASH: (u32, Duration) = (4, Duration::from_secs(60));
-/// How long to wait after the programs: not at all, and failing that for a timer or a worker.
-const LINGERS: [Duration; 2] = [Duration::ZERO, Duration::from_secs(1)];
-/// How often programs with a race are run in one try.
-const ROUNDS_OF_A_RACE: usize = 30;
-/// Each try at a syz program translates and compiles it.
-const TRIES_FOR_SYZ: u32 = 40;
-const NOT_REPEATED: &str = "the programs that ran before the crash did not repeat it";
+/// A slow crash, such as a lockup, is measured no further once it has happened on every run, at
+/// least this many times, and this much time has passed.
+const SLOW_CRASH_LIMIT: (u32, Duration) = (4, Duration::from_secs(60));
+/// How long to wait for a crash after the programs end. The second, longer try gives a timer or a
+/// workqueue time to run.
+const LATE_CRASH_WAITS: [Duration; 2] = [Duration::ZERO, Duration::from_secs(1)];
+/// How many times a racing program is repeated in one try.
+const RACE_REPEATS: usize = 30;
+/// The limit on tries while reducing syz programs. Each try is slow, because it translates the
+/// programs to C and compiles them.
+const MAX_SYZ_TRIES: u32 = 40;
 
 struct Attempt<'a> {
     job: &'a Job,
@@ -40,16 +46,15 @@ struct Attempt<'a> {
     started: Instant,
 }
 
-pub(crate) fn reproduce(job: &Job, work: &Reproduce) -> Result<Reproduced> {
+pub(super) fn reproduce(job: &Job, work: &Reproduce) -> Result<Reproduced> {
     let text = |artifact| {
         Ok::<_, abaci_process::Error>(String::from_utf8_lossy(&job.get(artifact)?).into_owned())
     };
     let attempt = Attempt { job, work, started: Instant::now() };
     match &work.trigger {
         Trigger::C { source } => attempt.measure(&job.get(source)?, Language::C),
-        Trigger::Programs { programs } => {
-            attempt.with_scripts(&job.read::<Vec<_>>(programs, "the crash's programs")?)
-        }
+        Trigger::Programs { programs } => attempt
+            .with_scripts(&job.read::<Vec<_>>(programs, message!(job_artifact_crash_programs))?),
         Trigger::Syz { program } => attempt.with_syz(&text(program)?),
         Trigger::SyzLog { programs } => attempt.with_syz_log(&text(programs)?),
     }
@@ -60,54 +65,60 @@ impl Attempt<'_> {
         self.started.elapsed() < TIME_TO_REDUCE
     }
 
-    fn not_repeated(&self, more: &str) -> Reproduced {
-        let time = if self.may_reduce() { "" } else { " in the time allowed" };
-        Reproduced::No { reason: format!("{NOT_REPEATED}{time}{more}") }
+    fn not_repeated(&self, detail: Option<Text>) -> Reproduced {
+        let reason = match self.may_reduce() {
+            true => message!(reproduce_not_repeated),
+            false => message!(reproduce_not_repeated_in_time),
+        };
+        Reproduced::No { reason: Text::clauses([reason].into_iter().chain(detail)) }
     }
 
-    /// A kernel takes long to report a task or a CPU that is stuck, so silence stands for that.
-    fn is_alike(
+    /// Whether the guest failed with the crash that is being reproduced. Any other crash is
+    /// recorded as a side crash. The kernel is slow to report a stuck task or CPU, so a silent
+    /// guest counts as such a report.
+    fn is_same_crash(
         &self,
-        down: Option<Down>,
+        failure: Option<GuestFailure>,
         trigger: impl FnOnce(&Job) -> Result<Trigger>,
     ) -> Result<bool> {
-        match down {
+        match failure {
             None => Ok(false),
-            Some(Down::Hung { .. }) => Ok(abaci_report::is_hang(&self.work.report.kind)),
-            Some(Down::Crashed { report, log, .. }) => {
+            Some(GuestFailure::Hung { .. }) => Ok(abaci_report::is_hang(&self.work.report.kind)),
+            Some(GuestFailure::Crashed { report, log, .. }) => {
                 let report = convert::report(*report);
-                let is_alike = same_after_reduction(&report, &self.work.report);
-                if !is_alike {
-                    self.job.note_stray(&log, || trigger(self.job).map(Some))?;
+                let is_same_crash = same_after_reduction(&report, &self.work.report);
+                if !is_same_crash {
+                    self.job.record_side_crash(&log, || trigger(self.job).map(Some))?;
                 }
-                Ok(is_alike)
+                Ok(is_same_crash)
             }
         }
     }
 
     fn with_scripts(&self, history: &[Script]) -> Result<Reproduced> {
         let races = |scripts: &[Script]| {
-            scripts.last().is_some_and(|it| it.calls.iter().any(|it| it.manner.races))
+            scripts.last().is_some_and(|it| it.calls.iter().any(|it| it.properties.races))
         };
-        // A second emulated CPU only slows programs that have one thread.
-        let image = Image::of(self.job, &self.work.kernel, Vec::new())?;
+        // A second emulated CPU only slows down single-threaded programs.
+        let image = BootImage::of(self.job, &self.work.kernel, Vec::new())?;
         let mut guest =
             match image.boot(self.job, if races(history) { CPUS_FOR_RACES } else { 1 })? {
                 Ok(guest) => guest,
                 Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
             };
-        history.last().map_or(Ok(()), |script| guest.settle(&script.world))?;
+        history.last().map_or(Ok(()), |script| guest.prepare_world(&script.world))?;
         guest.expects_hang = abaci_report::is_hang(&self.work.report.kind);
-        for linger in LINGERS {
+        for linger in LATE_CRASH_WAITS {
             let crashes = |scripts: &[Script]| {
                 if !self.may_reduce() {
                     return Ok(false);
                 }
                 let again = &scripts[scripts.len().saturating_sub(1)..];
                 let again =
-                    std::iter::repeat_n(again, if races(scripts) { ROUNDS_OF_A_RACE } else { 0 });
-                let down = run_scripts(&mut guest, scripts.iter().chain(again.flatten()), linger)?;
-                Ok(self.is_alike(down, |job| {
+                    std::iter::repeat_n(again, if races(scripts) { RACE_REPEATS } else { 0 });
+                let failure =
+                    run_scripts(&mut guest, scripts.iter().chain(again.flatten()), linger)?;
+                Ok(self.is_same_crash(failure, |job| {
                     Ok(Trigger::Programs { programs: job.write(&scripts)? })
                 })?)
             };
@@ -117,14 +128,15 @@ impl Attempt<'_> {
                     .measure(c_source(&self.work.report.title, &scripts).as_bytes(), Language::C);
             }
         }
-        Ok(self.not_repeated(""))
+        Ok(self.not_repeated(None))
     }
 
-    /// As C if that gives the crash, and otherwise under syzkaller's own executor.
+    /// Measures a syz program as C if that gives the crash, and otherwise under syzkaller's own
+    /// executor.
     fn with_syz(&self, program: &str) -> Result<Reproduced> {
         let (job, arch) = (self.job, convert::arch(self.work.kernel.arch));
         if let Ok(source) =
-            job.host.syzkaller()?.to_c(program, &Manner::of(program), arch, &job.cancel)?
+            job.host.syzkaller()?.to_c(program, &ExecOptions::of(program), arch, &job.cancel)?
             && let Reproduced::Confirmed { mut reproducer } = self.measure(&source, Language::C)?
         {
             reproducer.syz = Some(job.put(program)?);
@@ -136,19 +148,19 @@ impl Attempt<'_> {
     fn with_syz_log(&self, log: &str) -> Result<Reproduced> {
         let (job, kernel) = (self.job, &self.work.kernel);
         let (installation, arch) = (job.host.syzkaller()?, convert::arch(kernel.arch));
-        let (history, image) = (programs::in_log(log), Image::of(job, kernel, Vec::new())?);
+        let (history, image) = (programs::in_log(log), BootImage::of(job, kernel, Vec::new())?);
         let mut guest = match image.boot(job, CPUS_FOR_RACES)? {
             Ok(guest) => guest,
             Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
         };
         let mut untranslated = None;
-        let mut crashes = |programs: &[Vec<String>], manner: &Manner| {
+        let mut crashes = |programs: &[Vec<String>], options: &ExecOptions| {
             if !self.may_reduce() {
                 return Ok(false);
             }
             let source = installation.to_c(
-                &manner.written(&programs.concat()),
-                manner,
+                &options.format_program(&programs.concat()),
+                options,
                 arch,
                 &job.cancel,
             )?;
@@ -159,31 +171,33 @@ impl Attempt<'_> {
                 return Ok(false);
             };
             guest.restore()?;
-            let patience =
-                Patience { running: guest.answer_patience(), exited: Duration::from_millis(300) };
+            let timeouts = ReproducerTimeouts {
+                running: guest.reply_timeout(),
+                exited: Duration::from_millis(300),
+            };
             Ok(guest.put("/reproducer", &program)?
-                && self.is_alike(guest.run_reproducer(patience)?, |job| {
+                && self.is_same_crash(guest.run_reproducer(timeouts)?, |job| {
                     Ok(Trigger::C { source: job.put(&source)? })
                 })?)
         };
-        for manner in [Manner::once(true), Manner { times: 0, ..Manner::once(true) }] {
+        for options in
+            [ExecOptions::once(true), ExecOptions { times: 0, ..ExecOptions::once(true) }]
+        {
             if let Some(reduced) =
-                reduce_programs(&history, TRIES_FOR_SYZ, |it| crashes(it, &manner))?
+                reduce_programs(&history, MAX_SYZ_TRIES, |it| crashes(it, &options))?
             {
-                let plain = Some(Manner::once(false))
+                let plain = Some(ExecOptions::once(false))
                     .filter(|plain| crashes(&reduced, plain).unwrap_or(false));
                 drop(guest);
-                return self.with_syz(&plain.unwrap_or(manner).written(&reduced.concat()));
+                return self.with_syz(&plain.unwrap_or(options).format_program(&reduced.concat()));
             }
         }
-        Ok(self.not_repeated(
-            &untranslated.map_or(String::new(), |why| format!("; one gave no C: {why}")),
-        ))
+        Ok(self.not_repeated(untranslated.map(|reason| message!(reproduce_not_translated, reason))))
     }
 
     fn measure(&self, source: &[u8], language: Language) -> Result<Reproduced> {
         let (job, work) = (self.job, self.work);
-        let mut loaded = match Loaded::boot(job, &work.kernel, source, language)? {
+        let mut loaded = match ReproducerGuest::boot(job, &work.kernel, source, language)? {
             Ok(loaded) => loaded,
             Err(unusable) if unusable.step == UnusableStep::Compile => {
                 return Ok(Reproduced::No { reason: unusable.reason });
@@ -195,7 +209,7 @@ impl Attempt<'_> {
         let mut later = Vec::new();
         let (mut others, is_given) = (0, work.trigger.is_reproducer() && language == Language::C);
         let has_time = |tally: Tally| {
-            let (crashes, time) = ENOUGH_OF_A_SLOW_CRASH;
+            let (crashes, time) = SLOW_CRASH_LIMIT;
             let is_sure = tally.crashes == tally.runs && tally.crashes >= crashes;
             started.elapsed() < if is_sure { time } else { TIME_TO_MEASURE }
         };
@@ -203,11 +217,11 @@ impl Attempt<'_> {
             tally.runs += 1;
             match loaded.run(slowest)? {
                 None => {}
-                Some(Down::Hung { .. }) => {
+                Some(GuestFailure::Hung { .. }) => {
                     others += 1;
-                    reason = Some("the reproducer hangs the guest silently".into())
+                    reason = Some(message!(reproduce_hangs_silently))
                 }
-                Some(Down::Crashed { report, log, after }) => {
+                Some(GuestFailure::Crashed { report, log, after }) => {
                     let report = convert::report(*report);
                     if self.is_wanted(&report) {
                         tally.crashes += 1;
@@ -218,16 +232,16 @@ impl Attempt<'_> {
                         }
                     } else {
                         others += 1;
-                        reason =
-                            Some(format!("the reproducer gives another crash: {}", report.title));
-                        job.note_stray(&log, || Ok(Some(Trigger::of(language, job.put(source)?))))?;
+                        reason = Some(message!(reproduce_other_crash, title = report.title));
+                        job.record_side_crash(&log, || {
+                            Ok(Some(Trigger::of(language, job.put(source)?)))
+                        })?;
                     }
                 }
             }
         }
         let (Some((report, log)), Some(slowest)) = (first, slowest) else {
-            let clean =
-                || format!("the reproducer did not crash the kernel in {} runs", tally.runs);
+            let clean = || message!(reproduce_no_crash, runs = tally.runs);
             return Ok(Reproduced::No { reason: reason.unwrap_or_else(clean) });
         };
         let (source, log, slowest_ms) =
@@ -237,7 +251,8 @@ impl Attempt<'_> {
         Ok(Reproduced::Confirmed { reproducer })
     }
 
-    /// A submitted log comes from some other build of the kernel, where more may differ.
+    /// Whether `report` shows the crash that is being reproduced. A submitted log may come from
+    /// another build of the kernel, so it is compared less strictly.
     fn is_wanted(&self, report: &Report) -> bool {
         let wanted = &self.work.report;
         let is_foreign = self.work.trigger.is_reproducer()

@@ -1,101 +1,110 @@
-//! News as messages for people, in English or Chinese.
+//! Turns the news in the outbox into chat messages for people.
 
-pub mod cards;
-pub mod words;
+mod details;
+mod labels;
 
-use abaci_events::{CardKind, Lane, Message, Thing, say};
-use abaci_messages::Locale;
+use abaci_events::{CardKind, Lane, Message, TaskOrBug};
+use abaci_messages::{Text, message};
 use abaci_replay::State;
 use abaci_team::{
     View,
     outbox::{Addressee, Item, News},
 };
 
-/// The message for a parcel's items. It tells how things stand now, which may be further than they
-/// had got.
-pub fn parcel(state: &State, lane: Lane, items: &[(&Item, Addressee)]) -> Option<Message> {
-    let (first, Addressee { viewer, locale, .. }) = items.first()?;
+pub use details::{bug_card, bug_conclusion, suggested_fix, task_card};
+pub use labels::{bug_status_label, task_status_label, task_title};
+
+/// The message for the items of one batch. It describes the current state of each task or bug,
+/// which may have moved on since the item was queued.
+pub(super) fn batch_message(
+    state: &State,
+    lane: Lane,
+    items: &[(&Item, Addressee)],
+) -> Option<Message> {
+    let (first, Addressee { viewer, .. }) = items.first()?;
     if items.len() == 1 && lane != Lane::Digest {
-        return single(&View::new(state, viewer), first, *locale);
+        return item_message(&View::new(state, viewer), first);
     }
-    let mut groups: Vec<(Thing, Vec<&(&Item, Addressee)>)> = Vec::new();
+    let mut groups: Vec<(TaskOrBug, Vec<&(&Item, Addressee)>)> = Vec::new();
     for entry in items {
-        let thing = match entry.0.news.about(entry.0.task) {
-            Thing::Bug(bug) => Thing::Bug(state.registry().root(bug)),
-            Thing::Task(task) => Thing::Task(state.leader(task)),
+        let about = match entry.0.news.about(entry.0.task) {
+            TaskOrBug::Bug(bug) => TaskOrBug::Bug(state.registry().root(bug)),
+            TaskOrBug::Task(task) => TaskOrBug::Task(state.parent_or_own_id(task)),
         };
-        match groups.iter_mut().find(|it| it.0 == thing) {
+        match groups.iter_mut().find(|it| it.0 == about) {
             Some((_, group)) => group.push(entry),
-            None => groups.push((thing, vec![entry])),
+            None => groups.push((about, vec![entry])),
         }
     }
     let mut message = Message::new(match lane {
-        Lane::Digest => locale.pick("Digest", "汇总"),
-        _ => locale.pick("Several things need attention", "多项进展需要关注"),
+        Lane::Digest => message!(notify_digest),
+        _ => message!(notify_several_items),
     });
-    for (thing, group) in groups {
+    for (about, group) in groups {
         let view = View::new(state, &group[0].1.viewer);
-        let news = Vec::from_iter(group.iter().map(|it| &it.0.news));
-        if let Some(title) = title(&view, thing, *locale) {
-            message = message.fact(happenings(&news, *locale), title).to(thing.path());
+        if let Some(title) = title(&view, about) {
+            let headings = counted_headings(group.iter().map(|it| &it.0.news));
+            message = message.fact(headings, title).link_to(about.path());
         }
     }
     Some(message)
 }
 
-fn title(view: &View<'_>, thing: Thing, locale: Locale) -> Option<String> {
-    Some(match thing {
-        Thing::Bug(bug) => view.bug(bug)?.title,
-        Thing::Task(task) => words::task_title(&view.task(task)?, locale).into(),
+fn title(view: &View<'_>, about: TaskOrBug) -> Option<Text> {
+    Some(match about {
+        TaskOrBug::Bug(bug) => Text::verbatim(view.bug(bug)?.title),
+        TaskOrBug::Task(task) => task_title(&view.task(task)?),
     })
 }
 
-fn heading(news: &News, locale: Locale) -> &'static str {
+fn heading(news: &News) -> Text {
     match news {
-        News::Event | News::Answer(_) | News::Card(..) => "",
-        News::TaskStarted => words::card(CardKind::TaskStarted, locale),
-        News::TaskFinished => locale.pick("Task finished", "任务已完成"),
-        News::TaskFailed => locale.pick("Task failed", "任务失败"),
-        News::Bug(_, Some(kind)) => words::card(*kind, locale),
-        News::Bug(_, None) => locale.pick("Crashed again", "再次崩溃"),
-        News::Fixed(_) => locale.pick("Closed: it no longer crashes", "已关闭：不再崩溃"),
-        News::Parked(_) => locale.pick("A job waits to be retried", "作业已搁置，等待重试"),
-        News::PullRequest(_, Ok(_)) => locale.pick("Pull request opened", "合并请求已提交"),
-        News::PullRequest(..) => locale.pick("Pull request failed", "合并请求提交失败"),
-        News::Comment(..) => locale.pick("New comment", "新评论"),
-        News::Invited(..) => locale.pick("You are invited", "你收到一个邀请"),
+        News::Event | News::ChatAnswer(_) | News::Card(..) => Text::default(),
+        News::TaskStarted => CardKind::TaskStarted.heading(),
+        News::TaskFinished => message!(notify_task_finished),
+        News::TaskFailed => message!(notify_task_failed),
+        News::Bug(_, Some(kind)) => kind.heading(),
+        News::Bug(_, None) => message!(notify_crashed_again),
+        News::Fixed(_) => message!(notify_no_longer_crashes),
+        News::Parked(_) => message!(notify_job_parked),
+        News::PullRequest(_, Ok(_)) => message!(notify_pull_request_opened),
+        News::PullRequest(..) => message!(notify_pull_request_failed),
+        News::Comment(..) => message!(notify_new_comment),
+        News::Invited(..) => message!(notify_invited),
     }
 }
 
-/// Each kind of news once, with how often it came.
-fn happenings(news: &[&News], locale: Locale) -> String {
-    let mut counts: Vec<(&str, usize)> = Vec::new();
-    for heading in news.iter().map(|it| heading(it, locale)) {
+/// Lists each distinct heading once, with a count if it occurs more than once.
+fn counted_headings<'a>(news: impl Iterator<Item = &'a News>) -> Text {
+    let mut counts: Vec<(Text, usize)> = Vec::new();
+    for heading in news.map(heading) {
         match counts.iter_mut().find(|it| it.0 == heading) {
             Some((_, count)) => *count += 1,
             None => counts.push((heading, 1)),
         }
     }
-    let counted = |(heading, count): (&str, usize)| match count {
-        1 => heading.to_owned(),
-        _ => format!("{heading} ×{count}"),
-    };
-    Vec::from_iter(counts.into_iter().map(counted)).join(locale.pick(", ", "、"))
+    Text::list(counts.into_iter().map(|(heading, count)| match count {
+        1 => heading,
+        _ => message!(notify_repeated, heading, count),
+    }))
 }
 
-fn single(view: &View<'_>, item: &Item, locale: Locale) -> Option<Message> {
-    let (heading, thing) = (heading(&item.news, locale), item.news.about(item.task));
-    let linked = || Some(Message::new(heading).text(title(view, thing, locale)?).to(thing.path()));
+fn item_message(view: &View<'_>, item: &Item) -> Option<Message> {
+    let (heading, about) = (heading(&item.news), item.news.about(item.task));
+    let linked =
+        || Some(Message::new(heading.clone()).text(title(view, about)?).link_to(about.path()));
     Some(match &item.news {
-        News::Answer(answer) => answer.clone(),
-        News::Bug(bug, _) => {
-            cards::bug(view, &view.bug_in(*bug, Some(item.task))?, heading, locale)
+        News::ChatAnswer(answer) => answer.clone(),
+        News::Bug(bug, _) => bug_card(view, &view.bug_in(*bug, Some(item.task))?, heading),
+        News::PullRequest(_, Ok(url)) => linked()?.text(Text::verbatim(url)),
+        News::PullRequest(_, Err(failure)) => {
+            linked()?.text(message!(job_cause_and_cure, cause = failure.cause, cure = failure.cure))
         }
-        News::PullRequest(_, Ok(text) | Err(text)) | News::Parked(text) => linked()?.text(text),
-        News::Invited(_, by, _) => {
-            linked()?.text(say!(locale, "{by} has shared it with you", "{by} 邀请你查看并参与讨论"))
+        News::Parked(failure) => {
+            linked()?.text(message!(job_cause_and_cure, cause = failure, cure = failure.cure))
         }
+        News::Invited(_, user, _) => linked()?.text(message!(notify_shared_by, user)),
         News::Comment(..) | News::Fixed(_) | News::Event => linked()?,
-        _ => cards::task(view, &view.task(item.task)?, heading, locale),
+        _ => task_card(view, &view.task(item.task)?, heading),
     })
 }

@@ -1,57 +1,72 @@
 //! Replays the recorded programs, and compares their results and their coverage.
 
 use abaci_events::{CheckKind, Grade};
-use abaci_fuzzer::{Broken, Comparison, Reach, Recording, Results};
-use abaci_rules::notify::abridged;
+use abaci_fuzzer::{BrokenFunction, Comparison, CoverageChanges, Recording, ResultChanges};
+use abaci_messages::{Text, message};
+use abaci_rules::abridged;
 use abaci_runtime::Result;
 use abaci_vm::{Guest, Trace, c_source};
 use nix::errno::Errno;
 
-use super::{Before, Stage, Steady, again};
+use super::{LoadedBaseline, RegressionRun, ReplayGuest, require_boot};
 
-fn outcome(errno: u32) -> String {
+fn call_result(errno: u32) -> Text {
     match errno {
-        0 => "succeeds".into(),
-        Trace::NOT_RUN => "kills its process".into(),
-        _ => format!("fails with {:?}", Errno::from_raw(errno as i32)),
+        0 => message!(check_call_succeeds),
+        Trace::NOT_RUN => message!(check_call_kills_process),
+        _ => message!(check_call_fails, errno = format!("{:?}", Errno::from_raw(errno as i32))),
     }
 }
 
-impl Stage<'_> {
+impl RegressionRun<'_> {
     pub(super) fn behaviour(&mut self, guest: &mut Guest) -> Result<()> {
-        let Some(before) = self.before_or_skip(&[CheckKind::Results, CheckKind::Coverage]) else {
+        let Some(baseline) = self.baseline_or_skip(&[CheckKind::Results, CheckKind::Coverage])
+        else {
             return Ok(());
         };
-        self.compare(before, &before.recording, guest)
+        self.compare(baseline, &baseline.recording, guest)
     }
 
-    /// A crash on the plainest way into a function keeps a fuzzer out of it until it is mended. So
-    /// if no recorded program has run the changed code, those of the fresh fuzzing take their place.
-    pub(super) fn behaviour_anew(&mut self) -> Result<()> {
-        let is_wanted = self.goes_on() && !self.done.is_exercised && !self.work.is_exact;
-        let (Ok(before), Some(corpus)) = (self.before, self.fresh.take().filter(|_| is_wanted))
+    /// A crash on the simplest path into a function keeps the fuzzer out of that function until it
+    /// is fixed. So if no recorded program ran the changed code, the comparison is repeated with
+    /// the programs from fuzzing the patched kernel.
+    pub(super) fn behaviour_with_new_corpus(&mut self) -> Result<()> {
+        let is_wanted = self.should_continue() && !self.outcome.is_exercised && !self.work.is_exact;
+        let (Ok(baseline), Some(corpus)) =
+            (self.baseline, self.patched_corpus.take().filter(|_| is_wanted))
         else {
             return Ok(());
         };
         let length = self.job.host.repair.fuzz_time() / 2;
-        let recording =
-            before.recording.of_other(&before.descriptions, corpus, self.unpatched()?, length)?;
-        self.done.checks.retain(|it| ![CheckKind::Results, CheckKind::Coverage].contains(&it.kind));
+        let recording = baseline.recording.for_corpus(
+            &baseline.descriptions,
+            corpus,
+            self.unpatched()?,
+            length,
+        )?;
+        self.outcome
+            .checks
+            .retain(|it| ![CheckKind::Results, CheckKind::Coverage].contains(&it.kind));
         self.compare(
-            before,
+            baseline,
             &recording,
-            &mut again(Steady::boot(self.job, &self.work.trial.kernel)?)?.guest,
+            &mut require_boot(ReplayGuest::boot(self.job, &self.work.trial.kernel)?)?.guest,
         )
     }
 
-    fn compare(&mut self, before: &Before, recording: &Recording, guest: &mut Guest) -> Result<()> {
-        let (descriptions, work) = (&before.descriptions, self.work);
+    fn compare(
+        &mut self,
+        baseline: &LoadedBaseline,
+        recording: &Recording,
+        guest: &mut Guest,
+    ) -> Result<()> {
+        let (descriptions, work) = (&baseline.descriptions, self.work);
         let replay = recording.replay(descriptions, guest)?;
-        for down in replay.downs() {
-            if self.blame(
+        for failure in replay.failures() {
+            if self.fail_unless_known(
                 CheckKind::Results,
-                "a program that ran clean without the patch",
-                down.clone(),
+                message!(check_program_recorded),
+                failure.clone(),
             )? {
                 return Ok(());
             }
@@ -63,57 +78,68 @@ impl Stage<'_> {
                 it.reach(&replay, work.changes.branches_removed as usize),
             )
         };
-        let (mut results, mut reach) = compare(Comparison { recording, ..before.comparison() });
-        // Some results are steady in one boot and other in the next.
+        let (mut results, mut reach) = compare(Comparison { recording, ..baseline.comparison() });
+        // Some results are stable within one boot but differ between boots. A replay on the
+        // unpatched kernel filters those out.
         if results.broken.is_some() || !reach.lost.is_empty() {
             let mut recording = recording.clone();
-            recording.settle(&recording.replay(descriptions, self.unpatched()?)?);
-            (results, reach) = compare(Comparison { recording: &recording, ..before.comparison() });
+            recording.drop_unstable(&recording.replay(descriptions, self.unpatched()?)?);
+            (results, reach) =
+                compare(Comparison { recording: &recording, ..baseline.comparison() });
         }
         if 2 * results.programs < recording.programs() {
-            self.done.doubt =
-                Some("other crashes kept most of the recorded programs from running".into());
+            self.outcome.doubt = Some(message!(check_programs_kept_from_running));
         }
-        self.done.is_exercised |= results.exercising > 0;
-        self.tell_results(results)?;
-        self.tell_reach(&reach);
+        self.outcome.is_exercised |= results.exercising > 0;
+        self.check_results(results)?;
+        self.check_coverage(&reach);
         Ok(())
     }
 
-    fn tell_results(&mut self, results: Results) -> Result<()> {
-        let Results { programs, differing, exercising, broken, .. } = results;
-        let Some(Broken { function, changed, calls, example, errnos, .. }) = broken else {
+    fn check_results(&mut self, results: ResultChanges) -> Result<()> {
+        let ResultChanges { programs, differing, exercising, broken, .. } = results;
+        let Some(BrokenFunction { function, changed, calls, example, errnos, .. }) = broken else {
             let grade = if differing > 0 { Grade::Noted } else { Grade::Passed };
-            let said = format!(
-                "{differing} of {programs} programs get another result; {exercising} run the changed code with success"
-            );
-            self.say(CheckKind::Results, grade, said);
+            let summary = message!(check_results_compared, differing, programs, exercising);
+            self.add_check(CheckKind::Results, grade, summary);
             return Ok(());
         };
-        let how = match errnos {
-            [0, 0] => "gives other data".into(),
-            [old, new] => format!("{}, and without the patch it {}", outcome(new), outcome(old)),
+        let change = match errnos {
+            [0, 0] => message!(check_call_other_data),
+            [old, new] => message!(
+                check_call_other_result,
+                after = call_result(new),
+                before = call_result(old)
+            ),
         };
         let call = example.calls.last().map_or("", |it| &it.name);
-        let said = format!(
-            "{changed} of {calls} calls through one path of {function} get another result: {call} {how}"
-        );
-        self.fail(CheckKind::Results, said, c_source(&format!("Its last call {how}"), &[example]))
+        let summary = message!(check_results_changed, changed, calls, function, call, change);
+        self.fail(
+            CheckKind::Results,
+            summary,
+            c_source(&format!("Its last call {change}"), &[example]),
+        )
     }
 
-    fn tell_reach(&mut self, Reach { blocks: [before, after], lost, unreached, .. }: &Reach) {
-        let (grade, more) = match (lost.is_empty(), unreached.is_empty()) {
-            (false, _) => (
-                Grade::Failed,
-                format!("; code that worked is no longer reached in {}", abridged(lost)),
+    fn check_coverage(
+        &mut self,
+        CoverageChanges { blocks: [before, after], lost, unreached, .. }: &CoverageChanges,
+    ) {
+        let (grade, detail) = match (lost.is_empty(), unreached.is_empty()) {
+            (false, _) => {
+                (Grade::Failed, Some(message!(check_code_not_reached, functions = abridged(lost))))
+            }
+            (_, false) => (
+                Grade::Noted,
+                Some(message!(check_functions_not_called, functions = abridged(unreached))),
             ),
-            (_, false) => (Grade::Noted, format!("; they no longer call {}", abridged(unreached))),
-            _ => (Grade::Passed, String::new()),
+            _ => (Grade::Passed, None),
         };
-        self.say(
+        let totals = message!(check_blocks_reached, after, before);
+        self.add_check(
             CheckKind::Coverage,
             grade,
-            format!("the programs reach {after} blocks, and {before} without the patch{more}"),
+            Text::clauses([totals].into_iter().chain(detail)),
         );
     }
 }

@@ -1,5 +1,5 @@
 
-/* Follows a reproducer, and ends it and its children after SECONDS. */
+/* Appended to a reproducer, to kill it and its children after SECONDS. */
 #include <signal.h>
 #include <unistd.h>
 

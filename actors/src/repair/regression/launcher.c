@@ -1,4 +1,4 @@
-/* Runs ARGUMENTS in /test, and leaves its output and how it ended in files. */
+/* Runs ARGUMENTS in /test, and writes its output and exit status to files. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/wait.h>

@@ -1,59 +1,64 @@
-//! Asks kmemleak whether the changed code loses memory that it did not lose before.
+//! Uses kmemleak to check whether the patch adds a memory leak.
 
 use std::time::Duration;
 
 use abaci_events::{CheckKind, Grade, Language};
+use abaci_messages::message;
 use abaci_runtime::Result;
-use abaci_vm::{Collect, Down, Guest, Leak, Patience, Script, image};
+use abaci_vm::{Collect, Guest, GuestFailure, Leak, ReproducerTimeouts, Script, image};
 
-use super::Stage;
+use super::RegressionRun;
 use crate::common::convert;
 
-const MOST_PROGRAMS: usize = 120;
+const MAX_PROGRAMS: usize = 120;
 const BATCH: usize = 8;
-/// A stale pointer on a stack hides the last object that was lost.
+/// The reproducer is run several times, because a stale pointer on a stack hides the most recently
+/// leaked object from kmemleak.
 const RUNS_OF_REPRODUCER: usize = 3;
 
-/// One that would go on for ever is ended, so that the scan finds the kernel at rest.
-struct Bounded {
+/// A reproducer that kills itself after `seconds`, so that the kernel is idle when kmemleak scans.
+struct TimedReproducer {
     program: Vec<u8>,
     seconds: u64,
 }
 
-fn lost(
+/// Runs the reproducer and the scripts, and then a kmemleak scan. `None` means that the kernel has
+/// no kmemleak.
+fn scan_for_leaks(
     guest: &mut Guest,
     scripts: &[Script],
-    reproducer: Option<&Bounded>,
-) -> Result<std::result::Result<Option<Vec<Leak>>, Down>> {
+    reproducer: Option<&TimedReproducer>,
+) -> Result<std::result::Result<Option<Vec<Leak>>, GuestFailure>> {
     guest.restore()?;
-    if let Some(Bounded { program, seconds }) = reproducer {
+    if let Some(TimedReproducer { program, seconds }) = reproducer {
         guest.put("/reproducer", program)?;
-        let patience = Patience {
+        let timeouts = ReproducerTimeouts {
             running: Duration::from_millis(1000 * seconds + 500),
             exited: Duration::ZERO,
         };
         for _ in 0..RUNS_OF_REPRODUCER {
-            if let Some(down) = guest.run_reproducer(patience)? {
-                return Ok(Err(down));
+            if let Some(failure) = guest.run_reproducer(timeouts)? {
+                return Ok(Err(failure));
             }
         }
     }
     for batch in scripts.chunks(BATCH) {
-        if let Err(down) =
+        if let Err(failure) =
             guest.run_all(&Vec::from_iter(batch.iter().map(|it| (it, Collect::Nothing))))?
         {
-            return Ok(Err(down));
+            return Ok(Err(failure));
         }
     }
     Ok(guest.leaks()?)
 }
 
-fn objects(leaks: &[Leak], like: &Leak) -> u32 {
+/// Counts the leaked objects that were allocated by the same function as `like`.
+fn count_objects(leaks: &[Leak], like: &Leak) -> u32 {
     leaks.iter().filter(|it| it.stack.first() == like.stack.first()).map(|it| it.objects).sum()
 }
 
-impl Stage<'_> {
-    fn bounded(&self) -> Result<Option<Bounded>> {
+impl RegressionRun<'_> {
+    fn timed_reproducer(&self) -> Result<Option<TimedReproducer>> {
         let trial = Some(&self.work.trial).filter(|it| it.language == Language::C);
         let Some(trial) = trial else { return Ok(None) };
         let seconds = trial.slowest_ms.div_ceil(1000).max(1);
@@ -61,69 +66,74 @@ impl Stage<'_> {
         let source = [&self.reproducer, deadline.as_bytes()].concat();
         let program =
             image::reproducer(convert::arch(trial.kernel.arch), &source, &self.job.cancel)?;
-        Ok(program.ok().map(|program| Bounded { program, seconds }))
+        Ok(program.ok().map(|program| TimedReproducer { program, seconds }))
     }
 
     pub(super) fn leaks(&mut self, guest: &mut Guest) -> Result<()> {
         let clean = self
-            .before
-            .map(|it| it.comparison().scripts(&it.descriptions, MOST_PROGRAMS))
+            .baseline
+            .map(|it| it.comparison().scripts(&it.descriptions, MAX_PROGRAMS))
             .unwrap_or_default();
-        let (all, reproducer) = ([self.own_scripts(), clean.clone()].concat(), self.bounded()?);
-        let mut after = match lost(guest, &all, reproducer.as_ref())? {
+        let (all, reproducer) =
+            ([self.target_crash_scripts(), clean.clone()].concat(), self.timed_reproducer()?);
+        let mut after = match scan_for_leaks(guest, &all, reproducer.as_ref())? {
             Ok(Some(leaks)) => leaks,
             Ok(None) => {
-                self.say(CheckKind::Leaks, Grade::Skipped, "the kernel has no kmemleak");
+                self.add_check(CheckKind::Leaks, Grade::Skipped, message!(check_no_kmemleak));
                 return Ok(());
             }
-            Err(down) => return self.went_down(down, &clean),
+            Err(failure) => return self.handle_guest_failure(failure, &clean),
         };
         let work = self.work;
         let is_changed = |name: &String| work.changes.functions.iter().any(|it| it.name == *name);
-        let is_ours = |name: &String| {
-            is_changed(name) || self.before.map_or(true, |it| it.map.has_function(name))
+        let is_in_target = |name: &String| {
+            is_changed(name) || self.baseline.map_or(true, |it| it.map.has_function(name))
         };
-        after.retain(|leak| leak.stack.iter().any(is_ours));
+        after.retain(|leak| leak.stack.iter().any(is_in_target));
         let before = if after.is_empty() {
             Some(Vec::new())
         } else {
-            lost(self.unpatched()?, &clean, None)?.ok().flatten()
+            scan_for_leaks(self.unpatched()?, &clean, None)?.ok().flatten()
         };
-        let is_new = |leak: &&Leak| {
-            objects(&after, leak) > 2 * objects(before.as_deref().unwrap_or_default(), leak)
+        let has_grown = |leak: &&Leak| {
+            count_objects(&after, leak)
+                > 2 * count_objects(before.as_deref().unwrap_or_default(), leak)
         };
-        let is_near = |leak: &Leak| {
+        let is_near_patch = |leak: &Leak| {
             leak.stack.iter().any(|it| is_changed(it) || work.report.allocated.first() == Some(it))
         };
-        let Some(leak) = after.iter().filter(is_new).max_by_key(|it| (is_near(it), it.objects))
+        let Some(leak) =
+            after.iter().filter(has_grown).max_by_key(|it| (is_near_patch(it), it.objects))
         else {
-            let what = if reproducer.is_some() { "the reproducer and " } else { "" };
-            self.say(
-                CheckKind::Leaks,
-                Grade::Passed,
-                format!("kmemleak finds no new leak after {what}{} programs", all.len()),
-            );
+            let summary = match reproducer {
+                Some(_) => message!(check_no_leak_with_reproducer, count = all.len()),
+                None => message!(check_no_leak, count = all.len()),
+            };
+            self.add_check(CheckKind::Leaks, Grade::Passed, summary);
             return Ok(());
         };
-        let (stack, maker) =
-            (leak.stack.join("\n  "), leak.stack.first().map_or("the kernel", String::as_str));
-        let said = format!("it leaks {} objects that {maker} allocated", objects(&after, leak));
-        // What crashed without the patch may always have leaked something else on its way.
+        let (stack, count) = (leak.stack.join("\n  "), count_objects(&after, leak));
+        let summary = match leak.stack.first() {
+            Some(function) => message!(check_leak, count, function),
+            None => message!(check_leak_without_stack, count),
+        };
+        // A program that crashed the unpatched kernel may always have leaked elsewhere. So the leak
+        // must be near the patch, or also show with the programs that did not crash.
         let is_proved = before.is_some()
-            && (is_near(leak)
-                || lost(guest, &clean, None)?
+            && (is_near_patch(leak)
+                || scan_for_leaks(guest, &clean, None)?
                     .ok()
                     .flatten()
-                    .is_some_and(|it| objects(&it, leak) > 0));
+                    .is_some_and(|it| count_objects(&it, leak) > 0));
         if !is_proved {
-            let said = format!("{said}, which it may have done without the patch");
-            self.say(CheckKind::Leaks, Grade::Noted, &said);
-            self.done.doubt = Some(said);
+            let summary = message!(check_leak_unproven, leak = summary);
+            self.add_check(CheckKind::Leaks, Grade::Noted, summary.clone());
+            self.outcome.doubt = Some(summary);
             return Ok(());
         }
         self.fail(
             CheckKind::Leaks,
-            said,
+            summary,
             format!(
                 "{} objects of {} bytes in all are never freed. They come from:\n  {stack}\n",
                 leak.objects, leak.bytes
@@ -131,23 +141,34 @@ impl Stage<'_> {
         )
     }
 
-    fn went_down(&mut self, down: Down, clean: &[Script]) -> Result<()> {
-        let is_own = matches!(&down, Down::Crashed { report, .. } if self.is_own(&convert::report((**report).clone())));
-        if is_own {
+    fn handle_guest_failure(&mut self, failure: GuestFailure, clean: &[Script]) -> Result<()> {
+        let is_target_crash = match &failure {
+            GuestFailure::Crashed { report, .. } => {
+                self.is_target_crash(&convert::report((**report).clone()))
+            }
+            GuestFailure::Hung { .. } => false,
+        };
+        if is_target_crash {
             return self
-                .blame(CheckKind::Variants, "the reproducer run again, or another program,", down)
+                .fail_unless_known(
+                    CheckKind::Variants,
+                    message!(check_program_rerun_or_other),
+                    failure,
+                )
                 .map(drop);
         }
-        let unpatched = lost(self.unpatched()?, clean, None)?.err();
-        if let Some(Down::Crashed { log, .. }) = &unpatched {
-            self.job.note_stray_after(clean, log)?;
+        let unpatched = scan_for_leaks(self.unpatched()?, clean, None)?.err();
+        if let Some(GuestFailure::Crashed { log, .. }) = &unpatched {
+            self.job.record_script_crash(clean, log)?;
         }
-        if unpatched.is_some() || !self.blame(CheckKind::Leaks, "the search for leaks", down)? {
-            self.say(
+        if unpatched.is_some()
+            || !self.fail_unless_known(
                 CheckKind::Leaks,
-                Grade::Skipped,
-                "another defect brought the kernel down before the scan",
-            );
+                message!(check_program_leak_search),
+                failure,
+            )?
+        {
+            self.add_check(CheckKind::Leaks, Grade::Skipped, message!(check_crash_before_scan));
         }
         Ok(())
     }

@@ -1,11 +1,13 @@
-//! The third stage of verification. Its checks run from the cheapest on, until one fails.
+//! The regression checks, which are the third stage of verifying a patch. They run cheapest first,
+//! until one fails.
 //!
-//! Only what the patch adds counts: a finding is first looked for on the unpatched kernel.
+//! Only problems that the patch adds count, so each finding is also looked for on the unpatched
+//! kernel.
 
 mod behaviour;
 mod fuzzing;
 mod leaks;
-mod operator;
+mod operator_tests;
 mod variants;
 
 use std::time::{Duration, Instant};
@@ -15,230 +17,245 @@ use abaci_events::{
     job::{Baseline, RecordBaseline, Regress, Regressed},
 };
 use abaci_fuzzer::{BlockMap, Campaign, Comparison, Corpus, Recording};
+use abaci_messages::{Text, message};
 use abaci_rules::identity;
 use abaci_runtime::{Error, Result};
 use abaci_syzlang::Descriptions;
-use abaci_vm::{Down, Guest, Script};
+use abaci_vm::{Guest, GuestFailure, Script};
 
 use crate::common::{
     convert,
-    guests::{Booted, Image},
+    guests::{BootImage, Booted},
     job::Job,
-    trial::Loaded,
+    trial::ReproducerGuest,
 };
 
-/// The executions that count as a second of fuzzing. A busy host takes longer, up to `PATIENCE` times.
+/// Fuzzing continues past its set time until it has run this many programs for each second of that
+/// time. On a busy host it may take up to `MAX_SLOWDOWN` times as long.
 const EXECUTIONS_PER_SECOND: u64 = 150;
-const PATIENCE: u32 = 3;
-const MOST_OWN_SCRIPTS: usize = 8;
+const MAX_SLOWDOWN: u32 = 3;
+const MAX_BUG_SCRIPTS: usize = 8;
 
-/// Recordings and their replays are made in guests of one kind: with one CPU, and kmemleak on.
-struct Steady {
+/// A guest for recording and replaying programs. Both must use the same setup: one CPU, with
+/// kmemleak on.
+struct ReplayGuest {
     guest: Guest,
-    _image: Image,
+    _image: BootImage,
 }
 
-impl Steady {
+impl ReplayGuest {
     fn boot(job: &Job, kernel: &Kernel) -> Result<Booted<Self>> {
-        let image = Image::of(job, kernel, Vec::new())?.finding_leaks();
+        let image = BootImage::of(job, kernel, Vec::new())?.with_kmemleak();
         Ok(image.boot(job, 1)?.map(|guest| Self { guest, _image: image }))
     }
 }
 
-/// For a kernel that has booted before.
-fn again<T>(booted: Booted<T>) -> Result<T> {
+/// Turns a boot failure into an error of the host. Use it only for a kernel that has booted before.
+fn require_boot<T>(booted: Booted<T>) -> Result<T> {
     booted.map_err(|it| {
         Error::new(
-            format!("a kernel that had booted failed to boot again: {}", it.reason),
-            "run again when the host is less busy",
+            message!(vm_second_boot_failed, reason = it.reason),
+            message!(vm_second_boot_failed_cure),
         )
     })
 }
 
-fn has_fuzzed(start: Instant, executions: u64, length: Duration) -> bool {
+fn has_fuzzed_enough(start: Instant, executions: u64, length: Duration) -> bool {
     let is_enough = executions >= EXECUTIONS_PER_SECOND * length.as_secs();
-    start.elapsed() >= if is_enough { length } else { PATIENCE * length }
+    start.elapsed() >= if is_enough { length } else { MAX_SLOWDOWN * length }
 }
 
 pub(super) fn record(job: &Job, work: &RecordBaseline) -> Result<Baseline> {
     let (descriptions, length) =
         (convert::descriptions(&job.get(&work.syzlang)?)?, job.host.repair.fuzz_time());
-    let mut steady = match Steady::boot(job, &work.kernel)? {
-        Ok(steady) => steady,
+    let mut replay_guest = match ReplayGuest::boot(job, &work.kernel)? {
+        Ok(replay_guest) => replay_guest,
         Err(it) => {
-            return Ok(Baseline::Nothing { reason: format!("with kmemleak on, {}", it.reason) });
+            return Ok(Baseline::Nothing {
+                reason: message!(check_kmemleak_boot_failed, reason = it.reason),
+            });
         }
     };
-    let (guest, mut map) =
-        (&mut steady.guest, job.read::<BlockMap>(&work.blocks, "the map of blocks")?);
+    let (guest, mut map) = (
+        &mut replay_guest.guest,
+        job.read::<BlockMap>(&work.blocks, message!(job_artifact_block_map))?,
+    );
     map.complete(guest)?;
     let corpus: Corpus = match &work.corpus {
-        Some(corpus) => job.read(corpus, "the corpus")?,
+        Some(corpus) => job.read(corpus, message!(job_artifact_corpus))?,
         None => {
             let mut campaign = Campaign::default();
             campaign.map = Some(map.clone().into());
             let (mut fuzzer, start) = (campaign.fuzzer(&descriptions, 0, guest)?, Instant::now());
-            while !has_fuzzed(start, fuzzer.counts().executions, length) {
-                fuzzer.step(guest)?.iter().try_for_each(|found| job.note_found(found))?;
+            while !has_fuzzed_enough(start, fuzzer.counts().executions, length) {
+                fuzzer.step(guest)?.iter().try_for_each(|found| job.record_fuzzer_crash(found))?;
             }
             fuzzer.corpus()
         }
     };
     let recording = Recording::make(&descriptions, map, corpus, guest, length / 4)?;
-    // Those that the corpus had met were filed when it met them.
+    // Crashes that were seen while the corpus was built have been reported already.
     for (script, report) in recording.crashes(&descriptions) {
-        if !recording.has_met(&report.title) {
-            job.note_stray_after(&[script], report.text.as_bytes())?;
+        if !recording.has_seen_crash(&report.title) {
+            job.record_script_crash(&[script], report.text.as_bytes())?;
         }
     }
     if recording.programs() == 0 {
-        return Ok(Baseline::Nothing {
-            reason: "no program reaches the target without a crash".into(),
-        });
+        return Ok(Baseline::Nothing { reason: message!(check_no_clean_program) });
     }
     Ok(Baseline::Recorded { recording: job.write(&recording)?, syzlang: work.syzlang.clone() })
 }
 
-/// What the programs did without the patch.
-struct Before {
+/// What the recorded programs did on the unpatched kernel.
+struct LoadedBaseline {
     descriptions: Descriptions,
     recording: Recording,
     crashes: Vec<(Script, Report)>,
-    /// Of the patched kernel.
+    /// The block map of the patched kernel.
     map: BlockMap,
     changed: Vec<String>,
 }
 
-impl Before {
+impl LoadedBaseline {
     fn comparison(&self) -> Comparison<'_> {
         Comparison { recording: &self.recording, map: &self.map, changed: &self.changed }
     }
 }
 
-/// One patch's third stage.
-struct Stage<'a> {
+/// The state of the regression checks on one patch.
+struct RegressionRun<'a> {
     job: &'a Job,
     work: &'a Regress,
-    /// Or why there is nothing.
-    before: std::result::Result<&'a Before, &'a str>,
+    /// The baseline, or the reason why there is none.
+    baseline: std::result::Result<&'a LoadedBaseline, &'a Text>,
     reproducer: Vec<u8>,
-    /// Each is booted only if something is found.
-    unpatched: Option<Steady>,
-    unpatched_loaded: Option<Loaded>,
-    /// What the fuzzing of the patched kernel has found.
-    fresh: Option<Corpus>,
-    done: Regressed,
+    /// The two guests with the unpatched kernel are booted only when a finding needs to be
+    /// compared.
+    unpatched: Option<ReplayGuest>,
+    unpatched_with_reproducer: Option<ReproducerGuest>,
+    /// The corpus from fuzzing the patched kernel.
+    patched_corpus: Option<Corpus>,
+    outcome: Regressed,
 }
 
-type Step<'a> = fn(&mut Stage<'a>, &mut Guest) -> Result<()>;
+type Step<'a> = fn(&mut RegressionRun<'a>, &mut Guest) -> Result<()>;
 
 pub(super) fn regress(job: &Job, work: &Regress) -> Result<Regressed> {
-    let mut steady = match Steady::boot(job, &work.trial.kernel)? {
-        Ok(steady) => steady,
+    let mut replay_guest = match ReplayGuest::boot(job, &work.trial.kernel)? {
+        Ok(replay_guest) => replay_guest,
         Err(it) => {
             let check = Check::new(
                 CheckKind::Leaks,
                 Grade::Failed,
-                format!("with kmemleak on, {}", it.reason),
+                message!(check_kmemleak_boot_failed, reason = it.reason),
             );
-            return Ok(Regressed { checks: vec![check.logged(it.log)], ..Regressed::default() });
+            return Ok(Regressed { checks: vec![check.with_log(it.log)], ..Regressed::default() });
         }
     };
-    let before = match (&work.baseline, &work.trial.kernel.blocks) {
+    let baseline = match (&work.baseline, &work.trial.kernel.blocks) {
         (Baseline::Recorded { recording, syzlang }, Some(blocks)) => {
             let (descriptions, mut map) = (
                 convert::descriptions(&job.get(syzlang)?)?,
-                job.read::<BlockMap>(blocks, "the map of blocks")?,
+                job.read::<BlockMap>(blocks, message!(job_artifact_block_map))?,
             );
-            map.complete(&mut steady.guest)?;
-            let recording: Recording = job.read(recording, "the recording")?;
+            map.complete(&mut replay_guest.guest)?;
+            let recording: Recording = job.read(recording, message!(job_artifact_recording))?;
             let crashes = recording
                 .crashes(&descriptions)
                 .into_iter()
                 .map(|it| (it.0, convert::report(it.1)))
                 .collect();
             let changed = work.changes.functions.iter().map(|it| it.name.clone()).collect();
-            Ok(Before { descriptions, recording, crashes, map, changed })
+            Ok(LoadedBaseline { descriptions, recording, crashes, map, changed })
         }
-        (Baseline::Nothing { reason }, _) => Err(reason.as_str()),
-        _ => Err("an earlier release built the patched kernel, and kept no map of it"),
+        (Baseline::Nothing { reason }, _) => Err(reason.clone()),
+        _ => Err(message!(check_no_block_map)),
     };
-    let (reproducer, done) = (job.get(&work.trial.source)?, Regressed::default());
-    let mut stage = Stage {
+    let (reproducer, outcome) = (job.get(&work.trial.source)?, Regressed::default());
+    let mut checks = RegressionRun {
         job,
         work,
-        before: before.as_ref().map_err(|it| *it),
+        baseline: baseline.as_ref(),
         reproducer,
         unpatched: None,
-        unpatched_loaded: None,
-        fresh: None,
-        done,
+        unpatched_with_reproducer: None,
+        patched_corpus: None,
+        outcome,
     };
-    stage.run(&[Stage::behaviour, Stage::leaks], &mut steady.guest)?;
-    drop(steady);
-    if stage.goes_on() {
-        let mut loaded = stage.load(&work.trial.kernel)?;
-        stage.variants(&mut loaded)?;
-        stage.run(&[Stage::fuzzing], &mut loaded.guest)?;
+    checks.run(&[RegressionRun::behaviour, RegressionRun::leaks], &mut replay_guest.guest)?;
+    drop(replay_guest);
+    if checks.should_continue() {
+        let mut loaded = checks.load(&work.trial.kernel)?;
+        checks.variants(&mut loaded)?;
+        checks.run(&[RegressionRun::fuzzing], &mut loaded.guest)?;
     }
-    stage.behaviour_anew()?;
-    stage.operators_tests()?;
-    stage.done.checks.sort_by_key(|check| check.kind);
-    Ok(stage.done)
+    checks.behaviour_with_new_corpus()?;
+    checks.operator_tests()?;
+    checks.outcome.checks.sort_by_key(|check| check.kind);
+    Ok(checks.outcome)
 }
 
-impl<'a> Stage<'a> {
-    /// What would reject another patch only casts doubt on one of git's, which gets all its checks.
-    fn goes_on(&self) -> bool {
-        self.work.is_exact || self.done.checks.iter().all(|check| check.grade != Grade::Failed)
+impl<'a> RegressionRun<'a> {
+    /// Whether to run the next check. A failed check rejects most patches at once. It only casts
+    /// doubt on an upstream fix (`is_exact`), so that gets every check.
+    fn should_continue(&self) -> bool {
+        self.work.is_exact || self.outcome.checks.iter().all(|check| check.grade != Grade::Failed)
     }
 
     fn run(&mut self, steps: &[Step<'a>], guest: &mut Guest) -> Result<()> {
-        steps.iter().try_for_each(|step| if self.goes_on() { step(self, guest) } else { Ok(()) })
+        steps
+            .iter()
+            .try_for_each(|step| if self.should_continue() { step(self, guest) } else { Ok(()) })
     }
 
-    fn say(&mut self, kind: CheckKind, grade: Grade, summary: impl AsRef<str>) {
-        self.done.checks.push(Check::new(kind, grade, summary));
+    fn add_check(&mut self, kind: CheckKind, grade: Grade, summary: Text) {
+        self.outcome.checks.push(Check::new(kind, grade, summary));
     }
 
-    fn fail(
-        &mut self,
-        kind: CheckKind,
-        summary: impl AsRef<str>,
-        log: impl AsRef<[u8]>,
-    ) -> Result<()> {
-        self.done.checks.push(Check::new(kind, Grade::Failed, summary).logged(self.job.put(log)?));
+    fn fail(&mut self, kind: CheckKind, summary: Text, log: impl AsRef<[u8]>) -> Result<()> {
+        self.outcome
+            .checks
+            .push(Check::new(kind, Grade::Failed, summary).with_log(self.job.put(log)?));
         Ok(())
     }
 
-    /// What was recorded. If nothing was, the checks that need it say so.
-    fn before_or_skip(&mut self, kinds: &[CheckKind]) -> Option<&'a Before> {
-        let before = self.before;
-        before
-            .map_err(|why| kinds.iter().for_each(|kind| self.say(*kind, Grade::Skipped, why)))
+    /// Returns the baseline. If there is none, the checks in `kinds` are marked as skipped.
+    fn baseline_or_skip(&mut self, kinds: &[CheckKind]) -> Option<&'a LoadedBaseline> {
+        let baseline = self.baseline;
+        baseline
+            .map_err(|why| {
+                kinds.iter().for_each(|kind| self.add_check(*kind, Grade::Skipped, why.clone()))
+            })
             .ok()
     }
 
-    fn load(&self, kernel: &Kernel) -> Result<Loaded> {
-        again(Loaded::boot(self.job, kernel, &self.reproducer, self.work.trial.language)?)
+    fn load(&self, kernel: &Kernel) -> Result<ReproducerGuest> {
+        require_boot(ReproducerGuest::boot(
+            self.job,
+            kernel,
+            &self.reproducer,
+            self.work.trial.language,
+        )?)
     }
 
-    fn unpatched_loaded(&mut self) -> Result<&mut Loaded> {
-        let loaded =
-            self.unpatched_loaded.take().map_or_else(|| self.load(&self.work.unpatched), Ok)?;
-        Ok(self.unpatched_loaded.insert(loaded))
+    fn unpatched_with_reproducer(&mut self) -> Result<&mut ReproducerGuest> {
+        let loaded = self
+            .unpatched_with_reproducer
+            .take()
+            .map_or_else(|| self.load(&self.work.unpatched), Ok)?;
+        Ok(self.unpatched_with_reproducer.insert(loaded))
     }
 
     fn unpatched(&mut self) -> Result<&mut Guest> {
-        let steady = self
+        let replay_guest = self
             .unpatched
             .take()
-            .map_or_else(|| again(Steady::boot(self.job, &self.work.unpatched)?), Ok)?;
-        Ok(&mut self.unpatched.insert(steady).guest)
+            .map_or_else(|| require_boot(ReplayGuest::boot(self.job, &self.work.unpatched)?), Ok)?;
+        Ok(&mut self.unpatched.insert(replay_guest).guest)
     }
 
-    /// Whether it is the crash that the patch is to end.
-    fn is_own(&self, report: &Report) -> bool {
+    /// Whether `report` is the crash that the patch should fix.
+    fn is_target_crash(&self, report: &Report) -> bool {
         let own = &self.work.report;
         match identity::compare(report, own).verdict {
             Likeness::Same if !self.work.is_exact => true,
@@ -247,37 +264,43 @@ impl<'a> Stage<'a> {
         }
     }
 
-    /// The recorded programs that gave it.
-    fn own_scripts(&self) -> Vec<Script> {
-        let crashes = self.before.into_iter().flat_map(|it| &it.crashes);
+    /// The recorded programs that gave the crash that the patch should fix.
+    fn target_crash_scripts(&self) -> Vec<Script> {
+        let crashes = self.baseline.into_iter().flat_map(|it| &it.crashes);
         crashes
-            .filter(|it| self.is_own(&it.1))
+            .filter(|it| self.is_target_crash(&it.1))
             .map(|it| it.0.clone())
-            .take(MOST_OWN_SCRIPTS)
+            .take(MAX_BUG_SCRIPTS)
             .collect()
     }
 
-    /// Fails the check for what `subject` did to the guest, unless that is an old crash. Says whether it has.
-    fn blame(&mut self, kind: CheckKind, subject: &str, down: Down) -> Result<bool> {
-        let (what, log) = match down {
-            Down::Hung { log } => ("hangs the kernel".into(), log),
-            Down::Crashed { report, log, .. } => match convert::report(*report) {
-                report if self.is_old(&report) => return Ok(false),
-                report if self.is_own(&report) => {
-                    (format!("still gives the crash: {}", report.title), log)
+    /// Fails the check because `program` crashed or hung the guest, unless the unpatched kernel is
+    /// known to have that crash too. Returns whether the check failed.
+    fn fail_unless_known(
+        &mut self,
+        kind: CheckKind,
+        program: Text,
+        failure: GuestFailure,
+    ) -> Result<bool> {
+        let (summary, log) = match failure {
+            GuestFailure::Hung { log } => (message!(check_hangs_kernel, program), log),
+            GuestFailure::Crashed { report, log, .. } => match convert::report(*report) {
+                report if self.is_known_crash(&report) => return Ok(false),
+                report if self.is_target_crash(&report) => {
+                    (message!(check_still_crashes, program, title = report.title), log)
                 }
-                report => (format!("crashes the kernel: {}", report.title), log),
+                report => (message!(check_crashes_kernel, program, title = report.title), log),
             },
         };
-        self.fail(kind, format!("{subject} {what}"), log).map(|()| true)
+        self.fail(kind, summary, log).map(|()| true)
     }
 
-    /// Whether it is another that the unpatched kernel is known to have.
-    fn is_old(&self, report: &Report) -> bool {
-        let has_met = |before: &Before| {
-            before.recording.has_met(&report.title)
-                || before.crashes.iter().any(|it| it.1.title == report.title)
+    /// Whether `report` is a different crash that the unpatched kernel is known to have.
+    fn is_known_crash(&self, report: &Report) -> bool {
+        let has_seen_crash = |baseline: &LoadedBaseline| {
+            baseline.recording.has_seen_crash(&report.title)
+                || baseline.crashes.iter().any(|it| it.1.title == report.title)
         };
-        !self.is_own(report) && self.before.is_ok_and(has_met)
+        !self.is_target_crash(report) && self.baseline.is_ok_and(has_seen_crash)
     }
 }

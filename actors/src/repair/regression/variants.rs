@@ -1,5 +1,5 @@
-//! Other ways to the crash: programs that gave it before, the reproducer with other numbers, and
-//! for a race, many more runs.
+//! Tries other ways to trigger the crash: other programs that gave it before, the reproducer with
+//! changed constants, and, for a race, many more runs.
 
 use std::{
     collections::BTreeSet,
@@ -7,25 +7,28 @@ use std::{
     time::{Duration, Instant},
 };
 
-use abaci_csource::{integer, words};
+use abaci_csource::{parse_integer, words};
 use abaci_events::{CheckKind, Grade, Language, Trigger};
+use abaci_messages::{Text, message};
 use abaci_runtime::Result;
-use abaci_vm::{Down, image};
+use abaci_vm::{GuestFailure, image};
 use regex::{Captures, Regex};
 
-use super::Stage;
-use crate::common::{convert, guests::run_scripts, trial::Loaded};
+use super::RegressionRun;
+use crate::common::{convert, guests::run_scripts, trial::ReproducerGuest};
 
-const MOST_CONSTANTS: usize = 3;
+const MAX_CONSTANTS: usize = 3;
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b[0-9]\w*").expect("valid"));
 
-/// `source` with each number that a patch names made one more, and one less.
+/// Returns variants of `source`. In each, one constant that the patch mentions is increased or
+/// decreased by one.
 fn renumbered(source: &str, constants: &[String]) -> Vec<String> {
-    let own = BTreeSet::from_iter(NUMBER.find_iter(source).filter_map(|it| integer(it.as_str())));
+    let own =
+        BTreeSet::from_iter(NUMBER.find_iter(source).filter_map(|it| parse_integer(it.as_str())));
     let named =
         constants.iter().filter_map(|it| it.parse().ok()).filter(|it| *it > 1 && own.contains(it));
     let with = |old: u64, new: u64| {
-        let number = |it: &Captures<'_>| match integer(&it[0]) == Some(old) {
+        let number = |it: &Captures<'_>| match parse_integer(&it[0]) == Some(old) {
             true => {
                 format!("{new:#x}{}", &it[0][it[0].trim_end_matches(['u', 'U', 'l', 'L']).len()..])
             }
@@ -35,53 +38,57 @@ fn renumbered(source: &str, constants: &[String]) -> Vec<String> {
     };
     named
         .rev()
-        .take(MOST_CONSTANTS)
+        .take(MAX_CONSTANTS)
         .flat_map(|it: u64| [with(it, it.wrapping_add(1)), with(it, it - 1)])
         .collect()
 }
 
-impl Stage<'_> {
-    pub(super) fn variants(&mut self, loaded: &mut Loaded) -> Result<()> {
-        type Way<'a> = fn(&mut Stage<'a>, &mut Loaded) -> Result<Option<usize>>;
-        let ways: [(Way<'_>, &str); 3] = [
-            (Self::other_programs, "other programs that gave it"),
-            (Self::other_numbers, "renumbered reproducers"),
-            (Self::more_runs, "more runs of the reproducer"),
+impl RegressionRun<'_> {
+    pub(super) fn variants(&mut self, loaded: &mut ReproducerGuest) -> Result<()> {
+        type Method<'a> = fn(&mut RegressionRun<'a>, &mut ReproducerGuest) -> Result<Option<usize>>;
+        type Describe = fn(usize) -> Text;
+        let methods: [(Method<'_>, Describe); 3] = [
+            (Self::other_programs, |count| message!(check_tried_other_programs, count)),
+            (Self::other_numbers, |count| message!(check_tried_renumbered, count)),
+            (Self::more_runs, |count| message!(check_tried_more_runs, count)),
         ];
         let mut tried = Vec::new();
-        for (way, what) in ways {
-            let Some(count) = way(self, loaded)? else { return Ok(()) };
-            tried.extend((count > 0).then(|| format!("{what}: {count}")));
+        for (method, describe) in methods {
+            let Some(count) = method(self, loaded)? else { return Ok(()) };
+            tried.extend((count > 0).then(|| describe(count)));
         }
-        self.say(CheckKind::Variants, Grade::Passed, format!("no crash from {}", tried.join("; ")));
+        let summary = message!(check_variants_passed, tried = Text::clauses(tried));
+        self.add_check(CheckKind::Variants, Grade::Passed, summary);
         Ok(())
     }
 
-    /// Each of these gives how many it tried, unless the check has failed.
-    fn other_programs(&mut self, loaded: &mut Loaded) -> Result<Option<usize>> {
-        let scripts = self.own_scripts();
+    /// This method and the next two return how many tries they made, or `None` if the check failed.
+    fn other_programs(&mut self, loaded: &mut ReproducerGuest) -> Result<Option<usize>> {
+        let scripts = self.target_crash_scripts();
         for script in scripts.chunks(1) {
-            let Some(down) = run_scripts(&mut loaded.guest, script.iter(), Duration::ZERO)? else {
+            let Some(failure) = run_scripts(&mut loaded.guest, script.iter(), Duration::ZERO)?
+            else {
                 continue;
             };
-            // Past the bug, a long program may go on to another defect.
-            if let Down::Crashed { report, log, .. } = &down
+            // With the bug fixed, a long program may run further and hit another defect.
+            if let GuestFailure::Crashed { report, log, .. } = &failure
                 && let report = convert::report((**report).clone())
-                && !self.is_own(&report)
-                && (self.is_old(&report) || !self.is_new(&mut loaded.guest, &report, script)?)
+                && !self.is_target_crash(&report)
+                && (self.is_known_crash(&report)
+                    || !self.is_caused_by_patch(&mut loaded.guest, &report, script)?)
             {
-                if !self.is_old(&report) {
-                    self.job.note_stray_after(script, log)?;
+                if !self.is_known_crash(&report) {
+                    self.job.record_script_crash(script, log)?;
                 }
                 continue;
             }
-            self.blame(CheckKind::Variants, "another program", down)?;
+            self.fail_unless_known(CheckKind::Variants, message!(check_program_other), failure)?;
             return Ok(None);
         }
         Ok(Some(scripts.len()))
     }
 
-    fn other_numbers(&mut self, loaded: &mut Loaded) -> Result<Option<usize>> {
+    fn other_numbers(&mut self, loaded: &mut ReproducerGuest) -> Result<Option<usize>> {
         let (trial, slowest) =
             (&self.work.trial, Some(Duration::from_millis(self.work.trial.slowest_ms)));
         let constants =
@@ -94,20 +101,21 @@ impl Stage<'_> {
                 &self.job.cancel,
             )?;
             let Ok(program) = program else { continue };
-            let Some(down) = loaded.run_instead(&program, slowest)? else { continue };
-            let is_old = match self.unpatched_loaded()?.run_instead(&program, slowest)? {
-                Some(Down::Crashed { report, log, .. }) => {
-                    let is_other = !self.is_own(&convert::report(*report));
-                    let trigger = || Ok(Some(Trigger::C { source: self.job.put(source)? }));
-                    is_other && self.job.note_stray(&log, trigger).map(|()| true)?
-                }
-                hung => hung.is_some(),
-            };
-            if !is_old
-                && self.blame(
+            let Some(failure) = loaded.run_instead(&program, slowest)? else { continue };
+            let is_known_crash =
+                match self.unpatched_with_reproducer()?.run_instead(&program, slowest)? {
+                    Some(GuestFailure::Crashed { report, log, .. }) => {
+                        let is_other = !self.is_target_crash(&convert::report(*report));
+                        let trigger = || Ok(Some(Trigger::C { source: self.job.put(source)? }));
+                        is_other && self.job.record_side_crash(&log, trigger).map(|()| true)?
+                    }
+                    hung => hung.is_some(),
+                };
+            if !is_known_crash
+                && self.fail_unless_known(
                     CheckKind::Variants,
-                    "the reproducer with a number next to one that the patch names",
-                    down,
+                    message!(check_program_renumbered),
+                    failure,
                 )?
             {
                 return Ok(None);
@@ -116,8 +124,9 @@ impl Stage<'_> {
         Ok(Some(sources.len()))
     }
 
-    /// The first is given the time for a late crash, and for the kernel to report a task that is stuck.
-    fn more_runs(&mut self, loaded: &mut Loaded) -> Result<Option<usize>> {
+    /// Runs the reproducer again, repeatedly if it may race. The first run waits long enough for a
+    /// late crash, and for the kernel to report a hung task.
+    fn more_runs(&mut self, loaded: &mut ReproducerGuest) -> Result<Option<usize>> {
         let races = words(&self.reproducer)
             .iter()
             .any(|it| ["pthread_create", "fork", "clone", "async"].contains(it));
@@ -125,8 +134,12 @@ impl Stage<'_> {
             (Instant::now(), Duration::from_millis(self.work.trial.slowest_ms), 0);
         while runs == 0 || races && start.elapsed() < self.job.host.repair.fuzz_time() {
             runs += 1;
-            if let Some(down) = loaded.run((runs > 1).then_some(slowest))?
-                && self.blame(CheckKind::Variants, "a further run of the reproducer", down)?
+            if let Some(failure) = loaded.run((runs > 1).then_some(slowest))?
+                && self.fail_unless_known(
+                    CheckKind::Variants,
+                    message!(check_program_rerun),
+                    failure,
+                )?
             {
                 return Ok(None);
             }
@@ -140,7 +153,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_number_is_known_by_its_value_however_it_is_written() {
+    fn a_constant_is_matched_by_value_in_any_notation() {
         let variants =
             renumbered("f(0x10ul, 16, x16, 1);", &["1".into(), "16".into(), "99".into()]);
         assert_eq!(variants, ["f(0x11ul, 0x11, x16, 1);", "f(0xful, 0xf, x16, 1);"]);

@@ -1,22 +1,26 @@
-//! What users are told of a slice's coverage, so that "no bugs" is never taken for more than it is.
+//! Summarises coverage for users, so that they can tell how much a result of "no bugs" means.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use abaci_events::{Obstacle, Reach, Unreached};
+use abaci_events::{Obstacle, TargetCoverage, UnreachedFile};
 use abaci_fuzzer::Covered;
-use abaci_rules::notify::abridged;
+use abaci_messages::message;
+use abaci_rules::abridged;
 
-const MOST_FILES: usize = 5;
-/// A directory is out of reach while less than this share of its blocks has run.
-const LEAST_PERCENT: u32 = 10;
+const MAX_FILES: usize = 5;
+/// A directory is reported as an obstacle while less than this percentage of its basic blocks has
+/// run.
+const MIN_PERCENT: u32 = 10;
 
-pub(super) fn reach(files: &[Covered]) -> Reach {
-    let missed =
-        |file: &Covered| Unreached { file: file.name.clone(), blocks: file.blocks - file.covered };
+pub(super) fn summarise(files: &[Covered]) -> TargetCoverage {
+    let missed = |file: &Covered| UnreachedFile {
+        file: file.name.clone(),
+        blocks: file.blocks - file.covered,
+    };
     let mut unreached = Vec::from_iter(files.iter().map(missed).filter(|it| it.blocks > 0));
     unreached.sort_by_key(|it| Reverse(it.blocks));
-    unreached.truncate(MOST_FILES);
-    Reach {
+    unreached.truncate(MAX_FILES);
+    TargetCoverage {
         covered: files.iter().map(|it| it.covered).sum(),
         blocks: files.iter().map(|it| it.blocks).sum(),
         unreached,
@@ -31,22 +35,21 @@ fn obstacles(files: &[Covered]) -> Vec<Obstacle> {
         let (covered, blocks) = directories.entry(directory).or_default();
         (*covered, *blocks) = (*covered + file.covered, *blocks + file.blocks);
     }
-    directories.retain(|_, (covered, blocks)| 100 * *covered < LEAST_PERCENT * *blocks);
+    directories.retain(|_, (covered, blocks)| 100 * *covered < MIN_PERCENT * *blocks);
     let named = |is_entered: bool| {
         let matching = directories.iter().filter(|(_, (covered, _))| (*covered > 0) == is_entered);
-        Some(abridged(&Vec::from_iter(matching.map(|(name, _)| name.to_string()))))
-            .filter(|it| !it.is_empty())
+        let names = Vec::from_iter(matching.map(|(name, _)| name.to_string()));
+        (!names.is_empty()).then(|| abridged(&names))
     };
-    let shut = named(false).map(|names| Obstacle {
-        cause: format!("no program has entered {names}"),
-        cure: "name the subsystem that calls that code too, or describe its calls with --syzlang"
-            .into(),
+    let unentered = named(false).map(|names| Obstacle {
+        cause: message!(fuzz_directories_not_entered, names),
+        cure: message!(fuzz_directories_not_entered_cure),
     });
     let shallow = named(true).map(|names| Obstacle {
-        cause: format!("programs stop at the first checks of {names}, and have run under {LEAST_PERCENT}% of that code"),
-        cure: "see where with `abaci coverage --functions`, then give the guest what is checked for, or describe the calls with --syzlang".into(),
+        cause: message!(fuzz_directories_barely_entered, names, percent = MIN_PERCENT),
+        cure: message!(fuzz_directories_barely_entered_cure),
     });
-    shut.into_iter().chain(shallow).collect()
+    unentered.into_iter().chain(shallow).collect()
 }
 
 #[cfg(test)]
@@ -62,15 +65,15 @@ mod tests {
             ("c/w.c", 0, 150),
             ("d/v.c", 100, 100),
         ];
-        let reach = reach(&files.map(|(name, covered, blocks)| {
+        let reach = summarise(&files.map(|(name, covered, blocks)| {
             let mut file = Covered::default();
             (file.name, file.covered, file.blocks) = (name.into(), covered, blocks);
             file
         }));
         assert_eq!(reach.percent(), 39);
         assert_eq!(reach.unreached_list(), "c/w.c (150), b/z.c (91), a/y.c (50), a/x.c (10)");
-        let [shut, shallow] = &reach.obstacles[..] else { panic!("{:?}", reach.obstacles) };
-        assert_eq!(shut.cause, "no program has entered c");
-        assert!(shallow.cause.contains("first checks of b, and"));
+        let [unentered, shallow] = &reach.obstacles[..] else { panic!("{:?}", reach.obstacles) };
+        assert_eq!(unentered.cause.to_string(), "no program has entered c");
+        assert!(shallow.cause.to_string().contains("first checks of b, and"));
     }
 }

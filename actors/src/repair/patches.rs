@@ -1,10 +1,11 @@
-//! Patches that git makes of a commit, and what any patch does to the tree.
+//! Makes a backport or a revert of a commit with git, and finds out what a patch changes in the
+//! tree.
 
 use abaci_events::{
     FunctionName, PatchKind,
-    job::{Changes, MakePatch, PatchMade, PatchRead, ReadPatch, Reading},
+    job::{AppliedPatch, Changes, MakePatch, PatchMade, PatchRead, ReadPatch},
 };
-use abaci_git::{Change, Needs, Refusal};
+use abaci_git::{BackportOptions, Change, ChangeError};
 use abaci_runtime::Result;
 
 use crate::common::{convert, job::Job};
@@ -19,13 +20,18 @@ pub(super) fn pick(job: &Job, work: &MakePatch) -> Result<PatchMade> {
         _ => {
             let hashes =
                 |commits: &[_]| commits.iter().map(convert::hash).collect::<Result<Vec<_>>>();
-            let (known, shunned) = (&hashes(&work.needs.known)?, &hashes(&work.needs.shunned)?);
-            // A prerequisite need not be behind the fix.
-            work.needs.known.iter().try_for_each(|it| job.fetch(&work.repo, it).map(drop))?;
-            let output = work.needs.failed_build.as_ref().map(|it| job.get(it)).transpose()?;
+            let (known, excluded) =
+                (&hashes(&work.prerequisites.known)?, &hashes(&work.prerequisites.excluded)?);
+            // A prerequisite may not be an ancestor of the fix, so each one is fetched.
+            work.prerequisites
+                .known
+                .iter()
+                .try_for_each(|it| job.fetch(&work.repo, it).map(drop))?;
+            let output =
+                work.prerequisites.failed_build.as_ref().map(|it| job.get(it)).transpose()?;
             let output = output.as_deref().map(String::from_utf8_lossy);
-            let needs = Needs { known, failed_build: output.as_deref(), shunned };
-            store.backport(of, onto, &needs)?.map(|series| (series.mail, series.prerequisites))
+            let options = BackportOptions { known, failed_build: output.as_deref(), excluded };
+            store.backport(of, onto, &options)?.map(|series| (series.mail, series.prerequisites))
         }
     };
     Ok(match made {
@@ -34,15 +40,15 @@ pub(super) fn pick(job: &Job, work: &MakePatch) -> Result<PatchMade> {
                 before.into_iter().map(|it| convert::commit(&store, it)).collect::<Result<_>>()?;
             PatchMade::Mail { mail: job.put(mail)?, prerequisites }
         }
-        Err(Refusal(reason)) => PatchMade::DoesNotApply { reason },
+        Err(ChangeError(reason)) => PatchMade::DoesNotApply { reason },
     })
 }
 
 pub(super) fn read(job: &Job, work: &ReadPatch) -> Result<PatchRead> {
     let (store, onto) = job.fetch_pinned(&work.onto)?;
-    let (made, mail) = match store.am(&job.get(&work.text)?, &work.name, onto)? {
+    let (made, mail) = match store.am(&job.get(&work.text)?, &work.name.to_string(), onto)? {
         Ok(applied) => applied,
-        Err(Refusal(reason)) => return Ok(PatchRead::DoesNotApply { reason }),
+        Err(ChangeError(reason)) => return Ok(PatchRead::DoesNotApply { reason }),
     };
     let found = abaci_csource::changes(&store, onto, made, &work.frames)?;
     let changes = Changes {
@@ -55,6 +61,6 @@ pub(super) fn read(job: &Job, work: &ReadPatch) -> Result<PatchRead> {
         branches_removed: found.branches_removed,
         constants: found.constants.iter().map(u64::to_string).collect(),
     };
-    let (commit, masking) = (convert::commit(&store, made)?, found.masking.map(str::to_owned));
-    Ok(PatchRead::Applies(Reading { commit, mail: job.put(mail)?, masking, changes }))
+    let (commit, masking) = (convert::commit(&store, made)?, found.masking);
+    Ok(PatchRead::Applies(AppliedPatch { commit, mail: job.put(mail)?, masking, changes }))
 }

@@ -1,66 +1,64 @@
-//! What a patch's writer is shown: the code at fault, and similar fixes.
+//! Gathers what the model is shown when it writes a patch: the code at fault, and similar fixes.
 
 use abaci_context::Hints;
 use abaci_csource::Source;
 use abaci_events::{
     FunctionName, Report, SimilarFix,
-    job::{Assignment, Gathered, Retrieve, Retrieved},
+    job::{Gathered, RepairTarget, Retrieve, Retrieved},
 };
 use abaci_git::{Hash, Store};
 use abaci_patterns::{Day, Keys, Library, Pattern, Query, THRESHOLD};
-use abaci_rules::repair::Lesson;
+use abaci_rules::repair::VerifiedPatch;
 use abaci_runtime::Result;
 
-use super::writing::Window;
+use super::ContextWindow;
 use crate::common::{convert, job::Job};
 
-const MOST_SIMILAR: usize = 3;
+const MAX_SIMILAR_FIXES: usize = 3;
 
 /// The functions that a commit changes, each as its file and name.
-pub fn hints(store: &Store, commit: Hash) -> Result<Vec<(String, String)>> {
+pub fn changed_functions(store: &Store, commit: Hash) -> Result<Vec<(String, String)>> {
     let changes =
-        store.parent(commit)?.map(|parent| abaci_csource::changes(&store, parent, commit, &[]));
+        store.parent(commit)?.map(|parent| abaci_csource::changes(store, parent, commit, &[]));
     Ok(changes.transpose()?.unwrap_or_default().functions)
 }
 
-/// The commits of an assignment.
-pub(super) struct Ground {
+/// The commits that a repair works with.
+pub(super) struct RepairCommits {
     pub(super) store: Store,
     pub(super) onto: Hash,
     pub(super) fix: Option<Hash>,
-    /// What the writer changes: the tree, with as much of the fix as git can apply.
+    /// The commit that the model edits: `onto`, plus as much of upstream's fix as git can apply.
     pub(super) base: Hash,
 }
 
-impl Ground {
-    pub(super) fn of(job: &Job, assignment: &Assignment) -> Result<Self> {
-        let (store, onto) = job.fetch_pinned(&assignment.onto)?;
-        let fix =
-            assignment.fix.as_ref().map(|it| job.fetch_pinned(it)).transpose()?.map(|it| it.1);
-        let base = fix.map_or(Ok(onto), |fix| store.picked_in_part(fix, onto))?;
+impl RepairCommits {
+    pub(super) fn of(job: &Job, target: &RepairTarget) -> Result<Self> {
+        let (store, onto) = job.fetch_pinned(&target.onto)?;
+        let fix = target.fix.as_ref().map(|it| job.fetch_pinned(it)).transpose()?.map(|it| it.1);
+        let base = fix.map_or(Ok(onto), |fix| store.cherry_pick_partially(fix, onto))?;
         Ok(Self { store, onto, fix, base })
     }
 }
 
-pub(super) fn gather(job: &Job, assignment: &Assignment) -> Result<Gathered> {
-    let Ground { store, fix, base, .. } = Ground::of(job, assignment)?;
-    let text = job.get(&assignment.report)?;
+pub(super) fn gather(job: &Job, target: &RepairTarget) -> Result<Gathered> {
+    let RepairCommits { store, fix, base, .. } = RepairCommits::of(job, target)?;
+    let text = job.get(&target.report)?;
     let mut known = Hints::default();
-    if let Some(cause) = &assignment.cause {
-        known.cause = hints(&store, job.fetch(&assignment.onto.repo, &cause.commit)?.1)?;
+    if let Some(cause) = &target.cause {
+        known.cause = changed_functions(&store, job.fetch(&target.onto.repo, &cause.commit)?.1)?;
     }
-    known.fix = fix.map(|fix| hints(&store, fix)).transpose()?.unwrap_or_default();
+    known.fix = fix.map(|fix| changed_functions(&store, fix)).transpose()?.unwrap_or_default();
     let (source, report) = (
-        Source::of_commit(&store, base, convert::arch(assignment.arch))?,
+        Source::of_commit(&store, base, convert::arch(target.arch))?,
         abaci_report::parse(&text).unwrap_or_default(),
     );
-    let context = abaci_context::gather(&source, &report, &known, Window::of(&job.host).code())?;
+    let context =
+        abaci_context::gather(&source, &report, &known, ContextWindow::of(&job.host).code_bytes())?;
     let name =
         |it: &abaci_context::Piece| FunctionName { name: it.name.clone(), file: it.file.clone() };
-    let cause = assignment
-        .cause
-        .as_ref()
-        .map_or(String::new(), |it| format!("The crash began with {it}.\n\n"));
+    let cause =
+        target.cause.as_ref().map_or(String::new(), |it| format!("The crash began with {it}.\n\n"));
     Ok(Gathered {
         functions: context.functions.iter().map(name).collect(),
         text: job
@@ -76,23 +74,29 @@ fn keys(report: &Report) -> Keys {
     )
 }
 
-/// A library that cannot be used is no reason to go without a patch.
-pub(super) fn retrieve(job: &Job, work: &Retrieve, lessons: &[Lesson]) -> Result<Retrieved> {
-    search(job, work, lessons).or_else(|error| {
+/// Finds fixes of similar crashes. If the pattern library cannot be used, the repair continues
+/// without any.
+pub(super) fn retrieve(
+    job: &Job,
+    work: &Retrieve,
+    merged_patches: &[VerifiedPatch],
+) -> Result<Retrieved> {
+    search(job, work, merged_patches).or_else(|error| {
         tracing::warn!(%error, "the pattern library cannot be used");
-        job.go_on().map(|()| Retrieved { fixes: Vec::new() })
+        job.check_can_continue().map(|()| Retrieved { fixes: Vec::new() })
     })
 }
 
-/// The library first takes in the patches that were merged here, and the tree's newest commits.
-fn search(job: &Job, work: &Retrieve, lessons: &[Lesson]) -> Result<Retrieved> {
-    if lessons.is_empty() && !Library::exists(&job.host.patterns) {
+/// Adds the locally merged patches and the tree's newest commits to the pattern library, and then
+/// searches it.
+fn search(job: &Job, work: &Retrieve, merged_patches: &[VerifiedPatch]) -> Result<Retrieved> {
+    if merged_patches.is_empty() && !Library::exists(&job.host.patterns) {
         return Ok(Retrieved { fixes: Vec::new() });
     }
     let (library, (store, tip)) =
         (Library::open(&job.host.patterns)?, job.fetch_pinned(&work.tip)?);
     let mut new = Vec::new();
-    for Lesson { commit, mail, report, time, .. } in lessons {
+    for VerifiedPatch { commit, mail, report, time, .. } in merged_patches {
         if !library.has(&commit.commit.to_string())? {
             let mail = String::from_utf8_lossy(&job.get(mail)?).into_owned();
             let (head, diff) = mail.split_at(mail.find("diff --git ").unwrap_or(0));
@@ -117,7 +121,7 @@ fn search(job: &Job, work: &Retrieve, lessons: &[Lesson]) -> Result<Retrieved> {
 
     let until = job.host.repair.patterns_until.map(Day::end);
     let query =
-        Query { keys: &keys(&work.report), threshold: THRESHOLD, most: MOST_SIMILAR, until };
+        Query { keys: &keys(&work.report), threshold: THRESHOLD, limit: MAX_SIMILAR_FIXES, until };
     let mut fixes = Vec::new();
     for found in library.search(&query)? {
         let Pattern { commit, subject, description, patch, .. } = found.pattern;

@@ -1,35 +1,38 @@
-//! A commit message from a model's words. The tags are never the model's.
+//! Builds a commit message from a model's explanation. Tags such as `Signed-off-by:` are never
+//! taken from the model.
 
 use std::sync::LazyLock;
 
 use abaci_events::Commit;
 use abaci_git::Hash;
+use abaci_messages::{Text, message};
 use regex::Regex;
 
 const WIDTH: usize = 72;
-const LONGEST_SUBJECT: usize = 100;
-const LONGEST_EXPLANATION: usize = 4000;
+const MAX_SUBJECT_LEN: usize = 100;
+const MAX_EXPLANATION_LEN: usize = 4000;
 
 static TAG: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?im)(\b[a-z-]+[- ]by\s*:|^\s*(fixes|cc|link|closes|change-id)\s*:).*$")
         .expect("valid")
 });
-/// At the start of a line, `git am` or a reader of tags would act on these.
-static MARK: LazyLock<Regex> = LazyLock::new(|| {
+/// Line starts that `git am` or a trailer parser would act on. Such a line is put in quotes.
+static SPECIAL_LINE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)^(--|diff -|index:|from\b|subject:|date:|fixes:|cc:|\[patch|>|#|.{0,4}>8)")
         .expect("valid")
 });
 
 fn paragraphs(text: &str) -> String {
-    let text = text[..text.floor_char_boundary(LONGEST_EXPLANATION)].replace("\r\n", "\n");
+    let text = text[..text.floor_char_boundary(MAX_EXPLANATION_LEN)].replace("\r\n", "\n");
     let options = textwrap::Options::new(WIDTH)
         .break_words(false)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
     let paragraph = |text: &str| {
         let words = one_line(text);
         let lines = textwrap::wrap(&words, &options);
-        let line =
-            |line: &str| if MARK.is_match(line) { format!("\"{line}\"") } else { line.into() };
+        let line = |line: &str| {
+            if SPECIAL_LINE.is_match(line) { format!("\"{line}\"") } else { line.into() }
+        };
         Some(Vec::from_iter(lines.iter().map(|it| line(it))).join("\n")).filter(|it| !it.is_empty())
     };
     Vec::from_iter(TAG.replace_all(&text, "").split("\n\n").filter_map(paragraph)).join("\n\n")
@@ -45,23 +48,24 @@ fn joined(parts: &[&str]) -> String {
     Vec::from_iter(parts.iter().map(|it| it.trim()).filter(|it| !it.is_empty())).join("\n\n") + "\n"
 }
 
-/// `file` gives the subsystem, if neither the subject nor the cause names one.
+/// The commit message for a patch that the model wrote. The subject's subsystem prefix comes from
+/// the subject itself, else from the cause commit, else from the name of `file`.
 pub(super) fn written(
     subject: &str,
     explanation: &str,
     file: &str,
     cause: Option<&Commit>,
     disclosure: &str,
-) -> Result<String, &'static str> {
+) -> Result<String, Text> {
     let (subject, body) =
         (one_line(subject.trim().lines().next().unwrap_or_default()), paragraphs(explanation));
     let subject =
         subject.strip_prefix('[').and_then(|it| it.split_once(']')).map_or(&*subject, |it| it.1);
     let subject = subject.trim().trim_end_matches('.');
-    if subject.is_empty() || subject.len() > LONGEST_SUBJECT {
-        return Err("the subject is empty, or too long for one line");
+    if subject.is_empty() || subject.len() > MAX_SUBJECT_LEN {
+        return Err(message!(patch_bad_subject));
     } else if body.is_empty() {
-        return Err("the answer has no explanation");
+        return Err(message!(patch_no_explanation));
     }
     let stem = file.rsplit('/').next().and_then(|it| it.split('.').next()).unwrap_or_default();
     let area = cause.and_then(|it| it.subject.rsplit_once(": ")).map_or(stem, |it| it.0);
@@ -71,7 +75,8 @@ pub(super) fn written(
     Ok(joined(&[&subject, &body, &(fixes.unwrap_or_default() + disclosure)]))
 }
 
-/// Upstream's own message, with its sign-offs, and then what was changed for this tree.
+/// The commit message for a backport that the model adapted: upstream's message with its sign-offs,
+/// followed by a note on what was changed for this tree.
 pub(super) fn adapted(upstream: &str, fix: Hash, explanation: &str, disclosure: &str) -> String {
     let note = paragraphs(&format!(
         "[ Adapted to this tree. {} ]",
@@ -85,16 +90,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_model_gives_prose_and_no_tag_header_or_diff() {
+    fn tags_mail_headers_and_diff_markers_from_the_model_have_no_effect() {
         let cause = Commit {
             commit: "ab".repeat(20).parse().unwrap(),
             subject: "net: dev: add a cache".into(),
         };
-        let said = "From: a <a@example.org>\n\nThe cache outlives the object that it points to, so the next lookup reads freed \
+        let explanation = "From: a <a@example.org>\n\nThe cache outlives the object that it points to, so the next lookup reads freed \
                     memory. Signed-off-by: b\n\n---\n\nFixes: 1234567\nsigned-off-by : c\nSigned-off-by\n: d\n";
         let message = written(
             "[PATCH v2] clear the cache.\nmore",
-            said,
+            explanation,
             "net/x.c",
             Some(&cause),
             "Assisted-by: LLM",

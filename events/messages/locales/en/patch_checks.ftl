@@ -1,0 +1,96 @@
+# Static checkers.
+check_no_new_finding = it adds no finding
+check_findings = { $first } (and { $more } more)
+
+# The baseline that a patched kernel is compared with.
+check_kmemleak_boot_failed = with kmemleak on, { $reason }
+check_no_clean_program = no program reaches the target without a crash
+check_no_block_map = an earlier release built the patched kernel, and kept no map of it
+
+# A crash or a hang. The check_program_ messages are the values of $program.
+check_hangs_kernel = { $program } hangs the kernel
+check_still_crashes = { $program } still gives the crash: { $title }
+check_crashes_kernel = { $program } crashes the kernel: { $title }
+check_program_recorded = a program that ran clean without the patch
+check_program_rerun_or_other = the reproducer run again, or another program,
+check_program_leak_search = the search for leaks
+check_program_other = another program
+check_program_renumbered = the reproducer with a number next to one that the patch names
+check_program_rerun = a further run of the reproducer
+check_program_fuzzing = fuzzing
+
+# Variants of the reproducer.
+check_variants_passed = no crash from { $tried }
+check_tried_other_programs = other programs that gave it: { $count }
+check_tried_renumbered = renumbered reproducers: { $count }
+check_tried_more_runs = more runs of the reproducer: { $count }
+
+# Results and coverage of the recorded programs.
+check_programs_kept_from_running = other crashes kept most of the recorded programs from running
+check_results_compared = { $differing } of { $programs } programs get another result; { $exercising } run the changed code with success
+check_results_changed = { $changed } of { $calls } calls through one path of { $function } get another result: { $call } { $change }
+check_call_other_data = gives other data
+check_call_other_result = { $after }, and without the patch it { $before }
+check_call_succeeds = succeeds
+check_call_kills_process = kills its process
+check_call_fails = fails with { $errno }
+check_blocks_reached = the programs reach { $after } { $after ->
+        [one] block
+       *[other] blocks
+    }, and { $before } without the patch
+check_code_not_reached = code that worked is no longer reached in { $functions }
+check_functions_not_called = they no longer call { $functions }
+
+# Fuzzing the patched kernel.
+check_fuzzing_new_crash = fuzzing gives a new crash: { $title }
+check_fuzzing_clean_with_lockdep = no new crash in { $count } { $count ->
+        [one] program
+       *[other] programs
+    }, with lockdep
+check_fuzzing_clean_without_lockdep = no new crash in { $count } { $count ->
+        [one] program
+       *[other] programs
+    }, without lockdep
+check_fuzzing_other_crashes = other crashes, which the patch did not bring: { $count }
+check_fuzzing_hangs = the guest went silent { $count } { $count ->
+        [one] time
+       *[other] times
+    }
+
+# Memory leaks.
+check_no_kmemleak = the kernel has no kmemleak
+check_no_leak = kmemleak finds no new leak after { $count } { $count ->
+        [one] program
+       *[other] programs
+    }
+check_no_leak_with_reproducer = kmemleak finds no new leak after the reproducer and { $count } { $count ->
+        [one] program
+       *[other] programs
+    }
+check_leak = it leaks { $count } { $count ->
+        [one] object
+       *[other] objects
+    } that { $function } allocated
+check_leak_without_stack = it leaks { $count } { $count ->
+        [one] object
+       *[other] objects
+    } that the kernel allocated
+check_leak_unproven = { $leak }, which it may have done without the patch
+check_crash_before_scan = another defect brought the kernel down before the scan
+
+# The operator's tests. The check_failure_ messages are the values of $after and $before.
+check_test_not_run = { $test } could not be run
+check_test_passes = { $test } passes
+check_test_skipped = { $test } skips itself
+check_test_newly_skipped = { $test } skips itself, and passes without the patch
+check_test_always_fails = { $test } { $after }, and without the patch it { $before }
+check_test_newly_fails = { $test } { $after }, and does not without the patch
+check_failure_crash = crashes the kernel: { $title }
+check_failure_hang = hangs the kernel
+check_failure_exit = exits with { $status }
+check_failure_timeout = does not end in { $seconds } s
+check_test_files_too_large = a test's files are over { $megabytes } MB or { $depth } directories deep, at { $path }
+check_test_files_too_large_cure = give the test a directory with only what it runs
+check_launcher_does_not_compile = a test's launcher does not compile: { $error }
+check_test_build_failed = a test's build failed: { $reason }
+check_test_build_failed_cure = mend the build of that [[repair.tree.test]]

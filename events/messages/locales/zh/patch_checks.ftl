@@ -1,0 +1,72 @@
+# Static checkers.
+check_no_new_finding = 没有新增问题
+check_findings = { $first }（另有 { $more } 条）
+
+# The baseline that a patched kernel is compared with.
+check_kmemleak_boot_failed = 开启 kmemleak 后，{ $reason }
+check_no_clean_program = 没有程序能运行到目标代码而不崩溃
+check_no_block_map = 打补丁后的内核由较早的版本构建，没有保留基本块映射表
+
+# A crash or a hang. The check_program_ messages are the values of $program.
+check_hangs_kernel = { $program }使内核挂起
+check_still_crashes = { $program }仍会触发该崩溃：{ $title }
+check_crashes_kernel = { $program }使内核崩溃：{ $title }
+check_program_recorded = 一个不打补丁时运行正常的程序
+check_program_rerun_or_other = 再次运行的复现程序或其他程序
+check_program_leak_search = 查找内存泄漏的过程
+check_program_other = 另一个程序
+check_program_renumbered = 改用了补丁中某个常数的相邻值的复现程序
+check_program_rerun = 再次运行复现程序
+check_program_fuzzing = 模糊测试
+
+# Variants of the reproducer.
+check_variants_passed = 以下尝试均未崩溃：{ $tried }
+check_tried_other_programs = { $count } 个曾触发该崩溃的其他程序
+check_tried_renumbered = { $count } 个改动了常数的复现程序
+check_tried_more_runs = 复现程序再运行 { $count } 次
+
+# Results and coverage of the recorded programs.
+check_programs_kept_from_running = 其他崩溃导致大部分已记录的程序未能运行
+check_results_compared = { $programs } 个程序中有 { $differing } 个结果不同；{ $exercising } 个成功运行了改动的代码
+check_results_changed = 经过 { $function } 某条路径的 { $calls } 次调用中有 { $changed } 次结果不同：{ $call } { $change }
+check_call_other_data = 返回的数据不同
+check_call_other_result = { $after }，而不打补丁时{ $before }
+check_call_succeeds = 调用成功
+check_call_kills_process = 导致进程被终止
+check_call_fails = 调用失败（{ $errno }）
+check_blocks_reached = 这些程序覆盖 { $after } 个基本块，不打补丁时为 { $before } 个
+check_code_not_reached = { $functions } 中原本正常的代码不再被执行
+check_functions_not_called = 它们不再调用 { $functions }
+
+# Fuzzing the patched kernel.
+check_fuzzing_new_crash = 模糊测试发现了新的崩溃：{ $title }
+check_fuzzing_clean_with_lockdep = 运行 { $count } 个程序，没有新的崩溃（已开启 lockdep）
+check_fuzzing_clean_without_lockdep = 运行 { $count } 个程序，没有新的崩溃（未开启 lockdep）
+check_fuzzing_other_crashes = 另有 { $count } 个崩溃，均非补丁引入
+check_fuzzing_hangs = 虚拟机有 { $count } 次失去响应
+
+# Memory leaks.
+check_no_kmemleak = 内核不支持 kmemleak
+check_no_leak = 运行 { $count } 个程序后，kmemleak 没有发现新的泄漏
+check_no_leak_with_reproducer = 运行复现程序和 { $count } 个程序后，kmemleak 没有发现新的泄漏
+check_leak = 泄漏了 { $count } 个由 { $function } 分配的对象
+check_leak_without_stack = 泄漏了 { $count } 个由内核分配的对象
+check_leak_unproven = { $leak }，但不打补丁时可能也会泄漏
+check_crash_before_scan = 扫描之前，另一个缺陷已使内核宕机
+
+# The operator's tests. The check_failure_ messages are the values of $after and $before.
+check_test_not_run = 无法运行 { $test }
+check_test_passes = { $test } 通过
+check_test_skipped = { $test } 自行跳过
+check_test_newly_skipped = { $test } 自行跳过，而不打补丁时能通过
+check_test_always_fails = { $test } { $after }，不打补丁时则{ $before }
+check_test_newly_fails = { $test } { $after }，而不打补丁时不会如此
+check_failure_crash = 使内核崩溃：{ $title }
+check_failure_hang = 使内核挂起
+check_failure_exit = 以状态码 { $status } 退出
+check_failure_timeout = 未在 { $seconds } 秒内结束
+check_test_files_too_large = 测试的文件超过 { $megabytes } MB 或目录深度超过 { $depth } 层，位于 { $path }
+check_test_files_too_large_cure = 请为该测试指定一个只含所需文件的目录
+check_launcher_does_not_compile = 测试的启动程序无法编译：{ $error }
+check_test_build_failed = 测试构建失败：{ $reason }
+check_test_build_failed_cure = 请修正该 [[repair.tree.test]] 的 build 命令
