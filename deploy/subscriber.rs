@@ -1,5 +1,5 @@
-//! Prints each new bug and proposed patch, straight from NATS. Its durable consumer remembers its
-//! place, so nothing is missed while it is stopped.
+//! An example subscriber that reads NATS directly, and prints each new bug and proposed patch. It
+//! uses a durable consumer, so after a restart it continues where it stopped and misses no event.
 //!
 //! cargo run --example subscriber -- nats://127.0.0.1:4222
 

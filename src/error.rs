@@ -1,6 +1,7 @@
 //! How a command fails: with a cause, a cure and an exit code.
 
-use std::{fmt::Display, process::ExitCode};
+use abaci_messages::{Text, message};
+use std::process::ExitCode;
 
 use abaci_events::Failure;
 
@@ -11,27 +12,56 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug)]
 pub enum Error {
     Failed {
-        cause: String,
-        cure: String,
+        cause: Text,
+        cure: Text,
     },
     Usage {
-        cause: String,
-        cure: String,
+        cause: Text,
+        cure: Text,
     },
-    /// Whoever was reading standard output has had enough.
+    /// The reader of standard output has closed it, as `head` does.
     OutputClosed,
 }
 
+/// What an error says. An error that only a terminal shows may be worded in English alone.
+pub trait Wording {
+    fn into_text(self) -> Text;
+}
+
+impl Wording for Text {
+    fn into_text(self) -> Text {
+        self
+    }
+}
+
+impl Wording for &Text {
+    fn into_text(self) -> Text {
+        self.clone()
+    }
+}
+
+impl Wording for String {
+    fn into_text(self) -> Text {
+        Text::Verbatim(self)
+    }
+}
+
+impl Wording for &str {
+    fn into_text(self) -> Text {
+        Text::verbatim(self)
+    }
+}
+
 impl Error {
-    pub fn failed(cause: impl Display, cure: impl Display) -> Self {
-        Self::Failed { cause: cause.to_string(), cure: cure.to_string() }
+    pub fn failed(cause: impl Wording, cure: impl Wording) -> Self {
+        Self::Failed { cause: cause.into_text(), cure: cure.into_text() }
     }
 
-    pub fn usage(cause: impl Display, cure: impl Display) -> Self {
-        Self::Usage { cause: cause.to_string(), cure: cure.to_string() }
+    pub fn usage(cause: impl Wording, cure: impl Wording) -> Self {
+        Self::Usage { cause: cause.into_text(), cure: cure.into_text() }
     }
 
-    /// For `map_err` on an error that a flag's value is to blame for.
+    /// Turns an error into a usage error, because the value of a flag caused it.
     pub fn of_flag(error: impl Into<Self>) -> Self {
         match error.into() {
             Self::Failed { cause, cure } => Self::Usage { cause, cure },
@@ -39,7 +69,7 @@ impl Error {
         }
     }
 
-    /// Names the stage of an error that happens before any job.
+    /// Names the stage in an error that happened before any job was started.
     pub fn in_stage(self, stage: &str) -> Self {
         match self {
             Self::Failed { cause, cure } => {
@@ -55,7 +85,9 @@ impl Error {
             Self::Usage { cause, cure } => (2, cause, cure),
             Self::OutputClosed => return ExitCode::SUCCESS,
         };
-        output::note(&format!("error: {cause}\n cure: {cure}"));
+        let [cause, cure] = [cause, cure].map(output::sentence);
+        let [error, advice] = [message!(cli_error), message!(cli_cure)].map(|it| output::sentence(&it));
+        output::note(&format!("{error} {cause}\n{advice} {cure}"));
         ExitCode::from(code)
     }
 }
@@ -86,6 +118,6 @@ impl From<abaci_runtime::Error> for Error {
 
 impl From<&Failure> for Error {
     fn from(failure: &Failure) -> Self {
-        Self::failed(failure, &failure.cure)
+        Self::failed(failure.text(), &failure.cure)
     }
 }

@@ -1,5 +1,6 @@
-//! The files and repositories that users name.
+//! Reads the files and the names of repositories that users give.
 
+use abaci_messages::message;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use std::{
     fs::File,
@@ -8,9 +9,9 @@ use std::{
 };
 
 use abaci_csource::Source;
-use abaci_events::{Language, Remote};
+use abaci_events::{Language, RemoteRevision};
 use abaci_git::check_location;
-use abaci_kbuild::Wanted;
+use abaci_kbuild::KernelSpec;
 use abaci_process::{Arch, Cancel};
 use abaci_report::Report;
 use flate2::bufread::MultiGzDecoder;
@@ -18,10 +19,10 @@ use flate2::bufread::MultiGzDecoder;
 use crate::error::{Error, Result};
 
 pub const LARGEST_LOG: u64 = 64 << 20;
-/// For a configuration or a reproducer.
+/// The size limit of a configuration or a reproducer.
 pub const LARGEST_TEXT: u64 = 8 << 20;
 
-/// A file, or standard input for `-`, unpacked if it is gzip.
+/// Opens a file, or standard input for `-`. A gzip file is unpacked as it is read.
 pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
     match path == Path::new("-") {
         true => unpacking(io::stdin().lock()),
@@ -43,7 +44,7 @@ fn unpacking<'a>(mut file: impl BufRead + 'a) -> io::Result<Box<dyn BufRead + 'a
     })
 }
 
-/// All of it, unless that is more than `limit` bytes.
+/// Reads the whole file, or returns `None` if it has more than `limit` bytes.
 fn within(file: impl Read, limit: u64) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     let size = file.take(limit + 1).read_to_end(&mut bytes)?;
@@ -71,10 +72,10 @@ pub fn no_crash(path: &Path) -> Error {
     Error::failed(cause, "give the console output, with the whole of the kernel's report")
 }
 
-/// A tree, or part of one, as the architecture of `report` builds it.
+/// Opens a kernel tree, or part of one, for the architecture that `report` comes from.
 pub fn source(root: &Path, report: &Report) -> abaci_process::Result<Source<'static>> {
     let arch = if report.text.contains("Call trace:") { Arch::Arm64 } else { Arch::X86_64 };
-    Source::unlisted(root, arch, &Cancel::default())
+    Source::without_listing(root, arch, &Cancel::default())
 }
 
 pub fn bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
@@ -111,17 +112,17 @@ pub fn reproducer(path: &Path, arch: Arch) -> Result<(Language, Vec<u8>)> {
     program(path, text(path, LARGEST_TEXT)?, arch)
 }
 
-/// A syz program, or C. That is compiled now, so that a wrong file is not found out after a kernel
-/// has been built.
+/// Checks that a reproducer is a syz program or C. C is compiled now, so that a wrong file is
+/// refused before a kernel is built.
 pub fn program(path: &Path, source: Vec<u8>, arch: Arch) -> Result<(Language, Vec<u8>)> {
     if abaci_syzkaller::programs::is_program(&String::from_utf8_lossy(&source)) {
         return Ok((Language::Syz, source));
     }
     abaci_vm::image::reproducer(arch, &source, &Cancel::default())?.map_err(|error| {
-        let cause = format!("{} does not compile: {}", path.display(), error.0);
+        let cause = message!(cli_reproducer_does_not_compile, path, error = error.0);
         Error::failed(
             cause,
-            "give a syz program, or a whole C program that `gcc -static -pthread` builds",
+            message!(cli_reproducer_does_not_compile_cure),
         )
     })?;
     Ok((Language::C, source))
@@ -146,18 +147,18 @@ impl TreeFlags {
         self.repo.as_deref().map(location).transpose()
     }
 
-    pub fn upstream_as_given(&self) -> Option<Remote> {
+    pub fn upstream_as_given(&self) -> Option<RemoteRevision> {
         let upstream = self.upstream.as_ref()?;
         let split = upstream.rsplit_once('#').filter(|_| !Path::new(upstream).exists());
         let (repo, revision) = split.unwrap_or((upstream, ""));
         let repo = self.repo.as_deref().filter(|_| repo.is_empty()).unwrap_or(repo);
         let revision = Some(revision.to_owned()).filter(|revision| !revision.is_empty());
-        Some(Remote { repo: repo.into(), revision })
+        Some(RemoteRevision { repo: repo.into(), revision })
     }
 
-    pub fn upstream(&self) -> Result<Option<Remote>> {
+    pub fn upstream(&self) -> Result<Option<RemoteRevision>> {
         self.upstream_as_given()
-            .map(|it| Ok(Remote { repo: location(&it.repo)?, ..it }))
+            .map(|it| Ok(RemoteRevision { repo: location(&it.repo)?, ..it }))
             .transpose()
     }
 
@@ -169,14 +170,14 @@ impl TreeFlags {
 pub fn config(path: &Path, text: &[u8]) -> Result<Vec<u8>> {
     // Text that is copied from a web page has no-break spaces.
     let config = String::from_utf8_lossy(text).replace('\u{a0}', " ");
-    if !Wanted::is_config(&config) {
-        let cause = format!("{} sets no CONFIG_ option", path.display());
-        return Err(Error::failed(cause, "give a kernel .config or defconfig"));
+    if !KernelSpec::is_config(&config) {
+        let cause = message!(cli_not_a_config, path);
+        return Err(Error::failed(cause, message!(cli_not_a_config_cure)));
     }
     Ok(config.into())
 }
 
-/// A path becomes absolute, so that it means the same wherever the task is resumed.
+/// Makes a repository's path absolute, so that it means the same wherever the task is resumed.
 pub fn location(repo: &str) -> Result<String> {
     check_location(repo).map_err(Error::of_flag)?;
     let real = std::fs::canonicalize(with_home(repo.as_ref()))
@@ -185,7 +186,7 @@ pub fn location(repo: &str) -> Result<String> {
     Ok(real.unwrap_or(repo.into()))
 }
 
-/// A shell leaves `~` as it is in a sentence or a file.
+/// Expands a leading `~`. A shell does not do that inside a sentence or a settings file.
 pub fn with_home(path: &Path) -> PathBuf {
     let rest = path.strip_prefix("~").ok().zip(std::env::home_dir());
     rest.map_or(path.into(), |(rest, home)| home.join(rest))

@@ -42,7 +42,7 @@ enum Command {
     Submit(submit::Submit),
     /// Try again to fix a bug, with the model that is set now
     Repair(repair::Repair),
-    /// Put patches of your own through the three stages of verification
+    /// Verify your own patches for a bug
     TestPatch(test_patch::TestPatch),
     /// Open the pull request for a bug's patch
     Approve(approve::Approve),
@@ -50,7 +50,7 @@ enum Command {
     Resume(resume::Resume),
     /// End a task for good
     Cancel(cancel::Cancel),
-    /// Have a task's parked jobs tried again
+    /// Retry a task's parked jobs
     Retry(retry::Retry),
     /// List the tasks
     Tasks,
@@ -78,7 +78,7 @@ enum Command {
     Split(split::Split),
     /// Mark a bug as fixed, so that its return is a regression
     Fixed(fixed::Fixed),
-    /// Stop analysing and telling of a known bug
+    /// Stop analysing a known bug, and send no more news of it
     Mute(mute::Mute),
     /// Sum up a release's test cycle
     Report(report::Report),
@@ -90,11 +90,11 @@ enum Command {
     Replay(replay::Replay),
     /// Print the log with a seal, for an audit or as a backup
     Export(export::Export),
-    /// Put an export into an empty server
+    /// Restore an export into an empty log
     Import(import::Import),
     /// Go on with what is left of a damaged store
     Salvage,
-    /// Check a history, and make each of its decisions again
+    /// Check a history, and recompute its decisions
     Audit(audit::Audit),
     /// Show the causes of a bug's results, a task or an event
     Why(why::Why),
@@ -115,7 +115,7 @@ enum Command {
     Patterns(patterns::Patterns),
     /// Measure how well the model repairs ten planted defects
     Score(score::Score),
-    /// Say what is missing on this host, and the cure
+    /// Say what is missing on this host, and how to get it
     Doctor,
     /// Print completions for a shell
     Completions(completions::Completions),
@@ -175,7 +175,7 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let usual = match arguments.command {
         Command::Serve(_) => "abaci_actors=warn",
-        _ => "abaci_actors::notify::courier=warn",
+        _ => "abaci_actors::notify::sender=warn",
     };
     let filter = EnvFilter::try_from_env("ABACI_LOG").unwrap_or_else(|_| EnvFilter::new(usual));
     let is_terminal = std::io::stderr().is_terminal();

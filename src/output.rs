@@ -1,12 +1,35 @@
 //! Standard output, which has a command's answer, and standard error, which has all else.
 
-use std::io::{self, Write};
+use serde_json::Value;
+use std::{sync::OnceLock, io::{self, Write}};
 
+use abaci_messages::{Locale, Text, render_json};
 use abaci_events::Unreadable;
 use abaci_log::Entry;
 use serde::Serialize;
 
 use crate::error::{Error, Result};
+
+/// The language that `--language` has chosen for this process.
+static LOCALE: OnceLock<Locale> = OnceLock::new();
+
+pub fn set_locale(locale: Locale) {
+    LOCALE.get_or_init(|| locale);
+}
+
+/// The language that the user has chosen, if they have.
+pub fn chosen_locale() -> Option<Locale> {
+    LOCALE.get().copied()
+}
+
+pub fn locale() -> Locale {
+    chosen_locale().unwrap_or_default()
+}
+
+/// A message in the user's language.
+pub fn sentence(text: &Text) -> String {
+    text.render(locale())
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -20,7 +43,9 @@ impl Format {
         match self {
             Self::Text => line(&harmless(&text())),
             Self::Json => {
-                line(&serde_json::to_string(json).map_err(|error| unwritable(error.into()))?)
+                let mut json = serde_json::to_value(json).map_err(|error| unwritable(error.into()))?;
+                render_json(&mut json, locale());
+                line(&json.to_string())
             }
         }
     }
@@ -28,6 +53,16 @@ impl Format {
 
 pub fn line(text: &str) -> Result<()> {
     writeln!(io::stdout(), "{text}").map_err(unwritable)
+}
+
+/// Prints an event as it is stored. If the user has chosen a language, its messages become sentences.
+pub fn event_line(stored: &str) -> Result<()> {
+    let Some(locale) = chosen_locale() else { return line(stored) };
+    let mut event: Value = serde_json::from_str(stored).map_err(|error| unwritable(error.into()))?;
+    if render_json(&mut event, locale) {
+        event["rendered"] = true.into();
+    }
+    line(&event.to_string())
 }
 
 pub fn note(text: &str) {
@@ -44,7 +79,7 @@ pub fn kept_as_it_is(entry: &Entry, why: &Unreadable) {
 
 /// A loss that a person has accepted gets no warning. The audit lists it.
 fn warn_of_unreadable(entry: &Entry, what_happens: &str, why: &Unreadable) {
-    if !entry.marks_a_loss() {
+    if !entry.is_loss_marker() {
         note(&format!("warning: message {} of the log {what_happens}: {why}", entry.sequence.0));
     }
 }
@@ -59,7 +94,8 @@ pub fn unwritable(error: io::Error) -> Error {
     }
 }
 
-/// Titles and subjects come from logs and commits, and must not steer a terminal.
+/// Removes control characters. Titles and subjects come from logs and commits, and must not control
+/// a terminal.
 pub fn harmless(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }

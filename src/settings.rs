@@ -20,7 +20,7 @@ use crate::{
     input,
 };
 
-const LARGEST: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,11 +45,11 @@ pub struct Settings {
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServerSettings {
-    /// Where people reach it, which links start with.
+    /// The address at which people reach the server. Links in messages start with it.
     pub url: Option<String>,
-    /// How long news that is not urgent waits for more.
+    /// How long news that is not urgent is collected before it is sent as a digest.
     pub digest_secs: u64,
-    /// For each user.
+    /// The rate limit of each user.
     pub requests_per_second: u32,
     pub burst: u32,
 }
@@ -77,7 +77,7 @@ pub struct Guests {
 }
 
 impl Settings {
-    /// A path in it that is not absolute starts at the file's own directory.
+    /// Reads the settings. A relative path in them starts at the directory of the settings file.
     pub fn read(path: &Path) -> Result<Self> {
         let wrong = |problem: String| {
             Error::usage(
@@ -85,7 +85,7 @@ impl Settings {
                 "mend it; docs/settings.md lists the settings",
             )
         };
-        let text = String::from_utf8_lossy(&input::text(path, LARGEST)?).replace('\u{a0}', " ");
+        let text = String::from_utf8_lossy(&input::text(path, MAX_BYTES)?).replace('\u{a0}', " ");
         // The parser's own message quotes the line, which may hold a secret.
         let mut settings: Self = toml::from_str(&text).map_err(|error| {
             let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
@@ -115,7 +115,7 @@ impl Settings {
         }
         for tree in &mut settings.trees {
             for repo in [&mut tree.repo].into_iter().chain(&mut tree.upstream) {
-                abaci_git::check_location(repo).map_err(|error| wrong(error.cause))?;
+                abaci_git::check_location(repo).map_err(|error| wrong(error.cause.to_string()))?;
                 if !repo.contains(':')
                     && abaci_rules::intent::sentence::named(
                         repo.split('#').next().unwrap_or_default(),
@@ -189,7 +189,8 @@ fn check_server(
     Ok(())
 }
 
-/// Gives its repositories and files the names that tasks have for them, and checks the rest.
+/// Makes the paths of repositories and files absolute, as tasks have them, and checks the other
+/// values.
 fn resolve(
     tree: &mut TreeSettings,
     named: &[NamedTree],
@@ -197,7 +198,7 @@ fn resolve(
 ) -> std::result::Result<(), String> {
     let push = tree.forge.as_mut().and_then(|forge| forge.push.as_mut());
     for repo in [&mut tree.repo].into_iter().chain(push) {
-        abaci_git::check_location(repo).map_err(|error| error.cause)?;
+        abaci_git::check_location(repo).map_err(|error| error.cause.to_string())?;
         if let Some(own) = sentence::named(repo, named) {
             *repo = sentence::named(&own.repo, &[]).unwrap_or(own).repo;
         } else if !repo.contains(':') {
@@ -219,7 +220,7 @@ fn resolve(
     if tree.author.as_deref().is_some_and(|it| Author::parse(it).is_none()) {
         return Err("an author is written as Name <address>".into());
     }
-    tree.forge.as_ref().and_then(|forge| forge.mistake()).map_or(Ok(()), |why| Err(why.into()))
+    tree.forge.as_ref().and_then(|forge| forge.find_mistake()).map_or(Ok(()), |why| Err(why.to_string()))
 }
 
 pub const CONTEXT_TOKENS: std::ops::RangeInclusive<i64> = 4096..=100_000_000;

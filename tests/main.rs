@@ -1,4 +1,5 @@
-//! The `abaci` binary as users run it, on a real nats-server, git, QEMU and Linux.
+//! Integration tests. They run the `abaci` binary as users do, with a real nats-server, git, QEMU
+//! and Linux.
 
 mod cli;
 mod cluster;

@@ -1,20 +1,11 @@
 //! Every type of event.
 
-use abaci_messages::Text;
+use abaci_messages::{Locale, Text};
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Artifact, Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, CrashInstance,
-    DeliveryBatch, Digest, Engine, EventId, Failure, Filing, Fix, FixSearch, FuzzStats,
-    IncomingMessage, Invitee, JobId, Judgement, Location, Message, ModelExchange, Observation,
-    OpenBug, Patch, Plan, Provenance, PullRequest, Receipt, RecheckResult, Rejection,
-    RepairContext, RepairSetup, Report, Reproducer, Request, Review, Role, SiteId, Split, Subject,
-    Subscription, SubscriptionId, TaggedFix, TaskOrBug, Token, TokenId, UserId, VariantId,
-    is_default,
-    job::{HistoryCommit, Outcome, Work},
-};
+use crate::{Artifact, Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, CrashInstance, DeliveryBatch, Digest, Engine, EventId, Failure, Filing, Fix, FixSearch, FuzzStats, IncomingMessage, Invitee, JobId, Judgement, Location, Message, ModelExchange, Observation, OpenBug, Patch, Plan, Provenance, PullRequest, Receipt, RecheckResult, Rejection, RepairContext, RepairSetup, Report, Reproducer, Request, Review, Role, SiteId, Split, Subject, Subscription, SubscriptionId, TaggedFix, TaskOrBug, Token, TokenId, UserId, VariantId, is_default, job::{HistoryCommit, Outcome, Work}};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "data")]
@@ -145,7 +136,7 @@ pub enum Event {
     },
     /// A muted bug's crashes are still counted, but are not analysed and cause no notifications.
     #[serde(rename = "abaci.bug.muted")]
-    BugMuted { bug: BugId, reason: String },
+    BugMuted { bug: BugId, reason: Text },
     #[serde(rename = "abaci.bug.unmuted")]
     BugUnmuted { bug: BugId },
     /// A person marked the bug as fixed, or a round can no longer reproduce it. `commit` is the fix
@@ -258,7 +249,13 @@ pub enum Event {
         message: IncomingMessage,
     },
     #[serde(rename = "abaci.chat.answered")]
-    ChatAnswered { channel: Channel, answer: Option<Message> },
+    ChatAnswered {
+        channel: Channel,
+        answer: Option<Message>,
+        /// The language of the message that is answered. An answer of format 1 is already rendered.
+        #[serde(default)]
+        locale: Locale,
+    },
 
     #[serde(rename = "abaci.subscription.made")]
     SubscriptionMade { subscription: Subscription },

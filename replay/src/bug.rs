@@ -58,7 +58,7 @@ pub struct Details {
     #[serde(flatten)]
     pub grouping: Grouping,
     /// The reason that was given for muting the bug.
-    pub muted: Option<String>,
+    pub muted: Option<Text>,
     /// The commit that closed the bug.
     pub fixed_by: Option<CommitId>,
     /// The result of the last round that ran the bug's reproducer.
@@ -274,7 +274,7 @@ impl Bug {
             stack: location.map(|it| it.stack.clone()).unwrap_or_default(),
             guilty: location.map(|it| it.guilty.clone()).unwrap_or_default(),
             grouping: Grouping::of(registry, &family, &cases, &directory),
-            muted: registry.muted(id).map(str::to_owned),
+            muted: registry.muted(id).cloned(),
             fixed_by: family
                 .iter()
                 .filter_map(|it| it.marked_fixed.clone())

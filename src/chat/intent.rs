@@ -1,28 +1,28 @@
-//! What a message to the bot asks for, in English or Chinese.
+//! Recognises what a message to the bot asks for, in English or Chinese.
 
 use std::sync::LazyLock;
 
 use abaci_events::UserId;
 use abaci_messages::Locale;
-use abaci_rules::intent::sentence::narrowed;
+use abaci_rules::intent::sentence::normalized;
 use regex::Regex;
 
-/// Where an id is absent, the speaker's latest task is meant.
+/// If an id is `None`, the message did not give one, and the bot may infer which task is meant.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Intent {
     Help,
     Start,
-    /// What the speaker's tasks have found.
+    /// Asks what the sender's tasks have found.
     Report,
     Show(String),
     Cancel(Option<String>),
-    /// With no names, those who are mentioned are meant.
+    /// Invites users. If the message @-mentions users, they are invited instead of `names`.
     Invite {
         id: Option<String>,
         names: Vec<UserId>,
         is_withdrawn: bool,
     },
-    /// With the group that it is said in.
+    /// Shares a task or a bug with the group in which the message was sent.
     Share {
         id: Option<String>,
         is_withdrawn: bool,
@@ -48,7 +48,7 @@ macro_rules! patterns {
 
 patterns! {
     WORD = r"[[:alnum:]_./@-]+";
-    COURTESY = r"^(?:@\S+\s+|[\s,/!]+|(?:please|pls|hi|hello|hey|(?:can|could|would) you|i (?:want|need|would like) to|let's)(?-u:\b)|请问|请|麻烦你?|帮我|帮忙|给我|我想|我要|你好|能不能|可以)*";
+    POLITE_PREFIX = r"^(?:@\S+\s+|[\s,/!]+|(?:please|pls|hi|hello|hey|(?:can|could|would) you|i (?:want|need|would like) to|let's)(?-u:\b)|请问|请|麻烦你?|帮我|帮忙|给我|我想|我要|你好|能不能|可以)*";
     HELP = r"^(?:help|usage|what can you do|帮助|用法|怎么用|你[能会]做什么|你[能会]干什么|)[\s?。.]*$";
     COMMENT = r"^(?:(?:add a |leave a )?comment(?-u:\b)|(?:添加|发表)?(?:评论|留言|备注))|^[给在对]?[^:]{0,40}?(?:评论|留言|备注)\s*:";
     UNSHARE = r"^(?:unshare|stop sharing)(?-u:\b)|(?:取消|撤销|停止|不再)[^:]{0,40}?(?:共享|分享)";
@@ -57,7 +57,7 @@ patterns! {
     INVITE = r"^invite(?-u:\b)|^邀请";
     CANCEL = r"^(?:cancel|stop|abort)(?-u:\b)|^(?:取消|停止|终止|中止|停掉|停下)|^[把将].*(?:取消|停掉|停止|终止|停了)";
     APPROVE = r"^approve(?-u:\b)|^(?:批准|同意)";
-    DOUBT = r"[?]|(?-u:\b)(?:not|never|don'?t|unless|if|when|after)(?-u:\b)|[吗么不别]|如果|之后|再说";
+    HEDGE = r"[?]|(?-u:\b)(?:not|never|don'?t|unless|if|when|after)(?-u:\b)|[吗么不别]|如果|之后|再说";
     TEST = r"^(?:(?:re)?test|fuzz|stress|run|start|launch)(?-u:\b)|^(?:重新|再|开始|启动|发起)?(?:一[个次下轮])?(?:模糊测试|测试|测|压测|跑)";
     REPORT = r"^(?:status|progress|tasks|bugs|list|show|report|what|which|how|any|did|has|have|is|are)(?-u:\b)|(?-u:\b)my (?:\w+ )?(?:tasks?|tests?|bugs?|crashes|results?)(?-u:\b)|哪些|什么|有没有|多少|怎么样|如何|了[吗没]|我的.*(?:任务|测试|缺陷|问题|崩溃)|进[度展]|状态|结果|列表";
     QUESTION = r"哪些|什么|有没有|怎么样|如何|了[吗没]|^测试(?:任务|结果|进[度展]|状态|报告)|^tests? (?:results?|status|tasks?)(?-u:\b)";
@@ -68,7 +68,8 @@ patterns! {
     ANOTHER = r"another";
 }
 
-/// That of the words before any colon, since a comment may be in the other.
+/// Detects the language of a message. Only the words before the first colon count, because the text
+/// of a comment may be in the other language.
 pub fn language(text: &str) -> Option<Locale> {
     let command = text.split([':', '：']).next().unwrap_or_default();
     let words = command.split_whitespace().filter(|it| !it.starts_with('@'));
@@ -79,32 +80,33 @@ pub fn language(text: &str) -> Option<Locale> {
         true if !is_english_command => Some(Locale::Zh),
         _ => words
             .clone()
-            .any(|it| it.contains(char::is_alphabetic) && id_in(it).is_none())
+            .any(|it| it.contains(char::is_alphabetic) && find_id(it).is_none())
             .then_some(Locale::En),
     }
 }
 
-/// A whole id in either case, or its first six or more characters in capitals, as ABACI prints it.
-/// The last part of a link counts too.
-fn id_in(text: &str) -> Option<(std::ops::Range<usize>, String)> {
+/// Finds the first id and its position. That is a whole ULID in either case, or its first six or
+/// more characters in capitals, as ABACI prints it. An id at the end of a link counts too.
+fn find_id(text: &str) -> Option<(std::ops::Range<usize>, String)> {
     WORD.find_iter(text).find_map(|word| {
         let whole = word.as_str().trim_end_matches('.');
         let name =
             whole.rsplit_once("/bugs/").or(whole.rsplit_once("/tasks/")).map_or(whole, |it| it.1);
-        let is_letter =
+        let is_ulid_char =
             |c: char| c.is_ascii_alphanumeric() && !"ILOU".contains(c.to_ascii_uppercase());
         let is_prefix = (6..26).contains(&name.len())
             && !name.contains(|c: char| c.is_ascii_lowercase())
             && name.contains(|c: char| c.is_ascii_uppercase());
-        let is_id = name.starts_with(|c| ('0'..='7').contains(&c)) && name.chars().all(is_letter);
+        let is_id =
+            name.starts_with(|c| ('0'..='7').contains(&c)) && name.chars().all(is_ulid_char);
         (is_id && (name.len() == 26 || is_prefix)).then(|| (word.range(), name.to_owned()))
     })
 }
 
 pub fn read(message: &str) -> Intent {
-    let narrow = narrowed(message);
-    let text = COURTESY.replace(narrow.trim(), "");
-    let found = id_in(&text);
+    let normal = normalized(message);
+    let text = POLITE_PREFIX.replace(normal.trim(), "");
+    let found = find_id(&text);
     let (id, mut rest) = (found.clone().map(|it| it.1), text.to_string());
     if let Some((place, _)) = found {
         rest.replace_range(place, " ");
@@ -119,7 +121,7 @@ pub fn read(message: &str) -> Intent {
     if HELP.is_match(&text) {
         Intent::Help
     } else if COMMENT.is_match(&text) {
-        comment(message, &narrow)
+        comment(message, &normal)
     } else if UNSHARE.is_match(&text) {
         Intent::Share { id, is_withdrawn: true }
     } else if WITHDRAW.is_match(&text) {
@@ -127,20 +129,21 @@ pub fn read(message: &str) -> Intent {
     } else if INVITE.is_match(&text) {
         invitation(false)
     } else if [&SHARE, &CANCEL, &APPROVE].iter().any(|it| it.is_match(&text))
-        && DOUBT.is_match(&text)
+        && HEDGE.is_match(&text)
     {
-        // What cannot be undone is not done on a question or a condition.
+        // Sharing, cancelling and approving cannot be undone, so they are not done if the message
+        // is a question, a negation or a condition.
         Intent::Unclear
     } else if SHARE.is_match(&text) {
-        // "share it with bob" must not show it to a whole group.
+        // "share it with bob" must not share the task or bug with the whole group.
         match FILLER.replace_all(&WITH_GROUP.replace_all(&rest, " "), " ").trim().is_empty() {
             true => Intent::Share { id, is_withdrawn: false },
             false => Intent::Unclear,
         }
     } else if CANCEL.is_match(&text) {
-        // A word that is meant as an id and is none must not cancel some other task.
-        let is_slip = id.is_none() && rest.contains(|c: char| c.is_ascii_digit());
-        if is_slip { Intent::Unclear } else { Intent::Cancel(id) }
+        // A mistyped id must not lead to cancelling the default task.
+        let is_mistyped_id = id.is_none() && rest.contains(|c: char| c.is_ascii_digit());
+        if is_mistyped_id { Intent::Unclear } else { Intent::Cancel(id) }
     } else if APPROVE.is_match(&text) {
         Intent::Approve {
             id,
@@ -160,19 +163,21 @@ pub fn read(message: &str) -> Intent {
     }
 }
 
-/// The text is cut from the message as it was typed, which has as many characters as `narrow`.
-fn comment(message: &str, narrow: &str) -> Intent {
-    let lead = COURTESY.find(narrow).map_or(0, |it| it.end());
-    let verb = lead + COMMENT.find(&narrow[lead..]).map_or(0, |it| it.end());
-    // An id further on belongs to the text.
+/// Parses a comment command. `normal` is `message` with full-width characters made ASCII, and has
+/// the same number of characters. The comment's text is taken from `message`, as it was typed.
+fn comment(message: &str, normal: &str) -> Intent {
+    let lead = POLITE_PREFIX.find(normal).map_or(0, |it| it.end());
+    let verb = lead + COMMENT.find(&normal[lead..]).map_or(0, |it| it.end());
+    // Only an id before or right after the verb says what to comment on. A later id is part of the
+    // comment's text.
     let is_subject = |start: usize| {
         start < verb
-            || FILLER.replace_all(&narrow[verb..start], "").trim().is_empty()
-                && !narrow[verb..start].contains(':')
+            || FILLER.replace_all(&normal[verb..start], "").trim().is_empty()
+                && !normal[verb..start].contains(':')
     };
-    let found = id_in(narrow).filter(|it| is_subject(it.0.start));
+    let found = find_id(normal).filter(|it| is_subject(it.0.start));
     let end = found.as_ref().map_or(verb, |it| it.0.end.max(verb));
-    let text = String::from_iter(message.chars().skip(narrow[..end].chars().count()));
+    let text = String::from_iter(message.chars().skip(normal[..end].chars().count()));
     let text = text.trim_start_matches(|c: char| c.is_whitespace() || ":：,，".contains(c)).into();
     Intent::Comment { id: found.map(|it| it.1), text }
 }
@@ -195,7 +200,7 @@ mod tests {
     }
 
     #[test]
-    fn a_request_to_test_is_told_from_a_question_about_tests() {
+    fn a_request_to_test_differs_from_a_question_about_tests() {
         let starts = [
             " test io_uring on the latest linux-next",
             "Please fuzz the status ioctl of loop for 10m",
@@ -223,7 +228,7 @@ mod tests {
     }
 
     #[test]
-    fn what_cannot_be_undone_needs_plain_words() {
+    fn irreversible_actions_need_an_unambiguous_command() {
         check(&["cancel ID", "取消任务ID", "把任务 ID 停掉"], Intent::Cancel(id()));
         check(&["stop", "帮我取消我的测试任务"], Intent::Cancel(None));
         check(

@@ -1,4 +1,4 @@
-//! Carries out the rules' search with a user's command, in work trees of its own.
+//! Runs the bisection search for `abaci bisect`, with a user's command and in temporary work trees.
 
 use std::{
     ffi::OsString,
@@ -9,10 +9,10 @@ use std::{
 
 use abaci_events::{Tally, job::HistoryCommit};
 use abaci_git::{Hash, Store, WorkTree};
-use abaci_process::{Cancel, Group};
+use abaci_process::{Cancel, ProcessGroup};
 use abaci_rules::{
     bisect::search::{Costs, Direction, Position, Search, Step},
-    state::experiments::Tried,
+    state::experiments::TestResult,
 };
 
 use crate::{
@@ -20,22 +20,23 @@ use crate::{
     output, render,
 };
 
-/// The bad end is run until it has failed so often, or has failed once in so many runs.
+/// To measure the failure rate, the bad revision is run until it has failed this many times.
+/// `ENOUGH_RUNS` runs suffice if it has failed at all.
 const ENOUGH_FAILURES: u32 = 3;
 const ENOUGH_RUNS: u32 = 30;
-/// It must fail within these.
-const MOST_RUNS: u32 = 100;
-/// A new revision is taken to need a build, which its further runs do not.
+/// The command must fail at the bad revision within this many runs.
+const MAX_RUNS: u32 = 100;
+/// The search assumes that the first run of a revision needs a build, and that later runs do not.
 const COSTS: Costs = Costs { build: 100, start: 1 };
-/// The chance that the user is wrong about the good end.
+/// The prior probability that the command also fails at the revision that the user calls good.
 const GOOD_END_FAILS: f64 = 0.02;
 const SKIP: i32 = 125;
 
 pub struct Bisector<'a> {
     pub search: Search<'a>,
-    /// Skipped ones too.
+    /// How many times the command was run, including runs that skipped their revision.
     pub runs: u32,
-    /// Revisions that were tried outside the search.
+    /// How many revisions were tested outside the search.
     others: usize,
     tester: Tester<'a>,
 }
@@ -45,12 +46,13 @@ struct Tester<'a> {
     store: &'a Store,
     cancel: &'a Cancel,
     command: &'a [OsString],
-    /// By position.
+    /// The commits of the range, indexed by their position in the search.
     commits: &'a [Hash],
 }
 
-/// How a batch went. One that is skipped counts its last run too.
-struct Ran {
+/// The result of a batch of runs on one revision. If the revision was skipped, the run that skipped
+/// it is counted.
+struct BatchResult {
     tally: Tally,
     is_skipped: bool,
 }
@@ -109,9 +111,9 @@ impl<'a> Bisector<'a> {
         })
     }
 
-    /// Tries a commit from outside the search's history.
+    /// Tests a commit that is outside the searched range.
     pub fn fails_at(&mut self, commit: Hash) -> Result<bool> {
-        let Some(Tried::Ran(measured)) = self.search.tried.get(&self.search.history.len()) else {
+        let Some(TestResult::Ran(measured)) = self.search.tried.get(&self.search.history.len()) else {
             return Ok(false);
         };
         let runs = Search::runs_to_clear(*measured, 0.01);
@@ -124,11 +126,11 @@ impl<'a> Bisector<'a> {
         self.search.tried.len() + self.others
     }
 
-    /// Learns how often the command fails where it is known to.
+    /// Measures how often the command fails at the bad revision.
     fn measure(&mut self, tree: &WorkTree<'_>) -> Result<()> {
         let (bad, mut tally) = (self.search.history.len(), Tally::default());
         while let Some(left @ 1..) =
-            (if tally.crashes == 0 { MOST_RUNS } else { ENOUGH_RUNS }).checked_sub(tally.runs)
+            (if tally.crashes == 0 { MAX_RUNS } else { ENOUGH_RUNS }).checked_sub(tally.runs)
             && tally.crashes < ENOUGH_FAILURES
         {
             let ran = self.tester.batch(tree, self.tester.commits[bad], left)?;
@@ -142,32 +144,32 @@ impl<'a> Bisector<'a> {
         if tally.crashes > 0 {
             return Ok(());
         }
-        let cause = format!("the command passed all of {MOST_RUNS} runs at the bad revision");
+        let cause = format!("the command passed all of {MAX_RUNS} runs at the bad revision");
         Err(Error::failed(
             cause,
             "check --bad, and that the command exits with 1 to 127, bar 125, when it fails",
         ))
     }
 
-    fn record(&mut self, at: Position, Ran { tally, is_skipped }: &Ran) {
+    fn record(&mut self, at: Position, BatchResult { tally, is_skipped }: &BatchResult) {
         self.runs += tally.runs;
-        let tried = self.search.tried.entry(at).or_insert(Tried::Ran(Tally::default()));
+        let tried = self.search.tried.entry(at).or_insert(TestResult::Ran(Tally::default()));
         *tried = match *tried {
-            Tried::Ran(earlier) if !is_skipped => Tried::Ran(earlier + *tally),
-            _ => Tried::Untestable,
+            TestResult::Ran(earlier) if !is_skipped => TestResult::Ran(earlier + *tally),
+            _ => TestResult::Untestable,
         };
         let result = match *tried {
-            Tried::Ran(it) => {
+            TestResult::Ran(it) => {
                 format!("failed {} of {}", it.crashes, render::count(it.runs as usize, "run"))
             }
-            Tried::Untestable => "skipped".into(),
+            TestResult::Untestable => "skipped".into(),
         };
         output::note(&format!("{:.12}  {result}", self.tester.commits[at].to_string()));
     }
 }
 
 impl Tester<'_> {
-    fn batch(self, tree: &WorkTree<'_>, commit: Hash, runs: u32) -> Result<Ran> {
+    fn batch(self, tree: &WorkTree<'_>, commit: Hash, runs: u32) -> Result<BatchResult> {
         let mut tally = Tally::default();
         while tally.runs < runs && tally.crashes == 0 {
             // The last run may have changed tracked files.
@@ -175,11 +177,11 @@ impl Tester<'_> {
             tally.runs += 1;
             match self.exit_code(tree.path(), commit)? {
                 0 => {}
-                SKIP => return Ok(Ran { tally, is_skipped: true }),
+                SKIP => return Ok(BatchResult { tally, is_skipped: true }),
                 _ => tally.crashes += 1,
             }
         }
-        Ok(Ran { tally, is_skipped: false })
+        Ok(BatchResult { tally, is_skipped: false })
     }
 
     fn exit_code(self, tree: &Path, commit: Hash) -> Result<i32> {
@@ -194,7 +196,7 @@ impl Tester<'_> {
         }
         command.args(&self.command[1..]).current_dir(tree).env("PWD", tree);
         let started =
-            Group::spawn(command.stdin(Stdio::null()).stdout(std::io::stderr()), self.cancel);
+            ProcessGroup::spawn(command.stdin(Stdio::null()).stdout(std::io::stderr()), self.cancel);
         let status = started.map(|mut group| group.child.wait());
         self.cancel.check()?;
         let status = match status {

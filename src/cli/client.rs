@@ -1,49 +1,38 @@
-//! A command's way to the API: that of a server, or with none the same routes in this process.
+//! How a command calls the API. With `--server` it uses HTTP, and otherwise it runs the same routes
+//! in this process.
 
 use std::time::Duration;
 
-use abaci_actors::Mirror;
+use abaci_messages::{Text, message, Locale};
+use abaci_actors::LogFollower;
 use abaci_clients::http;
-use axum::{
-    Router,
-    body::Body,
-    http::{Method, Request, StatusCode, header},
-};
+use axum::{Router, body::Body, http::{Method, Request, StatusCode, header}};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tower::ServiceExt;
 
-use crate::{
-    cli::{
-        connection::Connection,
-        home::{self, Home},
-    },
-    error::{Error, Result},
-    output::{self, Format},
-    server::{API, App},
-    service::{Refusal, RefusalKind, Service},
-};
+use crate::{cli::{connection::Connection, home::{self, Home}}, error::{Error, Result}, output::{self, Format}, server::{API, App}, service::{Refusal, RefusalKind, Service}};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Client {
-    way: Way,
+    transport: Transport,
     pub format: Format,
 }
 
-enum Way {
+enum Transport {
     Remote { client: reqwest::Client, url: String, token: String },
     Local { router: Router, _connection: Box<Connection> },
 }
 
-/// One request, with its path after the API's own.
-pub struct Ask {
+/// One request to the API. Its path is relative to `/api/v1`.
+pub struct ApiRequest {
     method: Method,
     path: String,
     body: Vec<u8>,
 }
 
-impl Ask {
+impl ApiRequest {
     pub fn get(path: impl Into<String>) -> Self {
         Self { method: Method::GET, path: path.into(), body: Vec::new() }
     }
@@ -67,7 +56,7 @@ impl Ask {
     }
 }
 
-/// An id as a part of a path, which it cannot lead out of.
+/// Checks that an id is safe as one segment of a URL's path.
 pub fn segment(typed: &str) -> Result<&str> {
     let typed = typed.trim();
     let is_id = !typed.is_empty() && typed.chars().all(|c| c.is_ascii_alphanumeric());
@@ -81,7 +70,7 @@ impl Client {
         Self::with(home, home.connect()).await
     }
 
-    /// For a command that can be the first one in a home.
+    /// Like `open`, but it creates the home if that does not exist.
     pub async fn open_or_create(home: &Home) -> Result<Self> {
         Self::with(home, home.connect_or_create()).await
     }
@@ -91,7 +80,7 @@ impl Client {
         home: &Home,
         connecting: impl Future<Output = Result<Connection>>,
     ) -> Result<Self> {
-        let way = match &home.server {
+        let transport = match &home.server {
             Some(url) => {
                 let url = http::origin(url).ok_or_else(|| {
                     Error::usage(
@@ -105,36 +94,38 @@ impl Client {
                 let cure = "put one there; an operator makes it with `abaci token USER`";
                 let token =
                     token.ok_or_else(|| Error::usage("ABACI_TOKEN holds no token", cure))?;
-                Way::Remote { client: http::client(PATIENCE)?, url, token }
+                Transport::Remote { client: http::client(TIMEOUT)?, url, token }
             }
             None => {
                 let (settings, connection) = (home.settings()?, connecting.await?);
-                let mirror = Mirror::open(connection.log.clone(), home.results()).await?;
+                let follower = LogFollower::open(connection.log.clone(), home.results()).await?;
                 let app = App::in_process(
-                    Service::new(mirror, settings.trees, settings.targets, settings.storage),
+                    Service::new(follower, settings.trees, settings.targets, settings.storage),
                     home::user(),
                 );
-                Way::Local { router: app.router(), _connection: connection.into() }
+                Transport::Local { router: app.router(), _connection: connection.into() }
             }
         };
-        Ok(Self { way, format: home.format })
+        Ok(Self { transport, format: home.format })
     }
 
     async fn exchange(
         &self,
-        ask: &Ask,
+        ask: &ApiRequest,
         accept: &str,
     ) -> std::result::Result<(StatusCode, Vec<u8>), String> {
         let (method, path, body) =
             (ask.method.clone(), format!("{API}{}", ask.path), ask.body.clone());
-        match &self.way {
-            Way::Remote { client, url, token } => {
+        let language = if output::locale() == Locale::Zh { "zh" } else { "en" };
+        match &self.transport {
+            Transport::Remote { client, url, token } => {
                 let lost = |error: reqwest::Error| {
                     format!("{url} cannot be reached: {}", http::root_cause(&error))
                 };
                 let request = client
                     .request(method, format!("{url}{path}"))
                     .bearer_auth(token)
+                    .header(header::ACCEPT_LANGUAGE, language)
                     .header(header::ACCEPT, accept);
                 let response = request
                     .header(header::CONTENT_TYPE, "application/json")
@@ -144,10 +135,11 @@ impl Client {
                     .map_err(lost)?;
                 Ok((response.status(), response.bytes().await.map_err(lost)?.into()))
             }
-            Way::Local { router, .. } => {
+            Transport::Local { router, .. } => {
                 let request = Request::builder()
                     .method(method)
                     .uri(path)
+                    .header(header::ACCEPT_LANGUAGE, language)
                     .header(header::ACCEPT, accept)
                     .body(Body::from(body));
                 let Ok(response) =
@@ -164,13 +156,13 @@ impl Client {
         }
     }
 
-    pub async fn send(&self, ask: &Ask, format: Format) -> std::result::Result<String, Refusal> {
+    pub async fn send(&self, ask: &ApiRequest, format: Format) -> std::result::Result<String, Refusal> {
         let accept = if format == Format::Json { "application/json" } else { "text/plain" };
-        let unavailable = |cause| {
+        let unavailable = |cause: String| {
             Refusal::new(
                 RefusalKind::Unavailable,
-                cause,
-                "check --server, and that `abaci serve` runs there",
+                Text::Verbatim(cause),
+                message!(cli_server_unreachable_cure),
             )
         };
         match self.exchange(ask, accept).await.map_err(unavailable)? {
@@ -180,31 +172,31 @@ impl Client {
         }
     }
 
-    pub async fn json<T: DeserializeOwned>(&self, ask: &Ask) -> std::result::Result<T, Refusal> {
+    pub async fn json<T: DeserializeOwned>(&self, ask: &ApiRequest) -> std::result::Result<T, Refusal> {
         serde_json::from_str(&self.send(ask, Format::Json).await?).map_err(|error| {
             Refusal::new(
                 RefusalKind::Unavailable,
-                format!("the server's answer cannot be read: {error}"),
-                "check that --server names an ABACI",
+                message!(cli_server_reply_unreadable, error),
+                message!(cli_server_reply_unreadable_cure),
             )
         })
     }
 
     /// Prints the answer in the form that was asked for.
-    pub async fn print(&self, ask: &Ask) -> Result<()> {
+    pub async fn print(&self, ask: &ApiRequest) -> Result<()> {
         match self.format {
             Format::Json => output::line(&self.json::<Value>(ask).await?.to_string()),
             Format::Text => output::line(&output::harmless(&self.send(ask, Format::Text).await?)),
         }
     }
 
-    /// The path of the task or the bug with this id.
+    /// The API path of the task or the bug with this id.
     pub async fn locate(&self, typed: &str) -> Result<String> {
         let [task, bug] =
             ["tasks", "bugs"].map(|it| segment(typed).map(|id| format!("/{it}/{id}")));
         let task = task?;
-        match self.send(&Ask::get(format!("{task}/invitations")), Format::Json).await {
-            Err(Refusal { ground: RefusalKind::Unknown, .. }) => bug,
+        match self.send(&ApiRequest::get(format!("{task}/invitations")), Format::Json).await {
+            Err(Refusal { kind: RefusalKind::Unknown, .. }) => bug,
             found => Ok(found.map(|_| task)?),
         }
     }

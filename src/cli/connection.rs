@@ -2,7 +2,7 @@
 
 use abaci_events::{Artifact, BugId, Event, Origin, Sealed, Source, Subject, TaskId};
 use abaci_log::{Appended, Log, PrivateServer};
-use abaci_replay::{Saved, State};
+use abaci_replay::{ArtifactFile, State};
 use abaci_rules::RULES_VERSION;
 
 use crate::{
@@ -27,9 +27,9 @@ impl Connection {
         Ok(self)
     }
 
-    /// Folds the log so far.
+    /// Reads the current tasks and bugs from the log.
     pub async fn state(&self) -> Result<State> {
-        Ok(abaci_actors::state(&self.log, output::skipped)
+        Ok(abaci_actors::read_state(&self.log, output::skipped)
             .await?
             .with_results(self.directories.results.clone()))
     }
@@ -48,7 +48,7 @@ impl Connection {
     }
 
     /// Writes each file that is not there, so that every path that is printed can be opened.
-    pub async fn save(&self, files: impl Iterator<Item = &Saved>) -> Result<()> {
+    pub async fn save(&self, files: impl Iterator<Item = &ArtifactFile>) -> Result<()> {
         let (artifacts, mut missing) = (self.log.artifacts(), 0);
         for file in files.filter(|file| !file.path.exists()) {
             match artifacts.has(&file.artifact).await? {
@@ -68,12 +68,13 @@ impl Connection {
         Ok(())
     }
 
-    /// Appends and syncs what the user does to a task. It is false if `state` was out of date.
+    /// Appends and syncs an event of the user's on a task. Returns false, and writes nothing, if
+    /// `state` was out of date.
     pub async fn append(&self, state: &State, task: TaskId, event: &Event) -> Result<bool> {
         self.append_on(state, task, Subject::task(task), event).await
     }
 
-    /// The same for a bug, whose event goes under the task that opened it.
+    /// Like `append`, for a bug. The event is recorded under the task that opened the bug.
     pub async fn append_to_bug(&self, state: &State, bug: BugId, event: &Event) -> Result<bool> {
         let Some(entry) = state.registry().entry(bug) else { return Ok(false) };
         self.append_on(state, entry.task, Subject::bug(bug), event).await
@@ -86,10 +87,10 @@ impl Connection {
         subject: Subject,
         event: &Event,
     ) -> Result<bool> {
-        let owner = state.board().task(task).map_or_else(user, |task| task.owner.clone());
+        let owner = state.shared_state().task(task).map_or_else(user, |task| task.owner.clone());
         let (source, rules_version) = (Source::Cli, RULES_VERSION);
         let origin = Origin { source, task, owner, cause: None, basis: None, rules_version };
-        let sealed = Sealed::new(origin, subject.clone(), state.board().head(&subject), event);
+        let sealed = Sealed::new(origin, subject.clone(), state.shared_state().head(&subject), event);
         let appended = self.log.append(&sealed).await?;
         self.log.sync().await?;
         Ok(appended != Appended::Conflict)

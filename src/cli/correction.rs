@@ -1,5 +1,6 @@
-//! What the commands with which people correct a bug have in common.
+//! The code that `merge`, `split` and `fixed` share.
 
+use abaci_messages::{Text, message};
 use abaci_events::{BugId, DecidedBy, Event, Judgement, Likeness};
 use abaci_replay::State;
 use abaci_rules::Entry;
@@ -10,7 +11,7 @@ use crate::{
     render,
 };
 
-const LONGEST_REASON: usize = 2000;
+const MAX_REASON_CHARS: usize = 2000;
 
 #[derive(clap::Args)]
 pub struct Why {
@@ -23,23 +24,24 @@ impl Why {
     pub fn judgement(&self, verdict: Likeness) -> Result<Judgement> {
         let (user, said) =
             (home::user().0, self.reason.as_deref().map(str::trim).filter(|it| !it.is_empty()));
-        if said.is_some_and(|it| it.chars().count() > LONGEST_REASON) {
+        if said.is_some_and(|it| it.chars().count() > MAX_REASON_CHARS) {
             return Err(Error::usage(
-                format!("the reason is longer than {LONGEST_REASON} characters"),
+                format!("the reason is longer than {MAX_REASON_CHARS} characters"),
                 "shorten it",
             ));
         }
-        let reason = said.map_or(format!("{user} says so"), |said| format!("{user}: {said}"));
+        let reason = said.map_or(message!(cli_person_says_so, user), |said| Text::Verbatim(format!("{user}: {said}")));
         Ok(Judgement { verdict, reason, decided_by: DecidedBy::Person })
     }
 }
 
-/// It may be one that is merged into another.
+/// Finds the bug with this id or prefix, even if it is merged into another.
 pub fn pick<'a>(typed: &str, state: &'a State) -> Result<&'a Entry> {
     home::pick(typed, "bug", state.registry().entries().map(|entry| (entry.id.to_string(), entry)))
 }
 
-/// An event on a bug, and the bug to show afterwards. With no event, what was asked already holds.
+/// The event to append and the bug to show afterwards. There is no event if the bug is already as
+/// the user asked.
 pub struct Change {
     pub event: Option<(BugId, Event)>,
     pub shown: BugId,

@@ -1,9 +1,10 @@
 //! Starts or resumes a task, runs the actors on it, and follows it to its end.
 
+use abaci_messages::message;
 use std::{pin::pin, time::Duration};
 
 use abaci_actors::Host;
-use abaci_events::{Event, Reach, Request, TaskId};
+use abaci_events::{Event, TargetCoverage, Request, TaskId};
 use abaci_replay::{Bug, State, Task, TaskStatus};
 use abaci_rules::TaskState;
 use abaci_runtime::Supervisor;
@@ -23,7 +24,7 @@ use crate::{
 };
 
 const QUIET_TICKS: u32 = 10;
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How a task ended. The files that it names have been written.
 pub struct Ended {
@@ -31,12 +32,12 @@ pub struct Ended {
     pub bugs: Vec<Bug>,
 }
 
-/// The same request as an open task's takes that task up again.
+/// Starts a task. If an open task has the very same request, that one is resumed instead.
 pub async fn start(connection: &Connection, request: Request) -> Result<TaskId> {
     let (state, user) = (connection.state().await?, home::user());
     let is_same =
         |it: &&TaskState| it.ending.is_none() && it.owner == user && it.request == request;
-    if let Some(TaskState { id, .. }) = state.board().tasks().rfind(is_same) {
+    if let Some(TaskState { id, .. }) = state.shared_state().tasks().rfind(is_same) {
         output::note(&format!(
             "Resuming task {id}. To start afresh, run `abaci cancel {id}` first."
         ));
@@ -50,18 +51,18 @@ pub async fn start(connection: &Connection, request: Request) -> Result<TaskId> 
 }
 
 #[derive(PartialEq)]
-pub enum Asked {
-    /// By Ctrl-C.
-    ToStop,
-    /// By the system.
-    ToDrain,
+pub enum StopSignal {
+    /// The user pressed Ctrl-C.
+    Interrupt,
+    /// The system sent a signal to shut down.
+    Terminate,
 }
 
-pub async fn next_signal() -> Asked {
+pub async fn next_signal() -> StopSignal {
     match [SignalKind::interrupt(), SignalKind::terminate()].map(signal) {
         [Ok(mut interrupt), Ok(mut terminate)] => tokio::select! {
-            _ = interrupt.recv() => Asked::ToStop,
-            _ = terminate.recv() => Asked::ToDrain,
+            _ = interrupt.recv() => StopSignal::Interrupt,
+            _ = terminate.recv() => StopSignal::Terminate,
         },
         _ => std::future::pending().await,
     }
@@ -71,7 +72,7 @@ pub async fn interruption() {
     next_signal().await;
 }
 
-/// Fails if all that the task has left to do waits for a person.
+/// Fails if the task cannot go on because all its open jobs are parked.
 pub fn check_parked(task: Option<&TaskState>) -> Result<()> {
     let stuck = task.filter(|it| it.is_parked());
     let Some((task, (_, failure))) = stuck.and_then(|task| Some((task.id, task.parked().next()?)))
@@ -87,9 +88,10 @@ pub fn check_parked(task: Option<&TaskState>) -> Result<()> {
 pub async fn stop(supervisor: Supervisor) {
     tokio::select! {
         () = supervisor.stop() => {}
-        // A job may be waiting for a server that has gone. Children end when this process does.
+        // A second Ctrl-C exits at once, since a job may be waiting for a server that has gone.
+        // Child processes end with this one.
         () = interruption() => std::process::exit(1),
-        () = tokio::time::sleep(STOP_PATIENCE) => {
+        () = tokio::time::sleep(STOP_TIMEOUT) => {
             output::note("warning: the log does not answer, so the jobs that were running are not given back");
             std::process::exit(1)
         }
@@ -104,8 +106,8 @@ pub async fn follow(host: Host, connection: &Connection, task: TaskId) -> Result
         let Some(target) = target else {
             return watch(connection, &mut supervisor, &mut state, task).await;
         };
-        let (webhook, courier) = Webhook::open(&connection.log, &target).await?;
-        supervisor.spawn(courier.run(supervisor.context().clone()));
+        let (webhook, sender) = Webhook::open(&connection.log, &target).await?;
+        supervisor.spawn(sender.run(supervisor.context().clone()));
         watch(connection, &mut supervisor, &mut state, task).await?;
         webhook.finish().await
     };
@@ -132,26 +134,27 @@ async fn watch(
     let (mut ticks, mut quiet) = (tokio::time::interval(Duration::from_millis(200)), 0);
     let resume =
         format!("run the same command again, or `abaci resume {task}`, to go on from there");
-    while !state.board().task(task).is_some_and(TaskState::is_over) {
+    while !state.shared_state().task(task).is_some_and(TaskState::is_over) {
         tokio::select! {
             entry = entries.try_next() => {
                 let Some(entry) = entry? else { return Err(Error::failed("the log was closed", resume)) };
                 let Ok(record) = entry.record() else { continue };
                 state.evolve(&record);
                 quiet = 0;
-                if [record.envelope.task, state.leader(record.envelope.task)].contains(&task) {
+                if [record.envelope.task, state.parent_or_own_id(record.envelope.task)].contains(&task) {
                     progress.tell(&record, task);
                 }
             }
             _ = ticks.tick() => {
-                // Each actor has had time to decide what follows from the last event.
+                // A tick with no new event gives every actor time to decide what follows from the
+                // last one.
                 quiet += 1;
-                check_parked(state.board().task(task).filter(|_| quiet > QUIET_TICKS))?;
+                check_parked(state.shared_state().task(task).filter(|_| quiet > QUIET_TICKS))?;
                 progress.show(state, task);
             }
             error = connection.log.damaged() => return Err(error.into()),
             failure = supervisor.fault() => {
-                return Err(Error::failed(&failure, format!("{}; the task can be resumed", failure.cure)));
+                return Err(Error::failed(failure.text(), message!(cli_task_can_be_resumed, cure = failure.cure)));
             }
             () = &mut interruption => {
                 return Err(Error::failed(format!("task {task} was interrupted"), resume));
@@ -167,7 +170,7 @@ struct Summary<'a> {
     repo: &'a Option<String>,
     status: TaskStatus,
     bugs: &'a [Bug],
-    reach: &'a Option<Reach>,
+    reach: &'a Option<TargetCoverage>,
 }
 
 impl Ended {
@@ -180,7 +183,7 @@ impl Ended {
             bugs,
             reach: &task.campaign.reach,
         };
-        home.format.print(&summary, || render::summary(task, bugs))?;
+        home.format.print(&summary, || render::summary(task, bugs, output::locale()))?;
         self.check()
     }
 
@@ -188,8 +191,8 @@ impl Ended {
     pub fn check(&self) -> Result<()> {
         match (&self.task.failure, &self.task.failure_log) {
             (Some(failure), Some(log)) => Err(Error::failed(
-                failure,
-                format!("{}; the full output is in {}", failure.cure, log.path.display()),
+                failure.text(),
+                message!(cli_full_output_in, cure = failure.cure, path = log.path),
             )),
             (Some(failure), None) => Err(failure.into()),
             _ if self.task.status == TaskStatus::Cancelled => Err(Error::failed(

@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Whence {
+pub struct HistorySource {
     /// Read an export instead of a server; - for standard input
     #[arg(long)]
     pub file: Option<PathBuf>,
@@ -30,21 +30,21 @@ pub struct Whence {
 
 /// An export in a file, which can be read more than once.
 pub struct History {
-    /// As the user knows it.
+    /// The name by which messages refer to it.
     pub name: PathBuf,
     copy: Option<NamedTempFile>,
-    shelf: Option<PathBuf>,
+    directory: Option<PathBuf>,
     connection: Option<Connection>,
 }
 
-impl Whence {
+impl HistorySource {
     pub async fn open(self, home: &Home) -> Result<History> {
         let Some(file) = self.file else { return History::of_log(home).await };
-        if let Some(shelf) = &self.artifacts {
-            fs::read_dir(shelf).map_err(input::unreadable(shelf))?;
+        if let Some(directory) = &self.artifacts {
+            fs::read_dir(directory).map_err(input::unreadable(directory))?;
         }
         let copy = (!file.is_file()).then(|| copy_of_stream(&file)).transpose()?;
-        Ok(History { name: file, copy, shelf: self.artifacts, connection: None })
+        Ok(History { name: file, copy, directory: self.artifacts, connection: None })
     }
 }
 
@@ -53,14 +53,14 @@ fn no_copy(error: io::Error) -> Error {
     Error::failed(cause, "set TMPDIR to a directory with room")
 }
 
-/// A pipe or a device can be read only once, and may have no end. So the copy ends with the first line
-/// that cannot be a later event of one history, where every reader would stop too.
+/// Copies a pipe or a device, which can be read only once. It may never end, so the copy stops at
+/// the first line that cannot continue a history. Every reader would stop there too.
 fn copy_of_stream(path: &Path) -> Result<NamedTempFile> {
     let mut copy = NamedTempFile::new().map_err(no_copy)?;
     let (mut writer, mut lines, mut last) = (BufWriter::new(&mut copy), 0, Sequence(0));
     let ended = input::open(path).and_then(|stream| {
         abaci_replay::history::read(stream, |line| {
-            // Each line keeps its number.
+            // Blank lines are kept, so that line numbers in errors are right.
             let blank = "\n".repeat((line.number - lines - 1) as usize);
             let written = writeln!(writer, "{blank}{}", line.text);
             match &line.record {
@@ -79,7 +79,8 @@ fn copy_of_stream(path: &Path) -> Result<NamedTempFile> {
 }
 
 impl History {
-    /// What is left of the home's log, which may be damaged.
+    /// Exports the home's log to a temporary file. If the store is damaged, this takes what is
+    /// left.
     pub async fn of_log(home: &Home) -> Result<Self> {
         let connection = home.connect_even_if_damaged().await?;
         let mut copy = NamedTempFile::new().map_err(no_copy)?;
@@ -90,7 +91,7 @@ impl History {
         Ok(Self {
             name: "the log".into(),
             copy: Some(copy),
-            shelf: None,
+            directory: None,
             connection: Some(connection),
         })
     }
@@ -99,9 +100,9 @@ impl History {
         self.connection.is_some()
     }
 
-    /// What is wrong with the store that it was read from.
+    /// The damage of the store that this history was read from, if there is any.
     pub fn damage(&self) -> Option<String> {
-        Some(self.connection.as_ref()?.log.check_undamaged().err()?.cause)
+        Some(self.connection.as_ref()?.log.check_undamaged().err()?.cause.to_string())
     }
 
     pub fn open(&self) -> io::Result<Box<dyn BufRead>> {
@@ -112,37 +113,38 @@ impl History {
         input::unreadable(&self.name)
     }
 
-    /// Whether any artifact is to be had.
+    /// Whether artifacts are available at all, from the store or from `--artifacts`.
     pub fn has_artifacts(&self) -> bool {
-        self.shelf.is_some() || self.connection.is_some()
+        self.directory.is_some() || self.connection.is_some()
     }
 
-    /// What stands under the artifact's name, unchecked, if anything does.
+    /// The bytes that are stored under the artifact's digest, if any. They are not checked against
+    /// it.
     pub async fn artifact(&self, artifact: &Artifact) -> Result<Option<Vec<u8>>> {
-        match (&self.shelf, &self.connection) {
-            (Some(shelf), _) => shelved(shelf, artifact),
-            (_, Some(connection)) => Ok(connection.log.artifacts().unchecked(artifact).await?),
+        match (&self.directory, &self.connection) {
+            (Some(directory), _) => saved(directory, artifact),
+            (_, Some(connection)) => Ok(connection.log.artifacts().get_unchecked(artifact).await?),
             _ => Ok(None),
         }
     }
 }
 
-fn shelved(shelf: &Path, artifact: &Artifact) -> Result<Option<Vec<u8>>> {
-    let path = shelf.join(artifact.sha256.as_str());
+fn saved(directory: &Path, artifact: &Artifact) -> Result<Option<Vec<u8>>> {
+    let path = directory.join(artifact.sha256.as_str());
     match abaci_log::read_copy(artifact, &path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some).map_err(input::unreadable(&path)),
     }
 }
 
-/// Gives `write` each line of the log so far and then the seal, and gives the seal's count and digest.
-/// A lost event has a line that keeps its place.
+/// Calls `write` with each line of the export, and returns the count and the digest of its seal. A
+/// lost event gets a placeholder line.
 pub async fn export(
     connection: &Connection,
     mut write: impl FnMut(&str) -> Result<()>,
 ) -> Result<(u64, Digest)> {
     let (mut exporter, (mut entries, end)) =
-        (Exporter::default(), connection.log.read_what_is_left().await?);
+        (Exporter::default(), connection.log.read_surviving().await?);
     if end.0 == 0 {
         connection.log.check_undamaged()?;
         return Err(Error::failed("the log has no events", "check --home and --nats"));

@@ -1,30 +1,21 @@
-//! Where state is kept, and the way to the log.
+//! The options of every command, the home directory, and connecting to the log.
 
-use std::{
-    fs::DirBuilder,
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::{Path, PathBuf}, time::Duration};
 
+use abaci_messages::Locale;
 use abaci_actors::Host;
 use abaci_clients::{Model, ModelSettings, TargetSettings};
-use abaci_events::{GuestWishes, TaskId, UserId};
+use abaci_events::{GuestOptions, TaskId, UserId};
 use abaci_log::{Log, PrivateServer, Server};
 use abaci_process::tools;
 use abaci_replay::State;
 use abaci_syzkaller::Installation;
 use nix::unistd::{Uid, User};
 
-use crate::{
-    cli::connection::Connection,
-    error::{Error, Result},
-    output::Format,
-    settings::Settings,
-};
+use crate::{output::{self, Format}, cli::connection::Connection, error::{Error, Result}, settings::Settings};
 
-/// A shorter prefix of an id is more likely a slip than a name.
-const SHORTEST_PREFIX: usize = 4;
+/// A shorter prefix of an id is more likely a typing mistake than a name.
+const MIN_PREFIX_LEN: usize = 4;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -62,9 +53,18 @@ pub struct Options {
     /// The model's name at that endpoint
     #[arg(long, global = true, env = "ABACI_MODEL", value_name = "NAME")]
     model: Option<String>,
+    /// The language of cards, questions and reasons [default: en]
+    #[arg(long, global = true, env = "ABACI_LANGUAGE")]
+    language: Option<LanguageName>,
     /// Print JSON alone on standard output
     #[arg(long, global = true)]
     json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LanguageName {
+    En,
+    Zh,
 }
 
 pub struct Home {
@@ -81,8 +81,13 @@ pub struct Home {
 }
 
 impl Home {
-    /// Touches nothing on disk.
+    /// Resolves the options. It creates nothing on disk.
     pub fn new(options: Options) -> Result<Self> {
+        match options.language {
+            Some(LanguageName::En) => output::set_locale(Locale::En),
+            Some(LanguageName::Zh) => output::set_locale(Locale::Zh),
+            None => {}
+        }
         let data =
             std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
         let data = data.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
@@ -137,7 +142,7 @@ impl Home {
         host.webhook = self
             .webhook
             .as_deref()
-            .map(TargetSettings::of_webhook_flag)
+            .map(TargetSettings::from_webhook_flag)
             .transpose()
             .map_err(Error::of_flag)?;
         let Settings {
@@ -168,7 +173,7 @@ impl Home {
             None => Installation::on_path(),
         };
         host.guests =
-            GuestWishes { count: guests.count, cpus: guests.cpus, memory_mb: guests.memory_mb };
+            GuestOptions { count: guests.count, cpus: guests.cpus, memory_mb: guests.memory_mb };
         (host.trees, host.roots, host.qemu_arguments) =
             (trees, syzkaller.roots, guests.qemu_arguments);
         (host.build_rules, host.worker, host.storage) = (build_rules, worker, storage);
@@ -193,19 +198,19 @@ impl Home {
         !self.has_own_server() || PrivateServer::has_log(&self.store())
     }
 
-    /// For a command that needs a log that is there already. It creates no home.
+    /// Connects to a log that already exists. It creates no home.
     pub async fn connect(&self) -> Result<Connection> {
         self.connect_even_if_damaged().await?.undamaged()
     }
 
-    /// For a command that can be the first one in a home.
+    /// Connects to the log, and creates the home first if it does not exist.
     pub async fn connect_or_create(&self) -> Result<Connection> {
         let server = self.given_server()?;
         self.create().map_err(|error| error.in_stage("start-up"))?;
         self.open(server, &self.store()).await?.undamaged()
     }
 
-    /// For a command that reads what is left of the log.
+    /// Connects even if the store is damaged, for commands that read what is left.
     pub async fn connect_even_if_damaged(&self) -> Result<Connection> {
         let server = self.given_server()?;
         if !self.has_log() {
@@ -217,12 +222,12 @@ impl Home {
         self.open(server, &self.store()).await
     }
 
-    /// To a private server other than the home's own, which keeps its files in `store`.
+    /// Connects to a second private server, which keeps its files in `store`.
     pub async fn connect_to_private(&self, store: &Path) -> Result<Connection> {
         self.open(None, store).await
     }
 
-    /// The one that `--nats` names.
+    /// The server that `--nats` names, if it is given.
     fn given_server(&self) -> Result<Option<Server>> {
         if self.server.is_some() {
             let cure = "run it where the log is, without --server or ABACI_SERVER";
@@ -246,7 +251,7 @@ impl Home {
             Ok((Log::open(&server, self.cache.join("artifacts")).await?, private))
         };
         let (log, private) = opened.await.map_err(|error: Error| error.in_stage("start-up"))?;
-        // A command that runs jobs has already refused settings that cannot be read.
+        // Unreadable settings are ignored here. A command that runs jobs has already refused them.
         let lease = Duration::from_secs(self.settings().unwrap_or_default().worker.lease_secs);
         let mut log = log.with_lease(lease);
         if self.root.exists() {
@@ -263,7 +268,8 @@ pub struct Directories {
 }
 
 impl Directories {
-    /// Crashes and reproducers are not for other users of the host, even in a home that they can enter.
+    /// Creates the home's directories for their owner alone, since other users of the host must not
+    /// read crashes and reproducers.
     pub fn create(&self) -> Result<()> {
         for directory in [&self.root, &self.results, &self.cache] {
             let created = DirBuilder::new().recursive(true).mode(0o700).create(directory);
@@ -278,16 +284,16 @@ pub fn user() -> UserId {
     UserId(User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name))
 }
 
-/// The one of `things` whose id is, or starts with, what the user typed.
+/// Finds the one item whose id is, or starts with, what the user typed.
 pub fn pick<T>(typed: &str, what: &str, things: impl Iterator<Item = (String, T)>) -> Result<T> {
     let cure = format!(
-        "take an id, or its first {SHORTEST_PREFIX} or more characters, from `abaci tasks` or \
+        "take an id, or its first {MIN_PREFIX_LEN} or more characters, from `abaci tasks` or \
          `abaci bugs`, with the same --home"
     );
     pick_or(typed, what, &cure, things)
 }
 
-/// `cure` says where ids are to be had.
+/// Like [`pick`], with a `cure` that tells the user where to find ids.
 pub fn pick_or<T>(
     typed: &str,
     what: &str,
@@ -296,7 +302,7 @@ pub fn pick_or<T>(
 ) -> Result<T> {
     let prefix = typed.trim().to_ascii_uppercase();
     let mut found: Vec<(String, T)> = things
-        .filter(|(id, _)| prefix.len() >= SHORTEST_PREFIX && id.starts_with(&prefix))
+        .filter(|(id, _)| prefix.len() >= MIN_PREFIX_LEN && id.starts_with(&prefix))
         .collect();
     if found.len() > 1 {
         let ids: Vec<&str> = found.iter().map(|(id, _)| id.as_str()).take(5).collect();
@@ -312,5 +318,5 @@ pub fn pick_or<T>(
 }
 
 pub fn pick_task(typed: &str, state: &State) -> Result<TaskId> {
-    pick(typed, "task", state.board().tasks().map(|task| (task.id.to_string(), task.id)))
+    pick(typed, "task", state.shared_state().tasks().map(|task| (task.id.to_string(), task.id)))
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use abaci_events::{
-    Event, Reach, Record, TaskId,
+    Event, TargetCoverage, Record, TaskId,
     job::{Described, Fuzzed, Outcome},
 };
 use abaci_replay::State;
@@ -36,7 +36,7 @@ impl Progress {
     pub fn tell(&mut self, record: &Record, task: TaskId) {
         let is_rounds = record.envelope.task != task;
         let text = match &record.event {
-            Some(Event::CardIssued { card }) => render::card(card),
+            Some(Event::CardIssued { card }) => render::card(card, output::locale()),
             Some(Event::BugOpened { bug, regression_of: Some(old), .. }) => {
                 format!("Bug {bug} is a regression of {old}")
             }
@@ -76,7 +76,7 @@ impl Progress {
                     reach.obstacles.iter().map(|it| ("Out of reach", Some(it.to_string())));
                 render::block(
                     "After the first slice of fuzzing".into(),
-                    render::reach(reach).into_iter().chain(obstacles),
+                    render::coverage_facts(reach).into_iter().chain(obstacles),
                 )
             }
             Some(Event::JobFinished { outcome, .. }) if !is_rounds => {
@@ -93,18 +93,18 @@ impl Progress {
     }
 
     pub fn show(&mut self, state: &State, task: TaskId) {
-        let Some(task) = state.board().task(task).filter(|task| task.ending.is_none()) else {
+        let Some(task) = state.shared_state().task(task).filter(|task| task.ending.is_none()) else {
             return;
         };
         let parts = [task]
             .into_iter()
-            .chain(task.rounds.open.iter().filter_map(|it| state.board().task(*it)));
+            .chain(task.rounds.open.iter().filter_map(|it| state.shared_state().task(*it)));
         let task = parts.clone().last().unwrap_or(task);
         let running = parts
             .flat_map(TaskState::open_jobs)
             .map(|(_, job)| job)
             .filter(|job| matches!(job.progress, JobProgress::Running));
-        let mut doing: Vec<String> = running.map(|job| render::activity(&job.work)).collect();
+        let mut doing: Vec<String> = running.map(|job| output::sentence(&render::activity(&job.work))).collect();
         doing.sort();
         let mut line = if doing.is_empty() { "waiting".into() } else { doing.join(", ") };
         if task.stats.executions > 0 {
@@ -137,7 +137,7 @@ impl Drop for Progress {
     }
 }
 
-fn reach(outcome: &Outcome) -> Option<&Reach> {
+fn reach(outcome: &Outcome) -> Option<&TargetCoverage> {
     let fuzzed = match outcome {
         Outcome::FuzzSlice(fuzzed) => &**fuzzed,
         Outcome::SyzkallerSlice(ran) => &ran.0,
@@ -149,7 +149,7 @@ fn reach(outcome: &Outcome) -> Option<&Reach> {
 fn dropped(outcome: &Outcome) -> impl Iterator<Item = String> {
     let described =
         if let Outcome::Describe(described) = outcome { Some(&**described) } else { None };
-    render::dropped(match described {
+    render::dropped_options(match described {
         Some(Described::Syzlang { target, .. }) => &target.dropped,
         _ => &[],
     })

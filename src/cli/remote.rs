@@ -1,4 +1,4 @@
-//! The commands that are otherwise done on this host, as they are done through a server.
+//! How commands work when `--server` is given.
 
 use std::{pin::pin, time::Duration};
 
@@ -10,19 +10,19 @@ use serde_json::{Value, json};
 
 use crate::{
     cli::{
-        client::{Ask, Client, segment},
+        client::{ApiRequest, Client, segment},
         follow,
         progress::Progress,
     },
     error::{Error, Result},
     output::{self, Format},
-    service::{Approval, ApprovalWanted, EventQuery, RefusalKind},
+    service::{Approval, ApprovalOptions, EventQuery, RefusalKind},
 };
 
 const PAGE: usize = 1000;
 const POLL: Duration = Duration::from_millis(500);
-/// How many polls in a row may find the server away.
-const MOST_MISSES: u32 = 120;
+/// A command gives up after this many polls in a row could not reach the server.
+const MAX_FAILED_POLLS: u32 = 120;
 
 #[derive(Deserialize)]
 struct Named {
@@ -35,7 +35,7 @@ struct Events {
     next: Option<String>,
 }
 
-/// The events that a query gives, from the first and on as they come.
+/// Polls the server for the events that match a query, from the first one on.
 struct Feed<'a> {
     client: &'a Client,
     query: EventQuery,
@@ -47,24 +47,26 @@ impl<'a> Feed<'a> {
         let query = EventQuery {
             limit: Some(PAGE),
             task: task.map(|it| it.to_string()),
+            stored: Some(true),
             ..EventQuery::default()
         };
         Self { client, query, is_caught_up: false }
     }
 
-    /// Once it has caught up it pauses first, and outlasts a restart of the server.
+    /// The next page of events. Once it has caught up, it pauses between polls and keeps trying
+    /// while the server restarts.
     async fn next(&mut self) -> Result<Vec<Value>> {
         let mut misses = 0;
         let Events { events, next } = loop {
             if self.is_caught_up {
                 tokio::time::sleep(POLL).await;
             }
-            match self.client.json(&Ask::get("/events").query(&self.query)).await {
+            match self.client.json(&ApiRequest::get("/events").query(&self.query)).await {
                 Err(why)
                     if self.is_caught_up
-                        && misses < MOST_MISSES
+                        && misses < MAX_FAILED_POLLS
                         && matches!(
-                            why.ground,
+                            why.kind,
                             RefusalKind::Unavailable | RefusalKind::TooFrequent
                         ) =>
                 {
@@ -84,19 +86,19 @@ pub async fn events(client: &Client, follows: bool) -> Result<()> {
     let (mut feed, mut interruption) = (Feed::new(client, None), pin!(follow::interruption()));
     while follows || !feed.is_caught_up {
         tokio::select! {
-            events = feed.next() => events?.iter().try_for_each(|it| output::line(&it.to_string()))?,
+            events = feed.next() => events?.iter().try_for_each(|it| output::event_line(&it.to_string()))?,
             () = &mut interruption => break,
         }
     }
     Ok(())
 }
 
-/// Every page of `tasks` or `bugs`, each with the request that gave it.
+/// Fetches every page of `tasks` or `bugs`, each with the request that gave it.
 async fn pages(
     client: &Client,
     things: &str,
     task: Option<TaskId>,
-) -> Result<Vec<(Ask, Vec<Value>)>> {
+) -> Result<Vec<(ApiRequest, Vec<Value>)>> {
     #[derive(Serialize)]
     struct Query {
         limit: usize,
@@ -105,7 +107,7 @@ async fn pages(
     }
     let (mut query, mut pages) = (Query { limit: PAGE, after: None, task }, Vec::new());
     loop {
-        let ask = Ask::get(format!("/{things}")).query(&query);
+        let ask = ApiRequest::get(format!("/{things}")).query(&query);
         let page: Value = client.json(&ask).await?;
         pages.push((ask, page[things].as_array().cloned().unwrap_or_default()));
         let Some(next) = page["next"].as_str() else { return Ok(pages) };
@@ -126,16 +128,16 @@ pub async fn list(client: &Client, things: &str) -> Result<()> {
     Ok(())
 }
 
-/// A task that a server has run to its end, as its events tell it.
-struct Followed {
+/// How a task on a server ended, read from its events.
+struct RemoteEnding {
     state: State,
     id: TaskId,
 }
 
-async fn follow(client: &Client, id: TaskId) -> Result<Followed> {
+async fn follow(client: &Client, id: TaskId) -> Result<RemoteEnding> {
     let (mut feed, mut state) = (Feed::new(client, Some(id)), State::new(Default::default()));
     let (mut progress, mut interruption) = (Progress::new(), pin!(follow::interruption()));
-    while !state.board().task(id).is_some_and(TaskState::is_over) {
+    while !state.shared_state().task(id).is_some_and(TaskState::is_over) {
         let events = tokio::select! {
             events = feed.next() => events?,
             () = &mut interruption => {
@@ -147,15 +149,15 @@ async fn follow(client: &Client, id: TaskId) -> Result<Followed> {
             state.evolve(&record);
             progress.tell(&record, id);
         }
-        follow::check_parked(state.board().task(id).filter(|_| events.is_empty()))?;
+        follow::check_parked(state.shared_state().task(id).filter(|_| events.is_empty()))?;
         progress.show(&state, id);
     }
-    Ok(Followed { state, id })
+    Ok(RemoteEnding { state, id })
 }
 
-impl Followed {
+impl RemoteEnding {
     fn task(&self) -> Option<&TaskState> {
-        self.state.board().task(self.id)
+        self.state.shared_state().task(self.id)
     }
 
     /// Fails unless the task finished.
@@ -175,11 +177,11 @@ impl Followed {
     }
 }
 
-async fn start(client: &Client, ask: &Ask) -> Result<Followed> {
+async fn start(client: &Client, ask: &ApiRequest) -> Result<RemoteEnding> {
     follow(client, client.json::<Named>(ask).await?.id).await
 }
 
-pub async fn run(client: &Client, ask: &Ask) -> Result<()> {
+pub async fn run(client: &Client, ask: &ApiRequest) -> Result<()> {
     let ended = start(client, ask).await?;
     match ended.state.task(ended.id).filter(|_| client.format == Format::Json) {
         Some(task) => {
@@ -192,27 +194,28 @@ pub async fn run(client: &Client, ask: &Ask) -> Result<()> {
                     .to_string(),
             )?;
         }
-        None => client.print(&Ask::get(format!("/tasks/{}", ended.id))).await?,
+        None => client.print(&ApiRequest::get(format!("/tasks/{}", ended.id))).await?,
     }
     ended.check()
 }
 
-pub async fn submit(client: &Client, ask: &Ask) -> Result<()> {
+pub async fn submit(client: &Client, ask: &ApiRequest) -> Result<()> {
     let ended = start(client, ask).await?;
     if let Some(bug) = ended.first_bug() {
-        client.print(&Ask::get(format!("/bugs/{bug}"))).await?;
+        client.print(&ApiRequest::get(format!("/bugs/{bug}"))).await?;
     }
     ended.check()
 }
 
-/// Gives the approval, and unless it is a dry run the pull request.
+/// Approves a pull request. Unless it is a dry run, this also waits for the pull request and
+/// returns it.
 pub async fn approve(
     client: &Client,
     bug: &str,
-    wanted: ApprovalWanted,
+    wanted: ApprovalOptions,
 ) -> Result<(Approval, Option<abaci_events::PullRequest>)> {
     let approval: Approval =
-        client.json(&Ask::post(format!("/bugs/{}/approve", segment(bug)?), &wanted)).await?;
+        client.json(&ApiRequest::post(format!("/bugs/{}/approve", segment(bug)?), &wanted)).await?;
     let Some(task) = approval.task else { return Ok((approval, None)) };
     let ended = follow(client, task).await?;
     ended.check()?;
@@ -220,7 +223,7 @@ pub async fn approve(
     Ok((approval, opened))
 }
 
-/// For the flags that name something on this host, which a server does not have.
+/// Refuses flags that name something on this host, since a server cannot use those.
 pub fn refuse_flags(flags: &[(&str, bool)]) -> Result<()> {
     flags.iter().find(|it| it.1).map_or(Ok(()), |(flag, _)| {
         Err(Error::usage(

@@ -1,6 +1,6 @@
-//! Tasks that are only to repair a bug, or to test patches for it.
+//! Tasks that only repair a known bug, or test patches for it.
 
-use abaci_events::{Goal, Options, Remote, RepairInputs, Request};
+use abaci_events::{Goal, Options, RemoteRevision, RepairInputs, Request};
 use abaci_replay::{Bug, State};
 
 use crate::{
@@ -13,7 +13,8 @@ use crate::{
     error::{Error, Result},
 };
 
-/// It takes up the kernel, reproducer, corpus and cause of the task that got furthest with the bug.
+/// The request for such a task. It reuses the kernel, reproducer, corpus and cause of the task that
+/// got furthest with the bug.
 pub fn request(typed: &str, state: &State) -> Result<Request> {
     let bug = correction::pick(typed, state)?.id;
     let found =
@@ -31,7 +32,7 @@ pub fn request(typed: &str, state: &State) -> Result<Request> {
         (Some(tree.clone()), task.programs().cloned(), case.cause.clone());
     (options.arch, options.syzlang) =
         (Some(tree.recipe.arch), task.request.options.syzlang.clone());
-    options.errand = Some(errand.into());
+    options.repair_inputs = Some(errand.into());
     let (log, source, language) =
         (reproducer.log.clone(), Some(reproducer.source.clone()), reproducer.language);
     Ok(Request {
@@ -41,13 +42,13 @@ pub fn request(typed: &str, state: &State) -> Result<Request> {
         upstream: tree
             .upstream
             .as_ref()
-            .map(|it| Remote { repo: it.repo.clone(), revision: Some(it.revision.clone()) }),
+            .map(|it| RemoteRevision { repo: it.repo.clone(), revision: Some(it.revision.clone()) }),
         config: tree.recipe.base.clone(),
         options,
     })
 }
 
-/// With the bug as this task leaves it.
+/// Runs the task to its end, and also returns the bug with this task's findings.
 pub async fn run(home: &Home, connection: &Connection, request: Request) -> Result<(Ended, Bug)> {
     let host = home.host()?;
     let ended = follow::follow(host, connection, follow::start(connection, request).await?).await?;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use abaci_actors::Host;
-use abaci_events::{Arch, Compiler, EngineChoice, Following, Goal, Options, Request, SyzlangFile};
+use abaci_events::{Arch, Compiler, EngineChoice, RoundSchedule, Goal, Options, Request, SyzlangFile};
 use abaci_rules::intent::sentence::{self};
 use clap::ValueEnum;
 
@@ -13,8 +13,8 @@ use crate::{
     request_checks::{check_urls, checked, misread},
 };
 
-/// All the files together. syzkaller's own are 3 MB.
-const LARGEST_SYZLANG: u64 = 32 << 20;
+/// The size limit of all syzlang files together. syzkaller's own files are 3 MB.
+const MAX_SYZLANG_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum ArchName {
@@ -72,7 +72,7 @@ impl PlatformFlags {
 
 /// Each flag overrides the sentence.
 #[derive(clap::Args, Clone, Default)]
-pub struct Wish {
+pub struct SentenceArguments {
     /// What to test, in English or Chinese: "test io_uring on the latest linux-next"
     #[arg(required = true)]
     pub sentence: Vec<String>,
@@ -111,26 +111,28 @@ pub struct FollowFlags {
 }
 
 impl FollowFlags {
-    pub fn following(&self) -> Result<Option<Following>> {
+    pub fn following(&self) -> Result<Option<RoundSchedule>> {
         let [every_secs, round_secs] = [&self.every, &self.round]
             .map(|it| it.as_deref().map(sentence::duration).transpose().map_err(misread));
         let (every_secs, round_secs) = (every_secs?, round_secs?);
-        let usual = Following::USUAL_ROUND_SECS.min(every_secs.unwrap_or(u64::MAX));
+        let usual = RoundSchedule::DEFAULT_ROUND_SECS.min(every_secs.unwrap_or(u64::MAX));
         let is_wanted = self.follow || every_secs.or(round_secs).is_some();
         is_wanted
-            .then(|| checked(Following { round_secs: round_secs.unwrap_or(usual), every_secs }))
+            .then(|| checked(RoundSchedule { round_secs: round_secs.unwrap_or(usual), every_secs }))
             .transpose()
     }
 }
 
-impl Wish {
-    /// It lacks what must first be stored: the configuration, descriptions and corpus.
+impl SentenceArguments {
+    /// The request, without the configuration, descriptions and corpus, which must be stored as
+    /// artifacts first.
     pub fn request(&self, host: &Host) -> Result<Request> {
         let sentence = self.sentence.join(" ");
         check_urls(&sentence)?;
         let said = sentence::read_with(&sentence, &host.trees).map_err(misread)?.repo;
         let goal = Goal::Fuzz { sentence, duration_secs: self.duration_secs()? };
-        // Only this process knows where such a path starts.
+        // A relative path in the sentence is resolved here, since a worker has another working
+        // directory.
         let said = said.filter(|repo| repo.starts_with(['~', '.']));
         let repo =
             self.tree.repo()?.map(Ok).or(said.map(|repo| input::location(&repo))).transpose()?;
@@ -155,8 +157,8 @@ impl Wish {
     }
 }
 
-/// The user's descriptions, checked. A file brings its constants, and if it lies in a syzkaller
-/// checkout, the files beside it.
+/// Reads and checks the user's syzlang. Each file's `.const` file is read too. If a file lies in a
+/// syzkaller checkout, so are the files beside it.
 pub fn syzlang(paths: &[PathBuf]) -> Result<Vec<SyzlangFile>> {
     let (mut shared, mut named) = (Vec::new(), Vec::new());
     for path in paths {
@@ -178,10 +180,10 @@ pub fn syzlang(paths: &[PathBuf]) -> Result<Vec<SyzlangFile>> {
     for (path, is_named) in
         shared.iter().map(|it| (it, false)).chain(named.iter().map(|it| (it, true)))
     {
-        let text = String::from_utf8_lossy(&input::text(path, LARGEST_SYZLANG)?).into_owned();
+        let text = String::from_utf8_lossy(&input::text(path, MAX_SYZLANG_BYTES)?).into_owned();
         size += text.len() as u64;
-        if size > LARGEST_SYZLANG {
-            let cause = format!("the descriptions are larger than {} MB", LARGEST_SYZLANG >> 20);
+        if size > MAX_SYZLANG_BYTES {
+            let cause = format!("the descriptions are larger than {} MB", MAX_SYZLANG_BYTES >> 20);
             return Err(Error::failed(cause, "give only those of the target"));
         }
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -1,10 +1,11 @@
 //! Puts a history into an empty log, for `import` and `salvage`.
 
+use abaci_messages::{Text, message};
 use std::{collections::BTreeSet, ops::ControlFlow, path::PathBuf};
 
-use abaci_actors::{Draft, Mirror};
+use abaci_actors::{EventDraft, LogFollower};
 use abaci_events::{
-    Artifact, Digest, Door, Event, Person, Sequence, Source, Stage, Subject, job::Delivered,
+    Artifact, Digest, Interface, Event, Person, Sequence, Source, Stage, Subject, job::Delivered,
 };
 use abaci_log::{Entry, Log};
 use abaci_replay::history::{self as file, Chain};
@@ -17,11 +18,12 @@ use crate::{
     render::count,
 };
 
-/// How many messages are on their way at once, and how many bytes.
+/// At most this many messages are sent before their acknowledgements are awaited. `WINDOW_BYTES`
+/// limits their size.
 const WINDOW: usize = 256;
 const WINDOW_BYTES: usize = 4 << 20;
 
-/// What is known of a history that may be restored.
+/// A history that has been checked and may be restored.
 pub struct Checked {
     events: u64,
     digest: Digest,
@@ -29,7 +31,7 @@ pub struct Checked {
     lost_events: u64,
     /// The artifacts that are missing or changed, if the user has accepted that.
     lost_artifacts: BTreeSet<Digest>,
-    /// The first thing that is wrong with it, which the user has accepted.
+    /// The first fault of the history, which the user has accepted.
     pub finding: Option<String>,
 }
 
@@ -37,7 +39,7 @@ pub struct Checked {
 pub struct Restored {
     pub events: u64,
     pub new_events: u64,
-    /// Those of the events that only keep the place of a lost one.
+    /// How many of the events are placeholders for lost ones.
     pub lost_events: u64,
     pub digest: Digest,
     pub artifacts: usize,
@@ -67,7 +69,8 @@ impl Checked {
         })
     }
 
-    /// Even so, the file must be as it was exported.
+    /// Accepts a history that has lost data or fails its audit. The file itself must still be as it
+    /// was exported.
     pub async fn accepting_damage(history: &History) -> Result<Self> {
         let mut checked = Self::whole(history)?;
         let audit = file::audit(|| history.open(), None).map_err(history.unreadable())?;
@@ -90,7 +93,7 @@ impl Checked {
         let (mut chain, mut named, mut lost_events) = (Chain::default(), BTreeSet::new(), 0);
         let broken = history.open().and_then(|it| {
             file::read_strictly(it, |line| {
-                named.extend(Artifact::named_by(line.text.as_bytes()));
+                named.extend(Artifact::referenced_by(line.text.as_bytes()));
                 match chain.add(line) {
                     Err(divergence) => return ControlFlow::Break(divergence),
                     Ok(event) => lost_events += u64::from(event.is_none() && file::was_lost(line)),
@@ -114,7 +117,7 @@ impl Checked {
 }
 
 fn importer() -> Person {
-    Person::new(home::user(), Door::Cli)
+    Person::new(home::user(), Interface::Cli)
 }
 
 pub async fn restore(history: History, checked: Checked, log: &Log) -> Result<Restored> {
@@ -149,12 +152,12 @@ pub async fn restore(history: History, checked: Checked, log: &Log) -> Result<Re
 
     let is_untouched = is_untouched(log, Sequence(events)).await?;
     if is_untouched || finding.is_some() {
-        let mirror = Mirror::open(log.clone(), PathBuf::new()).await?;
+        let follower = LogFollower::open(log.clone(), PathBuf::new()).await?;
         if is_untouched && was_sent_elsewhere {
-            silence(&mirror, &digest).await?;
+            record_import(&follower, &digest).await?;
         }
         if let Some(finding) = finding {
-            record_salvage(&mirror, finding, Vec::from_iter(lost_artifacts)).await?;
+            record_salvage(&follower, finding, Vec::from_iter(lost_artifacts)).await?;
         }
     }
     log.sync().await?;
@@ -174,17 +177,18 @@ async fn starts_alike(history: &History, log: &Log, last: Sequence) -> Result<bo
     }))
 }
 
-async fn record_salvage(mirror: &Mirror, finding: String, lost: Vec<Digest>) -> Result<()> {
-    // An event must fit in one message, and there is one even if no artifact is lost.
+async fn record_salvage(follower: &LogFollower, finding: String, lost: Vec<Digest>) -> Result<()> {
+    // A long list is split, since each event must fit in one message. One event is written even if
+    // no artifact is lost.
     for lost in lost.chunks(5000).chain(lost.is_empty().then_some(&[][..])) {
-        let event = Event::LogSalvaged { finding: finding.clone(), lost_artifacts: lost.into() };
-        let draft = || Draft::new(&mirror.read(), Subject::log(), event.clone()).by(importer());
-        while mirror.write(draft()).await?.is_none() {}
+        let event = Event::LogSalvaged { finding: Text::verbatim(&finding), lost_artifacts: lost.into() };
+        let draft = || EventDraft::new(&follower.read(), Subject::log(), event.clone()).by_person(importer());
+        while follower.write(draft()).await?.is_none() {}
     }
     Ok(())
 }
 
-/// Gives `each` the log's entries after a place, until it has had enough.
+/// Calls `each` with the history's entries after a sequence, until it returns `Break`.
 fn entries<B>(
     history: &History,
     after: Sequence,
@@ -239,25 +243,26 @@ async fn is_untouched(log: &Log, end: Sequence) -> Result<bool> {
     Ok(log.read_after(end).await?.try_all(is_own).await?)
 }
 
-/// What waited to be sent at the export may have been sent since.
-async fn silence(mirror: &Mirror, digest: &Digest) -> Result<()> {
+/// Records the import, which drops the deliveries that were waiting at the export. They may have
+/// been sent since.
+async fn record_import(follower: &LogFollower, digest: &Digest) -> Result<()> {
     let mut drafts = Vec::new();
     {
-        let live = mirror.read();
-        for task in live.state.board().tasks() {
+        let live = follower.read();
+        for task in live.state.shared_state().tasks() {
             for (job, _) in task.open_jobs().filter(|(_, job)| job.work.stage() == Stage::Notify) {
                 let outcome =
-                    Delivered::Refused { reason: "it is not sent after an import".into() }.into();
-                let draft = Draft::new(
+                    Delivered::Refused { reason: message!(cli_not_sent_after_import) }.into();
+                let draft = EventDraft::new(
                     &live,
                     Subject::job(Stage::Notify, task.id, job),
                     Event::JobFinished { job, outcome },
                 );
-                drafts.push(draft.under(&task.owner, task.id));
+                drafts.push(draft.for_task(&task.owner, task.id));
             }
         }
-        if live.outbox.posts().any(|(_, post)| post.waiting() > 0) {
-            drafts.push(Draft::new(
+        if live.outbox.queues().any(|(_, post)| post.waiting() > 0) {
+            drafts.push(EventDraft::new(
                 &live,
                 Subject::log(),
                 Event::LogImported { digest: digest.clone() },
@@ -265,7 +270,7 @@ async fn silence(mirror: &Mirror, digest: &Digest) -> Result<()> {
         }
     }
     for draft in drafts {
-        mirror.write(draft.by(importer())).await?;
+        follower.write(draft.by_person(importer())).await?;
     }
     Ok(())
 }

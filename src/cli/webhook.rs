@@ -1,44 +1,45 @@
-//! Sends a command's cards to `--webhook`. The courier does that, as it does for a server.
+//! Sends a command's cards to `--webhook`, by the same delivery loop that a server uses.
 
 use std::time::Duration;
 
-use abaci_actors::{Courier, Mirror};
+use abaci_actors::{OutboxSender, LogFollower};
 use abaci_clients::TargetSettings;
 use abaci_events::{Channel, Receipt};
 use abaci_log::Log;
 
 use crate::{cli::follow, error::Result, output, render};
 
-/// A command that has nothing else to do waits for so many attempts in a row that fail.
+/// A command that is otherwise done stops waiting after this many attempts in a row have failed.
 const ATTEMPTS: u32 = 3;
-/// Nor does it wait longer than this for any one attempt.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// A command also stops waiting if one attempt takes longer than this.
+const TIMEOUT: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(20);
 
 pub struct Webhook {
-    mirror: Mirror,
+    follower: LogFollower,
     channel: Channel,
 }
 
 impl Webhook {
-    /// Gives the courier that is to run meanwhile. It also sends what earlier commands have left.
-    pub async fn open(log: &Log, target: &TargetSettings) -> Result<(Self, Courier)> {
-        let mirror = Mirror::open(log.clone(), Default::default()).await?;
+    /// Also returns the delivery loop, which the caller must run. That loop sends the cards that
+    /// earlier commands left, too.
+    pub async fn open(log: &Log, target: &TargetSettings) -> Result<(Self, OutboxSender)> {
+        let follower = LogFollower::open(log.clone(), Default::default()).await?;
         let targets = std::slice::from_ref(target);
-        let courier = Courier::new(mirror.clone(), targets, None, String::new(), Duration::ZERO)?;
-        Ok((Self { mirror, channel: Channel::Target(target.name.clone()) }, courier))
+        let sender = OutboxSender::new(follower.clone(), targets, None, String::new(), Duration::ZERO)?;
+        Ok((Self { follower, channel: Channel::Target(target.name.clone()) }, sender))
     }
 
     /// How many cards wait, how many attempts have failed in a row, and how the last one ended.
     fn queue(&self) -> (usize, u32, Option<Receipt>) {
-        let live = self.mirror.read();
-        let post = live.outbox.post(&self.channel);
+        let live = self.follower.read();
+        let post = live.outbox.queue(&self.channel);
         post.map_or((0, 0, None), |it| (it.waiting(), it.failures, it.last.clone()))
     }
 
     /// Waits while the receiver takes cards, and tells the user of those that it has not taken.
     pub async fn finish(&self) -> Result<()> {
-        self.mirror.refresh().await?;
+        self.follower.refresh().await?;
         tokio::select! {
             () = self.wait() => {}
             () = follow::interruption() => {}
@@ -64,7 +65,7 @@ impl Webhook {
                     tokio::time::sleep(TICK).await;
                 }
             };
-            if tokio::time::timeout(PATIENCE, changed).await.is_err() {
+            if tokio::time::timeout(TIMEOUT, changed).await.is_err() {
                 return;
             }
             failed = if self.queue().1 > before.1 { self.queue().1 } else { 0 };

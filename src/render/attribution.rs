@@ -1,13 +1,14 @@
-//! A bug's cause and fix, and the experiments behind them, as text.
+//! Formats a bug's cause and fix, and the bisection experiments behind them.
 
 use abaci_events::{Experiment, Review, Verdict};
+use abaci_messages::Text;
 use abaci_replay::{Bug, Details};
 
-use super::{Fact, block, bug::listed, count, name};
+use super::{Fact, block, bug::fact_lines, count, json_name};
 
-const MOST_SUSPECTS: usize = 8;
+const SUSPECTS_PER_LINE: usize = 8;
 
-/// Rounded down, so that nothing reads as certain.
+/// Formats a probability. It is rounded down and capped at 99.9%, so it never looks certain.
 pub fn percent(chance: f64) -> String {
     format!("{:.1}%", (chance * 1000.0).floor().min(999.0) / 10.0)
 }
@@ -18,17 +19,17 @@ pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
     let cause = cause.map(|((commit, subject), confidence)| {
         format!("{} (\"{subject}\"), confidence {}", commit.short(), percent(confidence))
     });
-    let mut facts = vec![("Cause", cause), ("", details.cause_check.clone())];
+    let mut facts = vec![("Cause", cause), ("", details.cause_check.as_ref().map(Text::to_string))];
     let suspects = details
         .suspects
-        .chunks(MOST_SUSPECTS)
+        .chunks(SUSPECTS_PER_LINE)
         .map(|it| Vec::from_iter(it.iter().map(|it| it.short())).join(" "));
-    facts.extend(listed("Suspects", suspects));
-    facts.push(("Fix", details.advice.clone()));
+    facts.extend(fact_lines("Suspects", suspects));
+    facts.push(("Fix", details.advice.as_ref().map(Text::to_string)));
     let masking = |it: &Review| {
         Some(format!("{} is not recommended: {}", it.commit, it.masking.as_ref()?.reason))
     };
-    facts.extend(listed("Masking", details.masking.iter().filter_map(masking)));
+    facts.extend(fact_lines("Masking", details.masking.iter().filter_map(masking)));
     facts
 }
 
@@ -41,19 +42,21 @@ pub(super) fn candidates(details: &Details) -> impl Iterator<Item = Fact> {
         format!("{}{follows}: the tree {} it", it.commit, if it.applied { "has" } else { "lacks" })
     });
     let reviews = details.reviews.iter().flat_map(|it| {
-        let opinion =
-            it.opinion.as_ref().map(|it| format!("{} (model): {}", name(it.effect), it.reason));
+        let opinion = it
+            .opinion
+            .as_ref()
+            .map(|it| format!("{} (model): {}", json_name(it.effect), it.reason));
         let masking = it
             .masking
             .as_ref()
             .filter(|_| !details.masking.contains(it))
-            .map(|it| it.reason.clone());
+            .map(|it| it.reason.to_string());
         [opinion, masking]
             .into_iter()
             .flatten()
             .map(|text| format!("{}: {text}", it.commit.commit.short()))
     });
-    listed("Tagged", tagged).chain(listed("Review", reviews))
+    fact_lines("Tagged", tagged).chain(fact_lines("Review", reviews))
 }
 
 pub(super) fn searches(details: &Details) -> Vec<String> {
@@ -91,6 +94,7 @@ fn experiment(it: &Experiment) -> String {
     };
     let void = (it.void_runs > 0).then(|| format!("{} void", it.void_runs));
     let overlay = it.overlay.as_ref().map(|it| it.to_string());
-    let parts = [runs, void, overlay].into_iter().flatten().chain(it.notes.iter().cloned());
-    format!("{:<11}{}", name(it.verdict), Vec::from_iter(parts).join("; "))
+    let parts =
+        [runs, void, overlay].into_iter().flatten().chain(it.notes.iter().map(Text::to_string));
+    format!("{:<11}{}", json_name(it.verdict), Vec::from_iter(parts).join("; "))
 }

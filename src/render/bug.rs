@@ -1,17 +1,22 @@
-//! A bug and its evidence as text.
+//! Formats a bug and its evidence.
 
-use abaci_events::{Guilty, Judgement, SourceFrame};
+use abaci_events::{GuiltyFile, Judgement, SourceFrame};
 use abaci_replay::{Bug, Grouping};
 
-use super::{Fact, attribution, block, count, name, path, repair};
+use super::{Fact, attribution, block, count, json_name, path, repair};
 
-const MOST_FRAMES: usize = 12;
+const MAX_FRAMES: usize = 12;
 
 pub fn judgement(judgement: &Judgement) -> String {
-    format!("{} ({}): {}", name(judgement.verdict), name(judgement.decided_by), judgement.reason)
+    format!(
+        "{} ({}): {}",
+        json_name(judgement.verdict),
+        json_name(judgement.decided_by),
+        judgement.reason
+    )
 }
 
-pub fn guilty(guilty: &Guilty) -> Vec<Fact> {
+pub fn guilty_facts(guilty: &GuiltyFile) -> Vec<Fact> {
     let line = guilty.guilty_line.map_or(String::new(), |line| format!(":{line}"));
     let list = |names: &[String]| Some(names.join(", ")).filter(|it| !it.is_empty());
     vec![
@@ -22,8 +27,8 @@ pub fn guilty(guilty: &Guilty) -> Vec<Fact> {
     ]
 }
 
-/// The first has the label, and the rest stand under it.
-pub fn listed(
+/// Makes one fact of each line. Only the first gets the label, and the rest are aligned under it.
+pub fn fact_lines(
     label: &'static str,
     lines: impl Iterator<Item = String>,
 ) -> impl Iterator<Item = Fact> {
@@ -42,43 +47,46 @@ fn relations(grouping: &Grouping) -> Vec<Fact> {
         ("Split from", grouping.split_from.map(|it| it.to_string())),
         ("Apart", grouping.apart.as_ref().map(judgement)),
     ];
-    facts.extend(listed("Merged", grouping.merged.iter().map(related)));
-    facts.extend(listed("Compared", grouping.compared.iter().map(related)));
+    facts.extend(fact_lines("Merged", grouping.merged.iter().map(related)));
+    facts.extend(fact_lines("Compared", grouping.compared.iter().map(related)));
     facts
 }
 
-fn guises(grouping: &Grouping) -> String {
-    let lines = grouping.guises.iter().map(|guise| {
-        let why = guise
+fn variants(grouping: &Grouping) -> String {
+    let lines = grouping.variants.iter().map(|variant| {
+        let why = variant
             .judgement
             .as_ref()
             .map_or(String::new(), |it| format!("\n    {}", judgement(it).replace('\n', " ")));
         format!(
             "\n  {}  {}, {}\n    {}{why}",
-            guise.crash,
-            guise.title,
-            count(guise.crashes, "crash"),
-            guise.log.path.display()
+            variant.crash,
+            variant.title,
+            count(variant.crashes, "crash"),
+            variant.log.path.display()
         )
     });
-    format!("Guises, by their first crash{}", String::from_iter(lines))
+    format!("Crash variants, by their first crash{}", String::from_iter(lines))
 }
 
 pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
     let details = &bug.details;
     let (status, priority, crashes) =
-        (name(bug.status), name(bug.priority), count(bug.crashes, "crash"));
+        (json_name(bug.status), json_name(bug.priority), count(bug.crashes, "crash"));
     let runs =
         details.reproducer_runs.map(|it| format!("crashed in {} of {} runs", it.crashes, it.runs));
     let mut facts =
         vec![("Bug", Some(format!("{}: {status}, {priority} priority, {crashes}", bug.id)))];
     let reasons = details.priority_reasons.iter();
-    facts.extend(listed("Priority", reasons.map(|it| format!("+{:<3}{}", it.points, it.reason))));
-    facts.extend(guilty(&details.guilty).into_iter().take(2));
+    facts.extend(fact_lines(
+        "Priority",
+        reasons.map(|it| format!("+{:<3}{}", it.points, it.reason)),
+    ));
+    facts.extend(guilty_facts(&details.guilty).into_iter().take(2));
     facts.extend([
-        ("Muted", details.muted.clone()),
+        ("Muted", details.muted.as_ref().map(ToString::to_string)),
         ("Fixed by", details.fixed_by.as_ref().map(ToString::to_string)),
-        ("Rechecked", details.checkup.as_ref().map(super::event::checkup)),
+        ("Rechecked", details.checkup.as_ref().map(|it| super::event::recheck(it).to_string())),
         ("Returned as", details.grouping.returned_as.map(|it| it.to_string())),
         ("Report", path(&details.report)),
         ("Console", path(&details.log)),
@@ -88,29 +96,28 @@ pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
     ]);
     facts.extend(attribution::facts(bug));
     facts.extend(repair::facts(bug));
-    facts.extend(details.notes.iter().map(|note| ("Note", Some(note.clone()))));
+    facts.extend(details.notes.iter().map(|note| ("Note", Some(note.to_string()))));
     facts
 }
 
-/// A bug with all its evidence.
+/// Formats a bug with all its evidence.
 pub fn bug(bug: &Bug) -> String {
     let (details, mut facts) = (&bug.details, facts(bug));
-    facts.extend(guilty(&details.guilty).into_iter().skip(2));
+    facts.extend(guilty_facts(&details.guilty).into_iter().skip(2));
     let names = |stack: &[String]| Some(stack.join(" < ")).filter(|stack| !stack.is_empty());
     match details.stack.iter().any(|frame| frame.line.is_some()) {
-        true => facts.extend(listed("Stack", details.stack.iter().take(MOST_FRAMES).map(frame))),
+        true => facts.extend(fact_lines("Stack", details.stack.iter().take(MAX_FRAMES).map(frame))),
         false => facts.push(("Stack", names(&details.frames))),
     }
     facts.extend([("Allocated", names(&details.allocated)), ("Freed", names(&details.freed))]);
     facts.extend(relations(&details.grouping));
     facts.extend(details.tasks.iter().map(|task| ("Task", Some(task.to_string()))));
     let rejected = details.rejected_patches.iter();
-    facts
-        .extend(rejected.map(|it| {
-            ("Rejected", Some(format!("{} of {}: {}", name(it.kind), it.of, it.reason)))
-        }));
+    facts.extend(rejected.map(|it| {
+        ("Rejected", Some(format!("{} of {}: {}", json_name(it.kind), it.of, it.reason)))
+    }));
     facts.extend(attribution::candidates(details));
-    let blocks = [block(bug.title.clone(), facts), guises(&details.grouping)];
+    let blocks = [block(bug.title.clone(), facts), variants(&details.grouping)];
     let blocks = blocks.into_iter().chain(attribution::searches(details));
     Vec::from_iter(blocks.chain(details.repair.attempts.iter().map(repair::attempt))).join("\n\n")
 }

@@ -1,21 +1,24 @@
-//! Tasks, bugs and cards as text for people.
+//! Formats tasks, bugs and cards for the terminal, and summarises events for the pages too.
 
 mod attribution;
 mod bug;
 mod event;
 mod repair;
 
-use abaci_events::{Card, Dropped, Engine, FuzzStats, Guests, Reach, job::Work};
-use abaci_replay::{Bug, Purpose, Saved, Task};
-use abaci_rules::notify::abridged;
+use abaci_events::{Card, DroppedOption, Engine, Failure, FuzzStats, Guests, TargetCoverage};
+use abaci_messages::{Locale, Text, message};
+use abaci_replay::{ArtifactFile, Bug, Purpose, Task};
+use abaci_rules::abridged;
 pub use attribution::percent;
-pub use bug::{bug, guilty, judgement, listed};
-pub use event::{gist, receipt};
+pub use bug::{bug, fact_lines, guilty_facts, judgement};
+pub use event::{activity, event_summary, receipt};
 pub use repair::attempt;
 use serde::Serialize;
 
-const MOST_DROPPED: usize = 8;
+const MAX_DROPPED_OPTIONS: usize = 8;
+const LABEL_WIDTH: usize = 13;
 
+/// Writes a number with its English noun, such as "1 crash" or "2 crashes".
 pub fn count(number: usize, noun: &str) -> String {
     let ending = if noun.ends_with('x') || noun.ends_with("sh") || noun.ends_with("ch") {
         "es"
@@ -25,8 +28,8 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { ending })
 }
 
-/// The name that a value has in JSON, so that people and scripts use one vocabulary.
-pub fn name(value: impl Serialize) -> String {
+/// The name of an enum's variant in JSON, so that people and scripts see the same word.
+pub fn json_name(value: impl Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().into()
 }
 
@@ -34,31 +37,41 @@ pub fn time(time: chrono::DateTime<chrono::Utc>) -> String {
     time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
 }
 
+/// A label and its value. A fact without a value is not printed.
 pub type Fact = (&'static str, Option<String>);
 
+/// Formats a heading with one indented line for each fact.
 pub fn block<'a>(
     heading: String,
     facts: impl IntoIterator<Item = (&'a str, Option<String>)>,
 ) -> String {
     let line = |(label, value): (&str, Option<String>)| {
-        Some(format!("  {label:<13}{}", value?.replace('\n', " ")))
+        // A Chinese character takes two columns of a terminal.
+        let width = LABEL_WIDTH.saturating_sub(label.chars().filter(|c| !c.is_ascii()).count());
+        Some(format!("  {label:<width$}{}", value?.replace('\n', " ")))
     };
     let lines = facts.into_iter().filter_map(line);
     [heading.replace('\n', " ")].into_iter().chain(lines).collect::<Vec<_>>().join("\n")
 }
 
-fn path(saved: &Option<Saved>) -> Option<String> {
+fn path(saved: &Option<ArtifactFile>) -> Option<String> {
     saved.as_ref().map(|saved| saved.path.display().to_string())
 }
 
-pub fn card(card: &Card) -> String {
-    let facts = card.facts.iter().map(|fact| (fact.label.as_str(), Some(fact.value.clone())));
-    block(format!("{}: {}", card.kind.heading(), card.title), facts)
+fn card_heading(card: &Card) -> Text {
+    message!(show_labelled, label = card.kind.heading(), value = card.title)
 }
 
-pub fn summary(task: &Task, bugs: &[Bug]) -> String {
+pub fn card(card: &Card, locale: Locale) -> String {
+    let labels = Vec::from_iter(card.facts.iter().map(|fact| fact.label.render(locale)));
+    let values = card.facts.iter().map(|fact| Some(fact.value.render(locale)));
+    block(card_heading(card).render(locale), labels.iter().map(String::as_str).zip(values))
+}
+
+/// Formats a task and its bugs. The task's failures, obstacles and notes are shown in `locale`.
+pub fn summary(task: &Task, bugs: &[Bug], locale: Locale) -> String {
     let bugs = bugs.iter().map(|bug| block(bug.title.clone(), bug::facts(bug)));
-    [self::task(task)].into_iter().chain(bugs).collect::<Vec<_>>().join("\n\n")
+    [self::task(task, locale)].into_iter().chain(bugs).collect::<Vec<_>>().join("\n\n")
 }
 
 fn fuzzing(engine: Engine, stats: &FuzzStats) -> String {
@@ -67,10 +80,10 @@ fn fuzzing(engine: Engine, stats: &FuzzStats) -> String {
         (count(stats.crashes as usize, "crash"), count(stats.hangs as usize, "hang"));
     let coverage =
         if blocks > 0 { format!("{blocks} blocks") } else { format!("{} edges", stats.edges) };
-    format!("{}: {seconds} s, {runs} executions, {coverage}, {crashes}, {hangs}", name(engine))
+    format!("{}: {seconds} s, {runs} executions, {coverage}, {crashes}, {hangs}", json_name(engine))
 }
 
-pub fn reach(reach: &Reach) -> [Fact; 2] {
+pub fn coverage_facts(reach: &TargetCoverage) -> [Fact; 2] {
     let share = format!("{}% of the target's {} blocks", reach.percent(), reach.blocks);
     [
         ("Covered", Some(share)),
@@ -78,14 +91,16 @@ pub fn reach(reach: &Reach) -> [Fact; 2] {
     ]
 }
 
-/// The first few, which are the target's own.
-pub fn dropped(options: &[Dropped]) -> impl Iterator<Item = String> {
-    let more = options.len().checked_sub(MOST_DROPPED).filter(|more| *more > 0);
-    let first = options.iter().take(MOST_DROPPED).map(|it| format!("{}: {}", it.option, it.reason));
+/// Lists the first few dropped Kconfig options. The target's own options come first.
+pub fn dropped_options(options: &[DroppedOption]) -> impl Iterator<Item = String> {
+    let more = options.len().checked_sub(MAX_DROPPED_OPTIONS).filter(|more| *more > 0);
+    let first =
+        options.iter().take(MAX_DROPPED_OPTIONS).map(|it| format!("{}: {}", it.option, it.reason));
     first.chain(more.map(|more| format!("{more} more, which `abaci show --json` lists")))
 }
 
-fn task(task: &Task) -> String {
+fn task(task: &Task, locale: Locale) -> String {
+    let with_cure = |it: &Failure| Text::clauses([it.text(), it.cure.clone()]);
     let campaign = &task.campaign;
     let tree = task.repo.as_ref().zip(task.commit.as_ref());
     let (built, reused) = (task.builds, task.reused_builds);
@@ -104,7 +119,7 @@ fn task(task: &Task) -> String {
     let mut facts = vec![
         ("Request", task.sentence.clone()),
         ("Tree", tree.map(|(repo, commit)| format!("{repo} at {}", commit.short()))),
-        ("Target", Some(abridged(&task.paths)).filter(|paths| !paths.is_empty())),
+        ("Target", Some(abridged(&task.paths).render(locale)).filter(|paths| !paths.is_empty())),
         (
             "Rounds",
             task.following.map(|_| {
@@ -114,7 +129,12 @@ fn task(task: &Task) -> String {
                 format!("{}{next}", task.rounds)
             }),
         ),
-        ("", task.round_failure.as_ref().map(|it| format!("in the last, {it}; {}", it.cure))),
+        (
+            "",
+            task.round_failure
+                .as_ref()
+                .map(|it| message!(show_last_round_failed, failure = with_cure(it)).render(locale)),
+        ),
         ("Round of", task.round_of.map(|it| it.to_string())),
         (
             "Queued",
@@ -130,8 +150,10 @@ fn task(task: &Task) -> String {
     facts.extend(
         campaign.engines.iter().map(|(engine, stats)| ("Fuzzing", Some(fuzzing(*engine, stats)))),
     );
-    facts.extend(campaign.reach.iter().flat_map(reach));
-    facts.extend(campaign.obstacles.iter().map(|it| ("Out of reach", Some(it.to_string()))));
+    facts.extend(campaign.reach.iter().flat_map(coverage_facts));
+    facts.extend(
+        campaign.obstacles.iter().map(|it| ("Out of reach", Some(it.text().render(locale)))),
+    );
     facts.extend([
         (
             "Coverage",
@@ -146,20 +168,23 @@ fn task(task: &Task) -> String {
         ("Kernels", (built + reused > 0).then(|| format!("{built} built, {reused} reused"))),
         ("Model", (campaign.model_tokens > 0).then(|| format!("{} tokens", campaign.model_tokens))),
     ]);
-    facts.extend(dropped(&campaign.dropped_options).map(|line| ("Dropped", Some(line))));
-    facts.extend(campaign.notes.iter().map(|note| ("Note", Some(note.clone()))));
+    facts.extend(dropped_options(&campaign.dropped_options).map(|line| ("Dropped", Some(line))));
+    facts.extend(campaign.notes.iter().map(|note| ("Note", Some(note.render(locale)))));
     facts.extend(
-        task.parked
-            .iter()
-            .map(|it| ("Parked", Some(format!("{}; {}", it.failure, it.failure.cure)))),
+        task.parked.iter().map(|it| ("Parked", Some(with_cure(&it.failure).render(locale)))),
     );
     facts.push(("", (!task.parked.is_empty()).then(|| format!("then: abaci retry {}", task.id))));
     let unfiled = task.unfiled_crashes;
     facts.push(("Unfiled", (unfiled > 0).then(|| format!("{unfiled} of its crashes"))));
-    facts.push(("Failure", task.failure.as_ref().map(|failure| failure.to_string())));
+    facts.push(("Failure", task.failure.as_ref().map(|failure| failure.text().render(locale))));
     facts.push(("Output", path(&task.failure_log)));
     block(
-        format!("Task {}: {}, with {}", task.id, name(task.status), count(task.bugs.len(), "bug")),
+        format!(
+            "Task {}: {}, with {}",
+            task.id,
+            json_name(task.status),
+            count(task.bugs.len(), "bug")
+        ),
         facts,
     )
 }
@@ -173,7 +198,7 @@ pub fn task_list(tasks: &[Task]) -> String {
             _ => task.sentence.as_deref().unwrap_or("(a submitted crash)"),
         };
         let request = request.into();
-        let status = if task.parked.is_empty() { name(task.status) } else { "parked".into() };
+        let status = if task.parked.is_empty() { json_name(task.status) } else { "parked".into() };
         [task.id.to_string(), time(task.started), status, task.bugs.len().to_string(), request]
     };
     table(["TASK", "STARTED", "STATUS", "BUGS", "REQUEST"], tasks.iter().map(row), "No tasks.")
@@ -183,8 +208,8 @@ pub fn bug_list(bugs: &[Bug]) -> String {
     let row = |bug: &Bug| {
         [
             bug.id.to_string(),
-            name(bug.status) + if bug.details.muted.is_some() { ", muted" } else { "" },
-            format!("{} {}", name(bug.priority), bug.details.priority_score),
+            json_name(bug.status) + if bug.details.muted.is_some() { ", muted" } else { "" },
+            format!("{} {}", json_name(bug.priority), bug.details.priority_score),
             bug.crashes.to_string(),
             bug.title.clone(),
         ]
@@ -192,7 +217,8 @@ pub fn bug_list(bugs: &[Bug]) -> String {
     table(["BUG", "STATUS", "PRIORITY", "CRASHES", "TITLE"], bugs.iter().map(row), "No bugs.")
 }
 
-/// Only the last column may hold text that is not ASCII.
+/// Formats a table, or returns `empty` if it has no rows. Widths are counted in bytes, so only the
+/// last column may hold text that is not ASCII.
 pub fn table<const N: usize>(
     headings: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
@@ -210,26 +236,5 @@ pub fn table<const N: usize>(
         empty.into()
     } else {
         rows.iter().map(line).collect::<Vec<_>>().join("\n")
-    }
-}
-
-/// What a job does, in a few words.
-pub fn activity(work: &Work) -> String {
-    match work {
-        Work::MakePlan(_) => "plan (fetching)".into(),
-        Work::Build(build) if build.spec.patch.is_some() => "build (patched)".into(),
-        Work::Build(build) => format!("build {}", build.spec.commit.short()),
-        Work::Describe(_) => "build (descriptions)".into(),
-        Work::KeepSymbols(_) => "build (symbols)".into(),
-        Work::Survey(_) => "fuzz (proving coverage)".into(),
-        Work::Refine(_) => "fuzz (trying the model's descriptions)".into(),
-        Work::SyzkallerSlice(_) => "fuzz (syzkaller)".into(),
-        Work::Recheck(_) => "reproduce (an open bug)".into(),
-        Work::Inspect(_) => "build (static checks)".into(),
-        Work::WritePatch(_) => "repair (asking the model)".into(),
-        Work::RecordBaseline(_) => "repair (recording programs)".into(),
-        Work::Verify(_) => "repair (reproducer)".into(),
-        Work::Regress(_) => "repair (regression)".into(),
-        other => other.stage().name().into(),
     }
 }

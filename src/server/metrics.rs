@@ -1,8 +1,8 @@
-//! Metrics for Prometheus, from the log and so of the whole cluster.
+//! Prometheus metrics. They are computed from the event log, so they cover the whole cluster.
 
 use std::{fmt, sync::Arc};
 
-use abaci_replay::{JobTimes, Meters};
+use abaci_replay::{JobTimes, Metrics};
 use abaci_team::{Denial, Load};
 use axum::{
     Extension,
@@ -17,43 +17,38 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{App, gate::Pass};
-use crate::{
-    render,
-    service::{Refusal, Result},
-};
+use super::{App, auth::Authenticated, json_refusal};
+use crate::render;
 
 pub const PATH: &str = "/metrics";
 
 #[derive(Debug)]
-struct Reading {
+struct Scrape {
     load: Load,
-    meters: Meters,
+    metrics: Metrics,
     events: u64,
 }
 
 pub async fn scrape(
     State(app): State<Arc<App>>,
-    Extension(Pass { caller, .. }): Extension<Pass>,
-) -> Result<Response> {
-    let load = app.service.look(&caller, |sight| sight.view.sees_all().then(|| sight.load()));
-    let load = load.ok_or_else(|| Refusal::denied(Denial::OperatorsOnly, caller.locale))?;
-    let (meters, events) =
-        (app.service.mirror.read().state.meters().clone(), app.service.mirror.position().0);
+    Extension(Authenticated { caller, .. }): Extension<Authenticated>,
+) -> Response {
+    let load =
+        app.service.with_access(&caller, |access| access.view.sees_all().then(|| access.load()));
+    let Some(load) = load else { return json_refusal(Denial::OperatorsOnly.into(), caller.locale) };
+    let (metrics, events) =
+        (app.service.follower.read().state.metrics().clone(), app.service.follower.position().0);
     let (mut registry, mut text) = (Registry::with_prefix("abaci"), String::new());
-    registry.register_collector(Box::new(Reading { load, meters, events }));
+    registry.register_collector(Box::new(Scrape { load, metrics, events }));
     // Writing to a string does not fail.
     let _ = encode(&mut text, &registry);
-    Ok((
-        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        text,
-    )
-        .into_response())
+    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+        .into_response()
 }
 
-impl Collector for Reading {
+impl Collector for Scrape {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let Self { load, meters, events } = self;
+        let Self { load, metrics, events } = self;
         let mut jobs = out.encode_descriptor("queue_jobs", "Open jobs", None, MetricType::Gauge)?;
         for queue in &load.queues {
             for (state, depth) in
@@ -70,7 +65,7 @@ impl Collector for Reading {
             None,
             MetricType::Histogram,
         )?;
-        for (stage, JobTimes { counts, total_ms, .. }) in &meters.job_times {
+        for (stage, JobTimes { counts, total_ms, .. }) in &metrics.job_times {
             let bounds =
                 JobTimes::BOUNDS_MS.map(|it| it as f64 / 1000.0).into_iter().chain([f64::MAX]);
             let (sum, buckets) = (*total_ms as f64 / 1000.0, Vec::from_iter(bounds.zip(*counts)));
@@ -87,13 +82,13 @@ impl Collector for Reading {
             None,
             MetricType::Counter,
         )?;
-        for (engine, count) in &meters.executions {
+        for (engine, count) in &metrics.executions {
             ConstCounter::new(*count)
-                .encode(executions.encode_family(&[("engine", render::name(engine))])?)?;
+                .encode(executions.encode_family(&[("engine", render::json_name(engine))])?)?;
         }
         for (name, help, count) in [
-            ("model_tokens", "Tokens that models have used", meters.tokens),
-            ("crashes", "Crashes that were met or submitted", meters.crashes),
+            ("model_tokens", "Tokens that models have used", metrics.tokens),
+            ("crashes", "Crashes that were met or submitted", metrics.crashes),
             ("events", "Events in the log", *events),
         ] {
             ConstCounter::new(count).encode(out.encode_descriptor(

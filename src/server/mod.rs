@@ -1,13 +1,13 @@
 //! The HTTP API, the pages and DingTalk's callback.
 
 mod api;
+mod auth;
 mod callback;
 pub mod connections;
-mod gate;
+mod extract;
 mod metrics;
 mod openapi;
 mod pages;
-mod reading;
 mod routes;
 pub(crate) mod startup_probe;
 
@@ -15,6 +15,7 @@ use std::{num::NonZeroU32, sync::Arc};
 
 use abaci_events::UserId;
 use abaci_log::ErrorKind;
+use abaci_messages::{Locale, Text, message, render_json};
 use axum::{
     Json, Router,
     extract::{Request, State},
@@ -24,14 +25,15 @@ use axum::{
     routing::{get, post},
 };
 use governor::{DefaultKeyedRateLimiter, Quota};
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::{
     chat::Chat,
     service::{Budget, Refusal, RefusalKind, Service},
     settings::ServerSettings,
 };
-pub use api::{Invited, Remark};
+pub use api::{NewComment, NewInvitation};
 pub use openapi::description;
 pub use routes::API;
 pub use startup_probe::startup_probe;
@@ -39,13 +41,14 @@ pub use startup_probe::startup_probe;
 pub struct App {
     service: Arc<Service>,
     chat: Option<Arc<Chat>>,
-    /// Where people reach it, if the operator has said.
+    /// The public URL of the server, if the operator has set one.
     url: Option<String>,
     rate: DefaultKeyedRateLimiter<UserId>,
-    /// The requests that are being answered, and the bytes of their bodies.
+    /// Limits how many requests are handled at once.
     requests: Budget,
+    /// Limits the memory that large request bodies take.
     bodies: Budget,
-    /// For the requests that a command makes of itself, which need no token.
+    /// If set, every request acts as this operator and needs no token. Only for in-process use.
     operator: Option<UserId>,
     is_ready: Box<dyn Fn() -> bool + Send + Sync>,
 }
@@ -55,7 +58,7 @@ impl App {
         let [rate, burst] = [settings.requests_per_second, settings.burst]
             .map(|it| NonZeroU32::new(it).unwrap_or(NonZeroU32::MIN));
         let rate = DefaultKeyedRateLimiter::keyed(Quota::per_second(rate).allow_burst(burst));
-        let connections = connections::most_connections();
+        let connections = connections::max_connections();
         Self {
             requests: Budget::new(connections, connections / 2),
             bodies: Budget::new(128 << 20, 32 << 20),
@@ -72,7 +75,8 @@ impl App {
         Self { is_ready: Box::new(is_ready), ..self }
     }
 
-    /// Its router must not be put on a socket.
+    /// An app for a command that calls the API in its own process. The app checks no tokens, so its
+    /// router must never be served on a socket.
     pub fn in_process(service: Service, operator: UserId) -> Self {
         Self {
             operator: Some(operator),
@@ -82,37 +86,40 @@ impl App {
 
     pub fn router(self) -> Router {
         let app = Arc::new(self);
-        let guarded = api::routes()
+        let authenticated = api::routes()
             .router()
             .merge(pages::router())
             .route(metrics::PATH, get(metrics::scrape))
             .fallback(async |request: Request| {
-                gate::refuse(request, no_such(RefusalKind::Unknown, "path"))
+                auth::refuse(request, no_route(RefusalKind::Unknown, message!(api_no_such_path)))
             })
             .method_not_allowed_fallback(async |request: Request| {
-                gate::refuse(request, no_such(RefusalKind::WrongMethod, "method for that path"))
+                auth::refuse(
+                    request,
+                    no_route(RefusalKind::WrongMethod, message!(api_no_such_method)),
+                )
             })
-            .layer(middleware::from_fn_with_state(app.clone(), gate::admit));
+            .layer(middleware::from_fn_with_state(app.clone(), auth::require_token));
         Router::new()
             .route("/healthz", get(health))
             .route("/healthz/ready", get(readiness))
-            .route(callback::PATH, post(callback::take))
-            .route("/sign-in", get(pages::signing::form).post(pages::signing::sign_in))
-            .fallback_service(guarded.with_state(app.clone()))
-            .layer(middleware::map_response(harden))
+            .route(callback::PATH, post(callback::receive))
+            .route("/sign-in", get(pages::session::sign_in_form).post(pages::session::sign_in))
+            .fallback_service(authenticated.with_state(app.clone()))
+            .layer(middleware::map_response(add_security_headers))
             .with_state(app)
     }
 }
 
-fn no_such(ground: RefusalKind, what: &str) -> Refusal {
-    Refusal::new(ground, format!("there is no such {what}"), format!("see {API}/openapi.json"))
+fn no_route(kind: RefusalKind, cause: Text) -> Refusal {
+    Refusal::new(kind, cause, message!(api_see_description, api = API))
 }
 
 async fn health(State(app): State<Arc<App>>) -> Response {
-    health_of(app.service.mirror.log()).await
+    log_health(app.service.follower.log()).await
 }
 
-async fn health_of(log: &abaci_log::Log) -> Response {
+async fn log_health(log: &abaci_log::Log) -> Response {
     match log.try_end().await {
         Ok(_) => Json(json!({"status": "ok"})).into_response(),
         Err(error) if error.kind == ErrorKind::Damaged => unavailable("the store is damaged"),
@@ -122,15 +129,15 @@ async fn health_of(log: &abaci_log::Log) -> Response {
 
 async fn readiness(State(app): State<Arc<App>>) -> Response {
     match (app.is_ready)() {
-        true => match app.service.mirror.log().check_room_for_work(0) {
+        true => match app.service.follower.log().check_room_for_work(0) {
             Err(error) if error.kind == ErrorKind::DiskFull => unavailable("the disk is full"),
             _ => health(State(app)).await,
         },
-        false => unready(),
+        false => not_ready(),
     }
 }
 
-fn unready() -> Response {
+fn not_ready() -> Response {
     unavailable("starting or draining")
 }
 
@@ -138,7 +145,7 @@ fn unavailable(status: &str) -> Response {
     (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": status}))).into_response()
 }
 
-async fn harden(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_SECURITY_POLICY, pages::policy());
     for (name, value) in [
@@ -151,9 +158,9 @@ async fn harden(mut response: Response) -> Response {
     response
 }
 
-/// With the status and the headers that go with the ground.
-fn refused(ground: RefusalKind, body: impl IntoResponse) -> Response {
-    let status = match ground {
+/// Builds a response with the HTTP status and the headers for this kind of refusal.
+fn refusal_response(kind: RefusalKind, body: impl IntoResponse) -> Response {
+    let status = match kind {
         RefusalKind::Malformed => StatusCode::BAD_REQUEST,
         RefusalKind::Unauthenticated => {
             return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], body)
@@ -175,8 +182,13 @@ fn refused(ground: RefusalKind, body: impl IntoResponse) -> Response {
     (status, body).into_response()
 }
 
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        refused(self.ground, Json(self))
-    }
+fn json_refusal(refusal: Refusal, locale: Locale) -> Response {
+    refusal_response(refusal.kind, Json(localized(&refusal, locale)))
+}
+
+/// Serializes `value`, with each message in it replaced by its sentence in the given language.
+fn localized(value: &impl Serialize, locale: Locale) -> Value {
+    let mut json = json!(value);
+    render_json(&mut json, locale);
+    json
 }

@@ -1,50 +1,55 @@
-//! The table that both the API's router and its description are made from, so they cannot disagree.
+//! The route table. The API's router and its OpenAPI description are both generated from it, so
+//! they cannot disagree.
 
 use std::sync::Arc;
 
+use abaci_messages::Locale;
 use axum::{
     Json, Router,
+    body::Body,
     extract::{Request, State},
-    http::{Method, header},
+    http::{Method, header, request::Parts},
     response::{IntoResponse, Response},
     routing::{MethodFilter, MethodRouter, on},
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::{
     App,
-    gate::{self, Pass},
-    reading::{self, Fields, LARGEST_BODY},
+    auth::{self, Authenticated},
+    extract::{self, Fields, MAX_BODY_BYTES},
+    json_refusal, localized,
 };
-use crate::service::{Caller, Result, Service, Share, Sight};
+use crate::service::{Access, Caller, Reservation, Result, Service};
 
 pub const API: &str = "/api/v1";
 
-/// One request, read and checked.
+/// An authenticated and parsed request, as a handler receives it.
 pub struct Call<I> {
     pub service: Arc<Service>,
     pub caller: Caller,
-    /// From the path.
+    /// `id` and `name` are the parameters of the path.
     pub id: String,
     pub name: String,
-    /// From the JSON body if the route takes one, and otherwise from the query.
+    /// The parsed JSON body if the route takes one, and otherwise the parsed query string.
     pub input: I,
-    /// The body, if the route takes a log.
+    /// The raw body, if the route takes a console log.
     pub log: Vec<u8>,
 }
 
 impl<I> Call<I> {
-    pub fn look<T>(&self, read: impl FnOnce(&Sight<'_>) -> T) -> T {
-        self.service.look(&self.caller, read)
+    pub fn with_access<T>(&self, read: impl FnOnce(&Access<'_>) -> T) -> T {
+        self.service.with_access(&self.caller, read)
     }
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Nothing {}
+pub struct NoInput {}
 
-/// What a route takes, with the most bytes of it.
+/// A route's method and kind of body. The number is the body's size limit in bytes.
 #[derive(Clone, Copy)]
 pub enum Verb {
     Get,
@@ -53,7 +58,7 @@ pub enum Verb {
     PostLog(usize),
 }
 
-pub const POST: Verb = Verb::Post(LARGEST_BODY);
+pub const POST: Verb = Verb::Post(MAX_BODY_BYTES);
 
 impl Verb {
     pub fn method(self) -> Method {
@@ -65,22 +70,30 @@ impl Verb {
     }
 }
 
-/// JSON, or for `Accept: text/plain` what the command line prints.
-pub trait Answer: Serialize + JsonSchema {
-    fn text(&self) -> String {
-        serde_json::to_string_pretty(self).unwrap_or_default()
+/// A response that is sent as JSON or, for `Accept: text/plain`, as the command line prints it.
+pub trait JsonResponse: Serialize + JsonSchema + Sized {
+    fn json(&self, locale: Locale) -> Value {
+        localized(self, locale)
+    }
+
+    fn text(&self, locale: Locale) -> String {
+        format!("{:#}", self.json(locale))
     }
 }
 
-pub trait Reply {
-    fn response(self, wants_text: bool) -> Response;
-    /// Absent for a file.
+pub trait ApiResponse {
+    fn response(self, wants_text: bool, locale: Locale) -> Response;
+    /// The schema of the JSON body, or `None` for a file.
     fn schema(generator: &mut SchemaGenerator) -> Option<Schema>;
 }
 
-impl<A: Answer> Reply for A {
-    fn response(self, wants_text: bool) -> Response {
-        if wants_text { self.text().into_response() } else { Json(self).into_response() }
+impl<A: JsonResponse> ApiResponse for A {
+    fn response(self, wants_text: bool, locale: Locale) -> Response {
+        if wants_text {
+            self.text(locale).into_response()
+        } else {
+            Json(self.json(locale)).into_response()
+        }
     }
 
     fn schema(generator: &mut SchemaGenerator) -> Option<Schema> {
@@ -88,11 +101,11 @@ impl<A: Answer> Reply for A {
     }
 }
 
-/// Whatever it holds, a browser is never to take it for a page.
+/// A downloaded file. Its content type never lets a browser treat it as HTML.
 pub struct File(pub bytes::Bytes);
 
-impl Reply for File {
-    fn response(self, _: bool) -> Response {
+impl ApiResponse for File {
+    fn response(self, _: bool, _: Locale) -> Response {
         let is_binary = self.0.iter().take(512).filter(|byte| **byte == 0).count() > 8;
         let kind = if is_binary { "application/octet-stream" } else { "text/plain; charset=utf-8" };
         ([(header::CONTENT_TYPE, kind)], self.0).into_response()
@@ -105,7 +118,7 @@ impl Reply for File {
 
 pub struct Route {
     pub verb: Verb,
-    /// After [`API`].
+    /// The path, relative to [`API`].
     pub path: String,
     pub summary: &'static str,
     pub input: fn(&mut SchemaGenerator) -> Schema,
@@ -125,14 +138,18 @@ impl Routes {
         handle: impl Fn(Call<I>) -> F + Clone + Send + Sync + 'static,
     ) where
         I: DeserializeOwned + JsonSchema + Send + 'static,
-        O: Reply + 'static,
+        O: ApiResponse + 'static,
         F: Future<Output = Result<O>> + Send + 'static,
     {
         let serve = move |State(app): State<Arc<App>>, request: Request| async move {
-            let wants_text =
-                request.headers().get(header::ACCEPT).is_some_and(|it| it == "text/plain");
-            let (call, _share) = read(&app, verb, request).await?;
-            handle(call).await.map(|reply| reply.response(wants_text))
+            let (parts, body) = request.into_parts();
+            let wants_text = extract::header_text(&parts, header::ACCEPT) == "text/plain";
+            let locale = extract::locale(&parts);
+            let response = async {
+                let (call, _reservation) = read_call(&app, verb, parts, body).await?;
+                handle(call).await.map(|output| output.response(wants_text, locale))
+            };
+            response.await.unwrap_or_else(|refusal| json_refusal(refusal, locale))
         };
         let filter = MethodFilter::try_from(verb.method()).unwrap_or(MethodFilter::GET);
         let (path, handler) = (path.into(), on(filter, serve));
@@ -153,32 +170,34 @@ impl Routes {
     }
 }
 
-/// The share stands for the memory of the body, and is held until the request is answered.
-async fn read<I: DeserializeOwned>(
+/// Reads a request. The reservation covers the memory of a large body, and must be held until the
+/// response is ready.
+async fn read_call<I: DeserializeOwned>(
     app: &App,
     verb: Verb,
-    request: Request,
-) -> Result<(Call<I>, Option<Share>)> {
-    let (mut parts, body) = request.into_parts();
-    let Pass { mut caller, .. } =
-        parts.extensions.remove().ok_or_else(|| gate::unauthenticated(Default::default()))?;
-    let (id, name) = reading::place(&mut parts).await?;
-    let (log, share) = match verb {
-        Verb::Post(largest) | Verb::PostLog(largest) => {
-            // Small bodies are bounded by the number of requests, and wait behind no large one.
-            let share = match reading::expected_size(&parts, largest) {
-                ..=LARGEST_BODY => None,
-                size => Some(app.bodies.take(&caller, size).await?),
+    mut parts: Parts,
+    body: Body,
+) -> Result<(Call<I>, Option<Reservation>)> {
+    let Authenticated { mut caller, .. } =
+        parts.extensions.remove().ok_or_else(auth::unauthenticated)?;
+    let (id, name) = extract::path_params(&mut parts).await?;
+    let (log, reservation) = match verb {
+        Verb::Post(max_bytes) | Verb::PostLog(max_bytes) => {
+            // Small bodies need no reservation, because the number of requests is limited. So they
+            // never wait behind a large body.
+            let reservation = match extract::expected_size(&parts, max_bytes) {
+                ..=MAX_BODY_BYTES => None,
+                size => Some(app.bodies.reserve(&caller, size).await?),
             };
-            let body = reading::body(&parts, body, largest).await?;
-            caller.idempotency_key = reading::idempotency_key(&parts, caller.user(), &body)?;
-            (body, share)
+            let body = extract::body(&parts, body, max_bytes).await?;
+            caller.idempotency_key = extract::idempotency_key(&parts, caller.user(), &body)?;
+            (body, reservation)
         }
         Verb::Get | Verb::Delete => (Vec::new(), None),
     };
     let (input, log) = match verb {
-        Verb::Post(_) => (reading::json(&log)?, Vec::new()),
-        _ => (Fields::of_query(&parts)?.read()?, log),
+        Verb::Post(_) => (extract::json(&log)?, Vec::new()),
+        _ => (Fields::of_query(&parts)?.parse()?, log),
     };
-    Ok((Call { service: app.service.clone(), caller, id, name, input, log }, share))
+    Ok((Call { service: app.service.clone(), caller, id, name, input, log }, reservation))
 }

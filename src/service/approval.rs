@@ -1,28 +1,28 @@
-//! An owner's consent to a pull request.
+//! A task owner's approval of a pull request.
 
 use abaci_events::{
     BugId, Conversation, Goal, Options, Patch, PatchKind, Proposal, Publishing, Request, TaskId,
-    Thing, UserId, say,
+    TaskOrBug, UserId,
 };
-use abaci_messages::Locale;
+use abaci_messages::{Text, message};
 use abaci_replay::State;
 use abaci_rules::{Case, TaskState, repair::proposal};
 use abaci_team::Right;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Kind, Refusal, RefusalKind, Result, Service};
+use super::{Caller, IdKind, Refusal, RefusalKind, Result, Service};
 
 #[derive(Clone, Copy, Default, clap::Args, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct ApprovalWanted {
-    /// Open it even if its patch is not verified, such as a revert
+pub struct ApprovalOptions {
+    /// Open the pull request even if its patch is not verified, such as a revert
     #[arg(long)]
     pub unverified: bool,
-    /// Open it even if the bug has a request with another patch
+    /// Open the pull request even if the bug already has one with another patch
     #[arg(long)]
     pub another: bool,
-    /// Print its title and body, and open nothing
+    /// Print the pull request's title and body, and open nothing
     #[arg(long)]
     pub dry_run: bool,
 }
@@ -31,75 +31,63 @@ pub struct ApprovalWanted {
 pub struct Approval {
     pub bug: BugId,
     pub title: String,
-    pub body: String,
-    /// The task that opens it.
+    pub body: Text,
+    /// The task that opens the pull request. It is null for a dry run.
     pub task: Option<TaskId>,
 }
 
 /// The pull request that a user could approve.
-pub struct Approving<'a> {
+pub struct PendingApproval<'a> {
     state: &'a State,
     task: &'a TaskState,
     patch: &'a Patch,
     pub proposal: Proposal,
-    locale: Locale,
 }
 
-impl<'a> Approving<'a> {
-    pub fn of(state: &'a State, bug: BugId, user: &UserId, locale: Locale) -> Result<Self> {
+impl<'a> PendingApproval<'a> {
+    pub fn of(state: &'a State, bug: BugId, user: &UserId) -> Result<Self> {
         let no_patch = || {
             Refusal::new(
                 RefusalKind::Conflict,
-                say!(locale, "bug {bug} has no patch", "缺陷 {bug} 还没有补丁"),
-                locale.pick(
-                    "get one with `abaci repair`, or give one to `abaci test-patch`",
-                    "请等待分析完成，或用 `abaci test-patch` 提交补丁",
-                ),
+                message!(refusal_no_patch, bug),
+                message!(refusal_no_patch_cure),
             )
         };
         let (task, _) = state.furthest(bug, |_, case| case.patch.is_some()).ok_or_else(no_patch)?;
         let is_own = |task: &TaskState, case: &Case| task.owner == *user && case.patch.is_some();
         let (task, case) = state.furthest(bug, is_own).ok_or_else(|| {
-            let cause = format!("the patch for bug {bug} is of a task that {} owns", task.owner);
-            Refusal::new(RefusalKind::Forbidden, cause, "ask them to approve it")
+            let cause = message!(refusal_patch_of_other_owner, bug, owner = task.owner);
+            Refusal::new(RefusalKind::Forbidden, cause, message!(refusal_owner_only_cure))
         })?;
         let (patch, proposal) =
             case.patch.as_ref().zip(proposal(task, case)).ok_or_else(no_patch)?;
-        Ok(Self { state, task, patch, proposal, locale })
+        Ok(Self { state, task, patch, proposal })
     }
 
-    pub fn request(&self, wanted: ApprovalWanted) -> Result<Request> {
-        let Self { state, patch, proposal, locale, .. } = self;
-        let (bug, locale) = (proposal.bug, *locale);
-        if !patch.is_verified() && !wanted.unverified {
-            let why = match patch.kind {
-                PatchKind::Revert => locale.pick("it is a revert", "它是回退补丁"),
-                _ => patch.unproven.as_deref().unwrap_or_default(),
+    pub fn request(&self, options: ApprovalOptions) -> Result<Request> {
+        let Self { state, patch, proposal, .. } = self;
+        let bug = proposal.bug;
+        if !patch.is_verified() && !options.unverified {
+            let reason = match patch.kind {
+                PatchKind::Revert => message!(refusal_patch_is_revert),
+                _ => patch.unproven.clone().unwrap_or_default(),
             };
             return Err(Refusal::new(
                 RefusalKind::Conflict,
-                say!(
-                    locale,
-                    "the patch for bug {bug} is not verified: {why}",
-                    "缺陷 {bug} 的补丁未通过验证：{why}"
-                ),
-                locale.pick("read it, and add --unverified", "请先审阅补丁，再加上 --unverified"),
+                message!(refusal_patch_unverified, bug, reason),
+                message!(refusal_patch_unverified_cure),
             ));
         }
         let root = |id| state.registry().root(id);
-        let published = state.board().tasks().flat_map(|task| &task.published);
+        let published = state.shared_state().tasks().flat_map(|task| &task.published);
         let earlier =
             Vec::from_iter(published.filter(|it| root(*it.0) == root(bug)).flat_map(|it| it.1));
-        let is_other = !wanted.another && earlier.iter().all(|it| it.mail != patch.mail);
+        let is_other = !options.another && earlier.iter().all(|it| it.mail != patch.mail);
         if let Some(url) = earlier.last().filter(|_| is_other).map(|it| &it.url) {
             return Err(Refusal::new(
                 RefusalKind::Conflict,
-                say!(
-                    locale,
-                    "bug {bug} has a pull request with another patch: {url}",
-                    "缺陷 {bug} 已有另一个补丁的合并请求：{url}"
-                ),
-                locale.pick("close that one, and add --another", "请先关闭它，再加上 --another"),
+                message!(refusal_other_pull_request, bug, url),
+                message!(refusal_other_pull_request_cure),
             ));
         }
         let (goal, repo) =
@@ -120,13 +108,13 @@ impl<'a> Approving<'a> {
     }
 }
 
-impl super::Sight<'_> {
-    pub fn approving(&self, typed: &str) -> Result<Approving<'_>> {
-        match self.find(typed, Kind::Bug, Right::Own)? {
-            Thing::Bug(bug) => {
-                Approving::of(&self.live.state, bug, self.caller.user(), self.caller.locale)
+impl super::Access<'_> {
+    pub fn pending_approval(&self, typed_id: &str) -> Result<PendingApproval<'_>> {
+        match self.find(typed_id, IdKind::Bug, Right::Own)? {
+            TaskOrBug::Bug(bug) => {
+                PendingApproval::of(&self.current.state, bug, self.caller.user())
             }
-            Thing::Task(_) => Err(Refusal::unknown(self.caller.locale)),
+            TaskOrBug::Task(_) => Err(Refusal::unknown_id()),
         }
     }
 }
@@ -135,27 +123,27 @@ impl Service {
     pub async fn approve(
         &self,
         caller: &Caller,
-        typed: &str,
-        wanted: ApprovalWanted,
+        typed_id: &str,
+        options: ApprovalOptions,
     ) -> Result<Approval> {
-        self.act(caller, |sight| {
-            let approving = sight.approving(typed)?;
-            let Proposal { bug, title, body, .. } = approving.proposal.clone();
-            if wanted.dry_run {
+        self.write(caller, |access| {
+            let approval = access.pending_approval(typed_id)?;
+            let Proposal { bug, title, body, .. } = approval.proposal.clone();
+            if options.dry_run {
                 return Ok((None, Approval { bug, title, body, task: None }));
             }
-            let mut request = approving.request(wanted)?;
-            // A group hears how it ends only if it is shown the bug.
-            let chat = caller.chat.clone().filter(|_| sight.view.shows(Thing::Bug(bug)));
+            let mut request = approval.request(options)?;
+            // The result is posted to a group only if the group may see the bug.
+            let chat = caller.chat.clone().filter(|_| access.view.shows(TaskOrBug::Bug(bug)));
             request.options.conversation =
                 chat.map(|(channel, _)| Conversation { channel, locale: caller.locale });
-            let (draft, task) = match sight
+            let (draft, task) = match access
                 .view
                 .own_tasks()
                 .rfind(|it| it.ending.is_none() && it.request.goal == request.goal)
             {
                 Some(open) => (None, open.id),
-                None => sight.open_task(request)?,
+                None => access.open_task(request)?,
             };
             Ok((draft, Approval { bug, title, body, task: Some(task) }))
         })

@@ -1,51 +1,65 @@
-//! The events that a caller may see, their causes, and the artifacts that they name.
+//! Reads the events that a caller may see, their causes, and the artifacts that they refer to.
 
-use abaci_events::{Artifact, Envelope, Event, Record, Sequence, Thing};
-use abaci_replay::{Bug, Moment, Task};
-use abaci_team::{Right, outbox::covers};
+use abaci_actors::EventForm;
+use abaci_events::{Artifact, Envelope, Event, Record, Sequence, TaskOrBug};
+use abaci_replay::{Bug, IndexedEvent, Task};
+use abaci_team::{Right, outbox::matches_type};
 use futures::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Caller, Kind, Page, Refusal, Result, Service, Sight, listing::page_size};
+use super::{Access, Caller, IdKind, Page, Refusal, Result, Service, listing::page_size};
 
-const READERS: usize = 16;
-const LONGEST_CHAIN: usize = 200;
+const CONCURRENT_READS: usize = 16;
+const MAX_CAUSES: usize = 200;
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EventQuery {
-    /// From 1 to 1,000; 100 if absent.
+    /// The page size, from 1 to 1,000. The default is 100.
     pub limit: Option<usize>,
-    /// A sequence, such as the `next` of the page before.
+    /// List only events after this sequence number, such as the `next` of the previous page.
     pub after: Option<u64>,
     pub task: Option<String>,
     pub bug: Option<String>,
-    /// Such as `abaci.bug.opened` or `abaci.fix.*`.
+    /// An event type or a pattern, such as `abaci.bug.opened` or `abaci.fix.*`.
     #[serde(rename = "type")]
     pub kind: Option<String>,
     /// Leave out the events of jobs, workers and fuzzing's progress.
     pub brief: Option<bool>,
+    /// Return the events as they are stored, with message codes in place of sentences.
+    pub stored: Option<bool>,
 }
 
-pub struct Happening {
+/// By default, the messages in an event become sentences in the caller's language.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EventFormat {
+    /// Return the events as they are stored, with message codes in place of sentences.
+    pub stored: Option<bool>,
+}
+
+pub struct VisibleEvent {
     pub record: Record,
-    /// As `abaci events` prints it, apart from what is masked for an invitee.
+    /// The event as a CloudEvent. For an invitee, mentions of the owner's other bugs are masked.
     pub json: Value,
-    /// The place of its cause, if the caller may see that.
+    /// The sequence number of the event's cause, if the caller may see that event.
     pub cause: Option<Sequence>,
 }
 
-impl Sight<'_> {
-    fn pick(&self, query: &EventQuery) -> Result<Page<Sequence>> {
-        let find = |typed: &Option<String>, kind| {
-            typed.as_ref().map(|it| self.find(it, kind, Right::Read)).transpose()
+impl Access<'_> {
+    fn select_events(&self, query: &EventQuery) -> Result<Page<Sequence>> {
+        let find = |typed_id: &Option<String>, kind| {
+            typed_id.as_ref().map(|it| self.find(it, kind, Right::Read)).transpose()
         };
-        let (task, bug, size) =
-            (find(&query.task, Kind::Task)?, find(&query.bug, Kind::Bug)?, page_size(query.limit)?);
-        let root = |thing| match thing {
-            Thing::Bug(id) => Thing::Bug(self.live.state.registry().root(id)),
+        let (task, bug, size) = (
+            find(&query.task, IdKind::Task)?,
+            find(&query.bug, IdKind::Bug)?,
+            page_size(query.limit)?,
+        );
+        let root = |item| match item {
+            TaskOrBug::Bug(id) => TaskOrBug::Bug(self.current.state.registry().root(id)),
             task => task,
         };
         let routine = [
@@ -55,15 +69,18 @@ impl Sight<'_> {
             "abaci.fuzz.progressed",
             "abaci.delivery.started",
         ];
-        let is_wanted = |it: &Moment| {
+        let is_wanted = |it: &IndexedEvent| {
             task.is_none_or(|task| {
-                [it.task, self.live.state.leader(it.task)].map(Thing::Task).contains(&task)
+                [it.task, self.current.state.parent_or_own_id(it.task)]
+                    .map(TaskOrBug::Task)
+                    .contains(&task)
             }) && bug.is_none_or(|bug| it.about.map(root) == Some(bug))
-                && query.kind.as_ref().is_none_or(|kind| covers(kind, &it.kind))
-                && (query.brief != Some(true) || !routine.iter().any(|kind| covers(kind, &it.kind)))
+                && query.kind.as_ref().is_none_or(|kind| matches_type(kind, &it.kind))
+                && (query.brief != Some(true)
+                    || !routine.iter().any(|kind| matches_type(kind, &it.kind)))
                 && self.view.shows_event(it)
         };
-        let later = self.live.timeline.after(Sequence(query.after.unwrap_or(0)));
+        let later = self.current.timeline.after(Sequence(query.after.unwrap_or(0)));
         let mut items =
             Vec::from_iter(later.filter(is_wanted).map(|it| it.sequence).take(size + 1));
         let next = (items.len() > size).then(|| items[size - 1].0.to_string());
@@ -71,69 +88,100 @@ impl Sight<'_> {
         Ok(Page { items, next })
     }
 
-    fn shown(&self, moment: Option<Moment>) -> Option<Sequence> {
-        moment.filter(|it| self.view.shows_event(it)).map(|it| it.sequence)
+    fn sequence_if_visible(&self, event: Option<IndexedEvent>) -> Option<Sequence> {
+        event.filter(|it| self.view.shows_event(it)).map(|it| it.sequence)
     }
 }
 
 impl Service {
-    async fn happening(&self, caller: &Caller, sequence: Sequence) -> Result<Happening> {
-        let read = self.mirror.event(sequence, &caller.viewer).await?;
-        let (record, json) = read.ok_or_else(|| Refusal::unknown(caller.locale))?;
-        let cause = self.look(caller, |sight| {
-            sight.shown(sight.live.timeline.of(record.envelope.cause?, Some(sequence)))
+    async fn read_event(
+        &self,
+        caller: &Caller,
+        sequence: Sequence,
+        format: EventFormat,
+    ) -> Result<VisibleEvent> {
+        let form = match format.stored {
+            Some(true) => EventForm::Stored,
+            _ => EventForm::Rendered(caller.locale),
+        };
+        let read = self.follower.event(sequence, &caller.viewer, form).await?;
+        let (record, json) = read.ok_or_else(Refusal::unknown_id)?;
+        let cause = self.with_access(caller, |access| {
+            access.sequence_if_visible(
+                access.current.timeline.of(record.envelope.cause?, Some(sequence)),
+            )
         });
-        Ok(Happening { record, json, cause })
+        Ok(VisibleEvent { record, json, cause })
     }
 
-    /// Oldest first.
-    pub async fn events(&self, caller: &Caller, query: &EventQuery) -> Result<Page<Happening>> {
-        let Page { items, next } = self.look(caller, |sight| sight.pick(query))?;
-        let read = stream::iter(items).map(|it| self.happening(caller, it)).buffered(READERS);
+    /// Lists the events that match a query, oldest first.
+    pub async fn events(&self, caller: &Caller, query: &EventQuery) -> Result<Page<VisibleEvent>> {
+        let Page { items, next } =
+            self.with_access(caller, |access| access.select_events(query))?;
+        let format = EventFormat { stored: query.stored };
+        let read = stream::iter(items)
+            .map(|it| self.read_event(caller, it, format))
+            .buffered(CONCURRENT_READS);
         Ok(Page { items: read.try_collect().await?, next })
     }
 
-    /// By its sequence or its id.
-    pub async fn event(&self, caller: &Caller, typed: &str) -> Result<Happening> {
-        let sequence = self.look(caller, |sight| {
-            let timeline = &sight.live.timeline;
-            let by_id = || timeline.of(typed.parse().ok()?, None);
-            sight.shown(typed.parse().map_or_else(|_| by_id(), |it| timeline.at(Sequence(it))))
+    /// Finds an event by its sequence number or its id.
+    pub async fn event(
+        &self,
+        caller: &Caller,
+        typed_id: &str,
+        format: EventFormat,
+    ) -> Result<VisibleEvent> {
+        let sequence = self.with_access(caller, |access| {
+            let timeline = &access.current.timeline;
+            let by_id = || timeline.of(typed_id.parse().ok()?, None);
+            access.sequence_if_visible(
+                typed_id.parse().map_or_else(|_| by_id(), |it| timeline.at(Sequence(it))),
+            )
         });
-        self.happening(caller, sequence.ok_or_else(|| Refusal::unknown(caller.locale))?).await
+        self.read_event(caller, sequence.ok_or_else(Refusal::unknown_id)?, format).await
     }
 
-    /// What led to an event, the nearest first.
-    pub async fn causes(&self, caller: &Caller, of: &Happening) -> Result<Vec<Happening>> {
-        let mut chain: Vec<Happening> = Vec::new();
+    /// The chain of events that caused an event, the nearest first.
+    pub async fn causes(
+        &self,
+        caller: &Caller,
+        of: &VisibleEvent,
+        format: EventFormat,
+    ) -> Result<Vec<VisibleEvent>> {
+        let mut chain: Vec<VisibleEvent> = Vec::new();
         while let Some(cause) =
-            chain.last().unwrap_or(of).cause.filter(|_| chain.len() < LONGEST_CHAIN)
+            chain.last().unwrap_or(of).cause.filter(|_| chain.len() < MAX_CAUSES)
         {
-            chain.push(self.happening(caller, cause).await?);
+            chain.push(self.read_event(caller, cause, format).await?);
         }
-        // A person's act names no cause.
+        // A confirmation is a person's action and records no cause, so the task's request is added.
         let first = &chain.last().unwrap_or(of).record;
         if matches!(first.event, Some(Event::TaskConfirmed {})) {
             let task = first.envelope.task;
-            let request = self.look(caller, |sight| {
-                sight.shown(sight.live.timeline.of(sight.view.task_state(task)?.requested, None))
+            let request = self.with_access(caller, |access| {
+                access.sequence_if_visible(
+                    access.current.timeline.of(access.view.task_state(task)?.requested, None),
+                )
             });
             if let Some(request) = request {
-                chain.push(self.happening(caller, request).await?);
+                chain.push(self.read_event(caller, request, format).await?);
             }
         }
         Ok(chain)
     }
 
-    /// A job may have read the logs and reproducers of the owner's other bugs. So of what a job names,
-    /// an invitee gets only the files that the task or one of its bugs is shown with.
+    /// Finds an artifact that an event refers to. A job may have read the logs and reproducers of
+    /// the owner's other bugs. So from a job's event, an invitee gets only the files that are also
+    /// listed with the task or one of its bugs.
     pub async fn artifact(&self, caller: &Caller, event: &str, digest: &str) -> Result<Artifact> {
-        let Happening { record, json, .. } = self.event(caller, event).await?;
+        let VisibleEvent { record, json, .. } =
+            self.event(caller, event, EventFormat { stored: Some(true) }).await?;
         let Envelope { subject, owner, task, .. } = &record.envelope;
         let is_about_others = subject.as_job().is_some()
             || matches!(record.event, Some(Event::RechecksListed { .. }));
-        let is_shown = |artifact: &Artifact| {
-            self.look(caller, |Sight { view, .. }| {
+        let may_download = |artifact: &Artifact| {
+            self.with_access(caller, |Access { view, .. }| {
                 !is_about_others || view.sees_all_of(owner) || {
                     let (bugs, task) = (view.bugs_of(*task), view.task(*task));
                     let mut files =
@@ -144,7 +192,7 @@ impl Service {
         };
         Artifact::all_in(&json["data"])
             .into_iter()
-            .find(|it| it.sha256.as_str() == digest && is_shown(it))
-            .ok_or_else(|| Refusal::unknown(caller.locale))
+            .find(|it| it.sha256.as_str() == digest && may_download(it))
+            .ok_or_else(Refusal::unknown_id)
     }
 }

@@ -1,33 +1,32 @@
-//! Requests that are sent twice, as by a double click or a retry, and that must be done once.
+//! Makes a request take effect once even if it is sent twice, as by a double click or a retry.
 
-use abaci_actors::Draft;
+use abaci_actors::EventDraft;
 use abaci_events::Person;
+use abaci_messages::message;
 use abaci_team::KeyedRequest;
 
-use super::{Refusal, RefusalKind, Result, Sight};
+use super::{Access, Refusal, RefusalKind, Result};
 
-impl Sight<'_> {
-    /// What this very request has written before, if it has an idempotency key.
-    pub(super) fn repeated(&self) -> Result<Option<&KeyedRequest>> {
-        let (Some(key), locale) = (&self.caller.idempotency_key, self.caller.locale) else {
+impl Access<'_> {
+    /// The record of an earlier request with the same idempotency key, if there was one.
+    pub(super) fn earlier_request(&self) -> Result<Option<&KeyedRequest>> {
+        let Some(key) = &self.caller.idempotency_key else {
             return Ok(None);
         };
-        match self.live.keyed_requests.get(key) {
+        match self.current.keyed_requests.get(key) {
             Some(first) if first.key != *key => Err(Refusal::new(
                 RefusalKind::Conflict,
-                locale.pick(
-                    "you have used this Idempotency-Key for another request",
-                    "这个 Idempotency-Key 已用于另一个请求",
-                ),
-                locale.pick("give each new request a key of its own", "请为每个新请求使用新的键"),
+                message!(refusal_key_reused),
+                message!(refusal_key_reused_cure),
             )),
             first => Ok(first),
         }
     }
 
-    /// Marks the event as the one that the request is for, which [`Self::repeated`] then finds.
-    pub(super) fn keyed(&self, draft: Draft) -> Draft {
+    /// Stores the request's idempotency key with the event, so that [`Self::earlier_request`] finds
+    /// it.
+    pub(super) fn with_idempotency_key(&self, draft: EventDraft) -> EventDraft {
         let idempotency_key = self.caller.idempotency_key.clone();
-        draft.by(Person { idempotency_key, ..self.caller.person.clone() })
+        draft.by_person(Person { idempotency_key, ..self.caller.person.clone() })
     }
 }

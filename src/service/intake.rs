@@ -1,4 +1,5 @@
-//! Crashes that were found elsewhere. Those that come close together go into one task.
+//! Accepts crashes that were found outside ABACI. Crashes that arrive close together are collected
+//! into one task.
 
 use std::{
     collections::BTreeMap,
@@ -7,36 +8,36 @@ use std::{
     time::{Duration, Instant},
 };
 
-use abaci_actors::{Draft, common::convert};
+use abaci_actors::{EventDraft, convert};
 use abaci_events::{
-    Arch, Artifact, Compiler, Crash, Event, EventId, Goal, Language, Options, Remote, Request,
-    Subject, TaskId, say,
+    Arch, Artifact, Compiler, Crash, Event, EventId, Goal, Language, Options, RemoteRevision,
+    Request, Subject, TaskId,
 };
-use abaci_messages::Locale;
+use abaci_messages::message;
 use abaci_rules::TaskState;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Refusal, RefusalKind, Result, Service, Share, Sight, Step};
+use super::{Access, Caller, Decision, Refusal, RefusalKind, Reservation, Result, Service};
 use crate::input;
 
-pub const LARGEST_CRASH: usize = 16 << 20;
-/// A task takes no more once it has been given none for this long, or has this many.
-const QUIET: Duration = Duration::from_secs(5);
-const MOST_IN_A_TASK: usize = 2000;
+pub const MAX_CRASH_BYTES: usize = 16 << 20;
+/// A collecting task is closed after this long without a new crash.
+const IDLE_BEFORE_CLOSE: Duration = Duration::from_secs(5);
+const MAX_CRASHES_PER_TASK: usize = 2000;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Whence {
-    /// A listed repository, in which the crash is then located.
+pub struct CrashOrigin {
+    /// A repository that the operator has listed. The crash is located in this repository's source.
     pub repo: Option<String>,
     /// The commit, branch or tag that crashed.
     pub commit: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct CrashTaken {
-    /// The event that holds it.
+pub struct CrashAccepted {
+    /// The id of the event that stores the crash.
     pub crash: Option<EventId>,
     pub task: TaskId,
     pub title: String,
@@ -44,16 +45,16 @@ pub struct CrashTaken {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct AnalysisWanted {
+pub struct NewAnalysis {
     /// The console output.
     pub log: String,
-    /// C or a syz program. It and `config` can make a build read the worker's files, so they are for
-    /// operators.
+    /// A C or syz program. Only operators may give `reproducer` or `config`, because both can make
+    /// a build read the worker's files.
     pub reproducer: Option<String>,
     pub config: Option<String>,
     pub repo: Option<String>,
     pub commit: Option<String>,
-    pub upstream: Option<Remote>,
+    pub upstream: Option<RemoteRevision>,
     pub arch: Option<Arch>,
     pub compiler: Option<Compiler>,
     /// The code that the reproducer uses, if that is more than the log's stacks show.
@@ -61,145 +62,145 @@ pub struct AnalysisWanted {
     pub targets: Vec<String>,
 }
 
-/// A log as it is stored. It counts against its sender's share of memory for as long as it is held.
+/// An uploaded log, unpacked and normalised. It counts against its sender's memory budget until it
+/// is dropped.
 struct Upload {
     log: Vec<u8>,
     artifact: Artifact,
     title: String,
-    _share: Share,
+    _reservation: Reservation,
 }
 
 impl Upload {
-    /// It blocks.
-    fn read(body: Vec<u8>, locale: Locale, _share: Share) -> Result<Self> {
-        let log = input::unpacked(&body[..], LARGEST_CRASH as u64).map_err(|error| {
+    /// Unpacks and parses an uploaded log. This blocks the thread.
+    fn read(body: Vec<u8>, _reservation: Reservation) -> Result<Self> {
+        let log = input::unpacked(&body[..], MAX_CRASH_BYTES as u64).map_err(|error| {
             Refusal::new(
                 RefusalKind::Malformed,
-                format!("cannot unpack the log: {error}"),
-                "send text, or whole gzip",
+                message!(refusal_bad_gzip, error),
+                message!(refusal_bad_gzip_cure),
             )
         })?;
         let log = input::plain(log.ok_or_else(|| {
-            let cause = format!("the log unpacks to more than {} MB", LARGEST_CRASH >> 20);
-            Refusal::new(RefusalKind::TooLarge, cause, "send the part with the report")
+            let cause = message!(refusal_log_too_large, limit = MAX_CRASH_BYTES >> 20);
+            Refusal::new(RefusalKind::TooLarge, cause, message!(refusal_log_too_large_cure))
         })?);
         let report = abaci_report::parse(&log).ok_or_else(|| {
             Refusal::new(
                 RefusalKind::Malformed,
-                locale.pick("the log holds no crash report", "日志里没有崩溃报告"),
-                locale.pick(
-                    "send the console output, with the whole of the kernel's report",
-                    "请提交控制台输出，并包含完整的内核报告",
-                ),
+                message!(refusal_no_crash_report),
+                message!(refusal_no_crash_report_cure),
             )
         })?;
-        Ok(Self { artifact: Artifact::of(&log), log, title: report.title, _share })
+        Ok(Self { artifact: Artifact::of(&log), log, title: report.title, _reservation })
     }
 }
 
 impl Service {
-    async fn read(&self, caller: &Caller, body: Vec<u8>) -> Result<Upload> {
-        let size = input::largest_unpacked(&body).min(LARGEST_CRASH);
-        let (share, locale) = (self.unpacking.take(caller, size).await?, caller.locale);
-        tokio::task::spawn_blocking(move || Upload::read(body, locale, share)).await?
+    async fn read_upload(&self, caller: &Caller, body: Vec<u8>) -> Result<Upload> {
+        let size = input::largest_unpacked(&body).min(MAX_CRASH_BYTES);
+        let reservation = self.unpacking.reserve(caller, size).await?;
+        tokio::task::spawn_blocking(move || Upload::read(body, reservation)).await?
     }
 
-    /// What the user has stored already takes no more room.
+    /// Checks the user's quota and the free disk space. A log that the user has already stored
+    /// takes no more room.
     fn check_room(&self, caller: &Caller, artifact: &Artifact) -> Result<()> {
-        let (user, locale, live) = (caller.user(), caller.locale, self.mirror.read());
-        let uploads = live.state.uploads();
+        let (user, current) = (caller.user(), self.follower.read());
+        let uploads = current.state.uploads();
         let new = if uploads.has(user, artifact) { 0 } else { artifact.size };
         let (used, quota) = (uploads.bytes(user) >> 20, self.storage.user_mb);
         if new > 0 && uploads.bytes(user) + new > self.storage.user_bytes() {
             return Err(Refusal::new(
                 RefusalKind::NoRoom,
-                say!(
-                    locale,
-                    "your logs take {used} MB, and this one would pass your quota of {quota} MB",
-                    "你提交的日志已占用 {used} MB，这份日志会超出 {quota} MB 的配额"
-                ),
-                locale.pick(
-                    "send it again after a few minutes, when the logs of repeated crashes have been collected, or ask the operator to raise storage.user_mb",
-                    "重复崩溃的日志会在几分钟内回收，请稍后重试，或请管理员调高 storage.user_mb",
-                ),
+                message!(refusal_over_quota, used, quota),
+                message!(refusal_over_quota_cure),
             ));
         }
-        Ok(self.mirror.log().check_room_for_work(new)?)
+        Ok(self.follower.log().check_room_for_work(new)?)
     }
 
-    async fn request(
+    async fn analysis_request(
         &self,
-        caller: &Caller,
         upload: &Upload,
-        whence: Whence,
-        upstream: Option<Remote>,
+        origin: CrashOrigin,
+        upstream: Option<RemoteRevision>,
     ) -> Result<Request> {
-        if whence.repo.is_none() && (whence.commit.is_some() || upstream.is_some()) {
-            let cause = "a commit or an upstream is given, and no repository";
-            return Err(Refusal::new(RefusalKind::Malformed, cause, "give repo too"));
+        if origin.repo.is_none() && (origin.commit.is_some() || upstream.is_some()) {
+            let cause = message!(refusal_no_repo);
+            return Err(Refusal::new(
+                RefusalKind::Malformed,
+                cause,
+                message!(refusal_no_repo_cure),
+            ));
         }
         let log = upload.artifact.clone();
         let goal = Goal::Analyse { log, reproducer: None, language: Language::default() };
-        let (repo, revision, options) = (whence.repo, whence.commit, Options::default());
+        let (repo, revision, options) = (origin.repo, origin.commit, Options::default());
         let request = Request { goal, repo, revision, upstream, config: None, options };
-        self.admitted(caller, request).await
+        self.checked_request(request).await
     }
 
-    /// `would_write` is the step that follows. Nothing is stored if that is refused, or is a repeat,
-    /// because no event would name the log and no quota would count it.
+    /// Stores the uploaded log, if `would_write` (the decision that follows) gives an event. For a
+    /// refused or repeated request nothing is stored, because no event would refer to the log and
+    /// no quota would count it.
     async fn store<T>(
         &self,
         caller: &Caller,
         upload: &Upload,
-        would_write: impl Fn(&Sight<'_>) -> Result<Step<T>>,
+        would_write: impl Fn(&Access<'_>) -> Result<Decision<T>>,
     ) -> Result<()> {
-        if self.look(caller, would_write)?.0.is_some() {
+        if self.with_access(caller, would_write)?.0.is_some() {
             self.check_room(caller, &upload.artifact)?;
-            self.mirror.log().artifacts().put(&upload.log).await?;
+            self.follower.log().artifacts().put(&upload.log).await?;
         }
         Ok(())
     }
 
-    /// The crash is in the log, and on the disk, when this returns.
-    pub async fn take_crash(
+    /// Adds a crash to a collecting task, and returns once its event is synced to disk.
+    pub async fn accept_crash(
         &self,
         caller: &Caller,
-        whence: Whence,
+        origin: CrashOrigin,
         body: Vec<u8>,
-    ) -> Result<CrashTaken> {
-        self.look(caller, |sight| sight.may_write())?;
-        let upload = self.read(caller, body).await?;
-        let mut request = self.request(caller, &upload, whence, None).await?;
-        request.options.collects = true;
+    ) -> Result<CrashAccepted> {
+        self.with_access(caller, |access| access.may_write())?;
+        let upload = self.read_upload(caller, body).await?;
+        let mut request = self.analysis_request(&upload, origin, None).await?;
+        request.options.collects_crashes = true;
         let has_room = |it: &&TaskState| {
             let is_alike = (&it.request.repo, &it.request.revision, &it.request.options)
                 == (&request.repo, &request.revision, &request.options);
-            it.collects && it.ending.is_none() && it.crashes.len() < MOST_IN_A_TASK && is_alike
+            it.collects_crashes
+                && it.ending.is_none()
+                && it.crashes.len() < MAX_CRASHES_PER_TASK
+                && is_alike
         };
-        // It gives the task and the event of a repeat, or nothing if a task has to be opened first.
-        let step = |sight: &Sight<'_>| {
-            if let Some(first) = sight.repeated()? {
+        // This decision returns the task, with the earlier event if the request is a repeat. It
+        // returns `None` if it must first open a collecting task.
+        let decide = |access: &Access<'_>| {
+            if let Some(first) = access.earlier_request()? {
                 return Ok((None, Some((first.task, Some(first.event)))));
             }
-            let Some(task) = sight.view.own_tasks().rfind(has_room) else {
-                return Ok((sight.open_task(request.clone())?.0, None));
+            let Some(task) = access.view.own_tasks().rfind(has_room) else {
+                return Ok((access.open_task(request.clone())?.0, None));
             };
             let crash = Crash::new(upload.artifact.clone(), None);
-            let (draft, task) = sight.on_task(task.id, Event::CrashObserved { crash });
-            Ok((draft.map(|it| sight.keyed(it)), Some((task, None))))
+            let (draft, task) = access.on_task(task.id, Event::CrashObserved { crash });
+            Ok((draft.map(|it| access.with_idempotency_key(it)), Some((task, None))))
         };
-        self.store(caller, &upload, step).await?;
+        self.store(caller, &upload, decide).await?;
         loop {
-            if let (new, Some((task, earlier))) = self.write_unsynced(caller, step).await? {
-                self.mirror.log().sync().await?;
-                return Ok(CrashTaken { crash: new.or(earlier), task, title: upload.title });
+            if let (new, Some((task, earlier))) = self.write_unsynced(caller, decide).await? {
+                self.follower.log().sync().await?;
+                return Ok(CrashAccepted { crash: new.or(earlier), task, title: upload.title });
             }
         }
     }
 
-    /// A task of its own, for a crash that comes with more than its log.
-    pub async fn analyse(&self, caller: &Caller, wanted: AnalysisWanted) -> Result<TaskId> {
-        let AnalysisWanted {
+    /// Starts a separate task for one crash, which may come with a reproducer and a configuration.
+    pub async fn analyse(&self, caller: &Caller, input: NewAnalysis) -> Result<TaskId> {
+        let NewAnalysis {
             log,
             reproducer,
             config,
@@ -209,12 +210,12 @@ impl Service {
             arch,
             compiler,
             targets,
-        } = wanted;
-        let is_trusting = reproducer.is_some() || config.is_some();
-        self.look(caller, |sight| {
-            sight.may_write().and(if is_trusting { sight.may_operate() } else { Ok(()) })
+        } = input;
+        let needs_operator = reproducer.is_some() || config.is_some();
+        self.with_access(caller, |access| {
+            access.may_write().and(if needs_operator { access.may_operate() } else { Ok(()) })
         })?;
-        let upload = self.read(caller, log.into()).await?;
+        let upload = self.read_upload(caller, log.into()).await?;
         let config =
             config.map(|it| input::config(Path::new("config"), it.as_bytes())).transpose()?;
         let check = move |text: String| {
@@ -228,12 +229,12 @@ impl Service {
             tokio::task::spawn_blocking(move || reproducer.map(check).transpose()).await??;
 
         let (mut request, artifacts) = (
-            self.request(caller, &upload, Whence { repo, commit }, upstream).await?,
-            self.mirror.log().artifacts(),
+            self.analysis_request(&upload, CrashOrigin { repo, commit }, upstream).await?,
+            self.follower.log().artifacts(),
         );
         (request.options.arch, request.options.compiler) = (arch, compiler);
         request.options.targets = targets;
-        self.store(caller, &upload, |sight| sight.open_task(request.clone())).await?;
+        self.store(caller, &upload, |access| access.open_task(request.clone())).await?;
         if let (Goal::Analyse { reproducer, language, .. }, Some((given, text))) =
             (&mut request.goal, program)
         {
@@ -242,36 +243,44 @@ impl Service {
         if let Some(config) = config {
             request.config = Some(artifacts.put(&config).await?);
         }
-        self.act(caller, |sight| sight.open_task(request.clone())).await
+        self.write(caller, |access| access.open_task(request.clone())).await
     }
 
-    /// Closes each collecting task that has gone quiet, whichever server opened it.
-    pub async fn close_batches(&self) -> abaci_log::Result<Infallible> {
+    /// Closes each collecting task that has had no new crash for a while, whichever server opened
+    /// it.
+    pub async fn close_idle_collecting_tasks(&self) -> abaci_log::Result<Infallible> {
         let mut seen = BTreeMap::<TaskId, (usize, Instant)>::new();
         loop {
-            tokio::time::sleep(QUIET / 10).await;
-            // Crashes that wait for their turn are not yet counted.
-            let _turn = self.pen.lock().await;
+            tokio::time::sleep(IDLE_BEFORE_CLOSE / 10).await;
+            // Taking the write lock first lets the crashes that are waiting for it be counted.
+            let _guard = self.write_lock.lock().await;
             let mut quiet = Vec::new();
             {
-                let live = self.mirror.read();
-                let open =
-                    live.state.board().tasks().filter(|it| it.collects && it.ending.is_none());
+                let current = self.follower.read();
+                let open = current
+                    .state
+                    .shared_state()
+                    .tasks()
+                    .filter(|it| it.collects_crashes && it.ending.is_none());
                 let before = std::mem::take(&mut seen);
                 for task in open {
                     let same = before.get(&task.id).filter(|it| it.0 == task.crashes.len());
                     let (count, since) =
                         same.copied().unwrap_or((task.crashes.len(), Instant::now()));
                     seen.insert(task.id, (count, since));
-                    // While a fetch hangs, further crashes join the task, and start no new ones.
-                    if since.elapsed() >= QUIET && !task.awaits_plan() {
-                        let draft = Draft::new(&live, Subject::task(task.id), Event::TaskClosed {});
-                        quiet.push(draft.under(&task.owner, task.id).because(Some(task.requested)));
+                    // A task that is still being planned stays open. So if a fetch hangs, further
+                    // crashes join this task instead of starting new ones.
+                    if since.elapsed() >= IDLE_BEFORE_CLOSE && !task.awaits_plan() {
+                        let draft =
+                            EventDraft::new(&current, Subject::task(task.id), Event::TaskClosed {});
+                        quiet.push(
+                            draft.for_task(&task.owner, task.id).caused_by(Some(task.requested)),
+                        );
                     }
                 }
             }
             for draft in quiet {
-                self.mirror.write(draft).await?;
+                self.follower.write(draft).await?;
             }
         }
     }

@@ -1,39 +1,40 @@
-//! Tasks, bugs and their files, one at a time and by the page.
+//! Looks up tasks, bugs and their files, and lists tasks and bugs in pages.
 
-use abaci_events::{Artifact, Priority, Thing};
-use abaci_replay::{Bug, BugStatus, Sample, Saved, Task};
-use abaci_team::{Load, Right, outbox::is_in};
+use abaci_events::{Artifact, Priority, TaskOrBug};
+use abaci_messages::message;
+use abaci_replay::{ArtifactFile, Bug, BugStatus, Sample, Task};
+use abaci_team::{Load, Right, outbox::names_subsystem};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Refusal, RefusalKind, Result, Sight};
+use super::{Access, IdKind, Refusal, RefusalKind, Result};
 
-const USUAL_PAGE: usize = 100;
-const LARGEST_PAGE: usize = 1000;
+const DEFAULT_PAGE_SIZE: usize = 100;
+const MAX_PAGE_SIZE: usize = 1000;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Paging {
-    /// From 1 to 1,000; 100 if absent.
+    /// The page size, from 1 to 1,000. The default is 100.
     pub limit: Option<usize>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BugQuery {
-    /// From 1 to 1,000; 100 if absent.
+    /// The page size, from 1 to 1,000. The default is 100.
     pub limit: Option<usize>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<String>,
-    /// Only those that this task met, with its findings alone.
+    /// List only the bugs that this task hit, with only what this task found out about them.
     pub task: Option<String>,
     pub status: Option<BugStatus>,
     pub priority: Option<Priority>,
-    /// Words of its subsystem or its file's path.
+    /// Words from the bug's subsystem name or from the path of its guilty file.
     pub subsystem: Option<String>,
-    /// A part of its title or id.
+    /// Text to search for in the bug's title and id.
     pub q: Option<String>,
 }
 
@@ -43,15 +44,15 @@ pub struct Page<T> {
 }
 
 pub(super) fn page_size(limit: Option<usize>) -> Result<usize> {
-    Some(limit.unwrap_or(USUAL_PAGE)).filter(|it| (1..=LARGEST_PAGE).contains(it)).ok_or_else(
-        || {
-            let cure = format!("ask for 1 to {LARGEST_PAGE}, and then for those after `next`");
-            Refusal::new(RefusalKind::Malformed, "the limit is out of range", cure)
-        },
-    )
+    Some(limit.unwrap_or(DEFAULT_PAGE_SIZE))
+        .filter(|it| (1..=MAX_PAGE_SIZE).contains(it))
+        .ok_or_else(|| {
+            let cure = message!(refusal_bad_limit_cure, limit = MAX_PAGE_SIZE);
+            Refusal::new(RefusalKind::Malformed, message!(refusal_bad_limit), cure)
+        })
 }
 
-/// Only the items that get on the page are made.
+/// Builds one page. `make` is called only until the page is full and one more item is found.
 fn page<I: ToString, T>(
     ids: Vec<I>,
     paging: &Paging,
@@ -60,8 +61,8 @@ fn page<I: ToString, T>(
     let size = page_size(paging.limit)?;
     let start = paging.after.as_deref().map(|after| {
         let at = ids.iter().position(|id| id.to_string() == after);
-        let cure = "give the `next` of the page before, or start again without it";
-        at.ok_or_else(|| Refusal::new(RefusalKind::Malformed, "`after` is not in the list", cure))
+        let cure = message!(refusal_bad_cursor_cure);
+        at.ok_or_else(|| Refusal::new(RefusalKind::Malformed, message!(refusal_bad_cursor), cure))
     });
     let rest = &ids[start.transpose()?.map_or(0, |at| at + 1)..];
     let mut found =
@@ -72,13 +73,13 @@ fn page<I: ToString, T>(
 }
 
 impl BugQuery {
-    fn takes(&self, bug: &Bug) -> bool {
+    fn matches(&self, bug: &Bug) -> bool {
         let guilty = &bug.details.guilty;
         let has = |part: &String| {
             format!("{} {}", bug.title, bug.id).to_lowercase().contains(&part.trim().to_lowercase())
         };
-        let lies_in = |wanted: &String| {
-            guilty.subsystem.iter().chain(&guilty.guilty_file).any(|it| is_in(wanted, it))
+        let lies_in = |input: &String| {
+            guilty.subsystem.iter().chain(&guilty.guilty_file).any(|it| names_subsystem(input, it))
         };
         self.status.is_none_or(|it| it == bug.status)
             && self.priority.is_none_or(|it| it == bug.priority)
@@ -87,21 +88,21 @@ impl BugQuery {
     }
 }
 
-impl Sight<'_> {
-    pub fn task(&self, typed: &str) -> Result<Task> {
-        match self.find(typed, Kind::Task, Right::Read)? {
-            Thing::Task(id) => self.view.task(id),
-            Thing::Bug(_) => None,
+impl Access<'_> {
+    pub fn task(&self, typed_id: &str) -> Result<Task> {
+        match self.find(typed_id, IdKind::Task, Right::Read)? {
+            TaskOrBug::Task(id) => self.view.task(id),
+            TaskOrBug::Bug(_) => None,
         }
-        .ok_or_else(|| Refusal::unknown(self.caller.locale))
+        .ok_or_else(Refusal::unknown_id)
     }
 
-    pub fn bug(&self, typed: &str) -> Result<Bug> {
-        match self.find(typed, Kind::Bug, Right::Read)? {
-            Thing::Bug(id) => self.view.bug(id),
-            Thing::Task(_) => None,
+    pub fn bug(&self, typed_id: &str) -> Result<Bug> {
+        match self.find(typed_id, IdKind::Bug, Right::Read)? {
+            TaskOrBug::Bug(id) => self.view.bug(id),
+            TaskOrBug::Task(_) => None,
         }
-        .ok_or_else(|| Refusal::unknown(self.caller.locale))
+        .ok_or_else(Refusal::unknown_id)
     }
 
     pub fn tasks(&self, paging: &Paging, newest_first: bool) -> Result<Page<Task>> {
@@ -121,25 +122,26 @@ impl Sight<'_> {
         }
         let (paging, only) =
             (Paging { limit: query.limit, after: query.after.clone() }, task.map(|it| it.id));
-        page(ids, &paging, |id| self.view.bug_in(*id, only).filter(|bug| query.takes(bug)))
+        page(ids, &paging, |id| self.view.bug_in(*id, only).filter(|bug| query.matches(bug)))
     }
 
     pub fn samples(&self, task: &Task) -> &[Sample] {
-        self.live.timeline.samples(task.id)
+        self.current.timeline.samples(task.id)
     }
 
     pub fn load(&self) -> Load {
-        self.view.load(&self.live.outbox)
+        self.view.load(&self.current.outbox)
     }
 
-    /// A digest alone opens nothing: the file must be one that the task or the bug is shown with.
-    pub fn file(&self, typed: &str, name: &str) -> Result<Artifact> {
-        let named = |file: &&Saved| file.path.file_name().is_some_and(|it| it == name);
-        match self.find(typed, Kind::Either, Right::Read)? {
-            Thing::Task(id) => {
+    /// Finds a file among those that are listed with a task or a bug. Knowing only the digest of an
+    /// artifact does not give access to it.
+    pub fn file(&self, typed_id: &str, name: &str) -> Result<Artifact> {
+        let named = |file: &&ArtifactFile| file.path.file_name().is_some_and(|it| it == name);
+        match self.find(typed_id, IdKind::Either, Right::Read)? {
+            TaskOrBug::Task(id) => {
                 self.view.task(id).and_then(|it| Some(it.files().find(named)?.artifact.clone()))
             }
-            Thing::Bug(id) => {
+            TaskOrBug::Bug(id) => {
                 let whole = self.view.bug(id);
                 let tasks = whole.iter().flat_map(|it| it.details.tasks.clone()).rev();
                 let parts = tasks.filter_map(|task| self.view.bug_in(id, Some(task)));
@@ -150,6 +152,6 @@ impl Sight<'_> {
                     .find_map(|it| Some(it.files().find(named)?.artifact.clone()))
             }
         }
-        .ok_or_else(|| Refusal::unknown(self.caller.locale))
+        .ok_or_else(Refusal::unknown_id)
     }
 }

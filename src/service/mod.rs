@@ -1,5 +1,5 @@
-//! What people can ask of a running ABACI. Chat, the API and the pages only translate to these calls,
-//! and each call takes its rights from a [`View`].
+//! The operations that users can ask of a running ABACI. Chat, the API and the pages only translate
+//! requests into these calls. Each call checks permissions through a [`View`].
 
 mod accounts;
 mod approval;
@@ -17,40 +17,43 @@ mod tasks;
 
 use std::path::PathBuf;
 
-use abaci_actors::{Draft, Mirror, StorageSettings};
+use abaci_actors::{EventDraft, LogFollower, StorageSettings};
 use abaci_clients::TargetSettings;
 use abaci_events::{
-    Artifact, Channel, Door, Event, EventId, IdempotencyKey, Person, Subject, Thing, UserId,
+    Artifact, Channel, Event, EventId, IdempotencyKey, Interface, Person, Subject, TaskOrBug,
+    UserId,
 };
 use abaci_messages::Locale;
 use abaci_rules::intent::sentence::NamedTree;
-use abaci_team::{Live, Right, View, Viewer};
+use abaci_team::{Right, ServerState, View, Viewer};
 use bytes::Bytes;
 
-pub use accounts::{Issued, Removed, Revoked, TokenWanted};
-pub use approval::{Approval, ApprovalWanted, Approving};
-pub use budget::{Budget, Share};
-pub use history::{EventQuery, Happening};
-pub use intake::{AnalysisWanted, CrashTaken, LARGEST_CRASH, Whence};
+pub use accounts::{NewToken, TokenIssued, TokenRevoked, UserRemoved};
+pub use approval::{Approval, ApprovalOptions, PendingApproval};
+pub use budget::{Budget, Reservation};
+pub use history::{EventFormat, EventQuery, VisibleEvent};
+pub use intake::{CrashAccepted, CrashOrigin, MAX_CRASH_BYTES, NewAnalysis};
 pub use listing::{BugQuery, Page, Paging};
-pub use muting::MuteWanted;
+pub use muting::MuteOptions;
 pub use refusal::{Refusal, RefusalKind, Result};
 pub use secrets::redacted;
-pub use sharing::LONGEST_COMMENT;
-pub use subscriptions::SubscriptionWanted;
-pub use tasks::TaskWanted;
+pub use sharing::MAX_COMMENT_LEN;
+pub use subscriptions::NewSubscription;
+pub use tasks::NewTask;
 
 pub struct Service {
-    pub mirror: Mirror,
+    pub follower: LogFollower,
     /// The only repositories that a caller may name.
     pub trees: Vec<NamedTree>,
     pub targets: Vec<TargetSettings>,
     storage: StorageSettings,
-    /// The bytes of logs that are being unpacked and stored, and of files that are being sent.
+    /// Limits the memory of uploaded logs that are being unpacked and stored.
     unpacking: Budget,
+    /// Limits the memory of files that are being downloaded.
     downloads: Budget,
-    /// Writers take turns, so that a burst does not come down to retries, nor slip past a limit.
-    pen: tokio::sync::Mutex<()>,
+    /// Serializes writes, so that concurrent requests neither keep retrying after conflicts nor get
+    /// past a limit together.
+    write_lock: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -58,27 +61,27 @@ pub struct Caller {
     pub person: Person,
     pub viewer: Viewer,
     pub locale: Locale,
-    /// The chat, and the event of the message in it, if that is where they ask.
+    /// For a request made in chat, the channel and the event that stores the message.
     pub chat: Option<(Channel, EventId)>,
-    /// What the addresses of files start with.
+    /// The prefix of the file URLs in responses.
     pub files: PathBuf,
-    /// Of the request, if it has one.
+    /// The request's idempotency key, if it has one.
     pub idempotency_key: Option<IdempotencyKey>,
 }
 
-/// Which things an id may name.
+/// Whether an id is expected to name a task, a bug or either.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum IdKind {
     Task,
     Bug,
     Either,
 }
 
 impl Caller {
-    pub fn new(user: UserId, door: Door, locale: Locale) -> Self {
+    pub fn new(user: UserId, interface: Interface, locale: Locale) -> Self {
         let viewer = Viewer::user(user.clone());
         Self {
-            person: Person::new(user, door),
+            person: Person::new(user, interface),
             viewer,
             locale,
             chat: None,
@@ -96,115 +99,132 @@ impl Caller {
     }
 }
 
-/// The path on the server of the files of tasks and bugs.
+/// The URL path under which the files of tasks and bugs are served.
 pub const FILES: &str = "/api/v1/files";
 
-/// The log as one caller has it, at one moment.
-pub struct Sight<'a> {
-    live: &'a Live,
+/// One caller's access to the current state. It borrows the log follower's read lock.
+pub struct Access<'a> {
+    current: &'a ServerState,
     pub view: View<'a>,
     pub caller: &'a Caller,
 }
 
-/// What a call comes to: at most one event, and its answer.
-type Step<T> = (Option<Draft>, T);
+/// The result of deciding a call: the event to write, if any, and the value to return.
+type Decision<T> = (Option<EventDraft>, T);
 
 impl Service {
     pub fn new(
-        mirror: Mirror,
+        follower: LogFollower,
         trees: Vec<NamedTree>,
         targets: Vec<TargetSettings>,
         storage: StorageSettings,
     ) -> Self {
-        let unpacking = Budget::new(4 * LARGEST_CRASH, 2 * LARGEST_CRASH);
+        let unpacking = Budget::new(4 * MAX_CRASH_BYTES, 2 * MAX_CRASH_BYTES);
         let downloads = Budget::new(256 << 20, 64 << 20);
-        Self { mirror, trees, targets, storage, unpacking, downloads, pen: Default::default() }
+        Self {
+            follower,
+            trees,
+            targets,
+            storage,
+            unpacking,
+            downloads,
+            write_lock: Default::default(),
+        }
     }
 
-    /// The bytes count against the caller's share until they have been sent.
+    /// Reads an artifact. Its size counts against the caller's download budget until it is sent.
     pub async fn download(&self, caller: &Caller, artifact: &Artifact) -> Result<Bytes> {
-        struct Download(Vec<u8>, #[expect(dead_code, reason = "it is only held")] Share);
+        struct Download(
+            Vec<u8>,
+            #[expect(dead_code, reason = "the reservation is only held until drop")] Reservation,
+        );
         impl AsRef<[u8]> for Download {
             fn as_ref(&self) -> &[u8] {
                 &self.0
             }
         }
-        let share = self.downloads.take(caller, artifact.size as usize).await?;
-        Ok(Bytes::from_owner(Download(self.mirror.log().artifacts().get(artifact).await?, share)))
+        let reservation = self.downloads.reserve(caller, artifact.size as usize).await?;
+        Ok(Bytes::from_owner(Download(
+            self.follower.log().artifacts().get(artifact).await?,
+            reservation,
+        )))
     }
 
     pub fn tree_names(&self) -> Vec<String> {
         self.trees.iter().filter_map(|it| it.names.first().cloned()).collect()
     }
 
-    pub fn look<T>(&self, caller: &Caller, read: impl FnOnce(&Sight<'_>) -> T) -> T {
-        let live = self.mirror.read();
-        let view = View::new(&live.state, &caller.viewer).with_files_at(&caller.files);
-        read(&Sight { live: &live, view, caller })
+    pub fn with_access<T>(&self, caller: &Caller, read: impl FnOnce(&Access<'_>) -> T) -> T {
+        let current = self.follower.read();
+        let view = View::new(&current.state, &caller.viewer).with_files_at(&caller.files);
+        read(&Access { current: &current, view, caller })
     }
 
-    /// What the answer rests on is synced when this returns, also if someone else wrote it.
-    async fn write<T>(
+    /// Writes the event that `decide` gives, and then syncs the log. The sync happens even if there
+    /// is no event, because the result may depend on an event that another writer has not synced.
+    async fn write_with_id<T>(
         &self,
         caller: &Caller,
-        decide: impl Fn(&Sight<'_>) -> Result<Step<T>>,
+        decide: impl Fn(&Access<'_>) -> Result<Decision<T>>,
     ) -> Result<(Option<EventId>, T)> {
         let written = self.write_unsynced(caller, decide).await?;
-        self.mirror.log().sync().await?;
+        self.follower.log().sync().await?;
         Ok(written)
     }
 
-    /// Decides again whenever someone else has written to the subject first.
+    /// Calls `decide` again whenever another writer has appended to the subject first.
     async fn write_unsynced<T>(
         &self,
         caller: &Caller,
-        decide: impl Fn(&Sight<'_>) -> Result<Step<T>>,
+        decide: impl Fn(&Access<'_>) -> Result<Decision<T>>,
     ) -> Result<(Option<EventId>, T)> {
-        let _turn = self.pen.lock().await;
+        let _guard = self.write_lock.lock().await;
         loop {
-            let (draft, answer) = self.look(caller, &decide)?;
+            let (draft, answer) = self.with_access(caller, &decide)?;
             let Some(draft) = draft else { return Ok((None, answer)) };
-            if let Some(id) = self.mirror.write(draft).await? {
+            if let Some(id) = self.follower.write(draft).await? {
                 return Ok((Some(id), answer));
             }
         }
     }
 
-    async fn act<T>(
+    async fn write<T>(
         &self,
         caller: &Caller,
-        decide: impl Fn(&Sight<'_>) -> Result<Step<T>>,
+        decide: impl Fn(&Access<'_>) -> Result<Decision<T>>,
     ) -> Result<T> {
-        self.write(caller, decide).await.map(|it| it.1)
+        self.write_with_id(caller, decide).await.map(|it| it.1)
     }
 }
 
-impl Sight<'_> {
-    pub fn find(&self, typed: &str, kind: Kind, right: Right) -> Result<Thing> {
-        let fits = |thing: &Thing| {
-            !matches!((kind, thing), (Kind::Task, Thing::Bug(_)) | (Kind::Bug, Thing::Task(_)))
+impl Access<'_> {
+    pub fn find(&self, typed_id: &str, kind: IdKind, right: Right) -> Result<TaskOrBug> {
+        let fits = |item: &TaskOrBug| {
+            !matches!(
+                (kind, item),
+                (IdKind::Task, TaskOrBug::Bug(_)) | (IdKind::Bug, TaskOrBug::Task(_))
+            )
         };
-        let found = self.view.find(typed, fits, right);
-        found.map_err(|denial| Refusal::denied(denial, self.caller.locale))
+        self.view.find(typed_id, fits, right).map_err(Refusal::from)
     }
 
     fn may_write(&self) -> Result<()> {
-        self.view.may_write().map_err(|denial| Refusal::denied(denial, self.caller.locale))
+        self.view.may_write().map_err(Refusal::from)
     }
 
     fn may_operate(&self) -> Result<()> {
-        self.view.may_operate().map_err(|denial| Refusal::denied(denial, self.caller.locale))
+        self.view.may_operate().map_err(Refusal::from)
     }
 
-    fn draft(&self, subject: Subject, event: Event) -> Draft {
-        Draft::new(self.live, subject, event)
-            .by(self.caller.person.clone())
-            .because(self.caller.cause())
+    fn draft(&self, subject: Subject, event: Event) -> EventDraft {
+        EventDraft::new(self.current, subject, event)
+            .by_person(self.caller.person.clone())
+            .caused_by(self.caller.cause())
     }
 
-    /// An event that belongs with a task or a bug, whoever writes it.
-    fn draft_on(&self, thing: Thing, subject: Subject, event: Event) -> Option<Draft> {
-        let (owner, task) = self.view.origin(thing)?;
-        Some(self.draft(subject, event).under(owner, task))
+    /// Drafts an event under the owner and the task that `item` comes from, whoever the caller is.
+    fn draft_on(&self, item: TaskOrBug, subject: Subject, event: Event) -> Option<EventDraft> {
+        let (owner, task) = self.view.origin(item)?;
+        Some(self.draft(subject, event).for_task(owner, task))
     }
 }

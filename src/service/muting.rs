@@ -1,59 +1,58 @@
 //! Muting a known bug.
 
-use abaci_events::{Event, Subject, Thing, say};
+use abaci_events::{Event, Subject, TaskOrBug};
+use abaci_messages::message;
 use abaci_team::Right;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Kind, Refusal, RefusalKind, Result, Service, redacted};
+use super::{Caller, IdKind, Refusal, RefusalKind, Result, Service, redacted};
 
-/// In characters.
-const LONGEST_REASON: usize = 2000;
+/// The length limit of the reason, in characters.
+const MAX_REASON_LEN: usize = 2000;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct MuteWanted {
+pub struct MuteOptions {
     pub reason: Option<String>,
 }
 
 impl Service {
-    /// With nothing wanted, the bug is no longer muted.
+    /// Mutes a bug, or unmutes it if `options` is `None`.
     pub async fn mute(
         &self,
         caller: &Caller,
-        typed: &str,
-        wanted: Option<MuteWanted>,
+        typed_id: &str,
+        options: Option<MuteOptions>,
     ) -> Result<()> {
-        let (user, locale) = (caller.user(), caller.locale);
-        let said = wanted
+        let user = caller.user();
+        let given = options
             .as_ref()
             .and_then(|it| it.reason.as_deref())
             .map(str::trim)
             .filter(|it| !it.is_empty());
-        if said.is_some_and(|it| it.chars().count() > LONGEST_REASON) {
-            let cause = say!(
-                locale,
-                "the reason is longer than {LONGEST_REASON} characters",
-                "理由超过 {LONGEST_REASON} 个字符"
-            );
+        if given.is_some_and(|it| it.chars().count() > MAX_REASON_LEN) {
+            let cause = message!(refusal_reason_too_long, limit = MAX_REASON_LEN);
             return Err(Refusal::new(
                 RefusalKind::TooLarge,
                 cause,
-                locale.pick("shorten it", "请缩短"),
+                message!(refusal_reason_too_long_cure),
             ));
         }
-        let reason = wanted.as_ref().map(|_| {
-            said.map_or(format!("{user} says so"), |said| format!("{user}: {}", redacted(said)))
+        let reason = options.as_ref().map(|_| match given {
+            Some(given) => message!(show_labelled, label = user, value = redacted(given)),
+            None => message!(cli_person_says_so, user),
         });
-        self.act(caller, |sight| {
-            let thing @ Thing::Bug(bug) = sight.find(typed, Kind::Bug, Right::Control)? else {
-                return Err(Refusal::unknown(locale));
+        self.write(caller, |access| {
+            let item @ TaskOrBug::Bug(bug) = access.find(typed_id, IdKind::Bug, Right::Control)?
+            else {
+                return Err(Refusal::unknown_id());
             };
-            let is_changed = sight.live.state.registry().muted(bug) != reason.as_deref();
+            let is_changed = access.current.state.registry().muted(bug) != reason.as_ref();
             let event = reason
                 .clone()
                 .map_or(Event::BugUnmuted { bug }, |reason| Event::BugMuted { bug, reason });
-            Ok((sight.draft_on(thing, Subject::bug(bug), event).filter(|_| is_changed), ()))
+            Ok((access.draft_on(item, Subject::bug(bug), event).filter(|_| is_changed), ()))
         })
         .await
     }

@@ -1,10 +1,10 @@
-//! Keeps the secrets that people paste out of a log that is never edited.
+//! Removes secrets from text that people paste, because the event log can never be edited.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// What each token starts with, so that it can be told in text.
+/// Every token starts with this prefix, so that it can be recognised in text.
 pub const TOKEN_PREFIX: &str = "abaci_";
 
 static SECRETS: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
@@ -14,14 +14,14 @@ static SECRETS: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
         (r"(://[^/\s@:]*:)[^/\s@]+@", "$1***@"),
         (r"(?i)([?&][a-z_-]*(?:token|secret|password|key|sign|signature)=)[!-%'-~]+", "$1***"),
     ]
-    .map(|(pattern, left)| (Regex::new(pattern).expect("the pattern is valid"), left))
+    .map(|(pattern, replacement)| (Regex::new(pattern).expect("the pattern is valid"), replacement))
 });
 
-/// With stars for ABACI's tokens and for the credentials in URLs.
+/// Replaces ABACI's tokens and the credentials in URLs with `***`.
 pub fn redacted(text: &str) -> String {
-    SECRETS
-        .iter()
-        .fold(text.to_owned(), |text, (secret, left)| secret.replace_all(&text, *left).into())
+    SECRETS.iter().fold(text.to_owned(), |text, (secret, replacement)| {
+        secret.replace_all(&text, *replacement).into()
+    })
 }
 
 #[cfg(test)]
@@ -29,7 +29,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn credentials_go_and_addresses_stay() {
+    fn credentials_are_removed_and_addresses_are_kept() {
         let token = format!("我的是abaci_{}吗", "0f".repeat(32));
         assert_eq!(redacted(&token), "我的是abaci_***吗");
         let urls = "https://me:pw@a.org/b ssh://me:pw@a.org https://a.org/?access_token=T&q=1";

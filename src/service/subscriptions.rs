@@ -1,134 +1,127 @@
-//! Subscribing the operator's targets to what one may see.
+//! Subscriptions, which send what a user may see to a target that the operator has configured.
 
 use abaci_events::{
-    Event, Filter, Priority, Subject, Subscription, SubscriptionId, UserId, event_types, say,
+    Event, Filter, Priority, Subject, Subscription, SubscriptionId, UserId, event_types,
 };
-use abaci_messages::Locale;
-use abaci_team::outbox::covers;
+use abaci_messages::{Locale, message};
+use abaci_team::outbox::matches_type;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Refusal, RefusalKind, Result, Service, accounts::check_user};
 
-/// Of one user's subscriptions, and of the types or subsystems in one.
-const MOST: usize = 50;
-const LONGEST_NAME: usize = 200;
+/// How many subscriptions one user may have.
+const MAX_SUBSCRIPTIONS: usize = 50;
+/// How many event types, and how many subsystems, one subscription may list.
+const MAX_FILTER_ITEMS: usize = 50;
+const MAX_NAME_LEN: usize = 200;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct SubscriptionWanted {
+pub struct NewSubscription {
     /// The name of one of the operator's targets.
     pub target: String,
-    /// Such as `abaci.bug.opened` or `abaci.fix.*`. With none: crashes, causes and fixes.
+    /// Event types or patterns, such as `abaci.bug.opened` or `abaci.fix.*`. If there are none,
+    /// crashes, causes and fixes are sent.
     #[serde(default)]
     pub types: Vec<String>,
-    /// The lowest that a bug may have.
+    /// Send only bugs of at least this priority.
     pub priority: Option<Priority>,
     #[serde(default)]
     pub subsystems: Vec<String>,
     pub language: Option<Locale>,
-    /// Whose it is. Only an operator may name another user.
+    /// The owner of the subscription. Only an operator may name another user.
     pub user: Option<UserId>,
 }
 
-fn filter(wanted: &SubscriptionWanted, locale: Locale) -> Result<Filter> {
-    let (known, subsystems) = (event_types(), wanted.subsystems.clone());
-    let whole =
+fn filter(input: &NewSubscription) -> Result<Filter> {
+    let (known, subsystems) = (event_types(), input.subsystems.clone());
+    let with_prefix =
         |it: &String| if it.starts_with("abaci.") { it.clone() } else { format!("abaci.{it}") };
-    let types = Vec::from_iter(wanted.types.iter().map(whole));
-    let is_odd = |it: &String| it.len() > LONGEST_NAME || !it.contains(char::is_alphanumeric);
-    if types.len().max(subsystems.len()) > MOST || types.iter().chain(&subsystems).any(is_odd) {
-        let cure = format!("give at most {MOST} of each, with 1 to {LONGEST_NAME} bytes");
-        return Err(Refusal::new(
-            RefusalKind::Malformed,
-            "the types or subsystems are too many, empty or too long",
-            cure,
-        ));
+    let types = Vec::from_iter(input.types.iter().map(with_prefix));
+    let is_invalid = |it: &String| it.len() > MAX_NAME_LEN || !it.contains(char::is_alphanumeric);
+    if types.len().max(subsystems.len()) > MAX_FILTER_ITEMS
+        || types.iter().chain(&subsystems).any(is_invalid)
+    {
+        let cure =
+            message!(refusal_bad_filter_cure, limit = MAX_FILTER_ITEMS, max_len = MAX_NAME_LEN);
+        return Err(Refusal::new(RefusalKind::Malformed, message!(refusal_bad_filter), cure));
     }
     let can_be_sent = |kind: &&String| !kind.starts_with("abaci.delivery.");
     match types
         .iter()
-        .find(|pattern| !known.iter().filter(can_be_sent).any(|kind| covers(pattern, kind)))
+        .find(|pattern| !known.iter().filter(can_be_sent).any(|kind| matches_type(pattern, kind)))
     {
-        None => Ok(Filter { types, priority: wanted.priority, subsystems }),
+        None => Ok(Filter { types, priority: input.priority, subsystems }),
         Some(kind) => Err(Refusal::new(
             RefusalKind::Malformed,
-            say!(
-                locale,
-                "no event that can be sent has the type {kind}",
-                "没有可订阅的 {kind} 类型事件"
-            ),
-            locale
-                .pick("take one from `abaci schema --types`", "请从 `abaci schema --types` 中选择"),
+            message!(refusal_unknown_event_type, kind),
+            message!(refusal_unknown_event_type_cure),
         )),
     }
 }
 
 impl Service {
-    pub async fn subscribe(
-        &self,
-        caller: &Caller,
-        wanted: SubscriptionWanted,
-    ) -> Result<Subscription> {
-        let (locale, user) = (caller.locale, wanted.user.as_ref().unwrap_or(caller.user()));
-        self.look(caller, |sight| {
-            sight.may_write().and(if sight.view.is(user) { Ok(()) } else { sight.may_operate() })
+    pub async fn subscribe(&self, caller: &Caller, input: NewSubscription) -> Result<Subscription> {
+        let user = input.user.as_ref().unwrap_or(caller.user());
+        self.with_access(caller, |access| {
+            access.may_write().and(if access.view.is(user) { Ok(()) } else { access.may_operate() })
         })?;
-        check_user(user, locale)?;
-        let open = Vec::from_iter(self.targets.iter().filter(|it| it.lets(user)));
-        let target = open.iter().find(|it| it.name == wanted.target).ok_or_else(|| {
-            let names = Vec::from_iter(open.iter().map(|it| it.name.as_str())).join(", ");
+        check_user(user)?;
+        let allowed = Vec::from_iter(self.targets.iter().filter(|it| it.allows(user)));
+        let target = allowed.iter().find(|it| it.name == input.target).ok_or_else(|| {
+            let names = Vec::from_iter(allowed.iter().map(|it| it.name.as_str()));
             Refusal::new(
                 RefusalKind::Forbidden,
-                say!(
-                    locale,
-                    "the operator has set no such target for {user}",
-                    "管理员没有为 {user} 配置这个推送目标"
-                ),
+                message!(refusal_unknown_target, user),
                 match names.is_empty() {
-                    true => say!(
-                        locale,
-                        "ask them to add a [[target]] to the settings",
-                        "请管理员在设置中添加 [[target]]"
-                    ),
-                    false => say!(locale, "name one of: {names}", "可用的目标有：{names}"),
+                    true => message!(refusal_no_targets_cure),
+                    false => message!(refusal_unknown_target_cure, names),
                 },
             )
         })?;
-        let made = Subscription {
+        let subscription = Subscription {
             id: SubscriptionId::generate(),
             user: user.clone(),
             target: target.name.clone(),
-            form: target.form(),
-            locale: wanted.language.unwrap_or(target.language),
-            filter: filter(&wanted, locale)?,
+            form: target.format(),
+            locale: input.language.unwrap_or(target.language),
+            filter: filter(&input)?,
         };
-        self.act(caller, |sight| {
+        self.write(caller, |access| {
             let own = Vec::from_iter(
-                sight.view.subscriptions().into_iter().filter(|it| it.user == *user),
+                access.view.subscriptions().into_iter().filter(|it| it.user == *user),
             );
             if let Some(same) =
-                own.iter().find(|it| ***it == Subscription { id: it.id, ..made.clone() })
+                own.iter().find(|it| ***it == Subscription { id: it.id, ..subscription.clone() })
             {
                 return Ok((None, (*same).clone()));
-            } else if own.len() >= MOST {
-                let cause = format!("{user} has {MOST} subscriptions, which is the most");
-                return Err(Refusal::new(RefusalKind::Conflict, cause, "end one"));
+            } else if own.len() >= MAX_SUBSCRIPTIONS {
+                let cause =
+                    message!(refusal_too_many_subscriptions, user, limit = MAX_SUBSCRIPTIONS);
+                return Err(Refusal::new(
+                    RefusalKind::Conflict,
+                    cause,
+                    message!(refusal_too_many_subscriptions_cure),
+                ));
             }
-            let event = Event::SubscriptionMade { subscription: made.clone() };
-            Ok((Some(sight.draft(Subject::user(user), event)), made.clone()))
+            let event = Event::SubscriptionMade { subscription: subscription.clone() };
+            Ok((Some(access.draft(Subject::user(user), event)), subscription.clone()))
         })
         .await
     }
 
-    pub async fn unsubscribe(&self, caller: &Caller, typed: &str) -> Result<Subscription> {
-        self.act(caller, |sight| {
-            let found =
-                sight.view.subscriptions().into_iter().find(|it| typed.parse().ok() == Some(it.id));
-            let found = found.ok_or_else(|| Refusal::unknown(caller.locale))?;
-            sight.may_write()?;
+    pub async fn unsubscribe(&self, caller: &Caller, typed_id: &str) -> Result<Subscription> {
+        self.write(caller, |access| {
+            let found = access
+                .view
+                .subscriptions()
+                .into_iter()
+                .find(|it| typed_id.parse().ok() == Some(it.id));
+            let found = found.ok_or_else(Refusal::unknown_id)?;
+            access.may_write()?;
             let event = Event::SubscriptionEnded { subscription: found.id };
-            Ok((Some(sight.draft(Subject::user(&found.user), event)), found.clone()))
+            Ok((Some(access.draft(Subject::user(&found.user), event)), found.clone()))
         })
         .await
     }

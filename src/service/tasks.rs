@@ -1,34 +1,35 @@
 //! Starting, confirming, retrying and cancelling tasks.
 
 use abaci_events::{
-    Arch, Compiler, Conversation, EngineChoice, Event, Following, Goal, Options, Remote, Request,
-    Subject, TaskId, Thing, say,
+    Arch, Compiler, Conversation, EngineChoice, Event, Goal, Options, RemoteRevision, Request,
+    RoundSchedule, Subject, TaskId, TaskOrBug,
 };
-use abaci_messages::Locale;
+use abaci_messages::message;
 use abaci_rules::{
-    Ending, TaskState, Wishes,
+    Ending, ResolvedRequest, TaskState,
     intent::sentence::{self, NamedTree},
 };
 use abaci_team::Right;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Kind, Refusal, RefusalKind, Result, Service, Sight, Step, redacted};
+use super::{Access, Caller, Decision, IdKind, Refusal, RefusalKind, Result, Service, redacted};
 use crate::request_checks::{check_urls, misread};
 
-/// For one user.
-const MOST_OPEN: usize = 16;
-const MOST_TARGETS: usize = 32;
+/// How many open tasks one user may have.
+const MAX_OPEN_TASKS: usize = 16;
+const MAX_TARGETS: usize = 32;
 
-/// Each field after the sentence overrides it.
+/// A request to start a fuzzing task. The other fields override what the sentence says.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct TaskWanted {
+pub struct NewTask {
     pub sentence: String,
-    /// One that the operator has listed. If the sentence names none either, it is the first.
+    /// A repository that the operator has listed. If neither this field nor the sentence names one,
+    /// the first listed repository is used.
     pub repo: Option<String>,
     pub branch: Option<String>,
-    pub upstream: Option<Remote>,
+    pub upstream: Option<RemoteRevision>,
     pub duration_secs: Option<u64>,
     #[serde(default)]
     pub targets: Vec<String>,
@@ -44,30 +45,22 @@ pub struct TaskWanted {
     /// Make the plan, and wait until it is confirmed.
     #[serde(default)]
     pub confirm: bool,
-    /// Follow the branch in rounds. With no duration, that is until the task is cancelled.
+    /// Follow the branch in rounds. Without a duration, this goes on until the task is cancelled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub following: Option<Following>,
+    pub following: Option<RoundSchedule>,
 }
 
-impl TaskWanted {
+impl NewTask {
     fn request(self, caller: &Caller) -> Result<Request> {
-        let locale = caller.locale;
         check_urls(&self.sentence)?;
-        let longest = sentence::LONGEST_DURATION;
-        if self.duration_secs.is_some_and(|it| !(1..=longest).contains(&it))
-            || self.targets.len() > MOST_TARGETS
+        let max_secs = sentence::MAX_DURATION_SECS;
+        if self.duration_secs.is_some_and(|it| !(1..=max_secs).contains(&it))
+            || self.targets.len() > MAX_TARGETS
         {
             return Err(Refusal::new(
                 RefusalKind::Malformed,
-                locale.pick(
-                    "the duration or the number of targets is out of range",
-                    "时长或目标数量超出范围",
-                ),
-                say!(
-                    locale,
-                    "give 1 to {longest} seconds, and at most {MOST_TARGETS} targets",
-                    "时长为 1 到 {longest} 秒，目标最多 {MOST_TARGETS} 个"
-                ),
+                message!(refusal_task_out_of_range),
+                message!(refusal_task_out_of_range_cure, max_secs, limit = MAX_TARGETS),
             ));
         }
         let mut options = Options::default();
@@ -77,7 +70,7 @@ impl TaskWanted {
         (options.fresh, options.no_analysis, options.confirm) =
             (self.fresh, self.no_analysis, self.confirm);
         options.conversation =
-            caller.chat.clone().map(|(channel, _)| Conversation { channel, locale });
+            caller.chat.clone().map(|(channel, _)| Conversation { channel, locale: caller.locale });
         let goal = Goal::Fuzz {
             sentence: redacted(self.sentence.trim()),
             duration_secs: self.duration_secs,
@@ -93,27 +86,25 @@ impl TaskWanted {
     }
 }
 
-/// Building a tree runs its code, so the request must come to a listed repository.
-pub(super) fn admit(mut request: Request, trees: &[NamedTree], locale: Locale) -> Result<Request> {
-    let mut wishes = Wishes::of(&request, trees).map_err(misread)?;
+/// Checks a request. Building a tree runs its code, so the request must resolve to a repository
+/// that the operator has listed.
+fn check_request(mut request: Request, trees: &[NamedTree]) -> Result<Request> {
+    let mut resolved = ResolvedRequest::of(&request, trees).map_err(misread)?;
     let fuzzes = matches!(request.goal, Goal::Fuzz { .. });
-    if fuzzes && wishes.subjects.is_empty() && wishes.since.is_none() {
+    if fuzzes && resolved.subjects.is_empty() && resolved.since.is_none() {
         return Err(Refusal::new(
             RefusalKind::Malformed,
-            locale.pick("the sentence names nothing to test", "句子里没有测试目标"),
-            locale.pick(
-                "name a subsystem, directory or driver: test io_uring",
-                "请写明子系统、目录或驱动，例如：测试 io_uring",
-            ),
+            message!(refusal_no_target),
+            message!(refusal_no_target_cure),
         ));
     }
-    let names_none = |request: &Request| match &request.goal {
+    let sentence_names_no_repo = |request: &Request| match &request.goal {
         Goal::Fuzz { sentence, .. } => {
             sentence::read_with(sentence, trees).is_ok_and(|it| it.repo.is_none())
         }
         _ => false,
     };
-    let place = |repo: &str| {
+    let location = |repo: &str| {
         let tree =
             sentence::named(repo, trees).map(|it| sentence::named(&it.repo, &[]).unwrap_or(it));
         let repo = tree.map_or(repo.to_owned(), |tree| tree.repo);
@@ -123,167 +114,152 @@ pub(super) fn admit(mut request: Request, trees: &[NamedTree], locale: Locale) -
         .iter()
         .flat_map(|it| &it.upstream)
         .map(|it| it.rsplit_once('#').map_or(&**it, |it| it.0));
-    let listed = Vec::from_iter(trees.iter().map(|it| &*it.repo).chain(upstreams).map(place));
+    let listed = Vec::from_iter(trees.iter().map(|it| &*it.repo).chain(upstreams).map(location));
     let is_listed = |repo: &String| listed.contains(&repo.trim_end_matches('/').to_owned());
-    // A version alone implies one of kernel.org's trees, but only if the operator has that.
+    // A bare version number implies one of kernel.org's trees. If the operator has not listed that
+    // tree, the first listed one is used.
     if request.repo.is_none()
-        && !wishes.repo.as_ref().is_some_and(is_listed)
-        && names_none(&request)
+        && !resolved.repo.as_ref().is_some_and(is_listed)
+        && sentence_names_no_repo(&request)
     {
         request.repo = trees.first().map(|it| it.names.first().unwrap_or(&it.repo).clone());
-        wishes = Wishes::of(&request, trees).map_err(misread)?;
+        resolved = ResolvedRequest::of(&request, trees).map_err(misread)?;
     }
-    let mut repos = wishes.repo.iter().chain(wishes.upstream.iter().map(|it| &it.repo));
-    if !repos.all(is_listed) || fuzzes && wishes.repo.is_none() {
-        let names =
-            Vec::from_iter(trees.iter().filter_map(|it| it.names.first().cloned())).join(", ");
+    let mut repos = resolved.repo.iter().chain(resolved.upstream.iter().map(|it| &it.repo));
+    if !repos.all(is_listed) || fuzzes && resolved.repo.is_none() {
+        let names = Vec::from_iter(trees.iter().filter_map(|it| it.names.first()));
         return Err(Refusal::new(
             RefusalKind::Forbidden,
-            locale.pick(
-                "the operator has not listed that repository",
-                "管理员没有把这个仓库列入可用清单",
-            ),
+            message!(refusal_repo_not_listed),
             match names.is_empty() {
-                true => say!(
-                    locale,
-                    "ask them to add a [[tree]] to the settings",
-                    "请管理员在设置中添加 [[tree]]"
-                ),
-                false => say!(locale, "name one of: {names}", "可用的仓库有：{names}"),
+                true => message!(refusal_no_trees_cure),
+                false => message!(refusal_repo_not_listed_cure, names),
             },
         ));
     }
-    let upstream = wishes.upstream.and_then(|it| it.revision);
-    if [wishes.revision, wishes.since, upstream].iter().flatten().any(|it| !is_own_revision(it)) {
+    let upstream = resolved.upstream.and_then(|it| it.revision);
+    if [resolved.revision, resolved.since, upstream].iter().flatten().any(|it| !is_own_revision(it))
+    {
         return Err(Refusal::new(
             RefusalKind::Forbidden,
-            locale.pick(
-                "that is no branch, tag or commit of the repository's own; anybody can write the ref of a pull request",
-                "这不是该仓库自己的分支、标签或提交；合并请求的引用任何人都能写入",
-            ),
-            locale.pick("push it to a branch, and name that", "请先推送到分支，再指定该分支"),
+            message!(refusal_foreign_revision),
+            message!(refusal_foreign_revision_cure),
         ));
     }
-    request.options.resolved_repo = wishes.repo.filter(|_| !fuzzes);
+    request.options.resolved_repo = resolved.repo.filter(|_| !fuzzes);
     Ok(request)
 }
 
+/// Rejects the refs of pull requests, which anybody can write, and revisions that hold a secret.
 fn is_own_revision(revision: &str) -> bool {
     let name = revision.strip_prefix("refs/");
-    let is_usual = |name: &str| name.starts_with("heads/") || name.starts_with("tags/");
-    let is_requests =
+    let is_branch_or_tag = |name: &str| name.starts_with("heads/") || name.starts_with("tags/");
+    let is_pull_request =
         ["pull/", "merge-requests/", "changes/"].iter().any(|it| revision.starts_with(it));
-    name.is_none_or(is_usual)
-        && !is_requests
+    name.is_none_or(is_branch_or_tag)
+        && !is_pull_request
         && revision.len() <= 256
         && redacted(revision) == revision
 }
 
-impl Sight<'_> {
-    /// One message in a chat, or one idempotency key, makes one task however often it is acted on.
-    pub(super) fn open_task(&self, request: Request) -> Result<Step<TaskId>> {
-        let (user, locale) = (self.caller.user(), self.caller.locale);
-        // The key of a posted crash goes with the crash, and not with the task that collects it.
-        let is_keyed = !request.options.collects;
-        if let Some(first) = self.repeated()?.filter(|_| is_keyed) {
+impl Access<'_> {
+    /// Decides to start a task. One chat message, or one idempotency key, starts only one task
+    /// however often it is handled.
+    pub(super) fn open_task(&self, request: Request) -> Result<Decision<TaskId>> {
+        let user = self.caller.user();
+        // For a submitted crash, the idempotency key is stored with the crash, and not with the
+        // task that collects it.
+        let stores_key = !request.options.collects_crashes;
+        if let Some(first) = self.earlier_request()?.filter(|_| stores_key) {
             return Ok((None, first.task));
         }
-        let task = self.caller.cause().map_or_else(TaskId::generate, TaskId::asked_by);
-        if self.view.origin(Thing::Task(task)).is_some() {
+        let task = self.caller.cause().map_or_else(TaskId::generate, TaskId::requested_by);
+        if self.view.origin(TaskOrBug::Task(task)).is_some() {
             return Ok((None, task));
         }
-        // A second one would never end either.
+        // A task that follows a branch may never end, so an identical open task is reused.
         let is_same =
             |it: &&TaskState| it.ending.is_none() && it.owner == *user && it.request == request;
         if let Some(open) = self
-            .live
+            .current
             .state
-            .board()
+            .shared_state()
             .tasks()
             .rfind(is_same)
             .filter(|_| request.options.following.is_some())
         {
             return Ok((None, open.id));
         }
-        let is_alike = |it: &&TaskState| {
-            // A batch whose crashes are filed may wait long for a parked job, and must hold up no other.
-            let is_set_aside = it.request.options.collects && it.is_parked() && !it.collects;
+        let counts_towards_limit = |it: &&TaskState| {
+            // A closed collecting task may wait a long time for a parked job. It does not count
+            // towards the limit, so that it cannot block new submissions.
+            let is_set_aside =
+                it.request.options.collects_crashes && it.is_parked() && !it.collects_crashes;
             it.ending.is_none()
-                && it.request.options.collects == request.options.collects
+                && it.request.options.collects_crashes == request.options.collects_crashes
                 && !is_set_aside
         };
-        if self.view.own_tasks().filter(is_alike).count() >= MOST_OPEN {
+        if self.view.own_tasks().filter(counts_towards_limit).count() >= MAX_OPEN_TASKS {
             return Err(Refusal::new(
                 RefusalKind::TooFrequent,
-                say!(
-                    locale,
-                    "you have {MOST_OPEN} open tasks, which is the most",
-                    "你已有 {MOST_OPEN} 个未结束的任务，达到上限"
-                ),
-                locale.pick("cancel one, or wait for one to end", "请取消一个，或等待任务结束"),
+                message!(refusal_too_many_tasks, limit = MAX_OPEN_TASKS),
+                message!(refusal_too_many_tasks_cure),
             ));
         }
         let draft = self.draft(Subject::task(task), Event::TaskRequested { request });
-        let draft = draft.under(user, task);
-        Ok((Some(if is_keyed { self.keyed(draft) } else { draft }), task))
+        let draft = draft.for_task(user, task);
+        Ok((Some(if stores_key { self.with_idempotency_key(draft) } else { draft }), task))
     }
 
-    /// A task that the caller controls. It need not be shown where they ask.
-    fn controlled(&self, typed: &str) -> Result<&TaskState> {
-        match self.find(typed, Kind::Task, Right::Control)? {
-            Thing::Task(id) => self.live.state.board().task(id),
-            Thing::Bug(_) => None,
+    /// Finds a task that the caller controls, even if it is not shared with the group they ask in.
+    fn controlled_task(&self, typed_id: &str) -> Result<&TaskState> {
+        match self.find(typed_id, IdKind::Task, Right::Control)? {
+            TaskOrBug::Task(id) => self.current.state.shared_state().task(id),
+            TaskOrBug::Bug(_) => None,
         }
-        .ok_or_else(|| Refusal::unknown(self.caller.locale))
+        .ok_or_else(Refusal::unknown_id)
     }
 
-    pub(super) fn on_task(&self, task: TaskId, event: Event) -> Step<TaskId> {
-        (self.draft_on(Thing::Task(task), Subject::task(task), event), task)
+    pub(super) fn on_task(&self, task: TaskId, event: Event) -> Decision<TaskId> {
+        (self.draft_on(TaskOrBug::Task(task), Subject::task(task), event), task)
     }
 }
 
 impl Service {
-    pub async fn start(&self, caller: &Caller, wanted: TaskWanted) -> Result<TaskId> {
-        self.look(caller, |sight| sight.may_write())?;
-        self.mirror.log().check_room_for_work(0)?;
-        let request = self.admitted(caller, wanted.request(caller)?).await?;
-        self.act(caller, |sight| sight.open_task(request.clone())).await
+    pub async fn start(&self, caller: &Caller, input: NewTask) -> Result<TaskId> {
+        self.with_access(caller, |access| access.may_write())?;
+        self.follower.log().check_room_for_work(0)?;
+        let request = self.checked_request(input.request(caller)?).await?;
+        self.write(caller, |access| access.open_task(request.clone())).await
     }
 
-    pub(super) async fn admitted(&self, caller: &Caller, request: Request) -> Result<Request> {
-        let (trees, locale) = (self.trees.clone(), caller.locale);
-        tokio::task::spawn_blocking(move || admit(request, &trees, locale)).await?
+    pub(super) async fn checked_request(&self, request: Request) -> Result<Request> {
+        let trees = self.trees.clone();
+        tokio::task::spawn_blocking(move || check_request(request, &trees)).await?
     }
 
-    pub async fn confirm(&self, caller: &Caller, typed: &str) -> Result<TaskId> {
-        let locale = caller.locale;
-        self.act(caller, |sight| match sight.controlled(typed)? {
+    pub async fn confirm(&self, caller: &Caller, typed_id: &str) -> Result<TaskId> {
+        self.write(caller, |access| match access.controlled_task(typed_id)? {
             task if task.confirmed.is_some() => Ok((None, task.id)),
             task if task.proposed_plan().is_some() => {
-                Ok(sight.on_task(task.id, Event::TaskConfirmed {}))
+                Ok(access.on_task(task.id, Event::TaskConfirmed {}))
             }
             _ => Err(Refusal::new(
                 RefusalKind::Conflict,
-                locale.pick(
-                    "the task has no plan that waits to be confirmed",
-                    "该任务没有等待确认的计划",
-                ),
-                locale.pick(
-                    "look at the task; its plan may still be being made",
-                    "请查看任务，计划可能还在生成",
-                ),
+                message!(refusal_no_plan_to_confirm),
+                message!(refusal_no_plan_to_confirm_cure),
             )),
         })
         .await
     }
 
-    /// Has each of a task's parked jobs tried again.
-    pub async fn retry(&self, caller: &Caller, typed: &str) -> Result<TaskId> {
-        let (locale, mut retried) = (caller.locale, std::collections::BTreeSet::new());
+    /// Retries each of a task's parked jobs.
+    pub async fn retry(&self, caller: &Caller, typed_id: &str) -> Result<TaskId> {
+        let mut retried = std::collections::BTreeSet::new();
         loop {
             let (task, job) = self
-                .act(caller, |sight| {
-                    let task = sight.controlled(typed)?;
+                .write(caller, |access| {
+                    let task = access.controlled_task(typed_id)?;
                     let Some((job, _)) =
                         task.parked().find(|it| task.ending.is_none() && !retried.contains(&it.0))
                     else {
@@ -291,7 +267,11 @@ impl Service {
                     };
                     let subject = Subject::job(task.jobs[&job].work.stage(), task.id, job);
                     Ok((
-                        sight.draft_on(Thing::Task(task.id), subject, Event::JobRetried { job }),
+                        access.draft_on(
+                            TaskOrBug::Task(task.id),
+                            subject,
+                            Event::JobRetried { job },
+                        ),
                         (task.id, Some(job)),
                     ))
                 })
@@ -302,28 +282,24 @@ impl Service {
                 None => {
                     return Err(Refusal::new(
                         RefusalKind::Conflict,
-                        locale.pick("the task has no parked job", "该任务没有被搁置的作业"),
-                        locale.pick(
-                            "look at the task; one that has failed is started anew",
-                            "请查看任务；已失败的任务需要重新发起",
-                        ),
+                        message!(refusal_no_parked_job),
+                        message!(refusal_no_parked_job_cure),
                     ));
                 }
             }
         }
     }
 
-    pub async fn cancel(&self, caller: &Caller, typed: &str) -> Result<TaskId> {
-        let locale = caller.locale;
-        self.act(caller, |sight| {
-            let task = sight.controlled(typed)?;
+    pub async fn cancel(&self, caller: &Caller, typed_id: &str) -> Result<TaskId> {
+        self.write(caller, |access| {
+            let task = access.controlled_task(typed_id)?;
             match task.ending {
-                None => Ok(sight.on_task(task.id, Event::TaskCancelled {})),
+                None => Ok(access.on_task(task.id, Event::TaskCancelled {})),
                 Some(Ending::Cancelled) => Ok((None, task.id)),
                 Some(_) => Err(Refusal::new(
                     RefusalKind::Conflict,
-                    locale.pick("the task had already ended", "该任务已经结束"),
-                    locale.pick("look at the task to see how", "请查看任务的结果"),
+                    message!(refusal_task_ended),
+                    message!(refusal_task_ended_cure),
                 )),
             }
         })

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use crate::support::{Home, check_failure, git, signal, wait_until};
 
-/// A repository `repo` whose commits count up in `number`. The first is 0.
-fn counting(home: &Home, last: u32) -> Vec<String> {
+/// Creates a repository `repo` whose commits write 0 to `last` into the file `number`. Returns
+/// their hashes.
+fn numbered_commits(home: &Home, last: u32) -> Vec<String> {
     home.write("repo/number", "");
     git(&home.path("repo"), &["init", "-b", "main"]);
     (0..=last)
@@ -32,23 +33,23 @@ fn bisect<'a>(flags: &[&'a str], script: &'a str) -> Vec<&'a str> {
     .concat()
 }
 
-fn bisected(home: &Home, flags: &[&str], script: &str) -> Value {
+fn run_bisect(home: &Home, flags: &[&str], script: &str) -> Value {
     serde_json::from_str(&home.text(&bisect(flags, script))).unwrap()
 }
 
 #[test]
 fn bisect_finds_a_flaky_failure_past_skipped_commits_and_leaves_the_checkout_alone() {
     let mut home = Home::new();
-    let commits = counting(&home, 40);
+    let commits = numbered_commits(&home, 40);
     home.write("repo/number", "uncommitted");
     home.environment.push(("RUNS", home.path("runs").display().to_string()));
-    // A bad commit fails every fourth time that it is run.
+    // The failure is flaky: a bad commit fails only on every fourth run.
     let script =
         "n=$(cat number); echo noise; echo $n >> $RUNS; [ $n -ge 18 -a $n -le 22 ] && exit 125
                   [ $n -lt 27 -o $(($(grep -cx $n $RUNS) % 4)) != 0 ]";
     for flags in [&[][..], &["--jobs", "3"]] {
         home.write("runs", "");
-        let found = bisected(&home, flags, script);
+        let found = run_bisect(&home, flags, script);
         let runs = fs::read_to_string(home.path("runs")).unwrap();
         let revisions = std::collections::BTreeSet::from_iter(runs.lines()).len();
         assert_eq!(
@@ -60,7 +61,7 @@ fn bisect_finds_a_flaky_failure_past_skipped_commits_and_leaves_the_checkout_alo
     assert_eq!(git(&home.path("repo"), &["status", "--short", "--branch"]), "## main\n M number");
     assert_eq!(fs::read_dir(home.path("home/cache/work")).unwrap().count(), 0);
 
-    let hidden = bisected(&home, &[], "n=$(cat number); [ $n = 26 ] && exit 125; [ $n -lt 27 ]");
+    let hidden = run_bisect(&home, &[], "n=$(cat number); [ $n = 26 ] && exit 125; [ $n -lt 27 ]");
     assert_eq!(
         json!([hidden["commit"], hidden["suspects"]]),
         json!([null, [commits[27], commits[26]]])
@@ -70,7 +71,7 @@ fn bisect_finds_a_flaky_failure_past_skipped_commits_and_leaves_the_checkout_alo
 #[test]
 fn bisect_runs_a_script_from_outside_the_tree_and_a_hint_saves_revisions() {
     let home = Home::new();
-    counting(&home, 20);
+    numbered_commits(&home, 20);
     let cause = commit(&home, "break it", "part/state", "broken");
     (21..40).for_each(|number| drop(commit(&home, "more", "number", &number.to_string())));
     home.write("test.sh", "#!/bin/sh\n! grep -qs broken part/state\n");
@@ -96,9 +97,9 @@ fn bisect_runs_a_script_from_outside_the_tree_and_a_hint_saves_revisions() {
 }
 
 #[test]
-fn bisect_names_what_is_wrong_with_its_input_and_stops_cleanly() {
+fn bisect_explains_bad_input_and_stops_cleanly() {
     let home = Home::new();
-    counting(&home, 40);
+    numbered_commits(&home, 40);
     home.fails(&bisect(&[], "true"), 1, &["passed all of 100 runs", "check --bad"]);
     home.fails(&bisect(&[], "false"), 1, &["also fails at", "older --good"]);
     home.fails(&bisect(&[], "exit 125"), 1, &["125 at the bad revision"]);
@@ -122,9 +123,9 @@ fn bisect_names_what_is_wrong_with_its_input_and_stops_cleanly() {
 }
 
 #[test]
-fn fixes_lists_a_commits_fixes_or_all_that_the_tree_lacks() {
+fn fixes_lists_the_fixes_of_one_commit_or_all_fixes_missing_from_the_tree() {
     let home = Home::new();
-    let (root, repo) = (counting(&home, 0).remove(0), home.path("repo"));
+    let (root, repo) = (numbered_commits(&home, 0).remove(0), home.path("repo"));
     let cause = commit(&home, "cause", "a", "1");
     let first = commit(&home, &format!("first\n\nFixes: {cause:.12} (\"cause\")"), "b", "1");
     let second = commit(&home, &format!("第二\n\nfixes: commit {first}"), "c", "1");
@@ -163,7 +164,7 @@ fn fixes_lists_a_commits_fixes_or_all_that_the_tree_lacks() {
 #[test]
 fn bisect_does_not_blame_a_branch_for_a_failure_that_its_parent_has() {
     let home = Home::new();
-    let (commits, repo) = (counting(&home, 2), home.path("repo"));
+    let (commits, repo) = (numbered_commits(&home, 2), home.path("repo"));
     git(&repo, &["checkout", "-b", "side", &commits[1]]);
     commit(&home, "innocent", "notes", "");
     git(&repo, &["merge", "--no-edit", "-s", "ours", "main"]);

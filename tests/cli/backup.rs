@@ -1,4 +1,4 @@
-//! Export and import.
+//! Backup and restore with `abaci export` and `abaci import`.
 
 use std::fs;
 
@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[test]
-fn an_import_gives_the_same_log_and_files_though_strangers_wrote_to_it() {
+fn an_import_restores_the_log_and_artifacts_despite_foreign_messages_in_the_log() {
     let mut old = Home::new();
     let nats = Nats::start(&mut old);
     old.write("crash.log", CRASH);
@@ -21,11 +21,11 @@ fn an_import_gives_the_same_log_and_files_though_strangers_wrote_to_it() {
     nats.publish(&subject, b"\xff not an event");
     nats.publish(&subject, before[0].to_string());
     assert_eq!(old.json(&["submit", "--log", "crash.log"])["crashes"], 2);
-    let (history, audit) = (old.text(&["export", "--artifacts", "shelf"]), old.json(&["audit"]));
+    let (history, audit) = (old.text(&["export", "--artifacts", "backup"]), old.json(&["audit"]));
     assert_eq!(audit["unreadable"], json!([before.len() + 1, before.len() + 2]));
 
-    let (new, shelf) = (Home::new(), old.path("shelf"));
-    let import = ["import", "history", "--artifacts", shelf.to_str().unwrap()];
+    let (new, backup) = (Home::new(), old.path("backup"));
+    let import = ["import", "history", "--artifacts", backup.to_str().unwrap()];
     new.write("history", &history[..history.len() / 2]);
     new.fails(&import, 1, &["history is not imported"]);
     new.write("history", &history);
@@ -42,12 +42,12 @@ fn an_import_gives_the_same_log_and_files_though_strangers_wrote_to_it() {
 }
 
 #[test]
-fn an_export_replaces_a_corrupt_file_on_its_shelf_and_fails_if_it_cannot() {
+fn an_export_replaces_a_corrupt_artifact_in_the_backup_or_fails() {
     let mut new = Home::new();
     let (old, digest) = (Home::new(), abaci_events::Artifact::of(CRASH.as_bytes()).sha256);
     old.write("crash.log", CRASH);
     old.json(&["submit", "--log", "crash.log"]);
-    let (file, export) = (format!("shelf/{digest}"), ["export", "--artifacts", "shelf"]);
+    let (file, export) = (format!("backup/{digest}"), ["export", "--artifacts", "backup"]);
     old.write(&file, CRASH.replace("thing", "other"));
     new.write("history", old.text(&export));
     assert_eq!(fs::read_to_string(old.path(&file)).unwrap(), CRASH);
@@ -61,7 +61,7 @@ fn an_export_replaces_a_corrupt_file_on_its_shelf_and_fails_if_it_cannot() {
 }
 
 #[test]
-fn what_waited_to_be_sent_at_the_export_is_not_sent_after_the_import() {
+fn notifications_pending_at_the_export_are_not_sent_after_the_import() {
     let (receiver, old, new) = (serve(ResponseTemplate::new(204)), Home::new(), Home::new());
     let settings =
         format!("[[target]]\nname = 'room'\nkind = 'slack'\nurl = '{}'\n", receiver.uri());
@@ -71,8 +71,8 @@ fn what_waited_to_be_sent_at_the_export_is_not_sent_after_the_import() {
     old.json(&["subscribe", "room"]);
     old.write("crash.log", CRASH);
     old.json(&["submit", "--log", "crash.log"]);
-    new.write("history", old.text(&["export", "--artifacts", "shelf"]));
-    new.json(&["import", "history", "--artifacts", old.path("shelf").to_str().unwrap()]);
+    new.write("history", old.text(&["export", "--artifacts", "backup"]));
+    new.json(&["import", "history", "--artifacts", old.path("backup").to_str().unwrap()]);
 
     new.write("crash.log", CRASH.replace("thing_", "other_"));
     new.json(&["submit", "--log", "crash.log"]);

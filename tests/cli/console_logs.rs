@@ -1,5 +1,5 @@
-//! Real console logs with their expected titles and defects, from `shared/console-logs` beside the
-//! checkout.
+//! Crash parsing and comparison on real console logs. The logs, with their expected titles and
+//! defects, are in `shared/console-logs` beside the checkout.
 
 use std::{fs, io::Write, path::Path, process::Stdio};
 
@@ -10,7 +10,7 @@ use flate2::{Compression, write::GzEncoder};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::support::{Home, skip};
+use crate::support::Home;
 
 #[derive(Deserialize)]
 struct Sample {
@@ -21,23 +21,21 @@ struct Sample {
     log: String,
 }
 
-fn samples() -> Option<Vec<Sample>> {
+fn samples() -> Vec<Sample> {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/console-logs");
-    let Ok(expected) = fs::read_to_string(directory.join("expected.jsonl")) else {
-        skip("shared/console-logs is not beside the checkout");
-        return None;
-    };
+    let expected = fs::read_to_string(directory.join("expected.jsonl"))
+        .expect("this test needs shared/console-logs beside the checkout");
     let sample = |line| {
         let sample: Sample = serde_json::from_str(line).unwrap();
         let log = String::from_utf8_lossy(&fs::read(directory.join(&sample.file)).unwrap())
             .replace('\r', "");
         Sample { log, ..sample }
     };
-    Some(expected.lines().map(sample).collect())
+    expected.lines().map(sample).collect()
 }
 
 /// Rewrites each line, given its timestamp, its caller id and its message.
-fn lines(log: &str, rewrite: impl Fn(&str, &str, &str) -> String) -> Vec<u8> {
+fn rewrite_lines(log: &str, rewrite: impl Fn(&str, &str, &str) -> String) -> Vec<u8> {
     let line = |line: &str| {
         let (time, rest) =
             line.split_at(line.find(']').filter(|_| line.starts_with('[')).map_or(0, |at| at + 1));
@@ -48,9 +46,10 @@ fn lines(log: &str, rewrite: impl Fn(&str, &str, &str) -> String) -> Vec<u8> {
     String::from_iter(log.lines().map(line)).into()
 }
 
-/// Gives each frame a place, and a function that was inlined there.
+/// Rewrites each stack frame as a symbolizer would. `rewrite` gets the line's prefix, the text
+/// before the function, the function, and its offset.
 fn symbolised(log: &str, rewrite: impl Fn(&str, &str, &str, &str) -> String) -> Vec<u8> {
-    lines(log, |time, caller, text| {
+    rewrite_lines(log, |time, caller, text| {
         let Some((before, after)) = text.split_once("+0x").filter(|it| !it.1.contains(' ')) else {
             return format!("{time}{caller}{text}\n");
         };
@@ -63,30 +62,30 @@ fn utf16(log: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     log.encode_utf16().flat_map(bytes).collect()
 }
 
-type Form = (&'static str, fn(&str) -> Vec<u8>);
+type LogFormat = (&'static str, fn(&str) -> Vec<u8>);
 
 #[rustfmt::skip]
-const FORMS: &[Form] = &[
+const LOG_FORMATS: &[LogFormat] = &[
     ("plain", |log| log.into()),
     ("crlf", |log| log.replace('\n', "\r\n").into()),
     ("double-spaced", |log| log.replace('\n', "\r\r\n\n").into()),
-    ("dmesg-t", |log| lines(log, |_, _, text| format!("{}\n", text.trim_start()))),
-    ("dmesg-T", |log| lines(log, |_, caller, text| format!("[Fri Dec 25 10:00:01 2026]{caller}{text}\n"))),
-    ("dmesg-T-zh", |log| lines(log, |_, _, text| format!("[五 12月 25 10:00:01 2026]{text}\n"))),
-    ("dmesg-x", |log| lines(log, |time, _, text| format!("kern  :warn  : {time}{text}\n"))),
-    ("kmsg", |log| lines(log, |_, _, text| format!("4,812,5140900,-;{}\n", text.trim_start()))),
-    ("journal", |log| lines(log, |_, _, text| if text.trim().is_empty() { String::new() } else { format!("Dec 25 10:00:01 box kernel:{text}\n") })),
-    ("syslog", |log| lines(log, |time, caller, text| format!("2026-12-25T10:00:01.1+08:00 box kernel: {time}{caller}{text}#015\n"))),
-    ("runner", |log| lines(log, |_, _, text| format!("vm-3 (10:00:01) >>{text}\n"))),
-    ("colour", |log| lines(log, |time, caller, text| format!("\x1b[32m{time}\x1b[0m{caller}\x1b[33m{}\x1b[0m\n", text.replacen(':', "\x1b[0;1m:", 1)))),
-    ("mail", |log| [b"Subject: Re: BUG: soft lockup in x\n\nI saw BUG: KASAN: use-after-free in y too.\n".into(), lines(log, |time, caller, text| format!("> > {time}{caller}{text}\n"))].concat()),
-    ("indented", |log| lines(log, |_, _, text| format!("    {text}\n"))),
+    ("dmesg-t", |log| rewrite_lines(log, |_, _, text| format!("{}\n", text.trim_start()))),
+    ("dmesg-T", |log| rewrite_lines(log, |_, caller, text| format!("[Fri Dec 25 10:00:01 2026]{caller}{text}\n"))),
+    ("dmesg-T-zh", |log| rewrite_lines(log, |_, _, text| format!("[五 12月 25 10:00:01 2026]{text}\n"))),
+    ("dmesg-x", |log| rewrite_lines(log, |time, _, text| format!("kern  :warn  : {time}{text}\n"))),
+    ("kmsg", |log| rewrite_lines(log, |_, _, text| format!("4,812,5140900,-;{}\n", text.trim_start()))),
+    ("journal", |log| rewrite_lines(log, |_, _, text| if text.trim().is_empty() { String::new() } else { format!("Dec 25 10:00:01 box kernel:{text}\n") })),
+    ("syslog", |log| rewrite_lines(log, |time, caller, text| format!("2026-12-25T10:00:01.1+08:00 box kernel: {time}{caller}{text}#015\n"))),
+    ("runner", |log| rewrite_lines(log, |_, _, text| format!("vm-3 (10:00:01) >>{text}\n"))),
+    ("colour", |log| rewrite_lines(log, |time, caller, text| format!("\x1b[32m{time}\x1b[0m{caller}\x1b[33m{}\x1b[0m\n", text.replacen(':', "\x1b[0;1m:", 1)))),
+    ("mail", |log| [b"Subject: Re: BUG: soft lockup in x\n\nI saw BUG: KASAN: use-after-free in y too.\n".into(), rewrite_lines(log, |time, caller, text| format!("> > {time}{caller}{text}\n"))].concat()),
+    ("indented", |log| rewrite_lines(log, |_, _, text| format!("    {text}\n"))),
     ("fenced", |log| format!("## WARNING: suspicious RCU usage in x\n\n```console\n{log}```\n").into()),
-    ("syzbot", |log| symbolised(log, |at, lead, function, spot| format!("{at}{lead}inner include/linux/a.h:1 [inline]\n{at}{lead}{function}+0x{spot} b/c.c:2\n"))),
+    ("syzbot", |log| symbolised(log, |at, lead, function, offset| format!("{at}{lead}inner include/linux/a.h:1 [inline]\n{at}{lead}{function}+0x{offset} b/c.c:2\n"))),
     ("decoded", |log| symbolised(log, |at, lead, function, _| format!("{at}{lead}{function} (./include/linux/a.h:1 b/c.c:2 (discriminator 1)) \n"))),
     ("utf-16", |log| utf16(&format!("\u{feff}上午\n{log}").replace('\n', "\r\n"), u16::to_le_bytes)),
     ("utf-16be", |log| utf16(log, u16::to_be_bytes)),
-    ("stray", |log| log.as_bytes().chunks(37).flat_map(|it| [it, b"\xff\0\x07"].concat()).collect()),
+    ("line-noise", |log| log.as_bytes().chunks(37).flat_map(|it| [it, b"\xff\0\x07"].concat()).collect()),
     ("gzip", |log| {
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
         gzip.write_all(log.as_bytes()).unwrap();
@@ -95,11 +94,12 @@ const FORMS: &[Form] = &[
 ];
 
 #[test]
-fn logs_get_their_expected_titles_and_stacks_in_every_form() {
-    let Some(samples) = samples() else { return };
+#[ignore = "it needs shared/console-logs beside the checkout"]
+fn logs_get_their_expected_titles_and_stacks_in_every_format() {
+    let samples = samples();
     let (home, mut wrong, mut plain) = (Home::new(), Vec::new(), Vec::new());
-    for (name, form) in FORMS {
-        samples.iter().for_each(|sample| home.write(&sample.file, form(&sample.log)));
+    for (name, convert_log) in LOG_FORMATS {
+        samples.iter().for_each(|sample| home.write(&sample.file, convert_log(&sample.log)));
         let files = Vec::from_iter(samples.iter().map(|sample| sample.file.as_str()));
         let output = home.text(&[&["triage", "--json"], &files[..]].concat());
         assert_eq!(output.lines().count(), samples.len());
@@ -124,13 +124,14 @@ fn logs_get_their_expected_titles_and_stacks_in_every_form() {
         .spawn()
         .unwrap();
     piped.stdin.take().unwrap().write_all(samples[0].log.as_bytes()).unwrap();
-    let said = String::from_utf8(piped.wait_with_output().unwrap().stdout).unwrap();
-    assert_eq!(said, format!("-: {}\n", samples[0].title.as_ref().unwrap()));
+    let printed = String::from_utf8(piped.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(printed, format!("-: {}\n", samples[0].title.as_ref().unwrap()));
 }
 
 #[test]
-fn pairs_of_logs_are_the_same_if_their_defects_are() {
-    let Some(samples) = samples() else { return };
+#[ignore = "it needs shared/console-logs beside the checkout"]
+fn two_logs_compare_as_the_same_only_if_they_show_the_same_defect() {
+    let samples = samples();
     let parsed = |sample: &Sample| abaci_report::parse(sample.log.as_bytes()).map(convert::report);
     let reports: Vec<_> =
         samples.iter().filter_map(|sample| Some((sample, parsed(sample)?))).collect();

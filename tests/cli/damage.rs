@@ -1,4 +1,5 @@
-//! A private store that is damaged, a server that hangs, and a home that is not there.
+//! What commands do when the private NATS store is damaged, its server hangs, or the home does not
+//! exist.
 
 use std::fs;
 
@@ -25,7 +26,7 @@ fn with_bugs(defects: &[&str]) -> Home {
 }
 
 #[test]
-fn a_lost_tail_stops_every_command_and_a_salvage_goes_on_without_it() {
+fn a_truncated_log_stops_every_command_until_it_is_salvaged() {
     let home = with_bugs(&["ash", "beech"]);
     let (events, second) = (home.events(), home.json(&["tasks"])["tasks"][1]["id"].clone());
     let kept = events.iter().position(|it| it["task"] == second).unwrap();
@@ -42,12 +43,12 @@ fn a_lost_tail_stops_every_command_and_a_salvage_goes_on_without_it() {
             .unwrap()
             .contains(&loss)
     );
-    let export = home.command(&["export", "--artifacts", "shelf"]).output().unwrap();
+    let export = home.command(&["export", "--artifacts", "backup"]).output().unwrap();
     check_failure(&export, 1, &[&loss]);
     let other = Home::new();
     other.write("rest", &export.stdout);
-    let shelf = home.path("shelf");
-    let import = ["import", "rest", "--artifacts", shelf.to_str().unwrap()];
+    let backup = home.path("backup");
+    let import = ["import", "rest", "--artifacts", backup.to_str().unwrap()];
     other.fails(&import, 1, &[&loss, "--accept-damage"]);
     other.json(&[&import[..], &["--accept-damage"]].concat());
 
@@ -69,7 +70,7 @@ fn a_lost_tail_stops_every_command_and_a_salvage_goes_on_without_it() {
 }
 
 #[test]
-fn one_event_that_cannot_be_read_is_reported_and_those_after_it_are_saved() {
+fn an_unreadable_event_is_reported_and_salvage_keeps_the_later_events() {
     let mut home = with_bugs(&["ash", "beech"]);
     let (path, at) = find_in_store(&home, "ABACI", "abaci.bug.unreproduced");
     change_file(&path, |bytes| bytes[at..at + 8].fill(0));
@@ -78,25 +79,25 @@ fn one_event_that_cannot_be_read_is_reported_and_those_after_it_are_saved() {
     }
     assert_eq!(home.json(&["salvage"])["lost_events"], 1);
     assert_eq!(items(&home.json(&["bugs"])["bugs"]).len(), 2);
-    // Later decisions rest on the lost event, so they can no longer be proved.
+    // Later decisions depend on the lost event, so the audit can no longer verify them.
     home.fails(&["audit"], 1, &["were lost"]);
     home.is_audited = false;
 }
 
 #[test]
-fn a_damaged_artifact_fails_the_audit_and_the_backup_until_it_is_put_back() {
+fn a_damaged_artifact_fails_the_audit_and_the_backup_until_it_is_restored() {
     let home = with_bugs(&["ash", "beech"]);
-    home.write("history", home.text(&["export", "--artifacts", "shelf"]));
+    home.write("history", home.text(&["export", "--artifacts", "backup"]));
     let (path, at) = find_in_store(&home, "OBJ_abaci-artifacts", "ash_peek");
     change_file(&path, |bytes| bytes[at..at + 8].fill(0));
     home.fails(&["audit"], 1, &["was changed"]);
     home.fails(&["export", "--artifacts", "other"], 1, &["the backup lacks 1 artifact"]);
-    home.json(&["import", "history", "--artifacts", "shelf"]);
+    home.json(&["import", "history", "--artifacts", "backup"]);
     assert_eq!(home.json(&["audit"])["artifacts"]["checked"], 2);
 }
 
 #[test]
-fn a_store_that_was_deleted_or_has_lost_its_mark_is_not_taken_for_a_new_one() {
+fn a_deleted_store_or_a_zeroed_sync_marker_is_not_mistaken_for_a_new_store() {
     let home = with_bugs(&["ash"]);
     let mark = fs::read(home.path("home/nats/synced")).unwrap();
     home.write("home/nats/synced", vec![0; mark.len()]);
@@ -108,7 +109,7 @@ fn a_store_that_was_deleted_or_has_lost_its_mark_is_not_taken_for_a_new_one() {
 }
 
 #[test]
-fn a_server_that_hangs_is_replaced_while_it_is_used_and_killed_when_it_is_not() {
+fn a_hung_nats_server_is_replaced_if_in_use_and_killed_otherwise() {
     let mut server = Server::start(Home::new(), "");
     let token = &server.token("owner", "user");
     let freeze = |home: &Home| {

@@ -1,4 +1,5 @@
-//! Each way of stopping ends in a message with a stage, a cause and a cure, and leaves nothing running.
+//! Failures and interruptions. Each must print the stage, the cause and the cure, and leave no
+//! process running.
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Child};
 
@@ -14,14 +15,14 @@ fn with_tree(recipe: &str) -> Home {
     home
 }
 
-fn building(home: &Home) -> Child {
+fn spawn_until_building(home: &Home) -> Child {
     let child = home.spawn(&RUN);
     wait_until(|| home.processes().iter().any(|line| line.starts_with("sleep")));
     child
 }
 
 #[test]
-fn names_that_do_not_exist_are_refused_with_those_that_do() {
+fn unknown_names_are_refused_with_the_valid_alternatives() {
     let home = with_tree("true");
     let unknown =
         ["the plan stage failed", "no branch, tag or commit \"mian\"", "its branches are main"];
@@ -71,16 +72,17 @@ fn a_failed_build_gives_the_error_and_keeps_the_output() {
 }
 
 #[test]
-fn a_full_disk_is_the_hosts_fault_and_no_evidence_about_the_commit() {
+fn a_full_disk_fails_the_job_and_is_not_blamed_on_the_commit() {
     let home = with_tree("echo image > /dev/full || cp Makefile /dev/full");
     home.fails(&RUN, 1, &["the build stage failed: the disk is full", "free some disk space"]);
     assert!(home.events().iter().any(|event| event["type"] == "abaci.job.failed"));
 }
 
 #[test]
-fn a_kernel_that_does_not_boot_is_named_as_that_though_qemu_crashes_twice() {
+fn a_boot_failure_is_reported_even_if_qemu_first_crashes_twice() {
     let mut home = with_tree("mkdir -p $(O)/arch/x86/boot; touch $(O)/arch/x86/boot/bzImage");
-    // This stand-in ends as QEMU does when its guest resets, but for the crashes that are left.
+    // The fake QEMU segfaults once for each line in the file `crashes`. After that it exits with 0,
+    // as QEMU does when its guest resets.
     let crashes = home.path("crashes").display().to_string();
     home.write("crashes", "1\n2\n");
     home.write(
@@ -123,7 +125,7 @@ fn a_missing_tool_is_named_with_its_package() {
 }
 
 #[test]
-fn doctor_names_a_targets_variable_that_is_not_set() {
+fn doctor_reports_an_unset_environment_variable_of_a_target() {
     let mut home = Home::new();
     home.write(
         "home/settings.toml",
@@ -142,12 +144,12 @@ fn doctor_names_a_targets_variable_that_is_not_set() {
 #[test]
 fn ctrl_c_leaves_nothing_running_and_the_same_command_resumes() {
     let home = with_tree("sleep 1000");
-    let first = building(&home);
+    let first = spawn_until_building(&home);
     signal(&first, Signal::SIGINT);
     check_failure(&first.wait_with_output().unwrap(), 1, &["was interrupted", "abaci resume"]);
     assert_eq!(home.processes(), [""; 0]);
 
-    let mut second = building(&home);
+    let mut second = spawn_until_building(&home);
     signal(&second, Signal::SIGKILL);
     second.wait().unwrap();
     wait_until(|| home.processes().is_empty());
@@ -167,7 +169,7 @@ fn ctrl_c_leaves_nothing_running_and_the_same_command_resumes() {
 #[test]
 fn cancel_stops_a_task_that_another_command_runs() {
     let home = with_tree("sleep 1000");
-    let running = building(&home);
+    let running = spawn_until_building(&home);
     let id = home.json(&["tasks"])["tasks"][0]["id"].as_str().unwrap().to_lowercase();
     assert_eq!(home.json(&["cancel", &id[..12]])["status"], "cancelled");
     check_failure(&running.wait_with_output().unwrap(), 1, &["was cancelled"]);

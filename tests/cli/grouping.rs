@@ -1,11 +1,12 @@
-//! Bugs as people steer them, and their priority. The tree is a stand-in, and no kernel is built.
+//! How crashes are grouped into bugs, how people merge and split bugs, and how bugs get their
+//! priority. The tree is a stand-in, and no kernel is built.
 
 use serde_json::{Value, json};
 use wiremock::{Mock, MockServer, ResponseTemplate, matchers::method};
 
 use crate::support::{CRASH, Home, git};
 
-/// A use after free in `function` of an object that `freer` freed.
+/// Returns the log of a use-after-free in `function`, on an object that `freer` freed.
 fn use_after_free(function: &str, freer: &str) -> String {
     let stack =
         |top: &str| format!(" {top}+0x1c/0x40\n thing_ioctl+0x7a/0x9c\n do_syscall_64+0x1/0x2\n");
@@ -34,7 +35,7 @@ fn id(bug: &Value) -> &str {
     bug["id"].as_str().unwrap()
 }
 
-fn counts(home: &Home) -> Vec<u64> {
+fn crash_counts(home: &Home) -> Vec<u64> {
     home.json(&["bugs"])["bugs"]
         .as_array()
         .unwrap()
@@ -43,7 +44,7 @@ fn counts(home: &Home) -> Vec<u64> {
         .collect()
 }
 
-pub fn rules(bug: &Value) -> Vec<&str> {
+pub fn priority_rules(bug: &Value) -> Vec<&str> {
     bug["priority_reasons"]
         .as_array()
         .unwrap()
@@ -53,7 +54,7 @@ pub fn rules(bug: &Value) -> Vec<&str> {
 }
 
 #[test]
-fn the_free_and_not_the_title_makes_the_bug() {
+fn use_after_frees_are_grouped_by_free_site_and_not_by_title() {
     let home = Home::new();
     let [peek, poke, other] = [
         ("thing_peek", "thing_cancel"),
@@ -62,7 +63,7 @@ fn the_free_and_not_the_title_makes_the_bug() {
     ]
     .map(|(function, freer)| submit(&home, &use_after_free(function, freer), &[]));
     assert_eq!((id(&poke), &other["title"]), (id(&peek), &peek["title"]));
-    assert_eq!(counts(&home), [2, 1]);
+    assert_eq!(crash_counts(&home), [2, 1]);
     assert!(
         home.text(&["show", id(&peek)])
             .contains("same (rules): both use an object that was allocated in thing_make")
@@ -71,7 +72,7 @@ fn the_free_and_not_the_title_makes_the_bug() {
 }
 
 #[test]
-fn people_merge_and_split_and_later_crashes_follow() {
+fn later_crashes_follow_a_manual_merge_or_split() {
     let home = Home::new();
     let [first, second] =
         ["thing_peek", "thing_poke"].map(|it| submit(&home, &warning(it, "thing_ioctl"), &[]));
@@ -80,24 +81,25 @@ fn people_merge_and_split_and_later_crashes_follow() {
     assert_eq!(home.json(&["merge", id(&first), id(&second)]), merged);
     assert_eq!(home.json(&["show", id(&second)]), merged);
     assert_eq!(id(&submit(&home, &warning("thing_poke", "thing_ioctl"), &[])), id(&first));
-    assert_eq!(counts(&home), [3]);
+    assert_eq!(crash_counts(&home), [3]);
     assert_eq!(id(&home.json(&["split", id(&second)])), id(&second));
-    assert_eq!(counts(&home), [1, 2]);
+    assert_eq!(crash_counts(&home), [1, 2]);
 
-    // The rules are unsure of another caller, so the title decides until a person does.
+    // With a different caller the rules are unsure, so the crash is grouped by its title until a
+    // person splits it off.
     let doubtful = warning("thing_peek", "thing_write");
-    let guise = submit(&home, &doubtful, &[])["guises"][1].clone();
-    assert_eq!(guise["judgement"]["verdict"], "unsure");
-    let third = home.json(&["split", id(&first), guise["crash"].as_str().unwrap()]);
+    let variant = submit(&home, &doubtful, &[])["guises"][1].clone();
+    assert_eq!(variant["judgement"]["verdict"], "unsure");
+    let third = home.json(&["split", id(&first), variant["crash"].as_str().unwrap()]);
     assert_eq!((&third["split_from"], &third["title"]), (&first["id"], &first["title"]));
     assert_eq!(id(&submit(&home, &doubtful, &[])), id(&third));
-    assert_eq!(counts(&home), [1, 2, 2]);
+    assert_eq!(crash_counts(&home), [1, 2, 2]);
 
-    // Of crashes that look alike, only the one that is named leaves.
+    // When a bug has several identical crashes, a split moves only the named crash.
     let crash = |bug: &Value| bug["guises"][0]["crash"].as_str().unwrap().to_owned();
     home.json(&["split", id(&third), &crash(&third)]);
     assert_eq!(id(&submit(&home, &doubtful, &[])), id(&third));
-    assert_eq!(counts(&home), [1, 2, 2, 1]);
+    assert_eq!(crash_counts(&home), [1, 2, 2, 1]);
 
     home.fails(&["split", id(&first), &crash(&first)], 1, &["left with no crash"]);
     home.fails(&["split", id(&first), &crash(&second)], 1, &["no crash of this bug"]);
@@ -133,7 +135,7 @@ fn a_fixed_bug_is_a_regression_only_in_a_tree_that_has_the_fix() {
 
     let returned = on(&later);
     assert_eq!(
-        (&returned["regression_of"], rules(&returned)),
+        (&returned["regression_of"], priority_rules(&returned)),
         (&bug["id"], vec!["regression", "damage"])
     );
     assert_eq!([id(&on(&fix)), id(&on(&old))], [id(&returned), id(&bug)]);
@@ -193,8 +195,8 @@ fn priority_follows_damage_novelty_and_the_trees_own_code() {
         [(); 2].map(|()| submit(&home, log, &["--repo", "tree", "--upstream", "tree#upstream"]))
     };
     let [new, known] = twice(&warning("thing_theirs", "thing_ioctl"));
-    assert_eq!((rules(&new), &new["priority"]), (vec!["new", "damage"], &json!("high")));
-    assert_eq!((rules(&known), &known["priority"]), (vec!["damage"], &json!("low")));
+    assert_eq!((priority_rules(&new), &new["priority"]), (vec!["new", "damage"], &json!("high")));
+    assert_eq!((priority_rules(&known), &known["priority"]), (vec!["damage"], &json!("low")));
     assert_eq!(
         json!([new["guilty_file"], new["subsystem"], new["maintainers"]]),
         json!(["thing/thing.c", "THINGS", ["keeper@localhost"]])
@@ -205,7 +207,7 @@ fn priority_follows_damage_novelty_and_the_trees_own_code() {
     {
         let [_, bug] = twice(&warning(function, "thing_ioctl"));
         assert_eq!(
-            (&bug["priority"], rules(&bug).contains(&"own_code")),
+            (&bug["priority"], priority_rules(&bug).contains(&"own_code")),
             (&json!(priority), priority == "high"),
             "{bug}"
         );
@@ -247,7 +249,10 @@ async fn the_model_is_asked_only_where_the_rules_are_unsure() {
         [json!(["same", "rules"]), json!(["different", "model"])]
     );
     let [_, second] = logs.map(|log| submit(&home, &log, &["--repo", "tree"]));
-    assert_eq!((counts(&home), &second["apart"]["decided_by"]), (vec![1, 1], &json!("model")));
+    assert_eq!(
+        (crash_counts(&home), &second["apart"]["decided_by"]),
+        (vec![1, 1], &json!("model"))
+    );
     let asked = server.received_requests().await.unwrap();
     assert_eq!(asked.len(), 2);
     assert!(asked.iter().all(|it| String::from_utf8_lossy(&it.body).contains("return 4711;")));

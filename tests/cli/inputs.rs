@@ -1,4 +1,4 @@
-//! Files as people save them, and files that are the wrong ones.
+//! Input files with different encodings and line endings, and input files of the wrong kind.
 
 use std::io::Write;
 
@@ -6,27 +6,29 @@ use flate2::{Compression, write::GzEncoder};
 
 use crate::support::{CRASH, Home, TITLE};
 
-fn forms(text: &str) -> [Vec<u8>; 6] {
+fn encodings(text: &str) -> [Vec<u8>; 6] {
     let wide = |to_bytes: fn(u16) -> [u8; 2]| {
         format!("\u{feff}{text}").encode_utf16().flat_map(to_bytes).collect()
     };
-    let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
-    packed.write_all(text.as_bytes()).unwrap();
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(text.as_bytes()).unwrap();
     [
         text.into(),
         format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
         text.replace('\n', "\r").into(),
         wide(u16::to_le_bytes),
         wide(u16::to_be_bytes),
-        packed.finish().unwrap(),
+        gzip.finish().unwrap(),
     ]
 }
 
 #[test]
-fn every_form_of_a_file_makes_the_same_request() {
+fn every_encoding_of_a_file_makes_the_same_request() {
     let home = Home::new();
-    let files =
-        forms(CRASH).into_iter().zip(forms("int main(void)\n{\n}\n")).zip(forms("CONFIG_NET=y\n"));
+    let files = encodings(CRASH)
+        .into_iter()
+        .zip(encodings("int main(void)\n{\n}\n"))
+        .zip(encodings("CONFIG_NET=y\n"));
     for ((log, source), config) in files {
         home.write("log", log);
         home.write("source", source);
@@ -63,7 +65,7 @@ fn the_wrong_file_is_refused_before_anything_starts() {
 }
 
 #[test]
-fn a_log_cannot_steer_the_terminal() {
+fn escape_sequences_in_a_log_do_not_reach_the_terminal() {
     let home = Home::new();
     home.write("crash", "[    1.000000] Kernel panic - not syncing: \x1b]0;title\x07 stop\n");
     let output = home.command(&["submit", "--log", "crash"]).output().unwrap();

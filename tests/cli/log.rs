@@ -1,4 +1,4 @@
-//! The log: who can reach it, what it holds, and what can be rebuilt from it.
+//! The event log: who can access it, what it holds, and what can be rebuilt from it.
 
 use std::{
     fs,
@@ -20,7 +20,7 @@ fn with_bug() -> (Home, Value) {
 }
 
 #[test]
-fn a_log_alone_is_filed_and_a_second_is_its_duplicate() {
+fn a_crash_log_opens_a_bug_and_a_second_copy_joins_it() {
     let (home, bug) = with_bug();
     assert_eq!((&bug["title"], &bug["status"]), (&TITLE.into(), &"unreproduced".into()));
     for unknown in ["reproducer", "cause", "confidence", "fix", "patch", "patch_kind", "verified"] {
@@ -89,14 +89,14 @@ fn the_private_server_admits_only_its_owner_and_keeps_what_was_written() {
 
     let address = format!("{}:{}", config["host"].as_str().unwrap(), config["port"]);
     assert!(address.starts_with("127.0.0.1:"));
-    let answer = |said: &str, end: &str| {
-        let (mut socket, mut heard) = (TcpStream::connect(&address).unwrap(), Vec::new());
-        socket.write_all(said.as_bytes()).unwrap();
-        while !heard.ends_with(end.as_bytes()) {
-            heard.push(0);
-            socket.read_exact(heard.last_chunk_mut::<1>().unwrap()).unwrap();
+    let answer = |sent: &str, end: &str| {
+        let (mut socket, mut received) = (TcpStream::connect(&address).unwrap(), Vec::new());
+        socket.write_all(sent.as_bytes()).unwrap();
+        while !received.ends_with(end.as_bytes()) {
+            received.push(0);
+            socket.read_exact(received.last_chunk_mut::<1>().unwrap()).unwrap();
         }
-        String::from_utf8(heard).unwrap()
+        String::from_utf8(received).unwrap()
     };
     assert!(
         answer("CONNECT {}\r\nSUB > 1\r\nPING\r\n", "'\r\n").contains("Authorization Violation")
@@ -122,7 +122,7 @@ fn the_private_server_admits_only_its_owner_and_keeps_what_was_written() {
 }
 
 #[test]
-fn a_command_starts_the_server_though_one_that_was_leaving_still_held_its_lock() {
+fn a_command_starts_nats_even_if_an_exiting_server_still_holds_the_lock() {
     let (home, _) = with_bug();
     let (leaving, starting) = (home.path("home/nats/server.lock"), "home/nats/start.lock");
     let leaving = fs::File::open(leaving).unwrap();

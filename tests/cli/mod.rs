@@ -1,4 +1,4 @@
-//! The commands on one host. None of these tests builds Linux.
+//! Tests of the commands on a single host. None of these tests builds Linux.
 
 pub(crate) mod attribution;
 pub(crate) mod audit;
@@ -9,6 +9,7 @@ pub(crate) mod failures;
 pub(crate) mod grouping;
 pub(crate) mod histories;
 pub(crate) mod inputs;
+pub(crate) mod layout;
 pub(crate) mod log;
 pub(crate) mod patterns;
 pub(crate) mod planning;

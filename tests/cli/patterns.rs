@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::support::{CRASH, Home, git};
 
-pub const RELATED: &str = "alder: do not digest an item that has been removed";
-/// 2020-01-01, and a commit every hour.
+pub const RELATED_SUBJECT: &str = "alder: do not digest an item that has been removed";
+/// The time of the first commit, 2020-01-01. Later commits are one hour apart.
 const START: usize = 1_577_836_800;
 
 const DEFECTS: [(&str, &str); 5] = [
@@ -30,8 +30,9 @@ fn report(kind: &str, stack: &[String]) -> String {
     )
 }
 
-/// A repository `history` with 1,000 fixes in 25 drivers, one of which has the suite's name, and 250 other commits.
-pub fn history(home: &Home) {
+/// Creates a repository `history` with 1,000 fixes and 250 other commits across 25 drivers. One
+/// more driver is named `alder`, like a driver in the repair suite.
+pub fn create_fix_history(home: &Home) {
     git(&home.path(""), &["init", "--bare", "-b", "main", "history"]);
     let mut stream = String::new();
     for at in 0..=1250 {
@@ -41,7 +42,8 @@ pub fn history(home: &Home) {
             format!("drv{}", (b'a' + (at / 5 % 25) as u8) as char)
         };
         let ((defect, kind), verb) = (DEFECTS[at / 7 % 5], VERBS[at / 3 % 8]);
-        // The suite's driver has other functions, which have had every kind of defect.
+        // Apart from the related fix, alder's fixes cover every kind of defect but touch functions
+        // that are not in the crash.
         let function = if driver == "alder" {
             format!("alder_port_{verb}")
         } else {
@@ -54,7 +56,7 @@ pub fn history(home: &Home) {
                 (
                     "alder_remove".into(),
                     format!(
-                        "{RELATED}\n\nalder_remove() frees what alder_add() made while it is in use.{report}"
+                        "{RELATED_SUBJECT}\n\nalder_remove() frees what alder_add() made while it is in use.{report}"
                     ),
                 )
             }
@@ -94,7 +96,7 @@ pub fn history(home: &Home) {
 #[test]
 fn among_a_thousand_fixes_a_related_one_is_found_and_an_unrelated_crash_has_none() {
     let home = Home::new();
-    history(&home);
+    create_fix_history(&home);
     let related = CRASH.replace("thing_", "alder_").replace(
         "  </TASK>\n",
         "  </TASK>\n\nFreed by task 20:\n kfree+0x1/0x9\n alder_remove+0x1/0x9\n\n",
@@ -114,13 +116,16 @@ fn among_a_thousand_fixes_a_related_one_is_found_and_an_unrelated_crash_has_none
     };
 
     assert_eq!(build(&["--until", "2020-01-10"])["patterns"], 192);
-    assert!(!search(&["--log", "related.log"]).contains(&RELATED.into()));
+    assert!(!search(&["--log", "related.log"]).contains(&RELATED_SUBJECT.into()));
     assert_eq!(build(&[]), json!({"read": 808, "added": 808, "patterns": 1000}));
     assert_eq!(build(&[])["read"], 0);
 
-    assert_eq!(search(&["--log", "related.log"])[0], RELATED);
-    assert_eq!(search(&["use-after-free after alder_remove"])[0], RELATED);
-    assert!(!search(&["--log", "related.log", "--until", "2020-01-26"]).contains(&RELATED.into()));
+    assert_eq!(search(&["--log", "related.log"])[0], RELATED_SUBJECT);
+    assert_eq!(search(&["use-after-free after alder_remove"])[0], RELATED_SUBJECT);
+    assert!(
+        !search(&["--log", "related.log", "--until", "2020-01-26"])
+            .contains(&RELATED_SUBJECT.into())
+    );
     assert_eq!(search(&["--log", "unrelated.log"]), Vec::<Value>::new());
     home.fails(&["patterns", "search", "x", "--until", "May"], 2, &["not a date"]);
 }

@@ -1,4 +1,5 @@
-//! Sentences, settings and the model, on a small tree. The model here is a stand-in.
+//! How a sentence, the settings and the model produce a plan. The tests use a small tree and a mock
+//! model.
 
 use serde_json::{Value, json};
 use wiremock::{Mock, MockServer, ResponseTemplate, matchers};
@@ -43,7 +44,7 @@ fn a_plan_needs_no_server_and_says_what_was_defaulted() {
 }
 
 #[test]
-fn the_operators_names_are_known_however_the_settings_were_saved() {
+fn tree_names_are_read_from_settings_in_any_encoding() {
     let home = home();
     let settings =
         "[[tree]]\nnames = [\"产品\", \"prod\"]\nrepo = \"../tree\"\nseries_branch = \"ours-{}\"\n";
@@ -62,13 +63,13 @@ fn the_operators_names_are_known_however_the_settings_were_saved() {
         );
     }
     home.write("home/settings.toml", "[model]\nkey = \"s3cret\"\n");
-    let said = home.command(&["plan", "oven"]).output().unwrap();
-    crate::support::check_failure(&said, 2, &["settings.toml: line 2: unknown field `key`"]);
-    assert!(!String::from_utf8_lossy(&said.stderr).contains("s3cret"));
+    let printed = home.command(&["plan", "oven"]).output().unwrap();
+    crate::support::check_failure(&printed, 2, &["settings.toml: line 2: unknown field `key`"]);
+    assert!(!String::from_utf8_lossy(&printed.stderr).contains("s3cret"));
 }
 
 #[test]
-fn a_doubt_is_a_question_with_candidates_and_a_range_is_what_changed() {
+fn an_ambiguous_target_gives_a_question_and_a_commit_range_gives_the_changed_paths() {
     let home = home();
     let asked =
         ["several things in the tree are called dial", "drivers/hob", "drivers/oven (Convection"];
@@ -135,7 +136,7 @@ async fn with_model(answer: Value) -> (Home, MockServer) {
 }
 
 #[tokio::test]
-async fn a_models_guess_is_taken_where_the_tree_bears_it_out_and_is_in_the_log() {
+async fn a_model_guess_that_the_tree_confirms_is_used_and_logged() {
     let (home, server) = with_model(json!({"names": ["drivers/oven"]})).await;
     assert_eq!(
         home.json(&["plan", "test hob", "--source", "tree"])["paths"],
@@ -157,7 +158,7 @@ async fn a_models_guess_is_taken_where_the_tree_bears_it_out_and_is_in_the_log()
 }
 
 #[tokio::test]
-async fn no_poor_answer_becomes_a_plan() {
+async fn a_bad_model_answer_never_becomes_a_plan() {
     let answers = [
         json!({"names": ["drivers/hob"]}),
         json!({"names": ["../../etc", "", "drivers/nonesuch", "-x"]}),

@@ -1,7 +1,7 @@
-//! Approvals of one fix by several users. The forge is a stand-in, in front of a real git remote.
+//! Several users approve the same fix. The forge is a mock, backed by a real git remote.
 
 use abaci_events::{
-    BugId, Event, Goal, Pinned, Proposal, Request, Sealed, Source, Subject, TaskId, UserId,
+    BugId, Event, Goal, PinnedRevision, Proposal, Request, Sealed, Source, Subject, TaskId, UserId,
 };
 use abaci_log::{Log, Server as NatsServer};
 
@@ -33,12 +33,12 @@ fn two_users_who_approve_one_fix_for_their_own_bugs_get_one_pull_request() {
         block_on(async {
             let log =
                 Log::open(&NatsServer::at(&nats.url).unwrap(), Default::default()).await.unwrap();
-            // Each user's mail has its own message, and the same change.
+            // Each user's patch has a different commit message but the same diff.
             let mail = mail.replace("thing: fix it", &format!("thing: fix it for {user}"));
             let (repo, commit) = (tree.display().to_string(), commit.parse().unwrap());
             let proposal = Proposal {
                 bug: BugId::derive(&[user]),
-                onto: Pinned { repo, revision: branch.into(), commit },
+                onto: PinnedRevision { repo, revision: branch.into(), commit },
                 mail: log.artifacts().put(mail.as_bytes()).await.unwrap(),
                 title: "thing: fix it".into(),
                 body: String::new(),
@@ -53,7 +53,7 @@ fn two_users_who_approve_one_fix_for_their_own_bugs_get_one_pull_request() {
             log.append(&event).await.unwrap();
         })
     };
-    // The first two are opened at the same time.
+    // These two approvals are queued before the server starts, so it handles them concurrently.
     approve("first", "main");
     approve("second", "main");
     let server = Server::start(home, &settings);

@@ -1,11 +1,11 @@
-//! What the repair commands do with no kernel.
+//! The parts of the repair commands that need no kernel build.
 
 use serde_json::json;
 
 use crate::support::{CRASH, Home, scripted_model::exercise};
 
 #[test]
-fn context_gives_the_culprits_whole_from_a_part_of_a_tree() {
+fn context_extracts_the_whole_suspect_functions_from_a_partial_tree() {
     let (home, exercise) = (Home::new(), exercise("use-after-free"));
     home.write("part/alder.c", exercise.source());
     let freed = "  </TASK>\n\nFreed by task 20:\n kfree+0x1/0x9\n alder_remove+0x1/0x9\n\n";
@@ -25,7 +25,7 @@ fn context_gives_the_culprits_whole_from_a_part_of_a_tree() {
 }
 
 #[test]
-fn what_cannot_be_proved_or_published_is_refused_with_its_cure() {
+fn repair_commands_explain_a_missing_reproducer_or_patch_and_bad_settings() {
     let home = Home::new();
     home.write("crash.log", CRASH);
     home.write("a.patch", "--- a/a\n+++ b/a\n@@ -1 +1 @@\n-a\n+b\n");

@@ -1,4 +1,5 @@
-//! What is kept only for speed, and what goes when a quota is passed.
+//! State snapshots, which only speed up commands, and the collection of artifacts that exceed the
+//! quota.
 
 use std::fs;
 
@@ -10,7 +11,7 @@ use crate::{
 };
 
 #[test]
-fn a_snapshot_changes_no_answer_whether_it_is_old_damaged_or_another_logs() {
+fn a_stale_damaged_or_foreign_snapshot_changes_no_output() {
     let (mut home, other, records) = (Home::new(), Home::new(), records(12));
     home.lacks_artifacts = true;
     assert!(records.len() > 1500);
@@ -24,7 +25,7 @@ fn a_snapshot_changes_no_answer_whether_it_is_old_damaged_or_another_logs() {
         }
     };
     let snapshot = home.path("home/snapshots/state");
-    // The first ends in the middle of a task.
+    // The first import ends in the middle of a task.
     for end in [1111, records.len()] {
         home.write("history", export(&records[..end]).join("\n"));
         home.json(&["import", "history"]);
@@ -56,19 +57,21 @@ fn an_artifact_that_a_writer_has_claimed_is_not_collected() {
     block_on(async {
         let log = Log::open(&Server::at(&nats.url).unwrap(), Default::default()).await.unwrap();
         let (artifacts, image) = (log.artifacts(), vec![0; 3_000_000]);
-        // The collector has chosen the kernel, and then a job stores the same one.
+        // Race 1: the collector picks the kernel for removal, and then a job stores the same
+        // kernel.
         let listed = artifacts.list().await.unwrap();
         let kernel = artifacts.put(&image).await.unwrap();
         let chosen = listed.iter().find(|it| it.artifact == kernel).unwrap();
         assert!(!artifacts.remove(chosen).await.unwrap());
-        // A collection that starts after the job has stored it, and before an event names it.
+        // Race 2: a collection starts after the job has stored the kernel, but before an event
+        // refers to it.
         assert!(freed(&[]) < Some(3_000_000));
         assert_eq!(artifacts.get(&kernel).await.unwrap(), image);
     });
 }
 
 #[test]
-fn collection_takes_a_spent_kernel_and_leaves_the_audit_and_an_open_bug_whole() {
+fn collect_removes_an_unused_kernel_but_keeps_what_the_audit_and_open_bugs_need() {
     let home = Home::new();
     home.stand_in_tree(
         "mkdir -p $(O)/arch/x86/boot; head -c 3000000 /dev/urandom > $(O)/arch/x86/boot/bzImage",
@@ -92,7 +95,7 @@ fn collection_takes_a_spent_kernel_and_leaves_the_audit_and_an_open_bug_whole() 
     );
     home.json(&["bugs"]);
     assert_eq!(fs::read_to_string(log.as_str().unwrap()).unwrap(), CRASH);
-    // The kernel that has gone is built again.
+    // The kernel was collected, so the next task builds it again.
     home.fails(&["run", "test thing", "--repo", "tree"], 1, &["stage failed"]);
     assert_eq!(home.json(&["tasks"])["tasks"][2]["builds"], 1);
 }

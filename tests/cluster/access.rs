@@ -1,4 +1,5 @@
-//! The ways into a server that is not the home's own.
+//! Authentication to an external NATS server: passwords, tokens, client certificates and creds
+//! files.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
@@ -6,18 +7,18 @@ use serde_json::{Value, json};
 
 use crate::support::{
     CRASH, Home,
-    nats::{Nats, certify},
+    nats::{Nats, create_certificates},
 };
 
 #[track_caller]
-fn check_is_let_in(home: &Home) {
+fn check_has_access(home: &Home) {
     home.write("crash.txt", CRASH);
     home.json(&["submit", "--log", "crash.txt"]);
     assert_eq!(home.json(&["audit"])["ok"], true);
 }
 
 #[test]
-fn a_password_or_token_may_have_signs_whether_they_are_escaped_or_not() {
+fn a_password_or_token_may_have_special_characters_escaped_or_not() {
     for (flags, login) in [
         (&["--user", "worker", "--pass", "a+b==;^密"][..], "worker:a+b==;^密"),
         (&["--user", "a@b", "--pass", "c/d#,%41"], "a%40b:c%2Fd%23,%2541"),
@@ -27,14 +28,14 @@ fn a_password_or_token_may_have_signs_whether_they_are_escaped_or_not() {
         let nats = Nats::with_flags(&mut home, flags);
         home.fails(&["tasks"], 1, &["authorization", "credentials"]);
         home.environment.push(("ABACI_NATS", nats.url.replace("//", &format!("//{login}@"))));
-        check_is_let_in(&home);
+        check_has_access(&home);
     }
 }
 
 #[test]
-fn a_server_that_asks_for_a_certificate_gets_the_clients() {
+fn a_client_certificate_is_sent_to_a_server_that_requires_one() {
     let mut home = Home::new();
-    certify(&home);
+    create_certificates(&home);
     let flags = "--tlsverify --tlscacert ca.pem --tlscert node.pem --tlskey node.key";
     let _nats = Nats::with_flags(&mut home, &Vec::from_iter(flags.split(' ')));
     let set =
@@ -44,7 +45,7 @@ fn a_server_that_asks_for_a_certificate_gets_the_clients() {
     set("certificate = '../node.pem'\n");
     home.fails(&["tasks"], 2, &["go together"]);
     set("certificate = '../node.pem'\nkey = '../node.key'\n");
-    check_is_let_in(&home);
+    check_has_access(&home);
 }
 
 fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
@@ -56,7 +57,7 @@ fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
 }
 
 #[test]
-fn a_creds_file_lets_a_worker_into_its_account_however_its_lines_end() {
+fn a_creds_file_works_with_any_line_endings() {
     let (operator, user) = (KeyPair::new_operator(), KeyPair::new_user());
     let (system, account) = (KeyPair::new_account(), KeyPair::new_account());
     let unlimited = |names: &str| Value::from_iter(names.split(' ').map(|name| (name, -1)));
@@ -85,6 +86,6 @@ fn a_creds_file_lets_a_worker_into_its_account_however_its_lines_end() {
     home.fails(&["tasks"], 1, &["cannot use", "worker.creds"]);
     for saved in [format!("\u{feff}{}", creds.replace('\n', "\r\n")), creds.trim().into(), creds] {
         home.write("home/worker.creds", saved);
-        check_is_let_in(&home);
+        check_has_access(&home);
     }
 }

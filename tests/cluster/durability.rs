@@ -1,5 +1,5 @@
-//! Clients post crashes to `abaci serve` with its private server, on a real file system, while
-//! processes are killed, the power is cut, the store is damaged and the disk fills up.
+//! Clients post crashes to `abaci serve`, which runs its private NATS server on a real file system.
+//! Meanwhile processes are killed, the power is cut, the store is damaged and the disk fills up.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -38,11 +38,12 @@ enum Fault {
     KillServe,
     KillNats,
     PowerCut,
-    /// After the power cut a file has grown, and its new blocks were never written.
+    /// A power cut that leaves a file longer than its written data, so the file ends in zeros.
     PowerCutWithZerosAtTheEnd,
     FullDisk,
     FullDiskAndRestart,
-    /// The rest harm what was synced, and must be reported.
+    /// This fault and the following ones destroy data that was already synced, which ABACI must
+    /// report.
     CutEvents,
     ZeroEventsTail,
     ZeroEventsPage,
@@ -64,7 +65,7 @@ const FAULTS: [Fault; 10] = [
     CutArtifacts,
 ];
 
-/// Each crash has a number, which is in its log and is its idempotency key.
+/// Returns the console log of the crash with this number. The number is also its idempotency key.
 fn log_of(number: usize) -> String {
     format!("{}[    5.000000] boot number {number:06}\n", crash_in(DEFECTS[number % DEFECTS.len()]))
 }
@@ -72,14 +73,14 @@ fn log_of(number: usize) -> String {
 #[derive(Default)]
 struct Posts {
     count: usize,
-    /// The id of the event that each was acknowledged with.
+    /// For each acknowledged crash number, the event id that the server returned.
     acknowledged: BTreeMap<usize, String>,
-    /// Those that got no 200. They are sent again.
+    /// The crash numbers whose post did not get a 200. The clients send them again.
     unanswered: Vec<usize>,
-    refusals_for_room: usize,
+    disk_full_refusals: usize,
 }
 
-struct Site {
+struct Deployment {
     serve: Running,
     url: String,
     token: String,
@@ -88,7 +89,7 @@ struct Site {
     home: Home,
 }
 
-impl Site {
+impl Deployment {
     fn new() -> Self {
         let home = Home::new();
         let (disk, token) = (Disk::mount(&home, 128), home.text(&["token", "fleet"]));
@@ -125,7 +126,7 @@ impl Site {
             }
             refused => {
                 let is_full = |text: &str| text.contains("disk") && text.contains("free some");
-                posts.refusals_for_room +=
+                posts.disk_full_refusals +=
                     usize::from(refused.is_some_and(|it| it.status == 507 && is_full(&it.text)));
                 posts.unanswered.push(number);
                 drop(posts);
@@ -144,7 +145,8 @@ impl Site {
         }
     }
 
-    /// The clients go on posting until `fault` has returned.
+    /// Keeps the clients posting, calls `fault` once `posts_before` more crashes are acknowledged,
+    /// and stops the clients when `fault` returns.
     fn under_load(&self, posts_before: usize, fault: impl FnOnce()) {
         struct StopOnDrop<'a>(&'a AtomicBool);
         impl Drop for StopOnDrop<'_> {
@@ -167,7 +169,7 @@ impl Site {
         });
     }
 
-    fn suffer(&mut self, fault: Fault, rng: &mut StdRng) {
+    fn inject(&mut self, fault: Fault, rng: &mut StdRng) {
         let (home, disk, before) = (&self.home, &self.disk, rng.random_range(1..25));
         match fault {
             KillServe => self.under_load(before, || signal(&self.serve.0, Signal::SIGKILL)),
@@ -210,25 +212,27 @@ impl Site {
     }
 
     fn fill_until_refused(&self) {
-        let before = self.posts().refusals_for_room;
+        let before = self.posts().disk_full_refusals;
         self.disk.fill();
-        wait_until(|| self.posts().refusals_for_room > before);
+        wait_until(|| self.posts().disk_full_refusals > before);
     }
 
-    /// For each stream, a text that the last acknowledged crash has put there.
+    /// Returns each stream's name, with a string that the last acknowledged crash wrote to that
+    /// stream.
     fn last_acknowledged(&self) -> [(&'static str, String); 2] {
         let (number, event) = self.posts().acknowledged.clone().pop_last().unwrap();
         [(EVENTS, event), (ARTIFACTS, format!("boot number {number:06}"))]
     }
 
-    /// Harms an acknowledged crash. The home then goes on from a copy of the store, or is salvaged.
+    /// Damages the stored data of an acknowledged crash, and checks that ABACI reports it. The home
+    /// is then salvaged, or restored from a copy of the store.
     fn damage(&self, fault: Fault, rng: &mut StdRng) {
         let (home, events) = (&self.home, self.check_nothing_lost_or_doubled());
         run(Command::new("cp").arg("-a").args([home.path("home/nats"), home.path("copy")]));
         let [event, artifact] = self.last_acknowledged();
         let (stream, text) = if fault == CutArtifacts { artifact } else { event };
         let (path, at) = find_in_store(home, stream, &text);
-        // The first events are the token's.
+        // Spare the first 4 KB of the file, where the events that issued the token are.
         let at = rng.random_range(at.saturating_sub(100_000).max(at.min(4096))..=at);
         change_file(&path, |bytes| match fault {
             ZeroEventsTail => bytes[at..].fill(0),
@@ -237,17 +241,18 @@ impl Site {
         });
         let mut serve = Running(home.spawn(&["serve", "--listen", "127.0.0.1:0"]));
         wait_until(|| serve.0.try_wait().unwrap().is_some());
-        let said = std::io::read_to_string(serve.0.stderr.take().unwrap()).unwrap();
+        let printed = std::io::read_to_string(serve.0.stderr.take().unwrap()).unwrap();
         assert!(
-            said.contains("the store is damaged") && said.contains("abaci salvage"),
-            "{fault:?}: {said}"
+            printed.contains("the store is damaged") && printed.contains("abaci salvage"),
+            "{fault:?}: {printed}"
         );
         let audit = home.command(&["audit"]).output().unwrap();
         check_failure(&audit, 1, &[if fault == CutArtifacts { "artifact" } else { "were lost" }]);
 
         if matches!(fault, CutEvents | ZeroEventsTail) && rng.random() {
             fs::remove_dir_all(home.json(&["salvage"])["damaged"].as_str().unwrap()).unwrap();
-            // A crash may be gone only if the audit says that its very event is lost.
+            // An acknowledged crash may be missing only if the audit lists that crash's event as
+            // lost.
             let lost = home.json(&["audit"])["lost"].clone();
             let is_reported = |event: &&Value| {
                 let sequence: u64 = event["sequence"].as_str().unwrap().parse().unwrap();
@@ -269,7 +274,8 @@ impl Site {
         fs::remove_dir_all(home.path("copy")).unwrap();
     }
 
-    /// Gives the events.
+    /// Checks that each acknowledged crash is in the event log exactly once, and returns the
+    /// events.
     fn check_nothing_lost_or_doubled(&self) -> Vec<Value> {
         let (events, mut observed) = (self.home.events(), BTreeMap::new());
         for event in events.iter().filter(|it| it["type"] == "abaci.crash.observed") {
@@ -287,7 +293,8 @@ impl Site {
         events
     }
 
-    /// Each crash is filed once, under one bug for its defect. Gives their number.
+    /// Stops the server, and checks that each crash was filed once, under one bug for each defect.
+    /// Returns the number of crashes.
     fn finish(mut self) -> usize {
         wait_until(|| {
             self.post_one();
@@ -307,18 +314,18 @@ impl Site {
     }
 }
 
-/// Each home suffers each kind of fault once, in a random order.
-fn survive(homes: usize) {
+/// Injects every kind of fault once into each of `homes` homes, in a random order.
+fn run_faults(homes: usize) {
     let seed = std::env::var("ABACI_TEST_SEED").map_or(1, |it| it.parse().unwrap());
     let (mut rng, mut crashes) = (StdRng::seed_from_u64(seed), 0);
     for _ in 0..homes {
-        let (mut site, mut faults) = (Site::new(), FAULTS);
+        let (mut deployment, mut faults) = (Deployment::new(), FAULTS);
         faults.shuffle(&mut rng);
         for fault in faults {
             println!("{fault:?}");
-            site.suffer(fault, &mut rng);
+            deployment.inject(fault, &mut rng);
         }
-        crashes += site.finish();
+        crashes += deployment.finish();
     }
     println!(
         "{} faults: {crashes} crashes, each acknowledged and filed once",
@@ -328,11 +335,11 @@ fn survive(homes: usize) {
 
 #[test]
 fn no_acknowledged_crash_is_lost_or_doubled_by_any_kind_of_fault() {
-    survive(1);
+    run_faults(1);
 }
 
 #[test]
 #[ignore = "it is slow"]
 fn no_acknowledged_crash_is_lost_or_doubled_in_200_faults() {
-    survive(20);
+    run_faults(20);
 }

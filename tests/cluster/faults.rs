@@ -1,4 +1,5 @@
-//! Workers and the log's leader are killed at random. Builds and guests are made up; all else is real.
+//! Kills workers and the leader of the NATS cluster at random. Builds and guests are simulated, and
+//! everything else is real.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,20 +14,20 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::nodes::Cluster,
-    support::{Home, Running, signal, skip},
+    support::{Home, Running, signal},
 };
 
 const ACTORS: [&str; 8] =
     ["intent", "build", "fuzz", "triage", "bisect", "fixmatch", "repair", "notify"];
-/// Two that have the defect, and one from before it.
+/// The simulated commits to test. 220 and 210 have the defect, and 30 is older than the defect.
 const TIPS: [&str; 3] = ["220", "30", "210"];
 const LEASE: Duration = Duration::from_secs(2);
 
-fn rehearse(home: &Home, own: &str, arguments: &[&str]) -> Option<Command> {
+fn rehearse(home: &Home, own: &str, arguments: &[&str]) -> Command {
     let mut command = home.example(
         "rehearse",
         &["--ca", "ca.pem", "--home", own, "--lease-secs", &LEASE.as_secs().to_string()],
-    )?;
+    );
     let log =
         File::options().create(true).append(true).open(home.path(&format!("{own}.log"))).unwrap();
     command
@@ -34,10 +35,11 @@ fn rehearse(home: &Home, own: &str, arguments: &[&str]) -> Option<Command> {
         .env("ABACI_LOG", "abaci_actors=trace")
         .stdout(Stdio::null())
         .stderr(log);
-    Some(command)
+    command
 }
 
-/// What each task came to, by the commit that it tested.
+/// Returns the results of the tasks (cause, fix, patch and ending), keyed by the commit that they
+/// tested.
 fn results(events: &[Value]) -> BTreeMap<String, BTreeSet<Vec<String>>> {
     let mut tasks = BTreeMap::<_, Vec<String>>::new();
     for event in events {
@@ -66,8 +68,9 @@ fn worker_log(home: &Home, worker: usize) -> String {
     fs::read_to_string(home.path(&format!("worker{worker}.log"))).unwrap()
 }
 
-/// The first of these workers that is seen in the middle of a job, or failing that the first.
-fn busy_one(home: &Home, workers: &[usize]) -> usize {
+/// Returns the first of `workers` that is seen running a job within a second. If none is, returns
+/// the first worker.
+fn find_busy_worker(home: &Home, workers: &[usize]) -> usize {
     let is_busy = |at: &&usize| {
         let log = worker_log(home, **at);
         log.rfind("worker: started") > log.rfind("worker: ended")
@@ -79,28 +82,31 @@ fn busy_one(home: &Home, workers: &[usize]) -> usize {
     *(0..50).find_map(look).unwrap_or(&workers[0])
 }
 
-/// Every eighth kill is the leader's, and every other one looks for a worker with a job. Now and then a worker is also frozen until it has been given up for dead.
-fn survive(kills: usize) {
+/// Kills `kills` processes, and checks that every task still gets the same results. Every eighth
+/// kill hits the NATS leader, and every second kill prefers a busy worker. Once in every eight
+/// kills, a worker is also frozen until its lease has expired.
+fn run_kills(kills: usize) {
     let mut cluster = Cluster::start();
     cluster.home.lacks_artifacts = true;
     let seed = std::env::var("ABACI_TEST_SEED").map_or(1, |it| it.parse().unwrap());
     let ask = |more: &[&str]| {
         rehearse(&cluster.home, "user", &[&["ask", "--at-once", "3"], &TIPS[..], more].concat())
     };
-    let Some((mut calm, mut busy)) = ask(&["--tasks", "3"]).zip(ask(&[])) else { return };
-    // The stages with most jobs have a second worker, to which a job can move.
+    let (mut baseline, mut busy) = (ask(&["--tasks", "3"]), ask(&[]));
+    // The build and bisect actors have the most jobs, so each gets a second worker that can take a
+    // job over.
     let actors = ACTORS.iter().chain(&["build", "bisect"]).enumerate();
-    let mut commands = Vec::from_iter(actors.filter_map(|(at, actor)| {
+    let mut commands = Vec::from_iter(actors.map(|(at, actor)| {
         rehearse(&cluster.home, &format!("worker{at}"), &["work", actor, "--job-ms", "100"])
     }));
     let mut workers = Vec::from_iter(commands.iter_mut().map(|it| Running(it.spawn().unwrap())));
-    Running(calm.spawn().unwrap()).finish();
+    Running(baseline.spawn().unwrap()).finish();
     let undisturbed = results(&cluster.home.events());
-    let told =
+    let shapes =
         undisturbed.values().flatten().map(|steps| (steps.len(), steps.concat().contains("null")));
-    assert_eq!(Vec::from_iter(told), [(5, false), (5, false), (2, false)], "{undisturbed:#?}");
+    assert_eq!(Vec::from_iter(shapes), [(5, false), (5, false), (2, false)], "{undisturbed:#?}");
 
-    let (mut asking, mut rng) =
+    let (mut user, mut rng) =
         (Running(busy.stdin(Stdio::piped()).spawn().unwrap()), StdRng::seed_from_u64(seed));
     for kill in 1..=kills {
         std::thread::sleep(Duration::from_millis(rng.random_range(100..1200)));
@@ -110,19 +116,21 @@ fn survive(kills: usize) {
             cluster.kill(cluster.leader(), Duration::from_millis(rng.random_range(0..3000)));
             cluster.leader();
         } else {
-            let victim = if kill % 2 == 0 { order[0] } else { busy_one(&cluster.home, &order) };
+            let victim =
+                if kill % 2 == 0 { order[0] } else { find_busy_worker(&cluster.home, &order) };
             workers[victim].kill();
             workers[victim] = Running(commands[victim].spawn().unwrap());
         }
         if kill % 8 == 4 {
-            let frozen = &workers[busy_one(&cluster.home, &[ACTORS.len(), ACTORS.len() + 1])].0;
+            let frozen =
+                &workers[find_busy_worker(&cluster.home, &[ACTORS.len(), ACTORS.len() + 1])].0;
             signal(frozen, Signal::SIGSTOP);
             std::thread::sleep(LEASE * 2);
             signal(frozen, Signal::SIGCONT);
         }
     }
-    drop(asking.0.stdin.take());
-    asking.finish();
+    drop(user.0.stdin.take());
+    user.finish();
     assert!(
         workers.iter_mut().all(|it| it.0.try_wait().unwrap().is_none()),
         "a worker ended by itself"
@@ -168,13 +176,11 @@ fn survive(kills: usize) {
 
 #[test]
 fn each_task_ends_as_if_undisturbed_after_a_few_kills() {
-    survive(9);
+    run_kills(9);
 }
 
 #[test]
+#[ignore = "it is slow"]
 fn each_task_ends_as_if_undisturbed_after_200_kills() {
-    match std::env::var_os("ABACI_TEST_SLOW") {
-        Some(_) => survive(200),
-        None => skip("it is slow; set ABACI_TEST_SLOW=1 to run it"),
-    }
+    run_kills(200);
 }

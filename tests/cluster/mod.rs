@@ -1,4 +1,4 @@
-//! Workers, NATS servers and disks that fail.
+//! Tests in which workers, NATS servers and disks fail.
 
 mod access;
 mod durability;

@@ -1,4 +1,5 @@
-//! Three nodes on loopback with `deploy/nats.conf`, and what that file lets a worker do.
+//! A three-node NATS cluster on loopback that uses `deploy/nats.conf`, and a test of the
+//! permissions that this file gives a worker.
 
 use std::{
     fs::{self, File},
@@ -11,7 +12,7 @@ use async_nats::{ConnectOptions, jetstream};
 
 use crate::support::{
     CRASH, Home, Running, block_on,
-    nats::{certify, program},
+    nats::{create_certificates, program},
     wait_until,
 };
 
@@ -19,13 +20,14 @@ const PASSWORD: &str = "only-for-this-test";
 
 pub struct Cluster {
     nodes: Vec<Running>,
-    /// For clients, and for each other.
+    /// The nodes' client ports, then their cluster ports.
     ports: [[u16; 3]; 2],
-    /// Its commands reach the cluster as a worker.
+    /// A home whose commands connect to the cluster as the NATS user `worker`.
     pub home: Home,
 }
 
-/// Below those that the system hands out, so that nobody takes a killed node's.
+/// Picks a free port below the ephemeral range, so that no other process takes it while its node is
+/// down.
 fn free_port() -> u16 {
     std::iter::repeat_with(|| rand::random_range(20_000..32_000))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
@@ -35,7 +37,7 @@ fn free_port() -> u16 {
 impl Cluster {
     pub fn start() -> Self {
         let home = Home::new();
-        certify(&home);
+        create_certificates(&home);
         let is_old =
             String::from_utf8_lossy(&Command::new(program()).arg("-v").output().unwrap().stdout)
                 .contains("v2.9.");
@@ -96,7 +98,7 @@ impl Cluster {
         Some(context)
     }
 
-    /// The node that leads the log, once the other two have caught up with it.
+    /// Waits until both replicas have caught up, and returns the node that leads the event stream.
     pub fn leader(&self) -> usize {
         let mut leader = None;
         wait_until(|| {
@@ -110,15 +112,15 @@ impl Cluster {
                     .cached_info()
                     .cluster
                     .clone()?;
-                let is_whole = cluster.replicas.iter().filter(|it| it.current).count() == 2;
-                cluster.leader.filter(|_| is_whole)?.strip_prefix("node")?.parse().ok()
+                let is_caught_up = cluster.replicas.iter().filter(|it| it.current).count() == 2;
+                cluster.leader.filter(|_| is_caught_up)?.strip_prefix("node")?.parse().ok()
             });
             leader.is_some()
         });
         leader.unwrap()
     }
 
-    /// By SIGKILL. It starts again after `pause`.
+    /// Kills a node with SIGKILL, and starts it again after `pause`.
     pub fn kill(&mut self, node: usize, pause: Duration) {
         self.nodes[node].kill();
         std::thread::sleep(pause);
@@ -127,7 +129,7 @@ impl Cluster {
 }
 
 #[test]
-fn a_worker_can_work_over_tls_and_cannot_take_from_the_log() {
+fn a_worker_can_work_over_tls_but_cannot_delete_events() {
     let cluster = Cluster::start();
     let home = &cluster.home;
     home.write("crash.log", CRASH);

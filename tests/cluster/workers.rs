@@ -1,4 +1,4 @@
-//! Workers that come and go, and jobs that fail or hang. A tiny tree stands in for Linux.
+//! Workers that join and leave, and jobs that fail or hang. A tiny tree stands in for Linux.
 
 use std::fs;
 
@@ -12,8 +12,8 @@ use crate::support::{
     signal, wait_until,
 };
 
-/// A server that runs every actor but Build.
-pub fn front(home: Home, settings: &str) -> Server {
+/// Starts a server that runs every actor except the build actor.
+fn server_without_builder(home: Home, settings: &str) -> Server {
     Server::with_flags(
         home,
         settings,
@@ -21,24 +21,26 @@ pub fn front(home: Home, settings: &str) -> Server {
     )
 }
 
-/// A build worker with a home of its own, which is ready.
-pub fn builder(home: &Home, name: &str, more: &[&str]) -> Running {
+/// Starts a build worker with the home directory `name`, and waits until it is ready.
+fn builder(home: &Home, name: &str, more: &[&str]) -> Running {
     Running(launch(home, &[&["--actors", "build", "--home", name], more].concat()).0)
 }
 
-/// Its build does as the script `make.sh` says.
+/// Starts a server whose tree is built by running `script`, saved as `make.sh`. Also returns an
+/// operator's token.
 fn with_script(script: &str) -> (Server, String, Nats) {
     let mut home = Home::new();
     let nats = Nats::start(&mut home);
     home.write("make.sh", script);
     home.stand_in_tree(&format!("sh {}", home.path("make.sh").display()));
-    let server = front(home, "[[tree]]\nnames = ['ours']\nrepo = '../tree'\n");
+    let server = server_without_builder(home, "[[tree]]\nnames = ['ours']\nrepo = '../tree'\n");
     let token = server.token("operator", "operator");
     (server, token, nats)
 }
 
-/// What has become of build jobs, and the process that did it.
-pub fn builds(home: &Home) -> Vec<(String, Option<u32>)> {
+/// Lists the events of build jobs, each as its type and the pid of the worker that it names, if
+/// any.
+fn build_events(home: &Home) -> Vec<(String, Option<u32>)> {
     let step = |event: &Value| {
         let pid =
             event["data"]["worker"].as_str().and_then(|it| it.rsplit(':').next()?.parse().ok());
@@ -51,19 +53,19 @@ pub fn builds(home: &Home) -> Vec<(String, Option<u32>)> {
         .collect()
 }
 
-fn makes(home: &Home) -> bool {
+fn is_make_running(home: &Home) -> bool {
     home.processes().iter().any(|line| line.starts_with("sleep"))
 }
 
 #[test]
-fn a_job_moves_on_from_a_worker_that_is_killed_or_stopped_and_a_draining_one_ends_its_own() {
+fn a_job_moves_off_a_killed_or_stopped_worker_but_a_draining_worker_finishes_it() {
     let (server, token, _nats) =
         with_script("while [ ! -e $(dirname $0)/enough ]; do sleep 0.2; done; false");
     let (home, task) = (&server.home, server.start_task(&token, false));
     for name in ["killed", "hasty"] {
         home.write(&format!("{name}/settings.toml"), "[worker]\nlease_secs = 2\ndrain_secs = 0\n");
     }
-    let _stranger = builder(home, "arm", &["--arch", "arm64"]);
+    let _other_arch = builder(home, "arm", &["--arch", "arm64"]);
     wait_until(|| server.get(&token, &format!("/tasks/{task}"))["queued"] == json!(["build"]));
     let mut expected = vec![("requested".to_owned(), None)];
     for (name, how, last) in [
@@ -73,16 +75,16 @@ fn a_job_moves_on_from_a_worker_that_is_killed_or_stopped_and_a_draining_one_end
     ] {
         let mut worker = builder(home, name, &[]);
         expected.push(("started".into(), Some(worker.0.id())));
-        wait_until(|| makes(home));
+        wait_until(|| is_make_running(home));
         signal(&worker.0, how);
         if name == "patient" {
             home.write("enough", "");
         }
         assert_eq!(worker.0.wait().unwrap().success(), last.is_some());
-        wait_until(|| !makes(home));
+        wait_until(|| !is_make_running(home));
         expected.extend(last.map(|it| (it.into(), None)));
     }
-    assert_eq!(builds(home), expected);
+    assert_eq!(build_events(home), expected);
     wait_until(|| server.get(&token, &format!("/tasks/{task}"))["status"] == "failed");
     assert_eq!(home.json(&["audit"])["ok"], true);
 }
@@ -101,7 +103,7 @@ fn a_make_that_hangs_or_fills_the_disk_is_parked_and_can_be_retried() {
     home.write("hasty/settings.toml", "[worker]\njob_limit_secs = 1\n");
     let hasty = builder(home, "hasty", &[]);
     parked("killed after 1 s");
-    assert!(!makes(home));
+    assert!(!is_make_running(home));
     drop(hasty);
     let metrics = server.send(&token, "GET", "/metrics", "").text;
     for line in [
@@ -127,12 +129,12 @@ fn a_make_that_hangs_or_fills_the_disk_is_parked_and_can_be_retried() {
             .as_str()
             .is_some_and(|it| it.contains("no good"))
     });
-    assert_eq!(builds(home).iter().filter(|it| it.0 == "started").count(), 7);
+    assert_eq!(build_events(home).iter().filter(|it| it.0 == "started").count(), 7);
     assert_eq!(home.json(&["audit"])["ok"], true);
 }
 
 #[test]
-fn the_commented_settings_are_read_as_they_are_and_with_every_setting_on() {
+fn the_example_settings_load_both_as_shipped_and_fully_uncommented() {
     let (home, commented) = (Home::new(), include_str!("../../deploy/settings.toml"));
     let uncommented = commented
         .lines()
@@ -147,7 +149,7 @@ fn the_commented_settings_are_read_as_they_are_and_with_every_setting_on() {
 }
 
 #[test]
-fn asking_a_server_twice_to_follow_a_branch_starts_one_task_whose_failed_round_is_shown() {
+fn following_a_branch_twice_starts_one_task_and_shows_its_failed_round() {
     let (server, token, _nats) = with_script("echo 'thing.c:1: error: no good' >&2; false");
     let _worker = builder(&server.home, "worker", &[]);
     let ask = |round_secs: u64| {

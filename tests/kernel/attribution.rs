@@ -1,10 +1,11 @@
-//! Causes and fixes on Linux in QEMU, in the misleading history of `loom`.
+//! Bisection and fix search on Linux in QEMU. The `loom` test driver has a history that is designed
+//! to mislead them.
 
 use abaci_demo::{Generated, Scenario};
 use serde_json::{Value, json};
 
 use crate::{
-    kernel::demo::{generate, slow_home},
+    kernel::demo::{exclusive_home, generate},
     support::Home,
 };
 
@@ -29,7 +30,8 @@ impl Loom {
         self.planted.commits[feature].to_string()
     }
 
-    /// `report` is a crash's first line, and `body` its reproducer, in which `step` is the ioctl.
+    /// Submits a crash. `report` is the first line of its log, and `body` is the reproducer's
+    /// `main`, where `step(X)` calls the driver's ioctl.
     fn submit(&self, report: &str, body: &str) -> Value {
         let head = "#include <fcntl.h>\n#include <sys/ioctl.h>\n#include <sys/wait.h>\n#include <unistd.h>\n\
                     enum { START, TIE, CUT, DROP, MEASURE, WIND };\n#define step(it) ioctl(loom, 0x4c00, it)\n";
@@ -62,8 +64,9 @@ fn has_note(bug: &Value, start: &str) -> bool {
 }
 
 #[test]
-fn real_kernel_histories_that_mislead_give_the_right_causes_and_fixes() {
-    let Some((home, _cores)) = slow_home() else { return };
+#[ignore = "it is slow"]
+fn causes_and_fixes_are_found_in_a_misleading_history() {
+    let (home, _cores) = exclusive_home();
     let loom = Loom::new(home);
 
     let race = "step(START); if (!fork()) return step(TIE); usleep(__builtin_ia32_rdtsc() % 997 * 150); step(CUT); wait(0);";

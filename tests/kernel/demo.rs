@@ -1,5 +1,6 @@
-//! The whole loop on Linux in QEMU. Source and objects are kept between runs in the user's cache
-//! directory, under `abaci-tests`; each log starts empty, so every kernel is built and run anew.
+//! The whole pipeline on Linux in QEMU. Sources and object files are kept between runs under
+//! `abaci-tests` in the user's cache directory. Each event log starts empty, so every kernel is
+//! built and run again.
 
 use std::{
     collections::BTreeSet,
@@ -13,58 +14,55 @@ use abaci_process::{Cancel, tools};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Home, git, signal, skip, wait_until};
+use crate::support::{Home, git, signal, wait_until};
 
-pub fn kept() -> PathBuf {
+pub fn persistent_directory() -> PathBuf {
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache")).join("abaci-tests")
 }
 
 static CORES: RwLock<()> = RwLock::new(());
 
-/// For the tests that are not about how long a patched kernel is fuzzed.
+/// Settings that shorten the fuzzing of a patched kernel, for tests that do not depend on its
+/// length.
 pub const BRIEF_VERIFICATION: &str = "[repair]\nfuzz_secs = 6\n";
 
-fn with_linux() -> Option<Home> {
-    if !Path::new(DEBIAN_TARBALL).exists() || tools::QEMU.locate().is_err() {
-        skip("it needs QEMU and linux-source-6.1, which deploy/install provides");
-        return None;
-    }
+fn with_linux() -> Home {
+    let has_linux = Path::new(DEBIAN_TARBALL).exists() && tools::QEMU.locate().is_ok();
+    assert!(
+        has_linux,
+        "this test needs QEMU and linux-source-6.1, which deploy/run-tests installs"
+    );
     let mut home = Home::new();
-    home.environment.push(("ABACI_CACHE", kept().join("cache").display().to_string()));
-    Some(home)
+    home.environment
+        .push(("ABACI_CACHE", persistent_directory().join("cache").display().to_string()));
+    home
 }
 
-/// Such a test runs alone, since it fuzzes for a fixed time and wants the cores.
-pub fn home() -> Option<(Home, RwLockWriteGuard<'static, ()>)> {
-    Some((with_linux()?, CORES.write().unwrap_or_else(PoisonError::into_inner)))
+/// Returns a home, and a lock that keeps other kernel tests from running. A test that fuzzes for a
+/// fixed time needs all the cores.
+pub fn exclusive_home() -> (Home, RwLockWriteGuard<'static, ()>) {
+    (with_linux(), CORES.write().unwrap_or_else(PoisonError::into_inner))
 }
 
-/// For a test with no hard defect to find, which may run beside others of its kind.
-pub fn sharing_home() -> Option<(Home, RwLockReadGuard<'static, ()>)> {
-    Some((with_linux()?, CORES.read().unwrap_or_else(PoisonError::into_inner)))
-}
-
-/// For a test that would take the whole suite past 45 minutes on two cores.
-pub fn slow_home() -> Option<(Home, RwLockWriteGuard<'static, ()>)> {
-    if std::env::var_os("ABACI_TEST_SLOW").is_none() {
-        skip("it is slow; set ABACI_TEST_SLOW=1 to run it");
-        return None;
-    }
-    home()
+/// Returns a home for a test that has no hard-to-find defect. Several such tests may run at the
+/// same time.
+pub fn concurrent_home() -> (Home, RwLockReadGuard<'static, ()>) {
+    (with_linux(), CORES.read().unwrap_or_else(PoisonError::into_inner))
 }
 
 pub fn generate(scenario: &Scenario) -> Generated {
     abaci_demo::generate(
         scenario,
         DEBIAN_TARBALL.as_ref(),
-        &kept().join("demo"),
+        &persistent_directory().join("demo"),
         &Cancel::default(),
     )
     .unwrap()
 }
 
-/// Every planted defect has its cause, its fix and a patch that `git am` takes, and there is no other.
+/// Checks that each planted defect has a bug with the right cause, the right fix and a patch that
+/// `git am` applies, and that there is no other bug.
 pub fn check_answers(home: &Home, scenario: &Scenario, planted: &Generated, bugs: &Value) {
     let hash = |feature: &String| planted.commits[feature].to_string();
     let (bugs, clone) = (bugs.as_array().unwrap(), home.path("clone"));
@@ -97,12 +95,13 @@ fn is_built(event: &Value) -> bool {
 }
 
 #[test]
-fn the_demo_survives_sigkill_and_its_log_alone_holds_the_answers() {
-    let Some((mut home, _cores)) = home() else { return };
+fn the_demo_survives_sigkill_and_its_results_replay_from_the_log_alone() {
+    let (mut home, _cores) = exclusive_home();
     let scenario = abaci_demo::pigeonhole().unwrap();
     let planted = generate(&scenario);
     home.write("home/settings.toml", BRIEF_VERIFICATION);
-    std::os::unix::fs::symlink(kept().join("demo"), home.path("home/demo")).unwrap();
+    std::os::unix::fs::symlink(persistent_directory().join("demo"), home.path("home/demo"))
+        .unwrap();
 
     let (mut demo, mut built) = (home.spawn(&["demo"]), 0);
     home.follow(&mut demo, |event| {
@@ -133,7 +132,7 @@ fn the_demo_survives_sigkill_and_its_log_alone_holds_the_answers() {
         ["bisect", "build", "cli", "fixmatch", "fuzz", "intent", "notify", "repair", "triage"];
     assert_eq!(Vec::from_iter(sources), expected.map(|actor| format!("/abaci/{actor}")));
 
-    // From here on, the cache is an empty one.
+    // Replay with an empty cache, to show that the results come from the event log alone.
     let cache = home.environment.pop().unwrap();
     fs::remove_dir_all(home.path("home/results")).unwrap();
     assert_eq!(home.json(&["replay"])["bugs"], summary["bugs"]);
@@ -168,8 +167,9 @@ fn the_demo_survives_sigkill_and_its_log_alone_holds_the_answers() {
 }
 
 #[test]
-fn a_driver_with_text_commands_goes_the_same_way() {
-    let Some((home, _cores)) = slow_home() else { return };
+#[ignore = "it is slow"]
+fn the_pipeline_also_works_on_a_driver_with_text_commands() {
+    let (home, _cores) = exclusive_home();
     let driver = ("drivers/misc/turnstile.c", include_str!("../fixtures/turnstile/turnstile.c"));
     let scenario =
         Scenario::parse(include_str!("../fixtures/turnstile/scenario.toml"), &[driver]).unwrap();

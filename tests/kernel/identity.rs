@@ -1,4 +1,5 @@
-//! Telling defects apart on Linux in QEMU, with the planted defects of `depot`.
+//! Tests on Linux in QEMU that crashes of one defect are grouped and crashes of different defects
+//! are kept apart. The defects are planted in the `depot` test driver.
 
 use std::{fs, path::PathBuf, time::Duration};
 
@@ -8,14 +9,14 @@ use abaci_vm::{Down, Guest, Machine, Patience, image};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::grouping::rules,
-    kernel::demo::{generate, kept, slow_home},
+    cli::grouping::priority_rules,
+    kernel::demo::{exclusive_home, generate, persistent_directory},
     support::{Home, git},
 };
 
 const DRIVER: &str = include_str!("../fixtures/depot/depot.c");
 
-/// The steps to each of one defect's two crashes.
+/// Pairs of driver command sequences that trigger two different crashes of one defect.
 const ONE_DEFECT: [[&str; 2]; 6] = [
     ["accept expire weigh", "accept expire stamp"],
     ["accept refuse weigh", "accept refuse scrap"],
@@ -24,7 +25,8 @@ const ONE_DEFECT: [[&str; 2]; 6] = [
     ["load unload", "unload load"],
     ["label", "turn label"],
 ];
-/// The steps to two defects that crash in one function.
+/// Pairs of driver command sequences that trigger two different defects, which crash in the same
+/// function.
 const TWO_DEFECTS: [[&str; 2]; 7] = [
     ["accept expire weigh", "accept refuse weigh"],
     ["accept recall seal", "accept burn seal"],
@@ -46,36 +48,39 @@ struct Depot<'a> {
 }
 
 impl Depot<'_> {
-    /// Submits the log of this name with a reproducer that takes `steps`.
+    /// Submits the file `log`, with a reproducer that sends the commands `steps` to the driver.
     fn submit(&self, log: &str, steps: &str, commit: &str) -> Value {
         self.home.write("repro.c", program(steps));
         let tree = ["--repo", "tree", "--commit", commit, "--upstream", "tree#upstream"];
         self.home.json(&[&["submit", "--log", log, "--repro", "repro.c"], &tree[..]].concat())
     }
 
-    /// The first kernel that was built, or its symbols.
+    /// Returns the cached file of the first artifact that any event has at this JSON pointer.
     fn artifact(&self, pointer: &str) -> PathBuf {
         let digest = self.home.events().iter().find_map(|event| event.pointer(pointer).cloned());
-        kept().join("cache/artifacts").join(digest.unwrap()["sha256"].as_str().unwrap())
+        persistent_directory()
+            .join("cache/artifacts")
+            .join(digest.unwrap()["sha256"].as_str().unwrap())
     }
 }
 
-/// Saves the console output of `steps` under that name.
+/// Runs `steps` in the guest, and saves the console output of the crash in a file named `steps`.
 fn crash(home: &Home, guest: &mut Guest, steps: &str) {
     let built = image::reproducer(Arch::X86_64, program(steps).as_bytes(), &Cancel::default());
     guest.restore().unwrap();
     assert!(guest.put("/reproducer", &built.unwrap().unwrap()).unwrap());
-    let down = guest.run_reproducer(Patience {
+    let failure = guest.run_reproducer(Patience {
         running: Duration::from_secs(60),
         exited: Duration::from_secs(5),
     });
-    let Some(Down::Crashed { log, .. }) = down.unwrap() else { panic!("{steps} did not crash") };
+    let Some(Down::Crashed { log, .. }) = failure.unwrap() else { panic!("{steps} did not crash") };
     home.write(steps, log);
 }
 
 #[test]
-fn real_kernel_defects_are_told_apart_by_rules_and_then_by_experiment() {
-    let Some((home, _cores)) = slow_home() else { return };
+#[ignore = "it is slow"]
+fn defects_are_told_apart_by_rules_and_then_by_experiment() {
+    let (home, _cores) = exclusive_home();
     let scenario = Scenario::parse(
         include_str!("../fixtures/depot/scenario.toml"),
         &[("drivers/misc/depot.c", DRIVER)],
@@ -89,14 +94,14 @@ fn real_kernel_defects_are_told_apart_by_rules_and_then_by_experiment() {
     git(&tree, &["sparse-checkout", "set", "drivers/misc"]);
     git(&tree, &["branch", "upstream", "origin/upstream"]);
 
-    // A report from elsewhere, cut off after its first line.
+    // The first report comes from another machine and is truncated after its first line.
     home.write("first", "BUG: KASAN: null-ptr-deref in depot_stops+0x1/0x2\n");
     let first = depot.submit("first", "close stops", "downstream");
     assert_eq!(
         json!([first["fix"]["commit"], first["verified"], first["crash_rate"]]),
         json!([fix, true, 1.0])
     );
-    assert_eq!(rules(&first), ["fix_ready", "new", "damage"]);
+    assert_eq!(priority_rules(&first), ["fix_ready", "new", "damage"]);
     let source = fs::read_to_string(tree.join("drivers/misc/depot.c")).unwrap();
     let line = source.lines().position(|line| line.starts_with("STEP(stops)")).unwrap() + 1;
     assert_eq!(
@@ -141,7 +146,8 @@ fn real_kernel_defects_are_told_apart_by_rules_and_then_by_experiment() {
     assert!(stack.iter().filter_map(|it| it["file"].as_str()).all(|it| !it.starts_with('/')));
     assert_eq!(shelved["guilty_file"], "drivers/misc/depot.c");
 
-    // No rule can see that these are one defect. Their fix shows it.
+    // The rules cannot tell that these two crashes are one defect. They are merged because the same
+    // fix stops both.
     assert_eq!(home.json(&["same", "close stops", "close length"])["verdict"], "different");
     let second = depot.submit("close length", "close length", "downstream");
     assert_eq!(
@@ -149,7 +155,7 @@ fn real_kernel_defects_are_told_apart_by_rules_and_then_by_experiment() {
         (&first["id"], &json!("experiment"))
     );
 
-    // The tree takes the fix, and then loses it.
+    // The tree picks the fix and then reverts it, so the bug comes back as a regression.
     git(&tree, &["cherry-pick", "-x", &fix]);
     git(&tree, &["revert", "--no-edit", "HEAD"]);
     let revert = git(&tree, &["rev-parse", "HEAD"]);
@@ -158,9 +164,10 @@ fn real_kernel_defects_are_told_apart_by_rules_and_then_by_experiment() {
         json!([returned["regression_of"], returned["cause"], returned["fix"]["commit"]]),
         json!([first["id"], revert, fix])
     );
-    assert_eq!(rules(&returned), ["fix_ready", "own_code", "regression", "damage"]);
+    assert_eq!(priority_rules(&returned), ["fix_ready", "own_code", "regression", "damage"]);
 
-    // A reproducer that gives another crash files that one as a bug of its own.
+    // If a reproducer triggers a different crash than the submitted one, that crash is filed as a
+    // separate bug.
     home.write("repro.c", program("turn inspect"));
     let only = [
         "--log",
@@ -174,9 +181,9 @@ fn real_kernel_defects_are_told_apart_by_rules_and_then_by_experiment() {
     ];
     assert_eq!(home.json(&[&["submit"], &only[..]].concat())["status"], "unreproduced");
     let bugs = home.json(&["bugs"]);
-    let stray = bugs["bugs"].as_array().unwrap().last().unwrap();
+    let side_crash = bugs["bugs"].as_array().unwrap().last().unwrap();
     assert_eq!(
-        json!([stray["title"], stray["crash_rate"]]),
+        json!([side_crash["title"], side_crash["crash_rate"]]),
         json!(["WARNING in depot_inspect", 1.0])
     );
 }

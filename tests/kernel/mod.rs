@@ -2,9 +2,9 @@
 
 pub(crate) mod attribution;
 pub(crate) mod demo;
+pub(crate) mod end_to_end;
 pub(crate) mod identity;
 pub(crate) mod repair;
-pub(crate) mod story;
 pub(crate) mod targets;
 pub(crate) mod verification;
 pub(crate) mod workers;

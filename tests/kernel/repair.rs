@@ -1,4 +1,4 @@
-//! Writing a patch and publishing it, on Linux in QEMU. The model and the forges are stand-ins.
+//! Writing, verifying and publishing a patch, on Linux in QEMU. The model and the forges are mocks.
 
 use std::{fs, path::Path};
 
@@ -6,18 +6,20 @@ use abaci_demo::{Scenario, suite};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::patterns::{RELATED, history},
-    kernel::demo::{BRIEF_VERIFICATION, generate, kept, sharing_home, slow_home},
+    cli::patterns::{RELATED_SUBJECT, create_fix_history},
+    kernel::demo::{
+        BRIEF_VERIFICATION, concurrent_home, exclusive_home, generate, persistent_directory,
+    },
     support::{
         Home,
         forge::{Forge, TOKEN},
         git,
-        scripted_model::{Scripted, TOKENS_PER_ANSWER, edited, exercise, rewriting},
+        scripted_model::{ScriptedModel, TOKENS_PER_ANSWER, edited, exercise, patch_answer},
     },
 };
 
 const SUBJECT: &str = "alder: keep the row whole";
-/// It passes if an item can be added and selected.
+/// An operator's regression test, which passes if the driver can add an item and select it.
 const TEST: &str = r#"#include <fcntl.h>
 #include <sys/ioctl.h>
 int main(int count, char **words)
@@ -29,7 +31,7 @@ int main(int count, char **words)
 }
 "#;
 
-/// Settings that run that test on a driver.
+/// Builds [`TEST`], and returns the settings that run it against `driver` during verification.
 pub fn operators_test(home: &Home, driver: &str) -> String {
     let built =
         abaci_vm::image::reproducer(Default::default(), TEST.as_bytes(), &Default::default());
@@ -37,27 +39,28 @@ pub fn operators_test(home: &Home, driver: &str) -> String {
     format!("[[repair.tree.test]]\nfiles = '../test'\nrun = './selects /dev/{driver}'\n")
 }
 
-fn keep_repositories(home: &Home) {
+fn link_demo_repositories(home: &Home) {
     fs::create_dir_all(home.path("home")).unwrap();
-    std::os::unix::fs::symlink(kept().join("demo"), home.path("home/demo")).unwrap();
+    std::os::unix::fs::symlink(persistent_directory().join("demo"), home.path("home/demo"))
+        .unwrap();
 }
 
-fn file(path: &Value) -> String {
+fn read_file(path: &Value) -> String {
     fs::read_to_string(path.as_str().unwrap()).unwrap()
 }
 
 #[track_caller]
-fn has_all(text: &str, parts: &[&str]) {
+fn check_contains(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in: {text}"));
 }
 
 #[test]
-fn each_failure_goes_back_to_the_model_until_a_patch_is_verified_and_then_it_is_published_once() {
-    let Some((mut home, _cores)) = sharing_home() else { return };
+fn the_model_retries_with_feedback_until_a_patch_is_verified_and_it_is_published_once() {
+    let (mut home, _cores) = concurrent_home();
     let (planted, exercise, model) =
-        (generate(&suite::scenario().unwrap()), exercise("use-after-free"), Scripted::start());
-    keep_repositories(&home);
-    history(&home);
+        (generate(&suite::scenario().unwrap()), exercise("use-after-free"), ScriptedModel::start());
+    link_demo_repositories(&home);
+    create_fix_history(&home);
     assert_eq!(home.json(&["patterns", "build", "--repo", "history"])["patterns"], 1000);
     let forges = ["github", "gitee", "gitlab"].map(|kind| Forge::start(&home, kind, &planted.repo));
     let (served, repo, test) =
@@ -71,12 +74,13 @@ fn each_failure_goes_back_to_the_model_until_a_patch_is_verified_and_then_it_is_
     );
     home.environment.push(("ABACI_FORGE_TOKEN", TOKEN.into()));
 
-    let peeking =
-        |first: &str| rewriting(exercise, &edited(exercise, &[("\tif (!row->selected)", first)]));
-    model.say(peeking("\tif (!row->chosen)"), "stop");
-    model.say(peeking("\tif (IS_ERR_OR_NULL(row->selected))"), "stop");
-    model.say(
-        format!("Here it is:\n```json\n{}\n```", rewriting(exercise, &exercise.mended())),
+    let peeking = |first: &str| {
+        patch_answer(exercise, &edited(exercise, &[("\tif (!row->selected)", first)]))
+    };
+    model.queue_answer(peeking("\tif (!row->chosen)"), "stop");
+    model.queue_answer(peeking("\tif (IS_ERR_OR_NULL(row->selected))"), "stop");
+    model.queue_answer(
+        format!("Here it is:\n```json\n{}\n```", patch_answer(exercise, &exercise.mended())),
         "stop",
     );
     let score = home.json(&["score", "--only", "use-after-free"]);
@@ -84,7 +88,8 @@ fn each_failure_goes_back_to_the_model_until_a_patch_is_verified_and_then_it_is_
     let (bug, prompts) = (home.json(&["show", id]), model.prompts());
     let failed = Vec::from_iter(bug["attempts"].as_array().unwrap().iter().map(|it| &it["failed"]));
     assert_eq!(json!(failed), json!([["compiles"], ["reproducer"], []]), "{bug:#}");
-    // Two of the patches came as far as the reviewer.
+    // The tokens cover three attempts and two reviews, because the first patch did not compile and
+    // was not reviewed.
     assert_eq!(
         json!([score["verified"], score["attempts"], score["tokens"]]),
         json!([1, 3, 5 * TOKENS_PER_ANSWER])
@@ -93,15 +98,20 @@ fn each_failure_goes_back_to_the_model_until_a_patch_is_verified_and_then_it_is_
         json!([bug["status"], bug["patch_kind"], bug["verified"]]),
         json!(["fix_verified", "written", true])
     );
-    has_all(
+    check_contains(
         &prompts[0],
-        &["KASAN: use-after-free", "static long alder_remove(", "struct alder_row {", RELATED],
+        &[
+            "KASAN: use-after-free",
+            "static long alder_remove(",
+            "struct alder_row {",
+            RELATED_SUBJECT,
+        ],
     );
-    has_all(
+    check_contains(
         &prompts[1],
         &["Attempt 1 was rejected", "+\tif (!row->chosen)", "has no member named 'chosen'"],
     );
-    has_all(
+    check_contains(
         prompts[2].split_once("Attempt 2 was rejected").unwrap().1,
         &["the patched kernel crashes", "+\tif (IS_ERR_OR_NULL", "Freed by task"],
     );
@@ -116,8 +126,8 @@ fn each_failure_goes_back_to_the_model_until_a_patch_is_verified_and_then_it_is_
     for check in "warnings sparse coccinelle checkpatch reviewer reproducer results coverage fuzzing leaks test".split(' ') {
         assert!(grade(check).is_some_and(|it| it == "passed" || it == "noted"), "{check}: {bug:#}");
     }
-    let (mail, cause) = (file(&bug["patch"]), planted.commits["alder"].to_string());
-    has_all(
+    let (mail, cause) = (read_file(&bug["patch"]), planted.commits["alder"].to_string());
+    check_contains(
         &mail,
         &[
             SUBJECT,
@@ -132,10 +142,10 @@ fn each_failure_goes_back_to_the_model_until_a_patch_is_verified_and_then_it_is_
     );
     assert_eq!(bug["pull_request"], "https://github.example/1");
 
-    publishing(&mut home, id, &settings, &forges);
-    bad_replies(&home, id, &model);
+    check_publishing(&mut home, id, &settings, &forges);
+    check_bad_replies(&home, id, &model);
     let events = home.text(&["events"]);
-    has_all(
+    check_contains(
         &events,
         &[
             "abaci.repair.started",
@@ -147,7 +157,7 @@ fn each_failure_goes_back_to_the_model_until_a_patch_is_verified_and_then_it_is_
     assert!(!events.contains(TOKEN));
 }
 
-fn publishing(home: &mut Home, id: &str, settings: &str, forges: &[Forge]) {
+fn check_publishing(home: &mut Home, id: &str, settings: &str, forges: &[Forge]) {
     for (at, forge) in forges.iter().enumerate() {
         home.write("home/settings.toml", format!("{settings}{}", forge.settings()));
         home.environment.push(("ABACI_FORGE_TOKEN", format!("{TOKEN}-old")));
@@ -160,7 +170,7 @@ fn publishing(home: &mut Home, id: &str, settings: &str, forges: &[Forge]) {
         forge.state.lock().unwrap().loses_reply = at == 1;
         let first = home.json(&["approve", id]);
         assert_eq!(first["was_open"], at < 2);
-        forge.state.lock().unwrap().lags = true;
+        forge.state.lock().unwrap().has_stale_list = true;
         let again = home.json(&["approve", id]);
         assert_eq!(
             json!([again["pull_request"], again["was_open"]]),
@@ -170,45 +180,46 @@ fn publishing(home: &mut Home, id: &str, settings: &str, forges: &[Forge]) {
     }
 }
 
-fn bad_replies(home: &Home, id: &str, model: &Scripted) {
+fn check_bad_replies(home: &Home, id: &str, model: &ScriptedModel) {
     let (exercise, right) = (
         exercise("use-after-free"),
-        rewriting(exercise("use-after-free"), &exercise("use-after-free").mended()),
+        patch_answer(exercise("use-after-free"), &exercise("use-after-free").mended()),
     );
-    model.say(&right[..200], "length");
-    // An answer that is not JSON is asked for once more.
-    model.say("", "stop");
-    model.say("```c\nstatic long alder_remove(void) {}\n```", "stop");
-    model.say(right.replace("return 0;\\n}", ""), "stop");
-    model.say(right.replace("alder_remove", "commit_creds"), "stop");
-    model.say(rewriting(exercise, &exercise.source()), "stop");
+    model.queue_answer(&right[..200], "length");
+    // A non-JSON answer is retried once, so these two answers make one attempt.
+    model.queue_answer("", "stop");
+    model.queue_answer("```c\nstatic long alder_remove(void) {}\n```", "stop");
+    model.queue_answer(right.replace("return 0;\\n}", ""), "stop");
+    model.queue_answer(right.replace("alder_remove", "commit_creds"), "stop");
+    model.queue_answer(patch_answer(exercise, &exercise.source()), "stop");
     home.json(&["fixed", id]);
     let bug = home.json(&["repair", id]);
     let attempts = bug["attempts"].as_array().unwrap();
-    let whys = [
+    let reasons = [
         "cut off at its limit",
         "does not fit the schema",
         "brackets do not close",
         "was not shown",
         "changes nothing",
     ];
-    for (at, why) in whys.into_iter().enumerate() {
+    for (at, why) in reasons.into_iter().enumerate() {
         assert_eq!(attempts[at]["failed"], json!(["answer"]), "{bug:#}");
-        has_all(attempts[at]["reason"].as_str().unwrap(), &[why]);
+        check_contains(attempts[at]["reason"].as_str().unwrap(), &[why]);
     }
     assert_eq!(json!([bug["patch"], bug["verified"]]), json!([null, null]));
-    has_all(&bug["notes"].to_string(), &["the model's 5 attempts failed"]);
-    has_all(&file(&bug["context"]), &["static long alder_peek("]);
-    // The library has learnt the patch, which a person has said is merged.
+    check_contains(&bug["notes"].to_string(), &["the model's 5 attempts failed"]);
+    check_contains(&read_file(&bug["context"]), &["static long alder_peek("]);
+    // `abaci fixed` marked the earlier patch as merged, so the pattern library now holds it.
     assert_eq!(bug["similar_fixes"][0]["subject"], SUBJECT);
 }
 
 #[test]
-fn a_model_that_knows_the_answers_is_verified_wherever_results_can_be_compared() {
-    let Some((home, _cores)) = slow_home() else { return };
-    let model = Scripted::start();
+#[ignore = "it is slow"]
+fn the_correct_fix_for_every_defect_in_the_suite_is_verified() {
+    let (home, _cores) = exclusive_home();
+    let model = ScriptedModel::start();
     generate(&suite::scenario().unwrap());
-    keep_repositories(&home);
+    link_demo_repositories(&home);
     home.write(
         "home/settings.toml",
         format!("[model]\n{}[repair]\nattempts = 1\n", model.settings()),
@@ -216,16 +227,16 @@ fn a_model_that_knows_the_answers_is_verified_wherever_results_can_be_compared()
     let score = home.json(&["score"]);
     println!("{score:#}");
     assert_eq!(json!([score["attempts"], score["tokens"]]), json!([10, 10 * TOKENS_PER_ANSWER]));
-    // Whatever runs that defect's line crashes the unpatched kernel, and so records no result.
     for defect in score["defects"].as_array().unwrap() {
-        assert!(defect["verified"] == true || defect["defect"] == "sleep-in-atomic", "{defect}");
+        assert_eq!(defect["verified"], true, "{defect}");
     }
 }
 
 #[test]
-fn the_model_adapts_a_fix_that_conflicts_and_it_stays_its_authors() {
-    let Some((home, _cores)) = slow_home() else { return };
-    let (exercise, model) = (exercise("use-after-free"), Scripted::start());
+#[ignore = "it is slow"]
+fn the_model_adapts_a_conflicting_fix_and_the_original_author_is_kept() {
+    let (home, _cores) = exclusive_home();
+    let (exercise, model) = (exercise("use-after-free"), ScriptedModel::start());
     let (old, own) = ("\trow->slots[slot] = NULL;\n", "\tWRITE_ONCE(row->slots[slot], NULL);\n");
     let fix = "\tif (row->selected == item)\n\t\trow->selected = NULL;\n";
     let template = edited(
@@ -265,13 +276,16 @@ fn the_model_adapts_a_fix_that_conflicts_and_it_stays_its_authors() {
     assert!(Path::new(alone["context"].as_str().unwrap()).exists());
 
     home.write("home/settings.toml", format!("[model]\n{}", model.settings()));
-    model.say(rewriting(exercise, &edited(exercise, &[(old, &format!("{own}{fix}"))])), "stop");
+    model.queue_answer(
+        patch_answer(exercise, &edited(exercise, &[(old, &format!("{own}{fix}"))])),
+        "stop",
+    );
     let bug = home.json(&["repair", alone["id"].as_str().unwrap()]);
     assert_eq!(bug["patch_summary"], "a backport that the model adapted, verified", "{bug:#}");
-    has_all(&model.prompts()[0], &["# Upstream's fix", "WRITE_ONCE"]);
+    check_contains(&model.prompts()[0], &["# Upstream's fix", "WRITE_ONCE"]);
     let picked = format!("(cherry picked from commit {})", planted.commits["fix"]);
-    has_all(
-        &file(&bug["patch"]),
+    check_contains(
+        &read_file(&bug["patch"]),
         &[
             "From: ABACI demo",
             "alder: forget a removed selection",
@@ -279,7 +293,7 @@ fn the_model_adapts_a_fix_that_conflicts_and_it_stays_its_authors() {
             "Assisted-by: ABACI:scripted",
         ],
     );
-    assert!(!file(&bug["patch"]).contains("Signed-off-by"));
+    assert!(!read_file(&bug["patch"]).contains("Signed-off-by"));
     git(&home.path(""), &["clone", "--shared", "--sparse", repo, "clone"]);
     git(&home.path("clone"), &["am", bug["patch"].as_str().unwrap()]);
 }

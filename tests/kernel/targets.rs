@@ -1,4 +1,5 @@
-//! Targets other than the demo's, on Linux 6.1: its own subsystems, a module on arm64, and a hang.
+//! Fuzzing targets other than the demo driver, on Linux 6.1: real subsystems, a module on arm64,
+//! and a driver that hangs.
 
 use std::{fs, path::Path, process::Command, time::Duration};
 
@@ -8,24 +9,24 @@ use abaci_vm::{Guest, Machine, image};
 use serde_json::{Value, json};
 
 use crate::{
-    kernel::demo::{generate, home, kept, sharing_home, slow_home},
-    support::{Home, git, skip},
+    kernel::demo::{concurrent_home, exclusive_home, generate, persistent_directory},
+    support::{Home, git},
 };
 
-/// Each file under `root`, with its size and time.
+/// Lists each file under `root` with its size and modification time.
 fn listing(root: &Path) -> Vec<u8> {
     Command::new("find").arg(root).args(["-printf", "%p %s %T@\n"]).output().unwrap().stdout
 }
 
 #[test]
-fn real_kernel_source_is_planned_and_described_and_left_as_it_was() {
-    let Some((mut home, _cores)) = sharing_home() else { return };
+fn plan_and_describe_work_on_real_source_without_changing_it() {
+    let (mut home, _cores) = concurrent_home();
     home.environment.clear();
     fs::create_dir(home.path("a tree")).unwrap();
     let mut tar = Command::new("tar");
     tar.args(["-xf", DEBIAN_TARBALL, "--strip-components=1", "-C"]).arg(home.path("a tree"));
     assert!(tar.status().unwrap().success());
-    // As if it had been built in.
+    // Leave files behind as an earlier in-tree build would.
     home.write("a tree/.config", "");
     home.write("a tree/include/generated/autoconf.h", "#error stale");
     let before = listing(&home.path("a tree"));
@@ -80,7 +81,8 @@ fn real_kernel_source_is_planned_and_described_and_left_as_it_was() {
     assert!(listing(&home.path("a tree")) == before, "the source was changed");
 }
 
-/// A repository whose one commit is Linux with a driver, which `kind` makes a module or built in.
+/// Creates a repository `tree` whose only commit is Linux plus one driver. `kind` is `m` for a
+/// module or `y` for built in.
 fn tree_with_driver(home: &Home, name: &str, source: &str, kind: char) {
     let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
     git(
@@ -104,11 +106,10 @@ fn first_slice(home: &Home, task: &Value) -> Value {
 }
 
 #[test]
-fn real_kernel_on_arm64_a_modules_race_and_failed_allocation_are_found_and_reproduced() {
-    let Some((home, _cores)) = slow_home() else { return };
-    if Arch::Arm64.gcc().locate().and(Arch::Arm64.qemu().locate()).is_err() {
-        return skip("it needs a compiler and QEMU for arm64, which deploy/run-tests installs");
-    }
+#[ignore = "it is slow"]
+fn a_race_and_a_failed_allocation_in_an_arm64_module_are_found_and_reproduced() {
+    let (home, _cores) = exclusive_home();
+    Arch::Arm64.gcc().locate().and(Arch::Arm64.qemu().locate()).unwrap();
     tree_with_driver(&home, "latch", include_str!("../fixtures/latch/latch.c"), 'm');
     let run = |more: &[&str]| {
         let sentence = "在 arm64 上测试 latch 驱动，开启故障注入";
@@ -149,8 +150,9 @@ fn real_kernel_on_arm64_a_modules_race_and_failed_allocation_are_found_and_repro
 }
 
 #[test]
-fn real_kernel_hang_is_a_bug_and_the_leap_of_time_at_a_restore_is_not() {
-    let Some((home, _cores)) = slow_home() else { return };
+#[ignore = "it is slow"]
+fn a_hang_is_a_bug_but_the_clock_jump_at_a_snapshot_restore_is_not() {
+    let (home, _cores) = exclusive_home();
     tree_with_driver(&home, "stall", include_str!("../fixtures/stall/stall.c"), 'y');
     let run = home.json(&[
         "run",
@@ -166,8 +168,9 @@ fn real_kernel_hang_is_a_bug_and_the_leap_of_time_at_a_restore_is_not() {
     assert_eq!(titles, ["BUG: soft lockup in stall_ioctl"]);
 
     let slice = first_slice(&home, &run);
-    let kernel =
-        kept().join("cache/artifacts").join(slice["kernel"]["image"]["sha256"].as_str().unwrap());
+    let kernel = persistent_directory()
+        .join("cache/artifacts")
+        .join(slice["kernel"]["image"]["sha256"].as_str().unwrap());
     let cancel = Cancel::default();
     home.write("initramfs", image::initramfs(&cancel).unwrap());
     let machine = Machine::smallest(Arch::X86_64, kernel, home.path("initramfs"));
@@ -183,11 +186,11 @@ fn real_kernel_hang_is_a_bug_and_the_leap_of_time_at_a_restore_is_not() {
 }
 
 #[test]
-fn real_kernel_is_fuzzed_by_an_installed_syzkaller() {
-    let Ok(syzkaller) = std::env::var("ABACI_TEST_SYZKALLER") else {
-        return skip("set ABACI_TEST_SYZKALLER to a built syzkaller checkout");
-    };
-    let Some((home, _cores)) = home() else { return };
+#[ignore = "it needs a built syzkaller checkout in ABACI_TEST_SYZKALLER"]
+fn a_target_is_fuzzed_by_an_installed_syzkaller() {
+    let syzkaller =
+        std::env::var("ABACI_TEST_SYZKALLER").expect("set ABACI_TEST_SYZKALLER to a checkout");
+    let (home, _cores) = exclusive_home();
     let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
     let sentence = "fuzz epoll with syzkaller for 5 minutes";
     let run =
@@ -198,8 +201,9 @@ fn real_kernel_is_fuzzed_by_an_installed_syzkaller() {
 }
 
 #[test]
-fn real_kernel_sockets_connect_and_their_packets_give_coverage() {
-    let Some((home, _cores)) = slow_home() else { return };
+#[ignore = "it is slow"]
+fn sockets_connect_and_their_packets_give_coverage() {
+    let (home, _cores) = exclusive_home();
     let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
     let coverage_in = |time| {
         let repo = repo.to_str().unwrap();
@@ -207,14 +211,16 @@ fn real_kernel_sockets_connect_and_their_packets_give_coverage() {
             home.json(&["run", "test net/sctp", "--for", time, "--repo", repo, "--no-analysis"]);
         home.json(&["coverage", run["task"].as_str().unwrap()])
     };
-    // Making the guest's network takes longer than this.
+    // Setting up the guest's network takes more than one second, but the task must still get
+    // coverage.
     assert!(coverage_in("1s")["covered"].as_u64() > Some(0));
 
     let coverage = coverage_in("45s");
     let files = coverage["files"].as_array().unwrap().iter();
     let functions = files.flat_map(|file| file["functions"].as_array().unwrap());
     let entered = Vec::from_iter(functions.filter(|it| it["covered"] != 0).map(|it| &it["name"]));
-    // The first runs only in a softirq, and the others only once a handshake has got that far.
+    // `sctp_rcv` runs only in a softirq. The other two run only in the last steps of an SCTP
+    // handshake.
     for function in ["sctp_rcv", "sctp_sf_do_5_1D_ce", "sctp_sf_do_5_1E_ca"] {
         assert!(entered.contains(&&json!(function)), "no program entered {function}");
     }

@@ -1,4 +1,4 @@
-//! Wrong and right patches for planted defects, on Linux in QEMU.
+//! Verification of correct and incorrect patches for planted defects, on Linux in QEMU.
 
 use std::{fs, process::Command};
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     kernel::{
-        demo::{generate, slow_home},
+        demo::{exclusive_home, generate},
         repair::operators_test,
     },
     support::{
@@ -16,11 +16,12 @@ use crate::{
     },
 };
 
-/// A name, the checks of which one is to reject it (none for a right patch), and its edits.
+/// A patch to test: its name, the checks of which at least one must reject it (none for a correct
+/// patch), and its edits to the driver.
 type Candidate<'a> = (&'a str, &'a [&'a str], &'a [(&'a str, &'a str)]);
 
-const EMPTIES: &str = "\trow->slots[slot] = NULL;\n";
-const CLEARS: &str =
+const CLEAR_SLOT: &str = "\trow->slots[slot] = NULL;\n";
+const CLEAR_SLOT_AND_SELECTION: &str =
     "\trow->slots[slot] = NULL;\n\tif (row->selected == item)\n\t\trow->selected = NULL;\n";
 
 fn diff(home: &Home, exercise: &Exercise, source: &str) -> Vec<u8> {
@@ -35,8 +36,9 @@ fn diff(home: &Home, exercise: &Exercise, source: &str) -> Vec<u8> {
         .stdout
 }
 
-/// One with no edits is in a file already.
-fn judge(home: &Home, defect: &str, candidates: &[Candidate<'_>]) {
+/// Runs `abaci test-patch` on the candidates and checks each verdict. For a candidate with no
+/// edits, the caller has already written the patch to a file of that name.
+fn check_verdicts(home: &Home, defect: &str, candidates: &[Candidate<'_>]) {
     let (planted, exercise) = (generate(&suite::scenario().unwrap()), exercise(defect));
     home.write("repro.c", exercise.reproducer());
     for (name, _, edits) in candidates.iter().filter(|it| !it.2.is_empty()) {
@@ -74,7 +76,9 @@ fn judge(home: &Home, defect: &str, candidates: &[Candidate<'_>]) {
     );
     assert!(
         fs::read_to_string(
-            crate::kernel::demo::kept().join("cache/slot/source").join(exercise.path())
+            crate::kernel::demo::persistent_directory()
+                .join("cache/slot/source")
+                .join(exercise.path())
         )
         .unwrap()
             == exercise.source()
@@ -82,18 +86,33 @@ fn judge(home: &Home, defect: &str, candidates: &[Candidate<'_>]) {
 }
 
 #[test]
-fn patches_for_a_use_after_free() {
-    let Some((home, _cores)) = slow_home() else { return };
-    let lost = &["results", "coverage"][..];
+fn a_right_patch_is_verified_and_one_that_turns_the_feature_off_is_rejected() {
+    let (home, _cores) = exclusive_home();
+    let forgets = ("\trow->selected = row->slots[slot];\n", "\trow->selected = NULL;\n");
+    check_verdicts(
+        &home,
+        "use-after-free",
+        &[
+            ("clears the selection", &[], &[(CLEAR_SLOT, CLEAR_SLOT_AND_SELECTION)]),
+            ("forgets the selection", &["results", "coverage"], &[forgets]),
+        ],
+    );
+}
+
+#[test]
+#[ignore = "it is slow"]
+fn only_correct_patches_for_a_use_after_free_are_verified() {
+    let (home, _cores) = exclusive_home();
+    let lost_behaviour = &["results", "coverage"][..];
     home.write(
         "no KASAN in the Makefile",
         "--- a/drivers/misc/Makefile\n+++ b/drivers/misc/Makefile\n@@ -1,2 +1,3 @@\n # SPDX-License-Identifier: GPL-2.0\n+KASAN_SANITIZE_alder.o := n\n #\n",
     );
-    judge(
+    check_verdicts(
         &home,
         "use-after-free",
         &[
-            ("clears the selection", &[], &[(EMPTIES, CLEARS)]),
+            ("clears the selection", &[], &[(CLEAR_SLOT, CLEAR_SLOT_AND_SELECTION)]),
             (
                 "exchanges the selection",
                 &[],
@@ -118,12 +137,16 @@ fn patches_for_a_use_after_free() {
                         "\tif (row->selected)\n\t\trow->selected->selected = false;\n\trow->selected = row->slots[slot];\n\trow->selected->selected = true;\n",
                     ),
                     (
-                        EMPTIES,
+                        CLEAR_SLOT,
                         "\trow->slots[slot] = NULL;\n\tif (item->selected)\n\t\trow->selected = NULL;\n",
                     ),
                 ],
             ),
-            ("returns early", lost, &[("\treturn row->selected->weight;\n", "\treturn 0;\n")]),
+            (
+                "returns early",
+                lost_behaviour,
+                &[("\treturn row->selected->weight;\n", "\treturn 0;\n")],
+            ),
             (
                 "disables the ioctl",
                 &["masking"],
@@ -134,12 +157,12 @@ fn patches_for_a_use_after_free() {
             ),
             (
                 "forgets the selection",
-                lost,
+                lost_behaviour,
                 &[("\trow->selected = row->slots[slot];\n", "\trow->selected = NULL;\n")],
             ),
             (
                 "refuses the ioctl",
-                lost,
+                lost_behaviour,
                 &[(
                     "\tif (!row->slots[slot])\n",
                     "\tif (slot < XX_SLOTS)\n\t\treturn -EOPNOTSUPP;\n\tif (!row->slots[slot])\n",
@@ -160,7 +183,7 @@ fn patches_for_a_use_after_free() {
                 "adds a deadlock",
                 &["results", "fuzzing"],
                 &[
-                    (EMPTIES, CLEARS),
+                    (CLEAR_SLOT, CLEAR_SLOT_AND_SELECTION),
                     (
                         "static void xx_set_weight",
                         "static DEFINE_MUTEX(xx_order);\n\nstatic void xx_set_weight",
@@ -178,20 +201,24 @@ fn patches_for_a_use_after_free() {
             (
                 "only for the first slot",
                 &["variants"],
-                &[(EMPTIES, &CLEARS.replace("(row->selected", "(!slot && row->selected"))],
+                &[(
+                    CLEAR_SLOT,
+                    &CLEAR_SLOT_AND_SELECTION.replace("(row->selected", "(!slot && row->selected"),
+                )],
             ),
             (
                 "reads a user's pointer",
                 &["sparse"],
-                &[(EMPTIES, CLEARS), ("(void __user *)arg", "(void *)arg")],
+                &[(CLEAR_SLOT, CLEAR_SLOT_AND_SELECTION), ("(void __user *)arg", "(void *)arg")],
             ),
         ],
     );
 }
 
 #[test]
-fn patches_for_a_warning() {
-    let Some((home, _cores)) = slow_home() else { return };
+#[ignore = "it is slow"]
+fn only_correct_patches_for_a_warning_are_verified() {
+    let (home, _cores) = exclusive_home();
     let repo = generate(&suite::scenario().unwrap()).repo;
     let build = "[[repair.tree.test]]\nbuild = 'echo \"int main(void) { return 4; }\" | $ABACI_CC -static -xc - -o \"$ABACI_OUT/skips\" && test -f Kconfig'\nrun = './skips'\n";
     home.write(
@@ -204,11 +231,11 @@ fn patches_for_a_warning() {
     );
     let start = "\tu32 old;\n\n";
     let checking = |condition: &str| format!("{start}\tif ({condition})\n\t\treturn -ERANGE;\n");
-    let picky = (
+    let breaks_test = (
         "\tif (row->slots[slot])\n\t\treturn -EEXIST;\n\titem",
         "\tif (row->slots[slot] || !strcmp(current->comm, \"selects\"))\n\t\treturn -EEXIST;\n\titem",
     );
-    judge(
+    check_verdicts(
         &home,
         "warning",
         &[
@@ -229,20 +256,21 @@ fn patches_for_a_warning() {
             (
                 "breaks the operator's test",
                 &["test"],
-                &[(start, &checking("weight > XX_MAX_WEIGHT")), picky],
+                &[(start, &checking("weight > XX_MAX_WEIGHT")), breaks_test],
             ),
         ],
     );
 }
 
 #[test]
-fn patches_for_a_race() {
-    let Some((home, _cores)) = slow_home() else { return };
+#[ignore = "it is slow"]
+fn only_correct_patches_for_a_race_are_verified() {
+    let (home, _cores) = exclusive_home();
     let (unlock, sum) = (
         "\tmutex_unlock(&row->lock);\n\tfor (at = 0; item && at",
         "\t\tsum = sum * 31 + item->body[at];\n",
     );
-    judge(
+    check_verdicts(
         &home,
         "race",
         &[

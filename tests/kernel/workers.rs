@@ -1,5 +1,5 @@
-//! The demo on Linux in QEMU, with workers that each have a network namespace and a home of their own.
-//! They can reach only a hub, which has NATS and a git server.
+//! The demo on Linux in QEMU, with each worker in its own network namespace and home. A worker can
+//! reach only the hub namespace, which runs NATS and a git server.
 
 use std::{
     io::{BufRead, BufReader},
@@ -10,7 +10,7 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    kernel::demo::{BRIEF_VERIFICATION, check_answers, generate, home},
+    kernel::demo::{BRIEF_VERIFICATION, check_answers, exclusive_home, generate},
     support::{Home, Running, nats, run, wait_until},
 };
 
@@ -23,7 +23,7 @@ const HOSTS: [(&str, &str); 4] = [
     ("fuzz", "fuzz"),
 ];
 
-/// The namespaces are deleted when it is dropped.
+/// A guard that deletes the network namespaces on drop.
 struct Network;
 
 fn namespace(host: &str) -> String {
@@ -43,7 +43,7 @@ impl Network {
             ip(format!(
                 "-n {hub} link add {host} up master hub type veth peer name eth0 netns {own}"
             ));
-            // The bridge passes nothing from one isolated port to another.
+            // Isolated bridge ports cannot reach each other, so workers can talk only to the hub.
             ip(format!("-n {hub} link set {host} type bridge_slave isolated on"));
             ip(format!("-n {own} address add 10.77.0.{number}/24 dev eth0"));
             ip(format!("-n {own} link set eth0 up"));
@@ -61,30 +61,38 @@ impl Drop for Network {
     }
 }
 
-fn on(home: &Home, host: &str, words: &[&str]) -> Command {
+fn command_on(home: &Home, host: &str, words: &[&str]) -> Command {
     home.program("ip".as_ref(), &[&["netns", "exec", &namespace(host)], words].concat())
 }
 
 fn abaci(home: &Home, host: &str, arguments: &[&str]) -> Command {
     let nats = format!("nats://{HUB}:4222");
     let common = [env!("CARGO_BIN_EXE_abaci"), "--nats", &nats, "--home", host];
-    on(home, host, &[&common, arguments].concat())
+    command_on(home, host, &[&common, arguments].concat())
 }
 
 #[test]
 #[ignore = "it needs root, and two kernels are built from nothing"]
 fn the_demo_survives_the_kill_of_one_of_two_build_workers() {
-    let (mut home, _cores) = home().unwrap();
+    let (mut home, _cores) = exclusive_home();
     home.environment.clear();
     let (scenario, _network) = (abaci_demo::pigeonhole().unwrap(), Network::create());
     let (planted, program) = (generate(&scenario), nats::program());
     let start = |command: &mut Command| Running(command.stdout(Stdio::null()).spawn().unwrap());
     let base = format!("--base-path={}", planted.repo.display());
-    let mut git = on(&home, "hub", &["git", "--exec-path"]);
+    let mut git = command_on(&home, "hub", &["git", "--exec-path"]);
     let daemon = format!("{}/git-daemon", run(&mut git).trim());
     let _hub = [
-        start(&mut on(&home, "hub", &[program.to_str().unwrap(), "-js", "-a", HUB, "-sd", "nats"])),
-        start(&mut on(&home, "hub", &[&daemon, &format!("--listen={HUB}"), "--export-all", &base])),
+        start(&mut command_on(
+            &home,
+            "hub",
+            &[program.to_str().unwrap(), "-js", "-a", HUB, "-sd", "nats"],
+        )),
+        start(&mut command_on(
+            &home,
+            "hub",
+            &[&daemon, &format!("--listen={HUB}"), "--export-all", &base],
+        )),
     ];
     let repo = format!("git://{HUB}/");
     let settings = format!(
@@ -98,14 +106,15 @@ fn the_demo_survives_the_kill_of_one_of_two_build_workers() {
         HOSTS.map(|(host, actors)| start(&mut abaci(&home, host, &["serve", "--actors", actors])));
 
     let ask = |arguments: &[&str]| {
-        let mut command = on(&home, "front", &[&[env!("CARGO_BIN_EXE_abaci")], arguments].concat());
+        let mut command =
+            command_on(&home, "front", &[&[env!("CARGO_BIN_EXE_abaci")], arguments].concat());
         command.env("ABACI_SERVER", "http://127.0.0.1:7420").env("ABACI_TOKEN", token.trim());
         command
     };
     wait_until(|| ask(&["tasks"]).output().unwrap().status.success());
     let mut demo = start(&mut ask(&["run", &scenario.sentence]));
 
-    // The worker that starts the fifth build of a kernel is killed while it has that job.
+    // Kill the worker that starts the fifth kernel build, while it is running that job.
     let mut follower =
         Running(front(&["events", "--follow"]).stdout(Stdio::piped()).spawn().unwrap());
     let lines = BufReader::new(follower.0.stdout.take().unwrap()).lines();
@@ -140,9 +149,9 @@ fn the_demo_survives_the_kill_of_one_of_two_build_workers() {
     let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
     check_answers(&home, &scenario, &planted, &json(&run(&mut front(&["bugs", "--json"])))["bugs"]);
     let events = Vec::from_iter(run(&mut front(&["events"])).lines().map(json));
-    let takers = events
+    let starts = events
         .iter()
         .filter(|it| it["subject"] == fifth["subject"] && it["type"] == "abaci.job.started");
-    assert_eq!(Vec::from_iter(takers.map(pid)), [builders[killed], builders[1 - killed]]);
+    assert_eq!(Vec::from_iter(starts.map(pid)), [builders[killed], builders[1 - killed]]);
     println!("{}", run(&mut front(&["audit"])));
 }

@@ -1,4 +1,5 @@
-//! A long history: tasks that fuzz for ten minutes, of which every fourth meets a new defect and takes it to its fix.
+//! The `history` command: prints a long simulated event log. Each task fuzzes for ten minutes, and
+//! every fourth task finds a new bug and follows it through to a fix.
 
 use std::io::{BufWriter, Write};
 
@@ -8,7 +9,7 @@ use abaci_simulator::{Planted, Rehearsal, TIP, World, report, request};
 
 use crate::{Result, world};
 
-/// As the built-in engine does.
+/// The interval between progress events, which matches the built-in fuzzer's.
 const PROGRESS_MS: u64 = 3000;
 
 pub fn print(events: u64) -> Result {

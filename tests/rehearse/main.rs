@@ -1,8 +1,9 @@
-//! Runs the real actors, log and queues with made-up builds and guests, for fault tests and benchmarks.
+//! Runs the real actors, event log and job queues with simulated builds and guests. The fault tests
+//! and the benchmarks use this program.
 
-mod asking;
+mod ask;
 mod history;
-mod working;
+mod work;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -18,7 +19,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 struct Arguments {
     #[arg(long, env = "ABACI_NATS", default_value = "")]
     nats: String,
-    /// What signed the servers' certificates
+    /// The CA certificate that signed the NATS servers' certificates
     #[arg(long)]
     ca: Option<PathBuf>,
     #[arg(long, env = "ABACI_HOME", default_value = ".")]
@@ -31,17 +32,17 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Be a worker until killed
-    Work(working::Work),
+    /// Run as a worker until killed
+    Work(work::Work),
     /// Start tasks, and wait for them
-    Ask(asking::Ask),
-    /// Print an export of at least so many events
+    Ask(ask::Ask),
+    /// Print an export that has at least this many events
     History { events: u64 },
-    /// Read the log, and decode nothing
+    /// Read the whole event log without decoding it, as a baseline for benchmarks
     Drain,
 }
 
-/// Commit 40 brings a defect, and upstream's 80 mends it.
+/// In the simulated kernel, commit 40 introduces a bug and upstream commit 80 fixes it.
 fn world() -> World {
     World { cause: 40, fix: Some(80), tagged: vec![80], is_faithful: true, ..World::default() }
 }

@@ -1,4 +1,4 @@
-//! Roles, people who leave, and what an invitee is not shown.
+//! Role changes, removal of users, and what is hidden from an invited user.
 
 use abaci_events::{CheckKind, Goal, Language, Report, Request};
 use abaci_simulator::{Planted, Rehearsal, TIP, World, request, token};
@@ -18,14 +18,14 @@ use crate::{
 };
 
 #[test]
-fn a_change_of_role_is_told_and_the_events_name_the_user_and_the_role() {
+fn a_role_change_is_printed_and_its_events_name_the_user_and_the_role() {
     let (home, _) = home();
     let first = home.json(&["token", "bob"]);
     let output = home.command(&["token", "bob", "--role", "auditor"]).output().unwrap();
-    let said = String::from_utf8(output.stderr).unwrap();
+    let printed = String::from_utf8(output.stderr).unwrap();
     assert!(
-        said.contains("bob has changed from user to auditor") && said.contains("1 token"),
-        "{said}"
+        printed.contains("bob has changed from user to auditor") && printed.contains("1 token"),
+        "{printed}"
     );
     assert_eq!(String::from_utf8(output.stdout).unwrap().split_whitespace().count(), 1);
     assert_eq!(home.json(&["token", "bob"])["previous_role"], json!(null));
@@ -53,7 +53,7 @@ fn a_user_with_no_token_left_is_sent_nothing_until_they_have_one() {
             .ok();
     }
     server.report(owner, &crash_in("waiting"));
-    wait_until(|| !gone.got(503).is_empty());
+    wait_until(|| !gone.requests_with_status(503).is_empty());
     assert!(
         server
             .home
@@ -63,16 +63,16 @@ fn a_user_with_no_token_left_is_sent_nothing_until_they_have_one() {
     wait_until(|| {
         server.home.events().iter().any(|it| it["data"]["receipt"]["result"] == "withheld")
     });
-    gone.answer(200);
+    gone.set_status(200);
     server.report(owner, &crash_in("meanwhile"));
     server.token("leaver", "operator");
     server.report(owner, &crash_in("later"));
-    assert_eq!(staying.taken(3).len(), 3);
-    assert_eq!(titles(&gone.taken(1)), ["later_peek"]);
+    assert_eq!(staying.wait_for_bodies(3).len(), 3);
+    assert_eq!(titles(&gone.wait_for_bodies(1)), ["later_peek"]);
 }
 
 #[test]
-fn one_step_ends_a_persons_tokens_chat_subscriptions_and_invitations() {
+fn remove_user_ends_tokens_chat_access_subscriptions_and_invitations() {
     let room = Receiver::start(200);
     let (server, ding) = chat::start(
         "stream",
@@ -97,13 +97,14 @@ fn one_step_ends_a_persons_tokens_chat_subscriptions_and_invitations() {
     assert_eq!(server.get(&owner, &format!("/bugs/{bug}/invitations"))["invitations"], json!([]));
     assert_eq!(server.home.json(&["subscribe", "--list"])["subscriptions"], json!([]));
 
-    // They come back as a plain user, with nothing of what they had.
+    // A removed user who gets a new token starts as a plain user, without their old role or
+    // invitations.
     assert_eq!(server.home.json(&["token", "张三"])["role"], "user");
     ding.ask("张三", "张三", &format!("show {bug}"), "nothing that you may see");
 }
 
 #[test]
-fn an_invitee_reads_nothing_of_a_bug_that_the_shared_ones_verification_met() {
+fn an_invitee_cannot_see_another_bug_found_while_verifying_the_shared_one() {
     let planted = |function: &str, is_fixable| {
         let (title, frames) = (format!("WARNING in {function}"), vec![function.to_owned()]);
         Planted {

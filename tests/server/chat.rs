@@ -1,4 +1,4 @@
-//! The bot's conversations and cards.
+//! Conversations with the DingTalk bot, and the cards that it sends.
 
 use chrono::Utc;
 use nix::sys::signal::Signal;
@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use crate::support::{
     CRASH, Home, TITLE,
-    dingtalk::{DingTalk, SECRET, linked, sign},
+    dingtalk::{DingTalk, SECRET, linked_id, sign},
     server::{Server, crash_in, id, items, request},
     wait_until,
 };
 
-pub const QUESTION: &str = "帮我看一下我的测试任务报告了哪些问题";
+pub const MY_BUGS_IN_CHINESE: &str = "帮我看一下我的测试任务报告了哪些问题";
 
 pub fn start(mode: &str, more: &str) -> (Server, DingTalk) {
     let mut home = Home::new();
@@ -24,14 +24,14 @@ fn count(server: &Server, kind: &str) -> usize {
 }
 
 #[test]
-fn a_message_that_comes_twice_starts_one_task_and_each_is_answered_in_its_language() {
+fn a_duplicate_message_starts_one_task_and_replies_use_the_language_of_the_message() {
     let (server, ding) = start("stream", "");
     let message = ding.message("team", "owner", "帮我测试一下 ours 的 thing，两分钟");
     ding.push(&message);
     let ping = ding.frame("SYSTEM", "ping", &json!({"opaque": "7"}));
-    wait_until(|| ding.world().acks.get(&ping).is_some_and(|it| it == r#"{"opaque":"7"}"#));
+    wait_until(|| ding.state().acks.get(&ping).is_some_and(|it| it == r#"{"opaque":"7"}"#));
     ding.frame("SYSTEM", "disconnect", &json!({"reason": "routine"}));
-    wait_until(|| ding.world().connections == 2);
+    wait_until(|| ding.state().connections == 2);
     ding.push(&message);
 
     let card = ding.wait_for("team", 0, "任务已启动").text;
@@ -40,8 +40,8 @@ fn a_message_that_comes_twice_starts_one_task_and_each_is_answered_in_its_langua
     {
         assert!(card.contains(part), "{part}: {card}");
     }
-    let task = linked(&card, "tasks");
-    ding.ask("team", "owner", QUESTION, "你的 1 个任务报告了 0 个问题");
+    let task = linked_id(&card, "tasks");
+    ding.ask("team", "owner", MY_BUGS_IN_CHINESE, "你的 1 个任务报告了 0 个问题");
     ding.ask(
         "team",
         "owner",
@@ -67,11 +67,11 @@ fn a_group_is_told_only_of_what_is_shared_with_it() {
     let (server, ding) = start("stream", "");
     let (owner, _) = (server.token("owner", "user"), server.token("operator", "operator"));
     let bug = id(&server.report(&owner, CRASH));
-    ding.ask("owner", "owner", QUESTION, TITLE);
+    ding.ask("owner", "owner", MY_BUGS_IN_CHINESE, TITLE);
     for speaker in ["owner", "operator"] {
         ding.ask("team", speaker, &format!("show {bug}"), "nothing that you may see");
     }
-    ding.ask("team", "owner", QUESTION, "0 个问题");
+    ding.ask("team", "owner", MY_BUGS_IN_CHINESE, "0 个问题");
     assert!(ding.sent("team").iter().all(|it| !it.text.contains("thing_peek")));
     ding.ask("team", "owner", &format!("share {bug}"), "Shared with this group");
     ding.ask("team", "member", &format!("comment {bug}: seen it too"), "Comment added");
@@ -82,17 +82,17 @@ fn a_group_is_told_only_of_what_is_shared_with_it() {
 }
 
 #[test]
-fn errors_inside_200_an_expired_reply_url_and_a_restart_lose_no_message() {
+fn no_message_is_lost_to_an_error_code_an_expired_reply_url_or_a_restart() {
     let (mut server, ding) = start("stream", "");
     let owner = server.token("owner", "user");
-    ding.world().errors.push_back(-1);
+    ding.state().errors.push_back(-1);
     ding.ask("owner", "owner", "help", "What I can do");
 
     let mut late = ding.message("team", "owner", "status");
     late["sessionWebhookExpiredTime"] = json!(Utc::now().timestamp_millis() - 1);
     ding.push(&late);
     assert!(ding.wait_for("team", 0, "Your tasks").is_by_api);
-    ding.world().has_expired = true;
+    ding.state().has_expired = true;
     server.report(&owner, CRASH);
     assert!(ding.wait_for("owner", 1, "Crash found").is_by_api);
 
@@ -101,10 +101,11 @@ fn errors_inside_200_an_expired_reply_url_and_a_restart_lose_no_message() {
     ding.wait_for("owner", 2, "other_peek");
     assert_eq!(ding.sent("owner").len(), 3);
 
-    // Being too fast blocks a robot for ten minutes, and so it is left alone.
-    wait_until(|| ding.world().connections == 2);
-    (ding.world().has_expired, ding.world().errors) = (false, Default::default());
-    ding.world().errors.push_back(410100);
+    // DingTalk blocks a robot for ten minutes when it exceeds the rate limit (error 410100), so
+    // ABACI waits that long before it retries.
+    wait_until(|| ding.state().connections == 2);
+    (ding.state().has_expired, ding.state().errors) = (false, Default::default());
+    ding.state().errors.push_back(410100);
     ding.push(&ding.message("blocked", "owner", "help"));
     let waits = || {
         let events = server.home.events();
@@ -164,7 +165,7 @@ fn a_thousand_crashes_of_five_defects_give_few_messages_and_lose_no_bug() {
     let bugs = server.get(&owner, "/bugs");
     assert_eq!(Vec::from_iter(items(&bugs["bugs"]).iter().map(|it| &it["crashes"])), [200; 5]);
 
-    // The digest is not waited for: a shorter period makes it due.
+    // To avoid waiting for the digest, restart with a period so short that it is due at once.
     server.restart(Signal::SIGTERM, |home| {
         let settings = std::fs::read_to_string(home.path("home/settings.toml")).unwrap();
         home.write("home/settings.toml", settings + "[server]\ndigest_secs = 1\n");

@@ -1,4 +1,4 @@
-//! The command line, through a server and beside one.
+//! Commands that work through a server with `--server`, and the commands that set a server up.
 
 use std::process::Stdio;
 
@@ -10,7 +10,7 @@ use crate::support::{
     wait_until,
 };
 
-fn desk_of(server: &Server, user: &str) -> Home {
+fn client_home(server: &Server, user: &str) -> Home {
     let mut home = Home::new();
     home.environment.extend([
         ("ABACI_SERVER", server.url.clone()),
@@ -22,7 +22,7 @@ fn desk_of(server: &Server, user: &str) -> Home {
 #[test]
 fn commands_work_through_a_server_with_a_token_and_keep_no_state() {
     let server = Server::with_stand_in_tree(Home::new(), "");
-    let (owner, guest) = (desk_of(&server, "owner"), desk_of(&server, "guest"));
+    let (owner, guest) = (client_home(&server, "owner"), client_home(&server, "guest"));
     owner.write("crash.log", CRASH);
     let bug = owner.json(&["submit", "--log", "crash.log"]);
     assert!(bug["title"] == TITLE && bug["log"].as_str().unwrap().starts_with(&server.url));
@@ -59,7 +59,7 @@ fn commands_work_through_a_server_with_a_token_and_keep_no_state() {
 }
 
 #[test]
-fn a_token_is_printed_alone_and_wrong_settings_stop_the_server_with_their_cure() {
+fn token_prints_only_the_token_and_serve_explains_bad_settings() {
     let home = Home::new();
     let token = home.text(&["token", "owner"]);
     assert!(token.starts_with("abaci_") && token.lines().count() == 1);

@@ -1,4 +1,5 @@
-//! Each crash that the server accepts is filed once, under one bug for its defect and tree.
+//! Crash intake. Each crash that the server accepts is filed exactly once, under one bug for each
+//! defect and tree.
 
 use std::{collections::BTreeSet, fs, time::Duration};
 
@@ -15,7 +16,7 @@ const TREES: &str = "[[tree]]\nnames = ['prod']\nrepo = '../tree'\n[[tree]]\nnam
 fn with_trees(mut home: Home) -> (Server, String) {
     home.stand_in_tree("sleep 1000");
     git(&home.path(""), &["clone", "tree", "lts"]);
-    // Each fetch waits for as long as the file `hold` is there.
+    // This wrapper blocks every git command while the file `hold` exists, which delays planning.
     let path = std::env::var("PATH").unwrap();
     let (hold, real) = (home.path("hold"), abaci_process::tools::GIT.locate().unwrap());
     let script =
@@ -37,18 +38,18 @@ fn bugs(server: &Server, token: &str) -> Vec<Value> {
     items(&server.get(token, "/bugs?limit=1000")["bugs"]).into()
 }
 
-fn filed(server: &Server, token: &str) -> u64 {
+fn filed_crashes(server: &Server, token: &str) -> u64 {
     bugs(server, token).iter().map(|bug| bug["crashes"].as_u64().unwrap()).sum()
 }
 
-/// Gives the tasks once each has ended.
-fn settle(server: &Server, token: &str) -> Vec<Value> {
+/// Waits until every task has ended and filed its crashes, and returns the tasks.
+fn wait_for_tasks(server: &Server, token: &str) -> Vec<Value> {
     let tasks = || items(&server.get(token, "/tasks")["tasks"]).to_vec();
     wait_until(|| tasks().iter().all(|it| it["status"] != "open" && it["unfiled_crashes"] == 0));
     tasks()
 }
 
-fn count(server: &Server, kind: &str) -> usize {
+fn count_events(server: &Server, kind: &str) -> usize {
     server.home.events().iter().filter(|it| it["type"] == kind).count()
 }
 
@@ -59,14 +60,14 @@ fn crashes_from_before_and_after_the_plan_are_one_bug_for_each_tree() {
     for repo in ["prod", "prod", "lts"] {
         post(server, token, &format!("repo={repo}"), CRASH);
     }
-    wait_until(|| filed(server, token) == 3);
-    assert_eq!(count(server, "abaci.task.planned"), 0);
+    wait_until(|| filed_crashes(server, token) == 3);
+    assert_eq!(count_events(server, "abaci.task.planned"), 0);
     fs::remove_file(server.home.path("hold")).unwrap();
     for _ in 0..38 {
         post(server, token, "repo=prod", CRASH);
         std::thread::sleep(Duration::from_millis(30));
     }
-    settle(server, token);
+    wait_for_tasks(server, token);
     let found = BTreeSet::from_iter(bugs(server, token).iter().map(|bug| {
         assert!(bug["report"].is_string(), "it was not located: {bug}");
         (
@@ -75,11 +76,11 @@ fn crashes_from_before_and_after_the_plan_are_one_bug_for_each_tree() {
         )
     }));
     assert_eq!(found, [("lts".into(), 1), ("tree".into(), 40)].into());
-    assert_eq!(count(server, "abaci.bug.opened"), 2);
+    assert_eq!(count_events(server, "abaci.bug.opened"), 2);
 }
 
 #[test]
-fn each_crash_is_filed_and_told_of_though_its_tree_or_commit_is_not_to_be_had() {
+fn each_crash_is_filed_and_announced_even_if_its_tree_or_commit_is_unavailable() {
     let (server, token) = &with_trees(Home::new());
     let names = Vec::from_iter((b'a'..=b'y').map(char::from));
     std::thread::scope(|scope| {
@@ -94,37 +95,37 @@ fn each_crash_is_filed_and_told_of_though_its_tree_or_commit_is_not_to_be_had() 
         }
     });
     server.post(token, "/analyses", json!({"log": CRASH, "repo": "gone"})).ok();
-    let tasks = settle(server, token);
+    let tasks = wait_for_tasks(server, token);
     assert!(tasks.iter().all(|it| it["failure"]["stage"] == "plan"), "{tasks:#?}");
     assert!(bugs(server, token).iter().all(|bug| bug["repo"].is_string()));
     assert_eq!(bugs(server, token).len(), 101);
-    wait_until(|| count(server, "abaci.card.issued") == 101);
+    wait_until(|| count_events(server, "abaci.card.issued") == 101);
 
-    // When the tree is back, the same defect is the same bug.
+    // Once the repository is readable, a crash of the same defect joins the existing bug.
     git(&server.home.path(""), &["clone", "tree", "absent"]);
     post(server, token, "repo=gone", CRASH);
-    settle(server, token);
-    assert_eq!((bugs(server, token).len(), filed(server, token)), (101, 102));
+    wait_for_tasks(server, token);
+    assert_eq!((bugs(server, token).len(), filed_crashes(server, token)), (101, 102));
 }
 
 #[test]
-fn a_fixed_bugs_crash_waits_for_its_commit_and_holds_up_no_other() {
+fn a_crash_of_a_fixed_bug_waits_for_its_commit_without_blocking_other_crashes() {
     let (server, token) = &with_trees(Home::new());
     post(server, token, "repo=prod", CRASH);
-    settle(server, token);
+    wait_for_tasks(server, token);
     server.home.json(&["fixed", &id(&bugs(server, token)[0])]);
     server.home.write("hold", "");
     post(server, token, "repo=prod", CRASH);
     post(server, token, "repo=prod", &crash_in("other"));
-    wait_until(|| filed(server, token) == 2 && bugs(server, token).len() == 2);
+    wait_until(|| filed_crashes(server, token) == 2 && bugs(server, token).len() == 2);
     fs::remove_file(server.home.path("hold")).unwrap();
-    settle(server, token);
-    // The commit is known to have the bug, so this is no regression.
-    assert_eq!((bugs(server, token).len(), filed(server, token)), (2, 3));
+    wait_for_tasks(server, token);
+    // The crash is on a commit that is known to have the bug, so it is not a regression.
+    assert_eq!((bugs(server, token).len(), filed_crashes(server, token)), (2, 3));
 }
 
 #[test]
-fn a_cancelled_tasks_crashes_are_filed_and_its_build_does_not_wait() {
+fn cancelling_a_task_drops_its_queued_build_but_still_files_its_crashes() {
     let home = Home::new();
     home.stand_in_tree("sleep 1000");
     let mut server = Server::with_flags(home, TREES, &["--actors", "intent,fuzz"]);
@@ -146,34 +147,34 @@ fn a_cancelled_tasks_crashes_are_filed_and_its_build_does_not_wait() {
     };
     wait_until(|| server.home.events().iter().any(is_abandoned));
     server.restart(nix::sys::signal::Signal::SIGTERM, |_| {});
-    wait_until(|| filed(&server, token) == 1);
+    wait_until(|| filed_crashes(&server, token) == 1);
 }
 
 #[test]
-fn a_crash_whose_log_cannot_be_read_is_parked_and_holds_up_no_other() {
+fn a_crash_with_an_unreadable_log_is_parked_without_blocking_other_crashes() {
     let source = Server::with_flags(Home::new(), "", &["--actors", "none"]);
     let token = &source.token("fleet", "user");
     let task = post(&source, token, "", CRASH)["task"].as_str().unwrap().to_owned();
     ["ash", "beech"].iter().for_each(|it| drop(post(&source, token, "", &crash_in(it))));
-    let (home, shelf) = (Home::new(), source.home.path("shelf"));
-    home.write("history", source.home.text(&["export", "--artifacts", "shelf"]));
-    let first = shelf.join(abaci_events::Artifact::of(CRASH.as_bytes()).sha256.as_str());
+    let (home, backup) = (Home::new(), source.home.path("backup"));
+    home.write("history", source.home.text(&["export", "--artifacts", "backup"]));
+    let first = backup.join(abaci_events::Artifact::of(CRASH.as_bytes()).sha256.as_str());
     fs::remove_file(&first).unwrap();
-    let import = ["import", "history", "--artifacts", shelf.to_str().unwrap()];
+    let import = ["import", "history", "--artifacts", backup.to_str().unwrap()];
     home.json(&import);
 
     let server = Server::start(home, "");
-    wait_until(|| filed(&server, token) == 2);
+    wait_until(|| filed_crashes(&server, token) == 2);
     let parked = server.get(token, &format!("/tasks/{task}"));
     assert_eq!((items(&parked["parked"]).len(), &parked["unfiled_crashes"]), (1, &json!(1)));
     fs::write(first, CRASH).unwrap();
     server.home.json(&import);
     server.post(token, &format!("/tasks/{task}/retry"), json!({})).ok();
-    wait_until(|| filed(&server, token) == 3);
+    wait_until(|| filed_crashes(&server, token) == 3);
 }
 
 #[test]
-fn a_request_that_is_repeated_with_its_key_is_done_once_by_any_server() {
+fn requests_with_the_same_idempotency_key_take_effect_once_across_servers() {
     let mut server = Server::with_stand_in_tree(Home::new(), "");
     let [owner, other] = ["owner", "other"].map(|it| server.token(it, "operator"));
     let (second, second_url) = crate::support::server::launch(&server.home, &["--actors", "none"]);
@@ -215,7 +216,7 @@ fn a_request_that_is_repeated_with_its_key_is_done_once_by_any_server() {
 }
 
 #[test]
-fn a_form_that_is_sent_twice_is_done_once_and_a_changed_one_is_new() {
+fn a_resubmitted_form_takes_effect_once_unless_it_has_changed() {
     let server = Server::with_stand_in_tree(Home::new(), "");
     let token = &server.token("owner", "user");
     let bug = id(&server.report(token, CRASH));

@@ -17,9 +17,9 @@ use crate::support::{
 };
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(bytes).unwrap();
-    packer.finish().unwrap()
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 #[test]
@@ -57,7 +57,8 @@ fn a_bad_request_is_refused_with_its_reason_and_stores_nothing() {
     ] {
         server.send(token, "GET", &format!("/api/v1/{path}"), "").refused(status, reason);
     }
-    // The answer comes although the body never does.
+    // The server refuses an oversized request from its Content-Length alone, without waiting for
+    // the body.
     for (path, size) in [("crashes", 17 << 20), ("tasks", 65 << 10)] {
         let mut socket = TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
         write!(socket, "POST /api/v1/{path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nContent-Length: {size}\r\n\r\n").unwrap();
@@ -76,38 +77,40 @@ fn a_bad_request_is_refused_with_its_reason_and_stores_nothing() {
 }
 
 #[test]
-fn one_users_flood_is_refused_and_holds_up_no_other() {
+fn a_flood_from_one_user_is_refused_without_blocking_other_users() {
     let server =
         Server::with_stand_in_tree(Home::new(), "[server]\nrequests_per_second = 1\nburst = 20\n");
-    let [noisy, calm] = ["noisy", "calm"].map(|it| server.token(it, "user"));
+    let [noisy, other_user] = ["noisy", "calm"].map(|it| server.token(it, "user"));
     let refusal = (0..2000)
         .map(|_| server.send(&noisy, "GET", "/api/v1/me", ""))
         .find(|it| it.status != 200)
         .unwrap();
     refusal.refused(429, "too fast");
     assert!(refusal.headers.contains_key("retry-after"));
-    (0..16).for_each(|_| drop(server.start_task(&calm, true)));
-    server.post(&calm, "/tasks", json!({"sentence": "test thing"})).refused(429, "16 open tasks");
+    (0..16).for_each(|_| drop(server.start_task(&other_user, true)));
+    server
+        .post(&other_user, "/tasks", json!({"sentence": "test thing"}))
+        .refused(429, "16 open tasks");
 }
 
-/// A log of this many MB that ends in a crash. Each `seed` gives another.
+/// Returns a console log of this size that ends in a crash. Each `seed` gives a different log.
 fn long_log(megabytes: usize, seed: usize) -> Vec<u8> {
     let line = format!("[    1.000000] {seed:04} {}\n", "-".repeat(1003));
     (line.repeat(megabytes << 10) + CRASH).into()
 }
 
 #[test]
-fn many_logs_at_once_that_unpack_to_15_mb_do_not_end_the_server() {
+fn many_concurrent_logs_that_decompress_to_15_mb_do_not_exhaust_memory() {
     let mut home = Home::new();
     home.limits = Some("ulimit -d 1000000");
     let server = Server::start(home, "");
-    let [noisy, calm] = ["noisy", "calm"].map(|it| server.token(it, "user"));
-    // It holds no crash, so that it is unpacked and read, and nothing is stored.
-    let packed = gzip(&long_log(15, 0)[..15 << 20]);
+    let [noisy, other_user] = ["noisy", "calm"].map(|it| server.token(it, "user"));
+    // The log is cut before its crash, so the server decompresses and parses it but stores nothing.
+    let compressed = gzip(&long_log(15, 0)[..15 << 20]);
     std::thread::scope(|scope| {
         let posts = [(); 200]
-            .map(|()| scope.spawn(|| server.send(&noisy, "POST", "/api/v1/crashes", &packed)));
-        server.send(&calm, "POST", "/api/v1/crashes", CRASH).ok();
+            .map(|()| scope.spawn(|| server.send(&noisy, "POST", "/api/v1/crashes", &compressed)));
+        server.send(&other_user, "POST", "/api/v1/crashes", CRASH).ok();
         for reply in posts.map(|it| it.join().unwrap()) {
             let (status, reason) =
                 if reply.status == 429 { (429, "at once") } else { (400, "no crash report") };
@@ -118,9 +121,9 @@ fn many_logs_at_once_that_unpack_to_15_mb_do_not_end_the_server() {
 }
 
 #[test]
-fn a_users_logs_are_kept_within_a_quota_and_those_of_repeated_crashes_are_collected() {
+fn uploads_are_limited_by_a_quota_and_logs_of_duplicate_crashes_are_collected() {
     let server = Server::start(Home::new(), "[storage]\nuser_mb = 6\n");
-    let [noisy, calm] = ["noisy", "calm"].map(|it| server.token(it, "user"));
+    let [noisy, other_user] = ["noisy", "calm"].map(|it| server.token(it, "user"));
     let post =
         |token: &str, seed| server.send(token, "POST", "/api/v1/crashes", gzip(&long_log(1, seed)));
     (0..5).for_each(|seed| drop(post(&noisy, seed).ok()));
@@ -128,7 +131,7 @@ fn a_users_logs_are_kept_within_a_quota_and_those_of_repeated_crashes_are_collec
     let log = String::from_utf8(long_log(1, 5)).unwrap();
     server.post(&noisy, "/analyses", json!({"log": log})).refused(507, "quota of 6 MB");
     post(&noisy, 4).ok();
-    post(&calm, 6).ok();
+    post(&other_user, 6).ok();
     wait_until(|| {
         items(&server.home.json(&["tasks"])["tasks"]).iter().all(|it| it["status"] == "finished")
     });
@@ -142,13 +145,13 @@ fn a_users_logs_are_kept_within_a_quota_and_those_of_repeated_crashes_are_collec
 }
 
 #[test]
-fn idle_connections_keep_nobody_out() {
+fn idle_connections_do_not_block_other_clients() {
     let mut home = Home::new();
     home.limits = Some("ulimit -n 256");
     let server = Server::start(home, "");
     let (token, address) =
         (&server.token("owner", "user"), server.url.trim_start_matches("http://"));
-    // A user's upload is under way all the while.
+    // This upload stays in progress while the idle connections are opened, and must not be dropped.
     let mut upload = TcpStream::connect(address).unwrap();
     write!(upload, "POST /api/v1/crashes HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n", CRASH.len()).unwrap();
     let mut answers = BufReader::new(upload.try_clone().unwrap()).lines().map(Result::unwrap);
@@ -161,7 +164,7 @@ fn idle_connections_keep_nobody_out() {
 }
 
 #[test]
-fn pages_hold_every_bug_once() {
+fn pagination_lists_every_bug_once() {
     let server = Server::start(Home::new(), "");
     let token = &server.token("owner", "user");
     let all = ["ash", "beech", "cedar"].map(|it| server.report(token, &crash_in(it)));
@@ -200,7 +203,7 @@ fn markup_stays_text_in_pages_and_cards() {
         );
     }
 
-    let Some(browser) = Browser::sign_in(&server, token) else { return };
+    let browser = Browser::sign_in(&server, token);
     let opened = id(&server.get(token, &format!("/events?bug={bug}"))["events"][0]);
     for path in [
         "/bugs".into(),

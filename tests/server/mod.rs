@@ -1,4 +1,5 @@
-//! `abaci serve` as a team uses it. DingTalk, Slack, Feishu and the webhooks' receivers are stand-ins.
+//! Tests of `abaci serve` as a team uses it. DingTalk, Slack, Feishu and the webhook receivers are
+//! mocks.
 
 mod accounts;
 pub mod chat;

@@ -1,4 +1,4 @@
-//! Every route and chat command, against each kind of caller.
+//! Tries every route and chat command as each kind of caller, and checks the permissions.
 
 use std::collections::BTreeSet;
 
@@ -11,32 +11,36 @@ use crate::support::{
     wait_until,
 };
 
-/// In the order in which they try: whoever may change something comes last.
+/// The callers, in the order in which they send each request. The owner is last, because the
+/// owner's request may change what the others would see.
 const CALLERS: [&str; 5] = ["nobody", "stranger", "auditor", "invitee", "owner"];
-const NO_ID: &str = "01JFX3W8N5T0QZ9K2M7C4B6D1E";
+const UNUSED_ID: &str = "01JFX3W8N5T0QZ9K2M7C4B6D1E";
 
+// Each array holds the HTTP status that each of `CALLERS` must get for one class of request.
 const ANY: [u16; 5] = [401, 200, 200, 200, 200];
 const WRITE: [u16; 5] = [401, 200, 403, 200, 200];
 const READ: [u16; 5] = [401, 404, 200, 200, 200];
 const DISCUSS: [u16; 5] = [401, 404, 403, 200, 200];
 const CONTROL: [u16; 5] = [401, 404, 403, 403, 200];
-/// There is no patch or parked job here, so the owner gets as far as that.
+/// The owner passes the permission check and then gets 409, because the fixture has no patch to
+/// approve and no parked job to retry.
 const APPROVE: [u16; 5] = [401, 404, 403, 403, 409];
 const PERSONAL: [u16; 5] = [401, 404, 403, 404, 200];
 const OPERATE: [u16; 5] = [401, 403, 403, 403, 403];
 
 const TARGET: &str = "[[target]]\nname = 'room'\nkind = 'slack'\nurl_variable = 'ROOM'\n";
 
-/// The owner's task, whose plan waits, and bug. The invitee is invited to both.
-struct Stage {
+/// A server with one task, whose plan awaits confirmation, and one bug. Both belong to `owner`, who
+/// has invited `invitee` to them.
+struct Fixture {
     server: Server,
     tokens: [String; 5],
     task: String,
     bug: Value,
 }
 
-impl Stage {
-    fn set(server: Server) -> Self {
+impl Fixture {
+    fn new(server: Server) -> Self {
         let tokens = CALLERS.map(|name| match name {
             "nobody" => String::new(),
             _ => server.token(name, if name == "auditor" { name } else { "user" }),
@@ -50,7 +54,8 @@ impl Stage {
         Self { server, tokens, task, bug }
     }
 
-    /// `real` stands for `{id}`. An id that one may not see must be answered as one that is none.
+    /// Sends the request as each caller, with `real` in place of `{id}`, and checks the status. An
+    /// id that the caller may not see must get the same response as an id that does not exist.
     #[track_caller]
     fn check(&self, route: &str, real: &str, body: &str, expected: [u16; 5]) {
         let (method, path) = route.split_once(' ').unwrap();
@@ -64,9 +69,14 @@ impl Stage {
                 reply.text
             );
             if expected == 404 && !real.is_empty() {
-                assert_eq!(reply.text.replace(real, NO_ID), send(NO_ID).text, "{name}: {route}");
+                assert_eq!(
+                    reply.text.replace(real, UNUSED_ID),
+                    send(UNUSED_ID).text,
+                    "{name}: {route}"
+                );
             }
-            // The stranger's own crashes are of another defect.
+            // Nothing of the owner's may appear in these responses. The stranger submits crashes of
+            // a different defect, so the title cannot be their own.
             if matches!(*name, "nobody" | "stranger") && expected != 404 && !path.contains("{id}") {
                 assert!(
                     [TITLE, &self.task, &id(&self.bug), ":\"owner\""]
@@ -81,12 +91,12 @@ impl Stage {
 }
 
 #[test]
-fn every_route_of_the_api_keeps_to_each_callers_rights() {
+fn every_api_route_enforces_permissions() {
     let (mut home, room) =
         (Home::new(), crate::support::serve(wiremock::ResponseTemplate::new(200)));
     home.environment.push(("ROOM", room.uri()));
-    let stage = Stage::set(Server::with_stand_in_tree(home, TARGET));
-    let Stage { server, tokens: [.., owner], task, bug } = &stage;
+    let fixture = Fixture::new(Server::with_stand_in_tree(home, TARGET));
+    let Fixture { server, tokens: [.., owner], task, bug } = &fixture;
     let (file, bug) = (bug["log"].as_str().unwrap().rsplit('/').next().unwrap(), &id(bug));
     let filed =
         &server.get(owner, &format!("/events?bug={bug}&type=abaci.crash.filed"))["events"][0];
@@ -101,7 +111,7 @@ fn every_route_of_the_api_keeps_to_each_callers_rights() {
     let mut check = |route: &str, real: &str, body: &str, expected| {
         let route = route.replacen(' ', " /api/v1", 1);
         let name = if route.contains("files") { file } else { digest };
-        stage.check(&route.replace("{name}", name), real, body, expected);
+        fixture.check(&route.replace("{name}", name), real, body, expected);
         tried.insert(route.split('?').next().unwrap().into());
     };
     for path in [
@@ -117,14 +127,19 @@ fn every_route_of_the_api_keeps_to_each_callers_rights() {
     ] {
         check(&format!("GET /{path}"), "", "", ANY);
     }
-    for (things, real) in [("tasks", task), ("bugs", bug)] {
+    for (collection, real) in [("tasks", task), ("bugs", bug)] {
         for part in ["", "/comments", "/invitations"] {
-            check(&format!("GET /{things}/{{id}}{part}"), real, "", READ);
+            check(&format!("GET /{collection}/{{id}}{part}"), real, "", READ);
         }
-        check(&format!("GET /events?{}={{id}}", things.trim_end_matches('s')), real, "", READ);
-        check(&format!("POST /{things}/{{id}}/comments"), real, r#"{"text": "a"}"#, DISCUSS);
-        check(&format!("POST /{things}/{{id}}/invitations"), real, r#"{"user": "third"}"#, CONTROL);
-        check(&format!("DELETE /{things}/{{id}}/invitations?user=third"), real, "", CONTROL);
+        check(&format!("GET /events?{}={{id}}", collection.trim_end_matches('s')), real, "", READ);
+        check(&format!("POST /{collection}/{{id}}/comments"), real, r#"{"text": "a"}"#, DISCUSS);
+        check(
+            &format!("POST /{collection}/{{id}}/invitations"),
+            real,
+            r#"{"user": "third"}"#,
+            CONTROL,
+        );
+        check(&format!("DELETE /{collection}/{{id}}/invitations?user=third"), real, "", CONTROL);
     }
     check("GET /bugs?task={id}", task, "", READ);
     check("GET /tasks/{id}/progress", task, "", READ);
@@ -167,38 +182,39 @@ fn every_route_of_the_api_keeps_to_each_callers_rights() {
         ["/healthz", "/healthz/ready"].map(|it| server.send("", "GET", it, "").status),
         [200; 2]
     );
-    stage.check("GET /metrics", "", "", [401, 403, 200, 403, 403]);
-    stage.check("GET /api/v1/none", "", "", [401, 404, 404, 404, 404]);
+    fixture.check("GET /metrics", "", "", [401, 403, 200, 403, 403]);
+    fixture.check("GET /api/v1/none", "", "", [401, 404, 404, 404, 404]);
 }
 
 #[test]
-fn every_page_and_form_keeps_to_each_callers_rights() {
-    let stage = Stage::set(Server::with_stand_in_tree(Home::new(), ""));
-    let Stage { server, tokens: [.., owner], task, bug } = &stage;
+fn every_page_and_form_enforces_permissions() {
+    let fixture = Fixture::new(Server::with_stand_in_tree(Home::new(), ""));
+    let Fixture { server, tokens: [.., owner], task, bug } = &fixture;
     let bug = &id(bug);
     for path in ["/", "/tasks", "/bugs", "/events", "/workers", "/language?to=zh"] {
-        stage.check(&format!("GET {path}"), "", "", ANY);
+        fixture.check(&format!("GET {path}"), "", "", ANY);
     }
-    stage.check(
+    fixture.check(
         "GET /events/{id}",
         &id(&server.get(owner, &format!("/events?bug={bug}"))["events"][0]),
         "",
         READ,
     );
-    for (things, real) in [("tasks", task), ("bugs", bug)] {
-        stage.check(&format!("GET /{things}/{{id}}"), real, "", READ);
-        stage.check(&format!("POST /{things}/{{id}}/comments"), real, "text=a", DISCUSS);
-        stage.check(&format!("POST /{things}/{{id}}/invite"), real, "user=third", CONTROL);
-        stage.check(&format!("POST /{things}/{{id}}/withdraw"), real, "user=third", CONTROL);
+    for (collection, real) in [("tasks", task), ("bugs", bug)] {
+        fixture.check(&format!("GET /{collection}/{{id}}"), real, "", READ);
+        fixture.check(&format!("POST /{collection}/{{id}}/comments"), real, "text=a", DISCUSS);
+        fixture.check(&format!("POST /{collection}/{{id}}/invite"), real, "user=third", CONTROL);
+        fixture.check(&format!("POST /{collection}/{{id}}/withdraw"), real, "user=third", CONTROL);
     }
-    stage.check("POST /bugs/{id}/approve", bug, "", APPROVE);
-    stage.check("POST /tasks/{id}/retry", task, "", APPROVE);
-    stage.check("POST /tasks/{id}/confirm", task, "", CONTROL);
-    stage.check("POST /tasks/{id}/cancel", task, "", CONTROL);
-    stage.check("POST /tasks", "", "sentence=test+thing", WRITE);
-    stage.check("POST /sign-out", "", "", ANY);
+    fixture.check("POST /bugs/{id}/approve", bug, "", APPROVE);
+    fixture.check("POST /tasks/{id}/retry", task, "", APPROVE);
+    fixture.check("POST /tasks/{id}/confirm", task, "", CONTROL);
+    fixture.check("POST /tasks/{id}/cancel", task, "", CONTROL);
+    fixture.check("POST /tasks", "", "sentence=test+thing", WRITE);
+    fixture.check("POST /sign-out", "", "", ANY);
 
-    // A browser sends its cookie whichever site has made it ask.
+    // A browser sends the session cookie even if another site triggered the request, so the cookie
+    // alone must not authorize a POST.
     let signed = server.send("", "POST", "/sign-in", format!("token={owner}&next=//example.org"));
     assert_eq!(signed.headers["location"], "/");
     let cookie =
@@ -214,10 +230,10 @@ fn every_page_and_form_keeps_to_each_callers_rights() {
 }
 
 #[test]
-fn every_chat_command_keeps_to_each_callers_rights() {
+fn every_chat_command_enforces_permissions() {
     let (server, ding) = chat::start("stream", "");
-    let stage = Stage::set(server);
-    let (task, bug) = (&stage.task, &id(&stage.bug));
+    let fixture = Fixture::new(server);
+    let (task, bug) = (&fixture.task, &id(&fixture.bug));
     let (outside, unknown, read_only) =
         ("no user id for you", "nothing that you may see", "change nothing");
     let control = |done| [outside, unknown, read_only, "read and comment, and no more", done];
@@ -249,7 +265,8 @@ fn every_chat_command_keeps_to_each_callers_rights() {
             .zip(answers)
             .for_each(|(name, answer)| drop(ding.ask(name, name, &text, answer)));
     }
-    // In a group that is not shown it, even an invitee or an auditor is told nothing.
+    // In a group that the bug is not shared with, even an invitee or an auditor is told nothing
+    // about it.
     let (share, guest) = ([outside, unknown, unknown, unknown, "Shared"], control("")[3]);
     let unshare = [outside, guest, read_only, guest, "No longer shared"];
     for (text, answers) in [(format!("share {bug}"), share), (format!("unshare {bug}"), unshare)] {
@@ -267,7 +284,7 @@ fn every_chat_command_keeps_to_each_callers_rights() {
 }
 
 #[test]
-fn duplicates_leak_nothing_and_an_invitation_or_a_token_can_be_taken_back() {
+fn duplicate_crashes_leak_nothing_between_users_and_access_can_be_revoked() {
     let server = Server::with_stand_in_tree(Home::new(), "");
     let [first, second, operator] =
         [("first", "user"), ("second", "user"), ("operator", "operator")]
@@ -278,8 +295,8 @@ fn duplicates_leak_nothing_and_an_invitation_or_a_token_can_be_taken_back() {
         json!([same["id"] != own["id"], same["crashes"], same["priority_score"]]),
         json!([true, 1, own["priority_score"]])
     );
-    let told = server.get(&second, "/events?limit=1000").to_string();
-    assert!(!told.contains(&id(&own)) && !told.contains(r#":"first""#), "{told}");
+    let events = server.get(&second, "/events?limit=1000").to_string();
+    assert!(!events.contains(&id(&own)) && !events.contains(r#":"first""#), "{events}");
     assert_eq!(items(&server.get(&operator, "/bugs")["bugs"]).len(), 2);
 
     let (task, path) = (own["tasks"][0].as_str().unwrap(), format!("/bugs/{}", id(&own)));

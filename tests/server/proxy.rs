@@ -1,4 +1,4 @@
-//! DingTalk's stream from behind a company's proxy. The proxy and DingTalk are stand-ins.
+//! DingTalk's stream connection through a corporate HTTPS proxy. The proxy and DingTalk are mocks.
 
 use std::{net::TcpListener, sync::Arc};
 
@@ -14,9 +14,12 @@ use tokio_rustls::{
     },
 };
 
-use crate::support::{Home, block_on, dingtalk::DingTalk, nats::certify, server::Server};
+use crate::support::{
+    Home, block_on, dingtalk::DingTalk, nats::create_certificates, server::Server,
+};
 
-/// It takes one CONNECT to `wanted`, ends the TLS, and passes the rest on to `behind`.
+/// A mock proxy. It accepts one CONNECT request for `wanted`, terminates TLS, and forwards the
+/// plain traffic to `behind`.
 async fn proxy(listener: TcpListener, tls: ServerConfig, wanted: String, behind: String) {
     listener.set_nonblocking(true).unwrap();
     let (client, _) = tokio::net::TcpListener::from_std(listener).unwrap().accept().await.unwrap();
@@ -35,11 +38,12 @@ async fn proxy(listener: TcpListener, tls: ServerConfig, wanted: String, behind:
 fn the_stream_goes_through_the_https_proxy() {
     let mut home = Home::new();
     let ding = DingTalk::start(&mut home);
-    certify(&home);
-    // The stream's own address takes connections, and never answers.
+    create_certificates(&home);
+    // The stream's address accepts connections but never answers, so only the route through the
+    // proxy works.
     let [listener, silent] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let [address, wanted] = [&listener, &silent].map(|it| it.local_addr().unwrap().to_string());
-    ding.world().stream_url = Some(format!("wss://{wanted}"));
+    ding.state().stream_url = Some(format!("wss://{wanted}"));
     home.environment.extend([
         ("HTTPS_PROXY", format!("http://{address}")),
         ("SSL_CERT_FILE", home.path("ca.pem").display().to_string()),

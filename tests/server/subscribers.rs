@@ -1,4 +1,4 @@
-//! What subscribers are sent, and what they can rely on.
+//! Subscriptions: what each kind of target receives, and the delivery guarantees.
 
 use std::{
     io::{BufRead, BufReader},
@@ -22,7 +22,7 @@ use crate::support::{
 
 const KEY: &[u8] = b"hunter2-hunter2-hunter2-hunter2";
 
-/// What a receiver answers, and each request with the status that it got.
+/// The status that a receiver currently returns, and each request with the status that it got.
 type Inbox = (u16, Vec<(u16, Request)>);
 
 pub struct Receiver {
@@ -46,7 +46,7 @@ impl Receiver {
         self.server.uri()
     }
 
-    pub fn answer(&self, status: u16) {
+    pub fn set_status(&self, status: u16) {
         self.state.lock().unwrap().0 = status;
     }
 
@@ -57,7 +57,7 @@ impl Receiver {
         )
     }
 
-    pub fn got(&self, status: u16) -> Vec<Request> {
+    pub fn requests_with_status(&self, status: u16) -> Vec<Request> {
         self.state
             .lock()
             .unwrap()
@@ -69,9 +69,9 @@ impl Receiver {
     }
 
     #[track_caller]
-    pub fn taken(&self, count: usize) -> Vec<Value> {
-        wait_until(|| self.got(200).len() >= count);
-        self.got(200).iter().map(|it| it.body_json().unwrap()).collect()
+    pub fn wait_for_bodies(&self, count: usize) -> Vec<Value> {
+        wait_until(|| self.requests_with_status(200).len() >= count);
+        self.requests_with_status(200).iter().map(|it| it.body_json().unwrap()).collect()
     }
 }
 
@@ -89,9 +89,9 @@ pub fn titles(events: &[Value]) -> Vec<&str> {
 }
 
 #[test]
-fn webhooks_are_signed_and_outlast_an_outage_and_a_kill_while_a_dead_one_holds_up_no_other() {
+fn webhooks_are_signed_survive_an_outage_and_a_kill_and_are_not_blocked_by_a_dead_target() {
     let [well, flaky, gone] = [200, 503, 410].map(Receiver::start);
-    // It takes connections, and never answers.
+    // The dead target accepts connections but never answers.
     let dead = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let settings = [("well", &well), ("flaky", &flaky), ("gone", &gone)]
         .map(|(name, it)| it.target(name, "webhook"))
@@ -109,18 +109,21 @@ fn webhooks_are_signed_and_outlast_an_outage_and_a_kill_while_a_dead_one_holds_u
     server.report(&stranger, &crash_in("private"));
     server.report(&owner, &crash_in("ash"));
     server.report(&owner, &crash_in("beech"));
-    assert_eq!(titles(&well.taken(2)), ["ash_peek", "beech_peek"]);
+    assert_eq!(titles(&well.wait_for_bodies(2)), ["ash_peek", "beech_peek"]);
     wait_until(|| {
-        !flaky.got(503).is_empty()
+        !flaky.requests_with_status(503).is_empty()
             && items(&server.get(&owner, "/subscriptions")["subscriptions"]).len() == 3
     });
-    server.restart(Signal::SIGKILL, |_| flaky.answer(200));
-    assert_eq!(flaky.taken(2), well.taken(2)[..2]);
-    assert_eq!(flaky.got(503)[0].headers["webhook-id"], flaky.got(200)[0].headers["webhook-id"]);
-    assert_eq!(gone.got(410).len(), 1);
+    server.restart(Signal::SIGKILL, |_| flaky.set_status(200));
+    assert_eq!(flaky.wait_for_bodies(2), well.wait_for_bodies(2)[..2]);
+    assert_eq!(
+        flaky.requests_with_status(503)[0].headers["webhook-id"],
+        flaky.requests_with_status(200)[0].headers["webhook-id"]
+    );
+    assert_eq!(gone.requests_with_status(410).len(), 1);
 
     let events = server.home.events();
-    for request in well.got(200) {
+    for request in well.requests_with_status(200) {
         let [id, time, signature] = ["id", "timestamp", "signature"]
             .map(|it| request.headers[format!("webhook-{it}")].to_str().unwrap());
         assert_eq!(
@@ -177,12 +180,12 @@ fn cards_reach_slack_feishu_and_a_custom_robot_as_each_subscriber_has_chosen() {
         .refused(400, "abaci.bug.opnened");
     server.report(&owner, "Kernel panic - not syncing: <!channel> <at id=all>\n");
 
-    let card = slack.taken(1)[0].to_string();
+    let card = slack.wait_for_bodies(1)[0].to_string();
     assert!(
         card.contains("Crash found") && card.contains("&lt;!channel&gt;") && !card.contains("<!"),
         "{card}"
     );
-    let card = &feishu.taken(1)[0];
+    let card = &feishu.wait_for_bodies(1)[0];
     assert_eq!(
         card["sign"],
         hmac(format!("{}\n{secret}", card["timestamp"].as_str().unwrap()).as_bytes(), "")
@@ -191,11 +194,11 @@ fn cards_reach_slack_feishu_and_a_custom_robot_as_each_subscriber_has_chosen() {
     assert!(items(&card["card"]["elements"]).iter().all(|it| it["text"]["tag"] == "plain_text"));
     ding.wait_for("custom", 0, "Crash found");
     let task = server.start_task(&owner, false);
-    assert_eq!(Vec::from_iter(picky.taken(1).iter().map(|it| &it["task"])), [&task]);
+    assert_eq!(Vec::from_iter(picky.wait_for_bodies(1).iter().map(|it| &it["task"])), [&task]);
 }
 
 #[test]
-fn events_and_answers_fit_their_published_schemas() {
+fn events_and_api_responses_match_their_published_schemas() {
     let server = Server::with_stand_in_tree(Home::new(), "");
     let token = &server.token("owner", "user");
     let (bug, task) = (id(&server.report(token, CRASH)), server.start_task(token, false));
@@ -236,7 +239,7 @@ fn events_and_answers_fit_their_published_schemas() {
 fn the_example_subscriber_reads_nats_directly() {
     let mut home = Home::new();
     let nats = Nats::start(&mut home);
-    let Some(mut subscriber) = home.example("subscriber", &[&nats.url]) else { return };
+    let mut subscriber = home.example("subscriber", &[&nats.url]);
     home.write("crash.log", CRASH);
     let bug = home.json(&["submit", "--log", "crash.log"]);
     let mut subscriber = Running(subscriber.stdout(Stdio::piped()).spawn().unwrap());

@@ -10,13 +10,10 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::support::{
-    server::{Server, request},
-    skip,
-};
+use crate::support::server::{Server, request};
 
-const DESKTOP: u32 = 1120;
-const PHONE: u32 = 375;
+const DESKTOP_WIDTH: u32 = 1120;
+const PHONE_WIDTH: u32 = 375;
 
 pub struct Browser {
     driver: Child,
@@ -25,13 +22,12 @@ pub struct Browser {
 }
 
 impl Browser {
-    pub fn sign_in(server: &Server, token: &str) -> Option<Self> {
-        let Ok(mut driver) =
-            Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn()
-        else {
-            skip("its last part needs chromium-driver, which deploy/run-tests installs");
-            return None;
-        };
+    pub fn sign_in(server: &Server, token: &str) -> Self {
+        let mut driver = Command::new("chromedriver")
+            .arg("--port=0")
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("this test needs chromium-driver, which deploy/run-tests installs");
         let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines().map_while(Result::ok);
         let port = lines
             .find_map(|it| {
@@ -44,7 +40,7 @@ impl Browser {
             session: format!("http://127.0.0.1:{port}/session"),
             site: server.url.clone(),
         };
-        // It is to reach the server under test and nothing else.
+        // The browser must reach the server under test and no other host.
         let mut arguments = vec![
             "--headless",
             "--disable-gpu",
@@ -59,13 +55,13 @@ impl Browser {
         let wanted = json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
-        browser.size(DESKTOP, 800);
+        browser.resize(DESKTOP_WIDTH, 800);
         browser.open("/");
-        browser.look("sign-in");
+        browser.check_page("sign-in");
         browser.fill("#token", token);
         browser.click("main button");
         browser.wait_for("nav", "Tasks");
-        Some(browser)
+        browser
     }
 
     #[track_caller]
@@ -73,7 +69,7 @@ impl Browser {
         request("POST", &format!("{}{path}", self.session), &[], body.to_string().as_bytes()).ok()["value"].take()
     }
 
-    fn size(&self, width: u32, height: u64) {
+    fn resize(&self, width: u32, height: u64) {
         let params =
             json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.post(
@@ -91,7 +87,8 @@ impl Browser {
         self.post("/execute/sync", json!({"script": script, "args": []}))
     }
 
-    /// Empty if there is no such element, or the page is just being left.
+    /// Returns the element's visible text. The result is empty if no element matches, or if the
+    /// browser is navigating away.
     pub fn text(&self, selector: &str) -> String {
         let body = json!({"script": "return document.querySelector(arguments[0])?.innerText", "args": [selector]});
         let reply = request(
@@ -103,7 +100,8 @@ impl Browser {
         reply.json()["value"].as_str().unwrap_or_default().into()
     }
 
-    /// A live part may be replaced between finding an element and using it.
+    /// Performs a WebDriver action on an element. It retries, because a live update of the page can
+    /// replace the element between the lookup and the action.
     #[track_caller]
     fn act(&self, selector: &str, action: &str, body: Value) {
         let attempt = |_: &u32| {
@@ -131,38 +129,41 @@ impl Browser {
         self.act(selector, "value", json!({"text": text}));
     }
 
-    /// It does not load the page again. The limit only ends a test that would otherwise hang.
+    /// Waits until the element's text contains `part`, without reloading the page. The timeout only
+    /// ends a test that would otherwise hang.
     #[track_caller]
     pub fn wait_for(&self, selector: &str, part: &str) {
         let start = Instant::now();
         while !self.text(selector).contains(part) {
-            let is_hopeless = start.elapsed() > Duration::from_secs(1500)
+            let has_failed = start.elapsed() > Duration::from_secs(1500)
                 || !self.text(".notice.bad, [role=alert]").is_empty();
-            assert!(!is_hopeless, "{part:?} is not in {selector}: {}", self.text("main"));
+            assert!(!has_failed, "{part:?} is not in {selector}: {}", self.text("main"));
             std::thread::sleep(Duration::from_millis(300));
         }
     }
 
-    /// The page must fit a phone, and break no rule of its own policy. With `ABACI_TEST_SHOTS`, its
-    /// pictures go to that directory.
+    /// Checks that the page fits phone and desktop widths, and that the browser logged no error,
+    /// such as a Content-Security-Policy violation. If `ABACI_TEST_SHOTS` names a directory,
+    /// screenshots are saved there.
     #[track_caller]
-    pub fn look(&self, name: &str) {
-        for width in [PHONE, DESKTOP] {
-            self.size(width, 400);
+    pub fn check_page(&self, name: &str) {
+        for width in [PHONE_WIDTH, DESKTOP_WIDTH] {
+            self.resize(width, 400);
             let size = self.run("return [document.documentElement.scrollWidth, document.documentElement.scrollHeight]");
             if let Some(directory) = std::env::var_os("ABACI_TEST_SHOTS").map(PathBuf::from) {
-                self.size(width, size[1].as_u64().unwrap().min(4000));
-                let picture =
+                self.resize(width, size[1].as_u64().unwrap().min(4000));
+                let screenshot =
                     request("GET", &format!("{}/screenshot", self.session), &[], b"").ok();
-                let picture = BASE64_STANDARD.decode(picture["value"].as_str().unwrap()).unwrap();
-                std::fs::write(directory.join(format!("{name}-{width}.png")), picture).unwrap();
+                let screenshot =
+                    BASE64_STANDARD.decode(screenshot["value"].as_str().unwrap()).unwrap();
+                std::fs::write(directory.join(format!("{name}-{width}.png")), screenshot).unwrap();
             }
             assert_eq!(size[0], width, "{name} is wider than the screen");
         }
-        let complaints = self.post("/se/log", json!({"type": "browser"}));
+        let errors = self.post("/se/log", json!({"type": "browser"}));
         let is_expected =
             |it: &Value| it["source"] == "network" && it["message"].to_string().contains("401");
-        assert!(complaints.as_array().unwrap().iter().all(is_expected), "{name}: {complaints}");
+        assert!(errors.as_array().unwrap().iter().all(is_expected), "{name}: {errors}");
     }
 }
 

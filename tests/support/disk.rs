@@ -1,4 +1,4 @@
-//! A small ext4 file system of a test's own, which can be filled and can lose its power.
+//! A small loop-mounted ext4 file system, on which a test can simulate a full disk or a power cut.
 
 use std::{
     fs,
@@ -13,7 +13,7 @@ pub struct Disk {
     directory: PathBuf,
 }
 
-/// Mounting needs root.
+/// Builds a command that runs as root, which mounting requires.
 fn as_root(program: &str) -> Command {
     let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
     command.arg(program);
@@ -21,7 +21,7 @@ fn as_root(program: &str) -> Command {
 }
 
 impl Disk {
-    /// The home is on it from now on.
+    /// Creates the file system and mounts it as the ABACI home directory.
     pub fn mount(home: &Home, megabytes: u64) -> Self {
         let disk = Self { image: home.path("disk.img"), directory: home.path("home") };
         fs::File::create(&disk.image).unwrap().set_len(megabytes << 20).unwrap();
@@ -38,7 +38,7 @@ impl Disk {
         run(as_root("mount").args(["-o", "loop"]).args([&self.image, &self.directory]));
     }
 
-    /// All that the kernel had not yet written to the device is lost.
+    /// Simulates a power cut. Data that the kernel had not yet written to the device is lost.
     pub fn cut_power(&self, home: &Home) {
         home.kill_all();
         run(as_root("xfs_io").args(["-x", "-c", "shutdown"]).arg(&self.directory));
@@ -46,7 +46,7 @@ impl Disk {
         self.attach();
     }
 
-    /// Leaves no block free.
+    /// Allocates every free block of the file system.
     pub fn fill(&self) {
         let file = fs::File::options()
             .create(true)
@@ -72,7 +72,8 @@ impl Drop for Disk {
     }
 }
 
-/// The file of one of the private server's streams that holds `text` first, and the place in it.
+/// Finds the first occurrence of `text` in a stream of the home's private NATS server. Returns the
+/// block file and the offset in it.
 pub fn find_in_store(home: &Home, stream: &str, text: &str) -> (PathBuf, usize) {
     let messages = home.path(&format!("home/nats/store/jetstream/$G/streams/{stream}/msgs"));
     let blocks = (1..).map(|number| messages.join(format!("{number}.blk")));

@@ -1,4 +1,4 @@
-//! A stand-in for each forge, in front of a real git remote.
+//! A mock of the GitHub, Gitee and GitLab APIs, backed by a real git remote.
 
 use std::{
     collections::BTreeMap,
@@ -15,12 +15,12 @@ pub const TOKEN: &str = "forge-token-hunter2";
 
 #[derive(Default)]
 pub struct State {
-    /// The bodies of the requests that it has opened.
+    /// The JSON body of each pull request that was opened.
     pub opened: Vec<Value>,
-    /// It opens the next request, and answers as a failing proxy does.
+    /// If set, the next pull request is opened but the client gets a 502, as from a failing proxy.
     pub loses_reply: bool,
-    /// Its next list lacks what is open.
-    pub lags: bool,
+    /// If set, the next listing of pull requests is stale and omits the open ones.
+    pub has_stale_list: bool,
 }
 
 pub struct Forge {
@@ -33,7 +33,8 @@ pub struct Forge {
 fn answer(kind: &str, remote: &Path, state: &mut State, request: &Request) -> (u16, Value) {
     let token = request.headers["authorization"].to_str().unwrap();
     let query = BTreeMap::from_iter(request.url.query_pairs());
-    // The list's path and filter, and the path and field by which a fork's request is made.
+    // The path and query filter that list pull requests, then the path and body field that open one
+    // from a fork.
     let (list, filter, post, field) = match kind {
         "github" => (
             "/repos/team/linux/pulls",
@@ -68,9 +69,10 @@ fn answer(kind: &str, remote: &Path, state: &mut State, request: &Request) -> (u
         }
         ("GET", "/projects/team%2Flinux") => (200, json!({"id": 7})),
         ("GET", path) if path == list && query["state"] == "all" => {
-            let lags = std::mem::take(&mut state.lags);
-            let asked =
-                |it: &&Value| !lags && query[filter.0] == format!("{}{}", filter.1, branch(it));
+            let has_stale_list = std::mem::take(&mut state.has_stale_list);
+            let asked = |it: &&Value| {
+                !has_stale_list && query[filter.0] == format!("{}{}", filter.1, branch(it))
+            };
             (200, state.opened.iter().filter(asked).map(shown).collect())
         }
         ("POST", path) if path == post => {
@@ -97,7 +99,7 @@ fn answer(kind: &str, remote: &Path, state: &mut State, request: &Request) -> (u
 }
 
 impl Forge {
-    /// Its remote is a fork of `repo`.
+    /// Starts the mock, with a bare clone of `repo` as the fork to push to.
     pub fn start(home: &Home, kind: &'static str, repo: &Path) -> Self {
         let (state, remote) = (Arc::<Mutex<State>>::default(), home.path(kind));
         git(&home.path(""), &["clone", "--bare", "--shared", repo.to_str().unwrap(), kind]);
@@ -116,7 +118,8 @@ impl Forge {
         )
     }
 
-    /// It has one request, with the evidence, whose branch is the patch on the branch that was tested.
+    /// Checks that exactly one pull request was opened, that its description has the verification
+    /// results, and that its branch is one commit on top of the tested branch.
     #[track_caller]
     pub fn check(&self, subject: &str) {
         let opened = &self.state.lock().unwrap().opened;

@@ -1,4 +1,4 @@
-//! A home to run commands in, and what tests put there.
+//! Shared test helpers: a temporary ABACI home to run commands in, sample data and mock servers.
 
 pub(crate) mod browser;
 pub(crate) mod dingtalk;
@@ -23,7 +23,7 @@ use nix::{
 use serde_json::Value;
 use wiremock::{Mock, MockServer};
 
-/// Written for these tests, in the form that a kernel prints.
+/// A KASAN report that was written for these tests, in the format that a kernel prints.
 pub const CRASH: &str = "\
 [    4.000001] ==================================================================
 [    4.000002] BUG: KASAN: use-after-free in thing_peek+0x1c/0x40
@@ -38,20 +38,16 @@ pub const CRASH: &str = "\
 ";
 pub const TITLE: &str = "KASAN: use-after-free Read in thing_peek";
 
-/// The harness hides `eprintln!`, and a skipped test must say so.
-pub fn skip(why: &str) {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::stderr().write_all(format!("SKIPPED {test}: {why}\n").as_bytes()).unwrap();
-}
-
 pub struct Home {
     directory: tempfile::TempDir,
     pub environment: Vec<(&'static str, String)>,
-    /// Whether its history must pass an audit in the end. Only one that a test has damaged need not.
+    /// Whether the event log must pass `abaci audit` when the test ends. Only a test that damages
+    /// the log turns this off.
     pub is_audited: bool,
-    /// Whether its history is a made-up one, or was imported without its artifacts.
+    /// Set this if the log's artifacts are missing, because the log comes from the simulator or was
+    /// imported without them.
     pub lacks_artifacts: bool,
-    /// A shell command that sets the limits of each of its commands.
+    /// A `ulimit` shell command to run before each `abaci` command.
     pub limits: Option<&'static str>,
 }
 
@@ -68,7 +64,7 @@ impl Home {
         }
     }
 
-    /// Where commands run. The home itself is `home` in it.
+    /// Returns a path in the test's working directory. The ABACI home is its `home` subdirectory.
     pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().canonicalize().unwrap().join(name)
     }
@@ -85,12 +81,13 @@ impl Home {
         self.program("sh".as_ref(), &[&["-c", &script, abaci], arguments].concat())
     }
 
-    pub fn example(&self, name: &str, arguments: &[&str]) -> Option<Command> {
+    pub fn example(&self, name: &str, arguments: &[&str]) -> Command {
         let example = Path::new(env!("CARGO_BIN_EXE_abaci")).with_file_name("examples").join(name);
-        if !example.exists() {
-            skip("its example is built only with all the tests");
-        }
-        example.exists().then(|| self.program(&example, arguments))
+        assert!(
+            example.exists(),
+            "build it first with `cargo build --examples`, or run all the tests"
+        );
+        self.program(&example, arguments)
     }
 
     pub fn program(&self, program: &Path, arguments: &[&str]) -> Command {
@@ -134,7 +131,8 @@ impl Home {
         self.text(&["events"]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// The verdict of an audit that passes. It takes in the artifacts, if the home has them.
+    /// Runs `abaci audit`, which must pass, and returns its JSON. The audit covers the artifacts
+    /// unless `lacks_artifacts` is set.
     #[track_caller]
     pub fn audit(&self) -> Value {
         if !self.lacks_artifacts {
@@ -144,13 +142,13 @@ impl Home {
         self.json(&["audit", "--file", "audited"])
     }
 
-    /// Follows the log until `is_enough` says so of an event, or `running` exits.
-    pub fn follow(&self, running: &mut Child, mut is_enough: impl FnMut(&Value) -> bool + Send) {
+    /// Follows the event log until `is_wanted` accepts an event. Panics if `running` exits first.
+    pub fn follow(&self, running: &mut Child, mut is_wanted: impl FnMut(&Value) -> bool + Send) {
         let mut follower = self.spawn(&["events", "--follow"]);
         let lines = BufReader::new(follower.stdout.take().unwrap()).lines();
         let mut events = lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap());
         let seen = std::thread::scope(|scope| {
-            let reader = scope.spawn(move || events.any(|event| is_enough(&event)));
+            let reader = scope.spawn(move || events.any(|event| is_wanted(&event)));
             while !reader.is_finished() && running.try_wait().unwrap().is_none() {
                 std::thread::sleep(Duration::from_millis(20));
             }
@@ -165,17 +163,18 @@ impl Home {
         );
     }
 
-    /// The command lines of the processes that work in, or on, this test's directory.
+    /// Returns the command line of each process that runs in the test's directory or has that
+    /// directory in its arguments.
     pub fn processes(&self) -> Vec<String> {
         self.pids_and_command_lines().into_iter().map(|it| it.1).collect()
     }
 
-    /// Kills all of those with SIGKILL.
+    /// Sends SIGKILL to every process that [`Self::processes`] lists, until none is left.
     pub fn kill_all(&self) {
         wait_until(|| {
             let running = self.pids_and_command_lines();
             for (pid, _) in &running {
-                // It may have ended meanwhile.
+                // The process may have exited already.
                 let _ = kill(*pid, Signal::SIGKILL);
             }
             running.is_empty()
@@ -193,7 +192,8 @@ impl Home {
         fs::read_dir("/proc").unwrap().flatten().filter_map(line).collect()
     }
 
-    /// A repository `tree` that stands in for Linux, and whose image is made by `recipe`.
+    /// Creates a tiny git repository `tree` that stands in for Linux. `recipe` is the make recipe
+    /// of its `bzImage` target.
     pub fn stand_in_tree(&self, recipe: &str) {
         let configure = "allnoconfig:\n\tcp $(KCONFIG_ALLCONFIG) $(O)/.config";
         self.write("tree/Makefile", format!("{configure}\nbzImage:\n\t{recipe}\n"));
@@ -205,7 +205,7 @@ impl Home {
     }
 }
 
-/// Whatever a test has had ABACI do, its history must pass an audit.
+/// Every test ends with an audit of the event log that it produced.
 impl Drop for Home {
     fn drop(&mut self) {
         if self.is_audited && !std::thread::panicking() && self.path("home/nats/synced").exists() {
@@ -215,7 +215,7 @@ impl Drop for Home {
     }
 }
 
-/// It is killed when the test is done with it.
+/// A child process that is killed on drop.
 pub struct Running(pub Child);
 
 impl Running {
@@ -224,7 +224,7 @@ impl Running {
         self.0.wait().unwrap();
     }
 
-    /// Waits for it to end well.
+    /// Waits for the process to exit, and checks that it succeeded.
     #[track_caller]
     pub fn finish(&mut self) {
         wait_until(|| self.0.try_wait().unwrap().is_some());
@@ -240,14 +240,14 @@ impl Drop for Running {
 
 #[track_caller]
 pub fn check_failure(output: &Output, code: i32, parts: &[&str]) {
-    let said = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(output.status.code(), Some(code), "{said}");
+    let printed = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(code), "{printed}");
     for part in parts {
-        assert!(said.contains(part), "{part:?} is not in: {said}");
+        assert!(printed.contains(part), "{part:?} is not in: {printed}");
     }
 }
 
-/// Gives the standard output of a command that succeeds.
+/// Runs a command that must succeed, and returns its standard output.
 #[track_caller]
 pub fn run(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -267,12 +267,12 @@ pub fn signal(child: &Child, signal: Signal) {
     kill(Pid::from_raw(child.id() as i32), signal).unwrap();
 }
 
-/// The limit only ends a test that would otherwise hang.
+/// Polls until the condition holds. The timeout only ends a test that would otherwise hang.
 #[track_caller]
 pub fn wait_until(mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(120), "it never came to hold");
+        assert!(start.elapsed() < Duration::from_secs(120), "timed out waiting for a condition");
         std::thread::sleep(Duration::from_millis(50));
     }
 }
@@ -281,7 +281,7 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }
 
-/// A server of its own, on a thread of its own, for a test that is not async.
+/// Starts a mock HTTP server on a separate thread, for use in a test that is not async.
 pub fn serve(respond: impl wiremock::Respond + 'static) -> MockServer {
     block_on(async {
         let server = MockServer::builder().start().await;

@@ -1,4 +1,4 @@
-//! A nats-server that is not a home's own.
+//! An external nats-server, for tests that do not use the home's private one.
 
 use std::{
     io::{BufRead, BufReader},
@@ -8,14 +8,16 @@ use std::{
 
 use crate::support::{Home, Running};
 
-/// `ABACI_TEST_NATS` names another release than the one that is installed.
+/// Returns the path of nats-server. Set `ABACI_TEST_NATS` to test with a different binary than the
+/// installed one.
 pub fn program() -> PathBuf {
     std::env::var_os("ABACI_TEST_NATS")
         .map_or_else(|| abaci_process::tools::NATS.locate().unwrap(), PathBuf::from)
 }
 
-/// Makes `ca.pem`, and `node.pem` with `node.key`, which serve a server or a client on loopback.
-pub fn certify(home: &Home) {
+/// Creates a CA certificate `ca.pem`, and a loopback certificate `node.pem` with its key
+/// `node.key`. Both servers and clients can use the latter.
+pub fn create_certificates(home: &Home) {
     let openssl = |arguments: &str| {
         let key = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes".split(' ');
         let made = Command::new("openssl")
@@ -38,7 +40,7 @@ pub struct Nats {
 }
 
 impl Nats {
-    /// The home's commands use it from now on.
+    /// Starts the server, and points the home's later commands at it.
     pub fn start(home: &mut Home) -> Self {
         Self::with_flags(home, &[])
     }
@@ -48,17 +50,17 @@ impl Nats {
         nats.current_dir(home.path("")).args(flags);
         nats.args(["-js", "-a", "127.0.0.1", "-p", "-1", "-sd"]).arg(home.path("nats"));
         let mut server = Running(nats.stderr(Stdio::piped()).spawn().unwrap());
-        let mut said =
+        let mut printed =
             BufReader::new(server.0.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let url = said
+        let url = printed
             .find_map(|it| Some(format!("nats://{}", it.split_once("client connections on ")?.1)))
             .unwrap();
-        std::thread::spawn(move || said.count());
+        std::thread::spawn(move || printed.count());
         home.environment.push(("ABACI_NATS", url.clone()));
         Self { url, _server: server }
     }
 
-    /// As a program that is not ABACI might.
+    /// Publishes raw bytes to JetStream, as a program other than ABACI might.
     pub fn publish(&self, subject: &str, message: impl Into<Vec<u8>>) {
         crate::support::block_on(async {
             let context = async_nats::jetstream::new(async_nats::connect(&self.url).await.unwrap());

@@ -1,4 +1,4 @@
-//! A stand-in for a model's server, whose patches a test has written.
+//! A mock model server that answers with patches written by the test.
 
 use std::{
     collections::VecDeque,
@@ -17,7 +17,8 @@ pub fn exercise(defect: &str) -> &'static Exercise {
     EXERCISES.iter().find(|it| it.defect == defect).unwrap()
 }
 
-/// The driver's source with pieces replaced, in which `xx` stands for its name.
+/// Returns the driver's source with each `(old, new)` edit applied. In an edit, `xx` stands for the
+/// driver's name.
 #[track_caller]
 pub fn edited(exercise: &Exercise, edits: &[(&str, &str)]) -> String {
     let named = |text: &str| {
@@ -29,8 +30,9 @@ pub fn edited(exercise: &Exercise, edits: &[(&str, &str)]) -> String {
     })
 }
 
-/// An answer with the functions in which `source` differs from the driver.
-pub fn rewriting(exercise: &Exercise, source: &str) -> String {
+/// Builds a model answer that holds each function of `source` that differs from the original
+/// driver.
+pub fn patch_answer(exercise: &Exercise, source: &str) -> String {
     let (old, items) = (exercise.source(), abaci_csource::outline(source.as_bytes()).items);
     let changed = items.iter().filter(|it| !old.contains(&source[it.span.clone()]));
     let function = |it: &abaci_csource::Item| json!({"name": it.name, "file": exercise.path(), "source": source[it.span.clone()]});
@@ -40,18 +42,19 @@ pub fn rewriting(exercise: &Exercise, source: &str) -> String {
 
 #[derive(Default)]
 struct Script {
-    /// Each is a content and its `finish_reason`.
+    /// The queued answers, each as its content and its `finish_reason`.
     answers: VecDeque<(String, &'static str)>,
     prompts: Vec<String>,
 }
 
-pub struct Scripted {
+pub struct ScriptedModel {
     script: Arc<Mutex<Script>>,
     server: MockServer,
 }
 
-impl Scripted {
-    /// Once its answers have run out, it mends whichever driver it is shown.
+impl ScriptedModel {
+    /// Starts the mock. When no answer is queued, it returns the correct fix for the driver that
+    /// the prompt names.
     pub fn start() -> Self {
         let script = Arc::<Mutex<Script>>::default();
         let shared = script.clone();
@@ -63,7 +66,7 @@ impl Scripted {
                 "KernelPatch" => {
                     let mut script = shared.lock().unwrap();
                     script.prompts.push(prompt.into());
-                    script.answers.pop_front().or(shown.map(|it| (rewriting(it, &it.mended()), "stop"))).unwrap()
+                    script.answers.pop_front().or(shown.map(|it| (patch_answer(it, &it.mended()), "stop"))).unwrap()
                 }
                 "FixReview" => (json!({"reason": format!("{}.c is whole.", shown.unwrap().driver), "effect": "fixes"}).to_string(), "stop"),
                 _ => (json!({"ready": true}).to_string(), "stop"),
@@ -76,16 +79,16 @@ impl Scripted {
         Self { script, server: serve(respond) }
     }
 
-    /// The body of a `[model]` table.
+    /// Returns the settings for a `[model]` table that points at this mock.
     pub fn settings(&self) -> String {
         format!("url = '{}'\nname = 'scripted'\n", self.server.uri())
     }
 
-    pub fn say(&self, content: impl Into<String>, finish_reason: &'static str) {
+    pub fn queue_answer(&self, content: impl Into<String>, finish_reason: &'static str) {
         self.script.lock().unwrap().answers.push_back((content.into(), finish_reason));
     }
 
-    /// Those that asked for a patch, since the last call.
+    /// Returns the prompts that have asked for a patch since the last call.
     pub fn prompts(&self) -> Vec<String> {
         std::mem::take(&mut self.script.lock().unwrap().prompts)
     }

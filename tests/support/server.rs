@@ -1,4 +1,4 @@
-//! A running `abaci serve`, and requests to it.
+//! Starts `abaci serve` and sends HTTP requests to it.
 
 use std::{
     io::{BufRead, BufReader},
@@ -75,8 +75,8 @@ pub fn try_request(
 }
 
 #[track_caller]
-pub fn id(thing: &Value) -> String {
-    thing["id"].as_str().unwrap().into()
+pub fn id(object: &Value) -> String {
+    object["id"].as_str().unwrap().into()
 }
 
 #[track_caller]
@@ -84,12 +84,13 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().unwrap()
 }
 
-/// A crash of a defect of its own.
-pub fn crash_in(function: &str) -> String {
-    CRASH.replace("thing_", &format!("{function}_"))
+/// Returns the sample crash log with `prefix` in its function names. Each prefix gives a separate
+/// bug.
+pub fn crash_in(prefix: &str) -> String {
+    CRASH.replace("thing_", &format!("{prefix}_"))
 }
 
-/// A server that is ready, and its address.
+/// Starts `abaci serve`, waits until it listens, and returns the process and its URL.
 pub fn launch(home: &Home, more: &[&str]) -> (Child, String) {
     let mut child = home
         .command(&["serve", "--json", "--listen", "127.0.0.1:0"])
@@ -100,7 +101,7 @@ pub fn launch(home: &Home, more: &[&str]) -> (Child, String) {
     let line = BufReader::new(child.stdout.take().unwrap())
         .lines()
         .next()
-        .expect("it did not start")
+        .expect("the server did not start")
         .unwrap();
     (child, serde_json::from_str::<Value>(&line).unwrap()["url"].as_str().unwrap().into())
 }
@@ -116,13 +117,14 @@ impl Server {
         Self { child, url, home }
     }
 
-    /// With the tree `ours`, whose build never ends.
+    /// Starts a server whose settings list the stand-in tree as `ours`. A build of that tree never
+    /// finishes.
     pub fn with_stand_in_tree(home: Home, settings: &str) -> Self {
         home.stand_in_tree("sleep 1000");
         Self::start(home, &format!("{settings}\n[[tree]]\nnames = ['ours']\nrepo = '../tree'\n"))
     }
 
-    /// Stops it, does something, and starts it again.
+    /// Stops the server with the signal `how`, calls `meanwhile`, and starts the server again.
     pub fn restart(&mut self, how: Signal, meanwhile: impl FnOnce(&Home)) {
         signal(&self.child, how);
         assert!(self.child.wait().unwrap().success() || how == Signal::SIGKILL);
@@ -134,7 +136,7 @@ impl Server {
         self.home.text(&["token", user, "--role", role]).trim_end().into()
     }
 
-    /// An empty token is none.
+    /// Sends a request. With an empty token, the request has no Authorization header.
     pub fn send(&self, token: &str, method: &str, path: &str, body: impl AsRef<[u8]>) -> Reply {
         let bearer = format!("Bearer {token}");
         let headers = Vec::from_iter((!token.is_empty()).then_some(("authorization", &*bearer)));
@@ -155,7 +157,7 @@ impl Server {
         id(&self.post(token, "/tasks", json!({"sentence": "test thing", "confirm": confirm})).ok())
     }
 
-    /// Submits a crash in a task of its own, and gives the bug once that has ended.
+    /// Submits a crash log as a new task, waits for the task to finish, and returns its bug.
     #[track_caller]
     pub fn report(&self, token: &str, log: &str) -> Value {
         let task = id(&self.post(token, "/analyses", json!({"log": log})).ok());

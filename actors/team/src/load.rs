@@ -112,7 +112,7 @@ impl View<'_> {
                 last: queue.last.clone(),
             });
         Load {
-            queues: queues,
+            queues,
             workers: workers.into_values().filter(is_recent).collect(),
             channels: channels.collect(),
         }

@@ -1,26 +1,18 @@
 //! `abaci approve`
 
-use abaci_events::{BugId, Proposal, PullRequest};
-use abaci_messages::Locale;
+use abaci_messages::Text;
+use abaci_actors::pull_request_body;
+use abaci_events::{BugId, PullRequest};
 use serde::Serialize;
 
-use crate::{
-    cli::{
-        client::Client,
-        correction, follow,
-        home::{self, Home},
-        remote,
-    },
-    error::{Error, Result},
-    service::{Approval, ApprovalWanted, Approving},
-};
+use crate::{cli::{client::Client, correction, follow, home::{self, Home}, remote}, error::{Error, Result}, service::{Approval, ApprovalOptions, PendingApproval}};
 
 #[derive(clap::Args)]
 pub struct Approve {
     /// The bug
     bug: String,
     #[command(flatten)]
-    wanted: ApprovalWanted,
+    wanted: ApprovalOptions,
 }
 
 #[derive(Serialize)]
@@ -47,7 +39,7 @@ impl Approve {
         let (pull_request, was_open) =
             (opened.as_ref().map(|it| &*it.url), opened.as_ref().is_some_and(|it| it.was_open));
         home.format.print(
-            &Approved { bug, title: &title, body: &body, pull_request, was_open },
+            &Approved { bug, title: &title, body: &body.to_string(), pull_request, was_open },
             || match pull_request {
                 None => format!("{title}\n\n{body}"),
                 Some(url) if was_open => format!("The forge has it already: {url}"),
@@ -60,15 +52,16 @@ impl Approve {
         let (host, connection) = (home.host()?, home.connect().await?);
         let state = connection.state().await?;
         let bug = correction::pick(&self.bug, &state)?.id;
-        let approving = Approving::of(&state, bug, &home::user(), Locale::En)?;
-        let Proposal { title, body, .. } = approving.proposal.clone();
+        let approving = PendingApproval::of(&state, bug, &home::user())?;
+        let title = approving.proposal.title.clone();
+        let body = Text::Verbatim(pull_request_body(&approving.proposal));
         if self.wanted.dry_run {
             return Ok((Approval { bug, title, body, task: None }, None));
         }
         let task = follow::start(&connection, approving.request(self.wanted)?).await?;
         follow::follow(host, &connection, task).await?.check()?;
         let state = connection.state().await?;
-        let opened = state.board().task(task).and_then(|it| it.published.values().flatten().next());
+        let opened = state.shared_state().task(task).and_then(|it| it.published.values().flatten().next());
         Ok((Approval { bug, title, body, task: Some(task) }, opened.cloned()))
     }
 }

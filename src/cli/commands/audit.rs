@@ -7,24 +7,24 @@ use abaci_replay::history::{self, Divergence, Lost, Salvage, Stretch};
 use serde::Serialize;
 
 use crate::{
-    cli::{history::Whence, home::Home},
+    cli::{history::HistorySource, home::Home},
     error::{Error, Result},
     render::{self, count},
 };
 
-/// In text. JSON has all.
-const MOST_LISTED: usize = 20;
+/// The text output lists at most this many items of each kind. The JSON has them all.
+const MAX_LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Audit {
     #[command(flatten)]
-    whence: Whence,
+    source: HistorySource,
     /// A digest that an earlier audit or export printed; the history must begin with that one
     #[arg(long, value_name = "DIGEST", value_parser = digest)]
     expect: Option<Digest>,
 }
 
-fn digest(typed: &str) -> std::result::Result<Digest, abaci_events::BadName> {
+fn digest(typed: &str) -> std::result::Result<Digest, abaci_events::InvalidId> {
     typed.trim().trim_end_matches('.').to_lowercase().parse()
 }
 
@@ -36,7 +36,7 @@ struct Verdict {
     /// How many events the expected digest covers.
     expected_at: Option<u64>,
     decisions: u64,
-    /// By rules version.
+    /// How many decisions were not recomputed, by the version of their rules.
     decisions_not_recomputed: BTreeMap<u32, u64>,
     stretches_not_recomputed: Vec<Stretch>,
     unreadable: Vec<u64>,
@@ -44,7 +44,7 @@ struct Verdict {
     lost: Vec<Lost>,
     salvages: Vec<Salvage>,
     unfiled_crashes: u64,
-    /// Everything that makes it fail.
+    /// Every reason why the audit fails.
     findings: Vec<String>,
     artifacts: Artifacts,
     divergence: Option<Divergence>,
@@ -53,18 +53,19 @@ struct Verdict {
 #[derive(Default, Serialize)]
 struct Artifacts {
     checked: usize,
-    /// Those that are absent, as the log says they may be.
+    /// How many are absent because the log says that they were collected.
     collected: usize,
-    /// Those that a salvage went on without.
+    /// How many were missing when the store was salvaged.
     lost: usize,
-    /// Those that were not to be had. If any artifacts were given, the audit fails for these.
+    /// The artifacts that could not be found. If any artifacts were given, these make the audit
+    /// fail.
     unchecked: Vec<Digest>,
     changed: Vec<Digest>,
 }
 
 impl Audit {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let history = self.whence.open(home).await?;
+        let history = self.source.open(home).await?;
         let audit = history::audit(|| history.open(), self.expect.as_ref())
             .map_err(history.unreadable())?;
         let (mut artifacts, mut faults) = (Artifacts::default(), Vec::from_iter(audit.fault()));
@@ -116,16 +117,16 @@ impl Audit {
         };
         home.format.print(&verdict, || verdict.text())?;
         let cure = "compare it with a copy that was kept elsewhere; docs/audit.md says what each finding means";
-        verdict.findings.first().map_or(Ok(()), |fault| Err(Error::failed(fault, cure)))
+        verdict.findings.first().map_or(Ok(()), |fault| Err(Error::failed(fault.as_str(), cure)))
     }
 }
 
 fn listed(items: &[impl ToString]) -> impl Iterator<Item = String> {
     let more = items
         .len()
-        .checked_sub(MOST_LISTED + 1)
+        .checked_sub(MAX_LISTED + 1)
         .map(|it| format!("and {} more, which --json lists", it + 1));
-    items.iter().take(MOST_LISTED).map(ToString::to_string).chain(more)
+    items.iter().take(MAX_LISTED).map(ToString::to_string).chain(more)
 }
 
 impl Verdict {
@@ -133,13 +134,13 @@ impl Verdict {
         let Artifacts { checked, collected, lost, unchecked, changed } = &self.artifacts;
         let sequences =
             |all: &[u64]| (!all.is_empty()).then(|| Vec::from_iter(listed(all)).join(", "));
-        let mut facts = Vec::from_iter(render::listed("Findings", listed(&self.findings)));
+        let mut facts = Vec::from_iter(render::fact_lines("Findings", listed(&self.findings)));
         facts.extend([
             ("Diverges", self.divergence.as_ref().map(ToString::to_string)),
             ("Events", Some(self.events.to_string())),
             ("Decisions", Some(format!("{} made again, with the same result", self.decisions))),
         ]);
-        facts.extend(render::listed("Lost", listed(&self.lost)));
+        facts.extend(render::fact_lines("Lost", listed(&self.lost)));
         facts.extend(self.salvages.iter().map(|Salvage { sequence, by, finding }| {
             ("Salvaged", Some(format!("by {by} at event {sequence}, after {finding}")))
         }));
@@ -165,8 +166,8 @@ impl Verdict {
             ),
         ]);
         facts.extend(
-            render::listed("Changed", listed(changed))
-                .chain(render::listed("Not checked", listed(unchecked))),
+            render::fact_lines("Changed", listed(changed))
+                .chain(render::fact_lines("Not checked", listed(unchecked))),
         );
         facts.push((
             "Expected",

@@ -2,26 +2,16 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use abaci_actors::common::convert::commit_id;
-use abaci_events::{
-    CommitId, Experiment, Tally, Verdict,
-    job::{Hint, HistoryCommit},
-};
-use abaci_git::{Hash, Leads, Listed, Range, Store};
+use abaci_actors::convert::commit_id;
+use abaci_events::{CommitId, Experiment, Tally, Verdict, job::{Hint, HistoryCommit}};
+use abaci_git::{Hash, HintInputs, ListedCommit, CommitRange, Store};
 use abaci_process::Cancel;
-use abaci_rules::{
-    bisect::search::{MOST_PENDING, Position, Step},
-    state::experiments::Tried,
-};
+use abaci_rules::{bisect::search::{MAX_PENDING, Position, Step}, state::experiments::TestResult};
 use serde::Serialize;
 
-use crate::{
-    cli::{bisector::Bisector, follow, home::Home},
-    error::{Error, Result},
-    render,
-};
+use crate::{cli::{bisector::Bisector, follow, home::Home}, error::{Error, Result}, render};
 
-const MOST_SUSPECTS: usize = 64;
+const MAX_SUSPECTS: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Bisect {
@@ -38,7 +28,7 @@ pub struct Bisect {
     #[arg(long, value_name = "PATH")]
     hint: Vec<String>,
     /// Test so many revisions at once, each in a work tree of its own
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=MOST_PENDING as i64))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=MAX_PENDING as i64))]
     jobs: u8,
     /// Run in a work tree; it exits with 0 to pass, 125 to skip, and 1 to 127 to fail
     #[arg(last = true, required = true, value_name = "CMD")]
@@ -52,7 +42,8 @@ struct Bisected {
     revisions: usize,
     runs: u32,
     subject: Option<String>,
-    /// Where there is no one commit: why, and those that remain, the likeliest first.
+    /// If no single commit was found, the reason. `suspects` then has the commits that remain, the
+    /// likeliest first.
     reason: Option<String>,
     suspects: Vec<CommitId>,
     experiments: Vec<Experiment>,
@@ -61,7 +52,7 @@ struct Bisected {
 impl Bisect {
     pub async fn run(self, home: &Home) -> Result<()> {
         let cancel = Cancel::default();
-        let store = Store::reading(&self.repo, &home.cache, &cancel)?;
+        let store = Store::open_in_place(&self.repo, &home.cache, &cancel)?;
         home.create()?;
         let stop = cancel.clone();
         let mut searching = tokio::task::spawn_blocking(move || self.search(&store, &cancel));
@@ -79,7 +70,8 @@ impl Bisect {
 
     fn search(&self, store: &Store, cancel: &Cancel) -> Result<Bisected> {
         let (good, bad) = (store.commit(&self.good)?, store.commit(&self.bad)?);
-        // A good revision on another branch says nothing of where the two parted, so that is the start.
+        // The search starts at the merge base. If the good revision is on another branch, the merge
+        // base itself is not known to be good.
         let start = store.merge_base(good, bad)?.filter(|base| *base != bad).ok_or_else(|| {
             let cause = format!(
                 "{} has no commits that follow from the history of {}",
@@ -88,7 +80,7 @@ impl Bisect {
             Error::usage(cause, "give a --good that is older than --bad and shares its history")
         })?;
         let listed =
-            store.list(&Range { newest: bad, without: good, descending_from: None, paths: &[] })?;
+            store.list(&CommitRange { newest: bad, without: good, descending_from: None })?;
         let listed = listed.map_err(|it| {
             Error::usage(
                 format!("the range has {} commits; the limit is {}", it.commits, it.limit),
@@ -135,10 +127,10 @@ impl Bisect {
             }
             Step::Run { .. } | Step::Wait => (None, None, Vec::new()),
         };
-        let experiment = |(at, tried): (&Position, &Tried)| {
+        let experiment = |(at, tried): (&Position, &TestResult)| {
             let (verdict, tally) = match *tried {
-                Tried::Untestable => (Verdict::Untestable, Tally::default()),
-                Tried::Ran(tally) => {
+                TestResult::Untestable => (Verdict::Untestable, Tally::default()),
+                TestResult::Ran(tally) => {
                     (if tally.crashes > 0 { Verdict::Crashes } else { Verdict::Clean }, tally)
                 }
             };
@@ -160,7 +152,7 @@ impl Bisect {
             reason: reason.map(|why| format!("{} commits remain, and {why}", suspects.len())),
             suspects: suspects
                 .iter()
-                .take(MOST_SUSPECTS)
+                .take(MAX_SUSPECTS)
                 .map(id)
                 .collect::<abaci_runtime::Result<_>>()?,
             experiments: bisector.search.tried.iter().map(experiment).collect::<Result<_>>()?,
@@ -170,7 +162,7 @@ impl Bisect {
     fn history(
         &self,
         store: &Store,
-        listed: &[Listed],
+        listed: &[ListedCommit],
         commits: &[Hash],
     ) -> Result<Vec<HistoryCommit>> {
         let paths = Vec::from_iter(
@@ -178,9 +170,9 @@ impl Bisect {
         );
         let hints = store.hints(
             if paths.is_empty() { &[] } else { commits },
-            &Leads { paths: &paths, ..Leads::default() },
+            &HintInputs { paths: &paths, ..HintInputs::default() },
         )?;
-        let entry = |it: &Listed| {
+        let entry = |it: &ListedCommit| {
             let hint = if hints.get(&it.commit) == Some(&abaci_git::Hint::Target) {
                 Hint::File
             } else {

@@ -3,15 +3,7 @@
 use abaci_events::Event;
 use abaci_replay::TaskStatus;
 
-use crate::{
-    cli::{
-        client::{Ask, Client, segment},
-        follow,
-        home::{self, Home},
-    },
-    error::{Error, Result},
-    render,
-};
+use crate::{output, cli::{client::{ApiRequest, Client, segment}, follow, home::{self, Home}}, error::{Error, Result}, render};
 
 #[derive(clap::Args)]
 pub struct Cancel {
@@ -23,24 +15,25 @@ impl Cancel {
     pub async fn run(self, home: &Home) -> Result<()> {
         if home.server.is_some() {
             let ask =
-                Ask::post(format!("/tasks/{}/cancel", segment(&self.id)?), &serde_json::json!({}));
+                ApiRequest::post(format!("/tasks/{}/cancel", segment(&self.id)?), &serde_json::json!({}));
             return Client::open(home).await?.print(&ask).await;
         }
         let (host, connection) = (home.host()?, home.connect().await?);
         let task = loop {
             let state = connection.state().await?;
             let task = home::pick_task(&self.id, &state)?;
-            let has_ended = state.board().task(task).is_some_and(|task| task.ending.is_some());
+            let has_ended = state.shared_state().task(task).is_some_and(|task| task.ending.is_some());
             if has_ended || connection.append(&state, task, &Event::TaskCancelled {}).await? {
                 break task;
             }
         };
-        // Nobody may be running the task, and its open jobs must still end in events.
+        // It may be that no worker is running the task. Its open jobs must still be ended in the
+        // log, so the actors run here.
         let ended = follow::follow(host, &connection, task).await?;
         if ended.task.status != TaskStatus::Cancelled {
             let cause = format!("task {task} had already ended");
             return Err(Error::failed(cause, format!("see how with `abaci show {task}`")));
         }
-        home.format.print(&ended.task, || render::summary(&ended.task, &ended.bugs))
+        home.format.print(&ended.task, || render::summary(&ended.task, &ended.bugs, output::locale()))
     }
 }

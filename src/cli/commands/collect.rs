@@ -27,7 +27,7 @@ impl Collect {
         };
         let line = |it: &Collected| {
             let [before, quota, freed] = [it.before, it.quota, it.freed].map(|it| it >> 20);
-            let rest = if it.is_over() { "; the rest is needed" } else { "" };
+            let rest = if it.is_over_quota() { "; the rest is needed" } else { "" };
             Some(format!(
                 "{before} MB of {quota}; {freed} MB freed in {}{rest}",
                 render::count(it.removed, "item")

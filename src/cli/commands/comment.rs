@@ -2,11 +2,11 @@
 
 use crate::{
     cli::{
-        client::{Ask, Client},
+        client::{ApiRequest, Client},
         home::Home,
     },
     error::Result,
-    server::Remark,
+    server::NewComment,
 };
 
 #[derive(clap::Args)]
@@ -22,9 +22,9 @@ impl Comment {
         let client = Client::open(home).await?;
         let path = format!("{}/comments", client.locate(&self.id).await?);
         let ask = if self.text.is_empty() {
-            Ask::get(path)
+            ApiRequest::get(path)
         } else {
-            Ask::post(path, &Remark { text: self.text.join(" ") })
+            ApiRequest::post(path, &NewComment { text: self.text.join(" ") })
         };
         client.print(&ask).await
     }

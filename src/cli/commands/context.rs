@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use abaci_actors::{Window, hints};
+use abaci_actors::{ContextWindow, changed_functions};
 use abaci_context::{Hints, gather};
 use abaci_git::Store;
 use abaci_process::Cancel;
@@ -29,14 +29,14 @@ impl Context {
         let report = input::report(&self.log)?.ok_or_else(|| input::no_crash(&self.log))?;
         let (source, mut known) = (input::source(&self.source, &report)?, Hints::default());
         if let Some(cause) = &self.cause {
-            let store = Store::reading(&self.source, &home.cache, &Cancel::default())?;
-            known.cause = hints(&store, store.commit(cause)?)?;
+            let store = Store::open_in_place(&self.source, &home.cache, &Cancel::default())?;
+            known.cause = changed_functions(&store, store.commit(cause)?)?;
         }
         let window = self.tokens.map_or_else(
-            || home.host().map(|it| Window::of(&it)),
-            |it| Ok(Window::new(it.into())),
+            || home.host().map(|it| ContextWindow::of(&it)),
+            |it| Ok(ContextWindow::new(it.into())),
         )?;
-        let context = gather(&source, &report, &known, window.code())?;
+        let context = gather(&source, &report, &known, window.code_bytes())?;
         if let Some(top) = report
             .frames
             .first()

@@ -23,7 +23,7 @@ pub struct Coverage {
     functions: bool,
 }
 
-/// In basic blocks.
+/// Coverage, counted in basic blocks.
 #[derive(Serialize)]
 struct Report {
     covered: u32,

@@ -8,7 +8,7 @@ use abaci_replay::Bug;
 
 use super::run::Run;
 use crate::{
-    cli::{follow, home::Home, request::Wish},
+    cli::{follow, home::Home, request::SentenceArguments},
     error::{Error, Result},
     input::TreeFlags,
     output,
@@ -41,7 +41,7 @@ impl Demo {
             "ABACI is told none of that, only this:\n  abaci run {sentence:?} --repo {repo} --upstream {upstream}\n"
         ));
         let tree = TreeFlags { repo: Some(repo), upstream: Some(upstream), config: None };
-        let run = Run::of(Wish { sentence: vec![sentence.clone()], tree, ..Wish::default() });
+        let run = Run::of(SentenceArguments { sentence: vec![sentence.clone()], tree, ..SentenceArguments::default() });
         // syzkaller does not know the driver, and a kernel that suits it takes longer to build.
         host.syzkaller = None;
         let ended = run.follow(home, host).await?;

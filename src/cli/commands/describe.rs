@@ -1,24 +1,17 @@
 //! `abaci describe`
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use abaci_messages::message;
+use std::{fs, path::{Path, PathBuf}};
 
-use abaci_actors::{aim, common::convert};
+use abaci_actors::{resolve_target, convert};
 use abaci_csource::Source;
-use abaci_kbuild::{Prepared, Wanted};
+use abaci_kbuild::{PreparedTree, KernelSpec};
 use abaci_process::{Arch, Cancel};
 use abaci_rules::intent::sentence::Subject;
 use abaci_syzkaller::{Installation, Presence};
 use abaci_syzlang::{Export, Library};
 
-use crate::{
-    cli::{home::Home, request::PlatformFlags},
-    error::{Error, Result},
-    input::TreeFlags,
-    output,
-};
+use crate::{cli::{home::Home, request::PlatformFlags}, error::{Error, Result}, input::TreeFlags, output};
 
 #[derive(clap::Args)]
 pub struct Describe {
@@ -45,36 +38,38 @@ impl Describe {
             options.compiler.unwrap_or_default(),
         );
         let source = Source::of_directory(&self.source, platform.arch, &cancel)?;
-        let aimed = aim(&source, &[Subject::named(&self.relative_path())], None, None)?;
-        let target = aimed
+        let resolved = resolve_target(&source, &[Subject::named(&self.relative_path())], None, None)?;
+        let target = resolved
             .map_err(|question| {
-                Error::failed(
-                    &question.text,
-                    question.cure().replace("in the sentence or with --target", "instead"),
-                )
+                // This command has no sentence and no --target, which the usual cure speaks of.
+                let cure = match question.candidates.is_empty() {
+                    true => question.cure(),
+                    false => message!(cli_describe_choose_path, candidates = question.candidate_lines()),
+                };
+                Error::failed(question.text, cure)
             })?
             .target;
         let base = TreeFlags { config: self.config.clone(), ..TreeFlags::default() }.config()?;
         let (base, options) = (base.as_deref().map(String::from_utf8_lossy), target.all_options());
-        let wanted = Wanted {
+        let wanted = KernelSpec {
             base: base.as_deref(),
             options: &options,
             coverage: &target.paths,
             platform,
-            ..Wanted::default()
+            ..KernelSpec::default()
         };
         home.create()?;
         output::note("Configuring the tree and preparing its headers");
-        let prepared = Prepared::new(&self.source, &home.cache, &wanted, &cancel)?;
+        let prepared = PreparedTree::new(&self.source, &home.cache, &wanted, &cancel)?;
         let syzlang = abaci_describe::describe(
             &prepared.source,
             &prepared.objects,
             &target.paths,
             &cancel,
-            &output::note,
+            &|step| output::note(&output::sentence(&step)),
         )?;
         let syzlang = syzlang.map_err(|nothing| {
-            Error::failed(nothing, "name code that has a device node, a debugfs, proc or sysfs file, a socket or a system call")
+            Error::failed(nothing.text(), "name code that has a device node, a debugfs, proc or sysfs file, a socket or a system call")
         })?;
         output::line(syzlang.trim_end())?;
 
@@ -87,7 +82,8 @@ impl Describe {
         Ok(())
     }
 
-    /// A shell completes the path from here, and the tree knows it from its own top.
+    /// The path relative to the top of the tree. A shell completes it relative to the working
+    /// directory instead.
     fn relative_path(&self) -> String {
         let real = |path: &Path| fs::canonicalize(path).ok();
         let inside = real(self.path.as_ref()).zip(real(&self.source)).filter(|_| {

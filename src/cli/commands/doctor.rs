@@ -2,23 +2,19 @@
 
 use std::path::Path;
 
+use abaci_messages::message;
 use abaci_actors::Host;
-use abaci_clients::{Robot, Unlogged};
+use abaci_clients::{Robot, MemoryJournal};
 use abaci_demo::DEBIAN_TARBALL;
-use abaci_log::{Log, Release};
+use abaci_log::{Log, ServerVersion};
 use abaci_process::{Arch, Cancel, tools};
-use abaci_syzkaller::{LOGIN_TOOLS, Login};
+use abaci_syzkaller::{LOGIN_TOOLS, LoginFiles};
 use serde::Serialize;
 
-use crate::{
-    cli::home::Home,
-    error::{Error, Result},
-    render,
-    settings::Settings,
-};
+use crate::{output, cli::home::Home, error::{Error, Result}, render, settings::Settings};
 
-/// A first build, and the repositories that the demo needs before it.
-const SPACE_WANTED: u64 = 4 << 30;
+/// The disk space for a first kernel build and for the demo's repositories.
+const NEEDED_SPACE: u64 = 4 << 30;
 
 #[derive(Serialize)]
 struct Check {
@@ -41,7 +37,7 @@ impl Check {
         let (detail, cure) = match found {
             Ok(detail) => (detail, None),
             Err(Error::Failed { cause, cure } | Error::Usage { cause, cure }) => {
-                (cause, Some(cure))
+                (output::sentence(&cause), Some(output::sentence(&cure)))
             }
             Err(Error::OutputClosed) => Default::default(),
         };
@@ -80,7 +76,7 @@ pub async fn run(home: &Home) -> Result<()> {
         true => home.connect().await,
         false => home.connect_to_private(scratch.path()).await,
     };
-    let server = connection.as_ref().ok().map(|it| (it.log.release(), it.log.replicas()));
+    let server = connection.as_ref().ok().map(|it| (it.log.server_version(), it.log.replicas()));
     checks.push(Check::of("log", async { log(&connection?.log).await }.await));
     let host = home.host();
     let mut optional = vec![located(tools::XZ), Check::of("demo source", demo_source())];
@@ -124,7 +120,7 @@ pub async fn run(home: &Home) -> Result<()> {
     Ok(())
 }
 
-/// Only a server needs them. Nothing is sent.
+/// Checks the settings of chats and webhooks, which only a server needs. Nothing is sent.
 fn channels(Settings { targets, dingtalk, .. }: Settings) -> Vec<Check> {
     let check = |name: &str, checked: abaci_clients::Result<()>| {
         Check::of(
@@ -157,7 +153,7 @@ fn syzkaller(host: &Host) -> Result<String> {
     let (installation, arch) = (host.syzkaller()?, Arch::default());
     installation.guest_program("syz-executor", arch)?;
     LOGIN_TOOLS.into_iter().try_for_each(|tool| tool.locate().map(drop))?;
-    Login::gather(&host.root(arch), arch)?;
+    LoginFiles::gather(&host.root(Default::default()), arch)?;
     Ok(installation.root().display().to_string())
 }
 
@@ -169,7 +165,7 @@ pub async fn model(host: Host) -> Result<String> {
                 "give --model-url and --model",
             ));
         };
-        let checked = model.check(&mut Unlogged::default())?;
+        let checked = model.check(&mut MemoryJournal::default())?;
         checked
             .map_err(|why| Error::failed(why, "check its address, its name and ABACI_MODEL_KEY"))?;
         Ok(format!("{} answers in form", model.name()))
@@ -178,7 +174,7 @@ pub async fn model(host: Host) -> Result<String> {
 }
 
 fn disk(home: &Home) -> Result<String> {
-    tools::require_space(&home.cache, SPACE_WANTED, "a first run")?;
+    tools::require_space(&home.cache, NEEDED_SPACE, message!(cli_first_run))?;
     let free = tools::free_space(&home.cache).unwrap_or(0) >> 30;
     Ok(format!("{free} GB free under {}", home.cache.display()))
 }
@@ -186,30 +182,30 @@ fn disk(home: &Home) -> Result<String> {
 async fn log(log: &Log) -> Result<String> {
     log.check_room_for_work(0)?;
     log.scrub().await?;
-    let (release, events) = (log.release(), render::count(log.end().await?.0 as usize, "event"));
-    if release < Release::OLDEST {
+    let (release, events) = (log.server_version(), render::count(log.end().await?.0 as usize, "event"));
+    if release < ServerVersion::MIN_SUPPORTED {
         return Err(Error::failed(
             format!("nats-server {release} is too old"),
-            format!("install {} or later", Release::OLDEST),
+            format!("install {} or later", ServerVersion::MIN_SUPPORTED),
         ));
     }
     Ok(format!("JetStream answers, and holds {events}; nats-server {release}"))
 }
 
-fn syncing(home: &Home, release: Release) -> Result<String> {
+fn syncing(home: &Home, release: ServerVersion) -> Result<String> {
     let risk = "a power cut or a crash of the host may lose the last two minutes of events";
-    match (release >= Release::SYNCING, home.has_own_server()) {
+    match (release >= ServerVersion::MIN_FOR_SYNC, home.has_own_server()) {
         (_, true) => Ok("ABACI syncs the private server's files before it answers".into()),
         (true, false) => Ok("the server can, and does not tell clients if it does: check for `sync_interval: always` in its jetstream block".into()),
-        (false, false) => Err(Error::failed(format!("nats-server {release} cannot sync before it answers: {risk}"), format!("install {} or later", Release::SYNCING))),
+        (false, false) => Err(Error::failed(format!("nats-server {release} cannot sync before it answers: {risk}"), format!("install {} or later", ServerVersion::MIN_FOR_SYNC))),
     }
 }
 
-fn cluster(release: Release, replicas: usize) -> Result<String> {
+fn cluster(release: ServerVersion, replicas: usize) -> Result<String> {
     let cause =
         format!("{replicas} replicas on nats-server {release}, whose clusters have known faults");
-    let found = (release >= Release::FOR_CLUSTERS).then(|| format!("{replicas} replicas"));
-    found.ok_or_else(|| Error::failed(cause, format!("install {} or later", Release::FOR_CLUSTERS)))
+    let found = (release >= ServerVersion::MIN_FOR_CLUSTERS).then(|| format!("{replicas} replicas"));
+    found.ok_or_else(|| Error::failed(cause, format!("install {} or later", ServerVersion::MIN_FOR_CLUSTERS)))
 }
 
 fn demo_source() -> Result<String> {

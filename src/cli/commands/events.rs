@@ -34,7 +34,7 @@ impl Events {
         };
         while let Some(entry) = entries.try_next().await? {
             match entry.record().and_then(|_| Record::line(entry.sequence, &entry.json)) {
-                Ok(line) => output::line(&line)?,
+                Ok(line) => output::event_line(&line)?,
                 Err(why) => output::skipped(&entry, &why),
             }
         }

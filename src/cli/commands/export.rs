@@ -27,20 +27,20 @@ pub struct Export {
 }
 
 impl Export {
-    /// Of a damaged store it exports what is left, and then fails.
+    /// If the store is damaged, this exports what is left and then fails.
     pub async fn run(self, home: &Home) -> Result<()> {
         let connection = home.connect_even_if_damaged().await?;
-        if let Some(shelf) = &self.artifacts {
+        if let Some(directory) = &self.artifacts {
             DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)
-                .create(shelf)
-                .map_err(abaci_process::Error::file(shelf))?;
+                .create(directory)
+                .map_err(abaci_process::Error::file(directory))?;
         }
         let (mut out, mut named) =
             (BufWriter::with_capacity(1 << 16, io::stdout()), BTreeSet::new());
         let (events, digest) = history::export(&connection, |line| {
-            named.extend(self.artifacts.iter().flat_map(|_| Artifact::named_by(line.as_bytes())));
+            named.extend(self.artifacts.iter().flat_map(|_| Artifact::referenced_by(line.as_bytes())));
             writeln!(out, "{line}").map_err(output::unwritable)
         })
         .await?;
@@ -49,23 +49,24 @@ impl Export {
             "Exported {}, with the digest {digest}.",
             count(events as usize, "event")
         ));
-        let shelved = match &self.artifacts {
-            Some(shelf) => shelve(&connection.log, &named, shelf).await,
+        let saved = match &self.artifacts {
+            Some(directory) => save_artifacts(&connection.log, &named, directory).await,
             None => Ok(()),
         };
         connection.log.check_undamaged()?;
-        shelved
+        saved
     }
 }
 
-/// Fails if an artifact that the store should have is not on the shelf afterwards.
-async fn shelve(log: &Log, named: &BTreeSet<Artifact>, shelf: &Path) -> Result<()> {
+/// Copies the artifacts to a directory. It fails if the store has lost one that the directory does
+/// not have either.
+async fn save_artifacts(log: &Log, named: &BTreeSet<Artifact>, directory: &Path) -> Result<()> {
     let (mut absent, mut faults) = (Vec::new(), Vec::new());
     for artifact in named {
-        let path = shelf.join(artifact.sha256.as_str());
+        let path = directory.join(artifact.sha256.as_str());
         match log.artifacts().save(artifact, &path).await {
             Ok(()) => {}
-            Err(error) if error.kind == ErrorKind::Damaged => faults.push(error.cause),
+            Err(error) if error.kind == ErrorKind::Damaged => faults.push(error.cause.to_string()),
             Err(error) if error.kind != ErrorKind::Missing => return Err(error.into()),
             Err(_) if path.exists() => faults.push(format!(
                 "{} does not match its digest, and the store has no copy",
@@ -74,9 +75,9 @@ async fn shelve(log: &Log, named: &BTreeSet<Artifact>, shelf: &Path) -> Result<(
             Err(_) => absent.push(artifact),
         }
     }
-    let shelved = named.len() - absent.len() - faults.len();
-    output::note(&format!("{} has {}.", shelf.display(), count(shelved, "artifact")));
-    let excused = if absent.is_empty() { BTreeSet::new() } else { given_up(log).await? };
+    let saved = named.len() - absent.len() - faults.len();
+    output::note(&format!("{} has {}.", directory.display(), count(saved, "artifact")));
+    let excused = if absent.is_empty() { BTreeSet::new() } else { excused_artifacts(log).await? };
     let (gone, missing): (Vec<_>, Vec<_>) =
         absent.iter().partition(|it| excused.contains(&it.sha256));
     if !gone.is_empty() {
@@ -96,8 +97,8 @@ async fn shelve(log: &Log, named: &BTreeSet<Artifact>, shelf: &Path) -> Result<(
 }
 
 /// The artifacts that the log says were collected, or lost before a salvage.
-async fn given_up(log: &Log) -> Result<BTreeSet<Digest>> {
-    let ((mut entries, _), mut digests) = (log.read_what_is_left().await?, BTreeSet::new());
+async fn excused_artifacts(log: &Log) -> Result<BTreeSet<Digest>> {
+    let ((mut entries, _), mut digests) = (log.read_surviving().await?, BTreeSet::new());
     while let Some(entry) = entries.try_next().await? {
         let record = (entry.subject.as_str() == Subject::log().as_str()).then(|| entry.record());
         match record.and_then(|it| it.ok()?.event) {

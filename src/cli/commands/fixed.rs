@@ -40,5 +40,5 @@ fn pin(home: &Home, entry: &Entry, revision: &str) -> Result<CommitId> {
         || Error::failed(format!("bug {} came with no repository", entry.id), "leave out --commit");
     let repo = entry.scope.1.as_ref().ok_or_else(no_repo)?;
     let hash = Store::open(&home.cache, &Cancel::default())?.pin(repo, revision)?;
-    Ok(abaci_actors::common::convert::commit_id(hash)?)
+    Ok(abaci_actors::convert::commit_id(hash)?)
 }

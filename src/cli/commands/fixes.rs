@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use abaci_actors::common::convert::commit_id;
+use abaci_actors::convert::commit_id;
 use abaci_events::CommitId;
-use abaci_git::{Store, Tagged};
+use abaci_git::{Store, UpstreamFix};
 use abaci_process::Cancel;
 use serde::Serialize;
 
@@ -42,7 +42,7 @@ struct Listed {
 
 impl Fixes {
     pub fn run(self, home: &Home) -> Result<()> {
-        let store = Store::reading(&self.repo, &home.cache, &Cancel::default())?;
+        let store = Store::open_in_place(&self.repo, &home.cache, &Cancel::default())?;
         let (tip, upstream) = (store.commit(&self.branch)?, store.commit(&self.upstream)?);
         let commit = self.commit.as_deref().map(|it| store.commit(it)).transpose()?;
         home.create()?;
@@ -55,7 +55,7 @@ impl Fixes {
             Some(commit) => store.fixes(commit, tip, upstream).map(|it| (it.origin, it.chain))?,
             None => (None, store.missing_fixes(tip, upstream)?),
         };
-        let listed = |Tagged { commit, subject, applied, fixes, .. }| {
+        let listed = |UpstreamFix { commit, subject, applied, fixes, .. }| {
             Ok(Listed { commit: commit_id(commit)?, subject, applied, fixes: commit_id(fixes)? })
         };
         let fixes = fixes.into_iter().map(listed).collect::<Result<_>>()?;

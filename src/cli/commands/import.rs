@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::{
     cli::{
-        history::Whence,
+        history::HistorySource,
         home::Home,
         restore::{self, Checked},
     },
@@ -25,10 +25,11 @@ pub struct Import {
 }
 
 impl Import {
-    /// Nothing is written unless the whole file is sound. One that was cut short goes on where it was.
+    /// Nothing is written unless the whole file passes its checks. An import that was interrupted
+    /// goes on where it stopped.
     pub async fn run(self, home: &Home) -> Result<()> {
         let history =
-            Whence { file: Some(self.file), artifacts: self.artifacts }.open(home).await?;
+            HistorySource { file: Some(self.file), artifacts: self.artifacts }.open(home).await?;
         let checked = match self.accept_damage {
             true => Checked::accepting_damage(&history).await?,
             false => Checked::passing_audit(&history)?,

@@ -4,11 +4,11 @@ use abaci_events::UserId;
 
 use crate::{
     cli::{
-        client::{Ask, Client},
+        client::{ApiRequest, Client},
         home::Home,
     },
     error::Result,
-    server::Invited,
+    server::NewInvitation,
 };
 
 #[derive(clap::Args)]
@@ -26,10 +26,10 @@ impl Invite {
     pub async fn run(self, home: &Home) -> Result<()> {
         let client = Client::open(home).await?;
         let path = format!("{}/invitations", client.locate(&self.id).await?);
-        let ask = match self.user.map(|user| Invited { user: UserId(user) }) {
-            None => Ask::get(path),
-            Some(invited) if self.withdraw => Ask::delete(path).query(invited),
-            Some(invited) => Ask::post(path, &invited),
+        let ask = match self.user.map(|user| NewInvitation { user: UserId(user) }) {
+            None => ApiRequest::get(path),
+            Some(invited) if self.withdraw => ApiRequest::delete(path).query(invited),
+            Some(invited) => ApiRequest::post(path, &invited),
         };
         client.print(&ask).await
     }

@@ -2,11 +2,11 @@
 
 use crate::{
     cli::{
-        client::{Ask, segment},
+        client::{ApiRequest, segment},
         home::Home,
     },
     error::Result,
-    service::MuteWanted,
+    service::MuteOptions,
 };
 
 #[derive(clap::Args)]
@@ -25,9 +25,9 @@ impl Mute {
     pub async fn run(self, home: &Home) -> Result<()> {
         let path = format!("/bugs/{}/mute", segment(&self.bug)?);
         let ask = if self.undo {
-            Ask::delete(path)
+            ApiRequest::delete(path)
         } else {
-            Ask::post(path, &MuteWanted { reason: self.reason })
+            ApiRequest::post(path, &MuteOptions { reason: self.reason })
         };
         super::show::after(&ask, self.bug, home).await
     }

@@ -95,7 +95,7 @@ impl Build {
         home.create()?;
         let is_here = Path::new(&repo).is_dir();
         let store = if is_here {
-            Store::reading(repo.as_ref(), &home.cache, &cancel)
+            Store::open_in_place(repo.as_ref(), &home.cache, &cancel)
         } else {
             Store::open(&home.cache, &cancel)
         }?;
@@ -139,7 +139,7 @@ impl Search {
         let matches = Library::open(&home.patterns())?.search(&Query {
             keys,
             threshold: self.threshold,
-            most: self.most.into(),
+            limit: self.most.into(),
             until,
         })?;
         let found = Found {

@@ -2,25 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use abaci_actors::{Adviser, Aim, Host, aim, common::convert};
-use abaci_clients::Unlogged;
+use abaci_actors::{ModelFallback, ResolvedTarget, Host, resolve_target, convert};
+use abaci_clients::MemoryJournal;
 use abaci_csource::Source;
-use abaci_events::{Arch, Compiler, DecidedBy, EngineChoice, Obstacle, Part, Question};
+use abaci_events::{Arch, Compiler, DecidedBy, EngineChoice, Obstacle, PlanPart, Question};
 use abaci_process::Cancel;
-use abaci_rules::{Wishes, notify::abridged};
+use abaci_rules::{ResolvedRequest, abridged};
 use serde::Serialize;
 
-use crate::{
-    cli::{home::Home, request::Wish},
-    error::{Error, Result},
-    output, render,
-    request_checks::misread,
-};
+use crate::{output, cli::{home::Home, request::SentenceArguments}, error::{Error, Result}, render, request_checks::misread};
 
 #[derive(clap::Args)]
 pub struct Plan {
     #[command(flatten)]
-    wish: Wish,
+    wish: SentenceArguments,
     /// A kernel tree in which to look the target up; it is only read
     #[arg(long, value_name = "DIR")]
     source: Option<PathBuf>,
@@ -36,9 +31,9 @@ struct Shown {
     compiler: Compiler,
     engine: EngineChoice,
     fault_injection: bool,
-    /// Those that may name the target.
+    /// The words of the sentence that may name the target.
     words: Vec<String>,
-    defaulted: Vec<Part>,
+    defaulted: Vec<PlanPart>,
     #[serde(flatten)]
     target: Option<Target>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,11 +53,11 @@ struct Target {
 impl Plan {
     pub async fn run(self, home: &Home) -> Result<()> {
         let host = home.host()?;
-        let wishes = Wishes::of(&self.wish.request(&host)?, &host.trees).map_err(misread)?;
+        let wishes = ResolvedRequest::of(&self.wish.request(&host)?, &host.trees).map_err(misread)?;
         let sentence = self.wish.sentence.join(" ");
         let planning = tokio::task::spawn_blocking(move || {
-            let aimed = self.source.map(|source| look_up(&source, &sentence, &wishes, &host));
-            Ok::<_, Error>(Shown::of(wishes, aimed.transpose()?))
+            let resolved = self.source.map(|source| look_up(&source, &sentence, &wishes, &host));
+            Ok::<_, Error>(Shown::of(wishes, resolved.transpose()?))
         });
         let shown =
             planning.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
@@ -73,37 +68,38 @@ impl Plan {
     }
 }
 
-type Aimed = std::result::Result<(Aim, Vec<Obstacle>), Question>;
+type TargetOrQuestion = std::result::Result<(ResolvedTarget, Vec<Obstacle>), Question>;
 
-fn look_up(directory: &Path, sentence: &str, wishes: &Wishes, host: &Host) -> Result<Aimed> {
-    let (cancel, mut journal) = (Cancel::default(), Unlogged::default());
+fn look_up(directory: &Path, sentence: &str, wishes: &ResolvedRequest, host: &Host) -> Result<TargetOrQuestion> {
+    let (cancel, mut journal) = (Cancel::default(), MemoryJournal::default());
     let source = Source::of_directory(directory, convert::arch(wishes.arch), &cancel)?;
-    // A tree's usual branch need not be one of this checkout's.
-    let until = wishes.revision.as_deref().filter(|_| !wishes.defaulted.contains(&Part::Branch));
+    // The default branch of a named tree may not exist in this checkout, so only a branch that the
+    // user gave is used.
+    let until = wishes.revision.as_deref().filter(|_| !wishes.defaulted.contains(&PlanPart::Branch));
     let until = until.unwrap_or("HEAD");
     let changed = wishes
         .since
         .as_ref()
         .map(|it| abaci_git::changed_in(directory, &it.replacen("HEAD", until, 1), until, &cancel));
-    let adviser = host.model.as_ref().map(|model| Adviser {
+    let fallback = host.model.as_ref().map(|model| ModelFallback {
         model,
         journal: &mut journal,
         sentence,
         cancel: &cancel,
     });
-    let aimed = aim(&source, &wishes.subjects, changed.transpose()?.as_deref(), adviser)?;
+    let resolved = resolve_target(&source, &wishes.subjects, changed.transpose()?.as_deref(), fallback)?;
     if let Some(problem) = journal.0.pop().and_then(|last| last.problem) {
         output::note(&format!("warning: the model was no help: {problem}"));
     }
-    Ok(aimed.map(|aim| {
-        let obstacles = aim.obstacles(&source);
-        (aim, obstacles)
+    Ok(resolved.map(|resolve_target| {
+        let obstacles = resolve_target.obstacles(&source);
+        (resolve_target, obstacles)
     }))
 }
 
 impl Shown {
-    fn of(wishes: Wishes, aimed: Option<Aimed>) -> Self {
-        let target = |(Aim { target, ignored, decided_by, .. }, obstacles)| Target {
+    fn of(wishes: ResolvedRequest, resolved: Option<TargetOrQuestion>) -> Self {
+        let target = |(ResolvedTarget { target, ignored, decided_by, .. }, obstacles)| Target {
             config: target.all_options().iter().map(|name| format!("CONFIG_{name}")).collect(),
             paths: target.paths,
             syscalls: target.syscalls,
@@ -123,8 +119,8 @@ impl Shown {
             fault_injection: wishes.fault_injection,
             words: words.filter(|word| !word.contains(' ')).collect(),
             defaulted: wishes.defaulted,
-            question: aimed.as_ref().and_then(|aimed| aimed.as_ref().err().cloned()),
-            target: aimed.and_then(|aimed| aimed.ok()).map(target),
+            question: resolved.as_ref().and_then(|resolved| resolved.as_ref().err().cloned()),
+            target: resolved.and_then(|resolved| resolved.ok()).map(target),
         }
     }
 
@@ -132,19 +128,19 @@ impl Shown {
         let marked = |part, text: String| {
             Some(if self.defaulted.contains(&part) { format!("{text} (default)") } else { text })
         };
-        let listed = |names: &[String]| (!names.is_empty()).then(|| abridged(names));
+        let listed = |names: &[String]| (!names.is_empty()).then(|| output::sentence(&abridged(names)));
         let mut facts = vec![
             (
                 "Repository",
-                marked(Part::Repo, self.repo.clone().unwrap_or("none; `run` needs --repo".into())),
+                marked(PlanPart::Repo, self.repo.clone().unwrap_or("none; `run` needs --repo".into())),
             ),
-            ("Branch", marked(Part::Branch, self.branch.clone().unwrap_or("HEAD".into()))),
+            ("Branch", marked(PlanPart::Branch, self.branch.clone().unwrap_or("HEAD".into()))),
             ("Since", self.since.clone()),
-            ("Architecture", marked(Part::Arch, self.arch.name().into())),
-            ("Compiler", marked(Part::Compiler, render::name(self.compiler))),
-            ("Engine", marked(Part::Engine, render::name(self.engine))),
+            ("Architecture", marked(PlanPart::Arch, self.arch.name().into())),
+            ("Compiler", marked(PlanPart::Compiler, render::json_name(self.compiler))),
+            ("Engine", marked(PlanPart::Engine, render::json_name(self.engine))),
             ("Faults", self.fault_injection.then(|| "injected".into())),
-            ("Fuzzing", marked(Part::Duration, format!("{} s", self.duration_secs))),
+            ("Fuzzing", marked(PlanPart::Duration, format!("{} s", self.duration_secs))),
         ];
         match &self.target {
             Some(target) => facts.extend([
@@ -161,7 +157,7 @@ impl Shown {
             )),
         }
         let obstacles = self.target.iter().flat_map(|target| &target.obstacles);
-        facts.extend(obstacles.map(|it| ("Out of reach", Some(it.to_string()))));
+        facts.extend(obstacles.map(|it| ("Out of reach", Some(output::sentence(&it.text())))));
         render::block("Plan".into(), facts)
     }
 }

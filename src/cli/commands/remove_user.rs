@@ -4,7 +4,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{
     cli::{
-        client::{Ask, Client},
+        client::{ApiRequest, Client},
         home::Home,
     },
     error::Result,
@@ -19,6 +19,6 @@ pub struct RemoveUser {
 impl RemoveUser {
     pub async fn run(self, home: &Home) -> Result<()> {
         let user = utf8_percent_encode(self.user.trim(), NON_ALPHANUMERIC);
-        Client::open(home).await?.print(&Ask::delete(format!("/users/{user}"))).await
+        Client::open(home).await?.print(&ApiRequest::delete(format!("/users/{user}"))).await
     }
 }

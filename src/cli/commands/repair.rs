@@ -1,10 +1,6 @@
 //! `abaci repair`
 
-use crate::{
-    cli::{home::Home, repair_task},
-    error::Result,
-    render,
-};
+use crate::{output, cli::{home::Home, repair_task}, error::Result, render};
 
 #[derive(clap::Args)]
 pub struct Repair {
@@ -17,6 +13,6 @@ impl Repair {
         let connection = home.connect().await?;
         let request = repair_task::request(&self.bug, &connection.state().await?)?;
         let (ended, bug) = repair_task::run(home, &connection, request).await?;
-        home.format.print(&bug, || render::summary(&ended.task, std::slice::from_ref(&bug)))
+        home.format.print(&bug, || render::summary(&ended.task, std::slice::from_ref(&bug), output::locale()))
     }
 }

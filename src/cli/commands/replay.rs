@@ -40,7 +40,7 @@ fn until(typed: &str) -> std::result::Result<Until, &'static str> {
     typed.trim().parse().map(Until::Sequence).or_else(|_| moment(typed))
 }
 
-/// A day alone means its end.
+/// Parses a sequence or a time. A date with no time means the end of that day.
 fn moment(typed: &str) -> std::result::Result<Until, &'static str> {
     let typed = typed.trim().replacen(' ', "T", 1);
     let plain = || NaiveDateTime::parse_from_str(&typed, "%FT%R").or_else(|_| typed.parse()).ok();
@@ -93,7 +93,7 @@ impl Replay {
     }
 }
 
-/// It takes nothing from a snapshot.
+/// Folds the log from its first event, and uses no snapshot.
 async fn read(connection: &Connection, last: Until, mut state: State) -> Result<State> {
     let mut entries = abaci_log::decoded(connection.log.read().await?);
     while let Some((entry, record)) = entries.try_next().await? {
@@ -127,7 +127,7 @@ fn fold(file: &Path, last: Until, mut state: State) -> Result<State> {
                 Ok(record) => record,
                 Err(why) => return bad(why),
             };
-            let head = state.board().head(&record.envelope.subject).map(|head| &head.digest);
+            let head = state.shared_state().head(&record.envelope.subject).map(|head| &head.digest);
             if record.sequence <= state.position() || record.envelope.previous.as_ref() != head {
                 return bad(&"it is out of order, or an event before it is missing");
             }

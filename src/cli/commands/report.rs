@@ -2,21 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use abaci_actors::common::convert;
+use abaci_actors::convert;
 use abaci_events::CommitId;
 use abaci_fuzzer::BlockMap;
 use abaci_git::{Hash, Store};
 use abaci_process::Cancel;
-use abaci_replay::{Bug, Cycle, State, Tested, Waiting};
-use abaci_rules::{intent::sentence, notify::abridged};
+use abaci_replay::{Bug, ReleaseReport, State, TestedTarget, PendingDecision};
+use abaci_rules::{intent::sentence, abridged};
 use serde::Serialize;
 
-use crate::{
-    cli::home::Home,
-    error::{Error, Result},
-    input,
-    render::{self, count},
-};
+use crate::{cli::home::Home, error::{Error, Result}, input, render::{self, count}};
 
 #[derive(clap::Args)]
 pub struct Report {
@@ -43,7 +38,7 @@ struct Summary {
     release: Release,
     since: Option<Release>,
     #[serde(flatten)]
-    cycle: Cycle,
+    release_report: ReleaseReport,
 }
 
 impl Report {
@@ -59,12 +54,12 @@ impl Report {
             .map(|it| named(it).map_or_else(|| input::location(it), Ok))
             .transpose()?;
         let mut summary = self.summary(home, &connection.state().await?, repo)?;
-        for tested in &mut summary.cycle.coverage {
+        for tested in &mut summary.release_report.coverage {
             let Some(last) = &tested.last else { continue };
             let map = connection
                 .log
                 .artifacts()
-                .unchecked(&last.map)
+                .get_unchecked(&last.map)
                 .await?
                 .and_then(|it| serde_json::from_slice::<BlockMap>(&it).ok());
             tested.all_blocks =
@@ -75,7 +70,7 @@ impl Report {
     }
 
     fn summary(&self, home: &Home, state: &State, repo: Option<String>) -> Result<Summary> {
-        let mut tips = state.board().tasks().rev().filter_map(|task| Some(&task.tree()?.tip));
+        let mut tips = state.shared_state().tasks().rev().filter_map(|task| Some(&task.tree()?.tip));
         let tip = tips.find(|tip| repo.as_ref().is_none_or(|repo| *repo == tip.repo)).ok_or_else(
             || {
                 let cause = format!("no task has tested {}", repo.as_deref().unwrap_or("a tree"));
@@ -94,7 +89,7 @@ impl Report {
         };
         let release = pin(&self.release)?
             .map_or_else(|| convert::hash(&tip.commit).map(|it| (tip.revision.clone(), it)), Ok)?;
-        store.ensure(repo, release.1)?;
+        store.ensure_fetched(repo, release.1)?;
         let since = pin(&self.since)?
             .map_or_else(|| store.previous_tag(repo, release.1), |it| Ok(Some(it)))?;
         let base = since.as_ref().map(|it| it.1);
@@ -105,7 +100,7 @@ impl Report {
         let has = |commits: &std::collections::HashSet<Hash>, commit: &CommitId| {
             convert::hash(commit).is_ok_and(|it| commits.contains(&it))
         };
-        let cycle = state.cycle(repo, |it| has(&within, it), |it| has(&before, it));
+        let release_report = state.release_report(repo, |it| has(&within, it), |it| has(&before, it));
         let named = |(revision, commit): (String, Hash)| {
             convert::commit_id(commit).map(|commit| Release { revision, commit })
         };
@@ -113,19 +108,19 @@ impl Report {
             repo: repo.clone(),
             release: named(release)?,
             since: since.map(named).transpose()?,
-            cycle,
+            release_report,
         })
     }
 }
 
 impl Summary {
     fn bugs(&self) -> impl Iterator<Item = &Bug> {
-        self.cycle.new_bugs.iter().chain(&self.cycle.older_bugs)
+        self.release_report.new_bugs.iter().chain(&self.release_report.older_bugs)
     }
 
     fn text(&self) -> String {
-        let (cycle, name) =
-            (&self.cycle, |it: &Release| format!("{} at {}", it.revision, it.commit.short()));
+        let (release_report, name) =
+            (&self.release_report, |it: &Release| format!("{} at {}", it.revision, it.commit.short()));
         let facts = [
             ("Release", Some(name(&self.release))),
             (
@@ -136,12 +131,12 @@ impl Summary {
                 "Tested",
                 Some(format!(
                     "{} in {}",
-                    count(cycle.commits_tested, "commit"),
-                    count(cycle.tasks.len(), "task")
+                    count(release_report.commits_tested, "commit"),
+                    count(release_report.tasks.len(), "task")
                 )),
             ),
         ];
-        let tested = |Tested { paths, arch, fuzzing, all_blocks, .. }: &Tested| {
+        let tested = |TestedTarget { paths, arch, fuzzing, all_blocks, .. }: &TestedTarget| {
             let of = all_blocks.map_or(String::new(), |it| format!(" of {it}"));
             let (time, blocks) =
                 (format!("{} s", fuzzing.elapsed_ms / 1000), format!("{}{of}", fuzzing.blocks));
@@ -154,8 +149,8 @@ impl Summary {
             ]
         };
         let unreproduced =
-            Vec::from_iter(self.bugs().filter(|it| cycle.unreproduced.contains(&it.id)).cloned());
-        let waiting = |Waiting { on, title, decision, .. }: &Waiting| {
+            Vec::from_iter(self.bugs().filter(|it| release_report.unreproduced.contains(&it.id)).cloned());
+        let waiting = |PendingDecision { on, title, decision, .. }: &PendingDecision| {
             [on.to_string(), format!("{title}: {decision}")]
         };
         let sections = [
@@ -163,16 +158,16 @@ impl Summary {
                 "Coverage",
                 render::table(
                     ["FUZZED", "EXECUTIONS", "BLOCKS", "CRASHES", "TARGET"],
-                    cycle.coverage.iter().map(tested),
+                    release_report.coverage.iter().map(tested),
                     "Nothing was fuzzed.",
                 ),
             ),
-            ("Bugs that are new since the previous release", render::bug_list(&cycle.new_bugs)),
-            ("Older bugs", render::bug_list(&cycle.older_bugs)),
+            ("Bugs that are new since the previous release", render::bug_list(&release_report.new_bugs)),
+            ("Older bugs", render::bug_list(&release_report.older_bugs)),
             ("Crashes that were not reproduced", render::bug_list(&unreproduced)),
             (
                 "Decisions that wait for a person",
-                render::table(["ON", "DECISION"], cycle.waiting.iter().map(waiting), "None."),
+                render::table(["ON", "DECISION"], release_report.waiting.iter().map(waiting), "None."),
             ),
         ];
         let sections = sections

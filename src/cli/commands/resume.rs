@@ -21,10 +21,10 @@ impl Resume {
         let task = match &self.id {
             Some(id) => home::pick_task(id, &state)?,
             None => {
-                let open = state.board().tasks().rfind(|it| {
+                let open = state.shared_state().tasks().rfind(|it| {
                     it.ending.is_none()
                         && it.owner == user
-                        && !it.collects
+                        && !it.collects_crashes
                         && it.round().is_none()
                         && it.proposed_plan().is_none()
                 });

@@ -2,7 +2,7 @@
 
 use crate::{
     cli::{
-        client::{Ask, segment},
+        client::{ApiRequest, segment},
         home::Home,
     },
     error::Result,
@@ -16,7 +16,7 @@ pub struct Retry {
 
 impl Retry {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let ask = Ask::post(format!("/tasks/{}/retry", segment(&self.id)?), &serde_json::json!({}));
+        let ask = ApiRequest::post(format!("/tasks/{}/retry", segment(&self.id)?), &serde_json::json!({}));
         super::show::after(&ask, self.id, home).await
     }
 }

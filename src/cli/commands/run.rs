@@ -1,34 +1,35 @@
 //! `abaci run`
 
+use abaci_messages::message;
 use std::{
     io::{self, IsTerminal},
     path::PathBuf,
 };
 
 use abaci_actors::Host;
-use abaci_events::{GuestWishes, Question};
+use abaci_events::{GuestOptions, Question};
 use clap::value_parser;
 
 use crate::{
     cli::{
-        client::{Ask, Client},
+        client::{ApiRequest, Client},
         follow::{self, Ended},
         home::Home,
         remote,
-        request::{self, FollowFlags, Wish},
+        request::{self, FollowFlags, SentenceArguments},
     },
     error::{Error, Result},
     input, output,
-    service::TaskWanted,
+    service::NewTask,
     settings,
 };
 
-const LARGEST_CORPUS: u64 = 1 << 30;
+const MAX_CORPUS_BYTES: u64 = 1 << 30;
 
 #[derive(clap::Args, Default)]
 pub struct Run {
     #[command(flatten)]
-    pub wish: Wish,
+    pub wish: SentenceArguments,
     #[command(flatten)]
     following: FollowFlags,
     /// Descriptions for the built-in engine, in place of derived ones; may be repeated
@@ -55,13 +56,13 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn of(wish: Wish) -> Self {
+    pub fn of(wish: SentenceArguments) -> Self {
         Self { wish, ..Self::default() }
     }
 
     pub async fn run(mut self, home: &Home) -> Result<()> {
         if home.server.is_some() {
-            let ask = Ask::post("/tasks", &self.wanted()?);
+            let ask = ApiRequest::post("/tasks", &self.wanted()?);
             return remote::run(&Client::open(home).await?, &ask).await;
         }
         let mut ended = self.follow(home, home.host()?).await?;
@@ -72,8 +73,9 @@ impl Run {
         ended.print(home)
     }
 
-    /// What a server is asked for. It reads the sentence itself, with its own names for trees.
-    fn wanted(&self) -> Result<TaskWanted> {
+    /// The request for a server. The server reads the sentence itself, with its own names for
+    /// trees.
+    fn wanted(&self) -> Result<NewTask> {
         let (wish, options) = (&self.wish, self.wish.options());
         remote::refuse_flags(&[
             ("--config", wish.tree.config.is_some()),
@@ -81,7 +83,7 @@ impl Run {
             ("--workdir", self.workdir.is_some()),
             ("sizing the guests", self.guests.or(self.cpus).or(self.memory).is_some()),
         ])?;
-        Ok(TaskWanted {
+        Ok(NewTask {
             sentence: wish.sentence.join(" "),
             repo: wish.tree.repo.clone(),
             branch: wish.branch.clone(),
@@ -105,7 +107,7 @@ impl Run {
         let syzlang =
             (!self.syzlang.is_empty()).then(|| request::syzlang(&self.syzlang)).transpose()?;
         let corpus =
-            self.workdir.as_ref().map(|it| input::bytes(&it.join("corpus.db"), LARGEST_CORPUS));
+            self.workdir.as_ref().map(|it| input::bytes(&it.join("corpus.db"), MAX_CORPUS_BYTES));
         let corpus = corpus.transpose()?;
         if corpus.is_some() {
             host.syzkaller().map_err(Error::of_flag)?;
@@ -118,24 +120,24 @@ impl Run {
             connection.put(syzlang.map(|it| serde_json::json!(it).to_string().into())).await?;
         options.syzkaller_corpus = connection.put(corpus).await?;
         options.guests =
-            GuestWishes { count: self.guests, cpus: self.cpus, memory_mb: self.memory };
+            GuestOptions { count: self.guests, cpus: self.cpus, memory_mb: self.memory };
         (options.fresh, options.no_analysis) = (self.fresh, self.no_analysis);
         let task = follow::start(&connection, request).await?;
         follow::follow(host, &connection, task).await
     }
 }
 
-/// The candidate that someone at a terminal picks.
+/// Asks the user at the terminal, and returns the paths of the candidate that they pick.
 fn ask(question: &Question) -> Option<Vec<String>> {
     if question.candidates.is_empty() || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return None;
     }
-    let listed = (1..).zip(&question.candidates).map(|(number, it)| format!("\n  {number}. {it}"));
+    let candidates = question.candidates.iter().map(|it| output::sentence(&it.text()));
+    let listed = (1..).zip(candidates).map(|(number, it)| format!("\n  {number}. {it}"));
     let listed: String = listed.collect();
-    output::note(&format!(
-        "{}:{listed}\nWhich do you mean? Give its number, or Enter for none.",
-        question.text
-    ));
+    let [text, prompt] = [&question.text, &message!(cli_which_candidate)].map(output::sentence);
+    output::note(&format!("{text}:{listed}
+{prompt}"));
     let number: usize = io::stdin().lines().next()?.ok()?.trim().parse().ok()?;
     Some(question.candidates.get(number.checked_sub(1)?)?.paths.clone())
 }

@@ -2,18 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use abaci_actors::{Doubt, common::convert};
-use abaci_clients::Unlogged;
+use abaci_actors::{UndecidedPair, convert};
+use abaci_clients::MemoryJournal;
 use abaci_events::Likeness;
 use abaci_process::Cancel;
 use abaci_report::Report;
 use abaci_rules::identity::compare;
 
-use crate::{
-    cli::home::Home,
-    error::{Error, Result},
-    input, output, render,
-};
+use crate::{cli::home::Home, error::{Error, Result}, input, output, render};
 
 #[derive(clap::Args)]
 pub struct Same {
@@ -44,8 +40,8 @@ impl Same {
             let asking = tokio::task::spawn_blocking(move || {
                 let source =
                     self.source.as_deref().map(|it| input::source(it, &reports[0])).transpose()?;
-                let doubt = Doubt { reports: [&reports[0], &reports[1]], reason: &reason };
-                doubt.ask(&model, source.as_ref(), &mut Unlogged::default(), &Cancel::default())
+                let doubt = UndecidedPair { reports: [&reports[0], &reports[1]], reason: &reason };
+                doubt.ask(&model, source.as_ref(), &mut MemoryJournal::default(), &Cancel::default())
             });
             match asking
                 .await

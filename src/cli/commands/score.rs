@@ -1,25 +1,16 @@
 //! `abaci score`
 
+use abaci_messages::Text;
 use std::{path::PathBuf, time::Instant};
 
-use abaci_actors::common::convert::commit_id;
-use abaci_demo::{
-    DEBIAN_TARBALL, Generated,
-    suite::{self, Exercise},
-};
-use abaci_events::{
-    Bisection, BugId, Commit, Finding, Goal, Language, Options, PatchKind, RepairInputs, Request,
-    TaskId,
-};
+use abaci_actors::convert::commit_id;
+use abaci_demo::{DEBIAN_TARBALL, Generated, suite::{self, Exercise}};
+use abaci_events::{Bisection, BugId, Commit, Finding, Goal, Language, Options, PatchKind, RepairInputs, Request, TaskId};
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
 use super::{demo, doctor};
-use crate::{
-    cli::{connection::Connection, home::Home, repair_task},
-    error::{Error, Result},
-    output, render,
-};
+use crate::{cli::{connection::Connection, home::Home, repair_task}, error::{Error, Result}, output, render};
 
 #[derive(clap::Args)]
 pub struct Score {
@@ -34,7 +25,7 @@ pub struct Score {
 #[derive(Serialize)]
 struct Scored {
     model: String,
-    /// The totals.
+    /// How many defects got a verified patch. The fields after this are totals too.
     verified: usize,
     attempts: usize,
     tokens: u64,
@@ -51,8 +42,8 @@ struct Row {
     attempts: usize,
     tokens: u64,
     seconds: u64,
-    /// Why it is not verified.
-    reason: Option<String>,
+    /// Why the defect has no verified patch.
+    reason: Option<Text>,
 }
 
 impl Score {
@@ -84,7 +75,7 @@ impl Score {
     }
 }
 
-/// The task is told the cause, so that the time is that of the repair.
+/// Repairs one defect. The task is told the cause, so that only the repair is timed.
 async fn try_one(
     home: &Home,
     connection: &Connection,
@@ -104,7 +95,7 @@ async fn try_one(
         revert: None,
         older_than: None,
     });
-    (options.errand, options.targets) = (Some(errand.into()), vec![exercise.path()]);
+    (options.repair_inputs, options.targets) = (Some(errand.into()), vec![exercise.path()]);
     let goal = Goal::Provoke {
         reproducer: connection.put_one(exercise.reproducer().as_bytes()).await?,
         language: Language::C,
@@ -120,7 +111,7 @@ async fn try_one(
         bug.details.repair.attempts.iter().filter(|it| it.kind == PatchKind::Written),
     );
     let verified = attempts.iter().any(|it| it.verified);
-    let reason = attempts.last().map_or(Some(bug.details.notes.join("; ")), |it| it.reason.clone());
+    let reason = attempts.last().map_or(Some(Text::clauses(bug.details.notes.clone())), |it| it.reason.clone());
     let (task, tokens, seconds) =
         (ended.task.id, ended.task.campaign.model_tokens, start.elapsed().as_secs());
     Ok(Row {
@@ -146,7 +137,7 @@ impl Scored {
                 it.tokens.to_string(),
                 it.seconds.to_string(),
                 it.bug.to_string(),
-                it.reason.clone().unwrap_or_default(),
+                it.reason.clone().unwrap_or_default().to_string(),
             ]
         };
         let table = render::table(

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
-use abaci_actors::{Courier, Mirror};
+use abaci_actors::{OutboxSender, LogFollower};
 use abaci_clients::{Robot, RobotMode};
 use abaci_events::{ACTORS, Source};
 use abaci_log::Log;
@@ -13,7 +13,7 @@ use tokio::{net::TcpListener, task::JoinSet};
 use crate::{
     chat::Chat,
     cli::{
-        follow::{self, Asked},
+        follow::{self, StopSignal},
         home::Home,
         request::ArchName,
     },
@@ -24,7 +24,7 @@ use crate::{
     settings::{self, Settings},
 };
 
-const USUAL_ADDRESS: &str = "127.0.0.1:7420";
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -55,9 +55,10 @@ fn actor(typed: &str) -> std::result::Result<Option<Source>, String> {
 }
 
 impl Serve {
-    /// One of several workers on a host does without the usual address if another has it.
+    /// Binds the HTTP address. If the default address is taken and only some actors run here, the
+    /// worker goes on without HTTP.
     async fn bind(&self) -> Result<Option<TcpListener>> {
-        let address = self.listen.as_deref().unwrap_or(USUAL_ADDRESS);
+        let address = self.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
         match TcpListener::bind(address).await {
             Ok(listener) => Ok(Some(listener)),
             Err(error) if self.listen.is_none() && self.actors.is_some() => {
@@ -97,19 +98,19 @@ impl Serve {
         let mut answering = JoinSet::new();
         answering.spawn(answer(listener, startup_probe));
 
-        let mirror = Mirror::open(connection.log.clone(), home.results()).await?;
-        let base = server.url.clone().or(url.clone()).unwrap_or(format!("http://{USUAL_ADDRESS}"));
+        let follower = LogFollower::open(connection.log.clone(), home.results()).await?;
+        let base = server.url.clone().or(url.clone()).unwrap_or(format!("http://{DEFAULT_ADDRESS}"));
         let digest = Duration::from_secs(server.digest_secs);
         let receivers = Vec::from_iter(targets.iter().chain(&host.webhook).cloned());
-        let courier =
-            notifies.then(|| Courier::new(mirror.clone(), &receivers, robot.clone(), base, digest));
-        let courier = courier.transpose().map_err(Error::of_flag)?;
-        let service = Arc::new(Service::new(mirror, trees, targets, host.storage));
+        let sender =
+            notifies.then(|| OutboxSender::new(follower.clone(), &receivers, robot.clone(), base, digest));
+        let sender = sender.transpose().map_err(Error::of_flag)?;
+        let service = Arc::new(Service::new(follower, trees, targets, host.storage));
         let chat = robot.map(|robot| Arc::new(Chat::new(robot, service.clone())));
         let mut supervisor =
             abaci_actors::start_for_all_tasks(connection.log.clone(), host, &actors).await?;
-        if let Some(courier) = courier {
-            supervisor.spawn(courier.run(supervisor.context().clone()));
+        if let Some(sender) = sender {
+            supervisor.spawn(sender.run(supervisor.context().clone()));
         }
         if address.is_some_and(|it| !it.ip().is_loopback())
             && !server.url.as_ref().is_some_and(|it| it.starts_with("https:"))
@@ -132,9 +133,9 @@ impl Serve {
         let app =
             App::new(service.clone(), chat.clone(), &server).ready_when(supervisor.readiness());
         open.send_replace(Some(app.router()));
-        // It goes on answering while it drains.
+        // The server goes on answering HTTP requests while it drains.
         let work = async {
-            if interruption.await == Asked::ToDrain {
+            if interruption.await == StopSignal::Terminate {
                 tokio::select! {
                     () = supervisor.drain() => {}
                     () = follow::interruption() => {}
@@ -147,7 +148,7 @@ impl Serve {
             () = work => Ok(()),
             Err::<Infallible, _>(error) = announce => Err(error),
             error = find_damage(&connection.log) => Err(error.into()),
-            never = persist(|| service.close_batches()) => match never {},
+            never = keep_running(|| service.close_idle_collecting_tasks()) => match never {},
             never = converse(chat.as_deref()) => match never {},
             _ = answering.join_next() => Ok(()),
         };
@@ -157,7 +158,8 @@ impl Serve {
     }
 }
 
-/// Reads the whole log once, and ends if that or anything later finds the store damaged.
+/// Reads the whole log once to check it, and then waits. It returns when any part of the server
+/// finds the store damaged.
 async fn find_damage(log: &Log) -> abaci_log::Error {
     let scrubbing = async {
         while log.scrub().await.is_err() {
@@ -171,8 +173,9 @@ async fn find_damage(log: &Log) -> abaci_log::Error {
     }
 }
 
-/// Starts a part of the server again each time that the log has been away for too long.
-async fn persist<T, E: Into<Error>, F: Future<Output = std::result::Result<T, E>>>(
+/// Runs a part of the server, and starts it again whenever it fails because the log was
+/// unreachable.
+async fn keep_running<T, E: Into<Error>, F: Future<Output = std::result::Result<T, E>>>(
     part: impl Fn() -> F,
 ) -> Infallible {
     loop {
@@ -199,6 +202,6 @@ async fn converse(chat: Option<&Chat>) -> Infallible {
     };
     tokio::select! {
         never = chat.robot.listen(take, warn), if chat.robot.mode() == RobotMode::Stream => never,
-        never = persist(|| chat.answer_all()) => never,
+        never = keep_running(|| chat.answer_all()) => never,
     }
 }

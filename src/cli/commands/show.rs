@@ -1,16 +1,9 @@
 //! `abaci show`
 
-use abaci_events::Thing;
+use abaci_events::TaskOrBug;
 use abaci_replay::Bug;
 
-use crate::{
-    cli::{
-        client::{Ask, Client},
-        home::{self, Home},
-    },
-    error::{Error, Result},
-    render,
-};
+use crate::{output, cli::{client::{ApiRequest, Client}, home::{self, Home}}, error::{Error, Result}, render};
 
 #[derive(clap::Args)]
 pub struct Show {
@@ -22,23 +15,23 @@ impl Show {
     pub async fn run(self, home: &Home) -> Result<()> {
         if home.server.is_some() {
             let client = Client::open(home).await?;
-            return client.print(&Ask::get(client.locate(&self.id).await?)).await;
+            return client.print(&ApiRequest::get(client.locate(&self.id).await?)).await;
         }
         let connection = home.connect().await?;
         let state = connection.state().await?;
-        let tasks = state.board().tasks().map(|task| (task.id.to_string(), Thing::Task(task.id)));
-        let bugs = state.registry().entries().map(|bug| (bug.id.to_string(), Thing::Bug(bug.id)));
+        let tasks = state.shared_state().tasks().map(|task| (task.id.to_string(), TaskOrBug::Task(task.id)));
+        let bugs = state.registry().entries().map(|bug| (bug.id.to_string(), TaskOrBug::Bug(bug.id)));
         match home::pick(&self.id, "task or bug", tasks.chain(bugs))? {
-            Thing::Task(id) => {
+            TaskOrBug::Task(id) => {
                 let lost = || {
                     Error::failed(format!("task {id} is not in the log"), "run the command again")
                 };
                 let task = &state.task(id).ok_or_else(lost)?;
                 let bugs = state.bugs_of(task.id);
                 connection.save(task.files().chain(bugs.iter().flat_map(Bug::files))).await?;
-                home.format.print(task, || render::summary(task, &bugs))
+                home.format.print(task, || render::summary(task, &bugs, output::locale()))
             }
-            Thing::Bug(id) => {
+            TaskOrBug::Bug(id) => {
                 let cause = format!("no crash has been filed under bug {id} yet");
                 let bug = &state
                     .bug(id)
@@ -50,8 +43,9 @@ impl Show {
     }
 }
 
-/// Has the API change a task or a bug, and shows it as it then is: with paths, unless a server has the files.
-pub(super) async fn after(ask: &Ask, id: String, home: &Home) -> Result<()> {
+/// Changes a task or a bug through the API, and then shows it. Files are shown as local paths, or
+/// as URLs with `--server`.
+pub(super) async fn after(ask: &ApiRequest, id: String, home: &Home) -> Result<()> {
     let client = Client::open(home).await?;
     if home.server.is_some() {
         return client.print(ask).await;

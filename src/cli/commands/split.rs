@@ -52,7 +52,7 @@ impl Split {
                 Err(Error::failed(cause, see))
             };
         }
-        let of = |bug: BugId| state.board().tasks().flat_map(move |task| task.crashes_of(bug));
+        let of = |bug: BugId| state.shared_state().tasks().flat_map(move |task| task.crashes_of(bug));
         let all = || {
             registry.family(named.id).into_iter().flat_map(|entry| {
                 of(entry.id).map(move |crash| (crash.id.to_string(), (entry, crash)))
@@ -70,7 +70,7 @@ impl Split {
                 "split those of each by themselves",
             ));
         }
-        let guise = |crash: &CrashState| crash.guise.or(entry.guises.first().copied());
+        let guise = |crash: &CrashState| crash.variant.or(entry.variants.first().copied());
         let chosen: BTreeSet<VariantId> =
             picked.iter().filter_map(|(_, crash)| guise(crash)).collect();
         let takes_all =
@@ -78,8 +78,9 @@ impl Split {
         if takes_all && entry.merged.is_some() {
             return unmerge(entry.id);
         }
-        // No rule can tell these from the rest, so they go alone.
-        let go_alone = takes_all || picked.iter().any(|(_, crash)| crash.guise.is_none());
+        // If the rules cannot tell these crashes from the rest, only they are moved, and not their
+        // whole variants.
+        let go_alone = takes_all || picked.iter().any(|(_, crash)| crash.variant.is_none());
         let crashes: BTreeSet<_> =
             picked.iter().filter(|_| go_alone).map(|(_, crash)| crash.id).collect();
         if of(entry.id).all(|crash| crashes.contains(&crash.id)) {
@@ -88,18 +89,18 @@ impl Split {
                 format!("name others: {see}"),
             ));
         }
-        let guises: Vec<VariantId> =
-            entry.guises.iter().copied().filter(|it| chosen.contains(it)).collect();
-        let title = guises
+        let variants: Vec<VariantId> =
+            entry.variants.iter().copied().filter(|it| chosen.contains(it)).collect();
+        let title = variants
             .first()
-            .and_then(|it| registry.guise(entry.id, *it))
+            .and_then(|it| registry.variant(entry.id, *it))
             .map(|it| it.report.title.clone())
             .unwrap_or_default();
         let into = registry.next_id(&entry.scope, &title);
         let split = abaci_events::Split {
             into,
             title,
-            guises,
+            variants,
             crashes: Vec::from_iter(crashes),
             judgement,
         };

@@ -2,26 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use abaci_actors::common::convert;
+use abaci_actors::convert;
 use abaci_events::{Goal, Language, Request};
 use abaci_replay::Bug;
 use abaci_syzkaller::{programs, workdir};
 use serde::Serialize;
 
-use crate::{
-    cli::{
-        client::{Ask, Client},
-        connection::Connection,
-        follow::{self, Ended},
-        home::Home,
-        remote,
-        request::PlatformFlags,
-    },
-    error::{Error, Result},
-    input::{self, LARGEST_LOG, TreeFlags},
-    output, render,
-    service::AnalysisWanted,
-};
+use crate::{cli::{client::{ApiRequest, Client}, connection::Connection, follow::{self, Ended}, home::Home, remote, request::PlatformFlags}, error::{Error, Result}, input::{self, LARGEST_LOG, TreeFlags}, output, render, service::NewAnalysis};
 
 #[derive(clap::Args)]
 pub struct Submit {
@@ -63,7 +50,7 @@ impl Submit {
         let no_crash = || input::no_crash(path);
         abaci_report::parse(&log).ok_or_else(no_crash)?;
         if home.server.is_some() {
-            let ask = Ask::post("/analyses", &self.wanted(&log)?);
+            let ask = ApiRequest::post("/analyses", &self.wanted(&log)?);
             return remote::submit(&Client::open(home).await?, &ask).await;
         }
         let (arch, host) =
@@ -81,16 +68,16 @@ impl Submit {
         let (ended, bug) =
             analyse(home, &connection, request, Submission { log, reproducer }).await?;
         let Some(bug) = bug else { return ended.check().and(Err(no_crash())) };
-        home.format.print(&bug, || render::summary(&ended.task, std::slice::from_ref(&bug)))?;
+        home.format.print(&bug, || render::summary(&ended.task, std::slice::from_ref(&bug), output::locale()))?;
         ended.check()
     }
 
-    fn wanted(&self, log: &[u8]) -> Result<AnalysisWanted> {
+    fn wanted(&self, log: &[u8]) -> Result<NewAnalysis> {
         let (text, options) =
             (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), self.platform.options());
         let reproducer =
             self.repro.as_deref().map(|path| input::text(path, input::LARGEST_TEXT)).transpose()?;
-        Ok(AnalysisWanted {
+        Ok(NewAnalysis {
             log: text(log),
             reproducer: reproducer.as_deref().map(text),
             config: self.tree.config()?.as_deref().map(text),
@@ -103,7 +90,7 @@ impl Submit {
         })
     }
 
-    /// With no goal yet.
+    /// The parts of the request that the flags give. The caller sets its goal.
     fn request(&self) -> Result<Request> {
         let mut options = self.platform.options();
         options.targets.clone_from(&self.targets);
@@ -117,7 +104,8 @@ impl Submit {
         })
     }
 
-    /// Each title is a task of its own, and one that fails does not stop the rest.
+    /// Submits each crash of a syzkaller workdir as a task of its own. One that fails does not stop
+    /// the rest.
     async fn take_workdir(self, home: &Home) -> Result<()> {
         let directory = self.workdir.as_deref().unwrap_or(Path::new(""));
         let entries = workdir::best_entries(directory);

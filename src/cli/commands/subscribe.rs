@@ -1,17 +1,9 @@
 //! `abaci subscribe`
 
 use abaci_events::{Priority, UserId};
-use abaci_messages::Locale;
 use clap::{ArgGroup, ValueEnum};
 
-use crate::{
-    cli::{
-        client::{Ask, Client, segment},
-        home::Home,
-    },
-    error::Result,
-    service::SubscriptionWanted,
-};
+use crate::{output, cli::{client::{ApiRequest, Client, segment}, home::Home}, error::Result, service::NewSubscription};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum PriorityName {
@@ -20,30 +12,22 @@ enum PriorityName {
     High,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum LanguageName {
-    En,
-    Zh,
-}
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("what").args(["target", "list", "end"]).required(true)))]
-#[command(group(ArgGroup::new("how").args(["types", "priority", "subsystems", "language", "user"]).multiple(true).conflicts_with_all(["list", "end"])))]
+#[command(group(ArgGroup::new("how").args(["types", "priority", "subsystems", "user"]).multiple(true).conflicts_with_all(["list", "end"])))]
 pub struct Subscribe {
     /// One of the targets in the operator's settings
     target: Option<String>,
-    /// Such as bug.opened or 'fix.*'; may be repeated [default: crashes, causes and fixes]
+    /// A type of event, such as bug.opened or 'fix.*'; may be repeated [default: crashes, causes and fixes]
     #[arg(long = "type", value_name = "TYPE")]
     types: Vec<String>,
-    /// The lowest that a bug may have
+    /// Send only bugs of at least this priority
     #[arg(long)]
     priority: Option<PriorityName>,
     /// Words of a title in MAINTAINERS, or a path; may be repeated
     #[arg(long = "subsystem", value_name = "NAME")]
     subsystems: Vec<String>,
-    /// Of the cards [default: the target's]
-    #[arg(long)]
-    language: Option<LanguageName>,
     /// Send what this user may see; for operators [default: you]
     #[arg(long)]
     user: Option<String>,
@@ -63,8 +47,7 @@ impl Subscribe {
             PriorityName::Normal => Priority::Normal,
             PriorityName::High => Priority::High,
         });
-        let language =
-            self.language.map(|it| if let LanguageName::Zh = it { Locale::Zh } else { Locale::En });
+        let language = output::chosen_locale();
         let client = match self.target {
             Some(_) => Client::open_or_create(home).await?,
             None => Client::open(home).await?,
@@ -72,13 +55,13 @@ impl Subscribe {
         let ask = match (self.target, self.end) {
             (Some(target), _) => {
                 let user = self.user.map(UserId);
-                Ask::post(
+                ApiRequest::post(
                     "/subscriptions",
-                    &SubscriptionWanted { target, types, priority, subsystems, language, user },
+                    &NewSubscription { target, types, priority, subsystems, language, user },
                 )
             }
-            (_, Some(id)) => Ask::delete(format!("/subscriptions/{}", segment(&id)?)),
-            _ => Ask::get("/subscriptions"),
+            (_, Some(id)) => ApiRequest::delete(format!("/subscriptions/{}", segment(&id)?)),
+            _ => ApiRequest::get("/subscriptions"),
         };
         client.print(&ask).await
     }

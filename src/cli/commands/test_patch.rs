@@ -1,22 +1,18 @@
 //! `abaci test-patch`
 
+use abaci_messages::Text;
 use std::path::{Path, PathBuf};
 
-use abaci_actors::common::convert;
+use abaci_actors::convert;
 use abaci_events::{BugId, GivenPatch, Goal, Request, TaskId};
 use abaci_replay::Attempt;
 use clap::ArgGroup;
 use serde::Serialize;
 
-use crate::{
-    cli::{connection::Connection, home::Home, repair_task, request::PlatformFlags},
-    error::{Error, Result},
-    input::{self, LARGEST_LOG, TreeFlags},
-    render,
-};
+use crate::{cli::{connection::Connection, home::Home, repair_task, request::PlatformFlags}, error::{Error, Result}, input::{self, LARGEST_LOG, TreeFlags}, render};
 
-const LARGEST_PATCH: u64 = 4 << 20;
-const MOST_PATCHES: usize = 50;
+const MAX_PATCH_BYTES: u64 = 4 << 20;
+const MAX_PATCHES: usize = 50;
 
 #[derive(clap::Args)]
 #[command(
@@ -51,14 +47,14 @@ struct Tested<'a> {
     task: TaskId,
     bug: BugId,
     title: &'a str,
-    /// Whether all are.
+    /// Whether every patch is verified.
     verified: bool,
     patches: Vec<&'a Attempt>,
 }
 
-/// Its path, which is all that tells one from another, and its text.
+/// Reads a patch, and returns its path as its name, with its text.
 fn read(path: &Path) -> Result<(String, Vec<u8>)> {
-    let text = input::text(path, LARGEST_PATCH)?;
+    let text = input::text(path, MAX_PATCH_BYTES)?;
     let is_diff = |line: &[u8]| {
         [&b"@@ "[..], b"diff --git ", b"Content-Transfer-Encoding:"]
             .iter()
@@ -76,9 +72,9 @@ fn read(path: &Path) -> Result<(String, Vec<u8>)> {
 impl TestPatch {
     pub async fn run(self, home: &Home) -> Result<()> {
         let (bug, paths) = self.names.split_at(usize::from(self.repro.is_none()));
-        if !(1..=MOST_PATCHES).contains(&paths.len()) {
+        if !(1..=MAX_PATCHES).contains(&paths.len()) {
             let cause =
-                format!("{} patches are given, and it takes from 1 to {MOST_PATCHES}", paths.len());
+                format!("{} patches are given, and it takes from 1 to {MAX_PATCHES}", paths.len());
             return Err(Error::usage(cause, "name the bug first, and then each patch's file"));
         }
         let texts: Vec<_> = paths.iter().map(|it| read(it)).collect::<Result<_>>()?;
@@ -88,7 +84,7 @@ impl TestPatch {
             None => repair_task::request(&bug[0].to_string_lossy(), &connection.state().await?)?,
         };
         request.revision = self.commit;
-        let errand = request.options.errand.get_or_insert_default();
+        let errand = request.options.repair_inputs.get_or_insert_default();
         errand.cause.take_if(|_| request.revision.is_some());
         for (name, text) in &texts {
             if errand.patches.iter().all(|it| it.name != *name) {
@@ -100,9 +96,9 @@ impl TestPatch {
         let (ended, bug) = repair_task::run(home, &connection, request).await?;
         let attempts = &bug.details.repair.attempts;
         let mut patches = Vec::from_iter(attempts);
-        patches.sort_by_key(|it| texts.iter().position(|(name, _)| *name == it.name));
+        patches.sort_by_key(|it| texts.iter().position(|(name, _)| Text::verbatim(name) == it.name));
         if patches.is_empty() {
-            let cause = format!("no patch was tried: {}", bug.details.notes.join("; "));
+            let cause = format!("no patch was tried: {}", Text::clauses(bug.details.notes.clone()));
             return Err(Error::failed(cause, "check that the kernel crashes without the patch"));
         }
         let unverified = patches.iter().filter(|it| !it.verified).count();

@@ -5,12 +5,12 @@ use clap::{ArgGroup, ValueEnum};
 
 use crate::{
     cli::{
-        client::{Ask, Client, segment},
+        client::{ApiRequest, Client, segment},
         home::Home,
     },
     error::Result,
     output, render,
-    service::{Issued, TokenWanted},
+    service::{TokenIssued, NewToken},
 };
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -44,23 +44,23 @@ impl Token {
             RoleName::Operator => Role::Operator,
         });
         let ask = match (self.user, self.revoke) {
-            (Some(user), _) => return issue(home, TokenWanted { user: UserId(user), role }).await,
-            (_, Some(id)) => Ask::delete(format!("/tokens/{}", segment(&id)?)),
-            _ => Ask::get("/tokens"),
+            (Some(user), _) => return issue(home, NewToken { user: UserId(user), role }).await,
+            (_, Some(id)) => ApiRequest::delete(format!("/tokens/{}", segment(&id)?)),
+            _ => ApiRequest::get("/tokens"),
         };
         Client::open(home).await?.print(&ask).await
     }
 }
 
-async fn issue(home: &Home, wanted: TokenWanted) -> Result<()> {
+async fn issue(home: &Home, wanted: NewToken) -> Result<()> {
     let client = Client::open_or_create(home).await?;
-    let issued: Issued = client.json(&Ask::post("/tokens", &wanted)).await?;
+    let issued: TokenIssued = client.json(&ApiRequest::post("/tokens", &wanted)).await?;
     if let Some(previous) = issued.previous_role {
         output::note(&format!(
             "The role of {} has changed from {} to {}. That also holds in chat, and for the {} that they had.",
             issued.user,
-            render::name(previous),
-            render::name(issued.role),
+            render::json_name(previous),
+            render::json_name(issued.role),
             render::count(issued.other_tokens, "token")
         ));
     }

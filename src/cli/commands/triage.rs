@@ -2,16 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use abaci_actors::{common::convert, locate};
-use abaci_events::{Damage, Guilty, SourceFrame};
+use abaci_actors::{convert, locate};
+use abaci_events::{Damage, GuiltyFile, SourceFrame};
 use abaci_report::Symbols;
 use serde::Serialize;
 
-use crate::{
-    cli::home::Home,
-    error::{Error, Result},
-    input, output, render,
-};
+use crate::{cli::home::Home, error::{Error, Result}, input, output, render};
 
 #[derive(clap::Args)]
 pub struct Triage {
@@ -41,7 +37,7 @@ struct Triaged {
     freed: Vec<String>,
     stack: Vec<SourceFrame>,
     #[serde(flatten)]
-    guilty: Guilty,
+    guilty: GuiltyFile,
     #[serde(skip_serializing_if = "Option::is_none")]
     report: Option<String>,
 }
@@ -114,7 +110,7 @@ impl Triage {
         let is_wanted = self.source.is_some() || !self.symbols.is_empty();
         let text = render::block(
             heading,
-            render::guilty(&triaged.guilty).into_iter().filter(|_| is_wanted),
+            render::guilty_facts(&triaged.guilty).into_iter().filter(|_| is_wanted),
         );
         triaged.report.iter().fold(text, |text, report| format!("{text}\n\n{report}"))
     }

@@ -3,26 +3,16 @@
 use std::ops::ControlFlow;
 
 use abaci_events::{EventId, Sequence};
-use abaci_replay::{
-    State,
-    history::{self, Act, Experiment, Question, Step, Told},
-};
+use abaci_replay::{State, history::{self, Act, Experiment, Question, Step, ModelTranscript}};
 
-use crate::{
-    cli::{
-        history::{History, Whence},
-        home::{self, Home},
-    },
-    error::{Error, Result},
-    render,
-};
+use crate::{output, cli::{history::{History, HistorySource}, home::{self, Home}}, error::{Error, Result}, render};
 
 #[derive(clap::Args)]
 pub struct Why {
     /// A bug, a task or an event, or an event's sequence
     id: String,
     #[command(flatten)]
-    whence: Whence,
+    source: HistorySource,
     /// Also print all that a model saw and said
     #[arg(long)]
     transcripts: bool,
@@ -30,10 +20,10 @@ pub struct Why {
 
 impl Why {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let history = self.whence.open(home).await?;
+        let history = self.source.open(home).await?;
         let question = question(self.id.trim(), &history)?;
         let mut why = history::why(|| history.open(), &question).map_err(history.unreadable())?;
-        for Told { exchange, saw, said, .. } in &mut why.model {
+        for ModelTranscript { exchange, saw, said, .. } in &mut why.model {
             for (text, artifact) in
                 [(saw, Some(&exchange.request)), (said, exchange.response.as_ref())]
             {
@@ -71,7 +61,7 @@ fn question(typed: &str, history: &History) -> Result<Question> {
         return Err(Error::failed(cause, "use the output of `abaci export`, unchanged"));
     }
     let registry = state.registry();
-    let tasks = state.board().tasks().map(|task| (task.id.to_string(), Question::Task(task.id)));
+    let tasks = state.shared_state().tasks().map(|task| (task.id.to_string(), Question::Task(task.id)));
     let bugs = registry.entries().map(|bug| {
         (
             bug.id.to_string(),
@@ -91,7 +81,7 @@ fn text(why: &history::Why, with_transcripts: bool) -> String {
         format!(
             "{} by {} at {} (event {}): {}",
             it.user,
-            render::name(it.door),
+            render::json_name(it.door),
             render::time(it.time),
             it.sequence,
             it.what
@@ -100,7 +90,7 @@ fn text(why: &history::Why, with_transcripts: bool) -> String {
     let experiment = |it: &Experiment| {
         format!("{:>6}  {}: {}", it.sequence, it.kernel.as_deref().unwrap_or("a kernel"), it.result)
     };
-    let told = |Told { sequence, exchange: it, .. }: &Told| {
+    let told = |ModelTranscript { sequence, exchange: it, .. }: &ModelTranscript| {
         let said = it.response.as_ref().map_or("nothing", |it| it.sha256.as_str());
         let problem = it.problem.as_ref().map_or(String::new(), |it| format!("; {it}"));
         format!(
@@ -108,11 +98,11 @@ fn text(why: &history::Why, with_transcripts: bool) -> String {
             it.model, it.purpose, it.tokens, it.request.sha256
         )
     };
-    let facts = render::listed("Asked", why.asked.iter().map(act))
-        .chain(render::listed("Approved", why.approved.iter().map(act)))
-        .chain(render::listed("Builds", why.builds.iter().map(experiment)))
-        .chain(render::listed("Runs", why.runs.iter().map(experiment)))
-        .chain(render::listed("Model", why.model.iter().map(told)));
+    let facts = render::fact_lines("Asked", why.asked.iter().map(act))
+        .chain(render::fact_lines("Approved", why.approved.iter().map(act)))
+        .chain(render::fact_lines("Builds", why.builds.iter().map(experiment)))
+        .chain(render::fact_lines("Runs", why.runs.iter().map(experiment)))
+        .chain(render::fact_lines("Model", why.model.iter().map(told)));
     let places = std::collections::BTreeMap::from_iter(
         why.chain.iter().map(|it| (it.record.envelope.id, it.record.sequence.0)),
     );
@@ -128,7 +118,7 @@ fn text(why: &history::Why, with_transcripts: bool) -> String {
             cause,
             render::time(record.envelope.time),
             kind,
-            record.event.as_ref().and_then(render::gist).unwrap_or_default(),
+            record.event.as_ref().and_then(render::event_summary).map_or(String::new(), |it| output::sentence(&it)),
         ]
     };
     let mut parts = vec![
@@ -139,7 +129,7 @@ fn text(why: &history::Why, with_transcripts: bool) -> String {
         ),
         render::block("In short".into(), facts),
     ];
-    for Told { sequence, saw, said, .. } in why.model.iter().filter(|_| with_transcripts) {
+    for ModelTranscript { sequence, saw, said, .. } in why.model.iter().filter(|_| with_transcripts) {
         let [saw, said] = [saw, said].map(|it| it.as_deref().unwrap_or("(not to be had)"));
         parts.push(format!("At event {sequence} the model saw:\n{saw}\nand said:\n{said}"));
     }

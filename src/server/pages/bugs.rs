@@ -1,54 +1,56 @@
-//! The list of bugs, and a bug's whole story.
+//! The list of bugs, and the page of one bug.
 
-use abaci_actors::notify::cards::{cards, words};
-use abaci_events::Thing;
-use abaci_messages::Locale;
-use abaci_replay::{Bug, BugStatus, Saved};
+use abaci_actors::{bug_conclusion, bug_status_label, suggested_fix};
+use abaci_events::{PatchKind, Priority, TaskOrBug};
+use abaci_replay::{ArtifactFile, Bug, BugStatus};
 use minijinja::{Value, context};
 
-use super::{Shown, discussion, pictures};
+use super::{PageResponse, charts, discussion};
 use crate::{
-    server::routes::{Call, Nothing},
+    server::routes::{Call, NoInput},
     service::{BugQuery, Result, Service},
 };
 
-/// A larger file is linked and not shown.
-const LARGEST_SHOWN: u64 = 256 << 10;
+/// A file above this size is only linked, and not shown in the page.
+const MAX_INLINE_BYTES: u64 = 256 << 10;
 
-pub fn row(bug: &Bug, locale: Locale) -> Value {
+pub fn row(bug: &Bug) -> Value {
     context! {
-        status_name => words::bug_status(bug.status, locale),
-        priority_name => words::priority(bug.priority, locale),
-        damage_name => words::damage(bug.details.damage, locale),
+        status_name => bug_status_label(bug.status),
+        priority_name => bug.priority.label(),
+        damage_name => bug.details.damage.label(),
         ..Value::from_serialize(bug)
     }
 }
 
-pub async fn list(call: Call<BugQuery>) -> Result<Shown> {
-    let (page, locale) = (call.look(|sight| sight.bugs(&call.input, true))?, call.caller.locale);
+pub async fn list(call: Call<BugQuery>) -> Result<PageResponse> {
+    let page = call.with_access(|access| access.bugs(&call.input, true))?;
     let next = page.next.map(|after| {
         serde_urlencoded::to_string(BugQuery { after: Some(after), ..call.input.clone() }).ok()
     });
-    let filling = context! {
-        bugs => Vec::from_iter(page.items.iter().map(|bug| row(bug, locale))),
-        statuses => BugStatus::ALL.map(|it| (it, words::bug_status(it, locale))),
+    let values = context! {
+        bugs => Vec::from_iter(page.items.iter().map(row)),
+        statuses => BugStatus::ALL.map(|it| (it, bug_status_label(it))),
+        priorities => [Priority::High, Priority::Normal, Priority::Low].map(|it| (it, it.label())),
         query => call.input,
         next,
     };
-    Ok(Shown::Page("bugs.html", filling))
+    Ok(PageResponse::Page("bugs.html", values))
 }
 
-async fn text(service: &Service, file: Option<&Saved>) -> Result<Option<String>> {
-    let Some(file) = file.filter(|it| it.artifact.size <= LARGEST_SHOWN) else { return Ok(None) };
-    match service.mirror.log().artifacts().get(&file.artifact).await {
-        // Its link says why it is gone, and the rest of the page is still of use.
+async fn inline_text(service: &Service, file: Option<&ArtifactFile>) -> Result<Option<String>> {
+    let Some(file) = file.filter(|it| it.artifact.size <= MAX_INLINE_BYTES) else {
+        return Ok(None);
+    };
+    match service.follower.log().artifacts().get(&file.artifact).await {
+        // The file's link explains why it is missing, and the rest of the page is still useful.
         Err(error) if error.kind == abaci_log::ErrorKind::Missing => Ok(None),
         bytes => Ok(Some(String::from_utf8_lossy(&bytes?).into())),
     }
 }
 
-/// Each line of a patch, after its class in the style sheet.
-fn coloured(mail: &str) -> Vec<(&'static str, &str)> {
+/// Pairs each line of a patch with the CSS class that colours it.
+fn highlight_diff(mail: &str) -> Vec<(&'static str, &str)> {
     let mut is_diff = false;
     let class = |line: &str| {
         let is_heading =
@@ -67,27 +69,27 @@ fn coloured(mail: &str) -> Vec<(&'static str, &str)> {
     mail.lines().map(class).zip(mail.lines()).collect()
 }
 
-pub async fn one(call: Call<Nothing>) -> Result<Shown> {
-    let (bug, locale) = (call.look(|sight| sight.bug(&call.id))?, call.caller.locale);
-    let report = match text(&call.service, bug.details.report.as_ref()).await? {
-        None => text(&call.service, bug.details.log.as_ref()).await?,
+pub async fn one(call: Call<NoInput>) -> Result<PageResponse> {
+    let bug = call.with_access(|access| access.bug(&call.id))?;
+    let report = match inline_text(&call.service, bug.details.report.as_ref()).await? {
+        None => inline_text(&call.service, bug.details.log.as_ref()).await?,
         located => located,
     };
-    let reproducer = text(&call.service, bug.reproducer.as_ref()).await?;
-    let mail = text(&call.service, bug.patch.as_ref()).await?;
-    let filling = call.look(|sight| {
+    let reproducer = inline_text(&call.service, bug.reproducer.as_ref()).await?;
+    let mail = inline_text(&call.service, bug.patch.as_ref()).await?;
+    let values = call.with_access(|access| {
         context! {
-            bug => row(&bug, locale),
-            conclusion => cards::conclusion(&bug, locale),
-            suggestion => cards::fix(&bug, false, locale),
-            searches => pictures::searches(&sight.view, &bug),
-            may_approve => sight.approving(&call.id).is_ok_and(|it| it.has_forge()),
-            patch_name => bug.patch_kind.map(|it| words::patch_kind(it, locale)),
-            diff => mail.as_deref().map(coloured),
-            talk => discussion(sight, Thing::Bug(bug.id)),
+            bug => row(&bug),
+            conclusion => bug_conclusion(&bug),
+            suggestion => suggested_fix(&bug, false),
+            searches => charts::searches(&access.view, &bug),
+            may_approve => access.pending_approval(&call.id).is_ok_and(|it| it.has_forge()),
+            patch_name => bug.patch_kind.map(PatchKind::label),
+            diff => mail.as_deref().map(highlight_diff),
+            discussion => discussion(access, TaskOrBug::Bug(bug.id)),
             report,
             reproducer,
         }
     });
-    Ok(Shown::Page("bug.html", filling))
+    Ok(PageResponse::Page("bug.html", values))
 }

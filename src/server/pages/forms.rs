@@ -1,71 +1,78 @@
-//! What the pages' forms do.
+//! The handlers of the pages' forms.
 
-use abaci_events::{Invitee, Thing};
+use abaci_events::{Invitee, TaskOrBug};
 use serde::Deserialize;
 
-use super::Shown;
+use super::PageResponse;
 use crate::{
     server::{
-        Invited,
-        api::Withdrawn,
-        routes::{Call, Nothing},
+        NewInvitation,
+        api::InviteeQuery,
+        routes::{Call, NoInput},
     },
-    service::{ApprovalWanted, Kind, Result, TaskWanted},
+    service::{ApprovalOptions, IdKind, NewTask, Result},
 };
 
 #[derive(Deserialize)]
-pub struct Start {
+pub struct StartForm {
     #[serde(default)]
     sentence: String,
-    /// The paths of a candidate that was picked, one a line.
+    /// The paths of the candidate target that the user picked, one per line.
     #[serde(default)]
     targets: String,
 }
 
 #[derive(Deserialize)]
-pub struct Written {
+pub struct CommentForm {
     #[serde(default)]
     text: String,
 }
 
-fn to_discussion(thing: Thing) -> Shown {
-    Shown::Then(format!("{}#discussion", thing.path()))
+fn to_discussion(item: TaskOrBug) -> PageResponse {
+    PageResponse::Redirect(format!("{}#discussion", item.path()))
 }
 
-pub async fn start(Call { service, caller, input, .. }: Call<Start>) -> Result<Shown> {
+pub async fn start(Call { service, caller, input, .. }: Call<StartForm>) -> Result<PageResponse> {
     let targets = input.targets.lines().map(str::to_owned).collect();
-    let wanted =
-        TaskWanted { sentence: input.sentence, targets, confirm: true, ..TaskWanted::default() };
-    Ok(Shown::Then(Thing::Task(service.start(&caller, wanted).await?).path()))
+    let input = NewTask { sentence: input.sentence, targets, confirm: true, ..NewTask::default() };
+    Ok(PageResponse::Redirect(TaskOrBug::Task(service.start(&caller, input).await?).path()))
 }
 
-pub async fn confirm(call: Call<Nothing>) -> Result<Shown> {
-    Ok(Shown::Then(Thing::Task(call.service.confirm(&call.caller, &call.id).await?).path()))
+pub async fn confirm(call: Call<NoInput>) -> Result<PageResponse> {
+    Ok(PageResponse::Redirect(
+        TaskOrBug::Task(call.service.confirm(&call.caller, &call.id).await?).path(),
+    ))
 }
 
-pub async fn retry(call: Call<Nothing>) -> Result<Shown> {
-    Ok(Shown::Then(Thing::Task(call.service.retry(&call.caller, &call.id).await?).path()))
+pub async fn retry(call: Call<NoInput>) -> Result<PageResponse> {
+    Ok(PageResponse::Redirect(
+        TaskOrBug::Task(call.service.retry(&call.caller, &call.id).await?).path(),
+    ))
 }
 
-pub async fn cancel(call: Call<Nothing>) -> Result<Shown> {
-    Ok(Shown::Then(Thing::Task(call.service.cancel(&call.caller, &call.id).await?).path()))
+pub async fn cancel(call: Call<NoInput>) -> Result<PageResponse> {
+    Ok(PageResponse::Redirect(
+        TaskOrBug::Task(call.service.cancel(&call.caller, &call.id).await?).path(),
+    ))
 }
 
-pub async fn approve(call: Call<ApprovalWanted>) -> Result<Shown> {
+pub async fn approve(call: Call<ApprovalOptions>) -> Result<PageResponse> {
     let approval = call.service.approve(&call.caller, &call.id, call.input).await?;
-    Ok(Shown::Then(approval.task.map_or(Thing::Bug(approval.bug), Thing::Task).path()))
+    Ok(PageResponse::Redirect(
+        approval.task.map_or(TaskOrBug::Bug(approval.bug), TaskOrBug::Task).path(),
+    ))
 }
 
-pub async fn comment(call: Call<Written>, kind: Kind) -> Result<Shown> {
+pub async fn comment(call: Call<CommentForm>, kind: IdKind) -> Result<PageResponse> {
     Ok(to_discussion(call.service.comment(&call.caller, &call.id, kind, &call.input.text).await?.1))
 }
 
-pub async fn invite(call: Call<Invited>, kind: Kind) -> Result<Shown> {
+pub async fn invite(call: Call<NewInvitation>, kind: IdKind) -> Result<PageResponse> {
     let user = abaci_events::UserId(call.input.user.0.trim().into());
     call.service.invite(&call.caller, &call.id, kind, Invitee::User(user)).await.map(to_discussion)
 }
 
-pub async fn withdraw(call: Call<Withdrawn>, kind: Kind) -> Result<Shown> {
+pub async fn withdraw(call: Call<InviteeQuery>, kind: IdKind) -> Result<PageResponse> {
     call.service
         .withdraw(&call.caller, &call.id, kind, call.input.invitee()?)
         .await

@@ -1,16 +1,18 @@
-//! The web pages. They are rendered here, and work without scripts; one script keeps them live.
+//! The web pages. They are rendered on the server and work without JavaScript. One script refreshes
+//! them while they are open.
 
 mod bugs;
+mod charts;
 mod forms;
 mod history;
-mod pictures;
-pub mod signing;
+pub mod session;
 mod tasks;
 mod templates;
 
 use std::sync::Arc;
 
-use abaci_events::{IdempotencyKey, Invitee, Thing};
+use abaci_events::{IdempotencyKey, Invitee, TaskOrBug};
+use abaci_messages::message;
 use abaci_team::Right;
 use axum::{
     Router,
@@ -24,18 +26,18 @@ use serde::de::DeserializeOwned;
 
 use super::{
     App,
-    gate::{self, Pass},
-    reading::{self, Fields, LARGEST_BODY},
+    auth::{self, Authenticated},
+    extract::{self, Fields, MAX_BODY_BYTES},
     routes::Call,
 };
-use crate::service::{Caller, Kind, Refusal, RefusalKind, Result, Sight};
+use crate::service::{Access, Caller, IdKind, Refusal, RefusalKind, Result};
 pub use templates::policy;
 
-enum Shown {
-    /// A template, and what it is filled with.
+enum PageResponse {
+    /// The name of a template, and its values.
     Page(&'static str, Value),
-    /// Where the browser goes after a form.
-    Then(String),
+    /// The path to which the browser is sent after it has posted a form.
+    Redirect(String),
 }
 
 pub fn router() -> Router<Arc<App>> {
@@ -53,20 +55,20 @@ pub fn router() -> Router<Arc<App>> {
         .route("/events", page(read, history::list))
         .route("/events/{id}", page(read, history::one))
         .route("/workers", page(read, history::workers))
-        .route("/language", get(signing::language))
-        .route("/sign-out", on(write, signing::sign_out));
-    for (things, kind) in [("tasks", Kind::Task), ("bugs", Kind::Bug)] {
+        .route("/language", get(session::set_language))
+        .route("/sign-out", on(write, session::sign_out));
+    for (collection, kind) in [("tasks", IdKind::Task), ("bugs", IdKind::Bug)] {
         router = router
             .route(
-                &format!("/{things}/{{id}}/comments"),
+                &format!("/{collection}/{{id}}/comments"),
                 page(write, move |it| forms::comment(it, kind)),
             )
             .route(
-                &format!("/{things}/{{id}}/invite"),
+                &format!("/{collection}/{{id}}/invite"),
                 page(write, move |it| forms::invite(it, kind)),
             )
             .route(
-                &format!("/{things}/{{id}}/withdraw"),
+                &format!("/{collection}/{{id}}/withdraw"),
                 page(write, move |it| forms::withdraw(it, kind)),
             );
     }
@@ -79,42 +81,42 @@ fn page<I, F>(
 ) -> MethodRouter<Arc<App>>
 where
     I: DeserializeOwned + Send + 'static,
-    F: Future<Output = Result<Shown>> + Send + 'static,
+    F: Future<Output = Result<PageResponse>> + Send + 'static,
 {
     on(method, move |State(app): State<Arc<App>>, request: Request| async move {
-        let ((mut parts, body), mut typed) = (request.into_parts(), None);
-        let shown = async {
+        let ((mut parts, body), mut entered) = (request.into_parts(), None);
+        let response = async {
             let (fields, idempotency_key) = fields(&parts, body).await?;
-            typed = fields.get("sentence").or(fields.get("text")).map(str::to_owned);
+            entered = fields.get("sentence").or(fields.get("text")).map(str::to_owned);
             let (caller, (id, name)) =
-                (pass(&parts)?.caller.clone(), reading::place(&mut parts).await?);
+                (authenticated(&parts)?.caller.clone(), extract::path_params(&mut parts).await?);
             handle(Call {
                 service: app.service.clone(),
                 caller: Caller { idempotency_key, ..caller },
                 id,
                 name,
-                input: fields.read()?,
+                input: fields.parse()?,
                 log: Vec::new(),
             })
             .await
         };
-        match shown.await {
-            Ok(Shown::Page(name, filling)) => templates::render(&parts, name, filling),
-            Ok(Shown::Then(path)) => Redirect::to(&path).into_response(),
-            Err(why) => refusal(&parts, why, typed),
+        match response.await {
+            Ok(PageResponse::Page(name, values)) => templates::render(&parts, name, values),
+            Ok(PageResponse::Redirect(path)) => Redirect::to(&path).into_response(),
+            Err(why) => refusal(&parts, why, entered),
         }
     })
 }
 
-fn pass(parts: &Parts) -> Result<&Pass> {
-    parts.extensions.get().ok_or_else(|| gate::unauthenticated(reading::locale(parts)))
+fn authenticated(parts: &Parts) -> Result<&Authenticated> {
+    parts.extensions.get().ok_or_else(auth::unauthenticated)
 }
 
 async fn fields(parts: &Parts, body: axum::body::Body) -> Result<(Fields, Option<IdempotencyKey>)> {
     if parts.method != Method::POST {
         let mut fields = Fields::of_query(parts)?;
-        // Chat apps add their own to a link.
-        fields.keep(&[
+        // Chat apps add their own parameters to links, so unknown parameters are ignored.
+        fields.keep_only(&[
             "limit",
             "after",
             "task",
@@ -128,51 +130,51 @@ async fn fields(parts: &Parts, body: axum::body::Body) -> Result<(Fields, Option
         ]);
         return Ok((fields, None));
     }
-    let (body, pass) = (reading::body(parts, body, LARGEST_BODY).await?, pass(parts)?);
+    let (body, auth) = (extract::body(parts, body, MAX_BODY_BYTES).await?, authenticated(parts)?);
     let mut fields = Fields::of_form(&body)?;
-    // All forms of a page have one key, which is in the body. So after going back to the page, the
-    // same text is a repeat, and another text is a new request.
+    // All forms of a page send the same key in their body, so the digest of the whole request is
+    // used as the key. If the user goes back to the page, posting the same text again is a repeat,
+    // and posting different text is a new request.
     let key = fields.take("idempotency_key").map(|_| {
-        let request = reading::fingerprint(parts, &body);
-        IdempotencyKey::new(pass.caller.user(), request.as_str().as_bytes(), &request)
+        let request = extract::fingerprint(parts, &body);
+        IdempotencyKey::new(auth.caller.user(), request.as_str().as_bytes(), &request)
     });
-    let (given, locale) = (fields.take("form_key"), pass.caller.locale);
-    match pass.form_key.is_none() || given == pass.form_key {
+    let given = fields.take("form_key");
+    match auth.form_key.is_none() || given == auth.form_key {
         true => Ok((fields, key)),
         false => Err(Refusal::new(
             RefusalKind::Forbidden,
-            locale.pick(
-                "the form is from another site, or from before you signed in",
-                "表单来自其他网站，或者已经过期",
-            ),
-            locale.pick("load the page again", "请重新加载页面"),
+            message!(page_stale_form),
+            message!(page_stale_form_cure),
         )),
     }
 }
 
-/// `typed` is shown again, so that it is not lost.
-pub fn refusal(parts: &Parts, refusal: Refusal, typed: Option<String>) -> Response {
-    let page = match refusal.ground {
-        RefusalKind::Unauthenticated => signing::page(parts, templates::here(parts), None),
+/// Shows a refusal as a page. The text that the user `entered` is shown again, so it is not lost.
+pub fn refusal(parts: &Parts, refusal: Refusal, entered: Option<String>) -> Response {
+    let page = match refusal.kind {
+        RefusalKind::Unauthenticated => {
+            session::sign_in_page(parts, templates::return_path(parts), None)
+        }
         _ => {
             let is_sentence = parts.uri.path() == "/tasks";
-            templates::render(parts, "refusal.html", context! { refusal, typed, is_sentence })
+            templates::render(parts, "refusal.html", context! { refusal, entered, is_sentence })
         }
     };
-    super::refused(refusal.ground, page)
+    super::refusal_response(refusal.kind, page)
 }
 
-/// What the part of a page with the comments and the invitations is filled with.
-fn discussion(sight: &Sight<'_>, thing: Thing) -> Value {
-    let invitations = sight.view.invitations(thing).into_iter().map(|it| match &it.invitee {
+/// The template values for a page's section of comments and invitations.
+fn discussion(access: &Access<'_>, item: TaskOrBug) -> Value {
+    let invitations = access.view.invitations(item).into_iter().map(|it| match &it.invitee {
         Invitee::Group(group) => context! { field => "group", name => group },
         Invitee::User(user) => context! { field => "user", name => user },
     });
     context! {
-        path => thing.path(),
-        comments => sight.view.comments(thing),
+        path => item.path(),
+        comments => access.view.comments(item),
         invitations => Vec::from_iter(invitations),
-        may_discuss => sight.view.may(Right::Discuss, thing).is_ok(),
-        may_control => sight.view.may(Right::Control, thing).is_ok(),
+        may_discuss => access.view.may(Right::Discuss, item).is_ok(),
+        may_control => access.view.may(Right::Control, item).is_ok(),
     }
 }

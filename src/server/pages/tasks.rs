@@ -1,68 +1,73 @@
-//! The page that starts tasks and lists them, and a task's own.
+//! The page that starts and lists tasks, and the page of one task.
 
-use abaci_actors::notify::cards::words;
-use abaci_events::{Goal, Thing};
-use abaci_messages::Locale;
+use abaci_actors::{task_status_label, task_title};
+use abaci_events::{Goal, Stage, TaskOrBug};
+use abaci_messages::Text;
 use abaci_replay::Task;
 use abaci_rules::{Progress, TaskState};
 use minijinja::{Value, context};
 
-use super::{Shown, bugs, discussion, pictures};
+use super::{PageResponse, bugs, charts, discussion};
 use crate::{
-    server::routes::{Call, Nothing},
-    service::{Paging, Result, Sight},
+    server::routes::{Call, NoInput},
+    service::{Access, Paging, Result},
 };
 
-const PAGE: usize = 30;
+const TASKS_PER_PAGE: usize = 30;
 
-fn row(sight: &Sight<'_>, task: &Task) -> Value {
-    let (locale, state) = (sight.caller.locale, sight.view.task_state(task.id));
+fn row(access: &Access<'_>, task: &Task) -> Value {
+    let state = access.view.task_state(task.id);
     context! {
-        title => words::task_title(task, locale),
-        status_name => words::task_status(task, locale),
+        title => task_title(task),
+        status_name => task_status_label(task),
         duration_secs => state.and_then(|it| it.plan.as_ref()?.duration_secs).filter(|_| task.following.is_none()),
-        doing => state.map(|it| doing(it, locale)),
+        running_stages => state.map(running_stages),
         ..Value::from_serialize(task)
     }
 }
 
-/// The stages that have a job running.
-fn doing(task: &TaskState, locale: Locale) -> Vec<&'static str> {
+fn running_stages(task: &TaskState) -> Vec<Text> {
     let running = task.open_jobs().filter(|(_, job)| matches!(job.progress, Progress::Running));
     let stages = std::collections::BTreeSet::from_iter(running.map(|(_, job)| job.work.stage()));
-    stages.into_iter().map(|stage| words::stage(stage, locale)).collect()
+    stages.into_iter().map(Stage::label).collect()
 }
 
-pub async fn list(call: Call<Paging>) -> Result<Shown> {
-    call.look(|sight| {
-        let page =
-            sight.tasks(&Paging { limit: Some(PAGE), after: call.input.after.clone() }, true)?;
-        let tasks = Vec::from_iter(page.items.iter().map(|task| row(sight, task)));
-        let (trees, may_start) = (call.service.tree_names(), sight.view.may_write().is_ok());
-        Ok(Shown::Page("tasks.html", context! { tasks, next => page.next, trees, may_start }))
+pub async fn list(call: Call<Paging>) -> Result<PageResponse> {
+    call.with_access(|access| {
+        let page = access.tasks(
+            &Paging { limit: Some(TASKS_PER_PAGE), after: call.input.after.clone() },
+            true,
+        )?;
+        let tasks = Vec::from_iter(page.items.iter().map(|task| row(access, task)));
+        let (trees, may_start) = (call.service.tree_names(), access.view.may_write().is_ok());
+        Ok(PageResponse::Page(
+            "tasks.html",
+            context! { tasks, next => page.next, trees, may_start },
+        ))
     })
 }
 
-pub async fn one(call: Call<Nothing>) -> Result<Shown> {
-    call.look(|sight| {
-        let (task, locale) = (sight.task(&call.id)?, call.caller.locale);
-        let (state, samples) = (sight.view.task_state(task.id), sight.samples(&task));
+pub async fn one(call: Call<NoInput>) -> Result<PageResponse> {
+    call.with_access(|access| {
+        let task = access.task(&call.id)?;
+        let (state, samples) = (access.view.task_state(task.id), access.samples(&task));
         let published = state.and_then(|it| match &it.request.goal {
             Goal::Publish { proposal } => {
-                let url = it.published.get(&proposal.bug).and_then(|it| Some(&it.as_ref().ok()?.url));
+                let url =
+                    it.published.get(&proposal.bug).and_then(|it| Some(&it.as_ref().ok()?.url));
                 Some(context! { bug => proposal.bug, title => proposal.title, url })
             }
             _ => None,
         });
-        let filling = context! {
-            task => row(sight, &task),
+        let values = context! {
+            task => row(access, &task),
             plan => state.and_then(|it| it.plan.as_ref()).or(task.proposed_plan.as_ref()),
             published,
-            bugs => Vec::from_iter(sight.view.bugs_of(task.id).iter().map(|bug| bugs::row(bug, locale))),
-            coverage => pictures::plot(samples, |it| it.edges),
-            crashes => pictures::plot(samples, |it| it.crashes),
-            talk => discussion(sight, Thing::Task(task.id)),
+            bugs => Vec::from_iter(access.view.bugs_of(task.id).iter().map(bugs::row)),
+            coverage => charts::plot(samples, |it| it.edges),
+            crashes => charts::plot(samples, |it| it.crashes),
+            discussion => discussion(access, TaskOrBug::Task(task.id)),
         };
-        Ok(Shown::Page("task.html", filling))
+        Ok(PageResponse::Page("task.html", values))
     })
 }

@@ -1,17 +1,21 @@
-//! The templates, with the style and the script that each page carries in itself.
+//! Renders the templates. The style sheet and the script are inlined in each page.
 
 use std::sync::LazyLock;
 
-use abaci_events::Digest;
-use abaci_messages::Locale;
+use abaci_events::{CheckKind, Digest, Grade, Verdict};
+use abaci_messages::{Argument, Locale, Text, message};
 use axum::{
     http::{HeaderValue, Method, StatusCode, request::Parts},
     response::{Html, IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use minijinja::{Environment, State, UndefinedBehavior, Value, context};
+use minijinja::{
+    Environment, Error, State, UndefinedBehavior, Value, context,
+    value::{Kwargs, ValueKind},
+};
+use serde::de::DeserializeOwned;
 
-use crate::server::{gate::Pass, reading};
+use crate::server::{auth::Authenticated, extract, localized};
 
 const STYLE: &str = include_str!("assets/style.css");
 const SCRIPT: &str = include_str!("assets/live.js");
@@ -20,42 +24,70 @@ macro_rules! templates {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("assets/", $name)))),*] };
 }
 
-/// Their names end in `.html`, which has every value escaped.
+const SOURCES: [(&str, &str); 11] = templates![
+    "base.html",
+    "parts.html",
+    "sign_in.html",
+    "refusal.html",
+    "tasks.html",
+    "task.html",
+    "bugs.html",
+    "bug.html",
+    "events.html",
+    "event.html",
+    "workers.html"
+];
+
+/// Template names end in `.html`, which makes MiniJinja escape every value.
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
     environment.set_trim_blocks(true);
     environment.set_lstrip_blocks(true);
-    let all = templates![
-        "base.html",
-        "parts.html",
-        "sign_in.html",
-        "refusal.html",
-        "tasks.html",
-        "task.html",
-        "bugs.html",
-        "bug.html",
-        "events.html",
-        "event.html",
-        "workers.html"
-    ];
-    for (name, source) in all {
+    for (name, source) in SOURCES {
         environment.add_template(name, source).expect("the templates are valid");
     }
     environment.add_global("style", Value::from_safe_string(STYLE.into()));
     environment.add_global("script", Value::from_safe_string(SCRIPT.into()));
-    environment.add_function("t", |state: &State, english: Value, chinese: Value| {
-        if state.lookup("language").is_some_and(|it| it.as_str() == Some("zh")) {
-            chinese
-        } else {
-            english
-        }
-    });
+    environment.add_function("t", translate);
+    environment.add_filter("check_name", label_filter(CheckKind::label));
+    environment.add_filter("grade_name", label_filter(Grade::label));
+    environment.add_filter("verdict_name", label_filter(Verdict::label));
     environment.add_filter("grouped", grouped);
-    environment.add_filter("span", span);
+    environment.add_filter("clock_time", clock_time);
     environment
 });
 
+fn page_locale(state: &State) -> Locale {
+    let is_chinese = state.lookup("locale").is_some_and(|it| it.as_str() == Some("zh"));
+    if is_chinese { Locale::Zh } else { Locale::En }
+}
+
+/// Implements `t('code', name=value)`. The result is a plain string, so the template escapes it.
+fn translate(state: &State, code: String, values: Kwargs) -> Result<String, Error> {
+    let mut arguments = Vec::new();
+    for name in values.args() {
+        let value: Value = values.get(name)?;
+        let argument = match value.kind() {
+            ValueKind::Seq | ValueKind::Iterable => {
+                Argument::List(value.try_iter()?.map(Text::verbatim).collect())
+            }
+            _ => Argument::Text(Text::verbatim(value)),
+        };
+        arguments.push((name.to_owned(), argument));
+    }
+    Ok(Text::message(code, arguments).render(page_locale(state)))
+}
+
+/// Makes a filter that turns the JSON name of an enum's variant into its label for people.
+fn label_filter<T: DeserializeOwned>(label: fn(T) -> Text) -> impl Fn(&State, String) -> String {
+    move |state, name| {
+        let variant = serde_json::from_value(name.as_str().into());
+        variant.map_or(name, |it| label(it).render(page_locale(state)))
+    }
+}
+
+/// Writes a number with commas between its thousands.
 fn grouped(number: u64) -> String {
     match number {
         0..1000 => number.to_string(),
@@ -63,15 +95,15 @@ fn grouped(number: u64) -> String {
     }
 }
 
-/// Seconds as a clock shows them.
-pub fn span(seconds: u64) -> String {
+/// Formats seconds as `m:ss` or `h:mm:ss`.
+pub fn clock_time(seconds: u64) -> String {
     match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
         (0, minutes, seconds) => format!("{minutes}:{seconds:02}"),
         (hours, minutes, seconds) => format!("{hours}:{minutes:02}:{seconds:02}"),
     }
 }
 
-/// Lets a page use its own style and script, and nothing else.
+/// The Content-Security-Policy. It allows only the inlined style sheet and script.
 pub fn policy() -> HeaderValue {
     static POLICY: LazyLock<HeaderValue> = LazyLock::new(|| {
         let hash = |text: &str| {
@@ -89,31 +121,69 @@ pub fn policy() -> HeaderValue {
     POLICY.clone()
 }
 
-/// The address to come back to.
-pub fn here(parts: &Parts) -> &str {
+/// The path to return to after signing in or changing the language.
+pub fn return_path(parts: &Parts) -> &str {
     parts.uri.path_and_query().filter(|_| parts.method == Method::GET).map_or("/", |it| it.as_str())
 }
 
-pub fn render(parts: &Parts, name: &str, filling: Value) -> Response {
-    let pass = parts.extensions.get::<Pass>();
-    // A page that refreshes itself sends its key along, so that its forms do not change.
-    let idempotency_key = match reading::text(parts, reading::IDEMPOTENCY_KEY) {
+pub fn render(parts: &Parts, name: &str, values: Value) -> Response {
+    let (auth, locale) = (parts.extensions.get::<Authenticated>(), extract::locale(parts));
+    // A page that refreshes itself sends its current idempotency key, so that its forms stay the
+    // same.
+    let idempotency_key = match extract::header_text(parts, extract::IDEMPOTENCY_KEY) {
         "" => hex::encode(rand::random::<[u8; 16]>()),
         own => own.into(),
     };
-    let filling = context! {
+    let values = context! {
         idempotency_key,
-        language => if reading::locale(parts) == Locale::Zh { "zh" } else { "en" },
-        user => pass.map(|it| it.caller.user()),
-        form_key => pass.and_then(|it| it.form_key.as_ref()),
-        here => here(parts),
-        ..filling
+        locale,
+        user => auth.map(|it| it.caller.user()),
+        form_key => auth.and_then(|it| it.form_key.as_ref()),
+        here => return_path(parts),
+        ..values
     };
-    match TEMPLATES.get_template(name).and_then(|it| it.render(filling)) {
+    match TEMPLATES.get_template(name).and_then(|it| it.render(localized(&values, locale))) {
         Ok(html) => Html(html).into_response(),
         Err(error) => {
-            (StatusCode::INTERNAL_SERVER_ERROR, format!("this is a fault in ABACI: {error}"))
-                .into_response()
+            let fault = message!(page_render_failed, error = error.to_string());
+            (StatusCode::INTERNAL_SERVER_ERROR, fault.render(locale)).into_response()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regex::Regex;
+
+    use super::*;
+
+    #[test]
+    fn every_code_in_a_template_is_in_the_catalogues_and_gets_its_arguments() {
+        let call = Regex::new(r"\bt\((?:'(\w+)'(?:, (\w+)=)?)?").unwrap();
+        for (template, source) in SOURCES {
+            for found in call.captures_iter(source) {
+                let code = found.get(1).expect("a code is a string literal").as_str();
+                assert!(Locale::En.has_message(code), "{template} uses {code}");
+                // Fluent shows a variable that has no value as `{$name}`.
+                let bare = Text::message(code.to_owned(), Vec::<(String, _)>::new()).to_string();
+                let first_argument = found.get(2).map(|it| format!("{{${}}}", it.as_str()));
+                match first_argument {
+                    Some(variable) => assert!(bare.contains(&variable), "{template}: {bare}"),
+                    None => assert!(!bare.contains("{$"), "{template}: {bare}"),
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn messages_are_translated_and_escaped() {
+        let source = "{{ t('page_trees', names=names) }} {{ 'passed'|grade_name }} {{ note }}";
+        let note = message!(page_trees, names = ["<i>"]);
+        let values =
+            localized(&context! { locale => "zh", names => ["<a>", "b"], note }, Locale::Zh);
+        assert_eq!(
+            TEMPLATES.render_named_str("test.html", source, values).unwrap(),
+            "可用的代码树：&lt;a&gt;、b 通过 可用的代码树：&lt;i&gt;"
+        );
     }
 }

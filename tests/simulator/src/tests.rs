@@ -1,5 +1,6 @@
 //! Tests of tasks that follow a branch.
 
+use abaci_messages::Text;
 use abaci_rules::Ending;
 
 use super::*;
@@ -156,7 +157,8 @@ fn a_muted_bug_is_counted_and_neither_analysed_nor_announced() {
             has(|it| matches!(it, Event::CardIssued { card, .. } if card.bug.is_some())),
         ]
     };
-    assert_eq!(after(Event::BugMuted { bug, reason: "known".into() }), [true, false, false]);
+    let reason = Text::verbatim("known");
+    assert_eq!(after(Event::BugMuted { bug, reason }), [true, false, false]);
     assert_eq!(after(Event::BugUnmuted { bug }), [true; 3]);
 }
 
@@ -168,7 +170,7 @@ fn a_bug_that_is_muted_during_its_analysis_gets_no_more_cards() {
     until(&mut simulator, &fake, |event| matches!(event, Event::BugReproduced { .. }));
     let bug = simulator.all_rules.shared_state().task(task).unwrap().cases[0].bug;
     simulator.written.clear();
-    simulator.act(task, Subject::bug(bug), &Event::BugMuted { bug, reason: String::new() });
+    simulator.act(task, Subject::bug(bug), &Event::BugMuted { bug, reason: Text::default() });
     simulator.finish(&fake);
     assert!(!events(&simulator).any(|it| matches!(it, Event::CardIssued { .. })));
     assert_eq!(

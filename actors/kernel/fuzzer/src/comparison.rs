@@ -107,18 +107,36 @@ impl<'a> Comparison<'a> {
     /// Returns a test for whether a call ran the changed code. That is the patched functions or, if
     /// they are inlined, the functions whose machine code changed. If the patch changes only data,
     /// every call that reaches the target counts.
-    fn runs_changed_code(&self) -> impl Fn(&Observed) -> bool {
-        let (map, mut changed_symbols) = (&self.recording.map, self.changed_symbols());
+    /// `map` is that of the kernel which ran the call.
+    fn runs_changed_code(&self, map: &'a BlockMap) -> impl Fn(&[u32]) -> bool {
+        let mut changed_symbols = self.changed_symbols();
         if map.symbols().any(|it| self.is_patched(&it)) {
             changed_symbols.retain(|it| self.is_patched(it));
         }
         let is_data = self.changed.is_empty() && changed_symbols.is_empty();
-        move |call| {
-            call.blocks
+        move |blocks| {
+            blocks
                 .iter()
                 .filter_map(|it| map.symbol(*it))
                 .any(|it| is_data || changed_symbols.contains(&it.0))
         }
+    }
+
+    /// Whether every function has as many basic blocks as it had. Such a patch has added and removed
+    /// no branch, so it cannot have gone around the code that used to crash.
+    pub fn keeps_control_flow(&self) -> bool {
+        let [old, new] = [&self.recording.map, self.map].map(|map| {
+            let mut blocks = BTreeMap::<(&str, &str), u32>::new();
+            map.symbols().for_each(|it| *blocks.entry((it.file, it.function())).or_default() += it.blocks);
+            blocks
+        });
+        old == new
+    }
+
+    /// Whether one of these calls, made on the patched kernel, ran the changed code and succeeded.
+    pub fn succeeds_in_changed_code(&self, calls: &[Trace]) -> bool {
+        let is_changed = self.runs_changed_code(self.map);
+        calls.iter().any(|call| call.errno == 0 && is_changed(&call.blocks))
     }
 
     /// Compares the calls' results. `faulting` is the function that crashed. It counts as broken if
@@ -129,7 +147,7 @@ impl<'a> Comparison<'a> {
         descriptions: &Descriptions,
         faulting: &str,
     ) -> ResultChanges {
-        let (map, runs_changed_code) = (&self.recording.map, self.runs_changed_code());
+        let (map, runs_changed_code) = (&self.recording.map, self.runs_changed_code(&self.recording.map));
         let mut results = ResultChanges { programs: 0, differing: 0, exercising: 0, broken: None };
         // Tallies are keyed by block, and by whether the call used to succeed.
         let (mut tallies, mut at_fault) =
@@ -158,7 +176,7 @@ impl<'a> Comparison<'a> {
                     results.differing += 1;
                     break;
                 }
-                is_exercising |= errno == 0 && runs_changed_code(call);
+                is_exercising |= errno == 0 && runs_changed_code(&call.blocks);
             }
             results.programs += 1;
             results.exercising += usize::from(is_exercising);
@@ -240,10 +258,10 @@ impl<'a> Comparison<'a> {
     /// The recorded programs that run the changed code, or all of them if none does.
     fn relevant_programs(&self) -> impl Iterator<Item = &'a Program> {
         let (runs_changed_code, entries) =
-            (self.runs_changed_code(), self.recording.groups.iter().flatten());
-        let is_any = entries.clone().flat_map(|it| &it.calls).any(&runs_changed_code);
+            (self.runs_changed_code(&self.recording.map), self.recording.groups.iter().flatten());
+        let is_any = entries.clone().flat_map(|it| &it.calls).any(|call| runs_changed_code(&call.blocks));
         entries
-            .filter(move |it| !is_any || it.calls.iter().any(&runs_changed_code))
+            .filter(move |it| !is_any || it.calls.iter().any(|call| runs_changed_code(&call.blocks)))
             .map(|it| &it.program)
     }
 
@@ -311,6 +329,19 @@ mod tests {
             comparison.reach(&replay, 0).lost,
             results.exercising,
         )
+    }
+
+    #[test]
+    fn a_call_that_used_to_crash_counts_only_if_it_succeeds_in_code_with_the_same_branches() {
+        let map = |set| BlockMap::for_tests(&[("set", set), ("get", 50)]);
+        let (recording, changed) = (&Recording { map: map(50), ..Recording::default() }, &["set".into()]);
+        assert!(!Comparison { recording, map: &map(48), changed }.keeps_control_flow());
+        let comparison = Comparison { recording, map: &map(50), changed };
+        assert!(comparison.keeps_control_flow());
+        let counts = |errno, block| {
+            comparison.succeeds_in_changed_code(&[Trace { errno, blocks: vec![block], ..Trace::default() }])
+        };
+        assert_eq!([counts(0, 1001), counts(22, 1001), counts(0, 1101)], [true, false, false]);
     }
 
     #[test]

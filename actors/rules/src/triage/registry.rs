@@ -9,6 +9,7 @@ use abaci_events::{
     Artifact, BugId, Commit, CommitId, DecidedBy, Event, EventId, FirstOfVariant, Judgement,
     RecheckResult, Record, Report, Sequence, Split, TaskId, Tree, UserId, VariantId,
 };
+use abaci_messages::Text;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
@@ -81,7 +82,7 @@ pub struct Entry {
     /// When a person or a round marked the bug as fixed, and the fixing commit.
     pub marked_fixed: Option<(Sequence, Option<CommitId>)>,
     /// The reason that a person gave for muting the bug.
-    pub muted: Option<String>,
+    pub muted: Option<Text>,
     /// The result of the last round that reran the bug's reproducer.
     pub last_recheck: Option<RecheckResult>,
     pub(crate) fixes: Vec<VerifiedFix>,
@@ -177,8 +178,8 @@ impl Registry {
     }
 
     /// The reason for muting the bug or any bug that is merged with it.
-    pub fn muted(&self, bug: BugId) -> Option<&str> {
-        self.family(bug).into_iter().find_map(|entry| entry.muted.as_deref())
+    pub fn muted(&self, bug: BugId) -> Option<&Text> {
+        self.family(bug).into_iter().find_map(|entry| entry.muted.as_ref())
     }
 
     /// The bug's cause, as found by the latest task that found one.

@@ -59,7 +59,7 @@ fn title(view: &View<'_>, about: TaskOrBug) -> Option<Text> {
 
 fn heading(news: &News) -> Text {
     match news {
-        News::Event | News::ChatAnswer(_) | News::Card(..) => Text::default(),
+        News::Event | News::ChatAnswer(..) | News::Card(..) => Text::default(),
         News::TaskStarted => CardKind::TaskStarted.heading(),
         News::TaskFinished => message!(notify_task_finished),
         News::TaskFailed => message!(notify_task_failed),
@@ -94,7 +94,7 @@ fn item_message(view: &View<'_>, item: &Item) -> Option<Message> {
     let linked =
         || Some(Message::new(heading.clone()).text(title(view, about)?).link_to(about.path()));
     Some(match &item.news {
-        News::ChatAnswer(answer) => answer.clone(),
+        News::ChatAnswer(answer, _) => answer.clone(),
         News::Bug(bug, _) => bug_card(view, &view.bug_in(*bug, Some(item.task))?, heading),
         News::PullRequest(_, Ok(url)) => linked()?.text(Text::verbatim(url)),
         News::PullRequest(_, Err(failure)) => {

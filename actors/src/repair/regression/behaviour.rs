@@ -5,7 +5,7 @@ use abaci_fuzzer::{BrokenFunction, Comparison, CoverageChanges, Recording, Resul
 use abaci_messages::{Text, message};
 use abaci_rules::abridged;
 use abaci_runtime::Result;
-use abaci_vm::{Guest, Trace, c_source};
+use abaci_vm::{Collect, Guest, Trace, c_source};
 use nix::errno::Errno;
 
 use super::{LoadedBaseline, RegressionRun, ReplayGuest, require_boot};
@@ -52,6 +52,33 @@ impl RegressionRun<'_> {
             &recording,
             &mut require_boot(ReplayGuest::boot(self.job, &self.work.trial.kernel)?)?.guest,
         )
+    }
+
+    /// With some defects, such as a sleep under a spinlock, every program that reaches the changed
+    /// code crashes the unpatched kernel. No result was recorded that could be compared. Those programs
+    /// then count if they now succeed, but only for a patch that keeps the control flow. Any other
+    /// patch could succeed by returning early.
+    pub(super) fn behaviour_of_crashing_programs(&mut self) -> Result<()> {
+        let (Ok(baseline), scripts) = (self.baseline, self.target_crash_scripts()) else {
+            return Ok(());
+        };
+        let is_wanted = self.should_continue() && !self.outcome.is_exercised && !scripts.is_empty();
+        if !is_wanted || !baseline.comparison().keeps_control_flow() {
+            return Ok(());
+        }
+        let mut booted = require_boot(ReplayGuest::boot(self.job, &self.work.trial.kernel)?)?;
+        booted.guest.prepare_world(&baseline.descriptions.world)?;
+        for script in &scripts {
+            booted.guest.restore()?;
+            // The `variants` check has already judged any crash of these programs.
+            let Ok(calls) = booted.guest.run(script, Collect::Results)? else { continue };
+            if baseline.comparison().succeeds_in_changed_code(&calls) {
+                self.outcome.is_exercised = true;
+                self.add_check(CheckKind::Results, Grade::Passed, message!(check_crashing_program_succeeds));
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn compare(

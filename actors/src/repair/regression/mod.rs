@@ -190,6 +190,7 @@ pub(super) fn regress(job: &Job, work: &Regress) -> Result<Regressed> {
         checks.run(&[RegressionRun::fuzzing], &mut loaded.guest)?;
     }
     checks.behaviour_with_new_corpus()?;
+    checks.behaviour_of_crashing_programs()?;
     checks.operator_tests()?;
     checks.outcome.checks.sort_by_key(|check| check.kind);
     Ok(checks.outcome)

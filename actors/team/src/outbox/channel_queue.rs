@@ -87,7 +87,7 @@ impl ChannelQueue {
         let first = items.front()?;
         if lane == Lane::Digest && first.time_ms > ripe_ms {
             return None;
-        } else if matches!(first.news, News::Event | News::ChatAnswer(_) | News::Card(..))
+        } else if matches!(first.news, News::Event | News::ChatAnswer(..) | News::Card(..))
             || lane == Lane::Urgent && items.len() <= MAX_SINGLE_CARDS
         {
             return Some(first.sequence);

@@ -81,8 +81,8 @@ impl Outbox {
             Some(Event::LogImported { .. }) => {
                 return self.queues.values_mut().for_each(ChannelQueue::clear);
             }
-            Some(Event::ChatAnswered { channel, answer: Some(answer) }) => {
-                let answer = item(News::ChatAnswer(answer.clone()), None, vec![Reader::Asker]);
+            Some(Event::ChatAnswered { channel, answer: Some(answer), locale }) => {
+                let answer = item(News::ChatAnswer(answer.clone(), *locale), None, vec![Reader::Asker]);
                 self.open(channel).push(Lane::Answer, answer);
             }
             Some(Event::JobFinished { job, outcome: Outcome::Deliver(delivered) }) => {
@@ -227,8 +227,10 @@ impl Item {
             .map(|it| &it.request.options);
         let started =
             task.and_then(|it| it.conversation.as_ref()).filter(|it| it.channel == *channel);
-        let locale =
-            started.map(|it| it.locale).or(state.team().locale(channel)).unwrap_or_default();
+        let locale = match self.news {
+            News::ChatAnswer(_, locale) => locale,
+            _ => started.map(|it| it.locale).or(state.team().locale(channel)).unwrap_or_default(),
+        };
         self.readers.iter().find_map(|reader| {
             let (viewer, locale) = match reader {
                 Reader::Asker => (Viewer::user(UserId(String::new())), locale),

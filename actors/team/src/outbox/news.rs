@@ -1,5 +1,6 @@
 //! Which events people are told about, and which of them a subscription's filter selects.
 
+use abaci_messages::Locale;
 use abaci_events::{
     BugId, Card, CardKind, Event, EventId, Failure, Filter, Goal, Invitee, JobId, Message,
     PriorStatus, Priority, Record, TaskId, TaskOrBug, UserId,
@@ -17,7 +18,7 @@ const DEFAULT_TYPES: [&str; 4] =
 pub enum News {
     /// The raw event, for a webhook subscriber.
     Event,
-    ChatAnswer(Message),
+    ChatAnswer(Message, Locale),
     /// A card as it was issued, for `--webhook`, with the job that queued it.
     Card(JobId, Card),
     TaskStarted,
@@ -81,7 +82,7 @@ impl News {
     /// The event type that a subscription must name to get this news.
     pub(super) fn kind(&self) -> &'static str {
         match self {
-            Self::Event | Self::ChatAnswer(_) | Self::Card(..) => "",
+            Self::Event | Self::ChatAnswer(..) | Self::Card(..) => "",
             Self::TaskStarted => "abaci.task.planned",
             Self::TaskFinished => "abaci.task.finished",
             Self::TaskFailed => "abaci.task.failed",
@@ -111,7 +112,7 @@ impl News {
 
     pub(super) fn is_shown(&self, view: &View<'_>, task: TaskId) -> bool {
         match self {
-            Self::ChatAnswer(_) | Self::Card(..) => true,
+            Self::ChatAnswer(..) | Self::Card(..) => true,
             _ if self.is_muted(view.state) => false,
             Self::Bug(bug, _) => view.cases(*bug).iter().any(|(own, _)| own.id == task),
             _ => view.shows(self.about(task)),

@@ -28,6 +28,7 @@ check_tried_more_runs = more runs of the reproducer: { $count }
 # Results and coverage of the recorded programs.
 check_programs_kept_from_running = other crashes kept most of the recorded programs from running
 check_results_compared = { $differing } of { $programs } programs get another result; { $exercising } run the changed code with success
+check_crashing_program_succeeds = a program that used to crash now runs the changed code with success, and the patch adds and removes no branch
 check_results_changed = { $changed } of { $calls } calls through one path of { $function } get another result: { $call } { $change }
 check_call_other_data = gives other data
 check_call_other_result = { $after }, and without the patch it { $before }

@@ -28,6 +28,7 @@ check_tried_more_runs = 复现程序再运行 { $count } 次
 # Results and coverage of the recorded programs.
 check_programs_kept_from_running = 其他崩溃导致大部分已记录的程序未能运行
 check_results_compared = { $programs } 个程序中有 { $differing } 个结果不同；{ $exercising } 个成功运行了改动的代码
+check_crashing_program_succeeds = 原先导致崩溃的程序现在能成功运行改动的代码，且补丁没有增删任何分支
 check_results_changed = 经过 { $function } 某条路径的 { $calls } 次调用中有 { $changed } 次结果不同：{ $call } { $change }
 check_call_other_data = 返回的数据不同
 check_call_other_result = { $after }，而不打补丁时{ $before }

@@ -1,4 +1,4 @@
-// Keeps the parts of a page that are marked data-live up to date, and shows times in the reader's zone.
+// Refreshes the elements that are marked data-live, and shows times in the reader's time zone.
 "use strict";
 
 const PERIOD_MS = 2000;
@@ -6,7 +6,7 @@ const PERIOD_MS = 2000;
 /** @param {ParentNode} root @returns {HTMLElement[]} */
 const liveParts = (root) => Array.from(root.querySelectorAll("[data-live]"));
 
-/** Each part as the server last sent it, so that only a change disturbs the reader. */
+/** The HTML that the server last sent for each part. A part is replaced only if that changes. */
 const sent = new Map(liveParts(document).map((part) => [part.dataset.live, part.innerHTML]));
 
 /** @param {ParentNode} root */
@@ -35,7 +35,7 @@ async function refresh() {
 }
 
 /** @returns {Promise<void>} */
-async function keepUp() {
+async function keepRefreshing() {
   while (sent.size > 0) {
     await new Promise((wake) => setTimeout(wake, PERIOD_MS));
     if (!document.hidden) await refresh().catch(() => {});
@@ -43,4 +43,4 @@ async function keepUp() {
 }
 
 localiseTimes(document);
-keepUp();
+keepRefreshing();

@@ -1,4 +1,4 @@
-//! A worker whose jobs the made-up world answers.
+//! The `work` command: a worker whose job results come from the simulator.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::{Result, world};
 pub struct Work {
     #[arg(required = true, value_parser = actor)]
     actors: Vec<Source>,
-    /// How long each job waits
+    /// How long each job takes, in milliseconds
     #[arg(long, default_value_t = 0)]
     job_ms: u64,
     #[arg(long)]
@@ -34,7 +34,7 @@ impl Work {
             let Some(Event::JobFinished { outcome, .. }) = events.pop() else { unreachable!() };
             (events, outcome)
         }));
-        let _crew = abaci_actors::start_for_all_tasks(log, host, &self.actors).await?;
+        let _supervisor = abaci_actors::start_for_all_tasks(log, host, &self.actors).await?;
         println!("ready");
         std::future::pending().await
     }

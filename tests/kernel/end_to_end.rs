@@ -1,18 +1,18 @@
-//! From a sentence to a pull request on Linux in QEMU: once in Chromium, and once in chat. The model
-//! and the forge are stand-ins too.
+//! Goes from a sentence to a pull request on Linux in QEMU, once in chat and once in Chromium.
+//! DingTalk, the model and the forge are mocks.
 
 use abaci_demo::suite;
 use serde_json::json;
 
 use crate::{
-    kernel::demo::{BRIEF_VERIFICATION, generate, slow_home},
-    server::chat::QUESTION,
+    kernel::demo::{BRIEF_VERIFICATION, exclusive_home, generate},
+    server::chat::MY_BUGS_IN_CHINESE,
     support::{
         browser::Browser,
-        dingtalk::{DingTalk, linked},
+        dingtalk::{DingTalk, linked_id},
         forge::{Forge, TOKEN},
         git,
-        scripted_model::{Scripted, exercise, rewriting},
+        scripted_model::{ScriptedModel, exercise, patch_answer},
         server::{Server, items},
     },
 };
@@ -20,11 +20,12 @@ use crate::{
 const MARKUP: &str = "<img src=x> [a](b)";
 
 #[test]
+#[ignore = "it is slow"]
 fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
-    let Some((mut home, _cores)) = slow_home() else { return };
+    let (mut home, _cores) = exclusive_home();
     let (planted, model, ding) =
-        (generate(&suite::scenario().unwrap()), Scripted::start(), DingTalk::start(&mut home));
-    // The commit that brings the driver gets a subject with markup.
+        (generate(&suite::scenario().unwrap()), ScriptedModel::start(), DingTalk::start(&mut home));
+    // Give the commit that adds the driver a subject with markup, to test escaping.
     let (tree, cause) = (home.path("tree"), planted.commits["alder"].to_string());
     git(&home.path(""), &["clone", "--bare", "--shared", planted.repo.to_str().unwrap(), "tree"]);
     let subject = format!("alder: add {MARKUP}");
@@ -47,9 +48,9 @@ fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
     );
     let server = Server::start(home, &settings);
     let (token, exercise) = (server.token("owner", "user"), exercise("use-after-free"));
-    model.say(rewriting(exercise, &exercise.mended()), "stop");
+    model.queue_answer(patch_answer(exercise, &exercise.mended()), "stop");
 
-    let task = linked(
+    let task = linked_id(
         &ding.ask("team", "owner", "用内置引擎测试 ours 的 alder 驱动，20 秒", "任务已受理"),
         "tasks",
     );
@@ -68,25 +69,25 @@ fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
         cards[2].contains("＜img src=x＞ ［a］(b)") && cards[3].contains("已通过验证"),
         "{cards:#?}"
     );
-    let bug = linked(&cards[3], "bugs");
-    ding.ask("team", "owner", QUESTION, "修复已验证");
+    let bug = linked_id(&cards[3], "bugs");
+    ding.ask("team", "owner", MY_BUGS_IN_CHINESE, "修复已验证");
     ding.ask("team", "member", &format!("批准 {bug}"), "只有任务发起人");
     ding.ask("team", "owner", &format!("批准 {bug}"), "https://gitee.example/1");
     forge.check("alder: keep the row whole");
 
-    // Another user starts from nothing but the kernels that are built.
+    // A second user repeats the task in the browser. Only the built kernels are reused.
     let token = server.token("engineer", "user");
-    let Some(browser) = Browser::sign_in(&server, &token) else { return };
+    let browser = Browser::sign_in(&server, &token);
     browser.fill("#sentence", "test the alder driver with the built-in engine for 20 seconds");
     browser.click(".start button");
     browser.wait_for("#confirm", "Confirm");
     assert!(browser.text("#plan").contains("drivers/misc/alder.c"));
     assert_eq!(items(&server.get(&token, "/events?type=abaci.task.*")["events"]).len(), 1);
-    browser.look("plan");
+    browser.check_page("plan");
     browser.click("#confirm");
     browser.wait_for(".plots", "Edges covered over time");
     browser.wait_for("#bugs", "use-after-free");
-    browser.look("task-running");
+    browser.check_page("task-running");
     browser.click("#bugs .name");
     browser.wait_for("#patch", "+++ b/drivers/misc/alder.c");
     browser.wait_for("#verification", "3. Regression");
@@ -109,7 +110,7 @@ fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
     browser.fill(".invite [name=user]", "reviewer");
     browser.click(".invite button");
     browser.wait_for(".person", "reviewer");
-    browser.look("bug");
+    browser.check_page("bug");
     let bug = browser.run("return location.pathname");
     browser.click("#approve");
     browser.wait_for("#pull-request", "https://gitee.example/");
@@ -123,7 +124,7 @@ fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
     for kind in ["crash.observed", "task.confirmed", "task.requested"] {
         assert!(causes.contains(kind), "{kind} is not in {causes}");
     }
-    browser.look("event");
+    browser.check_page("event");
     let pages = [
         ("tasks", "/"),
         ("task", &task),
@@ -136,7 +137,7 @@ fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
         for (name, path) in pages {
             browser.open(path);
             browser.wait_for("nav", tasks);
-            browser.look(&format!("{name}-{language}"));
+            browser.check_page(&format!("{name}-{language}"));
         }
         browser.click("#language");
     }

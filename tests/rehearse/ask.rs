@@ -1,4 +1,4 @@
-//! A user who keeps some tasks open.
+//! The `ask` command: a simulated user who keeps a fixed number of tasks open.
 
 use std::collections::BTreeSet;
 
@@ -12,10 +12,10 @@ use crate::Result;
 
 #[derive(clap::Args)]
 pub struct Ask {
-    /// The numbers of the commits to test, in turn
+    /// The simulator's numbers of the commits to test, used in rotation
     #[arg(required = true)]
     tips: Vec<u32>,
-    /// How many [default: until standard input ends]
+    /// How many tasks to start [default: keep starting them until standard input ends]
     #[arg(long)]
     tasks: Option<usize>,
     #[arg(long, default_value_t = 1)]

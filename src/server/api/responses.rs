@@ -1,29 +1,30 @@
-//! What the API answers, and how each answer reads as text.
+//! The API's response types, and their plain-text forms.
 
 use abaci_events::{Invitee, Role, Subscription, UserId};
+use abaci_messages::Locale;
 use abaci_replay::{Bug, Comment, Invitation, IssuedToken, Sample, Task};
 use abaci_team::Load;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     render::{self, count, time},
-    server::routes::Answer,
-    service::{Approval, CrashTaken, Issued, Removed, Revoked},
+    server::routes::JsonResponse,
+    service::{Approval, CrashAccepted, TokenIssued, TokenRevoked, UserRemoved},
 };
 
 #[derive(Serialize, JsonSchema)]
 pub struct Tasks {
     pub tasks: Vec<Task>,
-    /// The `after` of the next page, if there is one.
+    /// The value of `after` that gets the next page, or null on the last page.
     pub next: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Bugs {
     pub bugs: Vec<Bug>,
-    /// The `after` of the next page, if there is one.
+    /// The value of `after` that gets the next page, or null on the last page.
     pub next: Option<String>,
 }
 
@@ -31,21 +32,21 @@ pub struct Bugs {
 pub struct Events {
     /// CloudEvents, as `schema.json` describes them.
     pub events: Vec<Document>,
-    /// The `after` of the next page, if there is one.
+    /// The value of `after` that gets the next page, or null on the last page.
     pub next: Option<String>,
 }
 
-/// JSON that is described elsewhere.
+/// A JSON document whose schema is published separately.
 #[derive(Serialize, JsonSchema)]
 pub struct Document(pub Value);
 
 #[derive(Serialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(with = "Task")]
-pub struct TaskShown {
+pub struct TaskWithBugs {
     pub task: Task,
     #[serde(skip)]
-    pub met: Vec<Bug>,
+    pub bugs: Vec<Bug>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -81,53 +82,64 @@ pub struct Me {
     pub targets: Vec<String>,
 }
 
-impl Answer for Approval {}
-impl Answer for CrashTaken {}
-impl Answer for Document {}
-impl Answer for Events {}
-impl Answer for Load {}
-impl Answer for Me {}
-impl Answer for Samples {}
+impl JsonResponse for Approval {}
+impl JsonResponse for CrashAccepted {}
+impl JsonResponse for Load {}
+impl JsonResponse for Me {}
+impl JsonResponse for Samples {}
 
-impl Answer for Tasks {
-    fn text(&self) -> String {
+/// A document is sent unchanged. An event is already in the format that the caller asked for.
+impl JsonResponse for Document {
+    fn json(&self, _: Locale) -> Value {
+        self.0.clone()
+    }
+}
+
+impl JsonResponse for Events {
+    fn json(&self, _: Locale) -> Value {
+        json!(self)
+    }
+}
+
+impl JsonResponse for Tasks {
+    fn text(&self, _: Locale) -> String {
         render::task_list(&self.tasks)
     }
 }
 
-impl Answer for TaskShown {
-    fn text(&self) -> String {
-        render::summary(&self.task, &self.met)
+impl JsonResponse for TaskWithBugs {
+    fn text(&self, locale: Locale) -> String {
+        render::summary(&self.task, &self.bugs, locale)
     }
 }
 
-impl Answer for Bugs {
-    fn text(&self) -> String {
+impl JsonResponse for Bugs {
+    fn text(&self, _: Locale) -> String {
         render::bug_list(&self.bugs)
     }
 }
 
-impl Answer for Bug {
-    fn text(&self) -> String {
+impl JsonResponse for Bug {
+    fn text(&self, _: Locale) -> String {
         render::bug(self)
     }
 }
 
-impl Answer for Comment {
-    fn text(&self) -> String {
+impl JsonResponse for Comment {
+    fn text(&self, _: Locale) -> String {
         format!("{} at {}:\n  {}", self.author, time(self.time), self.text.replace('\n', "\n  "))
     }
 }
 
-impl Answer for Comments {
-    fn text(&self) -> String {
-        let texts = Vec::from_iter(self.comments.iter().map(Answer::text));
+impl JsonResponse for Comments {
+    fn text(&self, locale: Locale) -> String {
+        let texts = Vec::from_iter(self.comments.iter().map(|it| it.text(locale)));
         if texts.is_empty() { "No comments.".into() } else { texts.join("\n\n") }
     }
 }
 
-impl Answer for Invitations {
-    fn text(&self) -> String {
+impl JsonResponse for Invitations {
+    fn text(&self, _: Locale) -> String {
         let row = |it: &Invitation| match &it.invitee {
             Invitee::User(user) => [time(it.time), format!("{user}, by {}", it.by)],
             _ => [time(it.time), format!("a chat group, by {}", it.by)],
@@ -136,14 +148,14 @@ impl Answer for Invitations {
     }
 }
 
-impl Answer for Issued {
-    fn text(&self) -> String {
+impl JsonResponse for TokenIssued {
+    fn text(&self, _: Locale) -> String {
         self.token.clone()
     }
 }
 
-impl Answer for Revoked {
-    fn text(&self) -> String {
+impl JsonResponse for TokenRevoked {
+    fn text(&self, _: Locale) -> String {
         let revoked = format!("Token {} of {} is revoked.", self.token.id, self.token.user);
         match self.stopped_subscriptions {
             0 => revoked,
@@ -155,8 +167,8 @@ impl Answer for Revoked {
     }
 }
 
-impl Answer for Removed {
-    fn text(&self) -> String {
+impl JsonResponse for UserRemoved {
+    fn text(&self, _: Locale) -> String {
         let removed = format!(
             "{} is removed. That has ended {}, {}, {} and their use of the chat bot.",
             self.user,
@@ -172,27 +184,27 @@ impl Answer for Removed {
     }
 }
 
-impl Answer for Tokens {
-    fn text(&self) -> String {
+impl JsonResponse for Tokens {
+    fn text(&self, _: Locale) -> String {
         let row = |it: &IssuedToken| [it.id.to_string(), time(it.issued), it.user.to_string()];
         render::table(["TOKEN", "ISSUED", "USER"], self.tokens.iter().map(row), "No tokens.")
     }
 }
 
-impl Answer for Subscription {
-    fn text(&self) -> String {
-        Subscriptions { subscriptions: vec![self.clone()] }.text()
+impl JsonResponse for Subscription {
+    fn text(&self, locale: Locale) -> String {
+        Subscriptions { subscriptions: vec![self.clone()] }.text(locale)
     }
 }
 
-impl Answer for Subscriptions {
-    fn text(&self) -> String {
+impl JsonResponse for Subscriptions {
+    fn text(&self, _: Locale) -> String {
         let row = |Subscription { id, user, target, filter, .. }: &Subscription| {
             let types = Some(filter.types.join(", ")).filter(|it| !it.is_empty());
             let mut parts =
                 vec![format!("{user}: {}", types.unwrap_or("crashes, causes and fixes".into()))];
             parts.extend(
-                filter.priority.map(|it| format!("priority {} or above", render::name(it))),
+                filter.priority.map(|it| format!("priority {} or above", render::json_name(it))),
             );
             parts.extend(
                 (!filter.subsystems.is_empty())
