@@ -86,7 +86,8 @@ impl Error {
             Self::OutputClosed => return ExitCode::SUCCESS,
         };
         let [cause, cure] = [cause, cure].map(output::sentence);
-        let [error, advice] = [message!(cli_error), message!(cli_cure)].map(|it| output::sentence(&it));
+        let [error, advice] =
+            [message!(cli_error), message!(cli_cure)].map(|it| output::sentence(&it));
         output::note(&format!("{error} {cause}\n{advice} {cure}"));
         ExitCode::from(code)
     }

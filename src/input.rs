@@ -120,10 +120,7 @@ pub fn program(path: &Path, source: Vec<u8>, arch: Arch) -> Result<(Language, Ve
     }
     abaci_vm::image::reproducer(arch, &source, &Cancel::default())?.map_err(|error| {
         let cause = message!(cli_reproducer_does_not_compile, path, error = error.0);
-        Error::failed(
-            cause,
-            message!(cli_reproducer_does_not_compile_cure),
-        )
+        Error::failed(cause, message!(cli_reproducer_does_not_compile_cure))
     })?;
     Ok((Language::C, source))
 }

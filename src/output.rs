@@ -1,11 +1,14 @@
 //! Standard output, which has a command's answer, and standard error, which has all else.
 
 use serde_json::Value;
-use std::{sync::OnceLock, io::{self, Write}};
+use std::{
+    io::{self, Write},
+    sync::OnceLock,
+};
 
-use abaci_messages::{Locale, Text, render_json};
 use abaci_events::Unreadable;
 use abaci_log::Entry;
+use abaci_messages::{Locale, Text, render_json};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
@@ -43,7 +46,8 @@ impl Format {
         match self {
             Self::Text => line(&harmless(&text())),
             Self::Json => {
-                let mut json = serde_json::to_value(json).map_err(|error| unwritable(error.into()))?;
+                let mut json =
+                    serde_json::to_value(json).map_err(|error| unwritable(error.into()))?;
                 render_json(&mut json, locale());
                 line(&json.to_string())
             }
@@ -58,7 +62,8 @@ pub fn line(text: &str) -> Result<()> {
 /// Prints an event as it is stored. If the user has chosen a language, its messages become sentences.
 pub fn event_line(stored: &str) -> Result<()> {
     let Some(locale) = chosen_locale() else { return line(stored) };
-    let mut event: Value = serde_json::from_str(stored).map_err(|error| unwritable(error.into()))?;
+    let mut event: Value =
+        serde_json::from_str(stored).map_err(|error| unwritable(error.into()))?;
     if render_json(&mut event, locale) {
         event["rendered"] = true.into();
     }

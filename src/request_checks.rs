@@ -1,8 +1,8 @@
 //! Checks of a request that hold whether it comes from the command line or through a server.
 
-use abaci_messages::message;
 use abaci_events::RoundSchedule;
 use abaci_git::check_location;
+use abaci_messages::message;
 use abaci_rules::intent::sentence::{self, SentenceError};
 
 use crate::error::{Error, Result};
@@ -16,10 +16,9 @@ pub fn checked(following: RoundSchedule) -> Result<RoundSchedule> {
         every if every > longest => {
             (message!(cli_rounds_too_far_apart), message!(cli_rounds_too_far_apart_cure))
         }
-        every if every < following.round_secs => (
-            message!(cli_rounds_overlap),
-            message!(cli_rounds_overlap_cure),
-        ),
+        every if every < following.round_secs => {
+            (message!(cli_rounds_overlap), message!(cli_rounds_overlap_cure))
+        }
         _ => return Ok(following),
     };
     Err(Error::usage(cause, cure))

@@ -220,7 +220,10 @@ fn resolve(
     if tree.author.as_deref().is_some_and(|it| Author::parse(it).is_none()) {
         return Err("an author is written as Name <address>".into());
     }
-    tree.forge.as_ref().and_then(|forge| forge.find_mistake()).map_or(Ok(()), |why| Err(why.to_string()))
+    tree.forge
+        .as_ref()
+        .and_then(|forge| forge.find_mistake())
+        .map_or(Ok(()), |why| Err(why.to_string()))
 }
 
 pub const CONTEXT_TOKENS: std::ops::RangeInclusive<i64> = 4096..=100_000_000;

@@ -5,7 +5,16 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, CrashInstance, DeliveryBatch, Digest, Engine, EventId, Failure, Filing, Fix, FixSearch, FuzzStats, IncomingMessage, Invitee, JobId, Judgement, Location, Message, ModelExchange, Observation, OpenBug, Patch, Plan, Provenance, PullRequest, Receipt, RecheckResult, Rejection, RepairContext, RepairSetup, Report, Reproducer, Request, Review, Role, SiteId, Split, Subject, Subscription, SubscriptionId, TaggedFix, TaskOrBug, Token, TokenId, UserId, VariantId, is_default, job::{HistoryCommit, Outcome, Work}};
+use crate::{
+    Artifact, Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, CrashInstance,
+    DeliveryBatch, Digest, Engine, EventId, Failure, Filing, Fix, FixSearch, FuzzStats,
+    IncomingMessage, Invitee, JobId, Judgement, Location, Message, ModelExchange, Observation,
+    OpenBug, Patch, Plan, Provenance, PullRequest, Receipt, RecheckResult, Rejection,
+    RepairContext, RepairSetup, Report, Reproducer, Request, Review, Role, SiteId, Split, Subject,
+    Subscription, SubscriptionId, TaggedFix, TaskOrBug, Token, TokenId, UserId, VariantId,
+    is_default,
+    job::{HistoryCommit, Outcome, Work},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "data")]

@@ -35,7 +35,7 @@ impl Unreadable {
         match self {
             Self::Malformed(error) => message!(event_malformed, error),
             Self::Altered => message!(event_digest_mismatch),
-            Self::DuplicateKey(error) => Text::verbatim(error),
+            Self::DuplicateKey(error) => message!(event_duplicate_key, error),
             Self::NewerFormat(format) => {
                 message!(event_newer_format, format, newest = FORMAT_VERSION)
             }

@@ -45,7 +45,7 @@ impl<'de> Visitor<'de> for UniqueKeys {
         let mut keys = BTreeSet::new();
         while let Some((key, Self)) = fields.next_entry::<String, Self>()? {
             if let Some(key) = keys.replace(key) {
-                return Err(A::Error::custom(format!("the key {key:?} stands twice")));
+                return Err(A::Error::custom(format!("{key:?}")));
             }
         }
         Ok(self)

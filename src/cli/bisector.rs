@@ -113,7 +113,8 @@ impl<'a> Bisector<'a> {
 
     /// Tests a commit that is outside the searched range.
     pub fn fails_at(&mut self, commit: Hash) -> Result<bool> {
-        let Some(TestResult::Ran(measured)) = self.search.tried.get(&self.search.history.len()) else {
+        let Some(TestResult::Ran(measured)) = self.search.tried.get(&self.search.history.len())
+        else {
             return Ok(false);
         };
         let runs = Search::runs_to_clear(*measured, 0.01);
@@ -195,8 +196,10 @@ impl Tester<'_> {
             command.env_remove(name);
         }
         command.args(&self.command[1..]).current_dir(tree).env("PWD", tree);
-        let started =
-            ProcessGroup::spawn(command.stdin(Stdio::null()).stdout(std::io::stderr()), self.cancel);
+        let started = ProcessGroup::spawn(
+            command.stdin(Stdio::null()).stdout(std::io::stderr()),
+            self.cancel,
+        );
         let status = started.map(|mut group| group.child.wait());
         self.cancel.check()?;
         let status = match status {

@@ -3,15 +3,28 @@
 
 use std::time::Duration;
 
-use abaci_messages::{Text, message, Locale};
 use abaci_actors::LogFollower;
 use abaci_clients::http;
-use axum::{Router, body::Body, http::{Method, Request, StatusCode, header}};
+use abaci_messages::{Locale, Text, message};
+use axum::{
+    Router,
+    body::Body,
+    http::{Method, Request, StatusCode, header},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tower::ServiceExt;
 
-use crate::{cli::{connection::Connection, home::{self, Home}}, error::{Error, Result}, output::{self, Format}, server::{API, App}, service::{Refusal, RefusalKind, Service}};
+use crate::{
+    cli::{
+        connection::Connection,
+        home::{self, Home},
+    },
+    error::{Error, Result},
+    output::{self, Format},
+    server::{API, App},
+    service::{Refusal, RefusalKind, Service},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -156,7 +169,11 @@ impl Client {
         }
     }
 
-    pub async fn send(&self, ask: &ApiRequest, format: Format) -> std::result::Result<String, Refusal> {
+    pub async fn send(
+        &self,
+        ask: &ApiRequest,
+        format: Format,
+    ) -> std::result::Result<String, Refusal> {
         let accept = if format == Format::Json { "application/json" } else { "text/plain" };
         let unavailable = |cause: String| {
             Refusal::new(
@@ -172,7 +189,10 @@ impl Client {
         }
     }
 
-    pub async fn json<T: DeserializeOwned>(&self, ask: &ApiRequest) -> std::result::Result<T, Refusal> {
+    pub async fn json<T: DeserializeOwned>(
+        &self,
+        ask: &ApiRequest,
+    ) -> std::result::Result<T, Refusal> {
         serde_json::from_str(&self.send(ask, Format::Json).await?).map_err(|error| {
             Refusal::new(
                 RefusalKind::Unavailable,

@@ -90,7 +90,8 @@ impl Connection {
         let owner = state.shared_state().task(task).map_or_else(user, |task| task.owner.clone());
         let (source, rules_version) = (Source::Cli, RULES_VERSION);
         let origin = Origin { source, task, owner, cause: None, basis: None, rules_version };
-        let sealed = Sealed::new(origin, subject.clone(), state.shared_state().head(&subject), event);
+        let sealed =
+            Sealed::new(origin, subject.clone(), state.shared_state().head(&subject), event);
         let appended = self.log.append(&sealed).await?;
         self.log.sync().await?;
         Ok(appended != Appended::Conflict)

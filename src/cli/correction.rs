@@ -1,7 +1,7 @@
 //! The code that `merge`, `split` and `fixed` share.
 
-use abaci_messages::{Text, message};
 use abaci_events::{BugId, DecidedBy, Event, Judgement, Likeness};
+use abaci_messages::{Text, message};
 use abaci_replay::State;
 use abaci_rules::Entry;
 
@@ -30,7 +30,9 @@ impl Why {
                 "shorten it",
             ));
         }
-        let reason = said.map_or(message!(cli_person_says_so, user), |said| Text::Verbatim(format!("{user}: {said}")));
+        let reason = said.map_or(message!(cli_person_says_so, user), |said| {
+            Text::Verbatim(format!("{user}: {said}"))
+        });
         Ok(Judgement { verdict, reason, decided_by: DecidedBy::Person })
     }
 }

@@ -4,7 +4,7 @@ use abaci_messages::message;
 use std::{pin::pin, time::Duration};
 
 use abaci_actors::Host;
-use abaci_events::{Event, TargetCoverage, Request, TaskId};
+use abaci_events::{Event, Request, TargetCoverage, TaskId};
 use abaci_replay::{Bug, State, Task, TaskStatus};
 use abaci_rules::TaskState;
 use abaci_runtime::Supervisor;

@@ -1,18 +1,28 @@
 //! The options of every command, the home directory, and connecting to the log.
 
-use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::{Path, PathBuf}, time::Duration};
+use std::{
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use abaci_messages::Locale;
 use abaci_actors::Host;
 use abaci_clients::{Model, ModelSettings, TargetSettings};
 use abaci_events::{GuestOptions, TaskId, UserId};
 use abaci_log::{Log, PrivateServer, Server};
+use abaci_messages::Locale;
 use abaci_process::tools;
 use abaci_replay::State;
 use abaci_syzkaller::Installation;
 use nix::unistd::{Uid, User};
 
-use crate::{output::{self, Format}, cli::connection::Connection, error::{Error, Result}, settings::Settings};
+use crate::{
+    cli::connection::Connection,
+    error::{Error, Result},
+    output::{self, Format},
+    settings::Settings,
+};
 
 /// A shorter prefix of an id is more likely a typing mistake than a name.
 const MIN_PREFIX_LEN: usize = 4;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use abaci_events::{
-    Event, TargetCoverage, Record, TaskId,
+    Event, Record, TargetCoverage, TaskId,
     job::{Described, Fuzzed, Outcome},
 };
 use abaci_replay::State;
@@ -93,7 +93,8 @@ impl Progress {
     }
 
     pub fn show(&mut self, state: &State, task: TaskId) {
-        let Some(task) = state.shared_state().task(task).filter(|task| task.ending.is_none()) else {
+        let Some(task) = state.shared_state().task(task).filter(|task| task.ending.is_none())
+        else {
             return;
         };
         let parts = [task]
@@ -104,7 +105,8 @@ impl Progress {
             .flat_map(TaskState::open_jobs)
             .map(|(_, job)| job)
             .filter(|job| matches!(job.progress, JobProgress::Running));
-        let mut doing: Vec<String> = running.map(|job| output::sentence(&render::activity(&job.work))).collect();
+        let mut doing: Vec<String> =
+            running.map(|job| output::sentence(&render::activity(&job.work))).collect();
         doing.sort();
         let mut line = if doing.is_empty() { "waiting".into() } else { doing.join(", ") };
         if task.stats.executions > 0 {

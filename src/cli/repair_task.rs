@@ -39,10 +39,10 @@ pub fn request(typed: &str, state: &State) -> Result<Request> {
         goal: Goal::Analyse { log, reproducer: source, language },
         repo: Some(tree.tip.repo.clone()),
         revision: None,
-        upstream: tree
-            .upstream
-            .as_ref()
-            .map(|it| RemoteRevision { repo: it.repo.clone(), revision: Some(it.revision.clone()) }),
+        upstream: tree.upstream.as_ref().map(|it| RemoteRevision {
+            repo: it.repo.clone(),
+            revision: Some(it.revision.clone()),
+        }),
         config: tree.recipe.base.clone(),
         options,
     })

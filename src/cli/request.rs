@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use abaci_actors::Host;
-use abaci_events::{Arch, Compiler, EngineChoice, RoundSchedule, Goal, Options, Request, SyzlangFile};
+use abaci_events::{
+    Arch, Compiler, EngineChoice, Goal, Options, Request, RoundSchedule, SyzlangFile,
+};
 use abaci_rules::intent::sentence::{self};
 use clap::ValueEnum;
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::ControlFlow, path::PathBuf};
 
 use abaci_actors::{EventDraft, LogFollower};
 use abaci_events::{
-    Artifact, Digest, Interface, Event, Person, Sequence, Source, Stage, Subject, job::Delivered,
+    Artifact, Digest, Event, Interface, Person, Sequence, Source, Stage, Subject, job::Delivered,
 };
 use abaci_log::{Entry, Log};
 use abaci_replay::history::{self as file, Chain};
@@ -181,8 +181,11 @@ async fn record_salvage(follower: &LogFollower, finding: String, lost: Vec<Diges
     // A long list is split, since each event must fit in one message. One event is written even if
     // no artifact is lost.
     for lost in lost.chunks(5000).chain(lost.is_empty().then_some(&[][..])) {
-        let event = Event::LogSalvaged { finding: Text::verbatim(&finding), lost_artifacts: lost.into() };
-        let draft = || EventDraft::new(&follower.read(), Subject::log(), event.clone()).by_person(importer());
+        let event =
+            Event::LogSalvaged { finding: Text::verbatim(&finding), lost_artifacts: lost.into() };
+        let draft = || {
+            EventDraft::new(&follower.read(), Subject::log(), event.clone()).by_person(importer())
+        };
         while follower.write(draft()).await?.is_none() {}
     }
     Ok(())

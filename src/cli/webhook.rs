@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use abaci_actors::{OutboxSender, LogFollower};
+use abaci_actors::{LogFollower, OutboxSender};
 use abaci_clients::TargetSettings;
 use abaci_events::{Channel, Receipt};
 use abaci_log::Log;
@@ -26,7 +26,8 @@ impl Webhook {
     pub async fn open(log: &Log, target: &TargetSettings) -> Result<(Self, OutboxSender)> {
         let follower = LogFollower::open(log.clone(), Default::default()).await?;
         let targets = std::slice::from_ref(target);
-        let sender = OutboxSender::new(follower.clone(), targets, None, String::new(), Duration::ZERO)?;
+        let sender =
+            OutboxSender::new(follower.clone(), targets, None, String::new(), Duration::ZERO)?;
         Ok((Self { follower, channel: Channel::Target(target.name.clone()) }, sender))
     }
 

@@ -13,7 +13,7 @@ use abaci_events::{
     Request, Role, Sealed, Sequence, Subject, TaskId, UserId,
 };
 use abaci_replay::history::Exporter;
-use abaci_simulator::{Rehearsal, TIP, World, request};
+use abaci_simulator::{FakeKernel, Simulator, TIP, request};
 use flate2::write::GzEncoder;
 use serde_json::Value;
 
@@ -21,12 +21,17 @@ use crate::support::{CRASH, Home, Running, check_failure};
 
 /// Returns the events of `tasks` simulated tasks, each of which finds a bug and its fix.
 pub fn records(tasks: usize) -> Vec<Record> {
-    let mut rehearsal = Rehearsal::new(1);
+    let mut simulator = Simulator::new(1);
     for _ in 0..tasks {
-        rehearsal.ask(request(TIP));
-        rehearsal.finish(&World { cause: 40, fix: Some(80), tagged: vec![80], ..World::default() });
+        simulator.ask(request(TIP));
+        simulator.finish(&FakeKernel {
+            cause: 40,
+            fix: Some(80),
+            tagged: vec![80],
+            ..FakeKernel::default()
+        });
     }
-    rehearsal.written.into_iter().map(|it| it.0).collect()
+    simulator.written.into_iter().map(|it| it.0).collect()
 }
 
 /// Returns the lines of an export of `records`. All digests are recomputed, as a forger would do,
@@ -245,7 +250,7 @@ fn a_forged_decision_is_rejected_whatever_rules_version_it_claims() {
         honest[position_of(&honest, |it| matches!(it, Event::PatchProposed { .. }))].clone();
     forged.envelope.id = EventId::generate();
     if let Some(Event::PatchProposed { patch, .. }) = &mut forged.event {
-        patch.mail = abaci_simulator::token(7);
+        patch.mail = abaci_simulator::fake_artifact(7);
     }
     let appended = |version| {
         let mut forged = forged.clone();
@@ -272,7 +277,7 @@ fn a_duplicate_json_key_is_rejected_at_any_depth() {
     ] {
         let mut lines = lines.clone();
         lines[0] = lines[0].replacen(field, twice, 1);
-        check_rejected(&lines, 1, "stands twice");
+        check_rejected(&lines, 1, "appears twice");
     }
 }
 
@@ -287,7 +292,7 @@ fn a_user_action_without_permission_is_rejected() {
         commit: abaci_simulator::commit_id(TIP),
     };
     let proposal =
-        Proposal { bug, onto, mail: patch.mail, title: String::new(), body: String::new() };
+        Proposal { bug, onto, mail: patch.mail, title: String::new(), body: Default::default() };
     let approval = Event::TaskRequested {
         request: Request { goal: Goal::Publish { proposal }, ..request(TIP) },
     };

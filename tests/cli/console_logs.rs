@@ -3,7 +3,7 @@
 
 use std::{fs, io::Write, path::Path, process::Stdio};
 
-use abaci_actors::common::convert;
+use abaci_actors::convert;
 use abaci_events::Likeness;
 use abaci_rules::identity::compare;
 use flate2::{Compression, write::GzEncoder};

@@ -41,7 +41,7 @@ fn two_users_who_approve_one_fix_for_their_own_bugs_get_one_pull_request() {
                 onto: PinnedRevision { repo, revision: branch.into(), commit },
                 mail: log.artifacts().put(mail.as_bytes()).await.unwrap(),
                 title: "thing: fix it".into(),
-                body: String::new(),
+                body: Default::default(),
             };
             let request =
                 Request { goal: Goal::Publish { proposal }, ..abaci_simulator::request(0) };

@@ -48,7 +48,7 @@ fn a_sentence_becomes_a_patch_in_chat_and_in_the_pages() {
     );
     let server = Server::start(home, &settings);
     let (token, exercise) = (server.token("owner", "user"), exercise("use-after-free"));
-    model.queue_answer(patch_answer(exercise, &exercise.mended()), "stop");
+    model.queue_answer(patch_answer(exercise, &exercise.fixed_source()), "stop");
 
     let task = linked_id(
         &ding.ask("team", "owner", "用内置引擎测试 ours 的 alder 驱动，20 秒", "任务已受理"),

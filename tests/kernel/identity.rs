@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use abaci_demo::{Generated, Scenario};
 use abaci_process::{Arch, Cancel};
-use abaci_vm::{Down, Guest, Machine, Patience, image};
+use abaci_vm::{Guest, GuestFailure, Machine, ReproducerTimeouts, image};
 use serde_json::{Value, json};
 
 use crate::{
@@ -69,11 +69,13 @@ fn crash(home: &Home, guest: &mut Guest, steps: &str) {
     let built = image::reproducer(Arch::X86_64, program(steps).as_bytes(), &Cancel::default());
     guest.restore().unwrap();
     assert!(guest.put("/reproducer", &built.unwrap().unwrap()).unwrap());
-    let failure = guest.run_reproducer(Patience {
+    let failure = guest.run_reproducer(ReproducerTimeouts {
         running: Duration::from_secs(60),
         exited: Duration::from_secs(5),
     });
-    let Some(Down::Crashed { log, .. }) = failure.unwrap() else { panic!("{steps} did not crash") };
+    let Some(GuestFailure::Crashed { log, .. }) = failure.unwrap() else {
+        panic!("{steps} did not crash")
+    };
     home.write(steps, log);
 }
 

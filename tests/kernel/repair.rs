@@ -80,7 +80,7 @@ fn the_model_retries_with_feedback_until_a_patch_is_verified_and_it_is_published
     model.queue_answer(peeking("\tif (!row->chosen)"), "stop");
     model.queue_answer(peeking("\tif (IS_ERR_OR_NULL(row->selected))"), "stop");
     model.queue_answer(
-        format!("Here it is:\n```json\n{}\n```", patch_answer(exercise, &exercise.mended())),
+        format!("Here it is:\n```json\n{}\n```", patch_answer(exercise, &exercise.fixed_source())),
         "stop",
     );
     let score = home.json(&["score", "--only", "use-after-free"]);
@@ -183,7 +183,7 @@ fn check_publishing(home: &mut Home, id: &str, settings: &str, forges: &[Forge])
 fn check_bad_replies(home: &Home, id: &str, model: &ScriptedModel) {
     let (exercise, right) = (
         exercise("use-after-free"),
-        patch_answer(exercise("use-after-free"), &exercise("use-after-free").mended()),
+        patch_answer(exercise("use-after-free"), &exercise("use-after-free").fixed_source()),
     );
     model.queue_answer(&right[..200], "length");
     // A non-JSON answer is retried once, so these two answers make one attempt.

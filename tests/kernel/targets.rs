@@ -176,11 +176,11 @@ fn a_hang_is_a_bug_but_the_clock_jump_at_a_snapshot_restore_is_not() {
     let machine = Machine::smallest(Arch::X86_64, kernel, home.path("initramfs"));
     let mut guest = Guest::boot(&machine, &cancel).unwrap().unwrap();
     let boot_time = guest.boot_time();
-    std::thread::sleep(guest.detector_time() + Duration::from_secs(2));
+    std::thread::sleep(guest.detector_timeout() + Duration::from_secs(2));
     for _ in 0..3 {
         assert!(!guest.files().unwrap().is_empty());
         guest.restore().unwrap();
-        assert!(guest.linger(Duration::from_secs(1)).unwrap().is_none());
+        assert!(guest.wait_for_crash(Duration::from_secs(1)).unwrap().is_none());
     }
     assert_eq!(guest.boot_time(), boot_time, "the guest was booted again");
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use abaci_events::{Event, Sealed, Source, Subject, TaskId};
 use abaci_log::Log;
-use abaci_rules::Board;
+use abaci_rules::SharedState;
 use abaci_simulator::{origin, request};
 use futures::StreamExt;
 
@@ -27,7 +27,7 @@ impl Ask {
         let input = std::thread::spawn(|| std::io::read_to_string(std::io::stdin()));
         let mut tips = self.tips.iter().cycle().take(self.tasks.unwrap_or(usize::MAX));
         let mut entries = log.follow_after(log.end().await?);
-        let (mut board, mut open) = (Board::default(), BTreeSet::new());
+        let (mut shared_state, mut open) = (SharedState::default(), BTreeSet::new());
         loop {
             let wants = open.len() < self.at_once && (self.tasks.is_some() || !input.is_finished());
             if let Some(tip) = wants.then(|| tips.next()).flatten() {
@@ -40,8 +40,8 @@ impl Ask {
             } else if open.is_empty() {
                 return Ok(());
             } else if let Some(Ok(entry)) = entries.next().await {
-                board.evolve_for_rules(&entry.record()?);
-                open.retain(|task| !board.task(*task).is_some_and(|it| it.is_over()));
+                shared_state.evolve_for_rules(&entry.record()?);
+                open.retain(|task| !shared_state.task(*task).is_some_and(|it| it.is_over()));
             }
         }
     }

@@ -5,18 +5,18 @@ use std::io::{BufWriter, Write};
 
 use abaci_events::{EngineChoice, Report};
 use abaci_replay::history::Exporter;
-use abaci_simulator::{Planted, Rehearsal, TIP, World, report, request};
+use abaci_simulator::{FakeCrash, FakeKernel, Simulator, TIP, report, request};
 
-use crate::{Result, world};
+use crate::{Result, fake_kernel};
 
 /// The interval between progress events, which matches the built-in fuzzer's.
 const PROGRESS_MS: u64 = 3000;
 
 pub fn print(events: u64) -> Result {
-    let (mut rehearsal, mut exporter) = (Rehearsal::new(1), Exporter::default());
+    let (mut simulator, mut exporter) = (Simulator::new(1), Exporter::default());
     let mut out = BufWriter::new(std::io::stdout());
     for task in 0.. {
-        if rehearsal.all_rules.board().position.0 >= events {
+        if simulator.all_rules.shared_state().position.0 >= events {
             break;
         }
         let frames =
@@ -26,17 +26,17 @@ pub fn print(events: u64) -> Result {
             frames,
             ..report()
         };
-        let crashes = vec![Planted { report, is_fixable: true }];
-        rehearsal.ask(request(if task % 4 == 0 { TIP } else { 30 }));
-        rehearsal.finish(&World {
+        let crashes = vec![FakeCrash { report, is_fixable: true }];
+        simulator.ask(request(if task % 4 == 0 { TIP } else { 30 }));
+        simulator.finish(&FakeKernel {
             crashes,
             repo: Some(format!("repo{task}")),
             fuzzing_secs: Some(600),
             progress_ms: Some(PROGRESS_MS),
             engine: Some(EngineChoice::Builtin),
-            ..world()
+            ..fake_kernel()
         });
-        for (record, sealed) in rehearsal.written.drain(..) {
+        for (record, sealed) in simulator.written.drain(..) {
             let lines = exporter.lines(
                 record.sequence,
                 sealed.subject.as_str(),

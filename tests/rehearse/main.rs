@@ -8,7 +8,7 @@ mod work;
 use std::{path::PathBuf, time::Duration};
 
 use abaci_log::{Access, Log, Server};
-use abaci_simulator::World;
+use abaci_simulator::FakeKernel;
 use async_nats::jetstream::consumer::pull::OrderedConfig;
 use clap::{Parser, Subcommand};
 use futures::StreamExt;
@@ -43,8 +43,14 @@ enum Command {
 }
 
 /// In the simulated kernel, commit 40 introduces a bug and upstream commit 80 fixes it.
-fn world() -> World {
-    World { cause: 40, fix: Some(80), tagged: vec![80], is_faithful: true, ..World::default() }
+fn fake_kernel() -> FakeKernel {
+    FakeKernel {
+        cause: 40,
+        fix: Some(80),
+        tagged: vec![80],
+        finds_only_real_crashes: true,
+        ..FakeKernel::default()
+    }
 }
 
 impl Arguments {

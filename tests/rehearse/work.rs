@@ -6,7 +6,7 @@ use abaci_actors::Host;
 use abaci_events::{Event, Source};
 use abaci_log::Log;
 
-use crate::{Result, world};
+use crate::{Result, fake_kernel};
 
 #[derive(clap::Args)]
 pub struct Work {
@@ -25,12 +25,12 @@ fn actor(name: &str) -> serde_json::Result<Source> {
 
 impl Work {
     pub async fn run(&self, log: Log, cache: PathBuf) -> Result {
-        let (mut host, world, wait) =
-            (Host::new(cache), world(), Duration::from_millis(self.job_ms));
+        let (mut host, fake_kernel, wait) =
+            (Host::new(cache), fake_kernel(), Duration::from_millis(self.job_ms));
         host.worker.slots = self.slots;
-        host.stand_in = Some(Arc::new(move |job, work| {
+        host.job_stub = Some(Arc::new(move |job, work| {
             std::thread::sleep(wait);
-            let mut events = world.perform(job, work);
+            let mut events = fake_kernel.perform(job, work);
             let Some(Event::JobFinished { outcome, .. }) = events.pop() else { unreachable!() };
             (events, outcome)
         }));

@@ -1,7 +1,7 @@
 //! Role changes, removal of users, and what is hidden from an invited user.
 
 use abaci_events::{CheckKind, Goal, Language, Report, Request};
-use abaci_simulator::{Planted, Rehearsal, TIP, World, request, token};
+use abaci_simulator::{FakeCrash, FakeKernel, Simulator, TIP, fake_artifact, request};
 use serde_json::json;
 
 use super::{
@@ -107,31 +107,36 @@ fn remove_user_ends_tokens_chat_access_subscriptions_and_invitations() {
 fn an_invitee_cannot_see_another_bug_found_while_verifying_the_shared_one() {
     let planted = |function: &str, is_fixable| {
         let (title, frames) = (format!("WARNING in {function}"), vec![function.to_owned()]);
-        Planted {
+        FakeCrash {
             report: Report { title, kind: "WARNING".into(), frames, ..Report::default() },
             is_fixable,
         }
     };
     let crashes = vec![planted("shared_get", true), planted("secret_put", false)];
-    let mut world = World {
+    let mut fake_kernel = FakeKernel {
         cause: 40,
         fix: Some(80),
         tagged: vec![80],
         crashes,
         is_submitted: true,
-        ..World::default()
+        ..FakeKernel::default()
     };
-    world.workshop.failing = Some(CheckKind::Fuzzing);
-    world.workshop.failure = Some("fuzzing gives a new crash: WARNING in secret_put".into());
-    let mut rehearsal = Rehearsal::new(1);
-    let goal = Goal::Analyse { log: token(0), reproducer: Some(token(0)), language: Language::C };
-    rehearsal.ask(Request { goal, ..request(TIP) });
-    rehearsal.finish(&world);
+    fake_kernel.repair_tools.failing = Some(CheckKind::Fuzzing);
+    fake_kernel.repair_tools.failure =
+        Some("fuzzing gives a new crash: WARNING in secret_put".into());
+    let mut simulator = Simulator::new(1);
+    let goal = Goal::Analyse {
+        log: fake_artifact(0),
+        reproducer: Some(fake_artifact(0)),
+        language: Language::C,
+    };
+    simulator.ask(Request { goal, ..request(TIP) });
+    simulator.finish(&fake_kernel);
     let (mut home, _) = home();
     home.lacks_artifacts = true;
     home.write(
         "history",
-        export(&Vec::from_iter(rehearsal.written.into_iter().map(|it| it.0))).join("\n"),
+        export(&Vec::from_iter(simulator.written.into_iter().map(|it| it.0))).join("\n"),
     );
     home.json(&["import", "history"]);
 

@@ -3,6 +3,7 @@
 
 mod accounts;
 pub mod chat;
+mod chinese;
 mod commands;
 mod intake;
 mod limits;

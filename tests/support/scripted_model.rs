@@ -66,7 +66,7 @@ impl ScriptedModel {
                 "KernelPatch" => {
                     let mut script = shared.lock().unwrap();
                     script.prompts.push(prompt.into());
-                    script.answers.pop_front().or(shown.map(|it| (patch_answer(it, &it.mended()), "stop"))).unwrap()
+                    script.answers.pop_front().or(shown.map(|it| (patch_answer(it, &it.fixed_source()), "stop"))).unwrap()
                 }
                 "FixReview" => (json!({"reason": format!("{}.c is whole.", shown.unwrap().driver), "effect": "fixes"}).to_string(), "stop"),
                 _ => (json!({"ready": true}).to_string(), "stop"),

@@ -1,11 +1,20 @@
 //! `abaci approve`
 
-use abaci_messages::Text;
 use abaci_actors::pull_request_body;
 use abaci_events::{BugId, PullRequest};
+use abaci_messages::Text;
 use serde::Serialize;
 
-use crate::{cli::{client::Client, correction, follow, home::{self, Home}, remote}, error::{Error, Result}, service::{Approval, ApprovalOptions, PendingApproval}};
+use crate::{
+    cli::{
+        client::Client,
+        correction, follow,
+        home::{self, Home},
+        remote,
+    },
+    error::{Error, Result},
+    service::{Approval, ApprovalOptions, PendingApproval},
+};
 
 #[derive(clap::Args)]
 pub struct Approve {
@@ -61,7 +70,8 @@ impl Approve {
         let task = follow::start(&connection, approving.request(self.wanted)?).await?;
         follow::follow(host, &connection, task).await?.check()?;
         let state = connection.state().await?;
-        let opened = state.shared_state().task(task).and_then(|it| it.published.values().flatten().next());
+        let opened =
+            state.shared_state().task(task).and_then(|it| it.published.values().flatten().next());
         Ok((Approval { bug, title, body, task: Some(task) }, opened.cloned()))
     }
 }

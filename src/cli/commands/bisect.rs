@@ -3,13 +3,23 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use abaci_actors::convert::commit_id;
-use abaci_events::{CommitId, Experiment, Tally, Verdict, job::{Hint, HistoryCommit}};
-use abaci_git::{Hash, HintInputs, ListedCommit, CommitRange, Store};
+use abaci_events::{
+    CommitId, Experiment, Tally, Verdict,
+    job::{Hint, HistoryCommit},
+};
+use abaci_git::{CommitRange, Hash, HintInputs, ListedCommit, Store};
 use abaci_process::Cancel;
-use abaci_rules::{bisect::search::{MAX_PENDING, Position, Step}, state::experiments::TestResult};
+use abaci_rules::{
+    bisect::search::{MAX_PENDING, Position, Step},
+    state::experiments::TestResult,
+};
 use serde::Serialize;
 
-use crate::{cli::{bisector::Bisector, follow, home::Home}, error::{Error, Result}, render};
+use crate::{
+    cli::{bisector::Bisector, follow, home::Home},
+    error::{Error, Result},
+    render,
+};
 
 const MAX_SUSPECTS: usize = 64;
 

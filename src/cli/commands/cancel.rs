@@ -3,7 +3,15 @@
 use abaci_events::Event;
 use abaci_replay::TaskStatus;
 
-use crate::{output, cli::{client::{ApiRequest, Client, segment}, follow, home::{self, Home}}, error::{Error, Result}, render};
+use crate::{
+    cli::{
+        client::{ApiRequest, Client, segment},
+        follow,
+        home::{self, Home},
+    },
+    error::{Error, Result},
+    output, render,
+};
 
 #[derive(clap::Args)]
 pub struct Cancel {
@@ -14,15 +22,18 @@ pub struct Cancel {
 impl Cancel {
     pub async fn run(self, home: &Home) -> Result<()> {
         if home.server.is_some() {
-            let ask =
-                ApiRequest::post(format!("/tasks/{}/cancel", segment(&self.id)?), &serde_json::json!({}));
+            let ask = ApiRequest::post(
+                format!("/tasks/{}/cancel", segment(&self.id)?),
+                &serde_json::json!({}),
+            );
             return Client::open(home).await?.print(&ask).await;
         }
         let (host, connection) = (home.host()?, home.connect().await?);
         let task = loop {
             let state = connection.state().await?;
             let task = home::pick_task(&self.id, &state)?;
-            let has_ended = state.shared_state().task(task).is_some_and(|task| task.ending.is_some());
+            let has_ended =
+                state.shared_state().task(task).is_some_and(|task| task.ending.is_some());
             if has_ended || connection.append(&state, task, &Event::TaskCancelled {}).await? {
                 break task;
             }
@@ -34,6 +45,7 @@ impl Cancel {
             let cause = format!("task {task} had already ended");
             return Err(Error::failed(cause, format!("see how with `abaci show {task}`")));
         }
-        home.format.print(&ended.task, || render::summary(&ended.task, &ended.bugs, output::locale()))
+        home.format
+            .print(&ended.task, || render::summary(&ended.task, &ended.bugs, output::locale()))
     }
 }

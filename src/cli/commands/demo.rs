@@ -41,7 +41,11 @@ impl Demo {
             "ABACI is told none of that, only this:\n  abaci run {sentence:?} --repo {repo} --upstream {upstream}\n"
         ));
         let tree = TreeFlags { repo: Some(repo), upstream: Some(upstream), config: None };
-        let run = Run::of(SentenceArguments { sentence: vec![sentence.clone()], tree, ..SentenceArguments::default() });
+        let run = Run::of(SentenceArguments {
+            sentence: vec![sentence.clone()],
+            tree,
+            ..SentenceArguments::default()
+        });
         // syzkaller does not know the driver, and a kernel that suits it takes longer to build.
         host.syzkaller = None;
         let ended = run.follow(home, host).await?;

@@ -1,17 +1,25 @@
 //! `abaci describe`
 
 use abaci_messages::message;
-use std::{fs, path::{Path, PathBuf}};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-use abaci_actors::{resolve_target, convert};
+use abaci_actors::{convert, resolve_target};
 use abaci_csource::Source;
-use abaci_kbuild::{PreparedTree, KernelSpec};
+use abaci_kbuild::{KernelSpec, PreparedTree};
 use abaci_process::{Arch, Cancel};
 use abaci_rules::intent::sentence::Subject;
 use abaci_syzkaller::{Installation, Presence};
 use abaci_syzlang::{Export, Library};
 
-use crate::{cli::{home::Home, request::PlatformFlags}, error::{Error, Result}, input::TreeFlags, output};
+use crate::{
+    cli::{home::Home, request::PlatformFlags},
+    error::{Error, Result},
+    input::TreeFlags,
+    output,
+};
 
 #[derive(clap::Args)]
 pub struct Describe {
@@ -38,13 +46,16 @@ impl Describe {
             options.compiler.unwrap_or_default(),
         );
         let source = Source::of_directory(&self.source, platform.arch, &cancel)?;
-        let resolved = resolve_target(&source, &[Subject::named(&self.relative_path())], None, None)?;
+        let resolved =
+            resolve_target(&source, &[Subject::named(&self.relative_path())], None, None)?;
         let target = resolved
             .map_err(|question| {
                 // This command has no sentence and no --target, which the usual cure speaks of.
                 let cure = match question.candidates.is_empty() {
                     true => question.cure(),
-                    false => message!(cli_describe_choose_path, candidates = question.candidate_lines()),
+                    false => {
+                        message!(cli_describe_choose_path, candidates = question.candidate_lines())
+                    }
                 };
                 Error::failed(question.text, cure)
             })?

@@ -2,16 +2,21 @@
 
 use std::path::Path;
 
-use abaci_messages::message;
 use abaci_actors::Host;
-use abaci_clients::{Robot, MemoryJournal};
+use abaci_clients::{MemoryJournal, Robot};
 use abaci_demo::DEBIAN_TARBALL;
 use abaci_log::{Log, ServerVersion};
+use abaci_messages::message;
 use abaci_process::{Arch, Cancel, tools};
 use abaci_syzkaller::{LOGIN_TOOLS, LoginFiles};
 use serde::Serialize;
 
-use crate::{output, cli::home::Home, error::{Error, Result}, render, settings::Settings};
+use crate::{
+    cli::home::Home,
+    error::{Error, Result},
+    output, render,
+    settings::Settings,
+};
 
 /// The disk space for a first kernel build and for the demo's repositories.
 const NEEDED_SPACE: u64 = 4 << 30;
@@ -182,7 +187,8 @@ fn disk(home: &Home) -> Result<String> {
 async fn log(log: &Log) -> Result<String> {
     log.check_room_for_work(0)?;
     log.scrub().await?;
-    let (release, events) = (log.server_version(), render::count(log.end().await?.0 as usize, "event"));
+    let (release, events) =
+        (log.server_version(), render::count(log.end().await?.0 as usize, "event"));
     if release < ServerVersion::MIN_SUPPORTED {
         return Err(Error::failed(
             format!("nats-server {release} is too old"),
@@ -204,8 +210,11 @@ fn syncing(home: &Home, release: ServerVersion) -> Result<String> {
 fn cluster(release: ServerVersion, replicas: usize) -> Result<String> {
     let cause =
         format!("{replicas} replicas on nats-server {release}, whose clusters have known faults");
-    let found = (release >= ServerVersion::MIN_FOR_CLUSTERS).then(|| format!("{replicas} replicas"));
-    found.ok_or_else(|| Error::failed(cause, format!("install {} or later", ServerVersion::MIN_FOR_CLUSTERS)))
+    let found =
+        (release >= ServerVersion::MIN_FOR_CLUSTERS).then(|| format!("{replicas} replicas"));
+    found.ok_or_else(|| {
+        Error::failed(cause, format!("install {} or later", ServerVersion::MIN_FOR_CLUSTERS))
+    })
 }
 
 fn demo_source() -> Result<String> {

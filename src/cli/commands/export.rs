@@ -40,7 +40,9 @@ impl Export {
         let (mut out, mut named) =
             (BufWriter::with_capacity(1 << 16, io::stdout()), BTreeSet::new());
         let (events, digest) = history::export(&connection, |line| {
-            named.extend(self.artifacts.iter().flat_map(|_| Artifact::referenced_by(line.as_bytes())));
+            named.extend(
+                self.artifacts.iter().flat_map(|_| Artifact::referenced_by(line.as_bytes())),
+            );
             writeln!(out, "{line}").map_err(output::unwritable)
         })
         .await?;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use abaci_actors::{ModelFallback, ResolvedTarget, Host, resolve_target, convert};
+use abaci_actors::{Host, ModelFallback, ResolvedTarget, convert, resolve_target};
 use abaci_clients::MemoryJournal;
 use abaci_csource::Source;
 use abaci_events::{Arch, Compiler, DecidedBy, EngineChoice, Obstacle, PlanPart, Question};
@@ -10,7 +10,12 @@ use abaci_process::Cancel;
 use abaci_rules::{ResolvedRequest, abridged};
 use serde::Serialize;
 
-use crate::{output, cli::{home::Home, request::SentenceArguments}, error::{Error, Result}, render, request_checks::misread};
+use crate::{
+    cli::{home::Home, request::SentenceArguments},
+    error::{Error, Result},
+    output, render,
+    request_checks::misread,
+};
 
 #[derive(clap::Args)]
 pub struct Plan {
@@ -53,7 +58,8 @@ struct Target {
 impl Plan {
     pub async fn run(self, home: &Home) -> Result<()> {
         let host = home.host()?;
-        let wishes = ResolvedRequest::of(&self.wish.request(&host)?, &host.trees).map_err(misread)?;
+        let wishes =
+            ResolvedRequest::of(&self.wish.request(&host)?, &host.trees).map_err(misread)?;
         let sentence = self.wish.sentence.join(" ");
         let planning = tokio::task::spawn_blocking(move || {
             let resolved = self.source.map(|source| look_up(&source, &sentence, &wishes, &host));
@@ -70,12 +76,18 @@ impl Plan {
 
 type TargetOrQuestion = std::result::Result<(ResolvedTarget, Vec<Obstacle>), Question>;
 
-fn look_up(directory: &Path, sentence: &str, wishes: &ResolvedRequest, host: &Host) -> Result<TargetOrQuestion> {
+fn look_up(
+    directory: &Path,
+    sentence: &str,
+    wishes: &ResolvedRequest,
+    host: &Host,
+) -> Result<TargetOrQuestion> {
     let (cancel, mut journal) = (Cancel::default(), MemoryJournal::default());
     let source = Source::of_directory(directory, convert::arch(wishes.arch), &cancel)?;
     // The default branch of a named tree may not exist in this checkout, so only a branch that the
     // user gave is used.
-    let until = wishes.revision.as_deref().filter(|_| !wishes.defaulted.contains(&PlanPart::Branch));
+    let until =
+        wishes.revision.as_deref().filter(|_| !wishes.defaulted.contains(&PlanPart::Branch));
     let until = until.unwrap_or("HEAD");
     let changed = wishes
         .since
@@ -87,7 +99,8 @@ fn look_up(directory: &Path, sentence: &str, wishes: &ResolvedRequest, host: &Ho
         sentence,
         cancel: &cancel,
     });
-    let resolved = resolve_target(&source, &wishes.subjects, changed.transpose()?.as_deref(), fallback)?;
+    let resolved =
+        resolve_target(&source, &wishes.subjects, changed.transpose()?.as_deref(), fallback)?;
     if let Some(problem) = journal.0.pop().and_then(|last| last.problem) {
         output::note(&format!("warning: the model was no help: {problem}"));
     }
@@ -128,11 +141,15 @@ impl Shown {
         let marked = |part, text: String| {
             Some(if self.defaulted.contains(&part) { format!("{text} (default)") } else { text })
         };
-        let listed = |names: &[String]| (!names.is_empty()).then(|| output::sentence(&abridged(names)));
+        let listed =
+            |names: &[String]| (!names.is_empty()).then(|| output::sentence(&abridged(names)));
         let mut facts = vec![
             (
                 "Repository",
-                marked(PlanPart::Repo, self.repo.clone().unwrap_or("none; `run` needs --repo".into())),
+                marked(
+                    PlanPart::Repo,
+                    self.repo.clone().unwrap_or("none; `run` needs --repo".into()),
+                ),
             ),
             ("Branch", marked(PlanPart::Branch, self.branch.clone().unwrap_or("HEAD".into()))),
             ("Since", self.since.clone()),

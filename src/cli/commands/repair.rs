@@ -1,6 +1,10 @@
 //! `abaci repair`
 
-use crate::{output, cli::{home::Home, repair_task}, error::Result, render};
+use crate::{
+    cli::{home::Home, repair_task},
+    error::Result,
+    output, render,
+};
 
 #[derive(clap::Args)]
 pub struct Repair {
@@ -13,6 +17,8 @@ impl Repair {
         let connection = home.connect().await?;
         let request = repair_task::request(&self.bug, &connection.state().await?)?;
         let (ended, bug) = repair_task::run(home, &connection, request).await?;
-        home.format.print(&bug, || render::summary(&ended.task, std::slice::from_ref(&bug), output::locale()))
+        home.format.print(&bug, || {
+            render::summary(&ended.task, std::slice::from_ref(&bug), output::locale())
+        })
     }
 }

@@ -7,11 +7,16 @@ use abaci_events::CommitId;
 use abaci_fuzzer::BlockMap;
 use abaci_git::{Hash, Store};
 use abaci_process::Cancel;
-use abaci_replay::{Bug, ReleaseReport, State, TestedTarget, PendingDecision};
-use abaci_rules::{intent::sentence, abridged};
+use abaci_replay::{Bug, PendingDecision, ReleaseReport, State, TestedTarget};
+use abaci_rules::{abridged, intent::sentence};
 use serde::Serialize;
 
-use crate::{cli::home::Home, error::{Error, Result}, input, render::{self, count}};
+use crate::{
+    cli::home::Home,
+    error::{Error, Result},
+    input,
+    render::{self, count},
+};
 
 #[derive(clap::Args)]
 pub struct Report {
@@ -70,7 +75,8 @@ impl Report {
     }
 
     fn summary(&self, home: &Home, state: &State, repo: Option<String>) -> Result<Summary> {
-        let mut tips = state.shared_state().tasks().rev().filter_map(|task| Some(&task.tree()?.tip));
+        let mut tips =
+            state.shared_state().tasks().rev().filter_map(|task| Some(&task.tree()?.tip));
         let tip = tips.find(|tip| repo.as_ref().is_none_or(|repo| *repo == tip.repo)).ok_or_else(
             || {
                 let cause = format!("no task has tested {}", repo.as_deref().unwrap_or("a tree"));
@@ -100,7 +106,8 @@ impl Report {
         let has = |commits: &std::collections::HashSet<Hash>, commit: &CommitId| {
             convert::hash(commit).is_ok_and(|it| commits.contains(&it))
         };
-        let release_report = state.release_report(repo, |it| has(&within, it), |it| has(&before, it));
+        let release_report =
+            state.release_report(repo, |it| has(&within, it), |it| has(&before, it));
         let named = |(revision, commit): (String, Hash)| {
             convert::commit_id(commit).map(|commit| Release { revision, commit })
         };
@@ -119,8 +126,9 @@ impl Summary {
     }
 
     fn text(&self) -> String {
-        let (release_report, name) =
-            (&self.release_report, |it: &Release| format!("{} at {}", it.revision, it.commit.short()));
+        let (release_report, name) = (&self.release_report, |it: &Release| {
+            format!("{} at {}", it.revision, it.commit.short())
+        });
         let facts = [
             ("Release", Some(name(&self.release))),
             (
@@ -148,8 +156,9 @@ impl Summary {
                 format!("{} on {}", abridged(paths), arch.name()),
             ]
         };
-        let unreproduced =
-            Vec::from_iter(self.bugs().filter(|it| release_report.unreproduced.contains(&it.id)).cloned());
+        let unreproduced = Vec::from_iter(
+            self.bugs().filter(|it| release_report.unreproduced.contains(&it.id)).cloned(),
+        );
         let waiting = |PendingDecision { on, title, decision, .. }: &PendingDecision| {
             [on.to_string(), format!("{title}: {decision}")]
         };
@@ -162,12 +171,19 @@ impl Summary {
                     "Nothing was fuzzed.",
                 ),
             ),
-            ("Bugs that are new since the previous release", render::bug_list(&release_report.new_bugs)),
+            (
+                "Bugs that are new since the previous release",
+                render::bug_list(&release_report.new_bugs),
+            ),
             ("Older bugs", render::bug_list(&release_report.older_bugs)),
             ("Crashes that were not reproduced", render::bug_list(&unreproduced)),
             (
                 "Decisions that wait for a person",
-                render::table(["ON", "DECISION"], release_report.waiting.iter().map(waiting), "None."),
+                render::table(
+                    ["ON", "DECISION"],
+                    release_report.waiting.iter().map(waiting),
+                    "None.",
+                ),
             ),
         ];
         let sections = sections

@@ -16,7 +16,10 @@ pub struct Retry {
 
 impl Retry {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let ask = ApiRequest::post(format!("/tasks/{}/retry", segment(&self.id)?), &serde_json::json!({}));
+        let ask = ApiRequest::post(
+            format!("/tasks/{}/retry", segment(&self.id)?),
+            &serde_json::json!({}),
+        );
         super::show::after(&ask, self.id, home).await
     }
 }

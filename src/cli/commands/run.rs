@@ -136,8 +136,10 @@ fn ask(question: &Question) -> Option<Vec<String>> {
     let listed = (1..).zip(candidates).map(|(number, it)| format!("\n  {number}. {it}"));
     let listed: String = listed.collect();
     let [text, prompt] = [&question.text, &message!(cli_which_candidate)].map(output::sentence);
-    output::note(&format!("{text}:{listed}
-{prompt}"));
+    output::note(&format!(
+        "{text}:{listed}
+{prompt}"
+    ));
     let number: usize = io::stdin().lines().next()?.ok()?.trim().parse().ok()?;
     Some(question.candidates.get(number.checked_sub(1)?)?.paths.clone())
 }

@@ -44,7 +44,8 @@ pub async fn run(home: &Home) -> Result<()> {
 
     let damaged =
         home.root.join(format!("nats-damaged-{}", chrono::Utc::now().format("%Y%m%dT%H%M%S%.3fZ")));
-    let _locks = [PrivateServer::lock_exclusively(&store)?, PrivateServer::lock_exclusively(&new_store)?];
+    let _locks =
+        [PrivateServer::lock_exclusively(&store)?, PrivateServer::lock_exclusively(&new_store)?];
     // The home has a store at every moment, so no command can start an empty one in between.
     let exchange = nix::fcntl::RenameFlags::RENAME_EXCHANGE;
     let swap = || {

@@ -9,7 +9,11 @@ use abaci_process::Cancel;
 use abaci_report::Report;
 use abaci_rules::identity::compare;
 
-use crate::{cli::home::Home, error::{Error, Result}, input, output, render};
+use crate::{
+    cli::home::Home,
+    error::{Error, Result},
+    input, output, render,
+};
 
 #[derive(clap::Args)]
 pub struct Same {
@@ -41,7 +45,12 @@ impl Same {
                 let source =
                     self.source.as_deref().map(|it| input::source(it, &reports[0])).transpose()?;
                 let doubt = UndecidedPair { reports: [&reports[0], &reports[1]], reason: &reason };
-                doubt.ask(&model, source.as_ref(), &mut MemoryJournal::default(), &Cancel::default())
+                doubt.ask(
+                    &model,
+                    source.as_ref(),
+                    &mut MemoryJournal::default(),
+                    &Cancel::default(),
+                )
             });
             match asking
                 .await

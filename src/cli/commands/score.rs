@@ -4,13 +4,23 @@ use abaci_messages::Text;
 use std::{path::PathBuf, time::Instant};
 
 use abaci_actors::convert::commit_id;
-use abaci_demo::{DEBIAN_TARBALL, Generated, suite::{self, Exercise}};
-use abaci_events::{Bisection, BugId, Commit, Finding, Goal, Language, Options, PatchKind, RepairInputs, Request, TaskId};
+use abaci_demo::{
+    DEBIAN_TARBALL, Generated,
+    suite::{self, Exercise},
+};
+use abaci_events::{
+    Bisection, BugId, Commit, Finding, Goal, Language, Options, PatchKind, RepairInputs, Request,
+    TaskId,
+};
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
 use super::{demo, doctor};
-use crate::{cli::{connection::Connection, home::Home, repair_task}, error::{Error, Result}, output, render};
+use crate::{
+    cli::{connection::Connection, home::Home, repair_task},
+    error::{Error, Result},
+    output, render,
+};
 
 #[derive(clap::Args)]
 pub struct Score {
@@ -111,7 +121,9 @@ async fn try_one(
         bug.details.repair.attempts.iter().filter(|it| it.kind == PatchKind::Written),
     );
     let verified = attempts.iter().any(|it| it.verified);
-    let reason = attempts.last().map_or(Some(Text::clauses(bug.details.notes.clone())), |it| it.reason.clone());
+    let reason = attempts
+        .last()
+        .map_or(Some(Text::clauses(bug.details.notes.clone())), |it| it.reason.clone());
     let (task, tokens, seconds) =
         (ended.task.id, ended.task.campaign.model_tokens, start.elapsed().as_secs());
     Ok(Row {

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
-use abaci_actors::{OutboxSender, LogFollower};
+use abaci_actors::{LogFollower, OutboxSender};
 use abaci_clients::{Robot, RobotMode};
 use abaci_events::{ACTORS, Source};
 use abaci_log::Log;
@@ -99,11 +99,12 @@ impl Serve {
         answering.spawn(answer(listener, startup_probe));
 
         let follower = LogFollower::open(connection.log.clone(), home.results()).await?;
-        let base = server.url.clone().or(url.clone()).unwrap_or(format!("http://{DEFAULT_ADDRESS}"));
+        let base =
+            server.url.clone().or(url.clone()).unwrap_or(format!("http://{DEFAULT_ADDRESS}"));
         let digest = Duration::from_secs(server.digest_secs);
         let receivers = Vec::from_iter(targets.iter().chain(&host.webhook).cloned());
-        let sender =
-            notifies.then(|| OutboxSender::new(follower.clone(), &receivers, robot.clone(), base, digest));
+        let sender = notifies
+            .then(|| OutboxSender::new(follower.clone(), &receivers, robot.clone(), base, digest));
         let sender = sender.transpose().map_err(Error::of_flag)?;
         let service = Arc::new(Service::new(follower, trees, targets, host.storage));
         let chat = robot.map(|robot| Arc::new(Chat::new(robot, service.clone())));

@@ -3,7 +3,14 @@
 use abaci_events::TaskOrBug;
 use abaci_replay::Bug;
 
-use crate::{output, cli::{client::{ApiRequest, Client}, home::{self, Home}}, error::{Error, Result}, render};
+use crate::{
+    cli::{
+        client::{ApiRequest, Client},
+        home::{self, Home},
+    },
+    error::{Error, Result},
+    output, render,
+};
 
 #[derive(clap::Args)]
 pub struct Show {
@@ -19,8 +26,12 @@ impl Show {
         }
         let connection = home.connect().await?;
         let state = connection.state().await?;
-        let tasks = state.shared_state().tasks().map(|task| (task.id.to_string(), TaskOrBug::Task(task.id)));
-        let bugs = state.registry().entries().map(|bug| (bug.id.to_string(), TaskOrBug::Bug(bug.id)));
+        let tasks = state
+            .shared_state()
+            .tasks()
+            .map(|task| (task.id.to_string(), TaskOrBug::Task(task.id)));
+        let bugs =
+            state.registry().entries().map(|bug| (bug.id.to_string(), TaskOrBug::Bug(bug.id)));
         match home::pick(&self.id, "task or bug", tasks.chain(bugs))? {
             TaskOrBug::Task(id) => {
                 let lost = || {

@@ -52,7 +52,8 @@ impl Split {
                 Err(Error::failed(cause, see))
             };
         }
-        let of = |bug: BugId| state.shared_state().tasks().flat_map(move |task| task.crashes_of(bug));
+        let of =
+            |bug: BugId| state.shared_state().tasks().flat_map(move |task| task.crashes_of(bug));
         let all = || {
             registry.family(named.id).into_iter().flat_map(|entry| {
                 of(entry.id).map(move |crash| (crash.id.to_string(), (entry, crash)))

@@ -8,7 +8,20 @@ use abaci_replay::Bug;
 use abaci_syzkaller::{programs, workdir};
 use serde::Serialize;
 
-use crate::{cli::{client::{ApiRequest, Client}, connection::Connection, follow::{self, Ended}, home::Home, remote, request::PlatformFlags}, error::{Error, Result}, input::{self, LARGEST_LOG, TreeFlags}, output, render, service::NewAnalysis};
+use crate::{
+    cli::{
+        client::{ApiRequest, Client},
+        connection::Connection,
+        follow::{self, Ended},
+        home::Home,
+        remote,
+        request::PlatformFlags,
+    },
+    error::{Error, Result},
+    input::{self, LARGEST_LOG, TreeFlags},
+    output, render,
+    service::NewAnalysis,
+};
 
 #[derive(clap::Args)]
 pub struct Submit {
@@ -68,7 +81,9 @@ impl Submit {
         let (ended, bug) =
             analyse(home, &connection, request, Submission { log, reproducer }).await?;
         let Some(bug) = bug else { return ended.check().and(Err(no_crash())) };
-        home.format.print(&bug, || render::summary(&ended.task, std::slice::from_ref(&bug), output::locale()))?;
+        home.format.print(&bug, || {
+            render::summary(&ended.task, std::slice::from_ref(&bug), output::locale())
+        })?;
         ended.check()
     }
 

@@ -3,7 +3,15 @@
 use abaci_events::{Priority, UserId};
 use clap::{ArgGroup, ValueEnum};
 
-use crate::{output, cli::{client::{ApiRequest, Client, segment}, home::Home}, error::Result, service::NewSubscription};
+use crate::{
+    cli::{
+        client::{ApiRequest, Client, segment},
+        home::Home,
+    },
+    error::Result,
+    output,
+    service::NewSubscription,
+};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum PriorityName {
@@ -11,7 +19,6 @@ enum PriorityName {
     Normal,
     High,
 }
-
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("what").args(["target", "list", "end"]).required(true)))]

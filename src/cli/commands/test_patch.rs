@@ -9,7 +9,12 @@ use abaci_replay::Attempt;
 use clap::ArgGroup;
 use serde::Serialize;
 
-use crate::{cli::{connection::Connection, home::Home, repair_task, request::PlatformFlags}, error::{Error, Result}, input::{self, LARGEST_LOG, TreeFlags}, render};
+use crate::{
+    cli::{connection::Connection, home::Home, repair_task, request::PlatformFlags},
+    error::{Error, Result},
+    input::{self, LARGEST_LOG, TreeFlags},
+    render,
+};
 
 const MAX_PATCH_BYTES: u64 = 4 << 20;
 const MAX_PATCHES: usize = 50;
@@ -96,7 +101,8 @@ impl TestPatch {
         let (ended, bug) = repair_task::run(home, &connection, request).await?;
         let attempts = &bug.details.repair.attempts;
         let mut patches = Vec::from_iter(attempts);
-        patches.sort_by_key(|it| texts.iter().position(|(name, _)| Text::verbatim(name) == it.name));
+        patches
+            .sort_by_key(|it| texts.iter().position(|(name, _)| Text::verbatim(name) == it.name));
         if patches.is_empty() {
             let cause = format!("no patch was tried: {}", Text::clauses(bug.details.notes.clone()));
             return Err(Error::failed(cause, "check that the kernel crashes without the patch"));

@@ -10,7 +10,7 @@ use crate::{
     },
     error::Result,
     output, render,
-    service::{TokenIssued, NewToken},
+    service::{NewToken, TokenIssued},
 };
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -7,7 +7,11 @@ use abaci_events::{Damage, GuiltyFile, SourceFrame};
 use abaci_report::Symbols;
 use serde::Serialize;
 
-use crate::{cli::home::Home, error::{Error, Result}, input, output, render};
+use crate::{
+    cli::home::Home,
+    error::{Error, Result},
+    input, output, render,
+};
 
 #[derive(clap::Args)]
 pub struct Triage {

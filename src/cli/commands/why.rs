@@ -3,9 +3,19 @@
 use std::ops::ControlFlow;
 
 use abaci_events::{EventId, Sequence};
-use abaci_replay::{State, history::{self, Act, Experiment, Question, Step, ModelTranscript}};
+use abaci_replay::{
+    State,
+    history::{self, Act, Experiment, ModelTranscript, Question, Step},
+};
 
-use crate::{output, cli::{history::{History, HistorySource}, home::{self, Home}}, error::{Error, Result}, render};
+use crate::{
+    cli::{
+        history::{History, HistorySource},
+        home::{self, Home},
+    },
+    error::{Error, Result},
+    output, render,
+};
 
 #[derive(clap::Args)]
 pub struct Why {
@@ -61,7 +71,8 @@ fn question(typed: &str, history: &History) -> Result<Question> {
         return Err(Error::failed(cause, "use the output of `abaci export`, unchanged"));
     }
     let registry = state.registry();
-    let tasks = state.shared_state().tasks().map(|task| (task.id.to_string(), Question::Task(task.id)));
+    let tasks =
+        state.shared_state().tasks().map(|task| (task.id.to_string(), Question::Task(task.id)));
     let bugs = registry.entries().map(|bug| {
         (
             bug.id.to_string(),
@@ -118,7 +129,11 @@ fn text(why: &history::Why, with_transcripts: bool) -> String {
             cause,
             render::time(record.envelope.time),
             kind,
-            record.event.as_ref().and_then(render::event_summary).map_or(String::new(), |it| output::sentence(&it)),
+            record
+                .event
+                .as_ref()
+                .and_then(render::event_summary)
+                .map_or(String::new(), |it| output::sentence(&it)),
         ]
     };
     let mut parts = vec![
@@ -129,7 +144,8 @@ fn text(why: &history::Why, with_transcripts: bool) -> String {
         ),
         render::block("In short".into(), facts),
     ];
-    for ModelTranscript { sequence, saw, said, .. } in why.model.iter().filter(|_| with_transcripts) {
+    for ModelTranscript { sequence, saw, said, .. } in why.model.iter().filter(|_| with_transcripts)
+    {
         let [saw, said] = [saw, said].map(|it| it.as_deref().unwrap_or("(not to be had)"));
         parts.push(format!("At event {sequence} the model saw:\n{saw}\nand said:\n{said}"));
     }

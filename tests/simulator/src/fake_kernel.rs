@@ -69,9 +69,9 @@ pub struct FakeCrash {
 }
 
 impl FakeKernel {
-    fn fake_crash(&self, fake_artifact: &Artifact) -> FakeCrash {
+    fn fake_crash(&self, artifact: &Artifact) -> FakeCrash {
         self.crashes
-            .get(fake_artifact.size as usize)
+            .get(artifact.size as usize)
             .cloned()
             .unwrap_or(FakeCrash { report: report(), is_fixable: true })
     }

@@ -127,7 +127,8 @@ impl<'a> Comparison<'a> {
     pub fn keeps_control_flow(&self) -> bool {
         let [old, new] = [&self.recording.map, self.map].map(|map| {
             let mut blocks = BTreeMap::<(&str, &str), u32>::new();
-            map.symbols().for_each(|it| *blocks.entry((it.file, it.function())).or_default() += it.blocks);
+            map.symbols()
+                .for_each(|it| *blocks.entry((it.file, it.function())).or_default() += it.blocks);
             blocks
         });
         old == new
@@ -147,7 +148,8 @@ impl<'a> Comparison<'a> {
         descriptions: &Descriptions,
         faulting: &str,
     ) -> ResultChanges {
-        let (map, runs_changed_code) = (&self.recording.map, self.runs_changed_code(&self.recording.map));
+        let (map, runs_changed_code) =
+            (&self.recording.map, self.runs_changed_code(&self.recording.map));
         let mut results = ResultChanges { programs: 0, differing: 0, exercising: 0, broken: None };
         // Tallies are keyed by block, and by whether the call used to succeed.
         let (mut tallies, mut at_fault) =
@@ -259,9 +261,12 @@ impl<'a> Comparison<'a> {
     fn relevant_programs(&self) -> impl Iterator<Item = &'a Program> {
         let (runs_changed_code, entries) =
             (self.runs_changed_code(&self.recording.map), self.recording.groups.iter().flatten());
-        let is_any = entries.clone().flat_map(|it| &it.calls).any(|call| runs_changed_code(&call.blocks));
+        let is_any =
+            entries.clone().flat_map(|it| &it.calls).any(|call| runs_changed_code(&call.blocks));
         entries
-            .filter(move |it| !is_any || it.calls.iter().any(|call| runs_changed_code(&call.blocks)))
+            .filter(move |it| {
+                !is_any || it.calls.iter().any(|call| runs_changed_code(&call.blocks))
+            })
             .map(|it| &it.program)
     }
 
@@ -334,12 +339,17 @@ mod tests {
     #[test]
     fn a_call_that_used_to_crash_counts_only_if_it_succeeds_in_code_with_the_same_branches() {
         let map = |set| BlockMap::for_tests(&[("set", set), ("get", 50)]);
-        let (recording, changed) = (&Recording { map: map(50), ..Recording::default() }, &["set".into()]);
+        let (recording, changed) =
+            (&Recording { map: map(50), ..Recording::default() }, &["set".into()]);
         assert!(!Comparison { recording, map: &map(48), changed }.keeps_control_flow());
         let comparison = Comparison { recording, map: &map(50), changed };
         assert!(comparison.keeps_control_flow());
         let counts = |errno, block| {
-            comparison.succeeds_in_changed_code(&[Trace { errno, blocks: vec![block], ..Trace::default() }])
+            comparison.succeeds_in_changed_code(&[Trace {
+                errno,
+                blocks: vec![block],
+                ..Trace::default()
+            }])
         };
         assert_eq!([counts(0, 1001), counts(22, 1001), counts(0, 1101)], [true, false, false]);
     }

@@ -272,11 +272,12 @@ impl Guest {
         if restored {
             self.arm_detectors(true)?;
         } else {
-            let world = std::mem::take(&mut self.world);
+            let (world, expects_hang) = (std::mem::take(&mut self.world), self.expects_hang);
             *self = Self::boot(&self.machine, &self.cancel)?.map_err(|again| {
                 let cause = message!(vm_second_boot_failed, reason = again.reason);
                 Error::new(cause, message!(vm_second_boot_failed_cure))
             })?;
+            self.expects_hang = expects_hang;
             self.prepare_world(&world)?;
         }
         (self.console, self.scanned, self.is_clean) = (Vec::new(), 0, true);

@@ -74,7 +74,11 @@ impl RegressionRun<'_> {
             let Ok(calls) = booted.guest.run(script, Collect::Results)? else { continue };
             if baseline.comparison().succeeds_in_changed_code(&calls) {
                 self.outcome.is_exercised = true;
-                self.add_check(CheckKind::Results, Grade::Passed, message!(check_crashing_program_succeeds));
+                self.add_check(
+                    CheckKind::Results,
+                    Grade::Passed,
+                    message!(check_crashing_program_succeeds),
+                );
                 break;
             }
         }

@@ -82,7 +82,8 @@ impl Outbox {
                 return self.queues.values_mut().for_each(ChannelQueue::clear);
             }
             Some(Event::ChatAnswered { channel, answer: Some(answer), locale }) => {
-                let answer = item(News::ChatAnswer(answer.clone(), *locale), None, vec![Reader::Asker]);
+                let answer =
+                    item(News::ChatAnswer(answer.clone(), *locale), None, vec![Reader::Asker]);
                 self.open(channel).push(Lane::Answer, answer);
             }
             Some(Event::JobFinished { job, outcome: Outcome::Deliver(delivered) }) => {

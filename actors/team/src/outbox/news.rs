@@ -1,10 +1,10 @@
 //! Which events people are told about, and which of them a subscription's filter selects.
 
-use abaci_messages::Locale;
 use abaci_events::{
     BugId, Card, CardKind, Event, EventId, Failure, Filter, Goal, Invitee, JobId, Message,
     PriorStatus, Priority, Record, TaskId, TaskOrBug, UserId,
 };
+use abaci_messages::Locale;
 use abaci_replay::State;
 use serde::{Deserialize, Serialize};
 

@@ -16,6 +16,7 @@ event_expected_digest = a SHA-256 digest
 event_expected_commit = a full commit hash
 
 event_malformed = it is not an ABACI event ({ $error })
+event_duplicate_key = a JSON key appears twice: { $error }
 event_digest_mismatch = its content does not match its digest
 event_newer_format = it is in format { $format }, and this release reads formats up to { $newest }
 event_wrong_subject = it is not an ABACI event (it does not belong on its subject)

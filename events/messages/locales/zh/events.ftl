@@ -27,6 +27,7 @@ event_expected_digest = 有效的 SHA-256 摘要
 event_expected_commit = 完整的提交哈希
 
 event_malformed = 它不是 ABACI 事件（{ $error }）
+event_duplicate_key = JSON 键重复出现：{ $error }
 event_digest_mismatch = 它的内容与摘要不符
 event_newer_format = 它的格式版本为 { $format }，而当前版本最高只能读取格式 { $newest }
 event_wrong_subject = 它不是 ABACI 事件（它不属于所在的 NATS 主题）
