@@ -1,11 +1,8 @@
 //! How a command fails: with a cause, a cure and an exit code.
 
 use abaci_messages::{Text, message};
-use std::process::ExitCode;
 
 use abaci_events::Failure;
-
-use crate::output;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -73,23 +70,10 @@ impl Error {
     pub fn in_stage(self, stage: &str) -> Self {
         match self {
             Self::Failed { cause, cure } => {
-                Self::failed(format!("the {stage} stage failed: {cause}"), cure)
+                Self::failed(message!(event_stage_failed, stage, cause), cure)
             }
             other => other,
         }
-    }
-
-    pub fn report(&self) -> ExitCode {
-        let (code, cause, cure) = match self {
-            Self::Failed { cause, cure } => (1, cause, cure),
-            Self::Usage { cause, cure } => (2, cause, cure),
-            Self::OutputClosed => return ExitCode::SUCCESS,
-        };
-        let [cause, cure] = [cause, cure].map(output::sentence);
-        let [error, advice] =
-            [message!(cli_error), message!(cli_cure)].map(|it| output::sentence(&it));
-        output::note(&format!("{error} {cause}\n{advice} {cure}"));
-        ExitCode::from(code)
     }
 }
 

@@ -18,9 +18,9 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::error::{Error, Result};
 
-pub const LARGEST_LOG: u64 = 64 << 20;
+pub const MAX_LOG_BYTES: u64 = 64 << 20;
 /// The size limit of a configuration or a reproducer.
-pub const LARGEST_TEXT: u64 = 8 << 20;
+pub const MAX_TEXT_BYTES: u64 = 8 << 20;
 
 /// Opens a file, or standard input for `-`. A gzip file is unpacked as it is read.
 pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
@@ -33,7 +33,7 @@ pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 /// The most that these bytes can unpack to. Deflate packs no more than 1,032 bytes into one.
-pub fn largest_unpacked(bytes: &[u8]) -> usize {
+pub fn max_unpacked_bytes(bytes: &[u8]) -> usize {
     bytes.len().saturating_mul(if bytes.starts_with(&GZIP) { 1032 } else { 1 })
 }
 
@@ -109,7 +109,7 @@ pub fn plain(saved: Vec<u8>) -> Vec<u8> {
 }
 
 pub fn reproducer(path: &Path, arch: Arch) -> Result<(Language, Vec<u8>)> {
-    program(path, text(path, LARGEST_TEXT)?, arch)
+    program(path, text(path, MAX_TEXT_BYTES)?, arch)
 }
 
 /// Checks that a reproducer is a syz program or C. C is compiled now, so that a wrong file is
@@ -160,7 +160,7 @@ impl TreeFlags {
     }
 
     pub fn config(&self) -> Result<Option<Vec<u8>>> {
-        self.config.as_ref().map(|path| config(path, &text(path, LARGEST_TEXT)?)).transpose()
+        self.config.as_ref().map(|path| config(path, &text(path, MAX_TEXT_BYTES)?)).transpose()
     }
 }
 

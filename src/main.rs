@@ -46,9 +46,9 @@ enum Command {
     TestPatch(test_patch::TestPatch),
     /// Open the pull request for a bug's patch
     Approve(approve::Approve),
-    /// Go on with a task that was interrupted
+    /// Continue a task that was interrupted
     Resume(resume::Resume),
-    /// End a task for good
+    /// End a task permanently
     Cancel(cancel::Cancel),
     /// Retry a task's parked jobs
     Retry(retry::Retry),
@@ -72,13 +72,13 @@ enum Command {
     Subscribe(subscribe::Subscribe),
     /// Print the JSON Schema of events
     Schema(schema::Schema),
-    /// Make two bugs one
+    /// Merge two bugs
     Merge(merge::Merge),
     /// Move crashes to a bug of their own, or undo a merge
     Split(split::Split),
     /// Mark a bug as fixed, so that its return is a regression
     Fixed(fixed::Fixed),
-    /// Stop analysing a known bug, and send no more news of it
+    /// Stop analysing a known bug, and send no more notifications about it
     Mute(mute::Mute),
     /// Sum up a release's test cycle
     Report(report::Report),
@@ -92,7 +92,7 @@ enum Command {
     Export(export::Export),
     /// Restore an export into an empty log
     Import(import::Import),
-    /// Go on with what is left of a damaged store
+    /// Recover what is left of a damaged store
     Salvage,
     /// Check a history, and recompute its decisions
     Audit(audit::Audit),
@@ -100,7 +100,7 @@ enum Command {
     Why(why::Why),
     /// Bring the cache and the artifacts within their quotas now
     Collect(collect::Collect),
-    /// Title the crash in each console log, and find it in the source
+    /// Give the title of the crash in each console log, and its place in the source
     Triage(triage::Triage),
     /// Say whether two console logs show one defect
     Same(same::Same),
@@ -186,6 +186,6 @@ fn main() -> ExitCode {
         .init();
     match actix::System::new().block_on(dispatch(arguments)) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => error.report(),
+        Err(error) => output::failure(&error),
     }
 }

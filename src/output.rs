@@ -3,12 +3,13 @@
 use serde_json::Value;
 use std::{
     io::{self, Write},
+    process::ExitCode,
     sync::OnceLock,
 };
 
 use abaci_events::Unreadable;
 use abaci_log::Entry;
-use abaci_messages::{Locale, Text, render_json};
+use abaci_messages::{Locale, Text, message, render_json};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
@@ -74,6 +75,19 @@ pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", harmless(text));
 }
 
+/// Prints why the command failed, and returns its exit code.
+pub fn failure(error: &Error) -> ExitCode {
+    let (code, cause, cure) = match error {
+        Error::Failed { cause, cure } => (1, cause, cure),
+        Error::Usage { cause, cure } => (2, cause, cure),
+        Error::OutputClosed => return ExitCode::SUCCESS,
+    };
+    let [error_label, cause, cure_label, cure] =
+        [&message!(cli_error), cause, &message!(cli_cure), cure].map(sentence);
+    note(&format!("{error_label} {cause}\n{cure_label} {cure}"));
+    ExitCode::from(code)
+}
+
 pub fn skipped(entry: &Entry, why: &Unreadable) {
     warn_of_unreadable(entry, "was skipped", why);
 }
@@ -94,7 +108,7 @@ pub fn unwritable(error: io::Error) -> Error {
         io::ErrorKind::BrokenPipe => Error::OutputClosed,
         _ => Error::failed(
             format!("cannot write the output: {error}"),
-            "send it somewhere with room",
+            "write it to a disk that has free space",
         ),
     }
 }

@@ -82,7 +82,7 @@ impl Settings {
         let wrong = |problem: String| {
             Error::usage(
                 format!("{}: {problem}", path.display()),
-                "mend it; docs/settings.md lists the settings",
+                "correct the file; docs/settings.md lists the settings",
             )
         };
         let text = String::from_utf8_lossy(&input::text(path, MAX_BYTES)?).replace('\u{a0}', " ");
@@ -210,7 +210,7 @@ fn resolve(
         test.files = test.files.as_deref().map(beside);
         if let Some(files) = test.files.as_ref().filter(|it| !it.is_dir()) {
             return Err(format!(
-                "a test's files are in {}, which is no directory",
+                "a test's files are in {}, which is not a directory",
                 files.display()
             ));
         } else if test.words().is_empty() {

@@ -146,6 +146,35 @@ impl Sealed {
             previous: head.map(|head| head.digest.clone()),
             idempotency_key: person.and_then(|it| it.idempotency_key.clone()),
         };
+        Self::seal(envelope, person, head, event)
+    }
+
+    /// A line that an export adds to the log's events. Such lines keep format 1, so that every
+    /// release gives the same export of a log, with the same digest.
+    pub fn export_line(id: EventId, time: DateTime<Utc>, event: &Event) -> Self {
+        let envelope = Envelope {
+            id,
+            time,
+            source: Source::Cli,
+            subject: Subject::from("abaci.export".to_owned()),
+            task: TaskId::NONE,
+            owner: UserId(String::new()),
+            cause: None,
+            basis: None,
+            format_version: 1,
+            rules_version: 0,
+            previous: None,
+            idempotency_key: None,
+        };
+        Self::seal(envelope, None, None, event)
+    }
+
+    fn seal(
+        envelope: Envelope,
+        person: Option<&Person>,
+        head: Option<&Head>,
+        event: &Event,
+    ) -> Self {
         let constants = json!({"specversion": "1.0", "datacontenttype": "application/json"});
         let mut fields = Map::new();
         for part in [constants, json!(envelope), json!(person), json!(event)] {

@@ -134,7 +134,7 @@ impl State {
     fn task_waits(&self, task: &TaskState) -> Option<PendingDecision> {
         let decision = match task.parked().next() {
             Some((_, failure)) => {
-                format!("mend the cause and `abaci retry {}`: {failure}", task.id)
+                format!("fix the cause and run `abaci retry {}`: {failure}", task.id)
             }
             None => task.proposed_plan().map(|_| "confirm its plan, or cancel it".into())?,
         };

@@ -148,7 +148,7 @@ impl<'a> Bisector<'a> {
         let cause = format!("the command passed all of {MAX_RUNS} runs at the bad revision");
         Err(Error::failed(
             cause,
-            "check --bad, and that the command exits with 1 to 127, bar 125, when it fails",
+            "check --bad, and that the command exits with 1 to 127, except 125, when it fails",
         ))
     }
 

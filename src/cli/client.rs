@@ -74,7 +74,10 @@ pub fn segment(typed: &str) -> Result<&str> {
     let typed = typed.trim();
     let is_id = !typed.is_empty() && typed.chars().all(|c| c.is_ascii_alphanumeric());
     is_id.then_some(typed).ok_or_else(|| {
-        Error::failed(format!("{typed:?} is no id"), "take one from `abaci tasks` or `abaci bugs`")
+        Error::failed(
+            format!("{typed:?} is not an id"),
+            "take one from `abaci tasks` or `abaci bugs`",
+        )
     })
 }
 

@@ -15,7 +15,7 @@ const MAX_REASON_CHARS: usize = 2000;
 
 #[derive(clap::Args)]
 pub struct Why {
-    /// Why, for the record
+    /// The reason, which is recorded in the log
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }

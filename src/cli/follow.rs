@@ -92,7 +92,7 @@ pub async fn stop(supervisor: Supervisor) {
         // Child processes end with this one.
         () = interruption() => std::process::exit(1),
         () = tokio::time::sleep(STOP_TIMEOUT) => {
-            output::note("warning: the log does not answer, so the jobs that were running are not given back");
+            output::note("warning: the log does not answer, so the jobs that were running were not returned to their queues");
             std::process::exit(1)
         }
     }

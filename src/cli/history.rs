@@ -50,7 +50,7 @@ impl HistorySource {
 
 fn no_copy(error: io::Error) -> Error {
     let cause = format!("cannot keep a copy of the history: {error}");
-    Error::failed(cause, "set TMPDIR to a directory with room")
+    Error::failed(cause, "set TMPDIR to a directory that has free space")
 }
 
 /// Copies a pipe or a device, which can be read only once. It may never end, so the copy stops at

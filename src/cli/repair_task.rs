@@ -23,16 +23,16 @@ pub fn request(typed: &str, state: &State) -> Result<Request> {
         found.and_then(|(task, case)| Some((task, case, task.tree()?, case.reproducer.as_ref()?)));
     let (task, case, tree, reproducer) = found.ok_or_else(|| {
         Error::failed(
-            format!("bug {bug} has no reproducer, so no patch can be proved"),
+            format!("bug {bug} has no reproducer, so no patch can be verified"),
             "give it one with `abaci submit --repro`, on a revision that builds and crashes",
         )
     })?;
-    let (mut errand, mut options) = (RepairInputs::default(), Options::default());
-    (errand.tree, errand.programs, errand.cause) =
+    let (mut repair_inputs, mut options) = (RepairInputs::default(), Options::default());
+    (repair_inputs.tree, repair_inputs.programs, repair_inputs.cause) =
         (Some(tree.clone()), task.programs().cloned(), case.cause.clone());
     (options.arch, options.syzlang) =
         (Some(tree.recipe.arch), task.request.options.syzlang.clone());
-    options.repair_inputs = Some(errand.into());
+    options.repair_inputs = Some(repair_inputs.into());
     let (log, source, language) =
         (reproducer.log.clone(), Some(reproducer.source.clone()), reproducer.language);
     Ok(Request {
@@ -53,7 +53,7 @@ pub async fn run(home: &Home, connection: &Connection, request: Request) -> Resu
     let host = home.host()?;
     let ended = follow::follow(host, connection, follow::start(connection, request).await?).await?;
     ended.check()?;
-    let cause = format!("task {} met no crash", ended.task.id);
+    let cause = format!("task {} found no crash", ended.task.id);
     let bug = ended
         .bugs
         .first()

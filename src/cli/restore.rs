@@ -140,7 +140,7 @@ pub async fn restore(history: History, checked: Checked, log: &Log) -> Result<Re
             let cause = format!("the artifact {} does not match its digest", artifact.sha256);
             return Err(Error::failed(
                 cause,
-                "take it from another copy, or delete it to do without",
+                "take it from another copy, or delete it to import without it",
             ));
         }
         log.artifacts().restore(artifact, &bytes).await?;

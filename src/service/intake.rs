@@ -98,7 +98,7 @@ impl Upload {
 
 impl Service {
     async fn read_upload(&self, caller: &Caller, body: Vec<u8>) -> Result<Upload> {
-        let size = input::largest_unpacked(&body).min(MAX_CRASH_BYTES);
+        let size = input::max_unpacked_bytes(&body).min(MAX_CRASH_BYTES);
         let reservation = self.unpacking.reserve(caller, size).await?;
         tokio::task::spawn_blocking(move || Upload::read(body, reservation)).await?
     }

@@ -153,7 +153,7 @@ fn each_kind_of_damage_is_found_at_its_line() {
     check_diverges(
         &[&lines[..end - 2], &[renumbered(&lines[end - 1], end, end - 1)]].concat(),
         end - 1,
-        "the seal is not that of",
+        "the seal does not match",
     );
 }
 
@@ -182,7 +182,7 @@ fn a_rewritten_log_is_detected_by_its_decisions_or_by_a_saved_digest() {
     }
     check_diverges(&export(&forged), at + 1, "rules 6 decide another abaci.fix.found");
     forged[at].envelope.basis = None;
-    check_diverges(&export(&forged), at + 1, "names no basis");
+    check_diverges(&export(&forged), at + 1, "does not name the log position");
     let mut again = honest[at].clone();
     again.envelope.id = EventId::generate();
     check_diverges(
@@ -211,7 +211,7 @@ fn a_rewritten_log_is_detected_by_its_decisions_or_by_a_saved_digest() {
     assert_eq!(home.json(&expecting[..3])["ok"], true);
     home.fails(&expecting, 1, &["rewritten or cut back"]);
     shifted[5].envelope.owner = UserId("other".into());
-    check_diverges(&export(&shifted), 6, "its owner is not its task's");
+    check_diverges(&export(&shifted), 6, "its owner is not the owner of its task");
 }
 
 #[test]

@@ -65,7 +65,11 @@ fn wrong_usage_exits_with_2_and_writes_nothing() {
 #[test]
 fn a_failed_build_gives_the_error_and_keeps_the_output() {
     let home = with_tree("@echo 'thing.c:1: error: no good' >&2; false");
-    home.fails(&RUN, 1, &["the build stage failed", "thing.c:1: error: no good", "cure: mend"]);
+    home.fails(
+        &RUN,
+        1,
+        &["the build stage failed", "thing.c:1: error: no good", "cure: fix the error"],
+    );
     let log =
         fs::read_to_string(home.json(&["tasks"])["tasks"][0]["failure_log"].as_str().unwrap());
     assert!(log.unwrap().contains("no good"));

@@ -16,7 +16,6 @@ use crate::{
         CRASH, Home, TITLE,
         browser::Browser,
         server::{Server, id, items},
-        wait_until,
     },
 };
 
@@ -27,8 +26,9 @@ const OUTPUT_OF_TOOLS: [&str; 4] =
 /// Checks that no two English words follow each other, except in `verbatim` and in commands.
 #[track_caller]
 fn check_chinese(text: &str, verbatim: &[&str]) {
-    static ENGLISH: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"`[^`]*`|(?<words>[A-Za-z]{2,} [a-z]{2,})").unwrap());
+    static ENGLISH: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"[`｀][^`｀]*[`｀]|(?<words>[A-Za-z]{2,} [a-z]{2,})").unwrap()
+    });
     let own = verbatim.iter().fold(text.to_owned(), |text, it| text.replace(it, ""));
     let english = Vec::from_iter(
         ENGLISH.captures_iter(&own).filter_map(|it| Some(it.name("words")?.as_str())),
@@ -114,15 +114,11 @@ fn chat_replies_and_questions_are_chinese() {
         (chat::MY_BUGS_IN_CHINESE, TITLE),
         (&format!("查看 {bug}"), TITLE),
         (&format!("批准 {bug}"), "补丁"),
-        ("测试 ours 的 nothing", "请指定"),
+        ("测试 ours 的 nothing", "请重新发起"),
     ] {
         ding.ask("owner", "owner", message, part);
     }
-    wait_until(|| ding.sent("owner").len() >= 5);
     for message in ding.sent("owner") {
-        // The card of the submitted log was sent before the user had written any Chinese.
-        if !message.text.contains("Crash found") {
-            check_chinese(&message.text, &[TITLE]);
-        }
+        check_chinese(&message.text, &[TITLE]);
     }
 }

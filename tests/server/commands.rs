@@ -53,7 +53,7 @@ fn commands_work_through_a_server_with_a_token_and_keep_no_state() {
     );
     owner.fails(&["replay"], 2, &["does not work through a server"]);
     owner.fails(&["token", "guest"], 1, &["only an operator"]);
-    owner.fails(&["show", "../tokens"], 1, &["is no id"]);
+    owner.fails(&["show", "../tokens"], 1, &["is not an id"]);
     server.home.fails(&["bugs", "--server", &server.url], 2, &["ABACI_TOKEN"]);
     assert!(!owner.path("home").exists());
 }

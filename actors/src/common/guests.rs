@@ -95,11 +95,11 @@ pub(crate) fn executor(job: &Job, arch: Arch) -> Result<Vec<u8>> {
 }
 
 /// Restores the guest and runs the scripts until the first crash or hang, which it returns. After
-/// the last script it waits `linger` for a late crash.
+/// the last script it waits `late_crash_wait` for a late crash.
 pub(crate) fn run_scripts<'a>(
     guest: &mut Guest,
     scripts: impl Iterator<Item = &'a Script>,
-    linger: Duration,
+    late_crash_wait: Duration,
 ) -> Result<Option<GuestFailure>> {
     guest.restore()?;
     for script in scripts {
@@ -107,5 +107,5 @@ pub(crate) fn run_scripts<'a>(
             return Ok(Some(failure));
         }
     }
-    Ok(guest.wait_for_crash(linger)?)
+    Ok(guest.wait_for_crash(late_crash_wait)?)
 }

@@ -108,7 +108,7 @@ impl Attempt<'_> {
             };
         history.last().map_or(Ok(()), |script| guest.prepare_world(&script.world))?;
         guest.expects_hang = abaci_report::is_hang(&self.work.report.kind);
-        for linger in LATE_CRASH_WAITS {
+        for late_crash_wait in LATE_CRASH_WAITS {
             let crashes = |scripts: &[Script]| {
                 if !self.may_reduce() {
                     return Ok(false);
@@ -116,8 +116,11 @@ impl Attempt<'_> {
                 let again = &scripts[scripts.len().saturating_sub(1)..];
                 let again =
                     std::iter::repeat_n(again, if races(scripts) { RACE_REPEATS } else { 0 });
-                let failure =
-                    run_scripts(&mut guest, scripts.iter().chain(again.flatten()), linger)?;
+                let failure = run_scripts(
+                    &mut guest,
+                    scripts.iter().chain(again.flatten()),
+                    late_crash_wait,
+                )?;
                 Ok(self.is_same_crash(failure, |job| {
                     Ok(Trigger::Programs { programs: job.write(&scripts)? })
                 })?)

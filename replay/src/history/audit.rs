@@ -214,13 +214,13 @@ impl StructureCheck {
         self.check_version(record)?;
         require(
             envelope.cause.is_none_or(|it| self.ids.contains(&it)),
-            "its cause is no earlier event",
+            "its cause is not an earlier event",
         )?;
-        require(self.ids.insert(envelope.id), "an earlier event has its id")?;
+        require(self.ids.insert(envelope.id), "an earlier event has the same id")?;
         let owner = self.owners.entry(envelope.task).or_insert_with(|| envelope.owner.clone());
         require(
             envelope.task == TaskId::NONE || *owner == envelope.owner,
-            "its owner is not its task's",
+            "its owner is not the owner of its task",
         )?;
         let Some(event) = &record.event else {
             audit.unknown.push(sequence);
@@ -265,10 +265,10 @@ impl StructureCheck {
         let Some(basis) = envelope.basis else {
             return require(
                 needs_no_rule(record, event),
-                "it is neither a fact nor a person's act, and names no basis",
+                "it is a decision, but it does not name the log position that it was based on",
             );
         };
-        require(basis < record.sequence, "its basis is not before it")?;
+        require(basis < record.sequence, "it claims to be based on a later position in the log")?;
         if envelope.rules_version != RULES_VERSION {
             let (rules, release) = (envelope.rules_version, release_with(envelope.rules_version));
             let first = Stretch { rules, decisions: 0, first: sequence, last: sequence, release };

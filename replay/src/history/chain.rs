@@ -3,7 +3,7 @@
 use abaci_events::{Digest, Event, EventId, Record, Sequence, Unreadable};
 use serde::Serialize;
 
-use super::{Line, export::Running, restored};
+use super::{Line, export::RunningDigest, restored};
 
 /// The first place where a history is not what it should be.
 #[derive(Clone, Debug, Serialize)]
@@ -39,7 +39,7 @@ impl std::fmt::Display for Divergence {
 
 #[derive(Default)]
 pub struct Chain {
-    running: Running,
+    running: RunningDigest,
     is_sealed: bool,
     lines: u64,
 }
@@ -67,7 +67,7 @@ impl Chain {
         let due = self.running.count + 1;
         if record.sequence.0 != due {
             return wrong(&format!(
-                "event {due} is due here, so a line was removed, moved or added"
+                "event {due} was expected here, so a line was removed, moved or added"
             ));
         }
         match &record.event {
@@ -76,7 +76,7 @@ impl Chain {
                 Ok(None)
             }
             Some(Event::ExportSealed { .. }) => {
-                wrong("the seal is not that of the lines before it")
+                wrong("the seal does not match the lines before it")
             }
             Some(Event::ExportUnreadable { .. }) => {
                 self.running.add(record);

@@ -1,9 +1,6 @@
 //! Turns log messages into the lines of an export, and those lines back into messages.
 
-use abaci_events::{
-    Digest, Event, EventId, Origin, Record, Sealed, Sequence, Source, Subject, TaskId, Unreadable,
-    UserId,
-};
+use abaci_events::{Digest, Event, EventId, Record, Sealed, Sequence, Subject, Unreadable};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::{DateTime, Utc};
 
@@ -11,19 +8,19 @@ use super::Line;
 
 /// One digest for a whole history. Each event's digest goes into it, in order.
 #[derive(Clone, Debug)]
-pub(super) struct Running {
+pub(super) struct RunningDigest {
     pub(super) count: u64,
     pub(super) digest: Digest,
     time: DateTime<Utc>,
 }
 
-impl Default for Running {
+impl Default for RunningDigest {
     fn default() -> Self {
         Self { count: 0, digest: Digest::of(b""), time: DateTime::UNIX_EPOCH }
     }
 }
 
-impl Running {
+impl RunningDigest {
     pub(super) fn add(&mut self, record: &Record) {
         self.digest =
             Digest::of_parts(&[&self.digest, &record.digest].map(|it| it.as_str().as_bytes()));
@@ -32,27 +29,17 @@ impl Running {
 
     /// Makes a seal or a placeholder. It depends only on the earlier lines, so the same log always
     /// gives the same export.
-    fn own(&self, event: &Event) -> Sealed {
-        let (source, task, owner) = (Source::Cli, TaskId::NONE, UserId(String::new()));
-        let origin = Origin { source, task, owner, cause: None, basis: None, rules_version: 0 };
-        let stamp = (EventId::derive(&[self.digest.as_str()]), self.time);
-        Sealed::with_id_and_time(
-            stamp,
-            None,
-            origin,
-            Subject::from("abaci.export".to_owned()),
-            None,
-            event,
-        )
+    fn export_line(&self, event: &Event) -> Sealed {
+        Sealed::export_line(EventId::derive(&[self.digest.as_str()]), self.time, event)
     }
 
     pub(super) fn seal(&self) -> Sealed {
-        self.own(&Event::ExportSealed { count: self.count, digest: self.digest.clone() })
+        self.export_line(&Event::ExportSealed { count: self.count, digest: self.digest.clone() })
     }
 }
 
 #[derive(Default)]
-pub struct Exporter(Running);
+pub struct Exporter(RunningDigest);
 
 impl Exporter {
     /// The lines for the log's next message. `record` is `None` if that message is not an event.
@@ -82,7 +69,7 @@ impl Exporter {
             subject: subject.to_owned().into(),
             base64: BASE64_STANDARD.encode(bytes),
         };
-        let (sequence, json) = (Sequence(self.0.count + 1), self.0.own(&event).json);
+        let (sequence, json) = (Sequence(self.0.count + 1), self.0.export_line(&event).json);
         self.0.add(&Record::decode(sequence, &json)?);
         Record::line(sequence, &json)
     }

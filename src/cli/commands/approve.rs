@@ -41,7 +41,7 @@ impl Approve {
         };
         if let (Some(task), None) = (task, &opened) {
             return Err(Error::failed(
-                format!("task {task} opened nothing"),
+                format!("task {task} opened no pull request"),
                 "run the command again",
             ));
         }
@@ -51,7 +51,7 @@ impl Approve {
             &Approved { bug, title: &title, body: &body.to_string(), pull_request, was_open },
             || match pull_request {
                 None => format!("{title}\n\n{body}"),
-                Some(url) if was_open => format!("The forge has it already: {url}"),
+                Some(url) if was_open => format!("The forge already has this pull request: {url}"),
                 Some(url) => format!("Opened {url}"),
             },
         )

@@ -92,7 +92,7 @@ impl Audit {
         }
         faults.extend(history.damage());
         if self.expect.is_some() && audit.kept_at.is_none() {
-            faults.push("no start of this history has the expected digest, so it was rewritten or cut back, or is another".into());
+            faults.push("no prefix of this history has the expected digest, so the history was rewritten or truncated, or it is a different one".into());
         }
         let verdict = Verdict {
             ok: faults.is_empty(),
@@ -138,7 +138,7 @@ impl Verdict {
         facts.extend([
             ("Diverges", self.divergence.as_ref().map(ToString::to_string)),
             ("Events", Some(self.events.to_string())),
-            ("Decisions", Some(format!("{} made again, with the same result", self.decisions))),
+            ("Decisions", Some(format!("{} recomputed, with the same result", self.decisions))),
         ]);
         facts.extend(render::fact_lines("Lost", listed(&self.lost)));
         facts.extend(self.salvages.iter().map(|Salvage { sequence, by, finding }| {
@@ -159,7 +159,7 @@ impl Verdict {
             (
                 "Artifacts",
                 Some(format!(
-                    "{checked} checked, {collected} collected, {lost} lost, {} changed, {} not to be had",
+                    "{checked} checked, {collected} collected, {lost} lost, {} changed, {} not found",
                     changed.len(),
                     unchecked.len()
                 )),

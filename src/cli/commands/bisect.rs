@@ -31,13 +31,13 @@ pub struct Bisect {
     /// A revision where the command passes
     #[arg(long, value_name = "REV")]
     good: String,
-    /// A revision where it fails, if only now and then
+    /// A revision where it fails, even if only sometimes
     #[arg(long, value_name = "REV")]
     bad: String,
     /// Look first at the commits that change this file or directory; may be repeated
     #[arg(long, value_name = "PATH")]
     hint: Vec<String>,
-    /// Test so many revisions at once, each in a work tree of its own
+    /// Test this many revisions at once, each in a work tree of its own
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=MAX_PENDING as i64))]
     jobs: u8,
     /// Run in a work tree; it exits with 0 to pass, 125 to skip, and 1 to 127 to fail
@@ -130,11 +130,13 @@ impl Bisect {
                 (Some((at, confidence)), None, Vec::new())
             }
             Step::Hidden(suspects) => {
-                (None, Some("those that would tell them apart are skipped"), suspects)
+                (None, Some("the commits that would tell them apart were skipped"), suspects)
             }
-            Step::Unsettled(suspects) => {
-                (None, Some("the runs allowed did not tell them apart"), suspects)
-            }
+            Step::Unsettled(suspects) => (
+                None,
+                Some("the limit of runs was reached before they could be told apart"),
+                suspects,
+            ),
             Step::Run { .. } | Step::Wait => (None, None, Vec::new()),
         };
         let experiment = |(at, tried): (&Position, &TestResult)| {

@@ -7,7 +7,7 @@ use crate::{cli::home::Home, error::Result, render};
 
 #[derive(clap::Args)]
 pub struct Collect {
-    /// Say what would go, and remove nothing
+    /// List what would be removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
 }

@@ -14,10 +14,10 @@ pub struct Context {
     /// The crashed kernel's source, or part of it
     #[arg(long, value_name = "DIR")]
     source: PathBuf,
-    /// The commit that brought the crash, if the source is a git checkout
+    /// The commit that introduced the crash, if the source is a git checkout
     #[arg(long, value_name = "REVISION")]
     cause: Option<String>,
-    /// The window to fit, in tokens [default: the model's context_tokens]
+    /// The size limit of the output, in tokens [default: the model's context_tokens]
     #[arg(long, value_parser = clap::value_parser!(u32).range(CONTEXT_TOKENS))]
     tokens: Option<u32>,
     /// A console log; - for standard input

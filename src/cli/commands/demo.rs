@@ -33,7 +33,7 @@ impl Demo {
             .for_each(|defect| output::note(&format!("  - {}", defect.description)));
         let generated = generate(home, abaci_demo::pigeonhole, self.tarball)
             .await
-            .map_err(|error| error.in_stage("demo set-up"))?;
+            .map_err(|error| error.in_stage("set-up"))?;
 
         let (repo, sentence) = (generated.repo.display().to_string(), &scenario.sentence);
         let upstream = format!("{repo}#upstream");

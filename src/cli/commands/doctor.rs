@@ -166,14 +166,14 @@ pub async fn model(host: Host) -> Result<String> {
     let checking = tokio::task::spawn_blocking(move || {
         let Some(model) = &host.model else {
             return Err(Error::failed(
-                "none is set, so rules do all",
+                "none is set, so only the rules are used",
                 "give --model-url and --model",
             ));
         };
         let checked = model.check(&mut MemoryJournal::default())?;
         checked
             .map_err(|why| Error::failed(why, "check its address, its name and ABACI_MODEL_KEY"))?;
-        Ok(format!("{} answers in form", model.name()))
+        Ok(format!("{} answers in the expected format", model.name()))
     });
     checking.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

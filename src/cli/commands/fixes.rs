@@ -48,7 +48,7 @@ impl Fixes {
         home.create()?;
         if store.is_shallow() {
             output::note(
-                "warning: the repository is shallow, so fixes of its older commits are missed; `git fetch --unshallow` mends that",
+                "warning: the repository is shallow, so fixes of its older commits are missed; `git fetch --unshallow` fixes that",
             );
         }
         let (origin, fixes) = match commit {

@@ -19,7 +19,7 @@ pub struct Import {
     /// Where its artifacts are
     #[arg(long, value_name = "DIR")]
     artifacts: Option<PathBuf>,
-    /// Take it even if it has lost events or artifacts, or fails its audit; the log records that
+    /// Import it even if it has lost events or artifacts, or fails its audit; the log records that
     #[arg(long)]
     accept_damage: bool,
 }

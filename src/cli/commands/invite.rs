@@ -17,7 +17,7 @@ pub struct Invite {
     id: String,
     /// Who may read and discuss it [default: list who may]
     user: Option<String>,
-    /// Take the invitation back
+    /// Withdraw the invitation
     #[arg(long, requires = "user")]
     withdraw: bool,
 }

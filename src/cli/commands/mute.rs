@@ -13,10 +13,10 @@ use crate::{
 pub struct Mute {
     /// The bug
     bug: String,
-    /// Why, for the record
+    /// The reason, which is recorded in the log
     #[arg(long, value_name = "TEXT", conflicts_with = "undo")]
     reason: Option<String>,
-    /// Analyse it and tell of it again
+    /// Unmute the bug, so that it is analysed and reported again
     #[arg(long)]
     undo: bool,
 }

@@ -46,7 +46,7 @@ pub struct Search {
     /// Leave out what was committed after this day [default: repair.patterns_until]
     #[arg(long, value_name = "DATE")]
     until: Option<Day>,
-    /// The least similarity, from 0 to 1
+    /// The minimum similarity, from 0 to 1
     #[arg(long, default_value_t = THRESHOLD)]
     threshold: f32,
     /// How many to list, at most

@@ -20,14 +20,14 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Plan {
     #[command(flatten)]
-    wish: SentenceArguments,
+    arguments: SentenceArguments,
     /// A kernel tree in which to look the target up; it is only read
     #[arg(long, value_name = "DIR")]
     source: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
-struct Shown {
+struct PlanOutput {
     repo: Option<String>,
     branch: Option<String>,
     arch: Arch,
@@ -58,19 +58,18 @@ struct Target {
 impl Plan {
     pub async fn run(self, home: &Home) -> Result<()> {
         let host = home.host()?;
-        let wishes =
-            ResolvedRequest::of(&self.wish.request(&host)?, &host.trees).map_err(misread)?;
-        let sentence = self.wish.sentence.join(" ");
+        let resolved_request =
+            ResolvedRequest::of(&self.arguments.request(&host)?, &host.trees).map_err(misread)?;
+        let sentence = self.arguments.sentence.join(" ");
         let planning = tokio::task::spawn_blocking(move || {
-            let resolved = self.source.map(|source| look_up(&source, &sentence, &wishes, &host));
-            Ok::<_, Error>(Shown::of(wishes, resolved.transpose()?))
+            let resolved =
+                self.source.map(|source| look_up(&source, &sentence, &resolved_request, &host));
+            Ok::<_, Error>(PlanOutput::of(resolved_request, resolved.transpose()?))
         });
-        let shown =
+        let plan =
             planning.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
-        home.format.print(&shown, || shown.text())?;
-        shown
-            .question
-            .map_or(Ok(()), |question| Err(Error::failed(&question.text, question.cure())))
+        home.format.print(&plan, || plan.text())?;
+        plan.question.map_or(Ok(()), |question| Err(Error::failed(&question.text, question.cure())))
     }
 }
 
@@ -79,17 +78,19 @@ type TargetOrQuestion = std::result::Result<(ResolvedTarget, Vec<Obstacle>), Que
 fn look_up(
     directory: &Path,
     sentence: &str,
-    wishes: &ResolvedRequest,
+    resolved_request: &ResolvedRequest,
     host: &Host,
 ) -> Result<TargetOrQuestion> {
     let (cancel, mut journal) = (Cancel::default(), MemoryJournal::default());
-    let source = Source::of_directory(directory, convert::arch(wishes.arch), &cancel)?;
+    let source = Source::of_directory(directory, convert::arch(resolved_request.arch), &cancel)?;
     // The default branch of a named tree may not exist in this checkout, so only a branch that the
     // user gave is used.
-    let until =
-        wishes.revision.as_deref().filter(|_| !wishes.defaulted.contains(&PlanPart::Branch));
+    let until = resolved_request
+        .revision
+        .as_deref()
+        .filter(|_| !resolved_request.defaulted.contains(&PlanPart::Branch));
     let until = until.unwrap_or("HEAD");
-    let changed = wishes
+    let changed = resolved_request
         .since
         .as_ref()
         .map(|it| abaci_git::changed_in(directory, &it.replacen("HEAD", until, 1), until, &cancel));
@@ -99,19 +100,23 @@ fn look_up(
         sentence,
         cancel: &cancel,
     });
-    let resolved =
-        resolve_target(&source, &wishes.subjects, changed.transpose()?.as_deref(), fallback)?;
+    let resolved = resolve_target(
+        &source,
+        &resolved_request.subjects,
+        changed.transpose()?.as_deref(),
+        fallback,
+    )?;
     if let Some(problem) = journal.0.pop().and_then(|last| last.problem) {
         output::note(&format!("warning: the model was no help: {problem}"));
     }
-    Ok(resolved.map(|resolve_target| {
-        let obstacles = resolve_target.obstacles(&source);
-        (resolve_target, obstacles)
+    Ok(resolved.map(|target| {
+        let obstacles = target.obstacles(&source);
+        (target, obstacles)
     }))
 }
 
-impl Shown {
-    fn of(wishes: ResolvedRequest, resolved: Option<TargetOrQuestion>) -> Self {
+impl PlanOutput {
+    fn of(resolved_request: ResolvedRequest, resolved: Option<TargetOrQuestion>) -> Self {
         let target = |(ResolvedTarget { target, ignored, decided_by, .. }, obstacles)| Target {
             config: target.all_options().iter().map(|name| format!("CONFIG_{name}")).collect(),
             paths: target.paths,
@@ -120,18 +125,18 @@ impl Shown {
             decided_by,
             obstacles,
         };
-        let words = wishes.subjects.into_iter().flat_map(|subject| subject.words);
+        let words = resolved_request.subjects.into_iter().flat_map(|subject| subject.words);
         Self {
-            repo: wishes.repo,
-            branch: wishes.revision,
-            arch: wishes.arch,
-            duration_secs: wishes.duration_secs,
-            since: wishes.since,
-            compiler: wishes.compiler,
-            engine: wishes.engine,
-            fault_injection: wishes.fault_injection,
+            repo: resolved_request.repo,
+            branch: resolved_request.revision,
+            arch: resolved_request.arch,
+            duration_secs: resolved_request.duration_secs,
+            since: resolved_request.since,
+            compiler: resolved_request.compiler,
+            engine: resolved_request.engine,
+            fault_injection: resolved_request.fault_injection,
             words: words.filter(|word| !word.contains(' ')).collect(),
-            defaulted: wishes.defaulted,
+            defaulted: resolved_request.defaulted,
             question: resolved.as_ref().and_then(|resolved| resolved.as_ref().err().cloned()),
             target: resolved.and_then(|resolved| resolved.ok()).map(target),
         }

@@ -26,7 +26,7 @@ pub struct Report {
     /// The release's branch, tag or commit [default: the commit that was tested last]
     #[arg(long, value_name = "REVISION", visible_alias = "branch")]
     release: Option<String>,
-    /// The previous release [default: the newest tag behind it]
+    /// The previous release [default: the newest tag in its history]
     #[arg(long, value_name = "REVISION")]
     since: Option<String>,
 }
@@ -133,7 +133,10 @@ impl Summary {
             ("Release", Some(name(&self.release))),
             (
                 "Since",
-                Some(self.since.as_ref().map_or("the start; no tag is behind it".into(), name)),
+                Some(self.since.as_ref().map_or(
+                    "the first commit, because the history has no earlier tag".into(),
+                    name,
+                )),
             ),
             (
                 "Tested",

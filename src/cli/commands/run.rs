@@ -29,7 +29,7 @@ const MAX_CORPUS_BYTES: u64 = 1 << 30;
 #[derive(clap::Args, Default)]
 pub struct Run {
     #[command(flatten)]
-    pub wish: SentenceArguments,
+    pub arguments: SentenceArguments,
     #[command(flatten)]
     following: FollowFlags,
     /// Descriptions for the built-in engine, in place of derived ones; may be repeated
@@ -56,8 +56,8 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn of(wish: SentenceArguments) -> Self {
-        Self { wish, ..Self::default() }
+    pub fn of(arguments: SentenceArguments) -> Self {
+        Self { arguments, ..Self::default() }
     }
 
     pub async fn run(mut self, home: &Home) -> Result<()> {
@@ -67,7 +67,7 @@ impl Run {
         }
         let mut ended = self.follow(home, home.host()?).await?;
         if let Some(paths) = ended.task.question.as_ref().and_then(ask) {
-            self.wish.targets = paths;
+            self.arguments.targets = paths;
             ended = self.follow(home, home.host()?).await?;
         }
         ended.print(home)
@@ -76,19 +76,19 @@ impl Run {
     /// The request for a server. The server reads the sentence itself, with its own names for
     /// trees.
     fn wanted(&self) -> Result<NewTask> {
-        let (wish, options) = (&self.wish, self.wish.options());
+        let (arguments, options) = (&self.arguments, self.arguments.options());
         remote::refuse_flags(&[
-            ("--config", wish.tree.config.is_some()),
+            ("--config", arguments.tree.config.is_some()),
             ("--syzlang", !self.syzlang.is_empty()),
             ("--workdir", self.workdir.is_some()),
             ("sizing the guests", self.guests.or(self.cpus).or(self.memory).is_some()),
         ])?;
         Ok(NewTask {
-            sentence: wish.sentence.join(" "),
-            repo: wish.tree.repo.clone(),
-            branch: wish.branch.clone(),
-            upstream: wish.tree.upstream_as_given(),
-            duration_secs: wish.duration_secs()?,
+            sentence: arguments.sentence.join(" "),
+            repo: arguments.tree.repo.clone(),
+            branch: arguments.branch.clone(),
+            upstream: arguments.tree.upstream_as_given(),
+            duration_secs: arguments.duration_secs()?,
             targets: options.targets,
             arch: options.arch,
             compiler: options.compiler,
@@ -102,7 +102,7 @@ impl Run {
     }
 
     pub async fn follow(&self, home: &Home, host: Host) -> Result<Ended> {
-        let (mut request, config) = (self.wish.request(&host)?, self.wish.tree.config()?);
+        let (mut request, config) = (self.arguments.request(&host)?, self.arguments.tree.config()?);
         request.options.following = self.following.following()?;
         let syzlang =
             (!self.syzlang.is_empty()).then(|| request::syzlang(&self.syzlang)).transpose()?;

@@ -97,15 +97,15 @@ async fn try_one(
         subject: exercise.subject(),
     };
     let finding = Finding::Commit { commit, confidence_ppm: 1_000_000 };
-    let (mut errand, mut options) = (RepairInputs::default(), Options::default());
-    errand.cause = Some(Bisection {
+    let (mut repair_inputs, mut options) = (RepairInputs::default(), Options::default());
+    repair_inputs.cause = Some(Bisection {
         finding,
         experiments: Vec::new(),
         overlay: None,
         revert: None,
         older_than: None,
     });
-    (options.repair_inputs, options.targets) = (Some(errand.into()), vec![exercise.path()]);
+    (options.repair_inputs, options.targets) = (Some(repair_inputs.into()), vec![exercise.path()]);
     let goal = Goal::Provoke {
         reproducer: connection.put_one(exercise.reproducer().as_bytes()).await?,
         language: Language::C,

@@ -63,7 +63,7 @@ impl Serve {
             Ok(listener) => Ok(Some(listener)),
             Err(error) if self.listen.is_none() && self.actors.is_some() => {
                 output::note(&format!(
-                    "warning: no API or pages are served, since {address} cannot be had: {error}"
+                    "warning: no API or pages are served, since {address} cannot be bound: {error}"
                 ));
                 Ok(None)
             }
@@ -199,7 +199,9 @@ async fn converse(chat: Option<&Chat>) -> Infallible {
     let warn = |text: &str| output::note(&format!("warning: {text}"));
     let take = async |inbound| {
         let stored = chat.store(inbound).await;
-        stored.map_err(|why| warn(&format!("a chat message was not taken: {}", why.cause))).is_ok()
+        stored
+            .map_err(|why| warn(&format!("a chat message was not accepted: {}", why.cause)))
+            .is_ok()
     };
     tokio::select! {
         never = chat.robot.listen(take, warn), if chat.robot.mode() == RobotMode::Stream => never,

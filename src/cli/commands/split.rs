@@ -16,9 +16,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Split {
-    /// The bug; with no crashes, one that is to leave the bug it was merged into
+    /// The bug. If no crash is given, this undoes the bug's merge into another
     bug: String,
-    /// Crashes of it, as `abaci show` lists them. Each takes the others of its guise along
+    /// Its crashes, as `abaci show` lists them. The other crashes of the same variant move too
     #[arg(value_name = "CRASH")]
     crashes: Vec<String>,
     #[command(flatten)]
@@ -34,7 +34,7 @@ impl Split {
     fn decide(&self, state: &State, judgement: Judgement) -> Result<Change> {
         let (registry, named) = (state.registry(), correction::pick(&self.bug, state)?);
         let see = format!(
-            "`abaci show {}` lists its guises, each with a crash, and the bugs merged into it",
+            "`abaci show {}` lists its crash variants, each with one crash, and the bugs that were merged into it",
             named.id
         );
         let unmerge = |bug| {
@@ -68,22 +68,23 @@ impl Split {
         if picked.iter().any(|(other, _)| other.id != entry.id) {
             return Err(Error::failed(
                 "the crashes came from several merged bugs",
-                "split those of each by themselves",
+                "split the crashes of each merged bug separately",
             ));
         }
-        let guise = |crash: &CrashState| crash.variant.or(entry.variants.first().copied());
+        let variant_of = |crash: &CrashState| crash.variant.or(entry.variants.first().copied());
         let chosen: BTreeSet<VariantId> =
-            picked.iter().filter_map(|(_, crash)| guise(crash)).collect();
+            picked.iter().filter_map(|(_, crash)| variant_of(crash)).collect();
         let takes_all =
-            of(entry.id).all(|crash| guise(crash).is_some_and(|it| chosen.contains(&it)));
+            of(entry.id).all(|crash| variant_of(crash).is_some_and(|it| chosen.contains(&it)));
         if takes_all && entry.merged.is_some() {
             return unmerge(entry.id);
         }
         // If the rules cannot tell these crashes from the rest, only they are moved, and not their
         // whole variants.
-        let go_alone = takes_all || picked.iter().any(|(_, crash)| crash.variant.is_none());
+        let moves_only_picked =
+            takes_all || picked.iter().any(|(_, crash)| crash.variant.is_none());
         let crashes: BTreeSet<_> =
-            picked.iter().filter(|_| go_alone).map(|(_, crash)| crash.id).collect();
+            picked.iter().filter(|_| moves_only_picked).map(|(_, crash)| crash.id).collect();
         if of(entry.id).all(|crash| crashes.contains(&crash.id)) {
             return Err(Error::failed(
                 format!("bug {} would be left with no crash of its own", entry.id),

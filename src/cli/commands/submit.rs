@@ -18,7 +18,7 @@ use crate::{
         request::PlatformFlags,
     },
     error::{Error, Result},
-    input::{self, LARGEST_LOG, TreeFlags},
+    input::{self, MAX_LOG_BYTES, TreeFlags},
     output, render,
     service::NewAnalysis,
 };
@@ -59,7 +59,7 @@ struct Taken {
 impl Submit {
     pub async fn run(self, home: &Home) -> Result<()> {
         let Some(path) = &self.log else { return self.take_workdir(home).await };
-        let log = input::text(path, LARGEST_LOG)?;
+        let log = input::text(path, MAX_LOG_BYTES)?;
         let no_crash = || input::no_crash(path);
         abaci_report::parse(&log).ok_or_else(no_crash)?;
         if home.server.is_some() {
@@ -90,8 +90,11 @@ impl Submit {
     fn wanted(&self, log: &[u8]) -> Result<NewAnalysis> {
         let (text, options) =
             (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), self.platform.options());
-        let reproducer =
-            self.repro.as_deref().map(|path| input::text(path, input::LARGEST_TEXT)).transpose()?;
+        let reproducer = self
+            .repro
+            .as_deref()
+            .map(|path| input::text(path, input::MAX_TEXT_BYTES))
+            .transpose()?;
         Ok(NewAnalysis {
             log: text(log),
             reproducer: reproducer.as_deref().map(text),

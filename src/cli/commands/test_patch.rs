@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::{
     cli::{connection::Connection, home::Home, repair_task, request::PlatformFlags},
     error::{Error, Result},
-    input::{self, LARGEST_LOG, TreeFlags},
+    input::{self, MAX_LOG_BYTES, TreeFlags},
     render,
 };
 
@@ -29,7 +29,7 @@ pub struct TestPatch {
     /// The bug, unless --repro is given, and then diffs, mails or series, each tried by itself
     #[arg(required = true, value_name = "BUG|PATCH")]
     names: Vec<PathBuf>,
-    /// A C or syz program that causes a crash which is no bug yet
+    /// A C or syz program that causes a crash that has not been filed as a bug
     #[arg(long, value_name = "FILE", requires_all = ["repo", "place"])]
     repro: Option<PathBuf>,
     /// The console output of that crash
@@ -78,8 +78,10 @@ impl TestPatch {
     pub async fn run(self, home: &Home) -> Result<()> {
         let (bug, paths) = self.names.split_at(usize::from(self.repro.is_none()));
         if !(1..=MAX_PATCHES).contains(&paths.len()) {
-            let cause =
-                format!("{} patches are given, and it takes from 1 to {MAX_PATCHES}", paths.len());
+            let cause = format!(
+                "{} patches were given, but the command takes 1 to {MAX_PATCHES}",
+                paths.len()
+            );
             return Err(Error::usage(cause, "name the bug first, and then each patch's file"));
         }
         let texts: Vec<_> = paths.iter().map(|it| read(it)).collect::<Result<_>>()?;
@@ -89,11 +91,11 @@ impl TestPatch {
             None => repair_task::request(&bug[0].to_string_lossy(), &connection.state().await?)?,
         };
         request.revision = self.commit;
-        let errand = request.options.repair_inputs.get_or_insert_default();
-        errand.cause.take_if(|_| request.revision.is_some());
+        let repair_inputs = request.options.repair_inputs.get_or_insert_default();
+        repair_inputs.cause.take_if(|_| request.revision.is_some());
         for (name, text) in &texts {
-            if errand.patches.iter().all(|it| it.name != *name) {
-                errand
+            if repair_inputs.patches.iter().all(|it| it.name != *name) {
+                repair_inputs
                     .patches
                     .push(GivenPatch { name: name.clone(), text: connection.put_one(text).await? });
             }
@@ -124,7 +126,7 @@ impl TestPatch {
             0 => Ok(()),
             _ => Err(Error::failed(
                 format!("not verified: {unverified} of {}", render::count(attempts.len(), "patch")),
-                "see each one's checks, and the logs that they name",
+                "see each patch's checks, and the logs that they name",
             )),
         }
     }
@@ -138,7 +140,7 @@ impl TestPatch {
         let goal = match &self.log {
             None => Goal::Provoke { reproducer, language },
             Some(path) => {
-                let log = input::text(path, LARGEST_LOG)?;
+                let log = input::text(path, MAX_LOG_BYTES)?;
                 abaci_report::parse(&log).ok_or_else(|| input::no_crash(path))?;
                 Goal::Analyse {
                     log: connection.put_one(&log).await?,

@@ -24,7 +24,7 @@ pub struct Triage {
     /// Its source, for the guilty file, subsystem and maintainers
     #[arg(long, value_name = "DIR")]
     source: Option<PathBuf>,
-    /// Also print each report, untangled and symbolised
+    /// Also print each report, without interleaved lines and with source positions
     #[arg(long)]
     report: bool,
 }
@@ -55,7 +55,7 @@ impl Triage {
                 Ok(triaged) => home.format.print(&triaged, || self.text(&triaged))?,
                 Err(error) => {
                     if let Err(earlier) = std::mem::replace(&mut outcome, Err(error)) {
-                        earlier.report();
+                        output::failure(&earlier);
                     }
                 }
             }

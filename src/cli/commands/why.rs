@@ -146,7 +146,7 @@ fn text(why: &history::Why, with_transcripts: bool) -> String {
     ];
     for ModelTranscript { sequence, saw, said, .. } in why.model.iter().filter(|_| with_transcripts)
     {
-        let [saw, said] = [saw, said].map(|it| it.as_deref().unwrap_or("(not to be had)"));
+        let [saw, said] = [saw, said].map(|it| it.as_deref().unwrap_or("(not found)"));
         parts.push(format!("At event {sequence} the model saw:\n{saw}\nand said:\n{said}"));
     }
     parts.join("\n\n")

@@ -35,7 +35,7 @@ build_overlay_failed = it cannot be built { $overlay }: { $reason }
 build_call_with_reason = { $call } ({ $reason })
 build_calls_left_out = left out: { $calls }
 build_no_call_for_target = the given descriptions have no call for the target
-build_syzlang_error_cure = mend that line of the descriptions
+build_syzlang_error_cure = correct that line of the descriptions
 
 # Fuzzing.
 fuzz_target_not_reached = none of { $count } programs reached the target

@@ -94,4 +94,4 @@ check_test_files_too_large = a test's files are over { $megabytes } MB or { $dep
 check_test_files_too_large_cure = give the test a directory with only what it runs
 check_launcher_does_not_compile = a test's launcher does not compile: { $error }
 check_test_build_failed = a test's build failed: { $reason }
-check_test_build_failed_cure = mend the build of that [[repair.tree.test]]
+check_test_build_failed_cure = fix the build of that [[repair.tree.test]]

@@ -12,7 +12,7 @@ bisect_suspects_untestable = { $count } { $count ->
 bisect_out_of_runs = { $count } { $count ->
         [one] commit remains
        *[other] commits remain
-    }, and the runs allowed did not tell them apart
+    }, and the limit of runs was reached before they could be told apart
 bisect_upstream_unfixed = upstream still has the defect
 bisect_upstream_unfixed_at = upstream still has the defect at { $commit }, the newest kernel that builds and can be tested
 bisect_upstream_crashes_with = upstream still crashes { $overlay }
@@ -22,7 +22,7 @@ bisect_upstream_never_had = upstream never had the defect
 bisect_upstream_not_seen = upstream was not seen to have the defect
 bisect_no_missing_commit = { $premise }, and has no commit that this tree lacks
 bisect_cannot_combine = { $premise }, and cannot be tested together with this tree's commits
-bisect_no_commit_helps = { $premise }, and has no commit that mends it here
+bisect_no_commit_helps = { $premise }, and has no commit that fixes it here
 bisect_cause_alone_harmless = { $premise }, and the cause alone does not bring it there
 bisect_note_unrelated = unrelated: { $title }
 bisect_note_other_title = as { $title }

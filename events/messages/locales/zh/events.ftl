@@ -1,4 +1,6 @@
 event_stage_failed = { $stage ->
+        [start-up] 启动
+        [set-up] 准备
         [plan] 制定计划
         [build] 构建
         [fuzz] 模糊测试
