@@ -82,7 +82,7 @@ pub enum Event {
     #[serde(rename = "abaci.model.exchanged")]
     ModelExchanged { job: JobId, exchange: ModelExchange },
 
-    /// The running totals of one fuzzing engine.
+    /// The cumulative statistics of one fuzzing engine.
     #[serde(rename = "abaci.fuzz.progressed")]
     FuzzProgressed {
         stats: FuzzStats,

@@ -62,13 +62,11 @@ pub struct PlatformFlags {
 
 impl PlatformFlags {
     pub fn options(self) -> Options {
-        let mut options = Options::default();
-        options.arch = self.arch.map(ArchName::arch);
-        options.compiler = self.compiler.map(|compiler| match compiler {
+        let compiler = self.compiler.map(|compiler| match compiler {
             CompilerName::Gcc => Compiler::Gcc,
             CompilerName::Clang => Compiler::Clang,
         });
-        options
+        Options { arch: self.arch.map(ArchName::arch), compiler, ..Options::default() }
     }
 }
 

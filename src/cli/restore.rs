@@ -31,7 +31,7 @@ pub struct Checked {
     lost_events: u64,
     /// The artifacts that are missing or changed, if the user has accepted that.
     lost_artifacts: BTreeSet<Digest>,
-    /// The first fault of the history, which the user has accepted.
+    /// The first finding of the export's audit, which the user has accepted with `--accept-damage`.
     pub finding: Option<String>,
 }
 

@@ -40,7 +40,8 @@ pub fn time(time: chrono::DateTime<chrono::Utc>) -> String {
 /// A label and its value. A fact without a value is not printed.
 pub type Fact = (&'static str, Option<String>);
 
-/// Formats a heading with one indented line for each fact.
+/// Formats a heading, and then one indented line for each label and value. A label whose value is
+/// `None` is left out.
 pub fn block<'a>(
     heading: String,
     facts: impl IntoIterator<Item = (&'a str, Option<String>)>,

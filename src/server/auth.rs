@@ -59,8 +59,8 @@ pub async fn require_token(State(app): State<Arc<App>>, request: Request, next: 
     }
 }
 
-/// Sends a refusal as a page or as JSON. A browser gets a page on API paths too, because cards link
-/// to files under the API.
+/// Sends a refusal as a page or as JSON. A browser gets a page on API paths too, because the
+/// notifications in chats link to files under the API.
 pub fn refuse(request: Request, refusal: Refusal) -> Response {
     let (parts, _) = request.into_parts();
     match is_api(&parts) && !header_text(&parts, header::ACCEPT).contains("text/html") {

@@ -63,14 +63,22 @@ impl NewTask {
                 message!(refusal_task_out_of_range_cure, max_secs, limit = MAX_TARGETS),
             ));
         }
-        let mut options = Options::default();
-        options.following = self.following.map(crate::request_checks::checked).transpose()?;
-        (options.arch, options.compiler, options.engine) = (self.arch, self.compiler, self.engine);
-        (options.fault_injection, options.targets) = (self.fault_injection, self.targets);
-        (options.fresh, options.no_analysis, options.confirm) =
-            (self.fresh, self.no_analysis, self.confirm);
-        options.conversation =
-            caller.chat.clone().map(|(channel, _)| Conversation { channel, locale: caller.locale });
+        let options = Options {
+            following: self.following.map(crate::request_checks::checked).transpose()?,
+            arch: self.arch,
+            compiler: self.compiler,
+            engine: self.engine,
+            fault_injection: self.fault_injection,
+            targets: self.targets,
+            fresh: self.fresh,
+            no_analysis: self.no_analysis,
+            confirm: self.confirm,
+            conversation: caller
+                .chat
+                .clone()
+                .map(|(channel, _)| Conversation { channel, locale: caller.locale }),
+            ..Options::default()
+        };
         let goal = Goal::Fuzz {
             sentence: redacted(self.sentence.trim()),
             duration_secs: self.duration_secs,

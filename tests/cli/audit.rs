@@ -204,12 +204,12 @@ fn a_rewritten_log_is_detected_by_its_decisions_or_by_a_saved_digest() {
             .clone();
     let expecting = ["audit", "--file", "history", "--expect", kept.as_str().unwrap()];
     assert_eq!(auditor_home(&export(&honest)).json(&expecting)["expected_at"], 100);
-    auditor_home(&export(&honest[..99])).fails(&expecting, 1, &["rewritten or cut back"]);
+    auditor_home(&export(&honest[..99])).fails(&expecting, 1, &["rewritten or truncated"]);
     let mut shifted = honest.clone();
     shifted[0].envelope.time -= chrono::TimeDelta::days(1);
     let home = auditor_home(&export(&shifted));
     assert_eq!(home.json(&expecting[..3])["ok"], true);
-    home.fails(&expecting, 1, &["rewritten or cut back"]);
+    home.fails(&expecting, 1, &["rewritten or truncated"]);
     shifted[5].envelope.owner = UserId("other".into());
     check_diverges(&export(&shifted), 6, "its owner is not the owner of its task");
 }

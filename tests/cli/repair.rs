@@ -50,7 +50,7 @@ fn repair_commands_explain_a_missing_reproducer_or_patch_and_bad_settings() {
             "does not close",
         ),
         (format!("{forge}\nproject = '../a'"), "owner/name"),
-        (format!("{forge}\nproject = 'a/b'\nfork = 'c/b'"), "needs push"),
+        (format!("{forge}\nproject = 'a/b'\nfork = 'c/b'"), "needs the setting push"),
     ] {
         home.write("home/settings.toml", settings);
         home.fails(&["approve", id], 2, &[mistake]);

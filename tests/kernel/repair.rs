@@ -199,7 +199,7 @@ fn check_bad_replies(home: &Home, id: &str, model: &ScriptedModel) {
         "cut off at its limit",
         "does not fit the schema",
         "brackets do not close",
-        "was not shown",
+        "was not in the code that was shown",
         "changes nothing",
     ];
     for (at, why) in reasons.into_iter().enumerate() {

@@ -10,13 +10,13 @@
 //! - Which fuzzing engines run: [`fuzz::engines`].
 //! - Which upstream fix is tried next: `fixmatch/mod.rs`.
 //!
-//! The actors share `state/` (the state folded from the log), `identity/`, `evidence/` (when clean
+//! The actors share `state/` (the state rebuilt from the log), `identity/`, `evidence/` (when clean
 //! runs prove something), `decide.rs` and `shared_steps.rs`. No actor's folder imports another's.
 //!
 //! Nothing here does I/O, reads a clock, draws a random number or iterates a hash map. Rules read
 //! like straight-line procedures: [`Decisions::ask`] returns a job's outcome if the log has it.
-//! Otherwise it requests the job and returns `None`, so `?` means "wait". Deciding again after any
-//! prefix of the log resumes from the end of that prefix, so recovery needs no code of its own.
+//! Otherwise it requests the job and returns `None`, so `?` means "wait". After a restart, the
+//! rules replay the log and continue where it ends, so there is no separate code for recovery.
 
 mod all_rules;
 pub mod bisect;

@@ -24,7 +24,7 @@ pub use target::{ModelFallback, ResolvedTarget, resolve_target};
 impl ActorJobs for Intent {
     type Job = IntentJob;
 
-    /// Planning fails because of what the request says, so a retry would not help.
+    /// Planning usually fails because of what the request says, so the user is told at once.
     const RETRIES_FAILED_JOBS: bool = false;
 
     fn prepare(&self, work: IntentJob) -> Effect {

@@ -12,7 +12,7 @@ fn nested() -> Text {
 #[test]
 fn a_message_is_rendered_in_each_language_and_its_arguments_stay_text() {
     assert_eq!(nested().render(Locale::En), "a.c, { $count } and 2 more; make: Error 2");
-    assert_eq!(nested().render(Locale::Zh), "a.c、{ $count } 等另外 2 项；make: Error 2");
+    assert_eq!(nested().render(Locale::Zh), "a.c、{ $count } 及另外 2 项；make: Error 2");
     assert_eq!(
         message!(and_more, names = "x", count = u64::MAX).to_string(),
         format!("x and {} more", u64::MAX)

@@ -118,7 +118,7 @@ fn a_misplaced_truncated_or_file_reading_edit_is_refused() {
     let root = tree();
     let (context, own) = (gathered(root.path(), &Hints::default(), 100_000), "drivers/dev/dev.c");
     for (name, file, text, header, why) in [
-        ("idle", own, "static void idle(void) { }", None, "was not shown"),
+        ("idle", own, "static void idle(void) { }", None, "was not in the code that was shown"),
         ("drop", "../Makefile", "static void drop(void) { }", None, "was shown in"),
         ("drop", own, "", None, "does not define it"),
         ("drop", own, "static void other(void) { }", None, "does not define it"),

@@ -5,7 +5,8 @@
 //! - Stage 2: the reproducer no longer crashes the patched kernel.
 //! - Stage 3: regression tests find nothing that the patch breaks.
 //!
-//! `Verification::on_failure` says which failed checks reject a patch.
+//! A patch that does not apply, does not build or still crashes goes straight to
+//! `Verification::reject`. `Verification::on_failure` says which other failed checks reject it.
 
 use abaci_events::{
     Artifact, Attempt, BuildSpec, Check, CheckKind, CommitId, Event, Grade, Kernel, Patch,

@@ -1,11 +1,11 @@
 context_edits_overlap = { $name } is given twice, or lies within another piece that is given
-context_header_without_edit = { $file } is to include { $header }, and has no rewritten piece
+context_header_without_edit = the answer adds an include of { $header } to { $file }, but changes no code in that file
 context_header_not_found = the tree has no header { $header }
 context_no_place_for_header = { $file } includes nothing, so { $header } has no place in it
 context_file_not_found = the tree has no { $file }
 context_file_changed = { $file } has changed
 context_shown_in_other_file = { $name } was shown in { $shown }, and not in { $given }
-context_not_shown = { $name } was not shown; a new function goes in the source of the one that calls it, before it
+context_not_shown = { $name } was not in the code that was shown; put a new function just before its caller, in the caller's edit
 context_edit_too_large = the source of { $name } is larger than { $kilobytes } KB
 context_edit_incomplete = the source of { $name } is cut off, or is not C: its brackets do not close
 context_edit_lacks_definition = the source given for { $name } does not define it

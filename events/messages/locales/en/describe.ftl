@@ -1,7 +1,7 @@
 # Why a target has nothing to fuzz.
 describe_not_compiled = nothing in { $paths } is compiled with this configuration
 describe_no_interface = { $paths } has no file, socket or system call that a program could use
-describe_compiler_failed = the compiler could not be asked about { $paths }: { $reason }
+describe_compiler_failed = cannot get the constants and types of { $paths } from the compiler: { $reason }
 
 # Progress while descriptions are derived.
 describe_whole_module = { $path } and the rest of its module

@@ -2,7 +2,7 @@
 
 git_invalid_location = { $repo } is not a repository
 git_invalid_location_cure = give a path or a URL
-git_url_has_credentials = the repository's URL holds credentials, which would stay in the log for good
+git_url_has_credentials = the repository's URL holds credentials, which would stay in the log permanently
 git_url_has_credentials_cure = leave them out, and use a git credential helper or an SSH key
 git_cannot_compare = cannot compare { $old } with { $new } in { $checkout }: { $reason }
 git_cannot_compare_cure = give a git checkout that has both revisions
@@ -20,7 +20,7 @@ git_commit_not_listed = it does not list { $commit }
 git_run_fsck = check { $path } with `git fsck`
 git_delete_store = delete { $path }, which is only a cache, and run again
 git_no_history = { $directory } has no git history, and so no revision { $revision }
-git_no_history_cure = name no revision, or give a repository
+git_no_history_cure = leave out the revision, or give a git repository
 git_nested_repository = { $directory } is not a git repository, but { $inner } inside it is, so the files there would be left out
 git_nested_repository_cure = move that .git away, or commit the whole tree to one repository
 

@@ -39,11 +39,11 @@ build_syzlang_error_cure = correct that line of the descriptions
 
 # Fuzzing.
 fuzz_target_not_reached = none of { $count } programs reached the target
-fuzz_target_files_missing = none of { $count } programs reached the target: no file of its own is at { $paths }
+fuzz_target_files_missing = none of { $count } programs reached the target, because the guest does not have { $paths }
 fuzz_directories_not_entered = no program has entered { $names }
 fuzz_directories_not_entered_cure = name the subsystem that calls that code too, or describe its calls with --syzlang
 fuzz_directories_barely_entered = programs stop at the first checks of { $names }, and have run under { $percent }% of that code
-fuzz_directories_barely_entered_cure = see where with `abaci coverage --functions`, then give the guest what is checked for, or describe the calls with --syzlang
+fuzz_directories_barely_entered_cure = find those checks with `abaci coverage --functions`; then give the guest what they need, or describe the calls with --syzlang
 fuzz_worker_has_no_model = this worker has no model
 fuzz_model_changed_nothing = the model changed nothing
 fuzz_model_syzlang_invalid = the model's syzlang does not parse: { $problem }
@@ -52,7 +52,7 @@ fuzz_coverage_fell = coverage fell from { $before } { $before ->
        *[other] blocks
     } to { $after }
 fuzz_syzkaller_has_derived = syzkaller has the derived descriptions
-fuzz_syzkaller_not_rebuilt = syzkaller has the derived descriptions, and has not been built since
+fuzz_syzkaller_not_rebuilt = syzkaller has the derived descriptions, but has not been rebuilt since they were added
 fuzz_syzkaller_has_other_version = syzkaller has derived descriptions of another version of the target
 fuzz_syzkaller_lacks_target = syzkaller does not describe the target
 fuzz_syzkaller_has_own = syzkaller has descriptions of its own for the target
@@ -67,7 +67,7 @@ fuzz_syzkaller_target_not_reached = none of syzkaller's { $count } programs reac
 reproduce_does_not_compile = the reproducer does not compile: { $error }
 reproduce_not_repeated = the programs that ran before the crash did not repeat it
 reproduce_not_repeated_in_time = the programs that ran before the crash did not repeat it in the time allowed
-reproduce_not_translated = one gave no C: { $reason }
+reproduce_not_translated = a syz program could not be converted to C: { $reason }
 reproduce_hangs_silently = the reproducer hangs the guest silently
 reproduce_other_crash = the reproducer gives another crash: { $title }
 reproduce_no_crash = the reproducer did not crash the kernel in { $runs } { $runs ->
@@ -84,7 +84,7 @@ review_by_model = { $model }: { $reason }
 patch_no_model = no model is set
 patch_bad_subject = the subject is empty, or too long for one line
 patch_no_explanation = the answer has no explanation
-patch_answer_is_no_patch = the answer is no patch: { $reason }
+patch_answer_is_no_patch = the answer is not a patch: { $reason }
 
 # Pull requests.
 pull_request_approve_again = { $cure }; then run `abaci approve` for the bug
@@ -92,7 +92,7 @@ pull_request_no_forge = no forge is set for { $repo }
 pull_request_no_forge_cure = give its [[repair.tree]] a forge in the settings
 pull_request_no_token = { $variable } is not set
 pull_request_no_token_cure = set it to a token that may open pull requests
-pull_request_not_a_branch = { $revision } is no branch of { $repo }
+pull_request_not_a_branch = { $revision } is not a branch of { $repo }
 pull_request_not_a_branch_cure = name the branch to merge into as the forge's base
 pull_request_cannot_push = cannot push to { $remote }: { $reason }
 pull_request_cannot_push_cure = let this user's git push there with no prompt

@@ -1,5 +1,5 @@
 note_no_reproducer = no reproducer: { $reason }
-note_no_cause = no cause: { $reason }
+note_no_cause = the commit that introduced the bug was not found: { $reason }
 note_no_backport = no backport: { $reason }
 note_no_written_patch = no written patch: { $reason }
 note_no_patch = no patch: { $reason }

@@ -3,7 +3,7 @@ notify_given_up = given up after { $days } { $days ->
         [one] day
        *[other] days
     }: { $reason }
-notify_chat_takes_no_events = a chat takes no events
+notify_chat_takes_no_events = a chat can receive cards, but not events
 
 # Headings.
 notify_digest = Digest
@@ -35,7 +35,7 @@ notify_not_fuzzed_yet = none yet; the kernel is built, and then fuzzed for { $se
 notify_status_and_bugs = { $status }; bugs: { $bugs }
 notify_fuzzing_totals = programs run: { $programs }; edges covered: { $edges }
 notify_blocks_run = { $percent }% of the target's blocks ran
-notify_least_reached = most not reached: { $files }
+notify_least_reached = files with the most uncovered blocks: { $files }
 notify_ask_with_target = ask again, and name a subsystem, directory, C file or system call
 notify_ask_with_path = ask again with the path that you mean: { $candidates }
 notify_see_each_bug = see each bug
@@ -50,16 +50,16 @@ notify_caused_by_own_commit = caused by the tree's own commit { $commit }, with 
 notify_caused_by_backport = caused by the backport { $commit }, with { $percent }% confidence
 notify_caused_by_commit = caused by commit { $commit }, with { $percent }% confidence
 notify_reproduced = reproduced in { $crashes } of { $runs } runs; the cause is not known yet
-notify_no_single_cause = reproduced; bisection found no one commit
+notify_no_single_cause = reproduced; bisection did not narrow the cause to one commit
 notify_not_reproduced = not reproduced, so the cause is not known
 notify_cause_unknown = the cause is not known yet
 notify_merge_upstream = merge upstream commit { $commit } ("{ $subject }")
-notify_related_commits = commits that go with it: { $count }
+notify_related_commits = related commits: { $count }
 notify_revert_as_stopgap = revert the cause, as a stopgap and not a fix
 notify_patch_verified = a verified { $patch } is ready
 notify_patch_not_verified = a { $patch } stops the crash, and is not verified
 notify_pull_request_url = pull request: { $url }
-notify_how_to_approve = for a pull request, its owner says: approve { $bug }
+notify_how_to_approve = to open a pull request, the task's owner can reply: approve { $bug }
 notify_no_fix_known = none is known yet
 
 # Statuses, and the titles of tasks that were not requested with a sentence.

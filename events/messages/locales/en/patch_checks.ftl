@@ -5,24 +5,24 @@ check_findings = { $first } (and { $more } more)
 # The baseline that a patched kernel is compared with.
 check_kmemleak_boot_failed = with kmemleak on, { $reason }
 check_no_clean_program = no program reaches the target without a crash
-check_no_block_map = an earlier release built the patched kernel, and kept no map of it
+check_no_block_map = an earlier release built the patched kernel, and kept no map of its basic blocks
 
 # A crash or a hang. The check_program_ messages are the values of $program.
 check_hangs_kernel = { $program } hangs the kernel
 check_still_crashes = { $program } still gives the crash: { $title }
 check_crashes_kernel = { $program } crashes the kernel: { $title }
-check_program_recorded = a program that ran clean without the patch
+check_program_recorded = a program that did not crash the unpatched kernel
 check_program_rerun_or_other = the reproducer run again, or another program,
 check_program_leak_search = the search for leaks
 check_program_other = another program
-check_program_renumbered = the reproducer with a number next to one that the patch names
+check_program_renumbered = the reproducer, with one of the patch's constants changed by 1
 check_program_rerun = a further run of the reproducer
 check_program_fuzzing = fuzzing
 
 # Variants of the reproducer.
 check_variants_passed = no crash from { $tried }
-check_tried_other_programs = other programs that gave it: { $count }
-check_tried_renumbered = renumbered reproducers: { $count }
+check_tried_other_programs = other programs that gave the crash: { $count }
+check_tried_renumbered = reproducers with one constant changed by 1: { $count }
 check_tried_more_runs = more runs of the reproducer: { $count }
 
 # Results and coverage of the recorded programs.
@@ -31,7 +31,7 @@ check_results_compared = { $differing } of { $programs } programs get another re
 check_crashing_program_succeeds = a program that used to crash now runs the changed code with success, and the patch adds and removes no branch
 check_results_changed = { $changed } of { $calls } calls through one path of { $function } get another result: { $call } { $change }
 check_call_other_data = gives other data
-check_call_other_result = { $after }, and without the patch it { $before }
+check_call_other_result = { $after } with the patch, but { $before } without it
 check_call_succeeds = succeeds
 check_call_kills_process = kills its process
 check_call_fails = fails with { $errno }
@@ -52,7 +52,7 @@ check_fuzzing_clean_without_lockdep = no new crash in { $count } { $count ->
         [one] program
        *[other] programs
     }, without lockdep
-check_fuzzing_other_crashes = other crashes, which the patch did not bring: { $count }
+check_fuzzing_other_crashes = other crashes, which the unpatched kernel also has: { $count }
 check_fuzzing_hangs = the guest went silent { $count } { $count ->
         [one] time
        *[other] times
@@ -76,16 +76,16 @@ check_leak_without_stack = it leaks { $count } { $count ->
         [one] object
        *[other] objects
     } that the kernel allocated
-check_leak_unproven = { $leak }, which it may have done without the patch
+check_leak_unproven = { $leak }; it is not known whether the unpatched kernel leaks them too
 check_crash_before_scan = another defect brought the kernel down before the scan
 
 # The operator's tests. The check_failure_ messages are the values of $after and $before.
 check_test_not_run = { $test } could not be run
 check_test_passes = { $test } passes
 check_test_skipped = { $test } skips itself
-check_test_newly_skipped = { $test } skips itself, and passes without the patch
+check_test_newly_skipped = { $test } skips itself with the patch, but passes without it
 check_test_always_fails = { $test } { $after }, and without the patch it { $before }
-check_test_newly_fails = { $test } { $after }, and does not without the patch
+check_test_newly_fails = { $test } { $after } with the patch, but not without it
 check_failure_crash = crashes the kernel: { $title }
 check_failure_hang = hangs the kernel
 check_failure_exit = exits with { $status }

@@ -4,7 +4,7 @@ bisect_older_than_testable = the defect is in or older than { $commit }, the old
 bisect_empty_range = the range is empty
 bisect_range_too_long = the range has { $commits } commits; the limit is { $limit }
 bisect_older_range_too_long = the defect is already in { $commit }, and { $reason }
-bisect_returned_with_branch = the defect is gone in { $start }, and came back with a branch from { $fork }, which has it
+bisect_returned_with_branch = the defect is absent in { $start }, but came back with the merge of a branch from { $fork }, which has it
 bisect_suspects_untestable = { $count } { $count ->
         [one] commit remains
        *[other] commits remain
@@ -23,7 +23,7 @@ bisect_upstream_not_seen = upstream was not seen to have the defect
 bisect_no_missing_commit = { $premise }, and has no commit that this tree lacks
 bisect_cannot_combine = { $premise }, and cannot be tested together with this tree's commits
 bisect_no_commit_helps = { $premise }, and has no commit that fixes it here
-bisect_cause_alone_harmless = { $premise }, and the cause alone does not bring it there
+bisect_cause_alone_harmless = { $premise }, and applying only the commit at fault to upstream does not reproduce the crash
 bisect_note_unrelated = unrelated: { $title }
 bisect_note_other_title = as { $title }
 bisect_note_hung = it hung

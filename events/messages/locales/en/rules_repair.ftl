@@ -6,16 +6,16 @@ repair_backport_not_adapted = { $git_failure }, and { $model_failure }
 repair_name_backport = backport of { $commit }
 repair_name_revert = revert of { $commit }
 repair_name_attempt = attempt { $number }
-repair_name_backport_attempt = attempt { $number } at { $commit }
+repair_name_backport_attempt = attempt { $number } to backport { $commit }
 repair_functions_not_found = the tree defines none of the report's functions
-repair_tokens_used = the bug's { $tokens } tokens are used
+repair_tokens_used = the bug's budget of { $tokens } tokens is used up
 repair_attempts_failed = the model's { $count ->
         [one] one attempt
        *[other] { $count } attempts
     } failed
 
 repair_applies = it applies to { $commit }
-repair_no_masking = no rule finds a mask
+repair_no_masking = there is no sign that the patch only hides the crash
 repair_keeps_detectors = its build keeps the detectors
 repair_builds = it builds with the recorded toolchain
 repair_builds_with_other_toolchain = it builds, with another toolchain: { $toolchain }

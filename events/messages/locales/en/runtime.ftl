@@ -5,5 +5,5 @@ runtime_job_has_no_actor = no actor does this job
 runtime_job_panicked = the job panicked
 runtime_job_timed_out_cure = look for what hangs; if it is only slow, raise worker.job_limit_secs
 runtime_internal_error_cure = this is a fault in ABACI: report it with the output of `abaci events`
-runtime_log_unreachable = the log is out of reach
+runtime_log_unreachable = the log cannot be reached
 runtime_log_unreachable_cure = run the command again

@@ -1,5 +1,5 @@
 question_two_matches = both { $first } and { $second } are in the tree
-question_partial_match = only a part of something in the tree is called { $word }
+question_partial_match = { $word } has only a partial match in the tree
 question_several_matches = several things in the tree are called { $word }
 question_no_target_named = the sentence names nothing to test
 question_no_match = nothing in the tree is called { $words }

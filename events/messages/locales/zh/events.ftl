@@ -18,7 +18,7 @@ event_overlay_reverted = 回退 { $commit } 后
 event_overlay_merged = 合并 { $commit } 后
 
 event_question_name_target = 请指定代码树中的子系统、目录、C 文件、Kconfig 选项或系统调用
-event_question_choose_target = 您指的是哪一个？请在句子中或用 --target 给出它的路径：{ $candidates }
+event_question_choose_target = 你指的是哪一个？请在句子中或用 --target 给出它的路径：{ $candidates }
 event_candidate_with_title = { $paths }（{ $title }）
 event_indented_lines = {"\u000A         "}{ $lines }
     .separator = {"\u000A         "}

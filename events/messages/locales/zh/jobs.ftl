@@ -39,7 +39,7 @@ build_syzlang_error_cure = 请修正描述中的这一行
 
 # Fuzzing.
 fuzz_target_not_reached = { $count } 个程序都没有运行到目标代码
-fuzz_target_files_missing = { $count } 个程序都没有运行到目标代码：{ $paths } 处没有目标自己的文件
+fuzz_target_files_missing = { $count } 个程序都没有运行到目标代码：虚拟机中不存在 { $paths }
 fuzz_directories_not_entered = 没有程序进入过 { $names }
 fuzz_directories_not_entered_cure = 请同时指定调用这些代码的子系统，或用 --syzlang 描述其调用
 fuzz_directories_barely_entered = 程序止步于 { $names } 最前面的检查，运行到的代码不足 { $percent }%
@@ -61,7 +61,7 @@ fuzz_syzkaller_target_not_reached = syzkaller 的 { $count } 个程序都没有�
 reproduce_does_not_compile = 复现程序无法编译：{ $error }
 reproduce_not_repeated = 崩溃前运行的程序未能再次触发崩溃
 reproduce_not_repeated_in_time = 崩溃前运行的程序未能在限定时间内再次触发崩溃
-reproduce_not_translated = 其中一个无法转换为 C：{ $reason }
+reproduce_not_translated = 有一个 syz 程序无法转换为 C：{ $reason }
 reproduce_hangs_silently = 复现程序使虚拟机挂起，且没有任何输出
 reproduce_other_crash = 复现程序触发了另一个崩溃：{ $title }
 reproduce_no_crash = 复现程序运行 { $runs } 次均未使内核崩溃

@@ -2,4 +2,4 @@ list = { $items }
     .separator = 、
 clauses = { $items }
     .separator = ；
-and_more = { $names } 等另外 { $count } 项
+and_more = { $names } 及另外 { $count } 项

@@ -15,7 +15,7 @@ check_program_recorded = 一个不打补丁时运行正常的程序
 check_program_rerun_or_other = 再次运行的复现程序或其他程序
 check_program_leak_search = 查找内存泄漏的过程
 check_program_other = 另一个程序
-check_program_renumbered = 改用了补丁中某个常数的相邻值的复现程序
+check_program_renumbered = 复现程序的变体（将补丁涉及的某个常数加 1 或减 1）
 check_program_rerun = 再次运行复现程序
 check_program_fuzzing = 模糊测试
 

@@ -1,4 +1,4 @@
-identity_inside_known_loop = 已知其中一个在某函数中死循环，另一个正是在该函数内空转
+identity_inside_known_loop = 两者都是 CPU 卡死，且其中一个的死循环函数也出现在另一个的调用栈中
 identity_loop_may_be_outer = 两者都在空转，循环可能位于比采样结果更外层的函数中
 identity_freed_by_two_calls = 两个对象由 { $function } 中两处不同的调用释放
 identity_freed_in_two_places = 一个对象在 { $first } 中释放，另一个在 { $second } 中释放
@@ -33,7 +33,7 @@ identity_same_function_other_object = 两者都发生在 { $function } 中，但
 identity_same_function_and_object = 两者都发生在 { $function } 中，且都涉及{ $object }
 identity_two_instructions = 两者位于同一次构建中 { $function } 的两条不同指令上
 identity_two_addresses = { $function } 的同一条指令在两个不同的地址上出错
-identity_two_callers = 一个发生在 { $first } 中，另一个发生在 { $second } 中，错误可能出在各自的调用方
+identity_two_callers = 两者经由不同的调用路径（{ $first } 和 { $second }）到达同一函数，错误可能出在各自的调用方
 identity_two_checks = 两者分别是 { $first } 和 { $second } 处的检查
 identity_check_may_have_moved = { $first } 和 { $second } 处的检查可能是同一个，只是位置变了
 identity_two_functions = 两者分别发生在 { $first } 和 { $second } 中

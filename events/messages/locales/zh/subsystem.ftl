@@ -1,5 +1,5 @@
 question_two_matches = 代码树中既有 { $first }，也有 { $second }
-question_partial_match = 代码树中名为 { $word } 的只是某个模块的一部分
+question_partial_match = { $word } 在代码树中只有部分匹配
 question_several_matches = 代码树中有多处名为 { $word }
 question_no_target_named = 句子中没有指明测试目标
 question_no_match = 代码树中没有名为 { $words } 的内容
