@@ -35,7 +35,7 @@ fn the_limits_of_attempts_and_tokens_end_in_a_stopgap() {
     (few_attempts.policy.attempts, few_tokens.policy.tokens) = (3, 1500);
     for (repair_tools, why) in [
         (few_attempts, "the model's 3 attempts failed"),
-        (few_tokens, "the model's 2 attempts failed; the bug's 1500 tokens are used"),
+        (few_tokens, "the model's 2 attempts failed; the bug's budget of 1500 tokens is used up"),
         (replying(&[]), "no model is set"),
     ] {
         let case = finished_case(&unfixed(repair_tools), 1);
