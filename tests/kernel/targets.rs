@@ -128,7 +128,7 @@ fn a_race_and_a_failed_allocation_in_an_arm64_module_are_found_and_reproduced() 
         fs::read_to_string(bug["reproducer"].as_str().unwrap()).unwrap()
     };
     assert!(reproducer("latch_set").contains("\tfail_nth(1);"));
-    assert!(reproducer("latch_lift").contains("race((long[8])"));
+    assert!(reproducer("latch_lift").contains("race((long[9])"));
     let coverage = home.json(&["coverage", first["task"].as_str().unwrap()]);
     let functions = coverage["files"][0]["functions"].as_array().unwrap();
     assert_eq!(coverage["files"][0]["name"], "drivers/misc/latch.c");
