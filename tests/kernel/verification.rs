@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     kernel::{
-        demo::{exclusive_home, generate},
+        demo::{BRIEF_VERIFICATION, concurrent_home, exclusive_home, generate},
         repair::operators_test,
     },
     support::{
@@ -87,7 +87,8 @@ fn check_verdicts(home: &Home, defect: &str, candidates: &[Candidate<'_>]) {
 
 #[test]
 fn a_right_patch_is_verified_and_one_that_turns_the_feature_off_is_rejected() {
-    let (home, _cores) = exclusive_home();
+    let (home, _cores) = concurrent_home();
+    home.write("home/settings.toml", BRIEF_VERIFICATION);
     let forgets = ("\trow->selected = row->slots[slot];\n", "\trow->selected = NULL;\n");
     check_verdicts(
         &home,

@@ -85,7 +85,11 @@ impl TestPatch {
             return Err(Error::usage(cause, "name the bug first, and then each patch's file"));
         }
         let texts: Vec<_> = paths.iter().map(|it| read(it)).collect::<Result<_>>()?;
-        let connection = home.connect().await?;
+        // A reproducer starts new work, but a bug must already be in the log.
+        let connection = match self.repro {
+            Some(_) => home.connect_or_create().await?,
+            None => home.connect().await?,
+        };
         let mut request = match &self.repro {
             Some(reproducer) => self.request(reproducer, &connection).await?,
             None => repair_task::request(&bug[0].to_string_lossy(), &connection.state().await?)?,
