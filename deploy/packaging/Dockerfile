@@ -1,4 +1,4 @@
-# From the top of the repository: docker build -f deploy/Dockerfile -t abaci .
+# From the top of the repository: docker build -f deploy/packaging/Dockerfile -t abaci .
 FROM rust:1.95-bookworm AS build
 COPY . /source
 RUN /source/deploy/package
