@@ -16,7 +16,7 @@ pub use repair::attempt;
 use serde::Serialize;
 
 const MAX_DROPPED_OPTIONS: usize = 8;
-const LABEL_WIDTH: usize = 13;
+const LABEL_WIDTH: usize = 12;
 
 /// Writes a number with its English noun, such as "1 crash" or "2 crashes".
 pub fn count(number: usize, noun: &str) -> String {
@@ -49,7 +49,7 @@ pub fn block<'a>(
     let line = |(label, value): (&str, Option<String>)| {
         // A Chinese character takes two columns of a terminal.
         let width = LABEL_WIDTH.saturating_sub(label.chars().filter(|c| !c.is_ascii()).count());
-        Some(format!("  {label:<width$}{}", value?.replace('\n', " ")))
+        Some(format!("  {label:<width$} {}", value?.replace('\n', " ")))
     };
     let lines = facts.into_iter().filter_map(line);
     [heading.replace('\n', " ")].into_iter().chain(lines).collect::<Vec<_>>().join("\n")
@@ -237,5 +237,17 @@ pub fn table<const N: usize>(
         empty.into()
     } else {
         rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::block;
+
+    #[test]
+    fn values_line_up_and_a_long_label_is_still_apart_from_its_value() {
+        let facts = ["Events", "事件", "Not recomputed"].map(|label| (label, Some("2".to_owned())));
+        let expected = "Audit\n  Events       2\n  事件         2\n  Not recomputed 2";
+        assert_eq!(block("Audit".into(), facts), expected);
     }
 }
