@@ -53,9 +53,8 @@ fn plan_and_describe_work_on_real_source_without_changing_it() {
         &["which do you mean", "io_uring"],
     );
 
-    for (sentence, cure) in
-        [("fuzz ext4 overnight", "syzkaller"), ("test e1000e", "qemu_arguments")]
-    {
+    assert_eq!(plan("fuzz ext4 overnight")["obstacles"], json!([]));
+    for (sentence, cure) in [("test fs/befs", "mkfs.befs"), ("test e1000e", "qemu_arguments")] {
         assert!(plan(sentence)["obstacles"][0]["cure"].as_str().unwrap().contains(cure));
     }
     assert_eq!(ring["obstacles"], json!([]));

@@ -44,7 +44,9 @@ pub(super) fn refine(job: &mut Job, work: &Refine) -> Result<Refined> {
     let before = trial(job, &library)?;
 
     let text = library.text();
-    let shown = &text[..text.floor_char_boundary(MAX_DESCRIPTIONS_LEN)];
+    // Disk images mean nothing to a model, and would fill its context.
+    let shown: String = text.split_inclusive('\n').filter(|it| !it.contains("blob[")).collect();
+    let shown = &shown[..shown.floor_char_boundary(MAX_DESCRIPTIONS_LEN)];
     let material = format!(
         "Descriptions:\n{shown}\n\nSource:\n{}",
         uncovered_source(job, work, &map, &before)?

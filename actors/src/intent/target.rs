@@ -3,12 +3,13 @@
 
 use abaci_clients::{Journal, Model, Prompt};
 use abaci_csource::Source;
+use abaci_describe::mkfs::Mkfs;
 use abaci_events::{Candidate, DecidedBy, Obstacle, Question};
 use abaci_messages::message;
 use abaci_process::Cancel;
 use abaci_rules::{abridged, intent::sentence::Subject};
 use abaci_runtime::{Error, Result};
-use abaci_subsystem::{MissingResource, NameResolver, Target, common_paths};
+use abaci_subsystem::{NameResolver, NeededResources, Target, common_paths};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -26,20 +27,20 @@ pub struct ResolvedTarget {
 impl ResolvedTarget {
     /// The parts of the target that the built-in engine will hardly reach, judging by the source.
     pub fn obstacles(&self, source: &Source<'_>) -> Vec<Obstacle> {
-        let obstacle = |(missing, names): (MissingResource, Vec<String>)| match missing {
-            MissingResource::FormattedDisk => Obstacle {
-                cause: message!(plan_no_formatted_disk, names = abridged(&names)),
-                cure: message!(plan_no_formatted_disk_cure),
-            },
-            MissingResource::Hardware => Obstacle {
-                cause: message!(plan_no_device, names = abridged(&names)),
-                cure: message!(plan_no_device_cure),
-            },
-        };
-        abaci_subsystem::missing_resources(source, &self.target.paths)
-            .into_iter()
-            .map(obstacle)
-            .collect()
+        let needed = NeededResources::of(source, &self.target.paths);
+        let unformatted = needed.formatted_disks.iter().filter_map(|name| {
+            let mkfs = Some(Mkfs::of(name)).filter(|mkfs| mkfs.path().is_none())?;
+            let cure = match mkfs.package() {
+                Some(package) => message!(host_tool_missing_cure, package),
+                None => message!(plan_no_mkfs_cure, program = mkfs.name),
+            };
+            Some(Obstacle { cause: message!(plan_no_mkfs, program = mkfs.name, name), cure })
+        });
+        let unbound = (!needed.hardware.is_empty()).then(|| Obstacle {
+            cause: message!(plan_no_device, names = abridged(&needed.hardware)),
+            cure: message!(plan_no_device_cure),
+        });
+        unformatted.chain(unbound).collect()
     }
 }
 

@@ -100,6 +100,7 @@ pub async fn run(home: &Home) -> Result<()> {
         optional.push(Check::of("sync of each write", syncing(home, release)));
         optional.extend((replicas > 1).then(|| Check::of("cluster", cluster(release, replicas))));
     }
+    optional.push(Check::of("mkfs programs", mkfs_programs()));
     optional.push(Check::of("KVM", kvm(home)));
     match host {
         Ok(host) => {
@@ -141,6 +142,20 @@ fn channels(Settings { targets, dingtalk, .. }: Settings) -> Vec<Check> {
 fn guest_image() -> Result<String> {
     abaci_vm::image::initramfs(&Cancel::default())?;
     Ok("the executor compiles".into())
+}
+
+/// Checks the programs that make disk images. Each is needed only to fuzz its own file system.
+fn mkfs_programs() -> Result<String> {
+    let all = abaci_describe::mkfs::programs();
+    let missing = all.iter().filter(|program| program.locate().is_err());
+    let (names, packages): (Vec<_>, Vec<_>) = missing.map(|it| (it.name, it.package)).unzip();
+    if names.is_empty() {
+        return Ok(format!("all {} are installed", all.len()));
+    }
+    Err(Error::failed(
+        format!("not installed: {}; each is needed only to fuzz its file system", names.join(", ")),
+        format!("on Debian: apt-get install {}", packages.join(" ")),
+    ))
 }
 
 fn kvm(home: &Home) -> Result<String> {

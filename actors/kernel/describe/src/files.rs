@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::{
     compiler::Compiler,
+    file_systems::{MOUNTED_FILE, is_file_system},
     regex,
     source::{Assignment, Definition, Invocation, Scoped, Source, UnitId},
     types::{Shape, Writer},
@@ -29,6 +30,8 @@ pub(super) struct File<'a> {
     paths: Vec<String>,
     /// Whether the file has no path, like an anonymous inode.
     pub(super) is_anonymous: bool,
+    /// Whether the file is in a file system that the target registers.
+    pub(super) is_mounted: bool,
     reads: bool,
     maps: bool,
     polls: bool,
@@ -39,13 +42,16 @@ pub(super) struct File<'a> {
 }
 
 pub(super) fn find<'a>(source: &'a Source, compiler: &mut Compiler) -> Vec<File<'a>> {
-    let mut files = Vec::new();
+    let (mut files, is_file_system) = (Vec::new(), is_file_system(source));
     for table in source.definitions() {
         if ["struct file_operations", "struct proc_ops"].contains(&table.ty.as_str()) {
             let member = |names: &[&str]| names.iter().find_map(|name| table.member(name));
             let on_write = member(&["write", "write_iter", "proc_write"]);
             let on_ioctl = member(&["unlocked_ioctl", "proc_ioctl"]);
+            let is_of_inodes = member(&["fsync", "iterate", "iterate_shared"]).is_some()
+                || is_assigned(source, &table.name, "i_fop");
             files.push(File {
+                is_mounted: is_file_system && is_of_inodes,
                 reads: member(&["read", "read_iter", "proc_read", "proc_read_iter"]).is_some(),
                 maps: member(&["mmap", "proc_mmap"]).is_some(),
                 polls: member(&["poll", "proc_poll"]).is_some(),
@@ -140,6 +146,15 @@ fn device_paths(source: &Source, compiler: &mut Compiler, unit: UnitId) -> Vec<S
     }
 }
 
+/// Whether any code assigns the operations table `table` to a field of this name.
+fn is_assigned(source: &Source, table: &str, field: &str) -> bool {
+    source.definitions().flat_map(|it| &it.code.assignments).any(
+        |Assignment { place, value, .. }| {
+            value.trim_start_matches('&') == table && place.ends_with(field)
+        },
+    )
+}
+
 /// The paths of the files that use the operations table `table`.
 fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
     let is_table = |expression: &str| expression.trim_start_matches('&') == table;
@@ -152,10 +167,7 @@ fn paths(source: &Source, compiler: &mut Compiler, table: &str) -> Vec<String> {
         }
     }
     // A file system, or code that sets up a file by hand, assigns the table to `i_fop` or `f_op`.
-    let mut copies = source.definitions().flat_map(|it| &it.code.assignments);
-    let mut is_anonymous = copies.any(|Assignment { place, value, .. }| {
-        is_table(value) && (place.ends_with("i_fop") || place.ends_with("f_op"))
-    });
+    let mut is_anonymous = ["i_fop", "f_op"].iter().any(|field| is_assigned(source, table, field));
     for (unit, call) in
         invocations(source).filter(|(_, it)| it.arguments.iter().any(|it| is_table(it)))
     {
@@ -197,7 +209,7 @@ pub(super) fn installed_file(
             || name.starts_with("anon_inode_getfd")
     };
     names().any(installs).then(|| {
-        let mut own = files.iter().filter(|file| file.is_anonymous);
+        let mut own = files.iter().filter(|file| file.is_anonymous && !file.is_mounted);
         let only = own.next().filter(|_| own.next().is_none());
         let file = files.iter().find(|file| names().any(|name| *name == file.name)).or(only);
         file.map_or("fd".into(), |file| file.resource(writer))
@@ -213,6 +225,7 @@ impl File<'_> {
             name,
             paths,
             is_anonymous,
+            is_mounted: false,
             reads: true,
             maps,
             polls,
@@ -224,7 +237,10 @@ impl File<'_> {
     }
 
     pub(super) fn resource(&self, writer: &mut Writer<'_>) -> String {
-        writer.resource(&format!("fd_{}", self.name), "fd")
+        match self.is_mounted {
+            true => MOUNTED_FILE.into(),
+            false => writer.resource(&format!("fd_{}", self.name), "fd"),
+        }
     }
 
     /// Describes every call on the file except writes and ioctls.

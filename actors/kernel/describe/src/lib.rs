@@ -7,12 +7,12 @@ mod companions;
 mod compiler;
 mod dwarf;
 mod ethtool;
+mod file_systems;
 mod files;
 mod flow;
 mod headers;
 mod io_uring;
 mod ioctl;
-mod mounts;
 mod netlink;
 mod network;
 mod parameters;
@@ -37,6 +37,8 @@ use abaci_messages::{Text, message};
 use abaci_process::{Cancel, Result};
 use abaci_syzlang::Library;
 use rayon::prelude::*;
+
+pub use file_systems::mkfs;
 
 use crate::{cache::Cache, compiler::Compiler, part::Part, types::Declarations};
 

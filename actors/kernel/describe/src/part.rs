@@ -11,9 +11,11 @@ use abaci_subsystem::is_network;
 use super::{
     c_files, companions,
     compiler::Compiler,
-    ethtool, files,
+    ethtool,
+    file_systems::{self, Images, mkfs::Mkfs},
+    files,
     headers::Headers,
-    io_uring, ioctl, mounts, netlink, sockets,
+    io_uring, ioctl, netlink, sockets,
     source::{Source, Unit},
     syscalls, traffic,
     types::{Declarations, Writer},
@@ -29,6 +31,7 @@ pub(super) struct Part {
     /// The part's C files that kbuild compiled, in the same order as the compiler's units.
     files: Vec<String>,
     pub(super) compiler: Compiler,
+    images: Images,
 }
 
 impl Part {
@@ -49,7 +52,7 @@ impl Part {
             let (mut compiler, mut files) =
                 (Compiler::new(objects, cancel), c_files(source, &paths));
             files.retain(|it| source.join(it).is_file() && compiler.add_unit(source, it.as_ref()));
-            (!files.is_empty()).then_some(Self { paths, files, compiler })
+            (!files.is_empty()).then_some(Self { paths, files, compiler, images: Images::new() })
         };
         grouped.into_values().filter_map(part).collect()
     }
@@ -89,6 +92,14 @@ impl Part {
             }
             on_progress(message!(describe_round_answered, round, target));
         }
+        for name in file_systems::on_disks(&code, &mut self.compiler) {
+            let mkfs = Mkfs::of(&name);
+            // The cached descriptions are out of date once the program is installed or upgraded.
+            let usual =
+                || ["/usr/sbin", "/usr/bin"].map(|it| Path::new(it).join(&mkfs.name)).into();
+            self.compiler.inputs.extend(mkfs.path().map_or_else(usual, |path| vec![path]));
+            self.images.insert(name, mkfs.images(cancel, on_progress)?);
+        }
         Ok((self, code))
     }
 
@@ -99,7 +110,7 @@ impl Part {
         let mut writer = Writer::new(source, &mut self.compiler, declarations);
         writer.is_network = is_network;
         let files = files::find(source, writer.compiler);
-        for file in &files {
+        for file in files.iter().filter(|file| !file.is_mounted) {
             file.describe(&mut writer);
             write::describe(file, &mut writer);
         }
@@ -109,7 +120,7 @@ impl Part {
         sockets::describe(&mut writer);
         netlink::describe(&mut writer);
         ethtool::describe(&mut writer);
-        mounts::describe(&mut writer);
+        file_systems::describe(&self.images, &mut writer);
         traffic::proc_files(&mut writer);
         // Packets exercise a whole subsystem. A single file gets them only if it has calls of its
         // own; otherwise the subsystem's calls reach it better.

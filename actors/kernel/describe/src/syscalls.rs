@@ -101,7 +101,7 @@ fn variant<'a>(
     }
     // If the target creates exactly one kind of file, a descriptor in the first parameter is of
     // that kind.
-    let own = files.iter().filter(|file| file.is_anonymous).collect::<Vec<_>>();
+    let own = files.iter().filter(|file| file.is_anonymous && !file.is_mounted).collect::<Vec<_>>();
     let takes_file = matches!(parameters.first(), Some((_, Kind::Integer(ty))) if ty == "fd");
     if let (true, [file]) = (takes_file, &own[..]) {
         parameters[0].1 = Kind::Integer(file.resource(writer));

@@ -2,13 +2,13 @@
 //! the target.
 
 use abaci_syzlang::{COMPANION, Descriptions, NETLINK_SOCKET, ResourceId, ResourceUse, Syscall};
-use abaci_vm::Part;
+use abaci_vm::{Part, is_mount};
 use rand::{
     Rng, RngExt,
     seq::{IndexedRandom, IteratorRandom},
 };
 
-use crate::program::Invocation;
+use crate::{file_systems::has_mount, program::Invocation};
 
 /// After this many runs with no coverage, a call is chosen mostly just to make resources for
 /// others.
@@ -49,8 +49,12 @@ pub(super) fn passes_frame(name: &str) -> bool {
     name.split('$').next().is_some_and(|it| it.starts_with("syz_") && it.ends_with("_frame"))
 }
 
-/// Whether a call closes a file or opens one again, which mostly breaks up a useful sequence.
+/// Whether a call closes a file, opens one again or mounts a second file system, which mostly
+/// breaks up a useful sequence.
 pub(crate) fn disrupts(name: &str, before: &[Invocation]) -> bool {
+    if has_mount(before) {
+        return is_mount(name);
+    }
     let opens = ["open", "syz_open", "socket"].iter().any(|it| name.starts_with(it))
         || name.contains("_setup");
     name.starts_with("close") || opens && before.iter().any(|it| it.name == name)

@@ -15,6 +15,8 @@ use crate::{FoundCrash, Fuzzer, lower::lower, program::Program};
 const MAX_HISTORY: usize = 2000;
 /// The history limit in a network world. It is lower because not all network changes can be undone.
 const MAX_NETWORK_HISTORY: usize = 1200;
+/// The history limit when programs mount. Each such program holds a disk image, and starts afresh.
+const MAX_MOUNT_HISTORY: usize = 200;
 /// After this many crashes with one title, further ones are reported with only their last program.
 const CRASHES_WITH_HISTORY: u64 = 4;
 /// Waiting for the kernel to report a hang may take 1/N of the time.
@@ -51,7 +53,11 @@ pub(super) struct History {
 
 impl History {
     pub(super) fn new(world: &World) -> Self {
-        let length = if world.has(Part::Namespace) { MAX_NETWORK_HISTORY } else { MAX_HISTORY };
+        let length = match (world.has(Part::MountReset), world.has(Part::Namespace)) {
+            (true, _) => MAX_MOUNT_HISTORY,
+            (_, true) => MAX_NETWORK_HISTORY,
+            _ => MAX_HISTORY,
+        };
         Self {
             scripts: VecDeque::new(),
             length,

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::{
     accepted::Accepted,
     choice::Choice,
-    mutate::MAX_CALLS,
+    mutate::max_calls,
     program::{Argument, Invocation, Program, Walk},
 };
 
@@ -336,7 +336,7 @@ impl<'a> Generator<'a> {
         let made = self.choice.made(wanted, before);
         // An argument that takes any descriptor seldom means the one that the program already uses.
         let wants_other = wanted == ResourceId::FD && made < 4 && self.one_in(made as u32 + 1);
-        if (made == 0 || wants_other) && depth < MAX_DEPTH && before.len() < MAX_CALLS {
+        if (made == 0 || wants_other) && depth < MAX_DEPTH && before.len() < max_calls(before) {
             self.append(maker, before, depth + 1);
             return Argument::Result(self.choice.made(wanted, before).saturating_sub(1));
         }

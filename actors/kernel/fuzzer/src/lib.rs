@@ -9,6 +9,7 @@ mod comparison;
 mod costs;
 mod coverage;
 mod execution;
+mod file_systems;
 mod files;
 mod generate;
 mod hints;
@@ -37,6 +38,7 @@ use abaci_vm::{Collect, Guest, Script, Trace};
 use costs::Costs;
 use coverage::{Coverage, Feature};
 use execution::{History, StepResult, Stop};
+use file_systems::has_mount;
 use generate::Generator;
 use hints::Hints;
 use new_input::NewInput;
@@ -104,6 +106,8 @@ pub struct Fuzzer<'a> {
     /// The campaign's programs that this fuzzer has run.
     seeds: Vec<Program>,
     new_inputs: VecDeque<NewInput>,
+    /// Corpus programs whose comparisons are still to be collected.
+    to_compare: Vec<Program>,
     /// Programs that run before any newly generated program.
     planned: Vec<Program>,
     /// The indices of the described calls that no program has made yet.
@@ -148,6 +152,7 @@ impl Campaign {
             generator,
             seeds,
             new_inputs,
+            to_compare: Vec::new(),
             planned,
             untried: (0..descriptions.calls.len()).collect(),
             faulted: BTreeSet::new(),
@@ -204,6 +209,8 @@ impl<'a> Fuzzer<'a> {
             self.load_seeds(guest)
         } else if let Some(program) = self.suspects.pop() {
             self.execute(guest, &program, Collect::Nothing).map(drop)
+        } else if let Some(program) = self.to_compare.pop() {
+            self.add_hints(guest, &program)
         } else if let Some(input) = self.new_inputs.pop_front() {
             self.process_new_input(guest, input)
         } else {
@@ -220,13 +227,15 @@ impl<'a> Fuzzer<'a> {
         let (mut programs, mut weight) = (Vec::new(), 0);
         while programs.len() < self.batch_size && weight < MAX_BATCH_WEIGHT {
             let area = self.coverage.steering.next_area(&mut self.generator.rng);
-            let (program, purpose) = self.next_worthwhile_program(area);
+            let (mut program, purpose) = self.next_worthwhile_program(area);
+            self.use_mount_fully(&mut program, purpose);
             weight += program.weight();
             let runs = match purpose {
                 Purpose::Comparison | Purpose::Refusal if self.seeds.len() < SMALL_CORPUS => 1,
                 Purpose::Refusal => REFUSALS_PER_COMPARISON_RUN,
                 _ => RUNS_PER_COMPARISON_RUN,
             };
+            let runs = if has_mount(&program.calls) { RUNS_PER_COMPARISON_RUN } else { runs };
             let compares = self.generator.one_in(runs) && self.hints.has_unmet();
             programs.push((program, area, purpose, compares));
         }
@@ -280,7 +289,7 @@ impl<'a> Fuzzer<'a> {
         features
     }
 
-    /// Records a program's coverage, and returns whether the program is queued as a new input.
+    /// Records a program's coverage, and returns whether the program found something new.
     fn record_coverage(&mut self, program: &Program, traces: &[Trace]) -> bool {
         let (edges, mut features, mut last) = (self.coverage.edges(), Vec::new(), 0);
         let mut useless = Vec::new();
@@ -304,6 +313,12 @@ impl<'a> Fuzzer<'a> {
             features.extend(new);
         }
         let has_new_edge = self.coverage.edges() > edges;
+        if has_mount(&program.calls) {
+            if has_new_edge {
+                self.keep_as_it_ran(program, traces, &useless, last);
+            }
+            return has_new_edge;
+        }
         // In a large target, a new loop count mostly means only that a list has grown.
         let is_new = has_new_edge
             || !features.is_empty()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use abaci_syzlang::{Descriptions, Direction, Format, Meaning, ResourceId, Type};
+use abaci_syzlang::{Content, Descriptions, Direction, Format, Meaning, ResourceId, Type};
 use abaci_vm::{Call, DATA, DATA_SIZE, Load, MAPS_SIZE, SLOTS, Script, Store, Value};
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
 
 /// The number of zero bytes after each object, which terminate an unterminated string.
 const GAP: u64 = 8;
-/// The memory limit for one program. The executor takes requests of at most 8 MB, and an encoded
+/// The memory limit for one program. The executor takes requests of at most 32 MB, and an encoded
 /// script is at most seven times the size of its memory.
 const MAX_MEMORY: u64 = DATA_SIZE / 8;
 
@@ -156,6 +156,7 @@ impl Lowering<'_> {
             (Type::Digits { radix, .. }, argument) => {
                 self.store(address, &digits(*radix, argument))
             }
+            (Type::Bytes { content: Content::Blob(blob), .. }, _) => self.store(address, blob),
             (Type::Bytes { .. }, Argument::Bytes(bytes)) if is_read => {
                 self.store(address, &bytes[..bytes.len().min(node.size as usize)]);
             }

@@ -9,13 +9,21 @@ use rand::{
 
 use crate::{
     choice::{disrupts, passes_frame},
+    file_systems::has_mount,
     generate::{EarlierCalls, Generator, MAX_ELEMENTS},
     program::{Argument, Invocation, Program, Walk},
 };
 
 pub(crate) const MAX_CALLS: usize = 24;
+/// A mount costs as much as dozens of calls on its files, so a program with one may be longer.
+const MAX_CALLS_WITH_MOUNT: usize = 48;
 /// A call counts as complex with this many arguments, including nested fields.
 const MANY_ARGUMENTS: usize = 12;
+
+/// How many calls a program that starts with `calls` may have.
+pub(super) fn max_calls(calls: &[Invocation]) -> usize {
+    if has_mount(calls) { MAX_CALLS_WITH_MOUNT } else { MAX_CALLS }
+}
 
 impl Generator<'_> {
     pub(crate) fn mutate(&mut self, program: &mut Program, corpus: &[Program]) {
@@ -85,7 +93,7 @@ impl Generator<'_> {
                     calls.splice(at..at, new);
                 }
             }
-            program.calls.truncate(MAX_CALLS);
+            program.calls.truncate(max_calls(&program.calls));
             if self.one_in(2) {
                 return;
             }
@@ -153,7 +161,8 @@ impl Generator<'_> {
     pub(crate) fn vary_last(&mut self, program: &mut Program) -> bool {
         let Some(last) = program.calls.pop() else { return false };
         let copies = if self.choice.may_repeat(&last.name) { 4 + self.below(8) } else { 2 };
-        for _ in 0..copies.min(MAX_CALLS.saturating_sub(program.calls.len()).max(1)) {
+        for _ in 0..copies.min(max_calls(&program.calls).saturating_sub(program.calls.len()).max(1))
+        {
             if let Some(call) = self.descriptions.call(&last.name).filter(|_| self.one_in(4)) {
                 self.begin_call(&mut program.calls);
                 self.append(call, &mut program.calls, 0);
@@ -173,7 +182,7 @@ impl Generator<'_> {
         true
     }
 
-    fn change_argument(&mut self, program: &mut Program, at: usize) {
+    pub(super) fn change_argument(&mut self, program: &mut Program, at: usize) {
         let descriptions = self.descriptions;
         // Length fields are seldom mutated: a message has many, and a wrong one is rejected early.
         let keeps_lengths = !self.one_in(10);
@@ -181,6 +190,7 @@ impl Generator<'_> {
             Type::Integer { meaning: Meaning::Length { .. }, .. } if keeps_lengths => false,
             Type::Integer { meaning: Meaning::Constant(_), .. } | Type::Struct(_) => false,
             Type::Bytes { content: Content::OneOf(values), .. } => values.len() > 1,
+            Type::Bytes { content: Content::Blob(_), .. } => false,
             Type::Integer { .. } => direction != Direction::Out,
             Type::Bytes { length, .. } => *length.end() > 0,
             Type::Array { element, length } if length.start() == length.end() => !matches!(

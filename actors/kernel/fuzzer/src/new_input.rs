@@ -125,7 +125,7 @@ impl Fuzzer<'_> {
 
     /// Plans fault injection for the last call, which found the new coverage, and for each call
     /// that has not had any yet.
-    fn plan_faults(&mut self, program: &Program) {
+    pub(super) fn plan_faults(&mut self, program: &Program) {
         let mut plain = program.clone();
         plain.calls.iter_mut().for_each(|call| call.properties = CallProperties::default());
         for (at, call) in plain.calls.iter().enumerate() {

@@ -40,7 +40,7 @@ impl SeedRuns {
         free
     }
 
-    fn finish(&mut self, at: usize, traces: Option<Vec<Trace>>) {
+    pub(super) fn finish(&mut self, at: usize, traces: Option<Vec<Trace>>) {
         self.runs.insert(at, Run::Done { traces: traces.map(Arc::new), readers: 0 });
     }
 

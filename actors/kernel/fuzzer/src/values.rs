@@ -86,6 +86,7 @@ impl Generator<'_> {
         let count = self.length(length, 33);
         match content {
             Content::OneOf(values) => values.choose(&mut self.rng).cloned().unwrap_or_default(),
+            Content::Blob(_) => Vec::new(),
             Content::Glob(pattern) => {
                 let file = self.files.get(pattern).and_then(|it| it.choose(&mut self.rng));
                 format!("{}\0", file.map_or("", String::as_str)).into()

@@ -68,7 +68,8 @@ impl Tool {
     }
 }
 
-fn find_program(name: &str) -> Option<PathBuf> {
+/// Finds a program on the `PATH` or in `/usr/sbin`.
+pub fn find_program(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     // Debian keeps servers in /usr/sbin, which is not on an ordinary user's PATH.
     let mut files = env::split_paths(&path).chain(["/usr/sbin".into()]).map(|dir| dir.join(name));

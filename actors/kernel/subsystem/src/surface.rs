@@ -20,6 +20,18 @@ const FACILITIES: [(&str, &str); 5] = [
 const DISKS: &str = "BLK_DEV_LOOP VIRTIO_BLK TMPFS";
 const SOCKETS: &str = "UNIX INET";
 
+/// More pairs like [`FACILITIES`], used only for code under `fs/`.
+const FILE_SYSTEM_FACILITIES: [(&str, &str); 6] = [
+    ("register_filesystem(", FILE_SYSTEMS),
+    ("CONFIG_QUOTA", "QUOTA QFMT_V2"),
+    ("fscrypt_", "FS_ENCRYPTION"),
+    ("fsverity_", "FS_VERITY"),
+    ("CONFIG_UNICODE", "UNICODE"),
+    ("load_nls(", "NLS_CODEPAGE_437 NLS_ISO8859_1 NLS_UTF8"),
+];
+const FILE_SYSTEMS: &str = "BLK_DEV_LOOP TMPFS TMPFS_XATTR TMPFS_POSIX_ACL MEMFD_CREATE FILE_LOCKING \
+    FHANDLE ADVISE_SYSCALLS";
+
 /// Code in these directories is tested with network devices, addresses and a peer set up.
 const NETWORK_DIRECTORIES: [&str; 2] = ["net", "drivers/net"];
 const NETWORK: &str = "UNIX INET IPV6 IP_MULTICAST PACKET TUN VETH DUMMY NET_NS DEBUG_NET";
@@ -53,22 +65,32 @@ pub fn is_network(path: &str) -> bool {
     NETWORK_DIRECTORIES.iter().any(|directory| is_under(path, directory))
 }
 
+/// For a file under `fs/NAME/`, that directory.
+fn file_system_directory(path: &str) -> Option<&str> {
+    let (end, _) = path.match_indices('/').nth(1).filter(|_| is_under(path, "fs"))?;
+    Some(&path[..end])
+}
+
 /// The options that make more of the C file at `path` reachable. `code` is the file's text.
 pub(crate) fn options(path: &str, code: &str, kconfig: &Kconfig) -> Vec<String> {
-    let is_network = is_network(path);
+    let (is_network, file_system) = (is_network(path), file_system_directory(path));
     let facilities = FACILITIES.iter().chain(NETWORK_FACILITIES.iter().filter(|_| is_network));
+    let facilities =
+        facilities.chain(FILE_SYSTEM_FACILITIES.iter().filter(|_| file_system.is_some()));
     let lists = facilities.filter(|(marker, _)| code.contains(marker)).map(|(_, options)| *options);
     let listed = lists.chain(is_network.then_some(NETWORK)).flat_map(str::split_whitespace);
 
-    // Enable only the features declared under `net/`. Debugging options mostly add messages, and a
-    // driver's option is useless without its hardware.
+    // Enable only the features declared under `net/`, or in the file system's own directory.
+    // Debugging options mostly add messages, and a driver's option is useless without its hardware.
+    let home = file_system.or(is_network.then_some("net"));
     let is_feature = |name: &&str| {
-        let symbol = kconfig.symbols.get(*name);
-        symbol.is_some_and(|it| it.prompt.is_some() && !it.is_choice && is_under(&it.file, "net"))
-            && !["DEBUG", "DBG", "TEST"].iter().any(|word| name.contains(word))
+        let symbol = kconfig.symbols.get(*name).zip(home);
+        symbol.is_some_and(|(it, home)| {
+            it.prompt.is_some() && !it.is_choice && is_under(&it.file, home)
+        }) && !["DEBUG", "DBG", "TEST"].iter().any(|word| name.contains(word))
     };
     let conditions = CONDITION.captures_iter(code).filter_map(|it| Some(it.get(1)?.as_str()));
-    let features = conditions.filter(|_| is_network).filter(is_feature);
+    let features = conditions.filter(is_feature);
     listed.chain(features).map(str::to_owned).collect()
 }
 
@@ -93,5 +115,23 @@ mod tests {
         let names = ["VETH", "NETDEVSIM", "MARKS", "RADIO", "MARKS_DEBUG"];
         assert_eq!(names.map(|it| has("net/a/b.c", it)), [true, true, true, false, false]);
         assert_eq!(names.map(|it| has("fs/b.c", it)), [false; 5]);
+    }
+
+    #[test]
+    fn a_file_system_gets_loop_devices_and_its_own_features_but_not_other_file_systems() {
+        let file = |path: &str| {
+            Some(match path {
+                "Kconfig" => {
+                    "config OTHER_FS\n\tbool \"O\"\nsource \"fs/our/Kconfig\"\n".to_owned()
+                }
+                _ => "config OUR_ACL\n\tbool \"A\"\n".to_owned(),
+            })
+        };
+        let code = "#if defined(CONFIG_OUR_ACL) && !defined(CONFIG_OTHER_FS)\n#ifdef CONFIG_QUOTA\n\
+                    register_filesystem(&our);";
+        let found = options("fs/our/super.c", code, &Kconfig::read(Arch::X86_64, &file));
+        let has =
+            ["BLK_DEV_LOOP", "QUOTA", "OUR_ACL", "OTHER_FS"].map(|it| found.contains(&it.into()));
+        assert_eq!(has, [true, true, true, false]);
     }
 }

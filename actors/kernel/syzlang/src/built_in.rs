@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use abaci_messages::message;
 
 use super::{
-    Content, Format, MAX_OBJECT_LEN, Meaning, Measure, Resource, Type,
+    Content, Format, MAX_BLOB_LEN, MAX_OBJECT_LEN, Meaning, Measure, Resource, Type,
     parse::{Body, Declaration, Term},
     resolve::{Resolver, Result},
 };
@@ -52,6 +52,15 @@ impl<'a> Resolver<'a> {
             }
             "string" | "stringnoz" => self.string(term)?,
             "void" => Type::VOID,
+            "blob" => match string(term.argument(0)?).filter(|it| it.len() <= MAX_BLOB_LEN) {
+                Some(blob) => Type::Bytes {
+                    length: blob.len() as u64..=blob.len() as u64,
+                    content: Content::Blob(blob.into()),
+                },
+                None => {
+                    return term.error(format!("a blob is a string of up to {MAX_BLOB_LEN} bytes"));
+                }
+            },
             "text" | "compressed_image" => bytes(Content::Any),
             "glob" => bytes(Content::Glob(term.argument(0)?.head.trim_matches('"').into())),
             "vma" | "vma64" => Type::Pages(match arguments(term).first() {

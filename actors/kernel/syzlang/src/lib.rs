@@ -16,7 +16,7 @@ mod types;
 pub use export::Export;
 pub use library::{FileError, LeftOut, Library};
 pub use names::{
-    COMPANION, FAMILY_CALL, NETLINK_GENERIC, NETLINK_SOCKET, identifier, string_literal,
+    COMPANION, FAMILY_CALL, NETLINK_GENERIC, NETLINK_SOCKET, blob_type, identifier, string_literal,
 };
 pub use types::*;
 

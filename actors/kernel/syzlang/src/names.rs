@@ -24,3 +24,8 @@ pub fn string_literal(text: &str) -> String {
         false => format!("`{}`", hex::encode(text)),
     }
 }
+
+/// The syzlang type that stands for exactly these bytes.
+pub fn blob_type(bytes: &[u8]) -> String {
+    format!("blob[`{}`]", hex::encode(bytes))
+}

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use abaci_vm::is_mount;
+
 use super::{Content, Descriptions, Library, Meaning, ResourceId, ResourceUse, Syscall, Type};
 use crate::names::{FAMILY_CALL, NETLINK_GENERIC};
 
@@ -123,7 +125,7 @@ impl Library {
                 || derived.call(name).is_some()
                 || call.returns.is_some() && all.paths(call).iter().any(opens)
                 || name.starts_with("mount")
-                    && own().any(|it| it.system_call() == "mount" && it.variant() == call.variant())
+                    && own().any(|it| is_mount(&it.name) && it.variant() == call.variant())
                 || all.family(call).is_some_and(|family| families.contains(&family))
         };
         let mut chosen: BTreeSet<usize> =
@@ -157,7 +159,7 @@ impl Library {
         let is_shared = |call: &Syscall| {
             let is_on_own_file =
                 own().any(|it| it.system_call() == call.name && it.name != call.name);
-            let mounts = derived.calls.iter().any(|it| it.system_call() == "mount");
+            let mounts = derived.calls.iter().any(|it| is_mount(&it.name));
             is_on_own_file && (mounts || call.name != "ioctl" && call.returns.is_none())
                 || takes_any && DESCRIPTOR_CALLS.contains(&call.name.as_str())
         };

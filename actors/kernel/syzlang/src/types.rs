@@ -1,14 +1,16 @@
 //! Resolved descriptions: system calls and their types, with every name looked up.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
-use abaci_vm::{Part, World};
+use abaci_vm::{Part, World, is_mount};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::names::COMPANION;
 
 /// The maximum number of bytes or elements in one object.
 pub const MAX_OBJECT_LEN: u64 = 1 << 16;
+/// The maximum number of bytes in a [`Content::Blob`].
+pub const MAX_BLOB_LEN: usize = 224 << 10;
 
 #[derive(Debug, Default)]
 pub struct Descriptions {
@@ -173,6 +175,9 @@ pub enum Content {
     OneOf(Vec<Vec<u8>>),
     /// The path of a file in the guest that matches this glob pattern.
     Glob(String),
+    /// Fixed bytes, such as a disk image. Programs do not hold a copy of them, and never change
+    /// them.
+    Blob(Arc<[u8]>),
 }
 
 impl Type {
@@ -234,7 +239,7 @@ impl Descriptions {
         };
         let mut world =
             if self.calls.iter().any(is_network) { World::network() } else { World::default() };
-        let mounts = self.calls.iter().any(|call| call.system_call().ends_with("mount"));
+        let mounts = self.calls.iter().any(|call| is_mount(&call.name));
         world.0.extend(mounts.then_some(Part::MountReset));
         world
     }

@@ -20,13 +20,15 @@ const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
 /// The reply timeout grows with the guest's boot time, and is never less than this.
 const MIN_REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 const KNOWN_HANG_TIMEOUT: Duration = Duration::from_secs(3);
+/// Scripts get one more reply timeout for this many mounts.
+const MOUNTS_PER_REPLY_TIMEOUT: u32 = 2;
 /// How many times [`Guest::sample_program_counters`] reads the registers.
 const SAMPLES: usize = 200;
 const SAMPLING_PERIOD: Duration = Duration::from_micros(500);
 const MIN_DETECTOR_TIMEOUT: Duration = Duration::from_secs(14);
 /// The delay before a snapshot, in which the kernel finishes its RCU grace periods and goes idle.
 const SNAPSHOT_DELAY: Duration = Duration::from_millis(60);
-/// Files are sent in chunks of this size, because the executor takes requests of at most 8 MB.
+/// Files are sent in chunks of this size, because the executor limits the size of a request.
 const MAX_CHUNK_SIZE: usize = 1 << 20;
 /// A report with no end marker counts as complete once the console has been quiet for this long.
 const REPORT_QUIET_TIME: Duration = Duration::from_secs(2);
@@ -304,6 +306,8 @@ impl Guest {
         // seconds.
         let is_quick = self.expects_hang && scripts.iter().all(|it| it.0.world == self.world);
         let timeout = if is_quick { KNOWN_HANG_TIMEOUT } else { self.reply_timeout() };
+        let mounts: u32 = scripts.iter().map(|(script, _)| script.mounts()).sum();
+        let timeout = timeout + mounts * self.reply_timeout() / MOUNTS_PER_REPLY_TIMEOUT;
         match self.wait(Some(id), abaci_report::starts_report, timeout)? {
             GuestEvent::Reply(body) => Ok(Ok(protocol::traces(&body, scripts))),
             event => self.failure(&event, start).map(Err),

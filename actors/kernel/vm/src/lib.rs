@@ -22,7 +22,7 @@ pub use machine::{Accelerator, GuestAllocation, Machine};
 pub use protocol::{Collect, Comparison, PROTOCOL, Trace};
 pub use reduce::{reduce, reduce_programs};
 pub use script::{
-    Call, CallProperties, DATA, DATA_SIZE, Load, MAPS_SIZE, SLOTS, Script, Store, Value,
+    Call, CallProperties, DATA, DATA_SIZE, Load, MAPS_SIZE, SLOTS, Script, Store, Value, is_mount,
     pseudo_call,
 };
 pub use world::{Part, World};

@@ -6,13 +6,15 @@ use std::{collections::BTreeSet, sync::LazyLock};
 use regex::Regex;
 
 /// The library's files. A file may use the definitions in the files before it.
-pub(crate) const FILES: [&str; 6] = [
+pub(crate) const FILES: [&str; 8] = [
     include_str!("c/faults.c"),
     include_str!("c/netlink.c"),
     include_str!("c/pseudo.c"),
     include_str!("c/world.c"),
     include_str!("c/requests.c"),
     include_str!("c/traffic.c"),
+    include_str!("c/mounts.c"),
+    include_str!("c/fuse.c"),
 ];
 
 fn regex(pattern: &str) -> Regex {

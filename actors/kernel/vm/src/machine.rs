@@ -78,8 +78,9 @@ impl Machine {
         let processor = match (self.accelerator, self.arch) {
             (Accelerator::Kvm, Arch::Arm64) => "-machine virt,accel=kvm,gic-version=max -cpu host",
             (Accelerator::Kvm, _) => "-machine accel=kvm -cpu host",
-            (_, Arch::Arm64) => "-machine virt,accel=tcg -cpu cortex-a57",
-            _ => "-machine accel=tcg",
+            // syzkaller looks for the words `-accel tcg`, and only then lengthens its time-outs.
+            (_, Arch::Arm64) => "-machine virt -accel tcg -cpu cortex-a57",
+            _ => "-accel tcg",
         };
         // Without ACPI, Linux sees only the first core of each socket.
         let arguments = format!(

@@ -55,7 +55,7 @@ pub struct Comparison {
 }
 
 /// The protocol version. Increase it when the host can no longer talk to executors in older images.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 
 pub(crate) enum Request<'a> {
     Ping,

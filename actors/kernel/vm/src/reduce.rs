@@ -30,7 +30,9 @@ pub fn reduce(
         reduced = plain;
     }
     // The namespace is kept, so that a reproducer does not touch the real devices of its machine.
-    for part in world.0.clone().into_iter().rev().filter(|part| *part != Part::Namespace) {
+    // The unmounting is kept, so that a reproducer can be run again.
+    let is_optional = |part: &Part| ![Part::Namespace, Part::MountReset].contains(part);
+    for part in world.0.clone().into_iter().rev().filter(is_optional) {
         world.0.remove(&part);
         if !crashes(&scripts(&reduced, &world))? {
             world.0.insert(part);

@@ -64,7 +64,7 @@ impl CallProperties {
 
 /// The pseudo-syscalls that the executor implements: the syzlang name, the number of arguments, and
 /// the function in the guest's C. Stored scripts hold the index, so only append to this list.
-pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 18] = [
+pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 30] = [
     ("syz_open_dev", 3, "open_device"),
     ("syz_open_procfs", 2, "open_own_proc_file"),
     ("syz_init_net_socket", 3, "first_namespace_socket"),
@@ -83,6 +83,18 @@ pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 18] = [
     ("syz_transmit_frame", 6, "transmit_frame"),
     ("syz_replay_frame", 5, "replay_frame"),
     ("syz_pass_frame", 4, "pass_frame"),
+    ("syz_mount_disk", 4, "mount_disk"),
+    ("syz_mount_nodev", 2, "mount_nodev"),
+    ("syz_mount_layers", 3, "mount_layers"),
+    ("syz_mount_fuse", 3, "mount_fuse"),
+    ("syz_notify_fuse", 4, "notify_fuse"),
+    ("syz_remount", 3, "remount"),
+    ("syz_cycle_mount", 2, "cycle_mount"),
+    ("syz_use_status_files", 3, "use_status_files"),
+    ("syz_use_many_names", 4, "use_many_names"),
+    ("syz_write_pieces", 5, "write_pieces"),
+    ("syz_use_mapping", 4, "use_mapping"),
+    ("syz_open_by_handle", 4, "open_by_handle"),
 ];
 pub(crate) const FIRST_PSEUDO: u64 = 1 << 20;
 
@@ -92,7 +104,18 @@ pub fn pseudo_call(name: &str, arguments: usize) -> Option<u64> {
     Some(FIRST_PSEUDO + at as u64)
 }
 
+/// Whether the call of this name mounts a new file system.
+pub fn is_mount(name: &str) -> bool {
+    name.starts_with("syz_mount_") || name.split('$').next() == Some("mount")
+}
+
 impl Script {
+    /// How many calls of the script mount a file system, which takes far longer than other calls.
+    pub(crate) fn mounts(&self) -> u32 {
+        let mounts = |it: &&Call| is_mount(&it.name) || it.pseudo_function() == Some("cycle_mount");
+        self.calls.iter().filter(mounts).count() as u32
+    }
+
     /// Whether the script replays network frames, which must be captured while its earlier calls
     /// run.
     pub(crate) fn captures(&self) -> bool {

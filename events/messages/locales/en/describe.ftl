@@ -9,4 +9,6 @@ describe_reading_files = Reading the { $count } C { $count ->
         [one] file
        *[other] files
     } of { $target }
+describe_image_left_out = The disk image { $name } is left out, because { $program } did not make it: { $reason }
+describe_image_too_large = it has more than { $limit } KB of data
 describe_round_answered = The compiler has answered round { $round } of the questions about { $target }

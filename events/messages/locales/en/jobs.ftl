@@ -21,8 +21,8 @@ job_log_unreadable_cure = check the NATS server, and start ABACI again
 # Planning.
 plan_no_tree = the sentence names no kernel tree
 plan_no_tree_cure = add --repo with a path or URL, or name a tree such as linux-next or mainline
-plan_no_formatted_disk = the built-in engine has no formatted disk, so it will not get past the mount of { $names }
-plan_no_formatted_disk_cure = use --engine syzkaller, which brings disk images of its own
+plan_no_mkfs = { $program } is not installed, so the built-in engine cannot make a disk for { $name } and will not get past the mount
+plan_no_mkfs_cure = put { $program } on the PATH; it must format the file that is its only argument
 plan_no_device = a driver runs only with its device, and a guest has none by default for { $names }
 plan_no_device_cure = if QEMU emulates the device, add it with qemu_arguments in the settings
 plan_too_many_subjects = the request names { $count } things to test, and the limit is { $limit }

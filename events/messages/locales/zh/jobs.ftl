@@ -21,8 +21,8 @@ job_log_unreadable_cure = 请检查 NATS 服务器，然后重新启动 ABACI
 # Planning.
 plan_no_tree = 请求中没有指明内核代码树
 plan_no_tree_cure = 请用 --repo 给出路径或 URL，或写明代码树，例如 linux-next 或 mainline
-plan_no_formatted_disk = 内置引擎没有已格式化的磁盘，因此无法通过 { $names } 的挂载阶段
-plan_no_formatted_disk_cure = 请使用 --engine syzkaller，它自带磁盘镜像
+plan_no_mkfs = 未安装 { $program }，因此内置引擎无法为 { $name } 制作磁盘，也就无法通过挂载阶段
+plan_no_mkfs_cure = 请把 { $program } 放到 PATH 中；它必须能格式化作为唯一参数传入的文件
 plan_no_device = 驱动只在有对应设备时才会运行，而虚拟机默认没有 { $names } 所需的设备
 plan_no_device_cure = 如果 QEMU 能模拟该设备，请在配置中用 qemu_arguments 添加
 plan_too_many_subjects = 请求列出了 { $count } 个测试对象，而上限是 { $limit } 个

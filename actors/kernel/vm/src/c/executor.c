@@ -159,7 +159,8 @@ static void report(struct thread *thread)
 	size_t extra = collect == RESULTS ? 4 : 0;
 	uint32_t *out;
 
-	if (count > MOST_BYTES_PER_CALL / size)
+	/* A call into a file system runs far more blocks than most, so it keeps its whole trace. */
+	if (count > MOST_BYTES_PER_CALL / size && !(mount_count && collect == BLOCKS))
 		count = MOST_BYTES_PER_CALL / size;
 	if (thread->result != -1)
 		keep(thread->call->result, thread->result);
@@ -252,7 +253,8 @@ static int start(const struct call *call)
 			sched_yield();
 		return 0;
 	}
-	watch_background(0);
+	/* A FUSE server is another task, and much of the kernel's FUSE code runs in that task. */
+	watch_background(mount_count && mounted[0].server);
 	if (call->fail_nth)
 		fail_nth(call->fail_nth);
 	shared->calls += !call->may_sleep;

@@ -4,7 +4,7 @@ enum request { PING, SPAWN, RUN, LIST, PUT, MODULE_SYMBOLS, GET, REMOVE };
 /* How long the worker's CPU must be idle during a call before the call is interrupted. */
 #define IDLE_US 1500
 
-static uint64_t request[1 << 20];
+static uint64_t request[1 << 22];
 
 static void receive(void)
 {

@@ -2,7 +2,6 @@
 #include <linux/if_tun.h>
 #include <linux/tipc_netlink.h>
 #include <linux/veth.h>
-#include <mntent.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -240,19 +239,4 @@ static void make_tipc_cluster(void)
 	setns(own_namespace, CLONE_NEWNET);
 	join_tipc_cluster(family, 0x1001001);
 	usleep(600000);
-}
-
-/* Unmounts everything under the working directory, which is where programs mount. */
-static void remove_mounts(void)
-{
-	FILE *mounts = setmntent("/proc/self/mounts", "r");
-	char directory[256];
-	struct mntent *entry;
-	size_t length = getcwd(directory, sizeof(directory)) ? strlen(directory) : 0;
-
-	while (mounts && length > 1 && (entry = getmntent(mounts)))
-		if (!strncmp(entry->mnt_dir, directory, length) && entry->mnt_dir[length] == '/')
-			umount2(entry->mnt_dir, MNT_DETACH);
-	if (mounts)
-		endmntent(mounts);
 }
