@@ -199,6 +199,12 @@ fn a_target_is_fuzzed_by_an_installed_syzkaller() {
     assert!(task["engines"]["syzkaller"]["blocks"].as_u64() > Some(0), "{task:#}");
 }
 
+fn entered_functions(coverage: &Value) -> Vec<&str> {
+    let files = coverage["files"].as_array().unwrap().iter();
+    let functions = files.flat_map(|file| file["functions"].as_array().unwrap());
+    functions.filter(|it| it["covered"] != 0).map(|it| it["name"].as_str().unwrap()).collect()
+}
+
 #[test]
 #[ignore = "it is slow"]
 fn sockets_connect_and_their_packets_give_coverage() {
@@ -215,13 +221,34 @@ fn sockets_connect_and_their_packets_give_coverage() {
     assert!(coverage_in("1s")["covered"].as_u64() > Some(0));
 
     let coverage = coverage_in("45s");
-    let files = coverage["files"].as_array().unwrap().iter();
-    let functions = files.flat_map(|file| file["functions"].as_array().unwrap());
-    let entered = Vec::from_iter(functions.filter(|it| it["covered"] != 0).map(|it| &it["name"]));
+    let entered = entered_functions(&coverage);
     // `sctp_rcv` runs only in a softirq. The other two run only in the last steps of an SCTP
     // handshake.
     for function in ["sctp_rcv", "sctp_sf_do_5_1D_ce", "sctp_sf_do_5_1E_ca"] {
-        assert!(entered.contains(&&json!(function)), "no program entered {function}");
+        assert!(entered.contains(&function), "no program entered {function}");
     }
     assert!(coverage["covered"].as_u64().unwrap() * 4 > coverage["blocks"].as_u64().unwrap());
+}
+
+#[test]
+#[ignore = "it is slow"]
+fn file_systems_are_mounted_on_images_on_layers_and_on_a_server() {
+    let (home, _cores) = exclusive_home();
+    let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
+    let sentence = "test fs/ext4 and fs/fuse and fs/overlayfs for 2 minutes";
+    let run = home.json(&["run", sentence, "--repo", repo.to_str().unwrap(), "--no-analysis"]);
+    let coverage = home.json(&["coverage", run["task"].as_str().unwrap()]);
+    let entered = entered_functions(&coverage);
+    // The first three each need an image with other features. The last two need a write to a lower
+    // layer, and a reply from the server.
+    for function in [
+        "ext4_ext_insert_extent",
+        "ext4_alloc_branch",
+        "ext4_create_inline_data",
+        "ovl_copy_up_one",
+        "fuse_finish_open",
+    ] {
+        assert!(entered.contains(&function), "no program entered {function}");
+    }
+    assert!(coverage["covered"].as_u64().unwrap() * 3 > coverage["blocks"].as_u64().unwrap());
 }

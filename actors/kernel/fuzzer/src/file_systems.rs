@@ -1,6 +1,7 @@
 //! Strategies for programs that mount a file system. A mount and its unmount cost as much as dozens
 //! of calls on files, so these programs are long, and are seldom run twice.
 
+use abaci_syzlang::Direction;
 use abaci_vm::{Collect, Guest, Trace, is_mount};
 
 use crate::{
@@ -25,7 +26,10 @@ impl Fuzzer<'_> {
     pub(super) fn use_mount_fully(&mut self, program: &mut Program, purpose: Purpose) {
         let Some(at) = program.calls.iter().position(|call| is_mount(&call.name)) else { return };
         if purpose == Purpose::Area && self.generator.one_in(PROGRAMS_PER_CHANGED_MOUNT) {
-            self.generator.change_argument(program, at);
+            match self.generator.one_in(3) {
+                true => self.generator.change_argument(program, at),
+                false => self.choose_mount_again(&mut program.calls[at]),
+            }
         }
         // Seeds are not minimised, so a mutant often loses half of its calls to make room for others.
         if purpose == Purpose::Area && self.generator.one_in(2) {
@@ -47,6 +51,17 @@ impl Fuzzer<'_> {
                 program.calls.pop();
             }
         }
+    }
+
+    /// Chooses all arguments of a mount again. A mutation changes one argument, which is seldom the
+    /// image, so the corpus would keep only the images that happened to come first.
+    fn choose_mount_again(&mut self, mount: &mut Invocation) {
+        let Some(call) = self.generator.descriptions.call(&mount.name) else { return };
+        // A mount takes no resource, so it needs no earlier call.
+        let mut earlier = Vec::new();
+        self.generator.begin_call(&mut earlier);
+        let arguments = self.generator.fields(&call.parameters, Direction::In, &mut earlier, 0);
+        *mount = Invocation::new(&call.name, arguments);
     }
 
     /// Adds a program to the corpus without running it again. Only the calls after the `last` one
