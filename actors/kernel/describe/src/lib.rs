@@ -2,6 +2,7 @@
 //! their fields are for. The compiler, run with kbuild's own command, gives every constant and
 //! struct layout.
 
+mod bpf;
 mod cache;
 mod companions;
 mod compiler;
@@ -9,6 +10,7 @@ mod dwarf;
 mod ethtool;
 mod file_systems;
 mod files;
+mod fixed_text;
 mod flow;
 mod headers;
 mod io_uring;

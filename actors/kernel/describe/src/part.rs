@@ -9,7 +9,7 @@ use abaci_process::{Cancel, Result};
 use abaci_subsystem::is_network;
 
 use super::{
-    c_files, companions,
+    bpf, c_files, companions,
     compiler::Compiler,
     ethtool,
     file_systems::{self, Images, mkfs::Mkfs},
@@ -117,6 +117,7 @@ impl Part {
         ioctl::describe(&files, &mut writer);
         syscalls::describe(&files, &mut writer);
         io_uring::describe(&files, &mut writer);
+        bpf::describe(&mut writer);
         sockets::describe(&mut writer);
         netlink::describe(&mut writer);
         ethtool::describe(&mut writer);

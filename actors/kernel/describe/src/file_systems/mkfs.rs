@@ -49,13 +49,14 @@ const GENERIC: Variant = ("plain", 64, "IMAGE");
 
 #[rustfmt::skip]
 const RECIPES: [Recipe; 21] = [
+    // The images with quotas have no sample files, because mke2fs does not count those in the quotas.
     growing(recipe(&["ext4"], MKE2FS, &[
         ("fast_commit", 8, "-qF -t ext4 -b 1024 -N 128 -O fast_commit -d FILES IMAGE"),
         ("inline_data", 4, "-qF -t ext4 -b 1024 -I 256 -N 128 -O inline_data,ea_inode,large_dir,uninit_bg,^metadata_csum -d FILES IMAGE"),
-        ("bigalloc", 16, "-qF -t ext4 -b 4096 -C 16384 -I 256 -N 128 -O bigalloc,quota,project -d FILES IMAGE"),
+        ("bigalloc", 16, "-qF -t ext4 -b 4096 -C 16384 -I 256 -N 128 -O bigalloc,quota,project IMAGE"),
         ("encrypt", 16, "-qF -t ext4 -b 4096 -I 256 -N 128 -O encrypt,verity,casefold,stable_inodes,orphan_file,metadata_csum_seed -d FILES IMAGE"),
-        ("no_journal", 4, "-qF -t ext4 -b 1024 -g 1024 -N 128 -O ^has_journal,^resize_inode,^flex_bg,meta_bg,quota -d FILES IMAGE"),
-        ("small_groups", 4, "-qF -t ext4 -b 1024 -g 512 -G 2 -N 128 -O ^64bit,project,quota -d FILES IMAGE"),
+        ("no_journal", 4, "-qF -t ext4 -b 1024 -g 1024 -N 128 -O ^has_journal,^resize_inode,^flex_bg,meta_bg,quota IMAGE"),
+        ("small_groups", 4, "-qF -t ext4 -b 1024 -g 512 -G 2 -N 128 -O ^64bit,project,quota IMAGE"),
         ("block_maps", 4, "-qF -t ext3 -b 1024 -I 128 -N 128 -d FILES IMAGE"),
     ])),
     growing(recipe(&["ext3"], MKE2FS, &[("plain", 8, "-qF -t ext3 -b 2048 -N 128 -d FILES IMAGE")])),

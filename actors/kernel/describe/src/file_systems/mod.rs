@@ -1,6 +1,5 @@
 //! Describes mounting each file system that the target registers, and the calls on its files.
 
-mod calls;
 mod image;
 pub mod mkfs;
 mod options;
@@ -11,6 +10,7 @@ use abaci_syzlang::{blob_type, string_literal};
 
 use super::{
     compiler::Compiler,
+    fixed_text,
     source::{Definition, Source},
     types::Writer,
 };
@@ -82,9 +82,9 @@ pub(super) fn describe(images: &Images, writer: &mut Writer<'_>) {
     let Some(table) = tables(writer.source).next() else { return };
     // A file system with no page cache, such as a control interface, only gets the basic calls.
     let stores_data = writer.source.tables("struct address_space_operations").next().is_some();
-    calls::describe(include_str!("basic.txt"), table.unit, writer);
+    fixed_text::describe(include_str!("basic.txt"), table.unit, writer);
     if stores_data {
-        calls::describe(include_str!("storage.txt"), table.unit, writer);
+        fixed_text::describe(include_str!("storage.txt"), table.unit, writer);
     }
     for file_system in find(writer.source, writer.compiler) {
         let own = images.get(&file_system.name).map_or(&[][..], Vec::as_slice);
@@ -104,7 +104,7 @@ impl FileSystem {
             }
             Backing::Layers => ("syz_mount_layers", ", is_read_only flags[seldom_set]".into()),
             Backing::Server => {
-                calls::describe(include_str!("fuse.txt"), table.unit, writer);
+                fixed_text::describe(include_str!("fuse.txt"), table.unit, writer);
                 ("syz_mount_fuse", ", plan ptr[in, fuse_server_plan]".into())
             }
             Backing::Nothing => ("syz_mount_nodev", String::new()),

@@ -1,5 +1,6 @@
 //! These tests compile small drivers with the host's gcc, using a saved command like kbuild's.
 
+mod bpf;
 mod file_systems;
 mod network;
 

@@ -157,10 +157,11 @@ static void report(struct thread *thread)
 	size_t size = collect == COMPARISONS ? 28 : 4;
 	uint64_t count = collect == NOTHING ? 0 : thread->count;
 	size_t extra = collect == RESULTS ? 4 : 0;
+	/* File systems and the BPF verifier run far more blocks than most code, so all are kept. */
+	int keeps_all = collect == BLOCKS && (mount_count || thread->call->number == SYS_bpf);
 	uint32_t *out;
 
-	/* A call into a file system runs far more blocks than most, so it keeps its whole trace. */
-	if (count > MOST_BYTES_PER_CALL / size && !(mount_count && collect == BLOCKS))
+	if (count > MOST_BYTES_PER_CALL / size && !keeps_all)
 		count = MOST_BYTES_PER_CALL / size;
 	if (thread->result != -1)
 		keep(thread->call->result, thread->result);

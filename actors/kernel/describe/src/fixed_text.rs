@@ -1,4 +1,4 @@
-//! Adds the calls and types of a syzlang text that is the same for every file system.
+//! Adds the calls and types of a syzlang text that is written out, and not derived from the source.
 
 use std::sync::LazyLock;
 
@@ -7,13 +7,15 @@ use regex::{Captures, Regex};
 use crate::{regex, source::UnitId, types::Writer};
 
 static CALL: LazyLock<Regex> = LazyLock::new(|| regex(r"(?m)^(\w+)\$(\w+)(\(.*)\n"));
-/// The flags of `open` differ between architectures, so the compiler gives their values.
-static OPEN_FLAG: LazyLock<Regex> = LazyLock::new(|| regex(r"\bO_[A-Z]+(?:\|O_[A-Z]+)*\b"));
+/// The constants whose values the compiler gives. The flags of `open` differ between architectures,
+/// and each release adds BPF constants. One that the kernel lacks becomes zero.
+static CONSTANT: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\b(?:O_[A-Z]+(?:\|O_[A-Z]+)*|BPF_\w+)\b"));
 
 /// Adds `text` to the descriptions, without the calls that the architecture lacks.
 pub(super) fn describe(text: &str, unit: UnitId, writer: &mut Writer<'_>) {
-    let text = OPEN_FLAG.replace_all(text, |flag: &Captures<'_>| {
-        writer.constant(unit, &flag[0]).unwrap_or("0".into())
+    let text = CONSTANT.replace_all(text, |name: &Captures<'_>| {
+        writer.constant(unit, &name[0]).unwrap_or("0".into())
     });
     // The text's first line is a comment, which serves as its unique name.
     writer.declare(text.lines().next().unwrap_or_default(), &CALL.replace_all(&text, ""));
