@@ -252,3 +252,24 @@ fn file_systems_are_mounted_on_images_on_layers_and_on_a_server() {
     }
     assert!(coverage["covered"].as_u64().unwrap() * 3 > coverage["blocks"].as_u64().unwrap());
 }
+
+#[test]
+#[ignore = "it is slow"]
+fn bpf_programs_pass_the_verifier_and_run() {
+    let (home, _cores) = exclusive_home();
+    let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
+    let sentence = "test kernel/bpf for 2 minutes";
+    let run = home.json(&["run", sentence, "--repo", repo.to_str().unwrap(), "--no-analysis"]);
+    let coverage = home.json(&["coverage", run["task"].as_str().unwrap()]);
+    let entered = entered_functions(&coverage);
+    // The kernel chooses a runtime only for a program that the verifier has accepted. Every program
+    // starts by calling the helper.
+    for function in ["bpf_prog_select_runtime", "bpf_ktime_get_ns"] {
+        assert!(entered.contains(&function), "no program entered {function}");
+    }
+    let mut files = coverage["files"].as_array().unwrap().iter();
+    let verifier = files.find(|it| it["name"] == "kernel/bpf/verifier.c").unwrap();
+    assert!(
+        verifier["covered"].as_u64().unwrap() * 100 > verifier["blocks"].as_u64().unwrap() * 45
+    );
+}

@@ -3,6 +3,7 @@
 
 mod accepted;
 mod blocks;
+mod bpf;
 mod campaign;
 mod choice;
 mod comparison;
@@ -229,6 +230,7 @@ impl<'a> Fuzzer<'a> {
             let area = self.coverage.steering.next_area(&mut self.generator.rng);
             let (mut program, purpose) = self.next_worthwhile_program(area);
             self.use_mount_fully(&mut program, purpose);
+            self.generator.run_bpf_program(&mut program.calls);
             weight += program.weight();
             let runs = match purpose {
                 Purpose::Comparison | Purpose::Refusal if self.seeds.len() < SMALL_CORPUS => 1,

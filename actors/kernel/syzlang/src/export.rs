@@ -31,7 +31,7 @@ impl Library {
     pub fn export(&self, target: &str, arch: Arch) -> Export {
         let name = target.trim_end_matches(".c").rsplit('/').next().unwrap_or_default();
         let prefix = format!("abaci_{}", identifier(name));
-        let mut library = self.without_pseudo_calls();
+        let mut library = self.exportable_calls();
         library.list_chosen_values();
         library.demote_resources();
         library.declarations.retain(|it| !matches!(it.body, Body::Define(_) | Body::Include));
@@ -78,10 +78,14 @@ impl Library {
     }
 
     /// Drops the pseudo-calls, because the arguments of syzkaller's own versions change between
-    /// releases. The family id lookup stays, because generic netlink cannot work without it.
-    fn without_pseudo_calls(&self) -> Self {
+    /// releases. The family id lookup stays, because generic netlink cannot work without it. The
+    /// `bpf` system call is dropped too, because syzkaller describes it in full.
+    fn exportable_calls(&self) -> Self {
         let calls = self.calls().into_iter().map(|call| call.name.head.clone());
-        let is_kept = |name: &String| !name.starts_with("syz_") || name.starts_with(FAMILY_CALL);
+        let is_kept = |name: &String| {
+            let is_bpf = name.split('$').next() == Some("bpf");
+            !is_bpf && !name.starts_with("syz_") || name.starts_with(FAMILY_CALL)
+        };
         let real = self.extract(&calls.filter(is_kept).collect::<Vec<_>>());
         real.extract(&real.resolve(true, false).0.usable(|_| false))
     }

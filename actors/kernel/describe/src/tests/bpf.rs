@@ -1,3 +1,5 @@
+use abaci_process::Arch;
+
 use super::*;
 
 #[test]
@@ -35,4 +37,6 @@ SYSCALL_DEFINE3(bpf, int, command, void __user *, attributes, unsigned, size) { 
     for call in ["bpf$load_filter", "bpf$load_two_functions", "bpf$load_types", "bpf$run"] {
         assert!(descriptions.call(call).is_some(), "{call}");
     }
+    let export = abaci_syzlang::Library::parse(&text).unwrap().export("bpf", Arch::X86_64);
+    assert!(!export.descriptions.contains("bpf_instruction"), "syzkaller has its own");
 }
