@@ -124,6 +124,13 @@ pub(crate) fn options_to_build(source: &Source<'_>, path: &str) -> Vec<String> {
     options
 }
 
+/// Whether an option builds the kernel's own tests. They run at every boot, where they take time
+/// and may need more memory than a guest has.
+fn is_self_test(option: &str) -> bool {
+    ["_TEST", "_TESTS"].iter().any(|end| option.ends_with(end))
+        || ["KUNIT", "SELFTEST"].iter().any(|word| option.contains(word))
+}
+
 /// Builds the target for `paths`. The options for `also_built` are enabled too, but those files are
 /// not part of the target.
 pub(crate) fn target(
@@ -140,7 +147,7 @@ pub(crate) fn target(
             // An option that only sets compiler flags mostly turns debugging messages on.
             let lines = read_makefile(source, directory).0.into_iter();
             let own = lines.filter(|it| !it.list.ends_with("ccflags")).flat_map(|it| it.options);
-            options.extend(own.filter(|it| !it.ends_with("_TEST") && !it.contains("KUNIT")));
+            options.extend(own.filter(|it| !is_self_test(it)));
         }
     }
     for path in paths.iter().flat_map(|it| source.c_files_under(it)) {
@@ -226,5 +233,17 @@ mod tests {
         let paths =
             crate::paths_changed_in(&source, &sample.store.changed(old, new).unwrap()).unwrap();
         assert_eq!(paths, list("drivers/net/a.c drivers/net/b.c io_ring"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_self_test;
+
+    #[test]
+    fn self_tests_are_told_from_drivers_that_exist_for_testing() {
+        let options =
+            ["A_KUNIT_TEST", "A_RUN_SANITY_TESTS", "A_SELFTEST", "A_TEST_DRIVERS", "A_ACL"];
+        assert_eq!(options.map(is_self_test), [true, true, true, false, false]);
     }
 }
