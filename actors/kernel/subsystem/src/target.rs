@@ -234,11 +234,6 @@ mod tests {
             crate::paths_changed_in(&source, &sample.store.changed(old, new).unwrap()).unwrap();
         assert_eq!(paths, list("drivers/net/a.c drivers/net/b.c io_ring"));
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_self_test;
 
     #[test]
     fn self_tests_are_told_from_drivers_that_exist_for_testing() {
