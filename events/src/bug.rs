@@ -109,6 +109,9 @@ pub struct Reproducer {
     /// The syz program from which the C source was generated.
     #[serde(default, skip_serializing_if = "is_default")]
     pub syz: Option<Artifact>,
+    /// Whether the program corrupts a file system's image, and did not crash without doing so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub corrupts_image: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Arch, Artifact, Compiler, Conversation, PinnedRevision, RepairInputs, Round, RoundSchedule,
-    is_default,
+    Arch, Artifact, Compiler, Conversation, Detector, PinnedRevision, RepairInputs, Round,
+    RoundSchedule, is_default,
 };
 
 #[derive(
@@ -38,8 +38,13 @@ pub enum EngineChoice {
 pub struct Options {
     pub arch: Option<Arch>,
     pub compiler: Option<Compiler>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub detector: Option<Detector>,
     pub engine: Option<EngineChoice>,
     pub fault_injection: bool,
+    /// Never corrupt the images of file systems.
+    #[serde(skip_serializing_if = "is_default")]
+    pub valid_images: bool,
     /// The paths or names of the code to test.
     pub targets: Vec<String>,
     /// A JSON list of [`SyzlangFile`], which the built-in engine uses in place of the descriptions

@@ -27,6 +27,38 @@ pub enum Compiler {
     Clang,
 }
 
+/// The main detector of defects in a kernel. UBSAN, lockdep and the other checks run beside each.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Detector {
+    #[default]
+    Kasan,
+    Kcsan,
+    Kmsan,
+    /// KASAN, with kmemleak scans after the programs.
+    Kmemleak,
+}
+
+impl Detector {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kasan => "KASAN",
+            Self::Kcsan => "KCSAN",
+            Self::Kmsan => "KMSAN",
+            Self::Kmemleak => "kmemleak",
+        }
+    }
+
+    /// The only detector that can give a report of this kind, unless that is the default one.
+    pub fn needed_for(report_kind: &str) -> Option<Self> {
+        let kinds =
+            [("KCSAN", Self::Kcsan), ("KMSAN", Self::Kmsan), ("memory leak", Self::Kmemleak)];
+        kinds.into_iter().find(|(start, _)| report_kind.starts_with(start)).map(|it| it.1)
+    }
+}
+
 impl Arch {
     pub fn name(self) -> &'static str {
         match self {
@@ -50,6 +82,8 @@ pub struct Recipe {
     pub coverage: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub compiler: Compiler,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub detector: Detector,
     #[serde(default, skip_serializing_if = "is_default")]
     pub fault_injection: bool,
     /// Whether to enable networking and the other options that syzkaller needs.
@@ -114,6 +148,8 @@ pub struct Kernel {
     /// The protocol version of the executor in the initramfs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub protocol: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub detector: Detector,
     #[serde(default, skip_serializing_if = "is_default")]
     pub blind_spots: Vec<BlindSpot>,
     /// The addresses of the target's basic blocks. Set only for a patched kernel.

@@ -70,6 +70,8 @@ pub struct Details {
     /// The syz program that the reproducer was made from.
     pub syz_reproducer: Option<ArtifactFile>,
     pub reproducer_runs: Option<Tally>,
+    /// Whether the reproducer crashes only if it first corrupts a file system's image.
+    pub needs_corrupted_image: bool,
     /// The share of `reproducer_runs` that crashed, from 0 to 1.
     pub crash_rate: Option<f64>,
     pub cause_subject: Option<String>,
@@ -288,6 +290,7 @@ impl Bug {
             syz_reproducer: reproducer
                 .and_then(|it| it.syz.as_ref())
                 .map(|it| saved("reproducer", "syz", it)),
+            needs_corrupted_image: reproducer.is_some_and(|it| it.corrupts_image),
             reproducer_runs: reproducer.map(|it| it.tally),
             crash_rate: reproducer
                 .map(|it| f64::from(it.tally.crashes) / f64::from(it.tally.runs.max(1))),

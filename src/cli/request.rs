@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use abaci_actors::Host;
 use abaci_events::{
-    Arch, Compiler, EngineChoice, Goal, Options, Request, RoundSchedule, SyzlangFile,
+    Arch, Compiler, Detector, EngineChoice, Goal, Options, Request, RoundSchedule, SyzlangFile,
 };
 use abaci_rules::intent::sentence::{self};
 use clap::ValueEnum;
@@ -42,6 +42,14 @@ pub enum CompilerName {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
+pub enum DetectorName {
+    Kasan,
+    Kcsan,
+    Kmsan,
+    Kmemleak,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
 pub enum EngineName {
     Auto,
     #[value(alias = "built-in")]
@@ -58,6 +66,9 @@ pub struct PlatformFlags {
     /// What builds the kernel [default: gcc]
     #[arg(long)]
     compiler: Option<CompilerName>,
+    /// What finds the defects [default: the one that wrote the given log, or else kasan]
+    #[arg(long)]
+    detector: Option<DetectorName>,
 }
 
 impl PlatformFlags {
@@ -66,7 +77,13 @@ impl PlatformFlags {
             CompilerName::Gcc => Compiler::Gcc,
             CompilerName::Clang => Compiler::Clang,
         });
-        Options { arch: self.arch.map(ArchName::arch), compiler, ..Options::default() }
+        let detector = self.detector.map(|detector| match detector {
+            DetectorName::Kasan => Detector::Kasan,
+            DetectorName::Kcsan => Detector::Kcsan,
+            DetectorName::Kmsan => Detector::Kmsan,
+            DetectorName::Kmemleak => Detector::Kmemleak,
+        });
+        Options { arch: self.arch.map(ArchName::arch), compiler, detector, ..Options::default() }
     }
 }
 

@@ -93,6 +93,7 @@ pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
         ("Reproducer", path(&bug.reproducer)),
         ("", path(&details.syz_reproducer)),
         ("", runs),
+        ("", details.needs_corrupted_image.then(|| "needs a corrupted file system image".into())),
     ]);
     facts.extend(attribution::facts(bug));
     facts.extend(repair::facts(bug));

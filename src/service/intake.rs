@@ -10,8 +10,8 @@ use std::{
 
 use abaci_actors::{EventDraft, convert};
 use abaci_events::{
-    Arch, Artifact, Compiler, Crash, Event, EventId, Goal, Language, Options, RemoteRevision,
-    Request, Subject, TaskId,
+    Arch, Artifact, Compiler, Crash, Detector, Event, EventId, Goal, Language, Options,
+    RemoteRevision, Request, Subject, TaskId,
 };
 use abaci_messages::message;
 use abaci_rules::TaskState;
@@ -57,6 +57,8 @@ pub struct NewAnalysis {
     pub upstream: Option<RemoteRevision>,
     pub arch: Option<Arch>,
     pub compiler: Option<Compiler>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detector: Option<Detector>,
     /// The code that the reproducer uses, if that is more than the log's stacks show.
     #[serde(default)]
     pub targets: Vec<String>,
@@ -209,6 +211,7 @@ impl Service {
             upstream,
             arch,
             compiler,
+            detector,
             targets,
         } = input;
         let needs_operator = reproducer.is_some() || config.is_some();
@@ -233,7 +236,7 @@ impl Service {
             self.follower.log().artifacts(),
         );
         (request.options.arch, request.options.compiler) = (arch, compiler);
-        request.options.targets = targets;
+        (request.options.detector, request.options.targets) = (detector, targets);
         self.store(caller, &upload, |access| access.open_task(request.clone())).await?;
         if let (Goal::Analyse { reproducer, language, .. }, Some((given, text))) =
             (&mut request.goal, program)

@@ -1,8 +1,8 @@
 //! Starting, confirming, retrying and cancelling tasks.
 
 use abaci_events::{
-    Arch, Compiler, Conversation, EngineChoice, Event, Goal, Options, RemoteRevision, Request,
-    RoundSchedule, Subject, TaskId, TaskOrBug,
+    Arch, Compiler, Conversation, Detector, EngineChoice, Event, Goal, Options, RemoteRevision,
+    Request, RoundSchedule, Subject, TaskId, TaskOrBug,
 };
 use abaci_messages::message;
 use abaci_rules::{
@@ -35,9 +35,14 @@ pub struct NewTask {
     pub targets: Vec<String>,
     pub arch: Option<Arch>,
     pub compiler: Option<Compiler>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detector: Option<Detector>,
     pub engine: Option<EngineChoice>,
     #[serde(default)]
     pub fault_injection: bool,
+    /// Never corrupt the images of file systems.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub valid_images: bool,
     #[serde(default)]
     pub fresh: bool,
     #[serde(default)]
@@ -67,9 +72,11 @@ impl NewTask {
             following: self.following.map(crate::request_checks::checked).transpose()?,
             arch: self.arch,
             compiler: self.compiler,
+            detector: self.detector,
             engine: self.engine,
             fault_injection: self.fault_injection,
             targets: self.targets,
+            valid_images: self.valid_images,
             fresh: self.fresh,
             no_analysis: self.no_analysis,
             confirm: self.confirm,

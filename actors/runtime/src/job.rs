@@ -73,7 +73,7 @@ impl RunningJob {
         }
     }
 
-    pub(crate) fn task(&self) -> TaskId {
+    pub fn task(&self) -> TaskId {
         self.origin.task
     }
 

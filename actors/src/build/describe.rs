@@ -36,7 +36,13 @@ pub(super) fn describe(job: &Job, work: &Describe, slot: &BuildSlot<'_>) -> Resu
     }
     let mut target = TargetFacts::default();
     let syzlang = match (&work.given, &derived) {
-        (None, Ok(derived)) => derived.clone(),
+        (None, Ok(derived)) => match with_syzkaller_calls(job, work, derived)? {
+            Some((both, note)) => {
+                target.notes.push(note);
+                both
+            }
+            None => derived.clone(),
+        },
         (None, Err(nothing)) => return unusable(nothing.text()),
         (Some(given), derived) => {
             let derived = convert::descriptions(derived.as_deref().unwrap_or_default().as_bytes())?;
@@ -80,6 +86,39 @@ pub(super) fn describe(job: &Job, work: &Describe, slot: &BuildSlot<'_>) -> Resu
     }
     let calls = convert::descriptions(syzlang.as_bytes())?.call_count() as u32;
     Ok(Described::Syzlang { syzlang: job.put(syzlang)?, calls, target: target.into() })
+}
+
+/// Adds an installed syzkaller's calls for the target to the derived descriptions. Returns the
+/// descriptions, and a note on how many of those calls the built-in engine can make.
+fn with_syzkaller_calls(
+    job: &Job,
+    work: &Describe,
+    derived: &str,
+) -> Result<Option<(String, Text)>> {
+    let Ok(installation) = job.host.syzkaller() else { return Ok(None) };
+    let theirs = installation.library(convert::arch(work.spec.recipe.arch))?;
+    let ours = convert::library(derived.as_bytes())?;
+    let loaded = convert::loaded(&ours)?;
+    let select = |only_ours: bool| {
+        let is_usable = |name: &str, is_ours| !name.contains("$abaci_") && (is_ours || !only_ours);
+        theirs.select(&work.syscalls, &loaded, is_usable)
+    };
+    let described = select(false);
+    if described.is_empty() {
+        return Ok(None);
+    }
+    let mut usable = select(true);
+    usable.retain(|name| described.contains(name));
+    let both = ours.beside(&theirs.extract(&usable)).text();
+    Ok(Some(match convert::descriptions(both.as_bytes()) {
+        Ok(all) => {
+            let count = all.call_count().saturating_sub(loaded.call_count());
+            (both, message!(build_syzkaller_calls_added, count, total = described.len()))
+        }
+        Err(error) => {
+            (derived.into(), message!(build_syzkaller_calls_unusable, reason = error.cause))
+        }
+    }))
 }
 
 /// If the first path is a C file, returns its directory. Top-level directories and those directly

@@ -128,6 +128,7 @@ fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Resul
             initramfs: job.put([executor, image::archive(modules)?].concat())?,
             config: job.put(image.config)?,
             protocol: PROTOCOL,
+            detector: spec.recipe.detector,
             blocks: spec.patch.is_some().then(map).transpose()?,
             blind_spots: Vec::from_iter(
                 image
@@ -195,6 +196,7 @@ fn with_slot<T>(
         options: &recipe.options,
         coverage: &recipe.coverage,
         platform: convert::platform(recipe.arch, recipe.compiler),
+        sanitizer: convert::sanitizer(recipe.detector),
         fault_injection: recipe.fault_injection,
         syzkaller: recipe.syzkaller,
         overrides,

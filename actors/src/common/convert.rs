@@ -4,10 +4,11 @@
 use std::fmt::Display;
 
 use abaci_events::{
-    Arch, Clues, CodeOffset, Commit, CommitId, Compiler, Damage, Language, Report, SourceLine,
-    job::Hint,
+    Arch, Clues, CodeOffset, Commit, CommitId, Compiler, Damage, Detector, Language, Report,
+    SourceLine, job::Hint,
 };
 use abaci_git::{Hash, Store};
+use abaci_kbuild::Sanitizer;
 use abaci_messages::{Text, message};
 use abaci_process::Platform;
 use abaci_runtime::{Error, Result};
@@ -96,6 +97,14 @@ pub fn platform(arch: Arch, compiler: Compiler) -> Platform {
         Compiler::Clang => abaci_process::Compiler::Clang,
     };
     Platform { arch: self::arch(arch), compiler }
+}
+
+pub fn sanitizer(detector: Detector) -> Sanitizer {
+    match detector {
+        Detector::Kasan | Detector::Kmemleak => Sanitizer::Kasan,
+        Detector::Kcsan => Sanitizer::Kcsan,
+        Detector::Kmsan => Sanitizer::Kmsan,
+    }
 }
 
 pub fn trigger(trigger: workdir::Trigger) -> (Language, Vec<u8>) {

@@ -7,13 +7,16 @@ use std::{
     time::Duration,
 };
 
-use abaci_events::{Guests, Kernel, Unusable, UnusableStep};
+use abaci_events::{Detector, Guests, Kernel, Unusable, UnusableStep};
 use abaci_process::Arch;
 use abaci_runtime::{Error, Result};
-use abaci_vm::{Collect, Guest, GuestFailure, Machine, PROTOCOL, Script, image};
+use abaci_vm::{Collect, Guest, GuestFailure, LeakScans, Machine, PROTOCOL, Script, image};
 use tempfile::NamedTempFile;
 
 use crate::common::{convert, job::Job};
+
+/// KMSAN keeps two pages of metadata for each page.
+const KMSAN_MEMORY_FACTOR: u32 = 3;
 
 pub(crate) type Booted<T> = std::result::Result<T, Unusable>;
 
@@ -37,6 +40,11 @@ impl BootImage {
         let file = written.map_err(Error::file(&std::env::temp_dir()))?;
         let mut machine = Machine::smallest(arch, job.file(&kernel.image)?, file.path().into());
         machine.qemu_arguments = job.host.qemu_arguments.clone();
+        if kernel.detector == Detector::Kmemleak {
+            machine.leak_scans = LeakScans::AfterPrograms;
+        } else if kernel.detector == Detector::Kmsan {
+            machine.memory_mb *= KMSAN_MEMORY_FACTOR;
+        }
         Ok(Self { smallest: machine.accelerated(&job.host.cache, &job.cancel)?, _initramfs: file })
     }
 
@@ -50,7 +58,7 @@ impl BootImage {
     }
 
     pub(crate) fn with_kmemleak(mut self) -> Self {
-        self.smallest.finds_leaks = true;
+        self.smallest.leak_scans = LeakScans::OnRequest;
         self
     }
 
@@ -95,7 +103,7 @@ pub(crate) fn executor(job: &Job, arch: Arch) -> Result<Vec<u8>> {
 }
 
 /// Restores the guest and runs the scripts until the first crash or hang, which it returns. After
-/// the last script it waits `late_crash_wait` for a late crash.
+/// the last script it waits `late_crash_wait` for a late crash, and scans for leaks if those count.
 pub(crate) fn run_scripts<'a>(
     guest: &mut Guest,
     scripts: impl Iterator<Item = &'a Script>,
@@ -107,5 +115,8 @@ pub(crate) fn run_scripts<'a>(
             return Ok(Some(failure));
         }
     }
-    Ok(guest.wait_for_crash(late_crash_wait)?)
+    match guest.reports_leaks() {
+        true => Ok(guest.leak_as_failure()?),
+        false => Ok(guest.wait_for_crash(late_crash_wait)?),
+    }
 }

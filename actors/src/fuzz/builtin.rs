@@ -6,18 +6,18 @@ use std::{
 };
 
 use abaci_events::{
-    Crash, Engine, Event, FuzzStats, Guests, Trigger, Unusable, UnusableStep,
+    Crash, Detector, Engine, Event, FuzzStats, Guests, Trigger, Unusable, UnusableStep,
     job::{FuzzSlice, Fuzzed},
 };
 use abaci_fuzzer::{Campaign, CampaignEvent, Corpus};
 use abaci_messages::message;
 use abaci_runtime::Result;
 
+use super::paused;
 use crate::common::{convert, guests::BootImage, job::Job};
 
-pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
-    let (descriptions, setup) =
-        (convert::descriptions(&job.get(&work.syzlang)?)?, work.setup.as_ref());
+fn from_stored_corpus(job: &Job, work: &FuzzSlice) -> Result<Campaign> {
+    let setup = work.setup.as_ref();
     let corpus: Corpus = work
         .corpus
         .as_ref()
@@ -32,6 +32,16 @@ pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
         .map(|it| job.read(&it.blocks, message!(job_artifact_block_map)).map(Arc::new))
         .transpose()?;
     campaign.injects_faults = setup.is_some_and(|setup| setup.fault_injection);
+    campaign.corrupts_images = setup.is_some_and(|setup| !setup.valid_images);
+    campaign.seeks_races = work.kernel.detector == Detector::Kcsan;
+    Ok(campaign)
+}
+
+pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
+    let (descriptions, setup) =
+        (convert::descriptions(&job.get(&work.syzlang)?)?, work.setup.as_ref());
+    let campaign =
+        paused::take(job.task(), work).map_or_else(|| from_stored_corpus(job, work), Ok)?;
     let image = BootImage::of(job, &work.kernel, Vec::new())?;
     let size =
         setup.map_or(Guests { count: 1, cpus: 1, memory_mb: 512, small: 0 }, |setup| setup.guests);
@@ -72,8 +82,10 @@ pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
         return Ok(Fuzzed::Unusable(Unusable { step: UnusableStep::Target, reason, log: None }));
     }
     job.publish(&Event::FuzzProgressed { stats, engine: Engine::Builtin })?;
+    let corpus = job.write(&campaign.corpus())?;
+    paused::keep(job.task(), &corpus, stats.elapsed_ms, campaign.clone());
     Ok(Fuzzed::Slice {
-        corpus: job.write(&campaign.corpus())?,
+        corpus,
         stats,
         reached: Some(job.write(&reached)?),
         reach: campaign.map.as_ref().map(|map| super::coverage::summarise(&map.covered(&reached))),

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod coverage;
+mod paused;
 mod refine;
 mod survey;
 mod syzkaller;

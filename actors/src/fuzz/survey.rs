@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Instant};
 
 use abaci_events::{
-    Guests, SyzkallerExport,
+    Detector, Guests, SyzkallerExport,
     job::{Readiness, Survey, Surveyed},
 };
 use abaci_fuzzer::{BlockMap, Campaign};
@@ -15,7 +15,7 @@ use abaci_syzkaller::Presence;
 use abaci_syzlang::{Descriptions, Library};
 use abaci_vm::{Accelerator, Guest, GuestAllocation};
 
-use crate::common::{convert, guests::BootImage, job::Job};
+use crate::common::{convert, guests::BootImage, job::Job, trial::CPUS_FOR_RACES};
 
 /// The time allowed for reaching the target, as a multiple of the guest's reply timeout.
 const TIME_TO_REACH_TARGET: u32 = 4;
@@ -57,14 +57,18 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
         Result::Ok(SyzkallerExport { file_name: export.file_name, descriptions, constants })
     };
     let (requested, defaults) = (work.guests, job.host.guests);
+    let cpus = requested.cpus.or(defaults.cpus);
+    // KCSAN would see hardly any race in a guest with one CPU.
+    let needs_races = work.kernel.detector == Detector::Kcsan;
+    let cpus = if needs_races { Some(cpus.unwrap_or(0).max(CPUS_FOR_RACES)) } else { cpus };
     let allocation = GuestAllocation::of_host(
         requested.count.or(defaults.count),
-        requested.cpus.or(defaults.cpus),
+        cpus,
         requested.memory_mb.or(defaults.memory_mb),
     );
     let kvm = guest.machine().accelerator == Accelerator::Kvm;
     let is_sized = [requested, defaults].iter().any(|it| it.count.or(it.cpus).is_some());
-    let small = if kvm || is_sized || !syzkaller_calls.is_empty() {
+    let small = if kvm || is_sized || needs_races || !syzkaller_calls.is_empty() {
         0
     } else {
         allocation.single_cpu_guests()

@@ -4,7 +4,7 @@ mod target;
 
 use abaci_csource::Source;
 use abaci_events::{
-    Campaign, EngineChoice, Goal, Language, PinnedRevision, Plan, Recipe, Request, Tree,
+    Campaign, Detector, EngineChoice, Goal, Language, PinnedRevision, Plan, Recipe, Request, Tree,
     job::{IntentJob, Planned},
 };
 use abaci_git::Store;
@@ -46,8 +46,7 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
         }
         return Ok(Planned { plan, question: None });
     }
-    let wanted =
-        ResolvedRequest::of(request, &host.trees).map_err(|it| Error::new(it.cause, it.cure))?;
+    let wanted = resolve(job, request)?;
     let planned = |plan| Ok(Planned { plan, question: None });
     if let Some(tree) =
         request.options.repair_inputs.as_ref().and_then(|inputs| inputs.tree.clone())
@@ -136,6 +135,7 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
         options: target.all_options(),
         coverage: target.paths.clone(),
         compiler: wanted.compiler,
+        detector: wanted.detector,
         fault_injection: wanted.fault_injection,
         syzkaller,
     };
@@ -148,6 +148,19 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
         campaign,
         repair,
     })
+}
+
+/// Resolves the request. A submitted report gets the detector that wrote it, because a kernel with
+/// another one would wrongly look clean.
+fn resolve(job: &Job, request: &Request) -> Result<ResolvedRequest> {
+    let mut resolved = ResolvedRequest::of(request, &job.host.trees);
+    if let (Goal::Analyse { log, .. }, None) = (&request.goal, request.options.detector)
+        && let Some(report) = abaci_report::parse(&job.get(log)?)
+        && let Some(needed) = Detector::needed_for(&report.kind)
+    {
+        resolved = resolved.and_then(|it| it.with_detector(needed));
+    }
+    resolved.map_err(|it| Error::new(it.cause, it.cure))
 }
 
 /// Checks that this host has what the guests will need, so that a missing tool is reported before

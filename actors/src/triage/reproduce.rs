@@ -35,10 +35,14 @@ const SLOW_CRASH_LIMIT: (u32, Duration) = (4, Duration::from_secs(60));
 /// workqueue time to run.
 const LATE_CRASH_WAITS: [Duration; 2] = [Duration::ZERO, Duration::from_secs(1)];
 /// How many times a racing program is repeated in one try.
-const RACE_REPEATS: usize = 30;
+const RACE_REPEATS: usize = 300;
+const RACE_REPEATS_WITH_MOUNT: usize = 10;
 /// The limit on tries while reducing syz programs. Each try is slow, because it translates the
 /// programs to C and compiles them.
 const MAX_SYZ_TRIES: u32 = 40;
+
+/// A syz program gets this many times as long if it first sets up network devices.
+const SETUP_SLOWDOWN: u32 = 4;
 
 struct Attempt<'a> {
     job: &'a Job,
@@ -108,14 +112,20 @@ impl Attempt<'_> {
             };
         history.last().map_or(Ok(()), |script| guest.prepare_world(&script.world))?;
         guest.expects_hang = abaci_report::is_hang(&self.work.report.kind);
+        guest.expected_leak = Some(self.work.report.title.clone());
         for late_crash_wait in LATE_CRASH_WAITS {
             let crashes = |scripts: &[Script]| {
                 if !self.may_reduce() {
                     return Ok(false);
                 }
                 let again = &scripts[scripts.len().saturating_sub(1)..];
-                let again =
-                    std::iter::repeat_n(again, if races(scripts) { RACE_REPEATS } else { 0 });
+                let repeats = match races(scripts) {
+                    true if scripts.iter().any(|it| it.mounts() > 0) => RACE_REPEATS_WITH_MOUNT,
+                    true => RACE_REPEATS,
+                    // A stale pointer on a stack hides the most recently leaked object.
+                    false => guest.reports_leaks().into(),
+                };
+                let again = std::iter::repeat_n(again, repeats);
                 let failure = run_scripts(
                     &mut guest,
                     scripts.iter().chain(again.flatten()),
@@ -175,7 +185,8 @@ impl Attempt<'_> {
             };
             guest.restore()?;
             let timeouts = ReproducerTimeouts {
-                running: guest.reply_timeout(),
+                running: guest.reply_timeout()
+                    * if options.has_features() { SETUP_SLOWDOWN } else { 1 },
                 exited: Duration::from_millis(300),
             };
             Ok(guest.put("/reproducer", &program)?
@@ -183,9 +194,11 @@ impl Attempt<'_> {
                     Ok(Trigger::C { source: job.put(&source)? })
                 })?)
         };
-        for options in
-            [ExecOptions::once(true), ExecOptions { times: 0, ..ExecOptions::once(true) }]
-        {
+        let (once, uses_network) =
+            (ExecOptions::once(true), log.contains("socket") || log.contains("syz_emit"));
+        let networked = uses_network.then(|| once.clone().with_network());
+        let first = networked.unwrap_or(once);
+        for options in [first.clone(), first.repeated()] {
             if let Some(reduced) =
                 reduce_programs(&history, MAX_SYZ_TRIES, |it| crashes(it, &options))?
             {
@@ -207,6 +220,7 @@ impl Attempt<'_> {
             }
             Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
         };
+        loaded.guest.expected_leak = Some(work.report.title.clone());
         let (mut tally, started) = (Tally::default(), Instant::now());
         let (mut slowest, mut first, mut reason) = (None, None, None);
         let mut later = Vec::new();
@@ -247,10 +261,20 @@ impl Attempt<'_> {
             let clean = || message!(reproduce_no_crash, runs = tally.runs);
             return Ok(Reproduced::No { reason: reason.unwrap_or_else(clean) });
         };
+        let corrupts_image = abaci_vm::corrupts_disk(source);
         let (source, log, slowest_ms) =
             (job.put(source)?, job.put(log)?, slowest.as_millis() as u64);
         let report = common_loop(report, &later);
-        let reproducer = Reproducer { source, tally, slowest_ms, report, log, language, syz: None };
+        let reproducer = Reproducer {
+            source,
+            tally,
+            slowest_ms,
+            report,
+            log,
+            language,
+            syz: None,
+            corrupts_image,
+        };
         Ok(Reproduced::Confirmed { reproducer })
     }
 

@@ -137,6 +137,8 @@ pub struct SliceSetup {
     /// Whether the corpus comes from another task.
     pub is_inherited: bool,
     pub fault_injection: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub valid_images: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use abaci_actors::{Host, ModelFallback, ResolvedTarget, convert, resolve_target};
 use abaci_clients::MemoryJournal;
 use abaci_csource::Source;
-use abaci_events::{Arch, Compiler, DecidedBy, EngineChoice, Obstacle, PlanPart, Question};
+use abaci_events::{
+    Arch, Compiler, DecidedBy, Detector, EngineChoice, Obstacle, PlanPart, Question,
+};
 use abaci_process::Cancel;
 use abaci_rules::{ResolvedRequest, abridged};
 use serde::Serialize;
@@ -34,6 +36,7 @@ struct PlanOutput {
     duration_secs: u64,
     since: Option<String>,
     compiler: Compiler,
+    detector: Detector,
     engine: EngineChoice,
     fault_injection: bool,
     /// The words of the sentence that may name the target.
@@ -133,6 +136,7 @@ impl PlanOutput {
             duration_secs: resolved_request.duration_secs,
             since: resolved_request.since,
             compiler: resolved_request.compiler,
+            detector: resolved_request.detector,
             engine: resolved_request.engine,
             fault_injection: resolved_request.fault_injection,
             words: words.filter(|word| !word.contains(' ')).collect(),
@@ -160,6 +164,7 @@ impl PlanOutput {
             ("Since", self.since.clone()),
             ("Architecture", marked(PlanPart::Arch, self.arch.name().into())),
             ("Compiler", marked(PlanPart::Compiler, render::json_name(self.compiler))),
+            ("Detector", Some(self.detector.name().into())),
             ("Engine", marked(PlanPart::Engine, render::json_name(self.engine))),
             ("Faults", self.fault_injection.then(|| "injected".into())),
             ("Fuzzing", marked(PlanPart::Duration, format!("{} s", self.duration_secs))),

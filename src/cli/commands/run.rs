@@ -50,6 +50,9 @@ pub struct Run {
     /// Take no corpus from earlier tasks
     #[arg(long)]
     fresh: bool,
+    /// Never corrupt the images of file systems
+    #[arg(long)]
+    valid_images: bool,
     /// Group the crashes, and neither reproduce nor bisect them
     #[arg(long)]
     no_analysis: bool,
@@ -92,8 +95,10 @@ impl Run {
             targets: options.targets,
             arch: options.arch,
             compiler: options.compiler,
+            detector: options.detector,
             engine: options.engine,
             fault_injection: options.fault_injection,
+            valid_images: self.valid_images,
             fresh: self.fresh,
             no_analysis: self.no_analysis,
             confirm: false,
@@ -121,6 +126,7 @@ impl Run {
         options.syzkaller_corpus = connection.put(corpus).await?;
         options.guests =
             GuestOptions { count: self.guests, cpus: self.cpus, memory_mb: self.memory };
+        options.valid_images = self.valid_images;
         (options.fresh, options.no_analysis) = (self.fresh, self.no_analysis);
         let task = follow::start(&connection, request).await?;
         follow::follow(host, &connection, task).await

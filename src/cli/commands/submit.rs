@@ -104,6 +104,7 @@ impl Submit {
             upstream: self.tree.upstream_as_given(),
             arch: options.arch,
             compiler: options.compiler,
+            detector: options.detector,
             targets: self.targets.clone(),
         })
     }

@@ -24,7 +24,7 @@ const MAX_PATCHES: usize = 50;
     override_usage = "abaci test-patch <BUG> <PATCH>...\n       abaci test-patch --repo <REPO> --repro <FILE> <--log <FILE>|--target <PATH>> <PATCH>..."
 )]
 #[command(group(ArgGroup::new("place").args(["log", "targets"]).multiple(true).requires("repro")))]
-#[command(group(ArgGroup::new("kernel").args(["repo", "upstream", "config", "arch", "compiler"]).multiple(true).requires("repro")))]
+#[command(group(ArgGroup::new("kernel").args(["repo", "upstream", "config", "arch", "compiler", "detector"]).multiple(true).requires("repro")))]
 pub struct TestPatch {
     /// The bug, unless --repro is given, and then diffs, mails or series, each tried by itself
     #[arg(required = true, value_name = "BUG|PATCH")]

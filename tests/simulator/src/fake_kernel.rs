@@ -121,6 +121,7 @@ impl FakeKernel {
                         log,
                         language,
                         syz: None,
+                        corrupts_image: false,
                     },
                 }
             }

@@ -20,7 +20,7 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     }
 }
 
-/// Adds calls that create descriptors for a file, a disk, a pipe, a socket pair and an eventfd.
+/// Adds calls that create descriptors for a file, a disk, a pipe, sockets and an eventfd.
 fn descriptors(writer: &mut Writer<'_>) {
     let pair = writer.fixed_record("descriptor_pair", &[("first", "fd"), ("second", "fd")]);
     let modes = writer.set("creating_modes", &["0x42", "0x442", "0x842"].map(String::from));
@@ -45,6 +45,8 @@ fn descriptors(writer: &mut Writer<'_>) {
         ("write", "", "(fd fd, data buffer[in], size len[data])".into()),
         ("ftruncate", "", "(fd fd, size const[0x10000])".into()),
     ];
+    let related = format!("(kind intptr[0:7], is_readable intptr[0:1], ends ptr[out, {pair}])");
+    writer.pseudo_call("syz_open_pair", COMPANION, related);
     for (call, variant, rest) in calls {
         writer.call(call, &format!("{variant}{COMPANION}"), rest);
     }

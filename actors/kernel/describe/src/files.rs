@@ -28,6 +28,8 @@ pub(super) struct File<'a> {
     pub(super) name: String,
     /// The file's paths or glob patterns. A file with no path can only be returned by a call.
     paths: Vec<String>,
+    /// The names under which `/proc/devices` lists a device that has no node in `/dev`.
+    majors: Vec<String>,
     /// Whether the file has no path, like an anonymous inode.
     pub(super) is_anonymous: bool,
     /// Whether the file is in a file system that the target registers.
@@ -59,6 +61,7 @@ pub(super) fn find<'a>(source: &'a Source, compiler: &mut Compiler) -> Vec<File<
                 writes: on_write.is_some(),
                 on_write: on_write.and_then(|name| source.find(table.unit, name)),
                 on_ioctl: on_ioctl.and_then(|name| source.find(table.unit, name)),
+                majors: majors(source, compiler, table),
                 ..File::new(&table.name, paths(source, compiler, &table.name))
             });
         } else if ["struct block_device_operations", "struct tty_operations"].contains(&&*table.ty)
@@ -146,6 +149,27 @@ fn device_paths(source: &Source, compiler: &mut Compiler, unit: UnitId) -> Vec<S
     }
 }
 
+/// The names of the major numbers that the table's C file registers, unless the target also creates
+/// devices, for which devtmpfs makes the nodes.
+fn majors(source: &Source, compiler: &mut Compiler, table: &Definition) -> Vec<String> {
+    let is_added = |(_, call): (_, &Invocation)| {
+        ["register_chrdev", "__register_chrdev", "cdev_init"].contains(&&*call.callee)
+            && call.arguments.iter().any(|it| it.trim_start_matches('&') == table.name)
+    };
+    let creates = ["device_create", "cdev_device_add"].iter().any(|it| source.mentions(it));
+    if creates || !invocations(source).any(is_added) && !is_assigned(source, &table.name, "ops") {
+        return Vec::new();
+    }
+    let own = invocations(source).filter(|(unit, _)| *unit == table.unit);
+    let names = own.filter_map(|(_, call)| match call.callee.as_str() {
+        "register_chrdev" => call.arguments.get(1),
+        "register_chrdev_region" => call.arguments.get(2),
+        "__register_chrdev" | "alloc_chrdev_region" => call.arguments.get(3),
+        _ => None,
+    });
+    names.filter_map(|it| name(source, compiler, table.unit, it)).collect()
+}
+
 /// Whether any code assigns the operations table `table` to a field of this name.
 fn is_assigned(source: &Source, table: &str, field: &str) -> bool {
     source.definitions().flat_map(|it| &it.code.assignments).any(
@@ -224,6 +248,7 @@ impl File<'_> {
         Self {
             name,
             paths,
+            majors: Vec::new(),
             is_anonymous,
             is_mounted: false,
             reads: true,
@@ -252,7 +277,13 @@ impl File<'_> {
         } else {
             writer.set("file_modes", &["0x0", "0x1", "0x2"].map(String::from))
         };
-        for path in &self.paths {
+        for major in &self.majors {
+            let major = format!("ptr[in, string[{}]]", string_literal(major));
+            let rest =
+                format!("(name {major}, minor intptr[0:255], flags intptr[2:0x802, 0x800]) {fd}");
+            writer.pseudo_call("syz_open_major", name, rest);
+        }
+        for path in self.paths.iter().filter(|it| self.majors.is_empty() || *it != "/dev/**") {
             let path = format!(
                 "{}[{}]",
                 if path.contains('*') { "glob" } else { "string" },

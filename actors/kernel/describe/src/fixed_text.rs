@@ -8,9 +8,9 @@ use crate::{regex, source::UnitId, types::Writer};
 
 static CALL: LazyLock<Regex> = LazyLock::new(|| regex(r"(?m)^(\w+)\$(\w+)(\(.*)\n"));
 /// The constants whose values the compiler gives. The flags of `open` differ between architectures,
-/// and each release adds BPF constants. One that the kernel lacks becomes zero.
+/// and each release adds BPF and io_uring constants. One that the kernel lacks becomes zero.
 static CONSTANT: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"\b(?:O_[A-Z]+(?:\|O_[A-Z]+)*|BPF_\w+)\b"));
+    LazyLock::new(|| regex(r"\b(?:O_[A-Z]+(?:\|O_[A-Z]+)*|(?:BPF|IORING)_\w+)\b"));
 
 /// Adds `text` to the descriptions, without the calls that the architecture lacks.
 pub(super) fn describe(text: &str, unit: UnitId, writer: &mut Writer<'_>) {

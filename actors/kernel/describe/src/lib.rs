@@ -6,6 +6,7 @@ mod bpf;
 mod cache;
 mod companions;
 mod compiler;
+mod configfs;
 mod dwarf;
 mod ethtool;
 mod file_systems;

@@ -11,7 +11,7 @@ use abaci_subsystem::is_network;
 use super::{
     bpf, c_files, companions,
     compiler::Compiler,
-    ethtool,
+    configfs, ethtool,
     file_systems::{self, Images, mkfs::Mkfs},
     files,
     headers::Headers,
@@ -122,6 +122,7 @@ impl Part {
         netlink::describe(&mut writer);
         ethtool::describe(&mut writer);
         file_systems::describe(&self.images, &mut writer);
+        configfs::describe(&mut writer);
         traffic::proc_files(&mut writer);
         // Packets exercise a whole subsystem. A single file gets them only if it has calls of its
         // own; otherwise the subsystem's calls reach it better.

@@ -17,8 +17,8 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockMap, Counts, FoundCrash, Fuzzer, known_crashes::KnownCrashes, program::Program,
-    seeding::SeedRuns,
+    BlockMap, Counts, FoundCrash, Fuzzer, known_crashes::KnownCrashes, learned::Learned,
+    program::Program, seeding::SeedRuns,
 };
 
 const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
@@ -48,6 +48,8 @@ pub(super) struct Shared {
     pub(super) runs: SeedRuns,
     edges: FxHashSet<(u32, u32)>,
     counts: Counts,
+    /// What the fuzzer of each guest had learned at the end of the last run.
+    learned: BTreeMap<u64, Learned>,
 }
 
 /// Fuzzes one target in several guests. Each guest has its own fuzzer, and the corpus is shared.
@@ -58,6 +60,10 @@ pub struct Campaign {
     pub map: Option<Arc<BlockMap>>,
     /// Whether to make allocations fail. The kernel must have fault injection.
     pub injects_faults: bool,
+    /// Whether some programs corrupt a disk before they mount it.
+    pub corrupts_images: bool,
+    /// Whether the kernel's detector finds only races, so that many programs should have one.
+    pub seeks_races: bool,
 }
 
 /// What a campaign tells its caller while it runs.
@@ -130,7 +136,7 @@ impl Campaign {
         corpus.changed.clone()
     }
 
-    /// The totals over all guests, as of each guest's last progress update.
+    /// The totals of this run over all guests, as of each guest's last progress update.
     pub fn counts(&self) -> Counts {
         let shared = self.shared();
         let programs = (shared.corpus.programs.len() - shared.stale.len()) as u64;
@@ -153,6 +159,7 @@ impl Campaign {
     }
 
     /// Fuzzes in each guest for `length`. An error from `on_event` or from any guest ends it early.
+    /// A campaign may be run again, with the same descriptions and the same kind of guests.
     pub fn run(
         &self,
         descriptions: &Descriptions,
@@ -163,9 +170,12 @@ impl Campaign {
     ) -> Result<()> {
         let (end, is_over, (sender, events)) =
             (Instant::now() + length, AtomicBool::new(false), mpsc::channel());
+        self.shared().counts = Counts::default();
         self.shared().runs.others = guests.len().saturating_sub(1);
         let fuzz = |number: u64, mut guest: Guest, sender: &mpsc::Sender<Result<CampaignEvent>>| {
             let mut fuzzer = self.fuzzer(descriptions, seed.wrapping_add(number), &mut guest)?;
+            let earlier = self.shared().learned.remove(&number);
+            earlier.into_iter().for_each(|mut learned| fuzzer.exchange(&mut learned));
             let mut collected = Instant::now();
             while Instant::now() < fuzzer.end_of_run(end) && !is_over.load(Ordering::Relaxed) {
                 if let Some(found) = fuzzer.step(&mut guest)? {
@@ -177,7 +187,14 @@ impl Campaign {
                     let _ = (number == 0).then(|| sender.send(Ok(CampaignEvent::Progress)));
                 }
             }
+            if guest.reports_leaks() {
+                fuzzer.scan_for_leaks(&mut guest)?;
+            }
+            for leak in fuzzer.unreported.drain(..) {
+                let _ = sender.send(Ok(CampaignEvent::Crash(leak)));
+            }
             self.collect(&mut fuzzer);
+            fuzzer.exchange(self.shared().learned.entry(number).or_default());
             Ok(())
         };
         std::thread::scope(|scope| {

@@ -14,26 +14,34 @@ use crate::{file_systems::has_mount, program::Invocation};
 /// others.
 const MAX_FRUITLESS_RUNS: u32 = 40;
 const MAX_TRIES: usize = 8;
+const STATELESS: [&str; 3] = ["syz_use_many_names", "syz_write_pieces", "syz_use_mapping"];
 
 pub(crate) struct Choice<'a> {
     descriptions: &'a Descriptions,
     /// The resources that each call makes and uses, by call index.
     resource_use: Vec<ResourceUse>,
-    fruitless_runs: Vec<Option<u32>>,
+    pub(super) record: CallRecord,
     /// For each resource type, the calls that make one.
     makers: Vec<Vec<usize>>,
     /// For each resource type, the calls that take exactly that type.
     takers: Vec<Vec<usize>>,
     /// The calls that open a path and return a plain file descriptor.
     file_openers: Vec<usize>,
-    /// For each area of the target, the calls that have reached it.
-    reaching: Vec<Vec<usize>>,
     /// The area that the program being generated should reach.
     pub(crate) focus: Option<usize>,
     /// The calls that send packets or wait, in a network world. They are useful for every area.
     traffic_makers: Vec<usize>,
     /// The calls that send a frame through the device of a specific object, such as a qdisc.
     aimed_senders: Vec<usize>,
+}
+
+/// What each call has reached so far.
+#[derive(Default)]
+pub(super) struct CallRecord {
+    /// How often each call has run, until it first reaches the target.
+    fruitless_runs: Vec<Option<u32>>,
+    /// For each area of the target, the calls that have reached it.
+    reaching: Vec<Vec<usize>>,
 }
 
 /// A kind of network device that companion calls can create and delete.
@@ -103,12 +111,11 @@ impl<'a> Choice<'a> {
         let (reaching, focus) = Default::default();
         Self {
             descriptions,
-            fruitless_runs,
+            record: CallRecord { fruitless_runs, reaching },
             resource_use,
             makers,
             takers,
             file_openers,
-            reaching,
             focus,
             traffic_makers,
             aimed_senders,
@@ -116,19 +123,19 @@ impl<'a> Choice<'a> {
     }
 
     pub(crate) fn note_area(&mut self, name: &str, area: usize) {
-        self.reaching.resize(self.reaching.len().max(area + 1), Vec::new());
+        self.record.reaching.resize(self.record.reaching.len().max(area + 1), Vec::new());
         if let Some(at) = self.descriptions.index_by_name.get(name)
-            && let Err(place) = self.reaching[area].binary_search(at)
+            && let Err(place) = self.record.reaching[area].binary_search(at)
         {
-            self.reaching[area].insert(place, *at);
+            self.record.reaching[area].insert(place, *at);
         }
     }
 
     /// A random area among those that the call has reached.
     pub(super) fn area_of(&self, name: &str, rng: &mut impl Rng) -> Option<usize> {
         let at = self.descriptions.index_by_name.get(name)?;
-        let reached = |area: &usize| self.reaching[*area].binary_search(at).is_ok();
-        (0..self.reaching.len()).filter(reached).choose(rng)
+        let reached = |area: &usize| self.record.reaching[*area].binary_search(at).is_ok();
+        (0..self.record.reaching.len()).filter(reached).choose(rng)
     }
 
     /// Whether a resource whose value the program picks names an object that a call must create
@@ -141,7 +148,7 @@ impl<'a> Choice<'a> {
 
     pub(crate) fn note(&mut self, name: &str, reached: bool) {
         if let Some(at) = self.descriptions.index_by_name.get(name) {
-            let runs = &mut self.fruitless_runs[*at];
+            let runs = &mut self.record.fruitless_runs[*at];
             *runs = runs.filter(|_| !reached).map(|runs| runs.saturating_add(1));
         }
     }
@@ -149,7 +156,7 @@ impl<'a> Choice<'a> {
     /// Whether a call never reaches the target. A call that takes a resource other than a plain
     /// descriptor is exempt, because it may matter to later calls.
     fn is_useless(&self, at: usize) -> bool {
-        self.fruitless_runs[at].is_some_and(|runs| runs > MAX_FRUITLESS_RUNS)
+        self.record.fruitless_runs[at].is_some_and(|runs| runs > MAX_FRUITLESS_RUNS)
             && self.resource_use[at].passed.iter().all(|passed| *passed == ResourceId::FD)
     }
 
@@ -171,7 +178,7 @@ impl<'a> Choice<'a> {
     /// Picks a call regardless of the earlier calls. It prefers calls that have reached the focus
     /// area, because calls for other areas help the program little.
     fn unrelated(&self, rng: &mut impl Rng) -> Option<usize> {
-        let focused = self.focus.and_then(|area| self.reaching.get(area));
+        let focused = self.focus.and_then(|area| self.record.reaching.get(area));
         let likely = match rng.random_range(0..16) {
             0..=2 => self.traffic_makers.choose(rng),
             3..=14 => focused.and_then(|calls| calls.choose(rng)),
@@ -301,8 +308,10 @@ impl<'a> Choice<'a> {
     /// Whether a call can run on another thread, where the resources that it makes are lost.
     pub(crate) fn may_race(&self, name: &str) -> bool {
         // Pseudo-syscalls keep state and are not thread-safe, except those that only pass a frame
-        // on.
-        let is_safe = !name.starts_with("syz_") || passes_frame(name) && !name.contains("replay");
+        // on or work on files.
+        let is_safe = !name.starts_with("syz_")
+            || passes_frame(name) && !name.contains("replay")
+            || STATELESS.iter().any(|it| name.starts_with(it));
         let at = self.descriptions.index_by_name.get(name).filter(|_| is_safe);
         at.is_some_and(|at| {
             !self.resource_use[*at].used.is_empty() || self.resource_use[*at].made.is_empty()

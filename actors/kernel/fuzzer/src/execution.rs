@@ -9,10 +9,10 @@ use abaci_process::{Error, Result};
 use abaci_report::Damage;
 use abaci_vm::{Collect, Guest, GuestFailure, Part, Script, Trace, World};
 
-use crate::{FoundCrash, Fuzzer, lower::lower, program::Program};
+use crate::{FoundCrash, Fuzzer, corruption::is_edit, lower::lower, program::Program};
 
 /// A crash is reported with at most this many of the programs that ran before it.
-const MAX_HISTORY: usize = 2000;
+pub(super) const MAX_HISTORY: usize = 2000;
 /// The history limit in a network world. It is lower because not all network changes can be undone.
 const MAX_NETWORK_HISTORY: usize = 1200;
 /// The history limit when programs mount. Each such program holds a disk image, and starts afresh.
@@ -47,12 +47,14 @@ pub(super) struct History {
     scripts: VecDeque<Script>,
     /// The number of scripts at which the history is full.
     length: usize,
+    /// The most scripts that are kept. A leak shows long after its script, so its search keeps all.
+    capacity: usize,
     since: Instant,
     restore_time: Duration,
 }
 
 impl History {
-    pub(super) fn new(world: &World) -> Self {
+    pub(super) fn new(world: &World, seeks_leaks: bool) -> Self {
         let length = match (world.has(Part::MountReset), world.has(Part::Namespace)) {
             (true, _) => MAX_MOUNT_HISTORY,
             (_, true) => MAX_NETWORK_HISTORY,
@@ -61,9 +63,15 @@ impl History {
         Self {
             scripts: VecDeque::new(),
             length,
+            capacity: if seeks_leaks { usize::MAX } else { MAX_HISTORY },
             since: Instant::now(),
             restore_time: Duration::ZERO,
         }
+    }
+
+    /// The time since the guest was last restored.
+    pub(super) fn age(&self) -> Duration {
+        self.since.elapsed()
     }
 
     pub(super) fn is_long(&self) -> bool {
@@ -81,7 +89,7 @@ impl History {
 
     fn add(&mut self, scripts: impl Iterator<Item = Script>) {
         self.scripts.extend(scripts);
-        self.scripts.drain(..self.scripts.len().saturating_sub(MAX_HISTORY));
+        self.scripts.drain(..self.scripts.len().saturating_sub(self.capacity));
     }
 }
 
@@ -96,6 +104,19 @@ impl Fuzzer<'_> {
     }
 
     pub(super) fn execute_all(
+        &mut self,
+        guest: &mut Guest,
+        programs: &[(&Program, Collect)],
+    ) -> StepResult<Vec<Vec<Trace>>> {
+        let start = Instant::now();
+        let result = self.run_batch(guest, programs);
+        let corrupting = programs.iter().filter(|it| it.0.calls.iter().any(is_edit)).count();
+        self.spent_on_corruption +=
+            start.elapsed() * corrupting as u32 / programs.len().max(1) as u32;
+        result
+    }
+
+    fn run_batch(
         &mut self,
         guest: &mut Guest,
         programs: &[(&Program, Collect)],
@@ -162,6 +183,7 @@ impl Fuzzer<'_> {
         self.history.add(scripts.into_iter().take(ran));
         self.counts.executions += ran as u64;
         let mut history = self.history.restore(guest)?;
+        history.drain(..history.len().saturating_sub(MAX_HISTORY));
         let (title, log) = match failure {
             // Two use-after-frees with the same title are different bugs if their free sites
             // differ.

@@ -6,6 +6,7 @@ use abaci_vm::{Collect, Guest, Trace, is_mount};
 
 use crate::{
     Fuzzer, Purpose,
+    corruption::is_edit,
     execution::StepResult,
     mutate::max_calls,
     program::{Invocation, Program},
@@ -34,9 +35,9 @@ impl Fuzzer<'_> {
         // Seeds are not minimised, so a mutant often loses half of its calls to make room for others.
         if purpose == Purpose::Area && self.generator.one_in(2) {
             let generator = &mut self.generator;
-            program
-                .calls
-                .retain(|it| generator.choice.makes_descriptor(&it.name) || generator.one_in(2));
+            program.calls.retain(|it| {
+                generator.choice.makes_descriptor(&it.name) || is_edit(it) || generator.one_in(2)
+            });
         }
         let room = (max_calls(&program.calls) * 3 / 4).saturating_sub(program.calls.len());
         let focus = self.generator.choice.focus;
@@ -51,6 +52,7 @@ impl Fuzzer<'_> {
                 program.calls.pop();
             }
         }
+        self.maybe_race(program);
     }
 
     /// Chooses all arguments of a mount again. A mutation changes one argument, which is seldom the

@@ -31,7 +31,7 @@ pub(crate) struct Generator<'a> {
     /// The guest's files that match each glob.
     pub(crate) files: BTreeMap<String, Vec<String>>,
     pub(crate) choice: Choice<'a>,
-    accepted: Accepted,
+    pub(super) accepted: Accepted,
     /// The struct and union types in the recent calls, each with the index of the last call that
     /// has it.
     earlier: FxHashMap<TypeId, usize>,

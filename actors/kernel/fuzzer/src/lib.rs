@@ -7,6 +7,7 @@ mod bpf;
 mod campaign;
 mod choice;
 mod comparison;
+mod corruption;
 mod costs;
 mod coverage;
 mod execution;
@@ -16,11 +17,14 @@ mod generate;
 mod hints;
 mod known_crashes;
 mod layout;
+mod leaks;
+mod learned;
 mod lower;
 mod mutate;
 mod network;
 mod new_input;
 mod program;
+mod races;
 mod recording;
 mod refusals;
 mod seeding;
@@ -64,7 +68,6 @@ const REFUSALS_PER_COMPARISON_RUN: u32 = 2;
 const SMALL_CORPUS: usize = 200;
 /// With a large corpus, one in this many programs that only reach a new loop count is kept.
 const LONGER_LOOPS_PER_KEPT: u32 = 6;
-const RUNS_PER_RACE: u32 = 24;
 /// The target duration of a batch: long enough to hide the round trip to the guest, and short
 /// enough that a crash wastes little work.
 const BATCH_TIME: Duration = Duration::from_millis(100);
@@ -120,6 +123,8 @@ pub struct Fuzzer<'a> {
     /// The programs of a batch that crashed or hung the guest. Each is rerun alone to find the
     /// cause.
     suspects: Vec<Program>,
+    /// The leaks that the last scan found, and that the caller has not been given yet.
+    unreported: Vec<FoundCrash>,
     hints: Hints,
     refusals: Refusals,
     coverage: Coverage,
@@ -131,7 +136,9 @@ pub struct Fuzzer<'a> {
     run_singly_until: usize,
     can_race: bool,
     started: Instant,
+    last_new_edge: Instant,
     lost_to_crashes: Duration,
+    spent_on_corruption: Duration,
     spent_minimising: Duration,
     spent_diagnosing: Duration,
 }
@@ -159,17 +166,20 @@ impl Campaign {
             faulted: BTreeSet::new(),
             tried_with_removal: BTreeSet::new(),
             suspects,
+            unreported: Vec::new(),
             hints,
             refusals: Refusals::default(),
             coverage,
             costs: Costs::default(),
-            history: History::new(&descriptions.world),
+            history: History::new(&descriptions.world, guest.reports_leaks()),
             counts,
             batch_size: 1,
             run_singly_until: 0,
             can_race: guest.machine().cpus > 1,
             started: Instant::now(),
+            last_new_edge: Instant::now(),
             lost_to_crashes: Duration::ZERO,
+            spent_on_corruption: Duration::ZERO,
             spent_minimising: Duration::ZERO,
             spent_diagnosing: Duration::ZERO,
         })
@@ -202,8 +212,13 @@ impl<'a> Fuzzer<'a> {
     /// Runs a batch of programs, or processes one that found new coverage. Leaves the guest ready
     /// for the next step.
     pub fn step(&mut self, guest: &mut Guest) -> Result<Option<FoundCrash>> {
-        if self.history.is_long() && self.new_inputs.is_empty() {
+        if guest.reports_leaks() && self.history.age() > leaks::SCAN_PERIOD {
+            self.scan_for_leaks(guest)?;
+        } else if !guest.reports_leaks() && self.history.is_long() && self.new_inputs.is_empty() {
             self.history.restore(guest)?;
+        }
+        if let Some(leak) = self.unreported.pop() {
+            return Ok(Some(leak));
         }
         let has_unseen = self.campaign.shared().corpus.programs.len() > self.seeds.len();
         let result = if has_unseen {
@@ -230,6 +245,9 @@ impl<'a> Fuzzer<'a> {
             let area = self.coverage.steering.next_area(&mut self.generator.rng);
             let (mut program, purpose) = self.next_worthwhile_program(area);
             self.use_mount_fully(&mut program, purpose);
+            if purpose == Purpose::Area {
+                self.choose_corruption(&mut program);
+            }
             self.generator.run_bpf_program(&mut program.calls);
             weight += program.weight();
             let runs = match purpose {
@@ -315,6 +333,9 @@ impl<'a> Fuzzer<'a> {
             features.extend(new);
         }
         let has_new_edge = self.coverage.edges() > edges;
+        if has_new_edge {
+            self.last_new_edge = Instant::now();
+        }
         if has_mount(&program.calls) {
             if has_new_edge {
                 self.keep_as_it_ran(program, traces, &useless, last);
@@ -368,8 +389,9 @@ impl<'a> Fuzzer<'a> {
         if self.generator.one_in(2) {
             self.generator.maybe_append_traffic(&mut program.calls);
         }
-        if self.can_race && self.generator.one_in(RUNS_PER_RACE) {
-            self.generator.race(&mut program);
+        // A program that mounts is extended later, and gets its race after that.
+        if !has_mount(&program.calls) {
+            self.maybe_race(&mut program);
         }
         program.calls.retain(|call| {
             let Generator { descriptions, choice, .. } = &self.generator;

@@ -100,19 +100,6 @@ impl Generator<'_> {
         }
     }
 
-    /// Moves a call to another thread, to race with a copy of another call or of itself.
-    pub(crate) fn race(&mut self, program: &mut Program) {
-        let calls = &mut program.calls;
-        let able: Vec<usize> =
-            (0..calls.len()).filter(|at| self.choice.may_race(&calls[*at].name)).collect();
-        let Some(&at) = able.choose(&mut self.rng) else { return };
-        let rival = *able.choose(&mut self.rng).filter(|_| !self.one_in(3)).unwrap_or(&at);
-        calls.insert(at + 1, calls[rival].clone());
-        let repeats = [0, 3, 15, 63][self.below(4)];
-        calls[at].properties = CallProperties { races: true, repeats, fail_nth: 0 };
-        calls[at + 1].properties = CallProperties { repeats, ..CallProperties::default() };
-    }
-
     /// Gives extreme values to many integers of one call at once. Most integers are stored
     /// unchecked, and have an effect only when later calls or packets use them.
     fn scramble(&mut self, program: &mut Program) -> bool {

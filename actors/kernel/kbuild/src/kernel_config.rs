@@ -2,14 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use abaci_git::digest;
 use abaci_messages::{Text, message};
 use abaci_process::{Arch, Platform};
 
-use crate::{BuildOverrides, kconfig::Kconfig, saved_commands::DETECTORS};
+use crate::{
+    BuildOverrides, Sanitizer,
+    foundation::{self, FOUNDATION},
+    kconfig::Kconfig,
+    saved_commands::DETECTORS,
+};
 
-/// Required options. Without them a kernel cannot report defects or run the executor, so the build
-/// fails.
-const REQUIRED: &str = "64BIT KASAN KCOV UBSAN DEBUG_INFO DEBUG_FS PRINTK BUG KALLSYMS \
+/// Required options, besides the sanitizer. Without them a kernel cannot report defects or run the
+/// executor, so the build fails.
+const REQUIRED: &str = "64BIT KCOV UBSAN DEBUG_INFO DEBUG_FS PRINTK BUG KALLSYMS \
     VIRTIO_CONSOLE VIRTIO_PCI BLK_DEV_INITRD BINFMT_ELF DEVTMPFS PROC_FS SYSFS";
 const REQUIRED_ON_X86: &str = "SERIAL_8250_CONSOLE";
 const REQUIRED_ON_ARM64: &str = "SERIAL_AMBA_PL011_CONSOLE PCI_HOST_GENERIC ARM64_VA_BITS_48";
@@ -21,11 +27,11 @@ const RUNTIME_CHECKS: &str =
 const FAULT_INJECTION: &str = "FAULT_INJECTION FAULT_INJECTION_DEBUG_FS FAILSLAB FAIL_PAGE_ALLOC";
 
 /// Dependencies and sub-options of the required options and runtime checks. kmemleak is built in
-/// but stays off until a patch is checked for leaks. Namespaces are included because reproducers
+/// but stays off unless a guest looks for leaks. Namespaces are included because reproducers
 /// often start by creating them. Kconfig ignores names that a tree lacks, so both `PROC_SYSCTL` and
 /// `SYSCTL` (its name since Linux 7.3) are listed.
 const SUPPORTING: &str = "TTY PCI VIRTIO_MENU PROC_SYSCTL SYSCTL DEBUG_KERNEL DEBUG_FS_ALLOW_ALL \
-    DEBUG_BUGVERBOSE KASAN_GENERIC KCOV_ENABLE_COMPARISONS UBSAN_SANITIZE_ALL UBSAN_BOUNDS \
+    DEBUG_BUGVERBOSE KCOV_ENABLE_COMPARISONS UBSAN_SANITIZE_ALL UBSAN_BOUNDS \
     UBSAN_SHIFT DEBUG_INFO_DWARF4 FUTEX SHMEM TMPFS DEBUG_KMEMLEAK DEBUG_KMEMLEAK_DEFAULT_OFF \
     MULTIUSER NAMESPACES USER_NS PID_NS UTS_NS IPC_NS NET_NS";
 /// The paravirtualisation options save boot time: without them, a kernel under KVM spends seconds
@@ -78,6 +84,7 @@ pub struct KernelSpec<'a> {
     /// The directories and C files that KCOV instruments.
     pub coverage: &'a [String],
     pub platform: Platform,
+    pub sanitizer: Sanitizer,
     pub fault_injection: bool,
     /// Whether syzkaller will run on the kernel.
     pub syzkaller: bool,
@@ -113,7 +120,28 @@ impl KernelSpec<'_> {
     }
 
     fn required(&self) -> impl Iterator<Item = &str> {
-        names([REQUIRED, self.platform.arch.either(REQUIRED_ON_X86, REQUIRED_ON_ARM64)])
+        let of_arch = self.platform.arch.either(REQUIRED_ON_X86, REQUIRED_ON_ARM64);
+        names([self.sanitizer.option(), REQUIRED, of_arch])
+    }
+
+    fn has_foundation(&self) -> bool {
+        let options = self.options.iter().map(String::as_str);
+        self.base.is_none()
+            && foundation::is_needed_for(
+                options.chain(names(self.syzkaller.then_some(FOR_SYZKALLER))),
+            )
+    }
+
+    /// The name of the object directory. Kernels that can share few objects get different names.
+    pub(crate) fn objects_name(&self) -> String {
+        let base = match self.base {
+            Some(base) => digest(base.as_bytes()),
+            None if self.has_foundation() => "foundation".into(),
+            None => "small".into(),
+        };
+        let (platform, sanitizer) =
+            (self.platform.directory_suffix(), self.sanitizer.directory_suffix());
+        format!("objects-{base:.12}{platform}{sanitizer}{}", self.overrides.suffix())
     }
 
     /// The target's options, the runtime checks, and fault injection if it is wanted.
@@ -123,6 +151,11 @@ impl KernelSpec<'_> {
             .iter()
             .map(String::as_str)
             .chain(names([RUNTIME_CHECKS].into_iter().chain(faults)))
+    }
+
+    fn forced_off(&self) -> impl Iterator<Item = &str> {
+        let others = Sanitizer::ALL.into_iter().filter(|it| *it != self.sanitizer);
+        names([FORCED_OFF]).chain(others.map(|it| -> &str { it.option() }))
     }
 
     fn base_modules(&self) -> usize {
@@ -142,6 +175,7 @@ impl KernelSpec<'_> {
         let mut config = self.base_settings();
         if self.base.is_none() {
             config.extend(names([MINIMAL_CONFIG]).map(|name| (name, "y")));
+            config.extend(names(self.has_foundation().then_some(FOUNDATION)).map(|it| (it, "y")));
             config.insert("NR_CPUS", "4");
         }
         for files in ["SYSTEM_TRUSTED_KEYS", "SYSTEM_REVOCATION_KEYS", "INITRAMFS_SOURCE"] {
@@ -152,7 +186,8 @@ impl KernelSpec<'_> {
         let supporting = supporting.into_iter().chain(self.syzkaller.then_some(FOR_SYZKALLER));
         let on = self.required().chain(self.requested()).chain(names(supporting));
         config.extend(on.map(|name| (name, "y")));
-        config.extend(names([FORCED_OFF]).map(|name| (name, "n")));
+        config.extend(self.forced_off().map(|name| (name, "n")));
+        config.extend(self.sanitizer.settings().iter().copied());
         let line = |(name, value): (&str, &str)| match value {
             "n" => format!("# CONFIG_{name} is not set\n"),
             _ => format!("CONFIG_{name}={value}\n"),
@@ -178,6 +213,7 @@ impl KernelSpec<'_> {
             Arch::ALL.map(of).concat(),
             UNSANITIZED_OBJECTS.concat(),
             DETECTORS.map(|it| it.0).concat(),
+            format!("{:?}", Sanitizer::ALL.map(Sanitizer::settings)),
         ];
         lists.concat() + BACKGROUND_COVERAGE
     }
@@ -199,7 +235,7 @@ impl KernelSpec<'_> {
         let of_base = base.iter().filter(|(name, value)| **value == "y" && is_chosen(name));
         let (mut dropped, mut seen) = (Vec::new(), BTreeSet::new());
         for name in self.requested().chain(of_base.map(|(name, _)| *name)).filter(|it| !is_on(it)) {
-            let reason = match names([FORCED_OFF]).any(|off| off == name) {
+            let reason = match self.forced_off().any(|off| off == name) {
                 true => message!(kbuild_option_forced_off),
                 false => kconfig.why_off(name, &config),
             };
@@ -253,6 +289,29 @@ mod tests {
         );
         assert!(spec.missing_required(&fragment).is_empty());
         assert_eq!(spec.missing_required(&fragment.replace("CONFIG_KASAN=y", "")), ["KASAN"]);
+    }
+
+    #[test]
+    fn another_sanitizer_replaces_kasan_even_in_a_base_config() {
+        let base = Some("CONFIG_KASAN=y\nCONFIG_KCSAN_SKIP_WATCH=4000\n");
+        let spec = KernelSpec { base, sanitizer: Sanitizer::Kcsan, ..KernelSpec::default() };
+        let fragment = spec.fragment();
+        let values = ["KASAN", "KCSAN", "KCSAN_SKIP_WATCH"].map(|name| settings(&fragment)[name]);
+        assert_eq!(values, ["n", "y", "64"]);
+        assert_eq!(spec.missing_required(&fragment.replace("CONFIG_KCSAN=y", "")), ["KCSAN"]);
+    }
+
+    #[test]
+    fn disk_and_network_targets_share_their_objects_and_a_plain_driver_stays_small() {
+        let built = |options: &[&str]| {
+            let options = Vec::from_iter(options.iter().map(|it| it.to_string()));
+            let spec = KernelSpec { options: &options, ..KernelSpec::default() };
+            (spec.objects_name(), spec.fragment().replace("CONFIG_OURS=y\n", ""))
+        };
+        assert_eq!(built(&["BLOCK", "QUOTA", "OURS"]), built(&["NET", "INET"]));
+        assert_eq!(built(&["OURS"]), built(&[]));
+        assert_ne!(built(&["OURS"]).0, built(&["NET"]).0);
+        assert!(!built(&["OURS"]).1.contains("CONFIG_NET=y"));
     }
 
     #[test]

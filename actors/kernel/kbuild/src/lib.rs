@@ -4,12 +4,14 @@
 //! reserved for problems of the host.
 
 mod expression;
+mod foundation;
 mod kconfig;
 mod kernel_config;
 mod make;
 mod makefile;
 mod overrides;
 mod prepared;
+mod sanitizer;
 mod saved_commands;
 mod slot;
 mod static_checks;
@@ -22,6 +24,7 @@ pub use overrides::{
     BuildOverrides, BuildRule, CommitHash, KernelVersion, MakeVariable, build_overrides,
 };
 pub use prepared::PreparedTree;
+pub use sanitizer::Sanitizer;
 pub use saved_commands::BlindSpot;
 pub use slot::{BuildSlot, Image};
 pub use static_checks::{CheckerResult, StaticCheckReport, StaticChecker};

@@ -143,6 +143,9 @@ impl Kbuild<'_> {
         // Instrument only the target. Coverage of other code would slow the guest and distract the
         // fuzzer.
         make.env("KCOV_INSTRUMENT", KernelSpec::for_paths(spec.instrumented(), "y"));
+        // KCSAN too watches only the target, or the races of core code would end every program.
+        let watched = KernelSpec::for_paths(target.clone(), "y");
+        make.env("KCSAN_SANITIZE", watched + "n");
         // syzkaller needs coverage of `mmap`, and some kernel releases disable KCOV for the whole
         // directory that holds it.
         make.args(spec.syzkaller.then_some("KCOV_INSTRUMENT_sys_x86_64.o=y"));

@@ -10,7 +10,7 @@ use std::{
 
 use abaci_git::walk;
 
-use crate::{BuildSlot, kernel_config::settings};
+use crate::{BuildSlot, KernelSpec, kernel_config::settings};
 
 /// The options that detect defects. Some have a compiler flag that shows whether a given file is
 /// instrumented.
@@ -67,13 +67,14 @@ pub(crate) fn blind_spots(
     source: &Path,
     objects: &Path,
     config: &str,
-    paths: &[String],
+    spec: &KernelSpec<'_>,
 ) -> Vec<BlindSpot> {
     let (config, source) = (settings(config), source.to_string_lossy());
     let is_on = |detector: &str| config.get(detector) == Some(&"y");
     let off = DETECTORS.into_iter().filter(|it| !is_on(it.0));
     let mut spots = BTreeSet::from_iter(off.map(|it| BlindSpot { detector: it.0, file: None }));
-    for path in paths {
+    let sanitizer = (spec.sanitizer.option(), Some(spec.sanitizer.compiler_flag()));
+    for path in spec.coverage {
         let saved = match path.strip_suffix(".c").map(abaci_git::split) {
             Some((directory, stem)) => vec![objects.join(directory).join(format!(".{stem}.o.cmd"))],
             None => command_files(&objects.join(path)),
@@ -90,6 +91,8 @@ pub(crate) fn blind_spots(
             };
             let missing = DETECTORS
                 .into_iter()
+                .chain([sanitizer])
+                .filter(|it| is_on(it.0))
                 .filter(|(_, flag)| flag.is_some_and(|it| !command.contains(it)));
             spots.extend(missing.map(|it| BlindSpot { detector: it.0, file: Some(file.clone()) }));
         }
@@ -140,10 +143,8 @@ mod tests {
             BlindSpot { detector: "KASAN", file: Some("d/b.c".into()) },
         ];
         for path in ["d", "d/b.c"] {
-            assert_eq!(
-                blind_spots("/s".as_ref(), objects.path(), &config, &[path.into()]),
-                expected
-            );
+            let spec = KernelSpec { coverage: &[path.into()], ..KernelSpec::default() };
+            assert_eq!(blind_spots("/s".as_ref(), objects.path(), &config, &spec), expected);
         }
     }
 }

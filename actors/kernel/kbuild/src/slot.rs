@@ -10,7 +10,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use abaci_git::{Hash, Store, digest, is_under, lock, walk};
+use abaci_git::{Hash, Store, is_under, lock, walk};
 use abaci_process::{Cancel, Error, Result, run, tools};
 
 use crate::{
@@ -37,8 +37,8 @@ pub struct BuildSlot<'a> {
     pub(crate) spec: &'a KernelSpec<'a>,
     directory: PathBuf,
     pub source: PathBuf,
-    /// The object directory. Each combination of platform, toolchain and base configuration has its
-    /// own, since different combinations can seldom share objects.
+    /// The object directory. Each combination of platform, toolchain, sanitizer and base
+    /// configuration has its own, since different combinations can seldom share objects.
     pub objects: PathBuf,
     /// While a patch is applied to the work tree, the git tree to check out to remove the patch.
     unpatched: RefCell<Option<String>>,
@@ -50,12 +50,7 @@ impl<'a> BuildSlot<'a> {
         make::directory(cache, "slot/source")?;
         let directory = make::directory(cache, "slot")?;
         let _lock = lock(&directory.join("lock"), &store.cancel)?;
-        let name = spec.base.map_or("small".into(), |base| digest(base.as_bytes()));
-        let objects = directory.join(format!(
-            "objects-{name:.12}{}{}",
-            spec.platform.directory_suffix(),
-            spec.overrides.suffix()
-        ));
+        let objects = directory.join(spec.objects_name());
         fs::create_dir_all(&objects).map_err(Error::file(&objects))?;
         let (source, unpatched) = (directory.join("source"), RefCell::default());
         Ok(Self { store, spec, source, objects, directory, unpatched, _lock })
@@ -147,7 +142,7 @@ impl<'a> BuildSlot<'a> {
         }
         let image = self.objects.join(format!("arch/{}/boot/{}", arch.directory(), arch.image()));
         let blind_spots =
-            saved_commands::blind_spots(&self.source, &self.objects, &config, self.spec.coverage);
+            saved_commands::blind_spots(&self.source, &self.objects, &config, self.spec);
         Ok(Image {
             kernel: fs::read(&image).map_err(Error::file(&image))?,
             config,

@@ -10,10 +10,11 @@ use regex::Regex;
 
 /// Each pair is a string to look for in a C file, and the options that let test programs create the
 /// kind of object that such a file uses.
-const FACILITIES: [(&str, &str); 5] = [
+const FACILITIES: [(&str, &str); 6] = [
     ("<linux/blkdev.h>", DISKS),
     ("<linux/blk-mq.h>", DISKS),
     ("<linux/file.h>", "TMPFS EVENTFD EPOLL TIMERFD"),
+    ("configfs_register_subsystem(", "CONFIGFS_FS"),
     ("<net/sock.h>", SOCKETS),
     ("<linux/netdevice.h>", SOCKETS),
 ];

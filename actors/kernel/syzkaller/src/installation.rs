@@ -120,6 +120,18 @@ impl Installation {
         })
     }
 
+    /// All of the checkout's descriptions.
+    pub fn library(&self, arch: Arch) -> Result<Library> {
+        let mut library = Library::default();
+        for path in description_files(&self.descriptions())? {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let text = fs::read(&path).map_err(Error::file(&path))?;
+            // If a file uses syntax that our parser does not know, only that file's calls are lost.
+            let _ = library.add(&name, &String::from_utf8_lossy(&text), arch);
+        }
+        Ok(library)
+    }
+
     /// The `enable_syscalls` list for a target, from syzkaller's own descriptions and from the
     /// derived ones that it was built with. The list is empty if none of them describes the target.
     pub fn calls_for(
@@ -129,13 +141,7 @@ impl Installation {
         export: Option<&Export>,
         arch: Arch,
     ) -> Result<Vec<String>> {
-        let (built, mut library) = (self.built_calls(arch)?, Library::default());
-        for path in description_files(&self.descriptions())? {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let text = fs::read(&path).map_err(Error::file(&path))?;
-            // If a file uses syntax that our parser does not know, only that file's calls are lost.
-            let _ = library.add(&name, &String::from_utf8_lossy(&text), arch);
-        }
+        let (built, library) = (self.built_calls(arch)?, self.library(arch)?);
         let is_builtin = |call: &str, _| has_call(&built, call) && !call.contains("$abaci_");
         let mut calls = library.select(syscalls, derived, is_builtin);
         let given = export.iter().flat_map(|export| &export.calls);

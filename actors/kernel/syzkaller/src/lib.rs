@@ -4,6 +4,7 @@
 mod image;
 mod installation;
 mod manager;
+mod options;
 pub mod programs;
 pub mod workdir;
 

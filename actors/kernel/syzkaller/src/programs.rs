@@ -8,6 +8,7 @@ use abaci_vm::image::File;
 use regex::Regex;
 
 use crate::Installation;
+pub use crate::options::ExecOptions;
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the patterns in this file are valid")
@@ -18,7 +19,6 @@ static HEADING: LazyLock<Regex> =
     LazyLock::new(|| regex(r"executing program \d+(?: \(id=(\d+)\))?"));
 /// Matches the task name in a report, which ends in the id of the program that the task runs.
 static TASK: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:Comm:|task) syz\.\d+\.(\d+)"));
-static OPTION: LazyLock<Regex> = LazyLock::new(|| regex(r#"(\w+)"?:\s*"?(\w+)"#));
 
 /// The calls of one program.
 pub fn calls(program: &str) -> Vec<String> {
@@ -50,62 +50,6 @@ pub fn in_log(log: &str) -> Vec<Vec<String>> {
     programs.into_iter().map(|(_, calls)| calls).filter(|calls| !calls.is_empty()).collect()
 }
 
-/// The options with which syzkaller runs a program.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ExecOptions {
-    pub threaded: bool,
-    /// How many times the program runs. Zero means for ever.
-    pub times: u32,
-    pub procs: u32,
-    pub sandbox: String,
-}
-
-impl ExecOptions {
-    pub fn once(threaded: bool) -> Self {
-        Self { threaded, times: 1, procs: 1, sandbox: String::new() }
-    }
-
-    /// Parses the options comment that syz-manager and syzbot put before a reproducer.
-    pub fn of(program: &str) -> Self {
-        let Some(line) =
-            program.lines().find(|line| line.trim_start_matches(['#', ' ']).starts_with('{'))
-        else {
-            return Self::once(true);
-        };
-        let option = |wanted: &str| {
-            let mut options = OPTION.captures_iter(line);
-            options.find(|it| it[1].eq_ignore_ascii_case(wanted)).map(|it| it[2].to_owned())
-        };
-        let is_on = |name| option(name).is_some_and(|value| value == "true");
-        let sandboxes = ["none", "setuid", "namespace"];
-        Self {
-            threaded: is_on("threaded"),
-            times: u32::from(!is_on("repeat")),
-            procs: option("procs").and_then(|it| it.parse().ok()).unwrap_or(1).clamp(1, 8),
-            sandbox: option("sandbox").filter(|it| sandboxes.contains(&&**it)).unwrap_or_default(),
-        }
-    }
-
-    /// The text of a program, with these options in a comment on its first line.
-    pub fn format_program(&self, calls: &[String]) -> String {
-        let Self { threaded, times, procs, sandbox } = self;
-        let options = format!(
-            r#""threaded":{threaded},"repeat":{},"procs":{procs},"sandbox":"{sandbox}""#,
-            *times != 1
-        );
-        format!("#{{{options}}}\n{}\n", calls.join("\n"))
-    }
-
-    fn flags(&self) -> [String; 3] {
-        let procs = if self.times == 1 { 1 } else { self.procs };
-        [
-            format!("-threaded={}", self.threaded),
-            format!("-repeat={}", self.times),
-            format!("-procs={procs}"),
-        ]
-    }
-}
-
 impl Installation {
     /// Converts a syz program to C with `syz-prog2c`. The inner error says why that failed.
     pub fn to_c(
@@ -125,8 +69,8 @@ impl Installation {
         command
             .args(["-os=linux", "-segv", &format!("-arch={}", arch.debian_name())])
             .args(options.flags());
-        if !options.sandbox.is_empty() {
-            command.args(["-tmpdir", &format!("-sandbox={}", options.sandbox)]);
+        if let Some(sandbox) = options.sandbox {
+            command.args(["-tmpdir", &format!("-sandbox={sandbox}")]);
         }
         let output = run(command.arg("-prog").arg(file.path()), b"", cancel)?;
         Ok(if output.status.success() { Ok(output.stdout) } else { Err(output.failure_reason()) })
@@ -140,11 +84,11 @@ impl Installation {
             files.push((name.into(), self.guest_program(name, arch)?));
         }
         let options = ExecOptions::of(program);
-        let sandbox = if options.sandbox.is_empty() { "none" } else { &options.sandbox };
+        let sandbox = options.sandbox.unwrap_or("none");
         let flags = options.flags().join("\", \"");
         let launcher = format!(
             "#include <unistd.h>\nint main(void)\n{{\n\treturn execl(\"/syz-execprog\", \"syz-execprog\", \
-             \"-executor=/syz-executor\", \"-enable=\", \"-sandbox={sandbox}\", \"{flags}\", \"/program.syz\", NULL);\n}}\n"
+             \"-executor=/syz-executor\", \"-sandbox={sandbox}\", \"{flags}\", \"/program.syz\", NULL);\n}}\n"
         );
         Ok((files, launcher))
     }
@@ -163,15 +107,8 @@ mod tests {
     }
 
     #[test]
-    fn options_are_parsed_in_both_formats_and_c_is_not_a_syz_program() {
-        let options = ExecOptions { threaded: true, times: 0, procs: 4, sandbox: "none".into() };
-        let written = options.format_program(&["sync()".into()]);
-        assert_eq!(ExecOptions::of(&format!("# a link\n{written}")), options);
-        assert_eq!(
-            ExecOptions::of("# {Threaded:true Repeat:true RepeatTimes:0 Procs:4 Sandbox:none}"),
-            options
-        );
-        assert_eq!(ExecOptions::of("#{\"sandbox\":\"x; rm\"}"), ExecOptions::once(false));
+    fn c_is_not_a_syz_program() {
+        let written = ExecOptions::once(true).format_program(&["sync()".into()]);
         assert!(
             is_program(&written) && !is_program("#include <a.h>\nmain()\n{\n}") && !is_program("")
         );

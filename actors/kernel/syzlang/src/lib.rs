@@ -1,6 +1,7 @@
 //! Syzlang, syzkaller's language for describing system calls.
 
 mod built_in;
+mod combine;
 mod constants;
 mod export;
 mod library;

@@ -17,7 +17,7 @@ use super::{
     resolve::{Problem, Resolver},
 };
 
-static PRELUDE: LazyLock<Vec<Declaration>> =
+pub(super) static PRELUDE: LazyLock<Vec<Declaration>> =
     LazyLock::new(|| parse(include_str!("prelude.txt"), 1).expect("the prelude is valid"));
 
 #[derive(Clone, Debug, Default)]

@@ -3,43 +3,62 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Call, CallProperties, Part, Script, Store, Value,
+    CORRUPT_DISK, Call, CallProperties, Part, Script, Store, Value,
     image::{COMMON, INTERRUPT_US, memory_layout},
     library,
 };
 
 /// C code that starts a call on a new thread and returns as the call begins. The array holds the
-/// syscall number, six arguments, the repeat count, and the function of a pseudo-syscall or zero.
-const RACE: &str = "static volatile int started;
+/// syscall number, six arguments, the repeat count, the delay, and the function of a pseudo-syscall
+/// or zero.
+const RACE: &str = "static volatile int started, is_ending;
+static pthread_t racers[64];
+static int racer_count;
 
 static void *racer(void *argument)
 {
-	long *a = argument;
+	long a[10];
 
+	memcpy(a, argument, sizeof(a));
+	pin(1, 63);
 	started = 1;
-	for (long time = 0; time <= a[7]; time++)
-		if (a[8])
-			((long (*)(const uint64_t *))a[8])((uint64_t *)a + 1);
+	for (long time = 0; time <= a[7] && !(time && is_ending); time++) {
+		delay(a[8]);
+		if (a[9])
+			((long (*)(const uint64_t *))a[9])((uint64_t *)a + 1);
 		else
 			syscall(a[0], a[1], a[2], a[3], a[4], a[5], a[6]);
+	}
 	return NULL;
 }
 
 static void race(long *call)
 {
-	pthread_t thread;
-
 	started = 0;
-	if (pthread_create(&thread, NULL, racer, memcpy(malloc(72), call, 72)))
+	if (racer_count == 64 || pthread_create(racers + racer_count, NULL, racer, call))
 		return;
-	pthread_detach(thread);
+	racer_count++;
 	while (!started)
 		sched_yield();
 }
+
+static void finish_races(void)
+{
+	is_ending = 1;
+	for (uint64_t since = microseconds(); racer_count; sched_yield()) {
+		if (!pthread_tryjoin_np(racers[racer_count - 1], NULL)) {
+			racer_count--;
+		} else if (microseconds() - since > 2000) {
+			pthread_kill(racers[racer_count - 1], SIGALRM);
+			since = microseconds();
+		}
+	}
+	is_ending = 0;
+}
 ";
-/// How often a reproducer with a race repeats its calls, because the first try seldom hits the
-/// race.
-const RACE_ROUNDS: u32 = 200;
+/// For how many seconds a reproducer with a race repeats its calls, because the first try seldom
+/// hits the race.
+const RACE_SECONDS: u32 = 5;
 
 /// Returns a C program that runs `scripts` in order, as the executor does.
 pub fn c_source(title: &str, scripts: &[Script]) -> String {
@@ -86,6 +105,7 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
         lines.extend(names.values().map(|name| format!("\tuint64_t {name} = -1;")));
         lines.extend(script.captures().then(|| "\tstart_capture();".into()));
         lines.extend(script.calls.iter().flat_map(|call| statements(call, &names)));
+        lines.extend(races.then(|| "\tfinish_races();".into()));
         lines.push("\n\tfor (int fd = 3; fd < 64; fd++)\n\t\tclose(fd);".into());
         lines.extend(has_rings.then(|| "\tunmap_rings();".into()));
         lines.extend(script.captures().then(|| "\tstop_capture();".into()));
@@ -94,12 +114,18 @@ pub fn c_source(title: &str, scripts: &[Script]) -> String {
     if races {
         let round = lines.split_off(body).join("\n").replace("\n\t", "\n\t\t");
         lines.push(format!(
-            "\n\tfor (int round = 0; round < {RACE_ROUNDS}; round++) {{{round}\n\t}}"
+            "\n\tpin(0, 0);\n\tfor (uint64_t end = microseconds() + {RACE_SECONDS} * 1000000; \
+             microseconds() < end;) {{{round}\n\t}}"
         ));
     }
     lines.push("\treturn 0;\n}\n".into());
     let own = lines.split_off(head).join("\n");
     format!("{}\n{}{own}", lines.join("\n"), library::needed_by(&own))
+}
+
+/// Whether a program that [`c_source`] wrote corrupts a disk image.
+pub fn corrupts_disk(source: &[u8]) -> bool {
+    String::from_utf8_lossy(source).contains(&format!("\t// {CORRUPT_DISK}"))
 }
 
 fn statements(call: &Call, slots: &BTreeMap<u32, String>) -> Vec<String> {
@@ -123,22 +149,23 @@ fn statements(call: &Call, slots: &BTreeMap<u32, String>) -> Vec<String> {
     let arguments: Vec<String> = call.arguments.iter().map(value).collect();
     let (number, listed) =
         (format!("__NR_{}", sanitised(call.system_call(), "")), arguments.join(", "));
-    if call.properties.races {
+    let CallProperties { races, repeats, fail_nth, delay_us } = call.properties;
+    if races {
         let function = call.pseudo_function();
         let first = if function.is_some() { "0".into() } else { number };
         let words = [&[first], &arguments[..]].concat().join(", ");
         let last = function.map_or(String::new(), |function| format!(", (long){function}"));
-        lines.push(format!(
-            "\trace((long[9]){{ {words}, [7] = {}{last} }});",
-            call.properties.repeats
-        ));
+        lines.push(format!("\trace((long[10]){{ {words}, [7] = {repeats}, {delay_us}{last} }});"));
         return lines;
     }
     let invocation = match call.pseudo_function() {
         Some(function) => format!("{function}((uint64_t[6]){{ {listed} }})"),
         None => format!("syscall({})", [&[number], &arguments[..]].concat().join(", ")),
     };
-    let CallProperties { repeats, fail_nth, .. } = call.properties;
+    let invocation = match delay_us {
+        0 => invocation,
+        _ => format!("(delay({delay_us}), {invocation})"),
+    };
     lines.extend((fail_nth > 0).then(|| format!("\tfail_nth({fail_nth});")));
     if repeats > 0 {
         lines.push(format!("\tfor (int time = 0; time < {repeats}; time++)\n\t\t{invocation};"));
@@ -198,11 +225,11 @@ mod tests {
             arguments: vec![Value::Slot(7)],
             ..Call::default()
         };
-        let properties = CallProperties { races: true, repeats: 3, fail_nth: 0 };
+        let properties = CallProperties { races: true, repeats: 3, fail_nth: 0, delay_us: 9 };
         let racing = Call { properties, ..using.clone() };
         let failing = Call {
             number: pseudo_call("syz_open_dev", 3).unwrap(),
-            properties: CallProperties { fail_nth: 2, ..CallProperties::default() },
+            properties: CallProperties { fail_nth: 2, delay_us: 5, ..CallProperties::default() },
             ..using.clone()
         };
         let script = Script { calls: vec![open, using, racing, failing], ..Script::default() };

@@ -90,6 +90,10 @@ pub struct Guest {
     /// Whether the scripts are known to cause hangs, so that a short timeout is enough to detect
     /// one.
     pub expects_hang: bool,
+    /// The title of the leak to report, if a scan finds several.
+    pub expected_leak: Option<String>,
+    /// How many scripts have run since the last restore.
+    pub(crate) scripts_run: usize,
 }
 
 /// The event that ended a wait for the guest.
@@ -114,6 +118,8 @@ impl Guest {
             console: Vec::new(),
             scanned: 0,
             expects_hang: false,
+            expected_leak: None,
+            scripts_run: 0,
             received: Vec::new(),
             requests: 0,
             is_clean: true,
@@ -143,6 +149,7 @@ impl Guest {
     }
 
     fn save(&mut self) -> Result<()> {
+        self.forget_leaks()?;
         self.arm_detectors(false)?;
         std::thread::sleep(SNAPSHOT_DELAY);
         self.qemu.save().map_err(qemu_error)?;
@@ -161,7 +168,7 @@ impl Guest {
         self.restore()?;
         let script = Script { world: world.clone(), ..Script::default() };
         self.is_clean = false;
-        let id = self.send(&Request::Run(&[(&script, Collect::Nothing)]));
+        let id = self.send(&Request::Run(&[(&script, Collect::Nothing)], 0));
         let timeout = 10 * self.reply_timeout();
         if let GuestEvent::Reply(_) = self.wait(Some(id), abaci_report::starts_report, timeout)? {
             self.world = world.clone();
@@ -267,6 +274,7 @@ impl Guest {
         if self.is_clean {
             return Ok(());
         }
+        self.scripts_run = 0;
         let restored = self.qemu.load().is_ok() && {
             let id = self.send(&Request::Ping);
             matches!(self.wait(Some(id), |_| false, self.reply_timeout())?, GuestEvent::Reply(_))
@@ -275,11 +283,12 @@ impl Guest {
             self.arm_detectors(true)?;
         } else {
             let (world, expects_hang) = (std::mem::take(&mut self.world), self.expects_hang);
+            let expected_leak = self.expected_leak.take();
             *self = Self::boot(&self.machine, &self.cancel)?.map_err(|again| {
                 let cause = message!(vm_second_boot_failed, reason = again.reason);
                 Error::new(cause, message!(vm_second_boot_failed_cure))
             })?;
-            self.expects_hang = expects_hang;
+            (self.expects_hang, self.expected_leak) = (expects_hang, expected_leak);
             self.prepare_world(&world)?;
         }
         (self.console, self.scanned, self.is_clean) = (Vec::new(), 0, true);
@@ -301,7 +310,8 @@ impl Guest {
         scripts: &[(&Script, Collect)],
     ) -> Result<std::result::Result<Vec<Vec<Trace>>, GuestFailure>> {
         self.is_clean = false;
-        let (start, id) = (Instant::now(), self.send(&Request::Run(scripts)));
+        let (start, id) = (Instant::now(), self.send(&Request::Run(scripts, self.scripts_run)));
+        self.scripts_run += scripts.len();
         // The short timeout applies only in the prepared world, because setting up another takes
         // seconds.
         let is_quick = self.expects_hang && scripts.iter().all(|it| it.0.world == self.world);
@@ -349,8 +359,23 @@ impl Guest {
         self.wait_for_crash_since(Instant::now(), time)
     }
 
-    /// Runs the image's reproducer once.
+    /// Runs the image's reproducer. If leaks count as crashes, it runs twice before the scan,
+    /// because a stale pointer on a stack hides the most recently leaked object.
     pub fn run_reproducer(&mut self, timeouts: ReproducerTimeouts) -> Result<Option<GuestFailure>> {
+        if !self.reports_leaks() {
+            return self.spawn_reproducer(timeouts);
+        }
+        for exited in [Duration::ZERO; 2] {
+            if let Some(failure) =
+                self.spawn_reproducer(ReproducerTimeouts { exited, ..timeouts })?
+            {
+                return Ok(Some(failure));
+            }
+        }
+        self.leak_as_failure()
+    }
+
+    fn spawn_reproducer(&mut self, timeouts: ReproducerTimeouts) -> Result<Option<GuestFailure>> {
         self.is_clean = false;
         let (start, id) = (Instant::now(), self.send(&Request::Spawn));
         match self.wait(Some(id), abaci_report::starts_report, timeouts.running)? {

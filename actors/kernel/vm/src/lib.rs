@@ -14,15 +14,15 @@ mod reduce;
 mod script;
 mod world;
 
-pub use c_source::c_source;
+pub use c_source::{c_source, corrupts_disk};
 pub use guest::{BootFailure, Guest, GuestFailure, ReproducerTimeouts};
 pub use kvm::kvm_works;
-pub use leaks::Leak;
-pub use machine::{Accelerator, GuestAllocation, Machine};
+pub use leaks::{Leak, LeakReport};
+pub use machine::{Accelerator, GuestAllocation, LeakScans, Machine};
 pub use protocol::{Collect, Comparison, PROTOCOL, Trace};
 pub use reduce::{reduce, reduce_programs};
 pub use script::{
-    Call, CallProperties, DATA, DATA_SIZE, Load, MAPS_SIZE, SLOTS, Script, Store, Value, is_mount,
-    pseudo_call,
+    CORRUPT_DISK, Call, CallProperties, DATA, DATA_SIZE, Load, MAPS_SIZE, SLOTS, Script, Store,
+    Value, is_mount, pseudo_call,
 };
 pub use world::{Part, World};

@@ -6,15 +6,20 @@ use std::{collections::BTreeSet, sync::LazyLock};
 use regex::Regex;
 
 /// The library's files. A file may use the definitions in the files before it.
-pub(crate) const FILES: [&str; 8] = [
+pub(crate) const FILES: [&str; 13] = [
+    include_str!("c/delays.c"),
     include_str!("c/faults.c"),
     include_str!("c/netlink.c"),
     include_str!("c/pseudo.c"),
+    include_str!("c/rings.c"),
+    include_str!("c/pairs.c"),
     include_str!("c/world.c"),
     include_str!("c/requests.c"),
     include_str!("c/traffic.c"),
     include_str!("c/mounts.c"),
+    include_str!("c/corruption.c"),
     include_str!("c/fuse.c"),
+    include_str!("c/nodes.c"),
 ];
 
 fn regex(pattern: &str) -> Regex {
@@ -24,7 +29,8 @@ fn regex(pattern: &str) -> Regex {
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)/\*.*?\*/|//[^\n]*"));
 static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"\w+"));
 /// Matches the name of the function, struct or variable that an unindented line defines.
-static DEFINED: LazyLock<Regex> = LazyLock::new(|| regex(r"(\w+)(?:\(| \{|(?:\[\d+\])?(?: =|;))"));
+static DEFINED: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(\w+)(?:\)?\(| \{|(?:\[\d+\])?(?: =|;))"));
 
 /// One top-level item of a C file (a function, a type or some variables), with its comment.
 struct Item<'a> {

@@ -26,6 +26,16 @@ pub enum Accelerator {
     Kvm,
 }
 
+/// When kmemleak scans a guest. Unless it never does, it slows every allocation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LeakScans {
+    #[default]
+    Never,
+    OnRequest,
+    /// A scan follows each reproducer, and a leak counts as a crash.
+    AfterPrograms,
+}
+
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub kernel: PathBuf,
@@ -36,8 +46,7 @@ pub struct Machine {
     pub accelerator: Accelerator,
     /// Extra QEMU arguments from the operator, such as a device that the target driver needs.
     pub qemu_arguments: Vec<String>,
-    /// Whether kmemleak is on, which slows every allocation.
-    pub finds_leaks: bool,
+    pub leak_scans: LeakScans,
 }
 
 impl Machine {
@@ -46,7 +55,7 @@ impl Machine {
         let size = |file: &Path| file.metadata().map_or(0, |file| file.len());
         let memory_mb =
             if size(&kernel) + size(&initramfs) > MAX_SMALL_IMAGE_SIZE { 2048 } else { 384 };
-        let (accelerator, qemu_arguments, finds_leaks) = Default::default();
+        let (accelerator, qemu_arguments, leak_scans) = Default::default();
         Self {
             kernel,
             initramfs,
@@ -55,7 +64,7 @@ impl Machine {
             arch,
             accelerator,
             qemu_arguments,
-            finds_leaks,
+            leak_scans,
         }
     }
 
@@ -68,7 +77,7 @@ impl Machine {
         format!(
             "{own}{} {COMMAND_LINE}{}",
             clock.unwrap_or_default(),
-            if self.finds_leaks { " kmemleak=on" } else { "" }
+            if self.leak_scans == LeakScans::Never { "" } else { " kmemleak=on" }
         )
     }
 

@@ -55,11 +55,12 @@ pub struct Comparison {
 }
 
 /// The protocol version. Increase it when the host can no longer talk to executors in older images.
-pub const PROTOCOL: u32 = 4;
+pub const PROTOCOL: u32 = 5;
 
 pub(crate) enum Request<'a> {
     Ping,
-    Run(&'a [(&'a Script, Collect)]),
+    /// Run scripts. The number is how many the guest has run since it was restored.
+    Run(&'a [(&'a Script, Collect)], usize),
     /// Run `/reproducer` until it exits.
     Spawn,
     /// List the files under `/dev`, `/proc` and `/sys`.
@@ -83,8 +84,11 @@ const END: u64 = 6;
 /// A value in a reply's errno field that marks the blocks after it as [`Trace::background`].
 pub(crate) const IN_BACKGROUND: u32 = u32::MAX - 1;
 
-/// While a script runs, its task's name is this prefix followed by the script's index in the batch.
+/// While a script runs, its task's name is this prefix followed by the script's index in the batch,
+/// a dot, and the script's number since the last restore, modulo [`SCRIPT_NUMBERS`].
 const TASK_NAME: &str = "script.";
+/// A task's name has room for five more digits.
+pub(crate) const SCRIPT_NUMBERS: usize = 100_000;
 
 impl Request<'_> {
     pub(crate) fn encode(&self, id: u64) -> Vec<u8> {
@@ -92,8 +96,13 @@ impl Request<'_> {
         words[1] = match self {
             Self::Ping => 0,
             Self::Spawn => 1,
-            Self::Run(scripts) => {
-                (0..).zip(*scripts).for_each(|(at, it)| operations(at, it.0, it.1, &mut words));
+            Self::Run(scripts, earlier) => {
+                for (at, (script, collect)) in scripts.iter().enumerate() {
+                    words.extend([BEGIN, *collect as u64]);
+                    let number = (earlier + at) % SCRIPT_NUMBERS;
+                    words.extend(padded(&format!("{TASK_NAME}{at}.{number}"), 2));
+                    operations(at as u64, script, &mut words);
+                }
                 2
             }
             Self::List => 3,
@@ -121,13 +130,11 @@ fn padded(text: &str, words: usize) -> impl Iterator<Item = u64> {
     text.as_bytes().chunks(8).map(little_endian).chain(std::iter::repeat(0)).take(words)
 }
 
-fn operations(position: u64, script: &Script, collect: Collect, words: &mut Vec<u64>) {
+fn operations(position: u64, script: &Script, words: &mut Vec<u64>) {
     let operand = |value: &Value| match value {
         Value::Constant(constant) => [0, *constant],
         Value::Slot(slot) => [1, u64::from(*slot)],
     };
-    words.extend([BEGIN, collect as u64]);
-    words.extend(padded(&format!("{TASK_NAME}{position}"), 2));
     words.extend([script.world.bits(&Part::SETUP), script.captures().into()]);
     for (index, call) in (position << 16..).zip(&script.calls) {
         if call.size > 0 {
@@ -147,10 +154,11 @@ fn operations(position: u64, script: &Script, collect: Collect, words: &mut Vec<
         }
         words.extend([CALL, call.number, call.result.map_or(u64::MAX, u64::from)]);
         words.extend((0..6).flat_map(|at| call.arguments.get(at).map_or([0, 0], operand)));
-        let CallProperties { races, repeats, fail_nth } = call.properties;
+        let CallProperties { races, repeats, fail_nth, delay_us } = call.properties;
         let may_sleep = call.name.starts_with("nanosleep");
         words.push(index | u64::from(repeats) << 32);
-        words.push(u64::from(fail_nth) | u64::from(races) << 32 | u64::from(may_sleep) << 48);
+        let flags = u64::from(races) | u64::from(may_sleep) << 8 | u64::from(delay_us) << 16;
+        words.push(u64::from(fail_nth) | flags << 32);
         for load in &call.loads {
             words.extend([LOAD, load.address, u64::from(load.size), u64::from(load.slot)]);
         }
@@ -164,6 +172,12 @@ pub(crate) fn crashed_script(log: &[u8]) -> Option<usize> {
     let mut report = log.lines().skip_while(|line| !abaci_report::starts_report(line));
     let (_, rest) = report.find_map(|line| line.split_once(TASK_NAME))?;
     rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// The number of the script whose task `text` names first.
+pub(crate) fn script_number(text: &str) -> Option<usize> {
+    let (_, rest) = text.split_once(TASK_NAME)?;
+    rest.split(|c: char| !c.is_ascii_digit()).nth(1)?.parse().ok()
 }
 
 fn little_endian(bytes: &[u8]) -> u64 {

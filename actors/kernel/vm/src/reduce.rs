@@ -2,7 +2,7 @@
 
 use abaci_process::Result;
 
-use crate::{Call, CallProperties, Part, Script, World};
+use crate::{CORRUPT_DISK, Call, CallProperties, Part, Script, World};
 
 /// The most test runs for one crash. At this limit, the smallest result so far is returned.
 const MAX_TRIES: u32 = 250;
@@ -18,7 +18,15 @@ pub fn reduce(
     let scripts = |programs: &[Vec<Call>], world: &World| -> Vec<Script> {
         programs.iter().map(|calls| Script { calls: calls.clone(), world: world.clone() }).collect()
     };
-    let history: Vec<Vec<Call>> = history.iter().map(|script| script.calls.clone()).collect();
+    let mut history: Vec<Vec<Call>> = history.iter().map(|script| script.calls.clone()).collect();
+    // Whether the crash needs a corrupted image is settled first, in case the time runs out.
+    let is_intact = |call: &Call| call.system_call() != CORRUPT_DISK;
+    if let Some(last) = history.last().filter(|calls| !calls.iter().all(is_intact)) {
+        let intact = vec![Vec::from_iter(last.iter().cloned().filter(is_intact))];
+        if crashes(&scripts(&intact, &world))? {
+            history = intact;
+        }
+    }
     let reduced =
         reduce_programs(&history, MAX_TRIES, |programs| crashes(&scripts(programs, &world)))?;
     let Some(mut reduced) = reduced else { return Ok(None) };
@@ -116,6 +124,18 @@ mod tests {
         let history = [Script { world: World::network(), ..script([1, 2]) }];
         let reduced = reduce(&history, |scripts| Ok(scripts[0].world.has(Part::Tap))).unwrap();
         assert_eq!(reduced.unwrap()[0].world, World([Part::Namespace, Part::Tap].into()));
+    }
+
+    #[test]
+    fn a_needless_corruption_is_dropped_even_if_only_one_try_is_left() {
+        let mut history = [script([1, 2, 3])];
+        history[0].calls[0].name = CORRUPT_DISK.into();
+        let mut tries = 0;
+        let reduced = reduce(&history, |_| {
+            tries += 1;
+            Ok(tries <= 2)
+        });
+        assert_eq!(reduced.unwrap(), Some(vec![script([2, 3])]));
     }
 
     #[test]

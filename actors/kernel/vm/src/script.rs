@@ -54,6 +54,13 @@ pub struct CallProperties {
     /// Which of the call's allocations fails, counting from 1, or 0 for none. It needs a kernel
     /// with fault injection.
     pub fail_nth: u32,
+    /// The longest time, in microseconds, that the call's thread spins each time before the call.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub delay_us: u16,
+}
+
+fn is_zero(number: &u16) -> bool {
+    *number == 0
 }
 
 impl CallProperties {
@@ -64,7 +71,7 @@ impl CallProperties {
 
 /// The pseudo-syscalls that the executor implements: the syzlang name, the number of arguments, and
 /// the function in the guest's C. Stored scripts hold the index, so only append to this list.
-pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 30] = [
+pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 36] = [
     ("syz_open_dev", 3, "open_device"),
     ("syz_open_procfs", 2, "open_own_proc_file"),
     ("syz_init_net_socket", 3, "first_namespace_socket"),
@@ -95,7 +102,15 @@ pub(crate) const PSEUDO_CALLS: [(&str, usize, &str); 30] = [
     ("syz_write_pieces", 5, "write_pieces"),
     ("syz_use_mapping", 4, "use_mapping"),
     ("syz_open_by_handle", 4, "open_by_handle"),
+    (CORRUPT_DISK, 4, "corrupt_disk"),
+    ("syz_open_major", 3, "open_by_major"),
+    ("syz_open_entry", 3, "open_entry"),
+    ("syz_io_uring_run", 3, "ring_run"),
+    ("syz_io_uring_run_in_thread", 3, "ring_run_in_thread"),
+    ("syz_open_pair", 3, "open_pair"),
 ];
+/// The pseudo-syscall that corrupts the disk of the next mount.
+pub const CORRUPT_DISK: &str = "syz_corrupt_disk";
 pub(crate) const FIRST_PSEUDO: u64 = 1 << 20;
 
 /// The call number that scripts use for a pseudo-syscall, if the executor implements it.
@@ -111,7 +126,7 @@ pub fn is_mount(name: &str) -> bool {
 
 impl Script {
     /// How many calls of the script mount a file system, which takes far longer than other calls.
-    pub(crate) fn mounts(&self) -> u32 {
+    pub fn mounts(&self) -> u32 {
         let mounts = |it: &&Call| is_mount(&it.name) || it.pseudo_function() == Some("cycle_mount");
         self.calls.iter().filter(mounts).count() as u32
     }

@@ -82,6 +82,7 @@ impl Log {
             log: fake_artifact(0),
             language,
             syz,
+            corrupts_image: false,
         };
         append(Event::BugReproduced { bug, reproducer, from: None });
         log

@@ -1,7 +1,7 @@
 //! Whether a kernel has the detectors, such as KASAN, that are needed to report a bug. A kernel
 //! without them would wrongly look clean.
 
-use abaci_events::{BlindSpot, Damage, Kernel, Report};
+use abaci_events::{BlindSpot, Damage, Detector, Kernel, Report};
 use abaci_messages::{Text, message};
 
 use crate::state::case::Case;
@@ -10,6 +10,8 @@ use crate::state::case::Case;
 fn possible_detectors(report: &Report) -> &'static [&'static str] {
     match report.clues.damage {
         _ if report.kind.starts_with("KASAN") => &["KASAN"],
+        _ if report.kind.starts_with("KCSAN") => &["KCSAN"],
+        _ if report.kind.starts_with("KMSAN") => &["KMSAN"],
         _ if report.kind.starts_with("UBSAN") => &["UBSAN", "UBSAN_BOUNDS", "UBSAN_SHIFT"],
         Damage::Locking => &["PROVE_LOCKING"],
         Damage::WrongContext => &["DEBUG_ATOMIC_SLEEP", "PROVE_LOCKING"],
@@ -34,6 +36,10 @@ pub(crate) fn lost_since(
     guilty: Option<&String>,
     kernel: &Kernel,
 ) -> Option<Text> {
+    if let Some(needed) = Detector::needed_for(&report.kind).filter(|it| *it != kernel.detector) {
+        let detector = if needed == Detector::Kmemleak { "DEBUG_KMEMLEAK" } else { needed.name() };
+        return Some(message!(triage_detector_lost, detector));
+    }
     let matters = |spot: &&BlindSpot| {
         possible_detectors(report).contains(&spot.detector.as_str())
             && spot.file.as_ref().zip(guilty).is_none_or(|(file, guilty)| file == guilty)

@@ -203,6 +203,7 @@ impl Fuzz {
                 reached: None,
                 is_inherited: corpus.is_some(),
                 fault_injection: tree.recipe.fault_injection,
+                valid_images: options.valid_images,
             };
             Series { kernel, length_ms, corpus, setup }
         };

@@ -1,7 +1,8 @@
 //! Resolves a request without looking at any kernel tree. Flags override the sentence, and the
 //! sentence overrides the defaults.
 
-use abaci_events::{Arch, Compiler, EngineChoice, PlanPart, RemoteRevision, Request};
+use abaci_events::{Arch, Compiler, Detector, EngineChoice, PlanPart, RemoteRevision, Request};
+use abaci_messages::message;
 
 use crate::intent::sentence::{self, NamedTree, ParsedSentence, SentenceError, Subject};
 
@@ -18,6 +19,7 @@ pub struct ResolvedRequest {
     pub duration_secs: u64,
     pub arch: Arch,
     pub compiler: Compiler,
+    pub detector: Detector,
     pub engine: EngineChoice,
     pub fault_injection: bool,
     pub subjects: Vec<Subject>,
@@ -70,7 +72,7 @@ impl ResolvedRequest {
         let default_engine =
             if options.syzlang.is_some() { EngineChoice::Builtin } else { EngineChoice::Auto };
         let named = options.targets.iter().map(|name| Subject::named(name));
-        Ok(Self {
+        let resolved = Self {
             revision: revision.or(tree.as_ref().and_then(|tree| tree.branch.clone())),
             // The `repo` of an operator's tree may itself be the name of a built-in tree.
             repo: tree.map(|tree| sentence::named(&tree.repo, &[]).unwrap_or(tree).repo).or(repo),
@@ -79,10 +81,29 @@ impl ResolvedRequest {
             duration_secs: duration_secs.unwrap_or(DEFAULT_DURATION_SECS),
             arch: arch.unwrap_or_default(),
             compiler: compiler.unwrap_or_default(),
+            detector: Detector::default(),
             engine: engine.unwrap_or(default_engine),
             fault_injection: options.fault_injection || read.fault_injection,
             subjects: if options.targets.is_empty() { read.subjects } else { named.collect() },
             defaulted: given.into_iter().filter(|(_, is_given)| !is_given).map(|it| it.0).collect(),
-        })
+        };
+        resolved.with_detector(options.detector.or(read.detector).unwrap_or_default())
+    }
+
+    /// Sets the detector. Only clang has KMSAN, so clang then becomes the default compiler.
+    pub fn with_detector(mut self, detector: Detector) -> Result<Self, SentenceError> {
+        self.detector = detector;
+        if detector != Detector::Kmsan {
+            return Ok(self);
+        } else if self.defaulted.contains(&PlanPart::Compiler) {
+            self.compiler = Compiler::Clang;
+        }
+        match (self.arch, self.compiler) {
+            (Arch::X86_64, Compiler::Clang) => Ok(self),
+            _ => Err(SentenceError {
+                cause: message!(sentence_kmsan_unavailable),
+                cure: message!(sentence_cure_kmsan_unavailable),
+            }),
+        }
     }
 }

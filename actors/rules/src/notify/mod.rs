@@ -2,8 +2,8 @@
 //! is proposed. It then requests the card's delivery.
 
 use abaci_events::{
-    BugId, Card, CardKind, DecidedBy, Event, Fact, Finding, Goal, PatchKind, PinnedRevision,
-    PlanPart, Publishing, RoundSchedule, Source, Subject, job::Deliver,
+    BugId, Card, CardKind, DecidedBy, Detector, Event, Fact, Finding, Goal, PatchKind,
+    PinnedRevision, PlanPart, Publishing, RoundSchedule, Source, Subject, job::Deliver,
 };
 use abaci_messages::{Text, message};
 use serde::{Deserialize, Serialize};
@@ -106,6 +106,10 @@ fn task_started(task: &TaskState) -> Card {
             );
             for obstacle in &campaign.obstacles {
                 facts.push((message!(card_label_out_of_reach), obstacle.text()));
+            }
+            if tree.recipe.detector != Detector::default() {
+                let name = Text::verbatim(tree.recipe.detector.name());
+                facts.push((message!(card_label_detector), name));
             }
             if tree.recipe.fault_injection {
                 facts.push((message!(card_label_faults), message!(card_faults_injected)));

@@ -45,8 +45,14 @@ pub struct Facts<'a> {
 pub fn reasons(facts: &Facts<'_>) -> Vec<Reason> {
     let regression = facts.family.iter().find_map(|entry| entry.regression_of);
     let is_young = facts.family.iter().all(|entry| facts.now_ms - entry.opened_ms < NEW_FOR_MS);
-    let is_new = facts.tasks == 1 && is_young && regression.is_none();
+    // Only root can mount a disk, so maintainers weigh a crash lower if it needs a corrupted one.
+    let is_minor = needs_corrupted_image(facts.cases);
+    let is_new = facts.tasks == 1 && is_young && regression.is_none() && !is_minor;
     let damage = facts.reports.iter().map(|report| damage(report)).max_by_key(|it| it.0);
+    let damage = damage.map(|(points, damage)| match is_minor {
+        true => (points / 2, message!(priority_with_corrupted_image, damage)),
+        false => (points, damage),
+    });
     let found = [
         (Rule::FixReady, facts.cases.iter().find_map(|case| fix_ready(case))),
         (Rule::OwnCode, own_code(facts.cases).map(|why| (40, why))),
@@ -58,6 +64,12 @@ pub fn reasons(facts: &Facts<'_>) -> Vec<Reason> {
         .into_iter()
         .filter_map(|(rule, found)| found.map(|(points, reason)| Reason { rule, points, reason }))
         .collect()
+}
+
+/// Whether a bug has reproducers, and each of them corrupts a file system's image.
+fn needs_corrupted_image(cases: &[&Case]) -> bool {
+    let mut reproducers = cases.iter().filter_map(|case| case.reproducer.as_ref()).peekable();
+    reproducers.peek().is_some() && reproducers.all(|it| it.corrupts_image)
 }
 
 fn fix_ready(case: &Case) -> Option<(u32, Text)> {

@@ -114,6 +114,7 @@ pub fn bug_card(view: &View<'_>, bug: &Bug, heading: Text) -> Message {
     if details.priority_reasons.iter().any(|it| it.rule == Rule::OwnCode) {
         scope.push(message!(notify_own_code));
     }
+    scope.extend(details.needs_corrupted_image.then(|| message!(notify_needs_corrupted_image)));
     let (priority, crashes) = (bug.priority.label(), bug.crashes);
     scope.push(message!(notify_priority_and_crashes, priority, crashes));
     let name = details.log.as_ref().and_then(|log| log.path.file_name()).unwrap_or_default();

@@ -82,3 +82,4 @@ notify_purpose_repair = Repair a bug
 notify_purpose_test_patch = Test patches
 notify_purpose_publish = Open a pull request
 notify_purpose_analyse = Analyse submitted crashes
+notify_needs_corrupted_image = its reproducer needs a corrupted file system image

@@ -32,3 +32,6 @@ sentence_not_a_duration = { $text } is not a length of time
 sentence_cure_duration_format = write it like 90s, 10m or 1h30m
 sentence_duration_out_of_range = the duration is not between 1 second and 7 days
 sentence_cure_duration_range = give one in that range
+sentence_two_detectors = a kernel cannot have both { $first } and { $second }
+sentence_kmsan_unavailable = KMSAN works only on x86_64, and only with clang
+sentence_cure_kmsan_unavailable = leave out the architecture and the compiler, or choose another detector

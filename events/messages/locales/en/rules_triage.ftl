@@ -85,3 +85,4 @@ priority_stops_kernel = it stops the kernel
 priority_unknown_damage = its damage is not known
 priority_leak = it leaks a resource
 priority_warning = the kernel warns and goes on
+priority_with_corrupted_image = { $damage }, but its reproducer needs a corrupted image

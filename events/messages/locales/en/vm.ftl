@@ -21,3 +21,5 @@ syzkaller_not_built_for_arch_cure = build it with TARGETARCH={ $debian_arch }, a
 syzkaller_tool_not_built = { $path } is not built
 syzkaller_no_free_port = no port is free for syz-manager: { $error }
 syzkaller_no_free_port_cure = check the loopback interface
+vm_kmemleak_is_off = kmemleak does not work in the guest, so no leak could be found
+vm_kmemleak_is_off_cure = give the guests more memory, or raise CONFIG_DEBUG_KMEMLEAK_MEM_POOL_SIZE in a file for --config

@@ -79,3 +79,4 @@ notify_purpose_repair = 修复缺陷
 notify_purpose_test_patch = 验证补丁
 notify_purpose_publish = 提交合并请求
 notify_purpose_analyse = 分析提交的崩溃
+notify_needs_corrupted_image = 其复现程序需要损坏的文件系统镜像

@@ -29,3 +29,6 @@ sentence_not_a_duration = { $text } 不是有效的时长
 sentence_cure_duration_format = 请写成 90s、10m 或 1h30m 这样的形式
 sentence_duration_out_of_range = 时长不在 1 秒到 7 天之间
 sentence_cure_duration_range = 请给出这个范围内的时长
+sentence_two_detectors = 一个内核不能同时启用 { $first } 和 { $second }
+sentence_kmsan_unavailable = KMSAN 只支持 x86_64，且必须用 clang 编译
+sentence_cure_kmsan_unavailable = 不要指定架构和编译器，或改用其他检测器

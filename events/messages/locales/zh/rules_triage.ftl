@@ -79,3 +79,4 @@ priority_stops_kernel = 它会使内核停止运行
 priority_unknown_damage = 它的危害未知
 priority_leak = 它会造成泄漏
 priority_warning = 内核告警后仍继续运行
+priority_with_corrupted_image = { $damage }，但其复现程序需要损坏的镜像

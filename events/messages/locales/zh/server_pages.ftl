@@ -119,6 +119,7 @@ page_options = 配置项
 page_system_calls = 系统调用
 page_architecture = 架构
 page_compiler = 编译器
+page_detector = 检测器
 page_engine = 引擎
 page_fuzzing_time = 测试时长
 page_ignored_words = 未识别的词
@@ -159,3 +160,4 @@ page_event_source = { $source ->
         [notify] 通知
        *[other] { $source }
     }
+page_needs_corrupted_image = 它需要损坏的文件系统镜像。

@@ -21,3 +21,5 @@ syzkaller_not_built_for_arch_cure = 请按照 { $guide }，使用 TARGETARCH={ $
 syzkaller_tool_not_built = { $path } 尚未构建
 syzkaller_no_free_port = 没有可供 syz-manager 使用的空闲端口：{ $error }
 syzkaller_no_free_port_cure = 请检查回环网络接口
+vm_kmemleak_is_off = 虚拟机中的 kmemleak 未能工作，因此无法发现内存泄漏
+vm_kmemleak_is_off_cure = 给虚拟机更多内存，或在 --config 指定的文件中调大 CONFIG_DEBUG_KMEMLEAK_MEM_POOL_SIZE

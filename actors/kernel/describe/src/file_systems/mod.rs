@@ -99,6 +99,8 @@ impl FileSystem {
         let options = format!("options ptr[in, {}]", self.options.declare(name, writer));
         let (call, more) = match self.backing {
             Backing::Disk => {
+                let edit = "(sector int16, word int16, operation intptr[0:7], value int32)";
+                writer.pseudo_call(abaci_vm::CORRUPT_DISK, "", edit.into());
                 let images = declare_images(name, images, writer);
                 ("syz_mount_disk", format!(", image ptr[in, {images}], size bytesize[image]"))
             }

@@ -13,7 +13,8 @@ enum collect { NOTHING, BLOCKS, COMPARISONS, RESULTS };
 struct call {
 	uint64_t number, result, operands[12];
 	uint32_t index, repeats, fail_nth;
-	uint16_t races, may_sleep;
+	uint8_t races, may_sleep;
+	uint16_t delay_us;
 };
 
 static struct thread {
@@ -33,6 +34,8 @@ static volatile struct {
 
 static uint64_t slots[SLOTS];
 static enum collect collect;
+/* Set once a script has made its last call, so that the racers stop repeating theirs. */
+static volatile int is_ending;
 /* One more than the highest descriptor that the script is known to have opened. */
 static long descriptors;
 /* The memory of the call that is being made. */
@@ -109,6 +112,9 @@ static void invoke(struct thread *thread)
 	uint64_t since = microseconds();
 
 	for (uint32_t time = 0; time <= call->repeats; time++) {
+		if (time && is_ending)
+			break;
+		delay(call->delay_us);
 		__atomic_store_n(thread->kcov, 0, __ATOMIC_RELAXED);
 		thread->result = call->number >= FIRST_PSEUDO ?
 					 pseudo[call->number - FIRST_PSEUDO](a) :
@@ -219,6 +225,7 @@ static struct thread *racer(void)
 
 static void finish_races(void)
 {
+	is_ending = 1;
 	for (struct thread *thread = threads + 1; thread <= threads + RACERS; thread++) {
 		if (thread->state == IDLE)
 			continue;
@@ -231,6 +238,7 @@ static void finish_races(void)
 		report(thread);
 		thread->state = IDLE;
 	}
+	is_ending = 0;
 }
 
 static uint64_t operand(const uint64_t *words)
@@ -254,8 +262,8 @@ static int start(const struct call *call)
 			sched_yield();
 		return 0;
 	}
-	/* A FUSE server is another task, and much of the kernel's FUSE code runs in that task. */
-	watch_background(mount_count && mounted[0].server);
+	/* Much of FUSE and io_uring runs in other tasks: the server, and the ring's own threads. */
+	watch_background((mount_count && mounted[0].server) || ring_count);
 	if (call->fail_nth)
 		fail_nth(call->fail_nth);
 	shared->calls += !call->may_sleep;

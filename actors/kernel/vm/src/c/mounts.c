@@ -20,10 +20,15 @@ static struct mounted {
 	char required[192];
 	/* The descriptor of the root directory, and that of the loop device or of /dev/fuse. */
 	int root, device;
+	/* The descriptor of the memory file that is the disk. */
+	int disk;
 	/* The process that answers FUSE requests, or zero. */
 	pid_t server;
 } mounted[4];
 static unsigned mount_count;
+
+/* If this is set, the next mount of a disk first calls it with the disk's memory file. */
+static void (*corrupt_before_mount)(int file);
 
 /* Takes the next free entry and creates its mount point. `kind` is the address of a name. */
 static struct mounted *new_mount(uint64_t kind, uint64_t options)
@@ -32,7 +37,7 @@ static struct mounted *new_mount(uint64_t kind, uint64_t options)
 
 	if (mount_count == 4 || !is_data(kind, 32) || !is_data(options, 512))
 		return NULL;
-	*it = (struct mounted){ .source = "none", .root = -1, .device = -1 };
+	*it = (struct mounted){ .source = "none", .root = -1, .device = -1, .disk = -1 };
 	snprintf(it->kind, sizeof(it->kind), "%.31s", (char *)kind);
 	sprintf(it->path, "./mount%u", mount_count++);
 	mkdir(it->path, 0777);
@@ -56,6 +61,15 @@ static int mount_somehow(struct mounted *it, uint64_t options)
 {
 	char all[1024];
 
+	if (corrupt_before_mount && it->disk >= 0) {
+		ioctl(it->device, BLKFLSBUF);
+		corrupt_before_mount(it->disk);
+		ioctl(it->device, BLKFLSBUF);
+		corrupt_before_mount = NULL;
+		/* An ext superblock can ask for a panic at the first error, which is not a defect. */
+		if (!strncmp(it->kind, "ext", 3))
+			strcpy(it->required, "errors=continue,");
+	}
 	snprintf(all, sizeof(all), "%s%.511s", it->required, (char *)options);
 	if (*(char *)options && !mount(it->source, it->path, it->kind, 0, all))
 		return 0;
@@ -125,14 +139,11 @@ static int attach_loop_device(struct mounted *it, int file)
 static long mount_disk(const uint64_t *a)
 {
 	struct mounted *it = a[3] >= 4 && is_data(a[2], a[3]) ? new_mount(a[0], a[1]) : NULL;
-	int file, device;
 
 	if (!it)
 		return refuse();
-	file = unpack_image((uint8_t *)a[2], (uint8_t *)a[2] + a[3]);
-	device = attach_loop_device(it, file);
-	close(file);
-	return device < 0 || mount_somehow(it, a[1]) ? -1 : open_root(it);
+	it->disk = keep_open(unpack_image((uint8_t *)a[2], (uint8_t *)a[2] + a[3]));
+	return attach_loop_device(it, it->disk) < 0 || mount_somehow(it, a[1]) ? -1 : open_root(it);
 }
 
 /* Mounts the file system a[0], which needs no device, with the options a[1]. */
@@ -361,5 +372,7 @@ static void remove_mounts(void)
 		else if (!kill(it->server, SIGKILL))
 			TEMP_FAILURE_RETRY(waitpid(it->server, NULL, 0));
 		close(it->device);
+		close(it->disk);
 	}
+	corrupt_before_mount = NULL;
 }

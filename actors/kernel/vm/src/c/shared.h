@@ -68,22 +68,3 @@ static void move(int fd, int to, const char *what)
 		fail(what);
 	close(fd);
 }
-
-static uint64_t microseconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
-
-/* Pins this thread to the CPUs from `first` to `last`, if the guest has any of them. */
-static void pin(int first, int last)
-{
-	cpu_set_t cpus;
-
-	CPU_ZERO(&cpus);
-	while (first <= last)
-		CPU_SET(first++, &cpus);
-	sched_setaffinity(0, sizeof(cpus), &cpus);
-}

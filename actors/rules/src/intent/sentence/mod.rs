@@ -12,7 +12,7 @@ mod tests;
 mod time;
 mod trees;
 
-use abaci_events::{Arch, Compiler, EngineChoice};
+use abaci_events::{Arch, Compiler, Detector, EngineChoice};
 use abaci_messages::{Text, message};
 use regex::Regex;
 
@@ -39,6 +39,7 @@ pub struct ParsedSentence {
     pub duration_secs: Option<u64>,
     pub arch: Option<Arch>,
     pub compiler: Option<Compiler>,
+    pub detector: Option<Detector>,
     pub engine: Option<EngineChoice>,
     pub fault_injection: bool,
     pub subjects: Vec<Subject>,
@@ -161,6 +162,32 @@ impl Unparsed {
         Ok(self.choose(&choices, conflict)?.or(by_path))
     }
 
+    /// A detector may be named, or asked for by what it finds. One that is refused is dropped.
+    fn detector(&mut self) -> Result<Option<Detector>, SentenceError> {
+        let choices = [
+            ("kasan", Detector::Kasan),
+            ("kcsan|data[ -]races?|数据竞争|数据竞态", Detector::Kcsan),
+            (
+                "kmsan|uninit(?:iali[sz]ed)?[ -](?:memory|values?|reads?|variables?)|未初始化的?(?:内存|变量|值)?",
+                Detector::Kmsan,
+            ),
+            ("kmemleak|mem(?:ory)?[ -]?leaks?|内存泄[漏露]", Detector::Kmemleak),
+        ];
+        let wanted = choices.iter().filter(|(pattern, _)| self.wants(pattern) == Some(true));
+        match Vec::from_iter(wanted.map(|it| it.1))[..] {
+            [] => Ok(None),
+            [only] | [Detector::Kasan, only @ Detector::Kmemleak] => Ok(Some(only)),
+            [first, second, ..] => Err(SentenceError {
+                cause: message!(
+                    sentence_two_detectors,
+                    first = first.name(),
+                    second = second.name()
+                ),
+                cure: message!(sentence_cure_choose_one),
+            }),
+        }
+    }
+
     fn engine(&mut self) -> Result<Option<EngineChoice>, SentenceError> {
         let both = self.wants("both (?:engines|fuzzers)|两[个种]引擎") == Some(true);
         let (syzkaller_wanted, builtin_wanted) =
@@ -218,6 +245,7 @@ pub fn read_with(sentence: &str, trees: &[NamedTree]) -> Result<ParsedSentence, 
         [(r"gcc(?:-\d+)?", Compiler::Gcc), (r"(?:clang|llvm)(?:-\d+)?", Compiler::Clang)];
     parsed.compiler =
         rest.choose(&compilers, |first, second| message!(sentence_two_compilers, first, second))?;
+    parsed.detector = rest.detector()?;
     parsed.engine = rest.engine()?;
     let faults = "fault[ -]injection|inject(?:ing)? faults|(?:故障|错误)注入|注入故障";
     parsed.fault_injection = rest.wants(faults) == Some(true);

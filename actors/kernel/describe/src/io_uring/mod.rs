@@ -1,13 +1,14 @@
 //! Describes io_uring requests, which reach the kernel through shared memory rather than arguments.
 //!
-//! Only the way to submit requests is hard-coded. The operations and their fields come from the
-//! source.
+//! Every operation and its fields come from the source. `requests.txt` adds well-formed requests
+//! for the long-established operations, because derived ones seldom pass all of their checks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     dwarf::CType,
     files::File,
+    fixed_text,
     parameters::{iovec_array, short_time},
     source::{SYSCALL_PREFIX, Scoped, Source, UnitId},
     types::{BYTES, Shape, Writer},
@@ -91,6 +92,10 @@ pub(super) fn describe(files: &[File<'_>], writer: &mut Writer<'_>) {
         "(fd {fd}, submit const[16], complete intptr[0:1], flags intptr[0:3], a const[0], b const[0])"
     );
     writer.call("io_uring_enter", "submit", rest);
+
+    let maps = format!("{:#x}", abaci_vm::DATA + abaci_vm::DATA_SIZE);
+    let text = include_str!("requests.txt").replace("RING_FD", &fd).replace("FIRST_PAGE", &maps);
+    fixed_text::describe(&text, setup.unit, writer);
 
     let mut fields = Vec::new();
     leaves(&request, None, 0, &mut fields);
