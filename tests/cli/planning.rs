@@ -44,6 +44,16 @@ fn a_plan_needs_no_server_and_says_what_was_defaulted() {
 }
 
 #[test]
+fn kmsan_brings_clang_and_is_refused_where_it_cannot_work() {
+    let home = home();
+    let plan = home.json(&["plan", "test oven with kcsan", "--detector", "kmsan"]);
+    assert_eq!([&plan["detector"], &plan["compiler"]], ["kmsan", "clang"]);
+    for sentence in ["test oven with kmsan and gcc", "test oven with kmsan on arm64"] {
+        home.fails(&["plan", sentence], 1, &["only on x86_64, and only with clang"]);
+    }
+}
+
+#[test]
 fn tree_names_are_read_from_settings_in_any_encoding() {
     let home = home();
     let settings =

@@ -2,6 +2,7 @@
 
 pub(crate) mod attribution;
 pub(crate) mod demo;
+pub(crate) mod detectors;
 pub(crate) mod end_to_end;
 pub(crate) mod identity;
 pub(crate) mod repair;

@@ -82,7 +82,7 @@ fn plan_and_describe_work_on_real_source_without_changing_it() {
 
 /// Creates a repository `tree` whose only commit is Linux plus one driver. `kind` is `m` for a
 /// module or `y` for built in.
-fn tree_with_driver(home: &Home, name: &str, source: &str, kind: char) {
+pub(crate) fn tree_with_driver(home: &Home, name: &str, source: &str, kind: char) {
     let repo = generate(&abaci_demo::pigeonhole().unwrap()).repo;
     git(
         &home.path(""),
@@ -127,7 +127,7 @@ fn a_race_and_a_failed_allocation_in_an_arm64_module_are_found_and_reproduced() 
         fs::read_to_string(bug["reproducer"].as_str().unwrap()).unwrap()
     };
     assert!(reproducer("latch_set").contains("\tfail_nth(1);"));
-    assert!(reproducer("latch_lift").contains("race((long[9])"));
+    assert!(reproducer("latch_lift").contains("race((long[10])"));
     let coverage = home.json(&["coverage", first["task"].as_str().unwrap()]);
     let functions = coverage["files"][0]["functions"].as_array().unwrap();
     assert_eq!(coverage["files"][0]["name"], "drivers/misc/latch.c");

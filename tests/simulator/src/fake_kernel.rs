@@ -159,6 +159,7 @@ impl FakeKernel {
         let (image, config, blind_spots) =
             (fake_artifact(commit), commit_set(changes), Vec::from_iter(without_kasan));
         let kernel = Kernel {
+            detector: Default::default(),
             arch: Arch::X86_64,
             image,
             initramfs: fake_artifact(0),

@@ -59,8 +59,15 @@ pub(super) fn describe_handler<'a>(
         writer.outputs = Outputs::of(&command.code);
         let mut arguments = arguments(&label, &command, &common, writer);
         let only = CommandFilter { command: &flow, label: &label };
-        if Flow::of(writer.source, handler, argument, Some(only)).is_descriptor() {
+        let value = Flow::of(writer.source, handler, argument, Some(only));
+        if value.is_descriptor() {
             arguments = vec![("", "fd".into())];
+        } else if is_used_as_number(&value, &command)
+            && arguments.iter().all(|(_, ty)| ty.starts_with("ptr"))
+        {
+            let tested = value.constants().map(|(function, it)| (function.unit, it.to_owned()));
+            let flags = writer.flags_of(&format!("{label}_value"), tested.collect(), "intptr");
+            arguments.push(("_value", flags.unwrap_or("intptr".into())));
         }
         let Some(constant) = writer.constant(command.unit, &label) else { continue };
         let result = installed_file(files, &command.code, writer)
@@ -75,6 +82,18 @@ pub(super) fn describe_handler<'a>(
             writer.call("ioctl", &format!("{label}{suffix}"), rest);
         }
     }
+}
+
+/// Whether a command's own code names the argument as an integer, and never reads user memory. Such
+/// a command takes a value, even if the handler copies a struct for other commands.
+fn is_used_as_number(argument: &Flow<'_>, command: &Command<'_>) -> bool {
+    let Some((function, code)) = command.code.first() else { return false };
+    let is_named = argument.names.iter().any(|(owner, variable)| {
+        std::ptr::eq(*owner, *function)
+            && variable.pointers == 0
+            && code.names.contains(&variable.name)
+    });
+    is_named && !code.text.contains("_user") && !code.text.contains("*)")
 }
 
 fn commands<'a>(

@@ -314,7 +314,9 @@ impl<'a> Writer<'a> {
                 .constants
                 .get(&format!("{owner}.{field}"))
                 .map(|it| (format!("{owner}_{field}"), it));
-            let tested = own.or(usage.constants.get(field).map(|it| (field.into(), it)));
+            // Code reaches a member of `struct ifreq` through a macro, such as `ifr_flags`.
+            let written = field.replacen("ifru_", "ifr_", 1);
+            let tested = own.or(usage.constants.get(&written).map(|it| (field.into(), it)));
             tested
                 .and_then(|(name, it)| self.tested_integer(&name, it.clone(), &plain))
                 .unwrap_or(plain)

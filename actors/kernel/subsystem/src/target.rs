@@ -124,6 +124,19 @@ pub(crate) fn options_to_build(source: &Source<'_>, path: &str) -> Vec<String> {
     options
 }
 
+/// The directories whose code the Makefile of `directory` builds as its own, by including a
+/// Makefile from them. That is how each architecture's KVM gets its common code.
+fn included_directories(source: &Source<'_>, directory: &str) -> Vec<String> {
+    let makefile = source.file(&join(directory, "Makefile")).unwrap_or_default();
+    let files = makefile.lines().filter_map(|line| line.strip_prefix("include $(srctree)/"));
+    let is_code = |other: &&str| {
+        !is_under(other, directory)
+            && !is_under(other, "scripts")
+            && source.c_files_under(other).next().is_some()
+    };
+    files.map(|file| split(file).0).filter(is_code).map(str::to_owned).collect()
+}
+
 /// Whether an option builds the kernel's own tests. They run at every boot, where they take time
 /// and may need more memory than a guest has.
 fn is_self_test(option: &str) -> bool {
@@ -139,6 +152,8 @@ pub(crate) fn target(
     also_built: &[String],
     kconfig: &Kconfig,
 ) -> Target {
+    let included = Vec::from_iter(paths.iter().flat_map(|it| included_directories(source, it)));
+    let paths = if included.is_empty() { paths } else { outermost([paths, included].concat()) };
     let (mut options, mut surface, mut syscalls) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for path in paths.iter().chain(also_built) {
         options.extend(options_to_build(source, path));
@@ -233,6 +248,16 @@ mod tests {
         let paths =
             crate::paths_changed_in(&source, &sample.store.changed(old, new).unwrap()).unwrap();
         assert_eq!(paths, list("drivers/net/a.c drivers/net/b.c io_ring"));
+    }
+
+    #[test]
+    fn a_directory_brings_the_code_whose_makefile_it_includes() {
+        let (sample, _) = tree();
+        let makefile =
+            "include $(srctree)/virt/ring/Makefile.ring\ninclude $(srctree)/scripts/Makefile.lib\n";
+        let files = [("io_ring/Makefile", makefile), ("virt/ring/a.c", ""), ("scripts/b.c", "")];
+        let target = target_in(&sample, sample.commit("share", &files), "io_ring").unwrap();
+        assert_eq!(target.paths, list("io_ring virt/ring"));
     }
 
     #[test]

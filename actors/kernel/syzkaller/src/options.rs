@@ -7,6 +7,10 @@ use regex::Regex;
 static OPTION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(\w+)"?:\s*"?(\w+)"#).expect("valid"));
 
+/// syzkaller stops waiting for a call after 50 ms times this. An emulated guest needs that long for
+/// a mount, and the next call would otherwise run before it is done.
+const SLOWDOWN: u32 = 10;
+
 /// Something that syzkaller sets up before a program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Feature {
@@ -106,7 +110,7 @@ impl ExecOptions {
     }
 
     /// The flags that `syz-prog2c` and `syz-execprog` share.
-    pub(crate) fn flags(&self) -> [String; 4] {
+    pub(crate) fn flags(&self) -> [String; 5] {
         let procs = if self.times == 1 { 1 } else { self.procs };
         let features = Vec::from_iter(self.features.iter().map(|it| it.flag));
         [
@@ -114,6 +118,7 @@ impl ExecOptions {
             format!("-repeat={}", self.times),
             format!("-procs={procs}"),
             format!("-enable={}", features.join(",")),
+            format!("-slowdown={SLOWDOWN}"),
         ]
     }
 }

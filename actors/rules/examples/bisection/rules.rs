@@ -144,6 +144,7 @@ fn perform(fake: &mut FakeHistory, work: Work) -> Outcome {
             );
             let (arch, protocol, blind_spots, blocks) = Default::default();
             let kernel = Kernel {
+                detector: Default::default(),
                 arch,
                 image,
                 initramfs: fake_artifact(0),

@@ -59,3 +59,35 @@ fn loss(BlindSpot { detector, file }: &BlindSpot) -> Text {
         None => message!(triage_detector_lost, detector),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use abaci_events::{Arch, Artifact, Digest};
+
+    use super::*;
+
+    #[test]
+    fn only_a_kernel_with_the_reports_detector_can_show_that_it_is_gone() {
+        let file = Artifact { sha256: Digest::of(b""), size: 0 };
+        let can_see = |kind: &str, detector| {
+            let kernel = Kernel {
+                arch: Arch::X86_64,
+                image: file.clone(),
+                initramfs: file.clone(),
+                config: file.clone(),
+                protocol: 0,
+                detector,
+                blind_spots: Vec::new(),
+                blocks: None,
+            };
+            let report = Report { kind: kind.into(), ..Report::default() };
+            lost_since(&[], &report, None, &kernel).is_none()
+        };
+        for (kind, detector) in
+            [("KCSAN: data-race", Detector::Kcsan), ("memory leak", Detector::Kmemleak)]
+        {
+            assert!(can_see(kind, detector) && !can_see(kind, Detector::Kasan));
+            assert!(can_see("WARNING", detector));
+        }
+    }
+}

@@ -48,6 +48,40 @@ fn check(driver: &str, expected: &[&str]) {
 }
 
 #[test]
+fn a_command_may_take_a_value_while_others_take_a_struct() {
+    let driver = r#"
+struct request { long a, b; };
+#define NAME_IT _IOW('t', 1, int)
+#define OFFLOAD _IOW('t', 2, int)
+#define CHECKSUM 8
+static long offload(unsigned long wanted) { return wanted & CHECKSUM; }
+static long entry(void *file, unsigned command, unsigned long argument) {
+    struct request it;
+    if (command == NAME_IT) return copy_from_user(&it, (void *)argument, sizeof(it));
+    switch (command) { case OFFLOAD: return offload(argument); }
+}
+static const struct file_operations operations = { .unlocked_ioctl = entry };
+static struct miscdevice device = { .name = NAME, .fops = &operations };
+"#;
+    check(driver, &["command const[OFFLOAD], argument flags[OFFLOAD_value_values", "0, CHECKSUM"]);
+    assert!(!described(driver).unwrap().contains("NAME_IT_value"));
+}
+
+#[test]
+fn a_device_with_no_node_and_a_configfs_subsystem_are_reached() {
+    let driver = r#"
+struct configfs_subsystem { struct { struct { char ci_namebuf[20]; } cg_item; } su_group; };
+static struct configfs_subsystem settings = { .su_group = { .cg_item = { .ci_namebuf = "knobs" } } };
+static long take(void *file, char *text) { return 0; }
+static const struct file_operations operations = { .write = take };
+int start(void) { return register_chrdev(0, NAME, &operations); }
+"#;
+    let calls = ["syz_open_major$operations(name ptr[in, string[\"thing\"]]", "string[\"knobs\"]"];
+    check(driver, &[calls[0], calls[1], "syz_open_entry$configfs("]);
+    assert!(!described(driver).unwrap().contains("/dev/**"));
+}
+
+#[test]
 fn commands_get_layouts_handles_buffers_and_flags() {
     let driver = r#"
 struct make { char tag; unsigned flags; unsigned slot; };

@@ -18,6 +18,7 @@ fn shown(sentence: &str) -> String {
         it.duration_secs.map(|seconds| format!("{seconds}s")),
         it.arch.map(|arch| arch.name().into()),
         it.compiler.map(|compiler| format!("{compiler:?}")),
+        it.detector.map(|detector| detector.name().into()),
         it.engine.map(|engine| format!("{engine:?}")),
         it.fault_injection.then(|| "faults".into()),
     ];
@@ -117,6 +118,21 @@ fn it_reads_chinese() {
         ("在bpf树上测试bpf", "bpf/bpf.git [bpf]"),
         ("在稳定版5.15的arm64架构上测fuse", "stable/linux.git @linux-5.15.y arm64 [fuse]"),
     ]);
+}
+
+#[test]
+fn a_detector_is_chosen_by_its_name_or_by_what_it_finds() {
+    check(&[
+        ("test epoll with KCSAN", "KCSAN [epoll]"),
+        ("test tun for data races", "KCSAN [tun]"),
+        ("test tun for memory leaks with kasan", "kmemleak [tun]"),
+        ("test tun without kcsan", "[tun]"),
+        ("test mm/kasan", "[mm/kasan]"),
+        ("用 KMSAN 测试 tun", "KMSAN [tun]"),
+        ("测试 tun 的内存泄漏", "kmemleak [tun]"),
+    ]);
+    let cause = read("test tun with kasan and kcsan").unwrap_err().cause.to_string();
+    assert_eq!(cause, "a kernel cannot have both KASAN and KCSAN");
 }
 
 #[test]
