@@ -1,12 +1,12 @@
-//! Splits a target into parts, whose files are analysed together. Each network subsystem is a
-//! separate part, because these subsystems use the same names for different things. All the
+//! Splits a target into parts, whose files are analysed together. Each network subsystem and each
+//! file system is a separate part, because these subsystems use the same names for different things. All the
 //! target's other code forms one part.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
 use abaci_messages::{Text, message};
 use abaci_process::{Cancel, Result};
-use abaci_subsystem::is_network;
+use abaci_subsystem::{file_system_directory, is_network};
 
 use super::{
     bpf, c_files, companions,
@@ -46,7 +46,10 @@ impl Part {
         for path in paths {
             let file = path.rsplit_once('/').filter(|_| path.ends_with(".c"));
             let subsystem = is_network(path).then(|| file.map_or(&**path, |it| it.0));
-            grouped.entry(subsystem).or_default().push(path.clone());
+            grouped
+                .entry(subsystem.or(file_system_directory(path)))
+                .or_default()
+                .push(path.clone());
         }
         let part = |paths: Vec<String>| {
             let (mut compiler, mut files) =

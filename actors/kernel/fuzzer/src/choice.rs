@@ -61,11 +61,19 @@ pub(super) fn passes_frame(name: &str) -> bool {
 /// breaks up a useful sequence.
 pub(crate) fn disrupts(name: &str, before: &[Invocation]) -> bool {
     if has_mount(before) {
-        return is_mount(name);
+        return is_mount(name) || is_for_other_mount(name, before);
     }
     let opens = ["open", "syz_open", "socket"].iter().any(|it| name.starts_with(it))
         || name.contains("_setup");
     name.starts_with("close") || opens && before.iter().any(|it| it.name == name)
+}
+
+/// Whether a call mounts again with the options of a file system that the program has not mounted.
+fn is_for_other_mount(name: &str, before: &[Invocation]) -> bool {
+    let Some(("syz_remount" | "syz_cycle_mount", kind)) = name.split_once('$') else {
+        return false;
+    };
+    !before.iter().any(|it| is_mount(&it.name) && it.name.split('$').nth(1) == Some(kind))
 }
 
 fn takes_netlink(descriptions: &Descriptions, resource_use: &ResourceUse) -> bool {

@@ -6,6 +6,6 @@ mod surface;
 mod target;
 
 pub use naming::{Candidate, NameResolver, Question, Resolved};
-pub use needed_resources::NeededResources;
-pub use surface::is_network;
+pub use needed_resources::{NeededResources, is_second_view};
+pub use surface::{file_system_directory, is_network};
 pub use target::{Target, common_paths, paths_changed_in, target_defining};

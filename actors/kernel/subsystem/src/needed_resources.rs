@@ -28,6 +28,12 @@ static FILE_SYSTEM: LazyLock<Regex> = LazyLock::new(|| {
         .expect("valid")
 });
 
+/// Whether the file system `name` is another view of one in `all`: that name, with letters added.
+pub fn is_second_view(name: &str, all: &[String]) -> bool {
+    let added = |other: &String| name.strip_prefix(other.as_str());
+    all.iter().filter_map(added).any(|rest| rest.starts_with(char::is_alphabetic))
+}
+
 impl NeededResources {
     pub fn of(source: &Source<'_>, paths: &[String]) -> Self {
         let mut needed = Self::default();
@@ -41,7 +47,9 @@ impl NeededResources {
         let tables = Vec::from_iter(FILE_SYSTEM.captures_iter(code));
         // A file that also has a variant with no disk can be tested through that variant.
         if tables.iter().all(|table| table[0].contains("FS_REQUIRES_DEV")) {
-            self.formatted_disks.extend(tables.iter().map(|table| table[1].to_owned()));
+            let names = Vec::from_iter(tables.iter().map(|table| table[1].to_owned()));
+            self.formatted_disks
+                .extend(names.iter().filter(|it| !is_second_view(it, &names)).cloned());
         }
         if BUS_DRIVER.is_match(code) && !OWN_DEVICE.is_match(code) {
             self.hardware.push(file.into());
@@ -60,7 +68,10 @@ mod tests {
             format!("struct file_system_type it = {{ .name = \"{name}\", .fs_flags = {flags} }};")
         };
         let sources = [
-            ("disk.c", &*table("on_disk", "FS_REQUIRES_DEV")),
+            (
+                "disk.c",
+                &*["on_diskmeta", "on_disk"].map(|it| table(it, "FS_REQUIRES_DEV")).concat(),
+            ),
             ("memory.c", &table("in_memory", "0")),
             ("both.c", &(table("with", "FS_REQUIRES_DEV") + &table("without", "0"))),
             ("card.c", "static struct pci_driver card = { .probe = probe };"),

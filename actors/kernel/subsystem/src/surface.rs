@@ -66,10 +66,10 @@ pub fn is_network(path: &str) -> bool {
     NETWORK_DIRECTORIES.iter().any(|directory| is_under(path, directory))
 }
 
-/// For a file under `fs/NAME/`, that directory.
-fn file_system_directory(path: &str) -> Option<&str> {
-    let (end, _) = path.match_indices('/').nth(1).filter(|_| is_under(path, "fs"))?;
-    Some(&path[..end])
+/// For the directory `fs/NAME` and the paths under it, that directory.
+pub fn file_system_directory(path: &str) -> Option<&str> {
+    let name = path.strip_prefix("fs/")?.split('/').next().filter(|it| !it.ends_with(".c"))?;
+    Some(&path[.."fs/".len() + name.len()])
 }
 
 /// The options that make more of the C file at `path` reachable. `code` is the file's text.

@@ -27,6 +27,8 @@ struct Recipe {
     program: Tool,
     /// Whether the disk is made larger than the file system, so that programs can grow it.
     can_grow: bool,
+    /// The options that every mount of these images needs, each followed by a comma.
+    mount_options: &'static str,
     variants: &'static [Variant],
 }
 
@@ -35,7 +37,7 @@ const fn recipe(
     program: Tool,
     variants: &'static [Variant],
 ) -> Recipe {
-    Recipe { file_systems, program, can_grow: false, variants }
+    Recipe { file_systems, program, can_grow: false, mount_options: "", variants }
 }
 
 const fn growing(recipe: Recipe) -> Recipe {
@@ -110,9 +112,9 @@ const RECIPES: [Recipe; 21] = [
         ("space_table", 4, "--blocksize=2048 --udfrev=1.50 --ad=short --space=unalloctable IMAGE"),
     ]),
     recipe(&["gfs2"], tool("mkfs.gfs2", "gfs2-utils"), &[("plain", 32, "-q -O -p lock_nolock -J 8 IMAGE")]),
-    recipe(&["ocfs2"], tool("mkfs.ocfs2", "ocfs2-tools"), &[
+    Recipe { mount_options: "heartbeat=none,", ..recipe(&["ocfs2"], tool("mkfs.ocfs2", "ocfs2-tools"), &[
         ("plain", 32, "-q -F -M local -b 1024 -C 4096 -J size=4M IMAGE"),
-    ]),
+    ]) },
     recipe(&["reiserfs"], tool("mkreiserfs", "reiserfsprogs"), &[("plain", 16, "-q -f -f -s 513 IMAGE")]),
     recipe(&["erofs"], tool("mkfs.erofs", "erofs-utils"), &[
         ("plain", 0, "IMAGE FILES"),
@@ -156,6 +158,10 @@ impl Mkfs {
     /// The Debian package that has the program, if one is known.
     pub fn package(&self) -> Option<&'static str> {
         Some(self.recipe?.program.package)
+    }
+
+    pub(super) fn mount_options(&self) -> &'static str {
+        self.recipe.map_or("", |it| it.mount_options)
     }
 
     pub fn path(&self) -> Option<PathBuf> {

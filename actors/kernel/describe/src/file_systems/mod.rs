@@ -6,6 +6,7 @@ mod options;
 
 use std::collections::BTreeMap;
 
+use abaci_subsystem::is_second_view;
 use abaci_syzlang::{blob_type, string_literal};
 
 use super::{
@@ -69,7 +70,12 @@ fn find(source: &Source, compiler: &mut Compiler) -> Vec<FileSystem> {
         };
         Some(FileSystem { name, backing, options })
     };
-    tables(source).filter_map(file_system).collect()
+    let mut all = Vec::from_iter(tables(source).filter_map(file_system));
+    // A second view of a disk, such as gfs2meta for gfs2, has no mkfs and needs the first mounted.
+    let on_disks = all.iter().filter(|it| it.backing == Backing::Disk).map(|it| it.name.clone());
+    let on_disks = Vec::from_iter(on_disks);
+    all.retain(|it| it.backing != Backing::Disk || !is_second_view(&it.name, &on_disks));
+    all
 }
 
 /// The names of the target's file systems that need a formatted disk.
@@ -95,7 +101,9 @@ pub(super) fn describe(images: &Images, writer: &mut Writer<'_>) {
 impl FileSystem {
     fn describe(&self, images: &[Image], table: &Definition, writer: &mut Writer<'_>) {
         let name = &self.name;
-        let kind = format!("kind ptr[in, string[{}]]", string_literal(name));
+        let kind = format!("{name},{}", mkfs::Mkfs::of(name).mount_options());
+        let kind = string_literal(kind.strip_suffix(',').filter(|it| it == name).unwrap_or(&kind));
+        let kind = format!("kind ptr[in, string[{kind}]]");
         let options = format!("options ptr[in, {}]", self.options.declare(name, writer));
         let (call, more) = match self.backing {
             Backing::Disk => {

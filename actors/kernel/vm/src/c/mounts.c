@@ -30,15 +30,18 @@ static unsigned mount_count;
 /* If this is set, the next mount of a disk first calls it with the disk's memory file. */
 static void (*corrupt_before_mount)(int file);
 
-/* Takes the next free entry and creates its mount point. `kind` is the address of a name. */
+/*
+ * Takes the next free entry and creates its mount point. `kind` is the address of a name, which a
+ * comma and the required options may follow.
+ */
 static struct mounted *new_mount(uint64_t kind, uint64_t options)
 {
 	struct mounted *it = mounted + mount_count;
 
-	if (mount_count == 4 || !is_data(kind, 32) || !is_data(options, 512))
+	if (mount_count == 4 || !is_data(kind, 96) || !is_data(options, 512))
 		return NULL;
 	*it = (struct mounted){ .source = "none", .root = -1, .device = -1, .disk = -1 };
-	snprintf(it->kind, sizeof(it->kind), "%.31s", (char *)kind);
+	sscanf((char *)kind, "%31[^,],%63s", it->kind, it->required);
 	sprintf(it->path, "./mount%u", mount_count++);
 	mkdir(it->path, 0777);
 	return it;
