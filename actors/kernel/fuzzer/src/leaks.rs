@@ -19,6 +19,7 @@ impl Fuzzer<'_> {
             let end = history.len().saturating_sub(later);
             history[end.saturating_sub(MAX_HISTORY)..end].to_vec()
         };
+        let earlier = self.unreported.len();
         match scanned {
             Ok(leaks) => self.unreported.extend(leaks.into_iter().map(|leak| FoundCrash {
                 log: leak.log,
@@ -29,7 +30,7 @@ impl Fuzzer<'_> {
             }
             Err(GuestFailure::Hung { .. }) => self.counts.hangs += 1,
         }
-        self.counts.crashes += self.unreported.len() as u64;
+        self.counts.crashes += (self.unreported.len() - earlier) as u64;
         Ok(())
     }
 }

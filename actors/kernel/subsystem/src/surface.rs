@@ -82,13 +82,13 @@ pub(crate) fn options(path: &str, code: &str, kconfig: &Kconfig) -> Vec<String> 
     let listed = lists.chain(is_network.then_some(NETWORK)).flat_map(str::split_whitespace);
 
     // Enable only the features declared under `net/`, or in the file system's own directory.
-    // Debugging options mostly add messages, and a driver's option is useless without its hardware.
+    // Debugging options mostly add messages, and DAX or a driver is useless without hardware.
     let home = file_system.or(is_network.then_some("net"));
     let is_feature = |name: &&str| {
         let symbol = kconfig.symbols.get(*name).zip(home);
         symbol.is_some_and(|(it, home)| {
             it.prompt.is_some() && !it.is_choice && is_under(&it.file, home)
-        }) && !["DEBUG", "DBG", "TEST"].iter().any(|word| name.contains(word))
+        }) && !["DEBUG", "DBG", "TEST", "DAX"].iter().any(|word| name.contains(word))
     };
     let conditions = CONDITION.captures_iter(code).filter_map(|it| Some(it.get(1)?.as_str()));
     let features = conditions.filter(is_feature);

@@ -144,6 +144,16 @@ fn is_self_test(option: &str) -> bool {
         || ["KUNIT", "SELFTEST"].iter().any(|word| option.contains(word))
 }
 
+/// Whether `directory` is a file system's, and `option` only lets it work with something that a
+/// guest lacks, such as persistent memory, zoned disks or 32-bit programs. Such an option would
+/// recompile the whole kernel, and no program could reach the code that it adds.
+fn is_foreign(option: &str, directory: &str, kconfig: &Kconfig) -> bool {
+    let is_declared_outside =
+        kconfig.symbols.get(option).is_some_and(|it| !is_under(&it.file, "fs"));
+    surface::file_system_directory(directory).is_some()
+        && (is_declared_outside || option.ends_with("_DAX"))
+}
+
 /// Builds the target for `paths`. The options for `also_built` are enabled too, but those files are
 /// not part of the target.
 pub(crate) fn target(
@@ -162,7 +172,8 @@ pub(crate) fn target(
             // An option that only sets compiler flags mostly turns debugging messages on.
             let lines = read_makefile(source, directory).0.into_iter();
             let own = lines.filter(|it| !it.list.ends_with("ccflags")).flat_map(|it| it.options);
-            options.extend(own.filter(|it| !is_self_test(it)));
+            let is_wanted = |it: &String| !is_self_test(it) && !is_foreign(it, directory, kconfig);
+            options.extend(own.filter(is_wanted));
         }
     }
     for path in paths.iter().flat_map(|it| source.c_files_under(it)) {
@@ -258,6 +269,22 @@ mod tests {
         let files = [("io_ring/Makefile", makefile), ("virt/ring/a.c", ""), ("scripts/b.c", "")];
         let target = target_in(&sample, sample.commit("share", &files), "io_ring").unwrap();
         assert_eq!(target.paths, list("io_ring virt/ring"));
+    }
+
+    #[test]
+    fn a_file_system_does_not_get_the_options_of_hardware_that_guests_lack() {
+        let file = |path: &str| {
+            Some(match path {
+                "Kconfig" => "config ZONED\n\tbool \"Z\"\nsource \"fs/Kconfig\"\n".to_owned(),
+                _ => "config QUOTA\n\tbool \"Q\"\nconfig FS_DAX\n\tbool \"D\"\n".to_owned(),
+            })
+        };
+        let kconfig = Kconfig::read(Arch::X86_64, &file);
+        let foreign = |at| ["QUOTA", "ZONED", "FS_DAX"].map(|it| is_foreign(it, at, &kconfig));
+        assert_eq!(
+            [foreign("fs/ours"), foreign("drivers/ours")],
+            [[false, true, true], [false; 3]]
+        );
     }
 
     #[test]

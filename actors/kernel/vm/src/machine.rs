@@ -11,9 +11,10 @@ use abaci_process::Arch;
 /// that a reproducer's fixed mapping never overlaps its own heap by chance.
 const COMMAND_LINE: &str = "loglevel=5 nokaslr norandmaps oops=panic kasan_multi_shot \
     mitigations=off rcupdate.rcu_expedited=1 rdinit=/init";
-/// A kernel and initramfs larger than this are taken to be a distribution's, which needs more
-/// memory.
-const MAX_SMALL_IMAGE_SIZE: u64 = 12 << 20;
+/// A kernel and initramfs of up to the first number of megabytes need the second as memory.
+const MEMORY_FOR_IMAGE: [(u64, u32); 2] = [(12, 384), (20, 640)];
+/// Anything larger is taken to be a distribution's kernel.
+const MEMORY_FOR_LARGE_IMAGE: u32 = 2048;
 
 const MAX_CPUS: u32 = 4;
 const MB_PER_CPU: u32 = 1024;
@@ -53,8 +54,9 @@ impl Machine {
     /// The smallest machine that boots the kernel, which is also the fastest to restore.
     pub fn smallest(arch: Arch, kernel: PathBuf, initramfs: PathBuf) -> Self {
         let size = |file: &Path| file.metadata().map_or(0, |file| file.len());
-        let memory_mb =
-            if size(&kernel) + size(&initramfs) > MAX_SMALL_IMAGE_SIZE { 2048 } else { 384 };
+        let size = size(&kernel) + size(&initramfs);
+        let fitting = MEMORY_FOR_IMAGE.iter().find(|(most, _)| size <= most << 20);
+        let memory_mb = fitting.map_or(MEMORY_FOR_LARGE_IMAGE, |(_, memory_mb)| *memory_mb);
         let (accelerator, qemu_arguments, leak_scans) = Default::default();
         Self {
             kernel,

@@ -2,7 +2,7 @@
 
 use abaci_process::Result;
 
-use crate::{CORRUPT_DISK, Call, CallProperties, Part, Script, World};
+use crate::{CORRUPT_DISK, Call, CallProperties, Part, Script, World, is_mount};
 
 /// The most test runs for one crash. At this limit, the smallest result so far is returned.
 const MAX_TRIES: u32 = 250;
@@ -27,6 +27,11 @@ pub fn reduce(
             history = intact;
         }
     }
+    // Programs that mount are slow, and those of other file systems seldom matter.
+    let related = with_same_mounts(&history);
+    if related.len() < history.len() && crashes(&scripts(&related, &world))? {
+        history = related;
+    }
     let reduced =
         reduce_programs(&history, MAX_TRIES, |programs| crashes(&scripts(programs, &world)))?;
     let Some(mut reduced) = reduced else { return Ok(None) };
@@ -47,6 +52,16 @@ pub fn reduce(
         }
     }
     Ok(Some(scripts(&reduced, &world)))
+}
+
+/// The programs that mount a file system which the last one mounts, or all if that mounts none.
+fn with_same_mounts(history: &[Vec<Call>]) -> Vec<Vec<Call>> {
+    let mounts =
+        Vec::from_iter(history.last().into_iter().flatten().filter(|it| is_mount(&it.name)));
+    let is_related = |calls: &&Vec<Call>| {
+        mounts.is_empty() || calls.iter().any(|call| mounts.iter().any(|it| it.name == call.name))
+    };
+    history.iter().filter(is_related).cloned().collect()
 }
 
 /// Minimises programs like [`reduce`], but for calls of any type, such as lines of a syz program.
@@ -136,6 +151,19 @@ mod tests {
             Ok(tries <= 2)
         });
         assert_eq!(reduced.unwrap(), Some(vec![script([2, 3])]));
+    }
+
+    #[test]
+    fn programs_of_other_file_systems_are_not_run_if_the_crash_needs_none() {
+        let mut history = Vec::from_iter((0..30).map(|at| script([at])));
+        for (at, script) in history.iter_mut().enumerate() {
+            script.calls[0].name = format!("syz_mount_disk${}", at % 3);
+        }
+        let reduced = reduce(&history, |scripts| {
+            assert!(scripts.iter().all(|it| it.calls[0].number % 3 == 2));
+            Ok(scripts.contains(&history[2]) && scripts.contains(&history[29]))
+        });
+        assert_eq!(reduced.unwrap(), Some(vec![history[2].clone(), history[29].clone()]));
     }
 
     #[test]

@@ -125,3 +125,39 @@ fn damage(report: &Report) -> (u32, Text) {
         _ => (5, message!(priority_warning)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use abaci_events::{Artifact, BugId, Digest, EventId, Reproducer};
+
+    use super::*;
+
+    #[test]
+    fn a_bug_weighs_less_only_while_all_its_reproducers_corrupt_an_image() {
+        let mut report = Report::default();
+        report.clues.damage = Damage::BadFree;
+        let (file, id) = (Artifact { sha256: Digest::of(b""), size: 0 }, "0".repeat(26));
+        let case = |corrupts_image: &Option<bool>| {
+            let (bug, event) = (id.parse::<BugId>().unwrap(), id.parse::<EventId>().unwrap());
+            let reproducer = corrupts_image.map(|corrupts_image| Reproducer {
+                source: file.clone(),
+                tally: Default::default(),
+                slowest_ms: 0,
+                report: report.clone(),
+                log: file.clone(),
+                language: Default::default(),
+                syz: None,
+                corrupts_image,
+            });
+            Case { reproducer, ..Case::new(bug, String::new(), event) }
+        };
+        let points = |reproducers: &[Option<bool>]| {
+            let cases = Vec::from_iter(reproducers.iter().map(case));
+            let cases = &Vec::from_iter(&cases);
+            let facts = Facts { family: &[], reports: &[&report], cases, tasks: 1, now_ms: 0 };
+            reasons(&facts).iter().map(|it| it.points).sum::<u32>()
+        };
+        assert_eq!(points(&[Some(true), None]), 12);
+        assert_eq!([points(&[None]), points(&[Some(true), Some(false)])], [55, 55]);
+    }
+}
