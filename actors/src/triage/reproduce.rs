@@ -14,7 +14,8 @@ use abaci_rules::{
 use abaci_runtime::Result;
 use abaci_syzkaller::programs::{self, ExecOptions};
 use abaci_vm::{
-    GuestFailure, ReproducerTimeouts, Script, c_source, image, reduce, reduce_programs,
+    GuestFailure, ReproducerTimeouts, Script, TRIES_WITHOUT_CORRUPTION, c_source, image, reduce,
+    reduce_programs,
 };
 
 use crate::common::{
@@ -114,8 +115,11 @@ impl Attempt<'_> {
         guest.expects_hang = abaci_report::is_hang(&self.work.report.kind);
         guest.expected_leak = Some(self.work.report.title.clone());
         for late_crash_wait in LATE_CRASH_WAITS {
+            let mut tries_since_crash = None;
             let crashes = |scripts: &[Script]| {
-                if !self.may_reduce() {
+                tries_since_crash = tries_since_crash.map(|tries| tries + 1);
+                let is_owed = tries_since_crash.is_some_and(|it| it <= TRIES_WITHOUT_CORRUPTION);
+                if !self.may_reduce() && !is_owed {
                     return Ok(false);
                 }
                 let again = &scripts[scripts.len().saturating_sub(1)..];
@@ -131,9 +135,11 @@ impl Attempt<'_> {
                     scripts.iter().chain(again.flatten()),
                     late_crash_wait,
                 )?;
-                Ok(self.is_same_crash(failure, |job| {
+                let is_same = self.is_same_crash(failure, |job| {
                     Ok(Trigger::Programs { programs: job.write(&scripts)? })
-                })?)
+                })?;
+                tries_since_crash = tries_since_crash.or(is_same.then_some(0));
+                Ok(is_same)
             };
             if let Some(scripts) = reduce(history, crashes)? {
                 drop(guest);

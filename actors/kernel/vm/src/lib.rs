@@ -20,7 +20,7 @@ pub use kvm::kvm_works;
 pub use leaks::{Leak, LeakReport};
 pub use machine::{Accelerator, GuestAllocation, LeakScans, Machine};
 pub use protocol::{Collect, Comparison, PROTOCOL, Trace};
-pub use reduce::{reduce, reduce_programs};
+pub use reduce::{TRIES_WITHOUT_CORRUPTION, reduce, reduce_programs};
 pub use script::{
     CORRUPT_DISK, Call, CallProperties, DATA, DATA_SIZE, Load, MAPS_SIZE, SLOTS, Script, Store,
     Value, is_mount, pseudo_call,

@@ -6,6 +6,9 @@ use crate::{CORRUPT_DISK, Call, CallProperties, Part, Script, World, is_mount};
 
 /// The most test runs for one crash. At this limit, the smallest result so far is returned.
 const MAX_TRIES: u32 = 250;
+/// How many of the tries right after the first crash ask whether it needs a corrupted image. A
+/// caller that limits its time must still run these.
+pub const TRIES_WITHOUT_CORRUPTION: u32 = 2;
 
 /// Minimises `history` for as long as `crashes` holds. Returns `None` if even the whole history
 /// does not crash.
@@ -18,23 +21,28 @@ pub fn reduce(
     let scripts = |programs: &[Vec<Call>], world: &World| -> Vec<Script> {
         programs.iter().map(|calls| Script { calls: calls.clone(), world: world.clone() }).collect()
     };
-    let mut history: Vec<Vec<Call>> = history.iter().map(|script| script.calls.clone()).collect();
-    // Whether the crash needs a corrupted image is settled first, in case the time runs out.
-    let is_intact = |call: &Call| call.system_call() != CORRUPT_DISK;
-    if let Some(last) = history.last().filter(|calls| !calls.iter().all(is_intact)) {
-        let intact = vec![Vec::from_iter(last.iter().cloned().filter(is_intact))];
-        if crashes(&scripts(&intact, &world))? {
-            history = intact;
-        }
-    }
+    let history: Vec<Vec<Call>> = history.iter().map(|script| script.calls.clone()).collect();
+    let mut tries = 0;
+    let mut programs_crash = |programs: &[Vec<Call>]| {
+        tries += 1;
+        Ok(tries <= MAX_TRIES && crashes(&scripts(programs, &world))?)
+    };
     // Programs that mount are slow, and those of other file systems seldom matter.
     let related = with_same_mounts(&history);
-    if related.len() < history.len() && crashes(&scripts(&related, &world))? {
-        history = related;
+    let mut found = crashing_suffix(&related, &mut programs_crash)?;
+    if found.is_none() && related.len() < history.len() && programs_crash(&history)? {
+        found = Some(history);
     }
-    let reduced =
-        reduce_programs(&history, MAX_TRIES, |programs| crashes(&scripts(programs, &world)))?;
-    let Some(mut reduced) = reduced else { return Ok(None) };
+    let Some(mut found) = found else { return Ok(None) };
+    // Whether the crash needs a corrupted image is settled first, in case the time runs out.
+    let mut intact = found.clone();
+    intact.iter_mut().for_each(|calls| calls.retain(|call| call.system_call() != CORRUPT_DISK));
+    for _ in 0..TRIES_WITHOUT_CORRUPTION {
+        if intact != found && programs_crash(&intact)? {
+            found.clone_from(&intact);
+        }
+    }
+    let mut reduced = minimise(found, &mut programs_crash)?;
     // Races, repeats and injected faults that the crash does not need make a reproducer less
     // reliable.
     let mut plain = reduced.clone();
@@ -75,19 +83,32 @@ pub fn reduce_programs<C: Clone>(
         tries += 1;
         Ok(tries <= max_tries && crashes(scripts)?)
     };
-    // Most crashes need only the last program.
+    crashing_suffix(history, &mut crashes)?.map(|found| minimise(found, &mut crashes)).transpose()
+}
+
+/// Tries ever longer ends of `history`, because most crashes need only the last program.
+fn crashing_suffix<C: Clone>(
+    history: &[Vec<C>],
+    crashes: &mut impl FnMut(&[Vec<C>]) -> Result<bool>,
+) -> Result<Option<Vec<Vec<C>>>> {
     let mut length = 1;
-    let suffix = loop {
+    loop {
         let suffix = &history[history.len().saturating_sub(length)..];
         if crashes(suffix)? {
-            break suffix;
+            return Ok(Some(suffix.to_vec()));
         } else if length >= history.len() {
             return Ok(None);
         }
         length *= 8;
-    };
-    let mut scripts = shrink(suffix.to_vec(), &mut crashes)?;
+    }
+}
 
+/// Removes whole programs, and then the calls of those that remain.
+fn minimise<C: Clone>(
+    programs: Vec<Vec<C>>,
+    crashes: &mut impl FnMut(&[Vec<C>]) -> Result<bool>,
+) -> Result<Vec<Vec<C>>> {
+    let mut scripts = shrink(programs, crashes)?;
     for at in 0..scripts.len() {
         let with = |calls: &[C]| {
             let mut scripts = scripts.clone();
@@ -97,7 +118,7 @@ pub fn reduce_programs<C: Clone>(
         let calls = shrink(scripts[at].clone(), &mut |calls| crashes(&with(calls)))?;
         scripts[at] = calls;
     }
-    Ok(Some(scripts))
+    Ok(scripts)
 }
 
 /// Removes ever smaller chunks of items, from the end, whenever `holds` is true for the remainder.
@@ -143,14 +164,14 @@ mod tests {
 
     #[test]
     fn a_needless_corruption_is_dropped_even_if_only_one_try_is_left() {
-        let mut history = [script([1, 2, 3])];
+        let mut history = [script([1, 2]), script([3])];
         history[0].calls[0].name = CORRUPT_DISK.into();
         let mut tries = 0;
-        let reduced = reduce(&history, |_| {
+        let reduced = reduce(&history, |scripts| {
             tries += 1;
-            Ok(tries <= 2)
+            Ok(tries <= 3 && scripts.len() == 2)
         });
-        assert_eq!(reduced.unwrap(), Some(vec![script([2, 3])]));
+        assert_eq!(reduced.unwrap(), Some(vec![script([2]), script([3])]));
     }
 
     #[test]
