@@ -26,6 +26,8 @@ static ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) struct File<'a> {
     /// The name of the file's operations table or sysfs attribute.
     pub(super) name: String,
+    /// The C file that has the operations table, if there is one.
+    pub(super) unit: Option<UnitId>,
     /// The file's paths or glob patterns. A file with no path can only be returned by a call.
     paths: Vec<String>,
     /// The names under which `/proc/devices` lists a device that has no node in `/dev`.
@@ -38,6 +40,8 @@ pub(super) struct File<'a> {
     maps: bool,
     polls: bool,
     seeks: bool,
+    signals: bool,
+    splices: bool,
     pub(super) writes: bool,
     pub(super) on_write: Option<&'a Definition>,
     pub(super) on_ioctl: Option<&'a Definition>,
@@ -53,6 +57,9 @@ pub(super) fn find<'a>(source: &'a Source, compiler: &mut Compiler) -> Vec<File<
             let is_of_inodes = member(&["fsync", "iterate", "iterate_shared"]).is_some()
                 || is_assigned(source, &table.name, "i_fop");
             files.push(File {
+                unit: Some(table.unit),
+                signals: table.member("fasync").is_some(),
+                splices: member(&["splice_read", "splice_write"]).is_some(),
                 is_mounted: is_file_system && is_of_inodes,
                 reads: member(&["read", "read_iter", "proc_read", "proc_read_iter"]).is_some(),
                 maps: member(&["mmap", "proc_mmap"]).is_some(),
@@ -243,10 +250,11 @@ pub(super) fn installed_file(
 impl File<'_> {
     fn new(name: &str, paths: Vec<String>) -> Self {
         let (name, on_write, on_ioctl) = (identifier(name), None, None);
-        let [maps, polls, seeks, writes] = [false; 4];
+        let [maps, polls, seeks, signals, splices, writes] = [false; 6];
         let is_anonymous = paths.is_empty();
         Self {
             name,
+            unit: None,
             paths,
             majors: Vec::new(),
             is_anonymous,
@@ -255,6 +263,8 @@ impl File<'_> {
             maps,
             polls,
             seeks,
+            signals,
+            splices,
             writes,
             on_write,
             on_ioctl,
@@ -297,6 +307,24 @@ impl File<'_> {
         }
         if self.seeks {
             writer.call("lseek", name, format!("(fd {fd}, offset intptr, whence intptr[0:2])"));
+        }
+        if self.signals {
+            // F_SETFL, with O_NONBLOCK, FASYNC or both. No process is the owner, so none is signalled.
+            let flags = writer.set("status_flags", &["0x0", "0x800", "0x2000"].map(String::from));
+            writer.call(
+                "fcntl",
+                name,
+                format!("(fd {fd}, command const[4], flags flags[{flags}])"),
+            );
+        }
+        if self.splices && self.is_anonymous {
+            let rest = |from: &str, to: &str| {
+                format!(
+                    "(from {from}, a const[0], to {to}, b const[0], size intptr, flags const[2])"
+                )
+            };
+            writer.call("splice", &format!("from_{name}"), rest(&fd, "fd"));
+            writer.call("splice", &format!("to_{name}"), rest("fd", &fd));
         }
         if self.polls {
             let entry = [("fd", &*fd), ("events", "int16"), ("result", "const[0, int16]")];

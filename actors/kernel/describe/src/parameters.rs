@@ -156,6 +156,8 @@ impl Flow<'_> {
         };
         let target = match *ty {
             _ if variable.ty.contains("timespec") && ty.size() == 16 => short_time(writer),
+            // A call that blocked the executor's signals could never be interrupted.
+            _ if variable.ty == "sigset_t" => "int64[0:0xff]".into(),
             _ if variable.ty.ends_with("iovec") => return plain(iovec_array(writer)),
             CType::Integer(4) if variable.name.trim_end_matches('s').ends_with("fd") => "fd".into(),
             CType::Integer(size) if writer.handle_types.contains(&variable.ty) => {

@@ -33,6 +33,7 @@ pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
         let handles = integers.filter(|it| Flow::of(source, function, it, None).is_handle());
         writer.handle_types.extend(handles.map(|parameter| parameter.ty.clone()));
     }
+    describe_fcntl(files, writer);
     for (name, function) in calls() {
         let flows = function.parameters.iter().map(|it| Flow::of(source, function, it, None));
         let commands = flows.enumerate().filter(|(_, it)| it.labels().len() >= MIN_COMMANDS);
@@ -49,6 +50,22 @@ pub(super) fn describe<'a>(files: &[File<'a>], writer: &mut Writer<'a>) {
                         writer,
                     );
                 }
+            }
+        }
+    }
+}
+
+/// Describes the commands of each function, such as `pipe_fcntl`, that serves `fcntl` for the
+/// anonymous file of its C file.
+fn describe_fcntl(files: &[File<'_>], writer: &mut Writer<'_>) {
+    let source = writer.source;
+    for handler in source.definitions().filter(|it| it.name.ends_with("_fcntl")) {
+        let own = files.iter().find(|it| it.is_anonymous && it.unit == Some(handler.unit));
+        let Some(fd) = own.map(|file| file.resource(writer)) else { continue };
+        for case in handler.cases.iter().filter(|it| it.label.starts_with("F_")) {
+            if let Some(command) = writer.constant(handler.unit, &case.label) {
+                let rest = format!("(fd {fd}, command const[{command}], value intptr)");
+                writer.call("fcntl", &case.label, rest);
             }
         }
     }
@@ -99,9 +116,12 @@ fn variant<'a>(
         };
         parameters.push((field_name(&parameter.name), kind));
     }
-    // If the target creates exactly one kind of file, a descriptor in the first parameter is of
-    // that kind.
-    let own = files.iter().filter(|file| file.is_anonymous && !file.is_mounted).collect::<Vec<_>>();
+    // If the target, or else the call's own C file, creates exactly one kind of file, a descriptor
+    // in the first parameter is of that kind.
+    let mut own = Vec::from_iter(files.iter().filter(|file| file.is_anonymous && !file.is_mounted));
+    if own.len() > 1 {
+        own.retain(|file| file.unit == Some(function.unit));
+    }
     let takes_file = matches!(parameters.first(), Some((_, Kind::Integer(ty))) if ty == "fd");
     if let (true, [file]) = (takes_file, &own[..]) {
         parameters[0].1 = Kind::Integer(file.resource(writer));
@@ -111,6 +131,17 @@ fn variant<'a>(
         || RETURNS_ID.is_match(if label.is_empty() { name } else { label });
     let result =
         if takes_file && only.is_none() { None } else { installed_file(files, &code, writer) };
+    // A call that makes two descriptors, such as `pipe`, stores them in an array.
+    let is_array = |(name, kind): &&mut (String, Kind)| {
+        name == "fildes" && matches!(kind, Kind::Pointer { .. })
+    };
+    let result = match (parameters.iter_mut().find(is_array), result) {
+        (Some((_, kind)), Some(made)) => {
+            *kind = Kind::Integer(format!("ptr[out, array[{made}, 2]]"));
+            None
+        }
+        (_, result) => result,
+    };
     let result = result.or_else(|| makes.then(|| writer.handle()));
     let rest = format!("({}) {}", format_parameters(&parameters), result.unwrap_or_default());
     writer.call(name, label, rest.trim_end().into());

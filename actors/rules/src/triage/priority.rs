@@ -149,7 +149,9 @@ mod tests {
                 syz: None,
                 corrupts_image,
             });
-            Case { reproducer, ..Case::new(bug, String::new(), event) }
+            let mut case = Case::new(bug, String::new(), event);
+            case.reproducer = reproducer;
+            case
         };
         let points = |reproducers: &[Option<bool>]| {
             let cases = Vec::from_iter(reproducers.iter().map(case));

@@ -41,9 +41,14 @@ struct FileSystem {
     options: MountOptions,
 }
 
-/// The `file_system_type` tables that the target registers.
+/// The `file_system_type` tables that the target registers, and that a program can mount.
 fn tables(source: &Source) -> impl Iterator<Item = &Definition> {
-    source.tables("struct file_system_type").filter(|table| {
+    // Only the kernel itself mounts a pseudo file system, such as that of pipes or sockets.
+    let is_internal = |table: &&Definition| {
+        let start = source.member_of(table, "init_fs_context");
+        start.is_some_and(|it| it.code.calls.iter().any(|call| call.callee == "init_pseudo"))
+    };
+    source.tables("struct file_system_type").filter(move |it| !is_internal(it)).filter(|table| {
         source.calls().any(|(_, call)| {
             call.callee == "register_filesystem"
                 && call.arguments.iter().any(|it| it.ends_with(&table.name))

@@ -82,6 +82,28 @@ int start(void) { return register_chrdev(0, NAME, &operations); }
 }
 
 #[test]
+fn the_files_of_an_internal_file_system_come_from_its_system_call() {
+    let driver = r#"
+#define F_GROW 1031
+typedef struct { long bits; } sigset_t;
+struct file_system_type { const char *name; void *init_fs_context; };
+static int start(void *context) { return init_pseudo(context); }
+static struct file_system_type inner = { .name = "inner", .init_fs_context = start };
+static const struct file_operations ends = { .read = start };
+int boot(void) { return register_filesystem(&inner); }
+long ends_fcntl(void *file, unsigned command, long value) { switch (command) { case F_GROW: return 1; } }
+SYSCALL_DEFINE2(pipe2, int __user *, fildes, sigset_t __user *, mask)
+{
+    return fd_install(alloc_file_pseudo(&ends));
+}
+"#;
+    let made = "pipe2(fildes ptr[out, array[fd_ends, 2]], mask ptr[inout, int64[0:0xff], opt])\n";
+    let includes = "#include <sys/syscall.h>\n";
+    check(&[includes, driver].concat(), &[made, "fcntl$F_GROW(fd fd_ends, "]);
+    assert!(!described(driver).unwrap().contains("syz_mount"));
+}
+
+#[test]
 fn commands_get_layouts_handles_buffers_and_flags() {
     let driver = r#"
 struct make { char tag; unsigned flags; unsigned slot; };
