@@ -78,7 +78,7 @@ fn it_reads_english() {
             "fuzz epoll and timerfd on mainline 6.13-rc2",
             "torvalds/linux.git @v6.13-rc2 [epoll] [timerfd]",
         ),
-        ("find memory bugs in nbd at 1a2b3c4d5e with KASAN", "@1a2b3c4d5e [nbd]"),
+        ("find memory bugs in nbd at 1a2b3c4d5e with KASAN", "@1a2b3c4d5e KASAN [nbd]"),
         (
             "test arch/arm64/kvm in ~/linux#topic for two days",
             "~/linux @topic 172800s arm64 [arch/arm64/kvm]",
