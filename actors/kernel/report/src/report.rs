@@ -136,17 +136,26 @@ fn title(excerpt: &Excerpt, kind: &str, helper: Option<&str>, stack: &[Frame]) -
     let access = access.map(|it| it.0).find(|it| ["Read", "Write"].contains(it));
     match (excerpt.header.culprit, access) {
         (CulpritSource::Unnamed | CulpritSource::Absent, _) => kind.into(),
-        (CulpritSource::Racers, _) => {
-            let racers = excerpt.lines[0].split_once(" in ").map_or("", |it| it.1).split(" / ");
-            let racers = racers.filter_map(|it| it.split(['+', '.', ' ']).next()).take(2);
-            format!("{kind} in {}", Vec::from_iter(racers).join(" / "))
-        }
+        (CulpritSource::Racers, _) => format!("{kind} in {}", racers(excerpt).join(" / ")),
         (_, Some(access)) => format!("{kind} {access} in {function}"),
         _ if kind == WARNING && helper == Some("usb_submit_urb") => {
             format!("{kind} in {function}/usb_submit_urb")
         }
         _ => format!("{kind} in {function}"),
     }
+}
+
+/// The functions that a data race's header names. If KCSAN's own code is not inlined, KCSAN names
+/// that code instead of one of them, and the stacks must say which they are.
+fn racers(excerpt: &Excerpt) -> Vec<&str> {
+    let named = excerpt.lines[0].split_once(" in ").map_or("", |it| it.1).split(" / ");
+    let named = Vec::from_iter(named.filter_map(|it| it.split(['+', '.', ' ']).next()).take(2));
+    let stacks = excerpt.sections.under(Heading::Fault).take(2);
+    let mut tops = Vec::from_iter(stacks.filter_map(|stack| {
+        stack.frames.iter().map(|it| it.function.as_str()).find(|it| !is_reporting(it))
+    }));
+    tops.sort_unstable();
+    if named.iter().any(|it| is_reporting(it)) && tops.len() == named.len() { tops } else { named }
 }
 
 /// The lines between a WARN's or BUG's "cut here" and its header.

@@ -23,6 +23,8 @@ const REPORTS: &[(&str, &str)] = &[
      "BUG: KMSAN: kernel-infoleak in _copy_to_user+| _copy_to_user+| gate_read+| do_syscall_64+||Local variable reply created at:| gate_read+|=================="),
     ("KCSAN: data-race in gate_get / gate_set",
      "BUG: KCSAN: data-race in gate_get.part.0 / gate_set||write to 0xffff888001000000 of 4 bytes by task 5 on cpu 1:| gate_set+| do_syscall_64+||read to 0xffff888001000000 of 4 bytes by task 6 on cpu 0:| gate_get.part.0+| do_syscall_64+|=================="),
+    ("KCSAN: data-race in gate_get / gate_set",
+     "BUG: KCSAN: data-race in gate_set / print_report||write to 0xffff888001000000 of 4 bytes by task 5 on cpu 1:| gate_set+| do_syscall_64+||read to 0xffff888001000000 of 4 bytes by task 6 on cpu 0:| print_report+| kcsan_report_known_origin+| __tsan_read4+| gate_get+| do_syscall_64+|=================="),
     ("KFENCE: use-after-free in gate_get",
      "BUG: KFENCE: use-after-free read in gate_get+||Use-after-free read at 0x(____ptrval____) (in kfence-#4):| gate_get+| ret_from_fork+|=================="),
     ("UBSAN: undefined-behaviour in gate_mask",
