@@ -49,7 +49,7 @@ fn kmsan_brings_clang_and_is_refused_where_it_cannot_work() {
     let plan = home.json(&["plan", "test oven with kcsan", "--detector", "kmsan"]);
     assert_eq!([&plan["detector"], &plan["compiler"]], ["kmsan", "clang"]);
     for sentence in ["test oven with kmsan and gcc", "test oven with kmsan on arm64"] {
-        home.fails(&["plan", sentence], 1, &["only on x86_64, and only with clang"]);
+        home.fails(&["plan", sentence], 2, &["only on x86_64, and only with clang"]);
     }
 }
 

@@ -155,7 +155,8 @@ impl KernelSpec<'_> {
 
     fn forced_off(&self) -> impl Iterator<Item = &str> {
         let others = Sanitizer::ALL.into_iter().filter(|it| *it != self.sanitizer);
-        names([FORCED_OFF]).chain(others.map(|it| -> &str { it.option() }))
+        names([FORCED_OFF, self.sanitizer.conflicts()])
+            .chain(others.map(|it| -> &str { it.option() }))
     }
 
     fn base_modules(&self) -> usize {
@@ -213,7 +214,7 @@ impl KernelSpec<'_> {
             Arch::ALL.map(of).concat(),
             UNSANITIZED_OBJECTS.concat(),
             DETECTORS.map(|it| it.0).concat(),
-            format!("{:?}", Sanitizer::ALL.map(Sanitizer::settings)),
+            format!("{:?}", Sanitizer::ALL.map(|it| (it.settings(), it.conflicts()))),
         ];
         lists.concat() + BACKGROUND_COVERAGE
     }
@@ -299,6 +300,12 @@ mod tests {
         let values = ["KASAN", "KCSAN", "KCSAN_SKIP_WATCH"].map(|name| settings(&fragment)[name]);
         assert_eq!(values, ["n", "y", "64"]);
         assert_eq!(spec.missing_required(&fragment.replace("CONFIG_KCSAN=y", "")), ["KCSAN"]);
+    }
+
+    #[test]
+    fn kmsan_turns_lockdep_off() {
+        let spec = KernelSpec { sanitizer: Sanitizer::Kmsan, ..KernelSpec::default() };
+        assert_eq!(settings(&spec.fragment())["PROVE_LOCKING"], "n");
     }
 
     #[test]

@@ -54,6 +54,17 @@ impl Sanitizer {
         }
     }
 
+    /// The checks that cannot run beside the sanitizer. KMSAN takes an RCU read lock to find its
+    /// metadata, so code that checks locks would call KMSAN again without end.
+    pub(crate) fn conflicts(self) -> &'static str {
+        match self {
+            Self::Kasan | Self::Kcsan => "",
+            Self::Kmsan => {
+                "PROVE_LOCKING DEBUG_LOCK_ALLOC DEBUG_WW_MUTEX_SLOWPATH LOCK_STAT DEBUG_PREEMPT"
+            }
+        }
+    }
+
     /// The suffix that gives each sanitizer its own object directory.
     pub(crate) fn directory_suffix(self) -> &'static str {
         match self {
