@@ -178,14 +178,17 @@ impl Service {
         caller: &Caller,
         decide: impl Fn(&Access<'_>) -> Result<Decision<T>>,
     ) -> Result<(Option<EventId>, T)> {
-        let _guard = self.write_lock.lock().await;
-        loop {
-            let (draft, answer) = self.with_access(caller, &decide)?;
-            let Some(draft) = draft else { return Ok((None, answer)) };
-            if let Some(id) = self.follower.write(draft).await? {
-                return Ok((Some(id), answer));
+        let write = async {
+            let _guard = self.write_lock.lock().await;
+            loop {
+                let (draft, answer) = self.with_access(caller, &decide)?;
+                let Some(draft) = draft else { return Ok((None, answer)) };
+                if let Some(id) = self.follower.write(draft).await? {
+                    return Ok((Some(id), answer));
+                }
             }
-        }
+        };
+        self.follower.log().unless_disk_fills(write).await
     }
 
     async fn write<T>(

@@ -32,14 +32,16 @@ fn from_stored_corpus(job: &Job, work: &FuzzSlice) -> Result<Campaign> {
         .map(|it| job.read(&it.blocks, message!(job_artifact_block_map)).map(Arc::new))
         .transpose()?;
     campaign.injects_faults = setup.is_some_and(|setup| setup.fault_injection);
-    campaign.corrupts_images = setup.is_some_and(|setup| !setup.valid_images);
     campaign.seeks_races = work.kernel.detector == Detector::Kcsan;
     Ok(campaign)
 }
 
 pub(super) fn slice(job: &mut Job, work: &FuzzSlice) -> Result<Fuzzed> {
-    let (descriptions, setup) =
-        (convert::descriptions(&job.get(&work.syzlang)?)?, work.setup.as_ref());
+    let (mut library, setup) = (convert::library(&job.get(&work.syzlang)?)?, work.setup.as_ref());
+    if setup.is_none_or(|setup| setup.valid_images) {
+        library.remove_call(abaci_vm::CORRUPT_DISK);
+    }
+    let descriptions = convert::loaded(&library)?;
     let campaign =
         paused::take(job.task(), work).map_or_else(|| from_stored_corpus(job, work), Ok)?;
     let image = BootImage::of(job, &work.kernel, Vec::new())?;

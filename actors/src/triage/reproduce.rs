@@ -114,7 +114,9 @@ impl Attempt<'_> {
         history.last().map_or(Ok(()), |script| guest.prepare_world(&script.world))?;
         guest.expects_hang = abaci_report::is_hang(&self.work.report.kind);
         guest.expected_leak = Some(self.work.report.title.clone());
-        for late_crash_wait in LATE_CRASH_WAITS {
+        // A scan for leaks waits by itself, so a longer wait would only repeat the first try.
+        let waits = if guest.reports_leaks() { &LATE_CRASH_WAITS[..1] } else { &LATE_CRASH_WAITS };
+        for &late_crash_wait in waits {
             let mut tries_since_crash = None;
             let crashes = |scripts: &[Script]| {
                 tries_since_crash = tries_since_crash.map(|tries| tries + 1);

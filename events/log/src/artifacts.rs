@@ -47,7 +47,7 @@ impl Artifacts {
                 false => self.write(&artifact, bytes, end).await,
             }
         };
-        put.retry(retries()).when(Error::is_retryable).await?;
+        self.store.unless_disk_fills(put.retry(retries()).when(Error::is_retryable)).await?;
         self.store.sync().await.map(|()| artifact)
     }
 

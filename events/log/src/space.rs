@@ -4,13 +4,15 @@
 //! record its results, and a person can still cancel a task or collect artifacts.
 
 use abaci_messages::message;
-use std::{path::Path, sync::atomic::Ordering};
+use std::{path::Path, sync::atomic::Ordering, time::Duration};
 
 use crate::{Error, ErrorKind, Log, Result, store::Store};
 
 /// The reserve is a tenth of the file system, within these bounds.
 const MIN_RESERVE: u64 = 1 << 20;
 const MAX_RESERVE: u64 = 256 << 20;
+/// How often a write that has not finished looks whether the disk has filled up meanwhile.
+const FULL_DISK_CHECK_PERIOD: Duration = Duration::from_secs(5);
 
 /// A kind of write. Its value is how many quarters of the reserve it must leave free.
 #[derive(Clone, Copy)]
@@ -53,6 +55,27 @@ impl Store {
         self.directory.as_ref().map_or(Ok(()), |it| check_room(it, write, bytes))
     }
 
+    pub(crate) async fn unless_disk_fills<T, E: From<Error>>(
+        &self,
+        write: impl Future<Output = std::result::Result<T, E>>,
+    ) -> std::result::Result<T, E> {
+        let Some(directory) = &self.directory else { return write.await };
+        let filled = async {
+            loop {
+                tokio::time::sleep(FULL_DISK_CHECK_PERIOD).await;
+                match check_room(directory, Write::Event, 0) {
+                    Err(error) if error.kind == ErrorKind::DiskFull => return error,
+                    _ => {}
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            written = write => written,
+            error = filled => Err(error.into()),
+        }
+    }
+
     pub(crate) fn reserve(&self, bytes: u64) -> Result<Reservation<'_>> {
         let others = self.bytes_in_flight.fetch_add(bytes, Ordering::Relaxed);
         let reservation = Reservation { store: self, bytes };
@@ -61,6 +84,15 @@ impl Store {
 }
 
 impl Log {
+    /// Runs `write`, but gives up if another program fills the disk meanwhile. The server may then
+    /// not answer until there is room again. What was written so far may or may not be stored.
+    pub async fn unless_disk_fills<T, E: From<Error>>(
+        &self,
+        write: impl Future<Output = std::result::Result<T, E>>,
+    ) -> std::result::Result<T, E> {
+        self.store.unless_disk_fills(write).await
+    }
+
     /// Fails if the disk is too full to accept new work that stores `bytes` bytes.
     pub fn check_room_for_work(&self, bytes: u64) -> Result<()> {
         self.store.check_room(Write::NewWork, bytes)

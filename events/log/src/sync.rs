@@ -49,7 +49,8 @@ impl Store {
     pub(crate) async fn sync(&self) -> Result<()> {
         let Some(directory) = &self.directory else { return Ok(()) };
         let asked = Instant::now();
-        (|| self.try_sync(directory, asked)).retry(retries()).when(Error::is_retryable).await
+        let sync = || self.try_sync(directory, asked);
+        self.unless_disk_fills(sync.retry(retries()).when(Error::is_retryable)).await
     }
 
     async fn try_sync(&self, directory: &Path, asked: Instant) -> Result<()> {

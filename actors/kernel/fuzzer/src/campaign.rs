@@ -60,8 +60,6 @@ pub struct Campaign {
     pub map: Option<Arc<BlockMap>>,
     /// Whether to make allocations fail. The kernel must have fault injection.
     pub injects_faults: bool,
-    /// Whether some programs corrupt a disk before they mount it.
-    pub corrupts_images: bool,
     /// Whether the kernel's detector finds only races, so that many programs should have one.
     pub seeks_races: bool,
 }

@@ -28,8 +28,7 @@ impl Fuzzer<'_> {
     /// Adds edits to the program if corrupted disks are due, and otherwise removes those that it has.
     pub(super) fn choose_corruption(&mut self, program: &mut Program) {
         // Every call is first tried on a valid disk, where its crashes matter more.
-        let is_due = self.campaign.corrupts_images
-            && self.untried.is_empty()
+        let is_due = self.untried.is_empty()
             && self.generator.descriptions.call(CORRUPT_DISK).is_some()
             && self.spent_on_corruption * CORRUPTION_TIME_DIVISOR < self.started.elapsed();
         match is_due {

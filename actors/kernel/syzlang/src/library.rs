@@ -187,6 +187,11 @@ impl Library {
         }
     }
 
+    /// Removes a call. The engine then also drops it from the programs of an earlier corpus.
+    pub fn remove_call(&mut self, name: &str) {
+        self.declarations.retain(|it| !it.is_call() || it.name.head != name);
+    }
+
     /// Returns the constants that have no value yet, each with its C expression, and the headers
     /// that the descriptions include.
     pub fn unknown_constants(&self) -> (BTreeMap<String, String>, Vec<String>) {

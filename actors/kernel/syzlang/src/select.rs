@@ -56,6 +56,13 @@ impl Descriptions {
             || subtypes.count() > MAX_SUBTYPES_OF_SPECIFIC_RESOURCE
     }
 
+    fn ioctl_command(&self, call: &Syscall) -> Option<u64> {
+        match self.ty(call.parameters.get(1).filter(|_| call.system_call() == "ioctl")?.ty) {
+            Type::Integer { meaning: Meaning::Constant(value), .. } => Some(*value),
+            _ => None,
+        }
+    }
+
     /// The family for which a call creates a socket, or whose generic netlink id it looks up.
     fn family(&self, call: &Syscall) -> Option<Family> {
         let constant = |at: usize| match self.ty(call.parameters.get(at)?.ty) {
@@ -156,10 +163,21 @@ impl Library {
             return Vec::new();
         }
         let takes_any = chosen.iter().any(|at| calls[*at].1.used.contains(&ResourceId::FD));
+        let mounts = derived.calls.iter().any(|it| is_mount(&it.name));
+        let commands: BTreeSet<u64> = own().filter_map(|it| derived.ioctl_command(it)).collect();
+        // The calls for a file system's files accept any descriptor, so no resource leads to them.
+        let is_for_files = |(call, resources): &(&Syscall, ResourceUse)| {
+            let is_own = match call.system_call() {
+                "ioctl" => all.ioctl_command(call).is_some_and(|it| commands.contains(&it)),
+                "read" | "write" => false,
+                name => call.returns.is_none() && own().any(|it| it.system_call() == name),
+            };
+            is_own && resources.passed.first().is_some_and(|it| *it == ResourceId::FD)
+        };
+        chosen.extend((0..calls.len()).filter(|at| mounts && is_for_files(&calls[*at])));
         let is_shared = |call: &Syscall| {
             let is_on_own_file =
                 own().any(|it| it.system_call() == call.name && it.name != call.name);
-            let mounts = derived.calls.iter().any(|it| is_mount(&it.name));
             is_on_own_file && (mounts || call.name != "ioctl" && call.returns.is_none())
                 || takes_any && DESCRIPTOR_CALLS.contains(&call.name.as_str())
         };

@@ -81,6 +81,31 @@ fn a_device_gets_its_own_calls_and_those_that_create_their_resources() {
 }
 
 #[test]
+fn a_file_system_gets_the_calls_for_any_descriptor_that_it_answers() {
+    let numbers = "define __NR_ioctl 1\ndefine __NR_fsetxattr 2\ndefine __NR_write 3\n\
+                   define __NR_mount 4\nmount$lampfs()\n";
+    let library = "resource fd_oven[fd]\nioctl$SHRINK(fd fd, command const[5])\n\
+                   ioctl$OTHER(fd fd, command const[6])\nioctl$OVEN(fd fd_oven, command const[5])\n\
+                   fsetxattr$acl(fd fd)\nwrite$elf(fd fd)";
+    let derived = "resource file[fd]\nioctl$shrink(fd file, command const[5])\n\
+                   fsetxattr$user(fd file)\nwrite$data(fd file)";
+    let library = Library::parse(&[numbers, library].concat()).unwrap();
+    let derived = Descriptions::parse(&[numbers, derived].concat()).unwrap();
+    assert_eq!(
+        library.select(&[], &derived, |_, _| true),
+        ["mount$lampfs", "ioctl$SHRINK", "fsetxattr$acl"]
+    );
+}
+
+#[test]
+fn a_removed_call_is_not_loaded() {
+    let mut library = Library::parse(DERIVED).unwrap();
+    library.remove_call("ioctl$GO");
+    let loaded = library.load().unwrap().0;
+    assert_eq!(Vec::from_iter(loaded.call_names()), ["openat$a", "openat$b", "ioctl$b"]);
+}
+
+#[test]
 fn a_netlink_family_gets_its_own_messages_and_no_others() {
     let family = |name: &str| {
         format!(

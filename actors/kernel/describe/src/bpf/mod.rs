@@ -11,6 +11,7 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
         include_str!("maps.txt"),
         include_str!("btf.txt"),
         include_str!("programs.txt"),
+        include_str!("links.txt"),
         include_str!("instructions.txt"),
     ] {
         fixed_text::describe(text, system_call.unit, writer);
