@@ -22,8 +22,8 @@ pub enum Engine {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EngineChoice {
-    /// Use syzkaller if it has descriptions for the target, and also the built-in engine if there
-    /// are enough guests.
+    /// Use the built-in engine. Use syzkaller beside it in a long run or with a corpus of
+    /// syzkaller's, and in its place if the built-in engine does not reach the target.
     #[default]
     Auto,
     Builtin,

@@ -106,7 +106,7 @@ pub struct SentenceArguments {
     pub targets: Vec<String>,
     #[command(flatten)]
     pub platform: PlatformFlags,
-    /// [default: auto, which is syzkaller where it is installed and describes the target]
+    /// [default: auto, which is the built-in engine, with an installed syzkaller beside it in long runs]
     #[arg(long)]
     pub engine: Option<EngineName>,
     /// Make the kernel's allocations fail too

@@ -57,7 +57,7 @@ pub use triage::{
 /// The version of the rules, which every event records. Raise it when a release would decide
 /// differently on the same facts. Earlier versions are not kept: an open task continues under the
 /// new rules.
-pub const RULES_VERSION: u32 = 6;
+pub const RULES_VERSION: u32 = 7;
 
 /// Each earlier version of the rules that was released, with the commit of the last release that
 /// had it.

@@ -68,11 +68,7 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
     );
     let kvm = guest.machine().accelerator == Accelerator::Kvm;
     let is_sized = [requested, defaults].iter().any(|it| it.count.or(it.cpus).is_some());
-    let small = if kvm || is_sized || needs_races || !syzkaller_calls.is_empty() {
-        0
-    } else {
-        allocation.single_cpu_guests()
-    };
+    let small = if kvm || is_sized || needs_races { 0 } else { allocation.single_cpu_guests() };
     Ok(Surveyed::Ready(Box::new(Readiness {
         boot_ms: guest.boot_time().as_millis() as u64,
         kvm,

@@ -217,10 +217,7 @@ impl FakeKernel {
                         .into();
                 Described::Syzlang { syzlang: fake_artifact(0), calls: 1, target }.into()
             }
-            Work::Survey(_) => {
-                Surveyed::Ready(readiness(if self.syzkaller_fails { 1 } else { 2 }, true).into())
-                    .into()
-            }
+            Work::Survey(_) => Surveyed::Ready(readiness(2, true).into()).into(),
             Work::FuzzSlice(work) => {
                 let all = 0..self.crashes.len().max(1) as u32;
                 events.extend(

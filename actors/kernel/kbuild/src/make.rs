@@ -129,6 +129,9 @@ impl Kbuild<'_> {
         for object in UNSANITIZED_OBJECTS {
             make.args(["KASAN", "UBSAN"].map(|checker| format!("{checker}_SANITIZE_{object}.o=n")));
         }
+        // KMSAN maps its own metadata through this file, and then takes the result for an
+        // uninitialised value.
+        make.arg("KMSAN_ENABLE_CHECKS_vmalloc.o=n");
         // Clear the environment. An inherited CC, ARCH or KCFLAGS would change the kernel without
         // any record in the event log.
         make.env_clear()

@@ -189,16 +189,20 @@ impl Fuzz {
             Surveyed::Ready(ready) => ready,
             Surveyed::Unusable(unusable) => return out.fail(Stage::Fuzz, unusable),
         };
-        let engines = match engines(campaign.engine, ready) {
+        let wants_both = length_ms >= LONG_RUN_MS && ready.guests.count > 1
+            || options.syzkaller_corpus.is_some();
+        let engines = match engines(campaign.engine, ready, wants_both) {
             Ok(engines) => engines,
             Err(unusable) => return out.fail(Stage::Fuzz, &unusable),
         };
         let inherited = self.tasks.get(&out.task.id).map(|(_, corpora)| corpora);
-        let series = |engine, count, length_ms| {
+        let series = |engine, count| {
             let given = options.syzkaller_corpus.as_ref().filter(|_| engine == Engine::Syzkaller);
             let corpus = given.or(inherited.and_then(|corpora| corpora.get(&engine))).cloned();
+            // The extra single-CPU guests use the cores that syzkaller's guests would need.
+            let small = if engines.len() == 1 { ready.guests.small } else { 0 };
             let setup = SliceSetup {
-                guests: Guests { count, ..ready.guests },
+                guests: Guests { count, small, ..ready.guests },
                 blocks: ready.blocks.clone(),
                 reached: None,
                 is_inherited: corpus.is_some(),
@@ -207,47 +211,45 @@ impl Fuzz {
             };
             Series { kernel, length_ms, corpus, setup }
         };
-        let own = |out: &mut Decisions<'_>, count, length_ms| {
+        let own = |out: &mut Decisions<'_>, count| {
             let known = self
                 .refinements
                 .get(&out.task.parent_or_own_id())
                 .filter(|it| it.of == ready.syzlang);
             let known = known.and_then(|it| it.result.clone());
             let syzlang = known.or_else(|| refined(out, campaign, kernel, ready))?;
-            builtin(out, &syzlang, series(Engine::Builtin, count, length_ms))
+            builtin(out, &syzlang, series(Engine::Builtin, count))
         };
-        let may_fall_back = campaign.engine == EngineChoice::Auto && ready.unreached.is_none();
+        let is_syzkaller_optional = campaign.engine == EngineChoice::Auto && engines.len() > 1;
         let mut each = Vec::new();
         for &(engine, count) in &engines {
             if engine == Engine::Builtin {
-                each.push(own(out, count, length_ms));
+                each.push(own(out, count));
                 continue;
             }
-            each.push(
-                match syzkaller(
-                    out,
-                    target.vmlinux.as_ref()?,
-                    ready,
-                    series(engine, count, length_ms),
-                ) {
-                    Some((_, Some(unusable))) if !may_fall_back => {
-                        return out.fail(Stage::Fuzz, unusable);
-                    }
-                    Some((stats, Some(_))) if engines.len() == 1 => {
-                        own(out, count, length_ms.saturating_sub(stats.elapsed_ms))
-                            .map(|it| it.combined_with(stats))
-                    }
-                    ran => ran.map(|(stats, _)| stats),
-                },
-            );
+            match syzkaller(out, target.vmlinux.as_ref()?, ready, series(engine, count)) {
+                Some((_, Some(unusable))) if !is_syzkaller_optional => {
+                    return out.fail(Stage::Fuzz, unusable);
+                }
+                ran => each.push(ran.map(|(stats, _)| stats)),
+            }
         }
         each.into_iter()
             .try_fold(FuzzStats::default(), |sum, stats| Some(sum.combined_with(stats?)))
     }
 }
 
-/// The engines that a task fuzzes with, each with its number of guests.
-pub fn engines(choice: EngineChoice, ready: &Readiness) -> Result<Vec<(Engine, u32)>, Unusable> {
+/// The built-in engine covers more than syzkaller in short runs. Runs of this length have not been
+/// compared, so `auto` gives them both engines.
+const LONG_RUN_MS: u64 = 60 * 60 * 1000;
+
+/// The engines that a task fuzzes with, each with its number of guests. `wants_both` matters only
+/// if the choice is left to ABACI.
+pub fn engines(
+    choice: EngineChoice,
+    ready: &Readiness,
+    wants_both: bool,
+) -> Result<Vec<(Engine, u32)>, Unusable> {
     let count = ready.guests.count;
     let lacking = |step, reason: Option<&Text>| Unusable {
         step,
@@ -259,7 +261,8 @@ pub fn engines(choice: EngineChoice, ready: &Readiness) -> Result<Vec<(Engine, u
         EngineChoice::Builtin => (true, false),
         EngineChoice::Syzkaller => (false, true),
         EngineChoice::Both => (true, true),
-        _ => (!is_described || is_reached && count > 1, is_described),
+        _ if is_described && !is_reached => (false, true),
+        _ => (true, is_described && wants_both),
     };
     if syzkaller && !is_described {
         return Err(lacking(UnusableStep::Engine, ready.syzkaller_note.as_ref()));

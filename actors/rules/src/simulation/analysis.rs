@@ -96,7 +96,7 @@ fn a_landmark_that_was_stepped_over_serves_when_the_older_ones_do_not_build() {
 
 #[test]
 fn both_engines_fuzz_side_by_side_and_each_leaves_its_corpus_to_the_next_task() {
-    let fake = FakeKernel { cause: 40, engine: Some(EngineChoice::Auto), ..FakeKernel::default() };
+    let fake = FakeKernel { cause: 40, engine: Some(EngineChoice::Both), ..FakeKernel::default() };
     let mut simulation = Simulation::default();
     let totals = [1, 2].map(|seed| {
         let task = simulation.run(&fake, seed, u64::MAX);
@@ -107,25 +107,27 @@ fn both_engines_fuzz_side_by_side_and_each_leaves_its_corpus_to_the_next_task() 
 }
 
 #[test]
-fn syzkaller_is_the_default_where_it_describes_the_target() {
+fn syzkaller_runs_by_default_only_in_long_runs_or_where_the_built_in_engine_cannot() {
     use {Engine::*, fuzz::engines};
-    let auto =
-        |count, is_described| engines(EngineChoice::Auto, &readiness(count, is_described)).unwrap();
-    assert_eq!(auto(1, true), [(Syzkaller, 1)]);
-    assert_eq!(auto(3, true), [(Builtin, 1), (Syzkaller, 2)]);
-    assert_eq!(auto(3, false), [(Builtin, 3)]);
-    assert!(engines(EngineChoice::Syzkaller, &readiness(1, false)).is_err());
+    let auto = |is_described, wants_both| {
+        engines(EngineChoice::Auto, &readiness(3, is_described), wants_both).unwrap()
+    };
+    assert_eq!(auto(true, false), [(Builtin, 3)]);
+    assert_eq!(auto(true, true), [(Builtin, 1), (Syzkaller, 2)]);
+    assert_eq!(auto(false, true), [(Builtin, 3)]);
+    assert!(engines(EngineChoice::Syzkaller, &readiness(1, false), false).is_err());
     let unreached = Readiness { unreached: Some(Text::default()), ..readiness(2, true) };
-    assert_eq!(engines(EngineChoice::Auto, &unreached).unwrap(), [(Syzkaller, 2)]);
+    assert_eq!(engines(EngineChoice::Auto, &unreached, false).unwrap(), [(Syzkaller, 2)]);
 }
 
 #[test]
-fn the_built_in_engine_replaces_a_failed_syzkaller_unless_that_was_asked_for() {
+fn a_failed_syzkaller_fails_the_task_only_if_it_was_asked_for() {
     let run = |engine| {
         let fake = FakeKernel {
             cause: 40,
             engine: Some(engine),
             syzkaller_fails: true,
+            fuzzing_secs: Some(3600),
             ..FakeKernel::default()
         };
         let task = Simulation::default().run(&fake, 1, u64::MAX);
@@ -133,6 +135,6 @@ fn the_built_in_engine_replaces_a_failed_syzkaller_unless_that_was_asked_for() {
     };
     assert_eq!(
         [EngineChoice::Auto, EngineChoice::Syzkaller].map(run),
-        [(true, 90_000), (false, 0)]
+        [(true, 3_600_000), (false, 0)]
     );
 }

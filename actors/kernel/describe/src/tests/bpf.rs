@@ -34,7 +34,13 @@ SYSCALL_DEFINE3(bpf, int, command, void __user *, attributes, unsigned, size) { 
     }
     assert!(!text.contains("task_pt_regs"), "no step has a task to pass");
     let descriptions = Descriptions::parse(&text).unwrap();
-    for call in ["bpf$load_filter", "bpf$attach_socket_hook", "bpf$load_two_functions", "bpf$load_types", "bpf$run"] {
+    for call in [
+        "bpf$load_filter",
+        "bpf$attach_socket_hook",
+        "bpf$load_two_functions",
+        "bpf$load_types",
+        "bpf$run",
+    ] {
         assert!(descriptions.call(call).is_some(), "{call}");
     }
     let export = abaci_syzlang::Library::parse(&text).unwrap().export("bpf", Arch::X86_64);
