@@ -69,8 +69,11 @@ impl Campaign {
         }
         it.obstacles.extend(summary.reach.iter().flat_map(|reach| reach.obstacles.clone()));
         let Some(survey) = &summary.survey else { return it };
+        // The extra single-CPU guests run only if the built-in engine has the host to itself.
+        let small =
+            if it.engines.contains_key(&Engine::Syzkaller) { 0 } else { survey.guests.small };
         (it.guests, it.kvm, it.boot_ms) =
-            (Some(survey.guests), Some(survey.kvm), Some(survey.boot_ms));
+            (Some(Guests { small, ..survey.guests }), Some(survey.kvm), Some(survey.boot_ms));
         it.syzkaller_calls.clone_from(&survey.syzkaller_calls);
         it.coverage = Some(Coverage {
             map: survey.map.clone(),

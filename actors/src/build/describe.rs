@@ -99,17 +99,13 @@ fn with_syzkaller_calls(
     let theirs = installation.library(convert::arch(work.spec.recipe.arch))?;
     let ours = convert::library(derived.as_bytes())?;
     let loaded = convert::loaded(&ours)?;
-    let select = |only_ours: bool| {
-        let is_usable = |name: &str, is_ours| !name.contains("$abaci_") && (is_ours || !only_ours);
-        theirs.select(&work.syscalls, &loaded, is_usable)
-    };
-    let described = select(false);
+    let described = theirs.select(&work.syscalls, &loaded, |name, _| !name.contains("$abaci_"));
     if described.is_empty() {
         return Ok(None);
     }
-    let mut usable = select(true);
-    usable.retain(|name| described.contains(name));
-    let both = ours.beside(&theirs.extract(&usable)).text();
+    let theirs = theirs.extract(&described);
+    let usable = theirs.load().map(|(it, _)| Vec::from_iter(it.call_names().map(str::to_owned)));
+    let both = ours.beside(&theirs.extract(&usable.unwrap_or_default())).text();
     Ok(Some(match convert::descriptions(both.as_bytes()) {
         Ok(all) => {
             let count = all.call_count().saturating_sub(loaded.call_count());

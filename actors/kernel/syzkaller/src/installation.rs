@@ -11,6 +11,7 @@ use abaci_process::{Arch, Error, Result, tools};
 use abaci_syzlang::{Descriptions, Export, Library};
 
 pub const SETUP_GUIDE: &str = "https://github.com/google/syzkaller/blob/master/docs/linux/setup.md";
+const CLOCK: &str = "clock_gettime";
 
 #[derive(Clone, Debug)]
 pub struct Installation {
@@ -146,6 +147,10 @@ impl Installation {
         let mut calls = library.select(syscalls, derived, is_builtin);
         let given = export.iter().flat_map(|export| &export.calls);
         calls.extend(given.filter(|call| has_call(&built, call)).cloned());
+        // syzkaller disables every call that takes a `timespec` unless it may read the clock.
+        if !calls.is_empty() && !calls.iter().any(|it| it == CLOCK) && has_call(&built, CLOCK) {
+            calls.push(CLOCK.into());
+        }
         Ok(calls)
     }
 }
@@ -182,8 +187,8 @@ mod tests {
         assert_eq!(state(), (Presence::Absent, "wait".into()));
         write("sys/linux/abaci_a.txt", &export.descriptions);
         assert_eq!(state(), (Presence::Unbuilt, "wait".into()));
-        write("bin/linux_amd64/syz-executor", "\0wait\0wait$abaci_a\0");
-        assert_eq!(state(), (Presence::Built, "wait wait$abaci_a".into()));
+        write("bin/linux_amd64/syz-executor", "\0wait\0wait$abaci_a\0clock_gettime\0");
+        assert_eq!(state(), (Presence::Built, "wait wait$abaci_a clock_gettime".into()));
         assert_eq!(
             installation.unwanted_variants(&["wait".into()], arch).unwrap(),
             ["wait$abaci_a"]

@@ -25,6 +25,9 @@ const DESCRIPTOR_CALLS: [&str; 9] = [
     "close",
 ];
 
+const MOUNT_OF_SEED: &str = "syz_mount_image";
+const SEND_FRAME: &str = "syz_emit_ethernet";
+
 const AF_NETLINK: u64 = 16;
 
 #[derive(PartialEq)]
@@ -78,6 +81,39 @@ impl Descriptions {
         match constant(0).filter(|_| call.system_call().contains("socket"))? {
             AF_NETLINK => constant(2).filter(|it| *it != NETLINK_GENERIC).map(Family::Netlink),
             family => Some(Family::Address(family)),
+        }
+    }
+
+    /// Adds the simplest calls that create the resources which the chosen calls lack.
+    ///
+    /// syzkaller disables a call if it cannot create one of that call's resources, even one that
+    /// only a rare option uses. So a maker counts only once its own resources can be created.
+    fn add_makers(&self, calls: &[(&Syscall, ResourceUse)], chosen: &mut BTreeSet<usize>) {
+        let (mut available, mut hopeless) = (BTreeSet::new(), BTreeSet::new());
+        // syzkaller mounts only the images of its seeds, so it never makes such a call for a resource.
+        let can_make = |at: &usize| !calls[*at].0.name.starts_with(MOUNT_OF_SEED);
+        let made = |at: usize| calls[at].1.made.iter().flat_map(|it| self.ancestors(*it));
+        loop {
+            let lacking = |at: usize| calls[at].1.used.iter().filter(|it| !available.contains(*it));
+            let ready = chosen.iter().filter(|at| can_make(at) && lacking(**at).next().is_none());
+            let more = BTreeSet::from_iter(ready.flat_map(|at| made(*at)));
+            if more.len() > available.len() {
+                available = more;
+                continue;
+            }
+            let makers = |wanted: ResourceId| {
+                (0..calls.len()).filter(can_make).filter(move |at| made(*at).any(|it| it == wanted))
+            };
+            // A resource that a chosen call would make may only be waiting for another resource.
+            let wanted = chosen.iter().flat_map(|at| lacking(*at).copied());
+            let wanted = BTreeSet::from_iter(wanted.filter(|it| !hopeless.contains(it)));
+            let has_maker = |it: &ResourceId| chosen.iter().any(|at| made(*at).any(|m| m == *it));
+            let Some(wanted) = wanted.into_iter().min_by_key(has_maker) else { return };
+            let complexity = |at: &usize| (lacking(*at).count(), calls[*at].0.name.len());
+            match makers(wanted).min_by_key(complexity) {
+                Some(maker) if chosen.insert(maker) => {}
+                _ => hopeless.extend([wanted]),
+            }
         }
     }
 
@@ -175,29 +211,17 @@ impl Library {
             is_own && resources.passed.first().is_some_and(|it| *it == ResourceId::FD)
         };
         chosen.extend((0..calls.len()).filter(|at| mounts && is_for_files(&calls[*at])));
+        let sends_frames = derived.calls.iter().any(|it| it.system_call().ends_with("_frame"));
         let is_shared = |call: &Syscall| {
             let is_on_own_file =
                 own().any(|it| it.system_call() == call.name && it.name != call.name);
             is_on_own_file && (mounts || call.name != "ioctl" && call.returns.is_none())
                 || takes_any && DESCRIPTOR_CALLS.contains(&call.name.as_str())
+                || call.name == SEND_FRAME && sends_frames
         };
         chosen.extend((0..calls.len()).filter(|at| is_shared(calls[*at].0)));
 
-        // For each required resource that no selected call creates, add the simplest call that
-        // does.
-        let mut pending: Vec<usize> = chosen.iter().copied().collect();
-        while let Some(at) = pending.pop() {
-            for wanted in all.resource_use(calls[at].0, true).used {
-                let makes =
-                    |at: &usize| calls[*at].1.made.iter().any(|it| all.is_kind_of(*it, wanted));
-                if !chosen.iter().any(makes) {
-                    let complexity =
-                        |at: &usize| (calls[*at].1.passed.len(), calls[*at].0.name.len());
-                    let maker = (0..calls.len()).filter(makes).min_by_key(complexity);
-                    pending.extend(maker.filter(|maker| chosen.insert(*maker)));
-                }
-            }
-        }
+        all.add_makers(&calls, &mut chosen);
         chosen.into_iter().map(|at| calls[at].0.name.clone()).collect()
     }
 }

@@ -98,6 +98,19 @@ fn a_file_system_gets_the_calls_for_any_descriptor_that_it_answers() {
 }
 
 #[test]
+fn resources_that_wait_for_each_other_or_hide_in_an_option_get_a_maker() {
+    let calls = "resource key[int32]\nresource door[int32]\nresource lamp[int32]\n\
+                 enter(a ptr[in, way]) door\nway [\n\tkey key\n\tlamp lamp\n]\n\
+                 enter$search(a door) key\ncut() key\nbuy() lamp\nbuy$with_key(a key) lamp";
+    let numbers = "define __NR_enter 1\ndefine __NR_cut 2\ndefine __NR_buy 3\n";
+    let library = Library::parse(&[numbers, calls].concat()).unwrap();
+    let chosen = library.select(&["enter".into()], &Descriptions::default(), |_, _| true);
+    for call in ["cut", "buy"] {
+        assert!(chosen.contains(&call.into()), "{call} is not in {chosen:?}");
+    }
+}
+
+#[test]
 fn a_removed_call_is_not_loaded() {
     let mut library = Library::parse(DERIVED).unwrap();
     library.remove_call("ioctl$GO");
