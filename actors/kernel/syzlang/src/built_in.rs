@@ -101,11 +101,13 @@ impl<'a> Resolver<'a> {
     }
 
     fn is_set(&self, name: &Term) -> bool {
-        self.declaration(&name.head).is_some_and(|it| matches!(it.body, Body::Set(_)))
+        self.sets.contains_key(name.head.as_str())
     }
 
     fn set(&self, name: &Term, depth: usize, into: &mut Vec<&'a Term>) -> Result<()> {
-        let Some(Declaration { body: Body::Set(values), .. }) = self.declaration(&name.head) else {
+        let Some(Declaration { body: Body::Set(values), .. }) =
+            self.sets.get(name.head.as_str()).copied()
+        else {
             return name.error(format!("there is no set {}", name.head));
         };
         if depth > MAX_SET_DEPTH || into.len() > MAX_SET_VALUES {

@@ -152,12 +152,9 @@ impl Library {
         let wanted = BTreeSet::from_iter(calls);
         let is_named =
             |it: &&Declaration| !matches!(it.body, Body::Call { .. } | Body::Meta | Body::Include);
-        let declared: BTreeMap<&str, &Declaration> = self
-            .declarations
-            .iter()
-            .filter(is_named)
-            .map(|it| (it.name.head.as_str(), it))
-            .collect();
+        let named = self.declarations.iter().filter(is_named).map(|it| (it.name.head.as_str(), it));
+        let (sets, others): (BTreeMap<_, _>, _) =
+            named.partition(|(_, it)| matches!(it.body, Body::Set(_)));
         let calls = self.calls().into_iter().filter(|call| wanted.contains(&call.name.head));
         let (mut kept, mut names): (Vec<Declaration>, _) =
             (calls.cloned().collect(), BTreeSet::new());
@@ -165,9 +162,11 @@ impl Library {
         while let Some(declaration) = kept.get_mut(done) {
             let mut found = declaration.names();
             found.retain(|name| names.insert(name.clone()));
-            kept.extend(
-                found.iter().filter_map(|name| Some((*declared.get(name.as_str())?).clone())),
-            );
+            for declared in [&sets, &others] {
+                kept.extend(
+                    found.iter().filter_map(|it| declared.get(it.as_str()).copied().cloned()),
+                );
+            }
             done += 1;
         }
         // Keep the `include` lines only of the files that the kept declarations come from.

@@ -90,6 +90,8 @@ impl Term {
 pub(super) struct Resolver<'a> {
     pub(super) resolved: Descriptions,
     declared: BTreeMap<&'a str, &'a Declaration>,
+    /// Sets are kept apart, because a set and a type may have the same name.
+    pub(super) sets: BTreeMap<&'a str, &'a Declaration>,
     /// Whether a flag or a union option that needs something unavailable is skipped. Otherwise the
     /// whole call fails to resolve.
     pub(super) is_lenient: bool,
@@ -112,11 +114,20 @@ impl<'a> Resolver<'a> {
         let is_type = |it: &&Declaration| {
             !matches!(it.body, Body::Call { .. } | Body::Define(_) | Body::Include | Body::Meta)
         };
-        let declared = declarations.filter(is_type).map(|it| (it.name.head.as_str(), it)).collect();
+        let named = declarations.filter(is_type).map(|it| (it.name.head.as_str(), it));
+        let (sets, declared) = named.partition(|(_, it)| matches!(it.body, Body::Set(_)));
         let (resources, records, unfinished_uses, path) = Default::default();
         let resolved = Descriptions { constants, ..Descriptions::default() };
-        let mut resolver =
-            Self { resolved, declared, is_lenient, resources, records, unfinished_uses, path };
+        let mut resolver = Self {
+            resolved,
+            declared,
+            sets,
+            is_lenient,
+            resources,
+            records,
+            unfinished_uses,
+            path,
+        };
         // Resolve `fd` first, so that its id is `ResourceId::FD`.
         let _ = resolver.resource(&Term::word("fd"));
         resolver
@@ -200,7 +211,14 @@ impl<'a> Resolver<'a> {
             }
             false => Some(self.number(name, &format!("__NR_{system_call}"))?),
         };
-        Ok(Some(Syscall { name: name.head.clone(), number, parameters: fields, returns }))
+        let is_helper = attributes.iter().any(|it| it.head == "automatic_helper");
+        Ok(Some(Syscall {
+            name: name.head.clone(),
+            number,
+            parameters: fields,
+            returns,
+            is_helper,
+        }))
     }
 
     fn field(&mut self, member: &Member) -> Result<Field> {

@@ -92,7 +92,9 @@ impl Descriptions {
         let (mut available, mut hopeless) = (BTreeSet::new(), BTreeSet::new());
         // syzkaller mounts only the images of its seeds, so it never makes such a call for a resource.
         let can_make = |at: &usize| !calls[*at].0.name.starts_with(MOUNT_OF_SEED);
-        let made = |at: usize| calls[at].1.made.iter().flat_map(|it| self.ancestors(*it));
+        // A resource that comes back only in one option of a union does not count as created.
+        let made = Vec::from_iter(calls.iter().map(|it| self.resource_use(it.0, true).made));
+        let made = |at: usize| made[at].iter().flat_map(|it| self.ancestors(*it));
         loop {
             let lacking = |at: usize| calls[at].1.used.iter().filter(|it| !available.contains(*it));
             let ready = chosen.iter().filter(|at| can_make(at) && lacking(**at).next().is_none());
@@ -109,7 +111,9 @@ impl Descriptions {
             let wanted = BTreeSet::from_iter(wanted.filter(|it| !hopeless.contains(it)));
             let has_maker = |it: &ResourceId| chosen.iter().any(|at| made(*at).any(|m| m == *it));
             let Some(wanted) = wanted.into_iter().min_by_key(has_maker) else { return };
-            let complexity = |at: &usize| (lacking(*at).count(), calls[*at].0.name.len());
+            let complexity = |at: &usize| {
+                (!calls[*at].0.is_helper, lacking(*at).count(), calls[*at].0.name.len())
+            };
             match makers(wanted).min_by_key(complexity) {
                 Some(maker) if chosen.insert(maker) => {}
                 _ => hopeless.extend([wanted]),

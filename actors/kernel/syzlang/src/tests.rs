@@ -101,13 +101,21 @@ fn a_file_system_gets_the_calls_for_any_descriptor_that_it_answers() {
 fn resources_that_wait_for_each_other_or_hide_in_an_option_get_a_maker() {
     let calls = "resource key[int32]\nresource door[int32]\nresource lamp[int32]\n\
                  enter(a ptr[in, way]) door\nway [\n\tkey key\n\tlamp lamp\n]\n\
-                 enter$search(a door) key\ncut() key\nbuy() lamp\nbuy$with_key(a key) lamp";
+                 enter$search(a door) key\ncut() key\n\
+                 buy$usual() lamp (automatic_helper)\nbuy() lamp\nenter$maybe(a ptr[out, way])";
     let numbers = "define __NR_enter 1\ndefine __NR_cut 2\ndefine __NR_buy 3\n";
     let library = Library::parse(&[numbers, calls].concat()).unwrap();
     let chosen = library.select(&["enter".into()], &Descriptions::default(), |_, _| true);
-    for call in ["cut", "buy"] {
+    for call in ["cut", "buy$usual"] {
         assert!(chosen.contains(&call.into()), "{call} is not in {chosen:?}");
     }
+}
+
+#[test]
+fn a_set_and_a_struct_may_have_the_same_name() {
+    let text = "define __NR_f 1\nf(a ptr[in, ways])\nways {\n\ta flags[ways, int8]\n}\nways = 1, 2";
+    let extracted = Library::parse(text).unwrap().extract(&["f".into()]).text();
+    assert_eq!(Descriptions::parse(&extracted).unwrap().call_count(), 1);
 }
 
 #[test]

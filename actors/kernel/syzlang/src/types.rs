@@ -42,6 +42,8 @@ pub struct Syscall {
     pub number: Option<u64>,
     pub parameters: Vec<Field>,
     pub returns: Option<ResourceId>,
+    /// Whether syzkaller marks it as the usual way to create its resource (`automatic_helper`).
+    pub is_helper: bool,
 }
 
 #[derive(Debug)]
