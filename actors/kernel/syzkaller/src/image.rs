@@ -28,9 +28,13 @@ const PROGRAMS: [(&str, &str); 4] = [
 
 /// The guest's `/login` script. The executor runs it after mounting the kernel's file systems and
 /// loading the modules. QEMU's user network forwards the host's port to 10.0.2.15.
+///
+/// One kind of socket address holds an NFC device's id. syzkaller disables every call that takes
+/// any address, io_uring's submissions among them, unless it can open the node that gives such ids.
 const LOGIN_SCRIPT: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
 ifconfig eth0 10.0.2.15 up
+[ -e /dev/virtual_nci ] || ln -s null /dev/virtual_nci
 dropbear -R -s
 while :; do sleep 86400; done
 ";
