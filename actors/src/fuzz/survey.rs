@@ -47,9 +47,7 @@ pub(super) fn survey(job: &Job, work: &Survey) -> Result<Surveyed> {
     let export = derived.as_ref().map(|it| it.export(name, convert::arch(work.kernel.arch)));
     let export = export.filter(|export| !export.calls.is_empty());
     let (syzkaller_calls, syzkaller_note) = match job.host.syzkaller() {
-        Ok(_) if work.with_syzkaller => {
-            for_syzkaller(job, work, derived.as_ref(), export.as_ref())?
-        }
+        Ok(_) if work.with_syzkaller => for_syzkaller(job, work, export.as_ref())?,
         _ => (Vec::new(), None),
     };
     let stored = |export: abaci_syzlang::Export| {
@@ -124,11 +122,12 @@ fn unreached(
 fn for_syzkaller(
     job: &Job,
     work: &Survey,
-    derived: Option<&Library>,
     export: Option<&abaci_syzlang::Export>,
 ) -> Result<(Vec<String>, Option<Text>)> {
     let (installation, arch) = (job.host.syzkaller()?, convert::arch(work.kernel.arch));
-    let derived = derived.map(convert::loaded).transpose()?.unwrap_or_default();
+    // The globs stay unexpanded, or one such as `/dev/**` would select the calls of every device.
+    let derived = work.derived.as_ref().map(|it| convert::descriptions(&job.get(it)?));
+    let derived = derived.transpose()?.unwrap_or_default();
     let calls = installation.calls_for(&work.syscalls, &derived, export, arch)?;
     let presence = export.map(|export| installation.presence(export, arch)).transpose()?;
     let note = match presence {
