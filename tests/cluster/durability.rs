@@ -341,7 +341,7 @@ fn no_acknowledged_crash_is_lost_or_doubled_by_any_kind_of_fault() {
 #[test]
 fn a_post_that_is_waiting_for_nats_is_refused_when_the_disk_fills() {
     let deployment = Deployment::new();
-    deployment.post_one();
+    (1..DEFECTS.len()).for_each(|_| deployment.post_one());
     // A stopped server stands in for one that hangs after a failed write.
     let pid = fs::read_to_string(deployment.home.path("home/nats/server.pid")).unwrap();
     kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGSTOP).unwrap();
@@ -352,7 +352,7 @@ fn a_post_that_is_waiting_for_nats_is_refused_when_the_disk_fills() {
     });
     assert_eq!(deployment.posts().disk_full_refusals, 1);
     deployment.disk.free();
-    assert_eq!(deployment.finish(), 2);
+    assert_eq!(deployment.finish(), DEFECTS.len());
 }
 
 #[test]

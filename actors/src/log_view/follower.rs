@@ -146,7 +146,8 @@ impl LogFollower {
 
     /// Waits until every event that has been written so far is applied to the state.
     pub async fn refresh(&self) -> Result<()> {
-        self.wait_for(self.log.try_end().await?).await
+        let end = self.log.try_end().await.map_err(|error| self.log.full_disk_or(error))?;
+        self.log.unless_disk_fills(self.wait_for(end)).await
     }
 
     /// Appends the draft and returns the event's id, or `None` if another event got onto its

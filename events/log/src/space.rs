@@ -93,6 +93,14 @@ impl Log {
         self.store.unless_disk_fills(write).await
     }
 
+    /// Returns the error of a full disk in place of `error`, if that is why the server did not answer.
+    pub fn full_disk_or(&self, error: Error) -> Error {
+        match self.store.check_room(Write::Event, 0) {
+            Err(full) if full.kind == ErrorKind::DiskFull && error.is_retryable() => full,
+            _ => error,
+        }
+    }
+
     /// Fails if the disk is too full to accept new work that stores `bytes` bytes.
     pub fn check_room_for_work(&self, bytes: u64) -> Result<()> {
         self.store.check_room(Write::NewWork, bytes)
