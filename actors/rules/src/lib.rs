@@ -61,4 +61,7 @@ pub const RULES_VERSION: u32 = 7;
 
 /// Each earlier version of the rules that was released, with the commit of the last release that
 /// had it.
-pub const EARLIER_RULES: &[(u32, &str)] = &[(5, "ade72458c2005a006b75e5df566562dfb627c8c3")];
+pub const EARLIER_RULES: &[(u32, &str)] = &[
+    (5, "ade72458c2005a006b75e5df566562dfb627c8c3"),
+    (6, "21e2061e0e1f9aa16bd63f7afb2337a0a8b6b059"),
+];
