@@ -18,6 +18,7 @@ mod start;
 mod storage;
 mod triage;
 
+pub use bisect::{list_range, overlaps};
 pub use build::check_syzlang;
 pub use common::convert;
 pub use host::{Host, RepairSettings, StorageSettings, TreeSettings};

@@ -129,8 +129,8 @@ pub enum PatchKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Patch {
     pub kind: PatchKind,
-    /// The commit that the patch backports or reverts. For other patches, the commit that results
-    /// from applying the patch to the tree.
+    /// The commit that the patch backports or reverts. For other patches, and for a part of a big
+    /// commit, the commit that results from applying the patch to the tree.
     pub of: Commit,
     /// The patch in mailbox format, for `git am`.
     pub mail: Artifact,

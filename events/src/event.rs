@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Artifact, Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, CrashInstance,
     DeliveryBatch, Digest, Engine, EventId, Failure, Filing, Fix, FixSearch, FuzzStats,
-    IncomingMessage, Invitee, JobId, Judgement, Location, Message, ModelExchange, Observation,
-    OpenBug, Patch, Plan, Provenance, PullRequest, Receipt, RecheckResult, Rejection,
+    IncomingMessage, Invitee, JobId, Judgement, Location, Message, ModelExchange, Narrowing,
+    Observation, OpenBug, Patch, Plan, Provenance, PullRequest, Receipt, RecheckResult, Rejection,
     RepairContext, RepairSetup, Report, Reproducer, Request, Review, Role, SiteId, Split, Subject,
     Subscription, SubscriptionId, TaggedFix, TaskOrBug, Token, TokenId, UserId, VariantId,
     is_default,
@@ -68,8 +68,7 @@ pub enum Event {
     /// The job's task ended before the job did.
     #[serde(rename = "abaci.job.abandoned")]
     JobAbandoned { job: JobId },
-    /// One page of the commits that a job lists. They are stored as events so that decisions can be
-    /// recomputed without git.
+    /// One page of the commits that a job lists. It occurs only in logs of rules before version 8.
     #[serde(rename = "abaci.history.listed")]
     HistoryListed { job: JobId, commits: Vec<HistoryCommit> },
 
@@ -79,6 +78,10 @@ pub enum Event {
     #[serde(rename = "abaci.worker.left")]
     WorkerLeft { site: SiteId },
 
+    /// A long git fetch has received this share of its objects. `attempt` counts from 1, and grows
+    /// each time that the download breaks.
+    #[serde(rename = "abaci.fetch.progressed")]
+    FetchProgressed { job: JobId, percent: u32, attempt: u32 },
     #[serde(rename = "abaci.model.exchanged")]
     ModelExchanged { job: JobId, exchange: ModelExchange },
 
@@ -170,6 +173,10 @@ pub enum Event {
     CauseBisected { bug: BugId, bisection: Bisection },
     #[serde(rename = "abaci.cause.traced")]
     CauseTraced { bug: BugId, provenance: Provenance },
+
+    /// The search inside a big cause or a big fix has ended.
+    #[serde(rename = "abaci.commit.narrowed")]
+    CommitNarrowed { bug: BugId, narrowing: Narrowing },
 
     #[serde(rename = "abaci.fix.listed")]
     FixesListed { bug: BugId, fixes: Vec<TaggedFix> },
@@ -335,6 +342,7 @@ impl Event {
             | Self::JobParked { job, .. }
             | Self::JobRetried { job, .. }
             | Self::HistoryListed { job, .. }
+            | Self::FetchProgressed { job, .. }
             | Self::ModelExchanged { job, .. } => EventClass::JobFact(*job),
             Self::FuzzProgressed { .. } | Self::CrashObserved { .. } => EventClass::Observation,
             Self::WorkerJoined { .. }
@@ -376,6 +384,7 @@ impl Event {
             | Self::ExperimentFinished { bug, .. }
             | Self::CauseBisected { bug, .. }
             | Self::FixesListed { bug, .. }
+            | Self::CommitNarrowed { bug, .. }
             | Self::FixReviewed { bug, .. }
             | Self::CauseTraced { bug, .. }
             | Self::FixBisectionRequested { bug, .. }

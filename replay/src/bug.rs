@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use abaci_events::{
     Artifact, Bisection, BugId, Commit, CommitId, Damage, Experiment, Finding, FixVia, GuiltyFile,
-    Language, PatchKind, Provenance, RecheckResult, Rejection, Review, SourceFrame, TaggedFix,
-    Tally, TaskId,
+    Language, Narrowing, PatchKind, Provenance, RecheckResult, Rejection, Review, SourceFrame,
+    TaggedFix, Tally, TaskId,
 };
 use abaci_rules::{
     Case, Priority,
@@ -88,6 +88,8 @@ pub struct Details {
     pub masking: Vec<Review>,
     pub masked_bisection: Option<Bisection>,
     pub fix_bisection: Option<Bisection>,
+    /// The searches inside a big cause or a big fix.
+    pub narrowings: Vec<Narrowing>,
     /// What to merge, and why.
     pub advice: Option<Text>,
     /// Every kernel that the bug's bisections have tested so far.
@@ -304,6 +306,7 @@ impl Bug {
             masking: case.maskings().cloned().collect(),
             masked_bisection: case.masked_bisection.clone(),
             fix_bisection: case.fix_bisection.clone(),
+            narrowings: case.narrowings.clone(),
             advice: case.advice(),
             experiments: case.experiments(),
             rejected_patches: case.rejections.clone(),

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use abaci_events::{
     Artifact, CommitId, DroppedOption, Engine, Guests, Question, Stage, SyzkallerExport,
     TargetCoverage,
-    job::{Built, Described, Fuzzed, Outcome, Refined, Surveyed},
+    job::{Built, Described, Fuzzed, HistoryListed, Outcome, Refined, StepChosen, Surveyed, Work},
 };
 use abaci_rules::{JobState, Progress, TaskState};
 use serde::{Deserialize, Serialize};
@@ -73,6 +73,7 @@ impl JobSummary {
             let places = places.map(|(at, it)| (it.commit.clone(), at)).collect();
             summary.searched_ranges.push(SearchedRange { commits: job.history.len(), places });
         }
+        summary.searched_ranges.extend(searched_ranges(&jobs));
         summary
     }
 
@@ -130,4 +131,36 @@ impl JobSummary {
             self.reached.insert(engine, reached.clone());
         }
     }
+}
+
+/// The ranges whose commits are listed in an artifact. The steps of each search name the places.
+fn searched_ranges(jobs: &[&JobState]) -> Vec<SearchedRange> {
+    let mut ranges: Vec<(&Artifact, SearchedRange)> = Vec::new();
+    for job in jobs {
+        match (&job.work, &job.progress) {
+            (_, Progress::Finished(Outcome::ListHistory(listed))) => {
+                if let HistoryListed::Listed { commits, listing: Some(listing) } = &**listed {
+                    let range =
+                        SearchedRange { commits: *commits as usize, places: BTreeMap::new() };
+                    ranges.push((listing, range));
+                }
+            }
+            (Work::ChooseStep(work), Progress::Finished(Outcome::ChooseStep(step))) => {
+                let places = match &**step {
+                    StepChosen::Run { revision, place: Some(at), .. } => {
+                        vec![(&revision.commit, at)]
+                    }
+                    StepChosen::End { places, .. } => Vec::from_iter(places),
+                    _ => continue,
+                };
+                if let Some((_, range)) = ranges.iter_mut().find(|it| *it.0 == work.listing) {
+                    range
+                        .places
+                        .extend(places.into_iter().map(|(it, at)| (it.clone(), *at as usize)));
+                }
+            }
+            _ => {}
+        }
+    }
+    ranges.into_iter().map(|it| it.1).collect()
 }

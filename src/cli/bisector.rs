@@ -1,19 +1,21 @@
 //! Runs the bisection search for `abaci bisect`, with a user's command and in temporary work trees.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     path::Path,
     process::{Command, Stdio},
     sync::mpsc,
 };
 
-use abaci_events::{Tally, job::HistoryCommit};
-use abaci_git::{Hash, Store, WorkTree};
-use abaci_process::{Cancel, ProcessGroup};
-use abaci_rules::{
-    bisect::search::{Costs, Direction, Position, Search, Step},
-    state::experiments::TestResult,
+use abaci_actors::convert::hash;
+use abaci_events::{
+    CommitId, Tally,
+    job::{Costs, Direction, Revision, SearchEnd, SearchState, StepChosen, Tried},
 };
+use abaci_git::{Store, WorkTree};
+use abaci_process::{Cancel, ProcessGroup};
+use abaci_rules::bisect::search::{Listing, Overlap};
 
 use crate::{
     error::{Error, Result},
@@ -28,16 +30,16 @@ const ENOUGH_RUNS: u32 = 30;
 const MAX_RUNS: u32 = 100;
 /// The search assumes that the first run of a revision needs a build, and that later runs do not.
 const COSTS: Costs = Costs { build: 100, start: 1 };
-/// The prior probability that the command also fails at the revision that the user calls good.
-const GOOD_END_FAILS: f64 = 0.02;
+/// The prior probability that the command also fails at the revision that the user calls good, in
+/// parts per million.
+const GOOD_END_FAILS: u32 = 20_000;
 const SKIP: i32 = 125;
 
 pub struct Bisector<'a> {
-    pub search: Search<'a>,
+    pub search: SearchState,
     /// How many times the command was run, including runs that skipped their revision.
     pub runs: u32,
-    /// How many revisions were tested outside the search.
-    others: usize,
+    overlaps: BTreeMap<CommitId, Vec<(CommitId, Overlap)>>,
     tester: Tester<'a>,
 }
 
@@ -46,8 +48,7 @@ struct Tester<'a> {
     store: &'a Store,
     cancel: &'a Cancel,
     command: &'a [OsString],
-    /// The commits of the range, indexed by their position in the search.
-    commits: &'a [Hash],
+    listing: &'a Listing,
 }
 
 /// The result of a batch of runs on one revision. If the revision was skipped, the run that skipped
@@ -58,84 +59,75 @@ struct BatchResult {
 }
 
 impl<'a> Bisector<'a> {
-    pub fn new(
-        store: &'a Store,
-        cancel: &'a Cancel,
-        command: &'a [OsString],
-        commits: &'a [Hash],
-        history: &'a [HistoryCommit],
-    ) -> Self {
-        let (measured, tried, pending) = Default::default();
-        let search = Search {
-            history,
+    pub fn new(store: &'a Store, command: &'a [OsString], listing: &'a Listing) -> Self {
+        let search = SearchState {
             direction: Direction::Cause,
-            measured,
-            tried,
-            pending,
+            measured: Tally::default(),
             costs: COSTS,
-            outside: GOOD_END_FAILS,
-            trusts_hints: false,
+            outside_ppm: GOOD_END_FAILS,
+            expects_revert: false,
+            is_noisy: true,
+            tried: Vec::new(),
+            pending: Vec::new(),
         };
-        Self { search, runs: 0, others: 0, tester: Tester { store, cancel, command, commits } }
+        let tester = Tester { store, cancel: &store.cancel, command, listing };
+        Self { search, runs: 0, overlaps: BTreeMap::new(), tester }
     }
 
-    pub fn run(&mut self, jobs: usize) -> Result<Step> {
+    pub fn run(&mut self, jobs: usize) -> Result<SearchEnd> {
         let (tester, (sender, results)) = (self.tester, mpsc::channel());
         let mut idle = vec![WorkTree::new(tester.store)?];
         self.measure(&idle[0])?;
         std::thread::scope(|scope| {
-            let mut step = || loop {
-                match if self.search.pending.len() < jobs { self.search.step() } else { Step::Wait }
+            let mut search = || loop {
+                match if self.search.pending.len() < jobs { self.step()? } else { StepChosen::Wait }
                 {
-                    Step::Run { at, runs } => {
-                        let (tree, sender) = (
-                            idle.pop().map_or_else(|| WorkTree::new(tester.store), Ok)?,
-                            sender.clone(),
-                        );
-                        self.search.pending.push(at);
+                    StepChosen::Run { revision, runs, .. } => {
+                        let tree = idle.pop().map_or_else(|| WorkTree::new(tester.store), Ok)?;
+                        let sender = sender.clone();
+                        self.search.pending.push(revision.clone());
                         scope.spawn(move || {
-                            sender.send((at, tester.batch(&tree, tester.commits[at], runs), tree))
+                            let _ =
+                                sender.send((tester.batch(&tree, &revision, runs), revision, tree));
                         });
                     }
-                    Step::Wait => {
-                        let (at, ran, tree) =
+                    StepChosen::Wait => {
+                        let (ran, revision, tree) =
                             results.recv().map_err(|_| abaci_process::Error::cancelled())?;
-                        self.search.pending.retain(|it| *it != at);
+                        self.search.pending.retain(|it| *it != revision);
                         idle.push(tree);
-                        self.record(at, &ran?);
+                        self.record(&revision, &ran?);
                     }
-                    end => return Ok(end),
+                    StepChosen::End { end, .. } => return Ok(end),
                 }
             };
-            step().inspect_err(|_| tester.cancel.cancel())
+            search().inspect_err(|_| tester.cancel.cancel())
         })
     }
 
-    /// Tests a commit that is outside the searched range.
-    pub fn fails_at(&mut self, commit: Hash) -> Result<bool> {
-        let Some(TestResult::Ran(measured)) = self.search.tried.get(&self.search.history.len())
-        else {
-            return Ok(false);
-        };
-        let runs = Search::runs_to_clear(*measured, 0.01);
-        let ran = self.tester.batch(&WorkTree::new(self.tester.store)?, commit, runs)?;
-        (self.runs, self.others) = (self.runs + ran.tally.runs, self.others + 1);
-        Ok(ran.tally.crashes > 0)
-    }
-
-    pub fn revisions(&self) -> usize {
-        self.search.tried.len() + self.others
+    fn step(&mut self) -> Result<StepChosen> {
+        let (Tester { store, listing, .. }, started) = (self.tester, std::time::Instant::now());
+        let step = listing.step(&self.search, |commit| {
+            if !self.overlaps.contains_key(commit) {
+                let found = abaci_actors::overlaps(store, commit, listing.newest())?;
+                self.overlaps.insert(commit.clone(), found);
+            }
+            Ok(self.overlaps[commit].clone())
+        });
+        tracing::debug!(target: "cost", step_ms = started.elapsed().as_millis());
+        step
     }
 
     /// Measures how often the command fails at the bad revision.
     fn measure(&mut self, tree: &WorkTree<'_>) -> Result<()> {
-        let (bad, mut tally) = (self.search.history.len(), Tally::default());
+        let bad = Revision { commit: self.tester.listing.newest().clone(), merged_with: None };
+        let mut tally = Tally::default();
         while let Some(left @ 1..) =
             (if tally.crashes == 0 { MAX_RUNS } else { ENOUGH_RUNS }).checked_sub(tally.runs)
             && tally.crashes < ENOUGH_FAILURES
         {
-            let ran = self.tester.batch(tree, self.tester.commits[bad], left)?;
-            self.record(bad, &ran);
+            let ran = self.tester.batch(tree, &bad, left)?;
+            self.record(&bad, &ran);
             if ran.is_skipped {
                 let cause = "the command exits with 125 at the bad revision, which skips it";
                 return Err(Error::failed(cause, "give a --bad where the command can be run"));
@@ -152,31 +144,44 @@ impl<'a> Bisector<'a> {
         ))
     }
 
-    fn record(&mut self, at: Position, BatchResult { tally, is_skipped }: &BatchResult) {
+    fn record(&mut self, revision: &Revision, BatchResult { tally, is_skipped }: &BatchResult) {
         self.runs += tally.runs;
-        let tried = self.search.tried.entry(at).or_insert(TestResult::Ran(Tally::default()));
-        *tried = match *tried {
-            TestResult::Ran(earlier) if !is_skipped => TestResult::Ran(earlier + *tally),
-            _ => TestResult::Untestable,
-        };
-        let result = match *tried {
-            TestResult::Ran(it) => {
-                format!("failed {} of {}", it.crashes, render::count(it.runs as usize, "run"))
+        let all = &mut self.search.tried;
+        let tried = match all.iter().position(|it| it.revision == *revision) {
+            Some(at) => &mut all[at],
+            None => {
+                all.push_mut(Tried { revision: revision.clone(), tally: Some(Tally::default()) })
             }
-            TestResult::Untestable => "skipped".into(),
         };
-        output::note(&format!("{:.12}  {result}", self.tester.commits[at].to_string()));
+        tried.tally = tried.tally.filter(|_| !is_skipped).map(|earlier| earlier + *tally);
+        let result = tried.tally.map_or("skipped".into(), |it| {
+            format!("failed {} of {}", it.crashes, render::count(it.runs as usize, "run"))
+        });
+        let merged =
+            revision.merged_with.as_ref().map(|it| format!(", with {} merged", it.short()));
+        output::note(&format!(
+            "{}  {result}{}",
+            revision.commit.short(),
+            merged.unwrap_or_default()
+        ));
     }
 }
 
 impl Tester<'_> {
-    fn batch(self, tree: &WorkTree<'_>, commit: Hash, runs: u32) -> Result<BatchResult> {
-        let mut tally = Tally::default();
+    fn batch(self, tree: &WorkTree<'_>, revision: &Revision, runs: u32) -> Result<BatchResult> {
+        let (mut tally, mut commit) = (Tally::default(), hash(&revision.commit)?);
+        if let Some(other) = &revision.merged_with {
+            tree.check_out(commit)?;
+            match tree.merge(hash(other)?)? {
+                Some(merge) => commit = merge,
+                None => return Ok(BatchResult { tally, is_skipped: true }),
+            }
+        }
         while tally.runs < runs && tally.crashes == 0 {
             // The last run may have changed tracked files.
             tree.check_out(commit)?;
             tally.runs += 1;
-            match self.exit_code(tree.path(), commit)? {
+            match self.exit_code(tree.path(), &revision.commit)? {
                 0 => {}
                 SKIP => return Ok(BatchResult { tally, is_skipped: true }),
                 _ => tally.crashes += 1,
@@ -185,9 +190,8 @@ impl Tester<'_> {
         Ok(BatchResult { tally, is_skipped: false })
     }
 
-    fn exit_code(self, tree: &Path, commit: Hash) -> Result<i32> {
-        let (given, is_bad_end, commit) =
-            (Path::new(&self.command[0]), self.commits.last() == Some(&commit), commit.to_string());
+    fn exit_code(self, tree: &Path, commit: &CommitId) -> Result<i32> {
+        let (given, is_bad_end) = (Path::new(&self.command[0]), self.listing.newest() == commit);
         // A script that git does not track is in the user's directory and not in the work tree.
         let places = [tree.join(given), std::path::absolute(given).unwrap_or_default()];
         let program = places.into_iter().find(|it| given.components().count() > 1 && it.exists());
@@ -215,7 +219,7 @@ impl Tester<'_> {
         };
         status.code().filter(|code| *code < 128).ok_or_else(|| {
             let cure = "that stops a bisection, as in git; to count it as a failure, run it as sh -c '... || exit 1'";
-            Error::failed(format!("at {commit:.12} the command ended with {status}"), cure)
+            Error::failed(format!("at {} the command ended with {status}", commit.short()), cure)
         })
     }
 }

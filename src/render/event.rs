@@ -31,6 +31,10 @@ pub fn event_summary(event: &Event) -> Option<Text> {
         Event::CauseBisected { bisection, .. } | Event::FixBisected { bisection, .. } => {
             Text::verbatim(bisection.commit()?)
         }
+        Event::CommitNarrowed { narrowing, .. } => narrowing.text(),
+        Event::FetchProgressed { percent, attempt, .. } => {
+            message!(show_fetch_progress, percent, attempt)
+        }
         Event::FixFound { fix, .. } => Text::verbatim(&fix.commit),
         Event::PatchTried { attempt, .. } => attempt.name.clone(),
         Event::PatchProposed { patch, .. } => {

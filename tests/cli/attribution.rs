@@ -172,5 +172,6 @@ fn bisect_does_not_blame_a_branch_for_a_failure_that_its_parent_has() {
         "bisect", "--repo", "repo", "--good", "main", "--bad", "side", "--", "grep", "-v", "1",
         "number",
     ];
-    home.fails(&bisect, 1, &["came back with a branch from", &commits[1][..12]]);
+    let merge = git(&repo, &["rev-parse", "side"]);
+    assert!(home.text(&bisect).starts_with(&merge), "the merge dropped the fix");
 }

@@ -2,7 +2,8 @@
 //!
 //! Where to find a decision:
 //!
-//! - Which commit a bisection tests next: `bisect/search/next_commit.rs`.
+//! - Which commit a bisection tests next: `bisect/search/next_commit.rs`. A job runs that code,
+//!   because the commit graph is too large for the log.
 //! - Whether two crashes are the same defect: [`identity::compare`], which `triage/filing.rs`
 //!   calls.
 //! - Whether a patch is accepted or rejected: `repair/verification.rs`.
@@ -57,11 +58,12 @@ pub use triage::{
 /// The version of the rules, which every event records. Raise it when a release would decide
 /// differently on the same facts. Earlier versions are not kept: an open task continues under the
 /// new rules.
-pub const RULES_VERSION: u32 = 7;
+pub const RULES_VERSION: u32 = 8;
 
 /// Each earlier version of the rules that was released, with the commit of the last release that
 /// had it.
 pub const EARLIER_RULES: &[(u32, &str)] = &[
     (5, "ade72458c2005a006b75e5df566562dfb627c8c3"),
     (6, "21e2061e0e1f9aa16bd63f7afb2337a0a8b6b059"),
+    (7, "167761050102aca284b602fa486ab7b07da71aa7"),
 ];

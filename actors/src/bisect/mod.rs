@@ -1,15 +1,16 @@
-//! BisectActor's jobs: read the commit graph, and run a reproducer on one kernel.
+//! BisectActor's jobs: read the commit graph, choose a step, and run a reproducer on one kernel.
 
-use abaci_events::{
-    Event,
-    job::{
-        BisectJob, Hint, HistoryCommit, HistoryListed, Landmarks, ListHistory, ListLandmarks,
-        LookedUp, Probed,
-    },
+mod range;
+
+use abaci_events::job::{
+    BisectJob, ChooseStep, HistoryListed, Landmarks, ListHistory, ListLandmarks, LookedUp, Probed,
+    StepChosen,
 };
-use abaci_git::{CommitRange, HintInputs, ListedCommit};
-use abaci_rules::bisect::Bisect;
+use abaci_git::{CommitRange, HintInputs};
+use abaci_messages::message;
+use abaci_rules::bisect::{Bisect, LONGEST_RANGE, search::Listing};
 use abaci_runtime::Result;
+pub use range::{list_range, overlaps};
 
 use crate::common::{
     convert,
@@ -18,10 +19,6 @@ use crate::common::{
     trial,
 };
 
-/// The number of commits in one event. This keeps the event well under NATS's default limit of 1
-/// MB.
-const COMMITS_PER_EVENT: usize = 4000;
-
 impl ActorJobs for Bisect {
     type Job = BisectJob;
 
@@ -29,6 +26,7 @@ impl ActorJobs for Bisect {
         match work {
             BisectJob::ListLandmarks(work) => effect(move |job| landmarks(job, &work)),
             BisectJob::ListHistory(work) => effect(move |job| history(job, &work)),
+            BisectJob::ChooseStep(work) => effect(move |job| step(job, &work)),
             BisectJob::Probe(work) => effect(move |job| trial::run(job, &work.0).map(Probed)),
             BisectJob::LookUp(work) => effect(move |job| {
                 let (store, hash) = job.fetch(&work.repo, &work.commit)?;
@@ -39,51 +37,45 @@ impl ActorJobs for Bisect {
 }
 
 fn landmarks(job: &Job, work: &ListLandmarks) -> Result<Landmarks> {
-    let (store, tip) = job.fetch_pinned(&work.tip)?;
-    let upstream = work.upstream.as_ref().map(|it| job.fetch_pinned(it)).transpose()?;
+    let (store, tip) = job.fetch_history(&work.tip)?;
+    let upstream = work.upstream.as_ref().map(|it| job.fetch_history(it)).transpose()?;
     let repos: Vec<&str> =
         [&work.tip].into_iter().chain(&work.upstream).map(|it| &*it.repo).collect();
     let commits = store.landmarks(&repos, tip, upstream.map(|(_, commit)| commit))?;
     Ok(Landmarks { commits: commits.into_iter().map(convert::commit_id).collect::<Result<_>>()? })
 }
 
-fn history(job: &mut Job, work: &ListHistory) -> Result<HistoryListed> {
+fn history(job: &Job, work: &ListHistory) -> Result<HistoryListed> {
     for pinned in &work.repos {
-        job.fetch_pinned(pinned)?;
+        job.fetch_history(pinned)?;
     }
+    let limit = work.limit.unwrap_or(LONGEST_RANGE);
     let range = CommitRange {
         newest: convert::hash(&work.newest)?,
         without: convert::hash(&work.without)?,
         descending_from: work.descending_from.as_ref().map(convert::hash).transpose()?,
-    };
-    let store = job.store()?;
-    let listed = match store.list(&range)? {
-        Ok(listed) => listed,
-        Err(long) => {
-            let (commits, limit) = (long.commits as u32, long.limit as u32);
-            return Ok(HistoryListed::TooLong { commits, limit });
-        }
+        limit: limit as usize,
     };
     let sources = work.leads.sources.as_ref().map(|it| job.get(it)).transpose()?;
     let sources = sources.as_deref().map(String::from_utf8_lossy);
     let built = work.repos.first().map(|tip| convert::hash(&tip.commit)).transpose()?;
-    let (functions, files) = (&work.leads.functions, &work.leads.files);
     let leads = HintInputs {
-        functions,
-        files,
+        functions: &work.leads.functions,
+        files: &work.leads.files,
         paths: &work.paths,
         compiled: built.zip(sources.as_deref()),
     };
-    let hints = store.hints(&Vec::from_iter(listed.iter().map(|it| it.commit)), &leads)?;
-    let entry = |listed: &ListedCommit| {
-        let (commit, parents) = (convert::commit_id(listed.commit)?, listed.parents.clone());
-        let hint = hints.get(&listed.commit).map_or(Hint::None, |hint| convert::hint(*hint));
-        let forks_from = listed.forks_from.map(convert::commit_id).transpose()?;
-        Ok(HistoryCommit { commit, parents, touches: hint >= Hint::Target, hint, forks_from })
-    };
-    for page in listed.chunks(COMMITS_PER_EVENT) {
-        let commits = page.iter().map(entry).collect::<Result<_>>()?;
-        job.publish(&Event::HistoryListed { job: job.id, commits })?;
-    }
-    Ok(HistoryListed::Listed { commits: listed.len() as u32 })
+    Ok(match list_range(&job.store()?, &range, &leads)? {
+        Ok(it) => {
+            HistoryListed::Listed { commits: it.commits() as u32, listing: Some(job.write(&it)?) }
+        }
+        Err(long) => HistoryListed::TooLong { commits: long.commits as u32, limit },
+    })
+}
+
+fn step(job: &Job, work: &ChooseStep) -> Result<StepChosen> {
+    let listing: Listing = job.read(&work.listing, message!(job_artifact_listing))?;
+    listing.step(&work.search, |commit| {
+        overlaps(&job.fetch(&work.repo, listing.newest())?.0, commit, listing.newest())
+    })
 }

@@ -96,11 +96,9 @@ fn build(job: &Job, spec: &BuildSpec, known: &BTreeMap<String, Kernel>) -> Resul
     let additions = Digest::of(&[KernelSpec::additions().as_bytes(), &executor].concat());
     let mut toolchain =
         format!("{}; additions {}", platform.toolchain(&job.cancel)?, additions.short());
-    if !job.host.build_rules.is_empty() {
-        let (store, commit) = job.fetch(&spec.repo, &spec.commit)?;
-        toolchain += &abaci_kbuild::build_overrides(&store, &job.host.build_rules, commit)?
-            .describe(platform.compiler_name(), &job.cancel)?;
-    }
+    let (store, commit) = job.fetch(&spec.repo, &spec.commit)?;
+    toolchain += &abaci_kbuild::build_overrides(&store, &job.host.build_rules, commit)?
+        .describe(platform.compiler_name(), &job.cancel)?;
     if let Some(kernel) = known.get(&toolchain)
         && job.claim_all(kernel)?
     {

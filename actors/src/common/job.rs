@@ -4,7 +4,7 @@ use std::{cell::RefCell, ops::Deref, sync::Arc};
 
 use abaci_clients::{Journal, Transcript};
 use abaci_events::{Artifact, CommitId, Event, ModelExchange, PinnedRevision};
-use abaci_git::{Hash, Store};
+use abaci_git::{FetchProgress, Fetcher, Hash, Store};
 use abaci_messages::{Text, message};
 use abaci_runtime::{Result, RunningJob};
 use serde::{Serialize, de::DeserializeOwned};
@@ -54,8 +54,24 @@ impl Job {
     /// Opens the git store, and fetches `commit` from `repo` if the store lacks it.
     pub(crate) fn fetch(&self, repo: &str, commit: &CommitId) -> Result<(Store, Hash)> {
         let (store, hash) = (self.store()?, convert::hash(commit)?);
-        store.ensure_fetched(repo, hash)?;
+        self.fetching(&store, |fetcher| fetcher.ensure_fetched(repo, hash))?;
         Ok((store, hash))
+    }
+
+    /// Like [`Self::fetch_pinned`], for a job that also needs the commit's history.
+    pub(crate) fn fetch_history(&self, pinned: &PinnedRevision) -> Result<(Store, Hash)> {
+        let (store, hash) = (self.store()?, convert::hash(&pinned.commit)?);
+        self.fetching(&store, |fetcher| fetcher.ensure_history(&pinned.repo, hash))?;
+        Ok((store, hash))
+    }
+
+    /// Runs `fetch`, and publishes the progress of its downloads.
+    pub(crate) fn fetching<T>(&self, store: &Store, fetch: impl FnOnce(Fetcher<'_>) -> T) -> T {
+        // If the log cannot be written, the job finds that out when it reports its outcome.
+        let report = |FetchProgress { percent, attempt }| {
+            let _ = self.publish(&Event::FetchProgressed { job: self.id, percent, attempt });
+        };
+        fetch(Fetcher { store, report: &report })
     }
 
     pub(crate) fn fetch_pinned(&self, pinned: &PinnedRevision) -> Result<(Store, Hash)> {

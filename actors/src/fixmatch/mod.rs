@@ -34,8 +34,8 @@ impl ActorJobs for FixMatch {
 }
 
 fn search(job: &Job, work: &SearchFixes) -> Result<FixesSearched> {
-    let (_, tip) = job.fetch_pinned(&work.tip)?;
-    let (store, upstream) = job.fetch_pinned(&work.upstream)?;
+    let (_, tip) = job.fetch_history(&work.tip)?;
+    let (store, upstream) = job.fetch_history(&work.upstream)?;
     let cause = work.cause.as_ref().map(convert::hash).transpose()?;
     let Fixes { mut origin, chain, .. } =
         cause.map(|it| store.fixes(it, tip, upstream)).transpose()?.unwrap_or_default();

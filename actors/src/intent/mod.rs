@@ -1,5 +1,6 @@
 //! IntentActor's job: turn a request into a plan, with its revisions and its target resolved.
 
+mod revisions;
 mod target;
 
 use abaci_csource::Source;
@@ -7,7 +8,6 @@ use abaci_events::{
     Campaign, Detector, EngineChoice, Goal, Language, PinnedRevision, Plan, Recipe, Request, Tree,
     job::{IntentJob, Planned},
 };
-use abaci_git::Store;
 use abaci_messages::message;
 use abaci_rules::{ResolvedRequest, intent::Intent};
 use abaci_runtime::{Error, Result};
@@ -19,6 +19,7 @@ use crate::common::{
     job::Job,
     runner::{ActorJobs, Effect, effect},
 };
+use revisions::{pin, pin_upstream};
 pub use target::{ModelFallback, ResolvedTarget, resolve_target};
 
 impl ActorJobs for Intent {
@@ -36,13 +37,13 @@ impl ActorJobs for Intent {
 fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     let host = job.host.clone();
     if let Some(round) = &request.options.round {
-        let (store, mut plan) = (job.store()?, round.plan.clone());
+        let mut plan = round.plan.clone();
         for pinned in plan
             .tree
             .iter_mut()
             .flat_map(|tree| [&mut tree.tip].into_iter().chain(&mut tree.upstream))
         {
-            *pinned = pin(&store, &pinned.repo, Some(&pinned.revision))?;
+            *pinned = pin(job, &pinned.repo, Some(&pinned.revision))?;
         }
         return Ok(Planned { plan, question: None });
     }
@@ -52,8 +53,7 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
         request.options.repair_inputs.as_ref().and_then(|inputs| inputs.tree.clone())
     {
         check_host(job, request, &wanted)?;
-        let other =
-            request.revision.as_deref().map(|it| pin(&job.store()?, &tree.tip.repo, Some(it)));
+        let other = request.revision.as_deref().map(|it| pin(job, &tree.tip.repo, Some(it)));
         let tree = Tree { tip: other.transpose()?.unwrap_or(tree.tip), ..tree };
         let repair = host.repair.policy(&tree.tip.repo);
         return planned(Plan { tree: Some(tree), repair, ..Plan::default() });
@@ -64,10 +64,9 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     };
     let syzkaller = check_host(job, request, &wanted)?;
     let store = job.store()?;
-    let tip = pin(&store, repo, wanted.revision.as_deref())?;
-    let upstream = wanted.upstream.as_ref();
-    let upstream = upstream.map(|it| pin(&store, &it.repo, it.revision.as_deref())).transpose()?;
+    let tip = pin(job, repo, wanted.revision.as_deref())?;
     let commit = convert::hash(&tip.commit)?;
+    let upstream = wanted.upstream.as_ref().map(|it| pin_upstream(job, it, commit)).transpose()?;
     let source = Source::of_commit(&store, commit, convert::arch(wanted.arch))?;
 
     let (target, campaign) = match &request.goal {
@@ -89,7 +88,7 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
                         commit: convert::commit_id(old)?,
                         ..tip.clone()
                     }),
-                    None => pin(&store, repo, Some(revision)),
+                    None => pin(job, repo, Some(revision)),
                 }
             });
             let since = since.transpose()?;
@@ -190,10 +189,4 @@ fn check_host(job: &Job, request: &Request, wanted: &ResolvedRequest) -> Result<
         Err(error) if is_needed => Err(error),
         usable => Ok(usable.is_ok()),
     }
-}
-
-fn pin(store: &Store, repo: &str, revision: Option<&str>) -> Result<PinnedRevision> {
-    let revision = revision.unwrap_or("HEAD");
-    let commit = convert::commit_id(store.pin(repo, revision)?)?;
-    Ok(PinnedRevision { repo: repo.into(), revision: revision.into(), commit })
 }

@@ -3,6 +3,7 @@
 mod commit_message;
 mod context;
 mod context_window;
+mod narrowing;
 mod patches;
 mod pull_request;
 mod regression;
@@ -35,6 +36,7 @@ impl ActorJobs for Repair {
     fn prepare(&self, work: RepairJob) -> Effect {
         match work {
             RepairJob::MakePatch(work) => effect(move |job| patches::pick(job, &work)),
+            RepairJob::ChoosePart(work) => effect(move |job| narrowing::choose(job, &work)),
             RepairJob::Gather(work) => effect(move |job| context::gather(job, &work.0)),
             RepairJob::Retrieve(work) => {
                 let merged_patches = Vec::from_iter(self.merged_patches().cloned());

@@ -19,7 +19,7 @@ pub struct Landmarks {
     pub commits: Vec<CommitId>,
 }
 
-/// List the commits that `newest` has and `without` lacks, in `HistoryListed` events.
+/// List the commits that `newest` has and `without` lacks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ListHistory {
     pub repos: Vec<PinnedRevision>,
@@ -30,6 +30,9 @@ pub struct ListHistory {
     pub paths: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub leads: CrashLeads,
+    /// A range with more commits than this is not listed. Rules before version 8 set no limit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limit: Option<u32>,
 }
 
 /// What a crash report points to, before any bisection step has run.
@@ -57,7 +60,7 @@ pub enum Hint {
     Function,
 }
 
-/// A commit in a listing, which puts parents before their children.
+/// A commit in an `abaci.history.listed` event. Parents come before their children.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryCommit {
     pub commit: CommitId,
@@ -75,8 +78,17 @@ pub struct HistoryCommit {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum HistoryListed {
-    Listed { commits: u32 },
-    TooLong { commits: u32, limit: u32 },
+    Listed {
+        commits: u32,
+        /// The commits with their parents and hints, as JSON. Rules before version 8 have
+        /// `abaci.history.listed` events instead.
+        #[serde(default, skip_serializing_if = "is_default")]
+        listing: Option<Artifact>,
+    },
+    TooLong {
+        commits: u32,
+        limit: u32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

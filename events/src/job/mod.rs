@@ -3,6 +3,7 @@
 mod attribution;
 mod fuzzing;
 mod repair;
+mod search;
 mod triage;
 
 use abaci_messages::Text;
@@ -10,6 +11,7 @@ pub use attribution::*;
 pub use fuzzing::*;
 pub use repair::*;
 use schemars::JsonSchema;
+pub use search::*;
 use serde::{Deserialize, Serialize};
 pub use triage::*;
 
@@ -132,6 +134,7 @@ jobs! {
     Bisect does BisectJob {
         ListLandmarks on Bisect gives Landmarks;
         ListHistory on Bisect gives HistoryListed;
+        ChooseStep on Bisect gives StepChosen;
         Probe on Bisect gives Probed;
         LookUp on Bisect gives LookedUp;
     }
@@ -141,6 +144,7 @@ jobs! {
     }
     Repair does RepairJob {
         MakePatch on Repair gives PatchMade;
+        ChoosePart on Repair gives PartChosen;
         Gather on Repair gives Gathered;
         Retrieve on Repair gives Retrieved;
         WritePatch on Repair gives PatchWritten;

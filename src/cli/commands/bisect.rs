@@ -2,17 +2,14 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use abaci_actors::convert::commit_id;
+use abaci_actors::{convert::hash, list_range};
 use abaci_events::{
-    CommitId, Experiment, Tally, Verdict,
-    job::{Hint, HistoryCommit},
+    CommitId, Experiment, Overlay, OverlayKind, Verdict,
+    job::{Obstacle, SearchEnd, Tried},
 };
-use abaci_git::{CommitRange, Hash, HintInputs, ListedCommit, Store};
+use abaci_git::{CommitRange, HintInputs, Store};
 use abaci_process::Cancel;
-use abaci_rules::{
-    bisect::search::{MAX_PENDING, Position, Step},
-    state::experiments::TestResult,
-};
+use abaci_rules::bisect::{LONGEST_RANGE, search::MAX_PENDING};
 use serde::Serialize;
 
 use crate::{
@@ -20,8 +17,6 @@ use crate::{
     error::{Error, Result},
     render,
 };
-
-const MAX_SUSPECTS: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Bisect {
@@ -37,6 +32,9 @@ pub struct Bisect {
     /// Look first at the commits that change this file or directory; may be repeated
     #[arg(long, value_name = "PATH")]
     hint: Vec<String>,
+    /// Look before those at the commits that change or call this function there; may be repeated
+    #[arg(long, value_name = "NAME", requires = "hint")]
+    function: Vec<String>,
     /// Test this many revisions at once, each in a work tree of its own
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=MAX_PENDING as i64))]
     jobs: u8,
@@ -45,13 +43,15 @@ pub struct Bisect {
     command: Vec<OsString>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Bisected {
     commit: Option<CommitId>,
     confidence: Option<f64>,
     revisions: usize,
     runs: u32,
     subject: Option<String>,
+    /// A commit before the answer where the command passes, although it fails at an even older one.
+    clean_between: Option<CommitId>,
     /// If no single commit was found, the reason. `suspects` then has the commits that remain, the
     /// likeliest first.
     reason: Option<String>,
@@ -64,12 +64,11 @@ impl Bisect {
         let cancel = Cancel::default();
         let store = Store::open_in_place(&self.repo, &home.cache, &cancel)?;
         home.create()?;
-        let stop = cancel.clone();
-        let mut searching = tokio::task::spawn_blocking(move || self.search(&store, &cancel));
+        let mut searching = tokio::task::spawn_blocking(move || self.search(&store));
         let ended = tokio::select! {
             ended = &mut searching => ended,
             () = follow::interruption() => {
-                stop.cancel();
+                cancel.cancel();
                 searching.await
             }
         };
@@ -78,7 +77,7 @@ impl Bisect {
         home.format.print(&bisected, || text(&bisected))
     }
 
-    fn search(&self, store: &Store, cancel: &Cancel) -> Result<Bisected> {
+    fn search(&self, store: &Store) -> Result<Bisected> {
         let (good, bad) = (store.commit(&self.good)?, store.commit(&self.bad)?);
         // The search starts at the merge base. If the good revision is on another branch, the merge
         // base itself is not known to be good.
@@ -89,116 +88,77 @@ impl Bisect {
             );
             Error::usage(cause, "give a --good that is older than --bad and shares its history")
         })?;
-        let listed =
-            store.list(&CommitRange { newest: bad, without: good, descending_from: None })?;
-        let listed = listed.map_err(|it| {
-            Error::usage(
-                format!("the range has {} commits; the limit is {}", it.commits, it.limit),
-                "give a later --good",
-            )
-        })?;
-        let commits = Vec::from_iter([start].into_iter().chain(listed.iter().map(|it| it.commit)));
-        let history = self.history(store, &listed, &commits)?;
-        let mut bisector = Bisector::new(store, cancel, &self.command, &commits, &history);
-        let step = bisector.run(self.jobs.into())?;
-
-        let id = |at: &Position| commit_id(commits[*at]);
-        let (found, reason, suspects) = match step {
-            Step::Found { at: 0, .. } => {
-                let cause = format!(
-                    "the command also fails at {:.12}, where the range starts",
-                    start.to_string()
-                );
-                return Err(Error::failed(
-                    cause,
-                    "give an older --good, or check that the command tests what you mean",
-                ));
-            }
-            Step::Found { at, confidence } => {
-                if let Some(parent) = listed[at - 1].forks_from.filter(|it| *it != start)
-                    && bisector.fails_at(parent)?
-                {
-                    let (good, parent) = (&self.good, parent.to_string());
-                    let cause = format!(
-                        "the failure is gone in {good}, and came back with a branch from {parent:.12}, which has it"
-                    );
-                    return Err(Error::failed(
-                        cause,
-                        format!("bisect again with --bad {parent:.12} and an older --good"),
-                    ));
-                }
-                (Some((at, confidence)), None, Vec::new())
-            }
-            Step::Hidden(suspects) => {
-                (None, Some("the commits that would tell them apart were skipped"), suspects)
-            }
-            Step::Unsettled(suspects) => (
-                None,
-                Some("the limit of runs was reached before they could be told apart"),
-                suspects,
-            ),
-            Step::Run { .. } | Step::Wait => (None, None, Vec::new()),
-        };
-        let experiment = |(at, tried): (&Position, &TestResult)| {
-            let (verdict, tally) = match *tried {
-                TestResult::Untestable => (Verdict::Untestable, Tally::default()),
-                TestResult::Ran(tally) => {
-                    (if tally.crashes > 0 { Verdict::Crashes } else { Verdict::Clean }, tally)
-                }
-            };
-            Ok(Experiment {
-                commit: id(at)?,
-                verdict,
-                tally,
-                overlay: None,
-                void_runs: 0,
-                notes: Vec::new(),
-            })
-        };
-        Ok(Bisected {
-            commit: found.map(|it| id(&it.0)).transpose()?,
-            confidence: found.map(|it| (it.1 * 1e6).floor().min(999_999.0) / 1e6),
-            revisions: bisector.revisions(),
-            runs: bisector.runs,
-            subject: found.map(|it| store.subject(commits[it.0])).transpose()?,
-            reason: reason.map(|why| format!("{} commits remain, and {why}", suspects.len())),
-            suspects: suspects
-                .iter()
-                .take(MAX_SUSPECTS)
-                .map(id)
-                .collect::<abaci_runtime::Result<_>>()?,
-            experiments: bisector.search.tried.iter().map(experiment).collect::<Result<_>>()?,
-        })
-    }
-
-    fn history(
-        &self,
-        store: &Store,
-        listed: &[ListedCommit],
-        commits: &[Hash],
-    ) -> Result<Vec<HistoryCommit>> {
-        let paths = Vec::from_iter(
+        let limit = LONGEST_RANGE as usize;
+        let range = CommitRange { newest: bad, without: good, descending_from: None, limit };
+        let files = Vec::from_iter(
             self.hint.iter().map(|it| it.trim_start_matches("./").trim_end_matches('/').to_owned()),
         );
-        let hints = store.hints(
-            if paths.is_empty() { &[] } else { commits },
-            &HintInputs { paths: &paths, ..HintInputs::default() },
-        )?;
-        let entry = |it: &ListedCommit| {
-            let hint = if hints.get(&it.commit) == Some(&abaci_git::Hint::Target) {
-                Hint::File
-            } else {
-                Hint::None
-            };
-            Ok(HistoryCommit {
-                commit: commit_id(it.commit)?,
-                parents: it.parents.clone(),
-                touches: false,
-                hint,
-                forks_from: None,
-            })
+        let leads =
+            HintInputs { files: &files, functions: &self.function, ..HintInputs::default() };
+        let listing = list_range(store, &range, &leads)?.map_err(|it| {
+            let cause = format!("the range has {} commits; the limit is {limit}", it.commits);
+            Error::usage(cause, "give a later --good")
+        })?;
+        let mut bisector = Bisector::new(store, &self.command, &listing);
+        let end = bisector.run(self.jobs.into())?;
+
+        let (tried, runs) = (bisector.search.tried, bisector.runs);
+        let experiments = Vec::from_iter(tried.into_iter().map(|it| self.experiment(it)));
+        let effort =
+            Bisected { revisions: experiments.len(), runs, experiments, ..Bisected::default() };
+        match end {
+            SearchEnd::Outside => Err(Error::failed(
+                format!(
+                    "the command also fails at {:.12}, where the range starts",
+                    start.to_string()
+                ),
+                "give an older --good, or check that the command tests what you mean",
+            )),
+            SearchEnd::Found { commit, confidence_ppm, clean_between } => Ok(Bisected {
+                subject: Some(store.subject(hash(&commit)?)?),
+                commit: Some(commit),
+                confidence: Some(f64::from(confidence_ppm) / 1e6),
+                clean_between,
+                ..effort
+            }),
+            SearchEnd::Remaining { count, suspects, obstacle, .. } => {
+                let why = match obstacle {
+                    Obstacle::Untestable => "the commits that would tell them apart were skipped",
+                    Obstacle::BrokenStretch => {
+                        "so many of them in a row were skipped that the others were not tried"
+                    }
+                    Obstacle::Limit => {
+                        "the limit of runs was reached before they could be told apart"
+                    }
+                };
+                Ok(Bisected {
+                    reason: Some(format!("{count} commits remain, and {why}")),
+                    suspects,
+                    ..effort
+                })
+            }
+        }
+    }
+
+    fn experiment(&self, Tried { revision, tally }: Tried) -> Experiment {
+        let verdict = match tally {
+            None => Verdict::Untestable,
+            Some(tally) if tally.crashes > 0 => Verdict::Crashes,
+            Some(_) => Verdict::Clean,
         };
-        listed.iter().map(entry).collect()
+        let merge = |commit| Overlay {
+            kind: OverlayKind::Merge,
+            repo: self.repo.display().to_string(),
+            commit,
+        };
+        Experiment {
+            commit: revision.commit,
+            verdict,
+            tally: tally.unwrap_or_default(),
+            overlay: revision.merged_with.map(merge),
+            void_runs: 0,
+            notes: Vec::new(),
+        }
     }
 }
 
@@ -210,9 +170,16 @@ fn text(it: &Bisected) -> String {
     );
     match (&it.commit, &it.subject, it.confidence) {
         (Some(commit), Some(subject), Some(confidence)) => {
+            let earlier = it.clean_between.as_ref().map(|clean| {
+                format!(
+                    "\nThe command also fails at older commits, but that failure is gone in {}.",
+                    clean.short()
+                )
+            });
             format!(
-                "{commit} (\"{subject}\") is the first bad commit\nConfidence {}, from {effort}",
-                render::percent(confidence)
+                "{commit} (\"{subject}\") is the first bad commit\nConfidence {}, from {effort}{}",
+                render::percent(confidence),
+                earlier.unwrap_or_default()
             )
         }
         _ => {

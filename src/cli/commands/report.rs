@@ -95,7 +95,7 @@ impl Report {
         };
         let release = pin(&self.release)?
             .map_or_else(|| convert::hash(&tip.commit).map(|it| (tip.revision.clone(), it)), Ok)?;
-        store.ensure_fetched(repo, release.1)?;
+        abaci_git::Fetcher { store: &store, report: &|_| {} }.ensure_history(repo, release.1)?;
         let since = pin(&self.since)?
             .map_or_else(|| store.previous_tag(repo, release.1), |it| Ok(Some(it)))?;
         let base = since.as_ref().map(|it| it.1);

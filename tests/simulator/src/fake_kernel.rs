@@ -2,6 +2,8 @@
 
 use super::*;
 use abaci_messages::Text;
+use abaci_rules::bisect::search::Listing;
+use std::convert::Infallible;
 
 /// The name of the one branch that moves, as [`FakeKernel::tips`] says. A branch is named after the
 /// number of its first tip.
@@ -285,16 +287,21 @@ impl FakeKernel {
                 let (mut range, without) =
                     (history(number(&work.newest)), history(number(&work.without)));
                 let from = work.descending_from.as_ref().map(number);
+                let start = from.or(range.iter().copied().rfind(|it| without.contains(it)));
                 range.retain(|commit| !without.contains(commit) && Some(*commit) > from);
-                let listed = (0u32..).zip(&range).map(|(at, commit)| HistoryCommit {
-                    commit: commit_id(*commit),
-                    parents: Vec::from_iter(at.checked_sub(1)),
-                    touches: commit % 7 == 0,
-                    hint: Hint::None,
-                    forks_from: None,
-                });
-                events.push(Event::HistoryListed { job, commits: listed.collect() });
-                HistoryListed::Listed { commits: range.len() as u32 }.into()
+                let commits = range.len() as u32;
+                let listing = Some(commit_set(start.into_iter().chain(range).collect()));
+                HistoryListed::Listed { commits, listing }.into()
+            }
+            Work::ChooseStep(work) => {
+                let commits = members(&work.listing);
+                let mut listing = Listing::starting_at(commit_id(commits[0]));
+                for (parent, commit) in commits[1..].iter().enumerate() {
+                    let hint = if commit % 7 == 0 { Hint::Target } else { Hint::None };
+                    listing.push(commit_id(*commit), [parent], None, hint);
+                }
+                let Ok(step) = listing.step(&work.search, |_| Ok::<_, Infallible>(Vec::new()));
+                step.into()
             }
             Work::Probe(work) => Probed(self.trial(&work.0)).into(),
             Work::Verify(work) => Verified(self.trial(&work.0)).into(),

@@ -20,6 +20,8 @@ pub struct FakeRepairTools {
     /// The summary of the `failing` check, in place of the default one.
     pub failure: Option<String>,
     pub is_unexercised: bool,
+    /// Whether every commit is big. Its hunks are then [`USELESS_PATCH`] and the commit itself.
+    pub are_commits_big: bool,
 }
 
 impl FakeKernel {
@@ -29,6 +31,15 @@ impl FakeKernel {
             Work::Gather(_) => {
                 let functions = vec![FunctionName { name: "f".into(), file: "f.c".into() }];
                 Gathered { functions, text: fake_artifact(0), code: fake_artifact(0) }.into()
+            }
+            Work::ChoosePart(_) if !repair_tools.are_commits_big => PartChosen::SmallCommit.into(),
+            Work::ChoosePart(work) => {
+                let found = work.tried.iter().find(|it| it.is_clean).map(|it| it.mail.clone());
+                let found = found.map(|mail| PartFound { mail, hunks: 1, places: Vec::new() });
+                match [USELESS_PATCH, number(&work.of)].get(work.tried.len()) {
+                    Some(next) => PartChosen::Try { mail: commit_set(vec![*next]) }.into(),
+                    None => PartChosen::End { hunks: 2, found }.into(),
+                }
             }
             Work::Retrieve(_) => Retrieved { fixes: Vec::new() }.into(),
             Work::WritePatch(work) => {

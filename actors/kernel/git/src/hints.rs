@@ -30,7 +30,7 @@ pub enum Hint {
 pub struct HintInputs<'a> {
     /// The functions in the crash report.
     pub functions: &'a [String],
-    /// The source files in the crash report.
+    /// The source files in the crash report, or directories that stand for all their files.
     pub files: &'a [String],
     /// The directories and files of the code under test.
     pub paths: &'a [String],
@@ -39,7 +39,7 @@ pub struct HintInputs<'a> {
 }
 
 impl Store {
-    /// Rates each of `commits`. Merges and empty commits are left out of the result.
+    /// Rates each of `commits`. A commit with no hint may be left out of the result.
     pub fn hints(&self, commits: &[Hash], inputs: &HintInputs<'_>) -> Result<HashMap<Hash, Hint>> {
         let tree = inputs
             .compiled
@@ -47,14 +47,20 @@ impl Store {
         let tree = tree.transpose()?.unwrap_or_default();
         let unused = unused(&tree, inputs.compiled.map_or("", |it| it.1));
         let of_path = |path: &str| match path {
-            _ if inputs.files.iter().any(|file| file == path) => Hint::File,
+            _ if inputs.files.iter().any(|file| is_under(path, file)) => Hint::File,
             _ if unused.contains(path) => Hint::Inert,
             _ if inputs.paths.iter().any(|outer| is_under(path, outer)) => Hint::Target,
             _ => Hint::None,
         };
+        let named = Vec::from_iter(inputs.files.iter().chain(inputs.paths).map(String::as_str));
+        let mut list = vec!["--literal-pathspecs", "diff-tree", "--stdin", "-r", "--raw", "--"];
+        // The other files matter only for telling which commits are inert.
+        list.extend(named.iter().filter(|_| inputs.compiled.is_none()));
         let mut hints = HashMap::new();
-        for chunk in commits.chunks(BATCH_SIZE) {
-            let changes = self.read_with_stdin(&["diff-tree", "--stdin", "-r", "--raw"], chunk)?;
+        for chunk in
+            commits.chunks(BATCH_SIZE).filter(|_| inputs.compiled.is_some() || !named.is_empty())
+        {
+            let changes = self.read_with_stdin(&list, chunk)?;
             for (commit, line) in by_commit(&String::from_utf8_lossy(&changes)) {
                 let hint = hints.entry(commit).or_insert(Hint::Inert);
                 *hint = of_path(line.split_once('\t').map_or("", |it| it.1)).max(*hint);
@@ -63,7 +69,7 @@ impl Store {
         let is_near = |commit: &&Hash| hints.get(commit).is_some_and(|hint| *hint >= Hint::Target);
         let near = Vec::from_iter(commits.iter().filter(is_near).copied());
         let mut diff = vec!["--literal-pathspecs", "diff-tree", "--stdin", "-p", "-U0", "--"];
-        diff.extend(inputs.files.iter().chain(inputs.paths).map(String::as_str));
+        diff.extend(named);
         for chunk in near.chunks(BATCH_SIZE / 10).filter(|_| !inputs.functions.is_empty()) {
             // A hunk header names the enclosing function, and a changed line may call or define
             // one.
@@ -79,10 +85,41 @@ impl Store {
         }
         Ok(hints)
     }
+
+    /// `files`, together with the names that they had earlier in `without..newest`.
+    pub fn with_earlier_names(
+        &self,
+        files: &[String],
+        without: Hash,
+        newest: Hash,
+    ) -> Result<Vec<String>> {
+        let (mut names, span) = (files.to_vec(), format!("{without}..{newest}"));
+        let kind =
+            |at: Hash, file| Ok(self.try_run(&["cat-file", "-t", &format!("{at}:{file}")])?.text());
+        for file in files {
+            let [before, now]: [Result<String>; 2] = [without, newest].map(|at| kind(at, file));
+            if before?.is_empty() && now?.trim() == "blob" {
+                let log = [
+                    "--literal-pathspecs",
+                    "log",
+                    "--follow",
+                    "--name-only",
+                    "--format=",
+                    &span,
+                    "--",
+                    file,
+                ];
+                names.extend(self.read(&log)?.lines().map(str::to_owned));
+            }
+        }
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
 }
 
 /// Pairs each line of `git diff-tree --stdin` output with the commit that it belongs to.
-fn by_commit(output: &str) -> impl Iterator<Item = (Hash, &str)> {
+pub(crate) fn by_commit(output: &str) -> impl Iterator<Item = (Hash, &str)> {
     let mut commit = None;
     output.lines().filter_map(move |line| {
         match Some(line).filter(|it| it.len() == 40).and_then(|it| it.parse().ok()) {
@@ -101,7 +138,7 @@ fn calls(line: &str, function: &str) -> bool {
 
 /// The files in `tree` that the build does not use. A file that is absent from `tree` is never
 /// included, since an older commit may have compiled it.
-fn unused<'a>(tree: &'a str, compiled: &str) -> HashSet<&'a str> {
+pub(crate) fn unused<'a>(tree: &'a str, compiled: &str) -> HashSet<&'a str> {
     let compiled: HashSet<&str> = compiled.lines().collect();
     let parents = compiled.iter().flat_map(|it| it.match_indices('/').map(|(at, _)| &it[..at]));
     let directories: HashSet<&str> = parents.chain([""]).collect();

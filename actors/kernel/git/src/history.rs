@@ -1,13 +1,11 @@
 //! Queries on the commit graph.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use abaci_process::Result;
+use rustc_hash::FxHashMap;
 
 use crate::{Hash, Store};
-
-/// The maximum number of commits in a listed range. Two years of mainline are about 160,000.
-const MAX_RANGE_LEN: usize = 200_000;
 
 /// The commits of `without..newest`.
 pub struct CommitRange {
@@ -15,23 +13,24 @@ pub struct CommitRange {
     pub without: Hash,
     /// Keep only the descendants of this commit.
     pub descending_from: Option<Hash>,
+    /// A range with more commits than this is not listed.
+    pub limit: usize,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct ListedCommit {
     pub commit: Hash,
-    /// The indices in the listing of the commit's parents. Parents outside the listing are left
-    /// out.
+    /// The positions of the commit's parents. The start of the range is at 0, and the listing
+    /// counts from 1. Any other parent is left out.
     pub parents: Vec<u32>,
     /// The commit's first parent, if the commit starts a side branch that forked before the start
-    /// of the range. That is, none of its parents is in the listing or is `without`.
+    /// of the range. That is, `parents` is empty.
     pub forks_from: Option<Hash>,
 }
 
 #[derive(Debug)]
 pub struct RangeTooLong {
     pub commits: usize,
-    pub limit: usize,
 }
 
 pub(crate) fn hashes(text: &str) -> impl Iterator<Item = Hash> {
@@ -86,41 +85,18 @@ impl Store {
         Ok(hashes(&self.try_run(&["rev-parse", "-q", "--verify", &name])?.text()).next())
     }
 
-    /// The ancestors of `tip` that a search for a kernel without the bug should try, newest first:
-    /// the merge base with upstream, its ancestors that are tagged in `repos`, and the root commit.
-    pub fn landmarks(
-        &self,
-        repos: &[&str],
-        tip: Hash,
-        upstream: Option<Hash>,
-    ) -> Result<Vec<Hash>> {
-        let base = upstream.map(|upstream| self.merge_base(tip, upstream)).transpose()?.flatten();
-        let base = base.unwrap_or(tip);
-        let mut tagged = HashSet::new();
-        for repo in repos {
-            tagged.extend(self.refs_of(repo, "--tags")?.into_iter().map(|(_, commit)| commit));
-        }
-        let start = base.to_string();
-        let first = self.read(&["rev-list", "--first-parent", "--max-parents=0", &start])?;
-        tagged.extend(hashes(&first).chain([base]));
-        let ancestors = self.read(&["rev-list", "--date-order", &start])?;
-        Ok(hashes(&ancestors).filter(|commit| tagged.contains(commit) && *commit != tip).collect())
-    }
-
-    /// The newest tag of `repo` that points to an ancestor of `tip`, not counting `tip` itself.
-    pub fn previous_tag(&self, repo: &str, tip: Hash) -> Result<Option<(String, Hash)>> {
-        let tags = self.refs_of(repo, "--tags")?.into_iter().map(|(name, commit)| (commit, name));
-        let tags = HashMap::<_, _>::from_iter(tags);
-        let ancestors = self.read(&["rev-list", "--date-order", &tip.to_string()])?;
-        let found =
-            hashes(&ancestors).skip(1).find_map(|commit| Some((tags.get(&commit)?, commit)));
-        Ok(found.map(|(name, commit)| (name.trim_end_matches("^{}").into(), commit)))
-    }
-
     /// The commits of `without..newest`, or the whole history of `newest` if `without` is `None`.
     pub fn between(&self, without: Option<Hash>, newest: Hash) -> Result<HashSet<Hash>> {
         let span = without.map_or(newest.to_string(), |without| format!("{without}..{newest}"));
         Ok(hashes(&self.read(&["rev-list", &span])?).collect())
+    }
+
+    /// The commit just before a range: `descending_from`, or else the merge base of its two ends.
+    pub fn start_of(&self, range: &CommitRange) -> Result<Option<Hash>> {
+        match range.descending_from {
+            Some(from) => Ok(Some(from)),
+            None => self.merge_base(range.without, range.newest),
+        }
     }
 
     /// Lists the range's commits, with parents before their children.
@@ -130,26 +106,25 @@ impl Store {
     ) -> Result<std::result::Result<Vec<ListedCommit>, RangeTooLong>> {
         let span = format!("{}..{}", range.without, range.newest);
         let graph = self.read(&["rev-list", "--topo-order", "--reverse", "--parents", &span])?;
-        let mut graph: Vec<Vec<Hash>> = graph.lines().map(|line| hashes(line).collect()).collect();
-        if let Some(from) = range.descending_from {
-            let span = format!("{from}..{}", range.newest);
-            let kept = self.read(&["rev-list", "--ancestry-path", &span])?;
-            let kept: HashSet<Hash> = hashes(&kept).collect();
-            graph.retain(|line| kept.contains(&line[0]));
+        let kept = range.descending_from.map(|from| {
+            self.read(&["rev-list", "--ancestry-path", &format!("{from}..{}", range.newest)])
+        });
+        let kept = kept.transpose()?.map(|it| HashSet::<Hash>::from_iter(hashes(&it)));
+        let mut positions = FxHashMap::from_iter(self.start_of(range)?.map(|start| (start, 0)));
+        let mut listed = Vec::new();
+        for line in graph.lines() {
+            let line = Vec::from_iter(hashes(line));
+            let Some((&commit, parents)) = line.split_first() else { continue };
+            if kept.as_ref().is_none_or(|kept| kept.contains(&commit)) {
+                let inside =
+                    Vec::from_iter(parents.iter().filter_map(|it| positions.get(it).copied()));
+                let forks_from = parents.first().copied().filter(|_| inside.is_empty());
+                listed.push(ListedCommit { commit, parents: inside, forks_from });
+                positions.insert(commit, listed.len() as u32);
+            }
         }
-        if graph.len() > MAX_RANGE_LEN {
-            return Ok(Err(RangeTooLong { commits: graph.len(), limit: MAX_RANGE_LEN }));
-        }
-        let positions: HashMap<Hash, u32> = graph.iter().map(|line| line[0]).zip(0..).collect();
-        let listed = |line: &Vec<Hash>| ListedCommit {
-            commit: line[0],
-            parents: line[1..].iter().filter_map(|parent| positions.get(parent).copied()).collect(),
-            forks_from: line.get(1).copied().filter(|_| {
-                let is_inside = |it: &Hash| *it == range.without || positions.contains_key(it);
-                !line[1..].iter().any(is_inside)
-            }),
-        };
-        Ok(Ok(graph.iter().map(listed).collect()))
+        let commits = listed.len();
+        Ok(if commits > range.limit { Err(RangeTooLong { commits }) } else { Ok(listed) })
     }
 }
 
@@ -176,10 +151,11 @@ mod tests {
         let landmarks = sample.store.landmarks(&[&sample.repo()], tip, Some(upstream)).unwrap();
         assert_eq!(landmarks, [base, tagged, root]);
 
-        let mut range = CommitRange { newest: upstream, without: tip, descending_from: None };
+        let mut range =
+            CommitRange { newest: upstream, without: tip, descending_from: None, limit: 9 };
         let expected = [
             ListedCommit { commit: side, parents: vec![], forks_from: Some(tagged) },
-            ListedCommit { commit: upstream, parents: vec![0], forks_from: None },
+            ListedCommit { commit: upstream, parents: vec![0, 1], forks_from: None },
         ];
         assert_eq!(sample.store.list(&range).unwrap().unwrap(), expected);
         range.descending_from = Some(base);

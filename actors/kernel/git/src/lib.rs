@@ -2,12 +2,16 @@
 //!
 //! A user's own repository is never modified.
 
+mod big_change;
+mod fetch;
 mod fixes;
 mod hints;
 mod history;
+mod landmarks;
 mod mailbox;
 mod message;
 mod mining;
+mod overlaps;
 mod patch;
 mod paths;
 mod prerequisites;
@@ -18,11 +22,14 @@ mod store;
 pub mod testing;
 mod work_tree;
 
+pub use big_change::{ChangedFile, Hunk};
+pub use fetch::{FetchProgress, Fetcher};
 pub use fixes::{Fixes, UpstreamFix};
 pub use hints::{Hint, HintInputs};
 pub use history::{CommitRange, ListedCommit, RangeTooLong};
 pub use mailbox::Author;
 pub use mining::CommitWithDiff;
+pub use overlaps::Overlap;
 pub use patch::{Change, ChangeError, Overlay};
 pub use paths::{is_under, join, split, walk};
 pub use prerequisites::{BackportOptions, Series};

@@ -43,7 +43,7 @@ impl Author {
 type ChangeResult<T> = Result<std::result::Result<T, ChangeError>>;
 
 impl Store {
-    fn check_git2<T>(&self, made: std::result::Result<T, git2::Error>) -> Result<T> {
+    pub(crate) fn check_git2<T>(&self, made: std::result::Result<T, git2::Error>) -> Result<T> {
         made.map_err(|error| self.damaged(error.message()))
     }
 

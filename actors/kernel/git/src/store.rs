@@ -81,11 +81,18 @@ pub(crate) fn git_with_user_config() -> Command {
     git
 }
 
+/// A git command in a user's own repository. It does not search parent directories, because a
+/// subdirectory of a repository must not be taken for that repository.
+pub(crate) fn git_in(repo: &Path) -> Result<Command> {
+    let real = fs::canonicalize(repo).map_err(Error::file(repo))?;
+    let mut git = git_with_user_config();
+    git.arg("-C").arg(&real).env("GIT_CEILING_DIRECTORIES", real.parent().unwrap_or(&real));
+    Ok(git)
+}
+
 /// The files that are added or modified between two revisions of a user's checkout.
 pub fn changed_in(checkout: &Path, old: &str, new: &str, cancel: &Cancel) -> Result<Vec<String>> {
-    let real = fs::canonicalize(checkout).map_err(Error::file(checkout))?;
-    let mut git = git_with_user_config();
-    git.current_dir(&real).env("GIT_CEILING_DIRECTORIES", real.parent().unwrap_or(&real));
+    let mut git = git_in(checkout)?;
     git.args([
         "diff-tree",
         "-r",
@@ -127,10 +134,7 @@ impl Store {
     /// Opens a user's repository in place, which avoids copying its history. Call only read-only
     /// methods on the result, such as [`Self::commit`], [`Self::list`] and [`Self::fixes`].
     pub fn open_in_place(repo: &Path, cache: &Path, cancel: &Cancel) -> Result<Self> {
-        let real = fs::canonicalize(repo).map_err(Error::file(repo))?;
-        let mut git = git_with_user_config();
-        git.arg("-C").arg(&real).env("GIT_CEILING_DIRECTORIES", real.parent().unwrap_or(&real));
-        let found = run(git.args(["rev-parse", "--absolute-git-dir"]), b"", cancel)?;
+        let found = run(git_in(repo)?.args(["rev-parse", "--absolute-git-dir"]), b"", cancel)?;
         if !found.status.success() {
             let cause = message!(git_cannot_read_repository, repo, reason = found.failure_reason());
             return Err(Error::new(cause, message!(git_give_top_directory)));
@@ -160,43 +164,6 @@ impl Store {
         fs::canonicalize(self.path.join(common_dir.trim())).unwrap_or(self.path.clone())
     }
 
-    /// Fetches a branch, tag or commit from `repo`, and returns the hash of the commit.
-    pub fn pin(&self, repo: &str, revision: &str) -> Result<Hash> {
-        check_location(repo)?;
-        if revision.is_empty() || revision.starts_with(['-', '+']) || revision.contains([':', '*'])
-        {
-            return Err(self.unknown_revision(repo, revision));
-        }
-        if is_plain_tree(repo) {
-            return self.snapshot(repo, revision);
-        }
-        if Path::new(repo).is_dir() {
-            let mut git = git_with_user_config();
-            git.arg("-C").arg(repo);
-            // Stop git from searching parent directories: a subdirectory of a repository must not
-            // be taken for that repository.
-            let real = fs::canonicalize(repo).map_err(Error::file(Path::new(repo)))?;
-            git.env("GIT_CEILING_DIRECTORIES", real.parent().unwrap_or(&real));
-            let commit = self.resolve(git, revision)?;
-            let commit = commit.ok_or_else(|| self.unknown_revision(repo, revision))?;
-            self.ensure_fetched(repo, commit)?;
-            return Ok(commit);
-        }
-        let _lock = self.lock()?;
-        let is_hash = revision.len() >= 7 && revision.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let fetched = self.fetch(repo, &format!("+{revision}:refs/fetched/last"))?;
-        let commit = if fetched.status.success() {
-            self.resolve(self.git(), "refs/fetched/last")?
-        } else if is_hash && self.fetch(repo, "+refs/heads/*:refs/searched/*")?.status.success() {
-            self.resolve(self.git(), revision)?
-        } else {
-            None
-        };
-        let commit = commit.ok_or_else(|| self.unknown_revision(repo, revision))?;
-        self.read(&["update-ref", &format!("refs/pins/{commit}"), &commit.to_string()])?;
-        Ok(commit)
-    }
-
     /// Resolves a revision such as `HEAD~3`, with `tip` as `HEAD`. Returns `None` if the revision
     /// does not start with `HEAD`, or names no commit.
     pub fn resolve_relative(&self, tip: Hash, revision: &str) -> Result<Option<Hash>> {
@@ -204,53 +171,7 @@ impl Store {
         self.resolve(self.git(), &format!("{tip}{steps}"))
     }
 
-    /// Fetches `commit` from `repo`, unless the store already has it and all its ancestors.
-    pub fn ensure_fetched(&self, repo: &str, commit: Hash) -> Result<()> {
-        check_location(repo)?;
-        // A killed fetch may leave a commit without its ancestors, but never leaves a ref to it. So
-        // check that the commit is reachable from a ref.
-        let name = commit.to_string();
-        let unreachable = self.try_run(&["rev-list", "-1", &name, "--not", "--all"])?;
-        if unreachable.status.success() && unreachable.stdout.is_empty() {
-            return Ok(());
-        }
-        if is_plain_tree(repo) && self.snapshot(repo, "HEAD")? == commit {
-            return Ok(());
-        }
-        let _lock = self.lock()?;
-        let fetched = self.fetch(repo, &format!("+{commit}:refs/pins/{commit}"))?;
-        if fetched.status.success() {
-            return Ok(());
-        }
-        Err(Error::new(
-            message!(git_cannot_fetch, commit = name, repo, reason = fetched.failure_reason()),
-            message!(git_cannot_fetch_cure),
-        ))
-    }
-
-    fn fetch(&self, repo: &str, refspec: &str) -> Result<Output> {
-        self.remove_stale_files();
-        let mut git = git_with_user_config();
-        git.arg("--git-dir").arg(&self.path);
-        git.args(["fetch", "--quiet", "--no-tags", "--update-shallow"]);
-        git.args(refspec.contains('*').then_some("--prune"));
-        run(git.args(["--no-recurse-submodules", "--", repo, refspec]), b"", &self.cancel)
-    }
-
-    /// Removes the lock files and temporary files that a killed fetch left. The caller holds the
-    /// store's lock, so no fetch is running.
-    fn remove_stale_files(&self) {
-        for directory in ["", "refs/pins", "refs/fetched", "objects/pack"] {
-            for file in fs::read_dir(self.path.join(directory)).into_iter().flatten().flatten() {
-                let name = file.file_name().to_string_lossy().into_owned();
-                if name.ends_with(".lock") || name.starts_with("tmp_") {
-                    let _ = fs::remove_file(file.path());
-                }
-            }
-        }
-    }
-
-    fn resolve(&self, mut git: Command, revision: &str) -> Result<Option<Hash>> {
+    pub(crate) fn resolve(&self, mut git: Command, revision: &str) -> Result<Option<Hash>> {
         git.args(["rev-parse", "--quiet", "--verify", &format!("{revision}^{{commit}}")]);
         Ok(run(&mut git, b"", &self.cancel)?.text().trim().parse().ok())
     }
@@ -275,7 +196,7 @@ impl Store {
         Ok(listed.text().lines().filter_map(entry).collect())
     }
 
-    fn unknown_revision(&self, repo: &str, revision: &str) -> Error {
+    pub(crate) fn unknown_revision(&self, repo: &str, revision: &str) -> Error {
         let branches = match self.refs_of(repo, "--heads") {
             Ok(branches) => branches,
             Err(error) => return error,
@@ -370,32 +291,6 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::Sample;
-
-    #[test]
-    fn revisions_are_pinned_from_paths_and_urls() {
-        let sample = Sample::new();
-        let first = sample.commit("first", &[("a", "1")]);
-        sample.git(&["tag", "-a", "-m", "one", "v1"]);
-        let second = sample.commit("second", &[("a", "2")]);
-        for repo in [sample.repo(), format!("file://{}", sample.repo())] {
-            let pin = |revision: &str| sample.store.pin(&repo, revision).unwrap();
-            assert_eq!([pin("v1"), pin("main"), pin("HEAD")], [first, second, second]);
-            assert_eq!(pin(&first.to_string()[..12]), first);
-        }
-    }
-
-    #[test]
-    fn an_unknown_revision_error_lists_the_branches() {
-        let sample = Sample::new();
-        sample.commit("first", &[("dir/a", "1")]);
-        for revision in ["mian", "--upload-pack=x", "main:refs/x"] {
-            let error = sample.store.pin(&sample.repo(), revision).unwrap_err();
-            assert!(error.cure.to_string().ends_with("its branches are main"), "{}", error.cure);
-        }
-        let error = sample.store.pin(&format!("{}/dir", sample.repo()), "main").unwrap_err();
-        assert!(error.cause.to_string().starts_with("cannot read the repository"), "{error}");
-    }
 
     #[test]
     fn locations_with_secrets_or_options_are_refused() {

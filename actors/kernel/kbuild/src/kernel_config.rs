@@ -122,6 +122,7 @@ impl KernelSpec<'_> {
     fn required(&self) -> impl Iterator<Item = &str> {
         let of_arch = self.platform.arch.either(REQUIRED_ON_X86, REQUIRED_ON_ARM64);
         names([self.sanitizer.option(), REQUIRED, of_arch])
+            .filter(|it| !(self.overrides.without_ubsan && *it == "UBSAN"))
     }
 
     fn has_foundation(&self) -> bool {
@@ -156,6 +157,7 @@ impl KernelSpec<'_> {
     fn forced_off(&self) -> impl Iterator<Item = &str> {
         let others = Sanitizer::ALL.into_iter().filter(|it| *it != self.sanitizer);
         names([FORCED_OFF, self.sanitizer.conflicts()])
+            .chain(self.overrides.without_ubsan.then_some("UBSAN"))
             .chain(others.map(|it| -> &str { it.option() }))
     }
 

@@ -9,6 +9,7 @@ mod kconfig;
 mod kernel_config;
 mod make;
 mod makefile;
+mod old_kernels;
 mod overrides;
 mod prepared;
 mod sanitizer;

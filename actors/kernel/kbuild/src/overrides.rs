@@ -13,6 +13,8 @@ use abaci_git::{Hash, Store, digest};
 use abaci_process::{Cancel, Error, Result, run};
 use serde::Deserialize;
 
+use crate::old_kernels;
+
 /// A `[[build]]` table of the settings. The rule applies to the commits that meet all its
 /// conditions.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -33,7 +35,7 @@ pub struct BuildRule {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-pub struct KernelVersion([u32; 3]);
+pub struct KernelVersion(pub(crate) [u32; 3]);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
@@ -82,22 +84,27 @@ impl TryFrom<String> for MakeVariable {
     }
 }
 
-/// The combined effect of all the build rules that apply to one commit.
+/// The combined effect of ABACI's own build fixes, and of all the build rules that apply to one commit.
 #[derive(Clone, Debug, Default)]
 pub struct BuildOverrides {
     paths: Vec<PathBuf>,
     pub(crate) make: Vec<String>,
     pub(crate) patches: Vec<Vec<u8>>,
+    pub(crate) without_ubsan: bool,
 }
 
 pub fn build_overrides(store: &Store, rules: &[BuildRule], commit: Hash) -> Result<BuildOverrides> {
-    let mut overrides = BuildOverrides::default();
+    let version = KernelVersion::of(store, commit)?;
+    let mut overrides = BuildOverrides {
+        patches: old_kernels::build_fixes(store, version)?,
+        without_ubsan: old_kernels::distrusts_ubsan(version),
+        ..BuildOverrides::default()
+    };
     let has = |CommitHash(digits): &CommitHash| match store.resolve_prefix(digits.as_bytes())? {
         Some(other) => store.merge_base(other, commit).map(|base| base == Some(other)),
         None => Ok(false),
     };
     for rule in rules {
-        let version = version(store, commit)?;
         if rule.since.is_none_or(|since| version >= since)
             && rule.before.is_none_or(|before| version < before)
             && rule.has.as_ref().map_or(Ok(true), has)?
@@ -113,13 +120,22 @@ pub fn build_overrides(store: &Store, rules: &[BuildRule], commit: Hash) -> Resu
     Ok(overrides)
 }
 
-fn version(store: &Store, commit: Hash) -> Result<KernelVersion> {
-    let makefile = store.try_run(&["cat-file", "blob", &format!("{commit}:Makefile")])?.text();
-    Ok(KernelVersion(["VERSION", "PATCHLEVEL", "SUBLEVEL"].map(|name| {
-        let values =
-            makefile.lines().filter_map(|line| line.strip_prefix(name)?.trim().strip_prefix('='));
-        values.filter_map(|value| value.trim().parse().ok()).next().unwrap_or(0)
-    })))
+impl KernelVersion {
+    /// A series such as `6.1`.
+    pub fn series(self) -> String {
+        format!("{}.{}", self.0[0], self.0[1])
+    }
+
+    /// The version in a commit's Makefile. It is 0.0.0 if the tree is not Linux.
+    pub fn of(store: &Store, commit: Hash) -> Result<Self> {
+        let makefile = store.try_run(&["cat-file", "blob", &format!("{commit}:Makefile")])?.text();
+        Ok(Self(["VERSION", "PATCHLEVEL", "SUBLEVEL"].map(|name| {
+            let values = makefile
+                .lines()
+                .filter_map(|line| line.strip_prefix(name)?.trim().strip_prefix('='));
+            values.filter_map(|value| value.trim().parse().ok()).next().unwrap_or(0)
+        })))
+    }
 }
 
 /// Reads a build fix. If its `+++` header lines end in CRLF, the whole patch was converted on

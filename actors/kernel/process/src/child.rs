@@ -1,7 +1,7 @@
 //! Runs child processes that can be cancelled and that never outlive this process.
 
 use std::{
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     os::unix::process::CommandExt,
     process::{Child, Command, ExitStatus, Stdio},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -139,17 +139,33 @@ impl Output {
 /// Runs `command` to completion with `input` as standard input. A failure that is the host's fault,
 /// such as a full disk, is returned as `Err`. Any other failure shows only in [`Output::status`].
 pub fn run(command: &mut Command, input: &[u8], cancel: &Cancel) -> Result<Output> {
+    run_watching(command, input, cancel, |_| {})
+}
+
+/// Like [`run`], but calls `watch` each time that the command has written more to standard error.
+/// It gets all that has been written so far.
+pub fn run_watching(
+    command: &mut Command,
+    input: &[u8],
+    cancel: &Cancel,
+    watch: impl FnMut(&[u8]),
+) -> Result<Output> {
     command.env("LC_ALL", "C").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut group = ProcessGroup::spawn(command, cancel)?;
     let child = &mut group.child;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let (status, stdout, stderr) = thread::scope(|scope| {
         scope.spawn(move || stdin.map(|mut stdin| stdin.write_all(input)));
-        let (stdout, stderr) = (scope.spawn(|| drain(stdout)), scope.spawn(|| drain(stderr)));
-        let status = group.child.wait();
-        // Kill any background process that the command left, since it would hold the pipes open.
-        group.kill();
-        (status, stdout.join().unwrap_or_default(), stderr.join().unwrap_or_default())
+        let stdout = scope.spawn(|| drain(stdout, |_| {}));
+        let status = scope.spawn(|| {
+            let status = group.child.wait();
+            // Kill any background process that the command left, since it would hold the pipes open.
+            group.kill();
+            status
+        });
+        let stderr = drain(stderr, watch);
+        let status = status.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        (status, stdout.join().unwrap_or_default(), stderr)
     });
     cancel.check()?;
     let program = command.get_program().to_string_lossy();
@@ -165,12 +181,17 @@ pub fn run(command: &mut Command, input: &[u8], cancel: &Cancel) -> Result<Outpu
     }
 }
 
-fn drain(pipe: Option<impl Read>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    if let Some(mut pipe) = pipe {
-        let _ = pipe.read_to_end(&mut bytes);
+fn drain(pipe: Option<impl Read>, mut watch: impl FnMut(&[u8])) -> Vec<u8> {
+    let (mut bytes, mut chunk) = (Vec::new(), [0; 16 << 10]);
+    let Some(mut pipe) = pipe else { return bytes };
+    loop {
+        match pipe.read(&mut chunk) {
+            Ok(count @ 1..) => bytes.extend_from_slice(&chunk[..count]),
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            _ => return bytes,
+        }
+        watch(&bytes);
     }
-    bytes
 }
 
 #[cfg(test)]

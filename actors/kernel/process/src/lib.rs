@@ -8,6 +8,6 @@ mod error;
 mod platform;
 pub mod tools;
 
-pub use child::{Cancel, Output, ProcessGroup, run};
+pub use child::{Cancel, Output, ProcessGroup, run, run_watching};
 pub use error::{Error, Result};
 pub use platform::{Arch, Compiler, Platform};

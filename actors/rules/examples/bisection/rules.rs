@@ -1,8 +1,14 @@
 //! Runs the bisect actor's real rules on events, with a fake history answering their jobs.
 
+use std::convert::Infallible;
+
 use abaci_events::{job::*, *};
 use abaci_messages::Text;
-use abaci_rules::{Decision, SharedState, bisect::Bisect, decide, needs_another_run};
+use abaci_rules::{
+    Decision, SharedState,
+    bisect::{Bisect, search::Listing},
+    decide, needs_another_run,
+};
 
 use crate::fake_history::{COMMITS, FakeHistory, Run};
 
@@ -98,19 +104,16 @@ pub fn abaci(fake: &mut FakeHistory) -> Vec<usize> {
         others += u32::from(run == Run::Unrelated);
     }
     let (task, bug) = (TaskId::generate(), BugId::generate());
-    let mut log = Log::with_bug(task, bug, tally);
+    let (mut log, listing) = (Log::with_bug(task, bug, tally), listing(fake));
     while let Some(state) = log.shared_state.task(task).filter(|_| tally.crashes > 0) {
         let Some(Decision { subject, event, .. }) = decide(&Bisect, state).pop() else { break };
         log.append(subject.clone(), event.clone());
         match event {
             Event::JobRequested { job, work } => {
-                if let Work::ListHistory(_) = work {
-                    log.append(
-                        subject.clone(),
-                        Event::HistoryListed { job, commits: history(fake) },
-                    );
-                }
-                log.append(subject, Event::JobFinished { job, outcome: perform(fake, work) });
+                log.append(
+                    subject,
+                    Event::JobFinished { job, outcome: perform(fake, &listing, work) },
+                );
             }
             Event::CauseBisected { bisection, .. } => {
                 return match &bisection.finding {
@@ -124,18 +127,16 @@ pub fn abaci(fake: &mut FakeHistory) -> Vec<usize> {
     Vec::new()
 }
 
-fn history(fake: &FakeHistory) -> Vec<HistoryCommit> {
-    let listed = |at: usize| HistoryCommit {
-        commit: id(at),
-        parents: fake.parents[at].iter().filter_map(|it| (*it as u32).checked_sub(1)).collect(),
-        touches: false,
-        forks_from: None,
-        hint: if fake.hinted.contains(&at) { Hint::Function } else { Hint::None },
-    };
-    (1..=COMMITS).map(listed).collect()
+fn listing(fake: &FakeHistory) -> Listing {
+    let mut listing = Listing::starting_at(id(0));
+    for at in 1..=COMMITS {
+        let hint = if fake.hinted.contains(&at) { Hint::Function } else { Hint::None };
+        listing.push(id(at), fake.parents[at].clone(), None, hint);
+    }
+    listing
 }
 
-fn perform(fake: &mut FakeHistory, work: Work) -> Outcome {
+fn perform(fake: &mut FakeHistory, listing: &Listing, work: Work) -> Outcome {
     match work {
         Work::Build(work) if fake.build(number(&work.spec.commit), work.spec.patch.is_some()) => {
             let (image, config) = (
@@ -164,7 +165,14 @@ fn perform(fake: &mut FakeHistory, work: Work) -> Outcome {
         Work::Probe(work) => Probed(probe(fake, &work.0)).into(),
         Work::KeepSymbols(_) => SymbolsKept::default().into(),
         Work::ListLandmarks(_) => Landmarks { commits: vec![id(0)] }.into(),
-        Work::ListHistory(_) => HistoryListed::Listed { commits: COMMITS as u32 }.into(),
+        Work::ListHistory(_) => {
+            HistoryListed::Listed { commits: COMMITS as u32, listing: Some(fake_artifact(0)) }
+                .into()
+        }
+        Work::ChooseStep(work) => {
+            let Ok(step) = listing.step(&work.search, |_| Ok::<_, Infallible>(Vec::new()));
+            step.into()
+        }
         Work::LookUp(work) => {
             LookedUp(Commit { commit: work.commit, subject: String::new() }).into()
         }

@@ -1,28 +1,30 @@
 //! The steps that the cause search and the fix search share: list a range of commits, request runs,
 //! and report the result.
 
-use std::collections::BTreeMap;
-
 use abaci_events::{
-    Batch, Bisection, CommitId, Event, Finding, KernelSource, Overlay, PinnedRevision, Reproducer,
-    Tree, Verdict,
-    job::{CrashLeads, HistoryCommit, HistoryListed, KeepSymbols, ListHistory, LookUp},
+    Artifact, Batch, Bisection, CommitId, Event, Finding, KernelSource, Overlay, OverlayKind,
+    PinnedRevision, Reproducer, Tree, Verdict,
+    job::{
+        ChooseStep, Costs, CrashLeads, Direction, HistoryListed, KeepSymbols, ListHistory, LookUp,
+        Obstacle, Revision, SearchEnd, SearchState, StepChosen, Tried,
+    },
 };
 use abaci_messages::{Text, message};
 
 use crate::{
     Decisions,
-    bisect::search::{Costs, Direction, Position, Search, Step},
+    bisect::search::runs_to_clear,
     state::{
         case::Case,
         experiments::{CrashMatching, KernelRuns, TestResult},
     },
 };
 
-const MAX_SUSPECTS: usize = 64;
-/// The accepted chance that the fork point of a merged branch has the defect but passes all its
-/// runs.
-const MISS_AT_A_FORK: f64 = 0.05;
+/// Reading the hints of a longer range than this costs more than the builds that would shorten it.
+/// Two years of mainline are about 160,000 commits.
+pub(super) const LONG_RANGE: u32 = 200_000;
+/// The longest range that is searched, if it cannot be shortened.
+pub const LONGEST_RANGE: u32 = 2_000_000;
 /// How many frames of the faulting stack mark commits as likely suspects.
 const FAULT_FRAMES: usize = 3;
 /// How many frames of the allocation stack and of the free stack mark commits as likely suspects.
@@ -33,9 +35,8 @@ pub(super) struct Bisector<'o, 'a> {
     pub(super) case: &'a Case,
     pub(super) tree: &'a Tree,
     pub(super) matching: CrashMatching,
-    /// See [`Search::trusts_hints`]. Only a cause search trusts hints, because a revert can confirm
-    /// its result.
-    pub(super) trusts_hints: bool,
+    /// See [`SearchState::expects_revert`]. It applies only to a search for the cause.
+    pub(super) expects_revert: bool,
     reproducer: &'a Reproducer,
     leads: CrashLeads,
     /// The tested kernels that the result is based on.
@@ -46,14 +47,17 @@ pub(super) struct Bisector<'o, 'a> {
 pub(super) struct CommitRange<'a> {
     pub(super) repo: &'a PinnedRevision,
     pub(super) start: &'a CommitId,
-    pub(super) history: &'a [HistoryCommit],
+    pub(super) listing: &'a Artifact,
     pub(super) overlay: Option<Overlay>,
 }
 
 pub(super) enum RangeResult {
     Inside(Finding),
-    /// Every commit that could be tested has the defect.
-    Outside,
+    /// Every commit that could be tested has the defect. `furthest_crash` is the oldest commit
+    /// that crashed, or the newest in a fix search. It is `None` if only the known end did.
+    Outside {
+        furthest_crash: Option<CommitId>,
+    },
 }
 
 pub(super) fn unknown(reason: Text) -> Finding {
@@ -69,22 +73,23 @@ pub(super) fn kernel_source(
 }
 
 impl CommitRange<'_> {
-    fn commit(&self, at: Position) -> &CommitId {
-        at.checked_sub(1).map_or(self.start, |at| &self.history[at].commit)
+    /// What a kernel is to the search of this range. It is nothing if it has another overlay.
+    fn revision(&self, source: &KernelSource, direction: Direction) -> Option<Revision> {
+        let merged_with = match &source.overlay {
+            overlay if *overlay == self.overlay => None,
+            Some(it) if it.kind == OverlayKind::Merge && direction == Direction::Cause => {
+                Some(it.commit.clone())
+            }
+            _ => return None,
+        };
+        Some(Revision { commit: source.commit.clone(), merged_with })
     }
 
-    fn positions<'s>(
-        &self,
-        kernel_sources: impl Iterator<Item = &'s KernelSource>,
-    ) -> BTreeMap<&'s CommitId, Position> {
-        let own = kernel_sources.filter(|it| it.overlay == self.overlay);
-        let mut found = BTreeMap::from_iter(own.map(|it| (&it.commit, None)));
-        for at in 0..=self.history.len() {
-            if let Some(position) = found.get_mut(self.commit(at)) {
-                *position = Some(at);
-            }
-        }
-        found.into_iter().filter_map(|(commit, at)| Some((commit, at?))).collect()
+    fn kernel_source(&self, revision: &Revision) -> KernelSource {
+        let merge =
+            |commit| Overlay { kind: OverlayKind::Merge, repo: self.repo.repo.clone(), commit };
+        let overlay = revision.merged_with.clone().map(merge).or(self.overlay.clone());
+        kernel_source(self.repo, &revision.commit, overlay.as_ref())
     }
 }
 
@@ -121,27 +126,30 @@ impl<'o, 'a> Bisector<'o, 'a> {
         }
         let (leads, matching) = (CrashLeads { functions, files, sources }, CrashMatching::Normal);
         let consulted = Vec::new();
-        Some(Self { out, case, tree, matching, trusts_hints: true, reproducer, leads, consulted })
+        Some(Self { out, case, tree, matching, expects_revert: true, reproducer, leads, consulted })
     }
 
     /// Lists the commits that `newest` has and `without` lacks. The inner error says that there are
-    /// too many.
+    /// more than `limit`, and the inner `None` that there are none.
     pub(super) fn list(
         &mut self,
-        newest: &CommitId,
-        without: &CommitId,
+        [without, newest]: [&CommitId; 2],
         descending_from: Option<&CommitId>,
-    ) -> Option<Result<&'a [HistoryCommit], Text>> {
-        let (listed, job) = self.out.ask_with_state(ListHistory {
+        limit: u32,
+    ) -> Option<Result<Option<&'a Artifact>, Text>> {
+        let listed = self.out.ask(ListHistory {
             repos: [&self.tree.tip].into_iter().chain(&self.tree.upstream).cloned().collect(),
             newest: newest.clone(),
             without: without.clone(),
             descending_from: descending_from.cloned(),
             paths: self.tree.paths.clone(),
             leads: self.leads.clone(),
+            limit: Some(limit),
         })?;
         Some(match listed {
-            HistoryListed::Listed { .. } => Ok(&job.history),
+            HistoryListed::Listed { commits, listing } => {
+                Ok(listing.as_ref().filter(|_| *commits > 0))
+            }
             HistoryListed::TooLong { commits, limit } => {
                 Err(message!(bisect_range_too_long, commits, limit))
             }
@@ -160,7 +168,7 @@ impl<'o, 'a> Bisector<'o, 'a> {
     /// Runs the reproducer until it crashes, or until the chance of having missed the defect is at
     /// most `miss`.
     pub(super) fn test(&mut self, kernel_source: KernelSource, miss: f64) -> Option<Verdict> {
-        let enough = Search::runs_to_clear(self.reproducer.tally, miss);
+        let enough = runs_to_clear(self.reproducer.tally, miss);
         let passed = match self.result_so_far(&kernel_source) {
             Some(TestResult::Untestable) => return Some(Verdict::Untestable),
             Some(TestResult::Ran(tally)) if tally.crashes > 0 => return Some(Verdict::Crashes),
@@ -185,90 +193,86 @@ impl<'o, 'a> Bisector<'o, 'a> {
         None
     }
 
-    /// Takes the next step of a search in `range`. `outside` is the prior probability that every
+    /// Takes the next step of a search in `range`. `outside_ppm` is the prior probability that every
     /// commit in the range has the defect.
     pub(super) fn search(
         &mut self,
         range: &CommitRange<'_>,
         direction: Direction,
-        outside: f64,
+        outside_ppm: u32,
     ) -> Option<RangeResult> {
-        let bisection_runs = &self.case.bisection_runs;
-        let pending = bisection_runs.pending.values().map(|batch| &batch.kernel_source);
-        let pending = range.positions(pending).into_values().collect();
-        let positions =
-            range.positions(bisection_runs.kernels.iter().map(|runs| &runs.kernel_source));
-        let kernels = bisection_runs
-            .kernels
-            .iter()
-            .filter(|runs| runs.kernel_source.overlay == range.overlay);
-        let tried = kernels
-            .filter_map(|it| {
-                Some((
-                    *positions.get(&it.kernel_source.commit)?,
-                    self.result_so_far(&it.kernel_source)?,
-                ))
-            })
-            .collect();
-        let (history, measured, costs) = (range.history, self.reproducer.tally, self.costs());
-        let trusts_hints = self.trusts_hints && direction == Direction::Cause;
-        let search =
-            Search { history, direction, measured, tried, pending, costs, outside, trusts_hints };
-        let (reason, suspects) = match search.step() {
-            Step::Wait => return None,
-            Step::Run { at, runs } => {
-                return self.run(
-                    kernel_source(range.repo, range.commit(at), range.overlay.as_ref()),
-                    runs,
-                );
-            }
-            Step::Found { at: 0, .. } => return Some(RangeResult::Outside),
-            Step::Hidden(suspects) if suspects.contains(&0) => return Some(RangeResult::Outside),
-            Step::Found { at, confidence } => {
-                if let (Direction::Cause, Some(parent)) = (direction, &history[at - 1].forks_from)
-                    && self.test(kernel_source(range.repo, parent, None), MISS_AT_A_FORK)?
-                        == Verdict::Crashes
-                {
-                    let (start, fork) = (range.start.short(), parent.short());
-                    let reason = message!(bisect_returned_with_branch, start, fork);
-                    return Some(RangeResult::Inside(unknown(reason)));
-                }
-                let wanted =
-                    LookUp { repo: range.repo.repo.clone(), commit: range.commit(at).clone() };
-                let commit = self.out.ask(wanted)?.0.clone();
-                let confidence_ppm = ((confidence * 1e6) as u32).min(999_999);
-                return Some(RangeResult::Inside(Finding::Commit { commit, confidence_ppm }));
-            }
-            Step::Hidden(suspects) => {
-                (message!(bisect_suspects_untestable, count = suspects.len()), suspects)
-            }
-            Step::Unsettled(suspects) => {
-                (message!(bisect_out_of_runs, count = suspects.len()), suspects)
-            }
+        let (runs, cause) = (&self.case.bisection_runs, &self.case.cause);
+        // A fix search leaves out the kernels of the cause search, which are not in its range.
+        let is_relevant = |it: &&KernelRuns| {
+            let KernelSource { commit, overlay, .. } = &it.kernel_source;
+            let mut earlier = cause.iter().flat_map(|it| &it.experiments);
+            commit == range.start
+                || !earlier.any(|it| (&it.commit, &it.overlay) == (commit, overlay))
         };
-
-        let suspects = suspects.iter().take(MAX_SUSPECTS).map(|at| range.commit(*at).clone());
-        Some(RangeResult::Inside(Finding::Unknown { reason, suspects: suspects.collect() }))
+        let tried = runs.kernels.iter().filter(is_relevant).filter_map(|it| {
+            let revision = range.revision(&it.kernel_source, direction)?;
+            Some(Tried { revision, tally: it.tried(self.matching).tally() })
+        });
+        let tried = Vec::from_iter(tried);
+        let pending =
+            runs.pending.values().filter_map(|it| range.revision(&it.kernel_source, direction));
+        let search = SearchState {
+            direction,
+            measured: self.reproducer.tally,
+            costs: self.costs(),
+            outside_ppm,
+            expects_revert: self.expects_revert && direction == Direction::Cause,
+            is_noisy: false,
+            tried: tried.clone(),
+            pending: pending.collect(),
+        };
+        let (repo, listing) = (range.repo.repo.clone(), range.listing.clone());
+        let (end, places) =
+            match self.out.ask(ChooseStep { repo: repo.clone(), listing, search })? {
+                StepChosen::Wait => return None,
+                StepChosen::Run { revision, runs, .. } => {
+                    return self.run(range.kernel_source(revision), *runs);
+                }
+                StepChosen::End { end, places } => (end, places),
+            };
+        let mut crashing = Vec::new();
+        for Tried { revision, tally } in tried {
+            let place = places.get(&revision.commit);
+            if place.is_some() || revision.commit == *range.start {
+                self.result_so_far(&range.kernel_source(&revision));
+                crashing
+                    .extend(tally.filter(|it| it.crashes > 0).map(|_| (place, revision.commit)));
+            }
+        }
+        Some(RangeResult::Inside(match end {
+            SearchEnd::Found { commit, confidence_ppm, .. } => {
+                let commit = self.out.ask(LookUp { repo, commit: commit.clone() })?.0.clone();
+                Finding::Commit { commit, confidence_ppm: *confidence_ppm }
+            }
+            SearchEnd::Remaining { count, suspects, may_be_outside, obstacle }
+                if !may_be_outside || *obstacle == Obstacle::Limit =>
+            {
+                let reason = match obstacle {
+                    Obstacle::Untestable => message!(bisect_suspects_untestable, count),
+                    Obstacle::BrokenStretch => message!(bisect_broken_stretch, count),
+                    Obstacle::Limit => message!(bisect_out_of_runs, count),
+                };
+                Finding::Unknown { reason, suspects: suspects.clone() }
+            }
+            _ => {
+                let furthest = match direction {
+                    Direction::Cause => crashing.into_iter().min(),
+                    Direction::Fix => crashing.into_iter().max(),
+                };
+                return Some(RangeResult::Outside { furthest_crash: furthest.map(|it| it.1) });
+            }
+        }))
     }
 
     /// The costs in units of one run, assuming 3 minutes for a build and 6 seconds for a boot.
     fn costs(&self) -> Costs {
         let run_ms = 300 + 2 * self.reproducer.slowest_ms;
         Costs { build: (180_000 / run_ms).max(2) as u32, start: (6_000 / run_ms).min(4) as u32 }
-    }
-
-    /// The oldest commit in the range that crashed, or the newest in a fix search. If none crashed,
-    /// it is the end of the range that is known to fail.
-    pub(super) fn furthest_crash(&self, range: &CommitRange<'_>, direction: Direction) -> CommitId {
-        let crashes = |runs: &&KernelRuns| matches!(runs.tried(self.matching), TestResult::Ran(it) if it.crashes > 0);
-        let crashing =
-            self.case.bisection_runs.kernels.iter().filter(crashes).map(|runs| &runs.kernel_source);
-        let positions = range.positions(crashing).into_values();
-        let at = match direction {
-            Direction::Cause => positions.min().unwrap_or(range.history.len()),
-            Direction::Fix => positions.max().unwrap_or(0),
-        };
-        range.commit(at).clone()
     }
 
     /// Reports the finding with its experiments. Returns `None` while batches are still running, so

@@ -5,15 +5,14 @@
 
 use abaci_events::{
     BatchEnd, Bisection, Commit, CommitId, Finding, Overlay, OverlayKind, Verdict,
-    job::ListLandmarks,
+    job::{Direction, ListLandmarks},
 };
 use abaci_messages::message;
 
-use super::bisector::{Bisector, CommitRange, RangeResult, kernel_source, unknown};
-use crate::{
-    bisect::search::Direction,
-    state::experiments::{CrashMatching, TestResult},
+use super::bisector::{
+    Bisector, CommitRange, LONG_RANGE, LONGEST_RANGE, RangeResult, kernel_source, unknown,
 };
+use crate::state::experiments::{CrashMatching, TestResult};
 
 /// The accepted chance that a landmark has the defect but passes all its runs. It can be high,
 /// because the search retests a landmark that passed by luck.
@@ -21,8 +20,10 @@ const MISS_AT_A_LANDMARK: f64 = 0.05;
 /// The accepted chance that the kernel with the cause reverted has the defect but passes all its
 /// runs.
 const MISS_AT_A_REVERT: f64 = 0.002;
-/// The prior probability that a defect is older than the oldest landmark.
-const OLDER_THAN_HISTORY: f64 = 0.05;
+/// The prior probability that a defect is older than the oldest landmark, in parts per million.
+const OLDER_THAN_HISTORY: u32 = 50_000;
+/// The same for any other landmark, before it has been run.
+const OLDER_THAN_LANDMARK: u32 = 500_000;
 const MAX_UNTESTABLE_LANDMARKS: usize = 8;
 
 /// A finding, plus the oldest crashing commit if the cause is older than every testable commit.
@@ -36,10 +37,9 @@ type Conclusion = (Finding, Option<CommitId>);
 pub(super) fn find(mut bisector: Bisector<'_, '_>) -> Option<Bisection> {
     let mut normal = search(&mut bisector)?;
     let mut revert = revert(&mut bisector, &normal.0)?;
-    // Trusting hints saves runs on the parent of the cause. That is safe only if the revert
-    // confirms the result, so otherwise search again without trusting them.
+    // The first search saves tests, which is safe only if the revert confirms its result.
     if matches!(normal.0, Finding::Commit { .. }) && revert != Some(Verdict::Clean) {
-        bisector.trusts_hints = false;
+        bisector.expects_revert = false;
         normal = search(&mut bisector)?;
         revert = self::revert(&mut bisector, &normal.0)?;
     }
@@ -108,13 +108,10 @@ fn search(bisector: &mut Bisector<'_, '_>) -> Option<Conclusion> {
     // because of the original cause.
     if let Some(fix) = bisector.case.fixed_in.as_ref().filter(|fix| **fix != tip.commit)
         && bisector.test(kernel_source(tip, fix, None), MISS_AT_A_LANDMARK)? == Verdict::Clean
-        && let Ok(history @ [_, ..]) = bisector.list(&tip.commit, fix, Some(fix))?
+        && let Ok(Some(listing)) = bisector.list([fix, &tip.commit], Some(fix), LONG_RANGE)?
     {
-        return within(
-            bisector,
-            &CommitRange { repo: tip, start: fix, history, overlay: None },
-            0.5,
-        );
+        let range = CommitRange { repo: tip, start: fix, listing, overlay: None };
+        return within(bisector, &range, &tip.commit, OLDER_THAN_LANDMARK);
     }
     let upstream = bisector.tree.upstream.clone();
     let landmarks = &bisector.out.ask(ListLandmarks { tip: tip.clone(), upstream })?.commits;
@@ -125,15 +122,19 @@ fn search(bisector: &mut Bisector<'_, '_>) -> Option<Conclusion> {
     let (mut crashing, mut start) = bracket(bisector, landmarks)?;
     // The range ends at the tip unless that makes it too long to list. The search can then also
     // correct a landmark that crashed by chance.
-    let mut newest = &tip.commit;
+    let (mut newest, mut limit) = (&tip.commit, LONG_RANGE);
     loop {
-        let too_long = match bisector.list(newest, &landmarks[start], None)? {
-            Ok([]) => return Some((unknown(message!(bisect_empty_range)), None)),
-            Ok(history) => {
+        let too_long = match bisector.list([&landmarks[start], newest], None, limit)? {
+            Ok(None) => return Some((unknown(message!(bisect_empty_range)), None)),
+            Ok(Some(listing)) => {
                 let range =
-                    CommitRange { repo: tip, start: &landmarks[start], history, overlay: None };
-                let outside = if start + 1 == landmarks.len() { OLDER_THAN_HISTORY } else { 0.5 };
-                return within(bisector, &range, outside);
+                    CommitRange { repo: tip, start: &landmarks[start], listing, overlay: None };
+                let outside = if start + 1 == landmarks.len() {
+                    OLDER_THAN_HISTORY
+                } else {
+                    OLDER_THAN_LANDMARK
+                };
+                return within(bisector, &range, newest, outside);
             }
             Err(too_long) => too_long,
         };
@@ -145,6 +146,9 @@ fn search(bisector: &mut Bisector<'_, '_>) -> Option<Conclusion> {
             };
             let between = Vec::from_iter((crashing..start).filter(is_open));
             let Some(&middle) = between.get(between.len() / 2) else {
+                if std::mem::replace(&mut limit, LONGEST_RANGE) < LONGEST_RANGE {
+                    continue;
+                }
                 let reason = message!(
                     bisect_older_range_too_long,
                     commit = newest.short(),
@@ -194,12 +198,13 @@ fn bracket(bisector: &mut Bisector<'_, '_>, landmarks: &[CommitId]) -> Option<(u
 fn within(
     bisector: &mut Bisector<'_, '_>,
     range: &CommitRange<'_>,
-    outside: f64,
+    newest: &CommitId,
+    outside_ppm: u32,
 ) -> Option<Conclusion> {
-    Some(match bisector.search(range, Direction::Cause, outside)? {
+    Some(match bisector.search(range, Direction::Cause, outside_ppm)? {
         RangeResult::Inside(finding) => (finding, None),
-        RangeResult::Outside => {
-            let oldest = bisector.furthest_crash(range, Direction::Cause);
+        RangeResult::Outside { furthest_crash } => {
+            let oldest = furthest_crash.unwrap_or(newest.clone());
             let reason = match oldest == *range.start {
                 true => message!(bisect_in_first_commit, commit = oldest.short()),
                 false => message!(bisect_older_than_testable, commit = oldest.short()),

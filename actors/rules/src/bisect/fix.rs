@@ -2,11 +2,11 @@
 
 use abaci_events::{
     Bisection, CommitId, Finding, FixSearch, Overlay, OverlayKind, PinnedRevision, Verdict,
+    job::Direction,
 };
 use abaci_messages::{Text, message};
 
-use super::bisector::{Bisector, CommitRange, RangeResult, kernel_source, unknown};
-use crate::bisect::search::Direction;
+use super::bisector::{Bisector, CommitRange, LONGEST_RANGE, RangeResult, kernel_source, unknown};
 
 /// The accepted chance that the newest commit has the defect but passes all its runs. It can be
 /// high, because the search retests that commit if it passed by luck.
@@ -14,8 +14,8 @@ const MISS_AT_THE_NEWEST: f64 = 0.05;
 /// The accepted chance that the oldest commit has the defect but passes all its runs. It is low,
 /// because that commit is never retested.
 const MISS_AT_THE_OLDEST: f64 = 0.005;
-/// The prior probability that no commit in the range fixes the defect.
-const NEVER_FIXED: f64 = 0.5;
+/// The prior probability that no commit in the range fixes the defect, in parts per million.
+const NEVER_FIXED: u32 = 500_000;
 
 pub(super) fn find(mut bisector: Bisector<'_, '_>, search: &FixSearch) -> Option<Bisection> {
     let (upstream, since) = (bisector.tree.upstream.as_ref()?, &search.since);
@@ -125,14 +125,15 @@ fn between(
     descending_from: Option<&CommitId>,
     overlay: Option<Overlay>,
 ) -> Option<Finding> {
-    let range = match bisector.list(newest, &bisector.tree.tip.commit, descending_from)? {
-        Ok([]) => return Some(unknown(message!(bisect_no_later_commit))),
-        Ok(history) => CommitRange { repo, start, history, overlay },
-        Err(too_long) => return Some(unknown(too_long)),
-    };
+    let range =
+        match bisector.list([&bisector.tree.tip.commit, newest], descending_from, LONGEST_RANGE)? {
+            Ok(None) => return Some(unknown(message!(bisect_no_later_commit))),
+            Ok(Some(listing)) => CommitRange { repo, start, listing, overlay },
+            Err(too_long) => return Some(unknown(too_long)),
+        };
     Some(match bisector.search(&range, Direction::Fix, NEVER_FIXED)? {
         RangeResult::Inside(finding) => finding,
-        RangeResult::Outside => match bisector.furthest_crash(&range, Direction::Fix) {
+        RangeResult::Outside { furthest_crash } => match furthest_crash.unwrap_or(start.clone()) {
             crashing if crashing == *newest => unknown(message!(bisect_upstream_unfixed)),
             crashing => unknown(message!(bisect_upstream_unfixed_at, commit = crashing.short())),
         },

@@ -3,7 +3,8 @@
 //!
 //! - `search/next_commit.rs` picks the next commit to test, and how many times to run it.
 //! - `cause.rs` and `fix.rs` choose the range to search, and interpret the result.
-//! - `bisector.rs` connects both to `search/`, and publishes each chosen batch of runs.
+//! - `bisector.rs` asks for each step of `search/`, and publishes each chosen batch of runs. A step
+//!   is a job, because the commit graph is too large for the log.
 //! - `batches.rs` builds the kernel of a chosen batch and runs the reproducer.
 //!
 //! One event records that a batch was chosen, and another records its result. Each step of a search
@@ -17,6 +18,7 @@ pub mod search;
 
 use abaci_events::{Event, Source};
 use bisector::Bisector;
+pub use bisector::LONGEST_RANGE;
 use serde::{Deserialize, Serialize};
 
 use crate::{Decisions, Rules, bisect::search::MAX_PENDING, state::case::Case};

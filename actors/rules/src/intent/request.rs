@@ -72,8 +72,10 @@ impl ResolvedRequest {
         let default_engine =
             if options.syzlang.is_some() { EngineChoice::Builtin } else { EngineChoice::Auto };
         let named = options.targets.iter().map(|name| Subject::named(name));
+        let series =
+            tree.as_ref().zip(read.since.as_ref()).and_then(|(tree, it)| tree.series_of(it));
         let resolved = Self {
-            revision: revision.or(tree.as_ref().and_then(|tree| tree.branch.clone())),
+            revision: revision.or(series).or(tree.as_ref().and_then(|tree| tree.branch.clone())),
             // The `repo` of an operator's tree may itself be the name of a built-in tree.
             repo: tree.map(|tree| sentence::named(&tree.repo, &[]).unwrap_or(tree).repo).or(repo),
             since: read.since,

@@ -1,13 +1,14 @@
 //! Makes a patch from an existing commit with git: a backport of a fix, or a revert of the cause.
 
 use abaci_events::{
-    BuildSpec, Commit, Event, Fix, Patch, PatchKind, PinnedRevision, Rejection, UnusableStep,
+    BuildSpec, Commit, Event, Fix, FixVia, Narrowing, Patch, PatchKind, PinnedRevision, Rejection,
+    UnusableStep,
     job::{MakePatch, PatchMade, Prerequisites},
 };
 use abaci_messages::{Text, message};
 
 use super::{
-    model_patches,
+    model_patches, narrowing,
     verification::{self, CandidatePatch},
 };
 use crate::{Decisions, state::case::Case};
@@ -28,6 +29,14 @@ enum GitPatch {
 
 pub(super) fn backport(out: &mut Decisions<'_>, case: &Case, fix: &Fix) -> Option<Event> {
     let (upstream, of) = (out.task.tree()?.upstream.as_ref()?, &fix.commit);
+    let min_hunks = match fix.via {
+        FixVia::FixesTag => narrowing::BIG_TAGGED_COMMIT,
+        FixVia::Bisect => narrowing::BIG_COMMIT,
+    };
+    if let Some(it) = narrowing::narrow(out, case, PatchKind::Backport, (of, upstream), min_hunks)?
+    {
+        return Some(event(case, PatchKind::Backport, of, part(out, case, it)?));
+    }
     let known = fix.prerequisites.iter().map(|it| it.commit.clone()).collect();
     let excluded = case.maskings().map(|it| it.commit.commit.clone()).collect();
     let prerequisites = Prerequisites { known, failed_build: None, excluded };
@@ -48,9 +57,48 @@ pub(super) fn backport(out: &mut Decisions<'_>, case: &Case, fix: &Fix) -> Optio
     Some(event(case, PatchKind::Backport, of, picked))
 }
 
-pub(super) fn revert(out: &mut Decisions<'_>, case: &Case, cause: &Commit) -> Option<Event> {
+pub(super) fn revert(
+    out: &mut Decisions<'_>,
+    case: &Case,
+    cause: &Commit,
+    narrowing: Option<&Narrowing>,
+) -> Option<Event> {
     let (kind, tip) = (PatchKind::Revert, &out.task.tree()?.tip);
-    Some(event(case, kind, cause, pick(out, case, kind, cause, tip, Prerequisites::default())?))
+    let picked = match narrowing.filter(|it| it.found.is_some()) {
+        Some(narrowing) => part(out, case, narrowing)?,
+        None => pick(out, case, kind, cause, tip, Prerequisites::default())?,
+    };
+    Some(event(case, kind, cause, picked))
+}
+
+/// Verifies the part of a big commit. The patch does not name that commit as its own, because triage
+/// would then merge all the bugs that one release fixes.
+fn part(out: &mut Decisions<'_>, case: &Case, narrowing: &Narrowing) -> Option<GitPatch> {
+    let Some(found) = &narrowing.found else { return Some(GitPatch::Unusable(narrowing.text())) };
+    let commit = narrowing.of.commit.short();
+    let name = match narrowing.kind {
+        PatchKind::Revert => message!(repair_name_revert_part, commit),
+        _ => message!(repair_name_backport_part, commit),
+    };
+    verify(out, case, &narrowing.of, CandidatePatch::new(narrowing.kind, name, found.mail.clone()))
+}
+
+fn verify(
+    out: &mut Decisions<'_>,
+    case: &Case,
+    of: &Commit,
+    candidate: CandidatePatch,
+) -> Option<GitPatch> {
+    let candidate =
+        CandidatePatch { of: Some(of.commit.clone()), is_made_by_git: true, ..candidate };
+    let verdict = verification::verify(out, case, candidate, &[])?;
+    Some(match verdict.patch {
+        Some(patch) => GitPatch::Passed(patch.into()),
+        None => GitPatch::Rejected {
+            reason: verdict.attempt.failures().next()?.summary.clone(),
+            still_crashes: verdict.still_crashes,
+        },
+    })
 }
 
 fn event(case: &Case, kind: PatchKind, of: &Commit, picked: GitPatch) -> Event {
@@ -98,15 +146,10 @@ fn pick(
         PatchKind::Revert => message!(repair_name_revert, commit = of.commit.short()),
         _ => message!(repair_name_backport, commit = of.commit.short()),
     };
-    let candidate = CandidatePatch::new(kind, name, mail);
-    let candidate =
-        CandidatePatch { of: Some(of.commit.clone()), is_made_by_git: true, ..candidate };
-    let verdict = verification::verify(out, case, candidate, &[])?;
-    Some(match verdict.patch {
-        Some(patch) => GitPatch::Passed(Patch { of: of.clone(), prerequisites, ..patch }.into()),
-        None => GitPatch::Rejected {
-            reason: verdict.attempt.failures().next()?.summary.clone(),
-            still_crashes: verdict.still_crashes,
-        },
+    Some(match verify(out, case, of, CandidatePatch::new(kind, name, mail))? {
+        GitPatch::Passed(patch) => {
+            GitPatch::Passed(Patch { of: of.clone(), prerequisites, ..*patch }.into())
+        }
+        failed => failed,
     })
 }

@@ -3,12 +3,14 @@
 //!
 //! - `verification.rs` accepts or rejects every patch, whoever made it.
 //! - `backport_or_revert.rs` and `model_patches.rs` make the patches.
+//! - `narrowing.rs` finds the part of a big commit that is worth backporting or reverting.
 //! - `publishing.rs` opens pull requests.
 //! - `memory.rs` holds what the actor remembers between tasks.
 
 mod backport_or_revert;
 mod memory;
 mod model_patches;
+mod narrowing;
 mod publishing;
 mod verification;
 
@@ -48,7 +50,16 @@ fn next_step(out: &mut Decisions<'_>, case: &Case) -> Option<Event> {
         return Some(Event::RepairStarted { bug, setup: setup(out, case)? });
     } else if !given.is_empty() {
         return verify_given(out, case, given);
-    } else if let Some(fix) = case.untried_fix() {
+    }
+    // People want to know which part of a big cause is at fault, even if there is a fix.
+    let cause_part = match case.cause_commit() {
+        Some(cause) => {
+            let tip = &out.task.tree()?.tip;
+            narrowing::narrow(out, case, PatchKind::Revert, (cause, tip), narrowing::BIG_COMMIT)?
+        }
+        None => None,
+    };
+    if let Some(fix) = case.untried_fix() {
         return backport_or_revert::backport(out, case, fix);
     }
     let Some(no_model_patch) = &case.unwritten else {
@@ -61,7 +72,7 @@ fn next_step(out: &mut Decisions<'_>, case: &Case) -> Option<Event> {
     let no_revert = match case.cause_commit() {
         None => message!(repair_no_cause_to_revert),
         Some(cause) => match case.rejection(PatchKind::Revert, &cause.commit) {
-            None => return backport_or_revert::revert(out, case, cause),
+            None => return backport_or_revert::revert(out, case, cause, cause_part),
             Some(tried) => message!(repair_revert_failed, reason = tried.reason),
         },
     };

@@ -153,3 +153,19 @@ fn a_cause_that_does_not_build_upstream_is_no_proof_that_upstream_lacks_the_defe
     let case = finished_case(&fake, 1);
     assert_eq!((fix(&case), case.fix_bisection.unwrap().overlay), (Some((80, vec![])), None));
 }
+
+#[test]
+fn a_big_cause_and_a_big_fix_are_narrowed_and_the_patch_is_not_taken_for_the_whole_fix() {
+    let repair_tools = FakeRepairTools { are_commits_big: true, ..FakeRepairTools::default() };
+    let fake = FakeKernel { cause: 40, fix: Some(80), repair_tools, ..FakeKernel::default() };
+    let case = finished_case(&fake, 1);
+    let narrowed = case.narrowings.iter().map(|it| (it.kind, number(&it.of.commit), it.builds));
+    assert_eq!(
+        Vec::from_iter(narrowed),
+        [(PatchKind::Revert, 40, 2), (PatchKind::Backport, 80, 2)]
+    );
+    assert_eq!(fix(&case), Some((80, vec![])));
+    assert_ne!(case.verified_fix().unwrap().of, commit(80));
+    assert!(case.advice().unwrap().to_string().contains("taking 1 of the 2 hunks"));
+    assert!(case.revert_result().unwrap().to_string().starts_with("reverting 1 of the 2 hunks"));
+}

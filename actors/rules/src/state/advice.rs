@@ -9,6 +9,14 @@ impl Case {
     /// Which upstream commits to merge, and why.
     pub fn advice(&self) -> Option<Text> {
         let fix = self.fix()?;
+        if let Some(narrowing) = self.narrowing(PatchKind::Backport, &fix.commit.commit) {
+            let is_taken = self.patch.as_ref().is_some_and(|it| it.kind == PatchKind::Backport);
+            let advice = match is_taken {
+                true => message!(advice_take_part, fix = fix.commit),
+                false => message!(advice_merge, fix = fix.commit),
+            };
+            return Some(Text::clauses([advice, narrowing.text()]));
+        }
         let mut advice = match &fix.prerequisites[..] {
             [] => message!(advice_merge, fix = fix.commit),
             prerequisites => message!(advice_merge_after, fix = fix.commit, prerequisites),
@@ -58,9 +66,12 @@ impl Case {
         })
     }
 
-    /// The result of reverting the cause on the kernel under test.
+    /// The result of reverting the cause on the kernel under test, or only a part of it if it is big.
     pub fn revert_result(&self) -> Option<Text> {
-        self.cause_commit()?;
+        let narrowing = self.narrowing(PatchKind::Revert, &self.cause_commit()?.commit);
+        if let Some(narrowing) = narrowing.filter(|it| it.found.is_some()) {
+            return Some(narrowing.text());
+        }
         Some(match self.cause.as_ref()?.revert? {
             Verdict::Clean => message!(advice_revert_stops_crash),
             Verdict::Crashes => {

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
     Attempt, Bisection, BugId, Card, CommitId, CrashInstance, Event, EventId, Experiment, Fix,
-    FixSearch, FixVia, JobId, Judgement, Location, Patch, PatchKind, PriorStatus, Provenance,
-    Record, Rejection, RepairContext, RepairSetup, Reproducer, Review, TaggedFix, VariantId,
-    Verdict,
+    FixSearch, FixVia, JobId, Judgement, Location, Narrowing, Patch, PatchKind, PriorStatus,
+    Provenance, Record, Rejection, RepairContext, RepairSetup, Reproducer, Review, TaggedFix,
+    VariantId, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,8 @@ pub struct Case {
     pub masked_bisection: Option<Bisection>,
     /// The upstream fixes that were offered to the repair actor, in order.
     pub fixes: Vec<Fix>,
+    /// The searches inside a big cause or a big fix.
+    pub narrowings: Vec<Narrowing>,
     /// Why upstream has no further fix to offer.
     pub exhausted: Option<Text>,
     pub repair_setup: Option<RepairSetup>,
@@ -113,6 +115,7 @@ impl Case {
             masked_bisection: None,
             fix_bisection: None,
             fixes: Vec::new(),
+            narrowings: Vec::new(),
             exhausted: None,
             repair_setup: None,
             repair_context: None,
@@ -165,6 +168,7 @@ impl Case {
             Event::ExperimentFinished { observation, .. } => {
                 self.bisection_runs.observe(observation)
             }
+            Event::CommitNarrowed { narrowing, .. } => self.narrowings.push(narrowing),
             Event::FixesListed { fixes, .. } => self.tagged = Some(fixes),
             Event::FixReviewed { review, .. } => self.reviews.push(review),
             Event::FixBisectionRequested { search, .. } => {
@@ -221,6 +225,10 @@ impl Case {
             .iter()
             .map(|runs| runs.experiment(CrashMatching::Normal, title))
             .collect()
+    }
+
+    pub(crate) fn narrowing(&self, kind: PatchKind, of: &CommitId) -> Option<&Narrowing> {
+        self.narrowings.iter().find(|it| it.kind == kind && it.of.commit == *of)
     }
 
     pub fn review(&self, of: &CommitId) -> Option<&Review> {

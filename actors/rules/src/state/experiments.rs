@@ -130,7 +130,21 @@ impl KernelRuns {
 
 /// What the runs on one kernel have shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TestResult {
+pub(crate) enum TestResult {
     Ran(Tally),
     Untestable,
+}
+
+impl TestResult {
+    pub(crate) fn tally(self) -> Option<Tally> {
+        match self {
+            Self::Ran(tally) => Some(tally),
+            Self::Untestable => None,
+        }
+    }
+
+    /// The number of runs, if the kernel could be tested and never crashed.
+    pub(crate) fn clean_runs(self) -> Option<u32> {
+        self.tally().filter(|it| it.crashes == 0).map(|it| it.runs)
+    }
 }

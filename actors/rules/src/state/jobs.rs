@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct JobState {
     pub work: Work,
     pub progress: Progress,
+    /// The commits that the job listed. Only logs of rules before version 8 have any.
     pub history: Vec<HistoryCommit>,
     /// The job's latest event.
     pub latest: EventId,

@@ -20,3 +20,6 @@ event_duplicate_key = a JSON key appears twice: { $error }
 event_digest_mismatch = its content does not match its digest
 event_newer_format = it is in format { $format }, and this release reads formats up to { $newest }
 event_wrong_subject = it is not an ABACI event (it does not belong on its subject)
+event_narrowing_failed = no set of the { $total } hunks of { $commit } was seen to stop the crash, in { $builds } builds
+event_cause_narrowed = reverting { $hunks } of the { $total } hunks of { $commit } stops the crash, as { $builds } builds showed: { $places }
+event_fix_narrowed = taking { $hunks } of the { $total } hunks of { $commit } stops the crash, as { $builds } builds showed: { $places }

@@ -50,3 +50,7 @@ demo_invalid_scenario = the scenario is not valid: { $problem }
 demo_invalid_scenario_cure = correct the scenario
 demo_unknown_branch = no branch { $name }
 demo_unknown_feature = no feature { $name }
+git_download_broke = the download from { $repo } broke { $attempts } times: { $reason }
+git_download_broke_cure = try again, or clone the repository yourself and give its path
+git_partial_clone = { $repo } is a partial clone, so its files must come from its remote: { $reason }
+git_partial_clone_cure = make the remote reachable from this host, or give a full clone

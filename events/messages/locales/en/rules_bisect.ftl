@@ -32,3 +32,4 @@ fixmatch_no_upstream = no upstream was named
 fixmatch_no_common_history = upstream shares no history with this tree
 fixmatch_only_masks = upstream only masks the crash
 fixmatch_fix_insufficient = upstream's fix does not work here by itself
+bisect_broken_stretch = { $count } commits remain, and so many of them in a row cannot be tested that the others were not tried

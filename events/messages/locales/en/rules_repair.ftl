@@ -37,3 +37,6 @@ repair_evidence_patch = Patch: { $summary }
 repair_evidence_stage = Stage { $stage }
 repair_evidence_check = {"  "}{ $check }
 repair_evidence_recipients = Recipients: { $recipients }
+repair_name_backport_part = backport of a part of { $commit }
+repair_name_revert_part = revert of a part of { $commit }
+advice_take_part = take the patch, which has only the needed hunks of { $fix }

@@ -34,3 +34,7 @@ show_delivery_gone = the receiver asked for no more deliveries
 show_runs_crashed = { $crashes } of { $runs } runs crashed
 show_recheck = on { $commit }: { $result }
 show_last_round_failed = in the last round, { $failure }
+show_fetch_progress = the fetch has received { $percent }% of its objects{ $attempt ->
+        [1] {""}
+       *[other] , in attempt { $attempt }
+    }

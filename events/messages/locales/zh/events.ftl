@@ -33,3 +33,6 @@ event_duplicate_key = JSON 键重复出现：{ $error }
 event_digest_mismatch = 它的内容与摘要不符
 event_newer_format = 它的格式版本为 { $format }，而当前版本最高只能读取格式 { $newest }
 event_wrong_subject = 它不是 ABACI 事件（它不属于所在的 NATS 主题）
+event_narrowing_failed = 经过 { $builds } 次构建，在 { $commit } 的 { $total } 个 hunk 中没有找到能消除崩溃的组合
+event_cause_narrowed = { $builds } 次构建表明，回退 { $commit } 的 { $total } 个 hunk 中的 { $hunks } 个即可消除崩溃：{ $places }
+event_fix_narrowed = { $builds } 次构建表明，合入 { $commit } 的 { $total } 个 hunk 中的 { $hunks } 个即可消除崩溃：{ $places }

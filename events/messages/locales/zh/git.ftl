@@ -50,3 +50,7 @@ demo_invalid_scenario = 场景无效：{ $problem }
 demo_invalid_scenario_cure = 请修正该场景
 demo_unknown_branch = 没有分支 { $name }
 demo_unknown_feature = 没有特性 { $name }
+git_download_broke = 从 { $repo } 下载时中断了 { $attempts } 次：{ $reason }
+git_download_broke_cure = 请重试，或自行克隆该仓库后给出其路径
+git_partial_clone = { $repo } 是部分克隆，其文件须从远端获取：{ $reason }
+git_partial_clone_cure = 请让本机能访问该远端，或给出完整的克隆

@@ -26,3 +26,4 @@ fixmatch_no_upstream = 没有指定上游
 fixmatch_no_common_history = 上游与本代码树没有共同的历史
 fixmatch_only_masks = 上游只是掩盖了崩溃
 fixmatch_fix_insufficient = 上游的修复单独用在本代码树上不起作用
+bisect_broken_stretch = 还剩 { $count } 个提交；其中连续多个无法测试，因此其余的没有再试

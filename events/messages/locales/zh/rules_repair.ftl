@@ -34,3 +34,6 @@ repair_evidence_patch = 补丁：{ $summary }
 repair_evidence_stage = 第 { $stage } 阶段
 repair_evidence_check = {"  "}{ $check }
 repair_evidence_recipients = 收件人：{ $recipients }
+repair_name_backport_part = 回合 { $commit } 的一部分
+repair_name_revert_part = 回退 { $commit } 的一部分
+advice_take_part = 合入补丁，其中只含 { $fix } 里必需的 hunk

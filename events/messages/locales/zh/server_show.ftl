@@ -32,3 +32,7 @@ show_delivery_gone = 目标已要求停止推送
 show_runs_crashed = { $runs } 次运行中崩溃 { $crashes } 次
 show_recheck = 在 { $commit } 上：{ $result }
 show_last_round_failed = 上一轮中，{ $failure }
+show_fetch_progress = 已拉取 { $percent }% 的对象{ $attempt ->
+        [1] {""}
+       *[other] （第 { $attempt } 次尝试）
+    }

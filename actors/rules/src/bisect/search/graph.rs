@@ -1,8 +1,8 @@
 //! Which commits have the defect under each answer, and the prior probability of each answer.
 
-use abaci_events::job::{Hint, HistoryCommit};
+use abaci_events::job::{Direction, Hint};
 
-use super::{Direction, Position};
+use super::{History, Position};
 
 /// The share of the prior probability for each hint. A share is spread evenly over the commits with
 /// that hint or a stronger one. It is dropped if there are no such commits.
@@ -15,13 +15,13 @@ const PRIOR_SHARES: [(Hint, f64); 5] = [
 ];
 
 pub(super) struct Graph<'a> {
-    history: &'a [HistoryCommit],
+    history: &'a History,
     direction: Direction,
     has_hints: bool,
 }
 
 impl<'a> Graph<'a> {
-    pub(super) fn of(history: &'a [HistoryCommit], direction: Direction) -> Self {
+    pub(super) fn of(history: &'a History, direction: Direction) -> Self {
         Self { history, direction, has_hints: true }
     }
 
@@ -29,28 +29,16 @@ impl<'a> Graph<'a> {
         Self { has_hints: false, ..self }
     }
 
-    pub(super) fn last(&self) -> Position {
-        self.history.len()
-    }
-
-    /// The parents of a commit. Commit 0 stands for everything before the history.
-    pub(super) fn parents(&self, at: Position) -> impl Iterator<Item = Position> + use<'a> {
-        let listed = at.checked_sub(1).map_or(&[][..], |at| &self.history[at].parents);
-        let outside = (at > 0 && listed.is_empty()).then_some(0);
-        let listed = listed.iter().map(|parent| *parent as usize + 1);
-        listed.filter(move |parent| *parent < at).chain(outside)
-    }
-
     /// For each answer, a bit mask of the `commits` that have the defect under that answer. There
     /// may be at most 64 commits.
     pub(super) fn defective(&self, commits: &[Position]) -> Vec<u64> {
-        let (mut reach, mut all) = (vec![0; self.last() + 1], 0);
+        let (mut reach, mut all) = (vec![0; self.history.last() + 1], 0);
         for (bit, &commit) in commits.iter().enumerate().take(64) {
             reach[commit] |= 1 << bit;
             all |= 1 << bit;
         }
         for at in (1..=commits.iter().copied().max().unwrap_or(0)).rev() {
-            for parent in self.parents(at) {
+            for parent in self.history.parents(at) {
                 reach[parent] |= reach[at];
             }
         }
@@ -62,13 +50,9 @@ impl<'a> Graph<'a> {
     }
 
     pub(super) fn prior(&self, outside: f64) -> Vec<f64> {
-        let hint = |it: &HistoryCommit| match it.hint {
-            _ if !self.has_hints => Hint::None,
-            Hint::None if it.touches => Hint::Target,
-            hint => hint,
-        };
+        let hint = |it: &Hint| if self.has_hints { *it } else { Hint::None };
         let mut counts = [0.0; PRIOR_SHARES.len()];
-        for commit in self.history {
+        for commit in &self.history.hints {
             counts[..=hint(commit) as usize].iter_mut().for_each(|count| *count += 1.0);
         }
         let (mut weights, mut weight, mut total) = ([0.0; PRIOR_SHARES.len()], 0.0, 0.0);
@@ -77,7 +61,7 @@ impl<'a> Graph<'a> {
             weights[hint as usize] = weight;
         }
         let scale = (1.0 - outside) / total;
-        let inside = self.history.iter().map(|commit| weights[hint(commit) as usize] * scale);
+        let inside = self.history.hints.iter().map(|commit| weights[hint(commit) as usize] * scale);
         [outside].into_iter().chain(inside).collect()
     }
 }

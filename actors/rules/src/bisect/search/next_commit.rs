@@ -4,12 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    CONFIDENCE, Position, Search, Step,
+    CONFIDENCE, History, Position,
     graph::Graph,
     posterior::{Posterior, equal_ranges},
     rates::Forecast,
+    round::{Round, RoundStep},
+    testability::testable_chances,
 };
-use crate::state::experiments::TestResult;
 
 const BATCH_SIZES: [u32; 14] = [1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64, 100];
 /// Untested commits are considered at this many quantiles of the answer's probability distribution.
@@ -22,18 +23,15 @@ const MIN_SPECULATIVE_GAIN: f64 = 0.15;
 /// The cap on a build's cost, in runs. Unless failures are rare, a higher cost makes the search
 /// spend many more runs and saves almost no builds.
 const MAX_BUILD_COST: f64 = 11.0;
-/// After this many untestable commits with no testable one between them, all commits between them
-/// are assumed to be untestable.
-const MIN_BROKEN_STRETCH: usize = 6;
 
 /// Chooses the next batch. If `group` is given, only untested commits that tell its answers apart
 /// are considered.
 pub(super) fn choose(
-    search: &Search<'_>,
+    round: &Round<'_>,
     graph: &Graph<'_>,
     posterior: &Posterior,
     group: Option<&[Position]>,
-) -> Option<Step> {
+) -> Option<RoundStep> {
     let mut chances = posterior.chances.clone();
     if let Some(group) = group {
         let total: f64 = group.iter().map(|at| posterior.chances[*at]).sum();
@@ -41,35 +39,36 @@ pub(super) fn choose(
         group.iter().for_each(|at| chances[*at] = posterior.chances[*at] / total);
     }
     let top = (0..chances.len()).max_by(|a, b| chances[*a].total_cmp(&chances[*b]))?;
-    let testable_chances = testable_chances(search);
-    let mut commits = candidates(graph, &chances, &testable_chances, group.unwrap_or(&[top]));
-    let is_idle = |at: &Position| group.is_none() && !search.pending.contains(at);
-    commits.extend(search.tallies().map(|it| it.0).filter(is_idle));
+    let testable_chances = testable_chances(round);
+    let mut commits =
+        candidates(round.history, &chances, &testable_chances, group.unwrap_or(&[top]));
+    let is_idle = |at: &Position| group.is_none() && !round.pending.contains(at);
+    commits.extend(round.tallies().map(|it| it.0).filter(is_idle));
 
     let forecasts = |commit| {
         let distributions = posterior.distributions(commit);
         BATCH_SIZES.map(|runs| [0, 1].map(|side| distributions[side].forecast(runs)))
     };
-    let (of_new, pending) = (forecasts(None), graph.defective(&search.pending));
+    let (of_new, pending) = (forecasts(None), graph.defective(&round.pending));
     let rate = of_new[0][1].fails;
-    let build = f64::from(search.costs.build).min(MAX_BUILD_COST.max(3.0 / (rate * rate)));
+    let build = f64::from(round.state.costs.build).min(MAX_BUILD_COST.max(3.0 / (rate * rate)));
     let mut best = (0.0, None);
     for commits in commits.chunks(64) {
         let splits = splits(&chances, &pending, &graph.defective(commits), commits.len());
         for (&at, split) in commits.iter().zip(splits) {
-            let (is_new, defective) = (search.is_new(at), split.iter().map(|it| it.1).sum::<f64>());
+            let (is_new, defective) = (round.is_new(at), split.iter().map(|it| it.1).sum::<f64>());
             if !split.iter().any(|(all, part)| part.min(all - part) > MIN_GAIN) {
                 continue;
             }
             let (forecasts, testable) =
                 if is_new { (of_new, testable_chances[at]) } else { (forecasts(Some(at)), 1.0) };
-            let fixed = f64::from(search.costs.start) + if is_new { build } else { 0.0 };
+            let fixed = f64::from(round.state.costs.start) + if is_new { build } else { 0.0 };
             for (runs, [without, with]) in BATCH_SIZES.into_iter().zip(forecasts) {
                 let bits =
                     split.iter().map(|(all, part)| all * information(part / all, without, with));
                 let gain = testable * bits.sum::<f64>();
                 let cost = fixed + defective * with.runs + (1.0 - defective) * without.runs;
-                let is_speculative = is_new && !search.pending.is_empty();
+                let is_speculative = is_new && !round.pending.is_empty();
                 let least = if is_speculative { MIN_SPECULATIVE_GAIN } else { 0.0 };
                 if gain > least && gain / cost > best.0 {
                     best = (gain / cost, Some((at, runs)));
@@ -80,12 +79,13 @@ pub(super) fn choose(
     let (at, mut runs) = best.1?;
     // The last good commit needs many clean runs in the end, and one long batch is cheaper than two
     // short ones.
-    let is_top_or_parent = at == top || graph.parents(top).any(|parent| parent == at);
-    if search.is_new(at) && is_top_or_parent && chances[top] > 0.4 {
-        runs = runs
-            .max(posterior.rates().runs_to_clear(1.0 - CONFIDENCE).min(runs + search.costs.start));
+    let is_top_or_parent = at == top || round.history.parents(top).any(|parent| parent == at);
+    if round.is_new(at) && is_top_or_parent && chances[top] > 0.4 {
+        runs = runs.max(
+            posterior.rates().runs_to_clear(1.0 - CONFIDENCE).min(runs + round.state.costs.start),
+        );
     }
-    Some(Step::Run { at, runs })
+    Some(RoundStep::Run { at, runs })
 }
 
 /// The expected information, in bits, from a batch on a commit that has the defect with probability
@@ -123,55 +123,25 @@ fn splits(
 
 /// The untested commits at and next to each quantile, and next to a sample of `likeliest`.
 fn candidates(
-    graph: &Graph<'_>,
+    history: &History,
     chances: &[f64],
     testable_chances: &[f64],
     likeliest: &[Position],
 ) -> Vec<Position> {
-    let (mut marks, mut sum) = (vec![likeliest[0], 0, graph.last()], 0.0);
+    let (mut marks, mut sum) = (vec![likeliest[0], 0, history.last()], 0.0);
     for (at, chance) in chances.iter().enumerate() {
         let quantile = |sum: f64| (sum * QUANTILES as f64) as usize;
         marks.extend((quantile(sum + chance) > quantile(sum)).then_some(at));
         sum += chance;
     }
-    marks.extend(likeliest.iter().step_by(likeliest.len().div_ceil(QUANTILES / 2)));
     let is_open = |at: &Position| testable_chances[*at] > 0.0;
+    let open = Vec::from_iter(likeliest.iter().copied().filter(is_open));
+    marks.extend(open.iter().step_by(open.len().div_ceil(QUANTILES / 2).max(1)));
     let mut commits = BTreeSet::new();
     for mark in marks {
-        commits.extend(graph.parents(mark).filter(is_open));
+        commits.extend(history.parents(mark).filter(is_open));
         commits.extend((0..=mark).rev().find(is_open));
-        commits.extend((mark..=graph.last()).find(is_open));
+        commits.extend((mark..=history.last()).find(is_open));
     }
     Vec::from_iter(commits)
-}
-
-/// The probability that each untested commit is testable, estimated from its tested neighbours in
-/// the history. Broken commits usually come in stretches.
-fn testable_chances(search: &Search<'_>) -> Vec<f64> {
-    let mut testable_chances = vec![1.0; search.history.len() + 1];
-    let mut tried = BTreeMap::from_iter(
-        search.tried.iter().map(|(at, it)| (*at, *it == TestResult::Untestable)),
-    );
-    tried.insert(search.known_failing(), false);
-    tried.entry(0).or_default();
-    tried.entry(search.history.len()).or_default();
-    let tried = Vec::from_iter(tried);
-    for (at, pair) in tried.windows(2).enumerate() {
-        let [(left, is_left_broken), (right, is_right_broken)] = [pair[0], pair[1]];
-        let in_a_row = tried[..=at].iter().rev().take_while(|it| it.1).count()
-            + tried[at + 1..].iter().take_while(|it| it.1).count();
-        for (steps, testable) in testable_chances[left..right].iter_mut().enumerate() {
-            let rightward = steps as f64 / (right - left) as f64;
-            *testable = match (is_left_broken, is_right_broken) {
-                (false, false) => break,
-                (true, true) if in_a_row >= MIN_BROKEN_STRETCH => 0.0,
-                (true, true) => 1.0 / f64::from(1 << in_a_row),
-                (true, false) => 0.5 + 0.5 * rightward,
-                (false, true) => 1.0 - 0.5 * rightward,
-            };
-        }
-    }
-    let taken = search.tried.keys().chain(&search.pending).copied().chain([search.known_failing()]);
-    taken.for_each(|at| testable_chances[at] = 0.0);
-    testable_chances
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use abaci_events::Tally;
 
 use super::{
-    CONFIDENCE, Position, Search,
+    CONFIDENCE, Position,
     graph::Graph,
-    rates::{self, Behaviour, RateDistribution, likelihood},
+    rates::{self, Behaviour, RateDistribution},
+    round::Round,
 };
 use crate::state::experiments::TestResult;
 
@@ -29,23 +30,22 @@ pub(super) struct Posterior {
 }
 
 impl Posterior {
-    pub(super) fn of(search: &Search<'_>, graph: &Graph<'_>) -> Self {
-        let tallies: Vec<(Position, Tally)> = search.tallies().take(64).collect();
+    pub(super) fn of(round: &Round<'_>, graph: &Graph<'_>) -> Self {
+        let tallies: Vec<(Position, Tally)> = round.tallies().take(64).collect();
         let keys = graph.defective(&Vec::from_iter(tallies.iter().map(|it| it.0)));
-        let measured = match search.tried.get(&search.known_failing()) {
-            Some(TestResult::Ran(more)) => search.measured + *more,
-            _ => search.measured,
+        let measured = match round.tried.get(&round.known_failing()) {
+            Some(TestResult::Ran(more)) => round.state.measured + *more,
+            _ => round.state.measured,
         };
-        let (behaviours, start): (Vec<_>, Vec<_>) = rates::behaviours(measured).into_iter().unzip();
+        let (behaviours, start): (Vec<_>, Vec<_>) =
+            rates::behaviours(measured, round.state.is_noisy).into_iter().unzip();
         let explains = |&(_, tally): &(Position, Tally)| {
-            let without = |it: &Behaviour| likelihood(it.noise, tally);
-            let with = |it: &Behaviour| it.rates(tally).iter().map(|it| it.1).sum();
-            let both = behaviours.iter().map(|it| [without(it), with(it)]);
+            let both = behaviours.iter().map(|it| it.likelihoods(tally));
             Vec::from_iter(both.map(|it| it.map(|it: f64| it.max(MIN_LIKELIHOOD))))
         };
         let explained: Vec<Vec<[f64; 2]>> = tallies.iter().map(explains).collect();
 
-        let mut chances = graph.prior(search.outside);
+        let mut chances = graph.prior(round.outside);
         let mut priors = BTreeMap::<u64, f64>::new();
         for (key, run) in equal_ranges(&keys) {
             *priors.entry(key).or_default() += chances[run].iter().sum::<f64>();
@@ -100,24 +100,37 @@ impl Posterior {
         with
     }
 
+    /// How many times likelier a commit's runs are if it lacks the defect than if it has it.
+    pub(super) fn odds_of_clean(&self, tally: Tally) -> f64 {
+        let (mut without, mut with) = (0.0, f64::MIN_POSITIVE);
+        for (at, behaviour) in self.behaviours.iter().enumerate() {
+            let chance: f64 = self.groups.values().map(|joint| joint[at]).sum();
+            let likelihoods = behaviour.likelihoods(tally);
+            (without, with) = (without + chance * likelihoods[0], with + chance * likelihoods[1]);
+        }
+        without / with
+    }
+
     /// The distributions of a commit's failure rate: first if it lacks the defect, then if it has
     /// it. `None` stands for an untested commit.
     pub(super) fn distributions(&self, commit: Option<Position>) -> [RateDistribution; 2] {
         let bit = self.tallies.iter().position(|it| Some(it.0) == commit);
         let tally = bit.map_or(Tally::default(), |bit| self.tallies[bit].1);
-        let [mut without, mut with] = [RateDistribution::default(), RateDistribution::default()];
+        let mut sides = [RateDistribution::default(), RateDistribution::default()];
         for (at, behaviour) in self.behaviours.iter().enumerate() {
             let chance = |side| {
                 let groups = self.groups.iter();
                 let groups = groups.filter(|it| bit.is_none_or(|bit| it.0 >> bit & 1 == side));
                 groups.map(|it| it.1[at]).sum::<f64>()
             };
-            without.add(behaviour.noise, chance(0));
-            let (rates, chance) = (behaviour.rates(tally), chance(1));
-            let total = (rates[0].1 + rates[1].1).max(f64::MIN_POSITIVE);
-            rates.iter().for_each(|(rate, weight)| with.add(*rate, chance * (weight / total)));
+            for (side, rates) in behaviour.rates(tally).into_iter().enumerate() {
+                let (chance, total) = (chance(side as u64), rates[0].1 + rates[1].1);
+                for (rate, weight) in rates {
+                    sides[side].add(rate, chance * (weight / total.max(f64::MIN_POSITIVE)));
+                }
+            }
         }
-        [without, with]
+        sides
     }
 }
 

@@ -13,29 +13,47 @@ const RATES: [(f64, f64); 20] = [
     (0.4, 1.0), (0.32, 1.0), (0.25, 1.0), (0.2, 1.0), (0.16, 1.0), (0.125, 1.0), (0.1, 1.0),
     (0.08, 0.8), (0.06, 0.6), (0.045, 0.5), (0.03, 0.4), (0.02, 0.3), (0.01, 0.2),
 ];
-/// The possible failure rates without the defect, and their prior weights. They cover other
-/// failures that look like the defect's.
-const NOISES: [(f64, f64); 3] = [(0.0001, 0.96), (0.01, 0.03), (0.05, 0.01)];
+/// The failure rate of a commit that has no reason at all to fail.
+const QUIET: f64 = 0.0001;
+/// The possible ways to fail without the defect: the rate, the share of commits that fail so, and
+/// two prior weights. The first weight is for a kernel's crashes, and the second for a noisy test.
+///
+/// The second weights are nearly even. A stated confidence then holds under each of these rates, and
+/// not only on average over them.
+#[rustfmt::skip]
+const NOISES: [(f64, f64, [f64; 2]); 10] = [
+    (QUIET, 1.0, [0.955, 0.2]), (0.01, 1.0, [0.025, 0.08]), (0.025, 1.0, [0.01, 0.08]),
+    (0.05, 1.0, [0.006, 0.1]), (0.1, 1.0, [0.003, 0.1]), (0.2, 1.0, [0.001, 0.1]),
+    (0.33, 1.0, [0.0, 0.04]), (0.08, 0.5, [0.0, 0.1]), (0.2, 0.5, [0.0, 0.12]),
+    (0.4, 0.5, [0.0, 0.08]),
+];
+/// The defect must raise the failure rate by at least this factor.
+const MIN_CONTRAST: f64 = 2.0;
 /// Timing and memory layout differ between commits, so this share of commits fails at a third of
 /// the usual rate.
 const LOW_RATE_SHARE: f64 = 0.02;
 const MAX_RUNS: u32 = 100;
 
-/// One hypothesis about the test: its failure rate with the defect (`rate`) and without it
-/// (`noise`).
+/// One hypothesis about the test: its failure rate with the defect (`rate`), and the rate at which
+/// a share of the commits without the defect fail anyway (`noise`).
 #[derive(Clone, Copy)]
 pub(super) struct Behaviour {
     rate: f64,
-    pub(super) noise: f64,
+    noise: f64,
+    noisy_share: f64,
 }
 
 /// Each behaviour with its probability, given the `measured` runs on a commit that has the defect.
-pub(super) fn behaviours(measured: Tally) -> Vec<(Behaviour, f64)> {
+pub(super) fn behaviours(measured: Tally, is_noisy: bool) -> Vec<(Behaviour, f64)> {
     let mut all = Vec::new();
     for (rate, weight) in RATES {
-        let noises = NOISES.into_iter().filter(|(noise, _)| 3.0 * noise < rate);
         let chance = weight * likelihood(rate, measured);
-        all.extend(noises.map(|(noise, share)| (Behaviour { rate, noise }, chance * share)));
+        for (noise, noisy_share, weights) in NOISES {
+            let weight = weights[usize::from(is_noisy)];
+            if weight > 0.0 && MIN_CONTRAST * noise <= rate {
+                all.push((Behaviour { rate, noise, noisy_share }, chance * weight));
+            }
+        }
     }
     let total: f64 = all.iter().map(|it| it.1).sum();
     all.iter_mut().for_each(|it| it.1 /= total);
@@ -53,7 +71,7 @@ fn power(mut base: f64, mut exponent: u32) -> f64 {
 
 /// The likelihood of a tally at `rate`, relative to its likelihood at the observed rate. The ratio
 /// keeps a long tally from underflowing to zero at every rate.
-pub(super) fn likelihood(rate: f64, Tally { runs, crashes }: Tally) -> f64 {
+fn likelihood(rate: f64, Tally { runs, crashes }: Tally) -> f64 {
     let (runs, crashes) = (runs.max(crashes), crashes);
     if crashes == 0 || crashes == runs {
         return power(rate, crashes) * power(1.0 - rate, runs - crashes);
@@ -65,11 +83,17 @@ pub(super) fn likelihood(rate: f64, Tally { runs, crashes }: Tally) -> f64 {
 }
 
 impl Behaviour {
-    /// The two failure rates that a commit with the defect may have, each weighted by its
-    /// likelihood for `tally`.
-    pub(super) fn rates(self, tally: Tally) -> [(f64, f64); 2] {
-        [(self.rate, 1.0 - LOW_RATE_SHARE), (self.rate / 3.0, LOW_RATE_SHARE)]
-            .map(|(rate, share)| (rate, share * likelihood(rate, tally)))
+    /// The two failure rates that a commit may have without the defect, and the two with it. Each is
+    /// weighted by its likelihood for `tally`.
+    pub(super) fn rates(self, tally: Tally) -> [[(f64, f64); 2]; 2] {
+        let without = [(self.noise, self.noisy_share), (QUIET, 1.0 - self.noisy_share)];
+        let with = [(self.rate, 1.0 - LOW_RATE_SHARE), (self.rate / 3.0, LOW_RATE_SHARE)];
+        [without, with].map(|it| it.map(|(rate, share)| (rate, share * likelihood(rate, tally))))
+    }
+
+    /// The likelihood of a commit's runs if it lacks the defect, and if it has it.
+    pub(super) fn likelihoods(self, tally: Tally) -> [f64; 2] {
+        self.rates(tally).map(|[first, second]| first.1 + second.1)
     }
 }
 
@@ -91,14 +115,14 @@ pub(super) struct Forecast {
 impl RateDistribution {
     pub(super) fn measured(measured: Tally) -> Self {
         let mut distribution = Self::default();
-        for (behaviour, chance) in behaviours(measured) {
+        for (behaviour, chance) in behaviours(measured, false) {
             distribution.add(behaviour.rate, chance);
         }
         distribution
     }
 
     pub(super) fn add(&mut self, rate: f64, weight: f64) {
-        match self.rates.iter_mut().rev().take(3).find(|it| it.0 == rate) {
+        match self.rates.iter_mut().rev().find(|it| it.0 == rate) {
             Some(known) => known.1 += weight,
             None => self.rates.push((rate, weight)),
         }

@@ -24,7 +24,7 @@ pub struct NamedTree {
 
 /// The names, path, default branch and series branch of each built-in tree. A sentence may have a
 /// space in place of a dash in a name.
-const BUILT_IN_TREES: [(&str, &str, &str, &str); 8] = [
+const BUILT_IN_TREES: [(&str, &str, &str, &str); 9] = [
     ("net-next", "/netdev/net-next.git", "main", ""),
     ("bpf-next", "/bpf/bpf-next.git", "master", ""),
     ("linux-next next-tree next-branch", "/next/linux-next.git", "master", ""),
@@ -34,12 +34,8 @@ const BUILT_IN_TREES: [(&str, &str, &str, &str); 8] = [
         "devel-6.6",
         "devel-{}",
     ),
-    (
-        "linux-stable stable lts 稳定版 稳定",
-        "/stable/linux.git",
-        "linux-rolling-stable",
-        "linux-{}.y",
-    ),
+    ("lts longterm 长期支持版", "/stable/linux.git", "linux-rolling-lts", "linux-{}.y"),
+    ("linux-stable stable 稳定版 稳定", "/stable/linux.git", "linux-rolling-stable", "linux-{}.y"),
     ("mainline torvalds linus's linus 主线", "/torvalds/linux.git", "master", ""),
     ("net", "/netdev/net.git", "main", ""),
     ("bpf", "/bpf/bpf.git", "master", ""),
@@ -97,7 +93,10 @@ pub(super) fn take(
                     format!(r"{plain}(?:\.git|\s*(?:tree|branch|repo|repository|树|仓库|分支))")
                 }
             };
-            if rest.take(&word(&pattern, "./_-", "/_-")).is_some() && !found.contains(&tree) {
+            // "The LTS stable kernel" names one repository twice, and the first name is the exact one.
+            let is_known =
+                found.iter().any(|it| *it == tree || at >= own.len() && it.repo == tree.repo);
+            if rest.take(&word(&pattern, "./_-", "/_-")).is_some() && !is_known {
                 found.push(tree.clone());
             }
         }
@@ -137,6 +136,12 @@ impl NamedTree {
             None if series != version => format!("linux-{version}"),
             None => format!("v{version}"),
         }
+    }
+
+    /// The branch of the series that a stable release such as `v6.1.170` belongs to.
+    pub(crate) fn series_of(&self, release: &str) -> Option<String> {
+        let series = regex(r"^v(\d+\.\d+)\.\d+$").captures(release)?;
+        Some(self.series_branch.as_ref()?.replace("{}", &series[1]))
     }
 
     /// The built-in tree that a revision's name implies, such as linux-next for `next-20260105`.

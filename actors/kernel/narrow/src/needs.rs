@@ -1,0 +1,174 @@
+//! Which pieces compile only together. This is read from the source first, and then corrected from
+//! the errors of each failed build.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
+
+use abaci_git::split;
+use regex::Regex;
+
+use crate::pieces::Pieces;
+
+/// Matches an error of the compiler or the linker, and captures the source file and the message.
+static ERROR: LazyLock<Regex> = LazyLock::new(|| {
+    let place = r"([\w./+-]+)\.[cho]:(?:\d+:|\(.*?\):)*";
+    Regex::new(&format!(r"{place} (?:fatal )?(?:error:|undefined reference to) (.*)"))
+        .expect("valid")
+});
+/// Matches a name that an error message quotes.
+static QUOTED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[`'‘](?:(?:const|struct|enum) )*(\w+)['’]").expect("valid"));
+
+pub(crate) struct Needs {
+    /// For each piece, the pieces that it cannot be applied without.
+    direct: Vec<BTreeSet<usize>>,
+    /// The pieces that broke a build, and for which no cure was found.
+    banned: BTreeSet<usize>,
+}
+
+/// Whether a name is unlikely to mean two things in two files.
+fn is_distinctive(word: &str) -> bool {
+    word.len() >= 6 && word.contains('_')
+}
+
+impl Needs {
+    pub(crate) fn of(pieces: &Pieces) -> Self {
+        let mut mentioning = BTreeMap::<&str, Vec<usize>>::new();
+        for (at, piece) in pieces.list.iter().enumerate() {
+            for word in piece.added_words.union(&piece.removed_words) {
+                mentioning.entry(word).or_default().push(at);
+            }
+        }
+        let is_in_header = |word: &str| {
+            let mut all = mentioning.get(word).into_iter().flatten();
+            all.any(|at| pieces.file_of(*at).is_header() && pieces.list[*at].is_loose)
+        };
+        let mut direct = vec![BTreeSet::new(); pieces.list.len()];
+        for (at, piece) in pieces.list.iter().enumerate() {
+            let file = &pieces.files[piece.file];
+            // The other pieces that mention a name of this piece, and can see its definition.
+            let users = |word: &str| {
+                let is_shared = is_distinctive(word)
+                    && (file.is_header() || piece.definitions.contains(word) && is_in_header(word));
+                let all = mentioning.get(word).into_iter().flatten().copied();
+                all.filter(move |it| {
+                    *it != at && (is_shared || pieces.list[*it].file == piece.file)
+                })
+            };
+            for word in piece.declared.difference(&file.old_words).filter(|_| file.is_c()) {
+                let is_new_use = |it: &usize| {
+                    pieces.list[*it].added_words.contains(word)
+                        && !pieces.file_of(*it).old_words.contains(word)
+                };
+                for user in users(word).filter(is_new_use) {
+                    direct[user].insert(at);
+                }
+            }
+            for word in &piece.broken {
+                let users = Vec::from_iter(users(word));
+                let is_kept = piece.added_words.contains(word);
+                direct[at].extend(&users);
+                // A call needs the new signature. The removal of the only call to a function needs
+                // the removal of the function, which would otherwise be unused.
+                if is_kept || users.len() == 1 {
+                    users.iter().for_each(|user| _ = direct[*user].insert(at));
+                }
+            }
+            if file.change.old.is_empty() {
+                let (directory, name) = split(&file.change.path);
+                let stem = name.split('.').next().unwrap_or(name);
+                for &other in mentioning.get(stem).into_iter().flatten() {
+                    let place = split(&pieces.file_of(other).change.path);
+                    if file.is_header() && pieces.list[other].is_loose {
+                        direct[other].insert(at);
+                    } else if place == (directory, "Makefile") {
+                        direct[at].insert(other);
+                        direct[other].insert(at);
+                    }
+                }
+            }
+        }
+        Self { direct, banned: BTreeSet::new() }
+    }
+
+    /// The sorted set of `roots` and all that they need. A root that needs a banned piece is left
+    /// out.
+    pub(crate) fn closure(&self, roots: &[usize]) -> Vec<usize> {
+        let mut set = BTreeSet::new();
+        for &root in roots {
+            let (mut own, mut open) = (BTreeSet::new(), vec![root]);
+            while let Some(at) = open.pop() {
+                if !set.contains(&at) && own.insert(at) {
+                    open.extend(&self.direct[at]);
+                }
+            }
+            if own.is_disjoint(&self.banned) {
+                set.extend(own);
+            }
+        }
+        Vec::from_iter(set)
+    }
+
+    /// Learns from the output of a failed build of `set`. Returns whether the next closure of the
+    /// same roots will differ.
+    pub(crate) fn learn(&mut self, pieces: &Pieces, set: &[usize], output: &str) -> bool {
+        let mut errors = BTreeMap::<&str, BTreeSet<&str>>::new();
+        for (_, [stem, message]) in ERROR.captures_iter(output).map(|it| it.extract()) {
+            let names = QUOTED.captures_iter(message).filter_map(|it| Some(it.get(1)?.as_str()));
+            errors.entry(stem).or_default().extend(names);
+        }
+        let mut has_learned = false;
+        for (stem, names) in errors {
+            has_learned |= self.learn_from_file(pieces, set, stem, &names);
+        }
+        has_learned
+    }
+
+    /// `stem` is the path of the file that has the errors, without its suffix.
+    fn learn_from_file(
+        &mut self,
+        pieces: &Pieces,
+        set: &[usize],
+        stem: &str,
+        names: &BTreeSet<&str>,
+    ) -> bool {
+        let is_in_file = |at: &usize| {
+            let path = &pieces.file_of(*at).change.path;
+            let own = path.rsplit_once('.').map_or(path.as_str(), |it| it.0);
+            stem.strip_suffix(own).is_some_and(|it| it.is_empty() || it.ends_with('/'))
+        };
+        let has_name = |at: &usize| names.iter().any(|name| pieces.list[*at].mentions(name));
+        let declares_name = |at: &usize| {
+            let piece = &pieces.list[*at];
+            let is_visible =
+                |name: &str| pieces.file_of(*at).is_header() || piece.definitions.contains(name);
+            let is_declared = |name: &str| {
+                piece.declared.contains(name) && !pieces.file_of(*at).old_words.contains(name)
+                    || piece.definitions.contains(name) && piece.mentions(name)
+            };
+            names.iter().any(|name| is_visible(name) && is_declared(name))
+        };
+        let among = |all: &[usize], test: &dyn Fn(&usize) -> bool| {
+            Some(Vec::from_iter(all.iter().copied().filter(test))).filter(|it| !it.is_empty())
+        };
+        let Some(blamed) = among(set, &|at| is_in_file(at) && has_name(at))
+            .or_else(|| among(set, &is_in_file))
+            .or_else(|| among(set, &has_name))
+            .or_else(|| among(set, &|at| pieces.file_of(*at).is_header()))
+        else {
+            return false;
+        };
+        let is_absent = |at: &usize| set.binary_search(at).is_err() && !self.banned.contains(at);
+        let absent = Vec::from_iter((0..pieces.list.len()).filter(is_absent));
+        let cure = among(&absent, &|at| is_in_file(at) && has_name(at) || declares_name(at))
+            .or_else(|| among(&absent, &|at| is_in_file(at) && pieces.list[*at].is_loose))
+            .or_else(|| among(&absent, &is_in_file));
+        match cure {
+            Some(cure) => blamed.iter().for_each(|at| self.direct[*at].extend(&cure)),
+            None => self.banned.extend(blamed),
+        }
+        true
+    }
+}

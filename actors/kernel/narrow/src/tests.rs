@@ -1,0 +1,148 @@
+//! The "kernel" here is a C program that gcc builds, and a crash is a non-zero exit status.
+
+use std::{collections::BTreeMap, process::Command};
+
+use abaci_git::testing::Sample;
+
+use super::*;
+
+/// Twelve functions that nothing calls. Each `version` changes them all.
+fn filler(name: &str, version: u32) -> String {
+    let function = |at| format!("int {name}_{at}(void)\n{{\n\treturn {at} + {version};\n}}\n\n");
+    (0..12).map(function).collect()
+}
+
+/// Commits a release in which every filler file changes.
+fn release(sample: &Sample, version: u32, files: &[(&str, &str)]) -> Hash {
+    let fillers = Vec::from_iter(
+        (0..10).map(|at| (format!("other{at}.c"), filler(&format!("other{at}"), version))),
+    );
+    let fillers = fillers.iter().map(|(path, text)| (path.as_str(), text.as_str()));
+    sample.commit("release", &Vec::from_iter(fillers.chain(files.iter().copied())))
+}
+
+fn test(sample: &Sample, onto: Hash, mail: &[u8]) -> Outcome {
+    let file = sample.directory.path().join("mail");
+    std::fs::write(&file, mail).unwrap();
+    sample.git(&["checkout", "-qf", "--detach", &onto.to_string()]);
+    sample.git(&["am", file.to_str().unwrap()]);
+    let shell = |script| {
+        Command::new("sh").args(["-c", script]).current_dir(sample.repo()).output().unwrap()
+    };
+    let built = shell("cat other*.c | gcc -Werror=implicit -o ../program main.c lib.c -xc -");
+    match built.status.success() {
+        false => Outcome::DoesNotBuild(String::from_utf8(built.stderr).unwrap()),
+        true if shell("../program").status.success() => Outcome::Clean,
+        true => Outcome::NotClean,
+    }
+}
+
+/// Returns the changed definitions of the final patch, and the outcome of each build.
+fn narrow(sample: &Sample, change: Change<'_>, onto: Hash) -> (Vec<String>, Vec<Outcome>) {
+    let leads =
+        Leads { functions: &["main".into()], files: &["main.c".into()], ..Leads::default() };
+    let narrowing = Narrowing::new(&sample.store, change, onto, &leads).unwrap();
+    let mut tried = BTreeMap::<Vec<u8>, Outcome>::new();
+    loop {
+        let places = match narrowing.step(|mail| tried.get(mail).cloned(), true).unwrap() {
+            Step::Try(mail) => {
+                tried.insert(mail.clone(), test(sample, onto, &mail));
+                continue;
+            }
+            Step::Found { mail, places, .. } => {
+                assert!(matches!(tried[&mail], Outcome::Clean));
+                places
+            }
+            Step::NotFound => Vec::new(),
+        };
+        let name = |it: Place| format!("{} {}", it.file, it.definition.unwrap_or_default());
+        return (places.into_iter().map(name).collect(), tried.into_values().collect());
+    }
+}
+
+const MAIN: &str = "#include \"lib.h\"\n\nint main(void)\n{\n\treturn look_up(9);\n}\n";
+const HEADER: &str = "int look_up(int index);\n";
+const BROKEN: &str = "#include \"lib.h\"\n\nint look_up(int index)\n{\n\treturn index;\n}\n";
+
+fn broken_release(sample: &Sample) -> Hash {
+    release(sample, 0, &[("main.c", MAIN), ("lib.h", HEADER), ("lib.c", BROKEN)])
+}
+
+#[test]
+fn a_fix_comes_with_the_definitions_that_it_uses_and_nothing_else() {
+    let sample = Sample::new();
+    let tip = broken_release(&sample);
+    let header = format!("#define TABLE_SIZE 9\n\n{HEADER}\n#define UNRELATED_SIZE 1\n");
+    let fixed = BROKEN.replace("return index", "return index % TABLE_SIZE");
+    let fix = release(&sample, 1, &[("lib.h", &header), ("lib.c", &fixed)]);
+    let (places, builds) = narrow(&sample, Change::Backport(fix), tip);
+    assert_eq!(places, ["lib.c look_up", "lib.h TABLE_SIZE"]);
+    assert!(builds.len() <= 12, "{}", builds.len());
+    assert!(!builds.iter().any(|it| matches!(it, Outcome::DoesNotBuild(_))));
+}
+
+#[test]
+fn a_need_that_only_the_compiler_sees_is_learned_and_an_earlier_release_supplies_it() {
+    let sample = Sample::new();
+    let tip = broken_release(&sample);
+    release(&sample, 1, &[("lib.h", &format!("#define N 9\n\n{HEADER}"))]);
+    let fix = release(&sample, 2, &[("lib.c", &BROKEN.replace("index;", "index % N;"))]);
+    let (places, builds) = narrow(&sample, Change::Backport(fix), tip);
+    assert_eq!(places, ["lib.c look_up", "lib.h N"]);
+    assert!(builds.iter().any(|it| matches!(it, Outcome::DoesNotBuild(_))));
+}
+
+#[test]
+fn a_new_signature_is_taken_with_its_prototype_and_its_callers() {
+    let sample = Sample::new();
+    let tip = broken_release(&sample);
+    let widen = |text: &str| text.replace("int index", "int index, int size");
+    let (main, lib) = (MAIN.replace("9", "9, 9"), widen(BROKEN).replace("index;", "index % size;"));
+    let fix = release(&sample, 1, &[("main.c", &main), ("lib.h", &widen(HEADER)), ("lib.c", &lib)]);
+    let (places, builds) = narrow(&sample, Change::Backport(fix), tip);
+    assert_eq!(places, ["lib.c look_up", "lib.h ", "main.c main"]);
+    assert!(!builds.iter().any(|it| matches!(it, Outcome::DoesNotBuild(_))));
+}
+
+#[test]
+fn two_distant_hunks_that_are_both_needed_are_found() {
+    let sample = Sample::new();
+    let main = "int other2_0(void), other7_5(void);\n\nint main(void)\n{\n\t\
+                return other2_0() != 1 || other7_5() != 6;\n}\n";
+    let tip = release(&sample, 0, &[("main.c", main), ("lib.c", "")]);
+    let fix = release(&sample, 1, &[]);
+    let (places, builds) = narrow(&sample, Change::Backport(fix), tip);
+    assert_eq!(places, ["other2.c other2_0", "other7.c other7_5"]);
+    assert!(builds.len() <= 20, "{}", builds.len());
+}
+
+#[test]
+fn a_big_cause_is_narrowed_although_its_revert_conflicts() {
+    let sample = Sample::new();
+    let good = BROKEN.replace("return index", "return 0");
+    release(&sample, 0, &[("main.c", MAIN), ("lib.h", HEADER), ("lib.c", &good)]);
+    let cause = release(&sample, 1, &[("lib.c", BROKEN)]);
+    let tip = release(&sample, 2, &[]);
+    assert_eq!(narrow(&sample, Change::Revert(cause, ""), tip).0, ["lib.c look_up"]);
+}
+
+#[test]
+fn a_release_without_the_fix_gives_no_patch_after_a_few_builds() {
+    let sample = Sample::new();
+    let (tip, other) = (broken_release(&sample), release(&sample, 1, &[]));
+    let (places, builds) = narrow(&sample, Change::Backport(other), tip);
+    assert_eq!((places.len(), builds.len() <= 5), (0, true), "{}", builds.len());
+}
+
+#[test]
+fn a_lock_and_its_release_on_an_error_path_stay_together() {
+    let function = |lock: &str, unlock: &str| {
+        let gap = "\tstep();\n".repeat(6);
+        format!("int f(void)\n{{\n{lock}{gap}{unlock}{gap}\treturn {};\n}}\n", lock.len())
+    };
+    let sample = Sample::new();
+    let tip = sample.commit("old", &[("a.c", &function("", ""))]);
+    let fix = sample.commit("new", &[("a.c", &function("\trcu_lock();\n", "\trcu_unlock();\n"))]);
+    let pieces = Pieces::of(sample.store.forced_change(Change::Backport(fix), tip, "").unwrap());
+    assert_eq!(Vec::from_iter(pieces.list.iter().map(|it| it.hunks.len())), [2, 1]);
+}
