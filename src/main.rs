@@ -108,6 +108,10 @@ enum Command {
     Bisect(bisect::Bisect),
     /// List upstream's fixes of a commit, or all that a tree is missing
     Fixes(fixes::Fixes),
+    /// Remember that a tree does not take some of upstream's commits
+    Decline(decline::Decline),
+    /// Write upstream's commits for a tree, as a mailbox or a new branch
+    Backport(backport::Backport),
     /// Print the functions that a crash is about, and what they need
     Context(context::Context),
     /// Build or search the library of accepted fixes
@@ -144,6 +148,8 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
         Command::Fixed(command) => command.run(home).await,
         Command::Bisect(command) => command.run(home).await,
         Command::Fixes(command) => command.run(home),
+        Command::Decline(command) => command.run(home),
+        Command::Backport(command) => command.run(home),
         Command::Repair(command) => command.run(home).await,
         Command::TestPatch(command) => command.run(home).await,
         Command::Approve(command) => command.run(home).await,

@@ -11,11 +11,11 @@ use std::{
 use abaci_actors::convert::hash;
 use abaci_events::{
     CommitId, Tally,
-    job::{Costs, Direction, Revision, SearchEnd, SearchState, StepChosen, Tried},
+    job::{Revision, SearchEnd, SearchState, StepChosen},
 };
 use abaci_git::{Store, WorkTree};
 use abaci_process::{Cancel, ProcessGroup};
-use abaci_rules::bisect::search::{Listing, Overlap};
+use abaci_rules::bisect::search::{Listing, Overlap, command};
 
 use crate::{
     error::{Error, Result},
@@ -28,11 +28,6 @@ const ENOUGH_FAILURES: u32 = 3;
 const ENOUGH_RUNS: u32 = 30;
 /// The command must fail at the bad revision within this many runs.
 const MAX_RUNS: u32 = 100;
-/// The search assumes that the first run of a revision needs a build, and that later runs do not.
-const COSTS: Costs = Costs { build: 100, start: 1 };
-/// The prior probability that the command also fails at the revision that the user calls good, in
-/// parts per million.
-const GOOD_END_FAILS: u32 = 20_000;
 const SKIP: i32 = 125;
 
 pub struct Bisector<'a> {
@@ -60,18 +55,8 @@ struct BatchResult {
 
 impl<'a> Bisector<'a> {
     pub fn new(store: &'a Store, command: &'a [OsString], listing: &'a Listing) -> Self {
-        let search = SearchState {
-            direction: Direction::Cause,
-            measured: Tally::default(),
-            costs: COSTS,
-            outside_ppm: GOOD_END_FAILS,
-            expects_revert: false,
-            is_noisy: true,
-            tried: Vec::new(),
-            pending: Vec::new(),
-        };
         let tester = Tester { store, cancel: &store.cancel, command, listing };
-        Self { search, runs: 0, overlaps: BTreeMap::new(), tester }
+        Self { search: command::new_search(), runs: 0, overlaps: BTreeMap::new(), tester }
     }
 
     pub fn run(&mut self, jobs: usize) -> Result<SearchEnd> {
@@ -146,15 +131,8 @@ impl<'a> Bisector<'a> {
 
     fn record(&mut self, revision: &Revision, BatchResult { tally, is_skipped }: &BatchResult) {
         self.runs += tally.runs;
-        let all = &mut self.search.tried;
-        let tried = match all.iter().position(|it| it.revision == *revision) {
-            Some(at) => &mut all[at],
-            None => {
-                all.push_mut(Tried { revision: revision.clone(), tally: Some(Tally::default()) })
-            }
-        };
-        tried.tally = tried.tally.filter(|_| !is_skipped).map(|earlier| earlier + *tally);
-        let result = tried.tally.map_or("skipped".into(), |it| {
+        let total = command::record(&mut self.search, revision, (!is_skipped).then_some(*tally));
+        let result = total.map_or("skipped".into(), |it| {
             format!("failed {} of {}", it.crashes, render::count(it.runs as usize, "run"))
         });
         let merged =

@@ -1,6 +1,7 @@
 //! The command line. `commands/` has one file for each command, and the rest is what they share.
 
-pub(crate) mod bisector;
+pub(crate) mod backporting;
+mod bisector;
 pub(crate) mod client;
 pub(crate) mod commands;
 pub(crate) mod connection;

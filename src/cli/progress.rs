@@ -43,13 +43,8 @@ impl Progress {
             Some(Event::BugFixed { bug, commit: Some(commit) }) => {
                 format!("Bug {bug} is fixed, by {}", commit.short())
             }
-            Some(Event::FetchProgressed { percent, attempt: 1, .. }) => {
-                format!("The fetch has received {percent}% of its objects")
-            }
             Some(Event::FetchProgressed { percent, attempt, .. }) => {
-                format!(
-                    "The download broke. Attempt {attempt} has received {percent}% of the objects"
-                )
+                render::fetch_progress(*percent, *attempt)
             }
             Some(Event::CommitNarrowed { bug, narrowing }) => format!("Bug {bug}: {narrowing}"),
             Some(Event::JobParked { failure, .. }) => {

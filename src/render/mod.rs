@@ -240,6 +240,15 @@ pub fn table<const N: usize>(
     }
 }
 
+pub fn fetch_progress(percent: u32, attempt: u32) -> String {
+    match attempt {
+        1 => format!("The fetch has received {percent}% of its objects"),
+        _ => {
+            format!("The download broke. Attempt {attempt} has received {percent}% of the objects")
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::block;

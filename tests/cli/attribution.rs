@@ -17,7 +17,7 @@ fn numbered_commits(home: &Home, last: u32) -> Vec<String> {
         .collect()
 }
 
-fn commit(home: &Home, message: &str, file: &str, text: &str) -> String {
+pub(super) fn commit(home: &Home, message: &str, file: &str, text: &str) -> String {
     home.write(&format!("repo/{file}"), text);
     git(&home.path("repo"), &["add", file]);
     git(&home.path("repo"), &["commit", "-m", message]);

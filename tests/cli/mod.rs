@@ -2,7 +2,8 @@
 
 pub(crate) mod attribution;
 pub(crate) mod audit;
-pub(crate) mod backup;
+pub(crate) mod backporting;
+mod backup;
 pub(crate) mod console_logs;
 pub(crate) mod damage;
 pub(crate) mod failures;

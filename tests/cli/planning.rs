@@ -181,3 +181,32 @@ async fn a_bad_model_answer_never_becomes_a_plan() {
         home.fails(&plan, 1, &["nothing in the tree is called", "drivers/oven (Convection"]);
     }
 }
+
+#[test]
+fn stable_means_the_branch_of_one_series() {
+    let (home, branch) =
+        (home(), |home: &Home, sentence| home.json(&["plan", sentence])["branch"].clone());
+    assert_eq!(branch(&home, "test the changes since v6.1.170"), "linux-6.1.y");
+    assert_eq!(branch(&home, "test oven on the LTS stable kernel"), "linux-rolling-lts");
+
+    let tree = home.path("tree");
+    let makefile = std::fs::read_to_string(tree.join("Makefile")).unwrap();
+    let [old, new] = [1, 2].map(|level| {
+        git(&tree, &["checkout", "-b", &format!("linux-6.{level}.y")]);
+        home.write("tree/Makefile", format!("VERSION = 6\nPATCHLEVEL = {level}\n{makefile}"));
+        git(&tree, &["commit", "-am", "release"]);
+        git(&tree, &["rev-parse", "HEAD"])
+    });
+    git(&tree, &["checkout", "-b", "linux-rolling-stable", &old]);
+    git(&tree, &["merge", "--no-ff", "--no-edit", &new]);
+    for (branch, expected) in [("linux-rolling-stable", &new), ("linux-6.1.y", &old)] {
+        let upstream = "tree#linux-rolling-stable";
+        let run =
+            ["run", "test oven", "--repo", "tree", "--branch", branch, "--upstream", upstream];
+        home.fails(&run, 1, &["does not compile"]);
+        let events = home.events();
+        let planned = events.iter().rfind(|it| it["type"] == "abaci.task.planned").unwrap();
+        let tree = &planned["data"]["plan"]["tree"];
+        assert_eq!([&tree["tip"]["commit"], &tree["upstream"]["commit"]], [expected.as_str(); 2]);
+    }
+}

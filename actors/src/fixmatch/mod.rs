@@ -6,7 +6,7 @@ use abaci_events::{
     TaggedFix,
     job::{FixMatchJob, FixReviewed, FixesSearched, SearchFixes},
 };
-use abaci_git::{Fixes, UpstreamFix};
+use abaci_git::{Comparison, Fixes, UpstreamFix};
 use abaci_rules::fixmatch::FixMatch;
 use abaci_runtime::Result;
 
@@ -37,8 +37,10 @@ fn search(job: &Job, work: &SearchFixes) -> Result<FixesSearched> {
     let (_, tip) = job.fetch_history(&work.tip)?;
     let (store, upstream) = job.fetch_history(&work.upstream)?;
     let cause = work.cause.as_ref().map(convert::hash).transpose()?;
-    let Fixes { mut origin, chain, .. } =
-        cause.map(|it| store.fixes(it, tip, upstream)).transpose()?.unwrap_or_default();
+    let Fixes { mut origin, chain, .. } = cause
+        .map(|it| store.fixes(it, Comparison::of(tip, upstream)))
+        .transpose()?
+        .unwrap_or_default();
     if let (None, Some(cause)) = (origin, cause) {
         origin = store.origin(cause, tip, upstream)?;
     }

@@ -1,6 +1,7 @@
 //! Checks whether an upstream commit fixes a crash or only masks it, and lists its follow-up fixes.
 
 use abaci_events::{DecidedBy, Effect, Masking, Review, job::ReviewFix};
+use abaci_git::Comparison;
 use abaci_runtime::Result;
 
 use crate::common::{convert, job::Job, patch_opinion::opinion};
@@ -32,7 +33,7 @@ pub(super) fn review(job: &mut Job, work: &ReviewFix) -> Result<Review> {
         .find(|it| it.effect == Effect::Masks)
         .map(|it| (it.reason.clone(), DecidedBy::Model));
     let masking = by_rules.or(by_model).map(|(reason, decided_by)| Masking { reason, decided_by });
-    let chain = store.fixes(commit, tip, upstream)?.chain;
+    let chain = store.fixes(commit, Comparison::of(tip, upstream))?.chain;
     let follow_ups = chain
         .iter()
         .filter(|it| !it.applied)

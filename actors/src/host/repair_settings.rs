@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use abaci_clients::{ForgeSettings, ModelSettings};
 use abaci_events::{Publishing, RepairPolicy};
+use abaci_git::MessageTemplate;
 use serde::Deserialize;
 
 const DEFAULT_DISCLOSURE: &str = "Assisted-by: ABACI:{model}";
@@ -18,6 +19,8 @@ pub struct RepairSettings {
     pub fuzz_secs: u64,
     /// The pattern library does not return fixes made after this day.
     pub patterns_until: Option<abaci_patterns::Day>,
+    /// The message of a backport, for the trees that do not set their own.
+    backport_message: Option<Template>,
     #[serde(rename = "reviewer")]
     pub reviewers: Vec<ModelSettings>,
     #[serde(rename = "tree")]
@@ -33,9 +36,22 @@ pub struct TreeSettings {
     pub disclosure: Option<String>,
     /// The author of the patches that a model writes, as `Name <address>`.
     pub author: Option<String>,
+    backport_message: Option<Template>,
     #[serde(default, rename = "test")]
     pub tests: Vec<GuestTest>,
     pub forge: Option<ForgeSettings>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Template(MessageTemplate);
+
+impl TryFrom<String> for Template {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.try_into().map(Self)
+    }
 }
 
 /// A test that the operator has configured. It runs in a guest.
@@ -70,6 +86,7 @@ impl Default for RepairSettings {
             tokens,
             fuzz_secs: 15,
             patterns_until: None,
+            backport_message: None,
             reviewers: Vec::new(),
             trees: Vec::new(),
         }
@@ -97,6 +114,11 @@ impl RepairSettings {
         let own = self.tree(repo).and_then(|tree| tree.disclosure.as_deref());
         own.unwrap_or(DEFAULT_DISCLOSURE)
             .replace("{model}", &model.replace(char::is_whitespace, "-"))
+    }
+
+    pub fn backport_template(&self, repo: &str) -> MessageTemplate {
+        let own = self.tree(repo).and_then(|tree| tree.backport_message.as_ref());
+        own.or(self.backport_message.as_ref()).map(|it| it.0.clone()).unwrap_or_default()
     }
 
     pub(crate) fn fuzz_time(&self) -> Duration {

@@ -4,7 +4,6 @@
 use std::sync::LazyLock;
 
 use abaci_events::Commit;
-use abaci_git::Hash;
 use abaci_messages::{Text, message};
 use regex::Regex;
 
@@ -75,14 +74,14 @@ pub(super) fn written(
     Ok(joined(&[&subject, &body, &(fixes.unwrap_or_default() + disclosure)]))
 }
 
-/// The commit message for a backport that the model adapted: upstream's message with its sign-offs,
+/// The commit message for a backport that the model adapted: the message of a plain backport,
 /// followed by a note on what was changed for this tree.
-pub(super) fn adapted(upstream: &str, fix: Hash, explanation: &str, disclosure: &str) -> String {
+pub(super) fn adapted(backport: &str, explanation: &str, disclosure: &str) -> String {
     let note = paragraphs(&format!(
         "[ Adapted to this tree. {} ]",
         one_line(&TAG.replace_all(explanation, ""))
     ));
-    joined(&[upstream, &format!("(cherry picked from commit {fix})\n{note}\n{disclosure}")])
+    joined(&[&format!("{backport}{note}\n{disclosure}")])
 }
 
 #[cfg(test)]

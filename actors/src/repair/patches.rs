@@ -30,7 +30,9 @@ pub(super) fn pick(job: &Job, work: &MakePatch) -> Result<PatchMade> {
             let output =
                 work.prerequisites.failed_build.as_ref().map(|it| job.get(it)).transpose()?;
             let output = output.as_deref().map(String::from_utf8_lossy);
-            let options = BackportOptions { known, failed_build: output.as_deref(), excluded };
+            let template = job.host.repair.backport_template(&work.onto.repo);
+            let options =
+                BackportOptions { known, failed_build: output.as_deref(), excluded, template };
             store.backport(of, onto, &options)?.map(|series| (series.mail, series.prerequisites))
         }
     };

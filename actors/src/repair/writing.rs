@@ -207,7 +207,11 @@ fn mail(
     let (author, message) = match fix {
         Some(fix) => (
             store.author(fix)?,
-            Ok(commit_message::adapted(&store.message(fix)?, fix, &explanation, &disclosure)),
+            Ok(commit_message::adapted(
+                &settings.backport_template(repo).message(store, fix)?,
+                &explanation,
+                &disclosure,
+            )),
         ),
         None => {
             let author = settings.tree(repo).and_then(|it| Author::parse(it.author.as_ref()?));

@@ -2,6 +2,7 @@
 
 pub mod approve;
 pub mod audit;
+pub mod backport;
 pub mod bisect;
 pub mod bugs;
 pub mod cancel;
@@ -10,6 +11,7 @@ pub mod comment;
 pub mod completions;
 pub mod context;
 pub mod coverage;
+pub mod decline;
 pub mod demo;
 pub mod describe;
 pub mod doctor;

@@ -56,6 +56,37 @@ impl Store {
         Ok(hashes(&found).next())
     }
 
+    /// The version in a commit's Makefile. It is 0.0.0 if the tree is not Linux.
+    pub fn kernel_version(&self, commit: Hash) -> Result<[u32; 3]> {
+        let makefile = self.try_run(&["cat-file", "blob", &format!("{commit}:Makefile")])?.text();
+        Ok(["VERSION", "PATCHLEVEL", "SUBLEVEL"].map(|name| {
+            let values = makefile
+                .lines()
+                .filter_map(|line| line.strip_prefix(name)?.trim().strip_prefix('='));
+            values.filter_map(|value| value.trim().parse().ok()).next().unwrap_or(0)
+        }))
+    }
+
+    /// The commit where the line of first parents ends.
+    pub fn root_of(&self, commit: Hash) -> Result<Hash> {
+        let root =
+            self.read(&["rev-list", "--first-parent", "--max-parents=0", &commit.to_string()])?;
+        Ok(hashes(&root).next().unwrap_or(commit))
+    }
+
+    /// The name of the branch that a revision stands for, without that of any remote.
+    pub fn branch_name(&self, revision: &str) -> Result<Option<String>> {
+        let full = ["rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", revision];
+        let full = self.try_run(&full)?.text();
+        let remote = || Some(full.strip_prefix("refs/remotes/")?.split_once('/')?.1);
+        Ok(full.strip_prefix("refs/heads/").or_else(remote).map(|it| it.trim().into()))
+    }
+
+    /// Whether a commit has this file or directory.
+    pub fn has_path(&self, commit: Hash, path: &str) -> Result<bool> {
+        Ok(self.try_run(&["cat-file", "-e", &format!("{commit}:{path}")])?.status.success())
+    }
+
     pub fn subject(&self, commit: Hash) -> Result<String> {
         Ok(self
             .read(&["rev-list", "-1", "--no-commit-header", "--format=%s", &commit.to_string()])?

@@ -2,7 +2,10 @@
 //!
 //! A user's own repository is never modified.
 
+mod backport;
 mod big_change;
+mod edits;
+mod features;
 mod fetch;
 mod fixes;
 mod hints;
@@ -14,7 +17,6 @@ mod mining;
 mod overlaps;
 mod patch;
 mod paths;
-mod prerequisites;
 mod provenance;
 mod snapshot;
 mod store;
@@ -22,9 +24,12 @@ mod store;
 pub mod testing;
 mod work_tree;
 
+pub use backport::{
+    Applies, BackportOptions, Backported, Backports, MessageTemplate, Series, SeriesOptions,
+};
 pub use big_change::{ChangedFile, Hunk};
 pub use fetch::{FetchProgress, Fetcher};
-pub use fixes::{Fixes, UpstreamFix};
+pub use fixes::{Comparison, Fixes, MissingFix, MissingFixes, Reason, UpstreamFix};
 pub use hints::{Hint, HintInputs};
 pub use history::{CommitRange, ListedCommit, RangeTooLong};
 pub use mailbox::Author;
@@ -32,7 +37,6 @@ pub use mining::CommitWithDiff;
 pub use overlaps::Overlap;
 pub use patch::{Change, ChangeError, Overlay};
 pub use paths::{is_under, join, split, walk};
-pub use prerequisites::{BackportOptions, Series};
 pub use provenance::{OwnCode, Provenance};
 pub use store::{Hash, Store, changed_in, check_location, digest, lock};
 pub use work_tree::WorkTree;

@@ -15,7 +15,7 @@ const MAX_WRAPPED_LINES: usize = 3;
 pub(crate) enum Relation {
     Fixes,
     Reverts,
-    /// The backport marker of a stable tree, OpenAnolis or openEuler, such as `commit X upstream.`
+    /// The backport marker of a stable or vendor tree, such as `commit X upstream.`
     Backports,
     /// The marker of `git cherry-pick -x`. It does not prove a backport, since a pick from another
     /// branch of the same tree leaves it too.
@@ -78,10 +78,22 @@ fn parse_hash(text: &[u8], min_digits: usize) -> Option<(&[u8], &[u8])> {
 
 pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
     let (mut found, mut start, mut in_inclusion_header) = (Vec::new(), 0, false);
-    let mut is_reverting = false;
+    let (mut is_reverting, mut has_reverted, mut is_quoting) = (false, false, false);
     for end in memchr::memchr_iter(b'\n', message).chain([message.len()]) {
         let (line, following) = (skip(&message[start..end], b" \t[("), &message[end..]);
+        let is_indented = matches!(message[start..end], [b' ' | b'\t', ..]);
         start = end + 1;
+        // The tags of a quoted commit are not this commit's.
+        is_quoting &= is_indented || line.trim_ascii().is_empty() || is_field(line);
+        if is_quoting && is_indented {
+            continue;
+        } else if let Some((hash, quoted_subject)) = log_entry(line, following) {
+            is_quoting = has_reverted || !is_copied_from(message, quoted_subject);
+            let relation = Relation::Backports;
+            found.extend((!is_quoting).then(|| Mention { relation, hash, subject: Vec::new() }));
+            continue;
+        }
+        let mut is_trailer = false;
         let named = |relation, text| {
             let (hash, rest) = parse_hash(skip(text, b": \t"), MIN_DIGITS_IN_PROSE)?;
             Some((Mention { relation, hash, subject: Vec::new() }, skip(rest, b" \t\r]).")))
@@ -104,11 +116,14 @@ pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
                 })
                 .or_else(|| marked(Relation::Picks, "cherry picked from commit"))
                 .map(|it| it.0),
-            Some(b'm' | b's') => {
+            Some(b'g' | b'm' | b's') => {
                 in_inclusion_header |= strip_words(line, "mainline inclusion")
                     .or(strip_words(line, "stable inclusion"))
                     .is_some();
-                None
+                is_trailer = true;
+                let words = ["git commit", "master commit"];
+                let marker = words.into_iter().find_map(|it| marked(Relation::Backports, it));
+                marker.filter(|it| it.1.is_empty()).map(|it| it.0)
             }
             _ => None,
         };
@@ -119,13 +134,57 @@ pub(crate) fn mentions(message: &[u8]) -> Vec<Mention<'_>> {
         is_reverting &= !line.trim_ascii().is_empty();
         if let Some(mention) = &mut mention {
             is_reverting |= mention.relation == Relation::Reverts;
-            if is_reverting && mention.relation == Relation::Backports {
+            if is_reverting && mention.relation == Relation::Backports && !is_trailer {
                 mention.relation = Relation::Reverts;
             }
         }
+        // A revert may go on to repeat the old message. Only a trailer after that is its own marker.
+        let is_repeated = |it: &mut Mention<'_>| match it.relation {
+            Relation::Reverts => false,
+            Relation::Backports => !is_trailer || is_indented,
+            Relation::Picks | Relation::Fixes => is_indented,
+        };
+        mention.take_if(|it| has_reverted && is_repeated(it));
+        has_reverted |= is_reverting;
         found.extend(mention);
     }
+    // Some people write a revert by hand, and name the commit only in the subject.
+    if let Some(quoted) = message.strip_prefix(b"Revert \"").filter(|_| !has_reverted) {
+        let subject = normalize_subject(subject(quoted)).collect();
+        found.push(Mention { relation: Relation::Reverts, hash: &[], subject });
+    }
     found
+}
+
+/// Whether a line is a header or a trailer such as `Bugzilla: 1`, as opposed to prose.
+fn is_field(line: &[u8]) -> bool {
+    let name = line.iter().take_while(|it| it.is_ascii_alphabetic() || b"- ".contains(it)).count();
+    (1..=20).contains(&name) && line.get(name) == Some(&b':')
+}
+
+/// If `line` starts an entry as `git log` prints it, returns the entry's hash and its subject.
+fn log_entry<'a>(line: &'a [u8], following: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let (hash, rest) = parse_hash(line.strip_prefix(b"commit ")?, MIN_DIGITS_IN_PROSE)?;
+    let mut lines = following.split(|byte| *byte == b'\n').skip(1).map(<[u8]>::trim_ascii);
+    let is_entry = rest.trim_ascii().is_empty() && lines.next()?.starts_with(b"Author:");
+    let mut after_header = lines.skip_while(|it| !it.is_empty());
+    is_entry.then(|| (hash, after_header.find(|it| !it.is_empty()).unwrap_or_default()))
+}
+
+/// Whether a log entry in `message` is the original of a backport, as RHEL writes it. Upstream's
+/// messages quote entries too, but they have other subjects and explain them in prose.
+fn is_copied_from(message: &[u8], quoted_subject: &[u8]) -> bool {
+    let [own, quoted] =
+        [subject(message), quoted_subject].map(|it| Vec::from_iter(normalize_subject(it)));
+    let is_revert = |subject: &[u8]| memchr::memmem::find(subject, b"revert").is_some();
+    let lines = Vec::from_iter(message.split(|byte| *byte == b'\n'));
+    let mut paragraphs =
+        lines.split(|it| it.trim_ascii().is_empty()).skip(1).filter_map(|it| it.first());
+    let is_prose = |line: &[u8]| {
+        !matches!(line, [b' ' | b'\t', ..]) && !is_field(line) && !line.starts_with(b"commit ")
+    };
+    is_revert(&own) == is_revert(&quoted) && !quoted.is_empty() && own.ends_with(&quoted)
+        || !own.starts_with(b"revert") && !paragraphs.any(|it| is_prose(it))
 }
 
 /// Parses a `Fixes:` tag. `text` is the rest of the line after the word "Fixes", and `following` is
@@ -239,6 +298,12 @@ mod tests {
                 "mainline inclusion\nfrom mainline-v6.7\ncommit 1a2b3c4d5e6f\ncategory: bugfix",
                 Relation::Backports,
             ),
+            ("Git-commit: 1a2b3c4d5e6f", Relation::Backports),
+            ("master commit: 1a2b3c4d5e6f\nmaster date: 2024-01-01", Relation::Backports),
+            (
+                "\ncommit 1a2b3c4d5e6f\nAuthor: A <a@example.org>\n\n    A subject",
+                Relation::Backports,
+            ),
             ("(cherry-picked from commit 1a2b3c4d5e6f)", Relation::Picks),
             ("This reverts commit 1a2b3c4d5e6f.", Relation::Reverts),
         ] {
@@ -249,6 +314,7 @@ mod tests {
             "commit 1a2b3c4d5e6f",
             "commit 1a2b3c4d5e6f upstream is not wanted here.",
             "Upstream commit 1a2b3c4d5e6f added it.",
+            "\ncommit 1a2b3c4d5e6f\nAuthor: A\n\n    Another subject\n\n    Fixes: 5d6e7f8\n\nbroke it.",
             "This fixes 1a2b3c4d5e6f.",
             "Fixes a leak.",
             "fixes 10000 warnings",
@@ -256,6 +322,27 @@ mod tests {
         ] {
             assert_eq!(read(prose), [], "{prose}");
         }
+    }
+
+    #[test]
+    fn the_markers_of_a_message_that_a_revert_repeats_are_not_its_own() {
+        let revert = || (Relation::Reverts, "1a2b3c4".to_owned(), String::new());
+        for repeated in [
+            "commit 1a2b3c4\nAuthor: A\nDate: today\n\n    A subject\n\n    [ upstream commit 5d6e7f8 ]",
+            "The old message was:\n\ncommit 5d6e7f8 upstream.",
+            "  Fixes: 5d6e7f8\n  (cherry picked from commit 5d6e7f8)\n  Git-commit: 5d6e7f8",
+        ] {
+            assert_eq!(read(&format!("This reverts commit 1a2b3c4.\n\n{repeated}")), [revert()]);
+        }
+        let own = || (Relation::Backports, "5d6e7f8".to_owned(), String::new());
+        assert_eq!(
+            read("commit 5d6e7f8 upstream.\n\nThis reverts commit 1a2b3c4."),
+            [own(), revert()]
+        );
+        assert_eq!(
+            read("This reverts commit 1a2b3c4.\n\nmaster commit: 5d6e7f8"),
+            [revert(), own()]
+        );
     }
 
     #[test]

@@ -27,7 +27,7 @@ pub enum Overlay {
 pub struct ChangeError(pub Text);
 
 /// The result of a cherry-pick, a revert or a merge.
-pub(crate) enum ChangeOutcome {
+enum ChangeOutcome {
     Commit(Hash),
     Empty,
     /// The change conflicts in these files. At most five are listed.
@@ -35,7 +35,7 @@ pub(crate) enum ChangeOutcome {
 }
 
 impl ChangeOutcome {
-    pub(crate) fn commit(self) -> std::result::Result<Hash, ChangeError> {
+    fn commit(self) -> std::result::Result<Hash, ChangeError> {
         match self {
             Self::Commit(commit) => Ok(commit),
             Self::Empty => Err(ChangeError(message!(git_change_is_empty))),
@@ -78,7 +78,7 @@ impl Store {
         Ok(if let ChangeOutcome::Empty = made { Ok(onto) } else { made.commit() })
     }
 
-    pub(crate) fn apply_change(
+    fn apply_change(
         &self,
         repo: &Repository,
         change: Change<'_>,
@@ -87,7 +87,8 @@ impl Store {
         commit_change(repo, change, onto).map_err(|error| self.damaged(error.message()))
     }
 
-    pub(crate) fn mails(&self, onto: Hash, last: Hash) -> Result<Vec<u8>> {
+    /// The commits of `onto..last` as a mailbox.
+    pub fn mails(&self, onto: Hash, last: Hash) -> Result<Vec<u8>> {
         let mut git = self.git();
         git.args([
             "format-patch",
@@ -100,7 +101,7 @@ impl Store {
     }
 }
 
-fn committer(onto: &Commit<'_>) -> std::result::Result<Signature<'static>, git2::Error> {
+pub(crate) fn committer(onto: &Commit<'_>) -> std::result::Result<Signature<'static>, git2::Error> {
     Signature::new("ABACI", "abaci@localhost", &onto.time())
 }
 
@@ -124,14 +125,8 @@ fn commit_change(
     let mainline = u32::from(of.parent_count() > 1);
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let (index, author, message) = match change {
-        Change::Backport(id) => {
+        Change::Backport(_) => {
             let message = text(of.message_bytes());
-            let message = format!("{}\n(cherry picked from commit {id})\n", message.trim_end());
-            let message = if message.contains("\n\n") {
-                message
-            } else {
-                message.replacen("\n(", "\n\n(", 1)
-            };
             (repo.cherrypick_commit(&of, &onto, mainline, None)?, of.author().to_owned(), message)
         }
         Change::Revert(id, title) => {

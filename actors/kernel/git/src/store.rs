@@ -11,7 +11,9 @@ use std::{
 use abaci_messages::{Text, message};
 use abaci_process::{Cancel, Error, Output, Result, run};
 
-use crate::snapshot::is_plain_tree;
+use tempfile::TempDir;
+
+use crate::{fetch::promisor, snapshot::is_plain_tree};
 
 /// A commit's or tree's full hash.
 pub type Hash = git2::Oid;
@@ -23,6 +25,8 @@ pub struct Store {
     pub cache: PathBuf,
     /// Whether `path` is a user's own repository, opened in place.
     is_in_place: bool,
+    /// For a scratch store, its directory and the repository that it borrows its history from.
+    borrowed: Option<(TempDir, PathBuf)>,
 }
 
 /// Rejects a repository path or URL that git could mistake for an option, or that holds a secret.
@@ -120,6 +124,7 @@ impl Store {
             cancel: cancel.clone(),
             cache: cache.into(),
             is_in_place: false,
+            borrowed: None,
         };
         let ready = store.path.join("ready");
         if !ready.exists() {
@@ -140,7 +145,45 @@ impl Store {
             return Err(Error::new(cause, message!(git_give_top_directory)));
         }
         let path = found.text().trim_end_matches('\n').into();
-        Ok(Self { path, cancel: cancel.clone(), cache: cache.into(), is_in_place: true })
+        Ok(Self {
+            path,
+            cancel: cancel.clone(),
+            cache: cache.into(),
+            is_in_place: true,
+            borrowed: None,
+        })
+    }
+
+    /// A temporary store with the same history and tags. New objects go there, so that a repository
+    /// that was opened in place is not modified.
+    pub fn scratch(&self) -> Result<Self> {
+        let directory = tempfile::tempdir().map_err(Error::file(&std::env::temp_dir()))?;
+        let (path, own) = (directory.path().to_owned(), self.common_dir());
+        let (cancel, cache, borrowed) =
+            (self.cancel.clone(), self.cache.clone(), Some((directory, own.clone())));
+        let store = Self { path, cancel, cache, is_in_place: false, borrowed };
+        store.read(&["init", "--quiet", "--bare", "--template="])?;
+        let tags =
+            self.read(&["for-each-ref", "--format=%(objectname) %(refname)", "refs/tags"])?;
+        let shallow = fs::read(own.join("shallow")).ok().map(|it| ("shallow", it));
+        let objects = own.join("objects").into_os_string().into_encoded_bytes();
+        for (name, bytes) in [("objects/info/alternates", objects), ("packed-refs", tags.into())]
+            .into_iter()
+            .chain(shallow)
+        {
+            fs::write(store.path.join(name), bytes).map_err(Error::file(&store.path))?;
+        }
+        Ok(store)
+    }
+
+    /// Whether the repository is a partial clone, which lacks some of its files.
+    pub fn is_partial(&self) -> Result<bool> {
+        Ok(promisor(&self.path, &self.cancel)?.is_some())
+    }
+
+    /// The repository whose history this store has.
+    pub(crate) fn history_dir(&self) -> PathBuf {
+        self.borrowed.as_ref().map_or_else(|| self.common_dir(), |it| it.1.clone())
     }
 
     /// Resolves a revision to a commit, in a repository that was opened in place.
@@ -248,6 +291,8 @@ impl Store {
 
     /// Opens the repository with libgit2.
     pub fn objects(&self) -> Result<git2::Repository> {
+        // git does not hash an object again each time that it reads it, and that would double the cost.
+        git2::opts::strict_hash_verification(false);
         // A user's repository may use extensions that libgit2 rejects. Reading objects does not
         // need them, so open only the object database.
         let objects_alone = || {

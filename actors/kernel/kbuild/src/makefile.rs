@@ -72,6 +72,20 @@ impl Makefile {
         )
     }
 
+    /// Whether any line that lists `member` is in effect. Returns `None` if no line lists it.
+    pub fn builds(&self, member: &str, is_on: &dyn Fn(&str) -> bool) -> Option<bool> {
+        let listing = |member: &str| {
+            let lines = self.0.iter().filter(|line| line.members.iter().any(|it| it == member));
+            Vec::from_iter(lines.map(|line| (line, line.options.iter().all(|it| is_on(it)))))
+        };
+        let is_whole_built = |line: &Assignment| {
+            let whole = listing(&format!("{}.o", line.list));
+            whole.is_empty() || whole.iter().any(|it| it.1)
+        };
+        let own = listing(member);
+        (!own.is_empty()).then(|| own.iter().any(|(line, is_on)| *is_on && is_whole_built(line)))
+    }
+
     /// The objects that the composite object `member` is linked from, or `member` itself if it is
     /// not composite.
     pub fn parts_of<'a>(&'a self, member: &'a str) -> Vec<&'a str> {

@@ -128,13 +128,7 @@ impl KernelVersion {
 
     /// The version in a commit's Makefile. It is 0.0.0 if the tree is not Linux.
     pub fn of(store: &Store, commit: Hash) -> Result<Self> {
-        let makefile = store.try_run(&["cat-file", "blob", &format!("{commit}:Makefile")])?.text();
-        Ok(Self(["VERSION", "PATCHLEVEL", "SUBLEVEL"].map(|name| {
-            let values = makefile
-                .lines()
-                .filter_map(|line| line.strip_prefix(name)?.trim().strip_prefix('='));
-            values.filter_map(|value| value.trim().parse().ok()).next().unwrap_or(0)
-        })))
+        store.kernel_version(commit).map(Self)
     }
 }
 

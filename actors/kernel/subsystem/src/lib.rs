@@ -1,10 +1,12 @@
 //! Finds the part of a kernel that a user names: its files, its options and its system calls.
 
+mod configured;
 mod naming;
 mod needed_resources;
 mod surface;
 mod target;
 
+pub use configured::Configured;
 pub use naming::{Candidate, NameResolver, Question, Resolved};
 pub use needed_resources::{NeededResources, is_second_view};
 pub use surface::{file_system_directory, is_network};

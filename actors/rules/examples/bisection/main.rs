@@ -5,6 +5,7 @@
 
 mod baselines;
 mod fake_history;
+mod false_failures;
 mod rules;
 
 use fake_history::{FakeHistory, Hints, Scenario};
@@ -49,7 +50,8 @@ fn main() -> Result<(), std::num::ParseIntError> {
     let argument =
         |at, default| std::env::args().nth(at).map_or(Ok(default), |it| it.parse::<u64>());
     let (trials, first) = (argument(1, 1000)?.max(1), argument(2, 0)?);
-    println!("Cells: right, wrong; mean (median) builds; mean runs.\n");
+    false_failures::print_table(first..first + trials);
+    println!("\nCells: right, wrong; mean (median) builds; mean runs.\n");
     println!(
         "| History | Crash rate | ABACI | syzbot's rule | `git bisect` |\n|---|---|---|---|---|"
     );

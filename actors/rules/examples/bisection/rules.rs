@@ -12,11 +12,11 @@ use abaci_rules::{
 
 use crate::fake_history::{COMMITS, FakeHistory, Run};
 
-fn id(commit: usize) -> CommitId {
+pub fn id(commit: usize) -> CommitId {
     format!("{commit:040x}").parse().expect("40 digits")
 }
 
-fn number(commit: &CommitId) -> usize {
+pub fn number(commit: &CommitId) -> usize {
     usize::from_str_radix(commit.as_str(), 16).expect("made by `id`")
 }
 

@@ -32,7 +32,6 @@ git_patch_has_no_diff = it holds no diff
 git_patch_changes_nothing = it changes nothing
 git_change_is_empty = it changes nothing in this tree
 git_change_conflicts = it conflicts in { $files }
-git_change_does_not_apply = it does not apply
 
 # The library of accepted fixes.
 
@@ -54,3 +53,9 @@ git_download_broke = the download from { $repo } broke { $attempts } times: { $r
 git_download_broke_cure = try again, or clone the repository yourself and give its path
 git_partial_clone = { $repo } is a partial clone, so its files must come from its remote: { $reason }
 git_partial_clone_cure = make the remote reachable from this host, or give a full clone
+git_no_base = the tree shares no commit with upstream, and no upstream commit has half of its first files
+git_no_base_cure = give --base with the upstream release that the tree was made from
+git_backport_conflicts = { $commit } conflicts in { $files }
+git_backport_conflicts_cure = leave it out, or give --skip-conflicts and backport it by hand
+git_branch_not_created = cannot create the branch { $branch } in { $repo }: { $reason }
+git_branch_not_created_cure = give a valid name that no branch has yet

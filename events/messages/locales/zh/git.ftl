@@ -32,7 +32,6 @@ git_patch_has_no_diff = 其中没有 diff
 git_patch_changes_nothing = 没有产生任何改动
 git_change_is_empty = 在此代码树上没有产生任何改动
 git_change_conflicts = 在 { $files } 中有冲突
-git_change_does_not_apply = 无法应用
 
 # The library of accepted fixes.
 
@@ -54,3 +53,9 @@ git_download_broke = 从 { $repo } 下载时中断了 { $attempts } 次：{ $rea
 git_download_broke_cure = 请重试，或自行克隆该仓库后给出其路径
 git_partial_clone = { $repo } 是部分克隆，其文件须从远端获取：{ $reason }
 git_partial_clone_cure = 请让本机能访问该远端，或给出完整的克隆
+git_no_base = 该代码树与上游没有共同的提交，上游也没有哪个提交包含它最初文件的一半
+git_no_base_cure = 请用 --base 给出该代码树所基于的上游版本
+git_backport_conflicts = { $commit } 在 { $files } 中有冲突
+git_backport_conflicts_cure = 请去掉该提交，或加上 --skip-conflicts 后手工回合它
+git_branch_not_created = 无法在 { $repo } 中创建分支 { $branch }：{ $reason }
+git_branch_not_created_cure = 请给出一个合法且尚未被占用的分支名

@@ -14,7 +14,11 @@ use std::{
 use abaci_process::{Error, ProcessGroup, Result};
 use rustc_hash::FxHashMap;
 
-use super::table::{Table, append};
+use super::{
+    patch_ids::{PATCH_IDS_FILE, TAGGED_TIPS_FILE},
+    table::{Table, append},
+    touches::TOUCHES_FILE,
+};
 use crate::{
     Hash, Store,
     history::hashes,
@@ -24,7 +28,7 @@ use crate::{
 };
 
 /// Change this name whenever the file format or the message parser changes, to force a rebuild.
-const DIRECTORY: &str = "fixes-1";
+const DIRECTORY: &str = "fixes-2";
 const MAX_TIPS: usize = 32;
 const HASH_BYTES: usize = 20;
 const NO_PARENT: u32 = u32::MAX >> 1;
@@ -53,7 +57,7 @@ pub(super) struct Link {
     pub(super) subject: u32,
 }
 
-pub(super) struct Index {
+pub(crate) struct Index {
     pub(super) directory: PathBuf,
     /// Columns: the first 32 bits of the hash, the digest of the subject, and the first parent's
     /// row.
@@ -119,7 +123,7 @@ impl Index {
     pub(super) fn open(store: &Store, tips: &[Hash]) -> Result<Self> {
         // Deepening a shallow clone gives parents to commits that had none, so each shallow
         // boundary gets its own index.
-        let common_dir = store.common_dir();
+        let common_dir = store.history_dir();
         let shallow = fs::read(common_dir.join("shallow")).unwrap_or_default();
         let name = store::digest(&[common_dir.as_os_str().as_encoded_bytes(), &shallow].concat());
         let directory = store.cache.join(DIRECTORY).join(format!("{name:.16}"));
@@ -146,9 +150,7 @@ impl Index {
             && file.metadata().is_ok_and(|it| it.len() >= (counts[0] * HASH_BYTES) as u64);
         if !is_intact || counts[0] == 0 {
             (tables, known) = (read([0; 3]), Vec::new());
-            for name in
-                ["manifest", super::patch_ids::PATCH_IDS_FILE, super::patch_ids::TAGGED_TIPS_FILE]
-            {
+            for name in ["manifest", PATCH_IDS_FILE, TAGGED_TIPS_FILE, TOUCHES_FILE] {
                 let _ = fs::remove_file(directory.join(name));
             }
         }

@@ -1,20 +1,43 @@
 //! Finds the upstream commits whose `Fixes:` tag or revert names a given commit, and reports which
 //! of them a tree has.
 
+mod base;
+mod content;
 mod index;
 mod matcher;
+mod missing;
 mod patch_ids;
 mod table;
 #[cfg(test)]
 mod tests;
+mod touches;
+mod wording;
 
 use std::collections::BTreeMap;
 
 use abaci_process::Result;
-use index::{Index, Row};
-use matcher::{Matcher, PatchIdCandidates, Side};
+use index::Row;
+pub(crate) use matcher::Matcher;
+use matcher::{PatchIdCandidates, Side};
+pub use missing::{MissingFix, MissingFixes, Reason};
 
 use crate::{Hash, Store};
+
+/// A tree and its upstream.
+#[derive(Clone, Copy, Debug)]
+pub struct Comparison {
+    pub tip: Hash,
+    pub upstream: Hash,
+    /// An upstream commit that the tree holds, although it is not an ancestor. If this is `None` and
+    /// the two share no commit, it is found from the content.
+    pub base: Option<Hash>,
+}
+
+impl Comparison {
+    pub fn of(tip: Hash, upstream: Hash) -> Self {
+        Self { tip, upstream, base: None }
+    }
+}
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Fixes {
@@ -38,9 +61,9 @@ pub struct UpstreamFix {
 }
 
 impl Store {
-    pub fn fixes(&self, cause: Hash, tip: Hash, upstream: Hash) -> Result<Fixes> {
-        let index = Index::open(self, &[upstream, tip, cause])?;
-        let mut matcher = Matcher::new(self, &index, [tip, upstream])?;
+    pub fn fixes(&self, cause: Hash, comparison: Comparison) -> Result<Fixes> {
+        let mut matcher = Matcher::open(self, comparison, &[cause])?;
+        let index = matcher.index.clone();
         let Some(cause) = index.row(cause) else { return Ok(Fixes::default()) };
         let origin = matcher.find_in_upstream(cause, PatchIdCandidates::Tagged)?;
         // Maps each fix to the commit that it fixes.
@@ -71,58 +94,11 @@ impl Store {
 
     /// The upstream commit that is `commit` itself, or that `commit` is a backport of.
     pub fn origin(&self, commit: Hash, tip: Hash, upstream: Hash) -> Result<Option<Hash>> {
-        let index = Index::open(self, &[upstream, tip, commit])?;
-        let mut matcher = Matcher::new(self, &index, [tip, upstream])?;
+        let mut matcher = Matcher::open(self, Comparison::of(tip, upstream), &[commit])?;
+        let index = matcher.index.clone();
         let Some(row) = index.row(commit) else { return Ok(None) };
         let origin = matcher.find_in_upstream(row, PatchIdCandidates::SameFiles)?;
         Ok(origin.map(|row| index.hash(row)))
-    }
-
-    /// The upstream fixes that the tree lacks, oldest first: fixes of commits that the tree has,
-    /// and the fixes of those fixes.
-    pub fn missing_fixes(&self, tip: Hash, upstream: Hash) -> Result<Vec<UpstreamFix>> {
-        let index = Index::open(self, &[upstream, tip])?;
-        let mut matcher = Matcher::new(self, &index, [tip, upstream])?;
-        matcher.compute_tagged_patch_ids()?;
-        let mut missing = BTreeMap::<Row, Row>::new();
-        for link in index.links().filter(|link| !link.relation.is_copy()) {
-            let fix = link.from;
-            if !matcher.is_in(Side::Upstream, fix)
-                || missing.contains_key(&fix)
-                || matcher.find_in_tree(fix)?.is_some()
-                || !matcher.is_in_effect(Side::Upstream, fix, fix)
-            {
-                continue;
-            }
-            for target in matcher.targets(link)? {
-                let fixed = if missing.contains_key(&target) {
-                    Some(target)
-                } else {
-                    matcher.find_in_tree(target)?
-                };
-                if let Some(fixed) = fixed {
-                    missing.entry(fix).or_insert(fixed);
-                }
-            }
-        }
-        missing.into_iter().map(|(row, fixed)| upstream_fix(false, &matcher, row, fixed)).collect()
-    }
-
-    /// Filters upstream's `commits` to those that the tree has neither directly nor as a backport.
-    pub(crate) fn missing_from_tree(
-        &self,
-        commits: &[Hash],
-        tip: Hash,
-        upstream: Hash,
-    ) -> Result<Vec<Hash>> {
-        let index = Index::open(self, &[&[upstream, tip], commits].concat())?;
-        let (mut matcher, mut missing) = (Matcher::new(self, &index, [tip, upstream])?, Vec::new());
-        for (commit, row) in
-            commits.iter().filter_map(|commit| Some((*commit, index.row(*commit)?)))
-        {
-            missing.extend(matcher.find_in_tree(row)?.is_none().then_some(commit));
-        }
-        Ok(missing)
     }
 }
 

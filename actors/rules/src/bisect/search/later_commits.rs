@@ -84,24 +84,26 @@ pub(super) fn check(
     let later = Vec::from_iter((found + 1..is_later.len()).filter(|at| is_later[*at]));
     let (fix_chance, prior) = (fix_chances(round, &later, overlaps), round.graph().prior(0.0));
     let testable = testable_chances(round);
-    let (mut unseen, mut best) = (0.0, (0.0, found));
+    // Half of all earlier failures are unrelated ones, which start anywhere, whatever the hints say.
+    let surprise = 0.5 + 0.5 / (prior[found] * round.history.last() as f64);
+    let scale = EARLIER_FAILURE * surprise.min(MAX_SURPRISE);
+    let (mut unseen, mut best) = (0.0, (0.0, None));
     for gap in later.split_inclusive(|at| is_failing[*at]) {
         let (mut fix_so_far, mut cause_later) = (0.0, gap.iter().map(|at| prior[*at]).sum::<f64>());
         for &at in gap {
             let chance = fix_chance[overlaps.get(&at).map_or(0, |it| *it as usize)];
             (fix_so_far, cause_later) = (fix_so_far + chance, cause_later - prior[at]);
             unseen += chance * cause_later;
-            let gain = testable[at] * fix_so_far * cause_later;
-            best = if gain > best.0 { (gain, at) } else { best };
+            let seen = fix_so_far * cause_later;
+            if scale * seen > ACCEPTED_DOUBT / 50.0 && testable[at] * seen > best.0 {
+                best = (testable[at] * seen, Some(at));
+            }
         }
     }
-    // Half of all earlier failures are unrelated ones, which start anywhere, whatever the hints say.
-    let surprise = 0.5 + 0.5 / (prior[found] * round.history.last() as f64);
-    let scale = EARLIER_FAILURE * surprise.min(MAX_SURPRISE);
-    let (doubt, is_useful) = (scale * unseen.max(0.0), scale * best.0 > ACCEPTED_DOUBT / 20.0);
-    match doubt > ACCEPTED_DOUBT && is_useful && !is_over {
-        true => Check::Run { at: best.1, runs },
-        false => Check::Done { doubt },
+    let doubt = scale * unseen.max(0.0);
+    match best.1.filter(|_| doubt > ACCEPTED_DOUBT && !is_over) {
+        Some(at) => Check::Run { at, runs },
+        None => Check::Done { doubt },
     }
 }
 

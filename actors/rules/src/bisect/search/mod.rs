@@ -16,6 +16,7 @@
 //! Hints only affect where the search looks first. A commit is reported only after it and its
 //! parents have been tested.
 
+pub mod command;
 mod graph;
 mod history;
 mod later_commits;

@@ -29,8 +29,8 @@ const NOISES: [(f64, f64, [f64; 2]); 10] = [
 ];
 /// The defect must raise the failure rate by at least this factor.
 const MIN_CONTRAST: f64 = 2.0;
-/// Timing and memory layout differ between commits, so this share of commits fails at a third of
-/// the usual rate.
+/// Timing and memory layout differ between commits, so in this share of commits the defect adds
+/// only a third of its usual failures.
 const LOW_RATE_SHARE: f64 = 0.02;
 const MAX_RUNS: u32 = 100;
 
@@ -87,7 +87,8 @@ impl Behaviour {
     /// weighted by its likelihood for `tally`.
     pub(super) fn rates(self, tally: Tally) -> [[(f64, f64); 2]; 2] {
         let without = [(self.noise, self.noisy_share), (QUIET, 1.0 - self.noisy_share)];
-        let with = [(self.rate, 1.0 - LOW_RATE_SHARE), (self.rate / 3.0, LOW_RATE_SHARE)];
+        let low_rate = self.noise + (self.rate - self.noise) / 3.0;
+        let with = [(self.rate, 1.0 - LOW_RATE_SHARE), (low_rate, LOW_RATE_SHARE)];
         [without, with].map(|it| it.map(|(rate, share)| (rate, share * likelihood(rate, tally))))
     }
 

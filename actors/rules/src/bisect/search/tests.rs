@@ -1,6 +1,6 @@
 use std::convert::Infallible;
 
-use abaci_events::job::{Costs, Hint, Revision, SearchEnd, StepChosen, Tried};
+use abaci_events::job::{Costs, Hint, Revision, SearchEnd, StepChosen};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
@@ -76,12 +76,8 @@ impl Trial {
 
     /// A search as `abaci bisect` sets it up. The newest commit has failed 3 times in `runs` runs.
     fn of_command(parents: &[Vec<Position>], runs: u32) -> Self {
-        let mut trial = Self::of_kernel(parents);
-        let state = &mut trial.state;
-        (state.measured, state.costs) =
-            (Tally { runs, crashes: 3 }, Costs { build: 100, start: 1 });
-        (state.outside_ppm, state.expects_revert, state.is_noisy) = (20_000, false, true);
-        trial
+        let state = SearchState { measured: Tally { runs, crashes: 3 }, ..command::new_search() };
+        Self { state, ..Self::of_kernel(parents) }
     }
 
     /// For each position, whether the revision has that commit.
@@ -119,18 +115,14 @@ impl Trial {
             self.rounds += 1;
             for (revision, runs) in batches {
                 let (at, has) = (number(&revision.commit) as usize, self.contents(&revision));
-                let earlier = self.state.tried.extract_if(.., |it| it.revision == revision).next();
-                let mut tally = earlier.map_or(Some(Tally::default()), |it| it.tally);
                 for _ in 0..runs {
                     let result = fails(at, &has);
-                    tally = tally
-                        .zip(result)
-                        .map(|(it, failed)| it + Tally { runs: 1, crashes: failed.into() });
+                    let run = result.map(|failed| Tally { runs: 1, crashes: failed.into() });
+                    command::record(&mut self.state, &revision, run);
                     if result != Some(false) {
                         break;
                     }
                 }
-                self.state.tried.push(Tried { revision, tally });
             }
         }
     }

@@ -1,0 +1,66 @@
+//! Runs the search of `abaci bisect` with a command that also fails without the defect, and checks
+//! that the stated confidence holds.
+
+use std::convert::Infallible;
+
+use abaci_events::{Tally, job::*};
+use abaci_rules::bisect::search::{Listing, command};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use crate::rules::{id, number};
+
+const COMMITS: usize = 64;
+/// The rate of false failures, whether they start only at a random commit before the cause, and the
+/// failure rate with the defect.
+const COMMANDS: [(f64, bool, f64); 6] = [
+    (0.0, false, 1.0),
+    (0.0, false, 0.3),
+    (0.02, false, 0.4),
+    (0.1, false, 0.46),
+    (0.2, false, 1.0),
+    (0.2, true, 1.0),
+];
+
+/// Returns the end of the search, and the number of runs.
+fn search(mut fails: impl FnMut(usize) -> bool) -> (SearchEnd, u32) {
+    let mut listing = Listing::starting_at(id(0));
+    (1..=COMMITS).for_each(|at| listing.push(id(at), [at - 1], None, Hint::None));
+    let mut batch = |at, runs| {
+        let passed = (0..runs).take_while(|_| !fails(at)).count() as u32;
+        Tally { runs: runs.min(passed + 1), crashes: u32::from(passed < runs) }
+    };
+    let measured = (0..3).fold(Tally::default(), |sum, _| sum + batch(COMMITS, 100));
+    let mut state = SearchState { measured, ..command::new_search() };
+    loop {
+        let Ok(step) = listing.step(&state, |_| Ok::<_, Infallible>(Vec::new()));
+        let StepChosen::Run { revision, runs, .. } = step else {
+            let StepChosen::End { end, .. } = step else { unreachable!("nothing is pending") };
+            let runs = state.tried.iter().flat_map(|it| it.tally).map(|it| it.runs);
+            return (end, measured.runs + runs.sum::<u32>());
+        };
+        command::record(&mut state, &revision, Some(batch(number(&revision.commit), runs)));
+    }
+}
+
+pub fn print_table(seeds: std::ops::Range<u64>) {
+    println!("| False failures | With the defect | Right | Wrong | No answer | Mean runs |");
+    println!("|---|---|---|---|---|---|");
+    for (noise, starts_late, rate) in COMMANDS {
+        let (mut counts, mut all_runs) = ([0; 3], 0);
+        for seed in seeds.clone() {
+            let mut rng = StdRng::seed_from_u64(seed);
+            let cause = rng.random_range(1..=COMMITS);
+            let since = if starts_late { rng.random_range(0..cause) } else { 0 };
+            let chance = |at| if at >= cause { rate } else { noise * f64::from(at >= since) };
+            let (end, runs) = search(|at| rng.random_bool(chance(at)));
+            all_runs += u64::from(runs);
+            counts[match end {
+                SearchEnd::Found { commit, .. } => usize::from(commit != id(cause)),
+                _ => 2,
+            }] += 1;
+        }
+        let ([right, wrong, none], runs) = (counts, all_runs / (seeds.end - seeds.start));
+        let late = if starts_late { ", from some commit on" } else { "" };
+        println!("| {noise}{late} | {rate} | {right} | {wrong} | {none} | {runs} |");
+    }
+}
