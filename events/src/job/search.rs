@@ -32,10 +32,10 @@ pub struct SearchState {
     /// of the commits after the answer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub expects_revert: bool,
-    /// Whether any failure counts, so that false failures are likely. A kernel's crash counts only
-    /// if it is recognised as the bug's.
+    /// Whether the test is a user's command. Any failure of it counts, so false failures are likely,
+    /// and a skip may cost little. A kernel's crash counts only if it is recognised as the bug's.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub is_noisy: bool,
+    pub is_command: bool,
     pub tried: Vec<Tried>,
     /// The revisions that are being tested now.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -2,7 +2,7 @@
 //! the errors of each failed build.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::LazyLock,
 };
 
@@ -41,6 +41,9 @@ impl Needs {
                 mentioning.entry(word).or_default().push(at);
             }
         }
+        // A line outside any definition may only use a name. It is new if no old file has it.
+        let old_words =
+            HashSet::<&String>::from_iter(pieces.files.iter().flat_map(|it| &it.old_words));
         let is_in_header = |word: &str| {
             let mut all = mentioning.get(word).into_iter().flatten();
             all.any(|at| pieces.file_of(*at).is_header() && pieces.list[*at].is_loose)
@@ -60,6 +63,7 @@ impl Needs {
             for word in piece.declared.difference(&file.old_words).filter(|_| file.is_c()) {
                 let is_new_use = |it: &usize| {
                     pieces.list[*it].added_words.contains(word)
+                        && (pieces.list[*it].file == piece.file || !old_words.contains(word))
                         && !pieces.file_of(*it).old_words.contains(word)
                 };
                 for user in users(word).filter(is_new_use) {

@@ -11,6 +11,9 @@ use crate::{Outcome, needs::Needs, pieces::Pieces, suspicion::Suspect};
 /// Once less than this share of the probability is left and no set has stopped the crash, the
 /// search checks that all pieces together do.
 const DOUBT: f64 = 0.1;
+/// A large set takes long to build and often fails to. So until a set has stopped the crash, each
+/// is at most about this many times as large as the one before.
+const GROWTH: usize = 6;
 /// A split may be this far from the middle, as a share of the weight, to keep a file whole.
 const SLACK: f64 = 0.15;
 
@@ -74,7 +77,8 @@ impl<'a, F: Fn(&[usize]) -> Result<Option<Outcome>>> Search<'a, F> {
             } else if is_last {
                 return Ok(&suspects[..high]);
             }
-            let middle = low + self.split(&suspects[low..high]);
+            let limit = if self.best.is_none() { GROWTH * low + GROWTH } else { high };
+            let middle = limit.min(low + self.split(&suspects[low..high]));
             match self.stops(required, &suspects[..middle])? {
                 true => high = middle,
                 false => low = middle,

@@ -222,7 +222,7 @@ impl<'o, 'a> Bisector<'o, 'a> {
             costs: self.costs(),
             outside_ppm,
             expects_revert: self.expects_revert && direction == Direction::Cause,
-            is_noisy: false,
+            is_command: false,
             tried: tried.clone(),
             pending: pending.collect(),
         };

@@ -18,7 +18,7 @@ pub fn new_search() -> SearchState {
         costs: COSTS,
         outside_ppm: GOOD_END_FAILS,
         expects_revert: false,
-        is_noisy: true,
+        is_command: true,
         tried: Vec::new(),
         pending: Vec::new(),
     }

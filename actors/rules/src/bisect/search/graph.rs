@@ -17,7 +17,7 @@ const PRIOR_SHARES: [(Hint, f64); 5] = [
 pub(super) struct Graph<'a> {
     history: &'a History,
     direction: Direction,
-    has_hints: bool,
+    pub(super) has_hints: bool,
 }
 
 impl<'a> Graph<'a> {

@@ -51,7 +51,10 @@ pub(super) fn choose(
     };
     let (of_new, pending) = (forecasts(None), graph.defective(&round.pending));
     let rate = of_new[0][1].fails;
-    let build = f64::from(round.state.costs.build).min(MAX_BUILD_COST.max(3.0 / (rate * rate)));
+    // Without hints, the search only confirms an answer. More runs on its parent do that as well as
+    // new builds would.
+    let cap = if graph.has_hints { MAX_BUILD_COST.max(3.0 / (rate * rate)) } else { f64::MAX };
+    let build = f64::from(round.state.costs.build).min(cap);
     let mut best = (0.0, None);
     for commits in commits.chunks(64) {
         let splits = splits(&chances, &pending, &graph.defective(commits), commits.len());

@@ -38,7 +38,7 @@ impl Posterior {
             _ => round.state.measured,
         };
         let (behaviours, start): (Vec<_>, Vec<_>) =
-            rates::behaviours(measured, round.state.is_noisy).into_iter().unzip();
+            rates::behaviours(measured, round.state.is_command).into_iter().unzip();
         let explains = |&(_, tally): &(Position, Tally)| {
             let both = behaviours.iter().map(|it| it.likelihoods(tally));
             Vec::from_iter(both.map(|it| it.map(|it: f64| it.max(MIN_LIKELIHOOD))))

@@ -16,7 +16,7 @@ const RATES: [(f64, f64); 20] = [
 /// The failure rate of a commit that has no reason at all to fail.
 const QUIET: f64 = 0.0001;
 /// The possible ways to fail without the defect: the rate, the share of commits that fail so, and
-/// two prior weights. The first weight is for a kernel's crashes, and the second for a noisy test.
+/// two prior weights. The first weight is for a kernel's crashes, and the second for a command.
 ///
 /// The second weights are nearly even. A stated confidence then holds under each of these rates, and
 /// not only on average over them.
@@ -44,12 +44,12 @@ pub(super) struct Behaviour {
 }
 
 /// Each behaviour with its probability, given the `measured` runs on a commit that has the defect.
-pub(super) fn behaviours(measured: Tally, is_noisy: bool) -> Vec<(Behaviour, f64)> {
+pub(super) fn behaviours(measured: Tally, is_command: bool) -> Vec<(Behaviour, f64)> {
     let mut all = Vec::new();
     for (rate, weight) in RATES {
         let chance = weight * likelihood(rate, measured);
         for (noise, noisy_share, weights) in NOISES {
-            let weight = weights[usize::from(is_noisy)];
+            let weight = weights[usize::from(is_command)];
             if weight > 0.0 && MIN_CONTRAST * noise <= rate {
                 all.push((Behaviour { rate, noise, noisy_share }, chance * weight));
             }

@@ -11,6 +11,8 @@ use crate::state::experiments::TestResult;
 /// After this many untestable commits with no testable one between them, all commits between them
 /// are assumed to be untestable.
 const MIN_BROKEN_STRETCH: usize = 16;
+/// The same for a command. A kernel that does not build costs minutes, and a skip may cost nothing.
+const MIN_SKIPPED_STRETCH: usize = 48;
 /// That number grows by this much for each other stretch of untestable commits.
 const MORE_FOR_EACH_STRETCH: usize = 12;
 
@@ -25,7 +27,8 @@ pub(super) fn testable_chances(round: &Round<'_>) -> Vec<f64> {
     tried.entry(round.history.last()).or_default();
     let tried = Vec::from_iter(tried);
     let stretches = tried.chunk_by(|a, b| a.1 == b.1).filter(|it| it[0].1).count();
-    let hopeless = MIN_BROKEN_STRETCH + MORE_FOR_EACH_STRETCH * stretches.saturating_sub(1);
+    let least = if round.state.is_command { MIN_SKIPPED_STRETCH } else { MIN_BROKEN_STRETCH };
+    let hopeless = least + MORE_FOR_EACH_STRETCH * stretches.saturating_sub(1);
     for (at, pair) in tried.windows(2).enumerate() {
         let [(left, is_left_broken), (right, is_right_broken)] = [pair[0], pair[1]];
         let in_a_row = tried[..=at].iter().rev().take_while(|it| it.1).count()

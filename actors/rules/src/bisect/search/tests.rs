@@ -56,7 +56,7 @@ impl Trial {
             costs: Costs { build: 20, start: 5 },
             outside_ppm: 100_000,
             expects_revert: true,
-            is_noisy: false,
+            is_command: false,
             tried: Vec::new(),
             pending: Vec::new(),
         };
