@@ -10,11 +10,12 @@ use crate::{Outcome, needs::Needs, pieces::Pieces, suspicion::Suspect};
 
 /// Once less than this share of the probability is left and no set has stopped the crash, the
 /// search checks that all pieces together do.
-const DOUBT: f64 = 0.1;
+const DOUBT: f64 = 0.2;
 /// A large set takes long to build and often fails to. So until a set has stopped the crash, each
 /// is at most about this many times as large as the one before.
 const GROWTH: usize = 6;
-/// A split may be this far from the middle, as a share of the weight, to keep a file whole.
+/// A split may be this far from the middle, as a share of the weight, to keep a file whole, and
+/// as far again to keep equally likely suspects together.
 const SLACK: f64 = 0.15;
 
 pub(crate) struct Search<'a, F> {
@@ -54,7 +55,14 @@ impl<'a, F: Fn(&[usize]) -> Result<Option<Outcome>>> Search<'a, F> {
             required.push(last.piece);
             suspects = before;
         }
-        // A required piece may have mattered only for a piece that it needs.
+        // A piece may have been required only to cure the harm that an unneeded one did.
+        for piece in required.clone().into_iter().rev().skip(1) {
+            let others = Vec::from_iter(required.iter().copied().filter(|it| *it != piece));
+            if self.stops(&others, &[])? {
+                required = others;
+            }
+        }
+        // A required piece may also have mattered only for a piece that it needs.
         let mut needed = self.needs.closure(&required);
         needed.retain(|at| !self.needs.closure(&[*at]).iter().any(|it| required.contains(it)));
         let needed = Vec::from_iter(needed.into_iter().map(|piece| Suspect { piece, weight: 1.0 }));
@@ -92,7 +100,8 @@ impl<'a, F: Fn(&[usize]) -> Result<Option<Outcome>>> Search<'a, F> {
         let badness = suspects.windows(2).map(|pair| {
             before += pair[0].weight;
             let [left, right] = [0, 1].map(|side| self.pieces.list[pair[side].piece].file);
-            (before / total - 0.5).abs() + if left == right { SLACK } else { 0.0 }
+            let cuts = u8::from(left == right) + u8::from(pair[0].weight == pair[1].weight);
+            (before / total - 0.5).abs() + SLACK * f64::from(cuts)
         });
         (1..).zip(badness).min_by(|a, b| a.1.total_cmp(&b.1)).map_or(1, |it| it.0)
     }

@@ -117,6 +117,20 @@ fn two_distant_hunks_that_are_both_needed_are_found() {
 }
 
 #[test]
+fn a_hunk_that_only_cures_the_harm_of_an_unneeded_one_is_left_out() {
+    let sample = Sample::new();
+    let main = |fault, check| {
+        format!(
+            "int other5_0(void);\n\nint look_up(void)\n{{\n\treturn {fault};\n}}\n\n\
+             int main(void)\n{{\n\treturn look_up(){check};\n}}\n"
+        )
+    };
+    let tip = release(&sample, 0, &[("main.c", &main(1, "")), ("lib.c", "")]);
+    let fix = release(&sample, 1, &[("main.c", &main(0, " || !other5_0()"))]);
+    assert_eq!(narrow(&sample, Change::Backport(fix), tip).0, ["main.c look_up"]);
+}
+
+#[test]
 fn a_big_cause_is_narrowed_although_its_revert_conflicts() {
     let sample = Sample::new();
     let good = BROKEN.replace("return index", "return 0");
