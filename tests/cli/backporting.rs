@@ -89,7 +89,7 @@ fn chosen_commits_become_a_mailbox_or_a_branch_in_order_and_in_the_trees_own_for
     let ([rename, net, b, c], repo) = (repository(&home), home.path("repo"));
     let template =
         "{subject}\n\ncommit {commit} upstream.\n\n{body}\nSigned-off-by: Vendor <v@example.org>";
-    home.write("home/settings.toml", &format!("[repair]\nbackport_message = {template:?}\n"));
+    home.write("home/settings.toml", format!("[repair]\nbackport_message = {template:?}\n"));
     let backport = |more: &[&str]| {
         Vec::from_iter([&["backport"], &TREES[..], more].concat().into_iter().map(String::from))
     };

@@ -68,6 +68,13 @@ impl Needs {
                 };
                 for user in users(word).filter(is_new_use) {
                     direct[user].insert(at);
+                    // A new member or variable compiles without its initialisation, but needs it.
+                    let mut words = pieces.list[user].added_words.iter();
+                    if piece.is_data
+                        && words.any(|it| it.split('_').any(|it| it.eq_ignore_ascii_case("init")))
+                    {
+                        direct[at].insert(user);
+                    }
                 }
             }
             for word in &piece.broken {

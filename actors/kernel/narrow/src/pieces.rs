@@ -42,6 +42,8 @@ pub(crate) struct Piece {
     /// Whether the piece changes something that is not a function, variable, type or macro. That
     /// may be an `#include`, an `#if` or a prototype.
     pub(crate) is_loose: bool,
+    /// Whether the piece changes a type or a variable.
+    pub(crate) is_data: bool,
     is_unbalanced: bool,
 }
 
@@ -91,6 +93,7 @@ impl Piece {
         for item in new.items_in(&added) {
             piece.definitions.insert(item.name.clone());
             piece.declared.extend(old.find(item).is_none().then(|| item.name.clone()));
+            piece.is_data |= matches!(item.kind, Kind::Type | Kind::Variable);
             let changed = item.span.start.max(added.start)..item.span.end.min(added.end);
             if item.kind == Kind::Type {
                 piece.declared.extend(word_set(&new.text[changed.clone()]));
@@ -141,6 +144,7 @@ impl Piece {
         self.declared.extend(other.declared);
         self.broken.extend(other.broken);
         self.is_loose |= other.is_loose;
+        self.is_data |= other.is_data;
         self.is_unbalanced |= other.is_unbalanced;
     }
 }

@@ -85,7 +85,12 @@ impl<'a, F: Fn(&[usize]) -> Result<Option<Outcome>>> Search<'a, F> {
             } else if is_last {
                 return Ok(&suspects[..high]);
             }
-            let limit = if self.best.is_none() { GROWTH * low + GROWTH } else { high };
+            let likeliest = suspects.iter().take_while(|it| it.weight == suspects[0].weight);
+            let limit = match (&self.best, low) {
+                (Some(_), _) => high,
+                (None, 0) => likeliest.take(GROWTH).count(),
+                (None, _) => GROWTH * low + GROWTH,
+            };
             let middle = limit.min(low + self.split(&suspects[low..high]));
             match self.stops(required, &suspects[..middle])? {
                 true => high = middle,

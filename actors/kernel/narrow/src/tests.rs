@@ -160,3 +160,18 @@ fn a_lock_and_its_release_on_an_error_path_stay_together() {
     let pieces = Pieces::of(sample.store.forced_change(Change::Backport(fix), tip, "").unwrap());
     assert_eq!(Vec::from_iter(pieces.list.iter().map(|it| it.hunks.len())), [2, 1]);
 }
+
+#[test]
+fn the_use_of_a_new_member_needs_its_initialisation() {
+    let file = |member, setup, usage| {
+        format!(
+            "struct s {{\n\tint a;\n{member}}};\n\nvoid f(void)\n{{\n{setup}}}\n\nvoid g(void)\n{{\n{usage}}}\n"
+        )
+    };
+    let sample = Sample::new();
+    let tip = sample.commit("old", &[("a.c", &file("", "", ""))]);
+    let new = file("\tsem_t guard;\n", "\tinit_sem(&it->guard);\n", "\tdown(&it->guard);\n");
+    let fix = sample.commit("new", &[("a.c", &new)]);
+    let pieces = Pieces::of(sample.store.forced_change(Change::Backport(fix), tip, "").unwrap());
+    assert_eq!(Needs::of(&pieces).closure(&[2]), [0, 1, 2]);
+}
