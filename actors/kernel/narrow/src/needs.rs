@@ -159,7 +159,10 @@ impl Needs {
                 piece.declared.contains(name) && !pieces.file_of(*at).old_words.contains(name)
                     || piece.definitions.contains(name) && piece.mentions(name)
             };
-            names.iter().any(|name| is_visible(name) && is_declared(name))
+            // A missing member is named with its type, and may have a name that the file had before.
+            let is_member = names.iter().any(|name| piece.definitions.contains(*name))
+                && names.iter().any(|name| piece.declared.contains(*name));
+            is_member || names.iter().any(|name| is_visible(name) && is_declared(name))
         };
         let among = |all: &[usize], test: &dyn Fn(&usize) -> bool| {
             Some(Vec::from_iter(all.iter().copied().filter(test))).filter(|it| !it.is_empty())

@@ -93,6 +93,18 @@ fn a_need_that_only_the_compiler_sees_is_learned_and_an_earlier_release_supplies
 }
 
 #[test]
+fn a_missing_member_is_found_although_another_type_has_its_name() {
+    let sample = Sample::new();
+    let header = |member| {
+        format!("struct a {{\n\tint owner;\n}};\n\nstruct b {{\n\tint id;\n{member}}};\n\n{HEADER}")
+    };
+    let tip = release(&sample, 0, &[("main.c", MAIN), ("lib.h", &header("")), ("lib.c", BROKEN)]);
+    let fixed = BROKEN.replace("return index", "return (struct b){ .owner = 0 }.owner");
+    let fix = release(&sample, 1, &[("lib.h", &header("\tlong owner;\n")), ("lib.c", &fixed)]);
+    assert_eq!(narrow(&sample, Change::Backport(fix), tip).0, ["lib.c look_up", "lib.h b"]);
+}
+
+#[test]
 fn a_new_signature_is_taken_with_its_prototype_and_its_callers() {
     let sample = Sample::new();
     let tip = broken_release(&sample);
