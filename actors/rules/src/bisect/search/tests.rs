@@ -134,6 +134,15 @@ impl Trial {
 
 #[track_caller]
 fn found(end: SearchEnd) -> Position {
+    if let SearchEnd::Found { confidence_ppm, .. } = end {
+        assert!(f64::from(confidence_ppm + 1) / 1e6 >= CONFIDENCE, "{end:?}");
+    }
+    found_after_checks(end)
+}
+
+/// The chance of an unseen earlier failure lowers the confidence of a search that checks for one.
+#[track_caller]
+fn found_after_checks(end: SearchEnd) -> Position {
     match end {
         SearchEnd::Outside => 0,
         SearchEnd::Found { commit, confidence_ppm: 990_000.., .. } => number(&commit) as usize,
@@ -200,7 +209,7 @@ fn scattered_untestable_commits_do_not_end_the_search() {
             Vec::from_iter((0..=120).map(|at| rng.random_bool(0.7) && ![0, 71, 72].contains(&at)));
         let end =
             Trial::of_command(&line(120), 3).finish(|at, has| (!is_broken[at]).then_some(has[72]));
-        assert_eq!(found(end), 72, "{seed}");
+        assert_eq!(found_after_checks(end), 72, "{seed}");
     }
 }
 
@@ -237,7 +246,10 @@ fn a_branch_that_forked_during_an_older_failure_hides_no_cause() {
     (parents[9], parents[49]) = (vec![], vec![8, 48]);
     for answer in [3, 9, 10, 30, 48, 49, 55] {
         for mut trial in [Trial::of_kernel(&parents), Trial::of_command(&parents, 3)] {
-            assert_eq!(found(trial.finish(|_, has| Some(has[answer] || !has[0]))), answer);
+            assert_eq!(
+                found_after_checks(trial.finish(|_, has| Some(has[answer] || !has[0]))),
+                answer
+            );
         }
     }
 }
@@ -248,12 +260,15 @@ fn a_failure_that_came_and_went_is_not_the_answer() {
         move |_, has: &[bool]| Some(has[first] && !has[fix] || has[cause])
     };
     for commits in [[11, 37, 58], [5, 20, 40], [2, 45, 62], [20, 35, 50]] {
-        assert_eq!(found(Trial::of_command(&line(64), 3).finish(fails(commits))), commits[2]);
+        assert_eq!(
+            found_after_checks(Trial::of_command(&line(64), 3).finish(fails(commits))),
+            commits[2]
+        );
     }
     // Only the overlap of the diffs points to so short a gap.
     for trial in [Trial::of_kernel(&line(900)), Trial::of_command(&line(900), 3)] {
         let mut trial = Trial { overlaps: vec![(700, Overlap::Undoes)], ..trial };
-        assert_eq!(found(trial.finish(fails([100, 700, 702]))), 702);
+        assert_eq!(found_after_checks(trial.finish(fails([100, 700, 702]))), 702);
     }
 }
 
@@ -272,7 +287,7 @@ fn false_failures_do_not_blame_an_innocent_commit() {
                     0.0
                 }))
             });
-            assert_eq!(found(end), 41, "{noise} from {since}, seed {seed}");
+            assert_eq!(found_after_checks(end), 41, "{noise} from {since}, seed {seed}");
         }
     }
 }
