@@ -7,6 +7,7 @@
 //! Nothing is remembered between steps. Each step repeats the search with the results so far, and
 //! stops at the first patch that has no result.
 
+mod build_errors;
 mod needs;
 mod pieces;
 mod search;

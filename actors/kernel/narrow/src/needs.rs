@@ -1,25 +1,17 @@
 //! Which pieces compile only together. This is read from the source first, and then corrected from
 //! the errors of each failed build.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    sync::LazyLock,
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use abaci_git::split;
-use regex::Regex;
 
-use crate::pieces::Pieces;
+use crate::{
+    build_errors::{self, Lesson},
+    pieces::Pieces,
+};
 
-/// Matches an error of the compiler or the linker, and captures the source file and the message.
-static ERROR: LazyLock<Regex> = LazyLock::new(|| {
-    let place = r"([\w./+-]+)\.[cho]:(?:\d+:|\(.*?\):)*";
-    Regex::new(&format!(r"{place} (?:fatal )?(?:error:|undefined reference to) (.*)"))
-        .expect("valid")
-});
-/// Matches a name that an error message quotes.
-static QUOTED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"[`'‘](?:(?:const|struct|enum) )*(\w+)['’]").expect("valid"));
+/// A function with one of these words in its name gives an object its first values.
+const SET_UP_WORDS: [&str; 5] = ["init", "alloc", "create", "new", "setup"];
 
 pub(crate) struct Needs {
     /// For each piece, the pieces that it cannot be applied without.
@@ -77,6 +69,22 @@ impl Needs {
                     }
                 }
             }
+            // A member may have a common name, so its user must also name the type.
+            for (owner, member) in &piece.new_members {
+                let is_user = |it: &&usize| {
+                    pieces.list[**it].members_used.contains(member)
+                        && (file.is_header() || pieces.list[**it].file == piece.file)
+                        && pieces.scope_has(**it, owner)
+                };
+                for &user in mentioning.get(member.as_str()).into_iter().flatten().filter(is_user) {
+                    direct[user].insert(at);
+                    if pieces.list[user].members_assigned.contains(member)
+                        && pieces.list[user].definitions.iter().any(|it| sets_up(it))
+                    {
+                        direct[at].insert(user);
+                    }
+                }
+            }
             for word in &piece.broken {
                 let users = Vec::from_iter(users(word));
                 let is_kept = piece.added_words.contains(word);
@@ -125,64 +133,19 @@ impl Needs {
     /// Learns from the output of a failed build of `set`. Returns whether the next closure of the
     /// same roots will differ.
     pub(crate) fn learn(&mut self, pieces: &Pieces, set: &[usize], output: &str) -> bool {
-        let mut errors = BTreeMap::<&str, BTreeSet<&str>>::new();
-        for (_, [stem, message]) in ERROR.captures_iter(output).map(|it| it.extract()) {
-            let names = QUOTED.captures_iter(message).filter_map(|it| Some(it.get(1)?.as_str()));
-            errors.entry(stem).or_default().extend(names);
-        }
-        let mut has_learned = false;
-        for (stem, names) in errors {
-            has_learned |= self.learn_from_file(pieces, set, stem, &names);
-        }
-        has_learned
-    }
-
-    /// `stem` is the path of the file that has the errors, without its suffix.
-    fn learn_from_file(
-        &mut self,
-        pieces: &Pieces,
-        set: &[usize],
-        stem: &str,
-        names: &BTreeSet<&str>,
-    ) -> bool {
-        let is_in_file = |at: &usize| {
-            let path = &pieces.file_of(*at).change.path;
-            let own = path.rsplit_once('.').map_or(path.as_str(), |it| it.0);
-            stem.strip_suffix(own).is_some_and(|it| it.is_empty() || it.ends_with('/'))
-        };
-        let has_name = |at: &usize| names.iter().any(|name| pieces.list[*at].mentions(name));
-        let declares_name = |at: &usize| {
-            let piece = &pieces.list[*at];
-            let is_visible =
-                |name: &str| pieces.file_of(*at).is_header() || piece.definitions.contains(name);
-            let is_declared = |name: &str| {
-                piece.declared.contains(name) && !pieces.file_of(*at).old_words.contains(name)
-                    || piece.definitions.contains(name) && piece.mentions(name)
-            };
-            // A missing member is named with its type, and may have a name that the file had before.
-            let is_member = names.iter().any(|name| piece.definitions.contains(*name))
-                && names.iter().any(|name| piece.declared.contains(*name));
-            is_member || names.iter().any(|name| is_visible(name) && is_declared(name))
-        };
-        let among = |all: &[usize], test: &dyn Fn(&usize) -> bool| {
-            Some(Vec::from_iter(all.iter().copied().filter(test))).filter(|it| !it.is_empty())
-        };
-        let Some(blamed) = among(set, &|at| is_in_file(at) && has_name(at))
-            .or_else(|| among(set, &is_in_file))
-            .or_else(|| among(set, &has_name))
-            .or_else(|| among(set, &|at| pieces.file_of(*at).is_header()))
-        else {
-            return false;
-        };
         let is_absent = |at: &usize| set.binary_search(at).is_err() && !self.banned.contains(at);
         let absent = Vec::from_iter((0..pieces.list.len()).filter(is_absent));
-        let cure = among(&absent, &|at| is_in_file(at) && has_name(at) || declares_name(at))
-            .or_else(|| among(&absent, &|at| is_in_file(at) && pieces.list[*at].is_loose))
-            .or_else(|| among(&absent, &is_in_file));
-        match cure {
-            Some(cure) => blamed.iter().for_each(|at| self.direct[*at].extend(&cure)),
-            None => self.banned.extend(blamed),
+        let lessons = build_errors::lessons(pieces, set, &absent, output);
+        for Lesson { blamed, cure } in &lessons {
+            match cure.is_empty() {
+                true => self.banned.extend(blamed),
+                false => blamed.iter().for_each(|at| self.direct[*at].extend(cure)),
+            }
         }
-        true
+        !lessons.is_empty()
     }
+}
+
+fn sets_up(name: &str) -> bool {
+    name.split('_').any(|word| SET_UP_WORDS.iter().any(|it| word.eq_ignore_ascii_case(it)))
 }

@@ -1,9 +1,10 @@
 //! Splits a change into pieces. A piece is a group of hunks in one file that are never separated.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
 use abaci_csource::{Item, Kind, outline, words};
 use abaci_git::{ChangedFile, Hunk};
+use regex::bytes::Regex;
 
 use crate::Place;
 
@@ -13,6 +14,19 @@ const NEAR_LINES: usize = 3;
 const COMMON_WORDS: &str = "if else for while do switch case default break continue return goto \
     sizeof static inline const struct enum union unsigned int long char bool void true false NULL \
     u8 u16 u32 u64 err ret rc likely unlikely";
+
+/// Matches the use of a member, and captures its name and the `=` of an assignment.
+static MEMBER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?-u)(?:->|\.)(\w+)(\s*=[^=])?").expect("valid"));
+
+/// Where a line of a patched file comes from.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    /// This is the index of the piece that added the line.
+    Added(usize),
+    /// This is the index of the line in the old file.
+    Old(usize),
+}
 
 pub(crate) struct Pieces {
     pub(crate) files: Vec<File>,
@@ -37,6 +51,12 @@ pub(crate) struct Piece {
     /// The names that other code may use because of the added lines: new definitions, prototypes,
     /// members and constants.
     pub(crate) declared: BTreeSet<String>,
+    /// Each type that the piece adds a member to, with that member.
+    pub(crate) new_members: BTreeSet<(String, String)>,
+    pub(crate) members_used: BTreeSet<String>,
+    pub(crate) members_assigned: BTreeSet<String>,
+    /// The bytes of the new file that hold the piece's definitions.
+    scope: Vec<Range<usize>>,
     /// The definitions that the piece removes, and the functions whose signature it changes.
     pub(crate) broken: BTreeSet<String>,
     /// Whether the piece changes something that is not a function, variable, type or macro. That
@@ -89,14 +109,24 @@ impl Piece {
             let changes_head = removed.start < item.span.start + old.head(item).len();
             piece.broken.extend((is_broken && changes_head).then(|| item.name.clone()));
         }
+        for found in MEMBER.captures_iter(&new.text[added.clone()]) {
+            let member = String::from_utf8_lossy(&found[1]).into_owned();
+            piece.members_assigned.extend(found.get(2).map(|_| member.clone()));
+            piece.members_used.insert(member);
+        }
         let mut outside = added.start;
         for item in new.items_in(&added) {
             piece.definitions.insert(item.name.clone());
             piece.declared.extend(old.find(item).is_none().then(|| item.name.clone()));
             piece.is_data |= matches!(item.kind, Kind::Type | Kind::Variable);
             let changed = item.span.start.max(added.start)..item.span.end.min(added.end);
+            piece.scope.push(item.span.clone());
             if item.kind == Kind::Type {
-                piece.declared.extend(word_set(&new.text[changed.clone()]));
+                let words = word_set(&new.text[changed.clone()]);
+                let before = old.find(item).map(|it| word_set(&old.text[it.span.clone()]));
+                let members = before.iter().flat_map(|it| words.difference(it));
+                piece.new_members.extend(members.map(|it| (item.name.clone(), it.clone())));
+                piece.declared.extend(words);
             }
             piece.declare_loosely(&new.text[outside..changed.start.max(outside)]);
             outside = outside.max(changed.end);
@@ -142,6 +172,10 @@ impl Piece {
         self.added_words.extend(other.added_words);
         self.removed_words.extend(other.removed_words);
         self.declared.extend(other.declared);
+        self.new_members.extend(other.new_members);
+        self.members_used.extend(other.members_used);
+        self.members_assigned.extend(other.members_assigned);
+        self.scope.extend(other.scope);
         self.broken.extend(other.broken);
         self.is_loose |= other.is_loose;
         self.is_data |= other.is_data;
@@ -173,6 +207,30 @@ impl Pieces {
 
     pub(crate) fn file_of(&self, piece: usize) -> &File {
         &self.files[self.list[piece].file]
+    }
+
+    /// Whether a definition that the piece adds lines to has this word anywhere.
+    pub(crate) fn scope_has(&self, piece: usize, word: &str) -> bool {
+        let text = &self.file_of(piece).change.new;
+        self.list[piece].scope.iter().any(|it| words(&text[it.clone()]).contains(&word))
+    }
+
+    /// `line` counts from 1, in the file as it is with `set` applied.
+    pub(crate) fn origin(&self, set: &[usize], file: usize, line: usize) -> Origin {
+        let own = set.iter().filter(|at| self.list[**at].file == file);
+        let mut hunks =
+            Vec::from_iter(own.flat_map(|at| self.list[*at].hunks.iter().map(|it| (it, *at))));
+        hunks.sort_by_key(|(hunk, _)| hunk.new.start + hunk.old.start);
+        let mut line = line.saturating_sub(1);
+        for (hunk, piece) in hunks {
+            if line < hunk.old.start {
+                break;
+            } else if line < hunk.old.start + hunk.new.len() {
+                return Origin::Added(piece);
+            }
+            line = line + hunk.old.len() - hunk.new.len();
+        }
+        Origin::Old(line)
     }
 
     /// The path and the new text of each file that the pieces change. `set` must be sorted.

@@ -105,6 +105,42 @@ fn a_missing_member_is_found_although_another_type_has_its_name() {
 }
 
 #[test]
+fn a_new_member_comes_with_its_first_value_and_costs_no_failed_build() {
+    let sample = Sample::new();
+    let header = |member| format!("struct queue {{\n\tint id;\n{member}}};\n\n{HEADER}");
+    let lib = |set_up, result| {
+        format!(
+            "#include \"lib.h\"\n\nvoid queue_alloc(struct queue *q)\n{{\n{set_up}}}\n\n\
+             int look_up(int index)\n{{\n\tstruct queue q = {{ 0 }};\n\n\treturn {result};\n}}\n"
+        )
+    };
+    let (old, new) = (lib("", "index"), lib("\tq->owner = -1;\n", "q.owner"));
+    let tip = release(&sample, 0, &[("main.c", MAIN), ("lib.h", &header("")), ("lib.c", &old)]);
+    let fix = release(&sample, 1, &[("lib.h", &header("\tint owner;\n")), ("lib.c", &new)]);
+    let (places, builds) = narrow(&sample, Change::Backport(fix), tip);
+    assert_eq!(places, ["lib.c look_up", "lib.c queue_alloc", "lib.h queue"]);
+    assert!(!builds.iter().any(|it| matches!(it, Outcome::DoesNotBuild(_))));
+}
+
+#[test]
+fn a_renamed_member_brings_its_old_users_and_no_other_piece_that_has_its_name() {
+    let sample = Sample::new();
+    let header = |member| format!("struct b {{\n\tint {member};\n}};\n\n{HEADER}");
+    let lib = |member, other, result| {
+        format!(
+            "#include \"lib.h\"\n\nstruct b one;\n\nint user(void)\n{{\n\treturn one.{member};\n}}\n\n\
+             int stranger(int name)\n{{\n\treturn {other};\n}}\n\n\
+             int look_up(int index)\n{{\n\treturn {result};\n}}\n"
+        )
+    };
+    let (old, new) = (lib("name", "0", "index"), lib("count", "name", "one.count"));
+    let tip = release(&sample, 0, &[("main.c", MAIN), ("lib.h", &header("name")), ("lib.c", &old)]);
+    let fix = release(&sample, 1, &[("lib.h", &header("count")), ("lib.c", &new)]);
+    let places = narrow(&sample, Change::Backport(fix), tip).0;
+    assert_eq!(places, ["lib.c look_up", "lib.c user", "lib.h b"]);
+}
+
+#[test]
 fn a_new_signature_is_taken_with_its_prototype_and_its_callers() {
     let sample = Sample::new();
     let tip = broken_release(&sample);
