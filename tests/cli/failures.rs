@@ -107,6 +107,12 @@ fn a_boot_failure_is_reported_even_if_qemu_first_crashes_twice() {
     );
     home.write("crashes", "1\n".repeat(9));
     home.fails(&submit, 1, &["QEMU failed: signal: 11", "install a newer one"]);
+
+    // Without a log, the reproducer is run to get the crash.
+    let alone = ["submit", "--repro", "repro.c", "--repo", "tree"];
+    home.fails(&alone, 1, &["nothing says which code", "--target"]);
+    home.write("crashes", "");
+    home.fails(&[&alone[..], &["--target", "thing"]].concat(), 1, &["the kernel does not boot"]);
 }
 
 #[test]

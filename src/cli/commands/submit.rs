@@ -25,8 +25,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Submit {
-    /// The console output with the crash; - for standard input
-    #[arg(long, value_name = "FILE", required_unless_present = "workdir")]
+    /// The console output with the crash; - for standard input [default: what the reproducer gives]
+    #[arg(long, value_name = "FILE", required_unless_present_any = ["workdir", "repro"])]
     log: Option<PathBuf>,
     /// A C or syz program that causes the crash
     #[arg(long, value_name = "FILE")]
@@ -58,10 +58,13 @@ struct Taken {
 
 impl Submit {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let Some(path) = &self.log else { return self.take_workdir(home).await };
+        let path = match (&self.log, &self.repro) {
+            (Some(log), _) => log,
+            (None, Some(reproducer)) => return self.take_reproducer(home, reproducer).await,
+            (None, None) => return self.take_workdir(home).await,
+        };
         let log = input::text(path, MAX_LOG_BYTES)?;
-        let no_crash = || input::no_crash(path);
-        abaci_report::parse(&log).ok_or_else(no_crash)?;
+        abaci_report::parse(&log).ok_or_else(|| input::no_crash(path))?;
         if home.server.is_some() {
             let ask = ApiRequest::post("/analyses", &self.wanted(&log)?);
             return remote::submit(&Client::open(home).await?, &ask).await;
@@ -80,11 +83,26 @@ impl Submit {
         let request = Request { config: connection.put(config).await?, ..request };
         let (ended, bug) =
             analyse(home, &connection, request, Submission { log, reproducer }).await?;
-        let Some(bug) = bug else { return ended.check().and(Err(no_crash())) };
-        home.format.print(&bug, || {
-            render::summary(&ended.task, std::slice::from_ref(&bug), output::locale())
-        })?;
-        ended.check()
+        print(home, &ended, bug, path)
+    }
+
+    /// Analyses whatever crash the reproducer gives.
+    async fn take_reproducer(&self, home: &Home, path: &Path) -> Result<()> {
+        if home.server.is_some() {
+            let cause = "a server takes a reproducer only together with its crash";
+            return Err(Error::failed(cause, "give the console output with --log"));
+        } else if self.targets.is_empty() {
+            let cause = "without a log, nothing says which code the reproducer uses";
+            return Err(Error::failed(cause, "give --repo and --target, or give --log"));
+        }
+        let arch = convert::arch(self.platform.options().arch.unwrap_or_default());
+        let (language, text) = input::reproducer(path, arch)?;
+        let (request, config) = (self.request()?, self.tree.config()?);
+        let connection = home.connect_or_create().await?;
+        let goal = Goal::Provoke { reproducer: connection.put_one(&text).await?, language };
+        let request = Request { goal, config: connection.put(config).await?, ..request };
+        let (ended, bug) = run_task(home, &connection, request).await?;
+        print(home, &ended, bug, path)
     }
 
     fn wanted(&self, log: &[u8]) -> Result<NewAnalysis> {
@@ -173,7 +191,15 @@ async fn analyse(
     let (language, text) = reproducer.unzip();
     let (log, reproducer) = (connection.put_one(&log).await?, connection.put(text).await?);
     let goal = Goal::Analyse { log, reproducer, language: language.unwrap_or_default() };
-    let task = follow::start(connection, Request { goal, ..request }).await?;
+    run_task(home, connection, Request { goal, ..request }).await
+}
+
+async fn run_task(
+    home: &Home,
+    connection: &Connection,
+    request: Request,
+) -> Result<(Ended, Option<Bug>)> {
+    let task = follow::start(connection, request).await?;
     let ended = follow::follow(home.host()?, connection, task).await?;
 
     // The count is of all the bug's crashes, so that a second submission shows as a duplicate.
@@ -184,4 +210,12 @@ async fn analyse(
         bug.details.grouping = whole.details.grouping;
     }
     Ok((ended, Some(bug)))
+}
+
+fn print(home: &Home, ended: &Ended, bug: Option<Bug>, given: &Path) -> Result<()> {
+    let Some(bug) = bug else { return ended.check().and(Err(input::no_crash(given))) };
+    home.format.print(&bug, || {
+        render::summary(&ended.task, std::slice::from_ref(&bug), output::locale())
+    })?;
+    ended.check()
 }

@@ -17,6 +17,7 @@
 //! parents have been tested.
 
 pub mod command;
+mod confirmation;
 mod graph;
 mod history;
 mod later_commits;

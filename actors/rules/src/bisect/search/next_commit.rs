@@ -12,7 +12,7 @@ use super::{
     testability::testable_chances,
 };
 
-const BATCH_SIZES: [u32; 14] = [1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64, 100];
+pub(super) const BATCH_SIZES: [u32; 14] = [1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64, 100];
 /// Untested commits are considered at this many quantiles of the answer's probability distribution.
 const QUANTILES: usize = 32;
 /// A commit is skipped if it splits off less probability than this, which is only rounding error.
@@ -52,8 +52,10 @@ pub(super) fn choose(
     let (of_new, pending) = (forecasts(None), graph.defective(&round.pending));
     let rate = of_new[0][1].fails;
     // Without hints, the search only confirms an answer. More runs on its parent do that as well as
-    // new builds would.
-    let cap = if graph.has_hints { MAX_BUILD_COST.max(3.0 / (rate * rate)) } else { f64::MAX };
+    // new builds would. A command's runs also have to tell the defect from false failures, which a
+    // new build does not.
+    let is_capped = graph.has_hints && !round.state.is_command;
+    let cap = if is_capped { MAX_BUILD_COST.max(3.0 / (rate * rate)) } else { f64::MAX };
     let build = f64::from(round.state.costs.build).min(cap);
     let mut best = (0.0, None);
     for commits in commits.chunks(64) {

@@ -10,7 +10,6 @@ use super::{
     rates::{self, Behaviour, RateDistribution},
     round::Round,
 };
-use crate::state::experiments::TestResult;
 
 /// The lower bound on the likelihood of one commit's runs, so that no answer is ever ruled out
 /// completely.
@@ -29,16 +28,20 @@ pub(super) struct Posterior {
     groups: BTreeMap<u64, Vec<f64>>,
 }
 
+/// The commit that a forecast is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Subject {
+    KnownFailing,
+    Commit(Position),
+    Untested,
+}
+
 impl Posterior {
     pub(super) fn of(round: &Round<'_>, graph: &Graph<'_>) -> Self {
         let tallies: Vec<(Position, Tally)> = round.tallies().take(64).collect();
         let keys = graph.defective(&Vec::from_iter(tallies.iter().map(|it| it.0)));
-        let measured = match round.tried.get(&round.known_failing()) {
-            Some(TestResult::Ran(more)) => round.state.measured + *more,
-            _ => round.state.measured,
-        };
         let (behaviours, start): (Vec<_>, Vec<_>) =
-            rates::behaviours(measured, round.state.is_command).into_iter().unzip();
+            rates::behaviours(round.measured(), round.state.is_command).into_iter().unzip();
         let explains = |&(_, tally): &(Position, Tally)| {
             let both = behaviours.iter().map(|it| it.likelihoods(tally));
             Vec::from_iter(both.map(|it| it.map(|it: f64| it.max(MIN_LIKELIHOOD))))
@@ -100,6 +103,34 @@ impl Posterior {
         with
     }
 
+    /// The distribution of a commit's failure rate if `answer` is right, and if an answer outside
+    /// its group is. An untested commit is taken to have the defect only in the first case.
+    pub(super) fn rates_if_right_and_wrong(
+        &self,
+        answer: Position,
+        commit: Subject,
+    ) -> [RateDistribution; 2] {
+        let bit = self.tallies.iter().position(|it| Subject::Commit(it.0) == commit);
+        let tally = bit.map_or(Tally::default(), |bit| self.tallies[bit].1);
+        let mut cases = [RateDistribution::default(), RateDistribution::default()];
+        for (at, behaviour) in self.behaviours.iter().enumerate() {
+            let mut chances = [[0.0; 2]; 2];
+            for (key, joint) in &self.groups {
+                let is_right = *key == self.keys[answer];
+                let has_defect = match bit {
+                    Some(bit) => key >> bit & 1 == 1,
+                    None => is_right || commit == Subject::KnownFailing,
+                };
+                chances[usize::from(!is_right)][usize::from(has_defect)] += joint[at];
+            }
+            let sides = behaviour.rates(tally);
+            for (case, chances) in cases.iter_mut().zip(chances) {
+                sides.into_iter().zip(chances).for_each(|(it, chance)| case.add_both(it, chance));
+            }
+        }
+        cases
+    }
+
     /// How many times likelier a commit's runs are if it lacks the defect than if it has it.
     pub(super) fn odds_of_clean(&self, tally: Tally) -> f64 {
         let (mut without, mut with) = (0.0, f64::MIN_POSITIVE);
@@ -124,10 +155,7 @@ impl Posterior {
                 groups.map(|it| it.1[at]).sum::<f64>()
             };
             for (side, rates) in behaviour.rates(tally).into_iter().enumerate() {
-                let (chance, total) = (chance(side as u64), rates[0].1 + rates[1].1);
-                for (rate, weight) in rates {
-                    sides[side].add(rate, chance * (weight / total.max(f64::MIN_POSITIVE)));
-                }
+                sides[side].add_both(rates, chance(side as u64));
             }
         }
         sides

@@ -122,7 +122,13 @@ impl RateDistribution {
         distribution
     }
 
-    pub(super) fn add(&mut self, rate: f64, weight: f64) {
+    /// Adds two rates, which share `chance` in proportion to their weights.
+    pub(super) fn add_both(&mut self, rates: [(f64, f64); 2], chance: f64) {
+        let total = (rates[0].1 + rates[1].1).max(f64::MIN_POSITIVE);
+        rates.into_iter().for_each(|(rate, weight)| self.add(rate, chance * (weight / total)));
+    }
+
+    fn add(&mut self, rate: f64, weight: f64) {
         match self.rates.iter_mut().rev().find(|it| it.0 == rate) {
             Some(known) => known.1 += weight,
             None => self.rates.push((rate, weight)),

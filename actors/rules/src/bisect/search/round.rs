@@ -7,7 +7,7 @@ use abaci_events::{
     job::{Direction, Obstacle, SearchState},
 };
 
-use super::{History, Position, graph::Graph, next_commit, posterior::Posterior};
+use super::{History, Position, confirmation, graph::Graph, next_commit, posterior::Posterior};
 use crate::state::experiments::TestResult;
 
 /// A round gives up at any of these three limits. The first must stay below 64, because each tested
@@ -53,6 +53,11 @@ impl<'a> Round<'a> {
             return self.confirm(at, posterior);
         } else if self.is_over_budget() {
             return RoundStep::Remaining(posterior.likeliest(), Obstacle::Limit);
+        } else if self.state.is_command
+            && group.is_none()
+            && let Some(step) = confirmation::choose(self, &posterior)
+        {
+            return step;
         }
         next_commit::choose(self, &graph, &posterior, group.as_deref()).unwrap_or_else(|| {
             match group {
@@ -81,6 +86,14 @@ impl<'a> Round<'a> {
         if self.state.direction == Direction::Cause { self.history.last() } else { 0 }
     }
 
+    /// All runs on the commit that is known to fail.
+    pub(super) fn measured(&self) -> Tally {
+        match self.tried.get(&self.known_failing()) {
+            Some(TestResult::Ran(more)) => self.state.measured + *more,
+            _ => self.state.measured,
+        }
+    }
+
     pub(super) fn is_new(&self, at: Position) -> bool {
         at != self.known_failing() && !self.tried.contains_key(&at) && !self.pending.contains(&at)
     }
@@ -93,10 +106,15 @@ impl<'a> Round<'a> {
         })
     }
 
+    fn runs(&self) -> u32 {
+        let on_known_failing = self.measured().runs - self.state.measured.runs;
+        on_known_failing + self.tallies().map(|(_, tally)| tally.runs).sum::<u32>()
+    }
+
     pub(super) fn is_over_budget(&self) -> bool {
         self.tallies().count() >= MAX_COMMITS_RUN
             || self.tried.values().filter(|it| **it == TestResult::Untestable).count()
                 >= MAX_UNTESTABLE
-            || self.tallies().map(|(_, tally)| tally.runs).sum::<u32>() >= MAX_RUNS
+            || self.runs() >= MAX_RUNS
     }
 }
