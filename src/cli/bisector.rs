@@ -70,10 +70,14 @@ impl<'a> Bisector<'a> {
                     StepChosen::Run { revision, runs, .. } => {
                         let tree = idle.pop().map_or_else(|| WorkTree::new(tester.store), Ok)?;
                         let sender = sender.clone();
+                        let limit = command::batch_limit(&self.search, &revision, runs);
                         self.search.pending.push(revision.clone());
                         scope.spawn(move || {
-                            let _ =
-                                sender.send((tester.batch(&tree, &revision, runs), revision, tree));
+                            let _ = sender.send((
+                                tester.batch(&tree, &revision, limit),
+                                revision,
+                                tree,
+                            ));
                         });
                     }
                     StepChosen::Wait => {
@@ -111,7 +115,7 @@ impl<'a> Bisector<'a> {
             (if tally.crashes == 0 { MAX_RUNS } else { ENOUGH_RUNS }).checked_sub(tally.runs)
             && tally.crashes < ENOUGH_FAILURES
         {
-            let ran = self.tester.batch(tree, &bad, left)?;
+            let ran = self.tester.batch(tree, &bad, Tally { runs: left, crashes: 1 })?;
             self.record(&bad, &ran);
             if ran.is_skipped {
                 let cause = "the command exits with 125 at the bad revision, which skips it";
@@ -146,7 +150,7 @@ impl<'a> Bisector<'a> {
 }
 
 impl Tester<'_> {
-    fn batch(self, tree: &WorkTree<'_>, revision: &Revision, runs: u32) -> Result<BatchResult> {
+    fn batch(self, tree: &WorkTree<'_>, revision: &Revision, limit: Tally) -> Result<BatchResult> {
         let (mut tally, mut commit) = (Tally::default(), hash(&revision.commit)?);
         if let Some(other) = &revision.merged_with {
             tree.check_out(commit)?;
@@ -155,7 +159,7 @@ impl Tester<'_> {
                 None => return Ok(BatchResult { tally, is_skipped: true }),
             }
         }
-        while tally.runs < runs && tally.crashes == 0 {
+        while tally.runs < limit.runs && tally.crashes < limit.crashes {
             // The last run may have changed tracked files.
             tree.check_out(commit)?;
             tally.runs += 1;

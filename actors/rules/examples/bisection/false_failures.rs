@@ -25,20 +25,25 @@ const COMMANDS: [(f64, bool, f64); 6] = [
 fn search(mut fails: impl FnMut(usize) -> bool) -> (SearchEnd, u32) {
     let mut listing = Listing::starting_at(id(0));
     (1..=COMMITS).for_each(|at| listing.push(id(at), [at - 1], None, Hint::None));
-    let mut batch = |at, runs| {
-        let passed = (0..runs).take_while(|_| !fails(at)).count() as u32;
-        Tally { runs: runs.min(passed + 1), crashes: u32::from(passed < runs) }
+    let mut batch = |at, limit: Tally| {
+        let mut tally = Tally::default();
+        while tally.runs < limit.runs && tally.crashes < limit.crashes {
+            tally = tally + Tally { runs: 1, crashes: fails(at).into() };
+        }
+        Some(tally)
     };
-    let measured = (0..3).fold(Tally::default(), |sum, _| sum + batch(COMMITS, 100));
-    let mut state = SearchState { measured, ..command::new_search() };
+    let (mut state, bad) =
+        (command::new_search(), Revision { commit: id(COMMITS), merged_with: None });
+    command::record(&mut state, &bad, batch(COMMITS, Tally { runs: 100, crashes: 3 }));
     loop {
         let Ok(step) = listing.step(&state, |_| Ok::<_, Infallible>(Vec::new()));
         let StepChosen::Run { revision, runs, .. } = step else {
             let StepChosen::End { end, .. } = step else { unreachable!("nothing is pending") };
             let runs = state.tried.iter().flat_map(|it| it.tally).map(|it| it.runs);
-            return (end, measured.runs + runs.sum::<u32>());
+            return (end, runs.sum());
         };
-        command::record(&mut state, &revision, Some(batch(number(&revision.commit), runs)));
+        let limit = command::batch_limit(&state, &revision, runs);
+        command::record(&mut state, &revision, batch(number(&revision.commit), limit));
     }
 }
 

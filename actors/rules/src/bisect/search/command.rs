@@ -10,6 +10,8 @@ const COSTS: Costs = Costs { build: 100, start: 1 };
 /// The prior probability that the command also fails at the revision that the user calls good, in
 /// parts per million.
 const GOOD_END_FAILS: u32 = 20_000;
+/// Doubling a tally adds at most this many runs.
+const MAX_DOUBLING: u32 = 64;
 
 pub fn new_search() -> SearchState {
     SearchState {
@@ -21,6 +23,19 @@ pub fn new_search() -> SearchState {
         is_command: true,
         tried: Vec::new(),
         pending: Vec::new(),
+    }
+}
+
+/// The number of runs and the number of failures, of which either ends a batch that the search has
+/// chosen.
+///
+/// Going back to a revision makes most commands compile again. So a batch on a revision that has
+/// failed before doubles that revision's tally, which keeps such returns few.
+pub fn batch_limit(search: &SearchState, revision: &Revision, runs: u32) -> Tally {
+    let earlier = search.tried.iter().find(|it| it.revision == *revision).and_then(|it| it.tally);
+    match earlier.filter(|it| it.crashes > 0) {
+        Some(it) => Tally { runs: runs.max(it.runs.min(MAX_DOUBLING)), crashes: it.crashes },
+        None => Tally { runs, crashes: 1 },
     }
 }
 
