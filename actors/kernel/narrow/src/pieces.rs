@@ -15,6 +15,10 @@ const COMMON_WORDS: &str = "if else for while do switch case default break conti
     sizeof static inline const struct enum union unsigned int long char bool void true false NULL \
     u8 u16 u32 u64 err ret rc likely unlikely";
 
+/// A name that has a part that ends in one of these takes or releases something. Two such hunks are
+/// related by any word that they share. Other hunks must share a word that comes or goes.
+const PAIRED_VERBS: &str = "lock down up get hold put alloc free release relse destroy inc dec \
+    enable disable begin start end stop open close map register acquire add del";
 /// Matches the use of a member, and captures its name and the `=` of an assignment.
 static MEMBER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?-u)(?:->|\.)(\w+)(\s*=[^=])?").expect("valid"));
@@ -57,6 +61,8 @@ pub(crate) struct Piece {
     pub(crate) members_assigned: BTreeSet<String>,
     /// The bytes of the new file that hold the piece's definitions.
     scope: Vec<Range<usize>>,
+    /// The piece's words that its definitions have both before and after the whole change.
+    steady_words: BTreeSet<String>,
     /// The definitions that the piece removes, and the functions whose signature it changes.
     pub(crate) broken: BTreeSet<String>,
     /// Whether the piece changes something that is not a function, variable, type or macro. That
@@ -102,6 +108,14 @@ impl Piece {
         };
         for item in old.items_in(&removed) {
             piece.definitions.insert(item.name.clone());
+            if let Some(after) = new.find(item) {
+                let [before, after] =
+                    [&old.text[item.span.clone()], &new.text[after.span.clone()]].map(words);
+                let is_steady =
+                    |it: &&String| before.contains(&it.as_str()) && after.contains(&it.as_str());
+                let steady = Vec::from_iter(piece.changed_words().filter(is_steady).cloned());
+                piece.steady_words.extend(steady);
+            }
             let is_broken = match new.find(item) {
                 Some(after) => item.kind == Kind::Function && old.head(item) != new.head(after),
                 None => true,
@@ -145,13 +159,22 @@ impl Piece {
     /// Whether two pieces of one file may be halves of one change. For example, one takes a lock
     /// and the other drops it on an error path, which no reproducer would show to be needed.
     fn belongs_with(&self, later: &Self) -> bool {
+        let is_pair = self.takes_or_releases() && later.takes_or_releases();
         let telling = |piece: &Self| -> BTreeSet<String> {
-            let changed = piece.added_words.symmetric_difference(&piece.removed_words);
             let is_telling = |word: &&String| {
                 !word.starts_with(|c: char| c.is_ascii_digit())
                     && !COMMON_WORDS.split(' ').any(|it| it == *word)
+                    && (is_pair || !piece.steady_words.contains(*word))
             };
-            changed.filter(is_telling).map(|word| word.replace("unlock", "lock")).collect()
+            piece
+                .changed_words()
+                .filter(is_telling)
+                .map(|it| it.replace("unlock", "lock"))
+                .collect()
+        };
+        let moves_code = |from: &Self, to: &Self| {
+            let mut gone = from.removed_words.difference(&from.added_words).peekable();
+            gone.peek().is_some() && gone.all(|it| to.added_words.contains(it))
         };
         let is_near = |hunk: &Hunk| {
             let gap = |it: &Hunk| {
@@ -163,7 +186,18 @@ impl Piece {
             && (self.is_unbalanced
                 || later.is_unbalanced
                 || self.hunks.iter().any(is_near)
+                || moves_code(self, later)
+                || moves_code(later, self)
                 || !telling(self).is_disjoint(&telling(later)))
+    }
+
+    fn changed_words(&self) -> impl Iterator<Item = &String> {
+        self.added_words.symmetric_difference(&self.removed_words)
+    }
+
+    fn takes_or_releases(&self) -> bool {
+        let mut parts = self.changed_words().flat_map(|it| it.split('_'));
+        parts.any(|part| PAIRED_VERBS.split(' ').any(|verb| part.ends_with(verb)))
     }
 
     fn absorb(&mut self, other: Self) {
@@ -176,6 +210,7 @@ impl Piece {
         self.members_used.extend(other.members_used);
         self.members_assigned.extend(other.members_assigned);
         self.scope.extend(other.scope);
+        self.steady_words.extend(other.steady_words);
         self.broken.extend(other.broken);
         self.is_loose |= other.is_loose;
         self.is_data |= other.is_data;

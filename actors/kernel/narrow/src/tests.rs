@@ -210,6 +210,24 @@ fn a_lock_and_its_release_on_an_error_path_stay_together() {
 }
 
 #[test]
+fn hunks_that_share_an_old_variable_stay_together_only_as_a_pair_or_as_moved_code() {
+    let sizes = |[old_first, old_last]: [&str; 2], [first, last]: [&str; 2]| {
+        let function = |first: &str, last: &str| {
+            let gap = "\tstep(dev);\n".repeat(6);
+            format!("void f(struct device *dev)\n{{\n{gap}{first}{gap}{last}}}\n")
+        };
+        let sample = Sample::new();
+        let tip = sample.commit("old", &[("a.c", &function(old_first, old_last))]);
+        let fix = sample.commit("new", &[("a.c", &function(first, last))]);
+        let change = sample.store.forced_change(Change::Backport(fix), tip, "").unwrap();
+        Vec::from_iter(Pieces::of(change).list.iter().map(|it| it.hunks.len()))
+    };
+    assert_eq!(sizes(["", ""], ["\tcheck(dev);\n", "\tcount(dev);\n"]), [1, 1]);
+    assert_eq!(sizes(["", ""], ["\tdev_hold(dev);\n", "\tdev_put(dev);\n"]), [2]);
+    assert_eq!(sizes(["\tnotify(dev);\n", ""], ["", "\tnotify(dev);\n"]), [2]);
+}
+
+#[test]
 fn the_use_of_a_new_member_needs_its_initialisation() {
     let file = |member, setup, usage| {
         format!(
