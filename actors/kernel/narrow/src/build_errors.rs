@@ -9,13 +9,13 @@ use regex::Regex;
 
 use crate::pieces::{Origin, Piece, Pieces};
 
-/// Matches an error of the compiler or the linker. Only the compiler gives a line.
-static ERROR: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches an error of the compiler or the linker, or gcc's note on where a macro in that error was
+/// used. Only the compiler gives a line.
+static DIAGNOSTIC: LazyLock<Regex> = LazyLock::new(|| {
     let place = r"(?<stem>[\w./+-]+)\.(?<suffix>[cho]):(?:(?<line>\d+):)?(?:\d+:|\(.*?\):)*";
-    Regex::new(&format!(
-        r"{place} (?:fatal )?(?:error:|undefined reference to) (?<message>[^;\n]*)"
-    ))
-    .expect("valid")
+    let error = r"(?:fatal )?(?:error:|undefined reference to) (?<message>[^;\n]*)";
+    let other = "(?<expansion>note: in expansion of macro)|warning:";
+    Regex::new(&format!("{place} (?:{error}|{other})")).expect("valid")
 });
 /// Matches a name that an error message quotes.
 static QUOTED: LazyLock<Regex> =
@@ -45,8 +45,11 @@ pub(crate) fn lessons(
     output: &str,
 ) -> Vec<Lesson> {
     let (mut exact, mut guessed) = (Vec::new(), None);
-    for found in ERROR.captures_iter(output) {
-        let error = BuildError::of(pieces, set, &found);
+    let diagnostics = Vec::from_iter(DIAGNOSTIC.captures_iter(output));
+    for group in diagnostics.chunk_by(|_, next| next.name("expansion").is_some()) {
+        let Some(message) = group[0].name("message") else { continue };
+        // An error in a macro is the fault of the code that uses the macro.
+        let error = BuildError::of(pieces, set, &group[group.len() - 1], message.as_str());
         let (blamed, cure) = (error.blamed(set), error.exact_cure(absent));
         if !blamed.is_empty() && !cure.is_empty() {
             exact.push(Lesson { blamed, cure });
@@ -59,14 +62,18 @@ pub(crate) fn lessons(
 }
 
 impl<'a> BuildError<'a> {
-    fn of(pieces: &'a Pieces, set: &[usize], found: &regex::Captures<'a>) -> Self {
+    fn of(
+        pieces: &'a Pieces,
+        set: &[usize],
+        found: &regex::Captures<'_>,
+        message: &'a str,
+    ) -> Self {
         let suffix = if &found["suffix"] == "h" { "h" } else { "c" };
         let path = format!("/{}.{suffix}", &found["stem"]);
         let files = pieces.files.iter().map(|it| &it.change.path).enumerate();
         let files = files.filter(|it| path.strip_suffix(it.1).is_some_and(|it| it.ends_with('/')));
         let file = files.max_by_key(|it| it.1.len()).map(|it| it.0);
         let line = found.name("line").and_then(|it| it.as_str().parse::<usize>().ok());
-        let message = found.name("message").map_or("", |it| it.as_str());
         Self {
             pieces,
             file,
@@ -119,9 +126,18 @@ impl<'a> BuildError<'a> {
     }
 
     fn guessed_cure(&self, absent: &[usize]) -> Vec<usize> {
+        // An error that names nothing may come from a member whose type has changed.
+        let changes_member = |it: &Piece| match self.origin {
+            Some(Origin::Added(at)) if it.is_data && self.is_visible(it) => {
+                let mut used = self.pieces.list[at].members_used.iter();
+                used.any(|member| it.declared.contains(member))
+                    && it.definitions.iter().any(|owner| self.pieces.scope_has(at, owner))
+            }
+            _ => false,
+        };
         self.first_match(
             absent,
-            &[&|it| self.is_in_file(it) && it.is_loose, &|it| self.is_in_file(it)],
+            &[&changes_member, &|it| self.is_in_file(it) && it.is_loose, &|it| self.is_in_file(it)],
         )
     }
 

@@ -65,7 +65,11 @@ impl<'a, F: Fn(&[usize]) -> Result<Option<Outcome>>> Search<'a, F> {
         // A required piece may also have mattered only for a piece that it needs.
         let mut needed = self.needs.closure(&required);
         needed.retain(|at| !self.needs.closure(&[*at]).iter().any(|it| required.contains(it)));
-        let needed = Vec::from_iter(needed.into_iter().map(|piece| Suspect { piece, weight: 1.0 }));
+        let needed = Vec::from_iter(needed.into_iter().map(|piece| Suspect {
+            piece,
+            weight: 1.0,
+            is_tried_alone: false,
+        }));
         if self.stops(&[], &needed)? { self.minimise(&needed) } else { Ok(()) }
     }
 
@@ -89,6 +93,9 @@ impl<'a, F: Fn(&[usize]) -> Result<Option<Outcome>>> Search<'a, F> {
             let limit = match (&self.best, low) {
                 (Some(_), _) => high,
                 (None, 0) => likeliest.take(GROWTH).count(),
+                (None, _) if suspects[low].is_tried_alone => {
+                    low + suspects[low..].iter().take_while(|it| it.is_tried_alone).count()
+                }
                 (None, _) => GROWTH * low + GROWTH,
             };
             let middle = limit.min(low + self.split(&suspects[low..high]));

@@ -12,6 +12,7 @@ use crate::{Leads, needs::Needs, pieces::Pieces};
 enum Class {
     /// The piece changes a function that is in the guilty file and on the report's stacks.
     GuiltyFunction,
+    CostlyGuiltyFunction,
     GuiltyFile,
     /// The piece changes another function on the stacks.
     StackFunction,
@@ -20,7 +21,7 @@ enum Class {
     Near,
     /// The piece is in the guilty file's directory.
     Directory,
-    /// The piece would be in one of the first four classes, but is costly.
+    /// The piece would be `GuiltyFile`, `StackFunction` or `Near`, but is costly.
     CostlyAndClose,
     /// The piece is in the target, or in any other file on the stacks.
     Target,
@@ -31,11 +32,14 @@ enum Class {
 }
 
 /// The share of the probability for each class. It is spread evenly over the pieces of that class.
-const SHARES: [f64; 10] = [0.3, 0.17, 0.12, 0.08, 0.12, 0.08, 0.05, 0.03, 0.04, 0.01];
+const SHARES: [f64; 11] = [0.3, 0.05, 0.17, 0.12, 0.08, 0.12, 0.03, 0.05, 0.03, 0.04, 0.01];
 
 pub(crate) struct Suspect {
     pub(crate) piece: usize,
     pub(crate) weight: f64,
+    /// Whether its class is tried before any less likely piece joins the set. A costly build must
+    /// not fail because of those.
+    pub(crate) is_tried_alone: bool,
 }
 
 /// All pieces, in the order in which to try them. The pieces of one class keep their order.
@@ -45,6 +49,7 @@ pub(crate) fn rank(pieces: &Pieces, needs: &Needs, leads: &Leads<'_>) -> Vec<Sus
         class if class > Class::Target || !needs.closure(&[at]).iter().any(is_shared_header) => {
             class
         }
+        Class::GuiltyFunction => Class::CostlyGuiltyFunction,
         class if class <= Class::Near => Class::CostlyAndClose,
         _ => Class::CostlyInTarget,
     };
@@ -52,7 +57,11 @@ pub(crate) fn rank(pieces: &Pieces, needs: &Needs, leads: &Leads<'_>) -> Vec<Sus
     classes.sort();
     let suspects = classes.chunk_by(|a, b| a.0 == b.0).flat_map(|all| {
         let weight = SHARES[all[0].0 as usize] / all.len() as f64;
-        all.iter().map(move |it| Suspect { piece: it.1, weight })
+        all.iter().map(move |it| Suspect {
+            piece: it.1,
+            weight,
+            is_tried_alone: it.0 == Class::CostlyGuiltyFunction,
+        })
     });
     suspects.collect()
 }

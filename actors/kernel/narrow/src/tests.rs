@@ -141,6 +141,21 @@ fn a_renamed_member_brings_its_old_users_and_no_other_piece_that_has_its_name() 
 }
 
 #[test]
+fn an_error_inside_a_macro_is_laid_to_the_code_that_uses_it() {
+    let sample = Sample::new();
+    let header = |width, other| {
+        format!(
+            "#define SIZE(x) sizeof(x)\n\nstruct b {{\n\tint state{width};\n}};\n\n{HEADER}\n#define OTHER {other}\n"
+        )
+    };
+    let tip =
+        release(&sample, 0, &[("main.c", MAIN), ("lib.h", &header(":8", 0)), ("lib.c", BROKEN)]);
+    let fixed = BROKEN.replace("return index", "struct b one;\n\n\treturn !SIZE(one.state)");
+    let fix = release(&sample, 1, &[("lib.h", &header("", 1)), ("lib.c", &fixed)]);
+    assert_eq!(narrow(&sample, Change::Backport(fix), tip).0, ["lib.c look_up", "lib.h b"]);
+}
+
+#[test]
 fn a_new_signature_is_taken_with_its_prototype_and_its_callers() {
     let sample = Sample::new();
     let tip = broken_release(&sample);
