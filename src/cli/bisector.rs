@@ -22,9 +22,7 @@ use crate::{
     output, render,
 };
 
-/// To measure the failure rate, the bad revision is run until it has failed this many times.
-/// `ENOUGH_RUNS` runs suffice if it has failed at all.
-const ENOUGH_FAILURES: u32 = 3;
+/// This many runs give a first measure of the failure rate, if any of them fails.
 const ENOUGH_RUNS: u32 = 30;
 /// The command must fail at the bad revision within this many runs.
 const MAX_RUNS: u32 = 100;
@@ -113,7 +111,7 @@ impl<'a> Bisector<'a> {
         let mut tally = Tally::default();
         while let Some(left @ 1..) =
             (if tally.crashes == 0 { MAX_RUNS } else { ENOUGH_RUNS }).checked_sub(tally.runs)
-            && tally.crashes < ENOUGH_FAILURES
+            && tally.crashes < command::FIRST_FAILURES
         {
             let ran = self.tester.batch(tree, &bad, Tally { runs: left, crashes: 1 })?;
             self.record(&bad, &ran);

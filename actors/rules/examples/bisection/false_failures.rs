@@ -21,8 +21,8 @@ const COMMANDS: [(f64, bool, f64); 6] = [
     (0.2, true, 1.0),
 ];
 
-/// Returns the end of the search, and the number of runs.
-fn search(mut fails: impl FnMut(usize) -> bool) -> (SearchEnd, u32) {
+/// Returns the end of the search, and what it tested.
+fn search(mut fails: impl FnMut(usize) -> bool) -> (SearchEnd, Vec<Tried>) {
     let mut listing = Listing::starting_at(id(0));
     (1..=COMMITS).for_each(|at| listing.push(id(at), [at - 1], None, Hint::None));
     let mut batch = |at, limit: Tally| {
@@ -34,13 +34,16 @@ fn search(mut fails: impl FnMut(usize) -> bool) -> (SearchEnd, u32) {
     };
     let (mut state, bad) =
         (command::new_search(), Revision { commit: id(COMMITS), merged_with: None });
-    command::record(&mut state, &bad, batch(COMMITS, Tally { runs: 100, crashes: 3 }));
+    command::record(
+        &mut state,
+        &bad,
+        batch(COMMITS, Tally { runs: 100, crashes: command::FIRST_FAILURES }),
+    );
     loop {
         let Ok(step) = listing.step(&state, |_| Ok::<_, Infallible>(Vec::new()));
         let StepChosen::Run { revision, runs, .. } = step else {
             let StepChosen::End { end, .. } = step else { unreachable!("nothing is pending") };
-            let runs = state.tried.iter().flat_map(|it| it.tally).map(|it| it.runs);
-            return (end, runs.sum());
+            return (end, state.tried);
         };
         let limit = command::batch_limit(&state, &revision, runs);
         command::record(&mut state, &revision, batch(number(&revision.commit), limit));
@@ -57,8 +60,9 @@ pub fn print_table(seeds: std::ops::Range<u64>) {
             let cause = rng.random_range(1..=COMMITS);
             let since = if starts_late { rng.random_range(0..cause) } else { 0 };
             let chance = |at| if at >= cause { rate } else { noise * f64::from(at >= since) };
-            let (end, runs) = search(|at| rng.random_bool(chance(at)));
-            all_runs += u64::from(runs);
+            let (end, tried) = search(|at| rng.random_bool(chance(at)));
+            all_runs +=
+                tried.iter().flat_map(|it| it.tally).map(|it| u64::from(it.runs)).sum::<u64>();
             counts[match end {
                 SearchEnd::Found { commit, .. } => usize::from(commit != id(cause)),
                 _ => 2,
@@ -67,5 +71,40 @@ pub fn print_table(seeds: std::ops::Range<u64>) {
         let ([right, wrong, none], runs) = (counts, all_runs / (seeds.end - seeds.start));
         let late = if starts_late { ", from some commit on" } else { "" };
         println!("| {noise}{late} | {rate} | {right} | {wrong} | {none} | {runs} |");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flaky_command_whose_first_runs_all_fail_is_not_taken_for_a_reliable_one() {
+        for seed in 0..15 {
+            let (mut rng, mut runs) = (StdRng::seed_from_u64(seed), 0);
+            let cause = rng.random_range(1..=COMMITS);
+            let (end, _) = search(|at| {
+                runs += 1;
+                at >= cause && (runs <= command::FIRST_FAILURES || rng.random_bool(0.3))
+            });
+            assert!(
+                matches!(end, SearchEnd::Found { commit, .. } if commit == id(cause)),
+                "{seed}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_flaky_command_is_settled_without_building_one_commit_after_another() {
+        for (noise, rate) in [(0.0, 0.3), (0.1, 0.46)] {
+            for seed in 0..15 {
+                let mut rng = StdRng::seed_from_u64(seed);
+                let cause = rng.random_range(1..=COMMITS);
+                let (end, tried) =
+                    search(|at| rng.random_bool(if at >= cause { rate } else { noise }));
+                assert!(matches!(end, SearchEnd::Found { commit, .. } if commit == id(cause)));
+                assert!(tried.len() <= 20, "{noise} {seed}: {}", tried.len());
+            }
+        }
     }
 }

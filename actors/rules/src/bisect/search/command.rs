@@ -12,6 +12,8 @@ const COSTS: Costs = Costs { build: 100, start: 1 };
 const GOOD_END_FAILS: u32 = 20_000;
 /// Doubling a tally adds at most this many runs.
 const MAX_DOUBLING: u32 = 64;
+/// To measure the failure rate, the bad revision is first run until it has failed this many times.
+pub const FIRST_FAILURES: u32 = 6;
 
 pub fn new_search() -> SearchState {
     SearchState {

@@ -26,7 +26,10 @@ pub(super) fn choose(round: &Round<'_>, posterior: &Posterior) -> Option<RoundSt
 fn measure(round: &Round<'_>) -> Option<RoundStep> {
     let (at, tally) = (round.known_failing(), round.measured());
     let wanted = FAILURES_PER_BUILD * round.tallies().count() as u32;
-    (tally.crashes < tally.runs && tally.crashes < wanted && !round.pending.contains(&at))
+    // That commit may have failed in all its runs by luck, so any commit can show flakiness.
+    let mut all = round.tallies().map(|it| it.1).chain([tally]);
+    let is_flaky = all.any(|it| 0 < it.crashes && it.crashes < it.runs);
+    (is_flaky && tally.crashes < wanted && !round.pending.contains(&at))
         .then_some(RoundStep::Run { at, runs: MEASURING_RUNS })
 }
 
