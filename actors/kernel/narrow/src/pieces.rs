@@ -174,7 +174,8 @@ impl Piece {
         };
         let moves_code = |from: &Self, to: &Self| {
             let mut gone = from.removed_words.difference(&from.added_words).peekable();
-            gone.peek().is_some() && gone.all(|it| to.added_words.contains(it))
+            gone.peek().is_some()
+                && gone.all(|it| to.added_words.contains(it) && !to.removed_words.contains(it))
         };
         let is_near = |hunk: &Hunk| {
             let gap = |it: &Hunk| {
