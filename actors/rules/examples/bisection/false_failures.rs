@@ -95,6 +95,18 @@ mod tests {
     }
 
     #[test]
+    fn the_bad_revision_is_not_run_again_once_the_command_has_skipped_it() {
+        let mut listing = Listing::starting_at(id(0));
+        (1..=COMMITS).for_each(|at| listing.push(id(at), [at - 1], None, Hint::None));
+        let (mut state, revision) =
+            (command::new_search(), |at| Revision { commit: id(at), merged_with: None });
+        command::record(&mut state, &revision(COMMITS), None);
+        command::record(&mut state, &revision(30), Some(Tally { runs: 4, crashes: 1 }));
+        let Ok(step) = listing.step(&state, |_| Ok::<_, Infallible>(Vec::new()));
+        assert!(matches!(step, StepChosen::Run { revision, .. } if revision.commit != id(COMMITS)));
+    }
+
+    #[test]
     fn a_flaky_command_is_settled_without_building_one_commit_after_another() {
         for (noise, rate) in [(0.0, 0.3), (0.1, 0.46)] {
             for seed in 0..15 {

@@ -11,15 +11,20 @@ use super::{
     posterior::{Posterior, Subject},
     round::{Round, RoundStep},
 };
+use crate::state::experiments::TestResult;
 
 /// An answer is likely if it has this probability.
 const LIKELY: f64 = 0.7;
 /// For each commit that is built, the known failing one is run until it has this many more failures.
 const FAILURES_PER_BUILD: u32 = 3;
-/// The size of those batches. Each ends at its first failure.
+/// The most runs in one of those batches.
 const MEASURING_RUNS: u32 = 100;
 
 pub(super) fn choose(round: &Round<'_>, posterior: &Posterior) -> Option<RoundStep> {
+    // Once the command has skipped that commit, its runs no longer count.
+    if round.tried.get(&round.known_failing()) == Some(&TestResult::Untestable) {
+        return None;
+    }
     measure(round).or_else(|| confirm(round, posterior))
 }
 
