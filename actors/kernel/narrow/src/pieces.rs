@@ -15,8 +15,7 @@ const COMMON_WORDS: &str = "if else for while do switch case default break conti
     sizeof static inline const struct enum union unsigned int long char bool void true false NULL \
     u8 u16 u32 u64 err ret rc likely unlikely";
 
-/// A name that has a part that ends in one of these takes or releases something. Two such hunks are
-/// related by any word that they share. Other hunks must share a word that comes or goes.
+/// These verbs mark a name that takes or releases something, as in `dev_put` or `kfree`.
 const PAIRED_VERBS: &str = "lock down up get hold put alloc free release relse destroy inc dec \
     enable disable begin start end stop open close map register acquire add del";
 /// Matches the use of a member, and captures its name and the `=` of an assignment.
@@ -108,16 +107,14 @@ impl Piece {
         };
         for item in old.items_in(&removed) {
             piece.definitions.insert(item.name.clone());
-            if let Some(after) = new.find(item) {
-                let [before, after] =
-                    [&old.text[item.span.clone()], &new.text[after.span.clone()]].map(words);
-                let is_steady =
-                    |it: &&String| before.contains(&it.as_str()) && after.contains(&it.as_str());
-                let steady = Vec::from_iter(piece.changed_words().filter(is_steady).cloned());
-                piece.steady_words.extend(steady);
-            }
             let is_broken = match new.find(item) {
-                Some(after) => item.kind == Kind::Function && old.head(item) != new.head(after),
+                Some(after) => {
+                    piece.note_steady_words(
+                        &old.text[item.span.clone()],
+                        &new.text[after.span.clone()],
+                    );
+                    item.kind == Kind::Function && old.head(item) != new.head(after)
+                }
                 None => true,
             };
             let changes_head = removed.start < item.span.start + old.head(item).len();
@@ -150,6 +147,15 @@ impl Piece {
         piece
     }
 
+    /// `before` and `after` are the two versions of one definition that the piece changes.
+    fn note_steady_words(&mut self, before: &[u8], after: &[u8]) {
+        let [before, after] = [before, after].map(words);
+        let is_steady =
+            |it: &&String| before.contains(&it.as_str()) && after.contains(&it.as_str());
+        let steady = Vec::from_iter(self.changed_words().filter(is_steady).cloned());
+        self.steady_words.extend(steady);
+    }
+
     fn declare_loosely(&mut self, text: &[u8]) {
         let found = word_set(text);
         self.is_loose |= !found.is_empty();
@@ -159,6 +165,8 @@ impl Piece {
     /// Whether two pieces of one file may be halves of one change. For example, one takes a lock
     /// and the other drops it on an error path, which no reproducer would show to be needed.
     fn belongs_with(&self, later: &Self) -> bool {
+        // Two hunks that take or release something are related by any word that they share. Other
+        // hunks must share a word that is new to the definition, or that is gone from it.
         let is_pair = self.takes_or_releases() && later.takes_or_releases();
         let telling = |piece: &Self| -> BTreeSet<String> {
             let is_telling = |word: &&String| {

@@ -12,6 +12,7 @@ use crate::{Leads, needs::Needs, pieces::Pieces};
 enum Class {
     /// The piece changes a function that is in the guilty file and on the report's stacks.
     GuiltyFunction,
+    /// The piece would be `GuiltyFunction`, but is costly.
     CostlyGuiltyFunction,
     GuiltyFile,
     /// The piece changes another function on the stacks.
