@@ -18,6 +18,8 @@ pub enum Error {
     },
     /// The reader of standard output has closed it, as `head` does.
     OutputClosed,
+    /// A verdict has been printed, and the user has asked for this exit code for it.
+    Verdict(u8),
 }
 
 /// What an error says. An error that only a terminal shows may be worded in English alone.

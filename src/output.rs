@@ -80,6 +80,7 @@ pub fn failure(error: &Error) -> ExitCode {
     let (code, cause, cure) = match error {
         Error::Failed { cause, cure } => (1, cause, cure),
         Error::Usage { cause, cure } => (2, cause, cure),
+        Error::Verdict(code) => return ExitCode::from(*code),
         Error::OutputClosed => return ExitCode::SUCCESS,
     };
     let [error_label, cause, cure_label, cure] =

@@ -1,9 +1,12 @@
 //! Checks of a request that hold whether it comes from the command line or through a server.
 
-use abaci_events::RoundSchedule;
+use abaci_events::{Request, RoundSchedule, SeriesRequest};
 use abaci_git::check_location;
 use abaci_messages::message;
-use abaci_rules::intent::sentence::{self, SentenceError};
+use abaci_rules::{
+    ResolvedRequest,
+    intent::sentence::{self, SentenceError},
+};
 
 use crate::error::{Error, Result};
 
@@ -22,6 +25,43 @@ pub fn checked(following: RoundSchedule) -> Result<RoundSchedule> {
         _ => return Ok(following),
     };
     Err(Error::usage(cause, cure))
+}
+
+/// The size limit of a series' mailbox or diff.
+pub const MAX_SERIES_BYTES: usize = 16 << 20;
+
+/// Completes a request with the series that its sentence names, and checks the options that go with a
+/// series.
+pub fn with_series(
+    mut request: Request,
+    resolved: &ResolvedRequest,
+    pull_request: Option<u64>,
+) -> Result<Request> {
+    let options = &mut request.options;
+    let source = match options.series.take() {
+        Some(given) => Some(given.source),
+        None => resolved.series_source().map_err(misread)?,
+    };
+    match source {
+        None if pull_request.is_some() => {
+            return Err(Error::usage(
+                message!(series_none_for_pull_request),
+                message!(series_not_given_cure),
+            ));
+        }
+        None => {}
+        Some(_) if options.following.is_some() || options.no_analysis => {
+            return Err(Error::usage(
+                message!(series_with_wrong_option),
+                message!(series_with_wrong_option_cure),
+            ));
+        }
+        Some(source) => {
+            options.series = Some(SeriesRequest { source, pull_request });
+            options.resolved_repo.clone_from(&resolved.repo);
+        }
+    }
+    Ok(request)
 }
 
 pub fn misread(error: SentenceError) -> Error {

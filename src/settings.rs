@@ -8,7 +8,7 @@ use std::{
 
 use abaci_actors::{RepairSettings, StorageSettings, TreeSettings};
 use abaci_clients::{ModelSettings, RobotSettings, TargetSettings, http};
-use abaci_events::Arch;
+use abaci_events::{Arch, UserId};
 use abaci_git::Author;
 use abaci_kbuild::BuildRule;
 use abaci_rules::intent::sentence::{self, NamedTree, Nicknames};
@@ -53,11 +53,19 @@ pub struct ServerSettings {
     /// The rate limit of each user.
     pub requests_per_second: u32,
     pub burst: u32,
+    /// The users who may send patches to be built, beside the operators.
+    pub series_senders: Vec<UserId>,
 }
 
 impl Default for ServerSettings {
     fn default() -> Self {
-        Self { url: None, digest_secs: 900, requests_per_second: 50, burst: 2000 }
+        Self {
+            url: None,
+            digest_secs: 900,
+            requests_per_second: 50,
+            burst: 2000,
+            series_senders: Vec::new(),
+        }
     }
 }
 

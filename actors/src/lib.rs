@@ -22,11 +22,11 @@ pub use bisect::{list_range, overlaps};
 pub use build::check_syzlang;
 pub use common::convert;
 pub use host::{Host, RepairSettings, StorageSettings, TreeSettings};
-pub use intent::{ModelFallback, ResolvedTarget, resolve_target};
+pub use intent::{ModelFallback, ResolvedTarget, resolve_series_target, resolve_target};
 pub use log_view::{EventDraft, EventForm, LogFollower, read_state};
 pub use notify::{
-    OutboxSender, bug_card, bug_conclusion, bug_status_label, suggested_fix, task_card,
-    task_status_label, task_title,
+    OutboxSender, bug_card, bug_conclusion, bug_status_label, status_label, suggested_fix,
+    task_card, task_status_label, task_title,
 };
 pub use repair::{
     ContextWindow, Likeness, changed_functions, compare_with_real_fix, pull_request_body,

@@ -52,6 +52,23 @@ macro_rules! define_sources_and_stages {
             }
         }
 
+        /// One of the actors, under the name that `abaci serve --actors` takes.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "lowercase")]
+        pub enum ActorName {
+            $($actor,)*
+        }
+
+        impl ActorName {
+            pub const ALL: &[Self] = &[$(Self::$actor),*];
+
+            pub fn source(self) -> Source {
+                match self {
+                    $(Self::$actor => Source::$actor,)*
+                }
+            }
+        }
+
         /// A stage of the pipeline. Each stage has a queue of jobs, which one actor serves.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
         pub enum Stage {
@@ -65,6 +82,11 @@ macro_rules! define_sources_and_stages {
                 match self {
                     $($(Self::$stage => $name,)+)*
                 }
+            }
+
+            /// Whether the stage's jobs build or run kernels, so that their architecture matters.
+            pub fn needs_kernel(self) -> bool {
+                !matches!(self, Self::Plan | Self::Triage | Self::FixMatch | Self::Notify)
             }
 
             /// The actor that serves this stage's queue.

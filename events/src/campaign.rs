@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Arch, Artifact, Compiler, Conversation, Detector, PinnedRevision, RepairInputs, Round,
-    RoundSchedule, is_default,
+    RoundSchedule, SeriesRequest, TaskId, is_default,
 };
 
 #[derive(
@@ -66,7 +66,7 @@ pub struct Options {
     #[serde(rename = "collects", skip_serializing_if = "is_default")]
     pub collects_crashes: bool,
     /// The repository that a server found for the name in the request. Submitted crashes are filed
-    /// under it, even if the plan fails.
+    /// under it, and the verdict on a series goes to its forge, even if the plan fails.
     #[serde(skip_serializing_if = "is_default")]
     pub resolved_repo: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -77,6 +77,11 @@ pub struct Options {
     pub following: Option<RoundSchedule>,
     #[serde(skip_serializing_if = "is_default")]
     pub round: Option<Box<Round>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub series: Option<SeriesRequest>,
+    /// The task whose question this request answers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub answers: Option<TaskId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

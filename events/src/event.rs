@@ -9,10 +9,10 @@ use crate::{
     Artifact, Attempt, Batch, Bisection, BugId, Card, Channel, CommitId, Crash, CrashInstance,
     DeliveryBatch, Digest, Engine, EventId, Failure, Filing, Fix, FixSearch, FuzzStats,
     IncomingMessage, Invitee, JobId, Judgement, Location, Message, ModelExchange, Narrowing,
-    Observation, OpenBug, Patch, Plan, Provenance, PullRequest, Receipt, RecheckResult, Rejection,
-    RepairContext, RepairSetup, Report, Reproducer, Request, Review, Role, SiteId, Split, Subject,
-    Subscription, SubscriptionId, TaggedFix, TaskOrBug, Token, TokenId, UserId, VariantId,
-    is_default,
+    Observation, OnBase, OpenBug, Patch, Plan, Provenance, PullRequest, Receipt, RecheckResult,
+    Rejection, RepairContext, RepairSetup, Report, Reproducer, Request, Review, Role,
+    SeriesVerdict, SiteId, Split, Subject, Subscription, SubscriptionId, TaggedFix, TaskOrBug,
+    Token, TokenId, UserId, VariantId, is_default,
     job::{HistoryCommit, Outcome, Work},
 };
 
@@ -35,6 +35,8 @@ pub enum Event {
     TaskFailed { failure: Failure },
     #[serde(rename = "abaci.task.cancelled")]
     TaskCancelled {},
+    #[serde(rename = "abaci.series.judged")]
+    SeriesJudged { verdict: SeriesVerdict },
 
     #[serde(rename = "abaci.round.scheduled")]
     RoundScheduled { number: u32, at: DateTime<Utc> },
@@ -164,6 +166,9 @@ pub enum Event {
     },
     #[serde(rename = "abaci.bug.unreproduced")]
     BugUnreproduced { bug: BugId, reason: Text },
+    /// A task that tests a series has found out whether the base of the series has the bug.
+    #[serde(rename = "abaci.bug.tried_on_base")]
+    BugTriedOnBase { bug: BugId, on_base: OnBase },
 
     #[serde(rename = "abaci.experiment.chosen")]
     ExperimentChosen { bug: BugId, batch: Batch },
@@ -378,6 +383,7 @@ impl Event {
             Self::BugLocated { bug, .. }
             | Self::BugReproduced { bug, .. }
             | Self::BugUnreproduced { bug, .. }
+            | Self::BugTriedOnBase { bug, .. }
             | Self::BugCompared { bug, .. }
             | Self::BugRetested { bug, .. }
             | Self::ExperimentChosen { bug, .. }
@@ -401,6 +407,7 @@ impl Event {
             Self::TaskPlanned { .. }
             | Self::TaskFinished { .. }
             | Self::TaskFailed { .. }
+            | Self::SeriesJudged { .. }
             | Self::RoundScheduled { .. }
             | Self::RechecksListed { .. }
             | Self::JobRequested { .. }

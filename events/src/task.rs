@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Artifact, BuildSpec, Campaign, CommitId, Language, Options, Proposal, Recipe, RepairPolicy,
-    Stage, is_default,
+    Series, Stage, is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -69,6 +69,21 @@ pub struct Tree {
     /// The directories and files that the task is about.
     pub paths: Vec<String>,
     pub recipe: Recipe,
+    /// The unmerged patches that `tip` ends with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub series: Option<Box<Series>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub names: TreeNames,
+}
+
+/// What people call a tree. Plans of rules before version 10 have none of this.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TreeNames {
+    /// The names of the tree and of its upstream, in the settings or among the built-in trees.
+    pub tree: Option<String>,
+    pub upstream: Option<String>,
+    /// The kernel's version, such as `6.12.0-rc3`.
+    pub version: Option<String>,
 }
 
 impl Tree {
@@ -81,7 +96,7 @@ impl Tree {
             recipe: self.recipe.clone(),
             overlay: None,
             maps_blocks: false,
-            is_untrusted: false,
+            is_untrusted: self.series.as_ref().is_some_and(|it| it.is_untrusted),
         }
     }
 

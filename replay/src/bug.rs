@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 
 use abaci_events::{
     Artifact, Bisection, BugId, Commit, CommitId, Damage, Experiment, Finding, FixVia, GuiltyFile,
-    Language, Narrowing, PatchKind, Provenance, RecheckResult, Rejection, Review, SourceFrame,
-    TaggedFix, Tally, TaskId,
+    Language, Narrowing, OnBase, PatchKind, Provenance, RecheckResult, Rejection, Review,
+    SourceFrame, TaggedFix, Tally, TaskId,
 };
 use abaci_rules::{
-    Case, Priority,
+    Case, Priority, TaskState,
     triage::priority::{self, Facts, Reason},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Cases, Grouping, Repair, State};
+use crate::{Cases, Grouping, Repair, State, TestedTree};
 
 /// A field that is not known is null.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -64,12 +64,17 @@ pub struct Details {
     /// The result of the last round that ran the bug's reproducer.
     pub checkup: Option<RecheckResult>,
     pub repo: Option<String>,
+    pub tree: Option<TestedTree>,
     pub tasks: Vec<TaskId>,
     /// The console output of a crash.
     pub log: Option<ArtifactFile>,
     /// The syz program that the reproducer was made from.
     pub syz_reproducer: Option<ArtifactFile>,
     pub reproducer_runs: Option<Tally>,
+    /// Whether any program was run to reproduce the bug. A log that came alone gives none to run.
+    pub reproduction_tried: bool,
+    /// If a task has tested a series, whether the base of that series has the bug.
+    pub on_base: Option<OnBase>,
     /// Whether the reproducer crashes only if it first corrupts a file system's image.
     pub needs_corrupted_image: bool,
     /// The share of `reproducer_runs` that crashed, from 0 to 1.
@@ -208,8 +213,7 @@ pub fn priority_reasons(state: &State, id: BugId, cases: &Cases<'_>) -> Vec<Reas
     let reports = &Vec::from_iter(variants.map(|variant| &variant.report));
     let mut furthest: Vec<&Case> = cases.iter().rev().map(|(_, case)| *case).collect();
     furthest.sort_by_cached_key(|case| std::cmp::Reverse(case_status(case)));
-    let tasks = tasks(cases).len().max(1);
-    priority::reasons(&Facts { family, reports, cases: &furthest, tasks, now_ms: state.now_ms })
+    priority::reasons(&Facts { family, reports, cases: &furthest, now_ms: state.now_ms })
 }
 
 impl Bug {
@@ -258,6 +262,7 @@ impl Bug {
         let if_not_abandoned =
             |reason: &Option<Text>| reason.clone().filter(|_| case.abandoned.is_none());
         let notes = [
+            case.on_base.as_ref().map(OnBase::text),
             case.unreproduced.as_ref().map(|reason| message!(note_no_reproducer, reason)),
             unknown_cause.map(|reason| message!(note_no_cause, reason)),
             if_not_abandoned(&case.exhausted).map(|reason| message!(note_no_backport, reason)),
@@ -266,6 +271,13 @@ impl Bug {
             refusal.map(|it| message!(note_no_pull_request, cause = it.cause, cure = it.cure)),
         ];
         let first_log = task.crashes_of(case.bug).next().map(|crash| &crash.crash.log);
+        let mut repair = Repair::of(case, pull_request, &directory);
+        // A patch that a person has tested is worth showing, even if another task got further.
+        let is_other_test =
+            |it: &&(&TaskState, &Case)| it.0.id != task.id && !it.0.given_patches().is_empty();
+        for (_, tested) in cases.iter().filter(is_other_test) {
+            repair.attempts.extend(Repair::of(tested, None, &directory).attempts);
+        }
         let details = Details {
             kind: report.kind.clone(),
             frames: report.frames.clone(),
@@ -287,6 +299,9 @@ impl Bug {
                 .filter(|_| is_fixed),
             checkup: family.iter().find_map(|it| it.last_recheck.clone()),
             repo: family[0].scope.1.clone(),
+            tree: task.tree().map(TestedTree::of),
+            reproduction_tried: cases.iter().any(|(task, case)| task.tries_to_reproduce(case)),
+            on_base: case.on_base.clone(),
             tasks: tasks(&cases),
             log: reproducer.map(|it| &it.log).or(first_log).map(|log| saved("console", "log", log)),
             syz_reproducer: reproducer
@@ -311,7 +326,7 @@ impl Bug {
             experiments: case.experiments(),
             rejected_patches: case.rejections.clone(),
             patch_runs: patch.map(|it| it.tally),
-            repair: Repair::of(case, pull_request, &directory),
+            repair,
             notes: notes.into_iter().flatten().collect(),
         };
         Some(Self {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use abaci_events::{
     Arch, Artifact, DroppedOption, Engine, FuzzStats, Guests, Obstacle, TargetCoverage,
-    job::{Described, Fuzzed, Outcome, Refined, Surveyed},
+    job::{Described, Fuzzed, Outcome, Refined, Surveyed, VerdictPosted},
 };
 use abaci_rules::TaskState;
 use schemars::JsonSchema;
@@ -41,6 +41,8 @@ pub struct Coverage {
     pub map: Artifact,
     /// The blocks that were reached, with one artifact for each engine.
     pub reached: Vec<Artifact>,
+    /// The source files with their blocks. They are large, so they may have been collected.
+    pub lines: Option<Artifact>,
 }
 
 impl Campaign {
@@ -78,6 +80,7 @@ impl Campaign {
         it.coverage = Some(Coverage {
             map: survey.map.clone(),
             reached: summary.reached.values().cloned().collect(),
+            lines: summary.lines.clone(),
         });
         // syzkaller needs these exact file names. An imported log may be forged, so a name with a
         // slash is left out.
@@ -115,6 +118,10 @@ pub fn note(outcome: &Outcome) -> Option<Text> {
                 message!(note_model_descriptions_used, before, after)
             }
             Refined::Rejected { reason } => message!(note_derived_descriptions_kept, reason),
+        }),
+        Outcome::PostVerdict(posted) => Some(match &**posted {
+            VerdictPosted::Posted => message!(series_posted),
+            VerdictPosted::Refused { cause, cure } => message!(series_not_posted, cause, cure),
         }),
         _ => None,
     }

@@ -24,6 +24,7 @@ pub struct JobSummary {
     /// The descriptions that the built-in engine used last.
     pub(crate) syzlang: Option<Artifact>,
     pub(crate) survey: Option<Survey>,
+    pub(crate) lines: Option<Artifact>,
     /// The blocks that each engine's slices have reached.
     pub(crate) reached: BTreeMap<Engine, Artifact>,
     /// The coverage of the engine that has covered most.
@@ -97,6 +98,7 @@ impl JobSummary {
             Outcome::Describe(described) => {
                 if let Described::Syzlang { syzlang, target, .. } = &**described {
                     (self.syzlang, self.dropped) = (Some(syzlang.clone()), target.dropped.clone());
+                    self.lines.clone_from(&target.lines);
                 }
             }
             Outcome::Survey(surveyed) => {
@@ -117,8 +119,7 @@ impl JobSummary {
                     self.syzlang = Some(syzlang.clone());
                 }
             }
-            Outcome::FuzzSlice(fuzzed) => self.fuzzed(Engine::Builtin, fuzzed),
-            Outcome::SyzkallerSlice(ran) => self.fuzzed(Engine::Syzkaller, &ran.0),
+            _ if let Some((engine, fuzzed)) = outcome.fuzzed() => self.fuzzed(engine, fuzzed),
             _ => {}
         }
     }

@@ -14,6 +14,7 @@ mod repair;
 mod task;
 mod team;
 mod timeline;
+mod tree;
 mod uploads;
 
 use std::{
@@ -42,6 +43,7 @@ pub use repair::{Attempt, CheckResult, Repair, SimilarFix};
 pub use task::{Parked, Purpose, Task, TaskStatus};
 pub use team::{Comment, Invitation, IssuedToken, Member, Team};
 pub use timeline::{IndexedEvent, Sample, Timeline};
+pub use tree::{NamedRevision, TestedTree};
 pub use uploads::Uploads;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -60,6 +62,8 @@ pub struct State {
     /// The tasks that have tried to open a pull request.
     publishers: BTreeSet<TaskId>,
     started: BTreeMap<TaskId, DateTime<Utc>>,
+    /// For each task that asked a question, the task that was started with the answer.
+    answers: BTreeMap<TaskId, TaskId>,
     /// The time of the last event, in milliseconds since 1970.
     now_ms: i64,
 }
@@ -85,7 +89,9 @@ impl State {
         self.now_ms = record.envelope.time.timestamp_millis();
         let task = record.envelope.task;
         match &record.event {
-            Some(Event::TaskRequested { .. }) => {
+            Some(Event::TaskRequested { request }) => {
+                let asked = request.options.answers.filter(|_| request.options.round.is_none());
+                self.answers.extend(asked.map(|asked| (asked, task)));
                 self.started.entry(task).or_insert(record.envelope.time);
             }
             Some(Event::CrashFiled { bug, .. }) => {

@@ -73,11 +73,11 @@ impl State {
                 .remove(&(&tree.paths, arch))
                 .map(|it: TestedTarget| it.fuzzing)
                 .unwrap_or_default();
-            let last = self
-                .job_summary(task)
-                .survey
-                .as_ref()
-                .map(|it| Coverage { map: it.map.clone(), reached: Vec::new() });
+            let last = self.job_summary(task).survey.as_ref().map(|it| Coverage {
+                map: it.map.clone(),
+                reached: Vec::new(),
+                lines: None,
+            });
             coverage.insert(
                 (&tree.paths, arch),
                 TestedTarget {

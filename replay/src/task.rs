@@ -3,15 +3,15 @@
 use std::{collections::BTreeSet, path::Path};
 
 use abaci_events::{
-    BugId, CommitId, Failure, FuzzStats, Goal, JobId, Plan, Question, RoundSchedule, Stage, TaskId,
-    UserId,
+    ActorName, BugId, CommitId, Failure, FuzzStats, Goal, JobId, Plan, Question, RoundSchedule,
+    Series, SeriesVerdict, Stage, TaskId, UserId,
 };
 use abaci_rules::{Ending, Progress, TaskState};
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{ArtifactFile, Campaign, State};
+use crate::{ArtifactFile, Campaign, State, TestedTree};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Task {
@@ -24,6 +24,8 @@ pub struct Task {
     pub sentence: Option<String>,
     pub repo: Option<String>,
     pub commit: Option<CommitId>,
+    /// The kernel under test, or the one in the plan that waits to be confirmed.
+    pub tree: Option<TestedTree>,
     pub paths: Vec<String>,
     pub fuzzing: FuzzStats,
     /// The syzlang that the target was fuzzed with.
@@ -39,6 +41,10 @@ pub struct Task {
     pub failure_log: Option<ArtifactFile>,
     /// The question that the user must answer, if the task failed for lack of that answer.
     pub question: Option<Question>,
+    /// The task that was started with the answer to `question`.
+    pub answered_by: Option<TaskId>,
+    /// The actors that the task waits for and that no live worker runs.
+    pub missing_actors: Vec<ActorName>,
     /// The plan that waits to be confirmed.
     pub proposed_plan: Option<Plan>,
     /// The stages in which a job of this task waits for a worker.
@@ -54,6 +60,9 @@ pub struct Task {
     pub round_failure: Option<Failure>,
     /// If this task is a round, its parent task.
     pub round_of: Option<TaskId>,
+    /// The series that the task tests. `commit` is its last patch.
+    pub series: Option<Series>,
+    pub verdict: Option<SeriesVerdict>,
     #[serde(flatten)]
     pub campaign: Campaign,
 }
@@ -127,6 +136,9 @@ impl Task {
             },
             repo: tree.map(|tree| tree.tip.repo.clone()).or(task.request.repo.clone()),
             commit: tree.map(|tree| tree.tip.commit.clone()),
+            tree: tree.or_else(|| task.proposed_plan()?.tree.as_ref()).map(TestedTree::of),
+            answered_by: state.answers.get(&task.id).copied(),
+            missing_actors: Vec::new(),
             paths: tree.map(|tree| tree.paths.clone()).unwrap_or_default(),
             fuzzing: parts
                 .clone()
@@ -166,6 +178,8 @@ impl Task {
                 .and_then(|it| DateTime::from_timestamp_millis(it.0)),
             round_failure: task.rounds.failure.clone(),
             round_of: task.round().map(|round| round.of),
+            series: task.series().cloned(),
+            verdict: task.verdict.clone(),
             campaign: Campaign::of(parts, job_summary, &directory),
         }
     }

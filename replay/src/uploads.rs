@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use abaci_events::{Artifact, Digest, Event, Goal, Record, Source, UserId};
+use abaci_events::{Artifact, Digest, Event, Goal, Record, SeriesSource, Source, UserId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -36,6 +36,10 @@ impl Uploads {
                 if let Goal::Analyse { log, reproducer, .. } = &request.goal {
                     let given = [log].into_iter().chain(reproducer).chain(&request.config);
                     given.for_each(|artifact| self.add(owner, artifact));
+                } else if let Some(series) = &request.options.series
+                    && let SeriesSource::Mailbox { mails } = &series.source
+                {
+                    self.add(owner, mails);
                 }
             }
             Some(Event::ArtifactsCollected { artifacts }) => {

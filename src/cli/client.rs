@@ -115,10 +115,7 @@ impl Client {
             None => {
                 let (settings, connection) = (home.settings()?, connecting.await?);
                 let follower = LogFollower::open(connection.log.clone(), home.results()).await?;
-                let app = App::in_process(
-                    Service::new(follower, settings.trees, settings.targets, settings.storage),
-                    home::user(),
-                );
+                let app = App::in_process(Service::new(follower, settings), home::user());
                 Transport::Local { router: app.router(), _connection: connection.into() }
             }
         };

@@ -4,7 +4,7 @@ use abaci_messages::message;
 use std::{pin::pin, time::Duration};
 
 use abaci_actors::Host;
-use abaci_events::{Event, Request, TargetCoverage, TaskId};
+use abaci_events::{Event, Request, SeriesVerdict, TargetCoverage, TaskId};
 use abaci_replay::{Bug, State, Task, TaskStatus};
 use abaci_rules::TaskState;
 use abaci_runtime::Supervisor;
@@ -171,6 +171,7 @@ struct Summary<'a> {
     status: TaskStatus,
     bugs: &'a [Bug],
     reach: &'a Option<TargetCoverage>,
+    verdict: &'a Option<SeriesVerdict>,
 }
 
 impl Ended {
@@ -182,6 +183,7 @@ impl Ended {
             status: task.status,
             bugs,
             reach: &task.campaign.reach,
+            verdict: &task.verdict,
         };
         home.format.print(&summary, || render::summary(task, bugs, output::locale()))?;
         self.check()

@@ -2,6 +2,7 @@
 
 pub(crate) mod backporting;
 mod bisector;
+pub(crate) mod ci_reports;
 pub(crate) mod client;
 pub(crate) mod commands;
 pub(crate) mod connection;
@@ -14,4 +15,5 @@ pub(crate) mod remote;
 pub(crate) mod repair_task;
 pub(crate) mod request;
 pub(crate) mod restore;
+pub(crate) mod series;
 pub(crate) mod webhook;

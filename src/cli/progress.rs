@@ -69,6 +69,9 @@ impl Progress {
                 Some(check) => format!("Bug {bug}, {}: {check}", attempt.name),
                 None => return,
             },
+            Some(Event::BugTriedOnBase { bug, on_base }) => {
+                format!("Bug {bug}: {}", output::sentence(&on_base.text()))
+            }
             Some(Event::BugUnreproduced { bug, reason }) => {
                 format!("Bug {bug} has no reproducer: {reason}")
             }
@@ -144,11 +147,7 @@ impl Drop for Progress {
 }
 
 fn reach(outcome: &Outcome) -> Option<&TargetCoverage> {
-    let fuzzed = match outcome {
-        Outcome::FuzzSlice(fuzzed) => &**fuzzed,
-        Outcome::SyzkallerSlice(ran) => &ran.0,
-        _ => return None,
-    };
+    let (_, fuzzed) = outcome.fuzzed()?;
     if let Fuzzed::Slice { reach, .. } = fuzzed { reach.as_ref() } else { None }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{pin::pin, time::Duration};
 
-use abaci_events::{BugId, Record, Sequence, TaskId};
+use abaci_events::{BugId, Record, Sequence, SeriesVerdict, TaskId};
 use abaci_replay::{State, TaskStatus};
 use abaci_rules::{Ending, TaskState};
 use serde::{Deserialize, Serialize};
@@ -129,7 +129,7 @@ pub async fn list(client: &Client, things: &str) -> Result<()> {
 }
 
 /// How a task on a server ended, read from its events.
-struct RemoteEnding {
+pub struct RemoteEnding {
     state: State,
     id: TaskId,
 }
@@ -160,8 +160,12 @@ impl RemoteEnding {
         self.state.shared_state().task(self.id)
     }
 
+    pub fn verdict(&self) -> Option<&SeriesVerdict> {
+        self.task()?.verdict.as_ref()
+    }
+
     /// Fails unless the task finished.
-    fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         match self.task().and_then(|it| it.ending.as_ref()) {
             Some(Ending::Failed(failure)) => Err(failure.into()),
             Some(Ending::Finished) => Ok(()),
@@ -181,7 +185,8 @@ async fn start(client: &Client, ask: &ApiRequest) -> Result<RemoteEnding> {
     follow(client, client.json::<Named>(ask).await?.id).await
 }
 
-pub async fn run(client: &Client, ask: &ApiRequest) -> Result<()> {
+/// Starts a task, follows it to its end, and prints it.
+pub async fn run(client: &Client, ask: &ApiRequest) -> Result<RemoteEnding> {
     let ended = start(client, ask).await?;
     match ended.state.task(ended.id).filter(|_| client.format == Format::Json) {
         Some(task) => {
@@ -189,14 +194,19 @@ pub async fn run(client: &Client, ask: &ApiRequest) -> Result<()> {
                 pages(client, "bugs", Some(task.id)).await?.into_iter().flat_map(|it| it.1),
             );
             let status: TaskStatus = task.status;
-            output::line(
-                &json!({"task": task.id, "repo": task.repo, "status": status, "bugs": bugs, "reach": task.campaign.reach})
-                    .to_string(),
-            )?;
+            let summary = json!({
+                "task": task.id,
+                "repo": task.repo,
+                "status": status,
+                "bugs": bugs,
+                "reach": task.campaign.reach,
+                "verdict": task.verdict,
+            });
+            client.format.print(&summary, String::new)?;
         }
         None => client.print(&ApiRequest::get(format!("/tasks/{}", ended.id))).await?,
     }
-    ended.check()
+    Ok(ended)
 }
 
 pub async fn submit(client: &Client, ask: &ApiRequest) -> Result<()> {

@@ -91,7 +91,6 @@ impl PlatformFlags {
 #[derive(clap::Args, Clone, Default)]
 pub struct SentenceArguments {
     /// What to test, in English or Chinese: "test io_uring on the latest linux-next"
-    #[arg(required = true)]
     pub sentence: Vec<String>,
     #[command(flatten)]
     pub tree: TreeFlags,

@@ -105,6 +105,10 @@ pub(super) fn facts(bug: &Bug) -> Vec<Fact> {
 pub fn bug(bug: &Bug) -> String {
     let (details, mut facts) = (&bug.details, facts(bug));
     facts.extend(guilty_facts(&details.guilty).into_iter().skip(2));
+    if let Some(tree) = &details.tree {
+        facts.push(("Tree", Some(tree.text().to_string())));
+        facts.push(("Upstream", tree.upstream.as_ref().map(|it| it.text().to_string())));
+    }
     let names = |stack: &[String]| Some(stack.join(" < ")).filter(|stack| !stack.is_empty());
     match details.stack.iter().any(|frame| frame.line.is_some()) {
         true => facts.extend(fact_lines("Stack", details.stack.iter().take(MAX_FRAMES).map(frame))),

@@ -5,9 +5,11 @@ mod bug;
 mod event;
 mod repair;
 
-use abaci_events::{Card, DroppedOption, Engine, Failure, FuzzStats, Guests, TargetCoverage};
+use abaci_events::{
+    ActorName, Card, DroppedOption, Engine, Failure, FuzzStats, Guests, TargetCoverage,
+};
 use abaci_messages::{Locale, Text, message};
-use abaci_replay::{ArtifactFile, Bug, Purpose, Task};
+use abaci_replay::{ArtifactFile, Bug, Purpose, Task, TestedTree};
 use abaci_rules::abridged;
 pub use attribution::percent;
 pub use bug::{bug, fact_lines, guilty_facts, judgement};
@@ -72,7 +74,33 @@ pub fn card(card: &Card, locale: Locale) -> String {
 /// Formats a task and its bugs. The task's failures, obstacles and notes are shown in `locale`.
 pub fn summary(task: &Task, bugs: &[Bug], locale: Locale) -> String {
     let bugs = bugs.iter().map(|bug| block(bug.title.clone(), bug::facts(bug)));
-    [self::task(task, locale)].into_iter().chain(bugs).collect::<Vec<_>>().join("\n\n")
+    let verdict = task.verdict.as_ref().map(|it| {
+        let heading =
+            message!(show_labelled, label = message!(series_verdict), value = it).render(locale);
+        let details = it
+            .details()
+            .into_iter()
+            .map(|line| format!("\n  {}", line.render(locale).replace('\n', " ")));
+        heading + &String::from_iter(details)
+    });
+    [self::task(task, locale)]
+        .into_iter()
+        .chain(bugs)
+        .chain(verdict)
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
+
+/// The tree's name and the kernel's version, as far as they are known.
+fn kernel(tree: &TestedTree) -> Option<String> {
+    let known = Vec::from_iter([&tree.tip.name, &tree.version].into_iter().flatten().cloned());
+    (!known.is_empty()).then(|| known.join(", "))
+}
+
+/// Why a task cannot go on, and what an operator can do about it.
+pub fn missing_actors(actors: &[ActorName]) -> Option<Text> {
+    let names = Vec::from_iter(actors.iter().map(|it| it.source().name()));
+    (!names.is_empty()).then(|| message!(show_missing_actors, names, flag = names.join(",")))
 }
 
 fn fuzzing(engine: Engine, stats: &FuzzStats) -> String {
@@ -120,6 +148,17 @@ fn task(task: &Task, locale: Locale) -> String {
     let mut facts = vec![
         ("Request", task.sentence.clone()),
         ("Tree", tree.map(|(repo, commit)| format!("{repo} at {}", commit.short()))),
+        ("Kernel", task.tree.as_ref().and_then(kernel)),
+        (
+            "Upstream",
+            task.tree.as_ref().and_then(|it| Some(it.upstream.as_ref()?.text().render(locale))),
+        ),
+        (
+            "Series",
+            task.series.as_ref().map(|it| {
+                message!(series_on_base, count = it.patches.len(), base = it.base).render(locale)
+            }),
+        ),
         ("Target", Some(abridged(&task.paths).render(locale)).filter(|paths| !paths.is_empty())),
         (
             "Rounds",
@@ -146,6 +185,8 @@ fn task(task: &Task, locale: Locale) -> String {
                 )
             }),
         ),
+        ("Stuck", missing_actors(&task.missing_actors).map(|it| it.render(locale))),
+        ("Answer", task.answered_by.map(|it| format!("task {it}"))),
         ("Guests", guests),
     ];
     facts.extend(
@@ -199,7 +240,12 @@ pub fn task_list(tasks: &[Task]) -> String {
             _ => task.sentence.as_deref().unwrap_or("(a submitted crash)"),
         };
         let request = request.into();
-        let status = if task.parked.is_empty() { json_name(task.status) } else { "parked".into() };
+        let status = match task {
+            Task { answered_by: Some(_), .. } => "answered".into(),
+            Task { question: Some(_), .. } => "question".into(),
+            _ if !task.parked.is_empty() => "parked".into(),
+            _ => json_name(task.status),
+        };
         [task.id.to_string(), time(task.started), status, task.bugs.len().to_string(), request]
     };
     table(["TASK", "STARTED", "STATUS", "BUGS", "REQUEST"], tasks.iter().map(row), "No tasks.")

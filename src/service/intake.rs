@@ -18,7 +18,7 @@ use abaci_rules::TaskState;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Caller, Decision, Refusal, RefusalKind, Reservation, Result, Service};
+use super::{Access, Caller, Refusal, RefusalKind, Reservation, Result, Service};
 use crate::input;
 
 pub const MAX_CRASH_BYTES: usize = 16 << 20;
@@ -46,7 +46,7 @@ pub struct CrashAccepted {
     pub others: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewAnalysis {
     /// The console output.
@@ -83,58 +83,27 @@ struct Upload {
     _reservation: Reservation,
 }
 
-impl Upload {
-    /// Unpacks and parses an uploaded log. This blocks the thread.
-    fn read(body: Vec<u8>, _reservation: Reservation) -> Result<Self> {
-        let log = input::unpacked(&body[..], MAX_CRASH_BYTES as u64).map_err(|error| {
-            Refusal::new(
-                RefusalKind::Malformed,
-                message!(refusal_bad_gzip, error),
-                message!(refusal_bad_gzip_cure),
-            )
-        })?;
-        let log = input::plain(log.ok_or_else(|| {
-            let cause = message!(refusal_log_too_large, limit = MAX_CRASH_BYTES >> 20);
-            Refusal::new(RefusalKind::TooLarge, cause, message!(refusal_log_too_large_cure))
-        })?);
-        let mut logs = abaci_report::split(log).into_iter().map(|(report, bytes)| CrashLog {
-            artifact: Artifact::of(&bytes),
-            bytes,
-            title: report.title,
-        });
-        let main = logs.next().ok_or_else(|| {
-            Refusal::new(
-                RefusalKind::Malformed,
-                message!(refusal_no_crash_report),
-                message!(refusal_no_crash_report_cure),
-            )
-        })?;
-        Ok(Self { main, others: logs.collect(), _reservation })
-    }
+/// The reports of a log, the one that matters most first.
+fn split(log: Vec<u8>) -> Result<(CrashLog, Vec<CrashLog>)> {
+    let mut logs = abaci_report::split(log).into_iter().map(|(report, bytes)| CrashLog {
+        artifact: Artifact::of(&bytes),
+        bytes,
+        title: report.title,
+    });
+    let main = logs.next().ok_or_else(|| {
+        Refusal::new(
+            RefusalKind::Malformed,
+            message!(refusal_no_crash_report),
+            message!(refusal_no_crash_report_cure),
+        )
+    })?;
+    Ok((main, logs.collect()))
 }
 
 impl Service {
     async fn read_upload(&self, caller: &Caller, body: Vec<u8>) -> Result<Upload> {
-        let size = input::max_unpacked_bytes(&body).min(MAX_CRASH_BYTES);
-        let reservation = self.unpacking.reserve(caller, size).await?;
-        tokio::task::spawn_blocking(move || Upload::read(body, reservation)).await?
-    }
-
-    /// Checks the user's quota and the free disk space. A log that the user has already stored
-    /// takes no more room.
-    fn check_room(&self, caller: &Caller, artifact: &Artifact) -> Result<()> {
-        let (user, current) = (caller.user(), self.follower.read());
-        let uploads = current.state.uploads();
-        let new = if uploads.has(user, artifact) { 0 } else { artifact.size };
-        let (used, quota) = (uploads.bytes(user) >> 20, self.storage.user_mb);
-        if new > 0 && uploads.bytes(user) + new > self.storage.user_bytes() {
-            return Err(Refusal::new(
-                RefusalKind::NoRoom,
-                message!(refusal_over_quota, used, quota),
-                message!(refusal_over_quota_cure),
-            ));
-        }
-        Ok(self.follower.log().check_room_for_work(new)?)
+        let ((main, others), _reservation) = self.unpack(caller, body, split).await?;
+        Ok(Upload { main, others, _reservation })
     }
 
     async fn analysis_request(
@@ -155,23 +124,7 @@ impl Service {
         let goal = Goal::Analyse { log, reproducer: None, language: Language::default() };
         let (repo, revision, options) = (origin.repo, origin.commit, Options::default());
         let request = Request { goal, repo, revision, upstream, config: None, options };
-        self.checked_request(request).await
-    }
-
-    /// Stores the uploaded log, if `would_write` (the decision that follows) gives an event. For a
-    /// refused or repeated request nothing is stored, because no event would refer to the log and
-    /// no quota would count it.
-    async fn store<T>(
-        &self,
-        caller: &Caller,
-        log: &CrashLog,
-        would_write: impl Fn(&Access<'_>) -> Result<Decision<T>>,
-    ) -> Result<()> {
-        if self.with_access(caller, would_write)?.0.is_some() {
-            self.check_room(caller, &log.artifact)?;
-            self.follower.log().artifacts().put(&log.bytes).await?;
-        }
-        Ok(())
+        self.checked_request(request, None).await
     }
 
     /// Adds a crash to a collecting task, and returns once its event is synced to disk.
@@ -240,7 +193,7 @@ impl Service {
                 Some((task, None)),
             ))
         };
-        self.store(caller, log, decide).await?;
+        self.store(caller, (&log.bytes, &log.artifact), decide).await?;
         loop {
             if let (new, Some((task, earlier))) = self.write_unsynced(caller, decide).await? {
                 return Ok((new.or(earlier), task));
@@ -249,9 +202,20 @@ impl Service {
     }
 
     /// Starts a separate task for one crash, which may come with a reproducer and a configuration.
-    pub async fn analyse(&self, caller: &Caller, input: NewAnalysis) -> Result<TaskId> {
+    pub async fn analyse(&self, caller: &Caller, mut input: NewAnalysis) -> Result<TaskId> {
+        let log = std::mem::take(&mut input.log).into_bytes();
+        self.analyse_file(caller, input, log).await
+    }
+
+    /// Like [`Self::analyse`], for a log that may be packed or in another encoding.
+    pub async fn analyse_file(
+        &self,
+        caller: &Caller,
+        input: NewAnalysis,
+        log: Vec<u8>,
+    ) -> Result<TaskId> {
         let NewAnalysis {
-            log,
+            log: _,
             reproducer,
             config,
             repo,
@@ -266,7 +230,7 @@ impl Service {
         self.with_access(caller, |access| {
             access.may_write().and(if needs_operator { access.may_operate() } else { Ok(()) })
         })?;
-        let upload = self.read_upload(caller, log.into()).await?;
+        let upload = self.read_upload(caller, log).await?;
         let config =
             config.map(|it| input::config(Path::new("config"), it.as_bytes())).transpose()?;
         let check = move |text: String| {
@@ -286,7 +250,10 @@ impl Service {
         (request.options.arch, request.options.compiler) = (arch, compiler);
         self.collect_others(caller, &request, &upload).await?;
         (request.options.detector, request.options.targets) = (detector, targets);
-        self.store(caller, &upload.main, |access| access.open_task(request.clone())).await?;
+        self.store(caller, (&upload.main.bytes, &upload.main.artifact), |access| {
+            access.open_task(request.clone())
+        })
+        .await?;
         if let (Goal::Analyse { reproducer, language, .. }, Some((given, text))) =
             (&mut request.goal, program)
         {

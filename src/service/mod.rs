@@ -15,6 +15,7 @@ mod secrets;
 mod sharing;
 mod subscriptions;
 mod tasks;
+mod uploads;
 
 use std::path::PathBuf;
 
@@ -29,6 +30,8 @@ use abaci_rules::intent::sentence::NamedTree;
 use abaci_team::{Right, ServerState, View, Viewer};
 use bytes::Bytes;
 
+use crate::settings::Settings;
+
 pub use accounts::{NewToken, TokenIssued, TokenRevoked, UserRemoved};
 pub use approval::{Approval, ApprovalOptions, PendingApproval};
 pub use budget::{Budget, Reservation};
@@ -41,7 +44,7 @@ pub use revisions::repair_request;
 pub use secrets::redacted;
 pub use sharing::MAX_COMMENT_LEN;
 pub use subscriptions::NewSubscription;
-pub use tasks::NewTask;
+pub use tasks::{Answer, NewTask};
 
 pub struct Service {
     pub follower: LogFollower,
@@ -49,6 +52,7 @@ pub struct Service {
     pub trees: Vec<NamedTree>,
     pub targets: Vec<TargetSettings>,
     storage: StorageSettings,
+    series_senders: Vec<UserId>,
     /// Limits the memory of uploaded logs that are being unpacked and stored.
     unpacking: Budget,
     /// Limits the memory of files that are being downloaded.
@@ -115,12 +119,8 @@ pub struct Access<'a> {
 type Decision<T> = (Option<EventDraft>, T);
 
 impl Service {
-    pub fn new(
-        follower: LogFollower,
-        trees: Vec<NamedTree>,
-        targets: Vec<TargetSettings>,
-        storage: StorageSettings,
-    ) -> Self {
+    pub fn new(follower: LogFollower, settings: Settings) -> Self {
+        let Settings { trees, targets, storage, server, .. } = settings;
         let unpacking = Budget::new(4 * MAX_CRASH_BYTES, 2 * MAX_CRASH_BYTES);
         let downloads = Budget::new(256 << 20, 64 << 20);
         Self {
@@ -128,6 +128,7 @@ impl Service {
             trees,
             targets,
             storage,
+            series_senders: server.series_senders,
             unpacking,
             downloads,
             write_lock: Default::default(),

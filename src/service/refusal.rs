@@ -108,7 +108,7 @@ impl From<Error> for Refusal {
             Error::Failed { cause, cure } | Error::Usage { cause, cure } => {
                 Self::new(RefusalKind::Malformed, cause, cure)
             }
-            Error::OutputClosed => Self::new(
+            Error::OutputClosed | Error::Verdict(_) => Self::new(
                 RefusalKind::Unavailable,
                 message!(refusal_output_closed),
                 message!(refusal_output_closed_cure),

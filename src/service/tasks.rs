@@ -1,8 +1,9 @@
 //! Starting, confirming, retrying and cancelling tasks.
 
 use abaci_events::{
-    Arch, Compiler, Conversation, Detector, EngineChoice, Event, Goal, Options, RemoteRevision,
-    Request, RoundSchedule, Subject, TaskId, TaskOrBug,
+    Arch, Artifact, Compiler, Conversation, Detector, EngineChoice, Event, Goal, Options,
+    RemoteRevision, Request, RoundSchedule, SeriesRequest, SeriesSource, Subject, TaskId,
+    TaskOrBug,
 };
 use abaci_messages::message;
 use abaci_rules::{
@@ -14,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, Caller, Decision, IdKind, Refusal, RefusalKind, Result, Service, redacted};
-use crate::request_checks::{check_urls, misread};
+use crate::request_checks::{check_urls, misread, with_series};
 
 /// How many open tasks one user may have.
 const MAX_OPEN_TASKS: usize = 16;
@@ -53,10 +54,39 @@ pub struct NewTask {
     /// Follow the branch in rounds. Without a duration, this goes on until the task is cancelled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub following: Option<RoundSchedule>,
+    /// A series to test, as `git format-patch` or b4 writes it. It is applied to `branch`. Only users
+    /// whom the operator allows may send one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mailbox: Option<String>,
+    /// Test the commits that `branch` has and this revision lacks, as a series.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// The pull request that gets the verdict on the series. Only users who may send one may give it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<u64>,
+}
+
+/// The answer to a task's question. All that it leaves out is taken from that task.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Answer {
+    /// The paths or names of the code to test.
+    pub targets: Vec<String>,
+    /// A clearer sentence.
+    pub sentence: Option<String>,
 }
 
 impl NewTask {
-    fn request(self, caller: &Caller) -> Result<Request> {
+    fn request(self, caller: &Caller, mails: Option<Artifact>) -> Result<Request> {
+        let source = match (mails, self.base) {
+            (Some(_), Some(_)) => {
+                let (cause, cure) =
+                    (message!(series_given_twice), message!(series_given_twice_cure));
+                return Err(Refusal::new(RefusalKind::Malformed, cause, cure));
+            }
+            (Some(mails), None) => Some(SeriesSource::Mailbox { mails }),
+            (None, base) => base.map(|base| SeriesSource::Commits { base }),
+        };
         check_urls(&self.sentence)?;
         let max_secs = sentence::MAX_DURATION_SECS;
         if self.duration_secs.is_some_and(|it| !(1..=max_secs).contains(&it))
@@ -80,6 +110,7 @@ impl NewTask {
             fresh: self.fresh,
             no_analysis: self.no_analysis,
             confirm: self.confirm,
+            series: source.map(|source| SeriesRequest { source, pull_request: None }),
             conversation: caller
                 .chat
                 .clone()
@@ -103,11 +134,17 @@ impl NewTask {
 
 /// Checks a request. Building a tree runs its code, so the request must resolve to a repository
 /// that the operator has listed.
-fn check_request(mut request: Request, trees: &[NamedTree]) -> Result<Request> {
+fn check_request(
+    mut request: Request,
+    trees: &[NamedTree],
+    pull_request: Option<u64>,
+) -> Result<Request> {
     let mut resolved =
         ResolvedRequest::of(&request, trees, &Default::default()).map_err(misread)?;
     let fuzzes = matches!(request.goal, Goal::Fuzz { .. });
-    if fuzzes && resolved.subjects.is_empty() && resolved.since.is_none() {
+    let has_changes =
+        resolved.since.is_some() || resolved.series.is_some() || request.options.series.is_some();
+    if fuzzes && resolved.subjects.is_empty() && !has_changes {
         return Err(Refusal::new(
             RefusalKind::Malformed,
             message!(refusal_no_target),
@@ -153,17 +190,21 @@ fn check_request(mut request: Request, trees: &[NamedTree]) -> Result<Request> {
             },
         ));
     }
-    let upstream = resolved.upstream.and_then(|it| it.revision);
-    if [resolved.revision, resolved.since, upstream].iter().flatten().any(|it| !is_own_revision(it))
-    {
+    let base = request.options.series.as_ref().and_then(|it| match &it.source {
+        SeriesSource::Commits { base } => Some(base),
+        _ => None,
+    });
+    let upstream = resolved.upstream.as_ref().and_then(|it| it.revision.as_ref());
+    let revisions = [resolved.revision.as_ref(), resolved.since.as_ref(), upstream, base];
+    if revisions.into_iter().flatten().any(|it| !is_own_revision(it)) {
         return Err(Refusal::new(
             RefusalKind::Forbidden,
             message!(refusal_foreign_revision),
             message!(refusal_foreign_revision_cure),
         ));
     }
-    request.options.resolved_repo = resolved.repo.filter(|_| !fuzzes);
-    Ok(request)
+    request.options.resolved_repo = resolved.repo.clone().filter(|_| !fuzzes);
+    Ok(with_series(request, &resolved, pull_request)?)
 }
 
 /// Rejects the refs of pull requests, which anybody can write, and revisions that hold a secret.
@@ -242,16 +283,104 @@ impl Access<'_> {
 }
 
 impl Service {
-    pub async fn start(&self, caller: &Caller, input: NewTask) -> Result<TaskId> {
-        self.with_access(caller, |access| access.may_write())?;
+    pub async fn start(&self, caller: &Caller, mut input: NewTask) -> Result<TaskId> {
+        let mailbox = input.mailbox.take().map(String::into_bytes);
+        self.start_with_mailbox(caller, input, mailbox).await
+    }
+
+    /// `mailbox` is a file as it was uploaded, which may be packed.
+    pub async fn start_with_mailbox(
+        &self,
+        caller: &Caller,
+        input: NewTask,
+        mailbox: Option<Vec<u8>>,
+    ) -> Result<TaskId> {
+        let pull_request = input.pull_request;
+        self.with_access(caller, |access| {
+            let is_restricted = mailbox.is_some() || pull_request.is_some();
+            access.may_write().and(if is_restricted {
+                self.may_send_series(access)
+            } else {
+                Ok(())
+            })
+        })?;
         self.follower.log().check_room_for_work(0)?;
-        let request = self.checked_request(input.request(caller)?).await?;
+        let mut mails = None;
+        if let Some(mailbox) = mailbox {
+            mails = Some(self.unpack(caller, mailbox, Ok).await?);
+        }
+        let artifact = mails.as_ref().map(|it| Artifact::of(&it.0));
+        let request =
+            self.checked_request(input.request(caller, artifact.clone())?, pull_request).await?;
+        if let Some(((bytes, _), artifact)) = mails.as_ref().zip(artifact) {
+            self.store(caller, (bytes, &artifact), |access| access.open_task(request.clone()))
+                .await?;
+        }
         self.write(caller, |access| access.open_task(request.clone())).await
     }
 
-    pub(super) async fn checked_request(&self, request: Request) -> Result<Request> {
+    /// Building a series runs its code on the workers.
+    pub fn may_send_series(&self, access: &Access<'_>) -> Result<()> {
+        access.may_write()?;
+        if self.series_senders.contains(access.caller.user()) {
+            return Ok(());
+        }
+        access.may_operate().map_err(|_| {
+            let cure = message!(series_sender_not_allowed_cure);
+            Refusal::new(RefusalKind::Forbidden, message!(series_sender_not_allowed), cure)
+        })
+    }
+
+    /// Starts the task again that has asked a question, with the answer.
+    pub async fn answer(&self, caller: &Caller, typed_id: &str, answer: Answer) -> Result<TaskId> {
+        let (asked, mut request) = self.with_access(caller, |access| {
+            let task = access.controlled_task(typed_id)?;
+            let has_mails = |it: &SeriesRequest| !matches!(it.source, SeriesSource::Commits { .. });
+            if task
+                .request
+                .options
+                .series
+                .as_ref()
+                .is_some_and(|it| has_mails(it) || it.pull_request.is_some())
+            {
+                self.may_send_series(access)?;
+            }
+            match access.view.task(task.id).and_then(|it| it.question) {
+                Some(_) => Ok((task.id, task.request.clone())),
+                None => Err(Refusal::new(
+                    RefusalKind::Conflict,
+                    message!(refusal_no_question),
+                    message!(refusal_no_question_cure),
+                )),
+            }
+        })?;
+        if answer.targets.len() > MAX_TARGETS
+            || answer.targets.is_empty() && answer.sentence.is_none()
+        {
+            let cure = message!(refusal_empty_answer_cure, limit = MAX_TARGETS);
+            return Err(Refusal::new(RefusalKind::Malformed, message!(refusal_empty_answer), cure));
+        }
+        if let (Goal::Fuzz { sentence, .. }, Some(clearer)) = (&mut request.goal, answer.sentence) {
+            check_urls(&clearer)?;
+            *sentence = redacted(clearer.trim());
+        }
+        (request.options.targets, request.options.answers) = (answer.targets, Some(asked));
+        let pull_request = request.options.series.as_ref().and_then(|it| it.pull_request);
+        let request = self.checked_request(request, pull_request).await?;
+        self.write(caller, |access| match access.view.task(asked).and_then(|it| it.answered_by) {
+            Some(started) => Ok((None, started)),
+            None => access.open_task(request.clone()),
+        })
+        .await
+    }
+
+    pub(super) async fn checked_request(
+        &self,
+        request: Request,
+        pull_request: Option<u64>,
+    ) -> Result<Request> {
         let trees = self.trees.clone();
-        tokio::task::spawn_blocking(move || check_request(request, &trees)).await?
+        tokio::task::spawn_blocking(move || check_request(request, &trees, pull_request)).await?
     }
 
     pub async fn confirm(&self, caller: &Caller, typed_id: &str) -> Result<TaskId> {

@@ -14,7 +14,7 @@ pub use chat::dingtalk::{
 };
 pub use delivery::{DeliveryError, DeliveryResult};
 pub use error::{Error, Result};
-pub use forge::{FORGE_TIMEOUT, ForgeApi, ForgeSettings, NewPullRequest};
+pub use forge::{FORGE_TIMEOUT, ForgeApi, ForgeError, ForgeSettings, NewPullRequest};
 pub use llm::{
     BYTES_PER_TOKEN, DEFAULT_CONTEXT_TOKENS, Journal, MemoryJournal, Message, Model, ModelSettings,
     NoAnswer, Prompt, Role, ToolCall, ToolDefinition, Transcript,

@@ -4,7 +4,7 @@ use abaci_events::{Record, Source, TaskId, with_actors};
 
 use crate::{
     decide::{Decision, Rules, decide},
-    state::shared_state::SharedState,
+    state::{jobs::JobState, shared_state::SharedState, task::TaskState},
 };
 
 macro_rules! define_all_rules {
@@ -13,6 +13,20 @@ macro_rules! define_all_rules {
         pub struct AllRules {
             shared_state: SharedState,
             $($folder: crate::$folder::$actor,)*
+        }
+
+        /// Whether an open task cannot finish without the actor: it has a job for it, or the actor
+        /// would decide something. The actor's memory of other tasks changes only what it would decide.
+        pub fn waits_for(task: &TaskState, actor: Source) -> bool {
+            let is_its_job = |job: &JobState| job.work.stage().actor() == actor && job.parked.is_none();
+            task.open_jobs().any(|(_, job)| is_its_job(job) && task.wants(job))
+                || match actor {
+                    $(Source::$actor => {
+                        !decide(&crate::$folder::$actor::default(), task).is_empty()
+                            || crate::$folder::$actor::timer(task).is_some()
+                    })*
+                    Source::Cli | Source::Unknown => false,
+                }
         }
 
         impl AllRules {

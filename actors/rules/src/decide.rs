@@ -11,6 +11,7 @@ use crate::state::{
     case::Case,
     jobs::{JobState, Progress},
     task::TaskState,
+    verdict,
 };
 
 /// One actor's decisions, and the state that it keeps in addition to the
@@ -223,8 +224,16 @@ impl<'a> Decisions<'a> {
             UnusableStep::Target => message!(intent_cure_target),
         };
         let (cause, log) = (unusable.reason.clone(), unusable.log.clone());
-        let failure = Failure { stage, cause, cure, log };
-        self.on_task(Event::TaskFailed { failure });
+        self.fail_with(Failure { stage, cause, cure, log });
         None
+    }
+
+    /// A task that tests a series gets its verdict first. The intent actor then ends it.
+    pub(crate) fn fail_with(&mut self, failure: Failure) {
+        if self.task.request.options.series.is_none() {
+            self.on_task(Event::TaskFailed { failure });
+        } else if self.task.verdict.is_none() {
+            self.on_task(Event::SeriesJudged { verdict: verdict::of(self.task, Some(failure)) });
+        }
     }
 }

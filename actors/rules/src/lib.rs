@@ -9,6 +9,7 @@
 //! - Whether a patch is accepted or rejected: `repair/verification.rs`.
 //! - What a user's sentence asks for: `intent/sentence/`.
 //! - Which fuzzing engines run: [`fuzz::engines`].
+//! - What the verdict on a patch series is: `state/verdict.rs`.
 //! - Which upstream fix is tried next: `fixmatch/mod.rs`.
 //!
 //! The actors share `state/` (the state rebuilt from the log), `identity/`, `evidence/` (when clean
@@ -37,7 +38,7 @@ mod simulation;
 pub mod state;
 pub mod triage;
 
-pub use all_rules::AllRules;
+pub use all_rules::{AllRules, waits_for};
 pub use decide::{Decision, Decisions, Rules, decide};
 pub use evidence::run_counts::needs_another_run;
 pub use intent::request::ResolvedRequest;
@@ -58,7 +59,7 @@ pub use triage::{
 /// The version of the rules, which every event records. Raise it when a release would decide
 /// differently on the same facts. Earlier versions are not kept: an open task continues under the
 /// new rules.
-pub const RULES_VERSION: u32 = 9;
+pub const RULES_VERSION: u32 = 10;
 
 /// Each earlier version of the rules that was released, with the commit of the last release that
 /// had it.
@@ -67,4 +68,5 @@ pub const EARLIER_RULES: &[(u32, &str)] = &[
     (6, "21e2061e0e1f9aa16bd63f7afb2337a0a8b6b059"),
     (7, "167761050102aca284b602fa486ab7b07da71aa7"),
     (8, "2e4d6e110ea853aa223b691b772bc2133fd613f4"),
+    (9, "18b54564780364ec7b6c20a722066e93adccf711"),
 ];

@@ -33,5 +33,6 @@ pub(crate) fn described<'a>(out: &mut Decisions<'a>) -> Option<&'a Described> {
         paths: tree.paths.clone(),
         syscalls: plan.campaign.iter().flat_map(|it| it.syscalls.clone()).collect(),
         given: out.task.request.options.syzlang.clone(),
+        base: out.task.series().map(|it| it.base.commit.clone()),
     })
 }

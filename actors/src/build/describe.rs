@@ -1,13 +1,14 @@
 //! BuildActor's job of deriving syzlang descriptions for a target from its built tree.
 
-use std::fs;
+use std::{collections::BTreeMap, fs};
 
+use abaci_csource::MovedLines;
 use abaci_describe::NothingToFuzz;
 use abaci_events::{
     DroppedOption, SyzlangFile, Unusable, UnusableStep,
     job::{Describe, Described, TargetFacts},
 };
-use abaci_fuzzer::BlockMap;
+use abaci_fuzzer::{BlockMap, SourceLines};
 use abaci_kbuild::BuildSlot;
 use abaci_messages::{Text, message};
 use abaci_process::Arch;
@@ -72,9 +73,16 @@ pub(super) fn describe(job: &Job, work: &Describe, slot: &BuildSlot<'_>) -> Resu
             library.extract(&usable.call_names().map(str::to_owned).collect::<Vec<_>>()).text()
         }
     };
-    let map =
-        BlockMap::of(&slot.objects, abaci_describe::c_files(&slot.source, &work.paths).iter());
-    target.blocks = Some(job.write(&map)?);
+    let (files, mut changed) =
+        (abaci_describe::c_files(&slot.source, &work.paths), BTreeMap::new());
+    if let Some(base) = &work.base {
+        let (store, tip) = job.fetch(&work.spec.repo, &work.spec.commit)?;
+        changed = MovedLines::between(&store, convert::hash(base)?, tip)?.changed_lines();
+    }
+    let lines = SourceLines::read([&slot.source, &slot.objects], &files, &changed);
+    let mut map = BlockMap::of(&slot.objects, files.iter());
+    map.mark_changed(&lines.changed_symbols());
+    (target.blocks, target.lines) = (Some(job.write(&map)?), Some(job.write(&lines)?));
     target.derived = derived.ok().map(|derived| job.put(derived)).transpose()?;
     let dropped = slot.dropped()?.into_iter();
     target.dropped =

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, ops::Deref, sync::Arc};
 
 use abaci_clients::{Journal, Transcript};
-use abaci_events::{Artifact, CommitId, Event, ModelExchange, PinnedRevision};
+use abaci_events::{Artifact, CommitId, Event, ModelExchange, PinnedRevision, Series};
 use abaci_git::{FetchProgress, Fetcher, Hash, Store};
 use abaci_messages::{Text, message};
 use abaci_runtime::{Result, RunningJob};
@@ -19,6 +19,8 @@ pub(crate) struct Job {
     pub(crate) host: Arc<Host>,
     /// The number of model tokens that the job's whole task has used.
     pub(crate) tokens_used: u64,
+    /// The unmerged patches of the task's tree.
+    series: Option<Box<Series>>,
     pub(crate) side_crashes: RefCell<SideCrashes>,
 }
 
@@ -31,8 +33,13 @@ impl Deref for Job {
 }
 
 impl Job {
-    pub(crate) fn new(running: RunningJob, host: Arc<Host>, tokens_used: u64) -> Self {
-        Self { running, host, tokens_used, side_crashes: RefCell::default() }
+    pub(crate) fn new(
+        running: RunningJob,
+        host: Arc<Host>,
+        tokens_used: u64,
+        series: Option<Box<Series>>,
+    ) -> Self {
+        Self { running, host, tokens_used, series, side_crashes: RefCell::default() }
     }
 
     pub(crate) fn write(&self, value: &impl Serialize) -> Result<Artifact> {
@@ -54,13 +61,27 @@ impl Job {
     /// Opens the git store, and fetches `commit` from `repo` if the store lacks it.
     pub(crate) fn fetch(&self, repo: &str, commit: &CommitId) -> Result<(Store, Hash)> {
         let (store, hash) = (self.store()?, convert::hash(commit)?);
+        self.unpack_series(&store, repo, commit)?;
         self.fetching(&store, |fetcher| fetcher.ensure_fetched(repo, hash))?;
         Ok((store, hash))
+    }
+
+    /// No repository has the commits that were made from a mailbox, so they come from the log.
+    fn unpack_series(&self, store: &Store, repo: &str, commit: &CommitId) -> Result<()> {
+        if let Some(series) = self.series.as_ref().filter(|it| it.patch(commit).is_some())
+            && let (Some(pack), Some(tip)) = (&series.pack, series.patches.last())
+            && !store.has_fetched(convert::hash(commit)?)?
+        {
+            self.fetch(repo, &series.base.commit)?;
+            store.unpack(&self.get(pack)?, convert::hash(&tip.commit)?)?;
+        }
+        Ok(())
     }
 
     /// Like [`Self::fetch_pinned`], for a job that also needs the commit's history.
     pub(crate) fn fetch_history(&self, pinned: &PinnedRevision) -> Result<(Store, Hash)> {
         let (store, hash) = (self.store()?, convert::hash(&pinned.commit)?);
+        self.unpack_series(&store, &pinned.repo, &pinned.commit)?;
         self.fetching(&store, |fetcher| fetcher.ensure_history(&pinned.repo, hash))?;
         Ok((store, hash))
     }

@@ -79,7 +79,8 @@ impl<A: ActorJobs> JobRunner for Runner<A> {
             None => rules.prepare(work.try_into().ok()?),
         };
         let (host, tokens) = (self.host.clone(), task.tokens);
-        Some(Box::new(move |running| effect(&mut Job::new(running, host, tokens))))
+        let series = task.tree().and_then(|tree| tree.series.clone());
+        Some(Box::new(move |running| effect(&mut Job::new(running, host, tokens, series))))
     }
 
     fn accepts_jobs(&self, stage: Stage, arch: Option<Arch>) -> bool {

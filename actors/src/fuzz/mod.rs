@@ -1,6 +1,7 @@
 //! FuzzActor's jobs: find out how a kernel can be fuzzed, and fuzz it with either engine.
 
 mod builtin;
+mod changed_lines;
 mod coverage;
 mod paused;
 mod refine;
@@ -9,7 +10,7 @@ mod syzkaller;
 
 use std::collections::BTreeSet;
 
-use abaci_events::job::{FuzzJob, SliceSetup, SyzkallerRan};
+use abaci_events::job::{ChangeMeasured, FuzzJob, SliceSetup, SyzkallerRan};
 use abaci_messages::message;
 use abaci_rules::fuzz::Fuzz;
 use abaci_runtime::Result;
@@ -30,6 +31,9 @@ impl ActorJobs for Fuzz {
             FuzzJob::Survey(work) => effect(move |job| survey::survey(job, &work)),
             FuzzJob::Refine(work) => effect(move |job| refine::refine(job, &work)),
             FuzzJob::FuzzSlice(work) => effect(move |job| builtin::slice(job, &work)),
+            FuzzJob::MeasureChange(work) => {
+                effect(move |job| changed_lines::measure(job, &work).map(ChangeMeasured))
+            }
             FuzzJob::SyzkallerSlice(work) => {
                 effect(move |job| syzkaller::slice(job, &work).map(SyzkallerRan))
             }

@@ -83,9 +83,7 @@ impl Host {
     /// Whether this host takes jobs of this stage for a kernel of this architecture.
     pub(crate) fn serves(&self, stage: Stage, arch: Option<Arch>) -> bool {
         let own = &self.worker.architectures;
-        let needs_no_kernel =
-            matches!(stage, Stage::Plan | Stage::Triage | Stage::FixMatch | Stage::Notify);
-        needs_no_kernel || own.is_empty() || arch.is_none_or(|arch| own.contains(&arch))
+        !stage.needs_kernel() || own.is_empty() || arch.is_none_or(|arch| own.contains(&arch))
     }
 
     /// Identifies this machine and cache. Processes that share a cache take turns to build, so they

@@ -5,6 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use abaci_clients::{ForgeSettings, ModelSettings};
 use abaci_events::{Publishing, RepairPolicy};
 use abaci_git::MessageTemplate;
+use abaci_messages::message;
+use abaci_runtime::{Error, Result};
 use serde::Deserialize;
 
 const DEFAULT_DISCLOSURE: &str = "Assisted-by: ABACI:{model}";
@@ -52,7 +54,7 @@ struct Template(MessageTemplate);
 impl TryFrom<String> for Template {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> std::result::Result<Self, String> {
         text.try_into().map(Self)
     }
 }
@@ -102,6 +104,12 @@ impl RepairSettings {
     pub fn tree(&self, repo: &str) -> Option<&TreeSettings> {
         let bare = |repo: &'_ str| repo.trim_end_matches('/').trim_end_matches(".git").to_owned();
         self.trees.iter().find(|tree| bare(&tree.repo) == bare(repo))
+    }
+
+    pub(crate) fn forge(&self, repo: &str) -> Result<&ForgeSettings> {
+        self.tree(repo).and_then(|tree| tree.forge.as_ref()).ok_or_else(|| {
+            Error::new(message!(pull_request_no_forge, repo), message!(pull_request_no_forge_cure))
+        })
     }
 
     pub(crate) fn policy(&self, repo: &str) -> RepairPolicy {

@@ -3,11 +3,13 @@
 mod reading;
 mod revisions;
 mod second_reading;
+mod series;
 mod target;
 
-use abaci_csource::Source;
+use abaci_csource::{MovedLines, Source};
 use abaci_events::{
-    Campaign, Detector, EngineChoice, Goal, Language, PinnedRevision, Plan, Recipe, Request, Tree,
+    Campaign, Detector, EngineChoice, Goal, Language, Plan, PlanPart, Publishing, Recipe,
+    RepairPolicy, Request, Tree, TreeNames,
     job::{IntentJob, Planned},
 };
 use abaci_messages::message;
@@ -21,9 +23,9 @@ use crate::common::{
     job::Job,
     runner::{ActorJobs, Effect, effect},
 };
-use revisions::{pin, pin_upstream};
+use revisions::{pin, pin_relative, pin_upstream, with_names};
 pub use second_reading::ModelFallback;
-pub use target::{ResolvedTarget, resolve_target};
+pub use target::{ResolvedTarget, resolve_series_target, resolve_target};
 
 impl ActorJobs for Intent {
     type Job = IntentJob;
@@ -48,6 +50,7 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
         {
             *pinned = pin(job, &pinned.repo, Some(&pinned.revision))?;
         }
+        plan.tree = plan.tree.map(|tree| with_names(job, tree)).transpose()?;
         return Ok(Planned { plan, question: None });
     }
     let wanted = resolve(job, request)?;
@@ -57,8 +60,11 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     {
         check_host(job, request, &wanted)?;
         let other = request.revision.as_deref().map(|it| pin(job, &tree.tip.repo, Some(it)));
-        let tree = Tree { tip: other.transpose()?.unwrap_or(tree.tip), ..tree };
-        let repair = host.repair.policy(&tree.tip.repo);
+        let tree = match other.transpose()? {
+            Some(tip) => with_names(job, Tree { tip, series: None, ..tree })?,
+            None => tree,
+        };
+        let repair = repair_policy(job, &tree);
         return planned(Plan { tree: Some(tree), repair, ..Plan::default() });
     }
     let Some(repo) = &wanted.repo else {
@@ -67,7 +73,17 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     };
     let syzkaller = check_host(job, request, &wanted)?;
     let store = job.store()?;
-    let tip = pin(job, repo, wanted.revision.as_deref())?;
+    let revision = wanted.revision.as_deref();
+    let (series, tip) = match &request.options.series {
+        Some(asked) => {
+            if asked.pull_request.is_some() {
+                host.repair.forge(repo)?;
+            }
+            let branch = (revision, !wanted.defaulted.contains(&PlanPart::Branch));
+            series::resolve(job, &asked.source, repo, branch).map(|it| (Some(it.0), it.1))?
+        }
+        None => (None, pin(job, repo, revision)?),
+    };
     let commit = convert::hash(&tip.commit)?;
     let upstream = wanted.upstream.as_ref().map(|it| pin_upstream(job, it, commit)).transpose()?;
     let source = Source::of_commit(&store, commit, convert::arch(wanted.arch))?;
@@ -84,17 +100,8 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
             )
         }
         Goal::Fuzz { sentence, .. } => {
-            let since = wanted.since.as_deref().map(|revision| {
-                match store.resolve_relative(commit, revision)? {
-                    Some(old) => Ok(PinnedRevision {
-                        revision: revision.into(),
-                        commit: convert::commit_id(old)?,
-                        ..tip.clone()
-                    }),
-                    None => pin(job, repo, Some(revision)),
-                }
-            });
-            let since = since.transpose()?;
+            let since = wanted.since.as_deref().filter(|_| series.is_none());
+            let since = since.map(|it| pin_relative(job, &tip, it)).transpose()?;
             let changed =
                 since.as_ref().map(|it| store.changed(convert::hash(&it.commit)?, commit));
             let cancel = job.cancel.clone();
@@ -104,12 +111,18 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
                 sentence,
                 cancel: &cancel,
             });
-            let resolved = match resolve_target(
-                &source,
-                &wanted.subjects,
-                changed.transpose()?.as_deref(),
-                fallback,
-            )? {
+            let resolved = match &series {
+                Some(series) => {
+                    let base = convert::hash(&series.base.commit)?;
+                    let changed = MovedLines::between(&store, base, commit)?.changed_lines();
+                    resolve_series_target(&source, &wanted.subjects, &changed)?
+                }
+                None => {
+                    let changed = changed.transpose()?;
+                    resolve_target(&source, &wanted.subjects, changed.as_deref(), fallback)?
+                }
+            };
+            let resolved = match resolved {
                 Ok(resolved) => resolved,
                 Err(question) => {
                     return Ok(Planned { plan: Plan::default(), question: Some(question) });
@@ -121,7 +134,8 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
             campaign.obstacles = resolved.obstacles(&source);
             (campaign.ignored, campaign.decided_by) = (resolved.ignored, resolved.decided_by);
             campaign.syscalls = resolved.target.syscalls.clone();
-            campaign.refines = host.model.is_some() && request.options.syzlang.is_none();
+            campaign.refines =
+                host.model.is_some() && request.options.syzlang.is_none() && series.is_none();
             (resolved.target, Some(campaign))
         }
         _ => match resolve_target(&source, &wanted.subjects, None, None)? {
@@ -143,13 +157,18 @@ fn plan(job: &mut Job, request: &Request) -> Result<Planned> {
     };
     let (Target { paths, .. }, duration_secs) =
         (target, campaign.is_some().then_some(wanted.duration_secs));
-    let repair = host.repair.policy(&tip.repo);
-    planned(Plan {
-        tree: Some(Tree { tip, upstream, paths, recipe }),
-        duration_secs,
-        campaign,
-        repair,
-    })
+    let (series, names) = (series.map(Box::new), TreeNames::default());
+    let tree = with_names(job, Tree { tip, upstream, paths, recipe, series, names })?;
+    planned(Plan { repair: repair_policy(job, &tree), tree: Some(tree), duration_secs, campaign })
+}
+
+/// A pull request for a fix would publish the unmerged patches under it too.
+fn repair_policy(job: &Job, tree: &Tree) -> RepairPolicy {
+    let policy = job.host.repair.policy(&tree.tip.repo);
+    match tree.series {
+        Some(_) => RepairPolicy { publishing: Publishing::Never, ..policy },
+        None => policy,
+    }
 }
 
 /// Resolves the request. A submitted report gets the detector that wrote it, because a kernel with

@@ -4,9 +4,10 @@
 //! as an ancestor without its code. A bisection or a search for fixes would go wrong in that
 //! history, so a rolling branch stands for the branch of one series.
 
-use abaci_events::{PinnedRevision, RemoteRevision};
+use abaci_events::{PinnedRevision, RemoteRevision, Tree, TreeNames};
 use abaci_git::Hash;
 use abaci_kbuild::KernelVersion;
+use abaci_rules::intent::sentence;
 use abaci_runtime::Result;
 
 use crate::common::{convert, job::Job};
@@ -32,6 +33,22 @@ pub(super) fn pin(job: &Job, repo: &str, revision: Option<&str>) -> Result<Pinne
     })
 }
 
+/// Like [`pin`] in the repository of `tip`, but `HEAD` means `tip`.
+pub(super) fn pin_relative(
+    job: &Job,
+    tip: &PinnedRevision,
+    revision: &str,
+) -> Result<PinnedRevision> {
+    match job.store()?.resolve_relative(convert::hash(&tip.commit)?, revision)? {
+        Some(old) => Ok(PinnedRevision {
+            revision: revision.into(),
+            commit: convert::commit_id(old)?,
+            ..tip.clone()
+        }),
+        None => pin(job, &tip.repo, Some(revision)),
+    }
+}
+
 /// As the upstream of a tree, a rolling branch means the tree's own series.
 pub(super) fn pin_upstream(
     job: &Job,
@@ -51,4 +68,16 @@ fn series_branch(job: &Job, repo: &str, commit: Hash) -> Result<Option<String>> 
     let store = job.store()?;
     let branch = format!("linux-{}.y", KernelVersion::of(&store, commit)?.series());
     Ok(store.branch_of(repo, &branch)?.ok().flatten())
+}
+
+/// Adds the names of a tree and its upstream, and the version in the tree's Makefile.
+pub(super) fn with_names(job: &Job, tree: Tree) -> Result<Tree> {
+    let name = |it: &PinnedRevision| sentence::name_of(&it.repo, &it.revision, &job.host.trees);
+    let (store, commit) = job.fetch_pinned(&tree.tip)?;
+    let names = TreeNames {
+        tree: name(&tree.tip),
+        upstream: tree.upstream.as_ref().and_then(name),
+        version: store.kernel_release(commit)?,
+    };
+    Ok(Tree { names, ..tree })
 }

@@ -7,7 +7,7 @@ use abaci_events::{DecidedBy, Obstacle, Question};
 use abaci_messages::message;
 use abaci_rules::{abridged, intent::sentence::Subject};
 use abaci_runtime::{Error, Result};
-use abaci_subsystem::{NameResolver, NeededResources, Target, common_paths};
+use abaci_subsystem::{ChangedLines, NameResolver, NeededResources, Target, common_paths};
 
 use super::{
     reading::Reading,
@@ -52,10 +52,7 @@ pub fn resolve_target(
     changed: Option<&[String]>,
     mut fallback: Option<ModelFallback<'_>>,
 ) -> Result<std::result::Result<ResolvedTarget, Question>> {
-    if subjects.len() > MAX_SUBJECTS {
-        let cause = message!(plan_too_many_subjects, count = subjects.len(), limit = MAX_SUBJECTS);
-        return Err(Error::new(cause, message!(plan_too_many_subjects_cure)));
-    }
+    check_count(subjects)?;
     let names = NameResolver::new(source);
     let mut reading = Reading::of(&names, subjects, changed.is_some())?;
     let mut decided_by = DecidedBy::Rules;
@@ -99,4 +96,41 @@ pub fn resolve_target(
         ignored: reading.ignored,
         decided_by,
     }))
+}
+
+/// The target for a series. What the request names is fuzzed too, so that it can lead to the changes.
+pub fn resolve_series_target(
+    source: &Source<'_>,
+    subjects: &[Subject],
+    changed: &ChangedLines,
+) -> Result<std::result::Result<ResolvedTarget, Question>> {
+    check_count(subjects)?;
+    let mut reading = Reading::default();
+    if !subjects.is_empty() {
+        let names = NameResolver::new(source);
+        reading = Reading::of(&names, subjects, true)?;
+        if let Some((subject, question)) = reading.unclear {
+            let question = names.with_suggestions(question, &subject.words)?;
+            return Ok(Err(second_reading::for_user(question)));
+        }
+    }
+    // A verdict is on the whole series, so nothing can be left out.
+    let left_out = subjects.iter().filter(|it| it.is_left_out()).flat_map(Subject::single_words);
+    let ignored = reading.ignored.into_iter().chain(left_out.cloned()).collect();
+    let target = abaci_subsystem::target_of_change(source, changed, reading.paths)?;
+    if target.paths.is_empty() {
+        return Err(Error::new(
+            message!(series_changes_no_code),
+            message!(series_changes_no_code_cure),
+        ));
+    }
+    Ok(Ok(ResolvedTarget { target, ignored, decided_by: DecidedBy::Rules }))
+}
+
+fn check_count(subjects: &[Subject]) -> Result<()> {
+    if subjects.len() > MAX_SUBJECTS {
+        let cause = message!(plan_too_many_subjects, count = subjects.len(), limit = MAX_SUBJECTS);
+        return Err(Error::new(cause, message!(plan_too_many_subjects_cure)));
+    }
+    Ok(())
 }

@@ -9,8 +9,8 @@ use abaci_rules::notify::Notify;
 
 use crate::common::runner::{ActorJobs, Effect, effect};
 pub use cards::{
-    bug_card, bug_conclusion, bug_status_label, suggested_fix, task_card, task_status_label,
-    task_title,
+    bug_card, bug_conclusion, bug_status_label, status_label, suggested_fix, task_card,
+    task_status_label, task_title,
 };
 pub use sender::OutboxSender;
 

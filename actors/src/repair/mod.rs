@@ -3,6 +3,7 @@
 mod agent;
 mod context;
 mod context_window;
+mod forge;
 mod kunit;
 mod narrowing;
 mod patches;
@@ -11,6 +12,7 @@ mod regression;
 mod review;
 mod same_fix;
 mod tap;
+mod verdict_comment;
 
 use abaci_events::job::{ModelReply, PatchWritten, RepairJob, Verified};
 use abaci_messages::message;
@@ -62,6 +64,7 @@ impl ActorJobs for Repair {
             RepairJob::Regress(work) => effect(move |job| regression::regress(job, &work)),
             RepairJob::FindKunit(work) => effect(move |job| kunit::find(job, &work)),
             RepairJob::RunKunit(work) => effect(move |job| kunit::run(job, &work)),
+            RepairJob::PostVerdict(work) => effect(move |job| verdict_comment::post(job, &work)),
             RepairJob::OpenPullRequest(work) => {
                 let known = self.branches(&work.0.onto);
                 effect(move |job| pull_request::publish(job, &work.0, &known))

@@ -3,20 +3,16 @@
 //! The branch name is derived from the patch id and the base branch. So each try finds the pull
 //! request of any earlier try, even one made for another user's bug.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
-use abaci_clients::{FORGE_TIMEOUT, ForgeApi, NewPullRequest, http};
+use abaci_clients::NewPullRequest;
 use abaci_events::{Digest, Proposal, PullRequest, job::Published};
 use abaci_git::ChangeError;
 use abaci_messages::{Text, message};
 use abaci_runtime::{Error, Result};
-use secrecy::SecretString;
 
+use super::forge;
 use crate::common::job::Job;
-
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-
-const TOKEN_VARIABLE: &str = "ABACI_FORGE_TOKEN";
 
 /// The description of a pull request, in Markdown. It is always in English.
 pub fn pull_request_body(proposal: &Proposal) -> String {
@@ -25,13 +21,10 @@ pub fn pull_request_body(proposal: &Proposal) -> String {
         Text::Verbatim(complete) => return complete.clone(),
         evidence => evidence.to_string(),
     };
-    // Anybody can choose a crash title or a commit subject. Inside a code block they cannot mention
-    // a user or give a command to a bot, so the fence is longer than any run of backticks in them.
-    let longest = evidence.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
     format!(
         "ABACI tested this patch. It has added no sign-off: that is for the person who reviews \
-         it.\n\n{fence}text\n{evidence}\n{fence}\n"
+         it.\n\n{}",
+        forge::code_block(&evidence)
     )
 }
 
@@ -56,23 +49,12 @@ pub(super) fn publish(
 fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Result<PullRequest>> {
     let Proposal { onto, mail, title, .. } = proposal;
     let refuse = |cause: Text, cure: Text| Ok(Err(Error::new(cause, cure)));
-    let Some(forge) = job.host.repair.tree(&onto.repo).and_then(|tree| tree.forge.as_ref()) else {
-        return refuse(
-            message!(pull_request_no_forge, repo = onto.repo),
-            message!(pull_request_no_forge_cure),
-        );
-    };
-    let variable = forge.token_variable.as_deref().unwrap_or(TOKEN_VARIABLE);
-    let Some(token) =
-        std::env::var(variable).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty())
-    else {
-        return refuse(
-            message!(pull_request_no_token, variable),
-            message!(pull_request_no_token_cure),
-        );
+    let api = match forge::api(job, &onto.repo) {
+        Ok(api) => api,
+        Err(error) => return Ok(Err(error)),
     };
     let ((store, tip), text) = (job.fetch_pinned(onto)?, job.get(mail)?);
-    let base = match forge.base.clone() {
+    let base = match api.forge.base.clone() {
         None => store.branch_of(&onto.repo, &onto.revision)?.ok().flatten(),
         given => given,
     };
@@ -85,9 +67,6 @@ fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Resu
     let change = format!("-{:.12}", store.patch_id(&text)?);
     let named = || format!("abaci/{:.8}{change}", Digest::of(base.as_bytes()));
     let branch = known.iter().find(|it| it.ends_with(&change)).cloned().unwrap_or_else(named);
-    let client =
-        http::client(FORGE_TIMEOUT).map_err(|error| Error::new(error.cause, error.cure))?;
-    let api = ForgeApi { forge, client, token: SecretString::from(token) };
     let body = pull_request_body(proposal);
     let request = NewPullRequest { branch: &branch, base: &base, title, body: &body };
     let opened = |url, was_open| {
@@ -101,7 +80,7 @@ fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Resu
             Ok(Some(url)) => return opened(url, true),
             Ok(None) => {
                 if !std::mem::replace(&mut is_pushed, true) {
-                    let remote = forge.push.as_ref().unwrap_or(&onto.repo);
+                    let remote = api.forge.push.as_ref().unwrap_or(&onto.repo);
                     let pushed = store
                         .am(&text, title, tip)?
                         .map(|(commit, _)| store.push(commit, remote, &branch));
@@ -121,16 +100,9 @@ fn open(job: &Job, proposal: &Proposal, known: &BTreeSet<String>) -> Result<Resu
             }
             Err(problem) => problem,
         };
-        if tries >= problem.tries {
-            return refuse(problem.cause, message!(pull_request_forge_failed_cure, variable));
+        if let Some(error) = forge::pause_or_give_up(job, &api, problem, tries)? {
+            return Ok(Err(error));
         }
-        job.cancel.check()?;
-        std::thread::sleep(
-            problem
-                .pause
-                .unwrap_or(http::backoff(FIRST_PAUSE, FORGE_TIMEOUT, tries - 1))
-                .min(FORGE_TIMEOUT),
-        );
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod judge;
 mod locate;
+mod replay;
 mod reproduce;
 
 use abaci_csource::Source;
@@ -42,6 +43,7 @@ impl ActorJobs for Triage {
             TriageJob::Locate(work) => effect(move |job| locate_in_tip(job, &work).map(Located)),
             TriageJob::Trace(work) => effect(move |job| trace(job, &work).map(Traced)),
             TriageJob::Reproduce(work) => effect(move |job| reproduce(job, &work)),
+            TriageJob::TryOnBase(work) => effect(move |job| replay::try_on_base(job, &work)),
             TriageJob::Retest(work) => effect(move |job| reproduce(job, &work.0).map(Retested)),
             TriageJob::Provoke(work) => effect(move |job| trial::provoke(job, &work).map(Provoked)),
             TriageJob::CrossCheck(work) => {

@@ -18,9 +18,10 @@ use abaci_vm::{
     reduce_programs,
 };
 
+use super::replay::Replayer;
 use crate::common::{
     convert,
-    guests::{BootImage, run_scripts},
+    guests::BootImage,
     job::Job,
     trial::{CPUS_FOR_RACES, ReproducerGuest},
 };
@@ -32,12 +33,6 @@ const TIME_TO_MEASURE: Duration = Duration::from_secs(5 * 60);
 /// A slow crash, such as a lockup, is measured no further once it has happened on every run, at
 /// least this many times, and this much time has passed.
 const SLOW_CRASH_LIMIT: (u32, Duration) = (4, Duration::from_secs(60));
-/// How long to wait for a crash after the programs end. The second, longer try gives a timer or a
-/// workqueue time to run.
-const LATE_CRASH_WAITS: [Duration; 2] = [Duration::ZERO, Duration::from_secs(1)];
-/// How many times a racing program is repeated in one try.
-const RACE_REPEATS: usize = 300;
-const RACE_REPEATS_WITH_MOUNT: usize = 10;
 /// The limit on tries while reducing syz programs. Each try is slow, because it translates the
 /// programs to C and compiles them.
 const MAX_SYZ_TRIES: u32 = 40;
@@ -101,22 +96,12 @@ impl Attempt<'_> {
     }
 
     fn with_scripts(&self, history: &[Script]) -> Result<Reproduced> {
-        let races = |scripts: &[Script]| {
-            scripts.last().is_some_and(|it| it.calls.iter().any(|it| it.properties.races))
-        };
-        // A second emulated CPU only slows down single-threaded programs.
-        let image = BootImage::of(self.job, &self.work.kernel, Vec::new())?;
-        let mut guest =
-            match image.boot(self.job, if races(history) { CPUS_FOR_RACES } else { 1 })? {
-                Ok(guest) => guest,
+        let mut replayer =
+            match Replayer::boot(self.job, &self.work.kernel, history, &self.work.report)? {
+                Ok(replayer) => replayer,
                 Err(unusable) => return Ok(Reproduced::Unusable(unusable)),
             };
-        history.last().map_or(Ok(()), |script| guest.prepare_world(&script.world))?;
-        guest.expects_hang = abaci_report::is_hang(&self.work.report.kind);
-        guest.expected_leak = Some(self.work.report.title.clone());
-        // A scan for leaks waits by itself, so a longer wait would only repeat the first try.
-        let waits = if guest.reports_leaks() { &LATE_CRASH_WAITS[..1] } else { &LATE_CRASH_WAITS };
-        for &late_crash_wait in waits {
+        for &late_crash_wait in replayer.waits() {
             let mut tries_since_crash = None;
             let crashes = |scripts: &[Script]| {
                 tries_since_crash = tries_since_crash.map(|tries| tries + 1);
@@ -124,19 +109,7 @@ impl Attempt<'_> {
                 if !self.may_reduce() && !is_owed {
                     return Ok(false);
                 }
-                let again = &scripts[scripts.len().saturating_sub(1)..];
-                let repeats = match races(scripts) {
-                    true if scripts.iter().any(|it| it.mounts() > 0) => RACE_REPEATS_WITH_MOUNT,
-                    true => RACE_REPEATS,
-                    // A stale pointer on a stack hides the most recently leaked object.
-                    false => guest.reports_leaks().into(),
-                };
-                let again = std::iter::repeat_n(again, repeats);
-                let failure = run_scripts(
-                    &mut guest,
-                    scripts.iter().chain(again.flatten()),
-                    late_crash_wait,
-                )?;
+                let failure = replayer.run(scripts, late_crash_wait)?;
                 let is_same = self.is_same_crash(failure, |job| {
                     Ok(Trigger::Programs { programs: job.write(&scripts)? })
                 })?;
@@ -144,7 +117,7 @@ impl Attempt<'_> {
                 Ok(is_same)
             };
             if let Some(scripts) = reduce(history, crashes)? {
-                drop(guest);
+                drop(replayer);
                 return self
                     .measure(c_source(&self.work.report.title, &scripts).as_bytes(), Language::C);
             }

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, BuildSpec, DroppedOption, FuzzStats, GuestOptions, Guests, Kernel, SyzkallerExport,
-    TargetCoverage, Unusable, is_default,
+    Artifact, BuildSpec, ChangeCoverage, CommitId, DroppedOption, FuzzStats, GuestOptions, Guests,
+    Kernel, SyzkallerExport, TargetCoverage, Unusable, is_default,
 };
 
 /// Derive syzlang descriptions for `paths`. The build actor runs this job, because it needs the
@@ -20,6 +20,9 @@ pub struct Describe {
     /// The user's syzlang files, in the format of [`Options::syzlang`](crate::Options::syzlang).
     #[serde(default, skip_serializing_if = "is_default")]
     pub given: Option<Artifact>,
+    /// The base of a series. The code that has changed since is marked for the fuzzer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base: Option<CommitId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +49,9 @@ pub struct TargetFacts {
     pub vmlinux: Option<Artifact>,
     pub dropped: Vec<DroppedOption>,
     pub notes: Vec<Text>,
+    /// The target's source files, with the lines on which its blocks start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lines: Option<Artifact>,
 }
 
 /// Boot the kernel, check that the target gives coverage, and find out which engines and guests
@@ -172,3 +178,16 @@ pub struct SyzkallerSlice {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SyzkallerRan(pub Fuzzed);
+
+/// Find out which of the lines that a series changes have run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MeasureChange {
+    /// See [`TargetFacts::lines`].
+    pub lines: Artifact,
+    pub blocks: Artifact,
+    /// The blocks that each engine has reached.
+    pub reached: Vec<Artifact>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ChangeMeasured(pub ChangeCoverage);

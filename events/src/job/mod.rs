@@ -120,6 +120,7 @@ jobs! {
         Refine on Fuzz gives Refined;
         FuzzSlice on Fuzz gives Fuzzed;
         SyzkallerSlice on Fuzz gives SyzkallerRan;
+        MeasureChange on Fuzz gives ChangeMeasured;
     }
     Triage does TriageJob {
         ReadReport on Triage gives ReportRead;
@@ -129,6 +130,7 @@ jobs! {
         Trace on Triage gives Traced;
         Reproduce on Reproduce gives Reproduced;
         Provoke on Reproduce gives Provoked;
+        TryOnBase on Reproduce gives TriedOnBase;
         Retest on Reproduce gives Retested;
         CrossCheck on Reproduce gives CrossChecked;
         Recheck on Reproduce gives Rechecked;
@@ -161,9 +163,21 @@ jobs! {
         FindKunit on Repair gives KunitFound;
         RunKunit on Repair gives KunitRan;
         OpenPullRequest on Repair gives Published;
+        PostVerdict on Repair gives VerdictPosted;
     }
     Notify does NotifyJob {
         Deliver on Notify gives Delivered;
+    }
+}
+
+impl Outcome {
+    /// For a slice of fuzzing, its engine and its result.
+    pub fn fuzzed(&self) -> Option<(crate::Engine, &Fuzzed)> {
+        match self {
+            Self::FuzzSlice(it) => Some((crate::Engine::Builtin, it)),
+            Self::SyzkallerSlice(it) => Some((crate::Engine::Syzkaller, &it.0)),
+            _ => None,
+        }
     }
 }
 

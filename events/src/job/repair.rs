@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Trial, TrialResult};
 use crate::{
     Arch, Artifact, Attempt, BuildSpec, Check, Commit, FunctionName, Kernel, Language,
-    PinnedRevision, Proposal, PullRequest, Report, SimilarFix, Unusable, is_default,
+    PinnedRevision, Proposal, PullRequest, Report, SeriesVerdict, SimilarFix, Unusable, is_default,
 };
 
 /// Run a program that was submitted without a crash log, to see which crash it gives.
@@ -254,5 +254,22 @@ pub struct OpenPullRequest(pub Proposal);
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Published {
     Opened(PullRequest),
+    Refused { cause: Text, cure: Text },
+}
+
+/// Put the verdict on a series on its pull request, as a comment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PostVerdict {
+    pub repo: String,
+    pub pull_request: u64,
+    pub verdict: SeriesVerdict,
+    /// The last patch, if the task got as far as its plan.
+    pub tip: Option<Commit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "result", rename_all = "snake_case")]
+pub enum VerdictPosted {
+    Posted,
     Refused { cause: Text, cure: Text },
 }

@@ -133,3 +133,18 @@ pub struct Recheck(pub Trial);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rechecked(pub TrialResult);
+
+/// Run the programs that preceded a crash on the base of a series, without reducing them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TryOnBase {
+    pub bug: BugId,
+    pub kernel: Kernel,
+    pub programs: Artifact,
+    pub report: Report,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TriedOnBase {
+    /// The console output, if the base gave the same crash. Its absence proves nothing.
+    pub log: Option<Artifact>,
+}

@@ -44,7 +44,7 @@ impl Check {
             Err(Error::Failed { cause, cure } | Error::Usage { cause, cure }) => {
                 (output::sentence(&cause), Some(output::sentence(&cure)))
             }
-            Err(Error::OutputClosed) => Default::default(),
+            Err(Error::OutputClosed | Error::Verdict(_)) => Default::default(),
         };
         Self { name: name.into(), ok: cure.is_none(), required: true, detail, cure }
     }

@@ -2,12 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use abaci_actors::{Host, ModelFallback, ResolvedTarget, convert, resolve_target};
-use abaci_clients::MemoryJournal;
-use abaci_csource::Source;
-use abaci_events::{
-    Arch, Compiler, DecidedBy, Detector, EngineChoice, Obstacle, PlanPart, Question,
+use abaci_actors::{
+    Host, ModelFallback, ResolvedTarget, convert, resolve_series_target, resolve_target,
 };
+use abaci_clients::MemoryJournal;
+use abaci_csource::{MovedLines, Source};
+use abaci_events::{
+    Arch, Compiler, DecidedBy, Detector, EngineChoice, Obstacle, PlanPart, Question, SeriesSource,
+};
+use abaci_git::Store;
 use abaci_process::Cancel;
 use abaci_rules::{ResolvedRequest, abridged};
 use serde::Serialize;
@@ -20,6 +23,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(mut_arg("sentence", |it| it.required(true)))]
 pub struct Plan {
     #[command(flatten)]
     arguments: SentenceArguments,
@@ -104,12 +108,21 @@ fn look_up(
         sentence,
         cancel: &cancel,
     });
-    let resolved = resolve_target(
-        &source,
-        &resolved_request.subjects,
-        changed.transpose()?.as_deref(),
-        fallback,
-    )?;
+    let resolved = match resolved_request.series_source().map_err(misread)? {
+        Some(SeriesSource::Commits { base }) => {
+            let store = Store::open_in_place(directory, &host.cache, &cancel)?;
+            let (base, tip) =
+                (store.commit(&base.replacen("HEAD", until, 1))?, store.commit(until)?);
+            let lines = MovedLines::between(&store, base, tip)?.changed_lines();
+            resolve_series_target(&source, &resolved_request.subjects, &lines)?
+        }
+        _ => resolve_target(
+            &source,
+            &resolved_request.subjects,
+            changed.transpose()?.as_deref(),
+            fallback,
+        )?,
+    };
     if let Some(problem) = journal.0.pop().and_then(|last| last.problem) {
         output::note(&format!("warning: the model was no help: {problem}"));
     }

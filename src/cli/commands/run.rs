@@ -7,26 +7,36 @@ use std::{
 };
 
 use abaci_actors::Host;
-use abaci_events::{GuestOptions, Question};
+use abaci_events::{Artifact, GuestOptions, Question, Request, SeriesRequest, SeriesSource};
+use abaci_rules::{
+    ResolvedRequest,
+    intent::sentence::{self, SeriesWords},
+};
 use clap::value_parser;
 
 use crate::{
     cli::{
+        ci_reports::CiFlags,
         client::{ApiRequest, Client},
+        connection::Connection,
         follow::{self, Ended},
         home::Home,
         remote,
         request::{self, FollowFlags, SentenceArguments},
+        series::{Checkout, Prepared, SeriesFlags},
     },
     error::{Error, Result},
     input, output,
+    request_checks::{misread, with_series},
     service::NewTask,
     settings,
 };
 
 const MAX_CORPUS_BYTES: u64 = 1 << 30;
+const SENTENCE_FOR_SERIES: &str = "test this patch series";
 
 #[derive(clap::Args, Default)]
+#[command(mut_arg("sentence", |it| it.required_unless_present("changes")))]
 pub struct Run {
     #[command(flatten)]
     pub arguments: SentenceArguments,
@@ -56,6 +66,10 @@ pub struct Run {
     /// Group the crashes, and neither reproduce nor bisect them
     #[arg(long)]
     no_analysis: bool,
+    #[command(flatten)]
+    series: SeriesFlags,
+    #[command(flatten)]
+    ci: CiFlags,
 }
 
 impl Run {
@@ -64,21 +78,29 @@ impl Run {
     }
 
     pub async fn run(mut self, home: &Home) -> Result<()> {
+        if self.arguments.sentence.is_empty() {
+            self.arguments.sentence.push(SENTENCE_FOR_SERIES.into());
+        }
         if home.server.is_some() {
-            let ask = ApiRequest::post("/tasks", &self.wanted()?);
-            return remote::run(&Client::open(home).await?, &ask).await;
+            let ask = ApiRequest::post("/tasks", &self.wanted(home)?);
+            let ended = remote::run(&Client::open(home).await?, &ask).await?;
+            return self.ci.finish(ended.verdict(), ended.check());
         }
-        let mut ended = self.follow(home, home.host()?).await?;
+        let host = home.host()?;
+        let (connection, mut request) = self.request(home, &host).await?;
+        let task = follow::start(&connection, request.clone()).await?;
+        let mut ended = follow::follow(host, &connection, task).await?;
         if let Some(paths) = ended.task.question.as_ref().and_then(ask) {
-            self.arguments.targets = paths;
-            ended = self.follow(home, home.host()?).await?;
+            (request.options.targets, request.options.answers) = (paths, Some(task));
+            let task = follow::start(&connection, request).await?;
+            ended = follow::follow(home.host()?, &connection, task).await?;
         }
-        ended.print(home)
+        self.ci.finish(ended.task.verdict.as_ref(), ended.print(home))
     }
 
     /// The request for a server. The server reads the sentence itself, with its own names for
     /// trees.
-    fn wanted(&self) -> Result<NewTask> {
+    fn wanted(&self, home: &Home) -> Result<NewTask> {
         let (arguments, options) = (&self.arguments, self.arguments.options());
         remote::refuse_flags(&[
             ("--config", arguments.tree.config.is_some()),
@@ -86,10 +108,30 @@ impl Run {
             ("--workdir", self.workdir.is_some()),
             ("sizing the guests", self.guests.or(self.cpus).or(self.memory).is_some()),
         ])?;
+        let (sentence, mut branch, mut mailbox) =
+            (arguments.sentence.join(" "), arguments.branch.clone(), None);
+        let said = sentence::read(&sentence).unwrap_or_default();
+        // "The last commit" is that of the server's tree, but "my last commit" is in this checkout.
+        let own =
+            said.series.filter(|it| !matches!(it, SeriesWords::LastCommits { is_own: false, .. }));
+        self.ci.begin(self.series.are_given() || said.series.is_some())?;
+        if let Some(given) = self.series.given(own)? {
+            let (checkout, revision) =
+                (Checkout::current(&home.cache)?, branch.as_ref().or(said.revision.as_ref()));
+            let (prepared, base) =
+                given.prepare(checkout.as_ref(), revision.map(String::as_str), true)?;
+            if let Prepared::Mailbox(text) | Prepared::Uncommitted(text) = prepared {
+                mailbox = Some(String::from_utf8_lossy(&text).into_owned());
+            }
+            branch = base.or(branch);
+        }
         Ok(NewTask {
-            sentence: arguments.sentence.join(" "),
+            sentence,
+            mailbox,
+            base: None,
+            pull_request: self.series.pull_request,
             repo: arguments.tree.repo.clone(),
-            branch: arguments.branch.clone(),
+            branch,
             upstream: arguments.tree.upstream_as_given(),
             duration_secs: arguments.duration_secs()?,
             targets: options.targets,
@@ -107,8 +149,53 @@ impl Run {
     }
 
     pub async fn follow(&self, home: &Home, host: Host) -> Result<Ended> {
-        let (mut request, config) = (self.arguments.request(&host)?, self.arguments.tree.config()?);
+        let (connection, request) = self.request(home, &host).await?;
+        let task = follow::start(&connection, request).await?;
+        follow::follow(host, &connection, task).await
+    }
+
+    /// Reads the series that the flags or the sentence name, and sets the repository and the revision
+    /// that it implies.
+    fn prepare_series(
+        &self,
+        home: &Home,
+        host: &Host,
+        request: &mut Request,
+    ) -> Result<Option<Prepared>> {
+        let resolved = resolve(request, host)?;
+        let Some(given) = self.series.given(resolved.series)? else { return Ok(None) };
+        let checkout = match &resolved.repo {
+            Some(repo) => Checkout::at(repo.as_ref(), &home.cache),
+            None => Checkout::current(&home.cache)?,
+        };
+        if resolved.repo.is_none() {
+            request.repo = checkout.as_ref().map(|it| it.path.display().to_string());
+        }
+        let (prepared, revision) =
+            given.prepare(checkout.as_ref(), resolved.revision.as_deref(), false)?;
+        request.revision = revision.or(request.revision.take());
+        Ok(Some(prepared))
+    }
+
+    /// Checks all input, and only then stores the files that the request refers to.
+    async fn request(&self, home: &Home, host: &Host) -> Result<(Connection, Request)> {
+        let (mut request, config) = (self.arguments.request(host)?, self.arguments.tree.config()?);
         request.options.following = self.following.following()?;
+        request.options.no_analysis = self.no_analysis;
+        let (source, series_text) = match self.prepare_series(home, host, &mut request)? {
+            None => (None, None),
+            Some(Prepared::Commits { base }) => (Some(SeriesSource::Commits { base }), None),
+            Some(Prepared::Mailbox(text)) => {
+                (Some(SeriesSource::Mailbox { mails: Artifact::of(&text) }), Some(text))
+            }
+            Some(Prepared::Uncommitted(text)) => {
+                (Some(SeriesSource::Uncommitted { diff: Artifact::of(&text) }), Some(text))
+            }
+        };
+        request.options.series = source.map(|source| SeriesRequest { source, pull_request: None });
+        let resolved = resolve(&request, host)?;
+        let mut request = with_series(request, &resolved, self.series.pull_request)?;
+        self.ci.begin(request.options.series.is_some())?;
         let syzlang =
             (!self.syzlang.is_empty()).then(|| request::syzlang(&self.syzlang)).transpose()?;
         let corpus =
@@ -120,6 +207,7 @@ impl Run {
 
         let connection = home.connect_or_create().await?;
         request.config = connection.put(config).await?;
+        connection.put(series_text).await?;
         let options = &mut request.options;
         options.syzlang =
             connection.put(syzlang.map(|it| serde_json::json!(it).to_string().into())).await?;
@@ -127,10 +215,13 @@ impl Run {
         options.guests =
             GuestOptions { count: self.guests, cpus: self.cpus, memory_mb: self.memory };
         options.valid_images = self.valid_images;
-        (options.fresh, options.no_analysis) = (self.fresh, self.no_analysis);
-        let task = follow::start(&connection, request).await?;
-        follow::follow(host, &connection, task).await
+        options.fresh = self.fresh;
+        Ok((connection, request))
     }
+}
+
+fn resolve(request: &Request, host: &Host) -> Result<ResolvedRequest> {
+    ResolvedRequest::of(request, &host.trees, &host.nicknames).map_err(misread)
 }
 
 /// Asks the user at the terminal, and returns the paths of the candidate that they pick.

@@ -80,7 +80,7 @@ impl Serve {
             .as_ref()
             .map_or(ACTORS.into(), |it| Vec::from_iter(it.iter().flatten().copied()));
         let notifies = actors.contains(&Source::Notify);
-        let (mut host, Settings { trees, server, dingtalk, targets, .. }) =
+        let (mut host, Settings { server, dingtalk, targets, .. }) =
             (home.host()?, home.settings()?);
         host.worker.slots = self.slots.map(usize::from).or(host.worker.slots);
         if !self.arch.is_empty() {
@@ -106,7 +106,7 @@ impl Serve {
         let sender = notifies
             .then(|| OutboxSender::new(follower.clone(), &receivers, robot.clone(), base, digest));
         let sender = sender.transpose().map_err(Error::of_flag)?;
-        let service = Arc::new(Service::new(follower, trees, targets, host.storage));
+        let service = Arc::new(Service::new(follower, home.settings()?));
         let chat = robot.map(|robot| Arc::new(Chat::new(robot, service.clone())));
         let mut supervisor =
             abaci_actors::start_for_all_tasks(connection.log.clone(), host, &actors).await?;

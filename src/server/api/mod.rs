@@ -14,6 +14,7 @@ use super::routes::{
     Call, File, NoInput, POST, Routes,
     Verb::{Delete, Get, Post, PostLog},
 };
+use crate::request_checks::MAX_SERIES_BYTES;
 use crate::service::{
     ApprovalOptions, BugQuery, Caller, CrashOrigin, EventFormat, EventQuery, IdKind,
     MAX_CRASH_BYTES, MuteOptions, NewAnalysis, NewSubscription, NewTask, NewToken, Page, Paging,
@@ -81,9 +82,9 @@ fn tasks(routes: &mut Routes) {
         Ok(Tasks { tasks: items, next })
     });
     routes.add(
-        POST,
+        Post(MAX_SERIES_BYTES),
         "/tasks",
-        "Start a task from a sentence",
+        "Start a task from a sentence, which may come with a patch series",
         async |Call { service, caller, input, .. }: Call<NewTask>| {
             show_changed_task(&service, &caller, service.start(&caller, input).await?)
         },

@@ -1,6 +1,6 @@
 //! The list of bugs, and the page of one bug.
 
-use abaci_actors::{bug_conclusion, bug_status_label, suggested_fix};
+use abaci_actors::{bug_conclusion, bug_status_label, status_label, suggested_fix};
 use abaci_events::{PatchKind, Priority, TaskOrBug};
 use abaci_replay::{ArtifactFile, Bug, BugStatus};
 use minijinja::{Value, context};
@@ -16,7 +16,7 @@ const MAX_INLINE_BYTES: u64 = 256 << 10;
 
 pub fn row(bug: &Bug) -> Value {
     context! {
-        status_name => bug_status_label(bug.status),
+        status_name => bug_status_label(bug),
         priority_name => bug.priority.label(),
         damage_name => bug.details.damage.label(),
         ..Value::from_serialize(bug)
@@ -30,7 +30,7 @@ pub async fn list(call: Call<BugQuery>) -> Result<PageResponse> {
     });
     let values = context! {
         bugs => Vec::from_iter(page.items.iter().map(row)),
-        statuses => BugStatus::ALL.map(|it| (it, bug_status_label(it))),
+        statuses => BugStatus::ALL.map(|it| (it, status_label(it))),
         priorities => [Priority::High, Priority::Normal, Priority::Low].map(|it| (it, it.label())),
         query => call.input,
         next,

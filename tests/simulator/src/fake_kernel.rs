@@ -391,6 +391,13 @@ fn plan(tip: u32, engine: EngineChoice, seconds: u64) -> Plan {
         commit: commit_id(tip),
     };
     let (tip, upstream) = (pinned(tip), Some(pinned(UPSTREAM)));
-    let tree = Tree { tip, upstream, paths: Vec::new(), recipe: Recipe::default() };
+    let tree = Tree {
+        tip,
+        upstream,
+        paths: Vec::new(),
+        recipe: Recipe::default(),
+        series: None,
+        names: Default::default(),
+    };
     Plan { tree: Some(tree), duration_secs: Some(seconds), campaign, ..Plan::default() }
 }

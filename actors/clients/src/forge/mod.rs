@@ -1,4 +1,4 @@
-//! Opens pull requests on GitHub, Gitee and GitLab.
+//! Opens pull requests and comments on them, on GitHub, Gitee and GitLab.
 
 mod wire;
 
@@ -7,7 +7,7 @@ use std::time::Duration;
 use abaci_messages::{Text, message};
 use serde::Deserialize;
 
-pub use wire::{ForgeApi, NewPullRequest};
+pub use wire::{ForgeApi, ForgeError, NewPullRequest};
 
 const MAX_TRIES: u32 = 4;
 pub const FORGE_TIMEOUT: Duration = Duration::from_secs(30);

@@ -11,6 +11,8 @@ use super::{ForgeKind, ForgeSettings, MAX_TRIES};
 use crate::http;
 
 const MAX_RESPONSE_BYTES: usize = 8 << 20;
+const COMMENTS_PER_PAGE: usize = 100;
+const MAX_COMMENT_PAGES: u32 = 20;
 
 pub struct ForgeApi<'a> {
     pub forge: &'a ForgeSettings,
@@ -64,6 +66,11 @@ struct PullRequestReply {
 struct Head {
     #[serde(rename = "ref")]
     branch: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Comment {
+    body: String,
 }
 
 #[derive(Deserialize)]
@@ -183,6 +190,37 @@ impl ForgeApi<'_> {
             .send::<PullRequestReply>(request.body(serde_json::json!(new).to_string()))
             .await?
             .html_url)
+    }
+
+    /// Comments on a pull request, unless one of its first comments starts with `mark` already.
+    pub async fn comment_once(
+        &self,
+        number: u64,
+        mark: &str,
+        body: &str,
+    ) -> Result<(), ForgeError> {
+        let mut url = self.url(&self.forge.project, false)?;
+        let [requests, comments] = match self.forge.kind {
+            ForgeKind::GitHub => ["issues", "comments"],
+            ForgeKind::Gitee => ["pulls", "comments"],
+            ForgeKind::GitLab => ["merge_requests", "notes"],
+        };
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.extend([requests, &number.to_string(), comments]);
+        }
+        for page in 1..=MAX_COMMENT_PAGES {
+            let mut url = url.clone();
+            url.set_query(Some(&format!("per_page={COMMENTS_PER_PAGE}&page={page}")));
+            let earlier: Vec<Comment> = self.send(self.client.get(url)).await?;
+            if earlier.iter().any(|it| it.body.starts_with(mark)) {
+                return Ok(());
+            } else if earlier.len() < COMMENTS_PER_PAGE {
+                break;
+            }
+        }
+        let request = self.client.post(url).header("content-type", "application/json");
+        let new = serde_json::json!(Comment { body: body.into() });
+        self.send::<Comment>(request.body(new.to_string())).await.map(drop)
     }
 
     /// Redacts the token, which a forge may quote when it rejects it, and shortens the response.

@@ -14,6 +14,6 @@ pub use functions::Definition;
 pub use maintainers::Entry;
 pub use masking::masking_reason;
 pub use moved_lines::MovedLines;
-pub use outline::{Item, Kind, Outline, outline, source_name, words};
+pub use outline::{Item, Kind, Outline, lines_with_words, outline, source_name, words};
 pub use source::{Source, decode_text};
 pub use unchecked_reader::{UncheckedReader, unchecked_reader};

@@ -1,6 +1,9 @@
 //! Follows the lines of files through a patch.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use abaci_git::{Hash, Store};
 use abaci_process::Result;
@@ -41,6 +44,16 @@ impl MovedLines {
             Some([old, new]) => Some(line.checked_sub(old.end)? + new.end),
             None => Some(line),
         }
+    }
+
+    /// The lines that the patch adds to each file. Where it only removes lines, the line after
+    /// them counts.
+    pub fn changed_lines(&self) -> BTreeMap<String, BTreeSet<u32>> {
+        let lines = |[_, new]: &[Range<u32>; 2]| new.start..new.end.max(new.start + 1);
+        let file = |(name, hunks): (&String, &Vec<_>)| {
+            (name.clone(), hunks.iter().flat_map(lines).collect())
+        };
+        self.0.iter().map(file).collect()
     }
 
     pub fn is_added(&self, file: &str, line: u32) -> bool {

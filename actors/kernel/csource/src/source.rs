@@ -103,6 +103,11 @@ impl<'a> Source<'a> {
         self.arch
     }
 
+    /// Whether a C file or a header may be part of this architecture's kernel.
+    pub fn is_built(&self, file: &str) -> bool {
+        is_built(file, self.arch)
+    }
+
     /// The C files below the directory `path`, or `path` itself if it is a C file.
     pub fn c_files_under<'s>(&'s self, path: &'s str) -> impl Iterator<Item = &'s str> {
         let from = &self.c_files[self.c_files.partition_point(|file| file.as_str() < path)..];

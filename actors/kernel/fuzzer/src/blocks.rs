@@ -7,7 +7,7 @@ use std::{
 };
 
 use abaci_process::Result;
-use abaci_report::ObjectLines;
+use abaci_report::{ObjectLines, Place};
 use abaci_vm::{Guest, Trace};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 use serde::{Deserialize, Serialize};
@@ -47,6 +47,9 @@ struct Function {
     /// code from a header. Only a map for comparing two kernels has these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     lines: Vec<(u32, u32)>,
+    /// Whether the function holds code that the series under test changes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_changed: bool,
 }
 
 /// Where a block is in the source.
@@ -63,14 +66,18 @@ pub struct SourcePlace<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Symbol<'a> {
     pub file: &'a str,
-    name: &'a str,
+    pub(crate) name: &'a str,
     size: u32,
     pub(crate) blocks: u32,
+    pub(crate) is_changed: bool,
 }
 
 impl<'a> Symbol<'a> {
-    fn of(section: &'a Section, Function { name, size, blocks, .. }: &'a Function) -> Self {
-        Self { file: &section.file, name, size: *size, blocks: *blocks }
+    fn of(
+        section: &'a Section,
+        Function { name, size, blocks, is_changed, .. }: &'a Function,
+    ) -> Self {
+        Self { file: &section.file, name, size: *size, blocks: *blocks, is_changed: *is_changed }
     }
 
     /// The name of the source function. `f.cold` and `f.part.0` are pieces of `f`.
@@ -90,7 +97,24 @@ pub struct Covered {
     pub functions: Vec<Covered>,
 }
 
-fn sections(file: &str, object: &[u8], source: Option<&ObjectLines>) -> Vec<Section> {
+/// An instrumented function of an object file.
+struct Instrumented {
+    name: String,
+    offset: u64,
+    size: u64,
+    /// The offset of each call of the hook in the function's section.
+    hooks: Vec<u64>,
+}
+
+impl Instrumented {
+    /// The offset in this function of the block that calls the hook at `hook`.
+    fn block(&self, hook: u64) -> u32 {
+        (hook + RETURN_DISTANCE - self.offset) as u32
+    }
+}
+
+/// The index, the size and the instrumented functions of each section that has any.
+fn instrumented(object: &[u8]) -> Vec<(usize, u64, Vec<Instrumented>)> {
     let Ok(object) = object::File::parse(object) else { return Vec::new() };
     let is_hook = |target| match target {
         RelocationTarget::Symbol(at) => {
@@ -109,24 +133,59 @@ fn sections(file: &str, object: &[u8], source: Option<&ObjectLines>) -> Vec<Sect
         });
         let function = |symbol: object::Symbol<'_, '_>| {
             let (offset, size) = (symbol.address(), symbol.size());
-            let blocks = hooks.range(offset..offset + size).count() as u32;
-            let name = symbol.name().ok().filter(|_| blocks > 0)?.into();
-            let line = |hook: &u64| {
-                let place =
-                    source?.place(section.index().0, *hook).filter(|it| it.file.ends_with(file));
-                Some(((hook + RETURN_DISTANCE - offset) as u32, place.map_or(0, |it| it.line)))
-            };
-            let lines = hooks.range(offset..offset + size).filter_map(line).collect();
-            Some(Function { name, offset: offset as u32, size: size as u32, blocks, lines })
+            let hooks = Vec::from_iter(hooks.range(offset..offset + size).copied());
+            let name = symbol.name().ok().filter(|_| !hooks.is_empty())?.into();
+            Some(Instrumented { name, offset, size, hooks })
         };
-        let mut functions: Vec<Function> = own.filter_map(function).collect();
+        let mut functions = Vec::from_iter(own.filter_map(function));
         // Drop aliases, which would count the same blocks twice.
         functions.sort_by_key(|function| function.offset);
         functions.dedup_by_key(|function| function.offset);
-        let (file, size) = (file.into(), section.size() as u32);
-        (!functions.is_empty()).then_some(Section { file, start: None, size, functions })
+        (!functions.is_empty()).then(|| (section.index().0, section.size(), functions))
     };
     runtime.filter_map(section).collect()
+}
+
+fn sections(file: &str, object: &[u8], source: Option<&ObjectLines>) -> Vec<Section> {
+    let function = |section: usize, it: &Instrumented| {
+        let line = |hook: &u64| {
+            let place = source?.place(section, *hook).filter(|it| it.file.ends_with(file));
+            Some((it.block(*hook), place.map_or(0, |it| it.line)))
+        };
+        Function {
+            name: it.name.clone(),
+            offset: it.offset as u32,
+            size: it.size as u32,
+            blocks: it.hooks.len() as u32,
+            lines: it.hooks.iter().filter_map(line).collect(),
+            is_changed: false,
+        }
+    };
+    let section = |(index, size, functions): (usize, u64, Vec<Instrumented>)| Section {
+        file: file.into(),
+        start: None,
+        size: size as u32,
+        functions: functions.iter().map(|it| function(index, it)).collect(),
+    };
+    instrumented(object).into_iter().map(section).collect()
+}
+
+/// Each function of an object file, with the offset and the place of each of its blocks. A block of
+/// inlined code has a place in each function that it is inlined into.
+pub(crate) fn block_starts(
+    object: &[u8],
+    source: &ObjectLines,
+) -> Vec<(String, Vec<(u32, Place)>)> {
+    let mut starts = Vec::new();
+    for (section, _, functions) in instrumented(object) {
+        for function in functions {
+            let places = function.hooks.iter().flat_map(|hook| {
+                source.places(section, *hook).into_iter().map(|it| (function.block(*hook), it))
+            });
+            starts.push((function.name.clone(), places.collect()));
+        }
+    }
+    starts
 }
 
 #[cfg(test)]
@@ -139,6 +198,7 @@ impl BlockMap {
             size,
             blocks: size,
             lines: Vec::new(),
+            is_changed: false,
         };
         let functions = (0..).zip(functions).map(function).collect();
         Self {
@@ -201,6 +261,15 @@ impl BlockMap {
                 votes.into_iter().max_by_key(|(_, votes)| *votes).map(|(start, _)| start);
         }
         self.sections.sort_by_key(|section| section.start);
+    }
+
+    /// Marks the functions that the fuzzer is to steer to. Each is named by its file and symbol.
+    pub fn mark_changed(&mut self, changed: &BTreeSet<(&str, &str)>) {
+        for Section { file, functions, .. } in &mut self.sections {
+            for function in functions {
+                function.is_changed = changed.contains(&(file, &function.name));
+            }
+        }
     }
 
     pub fn is_located(&self) -> bool {

@@ -29,6 +29,7 @@ mod races;
 mod recording;
 mod refusals;
 mod seeding;
+mod source_lines;
 mod steering;
 mod values;
 
@@ -58,6 +59,7 @@ pub use comparison::{BrokenFunction, Comparison, CoverageChanges, NarrowRefusal,
 pub use counterparts::Counterparts;
 pub use files::find_files;
 pub use recording::{Recording, Replay};
+pub use source_lines::{LineState, ReachedBlocks, SourceFile, SourceLines};
 
 /// Once crashes take more than 1/N of the time, programs that resemble a known crash are skipped.
 const CRASH_TIME_DIVISOR: u32 = 16;
@@ -98,7 +100,7 @@ pub struct FoundCrash {
 /// Why a program was generated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
-    /// To find new coverage in one area (C file) of the target.
+    /// To find new coverage in one area of the target.
     Area,
     /// To satisfy a comparison that the kernel made in an earlier run.
     Comparison,

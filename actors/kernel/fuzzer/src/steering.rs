@@ -1,9 +1,9 @@
 //! Divides fuzzing time among the areas of a target, by how much of each is still uncovered. An
-//! area is one C file.
+//! area is one C file, or one function that the series under test changes.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use rand::{Rng, seq::IndexedRandom};
+use rand::{Rng, RngExt, seq::IndexedRandom};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::BlockMap;
@@ -14,17 +14,31 @@ const PROGRAM_OVERHEAD: Duration = Duration::from_millis(2);
 const DECAY_TIME: Duration = Duration::from_secs(1);
 /// Covered code has bugs too, so this many covered blocks weigh as much as one uncovered block.
 const COVERED_PER_UNCOVERED: f64 = 4.0;
+/// In a test of a series, this share of the programs is made for the changed functions that have been
+/// reached, and this share of the rest for the files of all changed functions.
+const SHARE_OF_CHANGES: f64 = 0.7;
 
 /// Where a block is.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Place {
     pub(super) area: usize,
-    /// Whether the block's function has changed since the previous kernel that was fuzzed.
+    /// Whether the block's function has changed, in a series or since the previous kernel that
+    /// was fuzzed.
     pub(super) has_changed: bool,
+}
+
+/// How near an area is to the changes of a series.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Nearness {
+    ChangedFunction,
+    RestOfItsFile,
+    #[default]
+    Elsewhere,
 }
 
 #[derive(Default)]
 struct Area {
+    nearness: Nearness,
     blocks: u32,
     covered: u32,
     /// How many programs were generated for this area. `time` is their total running time.
@@ -54,18 +68,33 @@ pub(super) struct Steering {
     areas: Vec<Area>,
     /// The index of each file's area.
     files: FxHashMap<String, usize>,
+    /// The index of each changed function's area.
+    functions: FxHashMap<String, usize>,
     reached: FxHashSet<u32>,
 }
 
 impl Steering {
     pub(super) fn new(map: Option<Arc<BlockMap>>, changed: BTreeSet<String>) -> Self {
-        let (mut areas, mut files) = (Vec::<Area>::new(), FxHashMap::default());
-        for symbol in map.iter().flat_map(|map| map.symbols()) {
-            let at = *files.entry(symbol.file.to_owned()).or_insert(areas.len());
-            areas.resize_with(files.len(), Area::default);
-            areas[at].blocks += symbol.blocks;
+        let mut it = Self { map: map.clone(), changed, ..Self::default() };
+        let mut area = |indices: &mut FxHashMap<String, usize>, name: &str| {
+            *indices.entry(name.into()).or_insert_with(|| {
+                it.areas.push(Area::default());
+                it.areas.len() - 1
+            })
+        };
+        let symbols = map.iter().flat_map(|map| map.symbols());
+        let places = Vec::from_iter(symbols.map(|symbol| {
+            let function = symbol.is_changed.then(|| area(&mut it.functions, symbol.function()));
+            (area(&mut it.files, symbol.file), function, symbol.blocks)
+        }));
+        for (file, function, blocks) in places {
+            it.areas[function.unwrap_or(file)].blocks += blocks;
+            if let Some(function) = function {
+                it.areas[function].nearness = Nearness::ChangedFunction;
+                it.areas[file].nearness = Nearness::RestOfItsFile;
+            }
         }
-        Self { map, changed, areas, files, reached: FxHashSet::default() }
+        it
     }
 
     /// The number of areas. Without a block map, the whole target is one area.
@@ -78,12 +107,18 @@ impl Steering {
         let Some((symbol, _)) = self.map.as_ref().and_then(|map| map.symbol(block)) else {
             return Place::default();
         };
-        let at = self.files[symbol.file];
+        let at = match symbol.is_changed {
+            true => self.functions[symbol.function()],
+            false => self.files[symbol.file],
+        };
         if self.reached.insert(block) {
             let area = &mut self.areas[at];
             (area.covered, area.fruitless_time) = (area.covered + 1, Duration::ZERO);
         }
-        Place { area: at, has_changed: self.changed.contains(symbol.function()) }
+        Place {
+            area: at,
+            has_changed: symbol.is_changed || self.changed.contains(symbol.function()),
+        }
     }
 
     /// Charges an area with the running time of a program that was generated for it.
@@ -97,6 +132,19 @@ impl Steering {
 
     pub(super) fn next_area(&self, rng: &mut impl Rng) -> usize {
         let all = Vec::from_iter(0..self.areas.len());
+        for nearness in [Nearness::ChangedFunction, Nearness::RestOfItsFile] {
+            // A small function that is wholly covered may still be wrong, so size counts for little.
+            let weight = |at: &usize| match &self.areas[*at] {
+                area if area.nearness == nearness => area.weight().sqrt(),
+                _ => 0.0,
+            };
+            if !self.functions.is_empty()
+                && rng.random_bool(SHARE_OF_CHANGES)
+                && let Ok(at) = all.choose_weighted(rng, weight)
+            {
+                return *at;
+            }
+        }
         all.choose_weighted(rng, |at| self.areas[*at].weight()).map_or(0, |at| *at)
     }
 }

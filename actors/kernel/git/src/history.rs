@@ -58,12 +58,22 @@ impl Store {
 
     /// The version in a commit's Makefile. It is 0.0.0 if the tree is not Linux.
     pub fn kernel_version(&self, commit: Hash) -> Result<[u32; 3]> {
+        let [major, minor, patch, _] = self.version_variables(commit)?;
+        Ok([major, minor, patch].map(|it| it.parse().unwrap_or(0)))
+    }
+
+    /// The version as `uname` shows it, such as `6.12.0-rc3`.
+    pub fn kernel_release(&self, commit: Hash) -> Result<Option<String>> {
+        let [major, minor, patch, extra] = self.version_variables(commit)?;
+        Ok((!major.is_empty()).then(|| format!("{major}.{minor}.{patch}{extra}")))
+    }
+
+    fn version_variables(&self, commit: Hash) -> Result<[String; 4]> {
         let makefile = self.try_run(&["cat-file", "blob", &format!("{commit}:Makefile")])?.text();
-        Ok(["VERSION", "PATCHLEVEL", "SUBLEVEL"].map(|name| {
-            let values = makefile
-                .lines()
-                .filter_map(|line| line.strip_prefix(name)?.trim().strip_prefix('='));
-            values.filter_map(|value| value.trim().parse().ok()).next().unwrap_or(0)
+        Ok(["VERSION", "PATCHLEVEL", "SUBLEVEL", "EXTRAVERSION"].map(|name| {
+            let mut lines = makefile.lines();
+            let value = lines.find_map(|line| line.strip_prefix(name)?.trim().strip_prefix('='));
+            value.unwrap_or_default().trim().chars().take(64).collect()
         }))
     }
 

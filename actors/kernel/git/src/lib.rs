@@ -12,6 +12,7 @@ mod hints;
 mod history;
 mod landmarks;
 mod mailbox;
+mod mails;
 mod message;
 mod mining;
 mod overlaps;
@@ -22,6 +23,7 @@ mod snapshot;
 mod store;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+mod unmerged;
 mod work_tree;
 
 pub use backport::{
@@ -33,10 +35,12 @@ pub use fixes::{Comparison, Fixes, MissingFix, MissingFixes, Reason, UpstreamFix
 pub use hints::{Hint, HintInputs};
 pub use history::{CommitRange, ListedCommit, RangeTooLong};
 pub use mailbox::Author;
+pub use mails::{Mail, MailedSeries};
 pub use mining::CommitWithDiff;
 pub use overlaps::Overlap;
 pub use patch::{Change, ChangeError, Overlay};
 pub use paths::{is_under, join, split, walk};
 pub use provenance::{OwnCode, Provenance};
 pub use store::{Hash, Store, changed_in, check_location, digest, lock};
+pub use unmerged::current_checkout;
 pub use work_tree::WorkTree;

@@ -2,13 +2,13 @@
 //!
 //! The same input always gives the same commit hash, so its kernel is built only once.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use abaci_messages::{Text, message};
 use abaci_process::{Error, Result, run};
 use git2::{FileFavor, MergeOptions, Signature, Time};
 
-use crate::{ChangeError, Hash, Store, store::git_with_user_config};
+use crate::{ChangeError, Hash, Mail, Store, store::git_with_user_config};
 
 const MAX_SERIES_LEN: usize = 50;
 
@@ -18,7 +18,7 @@ pub struct Author {
     pub address: String,
     /// The author date: Unix time, and the time zone's offset in minutes. If it is `None`, the
     /// parent commit's time is used.
-    time: Option<(i64, i32)>,
+    pub(crate) time: Option<(i64, i32)>,
 }
 
 impl Default for Author {
@@ -40,7 +40,7 @@ impl Author {
 }
 
 /// The outer error is a fault of the host or the store. The inner one is a problem with the change.
-type ChangeResult<T> = Result<std::result::Result<T, ChangeError>>;
+pub(crate) type ChangeResult<T> = Result<std::result::Result<T, ChangeError>>;
 
 impl Store {
     pub(crate) fn check_git2<T>(&self, made: std::result::Result<T, git2::Error>) -> Result<T> {
@@ -91,65 +91,15 @@ impl Store {
     pub fn am(&self, text: &[u8], name: &str, onto: Hash) -> ChangeResult<(Hash, Vec<u8>)> {
         let refuse =
             |reason: Text| Ok(Err(ChangeError(message!(git_patch_does_not_apply, reason))));
-        let scratch = tempfile::tempdir().map_err(Error::file(&std::env::temp_dir()))?;
-        let git = |arguments: &[&str], input: &[u8]| {
-            let mut git = self.git();
-            git.current_dir(&scratch).env("GIT_INDEX_FILE", scratch.path().join("index"));
-            run(git.args(arguments), input, &self.cancel)
+        let mut mails = match self.read_mails(text, MAX_SERIES_LEN)? {
+            Ok(mails) => mails,
+            Err(ChangeError(reason)) => return refuse(reason),
         };
-        let read = |file: &str| fs::read(scratch.path().join(file)).unwrap_or_default();
-        let text =
-            [text.trim_ascii_start(), if text.ends_with(b"\n") { b"" } else { b"\n" }].concat();
-        let mails: usize =
-            git(&["mailsplit", "-b", "-o."], &text)?.text().trim().parse().unwrap_or(0);
-        if mails > MAX_SERIES_LEN {
-            return refuse(message!(git_too_many_mails, count = mails, limit = MAX_SERIES_LEN));
-        }
-        git(&["read-tree", &onto.to_string()], b"")?;
-        let mut last = onto;
-        for number in 1..=mails {
-            let info =
-                git(&["mailinfo", "message", "diff"], &read(&format!("{number:04}")))?.text();
-            let field = |name: &str| {
-                info.lines()
-                    .find_map(|it| it.strip_prefix(name))
-                    .map(str::trim)
-                    .filter(|it| !it.is_empty())
-            };
-            let diff = read("diff");
-            // Skip a mail that has no diff, such as a cover letter.
-            if memchr::memmem::find(&diff, b"\n@@ ").is_none()
-                && memchr::memmem::find(&diff, b"diff --git").is_none()
-            {
-                continue;
-            }
-            let mut applied = git(&["apply", "--cached", "--whitespace=nowarn"], &diff)?;
-            if !applied.status.success() {
-                applied = Some(git(&["apply", "--cached", "-p0"], &diff)?)
-                    .filter(|it| it.status.success())
-                    .unwrap_or(applied);
-            }
-            if !applied.status.success() {
-                let line = applied.error_line().map(|it| it.trim_start_matches("error: "));
-                return refuse(line.map_or_else(|| applied.failure_reason(), Text::verbatim));
-            }
-            let tree = git(&["write-tree"], b"")?;
-            let tree =
-                tree.text().trim().parse().map_err(|_| self.git_failed(tree.failure_reason()))?;
-            let named = field("Author:")
-                .zip(field("Email:"))
-                .and_then(|(name, address)| Author::parse(&format!("{name} <{address}>")));
-            let time = field("Date:").and_then(|it| chrono::DateTime::parse_from_rfc2822(it).ok());
-            let time = time.map(|it| (it.timestamp(), it.offset().local_minus_utc() / 60));
-            let body = String::from_utf8_lossy(&read("message")).into_owned();
-            let message = format!("{}\n\n{}", field("Subject:").unwrap_or(name), body.trim());
-            last = self.create_commit(
-                tree,
-                last,
-                &Author { time, ..named.unwrap_or_default() },
-                &format!("{}\n", message.trim_end()),
-            )?;
-        }
+        mails.retain(Mail::has_diff);
+        let last = match self.apply_mails(&mails, name, onto)? {
+            Ok(last) => last,
+            Err((_, reason)) => return refuse(reason),
+        };
         if self
             .try_run(&["diff-tree", "-r", "--quiet", &onto.to_string(), &last.to_string()])?
             .status
@@ -162,6 +112,45 @@ impl Store {
             });
         }
         Ok(Ok((last, self.mails(onto, last)?)))
+    }
+
+    /// Makes a commit of each mail, and returns the last. The inner error has the index of the mail
+    /// that does not apply, and the reason. A mail without a subject gets `name`.
+    pub fn apply_mails(
+        &self,
+        mails: &[Mail],
+        name: &str,
+        onto: Hash,
+    ) -> Result<std::result::Result<Hash, (usize, Text)>> {
+        let scratch = tempfile::tempdir().map_err(Error::file(&std::env::temp_dir()))?;
+        let git = |arguments: &[&str], input: &[u8]| {
+            let mut git = self.git();
+            git.current_dir(&scratch).env("GIT_INDEX_FILE", scratch.path().join("index"));
+            run(git.args(arguments), input, &self.cancel)
+        };
+        git(&["read-tree", &onto.to_string()], b"")?;
+        let mut last = onto;
+        for (at, Mail { subject, author, body, diff, .. }) in mails.iter().enumerate() {
+            let mut applied = git(&["apply", "--cached", "--whitespace=nowarn"], diff)?;
+            if !applied.status.success() {
+                applied = Some(git(&["apply", "--cached", "-p0"], diff)?)
+                    .filter(|it| it.status.success())
+                    .unwrap_or(applied);
+            }
+            if !applied.status.success() {
+                let line = applied.error_line().map(|it| it.trim_start_matches("error: "));
+                return Ok(Err((
+                    at,
+                    line.map_or_else(|| applied.failure_reason(), Text::verbatim),
+                )));
+            }
+            let tree = git(&["write-tree"], b"")?;
+            let tree =
+                tree.text().trim().parse().map_err(|_| self.git_failed(tree.failure_reason()))?;
+            let message = format!("{}\n\n{}", subject.as_deref().unwrap_or(name), body.trim());
+            last = self.create_commit(tree, last, author, &format!("{}\n", message.trim_end()))?;
+        }
+        Ok(Ok(last))
     }
 
     /// Cherry-picks `fix` on top of `onto`, leaving out the hunks that conflict.

@@ -129,7 +129,13 @@ impl ObjectLines {
 
     /// The place of the code at `offset` in a section. For inlined code, that is the outermost call.
     pub fn place(&self, section: usize, offset: u64) -> Option<Place> {
-        Some(self.0.places(section as u64 * SECTION_SPAN + offset).pop()?.1)
+        self.places(section, offset).pop()
+    }
+
+    /// Like [`Self::place`], with the place in each inlined function too, innermost first.
+    pub fn places(&self, section: usize, offset: u64) -> Vec<Place> {
+        let places = self.0.places(section as u64 * SECTION_SPAN + offset);
+        places.into_iter().map(|it| it.1).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Finds the part of a kernel that a user names: its files, its options and its system calls.
 
+mod changed;
 mod configured;
 mod kunit;
 mod naming;
@@ -8,6 +9,7 @@ mod selftests;
 mod surface;
 mod target;
 
+pub use changed::{ChangedLines, target_of_change};
 pub use configured::Configured;
 pub use kunit::kunit_options;
 pub use naming::{Candidate, NameResolver, Question, Resolved, Strength};

@@ -62,7 +62,14 @@ impl Log {
         });
         let tip =
             PinnedRevision { repo: String::new(), revision: String::new(), commit: id(COMMITS) };
-        let tree = Some(Tree { tip, upstream: None, paths: Vec::new(), recipe: Recipe::default() });
+        let tree = Some(Tree {
+            tip,
+            upstream: None,
+            paths: Vec::new(),
+            recipe: Recipe::default(),
+            series: None,
+            names: Default::default(),
+        });
         append(Event::TaskPlanned {
             plan: Plan { tree, duration_secs: Some(1), ..Plan::default() },
         });

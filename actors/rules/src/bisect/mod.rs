@@ -2,7 +2,7 @@
 //! it.
 //!
 //! - `search/next_commit.rs` picks the next commit to test, and how many times to run it.
-//! - `cause.rs` and `fix.rs` choose the range to search, and interpret the result.
+//! - `cause.rs`, `fix.rs` and `series.rs` choose the range to search, and interpret the result.
 //! - `bisector.rs` asks for each step of `search/`, and publishes each chosen batch of runs. A step
 //!   is a job, because the commit graph is too large for the log.
 //! - `batches.rs` builds the kernel of a chosen batch and runs the reproducer.
@@ -15,6 +15,7 @@ mod bisector;
 mod cause;
 mod fix;
 pub mod search;
+mod series;
 
 use abaci_events::{Event, Source};
 use bisector::Bisector;
@@ -53,6 +54,9 @@ fn search<'a>(out: &mut Decisions<'a>, case: &'a Case) -> Option<()> {
             Event::CauseBisected { bug, bisection: known?.clone() }
         }
         _ if out.task.has_its_patches() => return None,
+        _ if let Some(series) = out.task.series() => {
+            series::next_step(Bisector::open(out, case)?, series)?
+        }
         (None, ..) => {
             Event::CauseBisected { bug, bisection: cause::find(Bisector::open(out, case)?)? }
         }

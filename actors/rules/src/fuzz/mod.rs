@@ -10,14 +10,14 @@ use abaci_events::{
     Arch, Artifact, Campaign, Engine, EngineChoice, Event, FuzzStats, Guests, Kernel, Options,
     Record, Source, Stage, TaskId, Unusable, UnusableStep, UserId,
     job::{
-        Described, FuzzSlice, Fuzzed, Outcome, Readiness, Refine, Refined, SliceSetup, Survey,
-        Surveyed, SyzkallerSlice, TargetFacts, Work,
+        Described, FuzzSlice, Fuzzed, MeasureChange, Outcome, Readiness, Refine, Refined,
+        SliceSetup, Survey, Surveyed, SyzkallerSlice, TargetFacts, Work,
     },
 };
 use abaci_messages::{Text, message};
 use serde::{Deserialize, Serialize};
 
-use crate::{Decisions, Rules, shared_steps::described};
+use crate::{Decisions, Progress, Rules, TaskState, shared_steps::described};
 
 /// A killed worker loses its slice, so slices should be short. But each slice must first boot and
 /// rerun the corpus. So the first slices are short, and later ones grow with the corpus.
@@ -112,12 +112,7 @@ impl Rules for Fuzz {
                 }
                 return;
             }
-            Some(Event::JobFinished { outcome: Outcome::FuzzSlice(it), .. }) => {
-                (Engine::Builtin, &**it)
-            }
-            Some(Event::JobFinished { outcome: Outcome::SyzkallerSlice(it), .. }) => {
-                (Engine::Syzkaller, &it.0)
-            }
+            Some(Event::JobFinished { outcome, .. }) if let Some(it) = outcome.fuzzed() => it,
             _ => return,
         };
         if let (Fuzzed::Slice { corpus, .. }, Some((key, _))) = (fuzzed, self.tasks.get(&task)) {
@@ -136,7 +131,7 @@ impl Rules for Fuzz {
 type EngineResult<'a> = (FuzzStats, Option<&'a Unusable>);
 
 /// The inputs that all slices of one engine share.
-struct Series<'a> {
+struct SliceInputs<'a> {
     kernel: &'a Kernel,
     length_ms: u64,
     corpus: Option<Artifact>,
@@ -196,7 +191,7 @@ impl Fuzz {
             Err(unusable) => return out.fail(Stage::Fuzz, &unusable),
         };
         let inherited = self.tasks.get(&out.task.id).map(|(_, corpora)| corpora);
-        let series = |engine, count| {
+        let inputs = |engine, count| {
             let given = options.syzkaller_corpus.as_ref().filter(|_| engine == Engine::Syzkaller);
             let corpus = given.or(inherited.and_then(|corpora| corpora.get(&engine))).cloned();
             // The extra single-CPU guests use the cores that syzkaller's guests would need.
@@ -209,7 +204,7 @@ impl Fuzz {
                 fault_injection: tree.recipe.fault_injection,
                 valid_images: options.valid_images,
             };
-            Series { kernel, length_ms, corpus, setup }
+            SliceInputs { kernel, length_ms, corpus, setup }
         };
         let own = |out: &mut Decisions<'_>, count| {
             let known = self
@@ -218,7 +213,7 @@ impl Fuzz {
                 .filter(|it| it.of == ready.syzlang);
             let known = known.and_then(|it| it.result.clone());
             let syzlang = known.or_else(|| refined(out, campaign, kernel, ready))?;
-            builtin(out, &syzlang, series(Engine::Builtin, count))
+            builtin(out, &syzlang, inputs(Engine::Builtin, count))
         };
         let is_syzkaller_optional = campaign.engine == EngineChoice::Auto && engines.len() > 1;
         let mut each = Vec::new();
@@ -227,16 +222,36 @@ impl Fuzz {
                 each.push(own(out, count));
                 continue;
             }
-            match syzkaller(out, target.vmlinux.as_ref()?, ready, series(engine, count)) {
+            match syzkaller(out, target.vmlinux.as_ref()?, ready, inputs(engine, count)) {
                 Some((_, Some(unusable))) if !is_syzkaller_optional => {
                     return out.fail(Stage::Fuzz, unusable);
                 }
                 ran => each.push(ran.map(|(stats, _)| stats)),
             }
         }
-        each.into_iter()
-            .try_fold(FuzzStats::default(), |sum, stats| Some(sum.combined_with(stats?)))
+        let stats = each
+            .into_iter()
+            .try_fold(FuzzStats::default(), |sum, stats| Some(sum.combined_with(stats?)))?;
+        if let Some(lines) = out.task.series().and(target.lines.clone()) {
+            let (blocks, reached) = (ready.blocks.clone(), reached_blocks(out.task));
+            out.ask(MeasureChange { lines, blocks, reached })?;
+        }
+        Some(stats)
     }
+}
+
+/// The blocks of each engine's last slice, which include those of its earlier slices.
+fn reached_blocks(task: &TaskState) -> Vec<Artifact> {
+    let mut jobs = Vec::from_iter(task.jobs.values());
+    jobs.sort_by_key(|job| job.position);
+    let reached = jobs.into_iter().filter_map(|job| match &job.progress {
+        Progress::Finished(outcome) => match outcome.fuzzed()? {
+            (engine, Fuzzed::Slice { reached, .. }) => Some((engine, reached.clone()?)),
+            _ => None,
+        },
+        _ => None,
+    });
+    BTreeMap::from_iter(reached).into_values().collect()
 }
 
 /// The built-in engine covers more than syzkaller in short runs. Runs of this length have not been
@@ -305,11 +320,15 @@ fn kept(refined: &Refined, original: &Artifact) -> Artifact {
     }
 }
 
-fn builtin(out: &mut Decisions<'_>, syzlang: &Artifact, series: Series<'_>) -> Option<FuzzStats> {
+fn builtin(
+    out: &mut Decisions<'_>,
+    syzlang: &Artifact,
+    inputs: SliceInputs<'_>,
+) -> Option<FuzzStats> {
     let length = |done: u64| done.clamp(FIRST_SLICE_MS, MAX_SLICE_MS);
-    let (stats, unusable) = slices(out, series, length, |out, series, so_far, duration_ms| {
-        let (kernel, syzlang) = (series.kernel.clone(), syzlang.clone());
-        let (corpus, setup) = (series.corpus.clone(), Some(series.setup.clone()));
+    let (stats, unusable) = slices(out, inputs, length, |out, inputs, so_far, duration_ms| {
+        let (kernel, syzlang) = (inputs.kernel.clone(), syzlang.clone());
+        let (corpus, setup) = (inputs.corpus.clone(), Some(inputs.setup.clone()));
         out.ask(FuzzSlice { kernel, syzlang, corpus, so_far, duration_ms, setup })
     })?;
     unusable.map_or(Some(stats), |unusable| out.fail(Stage::Fuzz, unusable))
@@ -319,21 +338,21 @@ fn syzkaller<'a>(
     out: &mut Decisions<'a>,
     vmlinux: &Artifact,
     ready: &Readiness,
-    series: Series<'_>,
+    inputs: SliceInputs<'_>,
 ) -> Option<EngineResult<'a>> {
     slices(
         out,
-        series,
+        inputs,
         |_| SYZKALLER_SLICE_MS,
-        |out, series, so_far, duration_ms| {
+        |out, inputs, so_far, duration_ms| {
             let slice = SyzkallerSlice {
-                kernel: series.kernel.clone(),
+                kernel: inputs.kernel.clone(),
                 vmlinux: vmlinux.clone(),
                 calls: ready.syzkaller_calls.clone(),
-                corpus: series.corpus.clone(),
+                corpus: inputs.corpus.clone(),
                 so_far,
                 duration_ms,
-                setup: series.setup.clone(),
+                setup: inputs.setup.clone(),
             };
             Some(&out.ask(slice)?.0)
         },
@@ -344,17 +363,17 @@ fn syzkaller<'a>(
 /// so far.
 fn slices<'a>(
     out: &mut Decisions<'a>,
-    mut series: Series<'_>,
+    mut inputs: SliceInputs<'_>,
     length: impl Fn(u64) -> u64,
-    ask: impl Fn(&mut Decisions<'a>, &Series<'_>, FuzzStats, u64) -> Option<&'a Fuzzed>,
+    ask: impl Fn(&mut Decisions<'a>, &SliceInputs<'_>, FuzzStats, u64) -> Option<&'a Fuzzed>,
 ) -> Option<EngineResult<'a>> {
     let (mut done_ms, mut so_far) = (0, FuzzStats::default());
-    while done_ms < series.length_ms {
-        let duration_ms = length(done_ms).min(series.length_ms - done_ms);
-        match ask(out, &series, so_far, duration_ms)? {
+    while done_ms < inputs.length_ms {
+        let duration_ms = length(done_ms).min(inputs.length_ms - done_ms);
+        match ask(out, &inputs, so_far, duration_ms)? {
             Fuzzed::Slice { corpus, stats, reached, .. } => {
-                (series.corpus, so_far) = (Some(corpus.clone()), *stats);
-                (series.setup.reached, series.setup.is_inherited) = (reached.clone(), false);
+                (inputs.corpus, so_far) = (Some(corpus.clone()), *stats);
+                (inputs.setup.reached, inputs.setup.is_inherited) = (reached.clone(), false);
             }
             Fuzzed::Unusable(unusable) => return Some((so_far, Some(unusable))),
         }

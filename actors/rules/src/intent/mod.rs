@@ -8,8 +8,8 @@ pub(crate) mod scheduling;
 pub mod sentence;
 
 use abaci_events::{
-    Crash, Event, Failure, Goal, Source, Stage, Subject, Trigger,
-    job::{MakePlan, Provoke, TrialResult},
+    Crash, Event, Failure, Goal, SeriesVerdict, Source, Stage, Subject, Trigger,
+    job::{MakePlan, PostVerdict, Provoke, TrialResult},
 };
 use abaci_messages::message;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Decisions, Rules,
     decide::Decision,
-    state::{jobs::Progress, pending, task::TaskState},
+    state::{jobs::Progress, pending, task::TaskState, verdict},
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -39,7 +39,9 @@ impl Rules for Intent {
 
 fn next_step(out: &mut Decisions<'_>) -> Option<()> {
     let task = out.task;
-    if let Some(job) = task.failed_job.map(|id| &task.jobs[&id])
+    if let Some(verdict) = &task.verdict {
+        return end_with(out, verdict);
+    } else if let Some(job) = task.failed_job.map(|id| &task.jobs[&id])
         && let Progress::Failed(failure) = &job.progress
     {
         out.because(job.latest);
@@ -84,8 +86,29 @@ fn next_step(out: &mut Decisions<'_>) -> Option<()> {
         && pending::is_announced(task)
     {
         out.because(task.jobs[&task.last_job?].latest);
-        out.on_task(Event::TaskFinished {});
+        out.on_task(match task.series() {
+            Some(_) => Event::SeriesJudged { verdict: verdict::of(task, None) },
+            None => Event::TaskFinished {},
+        });
     }
+    Some(())
+}
+
+/// Ends a task that has its verdict, after putting that on the pull request if there is one.
+fn end_with(out: &mut Decisions<'_>, verdict: &SeriesVerdict) -> Option<()> {
+    let task = out.task;
+    out.because(task.judged?);
+    let repo = task.tree().map(|it| &it.tip.repo).or(task.request.options.resolved_repo.as_ref());
+    if let (Some(repo), Some(pull_request)) =
+        (repo.cloned(), task.request.options.series.as_ref()?.pull_request)
+    {
+        let tip = task.series().and_then(|it| it.patches.last().cloned());
+        out.ask_unless_stuck(PostVerdict { repo, pull_request, verdict: verdict.clone(), tip })?;
+    }
+    out.on_task(match verdict.failure.clone() {
+        Some(failure) => Event::TaskFailed { failure },
+        None => Event::TaskFinished {},
+    });
     Some(())
 }
 
@@ -107,7 +130,7 @@ fn fail(out: &mut Decisions<'_>, failure: Failure) {
     match unobserved_crash(task).filter(|_| task.request.options.resolved_repo.is_some()) {
         Some(crash) => out.on_task(Event::CrashObserved { crash }),
         None if task.collects_crashes => {}
-        None => out.on_task(Event::TaskFailed { failure }),
+        None => out.fail_with(failure),
     }
 }
 

@@ -1,14 +1,18 @@
 //! Resolves a request without looking at any kernel tree. Flags override the sentence, and the
 //! sentence overrides the defaults.
 
-use abaci_events::{Arch, Compiler, Detector, EngineChoice, PlanPart, RemoteRevision, Request};
+use abaci_events::{
+    Arch, Compiler, Detector, EngineChoice, PlanPart, RemoteRevision, Request, Series, SeriesSource,
+};
 use abaci_messages::message;
 
 use crate::intent::sentence::{
-    self, NamedTree, Nicknames, ParsedSentence, SentenceError, Stance, Subject,
+    self, NamedTree, Nicknames, ParsedSentence, SentenceError, SeriesWords, Stance, Subject,
 };
 
 const DEFAULT_DURATION_SECS: u64 = 600;
+/// Somebody waits for the verdict on a series, and its builds and its bisection take time too.
+const DEFAULT_SERIES_SECS: u64 = 180;
 
 #[derive(Debug)]
 pub struct ResolvedRequest {
@@ -17,6 +21,9 @@ pub struct ResolvedRequest {
     /// `None` means the repository's `HEAD`.
     pub revision: Option<String>,
     pub since: Option<String>,
+    /// How the sentence speaks of a series. Commits are only a range of changes if they are too many,
+    /// their branch is followed, or crashes are not to be analysed.
+    pub series: Option<SeriesWords>,
     pub upstream: Option<RemoteRevision>,
     pub duration_secs: u64,
     pub arch: Arch,
@@ -49,7 +56,9 @@ impl ResolvedRequest {
             return Err(SentenceError { cause, cure: message!(sentence_cure_unknown_tree) });
         }
         let excludes = read.subjects.iter().any(|it| it.stance == Stance::Excluded);
-        let names_nothing = read.subjects.iter().all(Subject::is_left_out) && read.since.is_none();
+        let names_nothing = read.subjects.iter().all(Subject::is_left_out)
+            && read.since.is_none()
+            && request.options.series.is_none();
         if excludes && names_nothing && request.options.targets.is_empty() {
             let cause = message!(sentence_only_exclusions);
             return Err(SentenceError { cause, cure: message!(sentence_cure_only_exclusions) });
@@ -93,15 +102,30 @@ impl ResolvedRequest {
             .iter()
             .flat_map(|name| nicknames.get(name).map_or(std::slice::from_ref(name), Vec::as_slice))
             .map(|name| Subject::named(name));
-        let series =
+        let is_series = |words: &SeriesWords| match *words {
+            SeriesWords::LastCommits { count, .. } => {
+                let is_short = count as usize <= Series::MAX_PATCHES;
+                is_short && options.following.is_none() && !options.no_analysis
+            }
+            _ => true,
+        };
+        let series = read.series.filter(is_series);
+        let default_secs = match series.is_some() || options.series.is_some() {
+            true => DEFAULT_SERIES_SECS,
+            false => DEFAULT_DURATION_SECS,
+        };
+        let stable_branch =
             tree.as_ref().zip(read.since.as_ref()).and_then(|(tree, it)| tree.series_of(it));
         let resolved = Self {
-            revision: revision.or(series).or(tree.as_ref().and_then(|tree| tree.branch.clone())),
+            revision: revision
+                .or(stable_branch)
+                .or(tree.as_ref().and_then(|tree| tree.branch.clone())),
             // The `repo` of an operator's tree may itself be the name of a built-in tree.
             repo: tree.map(|tree| sentence::named(&tree.repo, &[]).unwrap_or(tree).repo).or(repo),
             since: read.since,
+            series,
             upstream,
-            duration_secs: duration_secs.unwrap_or(DEFAULT_DURATION_SECS),
+            duration_secs: duration_secs.unwrap_or(default_secs),
             arch: arch.unwrap_or_default(),
             compiler: compiler.unwrap_or_default(),
             detector: Detector::default(),
@@ -111,6 +135,20 @@ impl ResolvedRequest {
             defaulted: given.into_iter().filter(|(_, is_given)| !is_given).map(|it| it.0).collect(),
         };
         resolved.with_detector(options.detector.or(read.detector).unwrap_or_default())
+    }
+
+    /// The series that the sentence names, if that needs nothing but the repository.
+    pub fn series_source(&self) -> Result<Option<SeriesSource>, SentenceError> {
+        match self.series {
+            None => Ok(None),
+            Some(SeriesWords::LastCommits { count, .. }) => {
+                Ok(Some(SeriesSource::Commits { base: format!("HEAD~{count}") }))
+            }
+            Some(_) => Err(SentenceError {
+                cause: message!(series_not_given),
+                cure: message!(series_not_given_cure),
+            }),
+        }
     }
 
     /// Sets the detector. Only clang has KMSAN, so clang then becomes the default compiler.

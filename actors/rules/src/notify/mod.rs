@@ -3,7 +3,7 @@
 
 use abaci_events::{
     BugId, Card, CardKind, DecidedBy, Detector, Event, Fact, Finding, Goal, PatchKind,
-    PinnedRevision, PlanPart, Publishing, RoundSchedule, Source, Subject, job::Deliver,
+    PinnedRevision, PlanPart, Publishing, RoundSchedule, Series, Source, Subject, job::Deliver,
 };
 use abaci_messages::{Text, message};
 use serde::{Deserialize, Serialize};
@@ -84,6 +84,11 @@ fn task_started(task: &TaskState) -> Card {
     };
     if let Some(tree) = task.tree() {
         facts.push((message!(card_label_tree), marked(PlanPart::Branch, pinned(&tree.tip))));
+        let kernel =
+            [&tree.names.tree, &tree.names.version].into_iter().flatten().map(Text::verbatim);
+        facts.extend(
+            tree.names.version.as_ref().map(|_| (message!(card_label_kernel), Text::list(kernel))),
+        );
         facts.extend(tree.upstream.as_ref().map(|it| (message!(card_label_upstream), pinned(it))));
         if !tree.paths.is_empty() {
             let arch = marked(PlanPart::Arch, Text::verbatim(tree.recipe.arch.name()));
@@ -93,6 +98,10 @@ fn task_started(task: &TaskState) -> Card {
         if let Some(campaign) = campaign {
             facts
                 .extend(campaign.since.as_ref().map(|it| (message!(card_label_since), pinned(it))));
+            if let Some(Series { base, patches, .. }) = task.series() {
+                let patches = message!(series_on_base, count = patches.len(), base);
+                facts.push((message!(series_label), patches));
+            }
             if campaign.decided_by == DecidedBy::Model {
                 facts.push((message!(card_label_found_by), message!(card_found_by_model)));
             }

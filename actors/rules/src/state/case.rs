@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use abaci_events::{
     Attempt, Bisection, BugId, Card, CommitId, CrashInstance, Event, EventId, Experiment, Fix,
-    FixSearch, FixVia, JobId, Judgement, Location, Narrowing, Patch, PatchKind, PriorStatus,
-    Provenance, Record, Rejection, RepairContext, RepairSetup, Reproducer, Review, TaggedFix,
-    VariantId, Verdict,
+    FixSearch, FixVia, JobId, Judgement, Location, Narrowing, OnBase, Patch, PatchKind,
+    PriorStatus, Provenance, Record, Rejection, RepairContext, RepairSetup, Reproducer, Review,
+    TaggedFix, VariantId, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +49,8 @@ pub struct Case {
     pub reproduced_from: Option<CrashInstance>,
     /// Why no reproducer was found.
     pub unreproduced: Option<Text>,
+    /// Whether the base of the task's series has the bug.
+    pub on_base: Option<OnBase>,
     pub cause: Option<Bisection>,
     pub provenance: Option<Provenance>,
     pub(crate) bisection_runs: BisectionRuns,
@@ -105,6 +107,7 @@ impl Case {
             reproducer: None,
             reproduced_from: None,
             unreproduced: None,
+            on_base: None,
             cause: None,
             provenance: None,
             bisection_runs: BisectionRuns::default(),
@@ -156,6 +159,7 @@ impl Case {
                 (self.reproducer, self.reproduced_from) = (Some(reproducer), from);
             }
             Event::BugUnreproduced { reason, .. } => self.unreproduced = Some(reason),
+            Event::BugTriedOnBase { on_base, .. } => self.on_base = Some(on_base),
             Event::BugCompared { with, judgement, .. } => {
                 drop(self.compared.insert(with, judgement))
             }
@@ -194,7 +198,12 @@ impl Case {
 
     pub fn is_closed(&self) -> bool {
         let is_stuck = self.unreproduced.is_some() || self.abandoned.is_some();
-        is_stuck || self.patch.is_some() || self.is_idle()
+        // The author of a series mends it, so its analysis ends with the patch at fault.
+        let is_judged = match self.on_base {
+            Some(OnBase::Clean { .. }) => self.cause.is_some(),
+            ref other => other.is_some(),
+        };
+        is_stuck || is_judged || self.patch.is_some() || self.is_idle()
     }
 
     /// Whether the case only counts crashes, because the bug is muted or another case analyses it.

@@ -15,3 +15,4 @@ pub(crate) mod shared_state;
 pub(crate) mod task;
 mod task_events;
 mod task_regrouping;
+pub(crate) mod verdict;

@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use abaci_events::{
-    BugId, Card, Digest, Engine, EventId, Failure, FuzzStats, GivenPatch, JobId, OpenBug, Plan,
-    Programs, PullRequest, Record, RepairInputs, Request, Round, Sequence, SiteId, Stage, TaskId,
-    Tree, UserId,
+    BugId, Card, ChangeCoverage, Digest, Engine, EventId, Failure, FuzzStats, GivenPatch, JobId,
+    OpenBug, Plan, Programs, PullRequest, Record, RepairInputs, Request, Round, Sequence, Series,
+    SeriesVerdict, SiteId, Stage, TaskId, Tree, UserId,
     job::{Outcome, Work},
 };
 use rustc_hash::FxHashMap;
@@ -53,6 +53,10 @@ pub struct TaskState {
     /// The time that the task's jobs in the reproduce stage have taken.
     pub reproducing_ms: u64,
     pub fuzzing_finished: bool,
+    /// For a task that tests a series, which of the changed lines have run, and the verdict.
+    pub(crate) change_coverage: Option<ChangeCoverage>,
+    pub verdict: Option<SeriesVerdict>,
+    pub(crate) judged: Option<EventId>,
     /// The corpus and descriptions from the built-in engine's last slice.
     pub(super) programs: Option<Programs>,
     /// The result of each pull request that the task tried to open.
@@ -115,6 +119,9 @@ impl TaskState {
             tokens: 0,
             reproducing_ms: 0,
             fuzzing_finished: false,
+            change_coverage: None,
+            verdict: None,
+            judged: None,
             programs: None,
             published: BTreeMap::new(),
             sites: BTreeSet::new(),
@@ -137,6 +144,11 @@ impl TaskState {
 
     pub fn tree(&self) -> Option<&Tree> {
         self.plan.as_ref()?.tree.as_ref()
+    }
+
+    /// The series that the task gives a verdict on. A later repair on the same tree gives none.
+    pub fn series(&self) -> Option<&Series> {
+        self.request.options.series.as_ref().and(self.tree()?.series.as_deref())
     }
 
     /// The plan that waits for a person to confirm it.
@@ -267,6 +279,21 @@ impl TaskState {
 
     pub fn crashes_of(&self, bug: BugId) -> impl Iterator<Item = &CrashState> {
         self.case(bug).into_iter().flat_map(|case| &case.crashes).map(|at| &self.crashes[*at])
+    }
+
+    /// Whether a task that analyses one crash has met the bug while it was testing a patch.
+    pub(crate) fn has_met_in_passing(&self, case: &Case) -> bool {
+        let is_incidental = |at: &usize| self.crashes[*at].crash.is_incidental;
+        !self.fuzzes() && case.reproduction_candidates.first().is_some_and(is_incidental)
+    }
+
+    /// Whether the task has a program for the bug, and a reason and a kernel to run it.
+    pub fn tries_to_reproduce(&self, case: &Case) -> bool {
+        let has_trigger = |at: &usize| self.crashes[*at].crash.trigger.is_some();
+        self.tree().is_some()
+            && !self.request.options.no_analysis
+            && !self.has_met_in_passing(case)
+            && case.reproduction_candidates.iter().any(has_trigger)
     }
 
     /// The id of the job that does this work, whether or not it has been requested.

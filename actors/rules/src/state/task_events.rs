@@ -32,6 +32,9 @@ impl TaskState {
                 self.rechecks.iter_mut().for_each(|open| open.retain(|it| it.bug != *bug))
             }
             Event::TaskConfirmed {} => self.confirmed = Some(id),
+            Event::SeriesJudged { verdict } => {
+                (self.verdict, self.judged) = (Some(verdict.clone()), Some(id))
+            }
             Event::TaskClosed {} => self.collects_crashes = false,
             Event::TaskFinished {} => self.end(id, Ending::Finished),
             Event::TaskCancelled {} => self.end(id, Ending::Cancelled),
@@ -117,6 +120,9 @@ impl TaskState {
         {
             self.programs =
                 Some(Programs { syzlang: work.syzlang.clone(), corpus: corpus.clone() });
+        }
+        if let Progress::Finished(Outcome::MeasureChange(measured)) = &job.progress {
+            self.change_coverage = Some(measured.0.clone());
         }
         if !job.progress.is_open() {
             self.open_jobs.remove(&id);

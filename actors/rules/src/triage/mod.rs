@@ -47,7 +47,7 @@ impl Rules for Triage {
             out.because(case.latest);
             locating::trace_cause(out, case);
             out.because(case.latest);
-            reproducing::reproduce(out, case);
+            reproducing::reproduce(&self.registry, out, case);
             out.because(case.latest);
             regrouping::check_grouping(&self.registry, out, case);
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{state::case::Case, triage::registry::Entry};
 pub use abaci_events::Priority;
 
-/// A bug counts as new for this long, by the times in the log, unless a second task sees it.
+/// A bug counts as new for this long, by the times in the log.
 const NEW_FOR_MS: i64 = 7 * 24 * 3_600_000;
 const HIGH: u32 = Priority::HIGH_POINTS;
 
@@ -36,8 +36,6 @@ pub struct Facts<'a> {
     pub reports: &'a [&'a Report],
     /// The bug's cases, the most advanced first.
     pub cases: &'a [&'a Case],
-    /// How many tasks have seen the bug.
-    pub tasks: usize,
     /// The time of the log's last event.
     pub now_ms: i64,
 }
@@ -47,7 +45,7 @@ pub fn reasons(facts: &Facts<'_>) -> Vec<Reason> {
     let is_young = facts.family.iter().all(|entry| facts.now_ms - entry.opened_ms < NEW_FOR_MS);
     // Only root can mount a disk, so maintainers weigh a crash lower if it needs a corrupted one.
     let is_minor = needs_corrupted_image(facts.cases);
-    let is_new = facts.tasks == 1 && is_young && regression.is_none() && !is_minor;
+    let is_new = is_young && regression.is_none() && !is_minor;
     let damage = facts.reports.iter().map(|report| damage(report)).max_by_key(|it| it.0);
     let damage = damage.map(|(points, damage)| match is_minor {
         true => (points / 2, message!(priority_with_corrupted_image, damage)),

@@ -1,8 +1,8 @@
 //! Gets a reproducer for each bug, within a budget and without starving the fuzzers.
 
 use abaci_events::{
-    CrashInstance, Event, Stage,
-    job::{Job, ReadReport, Reproduce, Reproduced},
+    CrashInstance, Event, OnBase, Report, Stage, Trigger,
+    job::{Job, ReadReport, Reproduce, Reproduced, TryOnBase},
 };
 use abaci_messages::{Text, message};
 
@@ -12,6 +12,7 @@ use crate::{
         case::{Case, MAX_REPRODUCTION_CANDIDATES},
         jobs::JobState,
     },
+    triage::registry::Registry,
 };
 
 /// Once reproducing a bug has taken this long, no further crash of that bug is tried.
@@ -35,7 +36,7 @@ pub(super) fn ask_in_turn<'a, J: Job>(
     out.ask_if(may_start, job)
 }
 
-pub(super) fn reproduce(out: &mut Decisions<'_>, case: &Case) -> Option<()> {
+pub(super) fn reproduce(registry: &Registry, out: &mut Decisions<'_>, case: &Case) -> Option<()> {
     if case.is_closed() || case.reproducer.is_some() {
         return None;
     }
@@ -49,22 +50,28 @@ pub(super) fn reproduce(out: &mut Decisions<'_>, case: &Case) -> Option<()> {
     }
     // A user who submits a crash is waiting for that bug only, so other crashes found on the way
     // are not analysed.
-    let is_incidental = |at: &usize| task.crashes[*at].crash.is_incidental;
-    if !task.fuzzes() && case.reproduction_candidates.first().is_some_and(is_incidental) {
+    if task.has_met_in_passing(case) {
         return give_up(out, message!(triage_seen_in_patch_test));
     }
-    let (mut reason, mut spent_ms) = (message!(triage_nothing_to_reproduce_with), 0);
+    let (mut reason, mut spent_ms) = (message!(triage_came_without_program), 0);
     for crash in case.reproduction_candidates.iter().map(|at| &task.crashes[*at]) {
         if let Some(commit) = &crash.crash.seen_on {
             reason = message!(triage_seen_in_bisection, commit = commit.short());
         }
-        let (Some(trigger), Some(_)) = (crash.crash.trigger.clone(), task.tree()) else { continue };
-        if spent_ms > BUDGET_PER_BUG_MS {
+        let Some(trigger) = crash.crash.trigger.clone() else { continue };
+        if task.tree().is_none() {
+            reason = message!(triage_came_without_repository);
+            continue;
+        } else if spent_ms > BUDGET_PER_BUG_MS {
             let minutes = BUDGET_PER_BUG_MS / 60_000;
             return give_up(out, message!(triage_time_budget_used, reason, minutes));
         }
         let kernel = out.tip_kernel()?.clone();
         let report = out.ask(ReadReport { log: crash.crash.log.clone() })?.report.clone()?;
+        if is_on_base(registry, out, case, &trigger, &report)? {
+            out.on_bug(bug, Event::BugTriedOnBase { bug, on_base: OnBase::Crashes });
+            return Some(());
+        }
         let (outcome, job) = ask_in_turn(out, Reproduce { bug, kernel, trigger, report })?;
         match outcome {
             Reproduced::Confirmed { reproducer } => {
@@ -84,4 +91,27 @@ pub(super) fn reproduce(out: &mut Decisions<'_>, case: &Case) -> Option<()> {
         return give_up(out, reason);
     }
     Some(())
+}
+
+/// Whether the base of the task's series is seen to give the crash. That is much quicker to find out
+/// than a reproducer, which an old bug then does not need.
+fn is_on_base(
+    registry: &Registry,
+    out: &mut Decisions<'_>,
+    case: &Case,
+    trigger: &Trigger,
+    report: &Report,
+) -> Option<bool> {
+    let (Some(series), tree) = (out.task.series(), out.task.tree()?) else { return Some(false) };
+    if registry.family(case.bug).iter().any(|it| it.tips.contains(&series.base.commit)) {
+        return Some(true);
+    }
+    let Trigger::Programs { programs } = trigger.clone() else { return Some(false) };
+    // Locating takes the symbols from the build tree, which the base is about to replace.
+    case.location.as_ref()?;
+    let Ok(kernel) = out.build(tree.build_of(&tree.tip, &series.base.commit))?.cloned() else {
+        return Some(false);
+    };
+    let work = TryOnBase { bug: case.bug, kernel, programs, report: report.clone() };
+    Some(ask_in_turn(out, work)?.0.log.is_some())
 }

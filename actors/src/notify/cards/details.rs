@@ -1,12 +1,12 @@
 //! The card of a task or a bug: summary, scope of impact, log, conclusion and suggested fix.
 
-use abaci_events::{Finding, Message, PatchKind, Provenance, Publishing, TaskOrBug};
+use abaci_events::{Finding, Message, OnBase, PatchKind, Provenance, Publishing, TaskOrBug, Tree};
 use abaci_messages::{Text, message};
 use abaci_replay::{Bug, BugStatus, Task, TaskStatus};
 use abaci_rules::{TaskState, triage::priority::Rule};
 use abaci_team::View;
 
-use super::labels::{task_status_label, task_title};
+use super::labels::{is_untried, task_status_label, task_title};
 
 const MAX_PATHS: usize = 5;
 
@@ -34,9 +34,14 @@ impl Card {
 }
 
 fn tree_name(task: &TaskState) -> Option<Text> {
-    let tip = &task.tree()?.tip;
-    let name = tip.repo.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-    Some(Text::verbatim(format!("{name} {} ({})", tip.revision, tip.commit.short())))
+    let Tree { tip, names, .. } = task.tree()?;
+    let directory = tip.repo.trim_end_matches('/').rsplit('/').next();
+    let name = names.tree.as_deref().or(directory).unwrap_or_default();
+    let tree = Text::verbatim(format!("{name} {} ({})", tip.revision, tip.commit.short()));
+    Some(match &names.version {
+        Some(version) => message!(show_tree_with_version, tree, version),
+        None => tree,
+    })
 }
 
 pub fn task_card(view: &View<'_>, task: &Task, heading: Text) -> Message {
@@ -68,6 +73,10 @@ fn task_conclusion(task: &Task, state: Option<&TaskState>) -> Text {
         .or(state.and_then(|it| it.plan.as_ref()?.duration_secs));
     let (programs, edges) = (task.fuzzing.executions, task.fuzzing.edges);
     let mut clauses = Vec::new();
+    if let Some(verdict) = &task.verdict {
+        let defects = verdict.defects.iter().take(MAX_PATHS).map(|it| it.text());
+        return Text::clauses([verdict.text()].into_iter().chain(defects));
+    }
     match (&task.failure, seconds) {
         (Some(failure), _) => clauses.push(message!(notify_task_failure, failure)),
         (_, Some(seconds)) if programs == 0 && task.status == TaskStatus::Open => {
@@ -144,10 +153,12 @@ pub fn bug_conclusion(bug: &Bug) -> Text {
         };
     }
     match (details.reproducer_runs, finding) {
+        _ if details.on_base == Some(OnBase::Crashes) => OnBase::Crashes.text(),
         (Some(tally), None) => {
             message!(notify_reproduced, crashes = tally.crashes, runs = tally.runs)
         }
         (_, Some(_)) => message!(notify_no_single_cause),
+        _ if is_untried(bug) => message!(notify_reproduction_not_tried),
         _ if bug.status == BugStatus::Unreproduced => message!(notify_not_reproduced),
         _ => message!(notify_cause_unknown),
     }

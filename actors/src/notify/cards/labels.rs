@@ -1,9 +1,18 @@
 //! The names that people see for the status of a task or a bug, and the title of a task.
 
 use abaci_messages::{Text, message};
-use abaci_replay::{BugStatus, Purpose, Task, TaskStatus};
+use abaci_replay::{Bug, BugStatus, Purpose, Task, TaskStatus};
 
-pub fn bug_status_label(status: BugStatus) -> Text {
+/// Whether the bug has no reproducer because nothing was run, and not because the runs failed.
+pub(super) fn is_untried(bug: &Bug) -> bool {
+    bug.status == BugStatus::Unreproduced && !bug.details.reproduction_tried
+}
+
+pub fn bug_status_label(bug: &Bug) -> Text {
+    if is_untried(bug) { message!(notify_bug_status_not_tried) } else { status_label(bug.status) }
+}
+
+pub fn status_label(status: BugStatus) -> Text {
     match status {
         BugStatus::New => message!(notify_bug_status_new),
         BugStatus::Unreproduced => message!(notify_bug_status_unreproduced),
@@ -20,6 +29,9 @@ pub fn bug_status_label(status: BugStatus) -> Text {
 pub fn task_status_label(task: &Task) -> Text {
     match task.status {
         _ if task.proposed_plan.is_some() => message!(notify_task_status_to_confirm),
+        _ if task.answered_by.is_some() => message!(notify_task_status_answered),
+        _ if task.question.is_some() => message!(notify_task_status_question),
+        TaskStatus::Open if !task.missing_actors.is_empty() => message!(notify_task_status_stuck),
         TaskStatus::Open if !task.parked.is_empty() => message!(notify_task_status_parked),
         TaskStatus::Open => message!(notify_task_status_running),
         TaskStatus::Finished => message!(notify_task_status_finished),

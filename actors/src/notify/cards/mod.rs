@@ -12,7 +12,7 @@ use abaci_team::{
 };
 
 pub use details::{bug_card, bug_conclusion, suggested_fix, task_card};
-pub use labels::{bug_status_label, task_status_label, task_title};
+pub use labels::{bug_status_label, status_label, task_status_label, task_title};
 
 /// The message for the items of one batch. It describes the current state of each task or bug,
 /// which may have moved on since the item was queued.

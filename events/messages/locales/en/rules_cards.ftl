@@ -63,3 +63,4 @@ advice_revert_stops_crash = reverting it stops the crash
 advice_revert_still_crashes = reverting it does not stop the crash, so a later commit also causes the crash
 advice_revert_untestable = the kernel cannot be tested with it reverted
 card_label_detector = Detector
+card_label_kernel = Kernel

@@ -72,7 +72,6 @@ triage_detector_lost = its build lost { $detector }
 triage_detector_lost_in_file = its build lost { $detector } in { $file }
 
 priority_regression = it had been fixed, as { $bug }
-priority_new = no other task has found it
 priority_patch_ready = a verified patch is ready to merge
 priority_backport_ready = a verified backport of { $commit } is ready to merge
 priority_upstream_fix = upstream has a fix, { $commit }
@@ -90,3 +89,6 @@ priority_unknown_damage = its damage is not known
 priority_leak = it leaks a resource
 priority_warning = the kernel warns and goes on
 priority_with_corrupted_image = { $damage }, but its reproducer needs a corrupted image
+priority_new = it was first seen in the last seven days
+triage_came_without_program = the crash came without a program that causes it, so nothing was run
+triage_came_without_repository = no repository was given, so there is no kernel to run the reproducer on

@@ -81,3 +81,5 @@ page_type_log_salvaged = log.salvaged
 page_type_log_upgraded = log.upgraded
 page_type_export_unreadable = export.unreadable
 page_type_export_sealed = export.sealed
+page_type_series_judged = series.judged
+page_type_bug_tried_on_base = bug.tried_on_base

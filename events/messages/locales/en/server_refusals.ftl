@@ -109,3 +109,7 @@ refusal_too_frequent = your requests come too fast
 refusal_too_frequent_cure = wait a second, and send it again
 api_unclear_invitee = it is not clear whose invitation is meant
 api_unclear_invitee_cure = give user or group
+refusal_no_question = the task has asked no question
+refusal_no_question_cure = start a new task instead
+refusal_empty_answer = the answer names no target, or too many
+refusal_empty_answer_cure = give 1 to { $limit } paths or names, or a clearer sentence

@@ -40,3 +40,7 @@ show_fetch_progress = the fetch has received { $percent }% of its objects{ $atte
     }
 show_job_observe = repair (tracing the reproducer)
 show_job_kunit = repair (KUnit)
+show_tree = { $name } at { $commit }
+show_tree_revision = { $name }#{ $revision } at { $commit }
+show_tree_with_version = { $tree }, Linux { $version }
+show_missing_actors = no live worker runs the actor that this task waits for: { $names }; an operator can start it with `abaci serve --actors { $flag }`

@@ -63,3 +63,4 @@ advice_revert_stops_crash = 回退该提交后不再崩溃
 advice_revert_still_crashes = 回退该提交后仍然崩溃，说明之后的某个提交也会引入该崩溃
 advice_revert_untestable = 回退该提交后的内核无法测试
 card_label_detector = 检测器
+card_label_kernel = 内核

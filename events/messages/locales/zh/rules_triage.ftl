@@ -66,7 +66,6 @@ triage_detector_lost = 构建出的内核缺少 { $detector }
 triage_detector_lost_in_file = 构建出的内核在 { $file } 中缺少 { $detector }
 
 priority_regression = 它曾作为缺陷 { $bug } 被修复过
-priority_new = 其他任务都没有遇到过它
 priority_patch_ready = 已有通过验证的补丁可以合入
 priority_backport_ready = { $commit } 的回合补丁已通过验证，可以合入
 priority_upstream_fix = 上游已有修复 { $commit }
@@ -84,3 +83,6 @@ priority_unknown_damage = 它的危害未知
 priority_leak = 它会造成泄漏
 priority_warning = 内核告警后仍继续运行
 priority_with_corrupted_image = { $damage }，但其复现程序需要损坏的镜像
+priority_new = 它是最近七天内首次出现的
+triage_came_without_program = 该崩溃没有附带能触发它的程序，因此没有运行任何程序
+triage_came_without_repository = 没有提供代码仓库，因此没有可用来运行复现程序的内核

@@ -79,3 +79,5 @@ page_type_log_salvaged = 事件日志已抢救
 page_type_log_upgraded = 事件日志已升级
 page_type_export_unreadable = 导出时无法读取的消息
 page_type_export_sealed = 导出已封存
+page_type_series_judged = 补丁系列已有结论
+page_type_bug_tried_on_base = 缺陷已在基线上验证

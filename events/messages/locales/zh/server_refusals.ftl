@@ -107,3 +107,7 @@ refusal_too_frequent = 请求过于频繁
 refusal_too_frequent_cure = 请稍后重试
 api_unclear_invitee = 不清楚要撤销谁的邀请
 api_unclear_invitee_cure = 请给出 user 或 group 之一
+refusal_no_question = 该任务没有提出问题
+refusal_no_question_cure = 请改为新建任务
+refusal_empty_answer = 回答中没有指定测试目标，或指定得太多
+refusal_empty_answer_cure = 请给出 1 到 { $limit } 个路径或名称，或换一句更明确的话

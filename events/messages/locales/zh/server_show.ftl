@@ -38,3 +38,7 @@ show_fetch_progress = 已拉取 { $percent }% 的对象{ $attempt ->
     }
 show_job_observe = 修复（跟踪复现程序）
 show_job_kunit = 修复（KUnit）
+show_tree = { $name }，提交 { $commit }
+show_tree_revision = { $name }#{ $revision }，提交 { $commit }
+show_tree_with_version = { $tree }，Linux { $version }
+show_missing_actors = 该任务在等待 { $names } 角色，但没有在线的工作进程运行它；管理员可以用 `abaci serve --actors { $flag }` 启动

@@ -95,6 +95,13 @@ pub fn words(text: &[u8]) -> Vec<&str> {
     words
 }
 
+/// The numbers of the lines that have a word outside comments, literals and directives.
+pub fn lines_with_words(text: &[u8]) -> std::collections::BTreeSet<u32> {
+    let ends = Vec::from_iter(memchr::memchr_iter(b'\n', text));
+    let words = Lexer::new(text).filter(|it| it.class == Class::Word);
+    words.map(|it| ends.partition_point(|end| *end < it.span.start) as u32 + 1).collect()
+}
+
 pub fn outline(text: &[u8]) -> Outline {
     let (found, conditions, pending, depth, parentheses, function, is_unbalanced) =
         Default::default();

@@ -27,7 +27,7 @@ impl Store {
 
     /// Whether a ref leads to the commit. A killed fetch may leave a commit without its ancestors,
     /// but never leaves a ref to it.
-    fn has_fetched(&self, commit: Hash) -> Result<bool> {
+    pub fn has_fetched(&self, commit: Hash) -> Result<bool> {
         let unreachable =
             self.try_run(&["rev-list", "-1", &commit.to_string(), "--not", "--all"])?;
         Ok(unreachable.status.success() && unreachable.stdout.is_empty())

@@ -6,6 +6,7 @@
 //! `subjects.rs` gets what is left.
 
 mod revisions;
+mod series;
 mod subjects;
 #[cfg(test)]
 mod tests;
@@ -19,9 +20,10 @@ use abaci_events::{Arch, Compiler, Detector, EngineChoice};
 use abaci_messages::{Text, message};
 use regex::{Captures, Regex};
 
+pub use series::SeriesWords;
 pub use subjects::{Stance, Subject};
 pub use time::duration;
-pub use trees::{NamedTree, named};
+pub use trees::{NamedTree, name_of, named};
 
 /// The maximum length of a sentence, in characters.
 pub const MAX_SENTENCE_LEN: usize = 2000;
@@ -41,6 +43,7 @@ pub struct ParsedSentence {
     pub revision: Option<String>,
     /// If set, the target is the code that changed after this revision.
     pub since: Option<String>,
+    pub series: Option<SeriesWords>,
     pub duration_secs: Option<u64>,
     pub arch: Option<Arch>,
     pub compiler: Option<Compiler>,
@@ -276,7 +279,10 @@ pub fn read_with(sentence: &str, trees: &[NamedTree]) -> Result<ParsedSentence, 
     if tree.is_none() && parsed.repo.is_none() {
         parsed.unknown_tree = trees::take_unknown(rest);
     }
-    if let Some((since, until)) = revisions::take_range(rest) {
+    parsed.series = series::take(rest);
+    if let Some(SeriesWords::LastCommits { count, .. }) = parsed.series {
+        parsed.since = Some(format!("HEAD~{count}"));
+    } else if let Some((since, until)) = revisions::take_range(rest) {
         (parsed.since, parsed.revision) = (Some(since), until.or(parsed.revision));
     }
     if parsed.revision.is_none() {
@@ -288,6 +294,16 @@ pub fn read_with(sentence: &str, trees: &[NamedTree]) -> Result<ParsedSentence, 
     parsed.tree = tree.or_else(|| NamedTree::implied_by(revision?));
 
     parsed.subjects = subjects::read(rest);
+    // A commit with nothing else to test is itself the thing to test.
+    let is_hash = |it: &String| regex("^[0-9a-f]{7,40}$").is_match(it);
+    if parsed.revision.as_ref().is_some_and(is_hash)
+        && parsed.subjects.is_empty()
+        && parsed.since.is_none()
+        && parsed.series.is_none()
+    {
+        parsed.series = Some(SeriesWords::LastCommits { count: 1, is_own: false });
+        parsed.since = Some("HEAD~1".into());
+    }
     // A leftover word that looks like a tree or a version is an error. Ignoring it would test the
     // wrong kernel.
     let tree_or_version = regex(r"(?i)^(?:linux-[a-z]+$|[a-z-]*\d\d?\.\d+)");

@@ -29,13 +29,6 @@ fn revision(name: &str, tree: Option<&NamedTree>) -> String {
 
 /// Removes a range from `rest`. Returns its start, and its end unless that is the tip.
 pub(super) fn take_range(rest: &mut Unparsed) -> Option<(String, Option<String>)> {
-    let last = regex(
-        r"(?i)(?:(?:last|latest|newest)\s+|最近的?\s*|最新的?\s*)(\d{1,6})\s*(?:commits|patches|个\s*(?:提交|补丁|commit))",
-    );
-    if let Some(count) = last.captures(&rest.0).map(|found| found[1].to_owned()) {
-        rest.0 = last.replace(&rest.0, " the ").into_owned();
-        return Some((format!("HEAD~{count}"), None));
-    }
     let speaks_of_change = regex(CHANGE).is_match(&rest.0);
     let kind = r"(?:(?:commits?|tags?|branch(?:es)?|提交|标签|分支)\s*)?";
     let patterns = [

@@ -64,6 +64,18 @@ pub fn named(name: &str, own: &[NamedTree]) -> Option<NamedTree> {
     all(own).find(|tree| tree.names.iter().any(|known| known.eq_ignore_ascii_case(name)))
 }
 
+/// The name of the tree at `repo`. If several are there, one whose branch is `revision` is preferred.
+pub fn name_of(repo: &str, revision: &str, own: &[NamedTree]) -> Option<String> {
+    // The `repo` of an operator's tree may itself be the name of a built-in tree.
+    let location = |tree: &NamedTree| built_in(&tree.repo).map_or(tree.repo.clone(), |it| it.repo);
+    let there =
+        all(own).filter(|it| location(it).trim_end_matches('/') == repo.trim_end_matches('/'));
+    let there = Vec::from_iter(there);
+    let on_branch = there.iter().find(|it| it.branch.as_deref() == Some(revision));
+    let fallback = there.iter().find(|it| own.contains(it)).or(there.last());
+    on_branch.or(fallback)?.names.first().cloned()
+}
+
 /// Separates a tree's name from a version or a branch that is joined to it, as in "stable-6.6".
 pub(super) fn separate_joined_names(rest: &mut Unparsed) {
     let joints = [
