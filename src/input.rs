@@ -118,6 +118,16 @@ pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
     bytes(path, limit).map(plain)
 }
 
+/// Adds the mails or the diff of one file to a mailbox.
+pub fn append_mails(mailbox: &mut Vec<u8>, text: &[u8]) {
+    let text = text.trim_ascii_start();
+    // Only this line tells git where a saved mail or a plain diff begins.
+    if !text.starts_with(b"From ") && !mailbox.is_empty() {
+        mailbox.extend(b"From mailbox Thu Jan  1 00:00:00 1970\n");
+    }
+    mailbox.extend([text, b"\n"].concat());
+}
+
 /// Text with no byte order mark and with Unix line ends, whatever an editor saved it as. Bytes that
 /// are not UTF-8 are kept, since they may be in a reproducer's strings.
 pub fn plain(saved: Vec<u8>) -> Vec<u8> {

@@ -3,6 +3,7 @@
 mod chat;
 mod cli;
 mod error;
+mod history;
 mod input;
 mod output;
 mod render;
@@ -48,18 +49,24 @@ enum Command {
     Approve(approve::Approve),
     /// Continue a task that was interrupted
     Resume(resume::Resume),
+    /// Start a task whose plan waits to be confirmed
+    Confirm(confirm::Confirm),
+    /// Answer a task's question, and go on with it
+    Answer(answer::Answer),
     /// End a task permanently
     Cancel(cancel::Cancel),
     /// Retry a task's parked jobs
     Retry(retry::Retry),
     /// List the tasks
     Tasks,
-    /// List the bugs
-    Bugs,
+    /// List or search the bugs
+    Bugs(bugs::Bugs),
     /// Show a task or a bug, with its evidence
     Show(show::Show),
     /// Run the actors for every task, with the API, the pages and the chat bot
     Serve(serve::Serve),
+    /// List the live workers with their actors, and the queues
+    Workers,
     /// Print a new token for a user, or list or revoke tokens
     Token(token::Token),
     /// End a person's tokens, chat, subscriptions and invitations
@@ -82,7 +89,7 @@ enum Command {
     Mute(mute::Mute),
     /// Sum up a release's test cycle
     Report(report::Report),
-    /// Show what a task has covered, by file and function
+    /// Show what a task has covered, by file, function and line
     Coverage(coverage::Coverage),
     /// Print the log, one CloudEvent a line
     Events(events::Events),
@@ -137,7 +144,10 @@ async fn dispatch(Arguments { options, command }: Arguments) -> Result<()> {
         Command::Resume(command) => command.run(home).await,
         Command::Cancel(command) => command.run(home).await,
         Command::Tasks => tasks::run(home).await,
-        Command::Bugs => bugs::run(home).await,
+        Command::Bugs(command) => command.run(home).await,
+        Command::Workers => workers::run(home).await,
+        Command::Confirm(command) => command.run(home).await,
+        Command::Answer(command) => command.run(home).await,
         Command::Show(command) => command.run(home).await,
         Command::Events(command) => command.run(home).await,
         Command::Replay(command) => command.run(home).await,

@@ -23,7 +23,7 @@ pub use build::check_syzlang;
 pub use common::convert;
 pub use host::{Host, RepairSettings, StorageSettings, TreeSettings};
 pub use intent::{ModelFallback, ResolvedTarget, resolve_series_target, resolve_target};
-pub use log_view::{EventDraft, EventForm, LogFollower, read_state};
+pub use log_view::{EventDraft, EventForm, LogFollower, WorkerWatch, read_state};
 pub use notify::{
     OutboxSender, bug_card, bug_conclusion, bug_status_label, status_label, suggested_fix,
     task_card, task_status_label, task_title,

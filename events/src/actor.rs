@@ -62,6 +62,10 @@ macro_rules! define_sources_and_stages {
         impl ActorName {
             pub const ALL: &[Self] = &[$(Self::$actor),*];
 
+            pub fn name(self) -> &'static str {
+                self.source().name()
+            }
+
             pub fn source(self) -> Source {
                 match self {
                     $(Self::$actor => Source::$actor,)*

@@ -12,8 +12,8 @@ use serde::{Deserialize, de::value::MapDeserializer};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::{
-    Digest, Envelope, Event, EventId, FORMAT_VERSION, Head, IdempotencyKey, Sequence, Source,
-    Subject, TaskId, UserId,
+    Digest, Envelope, Event, EventId, FORMAT_VERSION, Head, IdempotencyKey, Person, Sequence,
+    Source, Subject, TaskId, UserId,
     envelope::{canonical, digest_of},
     unique_keys::UniqueKeys,
 };
@@ -108,6 +108,14 @@ impl Record {
         });
         let parsed = || serde_json::from_slice(json).map_or(String::new(), |it: Typed| it.r#type);
         last.map_or_else(parsed, String::from)
+    }
+
+    /// The person who wrote this event, whose stored form is `json`. A command that is run where the
+    /// log is may name nobody, and then it acts for the task's owner.
+    pub fn person(&self, json: &[u8]) -> Option<UserId> {
+        (self.envelope.source == Source::Cli).then(|| {
+            serde_json::from_slice(json).map_or(self.envelope.owner.clone(), |it: Person| it.user)
+        })
     }
 
     fn from_fields(sequence: Sequence, fields: Map<String, Value>) -> Result<Self, Unreadable> {

@@ -43,8 +43,9 @@ pub struct Task {
     pub question: Option<Question>,
     /// The task that was started with the answer to `question`.
     pub answered_by: Option<TaskId>,
-    /// The actors that the task waits for and that no live worker runs.
-    pub missing_actors: Vec<ActorName>,
+    /// The actors that the task waits for and that no live worker runs. It is null for an open task
+    /// if the workers were not asked, or cannot be heard.
+    pub missing_actors: Option<Vec<ActorName>>,
     /// The plan that waits to be confirmed.
     pub proposed_plan: Option<Plan>,
     /// The stages in which a job of this task waits for a worker.
@@ -138,7 +139,7 @@ impl Task {
             commit: tree.map(|tree| tree.tip.commit.clone()),
             tree: tree.or_else(|| task.proposed_plan()?.tree.as_ref()).map(TestedTree::of),
             answered_by: state.answers.get(&task.id).copied(),
-            missing_actors: Vec::new(),
+            missing_actors: task.ending.as_ref().map(|_| Vec::new()),
             paths: tree.map(|tree| tree.paths.clone()).unwrap_or_default(),
             fuzzing: parts
                 .clone()
@@ -182,6 +183,10 @@ impl Task {
             verdict: task.verdict.clone(),
             campaign: Campaign::of(parts, job_summary, &directory),
         }
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.missing_actors.as_ref().is_some_and(|it| !it.is_empty())
     }
 
     pub fn files(&self) -> impl Iterator<Item = &ArtifactFile> {

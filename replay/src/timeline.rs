@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use abaci_events::{Event, EventId, Record, Sequence, TaskId, TaskOrBug};
+use abaci_events::{Event, EventId, Record, Sequence, Source, TaskId, TaskOrBug, UserId};
 use serde::{Deserialize, Serialize};
 
 /// When a task has more samples than this, about every second one is dropped.
@@ -24,6 +24,9 @@ pub struct IndexedEvent {
     pub about: Option<TaskOrBug>,
     /// Whether the event is a comment or an invitation.
     pub is_discussion: bool,
+    pub source: Source,
+    /// The person who wrote the event, if no actor did.
+    pub person: Option<Arc<UserId>>,
 }
 
 /// One point of a task's progress plot.
@@ -34,9 +37,10 @@ pub struct Sample {
     pub crashes: u64,
 }
 
-/// The fields that many events share, stored once: the task, what the event is about, the number of
-/// its type, and whether it is a comment or an invitation.
-type Class = (TaskId, Option<TaskOrBug>, u16, bool);
+/// The fields that many events share, stored once. They are those of [`IndexedEvent`], with a number
+/// in place of the type.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Class(TaskId, Option<TaskOrBug>, u16, bool, Source, Option<Arc<UserId>>);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Timeline {
@@ -66,6 +70,12 @@ impl Timeline {
             .filter_map(|before| self.at(Sequence(before + 1)))
     }
 
+    /// The events before `sequence`, newest first.
+    pub fn before(&self, sequence: Sequence) -> impl Iterator<Item = IndexedEvent> {
+        let end = sequence.0.min((self.rows.len() / ROW_BYTES) as u64 + 1);
+        (1..end).rev().filter_map(|it| self.at(Sequence(it)))
+    }
+
     pub fn at(&self, sequence: Sequence) -> Option<IndexedEvent> {
         let row = self
             .rows
@@ -74,7 +84,8 @@ impl Timeline {
             .get(usize::try_from(sequence.0.checked_sub(1)?).ok()?)?;
         let (id, class) =
             (EventId::from_bytes(*row.first_chunk()?), u32::from_le_bytes(*row.last_chunk()?));
-        let (task, about, kind, is_discussion) = *self.classes.get(class as usize)?;
+        let Class(task, about, kind, is_discussion, source, person) =
+            self.classes.get(class as usize)?.clone();
         Some(IndexedEvent {
             sequence,
             id,
@@ -82,6 +93,8 @@ impl Timeline {
             task,
             about,
             is_discussion,
+            source,
+            person,
         })
     }
 
@@ -97,7 +110,10 @@ impl Timeline {
         self.plots.get(&task).map_or(&[], |plot| &plot.samples)
     }
 
-    pub fn add(&mut self, record: &Record, kind: &str) -> IndexedEvent {
+    /// `json` is the event as it is stored.
+    pub fn add(&mut self, record: &Record, json: &[u8]) -> IndexedEvent {
+        let (kind, source, person) =
+            (&*Record::kind(json), record.envelope.source, record.person(json).map(Arc::new));
         let talk = match &record.event {
             Some(Event::CommentAdded { on: thing, .. })
             | Some(Event::InvitationMade { to: thing, .. })
@@ -114,11 +130,19 @@ impl Timeline {
             self.kinds.len() - 1
         });
         let (about, is_discussion) = (talk.or(bug.map(TaskOrBug::Bug)), talk.is_some());
-        let class = (task, about, number.try_into().unwrap_or(u16::MAX), is_discussion);
-        let class = *self.numbers.entry(task).or_default().entry(class).or_insert_with(|| {
-            self.classes.push(class);
-            self.classes.len() as u32 - 1
-        });
+        let class = Class(
+            task,
+            about,
+            number.try_into().unwrap_or(u16::MAX),
+            is_discussion,
+            source,
+            person.clone(),
+        );
+        let class =
+            *self.numbers.entry(task).or_default().entry(class).or_insert_with_key(|class| {
+                self.classes.push(class.clone());
+                self.classes.len() as u32 - 1
+            });
         if let Some(Event::TaskFinished {} | Event::TaskFailed { .. } | Event::TaskCancelled {}) =
             record.event
         {
@@ -128,7 +152,16 @@ impl Timeline {
             self.rows.extend([0; 16].into_iter().chain(NONE.to_le_bytes()));
         }
         self.rows.extend(id.to_bytes().into_iter().chain(class.to_le_bytes()));
-        IndexedEvent { sequence, id, kind: self.kinds[number].clone(), task, about, is_discussion }
+        IndexedEvent {
+            sequence,
+            id,
+            kind: self.kinds[number].clone(),
+            task,
+            about,
+            is_discussion,
+            source,
+            person,
+        }
     }
 
     /// Adds a point to the plot of `task`. `round` is the round that was measured, or `task` itself

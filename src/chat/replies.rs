@@ -63,8 +63,8 @@ async fn carry_out(service: &Service, id: EventId, incoming: &IncomingMessage) -
         Message::new(heading).text(Text::verbatim(item)).link_to(item.path())
     };
     Ok(match intent::read(text) {
-        Intent::Help => help(message!(chat_help_heading)),
-        Intent::Unclear => help(message!(chat_not_understood)),
+        Intent::Help => help(service, message!(chat_help_heading)),
+        Intent::Unclear => help(service, message!(chat_not_understood)),
         Intent::Report => service.with_access(caller, |access| report(access, group.is_some())),
         Intent::Show(id) => service.with_access(caller, |access| show(access, &id))?,
         Intent::Start => {
@@ -133,6 +133,11 @@ async fn carry_out(service: &Service, id: EventId, incoming: &IncomingMessage) -
                     ),
                 };
             }
+            // A mention names a real member, who becomes a user by writing to the bot.
+            for user in users.iter().filter(|_| !is_withdrawn && mentions.is_empty()) {
+                let warning = service.with_access(caller, |access| access.unknown_invitee(user));
+                message = warning.into_iter().fold(message, Message::text);
+            }
             message.fact(
                 message!(chat_users),
                 Text::list(users.iter().map(|it| Text::verbatim(&it.0))),
@@ -158,9 +163,9 @@ fn default_task(access: &Access<'_>, must_be_open: bool) -> Result<String> {
     )
 }
 
-fn help(heading: Text) -> Message {
+fn help(service: &Service, heading: Text) -> Message {
     Message::new(heading)
-        .fact(message!(chat_help_test), message!(chat_help_test_example))
+        .fact(message!(chat_help_test), service.example_sentence())
         .fact(message!(chat_help_results), message!(chat_help_results_example))
         .fact(message!(chat_help_details), message!(chat_help_details_example))
         .fact(message!(chat_help_cancel), message!(chat_help_cancel_example))

@@ -1,7 +1,7 @@
 //! How a command calls the API. With `--server` it uses HTTP, and otherwise it runs the same routes
 //! in this process.
 
-use std::time::Duration;
+use std::{io::Write, time::Duration};
 
 use abaci_actors::LogFollower;
 use abaci_clients::http;
@@ -10,6 +10,11 @@ use axum::{
     Router,
     body::Body,
     http::{Method, Request, StatusCode, header},
+};
+use bytes::Bytes;
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -27,6 +32,10 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(120);
+/// A server first writes the whole export of its log, which takes long if that is large.
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(3600);
+/// A download waits this many times for the server's rate limit, a second each time.
+const MAX_WAITS: u32 = 60;
 
 pub struct Client {
     transport: Transport,
@@ -43,11 +52,12 @@ pub struct ApiRequest {
     method: Method,
     path: String,
     body: Vec<u8>,
+    timeout: Duration,
 }
 
 impl ApiRequest {
     pub fn get(path: impl Into<String>) -> Self {
-        Self { method: Method::GET, path: path.into(), body: Vec::new() }
+        Self { method: Method::GET, path: path.into(), body: Vec::new(), timeout: TIMEOUT }
     }
 
     pub fn delete(path: impl Into<String>) -> Self {
@@ -55,16 +65,19 @@ impl ApiRequest {
     }
 
     pub fn post(path: impl Into<String>, body: &impl Serialize) -> Self {
-        Self {
-            method: Method::POST,
-            path: path.into(),
-            body: serde_json::json!(body).to_string().into(),
-        }
+        let body = serde_json::json!(body).to_string().into();
+        Self { method: Method::POST, body, ..Self::get(path) }
+    }
+
+    /// Asks for an action on a task, such as `cancel`, that needs no input.
+    pub fn on_task(typed_id: &str, action: &str) -> Result<Self> {
+        Ok(Self::post(format!("/tasks/{}/{action}", segment(typed_id)?), &serde_json::json!({})))
     }
 
     pub fn query(mut self, query: impl Serialize) -> Self {
-        self.path =
-            format!("{}?{}", self.path, serde_urlencoded::to_string(query).unwrap_or_default());
+        let separator = if self.path.contains('?') { '&' } else { '?' };
+        self.path +=
+            &format!("{separator}{}", serde_urlencoded::to_string(query).unwrap_or_default());
         self
     }
 }
@@ -122,31 +135,36 @@ impl Client {
         Ok(Self { transport, format: home.format })
     }
 
-    async fn exchange(
+    async fn response(
         &self,
         ask: &ApiRequest,
         accept: &str,
-    ) -> std::result::Result<(StatusCode, Vec<u8>), String> {
+    ) -> std::result::Result<
+        (StatusCode, BoxStream<'static, std::result::Result<Bytes, Refusal>>),
+        Refusal,
+    > {
         let (method, path, body) =
             (ask.method.clone(), format!("{API}{}", ask.path), ask.body.clone());
         let language = if output::locale() == Locale::Zh { "zh" } else { "en" };
         match &self.transport {
             Transport::Remote { client, url, token } => {
-                let lost = |error: reqwest::Error| {
-                    format!("{url} cannot be reached: {}", http::root_cause(&error))
-                };
                 let request = client
                     .request(method, format!("{url}{path}"))
+                    .timeout(ask.timeout)
                     .bearer_auth(token)
                     .header(header::ACCEPT_LANGUAGE, language)
-                    .header(header::ACCEPT, accept);
-                let response = request
-                    .header(header::CONTENT_TYPE, "application/json")
-                    .body(body)
-                    .send()
-                    .await
-                    .map_err(lost)?;
-                Ok((response.status(), response.bytes().await.map_err(lost)?.into()))
+                    .header(header::ACCEPT, accept)
+                    .header(header::CONTENT_TYPE, "application/json");
+                let url = url.clone();
+                let lost = move |error: reqwest::Error| {
+                    unavailable(format!("{url} cannot be reached: {}", http::root_cause(&error)))
+                };
+                let response = request.body(body).send().await.map_err(&lost)?;
+                let status = response.status();
+                let chunks = stream::try_unfold(response, async |mut response| {
+                    Ok(response.chunk().await?.map(|chunk| (chunk, response)))
+                });
+                Ok((status, chunks.map_err(lost).boxed()))
             }
             Transport::Local { router, .. } => {
                 let request = Request::builder()
@@ -155,18 +173,30 @@ impl Client {
                     .header(header::ACCEPT_LANGUAGE, language)
                     .header(header::ACCEPT, accept)
                     .body(Body::from(body));
-                let Ok(response) =
-                    router.clone().oneshot(request.map_err(|it| it.to_string())?).await;
+                let Ok(response) = router.clone().oneshot(request.map_err(unavailable)?).await;
                 let (parts, body) = response.into_parts();
-                Ok((
-                    parts.status,
-                    axum::body::to_bytes(body, usize::MAX)
-                        .await
-                        .map_err(|it| it.to_string())?
-                        .into(),
-                ))
+                Ok((parts.status, body.into_data_stream().map_err(unavailable).boxed()))
             }
         }
+    }
+
+    /// Sends a request, and writes the body of the answer to `out` unless that is a refusal.
+    async fn exchange(
+        &self,
+        ask: &ApiRequest,
+        accept: &str,
+        out: &mut impl Write,
+    ) -> std::result::Result<(), Refusal> {
+        let (status, mut chunks) = self.response(ask, accept).await?;
+        if !status.is_success() {
+            let body: Vec<u8> = chunks.map_ok(Vec::from).try_concat().await?;
+            return Err(serde_json::from_slice(&body)
+                .unwrap_or_else(|_| unavailable(format!("the server answered {status}"))));
+        }
+        while let Some(chunk) = chunks.try_next().await? {
+            out.write_all(&chunk).map_err(output::unwritable)?;
+        }
+        Ok(())
     }
 
     pub async fn send(
@@ -175,17 +205,26 @@ impl Client {
         format: Format,
     ) -> std::result::Result<String, Refusal> {
         let accept = if format == Format::Json { "application/json" } else { "text/plain" };
-        let unavailable = |cause: String| {
-            Refusal::new(
-                RefusalKind::Unavailable,
-                Text::Verbatim(cause),
-                message!(cli_server_unreachable_cure),
-            )
-        };
-        match self.exchange(ask, accept).await.map_err(unavailable)? {
-            (status, body) if status.is_success() => Ok(String::from_utf8_lossy(&body).into()),
-            (status, body) => Err(serde_json::from_slice(&body)
-                .unwrap_or_else(|_| unavailable(format!("the server answered {status}")))),
+        let mut body = Vec::new();
+        self.exchange(ask, accept, &mut body).await?;
+        Ok(String::from_utf8_lossy(&body).into())
+    }
+
+    /// Gets a file of any size. Thousands may be wanted in a row, so this keeps to the rate limit.
+    pub async fn download(
+        &self,
+        ask: ApiRequest,
+        out: &mut impl Write,
+    ) -> std::result::Result<(), Refusal> {
+        let (ask, mut waits) = (ApiRequest { timeout: DOWNLOAD_TIMEOUT, ..ask }, 0);
+        loop {
+            match self.exchange(&ask, "*/*", out).await {
+                Err(Refusal { kind: RefusalKind::TooFrequent, .. }) if waits < MAX_WAITS => {
+                    waits += 1
+                }
+                sent => return sent,
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
@@ -220,4 +259,12 @@ impl Client {
             found => Ok(found.map(|_| task)?),
         }
     }
+}
+
+fn unavailable(cause: impl std::fmt::Display) -> Refusal {
+    Refusal::new(
+        RefusalKind::Unavailable,
+        Text::verbatim(cause),
+        message!(cli_server_unreachable_cure),
+    )
 }

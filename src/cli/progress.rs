@@ -99,6 +99,10 @@ impl Progress {
         self.bar.suspend(|| output::note(&text));
     }
 
+    pub fn warn(&self, text: &abaci_messages::Text) {
+        self.bar.suspend(|| output::note(&format!("warning: {}", output::sentence(text))));
+    }
+
     pub fn show(&mut self, state: &State, task: TaskId) {
         let Some(task) = state.shared_state().task(task).filter(|task| task.ending.is_none())
         else {

@@ -2,7 +2,8 @@
 
 use std::{pin::pin, time::Duration};
 
-use abaci_events::{BugId, Record, Sequence, SeriesVerdict, TaskId};
+use abaci_events::{ActorName, BugId, Record, Sequence, SeriesVerdict, TaskId};
+use abaci_messages::Text;
 use abaci_replay::{State, TaskStatus};
 use abaci_rules::{Ending, TaskState};
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,7 @@ use crate::{
     },
     error::{Error, Result},
     output::{self, Format},
+    render,
     service::{Approval, ApprovalOptions, EventQuery, RefusalKind},
 };
 
@@ -23,6 +25,8 @@ const PAGE: usize = 1000;
 const POLL: Duration = Duration::from_millis(500);
 /// A command gives up after this many polls in a row could not reach the server.
 const MAX_FAILED_POLLS: u32 = 120;
+/// After this many polls without an event, the server is asked whether the task is stuck.
+const POLLS_BEFORE_ASKING_WHY: u32 = 6;
 
 #[derive(Deserialize)]
 struct Named {
@@ -43,13 +47,8 @@ struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    fn new(client: &'a Client, task: Option<TaskId>) -> Self {
-        let query = EventQuery {
-            limit: Some(PAGE),
-            task: task.map(|it| it.to_string()),
-            stored: Some(true),
-            ..EventQuery::default()
-        };
+    fn new(client: &'a Client, filter: EventQuery) -> Self {
+        let query = EventQuery { limit: Some(PAGE), stored: Some(true), ..filter };
         Self { client, query, is_caught_up: false }
     }
 
@@ -82,8 +81,8 @@ impl<'a> Feed<'a> {
     }
 }
 
-pub async fn events(client: &Client, follows: bool) -> Result<()> {
-    let (mut feed, mut interruption) = (Feed::new(client, None), pin!(follow::interruption()));
+pub async fn events(client: &Client, filter: EventQuery, follows: bool) -> Result<()> {
+    let (mut feed, mut interruption) = (Feed::new(client, filter), pin!(follow::interruption()));
     while follows || !feed.is_caught_up {
         tokio::select! {
             events = feed.next() => events?.iter().try_for_each(|it| output::event_line(&it.to_string()))?,
@@ -97,17 +96,16 @@ pub async fn events(client: &Client, follows: bool) -> Result<()> {
 async fn pages(
     client: &Client,
     things: &str,
-    task: Option<TaskId>,
+    filter: &impl Serialize,
 ) -> Result<Vec<(ApiRequest, Vec<Value>)>> {
     #[derive(Serialize)]
     struct Query {
         limit: usize,
         after: Option<String>,
-        task: Option<TaskId>,
     }
-    let (mut query, mut pages) = (Query { limit: PAGE, after: None, task }, Vec::new());
+    let (mut query, mut pages) = (Query { limit: PAGE, after: None }, Vec::new());
     loop {
-        let ask = ApiRequest::get(format!("/{things}")).query(&query);
+        let ask = ApiRequest::get(format!("/{things}")).query(&query).query(filter);
         let page: Value = client.json(&ask).await?;
         pages.push((ask, page[things].as_array().cloned().unwrap_or_default()));
         let Some(next) = page["next"].as_str() else { return Ok(pages) };
@@ -115,8 +113,8 @@ async fn pages(
     }
 }
 
-pub async fn list(client: &Client, things: &str) -> Result<()> {
-    let pages = pages(client, things, None).await?;
+pub async fn list(client: &Client, things: &str, filter: &impl Serialize) -> Result<()> {
+    let pages = pages(client, things, filter).await?;
     if client.format == Format::Json {
         return output::line(
             &json!({things: Vec::from_iter(pages.into_iter().flat_map(|it| it.1))}).to_string(),
@@ -135,9 +133,28 @@ pub struct RemoteEnding {
 }
 
 async fn follow(client: &Client, id: TaskId) -> Result<RemoteEnding> {
-    let (mut feed, mut state) = (Feed::new(client, Some(id)), State::new(Default::default()));
+    follow_until(client, id, TaskState::is_over).await
+}
+
+/// Starts a task whose plan waits to be confirmed, and prints it once it has that plan.
+pub async fn plan(client: &Client, ask: &ApiRequest) -> Result<()> {
+    let id = client.json::<Named>(ask).await?.id;
+    let planned =
+        follow_until(client, id, |it| it.is_over() || it.proposed_plan().is_some()).await?;
+    client.print(&ApiRequest::get(format!("/tasks/{id}"))).await?;
+    if planned.task().is_some_and(TaskState::is_over) { planned.check() } else { Ok(()) }
+}
+
+async fn follow_until(
+    client: &Client,
+    id: TaskId,
+    until: fn(&TaskState) -> bool,
+) -> Result<RemoteEnding> {
+    let filter = EventQuery { task: Some(id.to_string()), ..EventQuery::default() };
+    let (mut quiet_polls, mut told) = (0, None::<Text>);
+    let (mut feed, mut state) = (Feed::new(client, filter), State::new(Default::default()));
     let (mut progress, mut interruption) = (Progress::new(), pin!(follow::interruption()));
-    while !state.shared_state().task(id).is_some_and(TaskState::is_over) {
+    while !state.shared_state().task(id).is_some_and(until) {
         let events = tokio::select! {
             events = feed.next() => events?,
             () = &mut interruption => {
@@ -151,8 +168,37 @@ async fn follow(client: &Client, id: TaskId) -> Result<RemoteEnding> {
         }
         follow::check_parked(state.shared_state().task(id).filter(|_| events.is_empty()))?;
         progress.show(&state, id);
+        quiet_polls = if events.is_empty() { quiet_polls + 1 } else { 0 };
+        if quiet_polls % POLLS_BEFORE_ASKING_WHY == POLLS_BEFORE_ASKING_WHY - 1 {
+            let stuck = why_stuck(client, id).await;
+            if let Some(stuck) = stuck.as_ref().filter(|it| told.as_ref() != Some(*it)) {
+                progress.warn(stuck);
+            }
+            told = stuck;
+        }
     }
     Ok(RemoteEnding { state, id })
+}
+
+async fn why_stuck(client: &Client, id: TaskId) -> Option<Text> {
+    #[derive(Deserialize)]
+    struct Waiting {
+        missing_actors: Option<Vec<ActorName>>,
+    }
+    let task: Waiting = client.json(&ApiRequest::get(format!("/tasks/{id}"))).await.ok()?;
+    render::missing_actors(task.missing_actors.as_deref())
+}
+
+/// Prints the events that caused an event, the nearest first.
+pub async fn causes(client: &Client, event: &str) -> Result<()> {
+    let mut of = Some(segment(event)?.to_owned());
+    while let Some(event) = of {
+        let ask = ApiRequest::get(format!("/events/{}/causes", segment(&event)?));
+        let Events { events, next } = client.json(&ask.query([("stored", true)])).await?;
+        events.iter().try_for_each(|it| output::event_line(&it.to_string()))?;
+        of = next;
+    }
+    Ok(())
 }
 
 impl RemoteEnding {
@@ -191,7 +237,7 @@ pub async fn run(client: &Client, ask: &ApiRequest) -> Result<RemoteEnding> {
     match ended.state.task(ended.id).filter(|_| client.format == Format::Json) {
         Some(task) => {
             let bugs = Vec::from_iter(
-                pages(client, "bugs", Some(task.id)).await?.into_iter().flat_map(|it| it.1),
+                pages(client, "bugs", &[("task", task.id)]).await?.into_iter().flat_map(|it| it.1),
             );
             let status: TaskStatus = task.status;
             let summary = json!({

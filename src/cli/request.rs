@@ -208,3 +208,8 @@ pub fn syzlang(paths: &[PathBuf]) -> Result<Vec<SyzlangFile>> {
     abaci_actors::check_syzlang(&files)?;
     Ok(files)
 }
+
+/// Reads a flag's value as the word that JSON has for it. The error lists the words.
+pub fn by_json_name<T: serde::de::DeserializeOwned>(typed: &str) -> serde_json::Result<T> {
+    serde_json::from_value(typed.trim().to_lowercase().into())
+}

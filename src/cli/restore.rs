@@ -15,6 +15,7 @@ use serde::Serialize;
 use crate::{
     cli::{history::History, home},
     error::{Error, Result},
+    history::ArtifactStore,
     render::count,
 };
 
@@ -47,12 +48,12 @@ pub struct Restored {
 }
 
 fn refusal(history: &History, why: impl std::fmt::Display, cure: &str) -> Error {
-    Error::failed(format!("{} is not imported: {why}", history.name.display()), cure)
+    Error::failed(format!("{} is not imported: {why}", history.file.name.display()), cure)
 }
 
 impl Checked {
     pub fn passing_audit(history: &History) -> Result<Self> {
-        let audit = file::audit(|| history.open(), None).map_err(history.unreadable())?;
+        let audit = file::audit(|| history.file.open(), None).map_err(history.file.unreadable())?;
         if let Some(fault) = audit.fault() {
             Self::whole(history)?;
             let cure =
@@ -73,8 +74,8 @@ impl Checked {
     /// was exported.
     pub async fn accepting_damage(history: &History) -> Result<Self> {
         let mut checked = Self::whole(history)?;
-        let audit = file::audit(|| history.open(), None).map_err(history.unreadable())?;
-        checked.finding = audit.fault().or_else(|| history.damage());
+        let audit = file::audit(|| history.file.open(), None).map_err(history.file.unreadable())?;
+        checked.finding = audit.fault().or_else(|| history.damage()).map(|it| it.to_string());
         for artifact in checked.named.iter().filter(|_| history.has_artifacts()) {
             let bytes = history.artifact(artifact).await?;
             let is_excused = bytes.is_none() && audit.excuses(artifact);
@@ -91,7 +92,7 @@ impl Checked {
     /// Checks each line's digest and place, and the seal.
     fn whole(history: &History) -> Result<Self> {
         let (mut chain, mut named, mut lost_events) = (Chain::default(), BTreeSet::new(), 0);
-        let broken = history.open().and_then(|it| {
+        let broken = history.file.open().and_then(|it| {
             file::read_strictly(it, |line| {
                 named.extend(Artifact::referenced_by(line.text.as_bytes()));
                 match chain.add(line) {
@@ -101,8 +102,12 @@ impl Checked {
                 ControlFlow::Continue(())
             })
         });
-        if let Some(why) = broken.map_err(history.unreadable())?.or(chain.finish().err()) {
-            return Err(refusal(history, why, "use the output of `abaci export`, unchanged"));
+        if let Some(why) = broken.map_err(history.file.unreadable())?.or(chain.finish().err()) {
+            return Err(refusal(
+                history,
+                why.text(),
+                "use the output of `abaci export`, unchanged",
+            ));
         }
         let (events, digest) = (chain.count(), chain.digest().clone());
         Ok(Self {
@@ -197,7 +202,7 @@ fn entries<B>(
     after: Sequence,
     mut each: impl FnMut(Entry) -> ControlFlow<B>,
 ) -> Result<Option<B>> {
-    let read = history.open().and_then(|it| {
+    let read = history.file.open().and_then(|it| {
         file::read(it, |line| {
             let sequence = line.record.as_ref().map(|it| it.sequence).unwrap_or_default();
             match (sequence > after).then(|| file::restored(line)).flatten() {
@@ -208,7 +213,7 @@ fn entries<B>(
             }
         })
     });
-    read.map_err(history.unreadable())
+    read.map_err(history.file.unreadable())
 }
 
 fn entry(history: &History, at: Sequence) -> Result<Option<Entry>> {

@@ -88,12 +88,7 @@ fn mailbox(named: &[String]) -> Result<Vec<u8>> {
             files.sort();
         }
         for file in files {
-            let text = input::text(&file, MAX_SERIES_BYTES as u64)?;
-            // Only this line tells git where a saved mail or a plain diff begins.
-            if !text.trim_ascii_start().starts_with(b"From ") && !mailbox.is_empty() {
-                mailbox.extend(b"From mailbox Thu Jan  1 00:00:00 1970\n");
-            }
-            mailbox.extend([text.trim_ascii_start(), b"\n"].concat());
+            input::append_mails(&mut mailbox, &input::text(&file, MAX_SERIES_BYTES as u64)?);
             if mailbox.len() > MAX_SERIES_BYTES {
                 let cause = format!("the series is larger than {} MB", MAX_SERIES_BYTES >> 20);
                 return Err(Error::failed(cause, "check that these are the right files"));

@@ -2,20 +2,24 @@
 
 mod attribution;
 mod bug;
+mod coverage;
 mod event;
 mod repair;
+mod workers;
 
 use abaci_events::{
-    ActorName, Card, DroppedOption, Engine, Failure, FuzzStats, Guests, TargetCoverage,
+    ActorName, Card, DroppedOption, Engine, Failure, FuzzStats, Guests, Plan, TargetCoverage,
 };
 use abaci_messages::{Locale, Text, message};
 use abaci_replay::{ArtifactFile, Bug, Purpose, Task, TestedTree};
 use abaci_rules::abridged;
 pub use attribution::percent;
 pub use bug::{bug, fact_lines, guilty_facts, judgement};
+pub use coverage::coverage;
 pub use event::{activity, event_summary, receipt};
 pub use repair::attempt;
 use serde::Serialize;
+pub use workers::load;
 
 const MAX_DROPPED_OPTIONS: usize = 8;
 const LABEL_WIDTH: usize = 12;
@@ -98,9 +102,15 @@ fn kernel(tree: &TestedTree) -> Option<String> {
 }
 
 /// Why a task cannot go on, and what an operator can do about it.
-pub fn missing_actors(actors: &[ActorName]) -> Option<Text> {
-    let names = Vec::from_iter(actors.iter().map(|it| it.source().name()));
+pub fn missing_actors(actors: Option<&[ActorName]>) -> Option<Text> {
+    let names = Vec::from_iter(actors?.iter().map(|it| it.name()));
     (!names.is_empty()).then(|| message!(show_missing_actors, names, flag = names.join(",")))
+}
+
+fn plan_to_confirm(task: &Task, plan: &Plan, locale: Locale) -> String {
+    let paths = abridged(plan.tree.as_ref().map_or(&[][..], |it| &it.paths)).render(locale);
+    let time = plan.duration_secs.map_or(String::new(), |it| format!(" for {it} s"));
+    format!("fuzz {paths}{time}; `abaci confirm {}` starts it", task.id)
 }
 
 fn fuzzing(engine: Engine, stats: &FuzzStats) -> String {
@@ -185,7 +195,8 @@ fn task(task: &Task, locale: Locale) -> String {
                 )
             }),
         ),
-        ("Stuck", missing_actors(&task.missing_actors).map(|it| it.render(locale))),
+        ("Stuck", missing_actors(task.missing_actors.as_deref()).map(|it| it.render(locale))),
+        ("Plan", task.proposed_plan.as_ref().map(|it| plan_to_confirm(task, it, locale))),
         ("Answer", task.answered_by.map(|it| format!("task {it}"))),
         ("Guests", guests),
     ];
@@ -243,6 +254,7 @@ pub fn task_list(tasks: &[Task]) -> String {
         let status = match task {
             Task { answered_by: Some(_), .. } => "answered".into(),
             Task { question: Some(_), .. } => "question".into(),
+            _ if task.is_stuck() => "stuck".into(),
             _ if !task.parked.is_empty() => "parked".into(),
             _ => json_name(task.status),
         };

@@ -29,6 +29,7 @@ pub struct Authenticated {
     /// The CSRF token that each form must send back, if the request was authenticated by a cookie.
     /// It is derived from the access token, so no other site can know it.
     pub form_key: Option<String>,
+    pub may_audit: bool,
 }
 
 pub fn unauthenticated() -> Refusal {
@@ -76,7 +77,7 @@ async fn authenticate(app: &App, parts: &Parts) -> Result<Authenticated> {
             viewer: Viewer::operator(user.clone()),
             ..Caller::new(user.clone(), Interface::Cli, locale)
         };
-        return Ok(Authenticated { caller, form_key: None });
+        return Ok(Authenticated { caller, form_key: None, may_audit: true });
     }
     let authorization = header_text(parts, header::AUTHORIZATION).split_once(' ');
     let bearer =
@@ -106,5 +107,6 @@ async fn authenticate(app: &App, parts: &Parts) -> Result<Authenticated> {
     }
     let form_key =
         bearer.is_none().then(|| Digest::of(format!("form {token}").as_bytes()).to_string());
-    Ok(Authenticated { caller, form_key })
+    let may_audit = app.service.with_access(&caller, |access| access.may_audit().is_ok());
+    Ok(Authenticated { caller, form_key, may_audit })
 }

@@ -121,6 +121,10 @@ fn malformed(cause: Text) -> Refusal {
     Refusal::new(RefusalKind::Malformed, cause, message!(api_see_description, api = super::API))
 }
 
+pub fn bad_form(error: impl ToString) -> Refusal {
+    malformed(message!(api_bad_form, error = excerpt(error)))
+}
+
 /// A parser's error may quote the request, so secrets are removed and the text is cut short.
 fn excerpt(error: impl ToString) -> String {
     redacted(&error.to_string()).chars().take(400).collect()
@@ -137,11 +141,13 @@ pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 pub struct Fields(Vec<(String, String)>);
 
 impl Fields {
-    pub fn of_form(encoded: &[u8]) -> Result<Self> {
-        let mut fields: Vec<(String, String)> = serde_urlencoded::from_bytes(encoded)
-            .map_err(|it| malformed(message!(api_bad_form, error = excerpt(it))))?;
+    pub fn new(mut fields: Vec<(String, String)>) -> Self {
         fields.retain(|it| !it.1.is_empty());
-        Ok(Self(fields))
+        Self(fields)
+    }
+
+    pub fn of_form(encoded: &[u8]) -> Result<Self> {
+        serde_urlencoded::from_bytes(encoded).map(Self::new).map_err(bad_form)
     }
 
     pub fn of_query(parts: &Parts) -> Result<Self> {
@@ -167,9 +173,12 @@ impl Fields {
         self.0.extract_if(.., |it| it.0 == name).last().map(|it| it.1)
     }
 
+    pub fn encoded(&self) -> String {
+        serde_urlencoded::to_string(&self.0).unwrap_or_default()
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        let encoded = serde_urlencoded::to_string(&self.0).unwrap_or_default();
-        serde_urlencoded::from_str(&encoded)
+        serde_urlencoded::from_str(&self.encoded())
             .map_err(|it| malformed(message!(api_bad_parameter, error = excerpt(it))))
     }
 }

@@ -59,6 +59,26 @@ impl Collector for Scrape {
                 )?;
             }
         }
+        let mut workers = out.encode_descriptor(
+            "actor_workers",
+            "Live workers that run the actor",
+            None,
+            MetricType::Gauge,
+        )?;
+        for (actor, count) in load.actors.iter().filter_map(|it| Some((it.actor, it.workers?))) {
+            ConstGauge::new(count as i64)
+                .encode(workers.encode_family(&[("actor", actor.name())])?)?;
+        }
+        let mut stuck = out.encode_descriptor(
+            "stuck_tasks",
+            "Tasks that wait for an actor that no live worker runs",
+            None,
+            MetricType::Gauge,
+        )?;
+        for it in &load.actors {
+            let tasks = ConstGauge::new(it.stuck_tasks.len() as i64);
+            tasks.encode(stuck.encode_family(&[("actor", it.actor.name())])?)?;
+        }
         let mut times = out.encode_descriptor(
             "job_seconds",
             "How long finished jobs took",

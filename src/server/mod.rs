@@ -18,8 +18,9 @@ use abaci_log::ErrorKind;
 use abaci_messages::{Locale, Text, message, render_json};
 use axum::{
     Json, Router,
+    body::Body,
     extract::{Request, State},
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderValue, StatusCode, header, request::Parts},
     middleware,
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -30,7 +31,7 @@ use serde_json::{Value, json};
 
 use crate::{
     chat::Chat,
-    service::{Budget, Refusal, RefusalKind, Service},
+    service::{Budget, Caller, Refusal, RefusalKind, Reservation, Service},
     settings::ServerSettings,
 };
 pub use api::{AddedComment, NewComment, NewInvitation};
@@ -85,6 +86,24 @@ impl App {
         }
     }
 
+    /// Reads a request's body. The reservation covers the memory of a large one, and must be held until
+    /// the response is ready.
+    async fn read_body(
+        &self,
+        caller: &Caller,
+        parts: &Parts,
+        body: Body,
+        max_bytes: usize,
+    ) -> Result<(Vec<u8>, Option<Reservation>), Refusal> {
+        // Small bodies need no reservation, because the number of requests is limited. So they never
+        // wait behind a large body.
+        let reservation = match extract::expected_size(parts, max_bytes) {
+            ..=extract::MAX_BODY_BYTES => None,
+            size => Some(self.bodies.reserve(caller, size).await?),
+        };
+        Ok((extract::body(parts, body, max_bytes).await?, reservation))
+    }
+
     pub fn router(self) -> Router {
         let app = Arc::new(self);
         let authenticated = api::routes()
@@ -117,12 +136,13 @@ fn no_route(kind: RefusalKind, cause: Text) -> Refusal {
 }
 
 async fn health(State(app): State<Arc<App>>) -> Response {
-    log_health(app.service.follower.log()).await
+    log_health(app.service.follower.log(), json!({"status": "ok"})).await
 }
 
-async fn log_health(log: &abaci_log::Log) -> Response {
+/// Answers with `healthy` if the log can be reached.
+async fn log_health(log: &abaci_log::Log, healthy: Value) -> Response {
     match log.try_end().await {
-        Ok(_) => Json(json!({"status": "ok"})).into_response(),
+        Ok(_) => Json(healthy).into_response(),
         Err(error) if error.kind == ErrorKind::Damaged => unavailable("the store is damaged"),
         Err(_) => unavailable("no log"),
     }
@@ -132,7 +152,13 @@ async fn readiness(State(app): State<Arc<App>>) -> Response {
     match (app.is_ready)() {
         true => match app.service.follower.log().check_room_for_work(0) {
             Err(error) if error.kind == ErrorKind::DiskFull => unavailable("the disk is full"),
-            _ => health(State(app)).await,
+            // A missing actor is no reason to take this server away from its users, who need it to
+            // learn why their task is stuck.
+            _ => {
+                let missing = app.service.workers.roster().absent_actors();
+                let healthy = json!({"status": "ok", "missing_actors": missing});
+                log_health(app.service.follower.log(), healthy).await
+            }
         },
         false => not_ready(),
     }

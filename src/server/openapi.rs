@@ -74,7 +74,7 @@ pub fn description() -> Value {
     }
     let responses = json!({"200": {"description": "It can reach its log"}, "503": {"description": "It cannot"}});
     paths["/healthz"]["get"] = json!({"operationId": "get_healthz", "summary": "Whether the server is up", "security": [], "responses": responses});
-    let responses = json!({"200": {"description": "It takes jobs"}, "503": {"description": "It is starting or draining, or has no log"}});
+    let responses = json!({"200": {"description": "It takes jobs; `missing_actors` names those that no live worker runs"}, "503": {"description": "It is starting or draining, or has no log"}});
     paths["/healthz/ready"]["get"] = json!({"operationId": "get_healthz_ready", "summary": "Whether the server is ready", "security": [], "responses": responses});
     let responses =
         json!({"200": {"description": "OpenMetrics text"}, "default": {"description": "Refused"}});

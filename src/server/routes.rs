@@ -35,8 +35,8 @@ pub struct Call<I> {
     pub name: String,
     /// The parsed JSON body if the route takes one, and otherwise the parsed query string.
     pub input: I,
-    /// The raw body, if the route takes a console log.
-    pub log: Vec<u8>,
+    /// The files of a form, or the raw body of a route that takes a console log.
+    pub files: Vec<bytes::Bytes>,
 }
 
 impl<I> Call<I> {
@@ -183,21 +183,15 @@ async fn read_call<I: DeserializeOwned>(
     let (id, name) = extract::path_params(&mut parts).await?;
     let (log, reservation) = match verb {
         Verb::Post(max_bytes) | Verb::PostLog(max_bytes) => {
-            // Small bodies need no reservation, because the number of requests is limited. So they
-            // never wait behind a large body.
-            let reservation = match extract::expected_size(&parts, max_bytes) {
-                ..=MAX_BODY_BYTES => None,
-                size => Some(app.bodies.reserve(&caller, size).await?),
-            };
-            let body = extract::body(&parts, body, max_bytes).await?;
+            let (body, reservation) = app.read_body(&caller, &parts, body, max_bytes).await?;
             caller.idempotency_key = extract::idempotency_key(&parts, caller.user(), &body)?;
             (body, reservation)
         }
         Verb::Get | Verb::Delete => (Vec::new(), None),
     };
-    let (input, log) = match verb {
+    let (input, files) = match verb {
         Verb::Post(_) => (extract::json(&log)?, Vec::new()),
-        _ => (Fields::of_query(&parts)?.parse()?, log),
+        _ => (Fields::of_query(&parts)?.parse()?, vec![log.into()]),
     };
-    Ok((Call { service: app.service.clone(), caller, id, name, input, log }, reservation))
+    Ok((Call { service: app.service.clone(), caller, id, name, input, files }, reservation))
 }

@@ -15,7 +15,12 @@ pub fn startup_probe(log: Log) -> (Router, watch::Sender<Option<Router>>) {
         let mut inner = inner;
         let is_ready = inner.borrow().is_some();
         match request.uri().path() {
-            "/healthz" if !is_ready => return add_security_headers(log_health(&log).await).await,
+            "/healthz" if !is_ready => {
+                return add_security_headers(
+                    log_health(&log, serde_json::json!({"status": "ok"})).await,
+                )
+                .await;
+            }
             "/healthz/ready" if !is_ready => return add_security_headers(not_ready()).await,
             _ => {}
         }

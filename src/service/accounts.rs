@@ -100,12 +100,7 @@ impl Service {
     /// Revokes a token. Any user, even an auditor, may revoke their own.
     pub async fn revoke_token(&self, caller: &Caller, typed_id: &str) -> Result<TokenRevoked> {
         let revoking = self.write(caller, |access| {
-            let token =
-                access.view.tokens().into_iter().find(|it| typed_id.parse().ok() == Some(it.id));
-            let token = token.ok_or_else(Refusal::unknown_id)?;
-            if !access.view.is(&token.user) {
-                access.may_operate()?;
-            }
+            let token = access.revocable_token(typed_id)?;
             let event = Event::TokenRevoked { token: token.id, user: Some(token.user.clone()) };
             Ok((Some(access.draft(Subject::user(&token.user), event)), token.clone()))
         });
@@ -149,6 +144,15 @@ impl Service {
 }
 
 impl Access<'_> {
+    pub fn revocable_token(&self, typed_id: &str) -> Result<&IssuedToken> {
+        let token = self.view.tokens().into_iter().find(|it| typed_id.parse().ok() == Some(it.id));
+        let token = token.ok_or_else(Refusal::unknown_id)?;
+        if !self.view.is(&token.user) {
+            self.may_operate()?;
+        }
+        Ok(token)
+    }
+
     fn tokens_of(&self, user: &UserId) -> usize {
         self.view.tokens().iter().filter(|it| it.user == *user).count()
     }

@@ -1,7 +1,10 @@
 //! Reads the events that a caller may see, their causes, and the artifacts that they refer to.
 
 use abaci_actors::EventForm;
-use abaci_events::{Artifact, Envelope, Event, Record, Sequence, TaskOrBug};
+use abaci_events::{
+    ActorName, Artifact, Envelope, Event, Record, Sequence, TaskOrBug, UserId, event_types,
+};
+use abaci_messages::{Locale, Text};
 use abaci_replay::{Bug, IndexedEvent, Task};
 use abaci_team::{Right, outbox::matches_type};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -12,24 +15,62 @@ use serde_json::Value;
 use super::{Access, Caller, IdKind, Page, Refusal, Result, Service, listing::page_size};
 
 const CONCURRENT_READS: usize = 16;
+/// How many causes of an event one page has.
 const MAX_CAUSES: usize = 200;
 
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EventQuery {
     /// The page size, from 1 to 1,000. The default is 100.
     pub limit: Option<usize>,
-    /// List only events after this sequence number, such as the `next` of the previous page.
+    /// Go on in the list's order after this sequence number, such as the `next` of the previous page.
     pub after: Option<u64>,
     pub task: Option<String>,
     pub bug: Option<String>,
-    /// An event type or a pattern, such as `abaci.bug.opened` or `abaci.fix.*`.
+    /// An event type or a pattern, such as `bug.opened` or `fix.*`, with or without `abaci.`.
     #[serde(rename = "type")]
     pub kind: Option<String>,
+    /// List only the events that this actor wrote.
+    pub actor: Option<ActorName>,
+    /// List only what this person did.
+    pub person: Option<String>,
+    /// The default is the oldest first.
+    pub order: Option<Order>,
     /// Leave out the events of jobs, workers and fuzzing's progress.
     pub brief: Option<bool>,
     /// Return the events as they are stored, with message codes in place of sentences.
     pub stored: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Oldest,
+    Newest,
+}
+
+/// The name of an event type for people. A type from a later release is shown as it is.
+pub fn event_name(event_type: &str) -> Text {
+    let name = event_type.trim_start_matches("abaci.");
+    let code = format!("page_type_{}", name.replace('.', "_"));
+    match Locale::En.has_message(&code) {
+        true => Text::message(code, Vec::<(String, _)>::new()),
+        false => Text::verbatim(name),
+    }
+}
+
+/// Reads a type as the timeline prints it in either language. A family, such as `bug`, means all its
+/// types.
+fn type_pattern(typed: &str) -> String {
+    let typed = typed.trim();
+    let chinese =
+        || event_types().into_iter().find(|it| event_name(it).render(Locale::Zh) == typed);
+    match typed.strip_prefix("abaci.").unwrap_or(typed).to_ascii_lowercase() {
+        _ if !typed.is_ascii() => chinese().unwrap_or_default(),
+        _ if typed.strip_suffix('*').is_some_and(|it| "abaci".starts_with(it)) => typed.into(),
+        family if !family.contains(['.', '*']) => format!("abaci.{family}.*"),
+        name => format!("abaci.{name}"),
+    }
 }
 
 /// By default, the messages in an event become sentences in the caller's language.
@@ -69,23 +110,40 @@ impl Access<'_> {
             "abaci.fuzz.progressed",
             "abaci.delivery.started",
         ];
+        let kind = query.kind.as_deref().map(type_pattern);
+        let person = query.person.as_ref().map(|it| UserId(it.trim().into()));
         let is_wanted = |it: &IndexedEvent| {
             task.is_none_or(|task| {
                 [it.task, self.current.state.parent_or_own_id(it.task)]
                     .map(TaskOrBug::Task)
                     .contains(&task)
             }) && bug.is_none_or(|bug| it.about.map(root) == Some(bug))
-                && query.kind.as_ref().is_none_or(|kind| matches_type(kind, &it.kind))
+                && query.actor.is_none_or(|actor| actor.source() == it.source)
+                && (person.is_none() || person.as_ref() == it.person.as_deref())
+                && kind.as_ref().is_none_or(|kind| matches_type(kind, &it.kind))
                 && (query.brief != Some(true)
                     || !routine.iter().any(|kind| matches_type(kind, &it.kind)))
                 && self.view.shows_event(it)
         };
-        let later = self.current.timeline.after(Sequence(query.after.unwrap_or(0)));
+        let (timeline, after) = (&self.current.timeline, query.after.map(Sequence));
+        let events: Box<dyn Iterator<Item = IndexedEvent>> = match query.order {
+            Some(Order::Newest) => Box::new(timeline.before(after.unwrap_or(Sequence(u64::MAX)))),
+            _ => Box::new(timeline.after(after.unwrap_or_default())),
+        };
         let mut items =
-            Vec::from_iter(later.filter(is_wanted).map(|it| it.sequence).take(size + 1));
+            Vec::from_iter(events.filter(is_wanted).map(|it| it.sequence).take(size + 1));
         let next = (items.len() > size).then(|| items[size - 1].0.to_string());
         items.truncate(size);
         Ok(Page { items, next })
+    }
+
+    /// Finds an event by its sequence number or its id.
+    pub(super) fn find_event(&self, typed_id: &str) -> Option<Sequence> {
+        let timeline = &self.current.timeline;
+        let by_id = || timeline.of(typed_id.parse().ok()?, None);
+        self.sequence_if_visible(
+            typed_id.parse().map_or_else(|_| by_id(), |it| timeline.at(Sequence(it))),
+        )
     }
 
     fn sequence_if_visible(&self, event: Option<IndexedEvent>) -> Option<Sequence> {
@@ -114,7 +172,7 @@ impl Service {
         Ok(VisibleEvent { record, json, cause })
     }
 
-    /// Lists the events that match a query, oldest first.
+    /// Lists the events that match a query.
     pub async fn events(&self, caller: &Caller, query: &EventQuery) -> Result<Page<VisibleEvent>> {
         let Page { items, next } =
             self.with_access(caller, |access| access.select_events(query))?;
@@ -132,23 +190,18 @@ impl Service {
         typed_id: &str,
         format: EventFormat,
     ) -> Result<VisibleEvent> {
-        let sequence = self.with_access(caller, |access| {
-            let timeline = &access.current.timeline;
-            let by_id = || timeline.of(typed_id.parse().ok()?, None);
-            access.sequence_if_visible(
-                typed_id.parse().map_or_else(|_| by_id(), |it| timeline.at(Sequence(it))),
-            )
-        });
+        let sequence = self.with_access(caller, |access| access.find_event(typed_id));
         self.read_event(caller, sequence.ok_or_else(Refusal::unknown_id)?, format).await
     }
 
-    /// The chain of events that caused an event, the nearest first.
+    /// The chain of events that caused an event, the nearest first. If it is cut, `next` is the last
+    /// of them, whose own causes go on from there.
     pub async fn causes(
         &self,
         caller: &Caller,
         of: &VisibleEvent,
         format: EventFormat,
-    ) -> Result<Vec<VisibleEvent>> {
+    ) -> Result<Page<VisibleEvent>> {
         let mut chain: Vec<VisibleEvent> = Vec::new();
         while let Some(cause) =
             chain.last().unwrap_or(of).cause.filter(|_| chain.len() < MAX_CAUSES)
@@ -168,7 +221,8 @@ impl Service {
                 chain.push(self.read_event(caller, request, format).await?);
             }
         }
-        Ok(chain)
+        let last = chain.last().filter(|it| it.cause.is_some());
+        Ok(Page { next: last.map(|it| it.record.sequence.0.to_string()), items: chain })
     }
 
     /// Finds an artifact that an event refers to. A job may have read the logs and reproducers of

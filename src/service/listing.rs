@@ -34,7 +34,8 @@ pub struct BugQuery {
     pub priority: Option<Priority>,
     /// Words from the bug's subsystem name or from the path of its guilty file.
     pub subsystem: Option<String>,
-    /// Text to search for in the bug's title and id.
+    /// Words that the bug must all have: in its title, id, damage, stacks or files, or in the hash or
+    /// the subject of its cause or its fix.
     pub q: Option<String>,
 }
 
@@ -73,18 +74,15 @@ fn page<I: ToString, T>(
 }
 
 impl BugQuery {
-    fn matches(&self, bug: &Bug) -> bool {
+    pub fn matches(&self, bug: &Bug) -> bool {
         let guilty = &bug.details.guilty;
-        let has = |part: &String| {
-            format!("{} {}", bug.title, bug.id).to_lowercase().contains(&part.trim().to_lowercase())
-        };
         let lies_in = |input: &String| {
             guilty.subsystem.iter().chain(&guilty.guilty_file).any(|it| names_subsystem(input, it))
         };
         self.status.is_none_or(|it| it == bug.status)
             && self.priority.is_none_or(|it| it == bug.priority)
             && self.subsystem.as_ref().is_none_or(lies_in)
-            && self.q.as_ref().is_none_or(has)
+            && self.q.as_ref().is_none_or(|it| super::search::matches(bug, it))
     }
 }
 
@@ -105,12 +103,15 @@ impl Access<'_> {
         .ok_or_else(Refusal::unknown_id)
     }
 
-    pub fn tasks(&self, paging: &Paging, newest_first: bool) -> Result<Page<Task>> {
-        let mut ids = Vec::from_iter(self.view.task_states().map(|it| it.id));
-        if newest_first {
-            ids.reverse();
-        }
+    pub fn tasks(&self, paging: &Paging) -> Result<Page<Task>> {
+        let ids = Vec::from_iter(self.view.task_states().map(|it| it.id));
         page(ids, paging, |id| self.view.task(*id))
+    }
+
+    /// The newest tasks, for people. A task whose question was answered goes on as another task.
+    pub fn current_tasks(&self, paging: &Paging) -> Result<Page<Task>> {
+        let ids = Vec::from_iter(self.view.task_states().rev().map(|it| it.id));
+        page(ids, paging, |id| self.view.task(*id).filter(|it| it.answered_by.is_none()))
     }
 
     pub fn bugs(&self, query: &BugQuery, newest_first: bool) -> Result<Page<Bug>> {

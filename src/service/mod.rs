@@ -3,14 +3,18 @@
 
 mod accounts;
 mod approval;
+mod auditing;
 mod budget;
+mod coverage;
 mod history;
 mod idempotency;
 mod intake;
 mod listing;
 mod muting;
 mod refusal;
+mod requests;
 mod revisions;
+mod search;
 mod secrets;
 mod sharing;
 mod subscriptions;
@@ -19,13 +23,13 @@ mod uploads;
 
 use std::path::PathBuf;
 
-use abaci_actors::{EventDraft, LogFollower, StorageSettings};
+use abaci_actors::{EventDraft, LogFollower, StorageSettings, WorkerWatch};
 use abaci_clients::TargetSettings;
 use abaci_events::{
     Artifact, Channel, Event, EventId, IdempotencyKey, Interface, Person, Subject, TaskOrBug,
     UserId,
 };
-use abaci_messages::Locale;
+use abaci_messages::{Locale, Text, message};
 use abaci_rules::intent::sentence::NamedTree;
 use abaci_team::{Right, ServerState, View, Viewer};
 use bytes::Bytes;
@@ -34,20 +38,25 @@ use crate::settings::Settings;
 
 pub use accounts::{NewToken, TokenIssued, TokenRevoked, UserRemoved};
 pub use approval::{Approval, ApprovalOptions, PendingApproval};
+pub use auditing::{AuditOptions, Exported};
 pub use budget::{Budget, Reservation};
-pub use history::{EventFormat, EventQuery, VisibleEvent};
+pub use coverage::{
+    CoverageQuery, CoverageReport, CoveredLine, CoveredSource, least_reached_first,
+};
+pub use history::{EventFormat, EventQuery, Order, VisibleEvent, event_name};
 pub use intake::{CrashAccepted, CrashOrigin, MAX_CRASH_BYTES, NewAnalysis};
 pub use listing::{BugQuery, Page, Paging};
 pub use muting::MuteOptions;
 pub use refusal::{Refusal, RefusalKind, Result};
+pub use requests::{Answer, NewTask};
 pub use revisions::repair_request;
 pub use secrets::redacted;
-pub use sharing::MAX_COMMENT_LEN;
-pub use subscriptions::NewSubscription;
-pub use tasks::{Answer, NewTask};
+pub use sharing::{MAX_COMMENT_LEN, ShownInvitation};
+pub use subscriptions::{NewSubscription, SubscriptionStatus};
 
 pub struct Service {
     pub follower: LogFollower,
+    pub workers: WorkerWatch,
     /// The only repositories that a caller may name.
     pub trees: Vec<NamedTree>,
     pub targets: Vec<TargetSettings>,
@@ -57,6 +66,8 @@ pub struct Service {
     unpacking: Budget,
     /// Limits the memory of files that are being downloaded.
     downloads: Budget,
+    /// Limits how many copies of the whole log are on the disk at once.
+    exports: Budget,
     /// Serializes writes, so that concurrent requests neither keep retrying after conflicts nor get
     /// past a limit together.
     write_lock: tokio::sync::Mutex<()>,
@@ -124,6 +135,8 @@ impl Service {
         let unpacking = Budget::new(4 * MAX_CRASH_BYTES, 2 * MAX_CRASH_BYTES);
         let downloads = Budget::new(256 << 20, 64 << 20);
         Self {
+            workers: WorkerWatch::start(follower.log().clone()),
+            exports: Budget::new(2, 1),
             follower,
             trees,
             targets,
@@ -137,6 +150,16 @@ impl Service {
 
     /// Reads an artifact. Its size counts against the caller's download budget until it is sent.
     pub async fn download(&self, caller: &Caller, artifact: &Artifact) -> Result<Bytes> {
+        let read = async { Ok(self.follower.log().artifacts().get(artifact).await?) };
+        self.within_download_budget(caller, artifact.size, read).await
+    }
+
+    async fn within_download_budget(
+        &self,
+        caller: &Caller,
+        size: u64,
+        read: impl Future<Output = Result<Vec<u8>>>,
+    ) -> Result<Bytes> {
         struct Download(
             Vec<u8>,
             #[expect(dead_code, reason = "the reservation is only held until drop")] Reservation,
@@ -146,11 +169,21 @@ impl Service {
                 &self.0
             }
         }
-        let reservation = self.downloads.reserve(caller, artifact.size as usize).await?;
-        Ok(Bytes::from_owner(Download(
-            self.follower.log().artifacts().get(artifact).await?,
-            reservation,
-        )))
+        let reservation = self.downloads.reserve(caller, size as usize).await?;
+        Ok(Bytes::from_owner(Download(read.await?, reservation)))
+    }
+
+    /// The names of the targets to which the user may subscribe.
+    pub fn target_names(&self, user: &UserId) -> Vec<String> {
+        self.targets.iter().filter(|it| it.allows(user)).map(|it| it.name.clone()).collect()
+    }
+
+    /// A sentence that this server takes.
+    pub fn example_sentence(&self) -> Text {
+        match self.tree_names().first() {
+            Some(tree) => message!(page_sentence_example, tree),
+            None => message!(page_sentence_example_without_tree),
+        }
     }
 
     pub fn tree_names(&self) -> Vec<String> {
@@ -158,8 +191,10 @@ impl Service {
     }
 
     pub fn with_access<T>(&self, caller: &Caller, read: impl FnOnce(&Access<'_>) -> T) -> T {
-        let current = self.follower.read();
-        let view = View::new(&current.state, &caller.viewer).with_files_at(&caller.files);
+        let (current, roster) = (self.follower.read(), self.workers.roster());
+        let view = View::new(&current.state, &caller.viewer)
+            .with_files_at(&caller.files)
+            .with_roster(&roster);
         read(&Access { current: &current, view, caller })
     }
 

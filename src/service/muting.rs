@@ -24,7 +24,7 @@ impl Service {
         caller: &Caller,
         typed_id: &str,
         options: Option<MuteOptions>,
-    ) -> Result<()> {
+    ) -> Result<TaskOrBug> {
         let user = caller.user();
         let given = options
             .as_ref()
@@ -52,7 +52,7 @@ impl Service {
             let event = reason
                 .clone()
                 .map_or(Event::BugUnmuted { bug }, |reason| Event::BugMuted { bug, reason });
-            Ok((access.draft_on(item, Subject::bug(bug), event).filter(|_| is_changed), ()))
+            Ok((access.draft_on(item, Subject::bug(bug), event).filter(|_| is_changed), item))
         })
         .await
     }

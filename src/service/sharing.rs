@@ -1,11 +1,14 @@
 //! Invitations and comments.
 
-use abaci_events::{Event, EventId, Invitee, Subject, TaskId, TaskOrBug};
-use abaci_messages::message;
+use abaci_events::{Event, EventId, Invitee, Subject, TaskId, TaskOrBug, UserId};
+use abaci_messages::{Text, message};
+use abaci_replay::Invitation;
 use abaci_team::Right;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{
-    Caller, IdKind, Refusal, RefusalKind, Result, Service, accounts::check_user, redacted,
+    Access, Caller, IdKind, Refusal, RefusalKind, Result, Service, accounts::check_user, redacted,
 };
 
 /// The length limit of a comment, in characters.
@@ -21,9 +24,33 @@ pub struct Commented {
     pub revision: Option<TaskId>,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct ShownInvitation {
+    #[serde(flatten)]
+    pub invitation: Invitation,
+    /// Why the invitation shares nothing yet, if that is so.
+    pub warning: Option<Text>,
+}
+
+impl Access<'_> {
+    pub fn invitations(&self, to: TaskOrBug) -> Vec<ShownInvitation> {
+        let shown = |it: &Invitation| ShownInvitation {
+            invitation: it.clone(),
+            warning: match &it.invitee {
+                Invitee::User(user) => self.unknown_invitee(user),
+                Invitee::Group(_) => None,
+            },
+        };
+        self.view.invitations(to).into_iter().map(shown).collect()
+    }
+
+    pub fn unknown_invitee(&self, user: &UserId) -> Option<Text> {
+        (!self.view.is_known(user)).then(|| message!(show_unknown_invitee, user))
+    }
+}
+
 impl Service {
-    /// Invites a user or a group. The invitee need not be enrolled yet, so the result does not
-    /// reveal which users exist.
+    /// Invites a user or a group. A user may be invited before they get their first token.
     pub async fn invite(
         &self,
         caller: &Caller,

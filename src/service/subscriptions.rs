@@ -1,14 +1,14 @@
 //! Subscriptions, which send what a user may see to a target that the operator has configured.
 
 use abaci_events::{
-    Event, Filter, Priority, Subject, Subscription, SubscriptionId, UserId, event_types,
+    Channel, Event, Filter, Priority, Subject, Subscription, SubscriptionId, UserId, event_types,
 };
 use abaci_messages::{Locale, message};
-use abaci_team::outbox::matches_type;
+use abaci_team::outbox::{DeliveryHealth, matches_type};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Refusal, RefusalKind, Result, Service, accounts::check_user};
+use super::{Access, Caller, Refusal, RefusalKind, Result, Service, accounts::check_user};
 
 /// How many subscriptions one user may have.
 const MAX_SUBSCRIPTIONS: usize = 50;
@@ -32,6 +32,25 @@ pub struct NewSubscription {
     pub language: Option<Locale>,
     /// The owner of the subscription. Only an operator may name another user.
     pub user: Option<UserId>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct SubscriptionStatus {
+    #[serde(flatten)]
+    pub subscription: Subscription,
+    pub delivery: DeliveryHealth,
+}
+
+impl Access<'_> {
+    pub fn subscriptions(&self) -> Vec<SubscriptionStatus> {
+        self.view.subscriptions().into_iter().map(|it| self.status_of(it.clone())).collect()
+    }
+
+    pub fn status_of(&self, subscription: Subscription) -> SubscriptionStatus {
+        let queue = self.current.outbox.queue(&Channel::Target(subscription.target.clone()));
+        let delivery = queue.map(|it| it.health(subscription.id)).unwrap_or_default();
+        SubscriptionStatus { subscription, delivery }
+    }
 }
 
 fn filter(input: &NewSubscription) -> Result<Filter> {

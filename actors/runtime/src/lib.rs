@@ -7,6 +7,7 @@ mod actor;
 mod cancels;
 mod context;
 mod error;
+mod heartbeat;
 mod job;
 mod log_feed;
 mod open_jobs;

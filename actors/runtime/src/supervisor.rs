@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, time::Duration};
 
-use abaci_events::{Failure, Sequence, Source, TaskId};
+use abaci_events::{ActorName, Failure, Sequence, Source, TaskId};
 use abaci_log::Log;
 use abaci_rules::Rules;
 use actix::Recipient;
@@ -15,6 +15,7 @@ use crate::{
     JobRunner,
     actor::{Runtime, Stop},
     context::{ActorContext, Phase, RETRY_PAUSE, WorkerIdentity},
+    heartbeat,
     log_feed::Feed,
     presence,
     worker::Worker,
@@ -32,7 +33,9 @@ pub struct Supervisor {
     phase: watch::Sender<Phase>,
     faults: mpsc::UnboundedReceiver<Failure>,
     actors: Vec<Recipient<Stop>>,
+    names: Vec<ActorName>,
     workers: Vec<JoinHandle<()>>,
+    heartbeat: Option<JoinHandle<()>>,
     /// How far each actor has read the log.
     positions: Vec<watch::Receiver<Sequence>>,
     /// The actors that have announced this worker to a task with `WorkerJoined`.
@@ -52,8 +55,20 @@ impl Supervisor {
         let (phase, phase_receiver) = watch::channel(Phase::Working);
         let (report, faults) = mpsc::unbounded_channel();
         let context = ActorContext::new(log, identity, only, phase_receiver, report);
-        let (feed, actors, workers, positions, announced) = Default::default();
-        Ok(Self { context, horizon, feed, phase, faults, actors, workers, positions, announced })
+        let (feed, actors, names, workers, heartbeat, positions, announced) = Default::default();
+        Ok(Self {
+            context,
+            horizon,
+            feed,
+            phase,
+            faults,
+            actors,
+            names,
+            workers,
+            heartbeat,
+            positions,
+            announced,
+        })
     }
 
     pub fn context(&self) -> &ActorContext {
@@ -85,6 +100,7 @@ impl Supervisor {
         }
         self.positions.push(view.position);
         self.actors.push(actor.recipient());
+        self.names.extend(ActorName::ALL.iter().filter(|it| it.source() == J::Rules::ACTOR));
         Ok(())
     }
 
@@ -96,6 +112,8 @@ impl Supervisor {
     /// Starts to feed the log to the actors. Call it once, after all of them have been added.
     pub fn begin(&mut self) {
         actix::spawn(keep_synced(self.context.clone()));
+        self.heartbeat =
+            Some(actix::spawn(heartbeat::run(self.context.clone(), self.names.clone())));
         let (context, feed) = (self.context.clone(), std::mem::take(&mut self.feed));
         actix::spawn(async move {
             tokio::select! {
@@ -140,7 +158,7 @@ impl Supervisor {
     /// Kills the running jobs and returns them to their queues.
     pub async fn stop(mut self) {
         self.halt();
-        for worker in std::mem::take(&mut self.workers) {
+        for worker in std::mem::take(&mut self.workers).into_iter().chain(self.heartbeat.take()) {
             let _ = worker.await;
         }
         for (actor, task) in std::mem::take(&mut self.announced) {

@@ -185,9 +185,7 @@ async fn follow(
         let is_due = entry.as_ref().is_none_or(|(it, _)| it.sequence == initial_end);
         if let Some((entry, record)) = entry {
             if let Ok(record) = record {
-                live.write()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .evolve(&record, &Record::kind(&entry.json));
+                live.write().unwrap_or_else(PoisonError::into_inner).evolve(&record, &entry.json);
             }
             last = Some(entry);
         }

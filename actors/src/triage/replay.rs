@@ -87,8 +87,12 @@ pub(super) fn try_on_base(job: &Job, work: &TryOnBase) -> Result<TriedOnBase> {
     let (start, wait) = (Instant::now(), replayer.waits().last().copied().unwrap_or_default());
     // The programs that a crash needs are mostly among the last.
     for count in [1, 8, 64, usize::MAX] {
-        if let Some(GuestFailure::Crashed { report, log, .. }) =
-            replayer.run(&history[history.len().saturating_sub(count)..], wait)?
+        let mut failure = replayer.run(&history[history.len().saturating_sub(count)..], wait)?;
+        // A guest that is only slow must not excuse a new lockup, so the kernel's own report is awaited.
+        if replayer.guest.expects_hang && matches!(failure, Some(GuestFailure::Hung { .. })) {
+            failure = replayer.guest.diagnose()?;
+        }
+        if let Some(GuestFailure::Crashed { report, log, .. }) = failure
             && same_after_reduction(&convert::report(*report), &work.report)
         {
             return Ok(TriedOnBase { log: Some(job.put(log)?) });

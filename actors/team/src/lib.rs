@@ -7,9 +7,11 @@ mod load;
 mod masking;
 pub mod outbox;
 mod permissions;
+mod roster;
 mod server_state;
 
 pub use idempotency::{KeyedRequest, KeyedRequests};
-pub use load::{ChannelLoad, Load, Queue, Running, Worker};
+pub use load::{ActorLoad, ChannelLoad, Load, Queue, Running, Worker};
 pub use permissions::{Denial, Right, View, Viewer};
+pub use roster::Roster;
 pub use server_state::ServerState;

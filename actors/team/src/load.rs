@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use abaci_events::{Channel, Receipt, Stage, TaskId};
+use abaci_events::{ActorName, Arch, Channel, Receipt, Stage, TaskId};
 use abaci_rules::Progress;
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{View, outbox::Outbox};
+use crate::{Roster, View, outbox::Outbox};
 
 /// A worker is listed for this long after its last job. Time is measured by the log's events.
 const REMEMBERED_MS: i64 = 24 * 3_600_000;
@@ -16,7 +16,9 @@ const REMEMBERED_MS: i64 = 24 * 3_600_000;
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Load {
     pub queues: Vec<Queue>,
-    /// The workers that have a job, or had one in the last day.
+    pub actors: Vec<ActorLoad>,
+    /// The workers that have a job, or had one in the last day. Operators and auditors also get every
+    /// other live worker.
     pub workers: Vec<Worker>,
     /// The deliveries that wait. This is empty unless the viewer is an operator or an auditor.
     pub channels: Vec<ChannelLoad>,
@@ -33,12 +35,47 @@ pub struct Queue {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct ActorLoad {
+    pub actor: ActorName,
+    /// How many live workers run the actor for every task. It is null if no heartbeat can be heard.
+    pub workers: Option<usize>,
+    /// The tasks that cannot go on until a worker runs the actor.
+    pub stuck_tasks: Vec<TaskId>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Worker {
     /// The worker's host name and process id.
     pub name: String,
     pub running: Vec<Running>,
     pub jobs: usize,
+    /// When its last heartbeat or its last job's event came.
     pub seen: DateTime<Utc>,
+    /// Whether it sends heartbeats. It is null if no heartbeat can be heard.
+    pub is_live: Option<bool>,
+    /// The actors that it runs, if it is live.
+    pub actors: Vec<ActorName>,
+    /// The architectures that it is limited to, if any.
+    pub architectures: Vec<Arch>,
+    /// Whether it is a command that serves only its own task.
+    pub serves_one_task: bool,
+}
+
+impl Worker {
+    fn new(name: &str) -> Self {
+        let (running, jobs, seen, is_live, actors, architectures, serves_one_task) =
+            Default::default();
+        Self {
+            name: name.into(),
+            running,
+            jobs,
+            seen,
+            is_live,
+            actors,
+            architectures,
+            serves_one_task,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -73,9 +110,7 @@ impl View<'_> {
         for task in self.task_states().flat_map(|task| self.state.with_rounds(task)) {
             let job_summary = self.state.job_summary(task);
             for (name, (jobs, seen_ms)) in &job_summary.workers {
-                let new =
-                    || Worker { name: name.clone(), running: Vec::new(), jobs: 0, seen: time(0) };
-                let worker = workers.entry(name.clone()).or_insert_with(new);
+                let worker = workers.entry(name.clone()).or_insert_with(|| Worker::new(name));
                 (worker.jobs, worker.seen) = (worker.jobs + jobs, worker.seen.max(time(*seen_ms)));
             }
             for queue in &mut queues {
@@ -101,6 +136,7 @@ impl View<'_> {
                 }
             }
         }
+        self.add_heartbeats(&mut workers);
         let is_recent = |it: &Worker| {
             !it.running.is_empty() || it.seen >= time(self.state.now_ms() - REMEMBERED_MS)
         };
@@ -113,8 +149,35 @@ impl View<'_> {
             });
         Load {
             queues,
+            actors: self.actor_loads(),
             workers: workers.into_values().filter(is_recent).collect(),
             channels: channels.collect(),
         }
+    }
+
+    fn add_heartbeats(&self, workers: &mut BTreeMap<String, Worker>) {
+        let Some(live) = self.roster.and_then(Roster::live) else { return };
+        workers.values_mut().for_each(|worker| worker.is_live = Some(false));
+        for it in live {
+            let (heartbeat, name) = (&it.heartbeat, &it.heartbeat.worker);
+            if self.sees_all() || workers.contains_key(name) {
+                let worker = workers.entry(name.clone()).or_insert_with(|| Worker::new(name));
+                (worker.is_live, worker.seen) = (Some(true), worker.seen.max(it.heard));
+                worker.actors.clone_from(&heartbeat.actors);
+                worker.architectures.clone_from(&heartbeat.architectures);
+                worker.serves_one_task = heartbeat.only.is_some();
+            }
+        }
+    }
+
+    pub fn actor_loads(&self) -> Vec<ActorLoad> {
+        let open = self.task_states().filter(|task| task.ending.is_none());
+        let missing = Vec::from_iter(open.filter_map(|it| Some((it.id, self.missing_actors(it)?))));
+        let load = |&actor: &ActorName| ActorLoad {
+            actor,
+            workers: self.roster.and_then(|it| it.servers_of(actor)),
+            stuck_tasks: missing.iter().filter(|it| it.1.contains(&actor)).map(|it| it.0).collect(),
+        };
+        ActorName::ALL.iter().map(load).collect()
     }
 }

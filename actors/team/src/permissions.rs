@@ -3,11 +3,15 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use abaci_events::{BugId, GroupId, Invitee, Role, Subscription, TaskId, TaskOrBug, UserId};
+use abaci_events::{
+    ActorName, BugId, GroupId, Invitee, Role, Subscription, TaskId, TaskOrBug, UserId,
+};
 use abaci_replay::{
     Bug, Cases, Comment, IndexedEvent, Invitation, IssuedToken, SearchedRange, State, Task,
 };
 use abaci_rules::{Case, TaskState};
+
+use crate::Roster;
 
 /// A shorter prefix of an id is more likely a typing mistake than a name.
 const MIN_PREFIX_LEN: usize = 4;
@@ -64,15 +68,20 @@ pub struct View<'a> {
     viewer: &'a Viewer,
     /// The directory or URL that the paths of files start with.
     results: &'a Path,
+    pub(crate) roster: Option<&'a Roster>,
 }
 
 impl<'a> View<'a> {
     pub fn new(state: &'a State, viewer: &'a Viewer) -> Self {
-        Self { state, viewer, results: state.results() }
+        Self { state, viewer, results: state.results(), roster: None }
     }
 
     pub fn with_files_at(self, results: &'a Path) -> Self {
         Self { results, ..self }
+    }
+
+    pub fn with_roster(self, roster: &'a Roster) -> Self {
+        Self { roster: Some(roster), ..self }
     }
 
     pub fn role(&self) -> Role {
@@ -81,6 +90,11 @@ impl<'a> View<'a> {
             Some(user) => self.state.team().role(user),
             None => Role::User,
         }
+    }
+
+    /// The role of a user whose token the viewer may see.
+    pub fn role_of(&self, user: &UserId) -> Option<Role> {
+        (self.sees_all() || self.is(user)).then(|| self.state.team().role(user))
     }
 
     pub fn sees_all(&self) -> bool {
@@ -244,7 +258,15 @@ impl<'a> View<'a> {
     }
 
     pub fn task(&self, id: TaskId) -> Option<Task> {
-        self.state.task_in(self.task_state(id)?.id, self.results)
+        let missing_actors = self.missing_actors(self.task_state(id)?);
+        Some(Task { missing_actors, ..self.state.task_in(id, self.results)? })
+    }
+
+    pub(crate) fn missing_actors(&self, task: &TaskState) -> Option<Vec<ActorName>> {
+        match task.ending {
+            Some(_) => Some(Vec::new()),
+            None => self.roster?.missing_actors(self.state, task),
+        }
     }
 
     /// The bugs that the viewer may see, oldest first and without those that are merged into
@@ -315,6 +337,12 @@ impl<'a> View<'a> {
     pub fn invitations(&self, to: TaskOrBug) -> Vec<&'a Invitation> {
         let aliases = self.right(to).map(|_| self.aliases(to)).into_iter().flatten();
         aliases.flat_map(|it| self.state.team().invitations(it)).collect()
+    }
+
+    /// Whether somebody has this name. An invitation to any other name shares nothing yet.
+    pub fn is_known(&self, user: &UserId) -> bool {
+        let has_task = || self.state.shared_state().tasks().any(|task| task.owner == *user);
+        self.state.team().member(user).map_or_else(has_task, |member| !member.is_removed)
     }
 
     pub fn tokens(&self) -> Vec<&'a IssuedToken> {

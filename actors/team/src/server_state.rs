@@ -15,11 +15,11 @@ pub struct ServerState {
 }
 
 impl ServerState {
-    /// `kind` is the event's type.
-    pub fn evolve(&mut self, record: &Record, kind: &str) {
+    /// `json` is the event as it is stored.
+    pub fn evolve(&mut self, record: &Record, json: &[u8]) {
         self.state.evolve(record);
         self.keyed_requests.evolve(record);
-        self.outbox.evolve(&self.state, record, &self.timeline.add(record, kind));
+        self.outbox.evolve(&self.state, record, &self.timeline.add(record, json));
         let task = self.state.shared_state().task(record.envelope.task);
         let Some(task) = task.filter(|_| {
             matches!(record.event, Some(Event::FuzzProgressed { .. } | Event::FuzzFinished { .. }))

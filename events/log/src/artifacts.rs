@@ -10,7 +10,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use abaci_events::{Artifact, Sequence};
+use abaci_events::{Artifact, Digest, Sequence};
 use async_nats::jetstream::object_store::ObjectMetadata;
 use backon::Retryable;
 use tokio::io::AsyncReadExt;
@@ -71,6 +71,13 @@ impl Artifacts {
     /// Whether the store has the artifact. It may have been collected, or left out of an import.
     pub async fn has(&self, artifact: &Artifact) -> Result<bool> {
         Ok(artifact.size == 0 || (|| self.revision(artifact)).retry(retries()).await?.is_some())
+    }
+
+    /// The artifact with this digest, if the store has it.
+    pub async fn find(&self, sha256: Digest) -> Result<Option<Artifact>> {
+        let unsized_artifact = Artifact { sha256, size: 0 };
+        let revision = (|| self.revision(&unsized_artifact)).retry(retries()).await?;
+        Ok(revision.map(|it| Artifact { size: it.info.size as u64, ..unsized_artifact }))
     }
 
     /// The size of the artifact store in bytes, on each server.

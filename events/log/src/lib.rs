@@ -12,6 +12,7 @@ mod private;
 mod queue;
 mod reader;
 mod server;
+mod signals;
 mod snapshot;
 mod space;
 mod store;

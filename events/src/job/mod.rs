@@ -5,6 +5,7 @@ mod attribution;
 mod fuzzing;
 mod repair;
 mod search;
+mod summaries;
 mod triage;
 
 use abaci_messages::Text;
@@ -15,6 +16,7 @@ pub use repair::*;
 use schemars::JsonSchema;
 pub use search::*;
 use serde::{Deserialize, Serialize};
+pub use summaries::checks_text;
 pub use triage::*;
 
 use crate::{

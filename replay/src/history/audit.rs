@@ -11,8 +11,10 @@ use abaci_events::{
     Artifact, Digest, Event, EventClass, EventId, JobId, Record, Sequence, Source, Subject, TaskId,
     UserId,
 };
+use abaci_messages::{Text, message};
 use abaci_rules::{AllRules, EARLIER_RULES, RULES_VERSION};
 use rustc_hash::{FxHashMap, FxHashSet};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
@@ -48,7 +50,7 @@ pub struct Audit {
 }
 
 /// A part of the history whose decisions only another release can make again.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Stretch {
     pub rules: u32,
     pub decisions: u64,
@@ -64,24 +66,24 @@ fn release_with(rules: u32) -> Option<&'static str> {
 }
 
 /// The sequences of a run of events that the store has lost.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Lost {
     pub first: u64,
     pub last: u64,
 }
 
-impl std::fmt::Display for Lost {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "events {} to {}", self.first, self.last)
+impl Lost {
+    pub fn text(&self) -> Text {
+        message!(audit_event_range, first = self.first, last = self.last)
     }
 }
 
 /// A record that a person chose to go on with a damaged log.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Salvage {
     pub sequence: u64,
     pub by: UserId,
-    pub finding: String,
+    pub finding: Text,
 }
 
 impl Audit {
@@ -92,15 +94,15 @@ impl Audit {
 
     /// The first fault in the events. A loss that a person has accepted by a salvage is not a
     /// fault.
-    pub fn fault(&self) -> Option<String> {
+    pub fn fault(&self) -> Option<Text> {
         let accepted = self.salvages.last().map_or(0, |it| it.sequence);
         let lost = self.lost.iter().find(|it| it.last > accepted);
-        let lost = lost.map(|it| format!("{it} were lost from the store"));
-        let diverges = self.divergence.as_ref().map(|it| format!("the history diverges at {it}"));
-        let newer = self.not_recomputed.keys().find(|rules| **rules > RULES_VERSION).map(|it| {
-            format!("some decisions were made under rules {it}, which only a later release has")
-        });
-        let empty = (self.events == 0).then(|| "the history has no events to check".into());
+        let lost = lost.map(|it| message!(audit_events_lost, events = it.text()));
+        let diverges =
+            self.divergence.as_ref().map(|it| message!(audit_diverges, place = it.text()));
+        let newer = self.not_recomputed.keys().find(|rules| **rules > RULES_VERSION);
+        let newer = newer.map(|rules| message!(audit_newer_rules, rules));
+        let empty = (self.events == 0).then(|| message!(audit_no_events));
         lost.or(diverges).or(newer).or(empty)
     }
 }
@@ -160,9 +162,7 @@ pub fn audit<R: Read>(
             let found = match record {
                 Some(record) => structure.add(line, record, &mut audit),
                 None if chain.count() == before => Ok(()),
-                None if was_altered(line) => {
-                    Err("the event was changed in the server's store".into())
-                }
+                None if was_altered(line) => Err(message!(audit_changed_in_store)),
                 None if was_lost(line) => {
                     match audit.lost.last_mut().filter(|it| it.last == before) {
                         Some(lost) => lost.last += 1,
@@ -203,25 +203,23 @@ struct StructureCheck {
 }
 
 impl StructureCheck {
-    fn add(&mut self, line: &Line<'_>, record: &Record, audit: &mut Audit) -> Result<(), String> {
+    fn add(&mut self, line: &Line<'_>, record: &Record, audit: &mut Audit) -> Result<(), Text> {
         let (envelope, sequence) = (&record.envelope, record.sequence.0);
         let require =
-            |holds: bool, otherwise: &str| holds.then_some(()).ok_or(otherwise.to_owned());
+            |holds: bool, otherwise: fn() -> Text| holds.then_some(()).ok_or_else(otherwise);
         require(
             self.heads.insert(envelope.subject.clone(), record.digest.clone()) == envelope.previous,
-            "the event before it on its subject was changed or removed",
+            || message!(audit_previous_changed),
         )?;
         self.check_version(record)?;
-        require(
-            envelope.cause.is_none_or(|it| self.ids.contains(&it)),
-            "its cause is not an earlier event",
-        )?;
-        require(self.ids.insert(envelope.id), "an earlier event has the same id")?;
+        require(envelope.cause.is_none_or(|it| self.ids.contains(&it)), || {
+            message!(audit_cause_unknown)
+        })?;
+        require(self.ids.insert(envelope.id), || message!(audit_id_repeated))?;
         let owner = self.owners.entry(envelope.task).or_insert_with(|| envelope.owner.clone());
-        require(
-            envelope.task == TaskId::NONE || *owner == envelope.owner,
-            "its owner is not the owner of its task",
-        )?;
+        require(envelope.task == TaskId::NONE || *owner == envelope.owner, || {
+            message!(audit_wrong_owner)
+        })?;
         let Some(event) = &record.event else {
             audit.unknown.push(sequence);
             return Ok(());
@@ -232,7 +230,7 @@ impl StructureCheck {
                 audit.collected.extend(artifacts.iter().cloned())
             }
             Event::LogSalvaged { finding, lost_artifacts } => {
-                let (by, finding) = (envelope.owner.clone(), finding.to_string());
+                let (by, finding) = (envelope.owner.clone(), finding.clone());
                 audit.salvages.push(Salvage { sequence, by, finding });
                 audit.lost_artifacts.extend(lost_artifacts.iter().cloned());
             }
@@ -246,29 +244,26 @@ impl StructureCheck {
             audit.artifacts.entry(artifact).or_insert(sequence);
         }
         match (envelope.subject.as_job(), event) {
-            (Some(job), Event::JobRequested { .. }) => require(
-                envelope.previous.is_none() && self.open_jobs.insert(job),
-                "its job was requested before",
-            )?,
+            (Some(job), Event::JobRequested { .. }) => {
+                require(envelope.previous.is_none() && self.open_jobs.insert(job), || {
+                    message!(audit_job_repeated)
+                })?
+            }
             (
                 Some(job),
                 Event::JobFinished { .. } | Event::JobFailed { .. } | Event::JobAbandoned { .. },
             ) => {
-                require(
-                    self.open_jobs.remove(&job),
-                    "its job had an outcome already, or was never requested",
-                )?;
+                require(self.open_jobs.remove(&job), || message!(audit_second_outcome))?;
             }
-            (Some(job), _) => require(self.open_jobs.contains(&job), "its job is not open")?,
+            (Some(job), _) => {
+                require(self.open_jobs.contains(&job), || message!(audit_job_not_open))?
+            }
             (None, _) => {}
         }
         let Some(basis) = envelope.basis else {
-            return require(
-                needs_no_rule(record, event),
-                "it is a decision, but it does not name the log position that it was based on",
-            );
+            return require(needs_no_rule(record, event), || message!(audit_no_basis));
         };
-        require(basis < record.sequence, "it claims to be based on a later position in the log")?;
+        require(basis < record.sequence, || message!(audit_later_basis))?;
         if envelope.rules_version != RULES_VERSION {
             let (rules, release) = (envelope.rules_version, release_with(envelope.rules_version));
             let first = Stretch { rules, decisions: 0, first: sequence, last: sequence, release };
@@ -291,16 +286,14 @@ impl StructureCheck {
 
     /// After an upgrade, a worker of the old release may still report a job's result, but it may
     /// not make a decision.
-    fn check_version(&mut self, record: &Record) -> Result<(), String> {
+    fn check_version(&mut self, record: &Record) -> Result<(), Text> {
         let (version, before) = (record.envelope.rules_version, self.version);
         self.version = before.max(version);
         let is_released = version >= RULES_VERSION || release_with(version).is_some();
         if version < before && (!is_released || record.envelope.basis.is_some()) {
-            Err(format!(
-                "it claims rules {version} after rules {before}, and versions never go backwards"
-            ))
+            Err(message!(audit_rules_go_back, version, before))
         } else if !is_released {
-            Err(format!("it claims rules {version}, which no release has had"))
+            Err(message!(audit_rules_unreleased, version))
         } else {
             Ok(())
         }
@@ -356,14 +349,11 @@ fn check(all_rules: &AllRules, claim: &Claim, audit: &mut Audit) {
         let kinds = BTreeSet::from_iter(
             due.iter().filter_map(|it| Some(json!(it.event)["type"].as_str()?.to_owned())),
         );
-        let instead = match kinds.is_empty() {
-            true => "nothing".into(),
-            false => format!("another {}", Vec::from_iter(kinds).join(" or ")),
+        let (basis, rules) = (claim.basis, RULES_VERSION);
+        let reason = match kinds.is_empty() {
+            true => message!(audit_decides_nothing, basis, rules),
+            false => message!(audit_decides_another, basis, rules, kinds = Vec::from_iter(kinds)),
         };
-        let reason = format!(
-            "after event {}, rules {RULES_VERSION} decide {instead} in its place",
-            claim.basis.0
-        );
         audit.divergence = Some(Divergence {
             line: claim.line,
             sequence: Some(claim.sequence),

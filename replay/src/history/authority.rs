@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use abaci_events::{Digest, Event, Goal, Interface, Person, Record, Role, Source, TaskId, UserId};
+use abaci_messages::{Text, message};
 
 use crate::Team;
 
@@ -18,7 +19,7 @@ pub(super) struct Authority {
 
 impl Authority {
     /// `line` is the event's JSON. The error says what is wrong.
-    pub(super) fn add(&mut self, record: &Record, event: &Event, line: &str) -> Result<(), String> {
+    pub(super) fn add(&mut self, record: &Record, event: &Event, line: &str) -> Result<(), Text> {
         let (owner, is_persons) = (&record.envelope.owner, record.envelope.source == Source::Cli);
         let person: Option<Person> = is_persons.then(|| serde_json::from_str(line).ok()).flatten();
         if let Event::TaskRequested { request } = event
@@ -27,9 +28,7 @@ impl Authority {
             let approver = person.as_ref().map_or(owner, |it| &it.user);
             let patch = (approver.clone(), proposal.mail.sha256.clone());
             if approver != owner || !self.patches.contains(&patch) {
-                return Err(format!(
-                    "{approver} may not approve this patch: no task of theirs has proposed it"
-                ));
+                return Err(message!(audit_foreign_patch, approver));
             }
         }
         // Anyone who runs a command directly on the log is an operator.
@@ -37,7 +36,7 @@ impl Authority {
             && !self.may(&user, owner, event)
             && !self.is_revision_by(&user, record)
         {
-            return Err(format!("{user} had no right to do that"));
+            return Err(message!(audit_no_right, user));
         }
         if let Event::PatchProposed { patch, .. } = event {
             self.patches.insert((owner.clone(), patch.mail.sha256.clone()));

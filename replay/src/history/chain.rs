@@ -1,21 +1,23 @@
 //! Checks that no line of a history was changed, moved, added or removed.
 
 use abaci_events::{Digest, Event, EventId, Record, Sequence, Unreadable};
+use abaci_messages::{Text, message};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Line, export::RunningDigest, restored};
 
 /// The first place where a history is not what it should be.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Divergence {
     pub line: u64,
     pub sequence: Option<u64>,
     pub event: Option<EventId>,
-    pub reason: String,
+    pub reason: Text,
 }
 
 impl Divergence {
-    pub(super) fn at(line: &Line<'_>, reason: impl Into<String>) -> Self {
+    pub(super) fn at(line: &Line<'_>, reason: Text) -> Self {
         #[derive(serde::Deserialize)]
         struct Names {
             id: Option<EventId>,
@@ -23,17 +25,15 @@ impl Divergence {
         }
         let (event, sequence) =
             serde_json::from_str(&line.text).map_or((None, None), |it: Names| (it.id, it.sequence));
-        Self { line: line.number, sequence: sequence.map(|it| it.0), event, reason: reason.into() }
+        Self { line: line.number, sequence: sequence.map(|it| it.0), event, reason }
     }
-}
 
-impl std::fmt::Display for Divergence {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "line {}", self.line)?;
-        self.sequence
-            .zip(self.event)
-            .map_or(Ok(()), |(at, id)| write!(f, " (event {at}, {id})"))?;
-        write!(f, ": {}", self.reason)
+    pub fn text(&self) -> Text {
+        let Self { line, reason, .. } = self;
+        match self.sequence.zip(self.event) {
+            Some((sequence, id)) => message!(audit_at_event, line, sequence, id, reason),
+            None => message!(audit_at_line, line, reason),
+        }
     }
 }
 
@@ -57,30 +57,26 @@ impl Chain {
     /// Checks the next line, and returns its event. A seal or a placeholder that the export added
     /// gives `None`.
     pub fn add<'a>(&mut self, line: &'a Line<'_>) -> Result<Option<&'a Record>, Divergence> {
-        let wrong = |reason: &str| Err(Divergence::at(line, reason));
+        let wrong = |reason| Err(Divergence::at(line, reason));
         self.lines = line.number;
         let record = match &line.record {
-            _ if self.is_sealed => return wrong("it was added after the seal"),
+            _ if self.is_sealed => return wrong(message!(audit_after_seal)),
             Ok(record) => record,
-            Err(why) => return wrong(&format!("it was changed or cut: {why}")),
+            Err(why) => return wrong(message!(audit_line_changed, why = why.text())),
         };
         let due = self.running.count + 1;
         if record.sequence.0 != due {
-            return wrong(&format!(
-                "event {due} was expected here, so a line was removed, moved or added"
-            ));
+            return wrong(message!(audit_wrong_sequence, due));
         }
         match &record.event {
             Some(Event::ExportSealed { .. }) if record.digest == self.running.seal().digest => {
                 self.is_sealed = true;
                 Ok(None)
             }
-            Some(Event::ExportSealed { .. }) => {
-                wrong("the seal does not match the lines before it")
-            }
+            Some(Event::ExportSealed { .. }) => wrong(message!(audit_wrong_seal)),
             Some(Event::ExportUnreadable { .. }) => {
                 self.running.add(record);
-                restored(line).map_or(wrong("its content is not base64"), |_| Ok(None))
+                restored(line).map_or(wrong(message!(audit_not_base64)), |_| Ok(None))
             }
             _ => {
                 self.running.add(record);
@@ -90,9 +86,7 @@ impl Chain {
     }
 
     pub fn finish(&self) -> Result<(), Divergence> {
-        let reason =
-            "there is no seal, so the end is cut off, or the file is not from `abaci export`"
-                .into();
+        let reason = message!(audit_no_seal);
         self.is_sealed.then_some(()).ok_or(Divergence {
             line: self.lines + 1,
             sequence: None,

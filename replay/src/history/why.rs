@@ -7,12 +7,14 @@ use std::{
 };
 
 use abaci_events::{
-    Artifact, BugId, Event, EventId, Goal, Interface, JobId, ModelExchange, Record, Sequence,
-    TaskId, UserId,
-    job::{Built, Outcome, Reproduced, TrialResult, Work},
+    Artifact, BugId, Event, EventId, Goal, Interface, JobId, ModelExchange, Overlay, Record,
+    Sequence, TaskId, UserId,
+    job::{Built, Outcome, Work},
 };
+use abaci_messages::{Text, message};
 use chrono::{DateTime, Utc};
 use rustc_hash::FxHashSet;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -25,7 +27,7 @@ pub enum Question {
     Event(Sequence),
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Why {
     pub asked: Vec<Act>,
     /// Plans that were confirmed, and pull requests that were asked for.
@@ -38,25 +40,26 @@ pub struct Why {
 }
 
 /// What a person did.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Act {
     pub sequence: u64,
     pub time: DateTime<Utc>,
     pub user: UserId,
     pub door: Interface,
-    pub what: String,
+    pub what: Text,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "WhyExperiment")]
 pub struct Experiment {
     pub sequence: u64,
     /// The commit that was built, with any patch or commit that was applied on top.
-    pub kernel: Option<String>,
-    pub result: String,
+    pub kernel: Option<Text>,
+    pub result: Text,
 }
 
 /// One request to a model and its reply. The texts are absent if their artifacts are.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct ModelTranscript {
     pub sequence: u64,
     #[serde(flatten)]
@@ -66,8 +69,9 @@ pub struct ModelTranscript {
 }
 
 /// One event of the chain. It serialises as the stored CloudEvent.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(with = "Value")]
 pub struct Step {
     pub json: Value,
     #[serde(skip)]
@@ -190,13 +194,13 @@ struct WhyBuilder {
     why: Why,
     works: BTreeMap<JobId, Work>,
     /// A description of each kernel that was built, by its image.
-    kernels: BTreeMap<Artifact, String>,
+    kernels: BTreeMap<Artifact, Text>,
 }
 
 impl WhyBuilder {
     fn add(&mut self, step: Step) {
         let (envelope, sequence) = (&step.record.envelope, step.record.sequence.0);
-        let act = |what: String| Act {
+        let act = |what: Text| Act {
             sequence,
             time: envelope.time,
             user: step.json["person"]
@@ -208,18 +212,21 @@ impl WhyBuilder {
         match &step.record.event {
             Some(Event::TaskRequested { request }) if request.options.round.is_none() => {
                 match &request.goal {
-                    Goal::Publish { proposal } => {
-                        self.why.approved.push(act(format!("a pull request: {}", proposal.title)))
+                    Goal::Publish { proposal } => self
+                        .why
+                        .approved
+                        .push(act(message!(why_pull_request, title = proposal.title))),
+                    Goal::Fuzz { sentence, .. } => {
+                        self.why.asked.push(act(Text::verbatim(sentence)))
                     }
-                    Goal::Fuzz { sentence, .. } => self.why.asked.push(act(sentence.clone())),
                     _ if request.options.repair_inputs.is_some() => {
-                        self.why.asked.push(act("a repair, or a test of patches".into()))
+                        self.why.asked.push(act(message!(why_repair)))
                     }
-                    _ => self.why.asked.push(act("the analysis of a crash".into())),
+                    _ => self.why.asked.push(act(message!(why_analysis))),
                 }
             }
             Some(Event::TaskConfirmed {}) => {
-                self.why.approved.push(act(format!("the plan of task {}", envelope.task)))
+                self.why.approved.push(act(message!(why_plan, task = envelope.task)))
             }
             Some(Event::ModelExchanged { exchange, .. }) => {
                 self.why.model.push(ModelTranscript {
@@ -240,59 +247,38 @@ impl WhyBuilder {
 
     fn finish(&mut self, sequence: u64, work: &Work, outcome: &Outcome) -> Option<()> {
         if let (Work::Build(build), Outcome::Build(built)) = (work, outcome) {
-            let overlay = build.spec.overlay.as_ref().map(ToString::to_string);
-            let patch =
-                build.spec.patch.as_ref().map(|it| format!("with patch {}", it.sha256.short()));
-            let name = Vec::from_iter(
-                [build.spec.commit.to_string()].into_iter().chain(overlay).chain(patch),
-            )
-            .join(" ");
-            let result = match &**built {
-                Built::Kernel { kernel, reused, .. } => {
-                    self.kernels.insert(kernel.image.clone(), name.clone());
-                    if *reused { "built before".into() } else { "built".into() }
-                }
-                Built::Unusable(unusable) => unusable.reason.to_string(),
-            };
-            self.why.builds.push(Experiment { sequence, kernel: Some(name), result });
+            let overlay = build.spec.overlay.as_ref().map(Overlay::text);
+            let patch = build.spec.patch.as_ref();
+            let patch = patch.map(|it| message!(why_with_patch, digest = it.sha256.short()));
+            let changed = |kernel, change| message!(why_changed_kernel, kernel, change);
+            let name =
+                overlay.into_iter().chain(patch).fold(Text::verbatim(&build.spec.commit), changed);
+            if let Built::Kernel { kernel, .. } = &**built {
+                self.kernels.insert(kernel.image.clone(), name.clone());
+            }
+            self.why.builds.push(Experiment {
+                sequence,
+                kernel: Some(name),
+                result: outcome.text(),
+            });
             return Some(());
         }
-        let (kernel, result) = match (work, outcome) {
-            (Work::Probe(work), Outcome::Probe(it)) => (&work.0.kernel, tried(&it.0)),
-            (Work::Verify(work), Outcome::Verify(it)) => (&work.0.kernel, tried(&it.0)),
-            (Work::CrossCheck(work), Outcome::CrossCheck(it)) => (&work.0.kernel, tried(&it.0)),
-            (Work::Recheck(work), Outcome::Recheck(it)) => (&work.0.kernel, tried(&it.0)),
-            (Work::Provoke(work), Outcome::Provoke(it)) => (&work.kernel, tried(&it.0)),
-            (Work::Reproduce(work), Outcome::Reproduce(it)) => (&work.kernel, reproduced(it)),
-            (Work::Retest(work), Outcome::Retest(it)) => (&work.0.kernel, reproduced(&it.0)),
+        let kernel = match work {
+            Work::Probe(work) => &work.0.kernel,
+            Work::Verify(work) => &work.0.kernel,
+            Work::CrossCheck(work) => &work.0.kernel,
+            Work::Recheck(work) => &work.0.kernel,
+            Work::Provoke(work) => &work.kernel,
+            Work::Reproduce(work) => &work.kernel,
+            Work::Retest(work) => &work.0.kernel,
+            Work::TryOnBase(work) => &work.kernel,
             _ => return None,
         };
         self.why.runs.push(Experiment {
             sequence,
             kernel: self.kernels.get(&kernel.image).cloned(),
-            result,
+            result: outcome.text(),
         });
         Some(())
-    }
-}
-
-fn tried(result: &TrialResult) -> String {
-    match result {
-        TrialResult::Clean { runs } => format!("no crash in {runs} runs"),
-        TrialResult::Crashed { runs, report, .. } => {
-            format!("run {runs} crashed: {}", report.title)
-        }
-        TrialResult::Hung { runs, .. } => format!("run {runs} hung"),
-        TrialResult::Unusable(unusable) => unusable.reason.to_string(),
-    }
-}
-
-fn reproduced(result: &Reproduced) -> String {
-    match result {
-        Reproduced::Confirmed { reproducer: it } => {
-            format!("{} of {} runs crashed: {}", it.tally.crashes, it.tally.runs, it.report.title)
-        }
-        Reproduced::No { reason } => reason.to_string(),
-        Reproduced::Unusable(unusable) => unusable.reason.to_string(),
     }
 }

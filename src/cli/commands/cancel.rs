@@ -5,7 +5,7 @@ use abaci_replay::TaskStatus;
 
 use crate::{
     cli::{
-        client::{ApiRequest, Client, segment},
+        client::{ApiRequest, Client},
         follow,
         home::{self, Home},
     },
@@ -22,10 +22,7 @@ pub struct Cancel {
 impl Cancel {
     pub async fn run(self, home: &Home) -> Result<()> {
         if home.server.is_some() {
-            let ask = ApiRequest::post(
-                format!("/tasks/{}/cancel", segment(&self.id)?),
-                &serde_json::json!({}),
-            );
+            let ask = ApiRequest::on_task(&self.id, "cancel")?;
             return Client::open(home).await?.print(&ask).await;
         }
         let (host, connection) = (home.host()?, home.connect().await?);

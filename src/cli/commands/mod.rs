@@ -1,5 +1,6 @@
 //! One file for each command.
 
+pub mod answer;
 pub mod approve;
 pub mod audit;
 pub mod backport;
@@ -9,6 +10,7 @@ pub mod cancel;
 pub mod collect;
 pub mod comment;
 pub mod completions;
+pub mod confirm;
 pub mod context;
 pub mod coverage;
 pub mod decline;
@@ -46,3 +48,4 @@ pub mod test_patch;
 pub mod token;
 pub mod triage;
 pub mod why;
+pub mod workers;

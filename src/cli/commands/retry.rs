@@ -1,10 +1,7 @@
 //! `abaci retry`
 
 use crate::{
-    cli::{
-        client::{ApiRequest, segment},
-        home::Home,
-    },
+    cli::{client::ApiRequest, home::Home},
     error::Result,
 };
 
@@ -16,10 +13,7 @@ pub struct Retry {
 
 impl Retry {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let ask = ApiRequest::post(
-            format!("/tasks/{}/retry", segment(&self.id)?),
-            &serde_json::json!({}),
-        );
+        let ask = ApiRequest::on_task(&self.id, "retry")?;
         super::show::after(&ask, self.id, home).await
     }
 }

@@ -33,7 +33,6 @@ use crate::{
 };
 
 const MAX_CORPUS_BYTES: u64 = 1 << 30;
-const SENTENCE_FOR_SERIES: &str = "test this patch series";
 
 #[derive(clap::Args, Default)]
 #[command(mut_arg("sentence", |it| it.required_unless_present("changes")))]
@@ -66,6 +65,9 @@ pub struct Run {
     /// Group the crashes, and neither reproduce nor bisect them
     #[arg(long)]
     no_analysis: bool,
+    /// Have the server make the plan, and leave it for `abaci confirm`
+    #[arg(long, conflicts_with_all = ["exit_code", "junit", "sarif"])]
+    hold: bool,
     #[command(flatten)]
     series: SeriesFlags,
     #[command(flatten)]
@@ -79,12 +81,17 @@ impl Run {
 
     pub async fn run(mut self, home: &Home) -> Result<()> {
         if self.arguments.sentence.is_empty() {
-            self.arguments.sentence.push(SENTENCE_FOR_SERIES.into());
+            self.arguments.sentence.push(output::sentence(&message!(series_sentence)));
         }
         if home.server.is_some() {
             let ask = ApiRequest::post("/tasks", &self.wanted(home)?);
+            if self.hold {
+                return remote::plan(&Client::open(home).await?, &ask).await;
+            }
             let ended = remote::run(&Client::open(home).await?, &ask).await?;
             return self.ci.finish(ended.verdict(), ended.check());
+        } else if self.hold {
+            return Err(Error::usage("--hold needs a server", "see the plan with `abaci plan`"));
         }
         let host = home.host()?;
         let (connection, mut request) = self.request(home, &host).await?;
@@ -143,7 +150,7 @@ impl Run {
             valid_images: self.valid_images,
             fresh: self.fresh,
             no_analysis: self.no_analysis,
-            confirm: false,
+            confirm: self.hold,
             following: self.following.following()?,
         })
     }

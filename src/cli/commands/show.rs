@@ -1,5 +1,6 @@
 //! `abaci show`
 
+use abaci_actors::WorkerWatch;
 use abaci_events::TaskOrBug;
 use abaci_replay::Bug;
 
@@ -37,7 +38,13 @@ impl Show {
                 let lost = || {
                     Error::failed(format!("task {id} is not in the log"), "run the command again")
                 };
-                let task = &state.task(id).ok_or_else(lost)?;
+                let mut task = state.task(id).ok_or_else(lost)?;
+                if let Some(open) = state.shared_state().task(id).filter(|it| it.ending.is_none()) {
+                    let workers = WorkerWatch::start(connection.log.clone());
+                    workers.settled().await;
+                    task.missing_actors = workers.roster().missing_actors(&state, open);
+                }
+                let task = &task;
                 let bugs = state.bugs_of(task.id);
                 connection.save(task.files().chain(bugs.iter().flat_map(Bug::files))).await?;
                 home.format.print(task, || render::summary(task, &bugs, output::locale()))

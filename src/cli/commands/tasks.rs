@@ -16,7 +16,7 @@ struct Tasks<'a> {
 
 pub async fn run(home: &Home) -> Result<()> {
     if home.server.is_some() {
-        return remote::list(&Client::open(home).await?, "tasks").await;
+        return remote::list(&Client::open(home).await?, "tasks", &()).await;
     }
     let connection = home.connect().await?;
     let tasks = &connection.state().await?.tasks();

@@ -10,11 +10,13 @@ use abaci_replay::{
 
 use crate::{
     cli::{
-        history::{History, HistorySource},
+        history::HistorySource,
         home::{self, Home},
     },
     error::{Error, Result},
-    output, render,
+    history::{HistoryFile, add_transcripts},
+    output::sentence,
+    render,
 };
 
 #[derive(clap::Args)]
@@ -31,25 +33,14 @@ pub struct Why {
 impl Why {
     pub async fn run(self, home: &Home) -> Result<()> {
         let history = self.source.open(home).await?;
-        let question = question(self.id.trim(), &history)?;
-        let mut why = history::why(|| history.open(), &question).map_err(history.unreadable())?;
-        for ModelTranscript { exchange, saw, said, .. } in &mut why.model {
-            for (text, artifact) in
-                [(saw, Some(&exchange.request)), (said, exchange.response.as_ref())]
-            {
-                let Some(artifact) = artifact else { continue };
-                let bytes = history
-                    .artifact(artifact)
-                    .await?
-                    .filter(|it| abaci_events::Artifact::of(it) == *artifact);
-                *text = bytes.map(|it| String::from_utf8_lossy(&it).into());
-            }
-        }
+        let question = question(self.id.trim(), &history.file)?;
+        let mut why = crate::history::why(&history.file, &question)?;
+        add_transcripts(&mut why, &history).await?;
         home.format.print(&why, || text(&why, self.transcripts))
     }
 }
 
-fn question(typed: &str, history: &History) -> Result<Question> {
+fn question(typed: &str, history: &HistoryFile) -> Result<Question> {
     let (mut state, mut event) = (State::default(), None);
     let (sequence, id) = (typed.parse().ok().map(Sequence), typed.parse::<EventId>().ok());
     let read = history.open().and_then(|file| {
@@ -95,11 +86,12 @@ fn text(why: &history::Why, with_transcripts: bool) -> String {
             render::json_name(it.door),
             render::time(it.time),
             it.sequence,
-            it.what
+            sentence(&it.what)
         )
     };
     let experiment = |it: &Experiment| {
-        format!("{:>6}  {}: {}", it.sequence, it.kernel.as_deref().unwrap_or("a kernel"), it.result)
+        let kernel = it.kernel.as_ref().map_or("a kernel".into(), sentence);
+        format!("{:>6}  {kernel}: {}", it.sequence, sentence(&it.result))
     };
     let told = |ModelTranscript { sequence, exchange: it, .. }: &ModelTranscript| {
         let said = it.response.as_ref().map_or("nothing", |it| it.sha256.as_str());
@@ -129,11 +121,7 @@ fn text(why: &history::Why, with_transcripts: bool) -> String {
             cause,
             render::time(record.envelope.time),
             kind,
-            record
-                .event
-                .as_ref()
-                .and_then(render::event_summary)
-                .map_or(String::new(), |it| output::sentence(&it)),
+            sentence(&render::event_summary(record)),
         ]
     };
     let mut parts = vec![

@@ -1,10 +1,12 @@
 //! Every route of the API.
 
+mod export_file;
 mod responses;
 
 use abaci_events::{GroupId, Invitee, TaskId, UserId};
 use abaci_messages::message;
 use abaci_team::Right;
+use export_file::ExportFile;
 pub use responses::AddedComment;
 use responses::*;
 use schemars::JsonSchema;
@@ -16,9 +18,9 @@ use super::routes::{
 };
 use crate::request_checks::MAX_SERIES_BYTES;
 use crate::service::{
-    ApprovalOptions, BugQuery, Caller, CrashOrigin, EventFormat, EventQuery, IdKind,
-    MAX_CRASH_BYTES, MuteOptions, NewAnalysis, NewSubscription, NewTask, NewToken, Page, Paging,
-    Refusal, RefusalKind, Result, Service,
+    Answer, ApprovalOptions, AuditOptions, BugQuery, Caller, CoverageQuery, CrashOrigin,
+    EventFormat, EventQuery, IdKind, MAX_CRASH_BYTES, MuteOptions, NewAnalysis, NewSubscription,
+    NewTask, NewToken, Page, Paging, Refusal, RefusalKind, Result, Service,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -62,6 +64,7 @@ pub fn routes() -> Routes {
     discussion(&mut routes, "/tasks", IdKind::Task);
     discussion(&mut routes, "/bugs", IdKind::Bug);
     history(&mut routes);
+    auditing(&mut routes);
     accounts(&mut routes);
     routes
 }
@@ -78,7 +81,7 @@ fn show_changed_task(service: &Service, caller: &Caller, task: TaskId) -> Result
 
 fn tasks(routes: &mut Routes) {
     routes.add(Get, "/tasks", "List tasks, oldest first", async |call: Call<Paging>| {
-        let Page { items, next } = call.with_access(|access| access.tasks(&call.input, false))?;
+        let Page { items, next } = call.with_access(|access| access.tasks(&call.input))?;
         Ok(Tasks { tasks: items, next })
     });
     routes.add(
@@ -126,7 +129,20 @@ fn tasks(routes: &mut Routes) {
             show_changed_task(&service, &caller, service.retry(&caller, &id).await?)
         },
     );
-    routes.add(Get, "/workers", "Workers and queues", async |call: Call<NoInput>| {
+    routes.add(
+        POST,
+        "/tasks/{id}/answer",
+        "Answer a task's question, which starts a new task",
+        async |Call { service, caller, id, input, .. }: Call<Answer>| {
+            show_changed_task(&service, &caller, service.answer(&caller, &id, input).await?)
+        },
+    );
+    let summary = "Coverage by file, function and source line";
+    routes.add(Get, "/tasks/{id}/coverage", summary, async |call: Call<CoverageQuery>| {
+        call.service.coverage(&call.caller, &call.id, call.input).await
+    });
+    routes.add(Get, "/workers", "Actors, workers and queues", async |call: Call<NoInput>| {
+        call.service.workers.settled().await;
         Ok(call.with_access(|access| access.load()))
     });
 }
@@ -134,7 +150,8 @@ fn tasks(routes: &mut Routes) {
 fn bugs(routes: &mut Routes) {
     let summary = "Submit a console log; the crash is stored durably before the response";
     routes.add(PostLog(MAX_CRASH_BYTES), "/crashes", summary, async |call: Call<CrashOrigin>| {
-        call.service.accept_crash(&call.caller, call.input, call.log).await
+        let log = call.files.into_iter().next().unwrap_or_default();
+        call.service.accept_crash(&call.caller, call.input, log.into()).await
     });
     let summary = "Start a task that analyses one crash";
     routes.add(
@@ -192,9 +209,7 @@ fn bugs(routes: &mut Routes) {
 fn invitations<I>(call: &Call<I>, kind: IdKind) -> Result<Invitations> {
     call.with_access(|access| {
         let item = access.find(&call.id, kind, Right::Read)?;
-        Ok(Invitations {
-            invitations: access.view.invitations(item).into_iter().cloned().collect(),
-        })
+        Ok(Invitations { invitations: access.invitations(item) })
     })
 }
 
@@ -238,7 +253,7 @@ fn discussion(routes: &mut Routes, collection: &str, kind: IdKind) {
 }
 
 fn history(routes: &mut Routes) {
-    routes.add(Get, "/events", "List events, oldest first", async |call: Call<EventQuery>| {
+    routes.add(Get, "/events", "List events", async |call: Call<EventQuery>| {
         let Page { items, next } = call.service.events(&call.caller, &call.input).await?;
         Ok(Events { events: items.into_iter().map(|it| Document(it.json)).collect(), next })
     });
@@ -250,18 +265,15 @@ fn history(routes: &mut Routes) {
             Ok(Document(call.service.event(&call.caller, &call.id, call.input).await?.json))
         },
     );
-    let summary = "List the events that caused an event, the nearest first";
+    let summary = "List the events that caused an event, the nearest first; if `next` is set, its own causes follow";
     routes.add(
         Get,
         "/events/{id}/causes",
         summary,
         async |Call { service, caller, id, input, .. }: Call<EventFormat>| {
             let event = service.event(&caller, &id, input).await?;
-            let causes = service.causes(&caller, &event, input).await?;
-            Ok(Events {
-                events: causes.into_iter().map(|it| Document(it.json)).collect(),
-                next: None,
-            })
+            let Page { items, next } = service.causes(&caller, &event, input).await?;
+            Ok(Events { events: items.into_iter().map(|it| Document(it.json)).collect(), next })
         },
     );
     let summary = "Get an artifact that an event refers to, by its SHA-256";
@@ -277,6 +289,25 @@ fn history(routes: &mut Routes) {
     });
 }
 
+/// These are for auditors and operators.
+fn auditing(routes: &mut Routes) {
+    routes.add(Get, "/export", "The whole log, with a seal", async |call: Call<NoInput>| {
+        ExportFile::open(call.service.export(&call.caller).await?).await
+    });
+    let summary = "Get any artifact by its SHA-256, as it is stored";
+    routes.add(Get, "/artifacts/{id}", summary, async |call: Call<NoInput>| {
+        call.service.stored_artifact(&call.caller, &call.id).await.map(File)
+    });
+    let summary = "Check the log and its artifacts, and recompute its decisions";
+    routes.add(POST, "/audit", summary, async |call: Call<AuditOptions>| {
+        call.service.audit(&call.caller, call.input).await
+    });
+    let summary = "Show the causes of a bug's results, a task or an event";
+    routes.add(Get, "/why/{id}", summary, async |call: Call<NoInput>| {
+        call.service.why(&call.caller, &call.id).await
+    });
+}
+
 fn accounts(routes: &mut Routes) {
     routes.add(
         Get,
@@ -284,12 +315,7 @@ fn accounts(routes: &mut Routes) {
         "Show the token's user, and the trees and targets that they may use",
         async |call: Call<NoInput>| {
             let (user, service) = (call.caller.user().clone(), &call.service);
-            let targets = service
-                .targets
-                .iter()
-                .filter(|it| it.allows(&user))
-                .map(|it| it.name.clone())
-                .collect();
+            let targets = service.target_names(&user);
             Ok(Me {
                 user,
                 role: call.with_access(|access| access.view.role()),
@@ -319,19 +345,25 @@ fn accounts(routes: &mut Routes) {
     routes.add(Delete, "/users/{id}", summary, async |call: Call<NoInput>| {
         call.service.remove_user(&call.caller, UserId(call.id.clone())).await
     });
-    routes.add(Get, "/subscriptions", "List subscriptions", async |call: Call<NoInput>| {
-        Ok(Subscriptions {
-            subscriptions: call
-                .with_access(|access| access.view.subscriptions().into_iter().cloned().collect()),
-        })
-    });
+    routes.add(
+        Get,
+        "/subscriptions",
+        "List subscriptions, and whether their deliveries get through",
+        async |call: Call<NoInput>| {
+            Ok(Subscriptions { subscriptions: call.with_access(|access| access.subscriptions()) })
+        },
+    );
     routes.add(
         POST,
         "/subscriptions",
         "Send events or cards to a target that the operator has configured",
-        async |call: Call<NewSubscription>| call.service.subscribe(&call.caller, call.input).await,
+        async |Call { service, caller, input, .. }: Call<NewSubscription>| {
+            let subscription = service.subscribe(&caller, input).await?;
+            Ok(service.with_access(&caller, |access| access.status_of(subscription)))
+        },
     );
     routes.add(Delete, "/subscriptions/{id}", "End a subscription", async |call: Call<NoInput>| {
-        call.service.unsubscribe(&call.caller, &call.id).await
+        let subscription = call.service.unsubscribe(&call.caller, &call.id).await?;
+        Ok(call.with_access(|access| access.status_of(subscription)))
     });
 }

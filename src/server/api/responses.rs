@@ -2,16 +2,20 @@
 
 use abaci_events::{Invitee, Role, Subscription, UserId};
 use abaci_messages::Locale;
-use abaci_replay::{Bug, Comment, Invitation, IssuedToken, Sample, Task};
+use abaci_replay::{Bug, Comment, IssuedToken, Sample, Task, history::Why};
 use abaci_team::Load;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
+    history::AuditReport,
     render::{self, count, time},
     server::routes::JsonResponse,
-    service::{Approval, CrashAccepted, TokenIssued, TokenRevoked, UserRemoved},
+    service::{
+        Approval, CoverageReport, CrashAccepted, ShownInvitation, SubscriptionStatus, TokenIssued,
+        TokenRevoked, UserRemoved,
+    },
 };
 
 #[derive(Serialize, JsonSchema)]
@@ -61,7 +65,7 @@ pub struct Comments {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Invitations {
-    pub invitations: Vec<Invitation>,
+    pub invitations: Vec<ShownInvitation>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -71,7 +75,7 @@ pub struct Tokens {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Subscriptions {
-    pub subscriptions: Vec<Subscription>,
+    pub subscriptions: Vec<SubscriptionStatus>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -84,9 +88,22 @@ pub struct Me {
 
 impl JsonResponse for Approval {}
 impl JsonResponse for CrashAccepted {}
-impl JsonResponse for Load {}
+impl JsonResponse for AuditReport {}
+impl JsonResponse for Why {}
 impl JsonResponse for Me {}
 impl JsonResponse for Samples {}
+
+impl JsonResponse for Load {
+    fn text(&self, _: Locale) -> String {
+        render::load(self)
+    }
+}
+
+impl JsonResponse for CoverageReport {
+    fn text(&self, _: Locale) -> String {
+        render::coverage(self, false)
+    }
+}
 
 /// A document is sent unchanged. An event is already in the format that the caller asked for.
 impl JsonResponse for Document {
@@ -155,10 +172,14 @@ impl JsonResponse for Comments {
 }
 
 impl JsonResponse for Invitations {
-    fn text(&self, _: Locale) -> String {
-        let row = |it: &Invitation| match &it.invitee {
-            Invitee::User(user) => [time(it.time), format!("{user}, by {}", it.by)],
-            _ => [time(it.time), format!("a chat group, by {}", it.by)],
+    fn text(&self, locale: Locale) -> String {
+        let row = |ShownInvitation { invitation: it, warning }: &ShownInvitation| {
+            let warning =
+                warning.as_ref().map_or(String::new(), |it| format!("; {}", it.render(locale)));
+            match &it.invitee {
+                Invitee::User(user) => [time(it.time), format!("{user}, by {}{warning}", it.by)],
+                _ => [time(it.time), format!("a chat group, by {}", it.by)],
+            }
         };
         render::table(["SINCE", "INVITED"], self.invitations.iter().map(row), "Nobody is invited.")
     }
@@ -207,31 +228,45 @@ impl JsonResponse for Tokens {
     }
 }
 
-impl JsonResponse for Subscription {
+impl JsonResponse for SubscriptionStatus {
     fn text(&self, locale: Locale) -> String {
-        Subscriptions { subscriptions: vec![self.clone()] }.text(locale)
+        subscription_table(std::slice::from_ref(self), locale)
     }
 }
 
 impl JsonResponse for Subscriptions {
-    fn text(&self, _: Locale) -> String {
-        let row = |Subscription { id, user, target, filter, .. }: &Subscription| {
-            let types = Some(filter.types.join(", ")).filter(|it| !it.is_empty());
-            let mut parts =
-                vec![format!("{user}: {}", types.unwrap_or("crashes, causes and fixes".into()))];
-            parts.extend(
-                filter.priority.map(|it| format!("priority {} or above", render::json_name(it))),
-            );
-            parts.extend(
-                (!filter.subsystems.is_empty())
-                    .then(|| format!("in {}", filter.subsystems.join(", "))),
-            );
-            [id.to_string(), target.clone(), parts.join("; ")]
-        };
-        render::table(
-            ["SUBSCRIPTION", "TARGET", "WHOSE, AND OF WHAT"],
-            self.subscriptions.iter().map(row),
-            "No subscriptions.",
-        )
+    fn text(&self, locale: Locale) -> String {
+        subscription_table(&self.subscriptions, locale)
     }
+}
+
+fn subscription_table(all: &[SubscriptionStatus], locale: Locale) -> String {
+    let row = |SubscriptionStatus { subscription, delivery }: &SubscriptionStatus| {
+        let Subscription { id, user, target, filter, .. } = subscription;
+        let types = Some(filter.types.join(", ")).filter(|it| !it.is_empty());
+        let mut parts =
+            vec![format!("{user}: {}", types.unwrap_or("crashes, causes and fixes".into()))];
+        parts.extend(
+            filter.priority.map(|it| format!("priority {} or above", render::json_name(it))),
+        );
+        parts.extend(
+            (!filter.subsystems.is_empty()).then(|| format!("in {}", filter.subsystems.join(", "))),
+        );
+        let last = delivery.last.as_ref().filter(|_| delivery.is_failing);
+        parts.extend(last.map(|it| render::receipt(it).render(locale)));
+        let state = match delivery.last {
+            _ if delivery.is_failing => "FAILING",
+            Some(_) => "ok",
+            None => "unused",
+        };
+        [
+            id.to_string(),
+            target.clone(),
+            state.into(),
+            delivery.waiting.to_string(),
+            parts.join("; "),
+        ]
+    };
+    let headings = ["SUBSCRIPTION", "TARGET", "DELIVERY", "WAITING", "WHOSE, AND OF WHAT"];
+    render::table(headings, all.iter().map(row), "No subscriptions.")
 }

@@ -49,6 +49,23 @@ async fn inline_text(service: &Service, file: Option<&ArtifactFile>) -> Result<O
     }
 }
 
+/// The report of a bug that has not been located in a tree, without the rest of its console log.
+async fn report_in_log(call: &Call<NoInput>, bug: &Bug) -> Result<Option<String>> {
+    let (Some(log), store) = (&bug.details.log, call.service.follower.log().artifacts()) else {
+        return Ok(None);
+    };
+    if !store.has(&log.artifact).await? {
+        return Ok(None);
+    }
+    let (log, title) =
+        (call.service.download(&call.caller, &log.artifact).await?, bug.title.clone());
+    let cut = move || {
+        let reports = abaci_report::read(&log[..]).ok()?;
+        Some(reports.iter().find(|it| it.title == title).or(reports.first())?.text.clone())
+    };
+    Ok(tokio::task::spawn_blocking(cut).await?)
+}
+
 /// Pairs each line of a patch with the CSS class that colours it.
 fn highlight_diff(mail: &str) -> Vec<(&'static str, &str)> {
     let mut is_diff = false;
@@ -72,7 +89,7 @@ fn highlight_diff(mail: &str) -> Vec<(&'static str, &str)> {
 pub async fn one(call: Call<NoInput>) -> Result<PageResponse> {
     let bug = call.with_access(|access| access.bug(&call.id))?;
     let report = match inline_text(&call.service, bug.details.report.as_ref()).await? {
-        None => inline_text(&call.service, bug.details.log.as_ref()).await?,
+        None => report_in_log(&call, &bug).await?,
         located => located,
     };
     let reproducer = inline_text(&call.service, bug.reproducer.as_ref()).await?;
@@ -80,6 +97,8 @@ pub async fn one(call: Call<NoInput>) -> Result<PageResponse> {
     let values = call.with_access(|access| {
         context! {
             bug => row(&bug),
+            tree => bug.details.tree.as_ref().map(|it| it.text()),
+            upstream => bug.details.tree.as_ref().and_then(|it| Some(it.upstream.as_ref()?.text())),
             conclusion => bug_conclusion(&bug),
             suggestion => suggested_fix(&bug, false),
             searches => charts::searches(&access.view, &bug),

@@ -10,13 +10,12 @@ use crate::{
         api::InviteeQuery,
         routes::{Call, NoInput},
     },
-    service::{ApprovalOptions, IdKind, NewTask, Result},
+    service::{Answer, ApprovalOptions, IdKind, MuteOptions, Result},
 };
 
 #[derive(Deserialize)]
-pub struct StartForm {
-    #[serde(default)]
-    sentence: String,
+pub struct AnswerForm {
+    sentence: Option<String>,
     /// The paths of the candidate target that the user picked, one per line.
     #[serde(default)]
     targets: String,
@@ -32,10 +31,24 @@ fn to_discussion(item: TaskOrBug) -> PageResponse {
     PageResponse::Redirect(format!("{}#discussion", item.path()))
 }
 
-pub async fn start(Call { service, caller, input, .. }: Call<StartForm>) -> Result<PageResponse> {
+pub async fn answer(
+    Call { service, caller, id, input, .. }: Call<AnswerForm>,
+) -> Result<PageResponse> {
     let targets = input.targets.lines().map(str::to_owned).collect();
-    let input = NewTask { sentence: input.sentence, targets, confirm: true, ..NewTask::default() };
-    Ok(PageResponse::Redirect(TaskOrBug::Task(service.start(&caller, input).await?).path()))
+    let task = service.answer(&caller, &id, Answer { targets, sentence: input.sentence }).await?;
+    Ok(PageResponse::Redirect(TaskOrBug::Task(task).path()))
+}
+
+pub async fn mute(call: Call<MuteOptions>) -> Result<PageResponse> {
+    call.service.mute(&call.caller, &call.id, Some(call.input)).await.map(to_bug)
+}
+
+pub async fn unmute(call: Call<NoInput>) -> Result<PageResponse> {
+    call.service.mute(&call.caller, &call.id, None).await.map(to_bug)
+}
+
+fn to_bug(bug: TaskOrBug) -> PageResponse {
+    PageResponse::Redirect(bug.path())
 }
 
 pub async fn confirm(call: Call<NoInput>) -> Result<PageResponse> {

@@ -1,96 +1,98 @@
-//! The pages for the event timeline, for one event and its causes, and for workers and queues.
+//! The pages for the event timeline, and for one event and its causes.
 
-use abaci_events::{Channel, Stage};
-use abaci_messages::{Locale, Text, message};
+use abaci_events::{ActorName, Artifact, Record, Sequence, event_types};
+use abaci_messages::{Text, message};
 use minijinja::{Value, context};
 
 use super::PageResponse;
 use crate::{
     render,
     server::routes::{Call, NoInput},
-    service::{EventFormat, EventQuery, Result, VisibleEvent},
+    service::{EventFormat, EventQuery, Order, Result, VisibleEvent, event_name},
 };
 
-/// The name of an event type for people. A type from a later release is shown as it is.
-fn event_name(event_type: &str) -> Text {
-    let name = event_type.trim_start_matches("abaci.");
-    let code = format!("page_type_{}", name.replace('.', "_"));
-    match Locale::En.has_message(&code) {
-        true => Text::message(code, Vec::<(String, _)>::new()),
-        false => Text::verbatim(name),
+/// The artifacts in an event's data, each with the name of the field that holds it.
+fn artifacts(name: &str, json: &serde_json::Value) -> Vec<(String, Artifact)> {
+    match json {
+        serde_json::Value::Object(fields) if !fields.contains_key("sha256") => {
+            fields.iter().flat_map(|(name, it)| artifacts(name, it)).collect()
+        }
+        serde_json::Value::Array(items) => {
+            items.iter().flat_map(|it| artifacts(name, it)).collect()
+        }
+        _ => Artifact::all_in(json).into_iter().map(|it| (name.into(), it)).collect(),
     }
 }
 
-fn row(VisibleEvent { record, json, cause }: &VisibleEvent) -> Value {
-    let event_type = json["type"].as_str().unwrap_or_default();
-    let source = json["source"].as_str().and_then(|it| it.rsplit('/').next());
-    let source = source.map(|source| message!(page_event_source, source));
+/// `with_files` says whether the reader may download all the event's artifacts.
+pub fn row(
+    record: &Record,
+    json: &serde_json::Value,
+    cause: Option<Sequence>,
+    with_files: bool,
+) -> Value {
+    let (event_type, envelope) = (json["type"].as_str().unwrap_or_default(), &record.envelope);
+    let by = match record.person(json.to_string().as_bytes()) {
+        Some(person) => Text::verbatim(person),
+        None if envelope.owner.0.is_empty() => Text::verbatim(envelope.source.name()),
+        None => {
+            message!(page_actor_for_owner, actor = envelope.source.name(), owner = envelope.owner)
+        }
+    };
+    let (mut files, mut seen) = (artifacts("", &json["data"]), std::collections::BTreeSet::new());
+    files.retain(|(_, it)| with_files && seen.insert(it.clone()));
     context! {
         sequence => record.sequence,
-        time => record.envelope.time,
-        event_type,
+        time => envelope.time,
         name => event_name(event_type),
-        by => json["person"].as_str().map(Text::verbatim).or(source),
-        summary => record.event.as_ref().and_then(render::event_summary),
-        bug => record.envelope.subject.as_bug(),
-        cause,
+        summary => render::event_summary(record),
+        bug => envelope.subject.as_bug(),
+        event_type, by, files, cause,
     }
 }
 
-pub async fn list(
-    Call { service, caller, mut input, .. }: Call<EventQuery>,
-) -> Result<PageResponse> {
-    input.brief.get_or_insert(true);
-    let page = service.events(&caller, &input).await?;
-    let later = |after: String| {
-        serde_urlencoded::to_string(EventQuery { after: after.parse().ok(), ..input.clone() }).ok()
-    };
-    let (events, next) = (Vec::from_iter(page.items.iter().map(row)), page.next.and_then(later));
-    Ok(PageResponse::Page("events.html", context! { events, next, query => input }))
-}
-
-pub async fn one(Call { service, caller, id, .. }: Call<NoInput>) -> Result<PageResponse> {
-    let format = EventFormat::default();
-    let event = service.event(&caller, &id, format).await?;
-    let causes = Vec::from_iter(service.causes(&caller, &event, format).await?.iter().map(row));
-    let task = service.with_access(&caller, |access| {
-        access.view.task_state(event.record.envelope.task).map(|it| it.id)
-    });
-    Ok(PageResponse::Page(
-        "event.html",
-        context! { event => row(&event), json => format!("{:#}", event.json), causes, task },
-    ))
-}
-
-pub async fn workers(call: Call<NoInput>) -> Result<PageResponse> {
-    let load = call.with_access(|access| access.load());
-    let channels = Vec::from_iter(load.channels.iter().map(|it| {
-        let (kind, name) = match &it.channel {
-            Channel::Group(group) => (message!(page_channel_group), group.0.as_str()),
-            Channel::Direct(staff) => (message!(page_channel_direct), staff.0.as_str()),
-            Channel::Target(name) => (message!(page_channel_target), name.as_str()),
+fn rows<I>(call: &Call<I>, events: &[VisibleEvent]) -> Vec<Value> {
+    call.with_access(|access| {
+        let shown = |VisibleEvent { record, json, cause }: &VisibleEvent| {
+            row(record, json, *cause, access.view.sees_all_of(&record.envelope.owner))
         };
-        context! { kind, name, waiting => it.waiting, failures => it.failures, last => it.last.as_ref().map(render::receipt) }
-    }));
-    let stages = Value::from_iter(
-        Stage::ALL.iter().map(|&it| (it.name(), Value::from_serialize(it.label()))),
-    );
-    Ok(PageResponse::Page(
-        "workers.html",
-        context! { queues => load.queues, workers => load.workers, channels, stages },
-    ))
+        events.iter().map(shown).collect()
+    })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+pub async fn list(call: Call<EventQuery>) -> Result<PageResponse> {
+    let given = &call.input;
+    // Whoever asks for a type, an actor or a person wants those events, even if they are routine.
+    let is_narrowed = given.kind.is_some() || given.actor.is_some() || given.person.is_some();
+    let (brief, order) = (given.brief.or(Some(!is_narrowed)), given.order.or(Some(Order::Newest)));
+    let page =
+        call.service.events(&call.caller, &EventQuery { brief, order, ..given.clone() }).await?;
+    let link = |after: Option<String>| {
+        let after = after.and_then(|it| it.parse().ok());
+        serde_urlencoded::to_string(EventQuery { after, ..given.clone() }).ok()
+    };
+    let values = context! {
+        events => rows(&call, &page.items),
+        next => page.next.and_then(|it| link(Some(it))),
+        first => given.after.and_then(|_| link(None)),
+        types => Vec::from_iter(event_types().iter().map(|it| event_name(it))),
+        actors => ActorName::ALL,
+        query => given,
+    };
+    Ok(PageResponse::Page("events.html", values))
+}
 
-    #[test]
-    fn every_event_type_has_a_name_in_both_languages() {
-        for event_type in abaci_events::event_types() {
-            let name = event_name(&event_type);
-            assert_eq!(format!("abaci.{name}"), event_type);
-            assert!(!name.render(Locale::Zh).is_ascii(), "{event_type}");
-        }
-    }
+pub async fn one(call: Call<NoInput>) -> Result<PageResponse> {
+    let (Call { service, caller, id, .. }, format) = (&call, EventFormat::default());
+    let event = service.event(caller, id, format).await?;
+    let causes = service.causes(caller, &event, format).await?;
+    let task = call.with_access(|access| access.view.task(event.record.envelope.task));
+    let values = context! {
+        json => format!("{:#}", event.json),
+        event => rows(&call, &[event]).pop(),
+        causes => rows(&call, &causes.items),
+        cut_at => causes.next,
+        task => task.map(|it| context! { id => it.id, owner => it.owner, title => abaci_actors::task_title(&it) }),
+    };
+    Ok(PageResponse::Page("event.html", values))
 }

@@ -75,7 +75,7 @@ pub async fn sign_in(State(app): State<Arc<App>>, request: Request) -> Response 
 
 pub async fn sign_out(State(app): State<Arc<App>>, request: Request) -> Response {
     let (parts, body) = request.into_parts();
-    match super::fields(&parts, body).await {
+    match super::form_body::read(&app, &parts, body, MAX_BODY_BYTES).await {
         Ok(_) => set_cookie_and_redirect(&app, TOKEN_COOKIE, "", None),
         Err(why) => super::refusal(&parts, why, None),
     }

@@ -1,16 +1,18 @@
 //! The page that starts and lists tasks, and the page of one task.
 
 use abaci_actors::{task_status_label, task_title};
-use abaci_events::{Goal, Stage, TaskOrBug};
-use abaci_messages::Text;
+use abaci_events::{Goal, SeriesVerdict, Stage, TaskOrBug};
+use abaci_messages::{Text, message};
 use abaci_replay::Task;
 use abaci_rules::{Progress, TaskState};
+use abaci_team::Right;
 use minijinja::{Value, context};
 
 use super::{PageResponse, bugs, charts, discussion};
 use crate::{
+    render,
     server::routes::{Call, NoInput},
-    service::{Access, Paging, Result},
+    service::{Access, IdKind, Paging, Result},
 };
 
 const TASKS_PER_PAGE: usize = 30;
@@ -21,6 +23,8 @@ fn row(access: &Access<'_>, task: &Task) -> Value {
         title => task_title(task),
         status_name => task_status_label(task),
         duration_secs => state.and_then(|it| it.plan.as_ref()?.duration_secs).filter(|_| task.following.is_none()),
+        stuck => render::missing_actors(task.missing_actors.as_deref()),
+        verdict_text => task.verdict.as_ref().map(SeriesVerdict::text),
         running_stages => state.map(running_stages),
         ..Value::from_serialize(task)
     }
@@ -34,15 +38,13 @@ fn running_stages(task: &TaskState) -> Vec<Text> {
 
 pub async fn list(call: Call<Paging>) -> Result<PageResponse> {
     call.with_access(|access| {
-        let page = access.tasks(
-            &Paging { limit: Some(TASKS_PER_PAGE), after: call.input.after.clone() },
-            true,
-        )?;
+        let paging = Paging { limit: Some(TASKS_PER_PAGE), after: call.input.after.clone() };
+        let page = access.current_tasks(&paging)?;
         let tasks = Vec::from_iter(page.items.iter().map(|task| row(access, task)));
         let (trees, may_start) = (call.service.tree_names(), access.view.may_write().is_ok());
         Ok(PageResponse::Page(
             "tasks.html",
-            context! { tasks, next => page.next, trees, may_start },
+            context! { tasks, next => page.next, trees, may_start, example => call.service.example_sentence() },
         ))
     })
 }
@@ -63,11 +65,28 @@ pub async fn one(call: Call<NoInput>) -> Result<PageResponse> {
             task => row(access, &task),
             plan => state.and_then(|it| it.plan.as_ref()).or(task.proposed_plan.as_ref()),
             published,
+            tree => task.tree.as_ref().map(|it| it.tip.text()),
+            upstream => task.tree.as_ref().and_then(|it| Some(it.upstream.as_ref()?.text())),
+            evidence => task.verdict.as_ref().map(|it| it.details().split_off(it.defects.len())),
+            defects => task.verdict.as_ref().map(|it| Vec::from_iter(it.defects.iter().map(|it| (it.bug, it.text())))),
+            has_coverage => task.campaign.coverage.as_ref().is_some_and(|it| !it.reached.is_empty()),
             bugs => Vec::from_iter(access.view.bugs_of(task.id).iter().map(bugs::row)),
             coverage => charts::plot(samples, |it| it.edges),
             crashes => charts::plot(samples, |it| it.crashes),
             discussion => discussion(access, TaskOrBug::Task(task.id)),
         };
         Ok(PageResponse::Page("task.html", values))
+    })
+}
+
+pub async fn ask_to_cancel(call: Call<NoInput>) -> Result<PageResponse> {
+    call.with_access(|access| {
+        let path = access.find(&call.id, IdKind::Task, Right::Control)?.path();
+        let question = message!(page_cancel_question, title = task_title(&access.task(&call.id)?));
+        Ok(PageResponse::confirmation(
+            question,
+            message!(page_cancel_task),
+            [format!("{path}/cancel"), path],
+        ))
     })
 }

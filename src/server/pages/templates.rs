@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use abaci_events::{CheckKind, Digest, Grade, Verdict};
+use abaci_events::{CheckKind, Digest, Grade, Role, Verdict};
 use abaci_messages::{Argument, Locale, Text, message};
 use axum::{
     http::{HeaderValue, Method, StatusCode, request::Parts},
@@ -24,7 +24,7 @@ macro_rules! templates {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("assets/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 11] = templates![
+const SOURCES: [(&str, &str); 19] = templates![
     "base.html",
     "parts.html",
     "sign_in.html",
@@ -35,7 +35,15 @@ const SOURCES: [(&str, &str); 11] = templates![
     "bug.html",
     "events.html",
     "event.html",
-    "workers.html"
+    "workers.html",
+    "submit.html",
+    "coverage.html",
+    "confirm.html",
+    "account.html",
+    "token.html",
+    "audit.html",
+    "why.html",
+    "series.html"
 ];
 
 /// Template names end in `.html`, which makes MiniJinja escape every value.
@@ -53,6 +61,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.add_filter("check_name", label_filter(CheckKind::label));
     environment.add_filter("grade_name", label_filter(Grade::label));
     environment.add_filter("verdict_name", label_filter(Verdict::label));
+    environment.add_filter("role_name", label_filter(Role::label));
     environment.add_filter("grouped", grouped);
     environment.add_filter("clock_time", clock_time);
     environment
@@ -139,6 +148,7 @@ pub fn render(parts: &Parts, name: &str, values: Value) -> Response {
         locale,
         user => auth.map(|it| it.caller.user()),
         form_key => auth.and_then(|it| it.form_key.as_ref()),
+        may_audit => auth.is_some_and(|it| it.may_audit),
         here => return_path(parts),
         ..values
     };

@@ -47,9 +47,10 @@ struct Function {
     /// code from a header. Only a map for comparing two kernels has these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     lines: Vec<(u32, u32)>,
-    /// Whether the function holds code that the series under test changes.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    is_changed: bool,
+    /// If the function holds code that the series under test changes, the offsets of the blocks that
+    /// hold a changed line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    changed: Option<BTreeSet<u32>>,
 }
 
 /// Where a block is in the source.
@@ -69,15 +70,15 @@ pub(crate) struct Symbol<'a> {
     pub(crate) name: &'a str,
     size: u32,
     pub(crate) blocks: u32,
-    pub(crate) is_changed: bool,
+    pub(crate) changed: Option<&'a BTreeSet<u32>>,
 }
 
 impl<'a> Symbol<'a> {
     fn of(
         section: &'a Section,
-        Function { name, size, blocks, is_changed, .. }: &'a Function,
+        Function { name, size, blocks, changed, .. }: &'a Function,
     ) -> Self {
-        Self { file: &section.file, name, size: *size, blocks: *blocks, is_changed: *is_changed }
+        Self { file: &section.file, name, size: *size, blocks: *blocks, changed: changed.as_ref() }
     }
 
     /// The name of the source function. `f.cold` and `f.part.0` are pieces of `f`.
@@ -87,7 +88,7 @@ impl<'a> Symbol<'a> {
 }
 
 /// How many blocks of a file or a function were covered, and how many it has in total.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Covered {
     pub name: String,
     pub covered: u32,
@@ -158,7 +159,7 @@ fn sections(file: &str, object: &[u8], source: Option<&ObjectLines>) -> Vec<Sect
             size: it.size as u32,
             blocks: it.hooks.len() as u32,
             lines: it.hooks.iter().filter_map(line).collect(),
-            is_changed: false,
+            changed: None,
         }
     };
     let section = |(index, size, functions): (usize, u64, Vec<Instrumented>)| Section {
@@ -198,7 +199,7 @@ impl BlockMap {
             size,
             blocks: size,
             lines: Vec::new(),
-            is_changed: false,
+            changed: None,
         };
         let functions = (0..).zip(functions).map(function).collect();
         Self {
@@ -264,10 +265,10 @@ impl BlockMap {
     }
 
     /// Marks the functions that the fuzzer is to steer to. Each is named by its file and symbol.
-    pub fn mark_changed(&mut self, changed: &BTreeSet<(&str, &str)>) {
+    pub fn mark_changed(&mut self, changed: &BTreeMap<(&str, &str), BTreeSet<u32>>) {
         for Section { file, functions, .. } in &mut self.sections {
             for function in functions {
-                function.is_changed = changed.contains(&(file, &function.name));
+                function.changed = changed.get(&(file, &function.name)).cloned();
             }
         }
     }

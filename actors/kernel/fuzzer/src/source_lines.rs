@@ -36,7 +36,8 @@ pub struct SourceFile {
     blocks: Vec<(u32, u32, u32)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum LineState {
     Ran,
     NotRun,
@@ -88,20 +89,33 @@ impl SourceLines {
         all
     }
 
-    /// The compiled functions that hold code of a changed function, which may be inlined in them.
-    pub fn changed_symbols(&self) -> BTreeSet<(&str, &str)> {
-        let mut symbols = BTreeSet::new();
+    /// The compiled functions that hold code of a changed function, which may be inlined in them. Each
+    /// has the offsets of its blocks that hold a changed line.
+    pub fn changed_symbols(&self) -> BTreeMap<(&str, &str), BTreeSet<u32>> {
+        let mut symbols = BTreeMap::<u32, BTreeSet<u32>>::new();
         for file in self.files.values().filter(|it| !it.changed.is_empty()) {
-            for (_, lines) in file.functions() {
-                if file.changed.range(lines.clone()).next().is_some() {
-                    symbols.extend(
-                        file.blocks.iter().filter(|it| lines.contains(&it.0)).map(|it| it.1),
-                    );
+            let is_changed =
+                |lines: &RangeInclusive<u32>| file.changed.range(lines.clone()).next().is_some();
+            for lines in file.functions().map(|it| it.1).filter(is_changed) {
+                let blocks = file.blocks.iter().filter(|it| lines.contains(&it.0));
+                // A line belongs to the last block that starts on it or before it.
+                let start =
+                    |line: &u32| blocks.clone().map(|it| it.0).filter(|it| it <= line).max();
+                let starts =
+                    BTreeSet::from_iter(file.changed.range(lines.clone()).filter_map(start));
+                for (line, symbol, offset) in blocks {
+                    symbols
+                        .entry(*symbol)
+                        .or_default()
+                        .extend(starts.contains(line).then_some(offset));
                 }
             }
         }
-        let named = symbols.into_iter().filter_map(|it| self.symbols.get(it as usize));
-        named.map(|(file, name)| (file.as_str(), name.as_str())).collect()
+        let named = |(symbol, offsets)| {
+            let (file, name) = self.symbols.get(symbol as usize)?;
+            Some(((file.as_str(), name.as_str()), offsets))
+        };
+        symbols.into_iter().filter_map(named).collect()
     }
 
     pub fn reached(&self, map: &BlockMap, blocks: &BTreeSet<u32>) -> ReachedBlocks {

@@ -1,5 +1,6 @@
 //! Divides fuzzing time among the areas of a target, by how much of each is still uncovered. An
-//! area is one C file, or one function that the series under test changes.
+//! area is one C file. In a test of a series, the changed lines of a function are an area too, and so
+//! is the rest of that function.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -14,9 +15,9 @@ const PROGRAM_OVERHEAD: Duration = Duration::from_millis(2);
 const DECAY_TIME: Duration = Duration::from_secs(1);
 /// Covered code has bugs too, so this many covered blocks weigh as much as one uncovered block.
 const COVERED_PER_UNCOVERED: f64 = 4.0;
-/// In a test of a series, this share of the programs is made for the changed functions that have been
-/// reached, and this share of the rest for the files of all changed functions.
-const SHARE_OF_CHANGES: f64 = 0.7;
+/// In a test of a series, this share of the programs is made for the changed lines that have been
+/// reached. This share of the rest is made for their functions, and then likewise for their files.
+const SHARE_OF_CHANGES: f64 = 0.5;
 
 /// Where a block is.
 #[derive(Clone, Copy, Default)]
@@ -30,7 +31,8 @@ pub(super) struct Place {
 /// How near an area is to the changes of a series.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Nearness {
-    ChangedFunction,
+    ChangedLines,
+    RestOfItsFunction,
     RestOfItsFile,
     #[default]
     Elsewhere,
@@ -68,8 +70,9 @@ pub(super) struct Steering {
     areas: Vec<Area>,
     /// The index of each file's area.
     files: FxHashMap<String, usize>,
-    /// The index of each changed function's area.
+    /// The index of the area of each changed function. `lines` has that of its changed lines.
     functions: FxHashMap<String, usize>,
+    lines: FxHashMap<String, usize>,
     reached: FxHashSet<u32>,
 }
 
@@ -84,14 +87,25 @@ impl Steering {
         };
         let symbols = map.iter().flat_map(|map| map.symbols());
         let places = Vec::from_iter(symbols.map(|symbol| {
-            let function = symbol.is_changed.then(|| area(&mut it.functions, symbol.function()));
-            (area(&mut it.files, symbol.file), function, symbol.blocks)
+            let changed = symbol.changed.map(|blocks| {
+                let [function, lines] =
+                    [&mut it.functions, &mut it.lines].map(|it| area(it, symbol.function()));
+                (function, lines, (blocks.len() as u32).min(symbol.blocks))
+            });
+            (area(&mut it.files, symbol.file), changed, symbol.blocks)
         }));
-        for (file, function, blocks) in places {
-            it.areas[function.unwrap_or(file)].blocks += blocks;
-            if let Some(function) = function {
-                it.areas[function].nearness = Nearness::ChangedFunction;
-                it.areas[file].nearness = Nearness::RestOfItsFile;
+        for (file, changed, blocks) in places {
+            let Some((function, lines, changed)) = changed else {
+                it.areas[file].blocks += blocks;
+                continue;
+            };
+            for (at, nearness, blocks) in [
+                (lines, Nearness::ChangedLines, changed),
+                (function, Nearness::RestOfItsFunction, blocks - changed),
+                (file, Nearness::RestOfItsFile, 0),
+            ] {
+                (it.areas[at].nearness, it.areas[at].blocks) =
+                    (nearness, it.areas[at].blocks + blocks);
             }
         }
         it
@@ -104,12 +118,14 @@ impl Steering {
 
     /// Counts a block as covered.
     pub(super) fn reach(&mut self, block: u32) -> Place {
-        let Some((symbol, _)) = self.map.as_ref().and_then(|map| map.symbol(block)) else {
+        let Some((symbol, offset)) = self.map.as_ref().and_then(|map| map.symbol(block)) else {
             return Place::default();
         };
-        let at = match symbol.is_changed {
-            true => self.functions[symbol.function()],
-            false => self.files[symbol.file],
+        let at = match symbol.changed {
+            // The map looks up the byte before a block's address.
+            Some(blocks) if blocks.contains(&(offset + 1)) => self.lines[symbol.function()],
+            Some(_) => self.functions[symbol.function()],
+            None => self.files[symbol.file],
         };
         if self.reached.insert(block) {
             let area = &mut self.areas[at];
@@ -117,7 +133,7 @@ impl Steering {
         }
         Place {
             area: at,
-            has_changed: symbol.is_changed || self.changed.contains(symbol.function()),
+            has_changed: symbol.changed.is_some() || self.changed.contains(symbol.function()),
         }
     }
 
@@ -132,7 +148,9 @@ impl Steering {
 
     pub(super) fn next_area(&self, rng: &mut impl Rng) -> usize {
         let all = Vec::from_iter(0..self.areas.len());
-        for nearness in [Nearness::ChangedFunction, Nearness::RestOfItsFile] {
+        for nearness in
+            [Nearness::ChangedLines, Nearness::RestOfItsFunction, Nearness::RestOfItsFile]
+        {
             // A small function that is wholly covered may still be wrong, so size counts for little.
             let weight = |at: &usize| match &self.areas[*at] {
                 area if area.nearness == nearness => area.weight().sqrt(),
@@ -161,6 +179,24 @@ mod tests {
         let [unreached, entered, done] = [0, 10, 100].map(|covered| area(covered, Duration::ZERO));
         assert!(unreached == 0.0 && entered > 3.0 * done && done > 0.0);
         assert!(area(10, 10 * DECAY_TIME) < done);
+    }
+
+    #[test]
+    fn the_changed_lines_of_a_large_function_get_half_of_the_programs() {
+        let mut map = BlockMap::for_tests(&[("old", 1000), ("new", 1000)]);
+        let (symbol, offset) = map.symbol(1105).unwrap();
+        let file = symbol.file.to_owned();
+        map.mark_changed(&[((&*file, "new"), [offset + 1].into())].into());
+        let mut steering = Steering::new(Some(Arc::new(map)), BTreeSet::new());
+        let areas = [1105, 1110, 1005].map(|block| steering.reach(block).area);
+        let mut rng = <rand::rngs::StdRng as rand::SeedableRng>::seed_from_u64(1);
+        let chosen = Vec::from_iter((0..1000).map(|_| steering.next_area(&mut rng)));
+        let [lines, function, file] =
+            areas.map(|area| chosen.iter().filter(|it| **it == area).count());
+        assert!(
+            (450..550).contains(&lines) && function > file && file > 100,
+            "{lines} {function} {file}"
+        );
     }
 
     #[test]

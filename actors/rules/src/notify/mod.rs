@@ -79,8 +79,11 @@ fn task_started(task: &TaskState) -> Card {
         true => message!(card_default_value, value),
         false => value,
     };
-    let pinned = |PinnedRevision { repo, revision, commit }: &PinnedRevision| {
-        message!(card_pinned_revision, repo, revision, commit = commit.short())
+    let pinned = |PinnedRevision { repo, revision, commit }: &PinnedRevision| match revision
+        == commit.as_str()
+    {
+        true => message!(show_tree, name = repo, commit = commit.short()),
+        false => message!(card_pinned_revision, repo, revision, commit = commit.short()),
     };
     if let Some(tree) = task.tree() {
         facts.push((message!(card_label_tree), marked(PlanPart::Branch, pinned(&tree.tip))));

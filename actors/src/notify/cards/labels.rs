@@ -31,7 +31,7 @@ pub fn task_status_label(task: &Task) -> Text {
         _ if task.proposed_plan.is_some() => message!(notify_task_status_to_confirm),
         _ if task.answered_by.is_some() => message!(notify_task_status_answered),
         _ if task.question.is_some() => message!(notify_task_status_question),
-        TaskStatus::Open if !task.missing_actors.is_empty() => message!(notify_task_status_stuck),
+        TaskStatus::Open if task.is_stuck() => message!(notify_task_status_stuck),
         TaskStatus::Open if !task.parked.is_empty() => message!(notify_task_status_parked),
         TaskStatus::Open => message!(notify_task_status_running),
         TaskStatus::Finished => message!(notify_task_status_finished),

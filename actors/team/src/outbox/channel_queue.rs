@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use abaci_events::{
     BugId, CardKind, Channel, DeliveryBatch, DeliveryBatchId, Lane, Receipt, Sequence,
+    SubscriptionId,
 };
 use abaci_replay::BugStatus;
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Item, News};
+use super::{Item, News, Reader};
 
 /// An attempt that has not finished after this long is treated as lost.
 const LEASE_MS: i64 = 30_000;
@@ -41,6 +44,22 @@ pub struct ChannelQueue {
     /// How many attempts in a row have been deferred.
     pub failures: u32,
     pub last: Option<Receipt>,
+    /// The result and the time of the last request that was really sent.
+    last_sent: Option<(Receipt, i64)>,
+}
+
+/// Whether a subscription's deliveries get through.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct DeliveryHealth {
+    /// Whether the last request to the target failed.
+    pub is_failing: bool,
+    /// How many of this subscription's items have not been sent.
+    pub waiting: usize,
+    /// How many requests in a row have failed and will be tried again.
+    pub failures: u32,
+    /// The result of the last request to the target, for any of its subscribers.
+    pub last: Option<Receipt>,
+    pub last_time: Option<DateTime<Utc>>,
 }
 
 pub struct DueDelivery<'a> {
@@ -52,6 +71,18 @@ impl ChannelQueue {
     /// How many items have not been sent.
     pub fn waiting(&self) -> usize {
         self.lanes.values().map(VecDeque::len).sum()
+    }
+
+    pub fn health(&self, subscription: SubscriptionId) -> DeliveryHealth {
+        let (items, reader) = (self.lanes.values().flatten(), Reader::Subscription(subscription));
+        let (last, time_ms) = self.last_sent.clone().unzip();
+        DeliveryHealth {
+            is_failing: matches!(last, Some(Receipt::Deferred { .. } | Receipt::Refused { .. })),
+            waiting: items.filter(|it| it.readers.contains(&reader)).count(),
+            failures: self.failures,
+            last,
+            last_time: time_ms.and_then(DateTime::from_timestamp_millis),
+        }
     }
 
     pub fn due(&self, channel: &Channel, pace: RateLimits, now_ms: i64) -> Option<DueDelivery<'_>> {
@@ -118,7 +149,10 @@ impl ChannelQueue {
 
     pub(super) fn finish(&mut self, batch: &DeliveryBatch, receipt: &Receipt, time_ms: i64) {
         self.attempts.pop_back();
-        self.attempts.extend((*receipt != Receipt::Withheld).then_some(time_ms));
+        if *receipt != Receipt::Withheld {
+            self.attempts.push_back(time_ms);
+            self.last_sent = Some((receipt.clone(), time_ms));
+        }
         self.last = Some(receipt.clone());
         if let Receipt::Deferred { wait_secs, .. } = receipt {
             self.quiet_until_ms = time_ms.saturating_add_unsigned(wait_secs.saturating_mul(1000));

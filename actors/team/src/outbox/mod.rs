@@ -18,7 +18,7 @@ use abaci_replay::{IndexedEvent, State};
 use serde::{Deserialize, Serialize};
 
 use crate::{View, Viewer};
-pub use channel_queue::{ChannelQueue, DueDelivery, RateLimits};
+pub use channel_queue::{ChannelQueue, DeliveryHealth, DueDelivery, RateLimits};
 pub use news::{News, matches_type, names_subsystem};
 
 /// Whose permission an item is sent under.

@@ -38,3 +38,4 @@ series_given_twice = the request gives both a mailbox and a base
 series_given_twice_cure = give `mailbox` for patches, or `base` for commits that the tree has
 series_none_for_pull_request = only the verdict on a series can be put on a pull request
 series_verdict = Verdict
+series_sentence = test this patch series

@@ -1,7 +1,6 @@
 ## The chat bot's replies.
 
 chat_help_test = Test
-chat_help_test_example = test io_uring on linux-next for 1h
 chat_help_results = Results
 chat_help_results_example = what have my tasks found?
 chat_help_details = Details

@@ -36,3 +36,4 @@ series_given_twice = 请求同时给出了邮箱文件和基线
 series_given_twice_cure = 补丁请用 `mailbox`，代码树中已有的提交请用 `base`
 series_none_for_pull_request = 只有补丁系列的结论才能发到合并请求上
 series_verdict = 结论
+series_sentence = 测试这个补丁系列

@@ -1,5 +1,4 @@
 chat_help_test = 测试
-chat_help_test_example = 测试 linux-next 的 io_uring，一小时
 chat_help_results = 结果
 chat_help_results_example = 帮我看一下我的测试任务报告了哪些问题
 chat_help_details = 详情

@@ -148,8 +148,11 @@ fn controls<'a>(name: &str, code: &[Scoped<'a>], writer: &mut Writer<'a>) -> Opt
             let ty = reached
                 .find_map(|(scope, code)| Some((scope.unit, CONTROL_TYPE.captures(&code.text)?)));
             let ty = ty.and_then(|(unit, found)| writer.compiler.ty(unit, &found[1]));
-            let value =
-                ty.map_or_else(|| "any_value".into(), |ty| writer.convert(&ty, &case.label));
+            let value = match ty {
+                _ if case.label == "SCM_RIGHTS" => "array[fd, 1:3]".into(),
+                Some(ty) => writer.convert(&ty, &case.label),
+                None => "any_value".into(),
+            };
             let (level, kind) =
                 (level(function, writer), writer.constant(function.unit, &case.label));
             let option = format!("c_{}", case.label);
@@ -170,6 +173,8 @@ fn level(function: &Definition, writer: &mut Writer<'_>) -> String {
     let tests = function.tests.iter().filter(|(subject, _)| subject.ends_with("cmsg_level"));
     let levels = values(tests.map(|(_, level)| (function.unit, &**level)), writer);
     match &levels[..] {
+        // Its callers have already tested for `SOL_SOCKET`.
+        [] if function.name == "__sock_cmsg_send" => "const[1, int32]".into(),
         [] => "int32".into(),
         [only] => format!("const[{only}, int32]"),
         _ => format!("flags[{}, int32]", writer.set("control_levels", &levels)),

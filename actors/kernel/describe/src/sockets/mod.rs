@@ -1,5 +1,6 @@
 //! Describes the sockets of each address family or protocol that the target registers.
 
+mod generic;
 mod messages;
 mod options;
 
@@ -12,6 +13,7 @@ use super::{
     types::{BYTES, Shape, Writer},
 };
 
+const AF_UNIX: u64 = 1;
 const AF_INET: u64 = 2;
 const AF_INET6: u64 = 10;
 /// `SOCK_STREAM`, `SOCK_DGRAM`, `SOCK_RAW`, `SOCK_RDM` and `SOCK_SEQPACKET`.
@@ -28,6 +30,7 @@ struct SocketArguments {
 }
 
 /// A group of sockets that accept the same calls.
+#[derive(Default)]
 struct Protocol<'a> {
     name: String,
     socket_arguments: Vec<SocketArguments>,
@@ -35,6 +38,8 @@ struct Protocol<'a> {
     tables: Vec<&'a Definition>,
     /// Whether the protocol works only in the initial network namespace (`init_net`).
     needs_init_net: bool,
+    /// Whether the target is the code that all sockets share, and not the protocol's own.
+    is_generic: bool,
 }
 
 pub(super) fn describe(writer: &mut Writer<'_>) {
@@ -46,6 +51,7 @@ pub(super) fn describe(writer: &mut Writer<'_>) {
     for protocol in &protocols {
         protocol.describe(writer);
     }
+    generic::describe(writer);
 }
 
 /// Finds the protocols that are registered with a table such as `inet_protosw`, which gives a
@@ -62,8 +68,7 @@ fn registered<'a>(writer: &mut Writer<'a>) -> Vec<Protocol<'a>> {
                 continue;
             };
             let at = protocols.iter().position(|it| it.name == name).unwrap_or_else(|| {
-                let (socket_arguments, tables, needs_init_net) = Default::default();
-                protocols.push(Protocol { name, socket_arguments, tables, needs_init_net });
+                protocols.push(Protocol { name, ..Protocol::default() });
                 protocols.len() - 1
             });
             let tables = ["ops", "prot"].map(|it| source.find(table.unit, entry.member(it)?));
@@ -141,6 +146,7 @@ fn of_family<'a>(
         socket_arguments: vec![arguments],
         tables,
         needs_init_net: mentions("init_net"),
+        is_generic: false,
     })
 }
 
@@ -159,6 +165,9 @@ fn values<'c>(
 impl<'a> Protocol<'a> {
     /// The target's own functions that implement the operation `member`.
     fn handlers(&self, member: &str, writer: &Writer<'a>) -> Vec<&'a Definition> {
+        if self.is_generic {
+            return generic::handlers(writer.source, member);
+        }
         let mut handlers: Vec<_> =
             self.tables.iter().filter_map(|it| writer.source.member_of(it, member)).collect();
         handlers.sort_by_key(|it| &it.name);
@@ -185,13 +194,13 @@ impl<'a> Protocol<'a> {
             if writer.is_network && !self.needs_init_net {
                 writer.pseudo_call("syz_peer_socket", name, format!("({head}) {server}"));
             }
-            if !self.handlers("socketpair", writer).is_empty() {
+            if *family == AF_UNIX || !self.handlers("socketpair", writer).is_empty() {
                 let pair = writer
                     .fixed_record("socket_pair", &[("first", &client), ("second", &accepted)]);
                 writer.call("socketpair", name, format!("({head}, ends ptr[out, {pair}])"));
             }
         }
-        if self.tables.is_empty() {
+        if self.tables.is_empty() && !self.is_generic {
             return;
         }
         let address = self.address(writer);

@@ -23,7 +23,7 @@ const SOCKET_OPTIONS: [&str; 14] =
 pub(super) fn describe<'a>(protocol: &Protocol<'a>, fd: &str, writer: &mut Writer<'a>) {
     for call in ["setsockopt", "getsockopt"] {
         for handler in protocol.handlers(call, writer) {
-            options(call, handler, fd, writer);
+            options(call, handler, fd, protocol.is_generic, writer);
         }
     }
     let names = writer.set("socket_options", &SOCKET_OPTIONS.map(String::from));
@@ -33,11 +33,18 @@ pub(super) fn describe<'a>(protocol: &Protocol<'a>, fd: &str, writer: &mut Write
     writer.call("setsockopt", &format!("{}_socket", protocol.name), rest);
 }
 
-fn options<'a>(call: &str, handler: &'a Definition, fd: &str, writer: &mut Writer<'a>) {
+fn options<'a>(
+    call: &str,
+    handler: &'a Definition,
+    fd: &str,
+    is_generic: bool,
+    writer: &mut Writer<'a>,
+) {
     let [_, level, name, value, _] = &handler.parameters[..] else { return };
     let [level, command] = [level, name].map(|it| Flow::of(writer.source, handler, it, None));
     let levels = values(level.constants().map(|(function, it)| (function.unit, it)), writer);
     let level = match &levels[..] {
+        _ if is_generic => "const[1]".into(),
         [] => "intptr".into(),
         [only] => format!("const[{only}]"),
         _ => writer.chosen(&format!("{}_level", identifier(&handler.name)), "chosen32", &levels),
@@ -46,7 +53,9 @@ fn options<'a>(call: &str, handler: &'a Definition, fd: &str, writer: &mut Write
         let only = CommandFilter { command: &command, label };
         let flow = Flow::of(writer.source, handler, value, Some(only));
         let Kind::Pointer { mut target, .. } = flow.kind(writer) else { continue };
-        if flow.names.iter().any(|(_, it)| it.ty == "struct sockaddr") {
+        if only.code(owner).iter().any(|it| it.text.contains("struct sock_fprog ")) {
+            target = writer.network("filter_program");
+        } else if flow.names.iter().any(|(_, it)| it.ty == "struct sockaddr") {
             target = writer.network("array[ip_endpoint, 1:4]");
         } else if target == BYTES {
             // If the value is copied straight into a field, take its type from the `sizeof` in the

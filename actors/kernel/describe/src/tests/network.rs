@@ -276,3 +276,29 @@ static const struct rtnl_msg_handler handlers[] = { { 0, PF_HUB, RTM_NEWHUB, act
         ],
     );
 }
+
+#[test]
+fn the_code_that_all_sockets_share_is_reached_through_ordinary_sockets() {
+    let code = r#"
+enum { SO_WIDTH = 70, SO_SIEVE = 71, SIOCSTHING = 0x8999 };
+struct sock_fprog { short len; void *filter; };
+int sock_setsockopt(void *socket, int level, int name, char __user *value, int size) {
+    long width;
+    switch (name) {
+    case SO_WIDTH: return copy_from_user(&width, value, 8);
+    case SO_SIEVE: { struct sock_fprog program; return copy_from_user(&program, value, 16); }
+    }
+}
+int dev_ioctl(void *net, unsigned int command, void *request) {
+    switch (command) { case SIOCSTHING: return 0; }
+}
+"#;
+    let parts = [
+        "socket$ordinary_udp(family const[2]",
+        "socketpair$ordinary_unix_stream(",
+        "(fd fd_ordinary, level const[1], name const[SO_WIDTH]",
+        "SO_SIEVE_value {\n\tvalue\tfilter_program",
+        "ioctl$SIOCSTHING(fd fd_ordinary, command const[SIOCSTHING]",
+    ];
+    check_in_network(code, &parts);
+}

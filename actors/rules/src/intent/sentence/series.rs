@@ -23,7 +23,7 @@ pub(super) fn take(rest: &mut Unparsed) -> Option<SeriesWords> {
         r"(?i)((?:(?-u:\b)my\s+|我的?)?(?:(?-u:\b)(?:last|latest|newest|most\s+recent|top)\s+(?:(?<en>\d{1,6}|two|three|four|five|six|seven|eight|nine|ten)\s*(?:commits?|patch(?:es)?)|commit|patch)(?-u:\b)|(?:最近|最新|最后|上|刚才)的?\s*(?:那?(?<zh>\d{1,6}|[一两二三四五六七八九十])?\s*[个次条笔])?\s*(?:提交|补丁|commits?)))",
     );
     let elsewhere = regex(
-        r"(?i)((?-u:\b)(?:patch[ -]?(?:series|set)|(?:this|these|my|the\s+attached)\s+(?:series|patch(?:es)?|mailbox|mbox|pull\s+request|merge\s+request))(?-u:\b)|补丁(?:系列|集|组)|(?:[这此该][个组些套批]?|我的)(?:系列)?补丁)",
+        r"(?i)((?-u:\b)(?:patch[ -]?(?:series|set)|(?:this|these|my|the\s+attached)\s+(?:series|patch(?:es|[ -]?(?:series|set))?|mailbox|mbox|pull\s+request|merge\s+request))(?-u:\b)|补丁(?:系列|集|组)|(?:[这此该][个组些套批]?|我的)(?:系列)?补丁(?:系列|集|组)?)",
     );
     // In "A on the latest commit", the words say where to test and not what.
     let is_place = |before: &str, words: &str| {
