@@ -206,7 +206,7 @@ fn report(access: &Access<'_>, is_group: bool) -> Message {
     let (task_count, bug_count) = (tasks.len(), bugs.len());
     let mut message = Message::new(message!(chat_report_heading, task_count, bug_count));
     for bug in bugs.iter().take(MAX_LISTED_BUGS) {
-        let (status, priority) = (bug_status_label(&bug), bug.priority.label());
+        let (status, priority) = (bug_status_label(bug), bug.priority.label());
         let label = message!(chat_report_bug_label, status, priority);
         message = message
             .fact(label, message!(chat_title_with_id, title = bug.title, id = bug.id))

@@ -38,7 +38,7 @@ pub struct History {
 enum Artifacts {
     None,
     Directory(PathBuf),
-    Log(Connection),
+    Log(Box<Connection>),
     Server(Client),
 }
 
@@ -61,7 +61,7 @@ impl History {
     pub async fn of_log(home: &Home) -> Result<Self> {
         let connection = home.connect_even_if_damaged().await?;
         let file = HistoryFile::of_log(&connection.log).await?;
-        Ok(Self { file, artifacts: Artifacts::Log(connection) })
+        Ok(Self { file, artifacts: Artifacts::Log(connection.into()) })
     }
 
     /// Downloads the server's export. It is checked here, so that the server need not be trusted.

@@ -250,3 +250,17 @@ impl Service {
             .ok_or_else(Refusal::unknown_id)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_event_type_has_a_name_in_both_languages() {
+        for event_type in event_types() {
+            let name = event_name(&event_type);
+            assert_eq!(format!("abaci.{name}"), event_type);
+            assert!(!name.render(Locale::Zh).is_ascii(), "{event_type}");
+        }
+    }
+}

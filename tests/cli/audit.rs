@@ -180,7 +180,7 @@ fn a_rewritten_log_is_detected_by_its_decisions_or_by_a_saved_digest() {
     if let Some(Event::FixFound { fix, .. }) = &mut forged[at].event {
         fix.commit = abaci_simulator::commit(81);
     }
-    check_diverges(&export(&forged), at + 1, "rules 9 decide another abaci.fix.found");
+    check_diverges(&export(&forged), at + 1, "rules 10 decide another abaci.fix.found");
     forged[at].envelope.basis = None;
     check_diverges(&export(&forged), at + 1, "does not name the log position");
     let mut again = honest[at].clone();
@@ -188,7 +188,7 @@ fn a_rewritten_log_is_detected_by_its_decisions_or_by_a_saved_digest() {
     check_diverges(
         &export(&[&honest[..], &[again]].concat()),
         honest.len() + 1,
-        "rules 9 decide another",
+        "rules 10 decide another",
     );
     let ended = &honest[position_of(&honest, |it| matches!(it, Event::JobFinished { .. }))];
     let mut twice = ended.clone();

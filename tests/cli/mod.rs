@@ -16,5 +16,6 @@ pub(crate) mod patterns;
 pub(crate) mod planning;
 pub(crate) mod pull_requests;
 pub(crate) mod repair;
+pub(crate) mod series;
 pub(crate) mod storage;
 pub(crate) mod webhook;

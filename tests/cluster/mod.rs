@@ -3,5 +3,6 @@
 mod access;
 mod durability;
 mod faults;
+mod missing_actors;
 pub(crate) mod nodes;
 mod workers;

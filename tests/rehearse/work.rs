@@ -5,6 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use abaci_actors::Host;
 use abaci_events::{Event, Source};
 use abaci_log::Log;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{Result, fake_kernel};
 
@@ -34,8 +35,11 @@ impl Work {
             let Some(Event::JobFinished { outcome, .. }) = events.pop() else { unreachable!() };
             (events, outcome)
         }));
-        let _supervisor = abaci_actors::start_for_all_tasks(log, host, &self.actors).await?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let supervisor = abaci_actors::start_for_all_tasks(log, host, &self.actors).await?;
         println!("ready");
-        std::future::pending().await
+        interrupt.recv().await;
+        supervisor.stop().await;
+        Ok(())
     }
 }

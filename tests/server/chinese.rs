@@ -25,7 +25,7 @@ const OUTPUT_OF_TOOLS: [&str; 4] =
 
 /// Checks that no two English words follow each other, except in `verbatim` and in commands.
 #[track_caller]
-fn check_chinese(text: &str, verbatim: &[&str]) {
+pub(super) fn check_chinese(text: &str, verbatim: &[&str]) {
     static ENGLISH: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"[`｀][^`｀]*[`｀]|(?<words>[A-Za-z]{2,} [a-z]{2,})").unwrap()
     });
@@ -77,8 +77,12 @@ fn the_pages_and_cards_of_whole_analyses_are_chinese() {
     let browser = Browser::sign_in(&server, &token);
     browser.click("#language");
     browser.wait_for("nav", "任务");
-    let mut paths = Vec::from(["/tasks", "/bugs", "/workers", "/bugs/0000"].map(String::from));
+    let mut paths = Vec::from(
+        ["/tasks", "/bugs", "/workers", "/account", "/audit", "/submit", "/bugs/0000"]
+            .map(String::from),
+    );
     paths.extend(bugs.iter().map(|it| format!("/bugs/{}", id(it))));
+    paths.extend(bugs.iter().map(|it| format!("/why?id={}", id(it))));
     for task in tasks.iter().map(id) {
         paths.push(format!("/tasks/{task}"));
         paths.push(format!("/events?task={task}&brief=false&limit=1000"));

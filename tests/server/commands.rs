@@ -10,19 +10,13 @@ use crate::support::{
     wait_until,
 };
 
-fn client_home(server: &Server, user: &str) -> Home {
-    let mut home = Home::new();
-    home.environment.extend([
-        ("ABACI_SERVER", server.url.clone()),
-        ("ABACI_TOKEN", server.token(user, "user")),
-    ]);
-    home
-}
-
 #[test]
 fn commands_work_through_a_server_with_a_token_and_keep_no_state() {
     let server = Server::with_stand_in_tree(Home::new(), "");
-    let (owner, guest) = (client_home(&server, "owner"), client_home(&server, "guest"));
+    let (owner, guest) = (
+        server.client(&server.token("owner", "user")),
+        server.client(&server.token("guest", "user")),
+    );
     owner.write("crash.log", CRASH);
     let bug = owner.json(&["submit", "--log", "crash.log"]);
     assert!(bug["title"] == TITLE && bug["log"].as_str().unwrap().starts_with(&server.url));

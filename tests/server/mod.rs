@@ -7,6 +7,7 @@ mod chinese;
 mod commands;
 mod intake;
 mod limits;
+pub mod pages;
 mod permissions;
 mod proxy;
 mod revisions;

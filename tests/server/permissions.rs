@@ -23,9 +23,12 @@ const READ: [u16; 5] = [401, 404, 200, 200, 200];
 const DISCUSS: [u16; 5] = [401, 404, 403, 200, 200];
 const CONTROL: [u16; 5] = [401, 404, 403, 403, 200];
 /// The owner passes the permission check and then gets 409, because the fixture has no patch to
-/// approve and no parked job to retry.
+/// approve, no question to answer and no parked job to retry.
 const APPROVE: [u16; 5] = [401, 404, 403, 403, 409];
 const PERSONAL: [u16; 5] = [401, 404, 403, 404, 200];
+const AUDIT: [u16; 5] = [401, 403, 200, 403, 403];
+/// Whoever may read the task gets 409, because it has not fuzzed.
+const COVERAGE: [u16; 5] = [401, 404, 409, 409, 409];
 const OPERATE: [u16; 5] = [401, 403, 403, 403, 403];
 
 const TARGET: &str = "[[target]]\nname = 'room'\nkind = 'slack'\nurl_variable = 'ROOM'\n";
@@ -147,6 +150,13 @@ fn every_api_route_enforces_permissions() {
     for part in ["", "/causes", "/artifacts/{name}"] {
         check(&format!("GET /events/{{id}}{part}"), event, "", READ);
     }
+    check("GET /tasks/{id}/coverage", task, "", COVERAGE);
+    check("POST /tasks/{id}/answer", task, r#"{"targets": ["thing"]}"#, APPROVE);
+    check("GET /export", "", "", AUDIT);
+    check("POST /audit", "", "", AUDIT);
+    check("GET /artifacts/{id}", digest, "", AUDIT);
+    check("GET /why/{id}", bug, "", AUDIT);
+    check("POST /tasks", "", r#"{"sentence": "test this series", "mailbox": "a"}"#, OPERATE);
     check("POST /bugs/{id}/approve", bug, "", APPROVE);
     check("POST /tasks/{id}/retry", task, "", APPROVE);
     check("POST /bugs/{id}/mute", bug, "", CONTROL);
@@ -191,7 +201,7 @@ fn every_page_and_form_enforces_permissions() {
     let fixture = Fixture::new(Server::with_stand_in_tree(Home::new(), ""));
     let Fixture { server, tokens: [.., owner], task, bug } = &fixture;
     let bug = &id(bug);
-    for path in ["/", "/tasks", "/bugs", "/events", "/workers", "/language?to=zh"] {
+    for path in ["/", "/tasks", "/bugs", "/events", "/workers", "/account", "/language?to=zh"] {
         fixture.check(&format!("GET {path}"), "", "", ANY);
     }
     fixture.check(
@@ -208,6 +218,29 @@ fn every_page_and_form_enforces_permissions() {
     }
     fixture.check("POST /bugs/{id}/approve", bug, "", APPROVE);
     fixture.check("POST /tasks/{id}/retry", task, "", APPROVE);
+    fixture.check("GET /tasks/{id}/coverage", task, "", COVERAGE);
+    fixture.check("POST /tasks/{id}/answer", task, "targets=thing", APPROVE);
+    fixture.check("GET /tasks/{id}/cancel", task, "", CONTROL);
+    for route in ["POST /bugs/{id}/mute", "POST /bugs/{id}/unmute"] {
+        fixture.check(route, bug, "", CONTROL);
+    }
+    for route in ["GET /audit", "POST /audit", "GET /why?id={id}"] {
+        fixture.check(route, bug, "", AUDIT);
+    }
+    for (route, body) in [
+        ("GET /users/{id}/remove", ""),
+        ("POST /users/{id}/remove", ""),
+        ("POST /tokens", "user=a"),
+        ("POST /submit/series", "text=a"),
+    ] {
+        fixture.check(route, "owner", body, OPERATE);
+    }
+    let spare = &id(&server.home.json(&["token", "owner"]));
+    for route in ["GET /tokens/{id}/revoke", "POST /tokens/{id}/revoke"] {
+        fixture.check(route, spare, "", PERSONAL);
+    }
+    fixture.check("GET /submit", "", "", WRITE);
+    fixture.check("POST /submit/log", "", "text=Kernel+panic+-+not+syncing:+other%0A", WRITE);
     fixture.check("POST /tasks/{id}/confirm", task, "", CONTROL);
     fixture.check("POST /tasks/{id}/cancel", task, "", CONTROL);
     fixture.check("POST /tasks", "", "sentence=test+thing", WRITE);

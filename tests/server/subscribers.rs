@@ -200,7 +200,7 @@ fn cards_reach_slack_feishu_and_a_custom_robot_as_each_subscriber_has_chosen() {
 #[test]
 fn events_and_api_responses_match_their_published_schemas() {
     let server = Server::with_stand_in_tree(Home::new(), "");
-    let token = &server.token("owner", "user");
+    let token = &server.token("owner", "operator");
     let (bug, task) = (id(&server.report(token, CRASH)), server.start_task(token, false));
     server.post(token, &format!("/bugs/{bug}/comments"), json!({"text": "a"})).ok();
     server.post(token, &format!("/bugs/{bug}/invitations"), json!({"user": "guest"})).ok();
@@ -217,7 +217,9 @@ fn events_and_api_responses_match_their_published_schemas() {
     }
     let paths = description["paths"].as_object().unwrap();
     for path in paths.keys().filter(|it| {
+        // Only a real kernel gives coverage.
         paths[*it]["get"]["responses"]["200"]["content"]["application/json"].is_object()
+            && !it.ends_with("/coverage")
     }) {
         let real = if path.contains("bugs") {
             &bug

@@ -7,10 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use abaci_messages::Locale;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::support::server::{Server, request};
+use crate::support::{
+    server::{Server, request},
+    wait_until,
+};
 
 const DESKTOP_WIDTH: u32 = 1120;
 const PHONE_WIDTH: u32 = 375;
@@ -19,6 +23,8 @@ pub struct Browser {
     driver: Child,
     session: String,
     site: String,
+    /// The width of the screen between checks.
+    width: u32,
 }
 
 impl Browser {
@@ -39,6 +45,7 @@ impl Browser {
             driver,
             session: format!("http://127.0.0.1:{port}/session"),
             site: server.url.clone(),
+            width: DESKTOP_WIDTH,
         };
         // The browser must reach the server under test and no other host.
         let mut arguments = vec![
@@ -61,6 +68,18 @@ impl Browser {
         browser.fill("#token", token);
         browser.click("main button");
         browser.wait_for("nav", "Tasks");
+        browser
+    }
+
+    /// Signs in on a phone, and chooses a language.
+    pub fn on_phone(server: &Server, token: &str, locale: Locale) -> Self {
+        let mut browser = Self::sign_in(server, token);
+        browser.width = PHONE_WIDTH;
+        browser.resize(PHONE_WIDTH, 800);
+        if locale == Locale::Zh {
+            browser.click("#language");
+            browser.wait_for("nav", "任务");
+        }
         browser
     }
 
@@ -129,6 +148,39 @@ impl Browser {
         self.act(selector, "value", json!({"text": text}));
     }
 
+    /// Replaces the text of a field at once, as pasting does.
+    #[track_caller]
+    pub fn paste(&self, selector: &str, text: &str) {
+        let script = "document.querySelector(arguments[0]).value = arguments[1]";
+        self.post("/execute/sync", json!({"script": script, "args": [selector, text]}));
+    }
+
+    /// Clicks, and waits until the next page has loaded.
+    #[track_caller]
+    pub fn follow(&self, selector: &str) {
+        self.run("window.isOldPage = true");
+        self.click(selector);
+        let body = json!({"script": "return !window.isOldPage && document.readyState == 'complete'", "args": []});
+        let url = format!("{}/execute/sync", self.session);
+        wait_until(|| {
+            request("POST", &url, &[], body.to_string().as_bytes()).json()["value"] == true
+        });
+    }
+
+    /// The text of each element that matches.
+    pub fn texts(&self, selector: &str) -> Vec<String> {
+        let script = "return [...document.querySelectorAll(arguments[0])].map(it => it.innerText)";
+        serde_json::from_value(
+            self.post("/execute/sync", json!({"script": script, "args": [selector]})),
+        )
+        .unwrap()
+    }
+
+    /// Returns the errors that the browser has logged since the last call.
+    pub fn take_errors(&self) -> Value {
+        self.post("/se/log", json!({"type": "browser"}))
+    }
+
     /// Waits until the element's text contains `part`, without reloading the page. The timeout only
     /// ends a test that would otherwise hang.
     #[track_caller]
@@ -160,7 +212,8 @@ impl Browser {
             }
             assert_eq!(size[0], width, "{name} is wider than the screen");
         }
-        let errors = self.post("/se/log", json!({"type": "browser"}));
+        self.resize(self.width, 800);
+        let errors = self.take_errors();
         let is_expected =
             |it: &Value| it["source"] == "network" && it["message"].to_string().contains("401");
         assert!(errors.as_array().unwrap().iter().all(is_expected), "{name}: {errors}");

@@ -21,6 +21,8 @@ pub struct State {
     pub loses_reply: bool,
     /// If set, the next listing of pull requests is stale and omits the open ones.
     pub has_stale_list: bool,
+    /// The comments on pull request 7. `loses_reply` applies to them too.
+    pub comments: Vec<Value>,
 }
 
 pub struct Forge {
@@ -63,9 +65,22 @@ fn answer(kind: &str, remote: &Path, state: &mut State, request: &Request) -> (u
             json!({"html_url": format!("https://{kind}.example/1"), "head": {"ref": branch(body)}})
         }
     };
+    let comments = match kind {
+        "github" => "/repos/team/linux/issues/7/comments",
+        "gitee" => "/repos/team/linux/pulls/7/comments",
+        _ => "/projects/team%2Flinux/merge_requests/7/notes",
+    };
     match (request.method.as_str(), request.url.path().strip_prefix("/api").unwrap()) {
         _ if token != format!("Bearer {TOKEN}") => {
             (401, json!({"message": format!("bad credentials: {token}")}))
+        }
+        ("GET", path) if path == comments => (200, json!(state.comments)),
+        ("POST", path) if path == comments => {
+            state.comments.push(request.body_json().unwrap());
+            (
+                if std::mem::take(&mut state.loses_reply) { 502 } else { 201 },
+                json!(state.comments.last()),
+            )
         }
         ("GET", "/projects/team%2Flinux") => (200, json!({"id": 7})),
         ("GET", path) if path == list && query["state"] == "all" => {

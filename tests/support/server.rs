@@ -132,6 +132,19 @@ impl Server {
         (self.child, self.url) = launch(&self.home, &[]);
     }
 
+    /// Freezes the server with `SIGSTOP`, or lets it go on with `SIGCONT`.
+    pub fn signal(&self, how: Signal) {
+        signal(&self.child, how);
+    }
+
+    /// A home whose commands go through this server, with this token.
+    pub fn client(&self, token: &str) -> Home {
+        let mut home = Home::new();
+        home.environment
+            .extend([("ABACI_SERVER", self.url.clone()), ("ABACI_TOKEN", token.into())]);
+        home
+    }
+
     pub fn token(&self, user: &str, role: &str) -> String {
         self.home.text(&["token", user, "--role", role]).trim_end().into()
     }
@@ -170,6 +183,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         if self.child.try_wait().unwrap().is_none() {
             signal(&self.child, Signal::SIGINT);
+            signal(&self.child, Signal::SIGCONT);
             self.child.wait().unwrap();
         }
     }

@@ -30,17 +30,3 @@ pub async fn list(call: Call<NoInput>) -> Result<PageResponse> {
         context! { actors => load.actors, queues => load.queues, workers => load.workers, channels, stages },
     ))
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_event_type_has_a_name_in_both_languages() {
-        for event_type in abaci_events::event_types() {
-            let name = event_name(&event_type);
-            assert_eq!(format!("abaci.{name}"), event_type);
-            assert!(!name.render(Locale::Zh).is_ascii(), "{event_type}");
-        }
-    }
-}

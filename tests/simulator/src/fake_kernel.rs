@@ -9,6 +9,9 @@ use std::convert::Infallible;
 /// number of its first tip.
 const MOVING_BRANCH: &str = "30";
 
+/// A series is the five commits after this one, which end at [`TIP`].
+pub const SERIES_BASE: u32 = TIP - 5;
+
 #[derive(Clone, Debug, Default)]
 pub struct FakeKernel {
     pub cause: u32,
@@ -61,6 +64,8 @@ pub struct FakeKernel {
     /// Whether the first of `crashes` is submitted instead of found by fuzzing. The regression test
     /// of each patch then hits the other crashes.
     pub is_submitted: bool,
+    /// Whether fuzzing runs none of the lines that a series changes.
+    pub misses_changes: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -205,6 +210,14 @@ impl FakeKernel {
                 if let Some((tree, repo)) = plan.tree.as_mut().zip(self.repo.clone()) {
                     tree.tip.repo = repo;
                 }
+                if let Some((tree, _)) =
+                    plan.tree.as_mut().zip(work.request.options.series.as_ref())
+                {
+                    let (base, patches) =
+                        (commit(SERIES_BASE), (SERIES_BASE + 1..=TIP).map(commit).collect());
+                    tree.series =
+                        Some(Series { base, patches, pack: None, is_untrusted: false }.into());
+                }
                 plan.campaign.iter_mut().for_each(|it| it.refines = self.refines);
                 if self.is_submitted {
                     (plan.duration_secs, plan.campaign) = (None, None);
@@ -213,10 +226,19 @@ impl FakeKernel {
                     .into()
             }
             Work::Build(work) => self.build(&work.spec).into(),
-            Work::Describe(_) => {
-                let target =
-                    TargetFacts { vmlinux: Some(fake_artifact(0)), ..TargetFacts::default() }
-                        .into();
+            Work::MeasureChange(_) => {
+                let ran = if self.misses_changes { 0 } else { 8 };
+                ChangeMeasured(ChangeCoverage { lines: 10, ran, missed: Vec::new() }).into()
+            }
+            Work::TryOnBase(work) => TriedOnBase {
+                log: self.crashes(&work.kernel, &work.programs).then(|| fake_artifact(0)),
+            }
+            .into(),
+            Work::PostVerdict(_) => VerdictPosted::Posted.into(),
+            Work::Describe(work) => {
+                let (vmlinux, lines) =
+                    (Some(fake_artifact(0)), work.base.as_ref().map(|_| fake_artifact(0)));
+                let target = TargetFacts { vmlinux, lines, ..TargetFacts::default() }.into();
                 Described::Syzlang { syzlang: fake_artifact(0), calls: 1, target }.into()
             }
             Work::Survey(_) => Surveyed::Ready(readiness(2, true).into()).into(),

@@ -5,6 +5,8 @@
 
 mod fake_kernel;
 mod fake_repair_tools;
+#[cfg(test)]
+mod series_tests;
 mod simulator;
 #[cfg(test)]
 mod tests;

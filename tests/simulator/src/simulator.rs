@@ -30,6 +30,14 @@ pub fn request(tip: u32) -> Request {
     Request { goal, repo, revision: Some(tip.to_string()), upstream, config, options }
 }
 
+/// A request for a verdict on the commits after [`SERIES_BASE`].
+pub fn series_request() -> Request {
+    let (mut request, source) =
+        (request(TIP), SeriesSource::Commits { base: SERIES_BASE.to_string() });
+    request.options.series = Some(SeriesRequest { source, pull_request: Some(1) });
+    request
+}
+
 /// The origin of an event that no rule has decided.
 pub fn origin(source: Source, task: TaskId, cause: Option<EventId>) -> Origin {
     let owner = UserId("user".into());

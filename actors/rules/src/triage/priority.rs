@@ -154,7 +154,7 @@ mod tests {
         let points = |reproducers: &[Option<bool>]| {
             let cases = Vec::from_iter(reproducers.iter().map(case));
             let cases = &Vec::from_iter(&cases);
-            let facts = Facts { family: &[], reports: &[&report], cases, tasks: 1, now_ms: 0 };
+            let facts = Facts { family: &[], reports: &[&report], cases, now_ms: 0 };
             reasons(&facts).iter().map(|it| it.points).sum::<u32>()
         };
         assert_eq!(points(&[Some(true), None]), 12);
