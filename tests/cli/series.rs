@@ -134,9 +134,17 @@ fn the_verdict_goes_to_ci_and_once_to_the_pull_request_of_each_forge() {
             "{comments:?}"
         );
     }
-    home.write("home/settings.toml", "");
     let reports = ["--exit-code", "--junit", "verdict.xml", "--sarif", "verdict.sarif"];
+    home.environment.push(("ABACI_FORGE_TOKEN", "expired".into()));
+    fs::remove_dir_all(home.path("github")).unwrap();
+    let forge = Forge::start(&home, "github", &home.path("tree"));
+    home.write(
+        "home/settings.toml",
+        format!("[[repair.tree]]\nrepo = '../tree'\n{}", forge.settings()),
+    );
     home.fails(&[&run[..], &reports].concat(), 4, &["the verdict was not put on the pull request"]);
+    home.write("home/settings.toml", "");
+    home.fails(&run, 1, &["no forge is set"]);
     let [junit, sarif] =
         ["verdict.xml", "verdict.sarif"].map(|it| fs::read_to_string(home.path(it)).unwrap());
     assert!(junit.contains(r#"errors="1""#) && junit.contains("no good"), "{junit}");

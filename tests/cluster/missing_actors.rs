@@ -68,8 +68,10 @@ fn each_of_the_eight_actors_is_named_while_it_is_missing() {
 fn a_killed_worker_and_one_for_another_architecture_do_not_count() {
     let (server, token, _nats) = server(Home::new(), &[], "");
     let worker = |flags: &[&str]| Running(launch(&server.home, flags).0);
-    let _others =
-        [worker(&["--actors", "intent,notify"]), worker(&["--actors", "build", "--arch", "arm64"])];
+    let _others = [
+        worker(&["--actors", "intent,fuzz,notify"]),
+        worker(&["--actors", "build", "--arch", "arm64"]),
+    ];
     let (builder, client) = (worker(&["--actors", "build"]), server.client(&token));
     let mut run = client.command(&["run", "test thing"]);
     let mut run = Running(run.stderr(Stdio::piped()).spawn().unwrap());

@@ -25,6 +25,8 @@ pub struct Browser {
     site: String,
     /// The width of the screen between checks.
     width: u32,
+    /// How long to wait for a text before the test fails.
+    patience: Duration,
 }
 
 impl Browser {
@@ -46,6 +48,7 @@ impl Browser {
             session: format!("http://127.0.0.1:{port}/session"),
             site: server.url.clone(),
             width: DESKTOP_WIDTH,
+            patience: Duration::from_secs(1500),
         };
         // The browser must reach the server under test and no other host.
         let mut arguments = vec![
@@ -71,10 +74,10 @@ impl Browser {
         browser
     }
 
-    /// Signs in on a phone, and chooses a language.
+    /// Signs in on a phone, and chooses a language. These tests never wait for a kernel.
     pub fn on_phone(server: &Server, token: &str, locale: Locale) -> Self {
         let mut browser = Self::sign_in(server, token);
-        browser.width = PHONE_WIDTH;
+        (browser.width, browser.patience) = (PHONE_WIDTH, Duration::from_secs(120));
         browser.resize(PHONE_WIDTH, 800);
         if locale == Locale::Zh {
             browser.click("#language");
@@ -187,9 +190,9 @@ impl Browser {
     pub fn wait_for(&self, selector: &str, part: &str) {
         let start = Instant::now();
         while !self.text(selector).contains(part) {
-            let has_failed = start.elapsed() > Duration::from_secs(1500)
+            let has_failed = start.elapsed() > self.patience
                 || !self.text(".notice.bad, [role=alert]").is_empty();
-            assert!(!has_failed, "{part:?} is not in {selector}: {}", self.text("main"));
+            assert!(!has_failed, "{part:?} is not in {selector}: {}", self.text("body"));
             std::thread::sleep(Duration::from_millis(300));
         }
     }

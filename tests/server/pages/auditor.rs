@@ -68,7 +68,7 @@ fn the_timeline_explains_every_event(locale: Locale) {
     let fake = FakeKernel {
         cause: 40,
         fix: Some(80),
-        fuzzing_secs: Some(8 * 3600),
+        fuzzing_secs: Some(20 * 3600),
         ..FakeKernel::default()
     };
     simulator.finish(&fake);

@@ -27,13 +27,13 @@ fn a_stuck_task_names_its_missing_actor(locale: Locale) {
     phone.follow(".start button");
     phone.sees("#confirm", message!(page_confirm_and_start));
     phone.follow("#confirm");
-    phone.wait_for("#stuck", "--actors build");
+    phone.wait_for("#stuck", "--actors fuzz");
     phone.sees(".heading", message!(notify_task_status_stuck));
     phone.check("stuck", &[]);
 
     phone.follow("nav [href='/workers']");
-    phone.sees("#actor-build", message!(page_no_live_worker));
-    phone.sees("#actor-build", message!(page_stuck_tasks));
+    phone.sees("#actor-fuzz", message!(page_no_live_worker));
+    phone.sees("#actor-fuzz", message!(page_stuck_tasks));
     phone.sees("#actor-bisect", message!(page_live_workers, count = 1));
     let rows = phone.texts("#workers li");
     let row = rows.iter().find(|it| it.contains(&format!(":{}", idle.0.id()))).unwrap();
@@ -43,9 +43,9 @@ fn a_stuck_task_names_its_missing_actor(locale: Locale) {
     let listed = server.client(&token).text(&["workers"]);
     assert!(listed.contains("bisect,repair") && listed.contains("intent,notify"), "{listed}");
 
-    let _builder = Running(launch(&server.home, &["--actors", "build"]).0);
-    phone.sees("#actor-build", message!(page_live_workers, count = 1));
-    assert_eq!(phone.texts("#actor-build a").len(), 0);
+    let _fuzzer = Running(launch(&server.home, &["--actors", "fuzz"]).0);
+    phone.sees("#actor-fuzz", message!(page_live_workers, count = 1));
+    assert_eq!(phone.texts("#actor-fuzz a").len(), 0);
 
     // A frozen server is the hardest to notice, since it accepts connections and never answers.
     server.signal(Signal::SIGSTOP);
