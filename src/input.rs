@@ -122,7 +122,7 @@ pub fn text(path: &Path, limit: u64) -> Result<Vec<u8>> {
 pub fn append_mails(mailbox: &mut Vec<u8>, text: &[u8]) {
     let text = text.trim_ascii_start();
     // Only this line tells git where a saved mail or a plain diff begins.
-    if !text.starts_with(b"From ") && !mailbox.is_empty() {
+    if !text.starts_with(b"From ") {
         mailbox.extend(b"From mailbox Thu Jan  1 00:00:00 1970\n");
     }
     mailbox.extend([text, b"\n"].concat());

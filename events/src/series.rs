@@ -203,7 +203,8 @@ impl SeriesVerdict {
         let mut lines = Vec::from_iter(self.defects.iter().map(NewDefect::text));
         lines.extend(self.failure.as_ref().map(|it| it.cure.clone()));
         if let Some(coverage) = &self.coverage {
-            lines.extend((self.result != SeriesResult::Clean).then(|| coverage.text()));
+            let is_news = self.result != SeriesResult::Clean && coverage.lines > 0;
+            lines.extend(is_news.then(|| coverage.text()));
             let missed = &coverage.missed;
             lines.extend((!missed.is_empty()).then(|| message!(series_missed, lines = missed)));
         }

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use abaci_events::{NewDefect, SeriesResult, SeriesVerdict};
+use abaci_messages::{Text, message};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     error::{Error, Result},
@@ -13,6 +15,8 @@ use crate::{
 
 const NEW_DEFECTS: u8 = 3;
 const NOT_TESTABLE: u8 = 4;
+const NOT_IN_PATH: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'_').remove(b'-');
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Testing a patch series")]
@@ -29,15 +33,18 @@ pub struct CiFlags {
 }
 
 impl CiFlags {
-    /// Checks the flags before any work is done. The reports of an earlier run are emptied, so that
-    /// they cannot be taken for this one's.
-    pub fn begin(&self, has_series: bool) -> Result<()> {
+    /// Empties the reports of an earlier run, so that they cannot be taken for this one's.
+    pub fn clear_reports(&self) -> Result<()> {
+        [&self.junit, &self.sarif].into_iter().try_for_each(|it| write(it, String::new))
+    }
+
+    pub fn check(&self, has_series: bool) -> Result<()> {
         if !has_series && (self.exit_code || self.junit.is_some() || self.sarif.is_some()) {
             let cause =
                 "--exit-code, --junit and --sarif give the verdict on a series, and there is none";
             return Err(Error::usage(cause, "name one with --series or --uncommitted"));
         }
-        [&self.junit, &self.sarif].into_iter().try_for_each(|it| write(it, String::new))
+        Ok(())
     }
 
     /// `ending` is how the command would end without these flags.
@@ -95,10 +102,16 @@ fn junit(verdict: &SeriesVerdict) -> String {
     report.to_string().expect("writing to a string cannot fail")
 }
 
+/// SARIF takes `[text](target)` in a message for a link, so the brackets of a subject are escaped.
+fn sarif_message(text: &Text) -> Value {
+    json!({"text": sentence(text).replace('\\', r"\\").replace('[', r"\[").replace(']', r"\]")})
+}
+
 fn sarif(verdict: &SeriesVerdict) -> String {
     let location = |file: &str, first: u32, last: u32| {
         let region = json!({"startLine": first.max(1), "endLine": last.max(1)});
-        json!([{"physicalLocation": {"artifactLocation": {"uri": file}, "region": region}}])
+        let uri = utf8_percent_encode(file, NOT_IN_PATH).to_string();
+        json!([{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}])
     };
     let defect = |it: &NewDefect| {
         // GitHub shows no result that lacks a place.
@@ -106,7 +119,7 @@ fn sarif(verdict: &SeriesVerdict) -> String {
         json!({
             "ruleId": "new-defect",
             "level": "error",
-            "message": {"text": sentence(&it.text())},
+            "message": sarif_message(&it.text()),
             "locations": location(file, line, line),
             "partialFingerprints": {"abaciBug/v1": it.bug},
         })
@@ -115,7 +128,7 @@ fn sarif(verdict: &SeriesVerdict) -> String {
         json!({
             "ruleId": "not-run",
             "level": "note",
-            "message": {"text": sentence(&abaci_messages::message!(series_missed, lines = it))},
+            "message": sarif_message(&message!(series_missed, lines = it)),
             "locations": location(&it.file, it.first, it.last),
         })
     });
@@ -133,7 +146,7 @@ fn sarif(verdict: &SeriesVerdict) -> String {
             "executionSuccessful": is_tested,
             "toolExecutionNotifications": [{
                 "level": if is_tested { "note" } else { "error" },
-                "message": {"text": sentence(&verdict.text())},
+                "message": sarif_message(&verdict.text()),
             }],
         }],
         "results": Vec::from_iter(verdict.defects.iter().map(defect).chain(missed)),

@@ -16,7 +16,7 @@ pub const SUBJECTS: [&str; 3] = ["thing: add one", "thing: add <two>", "thing: a
 
 /// Makes the stand-in tree. Its branch `topic`, which is checked out, has three commits on `main`.
 pub fn tree_with_series(home: &Home) {
-    home.stand_in_tree("echo 'thing.c:1: error: no good' >&2; false");
+    home.stand_in_tree("echo 'thing.c:1: error: no good [x](y)' >&2; false");
     let (tree, mut text) = (home.path("tree"), String::new());
     git(&tree, &["checkout", "-b", "topic"]);
     for (number, subject) in SUBJECTS.iter().enumerate() {
@@ -96,6 +96,20 @@ fn a_mailbox_a_directory_and_a_whole_thread_give_the_newest_whole_series() {
     home.write("thread.mbox", [thread.concat(), reply, first].concat());
     assert_eq!(tested(&home, &["--series", "../thread.mbox"]), SUBJECTS);
 
+    let single = |more: &[&str]| mails(&home, &[&["-1", "-N"], more].concat());
+    home.write("single.mbox", single(&[]) + &single(&["-v2"]));
+    assert_eq!(
+        tested(&home, &["--branch", "topic~1", "--series", "../single.mbox"]),
+        SUBJECTS[2..]
+    );
+    // A mail program saves each mail without the line that starts it in a mailbox.
+    let files = ["1.eml", "2.eml", "3.eml"].map(|it| home.path(it).display().to_string());
+    for (file, mail) in files.iter().zip(&thread) {
+        fs::write(file, mail.split_once('\n').unwrap().1).unwrap();
+    }
+    let saved = ["--branch", "main", "--series", &files[0], &files[1], &files[2]];
+    assert_eq!(tested(&home, &saved), SUBJECTS);
+
     thread.remove(1);
     home.write("gap.mbox", thread.concat());
     home.write("prose.mbox", "Please test my patches.\n");
@@ -150,6 +164,15 @@ fn the_verdict_goes_to_ci_and_once_to_the_pull_request_of_each_forge() {
     assert!(junit.contains(r#"errors="1""#) && junit.contains("no good"), "{junit}");
     let sarif: Value = serde_json::from_str(&sarif).unwrap();
     assert_eq!(sarif["runs"][0]["invocations"][0]["executionSuccessful"], false);
+    let told = &sarif["runs"][0]["invocations"][0]["toolExecutionNotifications"][0]["message"];
+    assert!(told["text"].as_str().unwrap().contains(r"no good \[x\](y)"), "{told}");
+
+    home.fails(
+        &[&["run", "--repo", "tree", "--series", "nonesuch"][..], &reports].concat(),
+        1,
+        &["nonesuch"],
+    );
+    assert_eq!(fs::read(home.path("verdict.xml")).unwrap(), b"");
 }
 
 #[test]

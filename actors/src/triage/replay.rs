@@ -7,7 +7,7 @@ use abaci_events::{
     job::{TriedOnBase, TryOnBase},
 };
 use abaci_messages::message;
-use abaci_rules::identity::same_after_reduction;
+use abaci_rules::identity::same_on_base;
 use abaci_runtime::Result;
 use abaci_vm::{Guest, GuestFailure, Script};
 
@@ -93,7 +93,7 @@ pub(super) fn try_on_base(job: &Job, work: &TryOnBase) -> Result<TriedOnBase> {
             failure = replayer.guest.diagnose()?;
         }
         if let Some(GuestFailure::Crashed { report, log, .. }) = failure
-            && same_after_reduction(&convert::report(*report), &work.report)
+            && same_on_base(&convert::report(*report), &work.report)
         {
             return Ok(TriedOnBase { log: Some(job.put(log)?) });
         } else if count >= history.len() || start.elapsed() > TIME_ON_BASE {

@@ -80,6 +80,7 @@ impl Run {
     }
 
     pub async fn run(mut self, home: &Home) -> Result<()> {
+        self.ci.clear_reports()?;
         if self.arguments.sentence.is_empty() {
             self.arguments.sentence.push(output::sentence(&message!(series_sentence)));
         }
@@ -121,7 +122,7 @@ impl Run {
         // "The last commit" is that of the server's tree, but "my last commit" is in this checkout.
         let own =
             said.series.filter(|it| !matches!(it, SeriesWords::LastCommits { is_own: false, .. }));
-        self.ci.begin(self.series.are_given() || said.series.is_some())?;
+        self.ci.check(self.series.are_given() || said.series.is_some())?;
         if let Some(given) = self.series.given(own)? {
             let (checkout, revision) =
                 (Checkout::current(&home.cache)?, branch.as_ref().or(said.revision.as_ref()));
@@ -202,7 +203,7 @@ impl Run {
         request.options.series = source.map(|source| SeriesRequest { source, pull_request: None });
         let resolved = resolve(&request, host)?;
         let mut request = with_series(request, &resolved, self.series.pull_request)?;
-        self.ci.begin(request.options.series.is_some())?;
+        self.ci.check(request.options.series.is_some())?;
         let syzlang =
             (!self.syzlang.is_empty()).then(|| request::syzlang(&self.syzlang)).transpose()?;
         let corpus =

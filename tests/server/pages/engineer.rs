@@ -205,5 +205,5 @@ fn a_series_gets_a_verdict(locale: Locale) {
     assert_eq!(phone.texts("#series li"), SUBJECTS);
     phone.follow("#confirm");
     phone.wait_for("#verdict", "no good");
-    phone.check("series", &[&SUBJECTS[..], &["no good"]].concat());
+    phone.check("series", &[&SUBJECTS[..], &["no good [x](y)"]].concat());
 }

@@ -66,6 +66,8 @@ pub struct FakeKernel {
     pub is_submitted: bool,
     /// Whether fuzzing runs none of the lines that a series changes.
     pub misses_changes: bool,
+    /// Whether a series changes only such things as macros and tables.
+    pub changes_no_statement: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -227,8 +229,9 @@ impl FakeKernel {
             }
             Work::Build(work) => self.build(&work.spec).into(),
             Work::MeasureChange(_) => {
-                let ran = if self.misses_changes { 0 } else { 8 };
-                ChangeMeasured(ChangeCoverage { lines: 10, ran, missed: Vec::new() }).into()
+                let lines = if self.changes_no_statement { 0 } else { 10 };
+                let ran = if self.misses_changes { 0 } else { lines.min(8) };
+                ChangeMeasured(ChangeCoverage { lines, ran, missed: Vec::new() }).into()
             }
             Work::TryOnBase(work) => TriedOnBase {
                 log: self.crashes(&work.kernel, &work.programs).then(|| fake_artifact(0)),

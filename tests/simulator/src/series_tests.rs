@@ -59,11 +59,21 @@ fn a_series_that_is_sent_again_is_rejected_again() {
 }
 
 #[test]
+fn a_log_that_was_submitted_for_the_base_does_not_excuse_the_series() {
+    let (mut simulator, fake) = (Simulator::new(1), with_cause(SERIES_BASE + 2));
+    let goal = Goal::Analyse { log: fake_artifact(0), reproducer: None, language: Language::C };
+    simulator.ask(Request { goal, ..request(SERIES_BASE) });
+    simulator.finish(&FakeKernel { is_submitted: true, ..fake.clone() });
+    assert_eq!(judge(&mut simulator, &fake).result, SeriesResult::NewDefects);
+}
+
+#[test]
 fn a_series_is_never_clean_for_lack_of_evidence() {
     let no_defect = with_cause(UPSTREAM);
     let unrepeatable = FakeKernel { finds_only_real_crashes: false, ..no_defect.clone() };
     for (fake, reason) in [
         (FakeKernel { broken: vec![TIP], ..no_defect.clone() }, "broken"),
+        (FakeKernel { changes_no_statement: true, ..no_defect.clone() }, "no statement"),
         (FakeKernel { misses_changes: true, ..no_defect }, "no changed line"),
         (FakeKernel { broken: vec![SERIES_BASE], ..with_cause(TIP) }, "neither to be new"),
         (FakeKernel { without_kasan: vec![SERIES_BASE], ..with_cause(40) }, "neither to be new"),

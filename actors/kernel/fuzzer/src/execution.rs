@@ -169,10 +169,10 @@ impl Fuzzer<'_> {
         let known_loop = self.campaign.shared().corpus.crashes.loop_of(&samples);
         let divisor =
             if samples.is_empty() { DIAGNOSIS_TIME_DIVISOR } else { NEW_LOOP_TIME_DIVISOR };
-        if is_silent
-            && known_loop.is_none()
-            && self.spent_diagnosing * divisor <= self.started.elapsed()
-        {
+        // A series must not pass because there was no time to look into one of its hangs.
+        let has_time = self.coverage.steering.is_for_series()
+            || self.spent_diagnosing * divisor <= self.started.elapsed();
+        if is_silent && known_loop.is_none() && has_time {
             let start = Instant::now();
             failure = guest.diagnose()?.unwrap_or(failure);
             self.spent_diagnosing += start.elapsed();

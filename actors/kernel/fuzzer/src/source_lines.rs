@@ -64,7 +64,9 @@ impl SourceLines {
             let path = root.join(file).canonicalize().ok().filter(|it| it.starts_with(&root));
             let text = decode_text(&path.and_then(|it| fs::read(it).ok()).unwrap_or_default());
             let changed = changed.get(file).cloned().unwrap_or_default();
-            all.files.insert(file.clone(), SourceFile { text, changed, blocks: Vec::new() });
+            let mut source = SourceFile { text, changed, blocks: Vec::new() };
+            source.mark_statements_near_removals();
+            all.files.insert(file.clone(), source);
         }
         let places = |file: &String| {
             let path = objects.join(file).with_extension("o");
@@ -135,6 +137,22 @@ impl SourceFile {
     pub fn functions(&self) -> impl Iterator<Item = (String, RangeInclusive<u32>)> + use<> {
         let items = outline(self.text.as_bytes()).items.into_iter();
         items.filter(|it| it.kind == Kind::Function).map(|it| (it.name, it.lines))
+    }
+
+    /// A change may leave no statement of its own, as when a function's last statement is removed.
+    /// The nearest statement then stands for the change, so that the function is not overlooked.
+    fn mark_statements_near_removals(&mut self) {
+        if self.changed.is_empty() {
+            return;
+        }
+        let statements = self.states(&ReachedBlocks(BTreeSet::new()));
+        for (_, lines) in self.functions() {
+            let Some(&changed) = self.changed.range(lines.clone()).next() else { continue };
+            let own = statements.range(lines).map(|it| *it.0);
+            if !own.clone().any(|it| self.changed.contains(&it)) {
+                self.changed.extend(own.min_by_key(|it| it.abs_diff(changed)));
+            }
+        }
     }
 
     /// The state of each line that has code in the body of a function.
@@ -251,6 +269,15 @@ mod tests {
                         \t\treturn 1;\n+\th();\n\ti();\n#ifdef X\n\tj();\n#endif\n\
                         +\tif (a) {\n-\t\tk();\n\t\tl();\n\t}\nout:\n\treturn 0;\n}\n";
         assert_eq!(states(function), "..RR.R?RR.?.Rnn..?.");
+    }
+
+    #[test]
+    fn a_removal_before_a_closing_brace_counts_as_a_changed_statement() {
+        let text = "void f(void)\n{\n\tg();\n\th();\n}\n\nvoid i(void)\n{\n\tg();\n\n\th();\n}\n";
+        let changed = [5, 6, 10, 11].into();
+        let mut file = SourceFile { text: text.into(), changed, blocks: Vec::new() };
+        file.mark_statements_near_removals();
+        assert_eq!(file.changed, [4, 5, 6, 10, 11].into());
     }
 
     #[test]

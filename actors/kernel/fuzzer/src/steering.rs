@@ -111,6 +111,10 @@ impl Steering {
         it
     }
 
+    pub(super) fn is_for_series(&self) -> bool {
+        !self.functions.is_empty()
+    }
+
     /// The number of areas. Without a block map, the whole target is one area.
     pub(super) fn areas(&self) -> usize {
         self.areas.len().max(1)

@@ -69,6 +69,10 @@ impl MailedSeries {
         if mails.iter().any(|it| it.number().is_some()) {
             mails.retain(|it| it.version() == newest || it.number().is_none());
         }
+        let versions = Vec::from_iter(
+            mails.iter().filter(|it| is_patch(it)).map(|it| (it.subject.clone(), it.version())),
+        );
+        mails.retain(|it| !versions.iter().any(|new| new.0 == it.subject && new.1 > it.version()));
         let base = mails.iter().find_map(Mail::base);
         mails.retain(is_patch);
         let total = mails.iter().filter_map(Mail::number).map(|it| it.1).max().unwrap_or(0);

@@ -94,6 +94,18 @@ impl Store {
 
     fn keep(&self, commit: Hash) -> Result<()> {
         let _lock = self.lock()?;
-        self.read(&["update-ref", &format!("refs/pins/{commit}"), &commit.to_string()]).map(drop)
+        self.read(&["update-ref", &format!("refs/unmerged/{commit}"), &commit.to_string()])
+            .map(drop)
+    }
+
+    /// Whether the commit is in this store only because somebody has sent it in a series. All users
+    /// share the store, so such a commit must not pass for one of a repository.
+    pub(crate) fn is_unmerged(&self, commit: Hash) -> Result<bool> {
+        let name = commit.to_string();
+        let is_in = |refs: &[&str]| -> Result<bool> {
+            Ok(self.read(&[&["rev-list", "-1", &name, "--not"], refs].concat())?.trim().is_empty())
+        };
+        let others = ["--exclude=refs/unmerged/*", "--exclude=refs/fetched/*", "--all"];
+        Ok(is_in(&["--glob=refs/unmerged/*"])? && !is_in(&others)?)
     }
 }

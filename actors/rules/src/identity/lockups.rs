@@ -6,10 +6,19 @@ use abaci_messages::message;
 
 use super::{Pair, judged};
 
+/// How many of the innermost frames of a lockup may be the looping function.
+const LOOP_DEPTH: usize = 5;
+
 /// Whether both reports are lockups. Two lockups from one program are nearly always the same loop,
 /// since the program never leaves the first loop it enters.
 pub fn are_lockups(a: &Report, b: &Report) -> bool {
     [a, b].iter().all(|it| it.clues.damage == Damage::Lockup && !it.frames.is_empty())
+}
+
+/// Whether both reports are lockups whose stacks meet near the top.
+pub(super) fn spin_in_one_place(a: &Report, b: &Report) -> bool {
+    let [inner, other] = [a, b].map(|it| it.frames.iter().take(LOOP_DEPTH));
+    are_lockups(a, b) && inner.into_iter().any(|name| other.clone().any(|it| it == name))
 }
 
 /// Cuts the stack of `first` so that it starts at the innermost function that all `others` have
@@ -47,7 +56,7 @@ pub(super) fn by_loop(Pair { a, b, .. }: &Pair<'_>) -> Option<Judgement> {
 #[cfg(test)]
 mod tests {
     use super::{
-        super::{compare, tests::report},
+        super::{compare, same_on_base, tests::report},
         *,
     };
 
@@ -66,6 +75,17 @@ mod tests {
         assert_eq!(found.title, "Lockup in a_new");
         let verdicts = [&later, &elsewhere].map(|it| compare(it, &found).verdict);
         assert_eq!(verdicts, [Likeness::Same, Likeness::Unsure]);
+    }
+
+    #[test]
+    fn another_loop_on_the_base_does_not_excuse_a_series() {
+        let [new, same, other] = [
+            "a_lock a_find a_new a_serve rcv_msg rcv_skb",
+            "a_put a_new a_serve rcv_msg rcv_skb",
+            "b_get b_find b_walk b_new b_serve rcv_msg rcv_skb",
+        ]
+        .map(|frames| report(Damage::Lockup, frames));
+        assert_eq!([&same, &other].map(|it| same_on_base(it, &new)), [true, false]);
     }
 
     #[test]

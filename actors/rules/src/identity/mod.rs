@@ -133,6 +133,12 @@ pub fn same_after_reduction(a: &Report, b: &Report) -> bool {
     }
 }
 
+/// Whether the crash that some programs give on the base of a series excuses the crash that they
+/// gave with the series. In doubt it does not, and a reproducer settles the question.
+pub fn same_on_base(a: &Report, b: &Report) -> bool {
+    compare(a, b).verdict == Likeness::Same || lockups::spin_in_one_place(a, b)
+}
+
 /// Whether one reproducer's crashes on two kernels are the same defect. This is looser than
 /// [`compare`]: the program is the same, but inlining and the detector that fires may differ.
 pub fn same_reproduction(a: &Report, b: &Report) -> bool {

@@ -54,9 +54,8 @@ fn doubt(task: &TaskState, undecided: usize) -> Option<Text> {
     match (&task.change_coverage, undecided + unread) {
         (_, count @ 1..) => Some(message!(series_undecided, count)),
         (None, _) => Some(message!(series_not_measured)),
-        (Some(coverage), _) if coverage.lines > 0 && coverage.ran == 0 => {
-            Some(message!(series_nothing_ran))
-        }
+        (Some(coverage), _) if coverage.lines == 0 => Some(message!(series_changes_no_statement)),
+        (Some(coverage), _) if coverage.ran == 0 => Some(message!(series_nothing_ran)),
         _ => None,
     }
 }

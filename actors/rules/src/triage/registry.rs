@@ -31,6 +31,8 @@ pub struct Registry {
     variants: FxHashMap<(BugId, VariantId), CrashVariant>,
     indexes: FxHashMap<Scope, Index>,
     trees: FxHashMap<TaskId, Tree>,
+    /// The open tasks whose crashes come from fuzzing, and not from a submitted log.
+    fuzzing_tasks: BTreeSet<TaskId>,
     /// The bugs that each task has seen in its repository before its plan named the commit.
     seen_before_plan: FxHashMap<TaskId, BTreeSet<BugId>>,
     /// Each case's findings so far, from which a [`VerifiedFix`] is made.
@@ -89,6 +91,8 @@ pub struct Entry {
     pub(crate) fixes: Vec<VerifiedFix>,
     /// The commits under test on which the bug was seen.
     pub(crate) tips: BTreeSet<CommitId>,
+    /// Those of them on which fuzzing gave the bug. A submitted log may be of any kernel.
+    pub(crate) fuzzed_tips: BTreeSet<CommitId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -244,6 +248,7 @@ impl Registry {
                     let tip = plan.tree.as_ref().map(|tree| tree.tip.commit.clone());
                     self.change(Some(bug), |entry| entry.tips.extend(tip));
                 }
+                self.fuzzing_tasks.extend(plan.duration_secs.map(|_| task));
                 self.trees.extend(plan.tree.clone().map(|tree| (task, tree)))
             }
             Event::BugOpened { bug, repo, report, judgement, regression_of }
@@ -271,7 +276,11 @@ impl Registry {
                     self.seen_before_plan.entry(task).or_default().insert(*bug);
                 }
                 let tip = tip.filter(|_| filing.as_ref().is_none_or(|it| !it.is_on_other_kernel));
-                self.change(Some(*bug), |entry| entry.tips.extend(tip));
+                let fuzzed = tip.clone().filter(|_| self.fuzzing_tasks.contains(&task));
+                self.change(Some(*bug), |entry| {
+                    entry.tips.extend(tip);
+                    entry.fuzzed_tips.extend(fuzzed);
+                });
                 if let Some(filing) = filing
                     && let Some(FirstOfVariant { report, log, judgement }) = filing.first.clone()
                 {
@@ -305,7 +314,10 @@ impl Registry {
             Event::BugRechecked { bug, result } => {
                 self.change(Some(*bug), |entry| entry.last_recheck = Some(result.clone()))
             }
-            Event::TaskFinished {} => drop(self.trees.remove(&task)),
+            Event::TaskFinished {} => {
+                self.trees.remove(&task);
+                self.fuzzing_tasks.remove(&task);
+            }
             Event::BugReproduced { bug, from, .. } => {
                 self.findings(*bug, task).variant = from.map(|it| it.variant);
             }
@@ -355,6 +367,7 @@ impl Registry {
             last_recheck: None,
             fixes: Vec::new(),
             tips: BTreeSet::new(),
+            fuzzed_tips: BTreeSet::new(),
         })
     }
 

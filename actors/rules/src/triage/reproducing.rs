@@ -103,7 +103,7 @@ fn is_on_base(
     report: &Report,
 ) -> Option<bool> {
     let (Some(series), tree) = (out.task.series(), out.task.tree()?) else { return Some(false) };
-    if registry.family(case.bug).iter().any(|it| it.tips.contains(&series.base.commit)) {
+    if registry.family(case.bug).iter().any(|it| it.fuzzed_tips.contains(&series.base.commit)) {
         return Some(true);
     }
     let Trigger::Programs { programs } = trigger.clone() else { return Some(false) };

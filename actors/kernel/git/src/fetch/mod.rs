@@ -68,6 +68,9 @@ impl Fetcher<'_> {
             }
         }
         if let Some(commit) = commit {
+            if store.is_unmerged(commit)? {
+                return Ok(None);
+            }
             store.read(&["update-ref", &format!("refs/pins/{commit}"), &commit.to_string()])?;
         }
         Ok(commit)

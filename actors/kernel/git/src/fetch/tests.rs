@@ -76,6 +76,22 @@ fn a_short_hash_that_only_a_tag_reaches_is_found() {
 }
 
 #[test]
+fn a_commit_of_a_mailed_series_does_not_pass_for_one_of_the_repository() {
+    let (sample, sender) = (Sample::new(), Sample::new());
+    let (base, url) = (sample.commit("base", &[]), format!("file://{}", sample.repo()));
+    sender.git(&["pull", &url, "main"]);
+    let [first, tip] = ["first", "second"].map(|it| sender.commit(it, &[("a", it)]));
+    let store = new_store(&sample);
+    store.pin(&url, "main").unwrap();
+    store.unpack(&sender.store.pack(base, tip).unwrap(), tip).unwrap();
+    for name in [first, tip].map(|it| it.to_string()) {
+        assert!(store.pin(&url, &name).is_err() && store.pin(&url, &name[..8]).is_err());
+    }
+    assert_eq!(store.pin(&url, &base.to_string()[..8]).unwrap(), base);
+    assert!(store.has_fetched(tip).unwrap());
+}
+
+#[test]
 fn the_history_that_a_shallow_clone_cut_returns_as_the_clone_is_deepened() {
     let sample = Sample::new();
     let root = sample.commit("root", &[]);

@@ -20,7 +20,8 @@ impl Store {
     /// Removes the lock files and temporary files that a killed git left.
     pub(super) fn remove_stale_files(&self) {
         let graphs = "objects/info/commit-graphs";
-        for directory in ["", "refs/pins", "refs/fetched", "objects/pack", graphs] {
+        for directory in ["", "refs/pins", "refs/unmerged", "refs/fetched", "objects/pack", graphs]
+        {
             for (name, entry) in files_in(&self.path.join(directory)) {
                 if name.ends_with(".lock") || name.starts_with("tmp_") {
                     let _ = fs::remove_file(entry.path());
