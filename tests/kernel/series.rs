@@ -11,7 +11,7 @@ use crate::{
     support::{Home, check_failure, git, server::Server},
 };
 
-const DRIVER: &str = "drivers/misc/pigeonhole.c";
+const DRIVER: &str = "drivers/misc/pigeonhole/pigeonhole.c";
 const SUBJECTS: [&str; 3] =
     ["pigeonhole: refuse a box", "pigeonhole: free a refused box", "pigeonhole: say why"];
 

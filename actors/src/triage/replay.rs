@@ -24,8 +24,9 @@ const LATE_CRASH_WAITS: [Duration; 2] = [Duration::ZERO, Duration::from_secs(1)]
 /// How many times a racing program is repeated in one try.
 const RACE_REPEATS: usize = 300;
 const RACE_REPEATS_WITH_MOUNT: usize = 10;
-/// No further try starts on the base of a series after this time. A reproducer will settle it.
-const TIME_ON_BASE: Duration = Duration::from_secs(15);
+/// No further try starts on the base of a series after this time. A reproducer will settle it, but
+/// that takes minutes, so the whole history should usually get its turn.
+const TIME_ON_BASE: Duration = Duration::from_secs(90);
 
 pub(super) struct Replayer {
     guest: Guest,
@@ -85,11 +86,13 @@ pub(super) fn try_on_base(job: &Job, work: &TryOnBase) -> Result<TriedOnBase> {
         return Ok(TriedOnBase { log: None });
     };
     let (start, wait) = (Instant::now(), replayer.waits().last().copied().unwrap_or_default());
+    // With the short timeout, one slow program would end the try before the later ones have run.
+    let is_hang = std::mem::take(&mut replayer.guest.expects_hang);
     // The programs that a crash needs are mostly among the last.
     for count in [1, 8, 64, usize::MAX] {
         let mut failure = replayer.run(&history[history.len().saturating_sub(count)..], wait)?;
         // A guest that is only slow must not excuse a new lockup, so the kernel's own report is awaited.
-        if replayer.guest.expects_hang && matches!(failure, Some(GuestFailure::Hung { .. })) {
+        if is_hang && matches!(failure, Some(GuestFailure::Hung { .. })) {
             failure = replayer.guest.diagnose()?;
         }
         if let Some(GuestFailure::Crashed { report, log, .. }) = failure
