@@ -197,19 +197,17 @@ fn priority_follows_damage_novelty_and_the_trees_own_code() {
     };
     let [new, known] = twice(&warning("thing_theirs", "thing_ioctl"));
     assert_eq!((priority_rules(&new), &new["priority"]), (vec!["new", "damage"], &json!("high")));
-    assert_eq!((priority_rules(&known), &known["priority"]), (vec!["damage"], &json!("low")));
+    assert_eq!([&new, &known].map(|it| it["priority_score"].as_u64()), [Some(35); 2]);
     assert_eq!(
         json!([new["guilty_file"], new["subsystem"], new["maintainers"]]),
         json!(["thing/thing.c", "THINGS", ["keeper@localhost"]])
     );
-    assert_eq!(twice(CRASH)[1]["priority"], "normal");
-    for (function, priority) in
-        [("thing_ported", "low"), ("thing_changed", "high"), ("thing_ours", "high")]
-    {
+    assert_eq!(twice(CRASH)[1]["priority_score"], 50);
+    for (function, score) in [("thing_ported", 35), ("thing_changed", 75), ("thing_ours", 75)] {
         let [_, bug] = twice(&warning(function, "thing_ioctl"));
         assert_eq!(
-            (&bug["priority"], priority_rules(&bug).contains(&"own_code")),
-            (&json!(priority), priority == "high"),
+            (&bug["priority_score"], priority_rules(&bug).contains(&"own_code")),
+            (&json!(score), score == 75),
             "{bug}"
         );
     }

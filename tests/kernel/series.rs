@@ -97,6 +97,7 @@ fn a_series_is_rejected_for_its_own_defect_alone_and_its_coverage_is_shown() {
         phone.check_page(&format!("rejected-{locale:?}"));
         phone.open(&format!("/tasks/{task}"));
         phone.wait_for("#reach", &report["blocks"].to_string());
+        phone.sees("#bugs .on-base", message!(series_base_crashes));
         phone.follow("#coverage");
         phone.wait_for("#changed .not_run", "pr_info");
         phone.check("coverage", &["test my last 3 commits for 20s"]);

@@ -59,7 +59,7 @@ fn a_bad_request_is_refused_with_its_reason_and_stores_nothing() {
     }
     // The server refuses an oversized request from its Content-Length alone, without waiting for
     // the body.
-    for (path, size) in [("crashes", 17 << 20), ("tasks", 65 << 10)] {
+    for (path, size) in [("crashes", 17 << 20), ("tasks", 17 << 20), ("subscriptions", 65 << 10)] {
         let mut socket = TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
         write!(socket, "POST /api/v1/{path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nContent-Length: {size}\r\n\r\n").unwrap();
         assert!(BufReader::new(socket).lines().next().unwrap().unwrap().contains(" 413 "));
